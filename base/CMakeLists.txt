@@ -1,0 +1,12 @@
+add_library(muster_base STATIC
+  array.c
+  blob.c
+  hash.c
+  log.c
+  parse.c
+  random.c
+  ranks.c
+  table.c
+  text.c
+)
+target_include_directories(muster_base PUBLIC ${PROJECT_SOURCE_DIR})

@@ -1,0 +1,32 @@
+/* Immutable bytes with many owners, all on one thread. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+struct blob {
+    size_t owners;
+    size_t size;
+    uint8_t data[];
+};
+
+/* The caller fills `data` before sharing it. NULL without memory. */
+static inline struct blob *blob_new(size_t size)
+{
+    struct blob *blob = malloc(sizeof *blob + size);
+    if (blob != NULL) {
+        blob->owners = 1;
+        blob->size = size;
+    }
+    return blob;
+}
+
+static inline struct blob *blob_share(struct blob *blob)
+{
+    blob->owners++;
+    return blob;
+}
+
+/* Accepts NULL. */
+void blob_drop(struct blob *blob);

@@ -1,0 +1,17 @@
+/* Leveled lines on standard error, for the programs. The library never logs. */
+#pragma once
+
+#include "base/text.h"
+
+enum log_level {
+    LOG_DEBUG,
+    LOG_INFO,
+    LOG_WARNING,
+    LOG_ERROR
+};
+
+/* Lines below `least` are dropped. */
+void log_setup(enum log_level least);
+bool log_parse_level(const char *name, enum log_level *level, struct text *why);
+bool log_enabled(enum log_level level);
+void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <stddef.h>
+#include <sys/param.h> /* MIN, MAX */
+
+#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+
+/* The struct whose `member` is at `pointer`. */
+#define OWNER(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+#define PRINTF_LIKE(format_at, arguments_at)                                                       \
+    __attribute__((format(printf, format_at, arguments_at)))

@@ -1,0 +1,26 @@
+/*
+ * Values as people type them. Surrounding white space is ignored. On failure `why` says what is
+ * wrong with the value and what would do; the caller adds where the value came from.
+ */
+#pragma once
+
+#include "base/text.h"
+
+struct span {
+    const char *chars;
+    size_t length;
+};
+
+struct span span_trimmed(const char *chars, size_t length);
+
+bool parse_integer(const char *string, int64_t least, int64_t most, int64_t *value,
+                   struct text *why);
+
+/* "1.5" is seconds; the units ms, s, m (or min), h and d may follow. At most 49 days. */
+bool parse_duration(const char *string, uint32_t *ms, struct text *why);
+
+/* "4096" is bytes; K, M and G (also KiB, KB and so on) are powers of 1024. */
+bool parse_size(const char *string, uint64_t *bytes, struct text *why);
+
+/* getenv(), but an empty or blank variable counts as unset. */
+const char *parse_env(const char *name);

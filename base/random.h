@@ -1,0 +1,6 @@
+#pragma once
+
+#include <stddef.h>
+
+/* Fills `out` from the kernel's generator; good for secrets. */
+void random_fill(void *out, size_t size);

@@ -1,0 +1,178 @@
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static const char CUT[] = "...";
+
+static bool continues_character(uint8_t byte)
+{
+    return (byte & 0xc0) == 0x80;
+}
+
+/* Ends a full buffer with the mark, between two characters. */
+static void mark_cut(char *chars, size_t capacity)
+{
+    size_t at = capacity - sizeof CUT;
+    while (at > 0 && continues_character((uint8_t)chars[at])) {
+        at--;
+    }
+    memcpy(chars + at, CUT, sizeof CUT);
+}
+
+void text_add_list(struct text *text, const char *format, va_list arguments)
+{
+    size_t room = sizeof text->chars - text->length;
+    if (room <= 1) {
+        return;
+    }
+    int length = vsnprintf(text->chars + text->length, room, format, arguments);
+    if (length >= 0 && (size_t)length >= room) {
+        mark_cut(text->chars, sizeof text->chars);
+    }
+    text->length += MIN((size_t)MAX(length, 0), room - 1);
+}
+
+void text_add(struct text *text, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    text_add_list(text, format, arguments);
+    va_end(arguments);
+}
+
+bool text_fail(struct text *why, const char *format, ...)
+{
+    struct text text = {0}; /* An argument may be the old text. */
+    va_list arguments;
+    va_start(arguments, format);
+    text_add_list(&text, format, arguments);
+    va_end(arguments);
+    *why = text;
+    return false;
+}
+
+size_t text_printable(const void *data, size_t size)
+{
+    static const uint32_t SMALLEST[] = {0, 0, 0xa0, 0x800, 0x10000};
+    const uint8_t *bytes = data;
+    if (bytes[0] < 0x80) {
+        return bytes[0] >= ' ' && bytes[0] != 0x7f ? 1 : 0;
+    }
+    size_t length = 0;
+    while (length < 5 && (bytes[0] & (0x80U >> length)) != 0) {
+        length++;
+    }
+    if (length < 2 || length > 4 || length > size) {
+        return 0;
+    }
+    uint32_t point = bytes[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if (!continues_character(bytes[i])) {
+            return 0;
+        }
+        point = point << 6 | (bytes[i] & 0x3fU);
+    }
+    bool surrogate = point >= 0xd800 && point <= 0xdfff;
+    bool reorders = (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+    return point >= SMALLEST[length] && point <= 0x10ffff && !surrogate && !reorders ? length : 0;
+}
+
+static void add_escaped(struct text *text, const char *bytes, size_t size, char quote)
+{
+    for (size_t at = 0; at < size && text->length + 1 < sizeof text->chars;) {
+        size_t length = text_printable(bytes + at, size - at);
+        if (bytes[at] == '\n') {
+            text_add(text, "\\n");
+        } else if (length == 0) {
+            text_add(text, "\\x%02x", (uint8_t)bytes[at]);
+        } else if (bytes[at] == '\\' || bytes[at] == quote) {
+            text_add(text, "\\%c", bytes[at]);
+        } else {
+            text_add(text, "%.*s", (int)length, bytes + at);
+        }
+        at += MAX(length, 1);
+    }
+}
+
+void text_add_escaped(struct text *text, const void *data, size_t size)
+{
+    add_escaped(text, data, size, '\0');
+}
+
+int text_compare_natural(const char *left, const char *right)
+{
+    static const char DIGITS[] = "0123456789";
+    const char *a = left;
+    const char *b = right;
+    while (*a != '\0' && *b != '\0') {
+        if (strchr(DIGITS, *a) == NULL || strchr(DIGITS, *b) == NULL) {
+            if (*a != *b) {
+                break;
+            }
+            a++;
+            b++;
+            continue;
+        }
+        a += strspn(a, "0");
+        b += strspn(b, "0");
+        size_t digits = strspn(a, DIGITS);
+        size_t other_digits = strspn(b, DIGITS);
+        if (digits != other_digits) {
+            return digits < other_digits ? -1 : 1;
+        }
+        int order = memcmp(a, b, digits);
+        if (order != 0) {
+            return order;
+        }
+        a += digits;
+        b += digits;
+    }
+    /* "n01" and "n1" are different hosts, so they need an order too. */
+    return *a != *b ? (uint8_t)*a - (uint8_t)*b : strcmp(left, right);
+}
+
+struct phrase phrase_of(const char *format, ...)
+{
+    struct phrase phrase;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vsnprintf(phrase.chars, sizeof phrase.chars, format, arguments) >=
+        (int)sizeof phrase.chars) {
+        mark_cut(phrase.chars, sizeof phrase.chars);
+    }
+    va_end(arguments);
+    return phrase;
+}
+
+struct phrase phrase_escaped(const void *data, size_t size, const char *quote)
+{
+    enum {
+        LONGEST = 160
+    };
+    struct text text = {0};
+    add_escaped(&text, data, MIN(size, LONGEST), quote[0]);
+    if (text.length >= LONGEST) {
+        mark_cut(text.chars, LONGEST);
+    }
+    return phrase_of("%s%s%s", quote, text.chars, quote);
+}
+
+struct phrase phrase_duration(uint64_t ms)
+{
+    uint64_t tenths = (ms + 50) / 100;
+    uint64_t seconds = (ms + 500) / 1000;
+    if (ms < 995) {
+        return phrase_of("%" PRIu64 " ms", ms);
+    }
+    if (tenths < 100 && tenths % 10 != 0) {
+        return phrase_of("%" PRIu64 ".%" PRIu64 " s", tenths / 10, tenths % 10);
+    }
+    if (seconds < 120) {
+        return phrase_of("%" PRIu64 " s", seconds);
+    }
+    if (seconds < 7200) {
+        return phrase_of("%" PRIu64 " min", (seconds + 30) / 60);
+    }
+    return phrase_of("%" PRIu64 " h", (seconds + 1800) / 3600);
+}
