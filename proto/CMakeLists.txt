@@ -1,0 +1,25 @@
+set(generated ${PROJECT_BINARY_DIR}/generated)
+add_custom_command(
+  OUTPUT ${generated}/proto/muster.pb-c.c ${generated}/proto/muster.pb-c.h
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${generated}
+  COMMAND ${PROTOC_C} -I ${PROJECT_SOURCE_DIR} --c_out=${generated} proto/muster.proto
+  DEPENDS muster.proto
+  VERBATIM
+)
+
+# Messages and framing know no sockets, which is all that the store's core may see.
+add_library(muster_messages STATIC
+  ${generated}/proto/muster.pb-c.c
+  frame.c
+  message.c
+)
+target_include_directories(muster_messages SYSTEM PUBLIC ${generated})
+target_link_libraries(muster_messages PUBLIC muster_base PkgConfig::protobuf_c)
+set_source_files_properties(${generated}/proto/muster.pb-c.c PROPERTIES COMPILE_OPTIONS -w)
+
+add_library(muster_proto STATIC
+  address.c
+  listener.c
+  stream.c
+)
+target_link_libraries(muster_proto PUBLIC muster_messages PkgConfig::libevent)

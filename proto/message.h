@@ -1,0 +1,61 @@
+/* Encoding and decoding the messages of muster.proto, and converting their parts. */
+#pragma once
+
+#include "base/blob.h"
+#include "base/ranks.h"
+#include "proto/muster.pb-c.h"
+
+enum {
+    PROTOCOL_VERSION = 1,
+    SESSION_ID_SIZE = 16
+};
+
+/* A request's timeout when only a cancellation should end its wait. */
+#define WAIT_FOREVER UINT32_MAX
+
+/* Memory that is freed all at once. Start one with `= {0}`. */
+struct arena {
+    struct arena_block *blocks;
+    size_t used;
+    bool exhausted; /* Some allocation failed. */
+};
+
+void *arena_alloc(struct arena *arena, size_t size);
+void *arena_copy(struct arena *arena, const void *data, size_t size);
+char *arena_string(struct arena *arena, const char *string);
+
+/* Frees what was allocated but keeps a small block, so that steady use does not call malloc. */
+void arena_reset(struct arena *arena);
+void arena_free(struct arena *arena);
+
+/* NULL without memory. */
+struct blob *message_encode(const ProtobufCMessage *message);
+
+/* The message lives in `arena`. NULL if the bytes are malformed or the arena is exhausted. */
+void *message_decode(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t size,
+                     struct arena *arena);
+
+/* An initialised message in `arena`, or NULL. */
+void *message_new(const ProtobufCMessageDescriptor *type, struct arena *arena);
+
+/* The rest borrow. Generated structs have no const fields, though encoding only reads them. */
+
+static inline ProtobufCBinaryData wire_bytes(const void *data, size_t size)
+{
+    return (ProtobufCBinaryData){.len = size, .data = (uint8_t *)data};
+}
+
+static inline char *wire_string(const char *string)
+{
+    return (char *)(string != NULL ? string : "");
+}
+
+static inline bool wire_bytes_equal(ProtobufCBinaryData left, ProtobufCBinaryData right)
+{
+    return left.len == right.len && (left.len == 0 || memcmp(left.data, right.data, left.len) == 0);
+}
+
+Wire__Ranks wire_ranks(const struct ranks *ranks);
+
+/* False if the runs are malformed or reach `bound`. An absent list is an empty one. */
+bool ranks_from_wire(const Wire__Ranks *wire, uint32_t bound, struct ranks *ranks);

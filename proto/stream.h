@@ -1,0 +1,53 @@
+/*
+ * A socket on an event loop. An idle stream holds no buffer, and what is written during one turn
+ * of the loop leaves in one system call at its end.
+ */
+#pragma once
+
+#include <event2/event.h>
+#include <protobuf-c/protobuf-c.h>
+
+#include "base/blob.h"
+#include "proto/frame.h"
+
+struct stream;
+
+/* Each runs from the loop, never from a call below, and may free the stream. */
+struct stream_handlers {
+    void (*received)(void *owner, const uint8_t *data, size_t size);
+    /* `error` is an errno value, or 0 when the peer closed. The owner must free the stream. */
+    void (*closed)(void *owner, int error);
+};
+
+/* Takes ownership of `fd`, which may still be connecting, even on failure. */
+struct stream *stream_new(struct event_base *base, int fd, const struct stream_handlers *handlers,
+                          void *owner);
+
+/* Sends what the socket will take without waiting, then closes it. Accepts NULL. */
+void stream_free(struct stream *stream);
+
+int stream_fd(const struct stream *stream);
+
+/* Writing reports no errors: a stream that fails, even for lack of memory, closes. */
+void stream_write(struct stream *stream, const void *data, size_t size);
+
+/*
+ * Writes one frame from a message's own fields in `head` and, unless NULL, more that are encoded
+ * already. Protobuf merges the two, so a large `body` is shared among streams, not copied.
+ */
+void stream_write_frame(struct stream *stream, const ProtobufCMessage *head, struct blob *body);
+
+/* The owner takes no input for now. */
+void stream_pause(struct stream *stream, bool paused);
+
+/*
+ * For servers: stops reading while more than `backlog` bytes wait to be sent, and closes with
+ * ETIMEDOUT when the peer takes none of them for `stall_ms`.
+ */
+void stream_limit(struct stream *stream, size_t backlog, uint32_t stall_ms);
+
+struct stream_counts {
+    uint64_t sent, received;
+};
+
+struct stream_counts stream_counts(const struct stream *stream);
