@@ -1,0 +1,109 @@
+/** Statuses, errors and bytes. Include <muster/muster.h>. */
+#ifndef MUSTER_TYPES_H
+#define MUSTER_TYPES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __cplusplus
+#define MUSTER_API extern "C" __attribute__((visibility("default")))
+#else
+#define MUSTER_API extern __attribute__((visibility("default")))
+#endif
+
+/** A number in a config that is left to the environment or the default. */
+#define MUSTER_UNSET (-1)
+
+/** As a timeout: the one configured at joining. 0 does not wait. */
+#define MUSTER_DEFAULT_TIMEOUT (-1)
+
+/** A rank's membership of an ordered set of ranks. The world is one. */
+typedef struct muster_group muster_group;
+
+/** Later releases may add codes; treat one you do not know as a failure. */
+typedef enum muster_status {
+    MUSTER_OK = 0,
+    MUSTER_INVALID = 1,          /**< An argument or setting is wrong. Nothing changed. */
+    MUSTER_TIMEOUT = 2,          /**< The deadline passed; the error names who was missing. */
+    MUSTER_PEER_LOST = 3,        /**< A member that was needed has died or left. */
+    MUSTER_MISMATCH = 4,         /**< Members disagree; the message shows both sides. */
+    MUSTER_PEER_FAILED = 5,      /**< A member could not do its part, and said why. */
+    MUSTER_ABORTED = 6,          /**< A member called muster_abort(). */
+    MUSTER_STALE = 7,            /**< The caller's lease, generation or attempt is over. */
+    MUSTER_NOT_FOUND = 8,        /**< Nothing has that name. */
+    MUSTER_CONFLICT = 9,         /**< The rank or name is taken. */
+    MUSTER_TOO_LARGE = 10,       /**< A limit, which the message states, would be passed. */
+    MUSTER_DENIED = 11,          /**< The store does not serve this caller. */
+    MUSTER_UNAVAILABLE = 12,     /**< No store answered in time. Nothing changed. */
+    MUSTER_OUTCOME_UNKNOWN = 13, /**< The store was lost after the request was sent. */
+    MUSTER_STATE_LOST = 14,      /**< The store restarted and no longer holds the job. */
+    MUSTER_INTERRUPTED = 15,     /**< muster_config.interrupted asked to stop waiting. */
+    MUSTER_NO_MEMORY = 16,
+    MUSTER_PROTOCOL = 17,    /**< The other end is not a store that this library can talk to. */
+    MUSTER_UNSUPPORTED = 18, /**< A library, device or feature is missing. */
+    MUSTER_BACKEND = 19      /**< The collective library failed; the message quotes it. */
+} muster_status;
+
+/** The ranks `first`, `first + stride` and so on, `count` in all. */
+typedef struct muster_rank_run {
+    int32_t first, count, stride;
+} muster_rank_run;
+
+/** Why a call failed. It owns no memory, so there is nothing to free. */
+typedef struct muster_error {
+    muster_status status;
+    /** One line of UTF-8 for people, with the cause and the remedy. Its wording may change. */
+    char message[2048];
+    /** How many world ranks are at fault: missing, lost, failed or in disagreement. */
+    int32_t rank_count;
+    /** Those ranks. They cover fewer than `rank_count` only if they need more runs than fit. */
+    int32_t run_count;
+    muster_rank_run runs[128];
+} muster_error;
+
+/** Bytes that the caller lends for one call. `data` may be NULL if `size` is 0. */
+typedef struct muster_view {
+    const void *data;
+    size_t size;
+} muster_view;
+
+/** Bytes that the caller owns. A NUL follows them, so text can be used as it is. */
+typedef struct muster_bytes {
+    void *data;
+    size_t size;
+} muster_bytes;
+
+/** Several byte strings that the caller owns, and frees together. No NUL follows an item. */
+typedef struct muster_list {
+    muster_view *items;
+    size_t count;
+} muster_list;
+
+static inline muster_view muster_data(const void *data, size_t size)
+{
+    muster_view view = {data, size};
+    return view;
+}
+
+/** A string, without its NUL. */
+static inline muster_view muster_text(const char *string)
+{
+    return muster_data(string, strlen(string));
+}
+
+/** Both leave their argument empty, and accept NULL or an empty one. */
+MUSTER_API void muster_bytes_free(muster_bytes *bytes);
+MUSTER_API void muster_list_free(muster_list *list);
+
+/** The `index`th rank at fault, or -1 past the last that `error` holds. */
+MUSTER_API int muster_error_rank(const muster_error *error, int index);
+
+/** Such as "MUSTER_TIMEOUT". Never NULL. */
+MUSTER_API const char *muster_status_name(muster_status status);
+
+/** The version of the loaded library, such as "1.0.0". */
+MUSTER_API const char *muster_version(void);
+
+#endif

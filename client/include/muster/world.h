@@ -1,0 +1,99 @@
+/** Joining and leaving a job. Include <muster/muster.h>. */
+#ifndef MUSTER_WORLD_H
+#define MUSTER_WORLD_H
+
+#include "muster/types.h"
+
+/**
+ * Start from MUSTER_CONFIG_INIT. What is left NULL, empty or MUSTER_UNSET comes from the
+ * environment variable named beside it, or else has the default shown.
+ */
+typedef struct muster_config {
+    size_t size; /**< Of this struct, which only grows at its end. */
+
+    /** HOST:PORT or unix:PATH, comma-separated. MUSTER_ADDR; 127.0.0.1:29600. */
+    const char *addr;
+    /**
+     * MUSTER_JOB; else a name made from the launcher's run id, the scheduler's job id, or
+     * MASTER_ADDR and MASTER_PORT. With none of them, only a launcher's private store accepts.
+     */
+    const char *job;
+    const char *token;    /**< MUSTER_TOKEN. */
+    const char *host;     /**< Ranks on one host are neighbours. MUSTER_HOST; the host name. */
+    const char *topology; /**< Such as "spine1/rack7"; orders hosts. MUSTER_TOPOLOGY. */
+
+    /**
+     * The number of processes, and this one's place among them. Unless `world_size` is set, both
+     * come from the innermost of muster-run, torchrun, Open MPI, PMI, PALS and a Slurm step.
+     * Without a rank, the store assigns one.
+     */
+    int world_size;
+    int rank;
+    int node_rank; /**< Pins this host's place among the hosts, where `rank` is not given. */
+
+    /**
+     * For several ranks in each process: every thread joins with the same `threads` and its own
+     * `thread`. It gets rank `rank * threads + thread` in a world of `world_size * threads`.
+     */
+    int threads;
+    int thread;
+
+    /** A greater one takes the job over. MUSTER_ATTEMPT; Slurm's restart count and step. */
+    int64_t attempt;
+    /** How long this member may be silent before it is lost. MUSTER_LEASE; 10 s. */
+    int64_t lease_ms;
+    /** For joining, and for MUSTER_DEFAULT_TIMEOUT. MUSTER_TIMEOUT; 10 min. */
+    int64_t timeout_ms;
+
+    /**
+     * If set, a waiting thread calls it about ten times a second. When it returns true, the
+     * call ends with MUSTER_INTERRUPTED; a collective then fails for the other members too.
+     */
+    bool (*interrupted)(void *context);
+    void *context;
+} muster_config;
+
+#define MUSTER_CONFIG_INIT                                                                         \
+    {                                                                                              \
+        sizeof(muster_config), NULL, NULL, NULL, NULL, NULL, MUSTER_UNSET, MUSTER_UNSET,           \
+            MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET,    \
+            NULL, NULL                                                                             \
+    }
+
+/**
+ * Blocks until the job's world has formed, and makes the caller one of its ranks. A thread of the
+ * library keeps the membership alive from then on. The store need not be up yet.
+ *
+ * @param config NULL for all the defaults.
+ * @param[out] world Release with muster_leave().
+ * @retval MUSTER_TIMEOUT  Others did not come; the error names the missing ranks.
+ * @retval MUSTER_MISMATCH Members declared different world sizes.
+ * @retval MUSTER_CONFLICT Another connected member has this rank.
+ */
+MUSTER_API muster_status muster_join(const muster_config *config, muster_group **world,
+                                     muster_error *error);
+
+/**
+ * Leaves the job in good order, and frees the world with every group, mesh and communicator made
+ * from it. No other call on any of them may be running. Accepts NULL.
+ *
+ * Collectives that still need this rank fail with MUSTER_PEER_LOST. If no store answers within a
+ * few seconds, the call returns anyway and the rank is lost when its lease ends.
+ */
+MUSTER_API void muster_leave(muster_group *world);
+
+/* These facts are the same through every group of a world. They never block or fail. */
+
+MUSTER_API muster_group *muster_world(const muster_group *group);
+/** Empty if the store chose the job. */
+MUSTER_API const char *muster_job(const muster_group *group);
+MUSTER_API const char *muster_host(const muster_group *group);
+/** Counts the formings of the job's world, from 1. */
+MUSTER_API int muster_generation(const muster_group *group);
+MUSTER_API int muster_node_rank(const muster_group *group);
+MUSTER_API int muster_node_count(const muster_group *group);
+/** The caller's place among the ranks of its node, and their number. */
+MUSTER_API int muster_local_rank(const muster_group *group);
+MUSTER_API int muster_local_size(const muster_group *group);
+
+#endif

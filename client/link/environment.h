@@ -1,0 +1,32 @@
+/* What the environment says about the store, the job and this process's place in it. */
+#pragma once
+
+#include "link/error.h"
+
+enum {
+    DEFAULT_LEASE_MS = 10 * 1000,
+    DEFAULT_TIMEOUT_MS = 10 * 60 * 1000,
+    LONGEST_NAME = 255
+};
+
+struct environment {
+    const char *addr;            /* MUSTER_ADDR, or NULL. */
+    const char *token;           /* MUSTER_TOKEN, or NULL. */
+    const char *topology;        /* MUSTER_TOPOLOGY, or NULL. */
+    char job[LONGEST_NAME + 1];  /* MUSTER_JOB or a run's or scheduler's id; else empty. */
+    char host[LONGEST_NAME + 1]; /* MUSTER_HOST or the host name. */
+    uint64_t attempt[2];         /* MUSTER_ATTEMPT, or Slurm's restart count and step. */
+    uint32_t lease_ms, timeout_ms;
+};
+
+/* Fails with MUSTER_INVALID, naming the variable. */
+muster_status environment_read(struct environment *environment, muster_error *error);
+
+/* Each is -1 where unknown. */
+struct placement {
+    int rank, world_size, local_rank, local_size;
+    const char *launcher; /* Who said so, such as "Open MPI"; NULL if nobody did. */
+};
+
+/* Asks the innermost launcher: torchrun or muster-run, Open MPI, PMI, PALS, then a Slurm step. */
+muster_status environment_placement(struct placement *placement, muster_error *error);

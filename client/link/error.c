@@ -1,0 +1,62 @@
+#include "link/error.h"
+
+#include <assert.h>
+
+static_assert((int)MUSTER_BACKEND == (int)WIRE__CODE__BACKEND, "statuses travel as they are");
+static_assert(sizeof((muster_error *)0)->message == TEXT_CAPACITY, "a text fills a message");
+
+muster_status error_set(muster_error *error, muster_status status, const char *format, ...)
+{
+    if (error == NULL) {
+        return status;
+    }
+    struct text text = {0}; /* An argument may be the old message. */
+    va_list arguments;
+    va_start(arguments, format);
+    text_add_list(&text, format, arguments);
+    va_end(arguments);
+    *error = (muster_error){.status = status};
+    memcpy(error->message, text.chars, sizeof error->message);
+    return status;
+}
+
+muster_status error_no_memory(muster_error *error)
+{
+    return error_set(error, MUSTER_NO_MEMORY, "this process is out of memory");
+}
+
+muster_status error_copy(muster_error *error, const muster_error *from)
+{
+    if (error != NULL && error != from) {
+        *error = *from;
+    }
+    return from->status;
+}
+
+muster_status error_from_wire(muster_error *error, const Wire__Error *wire)
+{
+    if (wire == NULL) {
+        return MUSTER_OK;
+    }
+    muster_status status =
+        wire->code == WIRE__CODE__OK ? MUSTER_PROTOCOL : (muster_status)wire->code;
+    error_set(error, status, "%s", wire->message);
+    struct ranks ranks;
+    if (ranks_from_wire(wire->ranks, INT32_MAX, &ranks)) {
+        error_blame(error, &ranks);
+    }
+    return status;
+}
+
+void error_blame(muster_error *error, const struct ranks *ranks)
+{
+    if (error == NULL) {
+        return;
+    }
+    error->rank_count = (int32_t)ranks->count;
+    error->run_count = (int32_t)MIN(ranks->run_count, LENGTH(error->runs));
+    for (int32_t i = 0; i < error->run_count; i++) {
+        const struct run *run = &ranks->runs[i];
+        error->runs[i] = (muster_rank_run){run->first, run->count, run->stride};
+    }
+}

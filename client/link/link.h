@@ -1,0 +1,73 @@
+/*
+ * The connection core: one session with a store, on the caller's event loop and thread. The SDK,
+ * the launcher, storectl and the benchmark all reach the store through it.
+ *
+ * A link connects in the background, keeps the lease alive, reconnects with jitter and resends
+ * what was unanswered. Every call ends exactly once: with the store's reply, or with an error
+ * that the link puts in the same form.
+ */
+#pragma once
+
+#include <event2/event.h>
+
+#include "link/error.h"
+#include "proto/stream.h"
+
+struct link;
+struct link_call;
+
+struct link_config {
+    const char *addr;  /* Comma-separated. */
+    const char *job;   /* May be NULL. */
+    const char *token; /* May be NULL. */
+    uint32_t lease_ms;
+    /* Break once every address has failed, instead of waiting for a store to come up. */
+    bool impatient;
+};
+
+/* All are optional. Like replies, they run from the loop and may do anything but free the link. */
+struct link_handlers {
+    /* The store accepted the session, for the first time or again. */
+    void (*welcomed)(void *owner, const Wire__Welcome *welcome);
+    void (*noticed)(void *owner, const Wire__Notice *notice);
+    /* A heartbeat is about to leave; the owner may point it at progress to report. */
+    void (*pinging)(void *owner, Wire__Ping *ping);
+    /* The session is over for good. Every call, pending or later, fails with this error. */
+    void (*broken)(void *owner, const muster_error *error);
+};
+
+/* `reply` lasts for the call. Its `error` is NULL on success. */
+typedef void link_reply_handler(void *context, const Wire__Reply *reply);
+
+/* Copies `config`. `handlers` may be NULL, and must otherwise outlive the link. */
+muster_status link_new(struct event_base *base, const struct link_config *config,
+                       const struct link_handlers *handlers, void *owner, struct link **link,
+                       muster_error *error);
+
+/* Says goodbye if that needs no waiting. Pending calls are dropped unanswered. Accepts NULL. */
+void link_free(struct link *link);
+
+/*
+ * Copies and sends `request`, choosing its id and acks. Its `timeout_ms` bounds the wait for a
+ * store too; with 0, finding the store may take a moment. Requests take effect in the order of
+ * their sending. `handler` may be NULL, and never runs before this returns.
+ *
+ * The result is valid until the handler runs. NULL without memory, and then nothing was sent.
+ */
+struct link_call *link_send(struct link *link, const Wire__Request *request,
+                            link_reply_handler *handler, void *context);
+
+/* Asks the store to end the wait. The handler gets INTERRUPTED, or an outcome that came first. */
+void link_cancel(struct link_call *call);
+
+/* The handler will not run. The request itself stands, unless it was cancelled before. */
+void link_forget(struct link_call *call);
+
+/* The latest welcome, or NULL before the first. */
+const Wire__Welcome *link_welcome(const struct link *link);
+
+/* Why there is no store just now, for people. NULL while there is one. */
+const char *link_trouble(const struct link *link);
+
+/* Bytes over all its connections. */
+struct stream_counts link_counts(const struct link *link);

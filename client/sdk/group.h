@@ -1,0 +1,96 @@
+/* What the rest of the library may know of a group. Nothing here mentions the wire. */
+#pragma once
+
+#include "base/list.h"
+#include "base/ranks.h"
+#include "muster/muster.h"
+
+/* Something made on a group, such as a mesh or a communicator, that cannot outlive it. */
+struct dependent {
+    struct list link;
+    /* Frees the owner, which includes group_disown(). Called without the lock, newest first. */
+    void (*release)(struct dependent *dependent);
+};
+
+/* How a group came to be, for backends that can repeat the step on the parent's communicator. */
+enum group_origin {
+    GROUP_WORLD,
+    GROUP_SPLIT,
+    GROUP_SHRUNK,
+    GROUP_NAMED,
+    GROUP_SELECTED,
+};
+
+struct muster_group {
+    struct world *world;
+    enum group_origin origin;
+    uint32_t rank, size;
+    char *name;
+    struct list dependents; /* Under group_lock(). */
+
+    /* The rest belongs to group.c and collective.c. */
+    struct list link;
+    muster_group *base;     /* The stored group, or world, that a selection is from. */
+    uint64_t id;            /* Of this group or its base. */
+    struct ranks selection; /* Ranks in `base`. */
+    struct ranks members;   /* World ranks; empty until asked for. */
+};
+
+/* One lock serves a whole world. Hold it briefly, and across no other call. */
+void group_lock(const muster_group *group);
+void group_unlock(const muster_group *group);
+
+/* These take the lock themselves. */
+void group_adopt(muster_group *group, struct dependent *dependent);
+void group_disown(muster_group *group, struct dependent *dependent);
+
+/* Whether this is a forked child, where handles must be left alone. */
+bool group_is_inherited(const muster_group *group);
+
+/* Turns a caller's timeout, which may be MUSTER_DEFAULT_TIMEOUT, into a time on clock_now_ms(). */
+uint64_t group_deadline(const muster_group *group, int64_t timeout_ms);
+
+/* Asks muster_config.interrupted. For loops that poll a collective library. */
+bool group_is_interrupted(const muster_group *group);
+
+/*
+ * Makes a group of some of `parent`'s ranks without telling anyone. Selections of the same members
+ * in the same order are one group to the store.
+ *
+ * `ranks` has no repeats and includes the caller. Free the result with group_destroy(), before
+ * `parent`; muster_group_free() leaves it alone.
+ */
+muster_status group_select(muster_group *parent, const struct ranks *ranks, const char *name,
+                           muster_group **group, muster_error *error);
+
+/* Releases the dependents, then frees the group. Accepts NULL. */
+void group_destroy(muster_group *group);
+
+/* The members' world ranks, valid as long as the group. May ask the store, once. */
+muster_status group_members(muster_group *group, const struct ranks **members, muster_error *error);
+
+/*
+ * The general collective: members offer values under numbered slots and get the slots that they
+ * want. The reply doubles as a barrier, so one exchange bootstraps any number of communicators.
+ */
+struct exchange {
+    const char *name;
+    const char *terms; /* Members must agree on it, and a mismatch quotes it. May be NULL. */
+    bool is_mesh;      /* `terms` is then the mesh's shape, such as "dp=2,tp=4". */
+    const uint32_t *offers;
+    const muster_view *values; /* One for each offer. */
+    size_t offer_count;
+    const uint32_t *wants;
+    size_t want_count;
+};
+
+/* `received` gets one item for each want, in order; NULL data where nobody offered the slot. */
+muster_status group_exchange(muster_group *group, const struct exchange *exchange,
+                             uint64_t deadline_ms, muster_list *received, muster_error *error);
+
+/*
+ * Takes the caller's turn in the collective `name` only to fail it for every member, so that a
+ * local failure leaves no peer waiting. Copies `cause` to `error` and returns its status.
+ */
+muster_status group_forfeit(muster_group *group, const char *name, const muster_error *cause,
+                            muster_error *error);
