@@ -1,0 +1,146 @@
+# shellcheck shell=bash
+# Installs what is missing: system packages with apt, the rest into $MUSTER_DEPS.
+
+venv=$MUSTER_DEPS/venv
+torch_version=2.14.1
+ucc_version=1.8.0
+clang_version=14 # Other versions format and warn differently.
+
+note() {
+    printf 'dev: %s\n' "$*" >&2
+}
+
+fail() {
+    note "$@"
+    exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+# --- System packages
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    else
+        sudo "$@"
+    fi
+}
+
+apt_install() {
+    (($# > 0)) || return 0
+    have apt-get || fail "install your system's counterparts of these Debian packages: $*"
+    if ((EUID == 0)); then
+        note "installing with apt: $*"
+    else
+        have sudo || fail "there is no sudo here; as root, run: apt-get install $*"
+        note "using sudo to install with apt: $*"
+    fi
+    as_root apt-get update -qq || note "apt-get update failed; trying the lists at hand"
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# Each argument is COMMAND:PACKAGE, or MODULE.pc:PACKAGE for a library that pkg-config knows.
+need() {
+    local entry probe missing=()
+    for entry; do
+        probe=${entry%%:*}
+        case $probe in
+        *.pc) pkg-config --exists "${probe%.pc}" 2>/dev/null ;;
+        *) have "$probe" ;;
+        esac || missing+=("${entry#*:}")
+    done
+    apt_install "${missing[@]}"
+}
+
+need_compiler() {
+    need cc:build-essential cmake:cmake ninja:ninja-build pkg-config:pkg-config \
+        protoc-c:protobuf-c-compiler libprotobuf-c.pc:libprotobuf-c-dev \
+        libevent_core.pc:libevent-dev jansson.pc:libjansson-dev hwloc.pc:libhwloc-dev \
+        cmocka.pc:libcmocka-dev
+}
+
+need_test_tools() {
+    need c++:g++ mpirun:openmpi-bin ip:iproute2 ps:procps
+}
+
+need_linters() {
+    need git:git shellcheck:shellcheck
+    local suffix=-$clang_version
+    if ! have "clang-tidy$suffix" && ! apt-cache show "clang-tidy$suffix" &>/dev/null; then
+        note "clang-tidy$suffix is not on offer; this system's own may report differently"
+        suffix=
+    fi
+    export CLANG_FORMAT=clang-format$suffix CLANG_TIDY=clang-tidy$suffix
+    need "$CLANG_FORMAT:$CLANG_FORMAT" "$CLANG_TIDY:$CLANG_TIDY"
+}
+
+# --- $MUSTER_DEPS
+
+# once NAME RECIPE COMMAND... runs the command unless it has succeeded for this recipe before.
+# NAME is a stamp file inside the folder that the command fills, so both are deleted together.
+once() {
+    local stamp=$MUSTER_DEPS/$1 recipe=$2
+    [[ $(cat "$stamp" 2>/dev/null) != "$recipe" ]] || return 0
+    mkdir -p "$MUSTER_DEPS"
+    {
+        flock 9 # Another checkout may be at the same work.
+        [[ $(cat "$stamp" 2>/dev/null) != "$recipe" ]] || return 0
+        "${@:3}" || return
+        printf '%s\n' "$recipe" >"$stamp"
+    } 9>"$MUSTER_DEPS/lock"
+}
+
+conda_client() {
+    command -v micromamba || command -v mamba || command -v conda
+}
+
+# conda_create FOLDER PACKAGE...
+conda_create() {
+    note "installing from conda-forge into $1: ${*:2}"
+    rm -rf "$1"
+    "$(conda_client)" create --quiet --yes --override-channels --channel conda-forge \
+        --prefix "$1" "${@:2}" >/dev/null
+}
+
+# A library that cannot be had is no failure: its tests skip, and the demo takes the next best.
+need_cpu_backends() {
+    if conda_client >/dev/null; then
+        once ucc/.ready "$ucc_version" conda_create "$MUSTER_DEPS/ucc" "ucc=$ucc_version" ||
+            note "going on without UCC"
+    elif [[ ! -e $MUSTER_DEPS/ucc/.ready ]]; then
+        note "going on without UCC, which only conda-forge has; install micromamba to get it"
+    fi
+}
+
+# Makes sure that python3 can make a virtual environment and build an extension.
+need_system_python() {
+    local check='import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
+    python3 -c "$check" 2>/dev/null || apt_install python3 python3-venv python3-dev
+}
+
+pip_install() {
+    PIP_ROOT_USER_ACTION=ignore "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
+}
+
+create_venv() {
+    if conda_client >/dev/null; then
+        conda_create "$venv" "pytorch-cpu=$torch_version" numpy pip
+        return
+    fi
+    need_system_python || return
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        fail "the tests need Python 3.11 or newer as python3, or else micromamba"
+    note "installing PyTorch $torch_version from PyPI into $venv: several GB, CUDA included;" \
+        "with micromamba on the PATH this would be a CPU build of 330 MB"
+    python3 -m venv --clear "$venv" && pip_install "torch==$torch_version" numpy
+}
+
+need_python() {
+    once venv/.torch "$torch_version" create_venv || fail "could not set up $venv"
+    once venv/.tools "$(<scripts/requirements.txt)" pip_install -r scripts/requirements.txt ||
+        fail "could not install scripts/requirements.txt into $venv"
+}
