@@ -1,0 +1,79 @@
+"""The fixtures and rules of every pytest test."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import BUILD, Processes, Store  # noqa: E402
+
+# What would tell the code under test that it is part of somebody's job.
+JOB_VARIABLES = re.compile(
+    r"MUSTER_(ADDR|JOB|TOKEN|HOST|TOPOLOGY|ATTEMPT|LEASE|TIMEOUT|BACKEND)"
+    r"|(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)"
+    r"|(SLURM|OMPI|PMI|PMIX|PALS|PBS|LSB|TORCHELASTIC|PET)_.*"
+)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def clean_environment():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(filter(JOB_VARIABLES.fullmatch, os.environ)):
+            patch.delenv(name)
+        patch.setenv("PYTHONPATH", str(BUILD / "python"), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture
+def processes(tmp_path_factory):
+    """Starts processes, and kills what is left of them after the test."""
+    processes = Processes(tmp_path_factory.mktemp("output"))
+    yield processes
+    processes.reap()
+
+
+@pytest.fixture
+def start_store(processes):
+    """Starts a store from the arguments of support.Store. Each must stop cleanly in the end."""
+    stores = []
+
+    def start(*flags, **options):
+        stores.append(Store(processes, *flags, **options))
+        return stores[-1]
+
+    yield start
+    for store in stores:
+        store.stop()
+
+
+@pytest.fixture
+def store(start_store):
+    """A store on a free loopback port."""
+    return start_store()
+
+
+def forbid_skip(node, report):
+    needs_gpu = node.get_closest_marker("gpu") or Path(__file__).parent / "gpu" in node.path.parents
+    if report.skipped and os.environ.get("CI") == "true" and not needs_gpu:
+        report.outcome = "failed"
+        report.longrepr = f"with CI=true only GPU tests may skip: {report.longrepr}"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    forbid_skip(collector, report)
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    forbid_skip(item, report)
+    if report.failed and (processes := getattr(item, "funcargs", {}).get("processes")):
+        output = "\n\n".join(process.report() for process in processes.started[-12:])
+        report.sections.append(("The test's processes", output))
+    return report
