@@ -26,9 +26,12 @@
 #ifndef MUSTER_MUSTER_H
 #define MUSTER_MUSTER_H
 
+#include "muster/comm.h"
 #include "muster/coordination.h"
 #include "muster/group.h"
 #include "muster/keys.h"
+#include "muster/layout.h"
+#include "muster/mesh.h"
 #include "muster/types.h"
 #include "muster/world.h"
 
