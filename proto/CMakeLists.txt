@@ -12,6 +12,8 @@ add_library(muster_messages STATIC
   ${generated}/proto/muster.pb-c.c
   frame.c
   message.c
+  tcpstore.c
+  tcpstore_native.c
 )
 target_include_directories(muster_messages SYSTEM PUBLIC ${generated})
 target_link_libraries(muster_messages PUBLIC muster_base PkgConfig::protobuf_c)
@@ -21,5 +23,6 @@ add_library(muster_proto STATIC
   address.c
   listener.c
   stream.c
+  tcpstore_connection.c
 )
 target_link_libraries(muster_proto PUBLIC muster_messages PkgConfig::libevent)

@@ -1,0 +1,386 @@
+#include "proto/tcpstore_connection.h"
+
+#include <errno.h>
+#include <event2/event_struct.h>
+#include <sys/socket.h>
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "proto/stream.h"
+#include "proto/tcpstore_native.h"
+
+/* A client that outruns the store, or does not read, is made to wait at these marks. */
+enum {
+    MOST_WRITES = 1024,
+    MOST_WRITE_BYTES = 4 * 1024 * 1024,
+    MOST_UNSENT_BYTES = 4 * 1024 * 1024,
+    UNSENT_RECHECK_MS = 5
+};
+
+/* The lowest bit of an id tells a write, so that no record of each one is needed. */
+enum {
+    WRITE_BIT = 1
+};
+
+struct tcpstore_connection {
+    struct stream *stream;
+    struct event later; /* Goes on from the loop, or ends the wait for a greeting. */
+    const struct tcpstore_handlers *handlers;
+    void *owner;
+    struct tcpstore_reader reader;
+
+    /* Input that has to wait its turn. */
+    uint8_t *backlog;
+    size_t backlog_start, backlog_end, backlog_capacity;
+
+    uint64_t sequence;
+    struct awaited {
+        uint64_t id; /* 0 if no reply is due. */
+        enum tcpstore_op op;
+        ProtobufCBinaryData expected;
+    } awaited;
+    size_t writes, write_bytes; /* Since the store last caught up. */
+    uint64_t replied_bytes;
+
+    bool hung_up;
+    bool failed;
+    char *why; /* NULL if there was no memory for it. */
+};
+
+static void fail(struct tcpstore_connection *connection, const char *why)
+{
+    if (!connection->failed) {
+        connection->failed = true;
+        connection->why = strdup(why);
+    }
+}
+
+static void fail_no_memory(struct tcpstore_connection *connection)
+{
+    connection->failed = true;
+}
+
+static void write_bytes(void *context, const void *data, size_t size)
+{
+    struct tcpstore_connection *connection = context;
+    connection->replied_bytes += size;
+    stream_write(connection->stream, data, size);
+}
+
+static void write_reply(struct tcpstore_connection *connection, enum tcpstore_op op,
+                        struct tcpstore_reply reply)
+{
+    if (!connection->hung_up && !connection->failed) {
+        tcpstore_write_reply(op, &reply, write_bytes, connection);
+    }
+}
+
+static bool is_parked(const struct tcpstore_connection *connection)
+{
+    return connection->awaited.op == TCPSTORE_WAIT || connection->awaited.op == TCPSTORE_BARRIER;
+}
+
+static bool is_congested(const struct tcpstore_connection *connection)
+{
+    return connection->replied_bytes - stream_counts(connection->stream).sent > MOST_UNSENT_BYTES;
+}
+
+static void stop_awaiting(struct tcpstore_connection *connection)
+{
+    free(connection->awaited.expected.data);
+    connection->awaited = (struct awaited){0};
+}
+
+/* The reply that was due will be ignored, so "released" never follows "cancelled". */
+static void give_up_reply(struct tcpstore_connection *connection)
+{
+    uint64_t wait = is_parked(connection) ? connection->awaited.id : 0;
+    stop_awaiting(connection);
+    if (wait != 0) {
+        connection->handlers->cancel(connection->owner, wait);
+    }
+}
+
+static bool await_reply(struct tcpstore_connection *connection, uint64_t id,
+                        const struct tcpstore_request *request)
+{
+    connection->awaited = (struct awaited){.id = id, .op = request->op};
+    if (request->op != TCPSTORE_COMPARE_SET || request->values[0].len == 0) {
+        return true;
+    }
+    ProtobufCBinaryData expected = request->values[0];
+    uint8_t *copy = malloc(expected.len);
+    if (copy == NULL) {
+        return false;
+    }
+    connection->awaited.expected =
+        wire_bytes(memcpy(copy, expected.data, expected.len), expected.len);
+    return true;
+}
+
+static bool pass_on(struct tcpstore_connection *connection, const struct tcpstore_request *request,
+                    Wire__Request *native)
+{
+    native->id = ++connection->sequence << 1;
+    if (!tcpstore_has_reply((uint8_t)request->op)) {
+        native->id |= WRITE_BIT;
+        connection->writes++;
+        for (size_t i = 0; i < request->key_count; i++) {
+            connection->write_bytes += request->keys[i].len + request->values[i].len;
+        }
+    } else if (!await_reply(connection, native->id, request)) {
+        return false;
+    }
+    return connection->handlers->send(connection->owner, native, request);
+}
+
+static void serve(struct tcpstore_connection *connection, const struct tcpstore_request *request)
+{
+    struct tcpstore_native native;
+    if (tcpstore_to_native(request, &native)) {
+        if (!pass_on(connection, request, &native.request)) {
+            stop_awaiting(connection);
+            fail_no_memory(connection);
+        }
+    } else if (request->op == TCPSTORE_VALIDATE) {
+        event_del(&connection->later);
+    } else if (request->op == TCPSTORE_CANCEL_WAIT) {
+        give_up_reply(connection);
+        write_reply(connection, request->op, (struct tcpstore_reply){.number = 1});
+    } else {
+        if (connection->handlers->pinged != NULL) {
+            connection->handlers->pinged(connection->owner, (uint32_t)request->number);
+        }
+        write_reply(connection, request->op, (struct tcpstore_reply){.number = request->number});
+    }
+}
+
+static bool may_start(const struct tcpstore_connection *connection, uint8_t opcode)
+{
+    if (!tcpstore_has_reply(opcode)) {
+        return connection->writes < MOST_WRITES && connection->write_bytes < MOST_WRITE_BYTES;
+    }
+    if (connection->awaited.id != 0) {
+        return opcode == TCPSTORE_CANCEL_WAIT && is_parked(connection);
+    }
+    return !is_congested(connection);
+}
+
+/* Serves requests from the front of `input` until one has to wait. */
+static void consume(struct tcpstore_connection *connection, struct frame *input)
+{
+    struct text why;
+    enum tcpstore_result result = TCPSTORE_READY;
+    while (result == TCPSTORE_READY && !connection->failed) {
+        if (connection->hung_up) {
+            give_up_reply(connection);
+        } else if (input->size > 0 && tcpstore_between_requests(&connection->reader) &&
+                   !may_start(connection, input->data[0])) {
+            return;
+        }
+        struct tcpstore_request request;
+        result = tcpstore_read(&connection->reader, input, &request, &why);
+        if (result == TCPSTORE_READY) {
+            serve(connection, &request);
+        } else if (result == TCPSTORE_REFUSED) {
+            fail(connection, why.chars);
+        }
+    }
+}
+
+static size_t backlog_size(const struct tcpstore_connection *connection)
+{
+    return connection->backlog_end - connection->backlog_start;
+}
+
+static void add_to_backlog(struct tcpstore_connection *connection, struct frame input)
+{
+    size_t size = backlog_size(connection);
+    if (size + input.size > connection->reader.max_size && is_parked(connection)) {
+        fail(connection, "it sent too much behind a wait that has not ended");
+        return;
+    }
+    if (connection->backlog_start > 0) {
+        memmove(connection->backlog, connection->backlog + connection->backlog_start, size);
+        connection->backlog_start = 0;
+        connection->backlog_end = size;
+    }
+    if (!ARRAY_RESERVE(connection->backlog, connection->backlog_capacity, size + input.size)) {
+        fail_no_memory(connection);
+        return;
+    }
+    memcpy(connection->backlog + size, input.data, input.size);
+    connection->backlog_end += input.size;
+}
+
+static void consume_backlog(struct tcpstore_connection *connection)
+{
+    if (backlog_size(connection) == 0) {
+        return;
+    }
+    struct frame input = {connection->backlog + connection->backlog_start,
+                          backlog_size(connection)};
+    consume(connection, &input);
+    connection->backlog_start = connection->backlog_end - input.size;
+    if (input.size == 0) {
+        free(connection->backlog);
+        connection->backlog = NULL;
+        connection->backlog_start = connection->backlog_end = connection->backlog_capacity = 0;
+    }
+}
+
+static void take_input(struct tcpstore_connection *connection, const uint8_t *data, size_t size)
+{
+    struct frame input = {data, size};
+    if (backlog_size(connection) == 0) {
+        consume(connection, &input);
+    }
+    if (input.size > 0 && !connection->failed) {
+        add_to_backlog(connection, input);
+    }
+}
+
+/* Ends every turn. The connection may be gone afterwards. */
+static void settle(struct tcpstore_connection *connection)
+{
+    bool behind = backlog_size(connection) > 0;
+    struct timeval recheck = clock_timeval(UNSENT_RECHECK_MS);
+    if (behind && is_congested(connection) && event_add(&connection->later, &recheck) != 0) {
+        fail_no_memory(connection);
+    }
+    if (connection->failed) {
+        const char *why = connection->why != NULL ? connection->why : "there is no memory for it";
+        connection->handlers->closed(connection->owner, why);
+    } else if (connection->hung_up) {
+        connection->handlers->closed(connection->owner, NULL);
+    } else {
+        /* A wait may never end, so only reading on shows that its client has gone. */
+        stream_pause(connection->stream, behind && !is_parked(connection));
+    }
+}
+
+static void on_received(void *owner, const uint8_t *data, size_t size)
+{
+    take_input(owner, data, size);
+    settle(owner);
+}
+
+static void on_closed(void *owner, int error)
+{
+    struct tcpstore_connection *connection = owner;
+    connection->hung_up = true;
+    consume_backlog(connection); /* The client took its writes for done when it sent them. */
+    if (error != 0 && error != ECONNRESET) {
+        fail(connection, error == ETIMEDOUT ? "it stopped taking replies" : strerror(error));
+    }
+    settle(connection);
+}
+
+static void on_later(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    struct tcpstore_connection *connection = argument;
+    if (!connection->reader.validated) {
+        fail(connection, "it sent no greeting");
+    }
+    consume_backlog(connection);
+    settle(connection);
+}
+
+static const struct stream_handlers STREAM_HANDLERS = {.received = on_received,
+                                                       .closed = on_closed};
+
+struct tcpstore_connection *tcpstore_connection_new(struct event_base *base, int fd,
+                                                    struct tcpstore_limits limits,
+                                                    const struct tcpstore_handlers *handlers,
+                                                    void *owner)
+{
+    struct tcpstore_connection *connection = malloc(sizeof *connection);
+    struct stream *stream = stream_new(base, fd, &STREAM_HANDLERS, connection);
+    if (connection == NULL || stream == NULL) {
+        stream_free(stream);
+        free(connection);
+        return NULL;
+    }
+    *connection = (struct tcpstore_connection){.stream = stream,
+                                               .handlers = handlers,
+                                               .owner = owner,
+                                               .reader.max_size = limits.request_bytes};
+    stream_limit(stream, MOST_UNSENT_BYTES, limits.stall_ms);
+    event_assign(&connection->later, base, -1, 0, on_later, connection);
+    struct timeval stall = clock_timeval(limits.stall_ms);
+    if (limits.stall_ms > 0 && event_add(&connection->later, &stall) != 0) {
+        tcpstore_connection_free(connection);
+        return NULL;
+    }
+    return connection;
+}
+
+void tcpstore_connection_free(struct tcpstore_connection *connection)
+{
+    if (connection == NULL) {
+        return;
+    }
+    give_up_reply(connection);
+    event_del(&connection->later);
+    stream_free(connection->stream);
+    tcpstore_reader_free(&connection->reader);
+    free(connection->backlog);
+    free(connection->why);
+    free(connection);
+}
+
+static void fail_request(struct tcpstore_connection *connection, const char *name,
+                         const Wire__Error *error)
+{
+    struct text why = {0};
+    text_add(&why, "its %s failed: %s", name, error->message);
+    fail(connection, why.chars);
+}
+
+void tcpstore_connection_answer(struct tcpstore_connection *connection, uint64_t id,
+                                const Wire__Reply *reply)
+{
+    const struct awaited *awaited = &connection->awaited;
+    if ((id & WRITE_BIT) != 0) {
+        if (--connection->writes == 0) {
+            connection->write_bytes = 0;
+        }
+        if (reply->error != NULL) {
+            fail_request(connection, "write", reply->error);
+        }
+    } else if (id == awaited->id && id != 0) {
+        struct tcpstore_reply translated;
+        if (tcpstore_from_native(awaited->op, &awaited->expected, reply, &translated)) {
+            write_reply(connection, awaited->op, translated);
+        } else {
+            fail_request(connection, tcpstore_op_name(awaited->op), reply->error);
+        }
+        stop_awaiting(connection);
+    }
+    if (connection->failed || backlog_size(connection) > 0) {
+        event_active(&connection->later, EV_TIMEOUT, 0);
+    }
+}
+
+void tcpstore_connection_catch_up(struct tcpstore_connection *connection)
+{
+    /* Enough for the kernel's buffers at both ends, yet a client that goes on cannot hold us. */
+    enum {
+        MOST_READS = 512
+    };
+    uint8_t data[64 * 1024];
+    for (int i = 0; i < MOST_READS && !connection->failed; i++) {
+        ssize_t size = recv(stream_fd(connection->stream), data, sizeof data, 0);
+        if (size < 0 && (errno == EAGAIN || errno == EINTR)) {
+            break;
+        }
+        if (size <= 0) {
+            on_closed(connection, size == 0 ? 0 : errno);
+            return;
+        }
+        take_input(connection, data, (size_t)size);
+    }
+    settle(connection);
+}
