@@ -72,6 +72,38 @@ int32_t ranks_index(const struct ranks *ranks, uint32_t rank)
     return -1;
 }
 
+int compare_uint32(const void *left, const void *right)
+{
+    uint32_t a = *(const uint32_t *)left;
+    uint32_t b = *(const uint32_t *)right;
+    return (a > b) - (a < b);
+}
+
+void ranks_sort(struct ranks *ranks)
+{
+    bool sorted = true;
+    int64_t previous = -1;
+    for (const struct run *run = ranks->runs; run != NULL && run < ranks->runs + ranks->run_count;
+         run++) {
+        sorted = sorted && run->first > previous && run->stride > 0;
+        previous = run->first + (int64_t)(run->count - 1) * run->stride;
+    }
+    uint32_t *all = sorted ? NULL : malloc(ranks->count * sizeof *all);
+    if (all == NULL) {
+        return;
+    }
+    size_t count = 0;
+    RANKS_EACH (each, ranks) {
+        all[count++] = each.rank;
+    }
+    qsort(all, count, sizeof *all, compare_uint32);
+    ranks_free(ranks);
+    for (size_t i = 0; i < count; i++) {
+        ranks_add(ranks, all[i]);
+    }
+    free(all);
+}
+
 /* Walks a list in parts of consecutive ranks, which need not follow its runs. */
 struct parts {
     struct ranks_cursor cursor;

@@ -26,6 +26,12 @@ void ranks_add(struct ranks *ranks, uint32_t rank);
 void ranks_add_range(struct ranks *ranks, uint32_t first, uint32_t count);
 void ranks_free(struct ranks *ranks);
 
+/* Without memory, the list stays as it is. */
+void ranks_sort(struct ranks *ranks);
+
+/* For qsort() and bsearch(). */
+int compare_uint32(const void *left, const void *right);
+
 /* Both take time in proportion to the number of runs. */
 uint32_t ranks_at(const struct ranks *ranks, uint32_t index);
 int32_t ranks_index(const struct ranks *ranks, uint32_t rank); /* -1 if absent */

@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -78,7 +79,7 @@ size_t text_printable(const void *data, size_t size)
     return point >= SMALLEST[length] && point <= 0x10ffff && !surrogate && !reorders ? length : 0;
 }
 
-static void add_escaped(struct text *text, const char *bytes, size_t size, char quote)
+static void add_escaped(struct text *text, const char *bytes, size_t size, const char *special)
 {
     for (size_t at = 0; at < size && text->length + 1 < sizeof text->chars;) {
         size_t length = text_printable(bytes + at, size - at);
@@ -86,7 +87,7 @@ static void add_escaped(struct text *text, const char *bytes, size_t size, char 
             text_add(text, "\\n");
         } else if (length == 0) {
             text_add(text, "\\x%02x", (uint8_t)bytes[at]);
-        } else if (bytes[at] == '\\' || bytes[at] == quote) {
+        } else if (strchr(special, bytes[at]) != NULL) {
             text_add(text, "\\%c", bytes[at]);
         } else {
             text_add(text, "%.*s", (int)length, bytes + at);
@@ -97,7 +98,12 @@ static void add_escaped(struct text *text, const char *bytes, size_t size, char 
 
 void text_add_escaped(struct text *text, const void *data, size_t size)
 {
-    add_escaped(text, data, size, '\0');
+    add_escaped(text, data, size, "\\");
+}
+
+void text_add_printable(struct text *text, const char *message)
+{
+    add_escaped(text, message, strlen(message), "");
 }
 
 int text_compare_natural(const char *left, const char *right)
@@ -106,7 +112,7 @@ int text_compare_natural(const char *left, const char *right)
     const char *a = left;
     const char *b = right;
     while (*a != '\0' && *b != '\0') {
-        if (strchr(DIGITS, *a) == NULL || strchr(DIGITS, *b) == NULL) {
+        if (!isdigit((uint8_t)*a) || !isdigit((uint8_t)*b)) {
             if (*a != *b) {
                 break;
             }
@@ -151,7 +157,7 @@ struct phrase phrase_escaped(const void *data, size_t size, const char *quote)
         LONGEST = 160
     };
     struct text text = {0};
-    add_escaped(&text, data, MIN(size, LONGEST), quote[0]);
+    add_escaped(&text, data, MIN(size, LONGEST), quote[0] != '\0' ? "\\\"" : "\\");
     if (text.length >= LONGEST) {
         mark_cut(text.chars, LONGEST);
     }

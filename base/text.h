@@ -32,6 +32,9 @@ bool text_fail(struct text *why, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Adds bytes with control characters, backslashes and invalid UTF-8 written as escapes. */
 void text_add_escaped(struct text *text, const void *data, size_t size);
 
+/* The same for another's message, whose own escapes are left as they are. */
+void text_add_printable(struct text *text, const char *message);
+
 /* The length of the printable UTF-8 character at `data`, or 0 if there is none. */
 size_t text_printable(const void *data, size_t size);
 

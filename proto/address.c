@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
@@ -292,6 +293,13 @@ int socket_listen(const struct endpoint *endpoint, int backlog)
         return close_failed(fd);
     }
     return fd;
+}
+
+void socket_adopt(int fd)
+{
+    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    enable(fd, IPPROTO_TCP, TCP_NODELAY);
 }
 
 struct endpoint socket_local_endpoint(int fd)

@@ -54,5 +54,8 @@ int socket_connect(const struct endpoint *endpoint);
 /* Port 0 takes a free one. A Unix socket file that nobody serves is replaced. */
 int socket_listen(const struct endpoint *endpoint, int backlog);
 
+/* Gives an inherited socket the settings of those above. */
+void socket_adopt(int fd);
+
 struct endpoint socket_local_endpoint(int fd);
 struct endpoint socket_peer_endpoint(int fd);

@@ -38,6 +38,9 @@ void *message_decode(const ProtobufCMessageDescriptor *type, const uint8_t *data
 /* An initialised message in `arena`, or NULL. */
 void *message_new(const ProtobufCMessageDescriptor *type, struct arena *arena);
 
+/* Whether running the request twice could differ from running it once. */
+bool request_changes_state(const Wire__Request *request);
+
 /* The rest borrow. Generated structs have no const fields, though encoding only reads them. */
 
 static inline ProtobufCBinaryData wire_bytes(const void *data, size_t size)

@@ -28,6 +28,20 @@ struct stream {
     bool paused, reading, flush_due;
 };
 
+struct event_base *loop_new(void)
+{
+    struct event_config *config = event_config_new();
+    if (config == NULL) {
+        return NULL;
+    }
+    /* Without a precise clock, timers of a millisecond would be several late. */
+    event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV |
+                                      EVENT_BASE_FLAG_PRECISE_TIMER);
+    struct event_base *base = event_base_new_with_config(config);
+    event_config_free(config);
+    return base;
+}
+
 static void update_reading(struct stream *stream)
 {
     bool wanted = !stream->paused && evbuffer_get_length(stream->output) <= stream->most_backlog;

@@ -10,6 +10,9 @@
 #include "base/blob.h"
 #include "proto/frame.h"
 
+/* An event loop for one thread, which ignores libevent's environment variables. May be NULL. */
+struct event_base *loop_new(void);
+
 struct stream;
 
 /* Each runs from the loop, never from a call below, and may free the stream. */

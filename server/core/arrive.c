@@ -1,0 +1,387 @@
+#include "server/core/arrive.h"
+
+#include "server/core/collective.h"
+#include "server/core/diagnosis.h"
+#include "server/core/job.h"
+
+enum {
+    LONGEST_TERMS = 4096
+};
+
+/* What a parked call needs besides its picks. */
+struct arrival {
+    struct instance *instance;
+    size_t rank_count;
+    uint32_t ranks[];
+};
+
+static struct outcome *cancellation(const struct instance *instance, uint32_t rank)
+{
+    return diagnose_fault(instance, rank, "it gave up waiting");
+}
+
+static void interrupt_arrival(struct call *call, enum interruption why)
+{
+    struct arrival *arrival = call->wait;
+    struct instance *instance = arrival->instance;
+    struct channel *channel = instance->channel;
+    switch (why) {
+    case CALL_EXPIRED:
+        instance_fail(instance, diagnose_timeout(instance, call->since_ms));
+        break;
+    case CALL_CANCELLED: {
+        struct outcome *failure = cancellation(instance, arrival->ranks[0]);
+        CALL_FAIL(call, INTERRUPTED, "%s was interrupted", INSTANCE(instance));
+        instance_fail(instance, failure);
+        break;
+    }
+    case CALL_ORPHANED:
+        call_free(call);
+        break;
+    case CALL_DISCONNECTED:
+        break; /* The member has arrived, wherever its connection is. */
+    }
+    channel_prune(channel);
+}
+
+static const struct wait_type ARRIVAL_WAIT = {.interrupt = interrupt_arrival, .release = free};
+
+const struct instance *arrive_instance(const struct call *call)
+{
+    return call->wait_type == &ARRIVAL_WAIT ? ((const struct arrival *)call->wait)->instance : NULL;
+}
+
+const uint32_t *arrive_ranks(const struct call *call, size_t *count)
+{
+    const struct arrival *arrival = call->wait;
+    *count = arrival->rank_count;
+    return arrival->ranks;
+}
+
+static bool read_roster(const struct generation *generation, const Wire__Group *group,
+                        struct roster *roster, struct text *why)
+{
+    *roster = (struct roster){.size = generation->size};
+    if (group == NULL) {
+        return true;
+    }
+    if (group->id != 0) {
+        roster->base = group_find(generation, group->id);
+        if (roster->base == NULL) {
+            return text_fail(why, "the group no longer exists; all its members have freed it");
+        }
+        roster->size = roster->base->size;
+    }
+    struct ranks *selection = &roster->selection;
+    if (!ranks_from_wire(group->selection, roster->size, selection) ||
+        selection->count > roster->size) {
+        return text_fail(why, "the group's ranks are malformed, or outside its parent of %u",
+                         roster->size);
+    }
+    if (selection->count == roster->size && selection->run_count == 1 &&
+        selection->runs[0].first == 0) {
+        *selection = (struct ranks){0};
+    }
+    roster->size = selection->count > 0 ? selection->count : roster->size;
+    return true;
+}
+
+static bool check_fields(const Wire__Request *request, struct text *why)
+{
+    const Wire__Arrive *arrive = request->arrive;
+    size_t label = arrive->group != NULL ? strlen(arrive->group->label) : 0;
+    if (MAX(strlen(arrive->name), label) > LONGEST_NAME || strlen(arrive->terms) > LONGEST_TERMS) {
+        return text_fail(why, "the name %s is too long; the most is %d bytes", QUOTED(arrive->name),
+                         LONGEST_NAME);
+    }
+    if (collective_name(arrive->kind) == NULL) {
+        return text_fail(why, "this store does not know collective %d; upgrade musterd",
+                         (int)arrive->kind);
+    }
+    bool contributes = arrive->failure[0] == '\0' && !request->cancel;
+    if (arrive->n_ranks == 0 || (contributes && !collective_is_well_formed(arrive))) {
+        return text_fail(why, "the arrival lacks ranks, or has not one of each argument for each");
+    }
+    return true;
+}
+
+/* Each rank must be the caller's own, alive, and named once. */
+static bool check_ranks(struct call *call, const struct roster *roster, const Wire__Arrive *arrive,
+                        struct text *why)
+{
+    struct generation *generation = call_session(call)->job->generation;
+    size_t checked = 0;
+    for (; checked < arrive->n_ranks && arrive->ranks[checked] < roster->size; checked++) {
+        uint32_t rank = roster_member(roster, arrive->ranks[checked]);
+        struct member *member = &generation->members[rank];
+        if (generation_claim(generation, rank)->session != call_session(call) ||
+            member->state != MEMBER_ALIVE || member->scratch != 0) {
+            break;
+        }
+        member->scratch = 1;
+    }
+    for (size_t i = 0; i < checked; i++) {
+        generation->members[roster_member(roster, arrive->ranks[i])].scratch = 0;
+    }
+    return checked == arrive->n_ranks ||
+           text_fail(why, "rank %u of the group is not a living member of this client",
+                     arrive->ranks[checked]);
+}
+
+/* Creations match by name alone, so that members with different lists meet. */
+static uint8_t *make_key(const struct roster *roster, const Wire__Arrive *arrive, size_t *size)
+{
+    bool creation = arrive->kind == WIRE__ARRIVE__KIND__CREATE;
+    uint64_t base = roster->base != NULL ? roster->base->id : 0;
+    uint64_t scope = creation ? UINT64_MAX : base;
+    size_t name_size = strlen(arrive->name) + 1;
+    size_t runs_size = creation ? 0 : roster->selection.run_count * sizeof(struct run);
+    *size = sizeof scope + name_size + runs_size;
+    uint8_t *key = malloc(*size);
+    if (key != NULL) {
+        memcpy(key, &scope, sizeof scope);
+        memcpy(key + sizeof scope, arrive->name, name_size);
+    }
+    if (key != NULL && runs_size > 0) {
+        memcpy(key + sizeof scope + name_size, roster->selection.runs, runs_size);
+    }
+    return key;
+}
+
+static const char *label_of(const struct roster *roster, const Wire__Arrive *arrive)
+{
+    if (roster->selection.count > 0 && arrive->group->label[0] != '\0') {
+        return arrive->group->label;
+    }
+    if (roster->selection.count > 0) {
+        return "unnamed";
+    }
+    return roster->base != NULL ? roster->base->name : "world";
+}
+
+/* If NULL, the call is answered. */
+static struct channel *find_channel(struct call *call, const struct roster *roster,
+                                    const Wire__Arrive *arrive)
+{
+    struct generation *generation = call_session(call)->job->generation;
+    size_t key_size = 0;
+    uint8_t *key = make_key(roster, arrive, &key_size);
+    struct channel *channel = key != NULL ? channel_find(generation, key, key_size) : NULL;
+    bool repeats = false;
+    if (key != NULL && channel == NULL) {
+        channel = channel_new(generation, key, key_size, roster, arrive->name,
+                              label_of(roster, arrive), &repeats);
+    }
+    free(key);
+    if (repeats) {
+        CALL_FAIL(call, INVALID, "the group names a rank twice");
+    } else if (channel == NULL) {
+        call_answer(call, NULL);
+    }
+    return channel;
+}
+
+static void list_roster(const struct roster *roster, struct ranks *members)
+{
+    for (uint32_t rank = 0; rank < roster->size && roster->selection.count == 0; rank++) {
+        ranks_add(members, roster_member(roster, rank));
+    }
+    RANKS_EACH (each, &roster->selection) {
+        ranks_add(members, roster->base != NULL ? roster->base->members[each.rank] : each.rank);
+    }
+}
+
+static bool same_members(const struct channel *channel, const struct ranks *members)
+{
+    uint32_t rank = 0;
+    RANKS_EACH (each, members) {
+        if (rank == channel->size || channel->members[rank++] != each.rank) {
+            return false;
+        }
+    }
+    return rank == channel->size;
+}
+
+/* The caller's list for a named group is not the one that the name's channel was made for. */
+static void disagree_on_members(struct call *call, struct channel *channel, uint32_t caller,
+                                const struct ranks *members)
+{
+    struct generation *generation = channel->generation;
+    uint32_t rank = 0;
+    while (rank < channel->size && channel->members[rank] != caller) {
+        rank++;
+    }
+    struct instance *instance = rank < channel->size ? channel_due(channel, rank) : NULL;
+    if (instance != NULL) {
+        instance_join(instance, rank);
+    }
+    if (instance != NULL && instance->failure != NULL) {
+        instance_answer_latecomer(instance, call);
+        return;
+    }
+    instance =
+        instance != NULL ? instance : LIST_BACK(&channel->instances, struct instance, in_channel);
+    struct ranks earlier = {0};
+    for (uint32_t i = 0; i < channel->size; i++) {
+        ranks_add(&earlier, channel->members[i]);
+    }
+    struct outcome *mismatch = diagnose_mismatch(
+        instance, instance->opener,
+        PHRASE("%s listed [%s]", MEMBER(generation, instance->opener), RANK_LIST(&earlier)), caller,
+        PHRASE("%s listed [%s]", MEMBER(generation, caller), RANK_LIST(members)));
+    ranks_free(&earlier);
+    if (instance->failure == NULL) {
+        instance_fail(instance, outcome_share(mismatch));
+    }
+    call_settle(call, mismatch);
+}
+
+/* Answers the call and returns false unless it lists the channel's own members. */
+static bool check_creation(struct call *call, struct channel *channel, const struct roster *roster,
+                           const Wire__Arrive *arrive)
+{
+    struct ranks members = {0};
+    list_roster(roster, &members);
+    bool same = !members.incomplete && same_members(channel, &members);
+    if (members.incomplete) {
+        call_answer(call, NULL);
+    } else if (!same) {
+        disagree_on_members(call, channel, roster_member(roster, arrive->ranks[0]), &members);
+    }
+    ranks_free(&members);
+    return same;
+}
+
+/* Notes which part of the outcome is the call's: its wants without repeats, else its ranks. */
+static bool set_picks(struct call *call, const Wire__Arrive *arrive)
+{
+    bool exchange =
+        arrive->kind == WIRE__ARRIVE__KIND__EXCHANGE || arrive->kind == WIRE__ARRIVE__KIND__MESH;
+    size_t count = exchange ? arrive->n_wants : arrive->n_ranks;
+    if (count == 0) {
+        return true;
+    }
+    uint32_t *picks = malloc(count * sizeof *picks);
+    if (picks == NULL) {
+        return false;
+    }
+    memcpy(picks, exchange ? arrive->wants : arrive->ranks, count * sizeof *picks);
+    if (exchange) {
+        qsort(picks, count, sizeof *picks, compare_uint32);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (i == 0 || picks[i] != picks[call->pick_count - 1]) {
+            picks[call->pick_count++] = picks[i];
+        }
+    }
+    call->picks = picks;
+    return true;
+}
+
+static struct phrase phrase_side(const struct generation *generation, uint32_t rank,
+                                 Wire__Arrive__Kind kind, const char *terms)
+{
+    return phrase_of("%s called %s%s%s", MEMBER(generation, rank), collective_name(kind),
+                     terms[0] != '\0' ? " with " : "", ESCAPED(terms));
+}
+
+/* Returns false, and sets `failure`, if the arrival fails the instance. */
+static bool contribute(struct instance *instance, const Wire__Request *request,
+                       struct outcome **failure)
+{
+    const Wire__Arrive *arrive = request->arrive;
+    const struct generation *generation = instance->channel->generation;
+    uint32_t caller = instance->channel->members[arrive->ranks[0]];
+    if (request->cancel) {
+        *failure = cancellation(instance, arrive->ranks[0]);
+    } else if (arrive->failure[0] != '\0') {
+        *failure = diagnose_fault(instance, arrive->ranks[0], arrive->failure);
+    } else if (arrive->kind != instance->kind || strcmp(arrive->terms, instance->terms) != 0) {
+        *failure = diagnose_mismatch(
+            instance, instance->opener,
+            phrase_side(generation, instance->opener, instance->kind, instance->terms).chars,
+            caller, phrase_side(generation, caller, arrive->kind, arrive->terms).chars);
+    } else {
+        return collective_gather(instance, arrive, failure);
+    }
+    return false;
+}
+
+static bool park(struct call *call, struct instance *instance, const Wire__Request *request)
+{
+    const Wire__Arrive *arrive = request->arrive;
+    struct arrival *arrival = malloc(sizeof *arrival + arrive->n_ranks * sizeof *arrival->ranks);
+    if (arrival == NULL || !set_picks(call, arrive)) {
+        free(arrival);
+        call_answer(call, NULL);
+        return false;
+    }
+    arrival->instance = instance;
+    arrival->rank_count = arrive->n_ranks;
+    memcpy(arrival->ranks, arrive->ranks, arrive->n_ranks * sizeof *arrival->ranks);
+    call_park(call, &ARRIVAL_WAIT, arrival, request->timeout_ms);
+    list_append(&instance->calls, &call->in_line);
+    return true;
+}
+
+static void enter(struct call *call, struct channel *channel, const Wire__Request *request)
+{
+    const Wire__Arrive *arrive = request->arrive;
+    for (size_t i = 0; i < arrive->n_ranks; i++) {
+        if (channel_has_lost(channel, arrive->ranks[i])) {
+            CALL_FAIL(call, INVALID, "rank %u has already freed this group", arrive->ranks[i]);
+            return;
+        }
+        if (channel->joined[arrive->ranks[i]] != channel->joined[arrive->ranks[0]]) {
+            CALL_FAIL(call, UNEVEN, "these ranks are due at different instances; send them singly");
+            return;
+        }
+    }
+    struct instance *instance = channel_due(channel, arrive->ranks[0]);
+    bool opening = instance == NULL;
+    instance = opening ? instance_open(channel, arrive) : instance;
+    if (instance == NULL) {
+        call_answer(call, NULL);
+        return;
+    }
+    for (size_t i = 0; i < arrive->n_ranks; i++) {
+        instance_join(instance, arrive->ranks[i]);
+    }
+    struct outcome *failure = NULL;
+    if (instance->failure != NULL) {
+        instance_answer_latecomer(instance, call);
+    } else if (park(call, instance, request) && contribute(instance, request, &failure)) {
+        instance_review(instance, opening);
+    } else {
+        instance_fail(instance, failure);
+    }
+}
+
+void arrive_handle(struct call *call, const Wire__Request *request)
+{
+    const Wire__Arrive *arrive = request->arrive;
+    struct generation *generation = generation_of(call, request);
+    if (generation == NULL) {
+        return;
+    }
+    if (generation->aborted != NULL) {
+        call_answer(call, generation->aborted);
+        return;
+    }
+    struct roster roster;
+    struct text why;
+    if (!check_fields(request, &why) || !read_roster(generation, arrive->group, &roster, &why) ||
+        !check_ranks(call, &roster, arrive, &why)) {
+        CALL_FAIL(call, INVALID, "%s", why.chars);
+        return;
+    }
+    struct channel *channel = find_channel(call, &roster, arrive);
+    if (channel == NULL) {
+        return;
+    }
+    if (arrive->kind != WIRE__ARRIVE__KIND__CREATE ||
+        check_creation(call, channel, &roster, arrive)) {
+        enter(call, channel, request);
+    }
+    channel_prune(channel);
+}

@@ -1,0 +1,143 @@
+#include "server/core/call.h"
+
+#include <assert.h>
+
+#include "server/core/session.h"
+
+static void on_deadline(struct timer *timer)
+{
+    struct call *call = OWNER(timer, struct call, deadline);
+    call->wait_type->interrupt(call, CALL_EXPIRED);
+}
+
+struct call *call_new(struct session *session, uint64_t id, bool kept)
+{
+    struct call *call = malloc(sizeof *call);
+    if (call == NULL) {
+        return NULL;
+    }
+    *call = (struct call){
+        .key = {session, id},
+        .kept = kept,
+        .deadline = {.fire = on_deadline},
+        .since_ms = session->core->now_ms,
+    };
+    list_init(&call->in_line);
+    list_append(&session->calls, &call->in_session);
+    table_add(&session->core->calls_by_id, &call->by_id, &call->key, sizeof call->key);
+    session->call_count++;
+    session->highest_id = MAX(session->highest_id, id);
+    return call;
+}
+
+struct call *call_find(struct session *session, uint64_t id)
+{
+    /* A new request, and the acknowledgement of the oldest, are the usual cases. */
+    if (id > session->highest_id) {
+        return NULL;
+    }
+    struct call *oldest = LIST_FRONT(&session->calls, struct call, in_session);
+    if (oldest == NULL || oldest->key.id == id) {
+        return oldest;
+    }
+    struct call_key key = {session, id};
+    return TABLE_FIND(&session->core->calls_by_id, &key, sizeof key, struct call, by_id);
+}
+
+static void unpark(struct call *call)
+{
+    if (call->wait_type != NULL && call->wait_type->release != NULL) {
+        call->wait_type->release(call->wait);
+    }
+    call->wait_type = NULL;
+    call->wait = NULL;
+    timer_cancel(&call_session(call)->core->timers, &call->deadline);
+    list_remove(&call->in_line);
+}
+
+void call_free(struct call *call)
+{
+    struct session *session = call_session(call);
+    session->call_count--;
+    unpark(call);
+    table_remove(&session->core->calls_by_id, &call->by_id);
+    list_remove(&call->in_session);
+    outcome_drop(call->outcome);
+    free(call->picks);
+    free(call);
+}
+
+void call_park(struct call *call, const struct wait_type *type, void *wait, uint32_t timeout_ms)
+{
+    struct core *core = call_session(call)->core;
+    call->wait_type = type;
+    call->wait = wait;
+    if (timeout_ms != WAIT_FOREVER) {
+        timer_set(&core->timers, &call->deadline, core->now_ms + timeout_ms);
+    }
+}
+
+void call_answer(struct call *call, struct outcome *outcome)
+{
+    assert(call->outcome == NULL);
+    struct core *core = call_session(call)->core;
+    unpark(call);
+    call->outcome = outcome_share(outcome != NULL ? outcome : core->no_memory);
+    call_send(call);
+}
+
+void call_settle(struct call *call, struct outcome *outcome)
+{
+    call_answer(call, outcome);
+    outcome_drop(outcome);
+}
+
+void call_succeed(struct call *call)
+{
+    call_answer(call, call_session(call)->core->empty);
+}
+
+void call_send(struct call *call)
+{
+    struct session *session = call_session(call);
+    if (session->peer == NULL || !list_empty(&call->in_line)) {
+        return;
+    }
+    list_append(&session->outbox->calls, &call->in_line);
+    if (list_empty(&session->outbox->in_core)) {
+        list_append(&session->core->outboxes, &session->outbox->in_core);
+    }
+}
+
+void outbox_init(struct outbox *outbox)
+{
+    list_init(&outbox->calls);
+    list_init(&outbox->in_core);
+}
+
+bool outbox_take(struct core *core, struct core_reply *reply)
+{
+    struct call *call = NULL;
+    while (call == NULL) {
+        struct outbox *outbox = LIST_FRONT(&core->outboxes, struct outbox, in_core);
+        if (outbox == NULL) {
+            return false;
+        }
+        list_remove(&outbox->in_core);
+        call = LIST_FRONT(&outbox->calls, struct call, in_line);
+        if (call != NULL) {
+            list_append(&core->outboxes, &outbox->in_core);
+        }
+    }
+    struct blob *body = outcome_render(call->outcome, call->picks, call->pick_count);
+    *reply = (struct core_reply){
+        .peer = call_session(call)->peer,
+        .id = call->key.id,
+        .body = body != NULL ? body : blob_share(core->no_memory->body),
+    };
+    list_remove(&call->in_line);
+    if (!call->kept) {
+        call_free(call);
+    }
+    return true;
+}

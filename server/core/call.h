@@ -1,0 +1,84 @@
+/*
+ * One request, from its arrival until the client has its answer.
+ *
+ * A handler either answers the call or parks it. An answered call waits in its job's outbox.
+ * Once sent it is freed, unless running it again would change something: then it is kept until
+ * acknowledged, and a resend gets the same outcome.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "base/table.h"
+#include "server/core/outcome.h"
+#include "server/core/timer.h"
+
+struct core;
+struct core_reply;
+struct call;
+
+enum interruption {
+    CALL_EXPIRED,      /* Answer it. */
+    CALL_CANCELLED,    /* Answer it. */
+    CALL_DISCONNECTED, /* Free it, so that a resend starts afresh, or leave it parked. */
+    CALL_ORPHANED,     /* Its session is ending: free it. */
+};
+
+/* How a parked call waits. */
+struct wait_type {
+    void (*interrupt)(struct call *call, enum interruption why);
+    void (*release)(void *wait); /* Optional. Runs when the call is answered or freed. */
+};
+
+struct outbox {
+    struct list calls;
+    struct list in_core;
+};
+
+struct call {
+    struct call_key {
+        struct session *session;
+        uint64_t id;
+    } key;
+    struct table_link by_id;
+    struct list in_session;
+    struct list in_line; /* In the outbox; while parked, the handler may use it. */
+    bool kept;           /* Until acknowledged. */
+    bool awaited;        /* Scratch for a resume. */
+    struct outcome *outcome;
+
+    const struct wait_type *wait_type; /* NULL unless parked. */
+    void *wait;
+    struct timer deadline;
+    uint64_t since_ms;
+
+    /* The caller's part of a shared outcome: its ranks in a split, its wants in an exchange. */
+    uint32_t *picks;
+    size_t pick_count;
+};
+
+static inline struct session *call_session(const struct call *call)
+{
+    return call->key.session;
+}
+
+/* NULL without memory. Id 0 makes a message that answers no request. */
+struct call *call_new(struct session *session, uint64_t id, bool kept);
+struct call *call_find(struct session *session, uint64_t id);
+void call_free(struct call *call);
+
+void call_park(struct call *call, const struct wait_type *type, void *wait, uint32_t timeout_ms);
+
+/* Shares `outcome`, which is NULL for "out of memory". */
+void call_answer(struct call *call, struct outcome *outcome);
+
+/* Shorthands. call_settle() gives up the caller's share of `outcome`. */
+void call_settle(struct call *call, struct outcome *outcome);
+void call_succeed(struct call *call);
+#define CALL_FAIL(call, code, ...)                                                                 \
+    call_settle(call, outcome_failure(WIRE__CODE__##code, NULL, __VA_ARGS__))
+
+/* Queues an answered call again, if it is not queued and its session is connected. */
+void call_send(struct call *call);
+
+void outbox_init(struct outbox *outbox);
+bool outbox_take(struct core *core, struct core_reply *reply);

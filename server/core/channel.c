@@ -1,0 +1,266 @@
+#include "server/core/channel.h"
+
+#include "server/core/collective.h"
+#include "server/core/diagnosis.h"
+#include "server/core/job.h"
+
+uint32_t roster_member(const struct roster *roster, uint32_t rank)
+{
+    uint32_t in_base = roster->selection.count > 0 ? ranks_at(&roster->selection, rank) : rank;
+    return roster->base != NULL ? roster->base->members[in_base] : in_base;
+}
+
+struct channel *channel_find(const struct generation *generation, const void *key, size_t key_size)
+{
+    return TABLE_FIND(&generation->channels_by_key, key, key_size, struct channel, by_key);
+}
+
+static void fill_members(struct channel *channel, const struct roster *roster)
+{
+    uint32_t rank = 0;
+    RANKS_EACH (each, &roster->selection) {
+        channel->in_base[rank++] = each.rank;
+    }
+    for (; rank < channel->size; rank++) {
+        channel->in_base[rank] = rank;
+    }
+    for (rank = 0; rank < channel->size && roster->base != NULL; rank++) {
+        channel->members[rank] = roster->base->members[channel->in_base[rank]];
+    }
+}
+
+static bool has_repeats(const struct channel *channel)
+{
+    struct member *members = channel->generation->members;
+    bool repeats = false;
+    for (uint32_t rank = 0; rank < channel->size; rank++) {
+        repeats = repeats || members[channel->members[rank]].scratch != 0;
+        members[channel->members[rank]].scratch = 1;
+    }
+    for (uint32_t rank = 0; rank < channel->size; rank++) {
+        members[channel->members[rank]].scratch = 0;
+    }
+    return repeats;
+}
+
+struct channel *channel_new(struct generation *generation, const void *key, size_t key_size,
+                            const struct roster *roster, const char *name, const char *label,
+                            bool *repeats)
+{
+    size_t words = (size_t)roster->size * (roster->base != NULL ? 3 : 2);
+    size_t name_size = strlen(name) + 1;
+    size_t label_size = strlen(label) + 1;
+    struct channel *channel =
+        calloc(1, sizeof *channel + words * sizeof(uint32_t) + key_size + name_size + label_size);
+    if (channel == NULL) {
+        return NULL;
+    }
+    channel->generation = generation;
+    channel->size = roster->size;
+    channel->joined = (uint32_t *)(channel + 1);
+    channel->members = channel->joined + roster->size;
+    channel->in_base = channel->joined + words - roster->size;
+    fill_members(channel, roster);
+    *repeats = roster->selection.run_count > 1 && has_repeats(channel);
+    if (*repeats) {
+        free(channel);
+        return NULL;
+    }
+    char *bytes = (char *)(channel->joined + words);
+    channel->name = memcpy(bytes + key_size, name, name_size);
+    channel->label = memcpy(bytes + key_size + name_size, label, label_size);
+    channel->base = roster->base;
+    if (channel->base != NULL) {
+        channel->base->channels++;
+    }
+    list_init(&channel->instances);
+    list_append(&generation->channels, &channel->in_generation);
+    table_add(&generation->channels_by_key, &channel->by_key, memcpy(bytes, key, key_size),
+              key_size);
+    return channel;
+}
+
+void channel_prune(struct channel *channel)
+{
+    if (!list_empty(&channel->instances)) {
+        return;
+    }
+    if (channel->base != NULL) {
+        channel->base->channels--;
+        group_free_if_unused(channel->base);
+    }
+    table_remove(&channel->generation->channels_by_key, &channel->by_key);
+    list_remove(&channel->in_generation);
+    free(channel);
+}
+
+bool channel_has_lost(const struct channel *channel, uint32_t rank)
+{
+    return !generation_is_alive(channel->generation, channel->members[rank]) ||
+           (channel->base != NULL && channel->base->released[channel->in_base[rank]]);
+}
+
+struct instance *channel_due(const struct channel *channel, uint32_t rank)
+{
+    uint32_t number = channel->joined[rank];
+    LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+        if (number - instance->number < instance->span) {
+            return instance;
+        }
+    }
+    return NULL;
+}
+
+struct instance *instance_open(struct channel *channel, const Wire__Arrive *arrive)
+{
+    struct instance *instance = malloc(sizeof *instance);
+    char *terms = strdup(arrive->terms);
+    if (instance == NULL || terms == NULL) {
+        free(instance);
+        free(terms);
+        return NULL;
+    }
+    *instance = (struct instance){
+        .channel = channel,
+        .number = channel->opened++,
+        .kind = arrive->kind,
+        .terms = terms,
+        .opener = channel->members[arrive->ranks[0]],
+        .since_ms = channel->generation->job->core->now_ms,
+        .span = 1,
+    };
+    list_init(&instance->calls);
+    list_append(&channel->instances, &instance->in_channel);
+    return instance;
+}
+
+void instance_join(struct instance *instance, uint32_t rank)
+{
+    instance->channel->joined[rank]++;
+    instance->arrived++;
+    instance->owed -= instance->failure != NULL ? 1 : 0;
+}
+
+/* Answers the calls and frees all that only an open instance needs. */
+static void close_instance(struct instance *instance, struct outcome *outcome)
+{
+    LIST_EACH (struct call, call, &instance->calls, in_line) {
+        call_answer(call, outcome);
+    }
+    slots_free(&instance->offered);
+    free(instance->ballots);
+    free(instance->terms);
+    instance->ballots = NULL;
+    instance->terms = NULL;
+}
+
+static void instance_free(struct instance *instance)
+{
+    list_remove(&instance->in_channel);
+    outcome_drop(instance->failure);
+    free(instance);
+}
+
+static void count_owed(struct instance *instance)
+{
+    const struct channel *channel = instance->channel;
+    uint32_t end = instance->number + instance->span;
+    instance->owed = 0;
+    for (uint32_t rank = 0; rank < channel->size; rank++) {
+        if (channel->joined[rank] < end && !channel_has_lost(channel, rank)) {
+            instance->owed += end - MAX(channel->joined[rank], instance->number);
+        }
+    }
+}
+
+void instance_fail(struct instance *instance, struct outcome *failure)
+{
+    struct core *core = instance->channel->generation->job->core;
+    instance->failure = failure != NULL ? failure : outcome_share(core->no_memory);
+    close_instance(instance, instance->failure);
+    count_owed(instance);
+    struct instance *earlier = list_owner(&instance->channel->instances, instance->in_channel.prev,
+                                          offsetof(struct instance, in_channel));
+    if (earlier != NULL && earlier->failure != NULL &&
+        earlier->failure->code == instance->failure->code &&
+        earlier->number + earlier->span == instance->number) {
+        earlier->span++;
+        earlier->owed += instance->owed;
+        instance->owed = 0;
+    }
+    if (instance->owed == 0) {
+        instance_free(instance);
+    }
+}
+
+void instance_answer_latecomer(struct instance *instance, struct call *call)
+{
+    call_answer(call, instance->failure);
+    if (instance->owed == 0) {
+        instance_free(instance);
+    }
+}
+
+/* Returns whether any member is gone. */
+static bool count_excused(struct instance *instance)
+{
+    const struct channel *channel = instance->channel;
+    const struct group *base = channel->base;
+    if (channel->generation->gone == 0 && (base == NULL || base->holders == base->size)) {
+        return false;
+    }
+    bool any = false;
+    instance->excused = 0;
+    for (uint32_t rank = 0; rank < channel->size; rank++) {
+        if (channel_has_lost(channel, rank)) {
+            any = true;
+            instance->excused += instance_has(instance, rank) ? 0 : 1;
+        }
+    }
+    return any;
+}
+
+void instance_review(struct instance *instance, bool recount)
+{
+    /* A loss that the sweep has yet to apply must not slip into a result. */
+    struct channel *channel = instance->channel;
+    bool full = instance->arrived + instance->excused == channel->size;
+    if ((recount || full) && count_excused(instance) &&
+        instance->kind != WIRE__ARRIVE__KIND__SHRINK) {
+        instance_fail(instance, diagnose_loss(instance));
+    } else if (instance->arrived + instance->excused == channel->size) {
+        struct outcome *outcome = collective_conclude(instance);
+        close_instance(instance, outcome);
+        outcome_drop(outcome);
+        instance_free(instance);
+    }
+}
+
+void channels_sweep(struct generation *generation)
+{
+    LIST_EACH (struct channel, channel, &generation->channels, in_generation) {
+        LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+            if (instance->failure == NULL) {
+                instance_review(instance, true);
+                continue;
+            }
+            count_owed(instance);
+            if (instance->owed == 0) {
+                instance_free(instance);
+            }
+        }
+        channel_prune(channel);
+    }
+}
+
+void channels_clear(struct generation *generation, struct outcome *outcome)
+{
+    LIST_EACH (struct channel, channel, &generation->channels, in_generation) {
+        LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+            close_instance(instance, outcome);
+            instance_free(instance);
+        }
+        channel_prune(channel);
+    }
+    table_clear(&generation->channels_by_key);
+}

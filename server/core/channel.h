@@ -1,0 +1,98 @@
+/*
+ * The instances of collectives under one name on one group.
+ *
+ * Instances are numbered, and each member has a count of those that it has joined, so its next
+ * call is for the instance of that number. One that completes is forgotten. One that fails stays,
+ * as a count, until every living member has heard of it. A channel without instances is freed.
+ */
+#pragma once
+
+#include "server/core/group.h"
+
+/* A group as a request names it: the world or a stored group, or a selection from either. */
+struct roster {
+    struct group *base; /* NULL for the world. */
+    struct ranks selection;
+    uint32_t size;
+};
+
+struct channel {
+    struct generation *generation;
+    struct table_link by_key;
+    struct list in_generation;
+    const char *name;
+    const char *label; /* The group's name, for messages. */
+
+    struct group *base;
+    uint32_t size;
+    uint32_t *members; /* World ranks. */
+    uint32_t *in_base; /* Ranks in `base`. The same array as `members` for the world. */
+    uint32_t *joined;
+    uint32_t opened;
+    struct list instances; /* Oldest first. */
+};
+
+struct instance {
+    struct channel *channel;
+    struct list in_channel;
+    uint32_t number;
+
+    /* While it is open: */
+    Wire__Arrive__Kind kind;
+    char *terms;
+    uint32_t opener; /* The world rank whose kind and terms these are. */
+    uint64_t since_ms;
+    uint32_t arrived, excused; /* Only a shrink excuses members, for being gone. */
+    struct list calls;
+    struct slots offered;
+    struct ballot *ballots; /* Splits only: one for each member. */
+
+    /* Once it has failed, it stands for `span` failures of one kind in a row. */
+    struct outcome *failure;
+    uint32_t span;
+    uint64_t owed; /* Calls that will still be answered with it. */
+};
+
+uint32_t roster_member(const struct roster *roster, uint32_t rank);
+
+/* Keys are opaque here. */
+struct channel *channel_find(const struct generation *generation, const void *key, size_t key_size);
+
+/* NULL if the roster names a rank twice, which sets `repeats`, or without memory. */
+struct channel *channel_new(struct generation *generation, const void *key, size_t key_size,
+                            const struct roster *roster, const char *name, const char *label,
+                            bool *repeats);
+
+/* Frees the channel if it has no instances. */
+void channel_prune(struct channel *channel);
+
+/* Whether the member has died, left or released the group. */
+bool channel_has_lost(const struct channel *channel, uint32_t rank);
+
+/* The instance that the member's next call is for. NULL if that is yet to be opened. */
+struct instance *channel_due(const struct channel *channel, uint32_t rank);
+
+/* NULL without memory. */
+struct instance *instance_open(struct channel *channel, const Wire__Arrive *arrive);
+
+static inline bool instance_has(const struct instance *instance, uint32_t rank)
+{
+    return instance->channel->joined[rank] > instance->number;
+}
+
+/* Counts the member in. */
+void instance_join(struct instance *instance, uint32_t rank);
+
+/*
+ * These three may free the instance, and never the channel. The first gives up the caller's
+ * share of `failure`; the second completes or fails an instance if its members allow or demand it.
+ */
+void instance_fail(struct instance *instance, struct outcome *failure);
+void instance_review(struct instance *instance, bool recount);
+void instance_answer_latecomer(struct instance *instance, struct call *call);
+
+/* Applies departures and releases to every channel. */
+void channels_sweep(struct generation *generation);
+
+/* Answers every waiting call with `outcome`, and forgets all. */
+void channels_clear(struct generation *generation, struct outcome *outcome);

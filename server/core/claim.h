@@ -1,0 +1,47 @@
+/* One join: a run of ranks that a session asks for and, once its generation forms, holds. */
+#pragma once
+
+#include "server/core/call.h"
+
+enum {
+    UNPINNED = -1
+};
+
+/* What all the claims of one world must agree on. */
+struct terms {
+    bool launcher;
+    uint32_t world_size; /* Of workers that join by themselves; the rest is for launchers. */
+    uint32_t min_nodes, max_nodes;
+    uint32_t last_call_ms, max_restarts;
+    bool keep_survivors;
+};
+
+struct claim {
+    struct session *session; /* NULL once it is out of its generation. */
+    struct call *call;       /* The join, while it is in the lobby. */
+    struct list in_lobby;
+
+    struct terms terms;
+    const char *host, *topology;
+    uint32_t count;
+    int32_t rank_pin, node_pin, local_pin, last_node;
+    uint32_t arrival; /* Breaks ties in placement. */
+
+    uint32_t first, node, local_rank, local_size;
+    uint32_t alive;
+    bool finished; /* A launcher that only waits for the verdict. */
+    char *cause;   /* Of its latest loss. */
+
+    char names[];
+};
+
+/* NULL without memory. The join must have been checked. */
+struct claim *claim_new(const Wire__Join *join);
+void claim_free(struct claim *claim);
+
+/* Whether the terms fit in one world. If not, `why` shows both sides. */
+bool claims_agree(const struct claim *earlier, const struct claim *later, struct text *why);
+
+/* Such as "rank 3 on node7" or "the launcher on node7". */
+struct phrase phrase_claim(const struct claim *claim);
+#define CLAIM(claim) (phrase_claim(claim).chars)

@@ -1,0 +1,243 @@
+#include "server/core/core.h"
+
+#include <inttypes.h>
+
+#include "server/core/arrive.h"
+#include "server/core/job.h"
+#include "server/core/keys.h"
+#include "server/core/membership.h"
+#include "server/core/status.h"
+
+const struct core_limits CORE_DEFAULT_LIMITS = {
+    .key_bytes = 16 << 10,
+    .value_bytes = 16 << 20,
+    .frame_bytes = 64 << 20,
+    .reply_bytes = 512 << 20,
+    .world_size = 4 << 20,
+    .calls = 1 << 20,
+};
+
+struct operation {
+    void (*handle)(struct call *call, const Wire__Request *request);
+    bool jobless; /* A session that named no job may ask it. */
+};
+
+#define OP(name) [WIRE__REQUEST__OP_##name]
+
+static const struct operation OPERATIONS[] = {
+    OP(PING) = {membership_ping, true},
+    OP(STATUS) = {status_query, true},
+    OP(NODES) = {status_nodes, false},
+    OP(JOIN) = {membership_join, false},
+    OP(ATTACH) = {membership_attach, false},
+    OP(LEAVE) = {membership_leave, false},
+    OP(MARK) = {membership_mark, false},
+    OP(ABORT) = {membership_abort, false},
+    OP(ARRIVE) = {arrive_handle, false},
+    OP(MEMBERS) = {group_members, false},
+    OP(RELEASE) = {group_release, false},
+    OP(SET) = {keys_set, false},
+    OP(GET) = {keys_get, false},
+    OP(WAIT) = {keys_wait, false},
+    OP(CHECK) = {keys_check, false},
+    OP(ADD) = {keys_add, false},
+    OP(COMPARE_SET) = {keys_compare_set, false},
+    OP(APPEND) = {keys_append, false},
+    OP(REMOVE) = {keys_remove, false},
+    OP(LIST) = {keys_list, false},
+    OP(WATCH) = {keys_watch, false},
+    OP(MEET) = {keys_meet, false},
+    OP(PUSH) = {keys_push, false},
+    OP(POP) = {keys_pop, false},
+    OP(QUEUE_LENGTH) = {keys_queue_length, false},
+};
+
+uint64_t core_draw_id(struct core *core)
+{
+    core->ids_drawn++;
+    return hash_bytes(&core->config.seed, &core->ids_drawn, sizeof core->ids_drawn) | 1;
+}
+
+void core_report(struct core *core, bool bad_news, const char *format, ...)
+{
+    if (core->config.report != NULL) {
+        struct text text = {0};
+        va_list arguments;
+        va_start(arguments, format);
+        text_add_list(&text, format, arguments);
+        va_end(arguments);
+        core->config.report(core->config.context, bad_news, text.chars);
+    }
+}
+
+struct core *core_new(const struct core_config *config, uint64_t now_ms)
+{
+    struct core *core = malloc(sizeof *core);
+    if (core == NULL) {
+        return NULL;
+    }
+    *core = (struct core){.config = *config, .started_ms = now_ms, .now_ms = now_ms};
+    core->id = core_draw_id(core);
+    table_init(&core->jobs_by_name, &config->seed);
+    table_init(&core->sessions_by_id, &config->seed);
+    table_init(&core->calls_by_id, &config->seed);
+    list_init(&core->jobs);
+    list_init(&core->sessions);
+    list_init(&core->outboxes);
+    list_init(&core->dismissed);
+    outbox_init(&core->jobless);
+    core->empty = outcome_of(&(Wire__Reply)WIRE__REPLY__INIT);
+    core->no_memory = outcome_failure(WIRE__CODE__NO_MEMORY, NULL, "the store is out of memory");
+    if (core->empty == NULL || core->no_memory == NULL) {
+        core_free(core);
+        return NULL;
+    }
+    return core;
+}
+
+void core_free(struct core *core)
+{
+    if (core == NULL) {
+        return;
+    }
+    core->config.report = NULL;
+    LIST_EACH (struct session, session, &core->sessions, in_core) {
+        session_end(session, "lost their store");
+    }
+    LIST_EACH (struct job, job, &core->jobs, in_core) {
+        job_free(job);
+    }
+    table_clear(&core->jobs_by_name);
+    table_clear(&core->sessions_by_id);
+    table_clear(&core->calls_by_id);
+    outcome_drop(core->empty);
+    outcome_drop(core->no_memory);
+    free(core);
+}
+
+void core_advance(struct core *core, uint64_t now_ms)
+{
+    core->now_ms = now_ms;
+    timers_fire(&core->timers, now_ms);
+}
+
+uint64_t core_next_deadline(const struct core *core)
+{
+    return core->timers.first != NULL ? core->timers.first->due_ms : UINT64_MAX;
+}
+
+static void forget_acknowledged(struct session *session, const Wire__Request *request)
+{
+    for (size_t i = 0; i < request->n_acks; i++) {
+        struct call *call = call_find(session, request->acks[i]);
+        if (call != NULL && call->outcome != NULL) {
+            call_free(call);
+        }
+    }
+}
+
+static void repeat_call(struct call *call, const Wire__Request *request)
+{
+    if (call->outcome != NULL) {
+        call_send(call);
+    } else if (request->cancel) {
+        call->wait_type->interrupt(call, CALL_CANCELLED);
+    }
+}
+
+static void start_call(struct session *session, const Wire__Request *request)
+{
+    struct core *core = session->core;
+    if (session->call_count >= core->config.limits.calls) {
+        core_dismiss(core, session->peer, WIRE__CODE__TOO_LARGE,
+                     PHRASE("this client has %" PRIu64 " unfinished requests, which is the limit",
+                            core->config.limits.calls));
+        return;
+    }
+    struct call *call =
+        call_new(session, request->id, session->lease_ms > 0 && request_changes_state(request));
+    if (call == NULL) {
+        peer_dismiss(core, session->peer, NULL); /* The client reconnects and tries again. */
+        return;
+    }
+    const struct operation *operation =
+        (size_t)request->op_case < LENGTH(OPERATIONS) ? &OPERATIONS[request->op_case] : NULL;
+    if (operation == NULL || operation->handle == NULL) {
+        CALL_FAIL(call, UNSUPPORTED,
+                  "this store (musterd %s) does not know the request; upgrade it", MUSTER_VERSION);
+    } else if (session->job == NULL && !operation->jobless) {
+        CALL_FAIL(call, INVALID,
+                  "no job was named, and this store holds many; set MUSTER_JOB, or pass --rdzv-id "
+                  "or --job");
+    } else if (request->cancel && request->op_case != WIRE__REQUEST__OP_ARRIVE) {
+        CALL_FAIL(call, INTERRUPTED, "the request was interrupted");
+    } else {
+        operation->handle(call, request);
+    }
+}
+
+void core_receive(struct core *core, struct peer *peer, const Wire__Request *request)
+{
+    struct session *session = peer->session;
+    bool hello = request->op_case == WIRE__REQUEST__OP_HELLO;
+    if (peer->dismissed) {
+        return;
+    }
+    if (request->id == 0 || hello != (session == NULL)) {
+        core_dismiss(core, peer, WIRE__CODE__PROTOCOL,
+                     "every request needs an id, and the first on a connection, and no other, must "
+                     "be a hello");
+        return;
+    }
+    if (hello) {
+        session_hello(core, peer, request);
+        return;
+    }
+    if (request->op_case == WIRE__REQUEST__OP_GOODBYE) {
+        session_end(session, "disconnected without leaving");
+        return;
+    }
+    session->heard_ms = core->now_ms;
+    forget_acknowledged(session, request);
+    struct call *known = call_find(session, request->id);
+    if (known != NULL) {
+        repeat_call(known, request);
+    } else {
+        start_call(session, request);
+    }
+}
+
+void core_admit(struct core *core, struct peer *peer, const char *job)
+{
+    session_admit(core, peer, job);
+}
+
+void core_dismiss(struct core *core, struct peer *peer, Wire__Code code, const char *message)
+{
+    peer_dismiss(core, peer, outcome_failure(code, NULL, "%s", message));
+}
+
+void core_disconnect(struct core *core, struct peer *peer)
+{
+    (void)core;
+    if (peer->session != NULL) {
+        session_detach(peer->session);
+    }
+    if (peer->dismissed) {
+        list_remove(&peer->in_dismissed);
+        blob_drop(peer->farewell);
+    }
+    *peer = (struct peer){0};
+}
+
+bool core_next_reply(struct core *core, struct core_reply *reply)
+{
+    struct peer *peer = LIST_FRONT(&core->dismissed, struct peer, in_dismissed);
+    if (peer == NULL) {
+        return outbox_take(core, reply);
+    }
+    *reply = (struct core_reply){.peer = peer, .body = peer->farewell, .last = true};
+    peer->farewell = NULL;
+    list_remove(&peer->in_dismissed);
+    return true;
+}

@@ -1,0 +1,77 @@
+/*
+ * The store as a deterministic state machine. It touches no socket, file or clock: the caller
+ * feeds it requests and the time, and takes replies out. The same inputs give the same replies.
+ */
+#pragma once
+
+#include "base/hash.h"
+#include "base/list.h"
+#include "proto/message.h"
+
+struct core;
+
+struct core_limits {
+    uint64_t key_bytes;
+    uint64_t value_bytes;
+    uint64_t frame_bytes; /* Of a request. The caller enforces it; the core tells clients. */
+    uint64_t reply_bytes;
+    uint64_t world_size;
+    uint64_t calls; /* That one session may leave waiting or unacknowledged. */
+};
+
+extern const struct core_limits CORE_DEFAULT_LIMITS;
+
+struct core_config {
+    struct hash_key seed; /* Secret. It keys the hash tables and yields every random id. */
+    struct core_limits limits;
+    uint32_t job_ttl_ms;
+    const char *only_job; /* For a launcher's private store; else NULL. Not copied. */
+
+    /* Optional. Told what an operator would want in a log, already escaped. */
+    void (*report)(void *context, bool bad_news, const char *message);
+    void *context;
+};
+
+/* The core's end of a connection. Start one with `= {0}`; it must not move. */
+struct peer {
+    struct session *session;
+    bool dismissed;
+    struct list in_dismissed;
+    struct blob *farewell;
+};
+
+struct core_reply {
+    struct peer *peer;
+    uint64_t id;
+    struct blob *body; /* An encoded Reply without its id. The caller drops it. */
+    bool last;         /* Close the connection after sending `body`, which may then be NULL. */
+};
+
+/* NULL without memory. */
+struct core *core_new(const struct core_config *config, uint64_t now_ms);
+
+/* Every peer must have been disconnected. Accepts NULL. */
+void core_free(struct core *core);
+
+/* Sets the time, which never goes back, and acts on every deadline that has passed. */
+void core_advance(struct core *core, uint64_t now_ms);
+
+/* When core_advance() next has work, or UINT64_MAX. It may be the present. */
+uint64_t core_next_deadline(const struct core *core);
+
+void core_receive(struct core *core, struct peer *peer, const Wire__Request *request);
+
+/*
+ * In place of a Hello, for protocols that have none: the session has no lease, keeps no replies
+ * for resending, and ends with its connection. On failure the peer is dismissed.
+ */
+void core_admit(struct core *core, struct peer *peer, const char *job);
+
+/* Ends a connection from outside, with an error as its last reply. */
+void core_dismiss(struct core *core, struct peer *peer, Wire__Code code, const char *message);
+
+/* The connection is gone. The core keeps no pointer to `peer`. */
+void core_disconnect(struct core *core, struct peer *peer);
+
+/* Takes the next reply. Jobs take turns, and each session's replies keep their order. */
+bool core_next_reply(struct core *core, struct core_reply *reply);

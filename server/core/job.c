@@ -1,0 +1,83 @@
+#include "server/core/job.h"
+
+#include <assert.h>
+
+struct job *job_find(struct core *core, const char *name)
+{
+    return TABLE_FIND(&core->jobs_by_name, name, strlen(name), struct job, by_name);
+}
+
+static void on_ttl(struct timer *timer)
+{
+    struct job *job = OWNER(timer, struct job, ttl);
+    core_report(job->core, false, "job %s is removed after %s without clients", QUOTED(job->name),
+                DURATION(job->core->config.job_ttl_ms));
+    job_free(job);
+}
+
+static struct job *job_new(struct core *core, const char *name)
+{
+    size_t length = strlen(name);
+    struct job *job = calloc(1, sizeof *job + length + 1);
+    if (job == NULL) {
+        return NULL;
+    }
+    job->core = core;
+    job->ttl.fire = on_ttl;
+    memcpy(job->name, name, length + 1);
+    outbox_init(&job->outbox);
+    keyspace_init(&job->keys, job);
+    lobby_init(&job->lobby);
+    table_add(&core->jobs_by_name, &job->by_name, job->name, length);
+    list_append(&core->jobs, &job->in_core);
+    return job;
+}
+
+struct job *job_acquire(struct core *core, const char *name)
+{
+    struct job *job = job_find(core, name);
+    if (job == NULL) {
+        job = job_new(core, name);
+    }
+    if (job != NULL) {
+        job->sessions++;
+        timer_cancel(&core->timers, &job->ttl);
+    }
+    return job;
+}
+
+void job_release(struct job *job)
+{
+    struct core *core = job->core;
+    if (--job->sessions > 0) {
+        return;
+    }
+    if (job->generation == NULL && list_empty(&job->keys.entries)) {
+        job_free(job); /* A mistyped name should not linger in status. */
+    } else {
+        timer_set(&core->timers, &job->ttl, core->now_ms + core->config.job_ttl_ms);
+    }
+}
+
+void job_free(struct job *job)
+{
+    assert(job->sessions == 0 && list_empty(&job->lobby.claims));
+    generation_free(job->generation);
+    keyspace_clear(&job->keys);
+    timer_cancel(&job->core->timers, &job->ttl);
+    list_remove(&job->outbox.in_core);
+    list_remove(&job->in_core);
+    table_remove(&job->core->jobs_by_name, &job->by_name);
+    free(job);
+}
+
+struct generation *job_running(const struct job *job)
+{
+    return job->generation != NULL && !job->generation->retired ? job->generation : NULL;
+}
+
+void job_start_afresh(struct job *job)
+{
+    job->restarts = 0;
+    job->restarting = false;
+}

@@ -1,0 +1,44 @@
+/* A job: a namespace with its keys, its current generation and the claims on the next. */
+#pragma once
+
+#include "server/core/generation.h"
+#include "server/core/lobby.h"
+#include "server/core/session.h"
+
+enum {
+    LONGEST_NAME = 255,
+    ATTEMPT_PARTS = 4
+};
+
+struct job {
+    struct core *core;
+    struct table_link by_name;
+    struct list in_core;
+    size_t sessions;
+    struct timer ttl;
+    struct outbox outbox;
+
+    struct keyspace keys;
+    struct lobby lobby;
+    struct generation *generation; /* The latest, even if it is over. NULL before the first. */
+    uint64_t attempt[ATTEMPT_PARTS];
+    uint32_t restarts;
+    bool restarting; /* Its launchers were told to join again. */
+
+    char name[];
+};
+
+struct job *job_find(struct core *core, const char *name);
+
+/* Finds or makes the job, for one more session. NULL without memory. */
+struct job *job_acquire(struct core *core, const char *name);
+void job_release(struct job *job);
+
+/* Only for a job without sessions. */
+void job_free(struct job *job);
+
+/* The generation, if anyone is still in it. */
+struct generation *job_running(const struct job *job);
+
+/* A new run takes over the name: the last one's restarts no longer count. */
+void job_start_afresh(struct job *job);

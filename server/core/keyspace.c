@@ -1,0 +1,147 @@
+#include "server/core/keyspace.h"
+
+#include <assert.h>
+
+#include "base/array.h"
+#include "server/core/job.h"
+
+void keyspace_init(struct keyspace *space, struct job *job)
+{
+    *space = (struct keyspace){.job = job};
+    table_init(&space->by_key, &job->core->config.seed);
+    list_init(&space->entries);
+    list_init(&space->waiters);
+}
+
+static void entry_free(struct entry *entry)
+{
+    entry_erase(entry);
+    LIST_EACH (struct item, item, &entry->items, in_queue) {
+        free(item);
+    }
+    table_remove(&entry->space->by_key, &entry->by_key);
+    list_remove(&entry->in_space);
+    free(entry);
+}
+
+void keyspace_clear(struct keyspace *space)
+{
+    assert(list_empty(&space->waiters));
+    LIST_EACH (struct entry, entry, &space->entries, in_space) {
+        entry_free(entry);
+    }
+    table_clear(&space->by_key);
+}
+
+struct entry *keyspace_find(const struct keyspace *space, ProtobufCBinaryData key)
+{
+    return TABLE_FIND(&space->by_key, key.data, key.len, struct entry, by_key);
+}
+
+struct entry *keyspace_pin(struct keyspace *space, ProtobufCBinaryData key)
+{
+    struct entry *entry = keyspace_find(space, key);
+    if (entry == NULL) {
+        entry = calloc(1, sizeof *entry + key.len);
+        if (entry == NULL) {
+            return NULL;
+        }
+        entry->space = space;
+        if (key.len > 0) {
+            memcpy(entry->key, key.data, key.len);
+        }
+        list_init(&entry->items);
+        list_init(&entry->hooks);
+        list_init(&entry->meeting);
+        list_append(&space->entries, &entry->in_space);
+        table_add(&space->by_key, &entry->by_key, entry->key, key.len);
+    }
+    entry->pins++;
+    return entry;
+}
+
+void entry_unpin(struct entry *entry)
+{
+    if (--entry->pins == 0 && !entry_exists(entry) && entry->item_count == 0) {
+        entry_free(entry);
+    }
+}
+
+bool entry_reserve(struct entry *entry, size_t size)
+{
+    return ARRAY_RESERVE(entry->value, entry->capacity, size + 1);
+}
+
+static void forget_answer(struct entry *entry)
+{
+    outcome_drop(entry->answer);
+    entry->answer = NULL;
+}
+
+void entry_write(struct entry *entry, size_t offset, ProtobufCBinaryData data)
+{
+    assert(offset + data.len < entry->capacity);
+    if (data.len > 0) {
+        memcpy(entry->value + offset, data.data, data.len);
+    }
+    entry->size = offset + data.len;
+    entry->value[entry->size] = '\0'; /* So that a counter can be read in place. */
+    entry->space->value_count += entry_exists(entry) ? 0 : 1;
+    entry->revision = ++entry->space->revision;
+    forget_answer(entry);
+}
+
+void entry_erase(struct entry *entry)
+{
+    entry->space->value_count -= entry_exists(entry) ? 1 : 0;
+    free(entry->value);
+    entry->value = NULL;
+    entry->size = entry->capacity = entry->revision = 0;
+    forget_answer(entry);
+}
+
+static struct outcome *outcome_of_value(ProtobufCBinaryData value, int64_t number)
+{
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.n_values = 1;
+    reply.values = &value;
+    reply.number = number;
+    return outcome_of(&reply);
+}
+
+struct outcome *entry_answer(struct entry *entry)
+{
+    if (entry->answer == NULL) {
+        entry->answer = outcome_of_value(entry_value(entry), 0);
+    }
+    return entry->answer;
+}
+
+bool entry_push(struct entry *entry, ProtobufCBinaryData data)
+{
+    struct item *item = malloc(sizeof *item + data.len);
+    if (item == NULL) {
+        return false;
+    }
+    item->size = data.len;
+    if (data.len > 0) {
+        memcpy(item->data, data.data, data.len);
+    }
+    list_append(&entry->items, &item->in_queue);
+    entry->item_count++;
+    return true;
+}
+
+struct outcome *entry_pop(struct entry *entry)
+{
+    assert(entry->item_count > 0);
+    struct item *item = OWNER(entry->items.next, struct item, in_queue);
+    struct outcome *outcome =
+        outcome_of_value(wire_bytes(item->data, item->size), (int64_t)entry->item_count);
+    if (outcome != NULL) {
+        list_remove(&item->in_queue);
+        entry->item_count--;
+        free(item);
+    }
+    return outcome;
+}

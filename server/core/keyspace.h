@@ -1,0 +1,87 @@
+/* The keys and queues of a job or a generation, as plain data. */
+#pragma once
+
+#include "base/list.h"
+#include "base/table.h"
+#include "server/core/outcome.h"
+
+struct job;
+
+struct keyspace {
+    struct job *job;
+    struct table by_key;
+    struct list entries;
+    struct list waiters; /* Oldest first. */
+    size_t value_count;
+    uint64_t revision;
+};
+
+struct item {
+    struct list in_queue;
+    size_t size;
+    uint8_t data[];
+};
+
+/* Everything under one name. It exists while it has a value, an item or a waiter. */
+struct entry {
+    struct keyspace *space;
+    struct table_link by_key;
+    struct list in_space;
+
+    uint64_t revision; /* 0 while there is no value. */
+    uint8_t *value;
+    size_t size, capacity;
+    struct outcome *answer; /* To a get of this key alone, shared by all its readers. */
+
+    struct list items;
+    size_t item_count;
+
+    struct list hooks;   /* Of waiters for the value or the queue. */
+    struct list meeting; /* Of waiters in a Meet. */
+    size_t meeting_count;
+    size_t pins;   /* Waiters and handlers that point at it. */
+    bool reported; /* Scratch for status. */
+
+    uint8_t key[];
+};
+
+void keyspace_init(struct keyspace *space, struct job *job);
+
+/* It must have no waiters. */
+void keyspace_clear(struct keyspace *space);
+
+struct entry *keyspace_find(const struct keyspace *space, ProtobufCBinaryData key);
+
+/* Finds or makes the entry and pins it until entry_unpin(). NULL without memory. */
+struct entry *keyspace_pin(struct keyspace *space, ProtobufCBinaryData key);
+void entry_unpin(struct entry *entry);
+
+static inline bool entry_exists(const struct entry *entry)
+{
+    return entry != NULL && entry->revision != 0;
+}
+
+static inline ProtobufCBinaryData entry_key(const struct entry *entry)
+{
+    return wire_bytes(entry->key, entry->by_key.key_size);
+}
+
+static inline ProtobufCBinaryData entry_value(const struct entry *entry)
+{
+    return entry_exists(entry) ? wire_bytes(entry->value, entry->size) : wire_bytes(NULL, 0);
+}
+
+/* Makes room for a value of `size` bytes, so that entry_write() cannot fail. */
+bool entry_reserve(struct entry *entry, size_t size);
+
+/* Keeps the first `offset` bytes of the value and puts `data` after them. */
+void entry_write(struct entry *entry, size_t offset, ProtobufCBinaryData data);
+void entry_erase(struct entry *entry);
+
+/* The reply to a get of this key. The entry keeps the share. NULL without memory. */
+struct outcome *entry_answer(struct entry *entry);
+
+bool entry_push(struct entry *entry, ProtobufCBinaryData data);
+
+/* Takes the oldest item as the reply to a pop. Without memory, NULL, and the item stays. */
+struct outcome *entry_pop(struct entry *entry);

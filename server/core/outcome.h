@@ -1,0 +1,58 @@
+/*
+ * The result of a request or a collective, held once however many calls it answers.
+ *
+ * Constructors return NULL without memory, and whatever takes an outcome reads NULL as "out of
+ * memory". Callers therefore need no check in between.
+ */
+#pragma once
+
+#include "proto/message.h"
+
+/* Values under numbers, with all their bytes in one buffer. Start one with `= {0}`. */
+struct slots {
+    struct slot {
+        uint32_t number, size;
+        size_t offset;
+    } * items;
+    size_t count, capacity;
+    uint8_t *bytes;
+    size_t size, byte_capacity;
+};
+
+bool slots_add(struct slots *slots, uint32_t number, ProtobufCBinaryData value);
+ProtobufCBinaryData slots_value(const struct slots *slots, const struct slot *slot);
+void slots_sort(struct slots *slots);
+void slots_free(struct slots *slots);
+
+/* Where a split put one rank. Group 0 means nowhere. */
+struct place {
+    uint64_t group;
+    uint32_t rank, size;
+};
+
+/* One of the three forms is set. The last two give each call only its own part. */
+struct outcome {
+    size_t owners;
+    Wire__Code code;
+    struct blob *body;
+    struct slots *slots;  /* Sorted. */
+    struct place *places; /* By rank in the parent group. */
+};
+
+struct outcome *outcome_of(const Wire__Reply *reply);
+
+/* `culprits` may be NULL. */
+struct outcome *outcome_failure(Wire__Code code, const struct ranks *culprits, const char *format,
+                                ...) PRINTF_LIKE(3, 4);
+
+/* These take over their argument's memory, even on failure. */
+struct outcome *outcome_of_slots(struct slots *slots);
+struct outcome *outcome_of_places(struct place *places);
+
+/* Both accept NULL. */
+struct outcome *outcome_share(struct outcome *outcome);
+void outcome_drop(struct outcome *outcome);
+
+/* The encoded reply for a call that picked these slots or ranks. NULL without memory. */
+struct blob *outcome_render(const struct outcome *outcome, const uint32_t *picks,
+                            size_t pick_count);

@@ -1,0 +1,257 @@
+#include "server/core/session.h"
+
+#include "server/core/job.h"
+
+enum {
+    DEFAULT_LEASE_MS = 10 * 1000,
+    SHORTEST_LEASE_MS = 100
+};
+
+#define REFUSE(core, peer, code, ...)                                                              \
+    peer_dismiss(core, peer, outcome_failure(WIRE__CODE__##code, NULL, __VA_ARGS__))
+
+static void queue_dismissal(struct core *core, struct peer *peer, struct outcome *farewell)
+{
+    peer->dismissed = true;
+    peer->farewell = farewell != NULL ? blob_share(farewell->body) : NULL;
+    list_append(&core->dismissed, &peer->in_dismissed);
+    outcome_drop(farewell);
+}
+
+void peer_dismiss(struct core *core, struct peer *peer, struct outcome *farewell)
+{
+    if (peer->dismissed) {
+        outcome_drop(farewell);
+        return;
+    }
+    if (peer->session != NULL) {
+        session_detach(peer->session);
+    }
+    queue_dismissal(core, peer, farewell);
+}
+
+static void unplug(struct session *session)
+{
+    session->peer->session = NULL;
+    session->peer = NULL;
+    LIST_EACH (struct call, call, &session->calls, in_session) {
+        if (call->wait_type != NULL) {
+            call->wait_type->interrupt(call, CALL_DISCONNECTED);
+        } else if (call->kept) {
+            list_remove(&call->in_line);
+        } else {
+            call_free(call);
+        }
+    }
+}
+
+void session_detach(struct session *session)
+{
+    unplug(session);
+    if (session->lease_ms == 0) {
+        session_end(session, "disconnected");
+    }
+}
+
+void session_end(struct session *session, const char *cause)
+{
+    struct core *core = session->core;
+    struct peer *peer = session->peer;
+    if (peer != NULL) {
+        unplug(session);
+        queue_dismissal(core, peer, NULL);
+    }
+    LIST_EACH (struct call, call, &session->calls, in_session) {
+        if (call->wait_type != NULL) {
+            call->wait_type->interrupt(call, CALL_ORPHANED);
+        } else {
+            call_free(call);
+        }
+    }
+    if (session->claim != NULL) {
+        generation_abandon(session->claim, cause);
+        lobby_review(session->job);
+    }
+    if (session->lease_ms > 0) {
+        table_remove(&core->sessions_by_id, &session->by_id);
+    }
+    if (session->job != NULL) {
+        job_release(session->job);
+    }
+    timer_cancel(&core->timers, &session->lease);
+    list_remove(&session->in_core);
+    outcome_drop(session->news);
+    free(session);
+}
+
+/* Requests only note the time, so that a busy session costs the timers nothing. */
+static void on_lease(struct timer *timer)
+{
+    struct session *session = OWNER(timer, struct session, lease);
+    struct core *core = session->core;
+    uint64_t ends_ms = session->heard_ms + session->lease_ms;
+    if (ends_ms > core->now_ms) {
+        timer_set(&core->timers, timer, ends_ms);
+        return;
+    }
+    session_end(session, PHRASE("%s for the whole lease of %s",
+                                session->peer != NULL ? "stayed silent" : "stayed disconnected",
+                                DURATION(session->lease_ms)));
+}
+
+/* NULL without memory. `job` may be empty. */
+static struct session *session_new(struct core *core, const char *job)
+{
+    struct session *session = malloc(sizeof *session);
+    if (session == NULL) {
+        return NULL;
+    }
+    *session =
+        (struct session){.core = core, .outbox = &core->jobless, .lease = {.fire = on_lease}};
+    if (job[0] != '\0') {
+        session->job = job_acquire(core, job);
+        if (session->job == NULL) {
+            free(session);
+            return NULL;
+        }
+        session->outbox = &session->job->outbox;
+    }
+    list_init(&session->calls);
+    list_append(&core->sessions, &session->in_core);
+    return session;
+}
+
+static void plug(struct session *session, struct peer *peer)
+{
+    session->peer = peer;
+    session->heard_ms = session->core->now_ms;
+    peer->session = session;
+}
+
+void session_admit(struct core *core, struct peer *peer, const char *job)
+{
+    struct session *session = session_new(core, job);
+    if (session == NULL) {
+        peer_dismiss(core, peer, NULL);
+        return;
+    }
+    plug(session, peer);
+}
+
+void session_notify(struct session *session, struct outcome *news)
+{
+    outcome_share(news);
+    outcome_drop(session->news);
+    session->news = news;
+    struct call *unsent = call_find(session, 0);
+    if (unsent != NULL) {
+        call_free(unsent);
+    }
+    struct call *call = session->peer != NULL && news != NULL ? call_new(session, 0, false) : NULL;
+    if (call != NULL) {
+        call_answer(call, news);
+    }
+}
+
+/* Acknowledgements may have died with the old connection; what is not resent needs no keeping. */
+static void forget_answered(struct session *session, const Wire__Hello *hello)
+{
+    for (size_t i = 0; i < hello->n_unanswered; i++) {
+        struct call *call = call_find(session, hello->unanswered[i]);
+        if (call != NULL) {
+            call->awaited = true;
+        }
+    }
+    LIST_EACH (struct call, call, &session->calls, in_session) {
+        bool awaited = call->awaited;
+        call->awaited = false;
+        if (!awaited && call->outcome != NULL) {
+            call_free(call);
+        }
+    }
+}
+
+static void welcome(struct session *session, uint64_t id)
+{
+    struct core *core = session->core;
+    struct call *call = call_find(session, id) == NULL ? call_new(session, id, false) : NULL;
+    if (call == NULL) {
+        peer_dismiss(core, session->peer, NULL);
+        return;
+    }
+    Wire__Welcome welcome = WIRE__WELCOME__INIT;
+    welcome.version = PROTOCOL_VERSION;
+    welcome.store = core->id;
+    welcome.lease_ms = session->lease_ms;
+    welcome.max_frame_bytes = (uint32_t)core->config.limits.frame_bytes;
+    welcome.max_value_bytes = (uint32_t)core->config.limits.value_bytes;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.welcome = &welcome;
+    call_settle(call, outcome_of(&reply));
+    if (session->news != NULL) {
+        session_notify(session, session->news);
+    }
+}
+
+static bool check_hello(struct core *core, struct peer *peer, const Wire__Hello *hello)
+{
+    const char *only_job = core->config.only_job;
+    if (hello->min_version > PROTOCOL_VERSION || hello->max_version < PROTOCOL_VERSION) {
+        REFUSE(core, peer, PROTOCOL,
+               "the client speaks protocol versions %u to %u but the store (musterd %s) speaks %d; "
+               "upgrade the older of the two",
+               hello->min_version, hello->max_version, MUSTER_VERSION, PROTOCOL_VERSION);
+    } else if (hello->session.len != SESSION_ID_SIZE) {
+        REFUSE(core, peer, PROTOCOL, "a session id must have %d bytes", SESSION_ID_SIZE);
+    } else if (strlen(hello->job) > LONGEST_NAME) {
+        REFUSE(core, peer, INVALID, "the job name %s is too long; the most is %d bytes",
+               QUOTED(hello->job), LONGEST_NAME);
+    } else if (only_job != NULL && hello->job[0] != '\0' && strcmp(hello->job, only_job) != 0) {
+        REFUSE(core, peer, DENIED,
+               "this store is private to another job, so it cannot serve %s; give each job an "
+               "endpoint of its own, or share a standing musterd",
+               QUOTED(hello->job));
+    } else if (hello->store != 0 && hello->store != core->id) {
+        REFUSE(core, peer, STATE_LOST,
+               "the store has restarted, and its keys and members were lost with its memory; "
+               "restart the job");
+    }
+    return !peer->dismissed;
+}
+
+void session_hello(struct core *core, struct peer *peer, const Wire__Request *request)
+{
+    const Wire__Hello *hello = request->hello;
+    if (!check_hello(core, peer, hello)) {
+        return;
+    }
+    struct session *session = TABLE_FIND(&core->sessions_by_id, hello->session.data,
+                                         SESSION_ID_SIZE, struct session, by_id);
+    if (session != NULL) {
+        if (session->peer != NULL) {
+            peer_dismiss(core, session->peer, NULL);
+        }
+        forget_answered(session, hello);
+    } else if (hello->resume_only) {
+        REFUSE(
+            core, peer, STALE,
+            "the store heard nothing from this process for its whole lease of %s and gave it up; "
+            "join again, and raise MUSTER_LEASE if such pauses are normal",
+            DURATION(hello->lease_ms));
+        return;
+    } else {
+        session =
+            session_new(core, core->config.only_job != NULL ? core->config.only_job : hello->job);
+        if (session == NULL) {
+            peer_dismiss(core, peer, NULL);
+            return;
+        }
+        memcpy(session->id, hello->session.data, SESSION_ID_SIZE);
+        table_add(&core->sessions_by_id, &session->by_id, session->id, SESSION_ID_SIZE);
+        session->lease_ms =
+            hello->lease_ms == 0 ? DEFAULT_LEASE_MS : MAX(hello->lease_ms, SHORTEST_LEASE_MS);
+        timer_set(&core->timers, &session->lease, core->now_ms + session->lease_ms);
+    }
+    plug(session, peer);
+    welcome(session, request->id);
+}

@@ -1,0 +1,40 @@
+/* A client, across its connections: its lease, its unfinished calls and the ranks it holds. */
+#pragma once
+
+#include "server/core/state.h"
+
+struct session {
+    struct core *core;
+    struct peer *peer; /* NULL while disconnected. */
+    struct job *job;   /* NULL if it named none. */
+    struct outbox *outbox;
+    struct claim *claim;  /* In the lobby or in a generation. */
+    struct outcome *news; /* The latest notice. */
+    bool fenced;          /* A newer attempt took over, so even the job's keys are closed to it. */
+
+    uint8_t id[SESSION_ID_SIZE];
+    struct table_link by_id;
+    struct list in_core;
+
+    uint32_t lease_ms; /* 0 for one that ends with its connection. */
+    uint64_t heard_ms;
+    struct timer lease;
+
+    struct list calls;
+    size_t call_count;
+    uint64_t highest_id;
+};
+
+/* Gives `peer` a new or resumed session, or dismisses it. */
+void session_hello(struct core *core, struct peer *peer, const Wire__Request *request);
+void session_admit(struct core *core, struct peer *peer, const char *job);
+
+void session_detach(struct session *session);
+
+/* Ranks that it still holds are lost. `cause` follows them in a sentence. */
+void session_end(struct session *session, const char *cause);
+
+void session_notify(struct session *session, struct outcome *news);
+
+/* Detaches the peer and queues its last reply. Gives up the caller's share of `farewell`. */
+void peer_dismiss(struct core *core, struct peer *peer, struct outcome *farewell);

@@ -1,0 +1,33 @@
+/* The root of the core's state. Each part below it has a header of its own. */
+#pragma once
+
+#include "base/table.h"
+#include "server/core/call.h"
+#include "server/core/core.h"
+#include "server/core/timer.h"
+
+struct core {
+    struct core_config config;
+    uint64_t id; /* Welcome.store */
+    uint64_t started_ms, now_ms;
+    uint64_t ids_drawn;
+    struct timers timers;
+
+    struct table jobs_by_name;
+    struct list jobs;
+    struct table sessions_by_id;
+    struct list sessions;
+    struct table calls_by_id;
+
+    struct list outboxes;  /* Those with replies, in the order of their turns. */
+    struct outbox jobless; /* For sessions that named no job. */
+    struct list dismissed;
+
+    /* Made at the start, so that giving these answers needs no memory. */
+    struct outcome *empty, *no_memory;
+};
+
+/* Never 0, and unguessable without the seed. */
+uint64_t core_draw_id(struct core *core);
+
+void core_report(struct core *core, bool bad_news, const char *format, ...) PRINTF_LIKE(3, 4);

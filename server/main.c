@@ -1,0 +1,191 @@
+/* musterd: opens the sockets that the options name and serves them until it is told to stop. */
+#include <errno.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/random.h"
+#include "server/net/server.h"
+#include "server/options.h"
+
+static void report(void *context, bool bad_news, const char *message)
+{
+    (void)context;
+    log_line(bad_news ? LOG_WARNING : LOG_INFO, "%s", message);
+}
+
+static void raise_descriptor_limit(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+static const char *remedy_for(int error)
+{
+    switch (error) {
+    case EADDRINUSE:
+        return "stop the program that holds it, or choose another address";
+    case EADDRNOTAVAIL:
+        return "give an address of this machine";
+    case EACCES:
+        return "choose a port above 1023, or a path that this user may write";
+    default:
+        return "check the address";
+    }
+}
+
+/* The sockets are all opened before any is announced, so "listening" means "ready". */
+struct sockets {
+    struct socket {
+        struct address address;
+        const struct protocol *protocol;
+        bool own_file;
+    } items[MOST_LISTENERS * (MOST_ENDPOINTS + 1) * 2];
+    size_t count;
+};
+
+static bool serve(struct server *server, int fd, const struct protocol *protocol, bool inherited,
+                  struct sockets *sockets)
+{
+    struct endpoint endpoint = socket_local_endpoint(fd);
+    struct socket *socket = &sockets->items[sockets->count++];
+    *socket = (struct socket){.address = endpoint_address(&endpoint), .protocol = protocol};
+    socket->own_file = !inherited && socket->address.is_unix && socket->address.name[0] != '@';
+    if (!server_listen(server, fd, protocol)) {
+        log_line(LOG_ERROR, "out of memory");
+        return false;
+    }
+    return true;
+}
+
+static bool listen_on(struct server *server, const struct address *address,
+                      const struct protocol *protocol, int backlog, struct sockets *sockets)
+{
+    struct endpoints endpoints;
+    struct text why;
+    if (!address_resolve(address, &endpoints, &why)) {
+        log_line(LOG_ERROR, "cannot listen on %s: %s; give a numeric address", ADDRESS(address),
+                 why.chars);
+        return false;
+    }
+    /* A name may stand for a family that this machine lacks; one of its addresses is enough. */
+    size_t opened_before = sockets->count;
+    for (size_t i = 0; i < endpoints.count; i++) {
+        int fd = socket_listen(&endpoints.items[i], backlog);
+        int error = errno;
+        bool absent = fd < 0 && (error == EADDRNOTAVAIL || error == EAFNOSUPPORT);
+        if (absent && (i + 1 < endpoints.count || sockets->count > opened_before)) {
+            continue;
+        }
+        if (fd < 0) {
+            log_line(LOG_ERROR, "cannot listen on %s: %s; %s", ADDRESS(address), strerror(error),
+                     remedy_for(error));
+            return false;
+        }
+        if (!serve(server, fd, protocol, false, sockets)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool inherit(struct server *server, int fd, struct sockets *sockets)
+{
+    int listening = 0;
+    socklen_t size = sizeof listening;
+    if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) != 0 || listening == 0) {
+        log_line(LOG_ERROR,
+                 "--listen-fd %d is not a listening socket; pass one down, or use --listen", fd);
+        return false;
+    }
+    socket_adopt(fd);
+    return serve(server, fd, &NATIVE_PROTOCOL, true, sockets);
+}
+
+static bool open_sockets(struct server *server, const struct options *options,
+                         struct sockets *sockets)
+{
+    bool opened = true;
+    for (size_t i = 0; i < options->listen_fds.count && opened; i++) {
+        opened = inherit(server, options->listen_fds.items[i], sockets);
+    }
+    for (size_t i = 0; i < options->listen.count && opened; i++) {
+        opened = listen_on(server, &options->listen.items[i], &NATIVE_PROTOCOL,
+                           (int)options->backlog, sockets);
+    }
+    return opened;
+}
+
+static void on_signal(evutil_socket_t signal, short what, void *argument)
+{
+    (void)what;
+    struct server *server = argument;
+    if (signal == SIGUSR1) {
+        server_drain(server);
+    } else {
+        event_base_loopbreak(server->base);
+    }
+}
+
+static bool run(struct server *server, const struct options *options)
+{
+    static const int SIGNALS[] = {SIGTERM, SIGINT, SIGUSR1};
+    static struct sockets sockets;
+    struct event *signals[LENGTH(SIGNALS)] = {0};
+    sigset_t handled;
+    sigemptyset(&handled);
+    bool ready = true;
+    for (size_t i = 0; i < LENGTH(SIGNALS) && ready; i++) {
+        signals[i] = evsignal_new(server->base, SIGNALS[i], on_signal, server);
+        ready = signals[i] != NULL && event_add(signals[i], NULL) == 0;
+        sigaddset(&handled, SIGNALS[i]);
+    }
+    /* A parent can block them across exec, so that an early one is not fatal. */
+    sigprocmask(SIG_UNBLOCK, &handled, NULL);
+    ready = ready && open_sockets(server, options, &sockets);
+    for (size_t i = 0; i < sockets.count && ready; i++) {
+        log_line(LOG_INFO, "musterd %s listening on %s", MUSTER_VERSION,
+                 ADDRESS(&sockets.items[i].address));
+    }
+    if (ready) {
+        ready = event_base_dispatch(server->base) == 0;
+        log_line(LOG_INFO, "stopping");
+    }
+    for (size_t i = 0; i < sockets.count; i++) {
+        if (sockets.items[i].own_file) {
+            unlink(sockets.items[i].address.name);
+        }
+    }
+    for (size_t i = 0; i < LENGTH(SIGNALS) && signals[i] != NULL; i++) {
+        event_free(signals[i]);
+    }
+    return ready;
+}
+
+int main(int argc, char **argv)
+{
+    struct options options;
+    int status = options_read(argc, argv, &options);
+    if (status >= 0) {
+        return status;
+    }
+    log_setup(options.log_level);
+    signal(SIGPIPE, SIG_IGN); /* Nobody may be reading the log. */
+    raise_descriptor_limit();
+    options.core.report = report;
+    random_fill(&options.core.seed, sizeof options.core.seed);
+
+    struct event_base *base = loop_new();
+    struct server *server = base != NULL ? server_new(base, &options.core) : NULL;
+    if (server == NULL) {
+        log_line(LOG_ERROR, "cannot start: %s", strerror(errno));
+        return EXIT_FAILURE;
+    }
+    bool served = run(server, &options);
+    server_free(server);
+    event_base_free(base);
+    return served ? EXIT_SUCCESS : EXIT_FAILURE;
+}

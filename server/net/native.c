@@ -1,0 +1,100 @@
+/* Muster's own protocol: frames in, frames out. */
+#include <inttypes.h>
+
+#include "server/net/server.h"
+
+enum {
+    LARGEST_HELLO = 1 << 20
+};
+
+struct native {
+    struct connection connection;
+    struct frame_reader reader;
+    bool sent_magic;
+};
+
+static struct native *native_of(struct connection *connection)
+{
+    return OWNER(connection, struct native, connection);
+}
+
+static void on_opened(struct connection *connection)
+{
+    native_of(connection)->reader.max_size = LARGEST_HELLO;
+}
+
+static void receive_frame(struct connection *connection, struct frame frame)
+{
+    struct server *server = connection->server;
+    const Wire__Request *request =
+        message_decode(&wire__request__descriptor, frame.data, frame.size, &server->arena);
+    if (request != NULL) {
+        core_receive(server->core, &connection->peer, request);
+    } else if (server->arena.exhausted) {
+        connection_refuse(connection, WIRE__CODE__UNAVAILABLE, "the store is out of memory");
+    } else {
+        connection_refuse(connection, WIRE__CODE__PROTOCOL,
+                          "a frame is not a valid request; see muster.proto and docs/protocol.md");
+    }
+    arena_reset(&server->arena);
+    native_of(connection)->reader.max_size = (uint32_t)server->limits.frame_bytes;
+}
+
+static void on_received(struct connection *connection, const uint8_t *data, size_t size)
+{
+    struct frame_reader *reader = &native_of(connection)->reader;
+    struct frame input = {data, size};
+    while (!connection->peer.dismissed) {
+        struct frame frame;
+        switch (frame_read(reader, &input, &frame)) {
+        case FRAME_READY:
+            receive_frame(connection, frame);
+            break;
+        case FRAME_NEEDS_MORE:
+            return;
+        case FRAME_NOT_MUSTER:
+            connection_refuse(connection, WIRE__CODE__PROTOCOL,
+                              "this port speaks Muster's protocol; connect with libmuster, "
+                              "muster-run or storectl");
+            return;
+        case FRAME_TOO_LARGE:
+            connection_refuse(connection, WIRE__CODE__TOO_LARGE,
+                              PHRASE("a frame of %" PRIu32 " bytes is over the limit of %" PRIu32
+                                     "; send less at once or raise the store's --max-frame-bytes",
+                                     reader->declared_size, reader->max_size));
+            return;
+        case FRAME_NO_MEMORY:
+            connection_refuse(connection, WIRE__CODE__UNAVAILABLE, "the store is out of memory");
+            return;
+        }
+    }
+}
+
+static void on_reply(struct connection *connection, const struct core_reply *reply)
+{
+    struct native *native = native_of(connection);
+    if (reply->body == NULL) {
+        return;
+    }
+    /* Sent with the first reply, the magic costs no packet of its own. */
+    if (!native->sent_magic) {
+        native->sent_magic = true;
+        stream_write(connection->stream, FRAME_MAGIC, FRAME_MAGIC_SIZE);
+    }
+    Wire__Reply head = WIRE__REPLY__INIT;
+    head.id = reply->id;
+    stream_write_frame(connection->stream, &head.base, reply->body);
+}
+
+static void on_closed(struct connection *connection)
+{
+    frame_reader_reset(&native_of(connection)->reader);
+}
+
+const struct protocol NATIVE_PROTOCOL = {
+    .size = sizeof(struct native),
+    .opened = on_opened,
+    .received = on_received,
+    .reply = on_reply,
+    .closed = on_closed,
+};

@@ -1,0 +1,282 @@
+#include "server/net/server.h"
+
+#include <errno.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "proto/address.h"
+#include "proto/listener.h"
+
+enum {
+    /* The loop wakes every tick, so a longer gap means that the store itself was held up. */
+    TICK_MS = 100,
+    LONGEST_STEP_MS = 2 * TICK_MS,
+
+    /* One turn's share of replies, so that a large job's answers cannot stall a small job. */
+    REPLIES_PER_TURN = 256,
+    BYTES_PER_TURN = 4 << 20,
+
+    MOST_BACKLOG_BYTES = 4 << 20,
+    STALLED_READER_MS = 5 * 60 * 1000,
+    HANDSHAKE_MS = 60 * 1000,
+    WARNING_INTERVAL_MS = 60 * 1000,
+};
+
+struct gate {
+    struct list in_server;
+    struct server *server;
+    const struct protocol *protocol;
+    struct listener *listener;
+};
+
+static void advance(struct server *server)
+{
+    uint64_t real_ms = clock_now_ms();
+    server->now_ms += MIN(real_ms - server->checked_ms, LONGEST_STEP_MS);
+    server->checked_ms = real_ms;
+    core_advance(server->core, server->now_ms);
+}
+
+/* After the other events of this turn, so that their replies leave together. */
+static void pump_soon(struct server *server)
+{
+    if (!server->pumping_soon) {
+        server->pumping_soon = true;
+        event_active(server->pump, EV_TIMEOUT, 0);
+    }
+}
+
+static struct phrase phrase_client(const struct connection *connection)
+{
+    struct endpoint endpoint = socket_peer_endpoint(stream_fd(connection->stream));
+    struct address address = endpoint_address(&endpoint);
+    return phrase_address(&address);
+}
+
+static void connection_close(struct connection *connection)
+{
+    struct server *server = connection->server;
+    core_disconnect(server->core, &connection->peer);
+    connection->protocol->closed(connection);
+    stream_free(connection->stream);
+    list_remove(&connection->in_server);
+    list_remove(&connection->in_strangers);
+    free(connection);
+    if (server->draining) {
+        server_drain(server);
+    }
+}
+
+void connection_refuse(struct connection *connection, Wire__Code code, const char *message)
+{
+    if (!connection->peer.dismissed) {
+        log_line(LOG_DEBUG, "closing the connection from %s: %s", phrase_client(connection).chars,
+                 message);
+        core_dismiss(connection->server->core, &connection->peer, code, message);
+        pump_soon(connection->server);
+    }
+}
+
+static void on_received(void *owner, const uint8_t *data, size_t size)
+{
+    struct connection *connection = owner;
+    struct server *server = connection->server;
+    advance(server);
+    if (!connection->peer.dismissed) {
+        connection->protocol->received(connection, data, size);
+    }
+    if (connection->peer.session != NULL) {
+        list_remove(&connection->in_strangers);
+    }
+    pump_soon(server);
+}
+
+static void on_closed(void *owner, int error)
+{
+    struct connection *connection = owner;
+    struct server *server = connection->server;
+    if (error == ETIMEDOUT) {
+        log_line(LOG_WARNING, "dropping %s, which has stopped reading",
+                 phrase_client(connection).chars);
+    }
+    advance(server);
+    connection_close(connection);
+    pump_soon(server);
+}
+
+static void on_accepted(void *owner, int fd)
+{
+    static const struct stream_handlers HANDLERS = {.received = on_received, .closed = on_closed};
+    const struct gate *gate = owner;
+    struct server *server = gate->server;
+    struct connection *connection = calloc(1, gate->protocol->size);
+    if (connection == NULL) {
+        close(fd);
+        return;
+    }
+    connection->stream = stream_new(server->base, fd, &HANDLERS, connection);
+    if (connection->stream == NULL) {
+        free(connection);
+        return;
+    }
+    connection->server = server;
+    connection->protocol = gate->protocol;
+    connection->opened_ms = server->now_ms;
+    stream_limit(connection->stream, MOST_BACKLOG_BYTES, STALLED_READER_MS);
+    list_append(&server->connections, &connection->in_server);
+    list_append(&server->strangers, &connection->in_strangers);
+    gate->protocol->opened(connection);
+}
+
+static void on_exhausted(void *owner, int error)
+{
+    struct server *server = ((struct gate *)owner)->server;
+    struct rlimit files = {0};
+    if (server->warned_of_exhaustion_ms == 0 ||
+        server->now_ms - server->warned_of_exhaustion_ms > WARNING_INTERVAL_MS) {
+        server->warned_of_exhaustion_ms = server->now_ms;
+        getrlimit(RLIMIT_NOFILE, &files);
+        log_line(
+            LOG_WARNING,
+            "new clients must wait: %s. Each connection takes a descriptor and the limit is %llu; "
+            "raise it with `ulimit -Hn` or LimitNOFILE=",
+            strerror(error), (unsigned long long)files.rlim_cur);
+    }
+}
+
+static void on_overflowed(void *owner, unsigned backlog)
+{
+    struct server *server = ((struct gate *)owner)->server;
+    if (!server->warned_of_backlog) {
+        server->warned_of_backlog = true;
+        log_line(
+            LOG_WARNING,
+            "the listen backlog of %u is full, so some clients connect late; raise --backlog and "
+            "net.core.somaxconn to the number that start together",
+            backlog);
+    }
+}
+
+bool server_listen(struct server *server, int fd, const struct protocol *protocol)
+{
+    static const struct listener_handlers HANDLERS = {
+        .accepted = on_accepted, .exhausted = on_exhausted, .overflowed = on_overflowed};
+    struct gate *gate = malloc(sizeof *gate);
+    if (gate == NULL) {
+        close(fd);
+        return false;
+    }
+    *gate = (struct gate){.server = server, .protocol = protocol};
+    list_append(&server->gates, &gate->in_server);
+    gate->listener = listener_new(server->base, fd, &HANDLERS, gate);
+    return gate->listener != NULL;
+}
+
+/* Returns whether there may be more. */
+static bool send_replies(struct server *server)
+{
+    size_t bytes = 0;
+    for (int count = 0; count < REPLIES_PER_TURN && bytes < BYTES_PER_TURN; count++) {
+        struct core_reply reply;
+        if (!core_next_reply(server->core, &reply)) {
+            return false;
+        }
+        struct connection *connection = OWNER(reply.peer, struct connection, peer);
+        connection->protocol->reply(connection, &reply);
+        bytes += reply.body != NULL ? reply.body->size : 0;
+        blob_drop(reply.body);
+        if (reply.last) {
+            connection_close(connection);
+        }
+    }
+    return true;
+}
+
+static void on_pump(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    struct server *server = argument;
+    server->pumping_soon = false;
+    advance(server);
+    bool more = send_replies(server);
+    /* A timer of zero, unlike event_active(), lets the loop look at its sockets first. */
+    uint64_t due_ms = more ? server->now_ms : core_next_deadline(server->core);
+    if (due_ms < server->now_ms + TICK_MS) {
+        struct timeval delay = clock_timeval(due_ms > server->now_ms ? due_ms - server->now_ms : 0);
+        event_add(server->pump, &delay);
+    }
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    struct server *server = argument;
+    LIST_EACH (struct connection, connection, &server->strangers, in_strangers) {
+        if (server->now_ms - connection->opened_ms < HANDSHAKE_MS) {
+            break;
+        }
+        list_remove(&connection->in_strangers);
+        if (connection->peer.session == NULL) {
+            connection_refuse(connection, WIRE__CODE__UNAVAILABLE, "no hello came in time");
+        }
+    }
+    pump_soon(server);
+}
+
+struct server *server_new(struct event_base *base, const struct core_config *config)
+{
+    struct server *server = malloc(sizeof *server);
+    if (server == NULL) {
+        return NULL;
+    }
+    *server = (struct server){
+        .base = base, .limits = config->limits, .now_ms = 1, .checked_ms = clock_now_ms()};
+    list_init(&server->gates);
+    list_init(&server->connections);
+    list_init(&server->strangers);
+    server->core = core_new(config, server->now_ms);
+    server->pump = evtimer_new(base, on_pump, server);
+    server->tick = event_new(base, -1, EV_PERSIST, on_tick, server);
+    struct timeval tick = clock_timeval(TICK_MS);
+    if (server->core == NULL || server->pump == NULL || server->tick == NULL ||
+        event_add(server->tick, &tick) != 0) {
+        server_free(server);
+        return NULL;
+    }
+    return server;
+}
+
+void server_free(struct server *server)
+{
+    LIST_EACH (struct gate, gate, &server->gates, in_server) {
+        listener_free(gate->listener);
+        free(gate);
+    }
+    LIST_EACH (struct connection, connection, &server->connections, in_server) {
+        connection_close(connection);
+    }
+    core_free(server->core);
+    if (server->pump != NULL) {
+        event_free(server->pump);
+    }
+    if (server->tick != NULL) {
+        event_free(server->tick);
+    }
+    arena_free(&server->arena);
+    free(server);
+}
+
+void server_drain(struct server *server)
+{
+    server->draining = true;
+    LIST_EACH (struct connection, connection, &server->connections, in_server) {
+        if (list_empty(&connection->in_strangers)) {
+            return;
+        }
+    }
+    event_base_loopbreak(server->base);
+}

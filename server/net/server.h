@@ -1,0 +1,61 @@
+/* Runs the core on an event loop: gives it the time, and hands its replies to connections. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "proto/stream.h"
+#include "server/core/core.h"
+
+struct server;
+struct connection;
+
+/* What a connection speaks. A protocol's own state is a struct that starts with a connection. */
+struct protocol {
+    size_t size; /* Of that struct, which starts out zeroed. */
+    void (*opened)(struct connection *connection);
+    void (*received)(struct connection *connection, const uint8_t *data, size_t size);
+    /* `reply->body` may be NULL, if it is the last. The connection is closed after that one. */
+    void (*reply)(struct connection *connection, const struct core_reply *reply);
+    void (*closed)(struct connection *connection);
+};
+
+struct connection {
+    struct server *server;
+    const struct protocol *protocol;
+    struct stream *stream;
+    struct peer peer;
+    struct list in_server;
+    uint64_t opened_ms;
+    struct list in_strangers; /* Until it has a session. */
+};
+
+struct server {
+    struct event_base *base;
+    struct core *core;
+    struct core_limits limits;
+    struct arena arena; /* For decoding one message. */
+
+    struct list gates, connections, strangers;
+    struct event *pump, *tick;
+    uint64_t now_ms;     /* The store's own clock, which skips the time in which it was stalled. */
+    uint64_t checked_ms; /* The real time at which that was set. */
+    bool pumping_soon;
+    bool draining;
+    bool warned_of_backlog;
+    uint64_t warned_of_exhaustion_ms;
+};
+
+/* NULL without memory. */
+struct server *server_new(struct event_base *base, const struct core_config *config);
+void server_free(struct server *server);
+
+/* Takes ownership of the listening socket, even on failure. */
+bool server_listen(struct server *server, int fd, const struct protocol *protocol);
+
+/* Ends the loop as soon as no client is connected. */
+void server_drain(struct server *server);
+
+/* Closes the connection once the current handler has returned, telling the client why. */
+void connection_refuse(struct connection *connection, Wire__Code code, const char *message);
+
+extern const struct protocol NATIVE_PROTOCOL;

@@ -1,0 +1,181 @@
+#include "server/options.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "base/parse.h"
+
+enum {
+    EXIT_USAGE = 2,
+    LARGEST_SIZE = 1 << 30
+};
+
+struct flag {
+    const char *name, *argument;
+    bool (*read)(const char *value, void *field, struct text *why);
+    size_t offset;
+    const char *help;
+};
+
+static bool read_addresses(const char *value, void *field, struct text *why)
+{
+    struct addresses *addresses = field;
+    struct address *list = NULL;
+    size_t count = 0;
+    if (!address_parse_list(value, &list, &count, why)) {
+        return false;
+    }
+    bool fits = addresses->count + count <= MOST_LISTENERS;
+    if (fits) {
+        memcpy(addresses->items + addresses->count, list, count * sizeof *list);
+        addresses->count += count;
+    }
+    free(list);
+    return fits || text_fail(why, "give at most %d addresses", MOST_LISTENERS);
+}
+
+static bool read_descriptor(const char *value, void *field, struct text *why)
+{
+    struct descriptors *descriptors = field;
+    int64_t fd = 0;
+    if (descriptors->count == MOST_LISTENERS) {
+        return text_fail(why, "give at most %d descriptors", MOST_LISTENERS);
+    }
+    if (!parse_integer(value, 0, INT_MAX, &fd, why)) {
+        return false;
+    }
+    descriptors->items[descriptors->count++] = (int)fd;
+    return true;
+}
+
+static bool read_count(const char *value, void *field, struct text *why)
+{
+    int64_t count = 0;
+    if (!parse_integer(value, 1, LARGEST_SIZE, &count, why)) {
+        return false;
+    }
+    *(uint64_t *)field = (uint64_t)count;
+    return true;
+}
+
+static bool read_size(const char *value, void *field, struct text *why)
+{
+    uint64_t *bytes = field;
+    return parse_size(value, bytes, why) &&
+           ((*bytes >= 1 && *bytes <= LARGEST_SIZE) ||
+            text_fail(why, "%s is out of range; give 1 to 1G", QUOTED(value)));
+}
+
+static bool read_duration(const char *value, void *field, struct text *why)
+{
+    return parse_duration(value, field, why);
+}
+
+static bool read_level(const char *value, void *field, struct text *why)
+{
+    return log_parse_level(value, field, why);
+}
+
+static bool read_name(const char *value, void *field, struct text *why)
+{
+    *(const char **)field = value;
+    return value[0] != '\0' || text_fail(why, "the name is empty");
+}
+
+#define AT(field) offsetof(struct options, field)
+
+static const struct flag FLAGS[] = {
+    {"listen", "ADDR", read_addresses, AT(listen),
+     "HOST:PORT, [IPV6]:PORT or unix:PATH; may be repeated (127.0.0.1:29600)"},
+    {"listen-fd", "N", read_descriptor, AT(listen_fds),
+     "serve an inherited listening socket; may be repeated"},
+    {"backlog", "N", read_count, AT(backlog),
+     "clients that may queue to connect (net.core.somaxconn)"},
+    {"job-ttl", "TIME", read_duration, AT(core.job_ttl_ms),
+     "remove a job after this long without clients (1h)"},
+    {"private", "JOB", read_name, AT(core.only_job),
+     "serve only this job, as muster-run's own store does"},
+    {"log-level", "LEVEL", read_level, AT(log_level), "debug, info, warning or error (info)"},
+    {"max-key-bytes", "SIZE", read_size, AT(core.limits.key_bytes), "largest key (16K)"},
+    {"max-value-bytes", "SIZE", read_size, AT(core.limits.value_bytes),
+     "largest value, or data of one rank (16M)"},
+    {"max-frame-bytes", "SIZE", read_size, AT(core.limits.frame_bytes), "largest request (64M)"},
+    {"max-reply-bytes", "SIZE", read_size, AT(core.limits.reply_bytes),
+     "largest allgather, multi-get or list (512M)"},
+    {"max-world-size", "N", read_count, AT(core.limits.world_size),
+     "most ranks in a job (4194304)"},
+};
+
+static void print_help(void)
+{
+    puts("Usage: musterd [FLAG]...\n"
+         "Holds the keys, ranks, barriers and groups of distributed training jobs.\n");
+    for (const struct flag *flag = FLAGS; flag < FLAGS + LENGTH(FLAGS); flag++) {
+        printf("  --%-22s %s\n", PHRASE("%s %s", flag->name, flag->argument), flag->help);
+    }
+    puts(
+        "  --help, --version\n\n"
+        "SIGTERM and SIGINT stop the store. After SIGUSR1 it stops when its last client has gone.");
+}
+
+static int usage_error(const char *problem)
+{
+    fprintf(stderr, "musterd: %s\nSee `musterd --help`.\n", problem);
+    return EXIT_USAGE;
+}
+
+int options_read(int argc, char **argv, struct options *options)
+{
+    enum {
+        HELP = 'h',
+        VERSION = 'V',
+        FIRST_FLAG = 256,
+        HOUR_MS = 60 * 60 * 1000
+    };
+    *options = (struct options){
+        .backlog = LARGEST_SIZE,
+        .log_level = LOG_INFO,
+        .core = {.limits = CORE_DEFAULT_LIMITS, .job_ttl_ms = HOUR_MS},
+    };
+    struct option known[LENGTH(FLAGS) + 3] = {{"help", no_argument, NULL, HELP},
+                                              {"version", no_argument, NULL, VERSION}};
+    for (size_t i = 0; i < LENGTH(FLAGS); i++) {
+        known[i + 2] = (struct option){FLAGS[i].name, required_argument, NULL, FIRST_FLAG + (int)i};
+    }
+    struct text why;
+    for (int found = 0; (found = getopt_long(argc, argv, ":hV", known, NULL)) != -1;) {
+        if (found == HELP) {
+            print_help();
+            return EXIT_SUCCESS;
+        }
+        if (found == VERSION) {
+            puts("musterd " MUSTER_VERSION);
+            return EXIT_SUCCESS;
+        }
+        if (found < FIRST_FLAG) {
+            return usage_error(PHRASE(found == ':' ? "%s needs a value" : "unknown flag %s",
+                                      QUOTED(argv[optind - 1])));
+        }
+        const struct flag *flag = &FLAGS[found - FIRST_FLAG];
+        if (!flag->read(optarg, (char *)options + flag->offset, &why)) {
+            text_fail(&why, "--%s: %s", flag->name, why.chars);
+            return usage_error(why.chars);
+        }
+    }
+    if (optind < argc) {
+        return usage_error(
+            PHRASE("unexpected argument %s; addresses follow --listen", QUOTED(argv[optind])));
+    }
+    if (options->listen.count == 0 && options->listen_fds.count == 0) {
+        options->listen.items[options->listen.count++] =
+            (struct address){.name = "127.0.0.1", .port = DEFAULT_PORT};
+    }
+    /* A compare-and-set carries a key and two values. */
+    struct core_limits *limits = &options->core.limits;
+    if (limits->frame_bytes == CORE_DEFAULT_LIMITS.frame_bytes) {
+        limits->frame_bytes = MIN(MAX(limits->frame_bytes, 3 * limits->value_bytes), INT32_MAX);
+    }
+    return -1;
+}

@@ -1,0 +1,31 @@
+/* musterd's command line. */
+#pragma once
+
+#include "base/log.h"
+#include "proto/address.h"
+#include "server/core/core.h"
+
+enum {
+    MOST_LISTENERS = 16
+};
+
+struct addresses {
+    struct address items[MOST_LISTENERS];
+    size_t count;
+};
+
+struct descriptors {
+    int items[MOST_LISTENERS];
+    size_t count;
+};
+
+struct options {
+    struct addresses listen;
+    struct descriptors listen_fds;
+    uint64_t backlog;
+    enum log_level log_level;
+    struct core_config core;
+};
+
+/* Returns -1 to go on, or the status to exit with, having printed help, the version or an error. */
+int options_read(int argc, char **argv, struct options *options);
