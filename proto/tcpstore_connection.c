@@ -1,12 +1,9 @@
 #include "proto/tcpstore_connection.h"
 
-#include <errno.h>
 #include <event2/event_struct.h>
-#include <sys/socket.h>
 
 #include "base/array.h"
 #include "base/clock.h"
-#include "proto/stream.h"
 #include "proto/tcpstore_native.h"
 
 /* A client that outruns the store, or does not read, is made to wait at these marks. */
@@ -24,7 +21,7 @@ enum {
 
 struct tcpstore_connection {
     struct stream *stream;
-    struct event later; /* Goes on from the loop, or ends the wait for a greeting. */
+    struct event later; /* Goes on from the loop after an answer. */
     const struct tcpstore_handlers *handlers;
     void *owner;
     struct tcpstore_reader reader;
@@ -43,7 +40,7 @@ struct tcpstore_connection {
     uint64_t replied_bytes;
 
     bool hung_up;
-    bool failed;
+    bool failed, reported;
     char *why; /* NULL if there was no memory for it. */
 };
 
@@ -121,6 +118,9 @@ static bool await_reply(struct tcpstore_connection *connection, uint64_t id,
 static bool pass_on(struct tcpstore_connection *connection, const struct tcpstore_request *request,
                     Wire__Request *native)
 {
+    if (connection->hung_up && !request_changes_state(native)) {
+        return true;
+    }
     native->id = ++connection->sequence << 1;
     if (!tcpstore_has_reply((uint8_t)request->op)) {
         native->id |= WRITE_BIT;
@@ -143,7 +143,9 @@ static void serve(struct tcpstore_connection *connection, const struct tcpstore_
             fail_no_memory(connection);
         }
     } else if (request->op == TCPSTORE_VALIDATE) {
-        event_del(&connection->later);
+        if (connection->handlers->greeted != NULL) {
+            connection->handlers->greeted(connection->owner);
+        }
     } else if (request->op == TCPSTORE_CANCEL_WAIT) {
         give_up_reply(connection);
         write_reply(connection, request->op, (struct tcpstore_reply){.number = 1});
@@ -229,7 +231,29 @@ static void consume_backlog(struct tcpstore_connection *connection)
     }
 }
 
-static void take_input(struct tcpstore_connection *connection, const uint8_t *data, size_t size)
+/* Ends every turn. If it returns false, the connection may be gone. */
+static bool settle(struct tcpstore_connection *connection)
+{
+    bool behind = backlog_size(connection) > 0;
+    struct timeval recheck = clock_timeval(UNSENT_RECHECK_MS);
+    if (behind && is_congested(connection) && event_add(&connection->later, &recheck) != 0) {
+        fail_no_memory(connection);
+    }
+    if (!connection->failed) {
+        /* A wait may never end, so only reading on shows that its client has gone. */
+        stream_pause(connection->stream, behind && !is_parked(connection));
+        return true;
+    }
+    if (!connection->reported) {
+        connection->reported = true;
+        const char *why = connection->why != NULL ? connection->why : "there is no memory for it";
+        connection->handlers->failed(connection->owner, why);
+    }
+    return false;
+}
+
+bool tcpstore_connection_receive(struct tcpstore_connection *connection, const uint8_t *data,
+                                 size_t size)
 {
     struct frame input = {data, size};
     if (backlog_size(connection) == 0) {
@@ -238,81 +262,29 @@ static void take_input(struct tcpstore_connection *connection, const uint8_t *da
     if (input.size > 0 && !connection->failed) {
         add_to_backlog(connection, input);
     }
-}
-
-/* Ends every turn. The connection may be gone afterwards. */
-static void settle(struct tcpstore_connection *connection)
-{
-    bool behind = backlog_size(connection) > 0;
-    struct timeval recheck = clock_timeval(UNSENT_RECHECK_MS);
-    if (behind && is_congested(connection) && event_add(&connection->later, &recheck) != 0) {
-        fail_no_memory(connection);
-    }
-    if (connection->failed) {
-        const char *why = connection->why != NULL ? connection->why : "there is no memory for it";
-        connection->handlers->closed(connection->owner, why);
-    } else if (connection->hung_up) {
-        connection->handlers->closed(connection->owner, NULL);
-    } else {
-        /* A wait may never end, so only reading on shows that its client has gone. */
-        stream_pause(connection->stream, behind && !is_parked(connection));
-    }
-}
-
-static void on_received(void *owner, const uint8_t *data, size_t size)
-{
-    take_input(owner, data, size);
-    settle(owner);
-}
-
-static void on_closed(void *owner, int error)
-{
-    struct tcpstore_connection *connection = owner;
-    connection->hung_up = true;
-    consume_backlog(connection); /* The client took its writes for done when it sent them. */
-    if (error != 0 && error != ECONNRESET) {
-        fail(connection, error == ETIMEDOUT ? "it stopped taking replies" : strerror(error));
-    }
-    settle(connection);
+    return settle(connection);
 }
 
 static void on_later(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
-    struct tcpstore_connection *connection = argument;
-    if (!connection->reader.validated) {
-        fail(connection, "it sent no greeting");
-    }
-    consume_backlog(connection);
-    settle(connection);
+    consume_backlog(argument);
+    settle(argument);
 }
 
-static const struct stream_handlers STREAM_HANDLERS = {.received = on_received,
-                                                       .closed = on_closed};
-
-struct tcpstore_connection *tcpstore_connection_new(struct event_base *base, int fd,
-                                                    struct tcpstore_limits limits,
+struct tcpstore_connection *tcpstore_connection_new(struct event_base *base, struct stream *stream,
+                                                    size_t max_request_size,
                                                     const struct tcpstore_handlers *handlers,
                                                     void *owner)
 {
     struct tcpstore_connection *connection = malloc(sizeof *connection);
-    struct stream *stream = stream_new(base, fd, &STREAM_HANDLERS, connection);
-    if (connection == NULL || stream == NULL) {
-        stream_free(stream);
-        free(connection);
-        return NULL;
-    }
-    *connection = (struct tcpstore_connection){.stream = stream,
-                                               .handlers = handlers,
-                                               .owner = owner,
-                                               .reader.max_size = limits.request_bytes};
-    stream_limit(stream, MOST_UNSENT_BYTES, limits.stall_ms);
-    event_assign(&connection->later, base, -1, 0, on_later, connection);
-    struct timeval stall = clock_timeval(limits.stall_ms);
-    if (limits.stall_ms > 0 && event_add(&connection->later, &stall) != 0) {
-        tcpstore_connection_free(connection);
-        return NULL;
+    if (connection != NULL) {
+        *connection = (struct tcpstore_connection){.stream = stream,
+                                                   .handlers = handlers,
+                                                   .owner = owner,
+                                                   .reader.max_size = max_request_size};
+        event_assign(&connection->later, base, -1, 0, on_later, connection);
     }
     return connection;
 }
@@ -322,9 +294,10 @@ void tcpstore_connection_free(struct tcpstore_connection *connection)
     if (connection == NULL) {
         return;
     }
+    connection->hung_up = true;
+    consume_backlog(connection);
     give_up_reply(connection);
     event_del(&connection->later);
-    stream_free(connection->stream);
     tcpstore_reader_free(&connection->reader);
     free(connection->backlog);
     free(connection->why);
@@ -362,25 +335,4 @@ void tcpstore_connection_answer(struct tcpstore_connection *connection, uint64_t
     if (connection->failed || backlog_size(connection) > 0) {
         event_active(&connection->later, EV_TIMEOUT, 0);
     }
-}
-
-void tcpstore_connection_catch_up(struct tcpstore_connection *connection)
-{
-    /* Enough for the kernel's buffers at both ends, yet a client that goes on cannot hold us. */
-    enum {
-        MOST_READS = 512
-    };
-    uint8_t data[64 * 1024];
-    for (int i = 0; i < MOST_READS && !connection->failed; i++) {
-        ssize_t size = recv(stream_fd(connection->stream), data, sizeof data, 0);
-        if (size < 0 && (errno == EAGAIN || errno == EINTR)) {
-            break;
-        }
-        if (size <= 0) {
-            on_closed(connection, size == 0 ? 0 : errno);
-            return;
-        }
-        take_input(connection, data, (size_t)size);
-    }
-    settle(connection);
 }

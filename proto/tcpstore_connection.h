@@ -7,9 +7,8 @@
  */
 #pragma once
 
-#include <event2/event.h>
-
 #include "proto/message.h"
+#include "proto/stream.h"
 #include "proto/tcpstore.h"
 
 struct tcpstore_connection;
@@ -22,29 +21,29 @@ struct tcpstore_handlers {
     bool (*send)(void *owner, Wire__Request *request, const struct tcpstore_request *origin);
     /* Ends the wait of request `id`. Its reply is no longer wanted, but harmless. */
     void (*cancel)(void *owner, uint64_t id);
-    /* Optional. The client says which process it is. */
+    /* Optional. The client has shown that it speaks TCPStore, and has said which process it is. */
+    void (*greeted)(void *owner);
     void (*pinged)(void *owner, uint32_t pid);
-    /* `why` is NULL if the client hung up. The owner must free the connection, and only here. */
-    void (*closed)(void *owner, const char *why);
+    /* The owner must close the stream. Of the handlers, only this one may free the connection. */
+    void (*failed)(void *owner, const char *why);
 };
 
-struct tcpstore_limits {
-    size_t request_bytes;
-    uint32_t stall_ms; /* For a client that sends no greeting or takes no reply. 0 is for ever. */
-};
-
-/* Takes ownership of `fd`, even on failure. */
-struct tcpstore_connection *tcpstore_connection_new(struct event_base *base, int fd,
-                                                    struct tcpstore_limits limits,
+/* Writes to `stream` and pauses it, but leaves its events to the owner. NULL without memory. */
+struct tcpstore_connection *tcpstore_connection_new(struct event_base *base, struct stream *stream,
+                                                    size_t max_request_size,
                                                     const struct tcpstore_handlers *handlers,
                                                     void *owner);
 
-/* Cancels a wait. From no handler but `closed`. Accepts NULL. */
+/*
+ * Passes on the requests that were waiting their turn, since a client takes its writes for done
+ * once it has sent them, and cancels a wait. The stream is not touched. Accepts NULL.
+ */
 void tcpstore_connection_free(struct tcpstore_connection *connection);
+
+/* Takes input from the stream. False if the connection has failed, and so may be gone. */
+bool tcpstore_connection_receive(struct tcpstore_connection *connection, const uint8_t *data,
+                                 size_t size);
 
 /* Takes the store's reply to request `id`, even from within `send`. It calls no handler. */
 void tcpstore_connection_answer(struct tcpstore_connection *connection, uint64_t id,
                                 const Wire__Reply *reply);
-
-/* Reads what the client has sent without waiting for the loop, so `closed` may run. */
-void tcpstore_connection_catch_up(struct tcpstore_connection *connection);

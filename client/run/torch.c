@@ -13,7 +13,10 @@
 
 enum {
     NO_WORKER = -1,
-    MOST_REFUSALS_LOGGED = 3
+    MOST_REFUSALS_LOGGED = 3,
+    CATCH_UP_READ_SIZE = 64 * 1024,
+    /* More than the kernel buffers, yet a process that goes on writing cannot hold up the loop. */
+    MOST_CATCH_UP_BYTES = 32 * 1024 * 1024
 };
 
 struct worker {
@@ -38,6 +41,7 @@ struct torch_endpoint {
 struct client {
     struct list in_endpoint;
     struct torch_endpoint *endpoint;
+    struct stream *stream;
     struct tcpstore_connection *connection;
     struct list calls;
     int64_t worker;
@@ -160,25 +164,76 @@ static void client_free(struct client *client)
         link_forget(call->sent);
         call_free(call);
     }
+    stream_free(client->stream);
     list_remove(&client->in_endpoint);
     free(client);
 }
 
 /* PyTorch can only tell its user that the connection closed, so the reason is given here. */
-static void on_closed(void *owner, const char *why)
+static void on_failed(void *owner, const char *why)
 {
     struct client *client = owner;
-    if (why != NULL) {
-        log_line(LOG_WARNING, "closed the TCPStore connection of %s: %s",
-                 client->worker != NO_WORKER ? PHRASE("rank %u", rank_of(client))
-                                             : "a local process",
-                 why);
-    }
+    log_line(LOG_WARNING, "closed the TCPStore connection of %s: %s",
+             client->worker != NO_WORKER ? PHRASE("rank %u", rank_of(client)) : "a local process",
+             why);
     client_free(client);
 }
 
-static const struct tcpstore_handlers CLIENT_HANDLERS = {
-    .send = on_send, .cancel = on_cancel, .pinged = on_pinged, .closed = on_closed};
+static void on_received(void *owner, const uint8_t *data, size_t size)
+{
+    tcpstore_connection_receive(((struct client *)owner)->connection, data, size);
+}
+
+static void on_closed(void *owner, int error)
+{
+    (void)error;
+    client_free(owner);
+}
+
+/* Reads what the client has sent without waiting for the loop. It may be gone afterwards. */
+static void catch_up(struct client *client)
+{
+    uint8_t data[CATCH_UP_READ_SIZE];
+    ssize_t size = 0;
+    for (size_t total = 0; total < MOST_CATCH_UP_BYTES; total += (size_t)size) {
+        size = recv(stream_fd(client->stream), data, sizeof data, 0);
+        if (size < 0 && errno == EAGAIN) {
+            return;
+        }
+        if (size <= 0) {
+            client_free(client);
+            return;
+        }
+        if (!tcpstore_connection_receive(client->connection, data, (size_t)size)) {
+            return;
+        }
+    }
+}
+
+static void client_new(struct torch_endpoint *endpoint, int fd)
+{
+    static const struct stream_handlers STREAM_HANDLERS = {.received = on_received,
+                                                           .closed = on_closed};
+    static const struct tcpstore_handlers HANDLERS = {
+        .send = on_send, .cancel = on_cancel, .pinged = on_pinged, .failed = on_failed};
+    struct client *client = malloc(sizeof *client);
+    if (client == NULL) {
+        close(fd);
+        return;
+    }
+    *client = (struct client){.endpoint = endpoint, .worker = NO_WORKER};
+    list_init(&client->calls);
+    list_append(&endpoint->clients, &client->in_endpoint);
+    client->stream = stream_new(endpoint->base, fd, &STREAM_HANDLERS, client);
+    if (client->stream != NULL) {
+        client->connection = tcpstore_connection_new(endpoint->base, client->stream,
+                                                     link_welcome(endpoint->link)->max_frame_bytes,
+                                                     &HANDLERS, client);
+    }
+    if (client->connection == NULL) {
+        client_free(client);
+    }
+}
 
 static bool is_ours(int fd, struct text *why)
 {
@@ -194,29 +249,15 @@ static void on_accepted(void *owner, int fd)
 {
     struct torch_endpoint *endpoint = owner;
     struct text why = {0};
-    if (!is_ours(fd, &why)) {
-        if (endpoint->refusals < MOST_REFUSALS_LOGGED) {
-            endpoint->refusals++;
-            log_line(LOG_WARNING, "refused a TCPStore connection: %s", why.chars);
-        }
-        close(fd);
+    if (is_ours(fd, &why)) {
+        client_new(endpoint, fd);
         return;
     }
-    struct client *client = malloc(sizeof *client);
-    if (client == NULL) {
-        close(fd);
-        return;
+    if (endpoint->refusals < MOST_REFUSALS_LOGGED) {
+        endpoint->refusals++;
+        log_line(LOG_WARNING, "refused a TCPStore connection: %s", why.chars);
     }
-    *client = (struct client){.endpoint = endpoint, .worker = NO_WORKER};
-    list_init(&client->calls);
-    list_append(&endpoint->clients, &client->in_endpoint);
-    /* A worker in a debugger may stall for as long as it likes. */
-    struct tcpstore_limits limits = {link_welcome(endpoint->link)->max_frame_bytes, .stall_ms = 0};
-    client->connection =
-        tcpstore_connection_new(endpoint->base, fd, limits, &CLIENT_HANDLERS, client);
-    if (client->connection == NULL) {
-        client_free(client);
-    }
+    close(fd);
 }
 
 static const struct listener_handlers LISTENER_HANDLERS = {.accepted = on_accepted};
@@ -285,7 +326,7 @@ void torch_endpoint_exited(struct torch_endpoint *endpoint, uint32_t worker)
     endpoint->workers[worker].pid = 0;
     LIST_EACH (struct client, client, &endpoint->clients, in_endpoint) {
         if (client->worker == worker || client->worker == NO_WORKER) {
-            tcpstore_connection_catch_up(client->connection);
+            catch_up(client);
         }
     }
 }

@@ -16,6 +16,7 @@ enum {
 
 struct rig {
     struct event_base *base;
+    struct stream *stream;
     struct tcpstore_connection *connection; /* NULL once closed. */
     int client;
     struct text why;
@@ -42,16 +43,31 @@ static void on_cancel(void *owner, uint64_t id)
     ((struct rig *)owner)->cancelled = id;
 }
 
-static void on_closed(void *owner, const char *why)
+static void on_closed(void *owner, int error)
 {
+    (void)error;
     struct rig *rig = owner;
-    text_add(&rig->why, "%s", why != NULL ? why : "");
     tcpstore_connection_free(rig->connection);
+    stream_free(rig->stream);
     rig->connection = NULL;
+    rig->stream = NULL;
 }
 
+static void on_failed(void *owner, const char *why)
+{
+    text_add(&((struct rig *)owner)->why, "%s", why);
+    on_closed(owner, 0);
+}
+
+static void on_received(void *owner, const uint8_t *data, size_t size)
+{
+    tcpstore_connection_receive(((struct rig *)owner)->connection, data, size);
+}
+
+static const struct stream_handlers STREAM_HANDLERS = {.received = on_received,
+                                                       .closed = on_closed};
 static const struct tcpstore_handlers HANDLERS = {
-    .send = on_send, .cancel = on_cancel, .closed = on_closed};
+    .send = on_send, .cancel = on_cancel, .failed = on_failed};
 
 static void turn(struct rig *rig)
 {
@@ -121,31 +137,25 @@ static void assert_received(struct rig *rig, const char *expected, size_t size)
 
 #define ASSERT_RECEIVED(rig, literal) assert_received(rig, literal, sizeof(literal) - 1)
 
-static struct rig *rig_new(uint32_t stall_ms)
+static int set_up(void **state)
 {
-    struct rig *rig = calloc(1, sizeof *rig);
+    struct rig *rig = *state = calloc(1, sizeof *rig);
     assert_non_null(rig);
     int ends[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
     rig->base = event_base_new();
     rig->client = ends[0];
-    struct tcpstore_limits limits = {.request_bytes = 1000, .stall_ms = stall_ms};
-    rig->connection = tcpstore_connection_new(rig->base, ends[1], limits, &HANDLERS, rig);
+    rig->stream = stream_new(rig->base, ends[1], &STREAM_HANDLERS, rig);
+    rig->connection = tcpstore_connection_new(rig->base, rig->stream, 1000, &HANDLERS, rig);
     assert_non_null(rig->connection);
-    return rig;
-}
-
-static int set_up(void **state)
-{
-    *state = rig_new(0);
-    ask(*state, TCPSTORE_VALIDATE);
+    ask(rig, TCPSTORE_VALIDATE);
     return 0;
 }
 
 static int tear_down(void **state)
 {
     struct rig *rig = *state;
-    tcpstore_connection_free(rig->connection);
+    on_closed(rig, 0);
     close(rig->client);
     event_base_free(rig->base);
     free(rig);
@@ -191,7 +201,7 @@ static void requests_before_a_close_are_applied_in_order(void **state)
     put(rig, TCPSTORE_ADD);
     put(rig, TCPSTORE_SET);
     shutdown(rig->client, SHUT_RDWR);
-    tcpstore_connection_catch_up(rig->connection);
+    turn(rig);
 
     assert_null(rig->connection);
     assert_string_equal(rig->why.chars, "");
@@ -286,13 +296,6 @@ static void input_behind_a_wait_is_bounded(void **state)
     assert_string_equal(rig->why.chars, "it sent too much behind a wait that has not ended");
 }
 
-static void a_silent_client_is_dropped(void **state)
-{
-    struct rig *rig = *state = rig_new(1);
-    event_base_dispatch(rig->base);
-    assert_string_equal(rig->why.chars, "it sent no greeting");
-}
-
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -308,7 +311,6 @@ int main(void)
         TEST(writes_cannot_outrun_the_store),
         TEST(replies_cannot_outrun_the_client),
         TEST(input_behind_a_wait_is_bounded),
-        cmocka_unit_test_teardown(a_silent_client_is_dropped, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
