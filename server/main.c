@@ -116,6 +116,10 @@ static bool open_sockets(struct server *server, const struct options *options,
         opened = listen_on(server, &options->listen.items[i], &NATIVE_PROTOCOL,
                            (int)options->backlog, sockets);
     }
+    for (size_t i = 0; i < options->torch_listen.count && opened; i++) {
+        opened = listen_on(server, &options->torch_listen.items[i], &TORCH_PROTOCOL,
+                           (int)options->backlog, sockets);
+    }
     return opened;
 }
 
@@ -147,7 +151,9 @@ static bool run(struct server *server, const struct options *options)
     sigprocmask(SIG_UNBLOCK, &handled, NULL);
     ready = ready && open_sockets(server, options, &sockets);
     for (size_t i = 0; i < sockets.count && ready; i++) {
-        log_line(LOG_INFO, "musterd %s listening on %s", MUSTER_VERSION,
+        bool torch = sockets.items[i].protocol == &TORCH_PROTOCOL;
+        log_line(LOG_INFO, "%s listening on %s",
+                 torch ? "TCPStore, open to anyone," : "musterd " MUSTER_VERSION,
                  ADDRESS(&sockets.items[i].address));
     }
     if (ready) {

@@ -91,6 +91,8 @@ static const struct flag FLAGS[] = {
      "HOST:PORT, [IPV6]:PORT or unix:PATH; may be repeated (127.0.0.1:29600)"},
     {"listen-fd", "N", read_descriptor, AT(listen_fds),
      "serve an inherited listening socket; may be repeated"},
+    {"torch-listen", "ADDR", read_addresses, AT(torch_listen),
+     "serve PyTorch's TCPStore protocol: one keyspace, no authentication"},
     {"backlog", "N", read_count, AT(backlog),
      "clients that may queue to connect (net.core.somaxconn)"},
     {"job-ttl", "TIME", read_duration, AT(core.job_ttl_ms),

@@ -22,6 +22,7 @@ struct descriptors {
 struct options {
     struct addresses listen;
     struct descriptors listen_fds;
+    struct addresses torch_listen;
     uint64_t backlog;
     enum log_level log_level;
     struct core_config core;

@@ -39,8 +39,7 @@ static void advance(struct server *server)
     core_advance(server->core, server->now_ms);
 }
 
-/* After the other events of this turn, so that their replies leave together. */
-static void pump_soon(struct server *server)
+void server_pump_soon(struct server *server)
 {
     if (!server->pumping_soon) {
         server->pumping_soon = true;
@@ -48,7 +47,7 @@ static void pump_soon(struct server *server)
     }
 }
 
-static struct phrase phrase_client(const struct connection *connection)
+struct phrase phrase_client(const struct connection *connection)
 {
     struct endpoint endpoint = socket_peer_endpoint(stream_fd(connection->stream));
     struct address address = endpoint_address(&endpoint);
@@ -58,8 +57,8 @@ static struct phrase phrase_client(const struct connection *connection)
 static void connection_close(struct connection *connection)
 {
     struct server *server = connection->server;
-    core_disconnect(server->core, &connection->peer);
     connection->protocol->closed(connection);
+    core_disconnect(server->core, &connection->peer);
     stream_free(connection->stream);
     list_remove(&connection->in_server);
     list_remove(&connection->in_strangers);
@@ -75,7 +74,7 @@ void connection_refuse(struct connection *connection, Wire__Code code, const cha
         log_line(LOG_DEBUG, "closing the connection from %s: %s", phrase_client(connection).chars,
                  message);
         core_dismiss(connection->server->core, &connection->peer, code, message);
-        pump_soon(connection->server);
+        server_pump_soon(connection->server);
     }
 }
 
@@ -90,7 +89,7 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
     if (connection->peer.session != NULL) {
         list_remove(&connection->in_strangers);
     }
-    pump_soon(server);
+    server_pump_soon(server);
 }
 
 static void on_closed(void *owner, int error)
@@ -103,7 +102,7 @@ static void on_closed(void *owner, int error)
     }
     advance(server);
     connection_close(connection);
-    pump_soon(server);
+    server_pump_soon(server);
 }
 
 static void on_accepted(void *owner, int fd)
@@ -224,7 +223,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
             connection_refuse(connection, WIRE__CODE__UNAVAILABLE, "no hello came in time");
         }
     }
-    pump_soon(server);
+    server_pump_soon(server);
 }
 
 struct server *server_new(struct event_base *base, const struct core_config *config)

@@ -16,6 +16,7 @@ struct protocol {
     void (*received)(struct connection *connection, const uint8_t *data, size_t size);
     /* `reply->body` may be NULL, if it is the last. The connection is closed after that one. */
     void (*reply)(struct connection *connection, const struct core_reply *reply);
+    /* The session still stands, so requests that were held back can be passed on. */
     void (*closed)(struct connection *connection);
 };
 
@@ -55,7 +56,17 @@ bool server_listen(struct server *server, int fd, const struct protocol *protoco
 /* Ends the loop as soon as no client is connected. */
 void server_drain(struct server *server);
 
+/* Sends the core's replies after the other events of this turn, so that they leave together. */
+void server_pump_soon(struct server *server);
+
+/* The client's address. */
+struct phrase phrase_client(const struct connection *connection);
+
 /* Closes the connection once the current handler has returned, telling the client why. */
 void connection_refuse(struct connection *connection, Wire__Code code, const char *message);
 
 extern const struct protocol NATIVE_PROTOCOL;
+extern const struct protocol TORCH_PROTOCOL;
+
+/* The job whose keys the clients of TORCH_PROTOCOL share. */
+#define TORCH_JOB "tcpstore"
