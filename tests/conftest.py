@@ -24,6 +24,8 @@ def clean_environment():
         for name in list(filter(JOB_VARIABLES.fullmatch, os.environ)):
             patch.delenv(name)
         patch.setenv("PYTHONPATH", str(BUILD / "python"), prepend=os.pathsep)
+        # PyTorch looks up its sockets' names. No query may leave the machine, or hold up a test.
+        patch.setenv("RES_OPTIONS", "attempts:0")
         yield
 
 
