@@ -72,6 +72,28 @@ int32_t ranks_index(const struct ranks *ranks, uint32_t rank)
     return -1;
 }
 
+uint32_t *ranks_expand(const struct ranks *ranks)
+{
+    uint32_t *all = calloc((size_t)ranks->count + 1, sizeof *all);
+    size_t count = 0;
+    for (struct ranks_cursor each = {.ranks = ranks}; all != NULL && ranks_next(&each);) {
+        all[count++] = each.rank;
+    }
+    return all;
+}
+
+void ranks_add_picked(struct ranks *ranks, const struct ranks *from, const struct ranks *indices)
+{
+    enum {
+        FEW_RUNS = 8
+    };
+    uint32_t *all = from->run_count > FEW_RUNS ? ranks_expand(from) : NULL;
+    RANKS_EACH (each, indices) {
+        ranks_add(ranks, all != NULL ? all[each.rank] : ranks_at(from, each.rank));
+    }
+    free(all);
+}
+
 int compare_uint32(const void *left, const void *right)
 {
     uint32_t a = *(const uint32_t *)left;
@@ -88,14 +110,11 @@ void ranks_sort(struct ranks *ranks)
         sorted = sorted && run->first > previous && run->stride > 0;
         previous = run->first + (int64_t)(run->count - 1) * run->stride;
     }
-    uint32_t *all = sorted ? NULL : malloc(ranks->count * sizeof *all);
+    uint32_t *all = sorted ? NULL : ranks_expand(ranks);
     if (all == NULL) {
         return;
     }
-    size_t count = 0;
-    RANKS_EACH (each, ranks) {
-        all[count++] = each.rank;
-    }
+    size_t count = ranks->count;
     qsort(all, count, sizeof *all, compare_uint32);
     ranks_free(ranks);
     for (size_t i = 0; i < count; i++) {

@@ -26,6 +26,12 @@ void ranks_add(struct ranks *ranks, uint32_t rank);
 void ranks_add_range(struct ranks *ranks, uint32_t first, uint32_t count);
 void ranks_free(struct ranks *ranks);
 
+/* Adds the elements of `from` at the given indices, which must be in range. */
+void ranks_add_picked(struct ranks *ranks, const struct ranks *from, const struct ranks *indices);
+
+/* An array of `count` ranks, which the caller frees. NULL without memory. */
+uint32_t *ranks_expand(const struct ranks *ranks);
+
 /* Without memory, the list stays as it is. */
 void ranks_sort(struct ranks *ranks);
 

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 static const char CUT[] = "...";
 
@@ -79,21 +80,43 @@ size_t text_printable(const void *data, size_t size)
     return point >= SMALLEST[length] && point <= 0x10ffff && !surrogate && !reorders ? length : 0;
 }
 
+enum {
+    ESCAPE_SIZE = sizeof "\\xff"
+};
+
+/* Writes the first character of `bytes` as a string, and returns how many bytes it took. */
+static size_t escape_one(char out[ESCAPE_SIZE], const char *bytes, size_t size, const char *special)
+{
+    size_t length = text_printable(bytes, size);
+    if (bytes[0] == '\n') {
+        snprintf(out, ESCAPE_SIZE, "\\n");
+    } else if (length == 0) {
+        snprintf(out, ESCAPE_SIZE, "\\x%02x", (uint8_t)bytes[0]);
+    } else if (strchr(special, bytes[0]) != NULL) {
+        snprintf(out, ESCAPE_SIZE, "\\%c", bytes[0]);
+    } else {
+        *(char *)mempcpy(out, bytes, length) = '\0';
+    }
+    return MAX(length, 1);
+}
+
 static void add_escaped(struct text *text, const char *bytes, size_t size, const char *special)
 {
     for (size_t at = 0; at < size && text->length + 1 < sizeof text->chars;) {
-        size_t length = text_printable(bytes + at, size - at);
-        if (bytes[at] == '\n') {
-            text_add(text, "\\n");
-        } else if (length == 0) {
-            text_add(text, "\\x%02x", (uint8_t)bytes[at]);
-        } else if (strchr(special, bytes[at]) != NULL) {
-            text_add(text, "\\%c", bytes[at]);
-        } else {
-            text_add(text, "%.*s", (int)length, bytes + at);
-        }
-        at += MAX(length, 1);
+        char escape[ESCAPE_SIZE];
+        at += escape_one(escape, bytes + at, size - at, special);
+        text_add(text, "%s", escape);
     }
+}
+
+char *text_escape(const void *data, size_t size)
+{
+    char *escaped = calloc(size + 1, ESCAPE_SIZE - 1);
+    for (size_t at = 0, length = 0; at < size && escaped != NULL;
+         length += strlen(escaped + length)) {
+        at += escape_one(escaped + length, (const char *)data + at, size - at, "\\");
+    }
+    return escaped;
 }
 
 void text_add_escaped(struct text *text, const void *data, size_t size)

@@ -35,6 +35,9 @@ void text_add_escaped(struct text *text, const void *data, size_t size);
 /* The same for another's message, whose own escapes are left as they are. */
 void text_add_printable(struct text *text, const char *message);
 
+/* The same escapes for bytes of any length. The caller frees the result. NULL without memory. */
+char *text_escape(const void *data, size_t size);
+
 /* The length of the printable UTF-8 character at `data`, or 0 if there is none. */
 size_t text_printable(const void *data, size_t size);
 

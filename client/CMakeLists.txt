@@ -1,8 +1,43 @@
 add_library(muster_link STATIC
+  link/arrival.c
+  link/calls.c
+  link/dialer.c
+  link/environment.c
   link/error.c
+  link/link.c
+  link/lookup.c
 )
 target_include_directories(muster_link PUBLIC . include)
 target_link_libraries(muster_link PUBLIC muster_proto Threads::Threads)
+
+add_library(muster_sdk OBJECT
+  sdk/alarm.c
+  sdk/bytes.c
+  sdk/client.c
+  sdk/collective.c
+  sdk/coordination.c
+  sdk/group.c
+  sdk/keys.c
+  sdk/settings.c
+  sdk/split.c
+  sdk/status.c
+  sdk/world.c
+)
+target_link_libraries(muster_sdk PUBLIC muster_link)
+
+# What libmuster contains besides muster_sdk, and what it needs from the system.
+set(sdk_parts muster_link muster_proto muster_messages muster_base)
+set(sdk_system PkgConfig::libevent PkgConfig::protobuf_c Threads::Threads ${CMAKE_DL_LIBS})
+include(${PROJECT_SOURCE_DIR}/cmake/libmuster.cmake)
+
+add_subdirectory(storectl)
+
+# muster-run's relay for workers that use libmuster.
+add_library(muster_run_relay STATIC
+  run/relay.c
+  run/relay_merge.c
+)
+target_link_libraries(muster_run_relay PUBLIC muster_link)
 
 # muster-run's TCPStore endpoint.
 add_library(muster_run_torch STATIC

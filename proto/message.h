@@ -13,6 +13,12 @@ enum {
 /* A request's timeout when only a cancellation should end its wait. */
 #define WAIT_FOREVER UINT32_MAX
 
+/* A request for operation NAME with `message` in `field`. It lasts until the end of the block. */
+#define REQUEST(NAME, field, message)                                                              \
+    (&(Wire__Request){.base = PROTOBUF_C_MESSAGE_INIT(&wire__request__descriptor),                 \
+                      .op_case = WIRE__REQUEST__OP_##NAME,                                         \
+                      .field = (message)})
+
 /* Memory that is freed all at once. Start one with `= {0}`. */
 struct arena {
     struct arena_block *blocks;

@@ -1,12 +1,9 @@
-/*
- * Merges the arrivals of several ranks at one collective into one request. All of them can then
- * be given the same reply.
- */
+/* Merges the arrivals of several ranks at one collective into one request. */
 #pragma once
 
 #include "proto/message.h"
 
-/* Start one with `= {0}`. `request` is ready to send once something has been added. */
+/* Start one with `= {0}`, and do not move it. `request` is ready once something has been added. */
 struct arrivals {
     Wire__Request request;
     Wire__Arrive arrive;
@@ -15,10 +12,16 @@ struct arrivals {
     size_t capacities[6];
 };
 
-/* Whether `request`, an Arrive, is for the same collective and for other ranks. */
+/* Whether `request`, an Arrive, has the same group and name as those held. */
+bool arrivals_match(const struct arrivals *arrivals, const Wire__Request *request);
+
+/* Whether it can also be merged with them: it agrees, is for other ranks, and is small. */
 bool arrivals_accept(const struct arrivals *arrivals, const Wire__Request *request);
 
 /* Copies what it needs. After a failure, for lack of memory, the set can only be freed. */
 bool arrivals_add(struct arrivals *arrivals, const Wire__Request *request);
 
 void arrivals_free(struct arrivals *arrivals);
+
+/* The value that an exchange's reply has for `slot`, or NULL. */
+const ProtobufCBinaryData *reply_slot(const Wire__Reply *reply, uint32_t slot);

@@ -21,7 +21,8 @@ struct link_config {
     const char *job;   /* May be NULL. */
     const char *token; /* May be NULL. */
     uint32_t lease_ms;
-    /* Break once every address has failed, instead of waiting for a store to come up. */
+    /* Until the first welcome, break once every address has failed, instead of waiting for a store
+     * to come up. */
     bool impatient;
 };
 
@@ -57,8 +58,11 @@ void link_free(struct link *link);
 struct link_call *link_send(struct link *link, const Wire__Request *request,
                             link_reply_handler *handler, void *context);
 
-/* Asks the store to end the wait. The handler gets INTERRUPTED, or an outcome that came first. */
+/* Asks the store to end the wait. The handler gets an error, or an outcome that came first. */
 void link_cancel(struct link_call *call);
+
+/* The same for an arrival of several ranks, of which the world rank `rank` gave up. */
+void link_cancel_for(struct link_call *call, uint32_t rank);
 
 /* The handler will not run. The request itself stands, unless it was cancelled before. */
 void link_forget(struct link_call *call);
@@ -67,7 +71,7 @@ void link_forget(struct link_call *call);
 const Wire__Welcome *link_welcome(const struct link *link);
 
 /* Why there is no store just now, for people. NULL while there is one. */
-const char *link_trouble(const struct link *link);
+const char *link_trouble(struct link *link);
 
 /* Bytes over all its connections. */
 struct stream_counts link_counts(const struct link *link);

@@ -15,9 +15,15 @@ struct arrival {
     uint32_t ranks[];
 };
 
-static struct outcome *cancellation(const struct instance *instance, uint32_t rank)
+/* Of the ranks that arrived together, blames the one that gave up. */
+static struct outcome *cancellation(const struct call *call, int32_t canceller)
 {
-    return diagnose_fault(instance, rank, "it gave up waiting");
+    const struct arrival *arrival = call->wait;
+    size_t i = arrival->rank_count - 1;
+    while (i > 0 && arrival->instance->channel->members[arrival->ranks[i]] != (uint32_t)canceller) {
+        i--;
+    }
+    return diagnose_fault(arrival->instance, arrival->ranks[i], "it gave up waiting");
 }
 
 static void interrupt_arrival(struct call *call, enum interruption why)
@@ -29,12 +35,9 @@ static void interrupt_arrival(struct call *call, enum interruption why)
     case CALL_EXPIRED:
         instance_fail(instance, diagnose_timeout(instance, call->since_ms));
         break;
-    case CALL_CANCELLED: {
-        struct outcome *failure = cancellation(instance, arrival->ranks[0]);
-        CALL_FAIL(call, INTERRUPTED, "%s was interrupted", INSTANCE(instance));
-        instance_fail(instance, failure);
+    case CALL_CANCELLED:
+        instance_fail(instance, cancellation(call, call->canceller));
         break;
-    }
     case CALL_ORPHANED:
         call_free(call);
         break;
@@ -286,14 +289,14 @@ static struct phrase phrase_side(const struct generation *generation, uint32_t r
 }
 
 /* Returns false, and sets `failure`, if the arrival fails the instance. */
-static bool contribute(struct instance *instance, const Wire__Request *request,
-                       struct outcome **failure)
+static bool contribute(const struct call *call, struct instance *instance,
+                       const Wire__Request *request, struct outcome **failure)
 {
     const Wire__Arrive *arrive = request->arrive;
     const struct generation *generation = instance->channel->generation;
     uint32_t caller = instance->channel->members[arrive->ranks[0]];
     if (request->cancel) {
-        *failure = cancellation(instance, arrive->ranks[0]);
+        *failure = cancellation(call, generation_asker(call, request));
     } else if (arrive->failure[0] != '\0') {
         *failure = diagnose_fault(instance, arrive->ranks[0], arrive->failure);
     } else if (arrive->kind != instance->kind || strcmp(arrive->terms, instance->terms) != 0) {
@@ -350,7 +353,7 @@ static void enter(struct call *call, struct channel *channel, const Wire__Reques
     struct outcome *failure = NULL;
     if (instance->failure != NULL) {
         instance_answer_latecomer(instance, call);
-    } else if (park(call, instance, request) && contribute(instance, request, &failure)) {
+    } else if (park(call, instance, request) && contribute(call, instance, request, &failure)) {
         instance_review(instance, opening);
     } else {
         instance_fail(instance, failure);

@@ -50,6 +50,7 @@ struct call {
     void *wait;
     struct timer deadline;
     uint64_t since_ms;
+    int32_t canceller; /* The world rank behind CALL_CANCELLED, or -1. */
 
     /* The caller's part of a shared outcome: its ranks in a split, its wants in an exchange. */
     uint32_t *picks;

@@ -141,6 +141,7 @@ static void repeat_call(struct call *call, const Wire__Request *request)
     if (call->outcome != NULL) {
         call_send(call);
     } else if (request->cancel) {
+        call->canceller = generation_asker(call, request);
         call->wait_type->interrupt(call, CALL_CANCELLED);
     }
 }

@@ -23,8 +23,9 @@ typedef struct muster_config {
     const char *topology; /**< Such as "spine1/rack7"; orders hosts. MUSTER_TOPOLOGY. */
 
     /**
-     * The number of processes, and this one's place among them. Unless `world_size` is set, both
-     * come from the innermost of muster-run, torchrun, Open MPI, PMI, PALS and a Slurm step.
+     * The number of processes, and this one's place among them. They come from the innermost of
+     * muster-run, torchrun, Open MPI, PMI, PALS and a Slurm step, or from the one that
+     * MUSTER_RANK_SOURCE names. A launcher's rank is used only with the launcher's own world size.
      * Without a rank, the store assigns one.
      */
     int world_size;

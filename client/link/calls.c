@@ -1,0 +1,328 @@
+#include "base/array.h"
+#include "base/clock.h"
+#include "link/state.h"
+
+enum {
+    /* The store's own answer to a deadline names the culprits, so it is worth a short wait. */
+    GRACE_MS = 2000,
+    RELAY_GRACE_MS = 2 * GRACE_MS + 1000,
+    /* Larger requests wait for the welcome, which says how large they may be. */
+    LARGEST_UNWELCOMED = 64 * 1024,
+    ENVELOPE_BYTES = 32,
+    MOST_ACKS = 1024,
+};
+
+struct link_call {
+    struct link *link;
+    struct list in_link;
+    uint64_t id;
+    Wire__Request__OpCase op;
+    bool changes_state;
+    struct blob *body; /* The request without its envelope. */
+    uint32_t timeout_ms;
+    uint64_t deadline_ms;
+    struct event timer;
+
+    link_reply_handler *handler;
+    void *context;
+
+    bool written; /* To the current connection. */
+    bool reached; /* An earlier connection may have delivered it. */
+    bool graced, cancelled, too_large;
+    Wire__Index canceller; /* Initialised only if there is one. */
+};
+
+static void call_free(struct link_call *call)
+{
+    list_remove(&call->in_link);
+    event_del(&call->timer);
+    blob_drop(call->body);
+    free(call);
+}
+
+static void write_frame(struct link *link, Wire__Request *head, struct blob *body)
+{
+    /* A request that fills a frame leaves the acknowledgements to the next one. */
+    size_t count =
+        body == NULL || body->size < LARGEST_UNWELCOMED ? MIN(link->ack_count, MOST_ACKS) : 0;
+    link->ack_count -= count;
+    head->n_acks = count;
+    head->acks = count > 0 ? link->acks + link->ack_count : NULL;
+    stream_write_frame(link->stream, &head->base, body);
+}
+
+uint64_t calls_write_untracked(struct link *link, Wire__Request *request)
+{
+    request->id = ++link->last_id;
+    write_frame(link, request, NULL);
+    return request->id;
+}
+
+static void write_call(struct link_call *call)
+{
+    Wire__Request head = WIRE__REQUEST__INIT;
+    head.id = call->id;
+    head.cancel = call->cancelled;
+    head.asker = call->canceller.base.descriptor != NULL ? &call->canceller : NULL;
+    head.timeout_ms = call->timeout_ms;
+    if (call->timeout_ms != WAIT_FOREVER) {
+        head.timeout_ms = MIN(clock_left_ms(call->deadline_ms), call->timeout_ms);
+    }
+    write_frame(call->link, &head, call->body);
+    call->written = true;
+}
+
+static void write_if_allowed(struct link_call *call)
+{
+    struct link *link = call->link;
+    if (link->ready && call->body->size + ENVELOPE_BYTES > link->welcome.max_frame_bytes) {
+        call->too_large = true;
+        event_active(&call->timer, EV_TIMEOUT, 0);
+        return;
+    }
+    link->holding = link->holding || (!link->ready && call->body->size > LARGEST_UNWELCOMED);
+    if (!link->holding) {
+        write_call(call);
+    }
+}
+
+void calls_flush(struct link *link)
+{
+    link->holding = false;
+    LIST_EACH (struct link_call, call, &link->calls, in_link) {
+        if (!call->written) {
+            write_if_allowed(call);
+        }
+    }
+}
+
+static bool may_have_taken_effect(const struct link_call *call)
+{
+    bool reached = call->reached || (call->written && stream_counts(call->link->stream).sent > 0);
+    /* A join is withdrawn with its connection. */
+    return reached && call->changes_state && call->op != WIRE__REQUEST__OP_JOIN;
+}
+
+static muster_status explain(const struct link_call *call, muster_error *error)
+{
+    struct link *link = call->link;
+    if (link->broken) {
+        return link->failure != NULL ? error_copy(error, link->failure) : error_no_memory(error);
+    }
+    if (call->too_large) {
+        return error_set(
+            error, MUSTER_TOO_LARGE,
+            "the request is %zu bytes but the limit is %u; send less at once or raise the "
+            "store's --max-value-bytes and --max-frame-bytes",
+            call->body->size, link->welcome.max_frame_bytes - ENVELOPE_BYTES);
+    }
+    if (call->cancelled) {
+        return error_set(error, MUSTER_INTERRUPTED, "the call was interrupted");
+    }
+    const char *trouble = link_trouble(link);
+    struct phrase slow =
+        phrase_of("%s is connected but does not answer", ADDRESS(dialer_address(&link->dialer)));
+    trouble = trouble != NULL ? trouble : slow.chars;
+    if (may_have_taken_effect(call) || call->op == WIRE__REQUEST__OP_ARRIVE) {
+        return error_set(
+            error, MUSTER_OUTCOME_UNKNOWN,
+            "the outcome is unknown, because the store was out of reach at the deadline: %s; "
+            "check the store and the network",
+            trouble);
+    }
+    return error_set(
+        error, MUSTER_UNAVAILABLE,
+        "no store answered within %s: %s; check the address and that musterd is running",
+        DURATION(call->timeout_ms > 0 ? call->timeout_ms : GRACE_MS), trouble);
+}
+
+static void fail_locally(struct link_call *call)
+{
+    struct link *link = call->link;
+    muster_error failure;
+    Wire__Error error = WIRE__ERROR__INIT;
+    error.code = (Wire__Code)explain(call, &failure);
+    error.message = failure.message;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.error = &error;
+    link_reply_handler *handler = call->handler;
+    void *context = call->context;
+
+    /* An arrival must still use up its instance, and a wait at the store must end. */
+    bool owed = call->op == WIRE__REQUEST__OP_ARRIVE || call->written;
+    if (link->broken || call->too_large || !owed) {
+        call_free(call);
+    } else {
+        bool tell_store = call->written && !call->cancelled;
+        call->handler = NULL;
+        call->cancelled = true;
+        if (tell_store) {
+            write_call(call);
+        }
+    }
+    if (handler != NULL) {
+        handler(context, &reply);
+    }
+}
+
+static bool start_timer(struct link_call *call, uint64_t ms)
+{
+    struct timeval delay = clock_timeval(ms);
+    return event_add(&call->timer, &delay) == 0;
+}
+
+static bool grant_grace(struct link_call *call)
+{
+    const struct link *link = call->link;
+    if (!link->ready || call->graced || call->too_large) {
+        return false;
+    }
+    call->graced = true;
+    return start_timer(call, link->welcome.lease_ms > 0 ? GRACE_MS : RELAY_GRACE_MS);
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    if (!grant_grace(argument)) {
+        fail_locally(argument);
+    }
+}
+
+struct link_call *link_send(struct link *link, const Wire__Request *request,
+                            link_reply_handler *handler, void *context)
+{
+    Wire__Request bare = *request;
+    bare.id = bare.n_acks = bare.timeout_ms = 0;
+    bare.cancel = false;
+    bare.base.n_unknown_fields = 0;
+    struct link_call *call = malloc(sizeof *call);
+    if (call == NULL) {
+        return NULL;
+    }
+    *call = (struct link_call){
+        .link = link,
+        .id = ++link->last_id,
+        .op = request->op_case,
+        .changes_state = request_changes_state(request),
+        .body = message_encode(&bare.base),
+        .timeout_ms = request->timeout_ms,
+        .deadline_ms = clock_now_ms() + request->timeout_ms,
+        .handler = handler,
+        .context = context,
+        .cancelled = request->cancel != 0,
+    };
+    list_append(&link->calls, &call->in_link);
+    evtimer_assign(&call->timer, link->base, on_timer, call);
+    if (call->body == NULL ||
+        (request->timeout_ms != WAIT_FOREVER &&
+         !start_timer(call, request->timeout_ms > 0 ? request->timeout_ms : GRACE_MS))) {
+        call_free(call);
+        return NULL;
+    }
+    if (link->broken) {
+        event_active(&call->timer, EV_TIMEOUT, 0);
+    } else if (link->stream != NULL) {
+        write_if_allowed(call);
+    }
+    return call;
+}
+
+void link_cancel(struct link_call *call)
+{
+    if (call->cancelled) {
+        return;
+    }
+    call->cancelled = true;
+    if (call->written) {
+        write_call(call);
+    }
+    event_del(&call->timer);
+    event_active(&call->timer, EV_TIMEOUT, 0);
+}
+
+void link_cancel_for(struct link_call *call, uint32_t rank)
+{
+    if (!call->cancelled) {
+        wire__index__init(&call->canceller);
+        call->canceller.value = rank;
+        link_cancel(call);
+    }
+}
+
+void link_forget(struct link_call *call)
+{
+    call->handler = NULL;
+}
+
+void calls_on_reply(struct link *link, const Wire__Reply *reply)
+{
+    struct link_call *call = LIST_FRONT(&link->calls, struct link_call, in_link);
+    while (call != NULL && call->id < reply->id) {
+        call = LIST_AFTER(&link->calls, call, struct link_call, in_link);
+    }
+    bool known = call != NULL && call->id == reply->id;
+    if ((!known || call->changes_state) &&
+        ARRAY_RESERVE(link->acks, link->ack_capacity, link->ack_count + 1)) {
+        link->acks[link->ack_count++] = reply->id;
+    }
+    if (!known) {
+        return;
+    }
+    if (call->op == WIRE__REQUEST__OP_JOIN) {
+        link->member = reply->error == NULL;
+    }
+    link_reply_handler *handler = call->handler;
+    void *context = call->context;
+    call_free(call);
+    if (handler != NULL) {
+        handler(context, reply);
+    }
+}
+
+bool calls_describe(const struct link *link, Wire__Hello *hello)
+{
+    size_t capacity = 0;
+    hello->resume_only = link->member;
+    LIST_EACH (struct link_call, call, &link->calls, in_link) {
+        if (!call->reached) {
+            continue;
+        }
+        if (!ARRAY_RESERVE(hello->unanswered, capacity, hello->n_unanswered + 1)) {
+            return false;
+        }
+        hello->unanswered[hello->n_unanswered++] = call->id;
+        hello->resume_only =
+            hello->resume_only || (may_have_taken_effect(call) && link->welcome.version != 0);
+    }
+    return true;
+}
+
+void calls_on_disconnect(struct link *link, bool reached)
+{
+    link->ack_count = 0;
+    LIST_EACH (struct link_call, call, &link->calls, in_link) {
+        call->reached = call->reached || (call->written && reached);
+        call->written = false;
+        if (call->cancelled && call->handler == NULL && call->op != WIRE__REQUEST__OP_ARRIVE) {
+            call_free(call);
+        }
+    }
+}
+
+void calls_on_break(struct link *link)
+{
+    LIST_EACH (struct link_call, call, &link->calls, in_link) {
+        event_del(&call->timer);
+        event_active(&call->timer, EV_TIMEOUT, 0);
+    }
+}
+
+void calls_free(struct link *link)
+{
+    LIST_EACH (struct link_call, call, &link->calls, in_link) {
+        call_free(call);
+    }
+    free(link->acks);
+}

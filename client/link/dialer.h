@@ -1,0 +1,51 @@
+/* Finds sockets to try: each address in turn, resolved afresh, with jittered pauses between rounds.
+ */
+#pragma once
+
+#include <event2/event_struct.h>
+
+#include "link/lookup.h"
+
+struct dialer_handlers {
+    /* Takes ownership of `fd`, which may still be connecting. Answer with one of the calls below.
+     */
+    void (*dialed)(void *owner, int fd);
+    /* Every address has failed once more. Returns whether to go on. */
+    bool (*round_failed)(void *owner);
+};
+
+struct dialer {
+    const struct dialer_handlers *handlers;
+    void *owner;
+    struct event pause;
+    uint32_t longest_pause_ms;
+    unsigned rounds; /* That have failed in a row. */
+
+    struct address *addresses;
+    size_t address_count, address, addresses_failed;
+    size_t endpoint, endpoint_count;
+    struct lookup *lookup;
+    char *trouble; /* Why the last attempt failed, or NULL. */
+};
+
+/* Starts dialling from the loop. On failure there is nothing to free. */
+bool dialer_init(struct dialer *dialer, struct event_base *base, const char *addresses,
+                 uint32_t longest_pause_ms, const struct dialer_handlers *handlers, void *owner,
+                 struct text *why);
+void dialer_free(struct dialer *dialer);
+
+/* The socket led to a store. */
+void dialer_succeeded(struct dialer *dialer);
+
+/* The socket failed, then or later, so another is needed. `how` follows the address in a sentence.
+ */
+void dialer_failed(struct dialer *dialer, const char *how);
+
+/* Dials no more. */
+void dialer_stop(struct dialer *dialer);
+
+/* The address that is being tried, or was last. */
+const struct address *dialer_address(const struct dialer *dialer);
+
+/* What a connection's errno means, in the form that dialer_failed() takes. */
+struct phrase dialer_explain(int error);

@@ -1,0 +1,211 @@
+#include "link/environment.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/parse.h"
+
+/* Slurm gives its batch script and interactive shell step ids from here up. */
+static const int64_t FIRST_PSEUDO_STEP = 0xfffffff0;
+
+static muster_status read_name(const char *variable, const char *prefix,
+                               char name[LONGEST_NAME + 1], muster_error *error)
+{
+    const char *value = parse_env(variable);
+    if (value == NULL || name[0] != '\0') {
+        return MUSTER_OK;
+    }
+    struct span span = span_trimmed(value, strlen(value));
+    if (snprintf(name, LONGEST_NAME + 1, "%s%.*s", prefix, (int)span.length, span.chars) >
+        LONGEST_NAME) {
+        return error_set(error, MUSTER_INVALID, "%s is too long; the most is %d bytes", variable,
+                         LONGEST_NAME);
+    }
+    return MUSTER_OK;
+}
+
+/* Leaves `number` alone if the variable is unset. */
+static muster_status read_number(const char *variable, int64_t least, int64_t most, int64_t *number,
+                                 muster_error *error)
+{
+    const char *value = variable != NULL ? parse_env(variable) : NULL;
+    struct text why;
+    if (value != NULL && !parse_integer(value, least, most, number, &why)) {
+        return error_set(error, MUSTER_INVALID, "%s: %s", variable, why.chars);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status read_duration(const char *variable, uint32_t *ms, muster_error *error)
+{
+    const char *value = parse_env(variable);
+    struct text why;
+    if (value != NULL && !parse_duration(value, ms, &why)) {
+        return error_set(error, MUSTER_INVALID, "%s: %s", variable, why.chars);
+    }
+    return MUSTER_OK;
+}
+
+/* -1 outside a step. */
+static int64_t slurm_step(void)
+{
+    int64_t step = -1;
+    read_number("SLURM_STEPID", 0, FIRST_PSEUDO_STEP - 1, &step, NULL);
+    read_number("SLURM_STEP_ID", 0, FIRST_PSEUDO_STEP - 1, &step, NULL);
+    return step;
+}
+
+static muster_status read_job(char job[LONGEST_NAME + 1], muster_error *error)
+{
+    static const struct {
+        const char *variable, *prefix;
+    } SOURCES[] = {
+        {"MUSTER_JOB", ""},         {"TORCHELASTIC_RUN_ID", ""}, {"INFINI_RUN_ID", ""},
+        {"SLURM_JOB_ID", "slurm-"}, {"PBS_JOBID", "pbs-"},       {"LSB_JOBID", "lsf-"},
+        {"PALS_APID", "pals-"},
+    };
+    muster_status status = MUSTER_OK;
+    for (size_t i = 0; i < LENGTH(SOURCES) && status == MUSTER_OK; i++) {
+        status = read_name(SOURCES[i].variable, SOURCES[i].prefix, job, error);
+        if (i > 0 && strcmp(job, "none") == 0 && parse_env("MUSTER_JOB") == NULL) {
+            job[0] = '\0'; /* torchrun's default, which every unnamed job shares. */
+        }
+    }
+    /* Open MPI 4 numbers jobs in 16 bits, but the address of its mpirun is unique. */
+    const char *mpirun = parse_env("OMPI_MCA_orte_hnp_uri");
+    if (job[0] == '\0' && mpirun != NULL) {
+        snprintf(job, LONGEST_NAME + 1, "mpi-%016" PRIx64,
+                 hash_bytes(&(struct hash_key){{0}}, mpirun, strlen(mpirun)));
+    }
+    return status != MUSTER_OK ? status : read_name("PMIX_NAMESPACE", "mpi-", job, error);
+}
+
+static muster_status read_attempt(uint64_t attempt[2], muster_error *error)
+{
+    bool given = parse_env("MUSTER_ATTEMPT") != NULL;
+    int64_t count = 0;
+    muster_status status =
+        read_number(given ? "MUSTER_ATTEMPT" : "SLURM_RESTART_COUNT", 0, INT64_MAX, &count, error);
+    attempt[0] = (uint64_t)count;
+    attempt[1] = given ? 0 : (uint64_t)MAX(slurm_step(), 0);
+    return status;
+}
+
+muster_status environment_read(struct environment *environment, muster_error *error)
+{
+    *environment = (struct environment){
+        .addr = parse_env("MUSTER_ADDR"),
+        .token = parse_env("MUSTER_TOKEN"),
+        .topology = parse_env("MUSTER_TOPOLOGY"),
+        .lease_ms = DEFAULT_LEASE_MS,
+        .timeout_ms = DEFAULT_TIMEOUT_MS,
+    };
+    muster_status status = read_job(environment->job, error);
+    status = status != MUSTER_OK ? status : read_name("MUSTER_HOST", "", environment->host, error);
+    status = status != MUSTER_OK ? status : read_attempt(environment->attempt, error);
+    status =
+        status != MUSTER_OK ? status : read_duration("MUSTER_LEASE", &environment->lease_ms, error);
+    status = status != MUSTER_OK ? status
+                                 : read_duration("MUSTER_TIMEOUT", &environment->timeout_ms, error);
+    if (environment->host[0] == '\0') {
+        gethostname(environment->host, LONGEST_NAME);
+    }
+    return status;
+}
+
+struct source {
+    const char *launcher;
+    const char *family; /* As MUSTER_RANK_SOURCE names it. */
+    const char *rank, *sizes[4], *local_rank, *local_size;
+};
+
+/* Innermost first: a torchrun under mpirun or srun inherits the outer launcher's variables. */
+static const struct source SOURCES[] = {
+    {"torchcomms", "torchcomms", "TORCHCOMM_RANK", {"TORCHCOMM_SIZE"}, NULL, NULL},
+    {"torchrun or muster-run",
+     "torchrun",
+     "RANK",
+     {"WORLD_SIZE"},
+     "LOCAL_RANK",
+     "LOCAL_WORLD_SIZE"},
+    {"Open MPI",
+     "mpi",
+     "OMPI_COMM_WORLD_RANK",
+     {"OMPI_COMM_WORLD_SIZE"},
+     "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"PMI", "mpi", "PMI_RANK", {"PMI_SIZE"}, "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    {"PALS",
+     "pals",
+     "PALS_RANKID",
+     {"PALS_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "WORLD_SIZE"},
+     "PALS_LOCAL_RANKID",
+     "PALS_LOCAL_SIZE"},
+    {"Slurm",
+     "slurm",
+     "SLURM_PROCID",
+     {"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"},
+     "SLURM_LOCALID",
+     NULL},
+    /* A size alone leaves the ranks to the store. */
+    {"WORLD_SIZE", "torchrun", NULL, {"WORLD_SIZE"}, NULL, NULL},
+};
+
+/* The variable that holds the source's world size, if the source is complete. */
+static const char *size_variable(const struct source *source)
+{
+    if ((source->rank != NULL && parse_env(source->rank) == NULL) ||
+        (strcmp(source->family, "slurm") == 0 && slurm_step() < 0)) {
+        return NULL;
+    }
+    for (size_t i = 0; i < LENGTH(source->sizes) && source->sizes[i] != NULL; i++) {
+        if (parse_env(source->sizes[i]) != NULL) {
+            return source->sizes[i];
+        }
+    }
+    return NULL;
+}
+
+static muster_status read_source(const struct source *source, struct placement *placement,
+                                 muster_error *error)
+{
+    int64_t size = -1;
+    int64_t rank = -1;
+    int64_t local_size = -1;
+    int64_t local_rank = -1;
+    muster_status status = read_number(size_variable(source), 1, INT32_MAX, &size, error);
+    status = status != MUSTER_OK ? status : read_number(source->rank, 0, size - 1, &rank, error);
+    status =
+        status != MUSTER_OK ? status : read_number(source->local_size, 1, size, &local_size, error);
+    status = status != MUSTER_OK
+                 ? status
+                 : read_number(source->local_rank, 0, INT32_MAX, &local_rank, error);
+    *placement = (struct placement){(int)rank, (int)size, (int)local_rank, (int)local_size,
+                                    source->launcher};
+    return status;
+}
+
+muster_status environment_placement(struct placement *placement, muster_error *error)
+{
+    *placement = (struct placement){-1, -1, -1, -1, NULL};
+    char only[LONGEST_NAME + 1] = "";
+    read_name("MUSTER_RANK_SOURCE", "", only, NULL);
+    bool any = only[0] == '\0' || strcasecmp(only, "auto") == 0;
+    bool known = any;
+    for (const struct source *source = SOURCES; source < SOURCES + LENGTH(SOURCES); source++) {
+        bool allowed = any || strcasecmp(only, source->family) == 0;
+        known = known || allowed;
+        if (allowed && size_variable(source) != NULL) {
+            return read_source(source, placement, error);
+        }
+    }
+    return known
+               ? MUSTER_OK
+               : error_set(
+                     error, MUSTER_INVALID,
+                     "MUSTER_RANK_SOURCE is %s; use auto, torchcomms, torchrun, mpi, pals or slurm",
+                     QUOTED(only));
+}

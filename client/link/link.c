@@ -1,0 +1,343 @@
+#include "link/link.h"
+
+#include "base/clock.h"
+#include "base/random.h"
+#include "link/state.h"
+
+enum {
+    BEATS_PER_LEASE = 3,
+    LONGEST_BEAT_MS = 5000,
+    RELAY_BEAT_MS = 1000,       /* These only carry progress. */
+    SHORTEST_SILENCE_MS = 2000, /* That counts as a dead connection. */
+    HANDSHAKE_MS = 4000,
+    LONGEST_PAUSE_MS = 1000,
+    UPLOAD_BYTES = 4096, /* Sent between beats, more than this shows that the peer is reading. */
+};
+
+static void hang_up(struct link *link)
+{
+    if (link->stream == NULL) {
+        return;
+    }
+    struct stream_counts counts = stream_counts(link->stream);
+    link->counts.sent += counts.sent;
+    link->counts.received += counts.received;
+    calls_on_disconnect(link, counts.sent > 0);
+    stream_free(link->stream);
+    link->stream = NULL;
+    link->ready = false;
+    event_del(&link->watch);
+}
+
+static void give_up(struct link *link, const muster_error *error)
+{
+    hang_up(link);
+    dialer_stop(&link->dialer);
+    link->broken = true;
+    link->failure = malloc(sizeof *link->failure);
+    if (link->failure != NULL) {
+        *link->failure = *error;
+    }
+    calls_on_break(link);
+    if (link->handlers.broken != NULL) {
+        link->handlers.broken(link->owner, error);
+    }
+}
+
+static bool is_relayed(const struct link *link)
+{
+    return link->welcome.version != 0 && link->welcome.lease_ms == 0;
+}
+
+static void try_again(struct link *link, const char *how)
+{
+    if (is_relayed(link)) {
+        muster_error error;
+        error_set(
+            &error, MUSTER_STALE,
+            "this worker's launcher has ended or moved on to a new generation; stop this process");
+        give_up(link, &error);
+        return;
+    }
+    hang_up(link);
+    dialer_failed(&link->dialer, how);
+}
+
+static void start_watch(struct link *link, uint32_t ms)
+{
+    struct timeval delay = clock_timeval(ms);
+    if (event_add(&link->watch, &delay) != 0) {
+        try_again(link, "was dropped for lack of memory");
+    }
+}
+
+static uint32_t beat_ms(const struct link *link)
+{
+    return is_relayed(link) ? RELAY_BEAT_MS
+                            : MIN(link->welcome.lease_ms / BEATS_PER_LEASE + 1, LONGEST_BEAT_MS);
+}
+
+/* Silence is counted in beats, so that time in which this process was stopped is none. */
+static bool peer_is_silent(struct link *link)
+{
+    struct stream_counts counts = stream_counts(link->stream);
+    bool heard = counts.received > link->counts_at_beat.received ||
+                 counts.sent > link->counts_at_beat.sent + UPLOAD_BYTES;
+    link->silent_ms = heard ? 0 : link->silent_ms + beat_ms(link);
+    link->counts_at_beat = counts;
+    return link->silent_ms >= SHORTEST_SILENCE_MS && !is_relayed(link);
+}
+
+static void on_watch(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    struct link *link = argument;
+    if (!link->ready) {
+        try_again(link, stream_counts(link->stream).sent > 0
+                            ? "accepted the connection but failed the handshake by staying silent, "
+                              "so it may not be a store"
+                            : "did not answer the connection attempt");
+        return;
+    }
+    if (peer_is_silent(link)) {
+        try_again(link, "stopped answering");
+        return;
+    }
+    Wire__Ping ping = WIRE__PING__INIT;
+    if (link->handlers.pinging != NULL) {
+        link->handlers.pinging(link->owner, &ping);
+    }
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.op_case = WIRE__REQUEST__OP_PING;
+    request.ping = &ping;
+    link->ping_id = calls_write_untracked(link, &request);
+    start_watch(link, beat_ms(link));
+}
+
+static void on_welcome(struct link *link, const Wire__Welcome *welcome)
+{
+    if (welcome == NULL || welcome->version != PROTOCOL_VERSION) {
+        try_again(link,
+                  "failed the handshake by answering with a protocol version that was not offered");
+        return;
+    }
+    link->welcome = *welcome;
+    link->welcome.base.n_unknown_fields = 0;
+    link->ready = true;
+    link->counts_at_beat = (struct stream_counts){0};
+    dialer_succeeded(&link->dialer);
+    calls_flush(link);
+    start_watch(link, beat_ms(link));
+    if (link->handlers.welcomed != NULL) {
+        link->handlers.welcomed(link->owner, &link->welcome);
+    }
+}
+
+static void on_reply(struct link *link, const Wire__Reply *reply)
+{
+    muster_error error;
+    if (reply->id == 0 && reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE) {
+        try_again(link, PHRASE("turned the connection away (%s)", reply->error->message));
+    } else if (reply->id == 0 && reply->error != NULL) {
+        error_from_wire(&error, reply->error);
+        give_up(link, &error);
+    } else if (reply->id == 0) {
+        if (reply->notice != NULL && link->handlers.noticed != NULL) {
+            link->handlers.noticed(link->owner, reply->notice);
+        }
+    } else if (reply->id == link->hello_id) {
+        on_welcome(link, reply->welcome);
+    } else if (reply->id != link->ping_id) {
+        calls_on_reply(link, reply);
+    }
+}
+
+static void on_stranger(struct link *link)
+{
+    static const char HOW[] =
+        "failed the handshake by answering in another protocol, so it is not a Muster store";
+    if (link->welcome.version != 0 || link->dialer.address_count > 1) {
+        try_again(link, HOW);
+        return;
+    }
+    muster_error error;
+    error_set(&error, MUSTER_PROTOCOL, "%s %s; check the address",
+              ADDRESS(dialer_address(&link->dialer)), HOW);
+    give_up(link, &error);
+}
+
+static void on_received(void *owner, const uint8_t *data, size_t size)
+{
+    struct link *link = owner;
+    struct frame input = {data, size};
+    while (link->stream != NULL) {
+        struct frame frame;
+        enum frame_result result = frame_read(&link->reader, &input, &frame);
+        if (result == FRAME_NEEDS_MORE) {
+            return;
+        }
+        const Wire__Reply *reply =
+            result == FRAME_READY
+                ? message_decode(&wire__reply__descriptor, frame.data, frame.size, &link->arena)
+                : NULL;
+        if (reply != NULL) {
+            on_reply(link, reply);
+        } else if (result == FRAME_NO_MEMORY || link->arena.exhausted) {
+            try_again(link, "sent a reply for which this process has no memory");
+        } else {
+            on_stranger(link);
+        }
+        arena_reset(&link->arena);
+    }
+}
+
+static void on_closed(void *owner, int error)
+{
+    struct link *link = owner;
+    bool rude = !link->ready && stream_counts(link->stream).sent > 0;
+    try_again(link, rude ? "failed the handshake by closing the connection"
+                         : dialer_explain(error).chars);
+}
+
+static bool say_hello(struct link *link)
+{
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.min_version = hello.max_version = PROTOCOL_VERSION;
+    hello.session = wire_bytes(link->session, sizeof link->session);
+    hello.job = link->job;
+    hello.token = link->token;
+    hello.lease_ms = link->lease_ms;
+    hello.store = link->welcome.store;
+    bool described = calls_describe(link, &hello);
+    if (described) {
+        Wire__Request request = WIRE__REQUEST__INIT;
+        request.op_case = WIRE__REQUEST__OP_HELLO;
+        request.hello = &hello;
+        stream_write(link->stream, FRAME_MAGIC, FRAME_MAGIC_SIZE);
+        link->hello_id = calls_write_untracked(link, &request);
+    }
+    free(hello.unanswered);
+    return described;
+}
+
+static void on_dialed(void *owner, int fd)
+{
+    static const struct stream_handlers HANDLERS = {.received = on_received, .closed = on_closed};
+    struct link *link = owner;
+    frame_reader_reset(&link->reader);
+    link->stream = stream_new(link->base, fd, &HANDLERS, link);
+    if (link->stream == NULL || !say_hello(link)) {
+        try_again(link, "was dropped for lack of memory");
+        return;
+    }
+    calls_flush(link);
+    /* A store that is merely swamped gets longer each time. */
+    start_watch(link, (uint32_t)HANDSHAKE_MS << MIN(link->dialer.rounds / 2, 3));
+}
+
+static bool on_round_failed(void *owner)
+{
+    struct link *link = owner;
+    if (link->impatient && link->welcome.version == 0) {
+        muster_error error;
+        error_set(&error, MUSTER_UNAVAILABLE, "%s; check the address and that musterd is running",
+                  link_trouble(link));
+        give_up(link, &error);
+    }
+    return !link->broken;
+}
+
+muster_status link_new(struct event_base *base, const struct link_config *config,
+                       const struct link_handlers *handlers, void *owner, struct link **link,
+                       muster_error *error)
+{
+    static const struct dialer_handlers HANDLERS = {.dialed = on_dialed,
+                                                    .round_failed = on_round_failed};
+    *link = NULL;
+    size_t job_size = strlen(wire_string(config->job)) + 1;
+    size_t token_size = strlen(wire_string(config->token)) + 1;
+    struct link *made = calloc(1, sizeof *made + job_size + token_size);
+    if (made == NULL) {
+        return error_no_memory(error);
+    }
+    struct text why;
+    uint32_t longest_pause_ms =
+        config->lease_ms > 0 ? MIN(config->lease_ms / 4, LONGEST_PAUSE_MS) : LONGEST_PAUSE_MS;
+    if (!dialer_init(&made->dialer, base, config->addr, longest_pause_ms, &HANDLERS, made, &why)) {
+        free(made);
+        return error_set(error, MUSTER_INVALID, "%s", why.chars);
+    }
+    made->base = base;
+    made->handlers = handlers != NULL ? *handlers : (struct link_handlers){0};
+    made->owner = owner;
+    made->job = memcpy(made + 1, wire_string(config->job), job_size);
+    made->token = memcpy(made->job + job_size, wire_string(config->token), token_size);
+    made->lease_ms = config->lease_ms;
+    made->impatient = config->impatient;
+    made->reader.max_size = INT32_MAX;
+    random_fill(made->session, sizeof made->session);
+    list_init(&made->calls);
+    evtimer_assign(&made->watch, base, on_watch, made);
+    *link = made;
+    return MUSTER_OK;
+}
+
+void link_free(struct link *link)
+{
+    if (link == NULL) {
+        return;
+    }
+    if (link->stream != NULL) {
+        Wire__Empty empty = WIRE__EMPTY__INIT;
+        Wire__Request request = WIRE__REQUEST__INIT;
+        request.op_case = WIRE__REQUEST__OP_GOODBYE;
+        request.goodbye = &empty;
+        calls_write_untracked(link, &request);
+    }
+    hang_up(link);
+    calls_free(link);
+    dialer_free(&link->dialer);
+    frame_reader_reset(&link->reader);
+    arena_free(&link->arena);
+    free(link->failure);
+    free(link);
+}
+
+const Wire__Welcome *link_welcome(const struct link *link)
+{
+    return link->welcome.version != 0 ? &link->welcome : NULL;
+}
+
+static struct phrase describe_trouble(const struct link *link)
+{
+    const struct dialer *dialer = &link->dialer;
+    if (link->stream != NULL && stream_counts(link->stream).sent > 0) {
+        return phrase_of("%s accepted the connection but has not completed the handshake, so it "
+                         "may not be a store",
+                         ADDRESS(dialer_address(dialer)));
+    }
+    if (dialer->trouble != NULL) {
+        return phrase_of("%s", dialer->trouble);
+    }
+    return phrase_of(dialer->lookup != NULL ? "the name lookup for %s has not finished"
+                                            : "%s has not answered yet",
+                     ADDRESS(dialer_address(dialer)));
+}
+
+const char *link_trouble(struct link *link)
+{
+    if (link->ready) {
+        return NULL;
+    }
+    link->trouble = describe_trouble(link);
+    return link->trouble.chars;
+}
+
+struct stream_counts link_counts(const struct link *link)
+{
+    struct stream_counts current =
+        link->stream != NULL ? stream_counts(link->stream) : (struct stream_counts){0};
+    return (struct stream_counts){link->counts.sent + current.sent,
+                                  link->counts.received + current.received};
+}

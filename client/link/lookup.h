@@ -1,0 +1,18 @@
+/* A name lookup off the event loop. getaddrinfo() can block for minutes and cannot be cancelled. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "proto/address.h"
+
+struct lookup;
+
+/* `endpoints` is NULL on failure, and `why` then says why. The lookup is freed afterwards. */
+typedef void lookup_handler(void *owner, const struct endpoints *endpoints, const char *why);
+
+/* NULL if it could not start. */
+struct lookup *lookup_start(struct event_base *base, const struct address *address,
+                            lookup_handler *handler, void *owner);
+
+/* Returns at once; the handler will not run. Accepts NULL. */
+void lookup_abandon(struct lookup *lookup);

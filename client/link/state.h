@@ -1,0 +1,56 @@
+/* Shared by the link's two halves: link.c keeps the session, and calls.c its requests. */
+#pragma once
+
+#include "base/list.h"
+#include "link/dialer.h"
+#include "link/link.h"
+
+struct link {
+    struct event_base *base;
+    struct link_handlers handlers;
+    void *owner;
+    char *job, *token;
+    uint32_t lease_ms;
+    bool impatient;
+
+    uint8_t session[SESSION_ID_SIZE];
+    Wire__Welcome welcome; /* Version 0 until there has been one. */
+    bool member;
+    bool broken;
+    muster_error *failure; /* Why it is broken. NULL without memory. */
+
+    struct dialer dialer;
+    struct stream *stream; /* NULL between attempts. */
+    bool ready;            /* This connection has been welcomed. */
+    struct phrase trouble; /* What link_trouble() last returned. */
+    struct frame_reader reader;
+    struct arena arena;
+    struct stream_counts counts; /* Of earlier connections. */
+
+    struct event watch; /* Times the handshake, then the heartbeats. */
+    struct stream_counts counts_at_beat;
+    uint32_t silent_ms;
+    uint64_t hello_id, ping_id;
+
+    uint64_t last_id;
+    struct list calls; /* In order of id. */
+    bool holding;      /* Some call waits for the welcome, so all after it do. */
+    uint64_t *acks;
+    size_t ack_count, ack_capacity;
+};
+
+/* Writes a request under a new id, with the acknowledgements that are due. Returns the id. */
+uint64_t calls_write_untracked(struct link *link, Wire__Request *request);
+
+/* Fills in what a resumed session has to say. The caller frees `hello->unanswered`. */
+bool calls_describe(const struct link *link, Wire__Hello *hello);
+
+/* Writes every call that the current connection has not carried yet. */
+void calls_flush(struct link *link);
+
+void calls_on_reply(struct link *link, const Wire__Reply *reply);
+
+/* `reached` tells whether the connection carried any bytes. */
+void calls_on_disconnect(struct link *link, bool reached);
+void calls_on_break(struct link *link);
+void calls_free(struct link *link);

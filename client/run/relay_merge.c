@@ -1,0 +1,198 @@
+#include <event2/event_struct.h>
+
+#include "base/clock.h"
+#include "link/arrival.h"
+#include "run/relay_state.h"
+
+enum {
+    MERGE_MS = 1
+};
+
+struct batch {
+    struct relay *relay;
+    struct list in_relay;
+    struct list errands; /* In the order of the arrival's ranks. */
+    struct arrivals arrivals;
+    size_t expected;
+    struct event timer;
+    struct link_call *call; /* NULL while it gathers. */
+};
+
+static void batch_free(struct batch *batch)
+{
+    list_remove(&batch->in_relay);
+    event_del(&batch->timer);
+    arrivals_free(&batch->arrivals);
+    free(batch);
+}
+
+static void answer_all(struct batch *batch, struct blob *body)
+{
+    LIST_EACH (struct errand, errand, &batch->errands, in_batch) {
+        errand_answer(errand, body);
+    }
+    blob_drop(body);
+    batch_free(batch);
+}
+
+static void answer_with_places(struct batch *batch, const Wire__Places *places)
+{
+    size_t count = MIN(places->n_groups, MIN(places->n_ranks, places->n_sizes));
+    size_t i = 0;
+    LIST_EACH (struct errand, errand, &batch->errands, in_batch) {
+        Wire__Places own = WIRE__PLACES__INIT;
+        if (i < count) {
+            own.n_groups = own.n_ranks = own.n_sizes = 1;
+            own.groups = &places->groups[i];
+            own.ranks = &places->ranks[i];
+            own.sizes = &places->sizes[i++];
+        }
+        Wire__Reply reply = WIRE__REPLY__INIT;
+        reply.places = &own;
+        struct blob *body = relay_encode(&reply);
+        errand_answer(errand, body);
+        blob_drop(body);
+    }
+    batch_free(batch);
+}
+
+static void forward_singly(struct batch *batch)
+{
+    struct arena arena = {0};
+    LIST_EACH (struct errand, errand, &batch->errands, in_batch) {
+        const Wire__Request *request = message_decode(
+            &wire__request__descriptor, errand->request->data, errand->request->size, &arena);
+        list_remove(&errand->in_batch);
+        errand->batch = NULL;
+        if (request != NULL && errand->worker != NULL) {
+            errand_forward(errand, request);
+        } else {
+            errand_answer(errand, NULL);
+        }
+    }
+    arena_free(&arena);
+    batch_free(batch);
+}
+
+static void on_reply(void *context, const Wire__Reply *reply)
+{
+    struct batch *batch = context;
+    if (reply->error != NULL && reply->error->code == WIRE__CODE__UNEVEN) {
+        forward_singly(batch);
+    } else if (reply->places != NULL) {
+        answer_with_places(batch, reply->places);
+    } else {
+        answer_all(batch, relay_encode(reply));
+    }
+}
+
+/* Returns whether the batch still exists. */
+static bool send_batch(struct batch *batch)
+{
+    event_del(&batch->timer);
+    batch->call = link_send(batch->relay->link, &batch->arrivals.request, on_reply, batch);
+    if (batch->call == NULL) {
+        answer_all(batch, NULL);
+        return false;
+    }
+    arrivals_free(&batch->arrivals);
+    return true;
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *batch)
+{
+    (void)fd;
+    (void)what;
+    send_batch(batch);
+}
+
+/* How many of this node's ranks the group has. For a stored group, at most all of them. */
+static size_t count_local_members(const struct relay *relay, const Wire__Group *group)
+{
+    uint32_t count = relay->processes * relay->threads;
+    struct ranks selection;
+    if (group == NULL || group->id != 0 ||
+        !ranks_from_wire(group->selection, INT32_MAX, &selection) || selection.count == 0) {
+        return count;
+    }
+    size_t members = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        members += ranks_index(&selection, relay->first * relay->threads + i) >= 0 ? 1 : 0;
+    }
+    return members;
+}
+
+static struct batch *batch_new(struct relay *relay, const Wire__Arrive *arrive)
+{
+    struct batch *batch = calloc(1, sizeof *batch);
+    if (batch == NULL) {
+        return NULL;
+    }
+    batch->relay = relay;
+    batch->expected = count_local_members(relay, arrive->group);
+    list_init(&batch->errands);
+    list_append(&relay->batches, &batch->in_relay);
+    evtimer_assign(&batch->timer, relay->base, on_timer, batch);
+    struct timeval delay = clock_timeval(MERGE_MS);
+    if (event_add(&batch->timer, &delay) != 0) {
+        batch_free(batch);
+        return NULL;
+    }
+    return batch;
+}
+
+/* A batch under the same name that cannot take the arrival leaves first, to keep their order. */
+static struct batch *find_batch(struct relay *relay, const Wire__Request *request, bool mergeable)
+{
+    LIST_EACH (struct batch, batch, &relay->batches, in_relay) {
+        if (batch->call != NULL || !arrivals_match(&batch->arrivals, request)) {
+            continue;
+        }
+        if (mergeable && arrivals_accept(&batch->arrivals, request)) {
+            return batch;
+        }
+        send_batch(batch);
+    }
+    return NULL;
+}
+
+void merge_arrival(struct errand *errand, const Wire__Request *request)
+{
+    struct relay *relay = errand->worker->relay;
+    const Wire__Arrive *arrive = request->arrive;
+    bool mergeable = arrive->n_ranks == 1 && arrive->failure[0] == '\0' && !request->cancel;
+    struct batch *batch = find_batch(relay, request, mergeable);
+    errand->request = mergeable ? message_encode(&request->base) : NULL;
+    if (batch == NULL && errand->request != NULL) {
+        batch = batch_new(relay, arrive);
+    }
+    if (batch == NULL || errand->request == NULL) {
+        errand_forward(errand, request);
+        return;
+    }
+    errand->batch = batch;
+    list_append(&batch->errands, &errand->in_batch);
+    if (!arrivals_add(&batch->arrivals, request)) {
+        forward_singly(batch);
+    } else if (batch->arrivals.arrive.n_ranks >= batch->expected) {
+        send_batch(batch);
+    }
+}
+
+void merge_cancel(struct errand *errand)
+{
+    struct batch *batch = errand->batch;
+    if (batch->call != NULL || send_batch(batch)) {
+        link_cancel_for(batch->call, errand->rank);
+    }
+}
+
+void merge_free_all(struct relay *relay)
+{
+    LIST_EACH (struct batch, batch, &relay->batches, in_relay) {
+        if (batch->call != NULL) {
+            link_forget(batch->call);
+        }
+        answer_all(batch, NULL);
+    }
+}

@@ -1,0 +1,36 @@
+/* The bad news that a world has heard, and the ways in which its user learns of it. */
+#pragma once
+
+#include <pthread.h>
+
+#include "link/error.h"
+#include "muster/muster.h"
+
+struct alarm {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    int fd;
+    uint64_t count;     /* Of pieces of news. */
+    muster_error fatal; /* MUSTER_OK unless the job is aborted or the caller is out of it. */
+    struct ranks lost;
+    struct ranks culprits; /* Whom `cause` names. */
+    struct text cause;
+
+    pthread_mutex_t callback_lock; /* Held while the thread is replaced. */
+    pthread_t thread;
+    muster_alarm_callback *callback; /* Set exactly while the thread should run. */
+    void *context;
+};
+
+/* Even after a failure, alarm_destroy() must follow. */
+bool alarm_init(struct alarm *alarm);
+void alarm_destroy(struct alarm *alarm);
+
+void alarm_on_notice(struct alarm *alarm, const Wire__Notice *notice);
+void alarm_on_broken(struct alarm *alarm, const muster_error *error);
+
+muster_status alarm_set_callback(struct alarm *alarm, muster_alarm_callback *callback,
+                                 void *context, muster_error *error);
+
+/* What the news means to a group of these world ranks, or, for NULL, to the world. */
+muster_status alarm_check(struct alarm *alarm, const struct ranks *members, muster_error *error);

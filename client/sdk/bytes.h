@@ -1,0 +1,27 @@
+/* Copying replies into what the caller owns. */
+#pragma once
+
+#include "link/error.h"
+
+muster_status bytes_copy(ProtobufCBinaryData from, muster_bytes *bytes, muster_error *error);
+
+/* Allocates `count` items and room for `size` bytes, which it returns. NULL without memory. */
+uint8_t *list_allocate(muster_list *list, size_t count, size_t size);
+
+muster_status list_copy(const ProtobufCBinaryData *from, size_t count, muster_list *list,
+                        muster_error *error);
+
+/* Readers, for client_call(), of a reply's only value into muster_bytes and all into a muster_list.
+ */
+muster_status read_value(const Wire__Reply *reply, void *bytes, muster_error *error);
+muster_status read_values(const Wire__Reply *reply, void *list, muster_error *error);
+
+muster_status error_bad_reply(muster_error *error);
+
+static inline ProtobufCBinaryData wire_view(muster_view view)
+{
+    return wire_bytes(view.data, view.size);
+}
+
+/* An array that the caller frees, of borrowed bytes. NULL without memory. */
+ProtobufCBinaryData *wire_views(const muster_view *views, size_t count);

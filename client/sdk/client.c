@@ -1,0 +1,279 @@
+#include "sdk/client.h"
+
+#include <errno.h>
+#include <event2/event_struct.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/list.h"
+#include "base/thread.h"
+
+enum {
+    INTERRUPT_POLL_MS = 100
+};
+
+struct client {
+    pid_t pid;
+    bool (*interrupted)(void *context);
+    void *context;
+    atomic_size_t value_limit;
+
+    pthread_t thread;
+    struct event_base *base;
+    struct link *link;
+    int doorbell;
+    struct event rung;
+
+    pthread_mutex_t lock;
+    struct list errands; /* That the thread has yet to look at. */
+    bool stopping;
+};
+
+/* One blocking call. It lives on its caller's stack. */
+struct errand {
+    struct client *client;
+    const Wire__Request *request;
+    bool posted;
+    client_reader *reader;
+    void *out;
+    muster_error *error;
+    struct link_call *call;
+
+    /* Under the lock. */
+    struct list in_client;
+    bool cancelled, done;
+    muster_status status;
+    pthread_cond_t finished;
+};
+
+static void finish(struct errand *errand, muster_status status)
+{
+    struct client *client = errand->client;
+    pthread_mutex_lock(&client->lock);
+    list_remove(&errand->in_client);
+    errand->status = status;
+    errand->done = true;
+    pthread_cond_signal(&errand->finished);
+    pthread_mutex_unlock(&client->lock);
+}
+
+static void on_reply(void *context, const Wire__Reply *reply)
+{
+    struct errand *errand = context;
+    const Wire__Welcome *welcome = link_welcome(errand->client->link);
+    if (welcome != NULL) {
+        atomic_store(&errand->client->value_limit, welcome->max_value_bytes);
+    }
+    muster_status status = error_from_wire(errand->error, reply->error);
+    if (status == MUSTER_OK && errand->reader != NULL) {
+        status = errand->reader(reply, errand->out, errand->error);
+    }
+    finish(errand, status);
+}
+
+static void run_errand(struct errand *errand, bool cancelled)
+{
+    if (errand->call == NULL) {
+        errand->call = link_send(errand->client->link, errand->request,
+                                 errand->posted ? NULL : on_reply, errand);
+    }
+    if (errand->call == NULL) {
+        finish(errand, error_no_memory(errand->error));
+    } else if (errand->posted) {
+        finish(errand, MUSTER_OK);
+    } else if (cancelled) {
+        link_cancel(errand->call);
+    }
+}
+
+static void on_rung(evutil_socket_t fd, short what, void *argument)
+{
+    (void)what;
+    struct client *client = argument;
+    eventfd_t rings = 0;
+    eventfd_read(fd, &rings);
+    pthread_mutex_lock(&client->lock);
+    while (!list_empty(&client->errands)) {
+        struct errand *errand = OWNER(client->errands.next, struct errand, in_client);
+        bool cancelled = errand->cancelled;
+        list_remove(&errand->in_client);
+        pthread_mutex_unlock(&client->lock);
+        run_errand(errand, cancelled);
+        pthread_mutex_lock(&client->lock);
+    }
+    if (client->stopping) {
+        event_base_loopbreak(client->base);
+    }
+    pthread_mutex_unlock(&client->lock);
+}
+
+static void *serve(void *argument)
+{
+    event_base_dispatch(((struct client *)argument)->base);
+    return NULL;
+}
+
+static void free_parts(struct client *client)
+{
+    link_free(client->link);
+    if (client->base != NULL) {
+        event_del(&client->rung);
+        event_base_free(client->base);
+    }
+    if (client->doorbell >= 0) {
+        close(client->doorbell);
+    }
+    pthread_mutex_destroy(&client->lock);
+    free(client);
+}
+
+static muster_status fail_to_start(int number, muster_error *error)
+{
+    return error_set(error, MUSTER_NO_MEMORY,
+                     "cannot start the connection's thread: %s; raise this process's limits",
+                     strerror(number));
+}
+
+static muster_status start(struct client *client, const struct link_config *config,
+                           const struct link_handlers *handlers, void *owner, muster_error *error)
+{
+    client->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    client->base = client->doorbell >= 0 ? loop_new() : NULL;
+    if (client->base == NULL) {
+        return fail_to_start(errno, error);
+    }
+    event_assign(&client->rung, client->base, client->doorbell, EV_READ | EV_PERSIST, on_rung,
+                 client);
+    if (event_add(&client->rung, NULL) != 0) {
+        return error_no_memory(error);
+    }
+    muster_status status = link_new(client->base, config, handlers, owner, &client->link, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    int number = thread_start(&client->thread, "muster", serve, client);
+    return number == 0 ? MUSTER_OK : fail_to_start(number, error);
+}
+
+muster_status client_new(const struct link_config *link_config,
+                         const struct link_handlers *handlers, void *owner,
+                         const muster_config *config, struct client **client, muster_error *error)
+{
+    *client = NULL;
+    struct client *made = calloc(1, sizeof *made);
+    if (made == NULL) {
+        return error_no_memory(error);
+    }
+    made->pid = getpid();
+    made->interrupted = config->interrupted;
+    made->context = config->context;
+    pthread_mutex_init(&made->lock, NULL);
+    list_init(&made->errands);
+    muster_status status = start(made, link_config, handlers, owner, error);
+    if (status != MUSTER_OK) {
+        free_parts(made);
+        return status;
+    }
+    *client = made;
+    return MUSTER_OK;
+}
+
+void client_free(struct client *client)
+{
+    if (client == NULL) {
+        return;
+    }
+    pthread_mutex_lock(&client->lock);
+    client->stopping = true;
+    pthread_mutex_unlock(&client->lock);
+    eventfd_write(client->doorbell, 1);
+    pthread_join(client->thread, NULL);
+    free_parts(client);
+}
+
+/* With the lock held. */
+static void hand_over(struct errand *errand)
+{
+    if (list_empty(&errand->in_client)) {
+        list_append(&errand->client->errands, &errand->in_client);
+    }
+    eventfd_write(errand->client->doorbell, 1);
+}
+
+/* With the lock held. The user's callback runs without it. */
+static void wait_or_cancel(struct errand *errand)
+{
+    struct client *client = errand->client;
+    struct timespec until = clock_timespec(clock_now_ms() + INTERRUPT_POLL_MS);
+    if (pthread_cond_timedwait(&errand->finished, &client->lock, &until) == 0 || errand->done) {
+        return;
+    }
+    pthread_mutex_unlock(&client->lock);
+    bool interrupted = client_is_interrupted(client);
+    pthread_mutex_lock(&client->lock);
+    if (interrupted && !errand->done) {
+        errand->cancelled = true;
+        hand_over(errand);
+    }
+}
+
+static muster_status run(struct errand *errand)
+{
+    struct client *client = errand->client;
+    if (client_is_inherited(client)) {
+        return error_set(
+            errand->error, MUSTER_INVALID,
+            "this handle was made before a fork and belongs to the parent; join or connect again");
+    }
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&errand->finished, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    list_init(&errand->in_client);
+
+    pthread_mutex_lock(&client->lock);
+    hand_over(errand);
+    while (!errand->done) {
+        if (client->interrupted != NULL && !errand->cancelled && !errand->posted) {
+            wait_or_cancel(errand);
+        } else {
+            pthread_cond_wait(&errand->finished, &client->lock);
+        }
+    }
+    pthread_mutex_unlock(&client->lock);
+    pthread_cond_destroy(&errand->finished);
+    if (errand->cancelled && errand->status != MUSTER_OK) {
+        return error_set(errand->error, MUSTER_INTERRUPTED, "the call was interrupted");
+    }
+    return errand->status;
+}
+
+muster_status client_call(struct client *client, const Wire__Request *request,
+                          client_reader *reader, void *out, muster_error *error)
+{
+    return run(&(struct errand){
+        .client = client, .request = request, .reader = reader, .out = out, .error = error});
+}
+
+void client_post(struct client *client, const Wire__Request *request)
+{
+    run(&(struct errand){.client = client, .request = request, .posted = true});
+}
+
+size_t client_value_limit(struct client *client)
+{
+    return atomic_load(&client->value_limit);
+}
+
+bool client_is_inherited(const struct client *client)
+{
+    return client->pid != getpid();
+}
+
+bool client_is_interrupted(const struct client *client)
+{
+    return client->interrupted != NULL && client->interrupted(client->context);
+}

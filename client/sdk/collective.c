@@ -1,0 +1,211 @@
+#include "sdk/collective.h"
+
+#include "base/clock.h"
+#include "link/arrival.h"
+#include "sdk/bytes.h"
+
+/* A forfeit is answered at once. This only bounds the wait for a store that is away. */
+enum {
+    FORFEIT_TIMEOUT_MS = 5000
+};
+
+Wire__Arrive collective_start(Wire__Arrive__Kind kind, const char *name, const char *default_name)
+{
+    Wire__Arrive arrive = WIRE__ARRIVE__INIT;
+    arrive.kind = kind;
+    arrive.name = wire_string(name != NULL ? name : default_name);
+    return arrive;
+}
+
+static muster_status send_arrival(muster_group *group, Wire__Arrive arrive, uint32_t timeout_ms,
+                                  client_reader *reader, void *out, muster_error *error)
+{
+    Wire__Ranks selection = wire_ranks(&group->selection);
+    Wire__Group named = WIRE__GROUP__INIT;
+    named.id = group->id;
+    if (group->origin == GROUP_SELECTED) {
+        named.selection = &selection;
+        named.label = group->name;
+    }
+    arrive.group = group->origin != GROUP_WORLD ? &named : NULL;
+    arrive.n_ranks = 1;
+    arrive.ranks = &group->rank;
+    Wire__Request request = world_request(group->world, WIRE__REQUEST__OP_ARRIVE, timeout_ms);
+    request.arrive = &arrive;
+    return client_call(group->world->client, &request, reader, out, error);
+}
+
+static void forfeit(muster_group *group, Wire__Arrive__Kind kind, const char *name,
+                    const char *reason)
+{
+    Wire__Arrive arrive = collective_start(kind, name, "");
+    arrive.failure = wire_string(reason[0] != '\0' ? reason : "it gave no reason");
+    send_arrival(group, arrive, MIN(FORFEIT_TIMEOUT_MS, group->world->timeout_ms), NULL, NULL,
+                 NULL);
+}
+
+static void blame_self(const muster_group *group, muster_error *error)
+{
+    struct run own = {.first = (int32_t)group->world->group.rank, .count = 1, .stride = 1};
+    if (error != NULL && error->rank_count == 0) {
+        error_blame(error, &(struct ranks){.runs = &own, .run_count = 1, .count = 1});
+    }
+}
+
+muster_status group_forfeit(muster_group *group, const char *name, const muster_error *cause,
+                            muster_error *error)
+{
+    forfeit(group, WIRE__ARRIVE__KIND__EXCHANGE, name, cause->message);
+    muster_status status = error_copy(error, cause);
+    blame_self(group, error);
+    return status;
+}
+
+muster_status collective_refuse(muster_group *group, const Wire__Arrive *arrive,
+                                muster_status status, muster_error *error, const char *format, ...)
+{
+    struct text text = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    text_add_list(&text, format, arguments);
+    va_end(arguments);
+    forfeit(group, arrive->kind, arrive->name, text.chars);
+    error_set(error, status, "rank %u: %s", group->world->group.rank, text.chars);
+    blame_self(group, error);
+    return status;
+}
+
+muster_status collective_run(muster_group *group, const Wire__Arrive *arrive, uint32_t timeout_ms,
+                             client_reader *reader, void *out, muster_error *error)
+{
+    size_t limit = client_value_limit(group->world->client);
+    for (size_t i = 0; i < arrive->n_payloads; i++) {
+        if (arrive->payloads[i].len > limit) {
+            return collective_refuse(group, arrive, MUSTER_TOO_LARGE, error,
+                                     "the data is %zu bytes but the limit is %zu; send less or "
+                                     "raise the store's --max-value-bytes",
+                                     arrive->payloads[i].len, limit);
+        }
+    }
+    return send_arrival(group, *arrive, timeout_ms, reader, out, error);
+}
+
+muster_status muster_barrier(muster_group *group, const char *name, int64_t timeout_ms,
+                             muster_error *error)
+{
+    Wire__Arrive arrive = collective_start(WIRE__ARRIVE__KIND__BARRIER, name, "barrier");
+    return collective_run(group, &arrive, collective_timeout(group, timeout_ms), NULL, NULL, error);
+}
+
+muster_status muster_broadcast(muster_group *group, const char *name, int root, muster_view data,
+                               int64_t timeout_ms, muster_bytes *received, muster_error *error)
+{
+    *received = (muster_bytes){0};
+    Wire__Arrive arrive = collective_start(WIRE__ARRIVE__KIND__BROADCAST, name, "broadcast");
+    if (root < 0 || root >= muster_size(group)) {
+        return collective_refuse(group, &arrive, MUSTER_INVALID, error,
+                                 "root %d is out of range; give 0 to %d", root,
+                                 muster_size(group) - 1);
+    }
+    struct phrase terms = phrase_of("root %d", root);
+    ProtobufCBinaryData payload = wire_view(data);
+    uint32_t slot = 0;
+    arrive.terms = terms.chars;
+    arrive.n_offers = arrive.n_payloads = root == muster_rank(group) ? 1 : 0;
+    arrive.offers = &slot;
+    arrive.payloads = &payload;
+    return collective_run(group, &arrive, collective_timeout(group, timeout_ms), read_value,
+                          received, error);
+}
+
+struct gathering {
+    size_t count;
+    muster_list *list;
+};
+
+static muster_status read_gathered(const Wire__Reply *reply, void *out, muster_error *error)
+{
+    const struct gathering *gathering = out;
+    size_t each = reply->data.len / gathering->count;
+    uint64_t total = reply->n_sizes == 0 ? each * gathering->count : 0;
+    for (size_t i = 0; i < reply->n_sizes; i++) {
+        total += reply->sizes[i];
+    }
+    if ((reply->n_sizes != 0 && reply->n_sizes != gathering->count) || total != reply->data.len) {
+        return error_bad_reply(error);
+    }
+    uint8_t *data = list_allocate(gathering->list, gathering->count, reply->data.len);
+    if (data == NULL) {
+        return error_no_memory(error);
+    }
+    if (reply->data.len > 0) {
+        memcpy(data, reply->data.data, reply->data.len);
+    }
+    for (size_t i = 0; i < gathering->count; i++) {
+        gathering->list->items[i] = muster_data(data, reply->n_sizes == 0 ? each : reply->sizes[i]);
+        data += gathering->list->items[i].size;
+    }
+    return MUSTER_OK;
+}
+
+muster_status muster_allgather(muster_group *group, const char *name, muster_view data,
+                               int64_t timeout_ms, muster_list *received, muster_error *error)
+{
+    *received = (muster_list){0};
+    ProtobufCBinaryData payload = wire_view(data);
+    Wire__Arrive arrive = collective_start(WIRE__ARRIVE__KIND__ALLGATHER, name, "allgather");
+    arrive.n_payloads = 1;
+    arrive.payloads = &payload;
+    return collective_run(group, &arrive, collective_timeout(group, timeout_ms), read_gathered,
+                          &(struct gathering){group->size, received}, error);
+}
+
+struct trade {
+    const struct exchange *exchange;
+    muster_list *list;
+};
+
+static muster_status read_slots(const Wire__Reply *reply, void *out, muster_error *error)
+{
+    const struct trade *trade = out;
+    const struct exchange *exchange = trade->exchange;
+    ProtobufCBinaryData *wanted = calloc(exchange->want_count + 1, sizeof *wanted);
+    if (wanted == NULL) {
+        return error_no_memory(error);
+    }
+    for (size_t i = 0; i < exchange->want_count; i++) {
+        const ProtobufCBinaryData *value = reply_slot(reply, exchange->wants[i]);
+        wanted[i] = value != NULL ? *value : wire_bytes(NULL, 0);
+    }
+    muster_status status = list_copy(wanted, exchange->want_count, trade->list, error);
+    for (size_t i = 0; i < exchange->want_count && status == MUSTER_OK; i++) {
+        if (reply_slot(reply, exchange->wants[i]) == NULL) {
+            trade->list->items[i].data = NULL;
+        }
+    }
+    free(wanted);
+    return status;
+}
+
+muster_status group_exchange(muster_group *group, const struct exchange *exchange,
+                             uint64_t deadline_ms, muster_list *received, muster_error *error)
+{
+    *received = (muster_list){0};
+    Wire__Arrive arrive = collective_start(exchange->is_mesh ? WIRE__ARRIVE__KIND__MESH
+                                                             : WIRE__ARRIVE__KIND__EXCHANGE,
+                                           exchange->name, "exchange");
+    arrive.terms = wire_string(exchange->terms);
+    arrive.n_offers = arrive.n_payloads = exchange->offer_count;
+    arrive.offers = (uint32_t *)exchange->offers;
+    arrive.payloads = wire_views(exchange->values, exchange->offer_count);
+    arrive.n_wants = exchange->want_count;
+    arrive.wants = (uint32_t *)exchange->wants;
+    if (arrive.payloads == NULL) {
+        return collective_refuse(group, &arrive, MUSTER_NO_MEMORY, error, "out of memory");
+    }
+    muster_status status =
+        collective_run(group, &arrive, MIN(clock_left_ms(deadline_ms), WAIT_FOREVER - 1),
+                       read_slots, &(struct trade){exchange, received}, error);
+    free(arrive.payloads);
+    return status;
+}

@@ -1,0 +1,229 @@
+#include "sdk/world.h"
+
+#include <unistd.h>
+
+enum {
+    LEAVE_TIMEOUT_MS = 2000
+};
+
+Wire__Request world_request(const struct world *world, Wire__Request__OpCase op,
+                            uint32_t timeout_ms)
+{
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.generation = world->generation;
+    request.timeout_ms = timeout_ms;
+    request.op_case = op;
+    return request;
+}
+
+static void on_notice(void *owner, const Wire__Notice *notice)
+{
+    alarm_on_notice(&((struct world *)owner)->alarm, notice);
+}
+
+static void on_broken(void *owner, const muster_error *error)
+{
+    alarm_on_broken(&((struct world *)owner)->alarm, error);
+}
+
+static void on_ping(void *owner, Wire__Ping *ping)
+{
+    struct world *world = owner;
+    uint64_t progress = atomic_load(&world->progress);
+    if (progress != 0 || world->progress_reported != 0) {
+        world->progress_reported = progress;
+        ping->n_ranks = ping->n_progress = 1;
+        ping->ranks = &world->group.rank;
+        ping->progress = &world->progress_reported;
+    }
+}
+
+static void world_free(struct world *world)
+{
+    client_free(world->client);
+    alarm_destroy(&world->alarm);
+    pthread_mutex_destroy(&world->lock);
+    ranks_free(&world->group.members);
+    free(world->group.name);
+    free(world->job);
+    free(world->host);
+    free(world);
+}
+
+static struct world *world_new(const struct settings *settings)
+{
+    struct world *world = calloc(1, sizeof *world);
+    if (world == NULL) {
+        return NULL;
+    }
+    group_init(&world->group, world, GROUP_WORLD, 0, 0);
+    world->group.name = strdup("world");
+    world->job = strdup(settings->link.job);
+    world->host = strdup(settings->host);
+    world->timeout_ms = settings->timeout_ms;
+    pthread_mutex_init(&world->lock, NULL);
+    list_init(&world->groups);
+    if (!alarm_init(&world->alarm) || world->group.name == NULL || world->job == NULL ||
+        world->host == NULL) {
+        world_free(world);
+        return NULL;
+    }
+    return world;
+}
+
+static muster_status read_joined(const Wire__Reply *reply, void *out, muster_error *error)
+{
+    struct world *world = out;
+    const Wire__Joined *joined = reply->joined;
+    if (joined == NULL || joined->rank >= joined->world_size || joined->world_size > INT32_MAX) {
+        return error_set(error, MUSTER_PROTOCOL, "the store's answer to the join makes no sense");
+    }
+    world->generation = joined->generation;
+    world->group.rank = joined->rank;
+    world->group.size = joined->world_size;
+    world->number = (int)joined->number;
+    world->node_rank = (int)joined->node_rank;
+    world->node_count = (int)joined->node_count;
+    world->local_rank = (int)joined->local_rank;
+    world->local_size = (int)joined->local_size;
+    return MUSTER_OK;
+}
+
+static Wire__Index *index_of(Wire__Index *index, int value)
+{
+    wire__index__init(index);
+    index->value = (uint32_t)value;
+    return value >= 0 ? index : NULL;
+}
+
+static muster_status join(struct world *world, struct settings *settings,
+                          const struct placement *placement, muster_error *error)
+{
+    enum {
+        PROCESSES_TOLD_APART = 1 << 20
+    };
+    const muster_config *config = &settings->config;
+    int order = placement->local_rank;
+    if (order < 0 && config->threads > 1) {
+        /* Keeps the threads of one process together. */
+        order =
+            (int)(((int64_t)getpid() % PROCESSES_TOLD_APART * config->threads + config->thread) %
+                  INT32_MAX);
+    }
+    Wire__Index pins[3];
+    Wire__Join join = WIRE__JOIN__INIT;
+    join.host = world->host;
+    join.topology = wire_string(settings->topology);
+    join.count = 1;
+    join.n_attempt = LENGTH(settings->environment.attempt);
+    join.attempt = settings->environment.attempt;
+    join.world_size = (uint32_t)placement->world_size;
+    join.rank = index_of(&pins[0], placement->rank);
+    join.node_rank = index_of(&pins[1], config->node_rank);
+    join.local_rank = index_of(&pins[2], order);
+    join.threads = (uint32_t)MAX(config->threads, 1);
+    Wire__Request request = world_request(world, WIRE__REQUEST__OP_JOIN, world->timeout_ms);
+    request.join = &join;
+    return client_call(world->client, &request, read_joined, world, error);
+}
+
+muster_status muster_join(const muster_config *config, muster_group **world, muster_error *error)
+{
+    static const struct link_handlers HANDLERS = {
+        .noticed = on_notice, .pinging = on_ping, .broken = on_broken};
+    *world = NULL;
+    struct settings settings;
+    struct placement placement;
+    muster_status status = settings_read(config, &settings, error);
+    status = status != MUSTER_OK ? status : settings_place(&settings, &placement, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    struct world *made = world_new(&settings);
+    if (made == NULL) {
+        return error_no_memory(error);
+    }
+    status = client_new(&settings.link, &HANDLERS, made, &settings.config, &made->client, error);
+    status = status != MUSTER_OK ? status : join(made, &settings, &placement, error);
+    if (status != MUSTER_OK) {
+        world_free(made);
+        return status;
+    }
+    /* The launcher knows better than the store: two containers on a host each count from 0. */
+    if (placement.local_rank >= 0) {
+        made->local_rank = placement.local_rank;
+        made->local_size = MAX(placement.local_size > 0 ? placement.local_size : made->local_size,
+                               made->local_rank + 1);
+    }
+    made->job_keys = (muster_keys){
+        .client = made->client, .asker = (int32_t)made->group.rank, .timeout_ms = made->timeout_ms};
+    made->generation_keys = made->job_keys;
+    made->generation_keys.generation = made->generation;
+    *world = &made->group;
+    return MUSTER_OK;
+}
+
+void muster_leave(muster_group *world)
+{
+    if (world == NULL || group_is_inherited(world)) {
+        return;
+    }
+    struct world *owner = world->world;
+    alarm_set_callback(&owner->alarm, NULL, NULL, NULL);
+    owner->leaving = true;
+    /* Dependents first, since those of one group may own or use another. */
+    for (struct list *link = owner->groups.prev; link != &owner->groups; link = link->prev) {
+        group_release_dependents(OWNER(link, muster_group, link));
+    }
+    group_release_dependents(&owner->group);
+    while (!list_empty(&owner->groups)) {
+        group_destroy(OWNER(owner->groups.prev, muster_group, link));
+    }
+    Wire__Leave leave = WIRE__LEAVE__INIT;
+    leave.n_ranks = 1;
+    leave.ranks = &owner->group.rank;
+    Wire__Request request = world_request(owner, WIRE__REQUEST__OP_LEAVE, LEAVE_TIMEOUT_MS);
+    request.leave = &leave;
+    client_call(owner->client, &request, NULL, NULL, NULL);
+    world_free(owner);
+}
+
+muster_group *muster_world(const muster_group *group)
+{
+    return &group->world->group;
+}
+
+const char *muster_job(const muster_group *group)
+{
+    return group->world->job;
+}
+
+const char *muster_host(const muster_group *group)
+{
+    return group->world->host;
+}
+
+int muster_generation(const muster_group *group)
+{
+    return group->world->number;
+}
+
+int muster_node_rank(const muster_group *group)
+{
+    return group->world->node_rank;
+}
+
+int muster_node_count(const muster_group *group)
+{
+    return group->world->node_count;
+}
+
+int muster_local_rank(const muster_group *group)
+{
+    return group->world->local_rank;
+}
+
+int muster_local_size(const muster_group *group)
+{
+    return group->world->local_size;
+}

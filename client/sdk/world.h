@@ -1,0 +1,53 @@
+/* One rank's membership of a job: what all the groups of a world share. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "sdk/alarm.h"
+#include "sdk/client.h"
+#include "sdk/group.h"
+#include "sdk/settings.h"
+
+struct muster_keys {
+    struct client *client;
+    uint64_t generation; /* 0 for the job's keys. */
+    int32_t asker;       /* The world rank, or -1. */
+    uint32_t timeout_ms;
+    bool standalone;
+};
+
+struct world {
+    muster_group group;
+    struct client *client;
+    uint64_t generation;
+    uint32_t timeout_ms;
+    char *job, *host;
+    int number, node_rank, node_count, local_rank, local_size;
+    muster_keys generation_keys, job_keys;
+
+    pthread_mutex_t lock;
+    struct list groups; /* Those that the store holds, oldest first. */
+    bool leaving;
+
+    struct alarm alarm;
+    _Atomic uint64_t progress;
+    uint64_t progress_reported; /* Belongs to the client's thread. */
+};
+
+/* A request of this world's generation. */
+Wire__Request world_request(const struct world *world, Wire__Request__OpCase op,
+                            uint32_t timeout_ms);
+
+/* What group.c offers to the rest of the SDK proper. */
+
+void group_init(muster_group *group, struct world *world, enum group_origin origin, uint32_t rank,
+                uint32_t size);
+void group_release_dependents(muster_group *group);
+
+/* The caller's end of a group that the store has made. NULL without memory. */
+muster_group *group_new_stored(struct world *world, enum group_origin origin, const char *name,
+                               uint64_t id, uint32_t rank, uint32_t size);
+
+/* Turns ranks of `group` into ranks of the stored group or world behind it. */
+bool group_rebase(const muster_group *group, const struct ranks *ranks, struct ranks *in_base);

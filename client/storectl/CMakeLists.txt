@@ -1,0 +1,8 @@
+add_executable(storectl
+  invocation.c
+  json.c
+  keys.c
+  main.c
+  status.c
+)
+target_link_libraries(storectl PRIVATE muster_link PkgConfig::jansson)

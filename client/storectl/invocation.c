@@ -1,0 +1,99 @@
+#include "storectl/invocation.h"
+
+#include <stdio.h>
+
+struct question {
+    struct invocation *invocation;
+    reply_printer *print;
+    void *context;
+    enum exit_status status;
+};
+
+enum exit_status complain(enum exit_status status, const char *format, ...)
+{
+    struct text text = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    text_add_list(&text, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "storectl: %s\n%s", text.chars,
+            status == EXIT_USAGE ? "See `storectl --help`.\n" : "");
+    return status;
+}
+
+static enum exit_status exit_status_of(Wire__Code code)
+{
+    switch (code) {
+    case WIRE__CODE__TIMEOUT:
+    case WIRE__CODE__NOT_FOUND:
+        return EXIT_ABSENT;
+    case WIRE__CODE__UNAVAILABLE:
+    case WIRE__CODE__OUTCOME_UNKNOWN:
+    case WIRE__CODE__PROTOCOL:
+        return EXIT_NO_STORE;
+    default:
+        return EXIT_FAILED;
+    }
+}
+
+static void on_reply(void *context, const Wire__Reply *reply)
+{
+    struct question *question = context;
+    if (reply->error != NULL) {
+        struct text message = {0};
+        text_add_printable(&message, reply->error->message);
+        question->status = complain(exit_status_of(reply->error->code), "%s", message.chars);
+    } else {
+        question->status = question->print != NULL
+                               ? question->print(question->invocation, reply, question->context)
+                               : EXIT_OK;
+    }
+    event_base_loopbreak(question->invocation->base);
+}
+
+static enum exit_status connect_to_store(struct invocation *invocation, bool patient)
+{
+    const struct link_config config = {
+        .addr = invocation->addr,
+        .job = invocation->job,
+        .token = invocation->environment.token,
+        .lease_ms = invocation->environment.lease_ms,
+        .impatient = !patient,
+    };
+    invocation->base = loop_new();
+    if (invocation->base == NULL) {
+        return complain(EXIT_FAILED, "cannot make an event loop");
+    }
+    muster_error error;
+    muster_status status =
+        link_new(invocation->base, &config, NULL, NULL, &invocation->link, &error);
+    return status == MUSTER_OK
+               ? EXIT_OK
+               : complain(status == MUSTER_INVALID ? EXIT_USAGE : EXIT_FAILED, "%s", error.message);
+}
+
+enum exit_status invocation_ask(struct invocation *invocation, const Wire__Request *request,
+                                reply_printer *print, void *context)
+{
+    Wire__Request timed = *request;
+    timed.timeout_ms = invocation->has_timeout ? invocation->timeout_ms : request->timeout_ms;
+    enum exit_status status =
+        invocation->link == NULL ? connect_to_store(invocation, timed.timeout_ms > 0) : EXIT_OK;
+    if (status != EXIT_OK) {
+        return status;
+    }
+    struct question question = {invocation, print, context, EXIT_FAILED};
+    if (link_send(invocation->link, &timed, on_reply, &question) == NULL) {
+        return complain(EXIT_FAILED, "out of memory");
+    }
+    event_base_dispatch(invocation->base);
+    return question.status;
+}
+
+void invocation_close(struct invocation *invocation)
+{
+    link_free(invocation->link);
+    if (invocation->base != NULL) {
+        event_base_free(invocation->base);
+    }
+}

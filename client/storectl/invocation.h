@@ -1,0 +1,52 @@
+/* What every command gets: its parsed command line, and a way to ask the store. */
+#pragma once
+
+#include "link/environment.h"
+#include "link/link.h"
+
+enum exit_status {
+    EXIT_OK = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+    EXIT_ABSENT = 3, /* No such job or key, or the wait timed out. */
+    EXIT_NO_STORE = 4,
+};
+
+struct invocation {
+    const char *addr, *job; /* `job` may be empty. */
+    bool json, raw;
+    bool has_timeout;
+    uint32_t timeout_ms;
+    char **arguments;
+    int argument_count;
+
+    struct environment environment;
+    struct event_base *base;
+    struct link *link;
+};
+
+struct command {
+    const char *name, *usage, *summary;
+    int least_arguments, most_arguments;
+    bool needs_job;
+    enum exit_status (*run)(struct invocation *invocation);
+};
+
+extern const struct command COMMAND_STATUS, COMMAND_SET, COMMAND_GET, COMMAND_ADD, COMMAND_DEL,
+    COMMAND_LIST, COMMAND_WAIT, COMMAND_BARRIER;
+
+/* Sees successful replies only. */
+typedef enum exit_status reply_printer(struct invocation *invocation, const Wire__Reply *reply,
+                                       void *context);
+
+/*
+ * Sends the request and waits for its reply, or prints the error. --timeout replaces the
+ * request's; without either, a store that is down is reported at once. `print` may be NULL.
+ */
+enum exit_status invocation_ask(struct invocation *invocation, const Wire__Request *request,
+                                reply_printer *print, void *context);
+
+void invocation_close(struct invocation *invocation);
+
+/* Prints "storectl: " and the message, and returns `status`. */
+enum exit_status complain(enum exit_status status, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -1,0 +1,207 @@
+/* The commands on a job's keys. */
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/array.h"
+#include "base/parse.h"
+#include "storectl/json.h"
+
+static ProtobufCBinaryData argument(const struct invocation *invocation, int index)
+{
+    const char *word = index < invocation->argument_count ? invocation->arguments[index] : "";
+    return wire_bytes(word, strlen(word));
+}
+
+/* A pipe gets the exact bytes. A terminal gets them escaped, since a stranger may have chosen them.
+ */
+static enum exit_status print_bytes(ProtobufCBinaryData bytes, bool escape)
+{
+    char *escaped = escape ? text_escape(bytes.data, bytes.len) : NULL;
+    if (escape && escaped == NULL) {
+        return complain(EXIT_FAILED, "out of memory");
+    }
+    bytes = escape ? wire_bytes(escaped, strlen(escaped)) : bytes;
+    if (bytes.len > 0) {
+        fwrite(bytes.data, 1, bytes.len, stdout);
+    }
+    free(escaped);
+    return EXIT_OK;
+}
+
+static bool read_input(ProtobufCBinaryData *value)
+{
+    size_t capacity = 0;
+    while (ARRAY_RESERVE(value->data, capacity, value->len + BUFSIZ)) {
+        size_t size = fread(value->data + value->len, 1, capacity - value->len, stdin);
+        if (size == 0) {
+            return ferror(stdin) == 0;
+        }
+        value->len += size;
+    }
+    return false;
+}
+
+static enum exit_status run_set(struct invocation *invocation)
+{
+    ProtobufCBinaryData key = argument(invocation, 0);
+    ProtobufCBinaryData value = argument(invocation, 1);
+    ProtobufCBinaryData input = {0};
+    Wire__Set set = WIRE__SET__INIT;
+    set.n_keys = set.n_values = 1;
+    set.keys = &key;
+    set.values = invocation->argument_count > 1 ? &value : &input;
+    enum exit_status status =
+        set.values == &input && !read_input(&input)
+            ? complain(EXIT_FAILED, "cannot read the value from standard input: %s",
+                       strerror(errno))
+            : invocation_ask(invocation, REQUEST(SET, set, &set), NULL, NULL);
+    free(input.data);
+    return status;
+}
+
+const struct command COMMAND_SET = {
+    "set", "KEY [VALUE]", "set a key, to standard input if no value is given", 1, 2, true, run_set};
+
+static enum exit_status print_value(struct invocation *invocation, const Wire__Reply *reply,
+                                    void *context)
+{
+    (void)context;
+    ProtobufCBinaryData value = reply->n_values > 0 ? reply->values[0] : wire_bytes(NULL, 0);
+    if (invocation->json) {
+        return json_print(json_pack("{so}", "value", json_of_bytes(value.data, value.len)));
+    }
+    enum exit_status status = print_bytes(value, !invocation->raw && isatty(STDOUT_FILENO) == 1);
+    fputs(invocation->raw ? "" : "\n", stdout);
+    return status;
+}
+
+static enum exit_status run_get(struct invocation *invocation)
+{
+    ProtobufCBinaryData key = argument(invocation, 0);
+    Wire__Get get = WIRE__GET__INIT;
+    get.n_keys = 1;
+    get.keys = &key;
+    return invocation_ask(invocation, REQUEST(GET, get, &get), print_value, NULL);
+}
+
+const struct command COMMAND_GET = {
+    "get", "KEY", "print a value; with --timeout, wait for it", 1, 1, true, run_get};
+
+static enum exit_status print_sum(struct invocation *invocation, const Wire__Reply *reply,
+                                  void *context)
+{
+    (void)context;
+    if (invocation->json) {
+        return json_print(json_pack("{sI}", "value", (json_int_t)reply->number));
+    }
+    printf("%" PRId64 "\n", reply->number);
+    return EXIT_OK;
+}
+
+static enum exit_status run_add(struct invocation *invocation)
+{
+    Wire__Add add = WIRE__ADD__INIT;
+    add.key = argument(invocation, 0);
+    add.amount = 1;
+    struct text why;
+    if (invocation->argument_count > 1 &&
+        !parse_integer(invocation->arguments[1], INT64_MIN, INT64_MAX, &add.amount, &why)) {
+        return complain(EXIT_USAGE, "the amount %s", why.chars);
+    }
+    return invocation_ask(invocation, REQUEST(ADD, add, &add), print_sum, NULL);
+}
+
+const struct command COMMAND_ADD = {
+    "add", "KEY [AMOUNT]", "add to a counter (1 by default) and print the sum", 1, 2,
+    true,  run_add};
+
+static enum exit_status print_existed(struct invocation *invocation, const Wire__Reply *reply,
+                                      void *context)
+{
+    (void)context;
+    return invocation->json ? json_print(json_pack("{sb}", "existed", reply->flag)) : EXIT_OK;
+}
+
+static enum exit_status run_del(struct invocation *invocation)
+{
+    Wire__Key key = WIRE__KEY__INIT;
+    key.key = argument(invocation, 0);
+    return invocation_ask(invocation, REQUEST(REMOVE, remove, &key), print_existed, NULL);
+}
+
+const struct command COMMAND_DEL = {"del", "KEY",  "delete a key, if it exists", 1, 1,
+                                    true,  run_del};
+
+static enum exit_status print_keys(struct invocation *invocation, const Wire__Reply *reply,
+                                   void *context)
+{
+    (void)context;
+    enum exit_status status = EXIT_OK;
+    if (invocation->json) {
+        json_t *keys = json_array();
+        bool whole = true;
+        for (size_t i = 0; i < reply->n_values && whole; i++) {
+            whole = json_array_append_new(
+                        keys, json_of_bytes(reply->values[i].data, reply->values[i].len)) == 0;
+        }
+        status = json_print(whole ? json_pack("{sO}", "keys", keys) : NULL);
+        json_decref(keys);
+        return status;
+    }
+    for (size_t i = 0; i < reply->n_values && status == EXIT_OK; i++) {
+        status = print_bytes(reply->values[i], true); /* Even in a pipe, a key must be one line. */
+        putchar('\n');
+    }
+    return status;
+}
+
+static enum exit_status run_list(struct invocation *invocation)
+{
+    Wire__List list = WIRE__LIST__INIT;
+    list.prefix = argument(invocation, 0);
+    return invocation_ask(invocation, REQUEST(LIST, list, &list), print_keys, NULL);
+}
+
+const struct command COMMAND_LIST = {"list", "[PREFIX]", "print the keys, one a line", 0, 1,
+                                     true,   run_list};
+
+static enum exit_status run_wait(struct invocation *invocation)
+{
+    Wire__Keys wait = WIRE__KEYS__INIT;
+    wait.keys = calloc((size_t)invocation->argument_count, sizeof *wait.keys);
+    if (wait.keys == NULL) {
+        return complain(EXIT_FAILED, "out of memory");
+    }
+    for (int i = 0; i < invocation->argument_count; i++) {
+        wait.keys[wait.n_keys++] = argument(invocation, i);
+    }
+    Wire__Request *request = REQUEST(WAIT, wait, &wait);
+    request->timeout_ms = invocation->environment.timeout_ms;
+    enum exit_status status = invocation_ask(invocation, request, NULL, NULL);
+    free(wait.keys);
+    return status;
+}
+
+const struct command COMMAND_WAIT = {
+    "wait", "KEY...", "wait until the keys exist (MUSTER_TIMEOUT, else 10m)", 1, INT_MAX,
+    true,   run_wait};
+
+static enum exit_status run_barrier(struct invocation *invocation)
+{
+    Wire__Meet meet = WIRE__MEET__INIT;
+    meet.key = argument(invocation, 0);
+    struct text why;
+    if (!parse_integer(invocation->arguments[1], 1, INT32_MAX, &meet.size, &why)) {
+        return complain(EXIT_USAGE, "the number of callers %s", why.chars);
+    }
+    Wire__Request *request = REQUEST(MEET, meet, &meet);
+    request->timeout_ms = invocation->environment.timeout_ms;
+    return invocation_ask(invocation, request, NULL, NULL);
+}
+
+const struct command COMMAND_BARRIER = {
+    "barrier", "NAME COUNT", "wait until COUNT callers are waiting under NAME", 2, 2,
+    true,      run_barrier};
