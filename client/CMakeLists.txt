@@ -46,3 +46,12 @@ add_library(muster_run_torch STATIC
   run/torch_peer.c
 )
 target_link_libraries(muster_run_torch PUBLIC muster_link)
+
+# Mesh arithmetic, which needs no store.
+add_library(muster_layout STATIC
+  sdk/layout.c
+  sdk/layout_family.c
+  sdk/layout_syntax.c
+  sdk/mesh_plan.c
+)
+target_link_libraries(muster_layout PUBLIC muster_link)

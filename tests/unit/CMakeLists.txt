@@ -1,2 +1,5 @@
 muster_test(test_tcpstore SOURCES test_tcpstore.c LIBRARIES muster_messages LABELS unit)
 muster_test(test_tcpstore_connection SOURCES test_tcpstore_connection.c LIBRARIES muster_proto LABELS unit)
+muster_test(test_layout SOURCES test_layout.c LIBRARIES muster_layout LABELS unit)
+muster_test(test_layout_vectors SOURCES test_layout_vectors.c LIBRARIES muster_layout LABELS unit)
+target_compile_definitions(test_layout_vectors PRIVATE VECTORS="${PROJECT_SOURCE_DIR}/tests/vectors")

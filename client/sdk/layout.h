@@ -1,0 +1,83 @@
+/*
+ * The inside of a muster_layout. A cell is a position in it, numbered so that cell and rank are
+ * the same unless there is an offset or an arrangement.
+ */
+#pragma once
+
+#include "base/parse.h"
+#include "base/ranks.h"
+#include "muster/layout.h"
+
+enum {
+    MOST_AXES = 16,
+    MOST_CELLS = 1 << 26,
+    LONGEST_AXIS_NAME = 63
+};
+
+struct axis {
+    char name[LONGEST_AXIS_NAME + 1];
+    bool named;      /* Or else `name` is its number. */
+    uint32_t size;   /* 0 while it is still to be inferred. */
+    uint32_t stride; /* Between neighbouring cells. */
+};
+
+struct seat {
+    int32_t rank;
+    uint32_t cell;
+};
+
+struct muster_layout {
+    struct axis axes[MOST_AXES];
+    uint32_t axis_count;
+    uint32_t size;
+    bool first_fastest;
+    uint32_t offset;
+    int32_t *arrangement; /* By cell; NULL if `offset` says it all. */
+    struct seat *seats;   /* Its inverse, by rank. */
+    struct text shape;
+};
+
+uint32_t layout_rank(const muster_layout *layout, uint32_t cell);
+int32_t layout_cell(const muster_layout *layout, int rank); /* -1 if the rank has none. */
+
+static inline uint32_t axis_index(const struct axis *axis, uint32_t cell)
+{
+    return cell / axis->stride % axis->size;
+}
+
+/* The groups along some axes. */
+struct family {
+    const muster_layout *layout;
+    uint32_t axes;                /* One bit for each. */
+    struct ranks kept[MOST_AXES]; /* The chosen indices, ascending; empty for all of them. */
+    bool reordered;               /* The axes were not listed in the layout's order. */
+};
+
+/* NULL `axes` stands for all of them. On failure there is nothing to free. */
+muster_status family_parse(const muster_layout *layout, const char *axes, struct family *family,
+                           muster_error *error);
+void family_free(struct family *family);
+bool family_has_subset(const struct family *family);
+
+uint32_t family_group_size(const struct family *family);
+/* The number of the group in line with `cell`, and its place there or -1 if it is left out. */
+uint32_t family_group(const struct family *family, uint32_t cell);
+int32_t family_place(const struct family *family, uint32_t cell);
+/* The rank at a place in a group. */
+uint32_t family_member(const struct family *family, uint32_t group, uint32_t place);
+
+/* Such as "dp,pp{0,3}". */
+struct phrase phrase_family(const struct family *family);
+
+/* Reads the names and sizes of the axes. */
+bool shape_parse(const char *shape, muster_layout *layout, struct text *why);
+bool axis_set_name(struct axis *axis, struct span name, struct text *why);
+
+/*
+ * The terms that open a mesh, which the store compares and status shows: the shape, and then a
+ * clause for each setting that is not the default, such as "dp=2,tp=4; first fastest; offset 8".
+ */
+void layout_add_terms(const muster_layout *layout, struct text *terms);
+
+/* The way back. It fails for an arrangement, of which the terms hold only a fingerprint. */
+muster_status layout_from_terms(const char *terms, muster_layout **layout, muster_error *error);
