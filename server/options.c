@@ -147,7 +147,9 @@ int options_read(int argc, char **argv, struct options *options)
         known[i + 2] = (struct option){FLAGS[i].name, required_argument, NULL, FIRST_FLAG + (int)i};
     }
     struct text why;
-    for (int found = 0; (found = getopt_long(argc, argv, ":hV", known, NULL)) != -1;) {
+    /* `word` is where the flag began: within "-xy", optind has not moved on. */
+    for (int word = 1, found = 0; (found = getopt_long(argc, argv, "+:hV", known, NULL)) != -1;
+         word = optind) {
         if (found == HELP) {
             print_help();
             return EXIT_SUCCESS;
@@ -157,8 +159,8 @@ int options_read(int argc, char **argv, struct options *options)
             return EXIT_SUCCESS;
         }
         if (found < FIRST_FLAG) {
-            return usage_error(PHRASE(found == ':' ? "%s needs a value" : "unknown flag %s",
-                                      QUOTED(argv[optind - 1])));
+            return usage_error(
+                PHRASE(found == ':' ? "%s needs a value" : "unknown flag %s", QUOTED(argv[word])));
         }
         const struct flag *flag = &FLAGS[found - FIRST_FLAG];
         if (!flag->read(optarg, (char *)options + flag->offset, &why)) {
