@@ -5,6 +5,9 @@ option(MUSTER_TESTS "Build the tests, examples and benchmark" ${PROJECT_IS_TOP_L
 option(MUSTER_WERROR "Treat warnings as errors" OFF)
 set(MUSTER_SANITIZE "" CACHE STRING "A list for -fsanitize=, such as address,undefined")
 
+if(SKBUILD)
+  include(cmake/wheel.cmake)
+endif()
 include(GNUInstallDirs)
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)

@@ -55,3 +55,5 @@ add_library(muster_layout STATIC
   sdk/mesh_plan.c
 )
 target_link_libraries(muster_layout PUBLIC muster_link)
+
+add_subdirectory(python)

@@ -8,13 +8,13 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import BUILD, Processes, Store  # noqa: E402
+from support import BUILD, Processes, Store, Worlds  # noqa: E402
 
 # What would tell the code under test that it is part of somebody's job.
 JOB_VARIABLES = re.compile(
-    r"MUSTER_(ADDR|JOB|TOKEN|HOST|TOPOLOGY|ATTEMPT|LEASE|TIMEOUT|BACKEND)"
-    r"|(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)"
-    r"|(SLURM|OMPI|PMI|PMIX|PALS|PBS|LSB|TORCHELASTIC|PET)_.*"
+    r"MUSTER_(ADDR|JOB|TOKEN|HOST|TOPOLOGY|ATTEMPT|LEASE|TIMEOUT|BACKEND|RANK_SOURCE)"
+    r"|(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|MPI_LOCAL.*"
+    r"|(SLURM|OMPI|PMI|PMIX|PALS|PBS|LSB|TORCHELASTIC|TORCHCOMM|PET|INFINI)_.*"
 )
 
 
@@ -55,6 +55,14 @@ def start_store(processes):
 def store(start_store):
     """A store on a free loopback port."""
     return start_store()
+
+
+@pytest.fixture
+def worlds(store):
+    """`worlds(n)` forms a world on `store` and gives its n ranks, to be driven by together()."""
+    worlds = Worlds(store)
+    yield worlds
+    worlds.leave()
 
 
 def forbid_skip(node, report):

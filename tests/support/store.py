@@ -1,26 +1,25 @@
 import json
-import os
 import re
 import signal
 import subprocess
 
-from support.paths import program
+from support.paths import SANITIZED, program
 from support.waiting import PATIENCE, wait_until
 
-LISTENING = re.compile(r"listening on (\S+)$", re.MULTILINE)
+LISTENING = re.compile(r"listening on (.+)$", re.MULTILINE)
 
 
 class Store:
     """A real musterd. `addrs` has what each listener bound, in the order of its log."""
 
     def __init__(self, processes, *flags, listen=("127.0.0.1:0",), musterd=None, **options):
-        """Options go to Processes.start(). ./dev test points the default at a sanitized build."""
+        """Options go to Processes.start()."""
         self._processes = processes
-        musterd = musterd or os.environ.get("MUSTER_TEST_MUSTERD") or program("musterd")
+        musterd = musterd or SANITIZED / "bin/musterd"
         flags = [*(word for addr in listen for word in ("--listen", addr)), *map(str, flags)]
         listeners = sum(word in ("--listen", "--listen-fd", "--torch-listen") for word in flags)
         self.process = processes.start(musterd, *flags, **options)
-        self.process.wait_for_output(rf"(?s)(listening on \S+\n.*?){{{listeners}}}")
+        self.process.wait_for_output(rf"(?s)(listening on [^\n]+\n.*?){{{listeners}}}")
         self.addrs = LISTENING.findall(self.process.err)
         self.addr = self.addrs[0]
 
@@ -39,7 +38,7 @@ class Store:
     def status(self):
         """What `storectl status --json` prints."""
         command = [program("storectl"), "--addr", self.addr, "status", "--json"]
-        return json.loads(subprocess.check_output(command, timeout=PATIENCE))
+        return json.loads(subprocess.check_output(command, env={}, timeout=PATIENCE))
 
     def job(self, name):
         """One job's status, or None."""

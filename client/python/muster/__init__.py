@@ -1,0 +1,36 @@
+"""Rendezvous for distributed training: a binding of libmuster.
+
+    world = muster.join()  # The address, job and rank come from the environment.
+    tp = world.mesh((-1, 8), names=("dp", "tp")).group("tp")
+
+Times are seconds; a timeout of None is the one given at joining. Any thread may call at any time.
+"""
+
+from muster import _native
+from muster._comm import Comm, CommOptions
+from muster._errors import Error, Mismatch, PeerLost, Timeout
+from muster._group import NODE_MASTERS, Group
+from muster._keys import Connection, Keys, connect
+from muster._layout import Layout
+from muster._mesh import Mesh
+from muster._world import World, join
+
+__version__ = _native.version()
+
+__all__ = [
+    "NODE_MASTERS",
+    "Comm",
+    "CommOptions",
+    "Connection",
+    "Error",
+    "Group",
+    "Keys",
+    "Layout",
+    "Mesh",
+    "Mismatch",
+    "PeerLost",
+    "Timeout",
+    "World",
+    "connect",
+    "join",
+]

@@ -1,0 +1,272 @@
+#include "call.h"
+
+#include "link/error.h"
+#include "sdk/group.h"
+
+/* The innermost call on this thread. */
+static _Thread_local struct call *current;
+
+static struct exception exception_take(void)
+{
+    struct exception exception;
+    PyErr_Fetch(&exception.type, &exception.value, &exception.traceback);
+    PyErr_NormalizeException(&exception.type, &exception.value, &exception.traceback);
+    return exception;
+}
+
+/* Replaces the present exception; an empty one only clears it. */
+static void exception_restore(struct exception exception)
+{
+    PyErr_Restore(exception.type, exception.value, exception.traceback);
+}
+
+static void raise_error(const muster_error *error)
+{
+    PyObject *errors = PyImport_ImportModule("muster._errors");
+    PyObject *ranks = errors == NULL ? NULL : PyList_New(0);
+    bool listed = ranks != NULL;
+    for (int i = 0; listed && muster_error_rank(error, i) >= 0; i++) {
+        PyObject *rank = PyLong_FromLong(muster_error_rank(error, i));
+        listed = rank != NULL && PyList_Append(ranks, rank) == 0;
+        Py_XDECREF(rank);
+    }
+    if (listed) {
+        PyObject *exception =
+            PyObject_CallMethod(errors, "make_error", "syOi", muster_status_name(error->status),
+                                error->message, ranks, error->rank_count);
+        if (exception != NULL) {
+            PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+            Py_DECREF(exception);
+        }
+    }
+    Py_XDECREF(ranks);
+    Py_XDECREF(errors);
+}
+
+PyObject *call_fail(struct call *call, muster_status status, const char *format, ...)
+{
+    if (!call->failed) {
+        struct text message = {0};
+        va_list arguments;
+        va_start(arguments, format);
+        text_add_list(&message, format, arguments);
+        va_end(arguments);
+        error_set(&call->error, status, "%s", message.chars);
+        raise_error(&call->error);
+        call->failed = true;
+    }
+    return NULL;
+}
+
+PyObject *call_keep(struct call *call, PyObject *object)
+{
+    if (object == NULL || PyList_Append(call->temporaries, object) != 0) {
+        call->failed = true;
+    }
+    Py_XDECREF(object);
+    return call->failed ? NULL : object;
+}
+
+static void free_allocation(PyObject *capsule)
+{
+    free(PyCapsule_GetPointer(capsule, NULL));
+}
+
+void *call_allocate(struct call *call, size_t count, size_t size)
+{
+    if (call->failed) {
+        return NULL;
+    }
+    void *memory = calloc(MAX(count, 1), size);
+    PyObject *capsule =
+        memory == NULL ? PyErr_NoMemory() : PyCapsule_New(memory, NULL, free_allocation);
+    if (capsule == NULL) {
+        free(memory);
+        call->failed = true;
+        return NULL;
+    }
+    return call_keep(call, capsule) == NULL ? NULL : memory;
+}
+
+/* --- Without the GIL */
+
+static void release_gil(struct call *call)
+{
+    if (call->used[0] != NULL) {
+        call->used[0]->root->inside++;
+    }
+    call->thread = PyEval_SaveThread();
+}
+
+/* A daemon thread may never return from this, so it is counted out first. */
+static void acquire_gil(struct call *call)
+{
+    if (call->used[0] != NULL) {
+        call->used[0]->root->inside--;
+    }
+    PyEval_RestoreThread(call->thread);
+    call->thread = NULL;
+}
+
+static bool is_closed(const struct call *call)
+{
+    return handle_closed(call->used[0]) != NULL || handle_closed(call->used[1]) != NULL;
+}
+
+bool call_is_interrupted(void *unused)
+{
+    (void)unused;
+    struct call *call = current;
+    if (call == NULL || call->thread == NULL) {
+        return false; /* A thread of the library, or the freeing of an object. */
+    }
+    /* Only the main thread runs signal handlers, and only it is sure to get the GIL back. */
+    if (call->interruption.type == NULL && gettid() == getpid()) {
+        PyThreadState *thread = call->thread;
+        call->thread = NULL;
+        PyEval_RestoreThread(thread);
+        if (PyErr_CheckSignals() != 0) {
+            call->interruption = exception_take();
+        }
+        call->thread = PyEval_SaveThread();
+    }
+    return call->interruption.type != NULL || is_closed(call);
+}
+
+bool call_enter(struct call *call)
+{
+    if (call->failed) {
+        return false;
+    }
+    call->turn = NULL; /* From here on, the library tells the peers. */
+    release_gil(call);
+    return true;
+}
+
+bool call_return(struct call *call, muster_status status)
+{
+    acquire_gil(call);
+    if (status == MUSTER_INTERRUPTED && is_closed(call)) {
+        call_fail(call, status, "the wait ended because leave(), free() or close() was called");
+    } else if (status != MUSTER_OK) {
+        raise_error(&call->error);
+        call->failed = true;
+    }
+    return status == MUSTER_OK;
+}
+
+/* --- Waiting for other threads */
+
+/* Polling needs no lock, which a fork or a vanished daemon thread could leave held. */
+static bool pause_briefly(void)
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    usleep(1000);
+    PyEval_RestoreThread(thread);
+    return PyErr_CheckSignals() == 0;
+}
+
+void call_survey(struct call *call, struct handle *handle)
+{
+    while (!call->failed && handle->frees > 0 && !handle_is_inherited(handle)) {
+        call->failed = !pause_briefly();
+    }
+    if (!call->failed) {
+        handle->surveys++;
+        call->surveyed = handle;
+    }
+}
+
+static bool finish_closing(struct handle *handle)
+{
+    /* Another thread may be closing it too, or its owner. */
+    while (handle->object == NULL ? handle->frees > 0 : !handle_is_idle(handle)) {
+        if (!pause_briefly()) {
+            return false;
+        }
+    }
+    if (handle->object != NULL) {
+        handle_release(handle);
+    }
+    return true;
+}
+
+PyObject *call_close(struct call *call, struct handle *handle)
+{
+    if (handle->lifetime == BORROWED || handle_is_inherited(handle)) {
+        return Py_NewRef(Py_None);
+    }
+    handle->closing = true;
+    /* This thread cannot wait for a call that it is itself inside. */
+    while (call->outer != NULL) {
+        call = call->outer;
+    }
+    if (call->postponed == NULL && (call->postponed = PyList_New(0)) == NULL) {
+        return NULL;
+    }
+    return PyList_Append(call->postponed, handle->capsule) == 0 ? Py_NewRef(Py_None) : NULL;
+}
+
+/* The call's own exception outranks one that interrupts this. */
+static bool close_postponed(PyObject *capsules)
+{
+    struct exception exception = exception_take();
+    bool closed = true;
+    for (Py_ssize_t i = 0; closed && i < PyList_Size(capsules); i++) {
+        closed = finish_closing(handle_of(PyList_GetItem(capsules, i)));
+    }
+    if (exception.type != NULL) {
+        exception_restore(exception);
+    }
+    return closed;
+}
+
+/* --- The call as a whole */
+
+/* An argument could not even be converted. The peers hear of that as of any other bad one. */
+static void forfeit_turn(struct call *call)
+{
+    struct exception exception = exception_take();
+    PyObject *text = PyObject_Str(exception.value);
+    const char *chars = text == NULL ? NULL : PyUnicode_AsUTF8AndSize(text, NULL);
+    muster_error cause;
+    error_set(&cause, MUSTER_INVALID, "%s", chars == NULL ? "an argument is wrong" : chars);
+    Py_XDECREF(text);
+    PyErr_Clear();
+
+    release_gil(call);
+    group_forfeit(call->used[0]->object, call->turn, &cause, NULL);
+    acquire_gil(call);
+    exception_restore(exception);
+}
+
+PyObject *call_binding(const struct binding *binding, PyObject *arguments)
+{
+    struct call call = {.arguments = arguments, .temporaries = PyList_New(0), .outer = current};
+    if (call.temporaries == NULL) {
+        return NULL;
+    }
+    current = &call;
+    PyObject *result = binding->function(&call);
+    if (call.failed && call.turn != NULL) {
+        forfeit_turn(&call);
+    }
+    if (call.interruption.type != NULL) {
+        Py_CLEAR(result);
+        exception_restore(call.interruption);
+    }
+
+    if (call.surveyed != NULL) {
+        call.surveyed->surveys--;
+    }
+    for (size_t i = 0; i < LENGTH(call.used); i++) {
+        handle_use(call.used[i], -1);
+    }
+    current = call.outer;
+    if (call.postponed != NULL && !close_postponed(call.postponed)) {
+        Py_CLEAR(result);
+    }
+    Py_XDECREF(call.postponed);
+    Py_DECREF(call.temporaries);
+    return result;
+}

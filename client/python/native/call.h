@@ -1,0 +1,73 @@
+/*
+ * One call from Python into the library. A binding takes its arguments in order, RUNs the library's
+ * function, and builds the result:
+ *
+ *     muster_keys *keys = take_keys(call);
+ *     muster_view key = take_view(call);
+ *     return RUN(call, muster_delete(keys, key, &existed, &call->error)) ? ... : NULL;
+ *
+ * Failure is sticky: after the first exception, each step does nothing and gives an empty value.
+ * What was taken stays valid until the binding returns.
+ */
+#pragma once
+
+#include "handle.h"
+
+#include "base/text.h"
+#include "muster/muster.h"
+
+struct exception {
+    PyObject *type, *value, *traceback;
+};
+
+struct call {
+    PyObject *arguments;
+    Py_ssize_t taken;
+    PyObject *temporaries;
+    bool failed;
+    muster_error error;
+
+    struct handle *used[2]; /* The handles that were taken, in order. */
+    struct handle *surveyed;
+    const char *turn; /* The collective of used[0] in which peers expect this call. */
+
+    PyThreadState *thread;         /* While the GIL is released. */
+    struct exception interruption; /* What a signal handler raised during the wait. */
+    struct call *outer;            /* Signal handlers and finalizers make calls within calls. */
+    PyObject *postponed;           /* The capsules that those closed. */
+};
+
+struct binding {
+    const char *name;
+    PyObject *(*function)(struct call *call);
+};
+
+/* Each ends with an empty entry. _native.pyi gives their arguments. */
+extern const struct binding WORLD_BINDINGS[], KEYS_BINDINGS[], GROUP_BINDINGS[], LAYOUT_BINDINGS[],
+    MESH_BINDINGS[], COMM_BINDINGS[];
+
+PyObject *call_binding(const struct binding *binding, PyObject *arguments);
+
+/* Evaluates a muster_status without the GIL. False, with an exception, unless it is MUSTER_OK. */
+#define RUN(call, status) (call_enter(call) && call_return(call, status))
+bool call_enter(struct call *call);
+bool call_return(struct call *call, muster_status status);
+
+/* For muster_config.interrupted: runs signal handlers, and notices a close by another thread. */
+bool call_is_interrupted(void *unused);
+
+/* Fails the call with a muster.Error, unless it has failed already. Returns NULL. */
+PyObject *call_fail(struct call *call, muster_status status, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+/* Takes over a new reference for the length of the call. NULL fails the call. */
+PyObject *call_keep(struct call *call, PyObject *object);
+
+/* Zeroed memory for the length of the call, or NULL. */
+void *call_allocate(struct call *call, size_t count, size_t size);
+
+/* Keeps all that `handle` owns from being freed during the call. */
+void call_survey(struct call *call, struct handle *handle);
+
+/* Interrupts the calls on a handle, waits for their end, and frees its object. Returns None. */
+PyObject *call_close(struct call *call, struct handle *handle);

@@ -1,0 +1,75 @@
+/*
+ * Between Python's values and the library's. take_*() consumes a call's next argument. A wrong type
+ * raises TypeError, and any other fault muster.Error. give_*() frees what it converts.
+ */
+#pragma once
+
+#include "call.h"
+
+/* A borrowed reference. */
+PyObject *take_object(struct call *call);
+
+/* Consumes the next argument only if it is None. */
+bool take_none(struct call *call);
+
+/*
+ * Calls the next argument, and goes on with the tuple that it returns. Arguments that take Python
+ * code to prepare come this way, so that a failure of that code forfeits the turn too.
+ */
+void take_from_function(struct call *call);
+
+void *take_handle(struct call *call, enum handle_kind kind);
+
+/* The group and name of a collective. If a later argument fails, so does the collective. */
+struct turn {
+    muster_group *group;
+    const char *name;
+};
+struct turn take_turn(struct call *call, const char *default_name);
+
+bool take_bool(struct call *call);
+int take_int(struct call *call);
+int take_int_or_unset(struct call *call);
+int64_t take_int64(struct call *call);
+uint64_t take_uint64(struct call *call);
+
+/* Seconds, as milliseconds. None gives -1: MUSTER_DEFAULT_TIMEOUT or MUSTER_UNSET. */
+int64_t take_duration(struct call *call);
+
+/* The index of a str among `choices`, which has them separated by ", ". */
+int take_choice(struct call *call, const char *choices);
+
+const char *take_text(struct call *call);
+const char *take_text_or_null(struct call *call);
+
+/* A str as UTF-8, or a bytes-like object. */
+muster_view take_view(struct call *call);
+
+struct buffer {
+    void *data;
+    size_t size, item_size;
+    const char *format; /* As in Python's struct module. */
+};
+struct buffer take_buffer(struct call *call, bool writable);
+struct buffer buffer_of(struct call *call, PyObject *object, bool writable);
+int int_of(struct call *call, PyObject *object);
+
+/* These take any iterable. take_items() returns a tuple. */
+PyObject *take_items(struct call *call, size_t *count);
+const int *take_ints(struct call *call, size_t *count);
+const muster_view *take_views(struct call *call, size_t *count);
+
+PyObject *give_none(void);
+PyObject *give_bytes(muster_bytes *bytes);
+PyObject *give_bytes_or_none(muster_bytes *bytes);
+PyObject *give_list(muster_list *list);
+
+/* A list. It frees nothing. */
+PyObject *give_ints(const int *numbers, size_t count);
+
+/* For an object that the library may have handed out before; see handle_new(). */
+PyObject *give_cached(enum handle_kind kind, void *object, struct handle *owner,
+                      enum lifetime lifetime);
+
+/* For a named object of the call's world, which has a handle unless it is just being freed. */
+PyObject *give_found(struct call *call, enum handle_kind kind, const void *object);
