@@ -12,3 +12,4 @@ function(muster_test name)
 endfunction()
 
 add_subdirectory(unit)
+add_subdirectory(standins)

@@ -1,0 +1,45 @@
+"""Controls for the stand-ins in tests/standins. Give `env` to a process that is not sanitized."""
+
+from support.paths import BUILD
+
+
+def _replace(path, text):
+    """A reader sees the old text or the new, never half of one."""
+    draft = path.with_suffix(".new")
+    draft.write_text(text)
+    draft.replace(path)
+
+
+class Resolver:
+    """No name resolves until answer() is called, and then all do."""
+
+    def __init__(self, folder):
+        self._answer, self._log = folder / "answer", folder / "lookups"
+        self._log.touch()
+        self.env = {
+            "LD_PRELOAD": BUILD / "tests/lib/libstandin_resolver.so",
+            "STANDIN_ANSWER": self._answer,
+            "STANDIN_LOOKUPS": self._log,
+        }
+
+    def answer(self, address):
+        _replace(self._answer, address)
+
+    @property
+    def lookups(self):
+        """The names asked for so far."""
+        return self._log.read_text().splitlines()
+
+
+class WallClock:
+    def __init__(self, path, offset):
+        self._path = path
+        self.set(offset)
+        self.env = {
+            "LD_PRELOAD": BUILD / "tests/lib/libstandin_wall_clock.so",
+            "STANDIN_CLOCK_OFFSET": path,
+        }
+
+    def set(self, offset):
+        """Steps to so many seconds off the true time."""
+        _replace(self._path, str(offset))
