@@ -145,7 +145,10 @@ static bool run(struct server *server, const struct options *options)
     for (size_t i = 0; i < LENGTH(SIGNALS) && ready; i++) {
         signals[i] = evsignal_new(server->base, SIGNALS[i], on_signal, server);
         ready = signals[i] != NULL && event_add(signals[i], NULL) == 0;
-        sigaddset(&handled, SIGNALS[i]);
+        /* A scheduler's SIGTERM reaches every process, but a launcher needs its store longer. */
+        if (options->core.only_job == NULL || SIGNALS[i] == SIGUSR1) {
+            sigaddset(&handled, SIGNALS[i]);
+        }
     }
     /* A parent can block them across exec, so that an early one is not fatal. */
     sigprocmask(SIG_UNBLOCK, &handled, NULL);

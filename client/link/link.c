@@ -59,8 +59,12 @@ static void try_again(struct link *link, const char *how)
         give_up(link, &error);
         return;
     }
+    bool was_ready = link->ready;
     hang_up(link);
     dialer_failed(&link->dialer, how);
+    if (was_ready && link->handlers.disconnected != NULL) {
+        link->handlers.disconnected(link->owner);
+    }
 }
 
 static void start_watch(struct link *link, uint32_t ms)

@@ -30,6 +30,8 @@ struct link_config {
 struct link_handlers {
     /* The store accepted the session, for the first time or again. */
     void (*welcomed)(void *owner, const Wire__Welcome *welcome);
+    /* A welcomed connection was lost, and the link is about to make another. */
+    void (*disconnected)(void *owner);
     void (*noticed)(void *owner, const Wire__Notice *notice);
     /* A heartbeat is about to leave; the owner may point it at progress to report. */
     void (*pinging)(void *owner, Wire__Ping *ping);

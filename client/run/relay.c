@@ -58,13 +58,27 @@ void errand_answer(struct errand *errand, struct blob *body)
     errand_free(errand);
 }
 
+/* To the store each launcher is a node, but with one for each task, several share a host. */
+static struct blob *encode_attached(const struct relay *relay, const Wire__Reply *reply)
+{
+    Wire__Joined joined = *reply->joined;
+    uint32_t threads = joined.world_size / relay->world_processes;
+    joined.local_rank += relay->local_rank * threads;
+    joined.local_size = relay->local_size * threads;
+    joined.node_rank = relay->node_rank;
+    joined.node_count = relay->node_count;
+    Wire__Reply placed = *reply;
+    placed.joined = &joined;
+    return relay_encode(&placed);
+}
+
 static void on_reply(void *context, const Wire__Reply *reply)
 {
     struct errand *errand = context;
     struct worker *worker = errand->worker;
     struct relay *relay = worker->relay;
     bool attached = errand->op == WIRE__REQUEST__OP_JOIN && reply->joined != NULL;
-    struct blob *body = relay_encode(reply);
+    struct blob *body = attached ? encode_attached(relay, reply) : relay_encode(reply);
     errand_answer(errand, body);
     blob_drop(body);
     if (attached) {
@@ -335,6 +349,10 @@ muster_status relay_new(struct event_base *base, struct link *link, const char *
         .processes = processes,
         .world_processes = MAX(joined->world_size, 1),
         .threads = 1,
+        .local_rank = joined->local_rank,
+        .local_size = joined->local_size,
+        .node_rank = joined->node_rank,
+        .node_count = joined->node_count,
     };
     memcpy(made->job, job, strlen(job) + 1);
     list_init(&made->workers);

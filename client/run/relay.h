@@ -11,6 +11,7 @@ struct relay;
 /*
  * Listens on a fresh Unix socket, for the launching user only. `joined` is the store's answer to
  * the launcher's join of `job` for `processes` workers. The link must outlive the relay.
+ * Workers are given the place on a node that `joined` has, which the launcher may have corrected.
  */
 muster_status relay_new(struct event_base *base, struct link *link, const char *job,
                         const Wire__Joined *joined, uint32_t processes, struct relay **relay,

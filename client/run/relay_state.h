@@ -16,6 +16,7 @@ struct relay {
     uint64_t generation;
     uint32_t first, processes, world_processes; /* As the launcher joined. */
     uint32_t threads;                           /* 1 until a worker attaches with more. */
+    uint32_t local_rank, local_size, node_rank, node_count; /* Counting processes. */
     struct blob *notice;
 
     /* The latest that each rank has reported, in the form that a Ping takes. */

@@ -183,6 +183,7 @@ static void welcome(struct session *session, uint64_t id)
     welcome.version = PROTOCOL_VERSION;
     welcome.store = core->id;
     welcome.lease_ms = session->lease_ms;
+    welcome.is_private = core->config.only_job != NULL;
     welcome.max_frame_bytes = (uint32_t)core->config.limits.frame_bytes;
     welcome.max_value_bytes = (uint32_t)core->config.limits.value_bytes;
     Wire__Reply reply = WIRE__REPLY__INIT;
@@ -191,6 +192,17 @@ static void welcome(struct session *session, uint64_t id)
     if (session->news != NULL) {
         session_notify(session, session->news);
     }
+}
+
+/* The next job at the same endpoint must wait for a store of its own, as this one is going. */
+static bool private_job_is_over(struct core *core)
+{
+    const struct job *job =
+        core->config.only_job != NULL ? job_find(core, core->config.only_job) : NULL;
+    const struct generation *generation = job != NULL ? job->generation : NULL;
+    return generation != NULL && generation->terms.launcher &&
+           (generation->verdict == WIRE__NOTICE__VERDICT__SUCCEEDED ||
+            generation->verdict == WIRE__NOTICE__VERDICT__FAILED);
 }
 
 static bool check_hello(struct core *core, struct peer *peer, const Wire__Hello *hello)
@@ -206,6 +218,8 @@ static bool check_hello(struct core *core, struct peer *peer, const Wire__Hello 
     } else if (strlen(hello->job) > LONGEST_NAME) {
         REFUSE(core, peer, INVALID, "the job name %s is too long; the most is %d bytes",
                QUOTED(hello->job), LONGEST_NAME);
+    } else if (hello->store == 0 && private_job_is_over(core)) {
+        REFUSE(core, peer, UNAVAILABLE, "it is the private store of a job that has ended");
     } else if (only_job != NULL && hello->job[0] != '\0' && strcmp(hello->job, only_job) != 0) {
         REFUSE(core, peer, DENIED,
                "this store is private to another job, so it cannot serve %s; give each job an "

@@ -120,13 +120,14 @@ static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
     }
 }
 
-static void decide_on_loss(struct generation *generation, bool preempted)
+static void decide_on_loss(struct generation *generation, const Wire__Leave *leave)
 {
+    bool preempted = leave->kind == WIRE__LEAVE__KIND__PREEMPTED;
     const struct terms *terms = &generation->terms;
     struct job *job = generation->job;
     bool replaceable = terms->min_nodes < terms->max_nodes || terms->max_restarts > 0 ||
                        job->lobby.claim_count > 0;
-    if (preempted ? replaceable : job->restarts < terms->max_restarts) {
+    if (!leave->no_restart && (preempted ? replaceable : job->restarts < terms->max_restarts)) {
         job->restarts += preempted ? 0 : 1;
         decide(generation, RESTART);
     } else {
@@ -157,7 +158,7 @@ void verdict_on_loss(struct generation *generation, const struct claim *claim,
         }
     }
     if (generation->terms.launcher && !generation->terms.keep_survivors) {
-        decide_on_loss(generation, leave->kind == WIRE__LEAVE__KIND__PREEMPTED);
+        decide_on_loss(generation, leave);
     }
 }
 
