@@ -57,3 +57,5 @@ add_library(muster_layout STATIC
 target_link_libraries(muster_layout PUBLIC muster_link)
 
 add_subdirectory(python)
+
+add_subdirectory(run)

@@ -1,0 +1,24 @@
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.0)
+
+add_executable(muster-run
+  command.c
+  crew.c
+  flags.c
+  hardware.c
+  joining.c
+  keeper.c
+  logs.c
+  main.c
+  master.c
+  node.c
+  options.c
+  outlets.c
+  output.c
+  process.c
+  sink.c
+  store.c
+  worker.c
+)
+target_link_libraries(muster-run PRIVATE
+  muster_run_relay muster_run_torch PkgConfig::hwloc PkgConfig::jansson ${CMAKE_DL_LIBS})
+add_dependencies(muster-run musterd)

@@ -1,0 +1,173 @@
+#include "run/command.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/parse.h"
+
+bool path_format(char path[PATH_MAX], const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path, PATH_MAX, format, arguments);
+    va_end(arguments);
+    if (length < 0 || length >= PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return false;
+    }
+    return true;
+}
+
+bool command_find_sibling(const char *name, char path[PATH_MAX])
+{
+    char self[PATH_MAX] = "";
+    const char *slash =
+        readlink("/proc/self/exe", self, sizeof self - 1) > 0 ? strrchr(self, '/') : NULL;
+    return slash != NULL && path_format(path, "%.*s/%s", (int)(slash - self), self, name) &&
+           access(path, F_OK) == 0;
+}
+
+/* 0, or why not as an errno value. */
+static int check_executable(const char *path)
+{
+    struct stat file;
+    if (stat(path, &file) != 0) {
+        return errno;
+    }
+    if (S_ISDIR(file.st_mode)) {
+        return EISDIR;
+    }
+    return access(path, X_OK) == 0 ? 0 : errno;
+}
+
+/* Looks as a shell does. Returns 0 or an errno value. */
+static int find_executable(const char *name, char path[PATH_MAX])
+{
+    if (strchr(name, '/') != NULL) {
+        return path_format(path, "%s", name) ? check_executable(path) : errno;
+    }
+    const char *folders = getenv("PATH");
+    int best = ENOENT;
+    for (const char *at = folders != NULL ? folders : "/usr/bin:/bin";; at++) {
+        int length = (int)strcspn(at, ":");
+        int error = path_format(path, "%.*s%s%s", length, at, length > 0 ? "/" : "", name)
+                        ? check_executable(path)
+                        : errno;
+        best = error == 0 || error == EACCES ? error : best;
+        at += length;
+        if (best == 0 || *at == '\0') {
+            return best;
+        }
+    }
+}
+
+static int explain(const char *name, int error, struct text *why)
+{
+    if (error == EACCES) {
+        text_fail(why, "cannot run %s: permission denied; make it executable with chmod +x",
+                  QUOTED(name));
+    } else if (error != ENOENT) {
+        text_fail(why, "cannot run %s: %s; check its path", QUOTED(name), strerror(error));
+    } else if (strchr(name, '/') == NULL && access(name, F_OK) == 0) {
+        text_fail(why, "cannot run %s: it is not in PATH; for the file here, put ./ before it",
+                  QUOTED(name));
+    } else {
+        text_fail(why, "cannot run %s: no such file; check its name and folder", QUOTED(name));
+    }
+    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
+
+/* As under torchrun, a file is Python unless it says otherwise. */
+static bool looks_like_python(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    if (dot != NULL && (strcmp(dot, ".py") == 0 || strcmp(dot, ".pyc") == 0)) {
+        return true;
+    }
+    struct stat file;
+    char path[PATH_MAX];
+    if (stat(name, &file) != 0 || !S_ISREG(file.st_mode)) {
+        return path_format(path, "%s/__main__.py", name) && access(path, F_OK) == 0;
+    }
+    char start[256] = "";
+    int fd = open(name, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return false;
+    }
+    bool readable = read(fd, start, sizeof start - 1) >= 0;
+    close(fd);
+    start[strcspn(start, "\n")] = '\0';
+    if (strncmp(start, "#!", 2) == 0) {
+        return strstr(start, "python") != NULL;
+    }
+    return readable && strncmp(start, "\177ELF", 4) != 0;
+}
+
+static int find_python(char path[PATH_MAX], struct text *why)
+{
+    const char *chosen = parse_env("PYTHON_EXEC");
+    if (chosen != NULL) {
+        int error = find_executable(chosen, path);
+        int code = error != 0 ? explain(chosen, error, why) : 0;
+        if (code != 0) {
+            text_fail(why, "PYTHON_EXEC: %s", why->chars);
+        }
+        return code;
+    }
+    /* Like torchrun, one that is installed in a virtual environment belongs to it. */
+    if ((command_find_sibling("../pyvenv.cfg", path) && command_find_sibling("python3", path)) ||
+        find_executable("python3", path) == 0 || find_executable("python", path) == 0) {
+        return 0;
+    }
+    text_fail(why, "there is no python3 or python in PATH; add one, or set PYTHON_EXEC");
+    return EXIT_NOT_FOUND;
+}
+
+static int find_program(const struct options *options, bool python, char path[PATH_MAX],
+                        struct text *why)
+{
+    const char *name = options->words[0];
+    if (!python) {
+        int error = find_executable(name, path);
+        return error != 0 ? explain(name, error, why) : 0;
+    }
+    if (!options->module && access(name, R_OK) != 0) {
+        int error = errno;
+        text_fail(why, "cannot read the script %s (%s); check its path", QUOTED(name),
+                  strerror(error));
+        return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+    }
+    return find_python(path, why);
+}
+
+int command_resolve(struct command *command, const struct options *options, struct text *why)
+{
+    bool python = options->module || options->run_path ||
+                  (!options->no_python && looks_like_python(options->words[0]));
+    int code = find_program(options, python, command->path, why);
+    if (code != 0) {
+        return code;
+    }
+    size_t count = 0;
+    while (options->words[count] != NULL) {
+        count++;
+    }
+    char **word = command->words = calloc(count + 4, sizeof *word);
+    if (word == NULL) {
+        text_fail(why, "out of memory");
+        return EXIT_FAILURE;
+    }
+    if (python) {
+        *word++ = command->path;
+        *word++ = "-u";
+        if (options->module || options->words[0][0] == '-') {
+            *word++ = options->module ? "-m" : "--";
+        }
+    }
+    memcpy(word, options->words, count * sizeof *word);
+    return 0;
+}

@@ -1,0 +1,25 @@
+/* Works out what to execute for the user's program, before anything has been started. */
+#pragma once
+
+#include <limits.h>
+
+#include "run/options.h"
+
+enum {
+    EXIT_CANNOT_RUN = 126, /* As in a shell. */
+    EXIT_NOT_FOUND = 127,
+};
+
+struct command {
+    char path[PATH_MAX];
+    char **words; /* The caller frees the array. */
+};
+
+/* Returns 0, or the code to exit with. */
+int command_resolve(struct command *command, const struct options *options, struct text *why);
+
+/* The path of the file `name` in muster-run's own folder, if it exists. */
+bool command_find_sibling(const char *name, char path[PATH_MAX]);
+
+/* Returns whether it fitted. */
+bool path_format(char path[PATH_MAX], const char *format, ...) PRINTF_LIKE(2, 3);

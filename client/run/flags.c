@@ -1,0 +1,359 @@
+#include "run/flags.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "run/process.h"
+#include "run/sink.h"
+
+enum {
+    MOST_NODES = 1 << 24,
+    /* torchrun's, for when only one factor of the lease is given. */
+    KEEP_ALIVE_MS = 5000,
+    KEEP_ALIVE_ATTEMPTS = 3,
+};
+
+/* Takes the next item, without surrounding space, off a list. Empty items are passed over. */
+static bool next_item(const char **list, char separator, struct phrase *item)
+{
+    while (**list != '\0') {
+        const char *end = strchrnul(*list, separator);
+        struct span span = span_trimmed(*list, (size_t)(end - *list));
+        *list = *end != '\0' ? end + 1 : end;
+        if (span.length > 0) {
+            *item = phrase_of("%.*s", (int)span.length, span.chars);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Ends `string` at the separator, and returns what followed it or NULL. */
+static const char *cut_at(char *string, char separator)
+{
+    char *at = strchr(string, separator);
+    if (at == NULL) {
+        return NULL;
+    }
+    const char *rest = at + 1;
+    while (at > string && at[-1] == ' ') {
+        at--;
+    }
+    *at = '\0';
+    return rest + strspn(rest, " ");
+}
+
+/* The position of `word` among the choices, or -1. */
+static int choose(const char *word, const char *choices, struct text *why)
+{
+    struct phrase choice;
+    const char *rest = choices;
+    for (int i = 0; next_item(&rest, ',', &choice); i++) {
+        if (strcasecmp(word, choice.chars) == 0) {
+            return i;
+        }
+    }
+    text_fail(why, "%s is not one of %s", QUOTED(word), choices);
+    return -1;
+}
+
+static bool parse_int(const char *string, int least, int most, int *value, struct text *why)
+{
+    int64_t wide = 0;
+    if (!parse_integer(string, least, most, &wide, why)) {
+        return false;
+    }
+    *value = (int)wide;
+    return true;
+}
+
+static bool parse_truth(const char *string, bool *truth, struct text *why)
+{
+    int choice = choose(string, "0, 1, false, true, f, t, no, yes, n, y, off, on", why);
+    *truth = choice % 2 == 1;
+    return choice >= 0 ||
+           text_fail(why, "%s is neither true nor false; use 1 or 0", QUOTED(string));
+}
+
+#define READER(name)                                                                               \
+    static bool name(__attribute__((unused)) struct options *options,                              \
+                     __attribute__((unused)) void *field, const char *value,                       \
+                     __attribute__((unused)) struct text *why)
+
+READER(read_switch)
+{
+    return parse_truth(value, field, why);
+}
+
+READER(read_string)
+{
+    *(const char **)field = value[0] != '\0' ? value : NULL;
+    return true;
+}
+
+READER(read_count)
+{
+    return parse_int(value, 0, INT32_MAX, field, why);
+}
+
+READER(read_port)
+{
+    return parse_int(value, 0, UINT16_MAX, field, why);
+}
+
+READER(read_duration)
+{
+    return parse_duration(value, field, why);
+}
+
+READER(check_duration)
+{
+    return parse_duration(value, &(uint32_t){0}, why);
+}
+
+READER(check_start_method)
+{
+    return choose(value, "spawn, fork, forkserver", why) >= 0;
+}
+
+READER(read_nodes)
+{
+    struct phrase least = phrase_of("%s", value);
+    const char *most = cut_at(least.chars, ':');
+    int min = 0;
+    int max = 0;
+    if (!parse_int(least.chars, 1, MOST_NODES, &min, why) ||
+        !parse_int(most != NULL ? most : least.chars, min, MOST_NODES, &max, why)) {
+        return text_fail(why, "%s, as in 4 or 2:4", why->chars);
+    }
+    options->min_nodes = (uint32_t)min;
+    options->max_nodes = (uint32_t)max;
+    return true;
+}
+
+READER(read_processes)
+{
+    static const int WORDS[] = {ONE_PER_CPU, ONE_PER_GPU, ONE_PER_GPU_OR_CPU};
+    int word = choose(value, "cpu, gpu, auto", why);
+    if (word >= 0) {
+        options->processes = WORDS[word];
+        return true;
+    }
+    if (strcasecmp(value, "xpu") == 0) {
+        return text_fail(why, "muster-run cannot count Intel GPUs; give their number");
+    }
+    return parse_int(value, 1, MOST_PROCESSES, &options->processes, why) ||
+           text_fail(why, "%s, or else use gpu, cpu or auto", why->chars);
+}
+
+READER(read_backend)
+{
+    if (strncmp(value, "etcd", strlen("etcd")) == 0) {
+        return text_fail(why, "muster-run meets at a musterd, not at etcd; drop this flag and "
+                              "point --rdzv-endpoint at a musterd or at one of the job's nodes");
+    }
+    options->backend = value;
+    return choose(value, "static, c10d, muster", why) >= 0;
+}
+
+struct keep_alive {
+    uint32_t interval_ms;
+    int attempts;
+    bool given;
+};
+
+static bool read_setting(struct options *options, struct keep_alive *keep_alive, const char *key,
+                         const char *value, struct text *why)
+{
+    if (strcmp(key, "is_host") == 0) {
+        bool is_host = false;
+        bool known = parse_truth(value, &is_host, why);
+        options->is_host = is_host;
+        return known;
+    }
+    if (strcmp(key, "join_timeout") == 0 || strcmp(key, "timeout") == 0) {
+        return parse_duration(value, &options->join_timeout_ms, why);
+    }
+    if (strcmp(key, "last_call_timeout") == 0) {
+        return parse_duration(value, &options->last_call_ms, why);
+    }
+    if (strcmp(key, "keep_alive_interval") == 0) {
+        keep_alive->given = true;
+        return parse_duration(value, &keep_alive->interval_ms, why);
+    }
+    if (strcmp(key, "keep_alive_max_attempt") == 0) {
+        keep_alive->given = true;
+        return parse_int(value, 1, INT32_MAX, &keep_alive->attempts, why);
+    }
+    say("note: %s in --rdzv-conf has no effect; muster-run reads is_host, join_timeout, timeout, "
+        "last_call_timeout, keep_alive_interval and keep_alive_max_attempt",
+        QUOTED(key));
+    return true;
+}
+
+READER(read_settings)
+{
+    struct keep_alive keep_alive = {.interval_ms = KEEP_ALIVE_MS, .attempts = KEEP_ALIVE_ATTEMPTS};
+    struct phrase key;
+    while (next_item(&value, ',', &key)) {
+        const char *setting = cut_at(key.chars, '=');
+        if (setting == NULL) {
+            return text_fail(why, "%s has no value; write KEY=VALUE,KEY=VALUE", QUOTED(key.chars));
+        }
+        if (!read_setting(options, &keep_alive, key.chars, setting, why)) {
+            return text_fail(why, "%s: %s", key.chars, why->chars);
+        }
+    }
+    if (keep_alive.given) {
+        uint64_t lease_ms = (uint64_t)keep_alive.interval_ms * (uint64_t)keep_alive.attempts;
+        options->lease_ms = (uint32_t)MIN(lease_ms, UINT32_MAX);
+    }
+    return true;
+}
+
+READER(read_master)
+{
+    int choice = choose(value, "relay, rank0", why);
+    options->master_on_rank0 = choice == 1;
+    return choice >= 0;
+}
+
+READER(read_binding)
+{
+    int choice = choose(value, "node, socket, exclusive, core-complex", why);
+    options->binding = (enum binding)(BIND_NODE + choice);
+    return choice >= 0;
+}
+
+READER(read_signals)
+{
+    options->signal_names = value;
+    sigemptyset(&options->terminating);
+    struct phrase name;
+    while (next_item(&value, ',', &name)) {
+        int signal = signal_by_name(name.chars);
+        if (signal == 0) {
+            return text_fail(why, "%s is not a signal; write it like SIGTERM", QUOTED(name.chars));
+        }
+        if (signal == SIGKILL || signal == SIGSTOP || signal == SIGCHLD || signal == SIGPIPE) {
+            return text_fail(why, "%s cannot be forwarded; leave it out", SIGNAL_NAME(signal));
+        }
+        if (signal != SIGUSR1 && signal != SIGUSR2) {
+            sigaddset(&options->terminating, signal);
+        }
+    }
+    return true;
+}
+
+READER(read_streams)
+{
+    uint8_t *by_rank = field;
+    struct phrase item;
+    while (next_item(&value, ',', &item)) {
+        const char *after_rank = cut_at(item.chars, ':');
+        int rank = 0;
+        int streams = 0;
+        if (!parse_int(after_rank != NULL ? after_rank : item.chars, 0, 3, &streams, why) ||
+            (after_rank != NULL && !parse_int(item.chars, 0, MOST_PROCESSES - 1, &rank, why))) {
+            return text_fail(why,
+                             "%s (1 is stdout, 2 stderr, 3 both; by local rank, as in 0:1,1:2)",
+                             why->chars);
+        }
+        memset(by_rank + rank, streams, after_rank != NULL ? 1 : MOST_PROCESSES);
+    }
+    return true;
+}
+
+READER(read_shown_ranks)
+{
+    struct phrase item;
+    for (bool first = true; next_item(&value, ',', &item); first = false) {
+        int rank = 0;
+        if (!parse_int(item.chars, 0, MOST_PROCESSES - 1, &rank, why)) {
+            return false;
+        }
+        if (first) {
+            memset(options->muted, true, sizeof options->muted);
+        }
+        options->muted[rank] = false;
+    }
+    return true;
+}
+
+#define INTO(reader, member) .read = (reader), .offset = offsetof(struct options, member)
+
+const struct flag FLAGS[] = {
+    {"nnodes", 0, "N|MIN:MAX", "how many nodes the job runs on (1)", .read = read_nodes,
+     .heading = "The job"},
+    {"nproc-per-node", 0, "N", "workers on this node; also gpu, cpu or auto (1)",
+     .read = read_processes},
+    {"node-rank", 0, "N", "pins this node's place; otherwise the store chooses",
+     INTO(read_count, node_rank)},
+    {"rdzv-id", 0, "NAME", "the job's name (MUSTER_JOB)", INTO(read_string, id)},
+    {"max-restarts", 0, "N", "failures that the whole job may restart from (0)",
+     INTO(read_count, max_restarts)},
+    {"keep-survivors", 0, NULL, "after a failure, let the other workers run on",
+     INTO(read_switch, keep_survivors)},
+    {"per-task", 0, NULL, "run one worker, as one task of srun or mpirun",
+     INTO(read_switch, per_task)},
+
+    {"rdzv-endpoint", 0, "HOST:PORT", "the store; one is started if that is here and free",
+     INTO(read_string, endpoint), .heading = "The store"},
+    {"master-addr", 0, "HOST", "the same, as a static torchrun line gives it",
+     INTO(read_string, master_addr)},
+    {"master-port", 0, "PORT", "its port (29500)", INTO(read_port, master_port)},
+    {"standalone", 0, NULL, "run on this node alone, whatever the endpoint",
+     INTO(read_switch, standalone)},
+    {"rdzv-backend", 0, "NAME", "static, c10d or muster; all meet at the store",
+     .read = read_backend},
+    {"rdzv-conf", 0, "KEY=VALUE,...", "such as join_timeout=600,last_call_timeout=30",
+     .read = read_settings},
+
+    {"module", 'm', NULL, "run PROGRAM as a Python module", INTO(read_switch, module),
+     .heading = "The workers"},
+    {"no-python", 0, NULL, "execute PROGRAM itself, even a Python script",
+     INTO(read_switch, no_python)},
+    {"run-path", 0, NULL, "run PROGRAM with Python, whatever it looks like",
+     INTO(read_switch, run_path)},
+    {"role", 0, "NAME", "for ROLE_NAME and line prefixes (default)", INTO(read_string, role)},
+    {"master", 0, "relay|rank0", "what MASTER_ADDR and MASTER_PORT lead to (relay)",
+     .read = read_master},
+    {"local-addr", 0, "HOST", "with --master=rank0, how others reach this node",
+     INTO(read_string, local_addr)},
+    {"virtual-local-rank", 0, NULL, "give each worker LOCAL_RANK=0 and one visible GPU",
+     INTO(read_switch, virtual_local_rank)},
+    {"numa-binding", 0, "MODE", "node, socket, exclusive or core-complex", .read = read_binding},
+    {"signals-to-handle", 0, "LIST", "those that stop the job (SIGTERM,SIGINT,SIGHUP,SIGQUIT)",
+     .read = read_signals},
+    {"shutdown-timeout", 0, "TIME", "from asking workers to stop until SIGKILL (30 s)",
+     INTO(read_duration, grace_ms)},
+
+    {"log-dir", 0, "DIR", "where logs and error files go", INTO(read_string, log_dir),
+     .heading = "Their output"},
+    {"redirects", 'r', "STREAMS", "to files: 1 stdout, 2 stderr, 3 both; by rank 0:1,1:2",
+     INTO(read_streams, redirected)},
+    {"tee", 't', "STREAMS", "to files and, with a prefix, to the console",
+     INTO(read_streams, teed)},
+    {"log-line-prefix-template", 0, "TEXT", "with ${role_name} ${local_rank} ${rank} ${hostname}",
+     INTO(read_string, prefix_template)},
+    {"local-ranks-filter", 0, "LIST", "the local ranks that the console shows",
+     .read = read_shown_ranks},
+    {"duplicate-stdout-filters", 0, "LIST", "copy teed lines with these to filtered_stdout.log",
+     INTO(read_string, stdout_filters)},
+    {"duplicate-stderr-filters", 0, "LIST", "the same for filtered_stderr.log",
+     INTO(read_string, stderr_filters)},
+
+    {"monitor-interval", .value = "", .read = check_duration,
+     .note = "muster-run learns of an exit as it happens"},
+    {"start-method", .value = "", .read = check_start_method,
+     .note = "each worker is a program of its own"},
+    {"event-log-handler", .value = "", .note = "muster-run loads no Python plug-ins"},
+    {"logs-specs", .value = "", .refused = true,
+     .note = "muster-run loads no Python plug-ins; use --log-dir, --redirects and --tee"},
+    {"print-completion", .value = "", .refused = true,
+     .note = "muster-run has no completion script; in bash, try: complete -F _longopt muster-run"},
+};
+
+const size_t FLAG_COUNT = LENGTH(FLAGS);
+
+_Static_assert(LENGTH(FLAGS) <= MOST_FLAGS, "raise MOST_FLAGS");

@@ -1,0 +1,149 @@
+#include "run/joining.h"
+
+#include "run/sink.h"
+#include "run/timer.h"
+
+enum {
+    FIRST_PAUSE_MS = 1000,
+    LONGEST_PAUSE_MS = 30 * 1000, /* Thousands of launchers may be asking. */
+    QUIET_TROUBLE_MS = 5000,      /* The node that hosts the store often starts a little later. */
+};
+
+static void on_status(void *context, const Wire__Reply *reply)
+{
+    struct joining *joining = context;
+    joining->query = NULL;
+    if (reply->status == NULL || reply->status->n_jobs != 1) {
+        return;
+    }
+    const Wire__JobStatus *job = reply->status->jobs[0];
+    bool running = strcmp(job->state, "running") == 0;
+    if (running && !joining->standing_by) {
+        say("standing by as a spare: generation %u is running on %u node%s", job->generation,
+            job->node_count, PLURAL(job->node_count));
+    }
+    joining->standing_by = running;
+    joining->may_renew = joining->may_renew || running;
+    for (size_t i = 0; i < job->n_waits && !running; i++) {
+        if (strcmp(job->waits[i]->kind, "join") == 0) {
+            say("%s", job->waits[i]->message);
+        }
+    }
+}
+
+static void schedule_progress(struct joining *joining)
+{
+    timer_start(&joining->progress_timer, joining->pause_ms);
+    joining->pause_ms = MIN(2 * joining->pause_ms, LONGEST_PAUSE_MS);
+}
+
+static void on_progress_due(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    struct joining *joining = argument;
+    const char *trouble = link_trouble(joining->link);
+    if (trouble != NULL && clock_now_ms() - joining->since_ms >= QUIET_TROUBLE_MS) {
+        say("waiting for the store: %s", trouble);
+    } else if (trouble == NULL && joining->query == NULL) {
+        Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
+        query.job = wire_string(joining->launch->job);
+        Wire__Request request = WIRE__REQUEST__INIT;
+        request.op_case = WIRE__REQUEST__OP_STATUS;
+        request.status = &query;
+        joining->query = link_send(joining->link, &request, on_status, joining);
+    }
+    schedule_progress(joining);
+}
+
+static bool send_join(struct joining *joining);
+
+static bool should_try_again(struct joining *joining, const Wire__Error *error)
+{
+    if (error->code == WIRE__CODE__CONFLICT && joining->node_rank >= 0 &&
+        !options_are_static(joining->launch->options)) {
+        /* torchrun ignores the flag with this backend, so lines that work may repeat a value. */
+        say("note: --node-rank %d is taken, so the store will choose", joining->node_rank);
+        joining->node_rank = -1;
+        return true;
+    }
+    return error->code == WIRE__CODE__TIMEOUT && joining->may_renew;
+}
+
+static void on_answer(void *context, const Wire__Reply *reply)
+{
+    struct joining *joining = context;
+    joining->join = NULL;
+    if (reply->error == NULL || !should_try_again(joining, reply->error) || !send_join(joining)) {
+        joining_stop(joining);
+        joining->answered(joining->owner, reply);
+    }
+}
+
+static bool send_join(struct joining *joining)
+{
+    const struct options *options = joining->launch->options;
+    Wire__Index last = WIRE__INDEX__INIT;
+    last.value = (uint32_t)joining->last_node_rank;
+    Wire__Launcher launcher = WIRE__LAUNCHER__INIT;
+    launcher.min_nodes = options->min_nodes;
+    launcher.max_nodes = options->max_nodes;
+    launcher.last_call_ms = options->last_call_ms;
+    launcher.max_restarts = options->max_restarts;
+    launcher.keep_survivors = options->keep_survivors;
+    launcher.last_node_rank = joining->last_node_rank >= 0 ? &last : NULL;
+
+    Wire__Index pin = WIRE__INDEX__INIT;
+    pin.value = (uint32_t)joining->node_rank;
+    Wire__Join join = WIRE__JOIN__INIT;
+    join.host = wire_string(options->environment.host);
+    join.topology = wire_string(options->environment.topology);
+    join.count = joining->launch->processes;
+    join.n_attempt = LENGTH(options->environment.attempt);
+    join.attempt = (uint64_t *)options->environment.attempt;
+    join.node_rank = joining->node_rank >= 0 ? &pin : NULL;
+    join.launcher = &launcher;
+
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.timeout_ms = options->join_timeout_ms;
+    request.op_case = WIRE__REQUEST__OP_JOIN;
+    request.join = &join;
+    joining->join = link_send(joining->link, &request, on_answer, joining);
+
+    joining->may_renew = false;
+    joining->pause_ms = MIN(FIRST_PAUSE_MS, options->join_timeout_ms / 2 + 1);
+    schedule_progress(joining);
+    return joining->join != NULL;
+}
+
+void joining_init(struct joining *joining, struct event_base *base, struct link *link,
+                  const struct launch *launch, link_reply_handler *answered, void *owner)
+{
+    *joining = (struct joining){.link = link,
+                                .launch = launch,
+                                .answered = answered,
+                                .owner = owner,
+                                .node_rank = launch->options->node_rank};
+    evtimer_assign(&joining->progress_timer, base, on_progress_due, joining);
+}
+
+bool joining_start(struct joining *joining, int last_node_rank)
+{
+    joining->last_node_rank = last_node_rank;
+    joining->since_ms = clock_now_ms();
+    joining->standing_by = false;
+    return send_join(joining);
+}
+
+void joining_stop(struct joining *joining)
+{
+    if (joining->join != NULL) {
+        link_cancel(joining->join);
+        link_forget(joining->join);
+    }
+    if (joining->query != NULL) {
+        link_forget(joining->query);
+    }
+    joining->join = joining->query = NULL;
+    evtimer_del(&joining->progress_timer);
+}

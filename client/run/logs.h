@@ -1,0 +1,31 @@
+/* The launcher's folders, laid out like torchrun's, and the error files in them. */
+#pragma once
+
+#include "run/command.h"
+
+struct logs {
+    char scratch[PATH_MAX]; /* The user's alone, and removed at the end. */
+    char folder[PATH_MAX]; /* Holds attempt_N/LOCAL_RANK/. The scratch folder, if no log is kept. */
+    bool discarded;        /* --log-dir=/dev/null */
+};
+
+bool logs_create(struct logs *logs, const struct options *options, const char *run_id,
+                 struct text *why);
+void logs_remove_scratch(const struct logs *logs);
+
+bool logs_create_worker_folder(const struct logs *logs, uint32_t attempt, uint32_t local_rank,
+                               struct text *why);
+
+/* The path of a file of one worker, or with a negative `local_rank`, of the whole attempt. */
+void logs_path(const struct logs *logs, uint32_t attempt, int local_rank, const char *name,
+               char path[PATH_MAX]);
+
+/* The traceback that PyTorch's @record left in an error file, or NULL. The caller frees it. */
+char *error_file_read(const char *path);
+
+/*
+ * Writes the job's failure to the launcher's own TORCHELASTIC_ERROR_FILE, if it has one. Unless
+ * NULL, `original` is the error file of the worker at fault.
+ */
+void error_file_write(const char *original, const char *cause, const void *detail,
+                      size_t detail_size, int exit_code);

@@ -1,0 +1,115 @@
+/* muster-run: starts one node's workers of a job. docs/launcher.md is its manual. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "run/hardware.h"
+#include "run/node.h"
+#include "run/sink.h"
+
+/* Else the next file to be opened would be taken for one of them. */
+static void open_standard_streams(void)
+{
+    int fd = 0;
+    do {
+        fd = open("/dev/null", O_RDWR);
+    } while (fd >= 0 && fd <= STDERR_FILENO);
+    close(fd);
+}
+
+static void exit_at_once(int signal)
+{
+    _exit(128 + signal);
+}
+
+/* Until node_run() takes over there are no workers, and so nothing to wait for. */
+static void prepare_signals(struct options *options)
+{
+    struct sigaction hangup;
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler == SIG_IGN) {
+        sigdelset(&options->terminating, SIGHUP); /* Under nohup. */
+    }
+    for (int number = 1; number < NSIG; number++) {
+        if (sigismember(&options->terminating, number) == 1) {
+            signal(number, exit_at_once);
+        }
+    }
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+    sigset_t forwarded;
+    sigemptyset(&forwarded);
+    sigaddset(&forwarded, SIGUSR1);
+    sigaddset(&forwarded, SIGUSR2);
+    sigprocmask(SIG_BLOCK, &forwarded, NULL);
+}
+
+static bool fit_to_hardware(struct launch *launch, struct text *why)
+{
+    const struct options *options = launch->options;
+    if (!hardware_count_processes(options, &launch->processes, why)) {
+        return false;
+    }
+    uint32_t on_host = worker_place(launch, &(struct assignment){0}).local_size;
+    if (options->virtual_local_rank && !worker_devices_suffice(on_host, why)) {
+        return false;
+    }
+    if (options->binding != BIND_NOTHING) {
+        launch->cpus = hardware_bind(options->binding, on_host, why);
+    }
+    return options->binding == BIND_NOTHING || launch->cpus != NULL;
+}
+
+/* Checks all that can be checked before anything starts. Returns 0 or the exit code. */
+static int plan(struct launch *launch, struct store *store, struct text *why)
+{
+    if (!store_choose(store, launch->options, why) || !fit_to_hardware(launch, why)) {
+        return EXIT_USAGE;
+    }
+    launch->job = store->job;
+    launch->run_id = store_run_id(store);
+    int code = command_resolve(&launch->command, launch->options, why);
+    if (code == 0 && !logs_create(&launch->logs, launch->options, launch->run_id, why)) {
+        return EXIT_FAILURE;
+    }
+    return code;
+}
+
+static int run(const struct launch *launch, struct store *store)
+{
+    struct text why;
+    int code = EXIT_FAILURE;
+    struct keeper *keeper = keeper_new(launch, &why);
+    if (keeper != NULL && store_open(store, launch->options, launch->logs.scratch, &why)) {
+        code = node_run(launch, keeper, store);
+    } else {
+        say("%s", why.chars);
+    }
+    store_kill(store);
+    keeper_free(keeper);
+    logs_remove_scratch(&launch->logs);
+    return code;
+}
+
+int main(int argc, char **argv)
+{
+    open_standard_streams();
+    struct options options;
+    struct text why;
+    if (!options_read(&options, argc, argv, &why)) {
+        say("%s", why.chars);
+        return EXIT_USAGE;
+    }
+    prepare_signals(&options);
+
+    struct launch launch = {.options = &options};
+    struct store store;
+    int code = plan(&launch, &store, &why);
+    if (code == 0) {
+        code = run(&launch, &store);
+    } else {
+        say("%s", why.chars);
+    }
+    free(launch.command.words);
+    free(launch.cpus);
+    return code;
+}

@@ -1,0 +1,76 @@
+/* What the user asked for, with torchrun's flags, their PET_* defaults and MUSTER_* variables. */
+#pragma once
+
+#include <signal.h>
+
+#include "link/environment.h"
+#include "proto/address.h"
+
+enum {
+    MOST_PROCESSES = 1024,
+    EXIT_USAGE = 2,
+};
+
+/* Values of options.processes that are still to be counted. */
+enum {
+    ONE_PER_CPU = -1,
+    ONE_PER_GPU = -2,
+    ONE_PER_GPU_OR_CPU = -3,
+};
+
+enum binding {
+    BIND_NOTHING,
+    BIND_NODE,
+    BIND_SOCKET,
+    BIND_EXCLUSIVE,
+    BIND_CORE_COMPLEX,
+};
+
+/* Strings are NULL, and signed numbers -1, where nothing was given. */
+struct options {
+    struct environment environment;
+
+    /* The job */
+    uint32_t min_nodes, max_nodes;
+    int processes;
+    int node_rank;
+    const char *id;
+    uint32_t max_restarts;
+    bool keep_survivors;
+    bool per_task;
+    struct placement task; /* With per_task. */
+
+    /* The store */
+    const char *backend;
+    const char *endpoint;
+    const char *master_addr;
+    int master_port;
+    bool standalone;
+    int is_host;
+    uint32_t lease_ms, join_timeout_ms, last_call_ms;
+
+    /* The workers */
+    char **words; /* The program and its arguments. */
+    bool module, no_python, run_path;
+    const char *role;
+    bool master_on_rank0;
+    const char *local_addr;
+    bool virtual_local_rank;
+    enum binding binding;
+    const char *signal_names;
+    sigset_t terminating;
+    uint32_t grace_ms;
+
+    /* Their output. By local rank, bit 1 is standard output and bit 2 standard error. */
+    const char *log_dir;
+    uint8_t redirected[MOST_PROCESSES], teed[MOST_PROCESSES];
+    bool muted[MOST_PROCESSES];
+    const char *prefix_template;
+    const char *stdout_filters, *stderr_filters;
+};
+
+/* Says which flags have no effect. Ends the program for --help and --version. */
+bool options_read(struct options *options, int argc, char **argv, struct text *why);
+
+/* Whether the line is one for torchrun's static backend, where node ranks are the user's. */
+bool options_are_static(const struct options *options);

@@ -1,0 +1,165 @@
+#include "run/process.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/array.h"
+
+struct process {
+    pid_t pid, parent, group, session;
+    char state;
+    bool descends;
+};
+
+pid_t process_start(const char *path, char *const *(*prepare)(const void *context),
+                    const void *context)
+{
+    int failure[2]; /* Closed by a successful exec. */
+    if (pipe2(failure, O_CLOEXEC) != 0) {
+        return -1;
+    }
+    pid_t parent = getpid();
+    pid_t pid = fork();
+    if (pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        char *const *arguments = getppid() == parent ? prepare(context) : NULL;
+        if (arguments != NULL) {
+            execv(path, arguments);
+        }
+        _exit(write(failure[1], &errno, sizeof errno) > 0 ? 127 : 126);
+    }
+    int error = errno;
+    close(failure[1]);
+    if (pid > 0 && read(failure[0], &error, sizeof error) > 0) {
+        waitpid(pid, NULL, 0);
+        pid = -1;
+    }
+    close(failure[0]);
+    errno = error;
+    return pid;
+}
+
+static bool read_process(pid_t pid, struct process *process)
+{
+    char stat[256] = "";
+    int fd = open(PHRASE("/proc/%d/stat", pid), O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return false;
+    }
+    ssize_t size = read(fd, stat, sizeof stat - 1);
+    close(fd);
+    /* "PID (NAME) STATE PARENT GROUP SESSION ...", where the name may hold anything. */
+    char *at = strrchr(stat, ')');
+    if (at == NULL || at + 3 >= stat + size) {
+        return false;
+    }
+    *process = (struct process){.pid = pid, .state = at[2]};
+    process->parent = (pid_t)strtol(at + 3, &at, 10);
+    process->group = (pid_t)strtol(at, &at, 10);
+    process->session = (pid_t)strtol(at, &at, 10);
+    return true;
+}
+
+bool process_is_stopped(pid_t pid)
+{
+    struct process process;
+    return read_process(pid, &process) && (process.state == 'T' || process.state == 't');
+}
+
+/* Not so in a new PID namespace that has kept its parent's mounts. */
+static bool proc_counts_as_we_do(void)
+{
+    char self[16] = "";
+    return readlink("/proc/self", self, sizeof self - 1) > 0 && strtol(self, NULL, 10) == getpid();
+}
+
+static int compare_pids(const void *left, const void *right)
+{
+    return ((const struct process *)left)->pid - ((const struct process *)right)->pid;
+}
+
+/* Lists the processes outside the caller's session, ordered by id. */
+static size_t list_processes(struct process **processes)
+{
+    DIR *proc = proc_counts_as_we_do() ? opendir("/proc") : NULL;
+    if (proc == NULL) {
+        return 0;
+    }
+    pid_t own_session = getsid(0);
+    size_t count = 0;
+    size_t capacity = 0;
+    for (const struct dirent *entry = readdir(proc); entry != NULL; entry = readdir(proc)) {
+        struct process process;
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (pid > 0 && read_process(pid, &process) && process.session != own_session &&
+            ARRAY_RESERVE(*processes, capacity, count + 1)) {
+            (*processes)[count++] = process;
+        }
+    }
+    closedir(proc);
+    if (count > 0) {
+        qsort(*processes, count, sizeof **processes, compare_pids);
+    }
+    return count;
+}
+
+static void mark_descendants(struct process *processes, size_t count)
+{
+    pid_t self = getpid();
+    for (bool grew = true; grew;) {
+        grew = false;
+        for (struct process *each = processes; each < processes + count; each++) {
+            const struct process *parent = bsearch(&(struct process){.pid = each->parent},
+                                                   processes, count, sizeof *each, compare_pids);
+            if (!each->descends && (each->parent == self || (parent != NULL && parent->descends))) {
+                each->descends = grew = true;
+            }
+        }
+    }
+}
+
+size_t process_signal_descendants(int signal, const pid_t *spared, size_t spared_count)
+{
+    struct process *processes = NULL;
+    size_t count = list_processes(&processes);
+    if (count == 0) {
+        return 0;
+    }
+    mark_descendants(processes, count);
+    size_t signalled = 0;
+    for (size_t i = 0; i < count; i++) {
+        bool wanted = processes[i].descends;
+        for (size_t k = 0; k < spared_count && wanted; k++) {
+            wanted = processes[i].group != spared[k];
+        }
+        if (wanted && kill(processes[i].pid, signal) == 0) {
+            signalled++;
+        }
+    }
+    free(processes);
+    return signalled;
+}
+
+struct phrase phrase_signal(int signal)
+{
+    const char *name = sigabbrev_np(signal);
+    return name != NULL ? phrase_of("SIG%s", name) : phrase_of("signal %d", signal);
+}
+
+int signal_by_name(const char *name)
+{
+    name += strncasecmp(name, "SIG", 3) == 0 ? 3 : 0;
+    for (int signal = 1; signal < NSIG; signal++) {
+        if (sigabbrev_np(signal) != NULL && strcasecmp(sigabbrev_np(signal), name) == 0) {
+            return signal;
+        }
+    }
+    return 0;
+}

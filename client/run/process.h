@@ -1,0 +1,30 @@
+/* Starting processes, and finding them again through /proc. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/text.h"
+
+/*
+ * Runs `path` in a child that dies with the caller, which must have one thread. `prepare` runs in
+ * the child and returns its arguments, or NULL with errno set. Returns -1, with errno set, if the
+ * program did not start.
+ */
+pid_t process_start(const char *path, char *const *(*prepare)(const void *context),
+                    const void *context);
+
+/* By a signal, or by a debugger. */
+bool process_is_stopped(pid_t pid);
+
+/*
+ * Signals the caller's descendants outside its own session, but for the process groups in
+ * `spared`. Returns how many there were.
+ */
+size_t process_signal_descendants(int signal, const pid_t *spared, size_t spared_count);
+
+struct phrase phrase_signal(int signal);
+#define SIGNAL_NAME(signal) (phrase_signal(signal).chars) /* "SIGTERM" */
+
+/* Reads "SIGTERM" or "TERM". 0 if there is no such signal. */
+int signal_by_name(const char *name);

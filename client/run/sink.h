@@ -1,0 +1,47 @@
+/*
+ * Where the launcher's output goes: its own two streams, and log files. A thread does the writing,
+ * so that a stalled terminal or file server cannot cost the node its lease.
+ */
+#pragma once
+
+#include <event2/event.h>
+
+#include "base/parse.h"
+
+struct sink;
+
+/*
+ * Starts the thread; until then, writes block. `drained` runs from the loop whenever all that was
+ * written has left.
+ */
+bool sinks_start(struct event_base *base, void (*drained)(void *owner), void *owner);
+
+/* Ends the thread, unless it is stuck with bytes that nobody takes. */
+void sinks_stop(void);
+
+bool sinks_empty(void);
+
+/* So much is waiting that writers should hold back until `drained`. */
+bool sinks_full(void);
+
+/* For STDOUT_FILENO or STDERR_FILENO. */
+struct sink *sink_standard(int fd);
+
+struct sink *sink_create(const char *path, struct text *why);
+
+/* Closes a created sink once its bytes have left. Accepts NULL. */
+void sink_close(struct sink *sink);
+
+void sink_write(struct sink *sink, struct span bytes);
+
+/*
+ * Writes a line, or a part of one, that starts with `prefix`. The address of `prefix` names the
+ * writer, which carries on its own unfinished line and ends another's.
+ */
+void sink_write_line(struct sink *sink, const char *prefix, struct span line);
+
+/* One line from the launcher itself, on standard error. */
+void say(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* Shows a worker's lines, indented and escaped, under what was just said. */
+void say_quoting(const void *lines, size_t size);

@@ -1,0 +1,36 @@
+/* Which store the job meets at and under what name, and the private store where it needs one. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "run/options.h"
+
+struct store {
+    enum {
+        STORE_STANDING,    /* Somebody else runs it. */
+        STORE_AT_ENDPOINT, /* We run it if `endpoint` is this host and nothing listens there. */
+        STORE_ALONE,       /* We run it for this node only. */
+    } kind;
+    struct address endpoint;
+    struct text addr;           /* For the link. Complete after store_open(). */
+    char job[LONGEST_NAME + 1]; /* Empty if nothing names the job: only a private store will do. */
+    pid_t pid;                  /* Of the private store while it runs; else 0. */
+};
+
+/* Fails only if the command line does not say where to meet. */
+bool store_choose(struct store *store, const struct options *options, struct text *why);
+
+/* The name for workers to see. */
+const char *store_run_id(const struct store *store);
+
+/* Starts the private store if that falls to us. Blocks until the endpoint's name resolves. */
+bool store_open(struct store *store, const struct options *options, const char *scratch,
+                struct text *why);
+
+/* The private store exits after its last client. */
+void store_dismiss(const struct store *store);
+
+/* Whether the private store has just turned out to have ended. */
+bool store_reap(struct store *store);
+
+void store_kill(struct store *store);
