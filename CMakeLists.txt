@@ -16,6 +16,7 @@ add_subdirectory(base)
 add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(client)
+include(cmake/install.cmake)
 
 if(MUSTER_TESTS)
   enable_testing()
