@@ -86,6 +86,9 @@ once() {
     local stamp=$MUSTER_DEPS/$1 recipe=$2
     [[ $(cat "$stamp" 2>/dev/null) != "$recipe" ]] || return 0
     mkdir -p "$MUSTER_DEPS"
+    # Commands replace folders in there, so it must be nobody else's.
+    [[ -e $MUSTER_DEPS/lock || -z $(ls -A "$MUSTER_DEPS") ]] ||
+        fail "$MUSTER_DEPS holds other files; set MUSTER_DEPS to a new or empty folder"
     {
         flock 9 # Another checkout may be at the same work.
         [[ $(cat "$stamp" 2>/dev/null) != "$recipe" ]] || return 0
