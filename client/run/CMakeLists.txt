@@ -14,9 +14,11 @@ add_executable(muster-run
   options.c
   outlets.c
   output.c
+  probe.c
   process.c
   sink.c
   store.c
+  store_host.c
   worker.c
 )
 target_link_libraries(muster-run PRIVATE

@@ -49,12 +49,12 @@ struct crew {
 
 /* ---- Telling the store ---- */
 
-static Wire__Request request_of(const struct crew *crew)
+/* However long the store is away, it must hear of this. */
+static void tell(const struct crew *crew, Wire__Request *request)
 {
-    Wire__Request request = WIRE__REQUEST__INIT;
-    request.generation = crew->joined.generation;
-    request.timeout_ms = WAIT_FOREVER;
-    return request;
+    request->generation = crew->joined.generation;
+    request->timeout_ms = WAIT_FOREVER;
+    link_send(crew->config.link, request, NULL, NULL);
 }
 
 /* For `count` workers from the `first`. */
@@ -66,10 +66,7 @@ static void send_leave(const struct crew *crew, Wire__Leave leave, uint32_t firs
     }
     leave.n_processes = count;
     leave.processes = ranks;
-    Wire__Request request = request_of(crew);
-    request.op_case = WIRE__REQUEST__OP_LEAVE;
-    request.leave = &leave;
-    link_send(crew->config.link, &request, NULL, NULL);
+    tell(crew, REQUEST(LEAVE, leave, &leave));
 }
 
 static Wire__Leave good_leave(const struct crew *crew, struct phrase *cause)
@@ -93,11 +90,10 @@ struct link_call *crew_sign_off(struct crew *crew, link_reply_handler *handler, 
     struct phrase cause;
     Wire__Leave leave = good_leave(crew, &cause);
     leave.all = true;
-    Wire__Request request = request_of(crew);
-    request.timeout_ms = handler != NULL ? SIGN_OFF_MS : WAIT_FOREVER;
-    request.op_case = WIRE__REQUEST__OP_LEAVE;
-    request.leave = &leave;
-    return link_send(crew->config.link, &request, handler, context);
+    Wire__Request *request = REQUEST(LEAVE, leave, &leave);
+    request->generation = crew->joined.generation;
+    request->timeout_ms = handler != NULL ? SIGN_OFF_MS : WAIT_FOREVER;
+    return link_send(crew->config.link, request, handler, context);
 }
 
 static void note_stopped(struct crew *crew, uint32_t local_rank, bool stopped)
@@ -111,10 +107,7 @@ static void note_stopped(struct crew *crew, uint32_t local_rank, bool stopped)
     mark.kind = stopped ? WIRE__MARK__KIND__STOPPED : WIRE__MARK__KIND__RESUMED;
     mark.n_processes = 1;
     mark.processes = &rank;
-    Wire__Request request = request_of(crew);
-    request.op_case = WIRE__REQUEST__OP_MARK;
-    request.mark = &mark;
-    link_send(crew->config.link, &request, NULL, NULL);
+    tell(crew, REQUEST(MARK, mark, &mark));
 }
 
 void crew_check_stopped(struct crew *crew)
@@ -130,7 +123,7 @@ void crew_check_stopped(struct crew *crew)
 
 static void finish(struct crew *crew, enum crew_state state)
 {
-    if (crew->state == CREW_WORKING) {
+    if (crew->state == CREW_WORKING || state == CREW_ABANDONED) {
         crew->state = state;
         evtimer_del(&crew->urgency_timer);
         evtimer_del(&crew->sweep_timer);

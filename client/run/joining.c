@@ -18,13 +18,15 @@ static void on_status(void *context, const Wire__Reply *reply)
     }
     const Wire__JobStatus *job = reply->status->jobs[0];
     bool running = strcmp(job->state, "running") == 0;
-    if (running && !joining->standing_by) {
+    const struct options *options = joining->launch->options;
+    bool spare = running && (job->node_count >= options->max_nodes || options->keep_survivors);
+    if (spare && !joining->standing_by) {
         say("standing by as a spare: generation %u is running on %u node%s", job->generation,
             job->node_count, PLURAL(job->node_count));
     }
-    joining->standing_by = running;
+    joining->standing_by = spare;
     joining->may_renew = joining->may_renew || running;
-    for (size_t i = 0; i < job->n_waits && !running; i++) {
+    for (size_t i = 0; i < job->n_waits && !spare; i++) {
         if (strcmp(job->waits[i]->kind, "join") == 0) {
             say("%s", job->waits[i]->message);
         }
@@ -48,10 +50,8 @@ static void on_progress_due(evutil_socket_t fd, short what, void *argument)
     } else if (trouble == NULL && joining->query == NULL) {
         Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
         query.job = wire_string(joining->launch->job);
-        Wire__Request request = WIRE__REQUEST__INIT;
-        request.op_case = WIRE__REQUEST__OP_STATUS;
-        request.status = &query;
-        joining->query = link_send(joining->link, &request, on_status, joining);
+        joining->query =
+            link_send(joining->link, REQUEST(STATUS, status, &query), on_status, joining);
     }
     schedule_progress(joining);
 }
@@ -104,11 +104,9 @@ static bool send_join(struct joining *joining)
     join.node_rank = joining->node_rank >= 0 ? &pin : NULL;
     join.launcher = &launcher;
 
-    Wire__Request request = WIRE__REQUEST__INIT;
-    request.timeout_ms = options->join_timeout_ms;
-    request.op_case = WIRE__REQUEST__OP_JOIN;
-    request.join = &join;
-    joining->join = link_send(joining->link, &request, on_answer, joining);
+    Wire__Request *request = REQUEST(JOIN, join, &join);
+    request->timeout_ms = options->join_timeout_ms;
+    joining->join = link_send(joining->link, request, on_answer, joining);
 
     joining->may_renew = false;
     joining->pause_ms = MIN(FIRST_PAUSE_MS, options->join_timeout_ms / 2 + 1);

@@ -1,7 +1,6 @@
 #include "run/master.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <unistd.h>
 
 static const char KEY[] = "muster-run/master";
@@ -26,11 +25,9 @@ static bool choose_address(const struct options *options, const Wire__Joined *jo
     const char *host = joined->node_count == 1 ? "127.0.0.1" : options->environment.host;
     if (options->local_addr != NULL) {
         host = options->local_addr;
-    } else if (options_are_static(options) && !options->standalone &&
+    } else if (options->master_addr != NULL && options_are_static(options) &&
                (options->node_rank == 0 || joined->node_count == 1)) {
-        /* On a static line, these name the first node. */
-        const char *given = options->master_addr;
-        host = given != NULL ? given : host;
+        host = options->master_addr; /* On a static line, it names the first node. */
     }
     if (!address_parse(host, strlen(host), 0, address, why)) {
         return text_fail(why, "%s; give --local-addr", why->chars);
@@ -40,7 +37,7 @@ static bool choose_address(const struct options *options, const Wire__Joined *jo
     return address->port != 0 || text_fail(why, "no port is free (%s)", strerror(errno));
 }
 
-static bool publish(struct link *link, Wire__Request request, const char *address)
+static bool publish(struct link *link, uint64_t generation, const char *address)
 {
     ProtobufCBinaryData key = wire_bytes(KEY, strlen(KEY));
     ProtobufCBinaryData value = wire_bytes(address, strlen(address));
@@ -48,31 +45,30 @@ static bool publish(struct link *link, Wire__Request request, const char *addres
     set.n_keys = set.n_values = 1;
     set.keys = &key;
     set.values = &value;
-    request.op_case = WIRE__REQUEST__OP_SET;
-    request.set = &set;
-    return link_send(link, &request, NULL, NULL) != NULL;
+    Wire__Request *request = REQUEST(SET, set, &set);
+    request->generation = generation;
+    request->timeout_ms = WAIT_FOREVER;
+    return link_send(link, request, NULL, NULL) != NULL;
 }
 
 struct link_call *master_agree(struct link *link, const struct options *options,
                                const Wire__Joined *joined, link_reply_handler *handler,
                                void *context, struct text *why)
 {
-    Wire__Request request = WIRE__REQUEST__INIT;
-    request.generation = joined->generation;
-    request.timeout_ms = options->join_timeout_ms;
     struct address address;
     if (joined->rank == 0 && !choose_address(options, joined, &address, why)) {
         return NULL;
     }
     text_fail(why, "out of memory");
-    if (joined->rank == 0 && !publish(link, request, ADDRESS(&address))) {
+    if (joined->rank == 0 && !publish(link, joined->generation, ADDRESS(&address))) {
         return NULL;
     }
     ProtobufCBinaryData key = wire_bytes(KEY, strlen(KEY));
     Wire__Get get = WIRE__GET__INIT;
     get.n_keys = 1;
     get.keys = &key;
-    request.op_case = WIRE__REQUEST__OP_GET;
-    request.get = &get;
-    return link_send(link, &request, handler, context);
+    Wire__Request *request = REQUEST(GET, get, &get);
+    request->generation = joined->generation;
+    request->timeout_ms = options->join_timeout_ms;
+    return link_send(link, request, handler, context);
 }

@@ -409,6 +409,9 @@ static void run(struct node *node)
                                  .job = node->launch->job,
                                  .token = options->environment.token,
                                  .lease_ms = options->lease_ms};
+    if (node->store->kind == STORE_ALONE) {
+        config.lease_ms = INT32_MAX; /* Nobody waits for this node, so Ctrl-Z need not end it. */
+    }
     muster_error error;
     if (link_new(node->base, &config, &HANDLERS, node, &node->link, &error) != MUSTER_OK) {
         say("%s", error.message);

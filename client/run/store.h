@@ -23,7 +23,7 @@ bool store_choose(struct store *store, const struct options *options, struct tex
 /* The name for workers to see. */
 const char *store_run_id(const struct store *store);
 
-/* Starts the private store if that falls to us. Blocks until the endpoint's name resolves. */
+/* Starts the private store if that falls to us. Blocks until it is clear whether it does. */
 bool store_open(struct store *store, const struct options *options, const char *scratch,
                 struct text *why);
 

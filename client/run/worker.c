@@ -72,8 +72,12 @@ static uint32_t slurm_tasks_on(uint32_t node)
 
 static struct place place_of_task(const struct placement *task)
 {
-    bool slurm = strcmp(task->launcher, "Slurm") == 0;
-    uint32_t local_rank = (uint32_t)MAX(task->local_rank, 0);
+    /* The rank may have come from a source that says no more, such as srun's PMI. */
+    bool slurm =
+        strcmp(task->launcher, "Slurm") == 0 ||
+        (task->local_rank < 0 && number_in("SLURM_PROCID", UINT32_MAX) == (uint32_t)task->rank);
+    uint32_t local_rank =
+        slurm ? number_in("SLURM_LOCALID", 0) : (uint32_t)MAX(task->local_rank, 0);
     uint32_t local_size =
         slurm ? slurm_tasks_on(number_in("SLURM_NODEID", 0)) : (uint32_t)MAX(task->local_size, 0);
     local_size = MAX(local_size, local_rank + 1);
