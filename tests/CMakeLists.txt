@@ -13,3 +13,4 @@ endfunction()
 
 add_subdirectory(unit)
 add_subdirectory(standins)
+add_subdirectory(integration/launcher)

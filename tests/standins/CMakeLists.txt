@@ -5,3 +5,9 @@ foreach(name resolver wall_clock)
   set_target_properties(standin_${name} PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 endforeach()
+
+# muster-run finds this one through LD_LIBRARY_PATH, so it has a folder to itself.
+add_library(standin_gpu_driver MODULE gpu_driver.c)
+set_target_properties(standin_gpu_driver PROPERTIES
+  OUTPUT_NAME cuda SUFFIX .so.1 C_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib/gpu_driver)

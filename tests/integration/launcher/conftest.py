@@ -1,0 +1,29 @@
+import contextlib
+
+import pytest
+
+from support.launchers import Launchers
+from support.network import Network
+
+
+@pytest.fixture
+def launchers(processes, tmp_path):
+    with contextlib.closing(Launchers(processes, tmp_path)) as launchers:
+        yield launchers
+
+
+@pytest.fixture
+def network():
+    with contextlib.closing(Network()) as network:
+        yield network
+
+
+@pytest.fixture
+def node(launchers, store):
+    """Starts the launcher of one host of the job "job", at a standing store."""
+
+    def start(host, *flags, **options):
+        where = (f"--rdzv-endpoint={store.addr}", "--rdzv-id=job")
+        return launchers.start(*where, *flags, host=host, **options)
+
+    return start
