@@ -10,14 +10,31 @@ add_library(muster_link STATIC
 target_include_directories(muster_link PUBLIC . include)
 target_link_libraries(muster_link PUBLIC muster_proto Threads::Threads)
 
+set(layout_sources sdk/layout.c sdk/layout_family.c sdk/layout_syntax.c sdk/mesh_plan.c)
+
 add_library(muster_sdk OBJECT
+  ${layout_sources}
+  backends/ccl.c
+  backends/cuda.c
+  backends/engine.c
+  backends/library.c
+  backends/nccl.c
+  backends/store.c
+  backends/ucc.c
+  backends/watch.c
+  backends/xccl.c
   sdk/alarm.c
+  sdk/bootstrap.c
   sdk/bytes.c
   sdk/client.c
   sdk/collective.c
+  sdk/comm.c
+  sdk/comm_derive.c
+  sdk/comm_operations.c
   sdk/coordination.c
   sdk/group.c
   sdk/keys.c
+  sdk/mesh.c
   sdk/settings.c
   sdk/split.c
   sdk/status.c
@@ -48,12 +65,7 @@ add_library(muster_run_torch STATIC
 target_link_libraries(muster_run_torch PUBLIC muster_link)
 
 # Mesh arithmetic, which needs no store.
-add_library(muster_layout STATIC
-  sdk/layout.c
-  sdk/layout_family.c
-  sdk/layout_syntax.c
-  sdk/mesh_plan.c
-)
+add_library(muster_layout STATIC ${layout_sources})
 target_link_libraries(muster_layout PUBLIC muster_link)
 
 add_subdirectory(python)

@@ -66,8 +66,9 @@ int32_t family_place(const struct family *family, uint32_t cell);
 /* The rank at a place in a group. */
 uint32_t family_member(const struct family *family, uint32_t group, uint32_t place);
 
-/* Such as "dp,pp{0,3}". */
+/* Such as "dp,pp{0,3}", and for the group in line with `cell`, "tp[3]". */
 struct phrase phrase_family(const struct family *family);
+struct phrase phrase_group(const struct family *family, uint32_t cell);
 
 /* Reads the names and sizes of the axes. */
 bool shape_parse(const char *shape, muster_layout *layout, struct text *why);

@@ -301,3 +301,8 @@ struct phrase phrase_family(const struct family *family)
     }
     return phrase_of("%s", text.chars);
 }
+
+struct phrase phrase_group(const struct family *family, uint32_t cell)
+{
+    return phrase_of("%s[%u]", phrase_family(family).chars, family_group(family, cell));
+}

@@ -1,0 +1,231 @@
+#include <limits.h>
+
+#include "backends/ccl.h"
+#include "backends/cuda.h"
+#include "backends/library.h"
+#include "backends/nccl_abi.h"
+#include "base/parse.h"
+
+struct nccl {
+    struct driver driver;
+    struct ccl_calls ccl;
+    int (*make_id)(void *id);
+    int (*init)(void **comm, int size, struct nccl_id id, int rank);
+    int (*async_error)(void *comm, int *result);
+    int (*abort)(void *comm);
+    int (*destroy)(void *comm);
+    /* Older releases lack these. */
+    int (*init_config)(void **comm, int size, struct nccl_id id, int rank, void *config);
+    int (*init_scalable)(void **comm, int size, int rank, int id_count, void *ids, void *config);
+    int (*finalize)(void *comm);
+    int (*split)(void *comm, int color, int key, void **child, void *config);
+    int (*shrink)(void *comm, int *excluded, int count, void **child, void *config, int flags);
+
+    struct cuda cuda;
+    void *no_child; /* Where a split that gives the caller nothing may write, even later. */
+    union {
+        struct nccl_config head;
+        size_t words[LENGTH(((struct wish *)0)->nccl_config)];
+    } config;
+};
+
+static const struct symbol SYMBOLS[] = {
+    CCL_SYMBOLS(struct nccl, "nccl"),
+    {"ncclGetUniqueId", offsetof(struct nccl, make_id), false},
+    {"ncclCommInitRank", offsetof(struct nccl, init), false},
+    {"ncclCommGetAsyncError", offsetof(struct nccl, async_error), false},
+    {"ncclCommAbort", offsetof(struct nccl, abort), false},
+    {"ncclCommDestroy", offsetof(struct nccl, destroy), false},
+    {"ncclCommInitRankConfig", offsetof(struct nccl, init_config), true},
+    {"ncclCommInitRankScalable", offsetof(struct nccl, init_scalable), true},
+    {"ncclCommFinalize", offsetof(struct nccl, finalize), true},
+    {"ncclCommSplit", offsetof(struct nccl, split), true},
+    {"ncclCommShrink", offsetof(struct nccl, shrink), true},
+};
+
+static const struct library LIBRARY = {
+    .title = "NCCL",
+    .variable = "MUSTER_NCCL_LIBRARY",
+    .files = {"libnccl.so.2"},
+    .symbols = SYMBOLS,
+    .symbol_count = LENGTH(SYMBOLS),
+};
+
+static struct nccl *nccl_of(struct driver *driver)
+{
+    return OWNER(driver, struct nccl, driver);
+}
+
+/*
+ * Some releases copy a config by their own size, and read zero as a setting. So the room after
+ * ours holds what they take for "unset", up to the first pointer.
+ */
+static void default_config(struct nccl *nccl)
+{
+    const int unset[] = {INT_MIN, INT_MIN, INT_MIN};
+    nccl->config.head = (struct nccl_config){.size = sizeof(struct nccl_config),
+                                             .magic = NCCL_ABI_CONFIG_MAGIC,
+                                             .version = NCCL_ABI_CONFIG_VERSION};
+    memcpy((char *)&nccl->config + offsetof(struct nccl_config, blocking) + sizeof(int), unset,
+           sizeof unset);
+}
+
+static muster_status configure(struct nccl *nccl, const struct wish *wish, muster_error *error)
+{
+    bool given = wish->nccl_config[0] != 0;
+    if (nccl->init_config == NULL && (given || wish->nonblocking)) {
+        return error_set(error, MUSTER_UNSUPPORTED, "%s needs NCCL 2.14 or later",
+                         given ? "passing a config" : "a non-blocking communicator");
+    }
+    if (given) {
+        memcpy(nccl->config.words, wish->nccl_config, sizeof nccl->config.words);
+    } else {
+        default_config(nccl);
+    }
+    if (nccl->config.head.magic != NCCL_ABI_CONFIG_MAGIC) {
+        return error_set(error, MUSTER_INVALID,
+                         "nccl_config is not one; start it from NCCL_CONFIG_INITIALIZER");
+    }
+    nccl->config.head.blocking = !wish->nonblocking;
+    return MUSTER_OK;
+}
+
+static muster_status nccl_prepare(struct driver *driver, const struct wish *wish,
+                                  muster_error *error)
+{
+    struct nccl *nccl = nccl_of(driver);
+    muster_status status = library_load(&LIBRARY, nccl, error);
+    status = status != MUSTER_OK ? status : cuda_prepare(&nccl->cuda, driver, wish, error);
+    if (status == MUSTER_OK && parse_env("NCCL_COMM_ID") != NULL) {
+        return error_set(error, MUSTER_INVALID,
+                         "NCCL_COMM_ID would give every communicator the same id; unset it");
+    }
+    driver->takes_many_ids = nccl->init_scalable != NULL;
+    driver->can_split = nccl->split != NULL;
+    driver->can_shrink = nccl->shrink != NULL;
+    return status != MUSTER_OK ? status : configure(nccl, wish, error);
+}
+
+static muster_status nccl_make_id(struct driver *driver, void *id, muster_error *error)
+{
+    struct nccl *nccl = nccl_of(driver);
+    return ccl_result(&nccl->ccl, nccl->make_id(id), "ncclGetUniqueId", error);
+}
+
+/* Waits for the end of a call that returned `result`. Even a success may be early. */
+static muster_status settle(struct nccl *nccl, int result, const char *call, struct watch *watch,
+                            muster_error *error)
+{
+    while (result == 0 || result == NCCL_ABI_IN_PROGRESS) {
+        int asked = nccl->async_error(nccl->driver.handle, &result);
+        result = asked != 0 ? asked : result;
+        if (result != NCCL_ABI_IN_PROGRESS) {
+            break;
+        }
+        muster_status status = watch_pause(watch, error);
+        if (status != MUSTER_OK) {
+            return status;
+        }
+    }
+    return ccl_result(&nccl->ccl, result, call, error);
+}
+
+static int start_init(struct nccl *nccl, const struct founding *founding)
+{
+    void **handle = &nccl->driver.handle;
+    const struct nccl_id *id = founding->ids;
+    int size = (int)founding->size;
+    int rank = (int)founding->rank;
+    if (founding->id_count > 1) {
+        return nccl->init_scalable(handle, size, rank, (int)founding->id_count, founding->ids,
+                                   &nccl->config);
+    }
+    return nccl->init_config != NULL ? nccl->init_config(handle, size, *id, rank, &nccl->config)
+                                     : nccl->init(handle, size, *id, rank);
+}
+
+static muster_status nccl_open(struct driver *driver, const struct founding *founding,
+                               struct watch *watch, muster_error *error)
+{
+    struct nccl *nccl = nccl_of(driver);
+    muster_status status = cuda_select(&nccl->cuda, driver->device, error);
+    return status != MUSTER_OK
+               ? status
+               : settle(nccl, start_init(nccl, founding), "NCCL's init", watch, error);
+}
+
+static muster_status nccl_derive(struct driver *parent, struct driver *child,
+                                 const struct derivation *how, struct watch *watch,
+                                 muster_error *error)
+{
+    struct nccl *nccl = nccl_of(parent);
+    muster_status status = cuda_select(&nccl->cuda, parent->device, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    void **handle = child != NULL ? &child->handle : &nccl->no_child;
+    bool shrinks = how->excluded_count > 0;
+    const char *call = shrinks ? "ncclCommShrink" : "ncclCommSplit";
+    int result = shrinks ? nccl->shrink(parent->handle, how->excluded, how->excluded_count, handle,
+                                        NULL, NCCL_ABI_SHRINK_ABORT)
+                         : nccl->split(parent->handle, how->color, how->key, handle, NULL);
+    status = settle(nccl, result, call, watch, error);
+    return status != MUSTER_OK || child == NULL ? status
+                                                : settle(nccl_of(child), 0, call, watch, error);
+}
+
+static muster_status drain(struct nccl *nccl, struct watch *watch, muster_error *error)
+{
+    for (;;) {
+        bool idle = false;
+        muster_status status = cuda_is_idle(&nccl->cuda, &idle, error);
+        status = status != MUSTER_OK ? status : settle(nccl, 0, "NCCL's operation", watch, error);
+        if (status != MUSTER_OK || idle || (status = watch_pause(watch, error)) != MUSTER_OK) {
+            return status;
+        }
+    }
+}
+
+static muster_status nccl_run(struct driver *driver, const struct operation *operation,
+                              struct watch *watch, muster_error *error)
+{
+    struct nccl *nccl = nccl_of(driver);
+    struct cuda *cuda = &nccl->cuda;
+    muster_status status = cuda_select(cuda, driver->device, error);
+    status = status != MUSTER_OK ? status : cuda_upload(cuda, operation, error);
+    if (status == MUSTER_OK) {
+        int result = ccl_issue(&nccl->ccl, operation, cuda->buffer, driver->handle, cuda->stream);
+        status = settle(nccl, result, "NCCL's operation", watch, error);
+    }
+    /* A copy to pageable memory blocks, so it must not be queued behind work that may hang. */
+    status = status != MUSTER_OK ? status : drain(nccl, watch, error);
+    status = status != MUSTER_OK ? status : cuda_download(cuda, operation, error);
+    return status != MUSTER_OK ? status : drain(nccl, watch, error);
+}
+
+static void nccl_close(struct driver *driver, bool abort)
+{
+    struct nccl *nccl = nccl_of(driver);
+    if (driver->handle == NULL) {
+        return;
+    }
+    cuda_select(&nccl->cuda, driver->device, NULL);
+    if (!abort && nccl->finalize != NULL) {
+        abort = settle(nccl, nccl->finalize(driver->handle), "", &(struct watch){0}, NULL) != 0;
+    }
+    (abort ? nccl->abort : nccl->destroy)(driver->handle);
+    cuda_close(&nccl->cuda);
+}
+
+const struct backend BACKEND_NCCL = {
+    .name = "nccl",
+    .driver_size = sizeof(struct nccl),
+    .id_size = sizeof(struct nccl_id),
+    .blocks = true,
+    .prepare = nccl_prepare,
+    .make_id = nccl_make_id,
+    .open = nccl_open,
+    .derive = nccl_derive,
+    .run = nccl_run,
+    .close = nccl_close,
+};

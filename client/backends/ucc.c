@@ -1,0 +1,275 @@
+/*
+ * UCC, on host memory. Each communicator has a context of its own. Only the team is given the
+ * store's allgather: a context that had it would wait for every member when it is destroyed.
+ */
+#include <stdlib.h>
+
+#include "backends/backend.h"
+#include "backends/library.h"
+#include "backends/ucc_abi.h"
+#include "base/clock.h"
+
+struct ucc {
+    struct driver driver;
+    int (*config_read)(const char *prefix, const char *file, void **config);
+    void (*config_release)(void *config);
+    int (*init)(unsigned major, unsigned minor, const void *params, void *config, void **library);
+    int (*finalize)(void *library);
+    int (*context_config_read)(void *library, const char *file, void **config);
+    void (*context_config_release)(void *config);
+    int (*context_create)(void *library, const void *params, void *config, void **context);
+    int (*context_progress)(void *context);
+    int (*context_destroy)(void *context);
+    int (*team_create)(void **contexts, uint32_t count, const void *params, void **team);
+    int (*team_test)(void *team);
+    int (*team_destroy)(void *team);
+    int (*request_init)(struct ucc_abi_args *args, struct ucc_abi_request **request, void *team);
+    int (*request_post)(struct ucc_abi_request *request);
+    int (*request_finalize)(struct ucc_abi_request *request);
+    const char *(*status_string)(int status);
+
+    void *library;
+    int rank;
+    /* For the allgathers of `open`. */
+    const struct founding *founding;
+    uint64_t deadline_ms;
+    muster_error store_error;
+};
+
+#define NEED(member, name)                                                                         \
+    {                                                                                              \
+        "ucc_" name, offsetof(struct ucc, member), false                                           \
+    }
+
+static const struct symbol SYMBOLS[] = {
+    NEED(config_read, "lib_config_read"),
+    NEED(config_release, "lib_config_release"),
+    NEED(init, "init_version"),
+    NEED(finalize, "finalize"),
+    NEED(context_config_read, "context_config_read"),
+    NEED(context_config_release, "context_config_release"),
+    NEED(context_create, "context_create"),
+    NEED(context_progress, "context_progress"),
+    NEED(context_destroy, "context_destroy"),
+    NEED(team_create, "team_create_post"),
+    NEED(team_test, "team_create_test"),
+    NEED(team_destroy, "team_destroy"),
+    NEED(request_init, "collective_init"),
+    NEED(request_post, "collective_post"),
+    NEED(request_finalize, "collective_finalize"),
+    NEED(status_string, "status_string"),
+};
+
+static const struct library LIBRARY = {
+    .title = "UCC",
+    .variable = "MUSTER_UCC_LIBRARY",
+    .files = {"libucc.so.1"},
+    .symbols = SYMBOLS,
+    .symbol_count = LENGTH(SYMBOLS),
+};
+
+static struct ucc *ucc_of(struct driver *driver)
+{
+    return OWNER(driver, struct ucc, driver);
+}
+
+static muster_status check(const struct ucc *ucc, int result, const char *step, muster_error *error)
+{
+    return result >= 0 ? MUSTER_OK
+                       : error_set(error, MUSTER_BACKEND,
+                                   "UCC failed %s: %s; UCC_LOG_LEVEL=info makes it say more", step,
+                                   ucc->status_string(result));
+}
+
+static muster_status ucc_prepare(struct driver *driver, const struct wish *wish,
+                                 muster_error *error)
+{
+    (void)wish;
+    return library_load(&LIBRARY, ucc_of(driver), error);
+}
+
+static int create_context(struct ucc *ucc)
+{
+    struct ucc_abi_params params = {.mask = UCC_ABI_LIB_THREAD_MODE,
+                                    .thread_mode = UCC_ABI_THREAD_MULTIPLE};
+    void *config = NULL;
+    int result = ucc->config_read(NULL, NULL, &config);
+    if (result == 0) {
+        result = ucc->init(UCC_ABI_MAJOR, UCC_ABI_MINOR, &params, config, &ucc->library);
+        ucc->config_release(config);
+    }
+    result = result != 0 ? result : ucc->context_config_read(ucc->library, NULL, &config);
+    if (result == 0) {
+        params = (struct ucc_abi_params){0};
+        result = ucc->context_create(ucc->library, &params, config, &ucc->driver.context);
+        ucc->context_config_release(config);
+    }
+    return result;
+}
+
+/* It blocks, so the request is complete before anyone tests it. */
+static int oob_allgather(void *input, void *output, size_t size, void *info, void **request)
+{
+    struct ucc *ucc = info;
+    muster_list all;
+    *request = ucc;
+    muster_allgather(ucc->founding->group, ucc->founding->tag, muster_data(input, size),
+                     clock_left_ms(ucc->deadline_ms), &all, &ucc->store_error);
+    for (size_t i = 0; i < all.count; i++) {
+        memcpy((char *)output + i * size, all.items[i].data, MIN(size, all.items[i].size));
+    }
+    muster_list_free(&all);
+    return 0;
+}
+
+static int oob_test(void *request)
+{
+    return ((struct ucc *)request)->store_error.status == MUSTER_OK ? 0 : UCC_ABI_FAILED;
+}
+
+static int oob_release(void *request)
+{
+    (void)request;
+    return 0;
+}
+
+static muster_status ucc_open(struct driver *driver, const struct founding *founding,
+                              struct watch *watch, muster_error *error)
+{
+    struct ucc *ucc = ucc_of(driver);
+    ucc->founding = founding;
+    ucc->deadline_ms = watch->deadline_ms;
+    ucc->rank = (int)founding->rank;
+    muster_status status = check(ucc, create_context(ucc), "to make a context", error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    struct ucc_abi_team_params params = {
+        .mask = UCC_ABI_TEAM_EP | UCC_ABI_TEAM_EP_RANGE | UCC_ABI_TEAM_OOB,
+        .rank = founding->rank,
+        .oob = {oob_allgather, oob_test, oob_release, ucc, founding->size, founding->rank},
+    };
+    driver->stranded = true; /* A team that is half made cannot be destroyed. */
+    int result = ucc->team_create(&driver->context, 1, &params, &driver->handle);
+    while (result >= 0 && (result = ucc->team_test(driver->handle)) == UCC_ABI_IN_PROGRESS) {
+        ucc->context_progress(driver->context);
+        if ((status = watch_pause(watch, error)) != MUSTER_OK) {
+            return status;
+        }
+    }
+    if (ucc->store_error.status != MUSTER_OK) {
+        return error_copy(error, &ucc->store_error);
+    }
+    driver->stranded = result != 0;
+    return check(ucc, result, "to make a team", error);
+}
+
+/* UCC's send and receive are a broadcast between two ranks. */
+static struct ucc_abi_args transfer_args(const struct ucc *ucc, const struct transfer *transfer,
+                                         uint8_t *data)
+{
+    int sender = transfer->send ? ucc->rank : transfer->peer;
+    int receiver = transfer->send ? transfer->peer : ucc->rank;
+    return (struct ucc_abi_args){
+        .mask = UCC_ABI_ARGS_TAG | UCC_ABI_ARGS_ACTIVE_SET,
+        .kind = UCC_ABI_BROADCAST,
+        .input = {.data = data + transfer->offset, .count = transfer->size, .type = UCC_ABI_UINT8},
+        .root = (uint64_t)sender,
+        .active_set = {.start = (uint64_t)sender, .stride = receiver - sender, .size = 2},
+    };
+}
+
+static struct ucc_abi_args collective_args(const struct operation *operation)
+{
+    static const int KINDS[] = {[OPERATION_ALLREDUCE] = UCC_ABI_ALLREDUCE,
+                                [OPERATION_BROADCAST] = UCC_ABI_BROADCAST,
+                                [OPERATION_ALLGATHER] = UCC_ABI_ALLGATHER};
+    static const uint64_t TYPES[] = {[MUSTER_INT32] = UCC_ABI_INT32,
+                                     [MUSTER_INT64] = UCC_ABI_INT64,
+                                     [MUSTER_FLOAT32] = UCC_ABI_FLOAT32,
+                                     [MUSTER_FLOAT64] = UCC_ABI_FLOAT64};
+    bool reduces = operation->kind == OPERATION_ALLREDUCE;
+    uint64_t type = reduces ? TYPES[operation->type] : UCC_ABI_UINT8;
+    return (struct ucc_abi_args){
+        .kind = KINDS[operation->kind],
+        .input = {.data = operation->data, .count = operation->count, .type = type},
+        .output = {.data = operation->data + operation->input_size,
+                   .count = reduces ? operation->count : operation->output_size,
+                   .type = type},
+        .reduction = (int)operation->reduction,
+        .root = (uint64_t)operation->root,
+    };
+}
+
+static muster_status complete(struct ucc *ucc, struct ucc_abi_request *request, struct watch *watch,
+                              muster_error *error)
+{
+    enum {
+        TURNS = 64 /* Of progress between pauses, since each moves only a fragment. */
+    };
+    muster_status status = MUSTER_OK;
+    for (unsigned turn = 1; status == MUSTER_OK && request->status > 0; turn++) {
+        ucc->context_progress(ucc->driver.context);
+        status = turn % TURNS == 0 ? watch_pause(watch, error) : MUSTER_OK;
+    }
+    status = status != MUSTER_OK ? status : check(ucc, request->status, "in an operation", error);
+    if (status == MUSTER_OK) {
+        ucc->request_finalize(request);
+    }
+    return status;
+}
+
+static muster_status ucc_run(struct driver *driver, const struct operation *operation,
+                             struct watch *watch, muster_error *error)
+{
+    struct ucc *ucc = ucc_of(driver);
+    size_t count = MAX(operation->transfer_count, 1);
+    struct ucc_abi_request **requests = calloc(count, sizeof(struct ucc_abi_request *));
+    if (requests == NULL) {
+        return error_no_memory(error);
+    }
+    muster_status status = MUSTER_OK;
+    for (size_t i = 0; i < count && status == MUSTER_OK; i++) {
+        struct ucc_abi_args args =
+            operation->kind == OPERATION_TRANSFERS
+                ? transfer_args(ucc, &operation->transfers[i], operation->data)
+                : collective_args(operation);
+        int result = ucc->request_init(&args, &requests[i], driver->handle);
+        result = result != 0 ? result : ucc->request_post(requests[i]);
+        status = check(ucc, result, "to start an operation", error);
+    }
+    for (size_t i = 0; i < count && status == MUSTER_OK; i++) {
+        status = complete(ucc, requests[i], watch, error);
+    }
+    driver->stranded = status != MUSTER_OK; /* UCC cannot cancel a request. */
+    free(requests);
+    return status;
+}
+
+/* After an abort, a thread of the program may still be polling the context. */
+static void ucc_close(struct driver *driver, bool abort)
+{
+    struct ucc *ucc = ucc_of(driver);
+    if (driver->stranded || (abort && driver->handle != NULL)) {
+        return;
+    }
+    while (driver->handle != NULL && ucc->team_destroy(driver->handle) == UCC_ABI_IN_PROGRESS) {
+        ucc->context_progress(driver->context);
+    }
+    if (driver->context != NULL) {
+        ucc->context_destroy(driver->context);
+    }
+    if (ucc->library != NULL) {
+        ucc->finalize(ucc->library);
+    }
+}
+
+const struct backend BACKEND_UCC = {
+    .name = "ucc",
+    .driver_size = sizeof(struct ucc),
+    .meets = true,
+    .prepare = ucc_prepare,
+    .open = ucc_open,
+    .run = ucc_run,
+    .close = ucc_close,
+};

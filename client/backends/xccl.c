@@ -1,0 +1,151 @@
+/* oneCCL's C API. Its header is C++, so the declarations are ours. */
+#include "backends/ccl.h"
+#include "backends/library.h"
+#include "base/parse.h"
+
+struct xccl_id {
+    char bytes[4096];
+};
+
+struct xccl {
+    struct driver driver;
+    struct ccl_calls ccl;
+    int (*make_id)(void *id);
+    int (*set_device)(uint32_t device);
+    int (*init)(void **comm, size_t size, struct xccl_id id, int rank);
+    int (*split)(void *comm, int color, int key, void **child, void *config);
+    int (*destroy)(void *comm);
+};
+
+static const struct symbol SYMBOLS[] = {
+    CCL_SYMBOLS(struct xccl, "oneccl"),
+    {"onecclGetUniqueId", offsetof(struct xccl, make_id), false},
+    {"onecclSetDevice", offsetof(struct xccl, set_device), false},
+    {"onecclCommInitRank", offsetof(struct xccl, init), false},
+    {"onecclCommDestroy", offsetof(struct xccl, destroy), false},
+    {"onecclCommSplit", offsetof(struct xccl, split), true},
+};
+
+static const struct library LIBRARY = {
+    .title = "oneCCL",
+    .variable = "MUSTER_XCCL_LIBRARY",
+    .files = {"libccl.so.2"},
+    .symbols = SYMBOLS,
+    .symbol_count = LENGTH(SYMBOLS),
+};
+
+static struct xccl *xccl_of(struct driver *driver)
+{
+    return OWNER(driver, struct xccl, driver);
+}
+
+static muster_status select_device(struct xccl *xccl, muster_error *error)
+{
+    int device = xccl->driver.device;
+    return ccl_result(&xccl->ccl, device < 0 ? 0 : xccl->set_device((uint32_t)device),
+                      PHRASE("onecclSetDevice(%d)", device), error);
+}
+
+static muster_status xccl_prepare(struct driver *driver, const struct wish *wish,
+                                  muster_error *error)
+{
+    struct xccl *xccl = xccl_of(driver);
+    muster_status status = library_load(&LIBRARY, xccl, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    const char *plugin = parse_env("CCL_PLUGIN");
+    if (plugin != NULL && strcmp(plugin, "ONECCL_LEGACY_CPU") == 0) {
+        return MUSTER_OK; /* Its split ignores keys, and leaves a child's rank and size unset. */
+    }
+    driver->can_split = xccl->split != NULL;
+    driver->device = wish->device != MUSTER_UNSET ? wish->device : wish->local_rank;
+    /* The API cannot count devices. A mask of one is how a launcher assigns them. */
+    const char *mask = parse_env("ZE_AFFINITY_MASK");
+    if (wish->device == MUSTER_UNSET && mask != NULL && strchr(mask, ',') == NULL) {
+        driver->device = 0;
+    }
+    muster_error cause;
+    if (select_device(xccl, &cause) != MUSTER_OK) {
+        return error_set(error, MUSTER_UNSUPPORTED,
+                         "%s; set the config's device, or CCL_PLUGIN=ONECCL_LEGACY_CPU for the CPU",
+                         cause.message);
+    }
+    return MUSTER_OK;
+}
+
+static muster_status xccl_make_id(struct driver *driver, void *id, muster_error *error)
+{
+    struct xccl *xccl = xccl_of(driver);
+    return ccl_result(&xccl->ccl, xccl->make_id(id), "onecclGetUniqueId", error);
+}
+
+static muster_status xccl_open(struct driver *driver, const struct founding *founding,
+                               struct watch *watch, muster_error *error)
+{
+    (void)watch;
+    struct xccl *xccl = xccl_of(driver);
+    muster_status status = select_device(xccl, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    const struct xccl_id *id = founding->ids;
+    void *handle = NULL;
+    int result = xccl->init(&handle, founding->size, *id, (int)founding->rank);
+    driver->handle = result == 0 ? handle : NULL;
+    return ccl_result(&xccl->ccl, result, "onecclCommInitRank", error);
+}
+
+static muster_status xccl_derive(struct driver *parent, struct driver *child,
+                                 const struct derivation *how, struct watch *watch,
+                                 muster_error *error)
+{
+    (void)watch;
+    struct xccl *xccl = xccl_of(parent);
+    muster_status status = select_device(xccl, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    void *handle = NULL;
+    int result = xccl->split(parent->handle, how->color, how->key, &handle, NULL);
+    if (result == 0 && child != NULL) {
+        child->handle = handle;
+    }
+    return ccl_result(&xccl->ccl, result, "onecclCommSplit", error);
+}
+
+static muster_status xccl_run(struct driver *driver, const struct operation *operation,
+                              struct watch *watch, muster_error *error)
+{
+    (void)watch;
+    if (driver->device >= 0) {
+        return error_set(error, MUSTER_UNSUPPORTED,
+                         "on a GPU oneCCL needs a SYCL queue, which C cannot make; "
+                         "call oneCCL yourself with muster_comm_xccl()");
+    }
+    struct xccl *xccl = xccl_of(driver);
+    int result = ccl_issue(&xccl->ccl, operation, operation->data, driver->handle, NULL);
+    return ccl_result(&xccl->ccl, result, "oneCCL's operation", error);
+}
+
+/* oneCCL has no abort, and destroying a communicator that another thread is stuck in would crash.
+ */
+static void xccl_close(struct driver *driver, bool abort)
+{
+    if (driver->handle != NULL && !abort) {
+        xccl_of(driver)->destroy(driver->handle);
+    }
+}
+
+const struct backend BACKEND_XCCL = {
+    .name = "xccl",
+    .driver_size = sizeof(struct xccl),
+    .id_size = sizeof(struct xccl_id),
+    .blocks = true,
+    .prepare = xccl_prepare,
+    .make_id = xccl_make_id,
+    .open = xccl_open,
+    .derive = xccl_derive,
+    .run = xccl_run,
+    .close = xccl_close,
+};

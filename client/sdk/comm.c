@@ -1,0 +1,319 @@
+/* The life of a communicator: its config, its place on a group, and its end. */
+#include "sdk/comm.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "sdk/bootstrap.h"
+#include "sdk/sized.h"
+
+enum {
+    DEFAULT_RANKS_PER_ID = 128,
+    CLOSE_TIMEOUT_MS = 30 * 1000
+};
+
+static const char COLLECTIVE_NAME[] = "communicator";
+
+static muster_status copy_nccl_config(const void *config, struct wish *wish, muster_error *error)
+{
+    size_t size = *(const size_t *)config;
+    if (size <= 2 * sizeof size || size > sizeof wish->nccl_config) {
+        return error_set(error, MUSTER_INVALID,
+                         "nccl_config has size %zu; start it from NCCL_CONFIG_INITIALIZER", size);
+    }
+    memcpy(wish->nccl_config, config, size);
+    return MUSTER_OK;
+}
+
+muster_status comm_read_config(const muster_group *group, const muster_comm_config *config,
+                               struct wish *wish, muster_error *error)
+{
+    muster_comm_config given = MUSTER_COMM_CONFIG_INIT;
+    muster_status status = sized_read(&given, config, "MUSTER_COMM_CONFIG_INIT", error);
+    *wish = (struct wish){
+        .device = given.device,
+        .local_rank = muster_local_rank(group),
+        .local_size = muster_local_size(group),
+        .nonblocking = given.nonblocking,
+        .ranks_per_id =
+            given.ranks_per_id > 0 ? (uint32_t)given.ranks_per_id : DEFAULT_RANKS_PER_ID,
+    };
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    bool named = given.backend != NULL && given.backend[0] != '\0';
+    const char *backend = named ? given.backend : parse_env("MUSTER_BACKEND");
+    struct text why = {0};
+    if (backend != NULL && !backend_find(backend, &wish->backend, &why)) {
+        return error_set(error, MUSTER_INVALID, "%s%s", named ? "" : "MUSTER_BACKEND: ", why.chars);
+    }
+    if (given.device < MUSTER_UNSET) {
+        return error_set(error, MUSTER_INVALID, "device is %d; give 0 or more", given.device);
+    }
+    if (given.ranks_per_id < 1 && given.ranks_per_id != MUSTER_UNSET) {
+        return error_set(error, MUSTER_INVALID, "ranks_per_id is %d; give 1 or more",
+                         given.ranks_per_id);
+    }
+    return given.nccl_config ? copy_nccl_config(given.nccl_config, wish, error) : MUSTER_OK;
+}
+
+static void release(struct dependent *dependent)
+{
+    muster_comm_free(OWNER(dependent, muster_comm, dependent));
+}
+
+/* NULL for another kind of dependent. */
+static muster_comm *comm_of(struct dependent *dependent)
+{
+    return dependent->release == release ? OWNER(dependent, muster_comm, dependent) : NULL;
+}
+
+muster_status comm_new(muster_group *group, const struct wish *wish, muster_comm **comm,
+                       muster_error *error)
+{
+    *comm = NULL;
+    muster_comm *made = malloc(sizeof *made);
+    if (made == NULL) {
+        return error_no_memory(error);
+    }
+    *made = (muster_comm){.dependent.release = release,
+                          .group = group,
+                          .home = group,
+                          .peer = NO_PEER,
+                          .wish = *wish};
+    list_init(&made->dependent.link);
+    muster_status status = engine_new(wish, &made->engine, error);
+    if (status != MUSTER_OK) {
+        free(made);
+        return status;
+    }
+    *comm = made;
+    return MUSTER_OK;
+}
+
+void comm_keep(muster_comm *comm)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    comm->opened_ns = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    group_adopt(comm->home, &comm->dependent);
+}
+
+muster_comm *comm_find(muster_group *home, int peer, const struct backend *backend)
+{
+    muster_comm *found = NULL;
+    group_lock(home);
+    LIST_EACH (struct dependent, dependent, &home->dependents, link) {
+        muster_comm *comm = comm_of(dependent);
+        if (comm != NULL && comm->peer == peer && (!backend || comm->wish.backend == backend) &&
+            (found == NULL || engine_is_stopped(found->engine))) {
+            found = comm;
+        }
+    }
+    group_unlock(home);
+    return found;
+}
+
+muster_comm *comm_newest(muster_group *home)
+{
+    muster_comm *newest = NULL;
+    group_lock(home);
+    LIST_EACH (struct dependent, dependent, &home->dependents, link) {
+        newest = comm_of(dependent) != NULL ? comm_of(dependent) : newest;
+    }
+    group_unlock(home);
+    return newest;
+}
+
+void comm_abort_all(muster_group *home)
+{
+    group_lock(home);
+    LIST_EACH (struct dependent, dependent, &home->dependents, link) {
+        if (comm_of(dependent) != NULL) {
+            engine_stop(comm_of(dependent)->engine, true);
+        }
+    }
+    group_unlock(home);
+}
+
+/* Shares one that is still closing, so that it can be waited for without the lock. */
+static struct engine *find_closing(muster_group *home)
+{
+    struct engine *closing = NULL;
+    group_lock(home);
+    LIST_EACH (struct dependent, dependent, &home->dependents, link) {
+        muster_comm *comm = comm_of(dependent);
+        if (closing == NULL && comm != NULL && engine_is_stopped(comm->engine) &&
+            !engine_await_close(comm->engine, 0)) {
+            closing = engine_share(comm->engine);
+        }
+    }
+    group_unlock(home);
+    return closing;
+}
+
+void comm_await_all(muster_group *home, uint64_t deadline_ms)
+{
+    struct engine *engine = NULL;
+    for (bool in_time = true; in_time && (engine = find_closing(home)) != NULL;) {
+        in_time = engine_await_close(engine, deadline_ms);
+        engine_release(engine);
+    }
+}
+
+muster_status comm_usable(const muster_comm *comm, muster_error *error)
+{
+    if (comm == NULL) {
+        return error_set(error, MUSTER_INVALID,
+                         "the communicator is NULL; if it is from muster_mesh_comm(), check that "
+                         "the mesh has those axes and opened a communicator on them");
+    }
+    return group_is_inherited(comm->group) ? muster_health(comm->group, error) : MUSTER_OK;
+}
+
+muster_status comm_open_fresh(muster_group *group, const struct wish *wish, uint64_t deadline_ms,
+                              muster_comm **comm, muster_error *error)
+{
+    muster_layout line = {
+        .axes = {{.size = group->size, .stride = 1}}, .axis_count = 1, .size = group->size};
+    struct bootstrap bootstrap = {
+        .parent = group,
+        .name = COLLECTIVE_NAME,
+        .deadline_ms = deadline_ms,
+        .wish = *wish,
+        .layout = &line,
+        .wanted = 1,
+        .groups = {group},
+    };
+    muster_status status = bootstrap_run(&bootstrap, error);
+    *comm = status == MUSTER_OK ? bootstrap.comms[0] : NULL;
+    return status;
+}
+
+/* `group` is `home`, or the pair that `peer` makes in it. */
+static muster_status find_or_open(muster_group *home, int peer, muster_group *group,
+                                  const muster_comm_config *config, int64_t timeout_ms,
+                                  muster_comm **comm, muster_error *error)
+{
+    *comm = NULL;
+    if (group_is_inherited(home)) {
+        return muster_health(home, error);
+    }
+    struct wish wish;
+    muster_error cause;
+    if (comm_read_config(group, config, &wish, &cause) != MUSTER_OK) {
+        return group_forfeit(group, COLLECTIVE_NAME, &cause, error);
+    }
+    *comm = comm_find(home, peer, wish.backend);
+    if (*comm != NULL && !engine_is_stopped((*comm)->engine)) {
+        return MUSTER_OK;
+    }
+    muster_status status =
+        comm_open_fresh(group, &wish, group_deadline(group, timeout_ms), comm, error);
+    if (*comm != NULL) {
+        (*comm)->home = home;
+        (*comm)->peer = peer;
+        comm_keep(*comm);
+    }
+    return status;
+}
+
+muster_status muster_comm_open(muster_group *group, const muster_comm_config *config,
+                               int64_t timeout_ms, muster_comm **comm, muster_error *error)
+{
+    return find_or_open(group, NO_PEER, group, config, timeout_ms, comm, error);
+}
+
+muster_status muster_comm_pair(muster_group *group, int peer, const muster_comm_config *config,
+                               int64_t timeout_ms, muster_comm **comm, muster_error *error)
+{
+    *comm = NULL;
+    if (peer < 0 || peer >= muster_size(group)) {
+        return error_set(error, MUSTER_INVALID,
+                         "peer %d is out of range for group %s; give 0 to %d", peer,
+                         QUOTED(group->name), muster_size(group) - 1);
+    }
+    int low = MIN(peer, muster_rank(group));
+    int high = MAX(peer, muster_rank(group));
+    struct run run = {.first = low, .count = low < high ? 2 : 1, .stride = MAX(high - low, 1)};
+    struct ranks both = {.runs = &run, .run_count = 1, .count = (uint32_t)run.count};
+    muster_group *pair = NULL;
+    muster_status status =
+        group_select(group, &both, PHRASE("%s(%d:%d)", group->name, low, high), &pair, error);
+    if (status == MUSTER_OK) {
+        status = find_or_open(group, peer, pair, config, timeout_ms, comm, error);
+    }
+    if (*comm == NULL || (*comm)->group != pair) {
+        group_destroy(pair);
+    }
+    return status;
+}
+
+void muster_comm_abort(muster_comm *comm)
+{
+    if (comm_usable(comm, NULL) == MUSTER_OK) {
+        engine_stop(comm->engine, true);
+        engine_await_close(comm->engine, clock_now_ms() + ABORT_TIMEOUT_MS);
+    }
+}
+
+void muster_comm_free(muster_comm *comm)
+{
+    if (comm_usable(comm, NULL) != MUSTER_OK) {
+        return;
+    }
+    group_disown(comm->home, &comm->dependent);
+    if (!engine_is_stopped(comm->engine)) {
+        bool abort = muster_health(comm->group, NULL) != MUSTER_OK;
+        engine_stop(comm->engine, abort);
+        engine_await_close(comm->engine,
+                           clock_now_ms() + (abort ? ABORT_TIMEOUT_MS : CLOSE_TIMEOUT_MS));
+    }
+    engine_release(comm->engine);
+    if (comm->peer != NO_PEER) {
+        group_destroy(comm->group);
+    }
+    free(comm);
+}
+
+muster_group *muster_comm_group(const muster_comm *comm)
+{
+    return comm->group;
+}
+
+const char *muster_comm_backend(const muster_comm *comm)
+{
+    return comm->wish.backend->name;
+}
+
+int muster_comm_device(const muster_comm *comm)
+{
+    return engine_driver(comm->engine)->device;
+}
+
+static const struct driver *live_driver(const muster_comm *comm, const struct backend *backend)
+{
+    static const struct driver NONE = {0};
+    bool live = comm != NULL && comm->wish.backend == backend && !engine_is_stopped(comm->engine);
+    return live ? engine_driver(comm->engine) : &NONE;
+}
+
+struct ncclComm *muster_comm_nccl(const muster_comm *comm)
+{
+    return live_driver(comm, &BACKEND_NCCL)->handle;
+}
+
+struct onecclComm *muster_comm_xccl(const muster_comm *comm)
+{
+    return live_driver(comm, &BACKEND_XCCL)->handle;
+}
+
+struct ucc_team *muster_comm_ucc_team(const muster_comm *comm)
+{
+    return live_driver(comm, &BACKEND_UCC)->handle;
+}
+
+struct ucc_context *muster_comm_ucc_context(const muster_comm *comm)
+{
+    return live_driver(comm, &BACKEND_UCC)->context;
+}

@@ -1,0 +1,47 @@
+/* The inside of a muster_comm, and what meshes need of communicators. */
+#pragma once
+
+#include "backends/engine.h"
+#include "sdk/mesh_plan.h"
+
+enum {
+    NO_PEER = -1,
+    ABORT_TIMEOUT_MS = 5 * 1000
+};
+
+struct muster_comm {
+    struct dependent dependent; /* Of `home`. */
+    muster_group *group;
+    /* A pair owns its `group`, and is kept by the one that `peer` is a rank of. */
+    muster_group *home;
+    int peer;
+    struct engine *engine;
+    struct wish wish; /* With the backend filled in, for those that inherit it. */
+    uint64_t opened_ns;
+};
+
+/* Applies the environment and the defaults. */
+muster_status comm_read_config(const muster_group *group, const muster_comm_config *config,
+                               struct wish *wish, muster_error *error);
+
+/* Prepares a communicator, which muster_comm_free() accepts at any stage. */
+muster_status comm_new(muster_group *group, const struct wish *wish, muster_comm **comm,
+                       muster_error *error);
+
+/* Hands an opened communicator to its home. */
+void comm_keep(muster_comm *comm);
+
+/* Opens a communicator for all of `group`, without looking for one or keeping it. */
+muster_status comm_open_fresh(muster_group *group, const struct wish *wish, uint64_t deadline_ms,
+                              muster_comm **comm, muster_error *error);
+
+/* The oldest that works and suits, or else an aborted one, or NULL. A NULL backend suits all. */
+muster_comm *comm_find(muster_group *home, int peer, const struct backend *backend);
+
+/* Of those that `home` keeps, pairs included. */
+muster_comm *comm_newest(muster_group *home);
+void comm_abort_all(muster_group *home);
+void comm_await_all(muster_group *home, uint64_t deadline_ms);
+
+/* Refuses NULL, and a handle that a forked child inherited. */
+muster_status comm_usable(const muster_comm *comm, muster_error *error);

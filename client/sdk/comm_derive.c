@@ -1,0 +1,200 @@
+/* Communicators made from another by the library's own split or shrink, where all members can. */
+#include <stdlib.h>
+
+#include "sdk/bootstrap.h"
+
+struct request {
+    muster_comm *parent;
+    muster_group *child;  /* May be NULL. */
+    muster_group *voters; /* Everyone who calls. */
+    const char *name;
+    uint64_t deadline_ms;
+    bool able;
+    struct derivation derivation;
+};
+
+/* Leaves `able` set only if it is for all. */
+static muster_status vote(struct request *request, uint64_t *token, muster_error *error)
+{
+    const uint32_t slots[] = {SLOT_TOKEN, SLOT_VETO};
+    *token = token_new();
+    const muster_view values[] = {muster_data(token, sizeof *token), muster_text("no")};
+    size_t first = request->voters->rank == 0 ? 0 : 1;
+    size_t end = request->able ? 1 : 2;
+    struct exchange exchange = {
+        .name = request->name,
+        .offers = slots + first,
+        .values = values + first,
+        .offer_count = end - first,
+        .wants = slots,
+        .want_count = LENGTH(slots),
+    };
+    muster_list received;
+    muster_status status =
+        group_exchange(request->voters, &exchange, request->deadline_ms, &received, error);
+    if (status == MUSTER_OK) {
+        *token = token_read(received.items[0]);
+        request->able = received.items[1].data == NULL;
+    }
+    muster_list_free(&received);
+    return status;
+}
+
+static muster_status ask_library(struct request *request, uint64_t token, muster_comm **comm,
+                                 muster_error *error)
+{
+    struct phrase task =
+        phrase_of("in the %s of group %s", request->name, QUOTED(request->parent->group->name));
+    struct watch watch = {.group = request->voters,
+                          .task = task.chars,
+                          .deadline_ms = request->deadline_ms,
+                          .token = token};
+    muster_error cause;
+    muster_status status = MUSTER_OK;
+    muster_comm *made = NULL;
+    if (request->child != NULL) {
+        status = comm_new(request->child, &request->parent->wish, &made, &cause);
+    }
+    if (status == MUSTER_OK) {
+        struct job job = {.derivation = &request->derivation,
+                          .child = made != NULL ? made->engine : NULL,
+                          .memory = request->derivation.excluded};
+        status = engine_run(request->parent->engine, &job, &watch, &cause);
+        request->derivation.excluded = status == MUSTER_OK ? job.memory : NULL;
+    }
+    if (status == MUSTER_OK) {
+        *comm = made;
+        return MUSTER_OK;
+    }
+    if (made != NULL) {
+        engine_release(made->engine); /* The parent's engine aborts it, after itself. */
+        free(made);
+    }
+    watch_report(&watch, &cause);
+    return error_copy(error, &cause);
+}
+
+static muster_status derive(struct request *request, muster_comm **comm, muster_error *error)
+{
+    uint64_t token = 0;
+    request->able &= !engine_is_stopped(request->parent->engine);
+    muster_status status = vote(request, &token, error);
+    if (status == MUSTER_OK && request->able) {
+        status = ask_library(request, token, comm, error);
+    } else if (status == MUSTER_OK && request->child != NULL) {
+        status = comm_open_fresh(request->child, &request->parent->wish, request->deadline_ms, comm,
+                                 error);
+    }
+    if (*comm != NULL) {
+        comm_keep(*comm);
+    }
+    return status;
+}
+
+/* Marks the parent's ranks that are in `child`, and finds that of its first. Free `*inside`. */
+static muster_status locate(muster_group *parent, muster_group *child, bool **inside, int *first,
+                            muster_error *error)
+{
+    const struct ranks *all = NULL;
+    const struct ranks *some = NULL;
+    *inside = calloc(parent->size, sizeof **inside);
+    if (*inside == NULL) {
+        error_no_memory(error);
+        return MUSTER_NO_MEMORY;
+    }
+    muster_status status = group_members(parent, &all, error);
+    status = status != MUSTER_OK ? status : group_members(child, &some, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    RANKS_EACH (each, some) {
+        int32_t rank = parent->world == child->world ? ranks_index(all, each.rank) : -1;
+        if (rank < 0) {
+            return error_set(error, MUSTER_INVALID,
+                             "group %s has rank %u, which is not in group %s; pass a part of it",
+                             QUOTED(child->name), each.rank, QUOTED(parent->name));
+        }
+        (*inside)[rank] = true;
+    }
+    *first = ranks_index(all, ranks_at(some, 0));
+    return MUSTER_OK;
+}
+
+muster_status muster_comm_split(muster_comm *parent, muster_group *child, int64_t timeout_ms,
+                                muster_comm **comm, muster_error *error)
+{
+    *comm = NULL;
+    muster_status status = comm_usable(parent, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    struct request request = {
+        .parent = parent,
+        .child = child,
+        .voters = parent->group,
+        .name = "library split",
+        .deadline_ms = group_deadline(parent->group, timeout_ms),
+        .able = engine_driver(parent->engine)->can_split,
+        .derivation = {.color = MUSTER_NO_COLOR, .key = child != NULL ? muster_rank(child) : 0},
+    };
+    muster_error cause;
+    bool *inside = NULL;
+    if (child != NULL) {
+        status = locate(parent->group, child, &inside, &request.derivation.color, &cause);
+    }
+    free(inside);
+    return status == MUSTER_OK ? derive(&request, comm, error)
+                               : group_forfeit(request.voters, request.name, &cause, error);
+}
+
+static muster_status list_excluded(struct request *request, muster_error *error)
+{
+    muster_group *parent = request->parent->group;
+    struct derivation *derivation = &request->derivation;
+    derivation->excluded = calloc(parent->size, sizeof *derivation->excluded);
+    if (derivation->excluded == NULL) {
+        return error_no_memory(error);
+    }
+    bool *inside = NULL;
+    int first = 0;
+    muster_status status = locate(parent, request->child, &inside, &first, error);
+    uint32_t place = 0;
+    for (uint32_t rank = 0; status == MUSTER_OK && rank < parent->size; rank++) {
+        if (inside[rank]) {
+            place += rank < parent->rank;
+        } else {
+            derivation->excluded[derivation->excluded_count++] = (int)rank;
+        }
+    }
+    free(inside);
+    /* NCCL needs someone to exclude, and keeps the order of the rest. */
+    request->able &= derivation->excluded_count > 0 && place == request->child->rank;
+    return status;
+}
+
+muster_status muster_comm_shrink(muster_comm *parent, muster_group *survivors, int64_t timeout_ms,
+                                 muster_comm **comm, muster_error *error)
+{
+    *comm = NULL;
+    struct request request = {
+        .parent = parent,
+        .child = survivors,
+        .voters = survivors,
+        .name = "library shrink",
+        .deadline_ms = group_deadline(survivors, timeout_ms),
+    };
+    muster_error cause;
+    muster_status status = comm_usable(parent, &cause);
+    if (status == MUSTER_OK) {
+        request.able = engine_driver(parent->engine)->can_shrink;
+        status = list_excluded(&request, &cause);
+    }
+    if (status == MUSTER_OK) {
+        status = derive(&request, comm, error);
+        muster_comm_abort(parent);
+    } else {
+        group_forfeit(survivors, request.name, &cause, error);
+    }
+    free(request.derivation.excluded);
+    return status;
+}

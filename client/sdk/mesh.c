@@ -1,0 +1,439 @@
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "sdk/bootstrap.h"
+#include "sdk/sized.h"
+
+/* One of a mesh's groups. */
+struct selection {
+    struct selection *next;
+    struct ranks ranks; /* Of the parent. */
+    muster_group *group;
+};
+
+struct muster_mesh {
+    muster_group *parent;
+    muster_layout *layout;
+    uint32_t cell;
+    muster_mesh *root; /* The opened mesh: this one, unless it is a view. */
+    struct list link;  /* Among the root's views. */
+
+    /* The rest is the root's. Its lists are under the group's lock. */
+    struct list views;
+    struct selection *selections; /* Only ever grows at its head, so a walk needs no lock. */
+    char *name;
+    struct dependent dependent;    /* Of the parent. */
+    struct dependent registration; /* Of the world, if it has a name. */
+};
+
+static void release_dependent(struct dependent *dependent)
+{
+    muster_mesh_free(OWNER(dependent, muster_mesh, dependent));
+}
+
+static void release_registration(struct dependent *dependent)
+{
+    muster_mesh_free(OWNER(dependent, muster_mesh, registration));
+}
+
+/* Takes ownership of `layout`, even on failure. */
+static muster_mesh *mesh_new(muster_group *parent, muster_layout *layout)
+{
+    muster_mesh *mesh = malloc(sizeof *mesh);
+    if (mesh == NULL) {
+        muster_layout_free(layout);
+        return NULL;
+    }
+    *mesh = (muster_mesh){
+        .parent = parent,
+        .layout = layout,
+        .cell = (uint32_t)layout_cell(layout, muster_rank(parent)),
+        .root = mesh,
+        .dependent.release = release_dependent,
+        .registration.release = release_registration,
+    };
+    list_init(&mesh->link);
+    list_init(&mesh->views);
+    list_init(&mesh->dependent.link);
+    list_init(&mesh->registration.link);
+    return mesh;
+}
+
+static bool has_cell(const muster_mesh *mesh)
+{
+    return mesh->cell < mesh->layout->size;
+}
+
+static struct selection *first_selection(const muster_mesh *mesh)
+{
+    group_lock(mesh->parent);
+    struct selection *first = mesh->root->selections;
+    group_unlock(mesh->parent);
+    return first;
+}
+
+static muster_group *find_group(const struct selection *selection, const struct ranks *ranks)
+{
+    for (; selection != NULL; selection = selection->next) {
+        const struct ranks *own = &selection->ranks;
+        if (own->run_count == ranks->run_count &&
+            memcmp(own->runs, ranks->runs, own->run_count * sizeof *own->runs) == 0) {
+            return selection->group;
+        }
+    }
+    return NULL;
+}
+
+static void selection_free(struct selection *selection)
+{
+    group_destroy(selection->group);
+    ranks_free(&selection->ranks);
+    free(selection);
+}
+
+/* Another thread may have made the same group meanwhile. */
+static muster_group *keep_selection(muster_mesh *root, struct selection *selection)
+{
+    group_lock(root->parent);
+    muster_group *earlier = find_group(root->selections, &selection->ranks);
+    if (earlier == NULL) {
+        selection->next = root->selections;
+        root->selections = selection;
+    }
+    group_unlock(root->parent);
+    if (earlier == NULL) {
+        return selection->group;
+    }
+    selection_free(selection);
+    return earlier;
+}
+
+static muster_status select_group(muster_mesh *mesh, const struct family *family,
+                                  muster_group **group, muster_error *error)
+{
+    *group = NULL;
+    if (family_place(family, mesh->cell) < 0) {
+        return MUSTER_OK;
+    }
+    struct selection *selection = calloc(1, sizeof *selection);
+    if (selection == NULL) {
+        return error_no_memory(error);
+    }
+    uint32_t number = family_group(family, mesh->cell);
+    for (uint32_t place = 0, size = family_group_size(family); place < size; place++) {
+        ranks_add(&selection->ranks, family_member(family, number, place));
+    }
+    /* A view numbers its own groups, which would not tell them from those of other views. */
+    struct phrase name = mesh == mesh->root ? phrase_group(family, mesh->cell)
+                                            : phrase_of("%s[from %u]", phrase_family(family).chars,
+                                                        family_member(family, number, 0));
+    muster_status status =
+        selection->ranks.incomplete
+            ? error_no_memory(error)
+            : group_select(mesh->parent, &selection->ranks, name.chars, &selection->group, error);
+    if (status != MUSTER_OK) {
+        selection_free(selection);
+        return status;
+    }
+    *group = keep_selection(mesh->root, selection);
+    return MUSTER_OK;
+}
+
+/* The group of one part of a plan. */
+static muster_status select_whole_axes(muster_mesh *mesh, uint32_t axes, muster_group **group,
+                                       muster_error *error)
+{
+    return select_group(mesh, &(struct family){.layout = mesh->layout, .axes = axes}, group, error);
+}
+
+muster_status muster_mesh_group(muster_mesh *mesh, const char *axes, muster_group **group,
+                                muster_error *error)
+{
+    *group = NULL;
+    struct family family;
+    muster_status status = family_parse(mesh->layout, axes, &family, error);
+    if (status == MUSTER_OK) {
+        status = select_group(mesh, &family, group, error);
+        family_free(&family);
+    }
+    return status;
+}
+
+muster_comm *muster_mesh_comm(muster_mesh *mesh, const char *axes)
+{
+    muster_group *group = NULL;
+    if (mesh != NULL) {
+        muster_mesh_group(mesh, axes, &group, NULL);
+    }
+    return group != NULL ? comm_find(group, NO_PEER, NULL) : NULL;
+}
+
+muster_status muster_mesh_find(muster_group *any, const char *name, muster_mesh **mesh,
+                               muster_error *error)
+{
+    *mesh = NULL;
+    name = name != NULL ? name : "";
+    group_lock(any);
+    LIST_EACH (struct dependent, dependent, &muster_world(any)->dependents, link) {
+        if (dependent->release == release_registration) {
+            muster_mesh *named = OWNER(dependent, muster_mesh, registration);
+            *mesh = strcmp(named->name, name) == 0 ? named : *mesh;
+        }
+    }
+    group_unlock(any);
+    return *mesh != NULL
+               ? MUSTER_OK
+               : error_set(error, MUSTER_NOT_FOUND,
+                           "this rank has no mesh named %s; open one with that name first",
+                           QUOTED(name));
+}
+
+static muster_status take_name(muster_mesh *mesh, const char *name, muster_error *error)
+{
+    muster_mesh *other = NULL;
+    if (muster_mesh_find(mesh->parent, name, &other, NULL) == MUSTER_OK) {
+        return error_set(error, MUSTER_CONFLICT,
+                         "there is a mesh named %s already; free it or choose another name",
+                         QUOTED(name));
+    }
+    mesh->name = strdup(name);
+    return mesh->name != NULL ? MUSTER_OK : error_no_memory(error);
+}
+
+static muster_status read_wanted(const muster_layout *layout, const muster_mesh_config *config,
+                                 uint32_t *wanted, muster_error *error)
+{
+    const char *axes = config->comm_axes;
+    *wanted = config->comm_whole ? PLAN_WHOLE : 0;
+    if (axes != NULL && span_trimmed(axes, strlen(axes)).length == 0) {
+        return MUSTER_OK;
+    }
+    struct family family;
+    muster_status status = family_parse(layout, axes, &family, error);
+    if (status == MUSTER_OK && family_has_subset(&family)) {
+        status = error_set(error, MUSTER_INVALID,
+                           "comm_axes takes whole axes, not %s; open that group's communicator "
+                           "with muster_comm_open()",
+                           QUOTED(axes));
+    }
+    *wanted |= family.axes;
+    family_free(&family);
+    return status;
+}
+
+/* Every axis gets its group now, so that each is named after the first axis that gives it. */
+static muster_status select_planned(muster_mesh *mesh, struct bootstrap *bootstrap,
+                                    muster_error *error)
+{
+    struct mesh_part parts[MOST_PARTS];
+    muster_group *unused = NULL;
+    muster_status status = MUSTER_OK;
+    for (uint32_t i = 0; i < mesh->layout->axis_count && status == MUSTER_OK; i++) {
+        status = select_whole_axes(mesh, 1U << i, &unused, error);
+    }
+    size_t count = mesh_plan(mesh->layout, bootstrap->wanted, mesh->cell, parts);
+    for (size_t i = 0; i < count && status == MUSTER_OK; i++) {
+        status = select_whole_axes(mesh, parts[i].axes, &bootstrap->groups[i], error);
+    }
+    return status;
+}
+
+/* All that can fail before the store is asked. `*mesh` may be set even then. */
+static muster_status prepare(const char *shape, const muster_mesh_config *config,
+                             struct bootstrap *bootstrap, muster_mesh **mesh, muster_error *error)
+{
+    muster_group *parent = bootstrap->parent;
+    muster_layout *layout = NULL;
+    muster_status status =
+        muster_layout_new(shape, muster_size(parent), config->layout, &layout, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    if ((*mesh = mesh_new(parent, layout)) == NULL) {
+        error_no_memory(error);
+        return MUSTER_NO_MEMORY;
+    }
+    bootstrap->layout = layout;
+    status = read_wanted(layout, config, &bootstrap->wanted, error);
+    if (status == MUSTER_OK && config->name != NULL) {
+        status = take_name(*mesh, config->name, error);
+    }
+    if (status == MUSTER_OK && bootstrap->wanted != 0) {
+        status = comm_read_config(parent, config->comm, &bootstrap->wish, error);
+    }
+    return status == MUSTER_OK && has_cell(*mesh) ? select_planned(*mesh, bootstrap, error)
+                                                  : status;
+}
+
+muster_status muster_mesh_open(muster_group *parent, const char *shape,
+                               const muster_mesh_config *config, muster_mesh **mesh,
+                               muster_error *error)
+{
+    *mesh = NULL;
+    if (group_is_inherited(parent)) {
+        return muster_health(parent, error);
+    }
+    muster_error cause;
+    muster_mesh_config settings = MUSTER_MESH_CONFIG_INIT;
+    muster_status status = sized_read(&settings, config, "MUSTER_MESH_CONFIG_INIT", &cause);
+    struct bootstrap bootstrap = {
+        .parent = parent,
+        .name = settings.name != NULL ? settings.name : "mesh",
+        .deadline_ms = group_deadline(parent, settings.timeout_ms),
+        .is_mesh = true,
+    };
+    muster_mesh *made = NULL;
+    status = status != MUSTER_OK ? status : prepare(shape, &settings, &bootstrap, &made, &cause);
+    if (status != MUSTER_OK) {
+        muster_mesh_free(made);
+        return group_forfeit(parent, bootstrap.name, &cause, error);
+    }
+    status = bootstrap_run(&bootstrap, error);
+    if (status != MUSTER_OK || !has_cell(made)) {
+        muster_mesh_free(made);
+        return status;
+    }
+    for (size_t i = 0; i < bootstrap.comm_count; i++) {
+        comm_keep(bootstrap.comms[i]);
+    }
+    group_adopt(parent, &made->dependent);
+    if (made->name != NULL) {
+        group_adopt(muster_world(parent), &made->registration);
+    }
+    *mesh = made;
+    return MUSTER_OK;
+}
+
+const muster_layout *muster_mesh_layout(const muster_mesh *mesh)
+{
+    return mesh->layout;
+}
+
+muster_group *muster_mesh_parent(const muster_mesh *mesh)
+{
+    return mesh->parent;
+}
+
+/* Takes ownership of `layout`. */
+static muster_status add_view(muster_mesh *mesh, muster_layout *layout, muster_mesh **view,
+                              muster_error *error)
+{
+    if ((*view = mesh_new(mesh->parent, layout)) == NULL) {
+        return error_no_memory(error);
+    }
+    (*view)->root = mesh->root;
+    group_lock(mesh->parent);
+    list_append(&mesh->root->views, &(*view)->link);
+    group_unlock(mesh->parent);
+    return MUSTER_OK;
+}
+
+muster_status muster_mesh_slice(muster_mesh *mesh, const char *axes, muster_mesh **slice,
+                                muster_error *error)
+{
+    *slice = NULL;
+    muster_layout *layout = NULL;
+    muster_status status =
+        muster_layout_slice(mesh->layout, axes, muster_rank(mesh->parent), &layout, error);
+    return status != MUSTER_OK ? status : add_view(mesh, layout, slice, error);
+}
+
+muster_status muster_mesh_flatten(muster_mesh *mesh, const char *axes, const char *name,
+                                  muster_mesh **flat, muster_error *error)
+{
+    *flat = NULL;
+    muster_layout *layout = NULL;
+    muster_status status =
+        muster_layout_flatten(mesh->layout, axes, name, muster_rank(mesh->parent), &layout, error);
+    return status != MUSTER_OK ? status : add_view(mesh, layout, flat, error);
+}
+
+muster_status muster_mesh_check(muster_mesh *mesh, int64_t timeout_ms, muster_error *error)
+{
+    uint64_t deadline_ms = group_deadline(mesh->parent, timeout_ms);
+    uint32_t count = mesh->layout->axis_count;
+    bool checked = false;
+    muster_status status = MUSTER_OK;
+    for (uint32_t i = 0; i <= count && status == MUSTER_OK; i++) {
+        muster_comm *comm = muster_mesh_comm(mesh, i < count ? mesh->layout->axes[i].name : NULL);
+        if (comm != NULL) {
+            status = muster_comm_check(comm, clock_left_ms(deadline_ms), error);
+            checked = true;
+        }
+    }
+    return checked ? status
+                   : error_set(error, MUSTER_INVALID,
+                               "the mesh %s has no communicator to check; open it with some",
+                               mesh->layout->shape.chars);
+}
+
+void muster_mesh_abort(muster_mesh *mesh)
+{
+    if (mesh == NULL || group_is_inherited(mesh->parent)) {
+        return;
+    }
+    /* One communicator's abort can wait for another's, so all start before any is awaited. */
+    uint64_t deadline_ms = clock_now_ms() + ABORT_TIMEOUT_MS;
+    struct selection *first = first_selection(mesh);
+    for (struct selection *each = first; each != NULL; each = each->next) {
+        comm_abort_all(each->group);
+    }
+    for (struct selection *each = first; each != NULL; each = each->next) {
+        comm_await_all(each->group, deadline_ms);
+    }
+}
+
+/* Members open communicators in one order, so its reverse is one too. */
+static muster_comm *newest_comm(const muster_mesh *root)
+{
+    muster_comm *newest = NULL;
+    for (const struct selection *each = root->selections; each != NULL; each = each->next) {
+        muster_comm *comm = comm_newest(each->group);
+        if (comm != NULL && (newest == NULL || comm->opened_ns > newest->opened_ns)) {
+            newest = comm;
+        }
+    }
+    return newest;
+}
+
+static void free_groups(muster_mesh *root)
+{
+    /* Peers that have heard of a loss anywhere in the mesh will not close theirs in good order. */
+    if (newest_comm(root) != NULL && muster_health(root->parent, NULL) != MUSTER_OK) {
+        muster_mesh_abort(root);
+    }
+    for (muster_comm *comm = NULL; (comm = newest_comm(root)) != NULL;) {
+        muster_comm_free(comm);
+    }
+    while (root->selections != NULL) {
+        struct selection *first = root->selections;
+        root->selections = first->next;
+        selection_free(first);
+    }
+}
+
+static void free_handle(muster_mesh *mesh)
+{
+    group_lock(mesh->parent);
+    list_remove(&mesh->link);
+    group_unlock(mesh->parent);
+    muster_layout_free(mesh->layout);
+    free(mesh->name);
+    free(mesh);
+}
+
+void muster_mesh_free(muster_mesh *mesh)
+{
+    if (mesh == NULL || group_is_inherited(mesh->parent)) {
+        return;
+    }
+    if (mesh == mesh->root) {
+        group_disown(mesh->parent, &mesh->dependent);
+        group_disown(muster_world(mesh->parent), &mesh->registration);
+        free_groups(mesh);
+        LIST_EACH (muster_mesh, view, &mesh->views, link) {
+            free_handle(view);
+        }
+    }
+    free_handle(mesh);
+}
