@@ -56,14 +56,6 @@ add_library(muster_run_relay STATIC
 )
 target_link_libraries(muster_run_relay PUBLIC muster_link)
 
-# muster-run's TCPStore endpoint.
-add_library(muster_run_torch STATIC
-  run/torch.c
-  run/torch_alarm.c
-  run/torch_peer.c
-)
-target_link_libraries(muster_run_torch PUBLIC muster_link)
-
 # Mesh arithmetic, which needs no store.
 add_library(muster_layout STATIC ${layout_sources})
 target_link_libraries(muster_layout PUBLIC muster_link)

@@ -19,8 +19,11 @@ add_executable(muster-run
   sink.c
   store.c
   store_host.c
+  torch.c
+  torch_alarm.c
+  torch_peer.c
   worker.c
 )
 target_link_libraries(muster-run PRIVATE
-  muster_run_relay muster_run_torch PkgConfig::hwloc PkgConfig::jansson ${CMAKE_DL_LIBS})
+  muster_run_relay PkgConfig::hwloc PkgConfig::jansson ${CMAKE_DL_LIBS})
 add_dependencies(muster-run musterd)

@@ -118,8 +118,10 @@ static void fail_with(struct node *node, const Wire__Notice *notice)
 static void follow_verdict(struct node *node, const Wire__Notice *notice)
 {
     if (notice->verdict == WIRE__NOTICE__VERDICT__RESTART) {
-        announce(PHRASE("restarting (%u of %u restarts spent)", notice->restarts,
-                        node->launch->options->max_restarts),
+        uint32_t most = node->launch->options->max_restarts;
+        bool unlimited = most == INT32_MAX; /* As under torchrun, which keeps its own count. */
+        announce(unlimited ? "restarting"
+                           : PHRASE("restarting (%u of %u restarts spent)", notice->restarts, most),
                  notice);
         schedule_step(node);
     } else if (notice->verdict == WIRE__NOTICE__VERDICT__SUCCEEDED) {

@@ -67,6 +67,12 @@ static bool read_process(pid_t pid, struct process *process)
     return true;
 }
 
+pid_t process_parent(pid_t pid)
+{
+    struct process process;
+    return read_process(pid, &process) ? process.parent : 0;
+}
+
 bool process_is_stopped(pid_t pid)
 {
     struct process process;

@@ -14,6 +14,9 @@
 pid_t process_start(const char *path, char *const *(*prepare)(const void *context),
                     const void *context);
 
+/* 0 if the process is gone. */
+pid_t process_parent(pid_t pid);
+
 /* By a signal, or by a debugger. */
 bool process_is_stopped(pid_t pid);
 

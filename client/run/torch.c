@@ -4,10 +4,11 @@
 #include <unistd.h>
 
 #include "base/list.h"
-#include "base/log.h"
 #include "proto/address.h"
 #include "proto/listener.h"
 #include "proto/tcpstore_connection.h"
+#include "run/process.h"
+#include "run/sink.h"
 #include "run/torch_alarm.h"
 #include "run/torch_peer.h"
 
@@ -173,9 +174,8 @@ static void client_free(struct client *client)
 static void on_failed(void *owner, const char *why)
 {
     struct client *client = owner;
-    log_line(LOG_WARNING, "closed the TCPStore connection of %s: %s",
-             client->worker != NO_WORKER ? PHRASE("rank %u", rank_of(client)) : "a local process",
-             why);
+    say("closed the TCPStore connection of %s: %s",
+        client->worker != NO_WORKER ? PHRASE("rank %u", rank_of(client)) : "a local process", why);
     client_free(client);
 }
 
@@ -255,7 +255,7 @@ static void on_accepted(void *owner, int fd)
     }
     if (endpoint->refusals < MOST_REFUSALS_LOGGED) {
         endpoint->refusals++;
-        log_line(LOG_WARNING, "refused a TCPStore connection: %s", why.chars);
+        say("refused a TCPStore connection: %s", why.chars);
     }
     close(fd);
 }

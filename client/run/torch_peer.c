@@ -66,20 +66,20 @@ static const char *skip_fields(const char *line, int count)
     return line;
 }
 
-/* Slower, but kernels without the tcp_diag module have it too. */
-static bool search_proc(struct peer *peer)
+/* `mapped` is what comes before an IPv4 address in that table. */
+static bool search_table(const char *path, const char *mapped, struct peer *peer)
 {
     enum {
         FIELDS_BEFORE_USER = 7,
         FIELDS_BEFORE_INODE = 9
     };
-    FILE *table = fopen("/proc/net/tcp", "re");
+    FILE *table = fopen(path, "re");
     if (table == NULL) {
         return false;
     }
-    struct phrase ends =
-        phrase_of(": %08X:%04X %08X:%04X ", peer->near.sin_addr.s_addr, ntohs(peer->near.sin_port),
-                  peer->far.sin_addr.s_addr, ntohs(peer->far.sin_port));
+    struct phrase ends = phrase_of(": %s%08X:%04X %s%08X:%04X ", mapped, peer->near.sin_addr.s_addr,
+                                   ntohs(peer->near.sin_port), mapped, peer->far.sin_addr.s_addr,
+                                   ntohs(peer->far.sin_port));
     char line[256];
     while (!peer->open && fgets(line, sizeof line, table) != NULL) {
         if (strstr(line, ends.chars) != NULL) {
@@ -89,6 +89,13 @@ static bool search_proc(struct peer *peer)
     }
     fclose(table);
     return true;
+}
+
+/* Slower, but needs no tcp_diag module. PyTorch dials IPv4 addresses from IPv6 sockets. */
+static bool search_proc(struct peer *peer)
+{
+    search_table("/proc/net/tcp6", PHRASE("%024X", htonl(0xFFFF)), peer);
+    return peer->open || search_table("/proc/net/tcp", "", peer);
 }
 
 bool peer_user(int fd, uid_t *user, struct text *why)
@@ -107,18 +114,4 @@ bool peer_user(int fd, uid_t *user, struct text *why)
     }
     *user = peer.user;
     return true;
-}
-
-pid_t process_parent(pid_t pid)
-{
-    FILE *file = fopen(PHRASE("/proc/%d/stat", pid), "re");
-    if (file == NULL) {
-        return 0;
-    }
-    char line[256];
-    line[fread(line, 1, sizeof line - 1, file)] = '\0';
-    fclose(file);
-    /* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
-    const char *name_end = strrchr(line, ')');
-    return name_end != NULL ? (pid_t)strtol(skip_fields(name_end, 2), NULL, 10) : 0;
 }

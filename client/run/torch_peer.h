@@ -7,6 +7,3 @@
 
 /* Finds the user whose socket is connected to `fd`, an accepted IPv4 socket. */
 bool peer_user(int fd, uid_t *user, struct text *why);
-
-/* 0 if the process is gone. */
-pid_t process_parent(pid_t pid);

@@ -1,0 +1,83 @@
+/* Finding the user behind a loopback connection, with sock_diag and without. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <errno.h>
+#include <poll.h>
+#include <sys/fsuid.h>
+#include <unistd.h>
+
+#include "proto/address.h"
+#include "run/torch_peer.h"
+
+static bool without_netlink;
+
+/* A stand-in, put in place by the linker, for a kernel that has no sock_diag. */
+int __real_socket(int domain, int type, int protocol);
+int __wrap_socket(int domain, int type, int protocol);
+
+int __wrap_socket(int domain, int type, int protocol)
+{
+    if (domain == AF_NETLINK && without_netlink) {
+        errno = EPROTONOSUPPORT;
+        return -1;
+    }
+    return __real_socket(domain, type, protocol);
+}
+
+static struct endpoint endpoint_at(const char *host, uint16_t port)
+{
+    struct address address;
+    struct endpoints endpoints;
+    assert_true(address_parse(host, strlen(host), port, &address, &(struct text){0}));
+    assert_true(address_resolve_now(&address, &endpoints));
+    return endpoints.items[0];
+}
+
+static void check_peer_from(const char *host)
+{
+    struct endpoint any = endpoint_at("127.0.0.1", 0);
+    int listener = socket_listen(&any, 1);
+    struct endpoint bound = socket_local_endpoint(listener);
+    struct endpoint target = endpoint_at(host, endpoint_address(&bound).port);
+
+    /* Root's id is also what the kernel gives for "nobody's", so root borrows another. */
+    uid_t owner = geteuid() != 0 ? geteuid() : 4321;
+    setfsuid(owner);
+    int client = socket_connect(&target);
+    setfsuid(geteuid());
+    assert_true(client >= 0);
+    assert_int_equal(poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, -1), 1);
+    int accepted = accept(listener, NULL, NULL);
+
+    uid_t user = 0;
+    struct text why = {0};
+    assert_true(peer_user(accepted, &user, &why));
+    assert_int_equal(user, owner);
+    close(client);
+    assert_false(peer_user(accepted, &user, &why));
+    assert_string_equal(why.chars, "it closed before its user could be checked");
+    close(accepted);
+    close(listener);
+}
+
+static void only_an_open_peer_has_a_user(void **state)
+{
+    without_netlink = *state != NULL;
+    check_peer_from("127.0.0.1");
+    if (access("/proc/net/tcp6", F_OK) == 0) {
+        check_peer_from("::ffff:127.0.0.1");
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_an_open_peer_has_a_user),
+        cmocka_unit_test_prestate(only_an_open_peer_has_a_user, "without sock_diag"),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
