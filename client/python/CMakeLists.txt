@@ -40,6 +40,12 @@ foreach(source IN LISTS sources)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/muster/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 
+# torchrun finds its backends through package metadata, so that copy needs some too.
+file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml handler REGEX "^muster = ")
+string(REPLACE "\"" "" handler "${handler}")
+file(WRITE ${package}_build-0.dist-info/METADATA "Name: muster-build\nVersion: 0\n")
+file(WRITE ${package}_build-0.dist-info/entry_points.txt "[torchrun.handlers]\n${handler}\n")
+
 if(SKBUILD)
   install(TARGETS muster_python DESTINATION muster)
 endif()

@@ -1,0 +1,49 @@
+"""The worker that holds torchrun's place under muster-run, for one generation.
+
+It tells torchrun's agent where the generation is, closes its half of the socket when that must
+end, and then ends as the agent orders. Each message is a line of JSON.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+
+import muster
+
+GREETING = "MASTER_ADDR", "MASTER_PORT", "GROUP_RANK", "GROUP_WORLD_SIZE"
+
+
+def pass_on_stop(agent: socket.socket) -> None:
+    signal.sigwait({signal.SIGTERM})
+    with contextlib.suppress(OSError):
+        agent.shutdown(socket.SHUT_WR)
+
+
+def main(agent_path: str) -> str | None:
+    """Returns the failure to exit with."""
+    # Staying on after SIGTERM keeps the endpoint up until torchrun has stopped its workers.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    agent = socket.socket(socket.AF_UNIX)
+    with contextlib.suppress(ConnectionError, FileNotFoundError):
+        agent.connect(agent_path)
+        agent.sendall(json.dumps([os.environ[name] for name in GREETING]).encode() + b"\n")
+    stop = threading.Thread(target=pass_on_stop, args=(agent,), daemon=True)
+    stop.start()
+    try:
+        order = json.loads(agent.makefile().readline())
+    except (OSError, ValueError):
+        stop.join()  # torchrun is gone, so muster-run is about to leave, and must not restart.
+        return None
+    failure: str | None = order.get("failure")
+    if failure is not None and order.get("final"):
+        with contextlib.suppress(muster.Error):
+            muster.join().abort(failure)
+    return failure if stop.is_alive() else None
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

@@ -1,0 +1,164 @@
+"""The rendezvous backend behind `torchrun --rdzv-backend=muster`.
+
+torchrun keeps its workers. Beside it runs a muster-run that forms each generation and serves its
+TCPStore endpoint, and whose one worker is a placeholder that answers to this module.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from torch.distributed import TCPStore
+from torch.distributed.elastic.rendezvous.api import (
+    RendezvousClosedError,
+    RendezvousError,
+    RendezvousGracefulExitError,
+    RendezvousHandler,
+    RendezvousInfo,
+    RendezvousParameters,
+    RendezvousStoreInfo,
+)
+
+_PR_SET_PDEATHSIG = 1
+_NO_LIMIT = 2**31 - 1  # torchrun counts the restarts.
+_STOP_SECONDS = 120  # For torchrun to stop its workers, which it gives 30 s.
+_POLL_SECONDS = 0.05
+
+
+def _find_launcher() -> str:
+    folders = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
+    if (path := shutil.which("muster-run", path=os.pathsep.join(folders))) is None:
+        raise RendezvousError("--rdzv-backend=muster needs muster-run; put its folder on PATH")
+    return path
+
+
+def _launcher_flags(parameters: RendezvousParameters) -> list[str]:
+    # torchrun always adds "timeout", which only its static backend reads.
+    settings = (f"{key}={value}" for key, value in parameters.config.items() if key != "timeout")
+    return [
+        "--rdzv-backend=c10d",
+        f"--rdzv-endpoint={parameters.endpoint}",
+        f"--rdzv-id={parameters.run_id}",
+        f"--rdzv-conf={','.join(settings)}",
+        f"--nnodes={parameters.min_nodes}:{parameters.max_nodes}",
+        f"--max-restarts={_NO_LIMIT}",
+        f"--shutdown-timeout={_STOP_SECONDS}",
+    ]
+
+
+def _start_launcher(parameters: RendezvousParameters, agent_path: str) -> subprocess.Popen[bytes]:
+    placeholder = sys.executable, "-P", "-m", "muster._placeholder", agent_path
+    for_torchrun = "PET_", "TORCHELASTIC_"
+    prctl = ctypes.CDLL(None).prctl
+    return subprocess.Popen(
+        [_find_launcher(), *_launcher_flags(parameters), "--no-python", *placeholder],
+        env={key: value for key, value in os.environ.items() if not key.startswith(for_torchrun)},
+        stdin=subprocess.DEVNULL,
+        # On a signal torchrun never calls shutdown(), and its workers need the endpoint to the
+        # last. So the launcher gets no signal from the terminal, but one when torchrun has gone.
+        start_new_session=True,
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),  # noqa: PLW1509
+    )
+
+
+def _describe(failure: BaseException) -> str:
+    if not getattr(failure, "failures", None):
+        return f"torchrun failed: {failure!r}"
+    rank, first = failure.get_first_failure()  # type: ignore[attr-defined]
+    return f"torchrun's rank {rank} exited with code {first.exitcode}"
+
+
+def _is_readable(channel: socket.socket, seconds: float) -> bool:
+    poll = select.poll()
+    poll.register(channel, select.POLLIN)
+    return bool(poll.poll(1000 * seconds))
+
+
+class Handler(RendezvousHandler):
+    def __init__(self, parameters: RendezvousParameters) -> None:
+        self._run_id = parameters.run_id
+        self._placeholder: socket.socket | None = None
+        self._folder = tempfile.TemporaryDirectory(prefix="muster-")  # Closed to other users.
+        path = os.path.join(self._folder.name, "agent")
+        self._listener = socket.create_server(path, family=socket.AF_UNIX)
+        self._launcher = _start_launcher(parameters, path)
+        weakref.finalize(self, self._launcher.terminate)
+
+    def get_backend(self) -> str:
+        return "muster"
+
+    def get_run_id(self) -> str:
+        return self._run_id
+
+    @property
+    def use_agent_store(self) -> bool:
+        return True
+
+    def _dismiss_placeholder(self, **order: object) -> None:
+        if self._placeholder is not None:
+            with self._placeholder, contextlib.suppress(OSError):
+                self._placeholder.sendall(json.dumps(order).encode() + b"\n")
+            self._placeholder = None
+
+    def _next_placeholder(self) -> Any:
+        """Waits for one and returns its greeting, which is None if it died before that."""
+        while not _is_readable(self._listener, _POLL_SECONDS):
+            if self._launcher.poll() == 0:
+                raise RendezvousGracefulExitError("the job finished without this node")
+            if self._launcher.returncode is not None:
+                raise RendezvousClosedError("the job cannot go on; muster-run has said why, above")
+        self._placeholder, _ = self._listener.accept()
+        with self._placeholder.makefile() as lines:
+            return json.loads(lines.readline() or "null")
+
+    def next_rendezvous(self) -> RendezvousInfo:
+        greeting = None
+        while greeting is None:
+            # This restarts the job, unless it is restarting already.
+            self._dismiss_placeholder(failure="a worker of torchrun failed on this node")
+            greeting = self._next_placeholder()
+        host, port, rank, size = greeting[0], *map(int, greeting[1:])
+        return RendezvousInfo(TCPStore(host, port), rank, size, RendezvousStoreInfo(host, port))
+
+    def num_nodes_waiting(self) -> int:
+        """Anything but 0 makes torchrun stop its workers and come back, spending no restart."""
+        return int(self._placeholder is not None and _is_readable(self._placeholder, 0))
+
+    def is_closed(self) -> bool:
+        return self._launcher.poll() is not None
+
+    def set_closed(self) -> None:
+        self._dismiss_placeholder(failure="torchrun closed the rendezvous", final=True)
+
+    def shutdown(self) -> bool:
+        # torchrun tells no outcome, but calls this while its failure is being raised.
+        failure = sys.exception()
+        if self._placeholder is None or self.num_nodes_waiting():
+            self._launcher.terminate()
+        if failure is None:
+            self._dismiss_placeholder()
+        else:
+            self._dismiss_placeholder(failure=_describe(failure), final=True)
+        self._listener.close()
+        self._launcher.wait()  # With a private store, it stays until the other nodes are done.
+        self._folder.cleanup()
+        return True
+
+
+def handler_factory() -> Callable[[RendezvousParameters], RendezvousHandler]:
+    """The entry point in the group torchrun.handlers."""
+    return Handler
