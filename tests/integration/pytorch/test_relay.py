@@ -1,0 +1,139 @@
+"""What the launcher's TCPStore endpoint adds to the protocol."""
+
+import os
+import signal
+import sys
+import textwrap
+from datetime import timedelta
+
+import pytest
+
+from support import PATIENCE, ROOT, wait_until
+from support.tcpstore import GREETING, Op, request
+
+NOBODY = 65534
+ALARM = b"/exception_dump"
+
+# Workers that need no PyTorch start much sooner.
+RAW_WORKER = f"""
+import os, signal, struct, sys
+sys.path.insert(0, {str(ROOT / "tests")!r})
+from support.tcpstore import *
+rank = int(os.environ["RANK"])
+def connect():
+    hello = GREETING + struct.pack("=BI", Op.PING, os.getpid())
+    client = RawClient(int(os.environ["MASTER_PORT"]), hello)
+    client.take(4)
+    return client
+"""
+
+
+def raw_worker(source):
+    return "--no-python", sys.executable, "-u", "-c", RAW_WORKER + textwrap.dedent(source)
+
+
+def test_an_exception_dump_on_one_node_shows_on_all(dist, start_relays):
+    timeout = timedelta(seconds=PATIENCE)
+    here, there = (dist.TCPStore("127.0.0.1", r.port, timeout=timeout) for r in start_relays(2))
+    for _ in range(3):
+        for client in (here, there) * 3:
+            assert not client.check(["exception_dump"])
+        here.set("exception_dump", "rank 0 timed out")
+        assert here.check(["exception_dump"])
+        wait_until(lambda: there.check(["exception_dump"]), "the other node to see it")
+        assert there.get("exception_dump") == b"rank 0 timed out"
+        there.delete_key("exception_dump")
+        wait_until(lambda: not here.check(["exception_dump"]), "the first node to see it go")
+
+
+def test_the_exception_dump_poll_does_not_reach_the_store(store, relay, connect):
+    client = connect(relay.port)
+    assert client.ask(Op.CHECK, [ALARM]).take() == b"\1"
+    store.process.send_signal(signal.SIGSTOP)
+    for _ in range(100):
+        assert client.ask(Op.CHECK, [ALARM]).take() == b"\1"
+    store.process.send_signal(signal.SIGCONT)
+    assert store.job("train")["waits"] == []
+
+
+def test_status_names_ranks_that_never_connected_or_never_arrived(dist, store, launch, tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(
+        textwrap.dedent("""
+            import os, signal
+            if os.environ["RANK"] == "1":
+                signal.pause()
+            from torch.distributed import TCPStore
+            store = TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+            print("connected", flush=True)
+            if os.environ["RANK"] == "2":
+                signal.pause()
+            store.barrier("start", 3)
+        """)
+    )
+    # The processes that connect are grandchildren, and in sessions of their own.
+    wrapper = ("sh", "-c", 'setsid -w "$0" "$1"; exit', sys.executable, script)
+    node = launch("--nproc-per-node=3", "--no-python", *wrapper)
+    node.wait_for_output(r"(?s)connected.*connected")
+
+    job = store.wait_for_job(
+        "train", lambda j: j["waits"] and j["members"]["never_connected"] == "1"
+    )
+    assert [(w["name"], w["waiting"], w["missing"]) for w in job["waits"]] == [
+        ("/start", "0", "1-2")
+    ]
+
+
+def test_a_restart_starts_with_no_keys(launch):
+    node = launch(
+        "--max-restarts=1",
+        *raw_worker("""
+            client = connect()
+            print("count", client.ask(Op.ADD, b"n", 1).number())
+            sys.exit(os.environ["TORCHELASTIC_RESTART_COUNT"] == "0")
+        """),
+    )
+    assert node.finish().out.split() == ["count", "1", "count", "1"]
+
+
+def test_the_last_writes_of_a_node_that_exits_arrive(launch):
+    worker = raw_worker("""
+        client = connect()
+        if rank == 0:
+            client.sendall(request(Op.APPEND, b"log", b"x" * 500) * 3000)
+            client.ask(Op.SET, b"end", b"")
+            os._exit(0)
+        client.ask(Op.WAIT, [b"end"]).take()
+        assert len(client.ask(Op.GET, b"log").value()) == 500 * 3000
+    """)
+    for node in [launch("--nnodes=2", *worker, env={"MUSTER_HOST": host}) for host in "ab"]:
+        node.finish()
+
+
+def test_a_closed_connection_is_explained_with_its_rank(launch):
+    worker = raw_worker("""
+        if rank == 1:
+            assert connect().ask(Op.SET, b"n", b"text").ask(Op.ADD, b"n", 1).was_closed()
+    """)
+    node = launch("--nproc-per-node=2", *worker).finish()
+    assert "closed the TCPStore connection of rank 1: its ADD failed" in node.err
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+@pytest.mark.parametrize("hangs_up_first", [False, True])
+def test_another_user_is_refused(processes, relay, connect, hangs_up_first):
+    if hangs_up_first:  # The kernel shows a closed socket as root's.
+        relay.process.send_signal(signal.SIGSTOP)
+    stranger = processes.python(f"""
+        import contextlib, os, socket
+        os.setuid({NOBODY})
+        with socket.socket() as client, contextlib.suppress(ConnectionError):
+            client.connect((b"127.0.0.1", {relay.port}))
+            client.sendall({GREETING + request(Op.ADD, b"planted", 1)!r})
+            assert {hangs_up_first} or client.recv(1) == b""
+    """)
+    stranger.finish()
+    relay.process.send_signal(signal.SIGCONT)
+    reason = "closed before its user" if hangs_up_first else f"comes from user {NOBODY}"
+    relay.process.wait_for_output(f"refused a TCPStore connection: it {reason}")
+    assert connect(relay.port).ask(Op.NUM_KEYS).number() == 0

@@ -1,0 +1,87 @@
+"""Stock torchrun with --rdzv-backend=muster."""
+
+import os
+import re
+import sys
+import textwrap
+
+import pytest
+
+from support import BUILD, ROOT, wait_until
+
+# Counts the workers of its generation in the store, which shows any key from another one.
+COUNT = f"""
+import os, signal, sys
+sys.path.insert(0, {str(ROOT / "tests")!r})
+from support.tcpstore import *
+size, attempt = int(os.environ["WORLD_SIZE"]), int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+host = os.environ["MUSTER_HOST"]
+client = RawClient(int(os.environ["MASTER_PORT"]))
+client.ask(Op.BARRIER, b"count", size).take()
+os.write(1, b"counted %d of %d\\n" % (client.ask(Op.ADD, b"count", 0).number(), size))
+client.ask(Op.BARRIER, b"printed", size).take()
+"""
+
+
+def counts(node):
+    return re.findall(r"counted (\d+ of \d+)", node.out)
+
+
+@pytest.fixture
+def torchrun(dist, processes, store, tmp_path):
+    def start(host, source, *flags, endpoint=store.addr):
+        script = tmp_path / f"{host}.py"
+        script.write_text(source)
+        flags = "--rdzv-backend=muster", f"--rdzv-endpoint={endpoint}", "--rdzv-id=train", *flags
+        env = {"MUSTER_HOST": host, "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}"}
+        return processes.start(
+            sys.executable, "-m", "torch.distributed.run", *flags, script, env=env
+        )
+
+    return start
+
+
+def test_gloo_runs_on_two_nodes_and_the_id_can_be_used_again(store, torchrun):
+    source = textwrap.dedent("""
+        import torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        total = torch.tensor(dist.get_rank() + 1)
+        dist.all_reduce(total)
+        print("rank", dist.get_rank(), "has", total.item())
+        dist.destroy_process_group()
+    """)
+    for rank, node in enumerate([torchrun(host, source, "--nnodes=2") for host in "ab"]):
+        assert f"rank {rank} has 3" in node.finish().out
+    assert store.job("train")["state"] == "succeeded"
+    assert counts(torchrun("a", COUNT, "--nproc-per-node=2").finish()) == ["2 of 2"] * 2
+
+
+def test_a_failure_restarts_every_node_and_the_last_one_ends_them(store, torchrun):
+    source = COUNT + 'sys.exit(3) if host == "b" else signal.pause()'
+    a, b = (torchrun(host, source, "--nnodes=2", "--max-restarts=1") for host in "ab")
+    assert counts(a.finish(1)) == counts(b.finish(1)) == ["2 of 2"] * 2
+    assert "torchrun's rank 1 exited with code 3" in a.err
+    assert store.job("train")["state"] == "aborted"
+
+
+def test_a_job_grows_and_shrinks(store, torchrun):
+    source, flags = COUNT + "signal.pause()", ("--nnodes=1:2", "--rdzv-conf=last_call_timeout=0")
+    a = torchrun("a", source, *flags)
+    a.wait_for_output("counted")
+    b = torchrun("b", source, *flags)
+    wait_until(lambda: len(counts(a)) == 2 and counts(b), "the job to grow")
+    b.terminate()
+    b.finish(1)
+    wait_until(lambda: len(counts(a)) == 3, "the job to shrink")
+    assert counts(a) == ["1 of 1", "2 of 2", "1 of 1"]
+    a.kill()
+    store.wait_for_job("train", lambda job: job["clients"] == 0)
+
+
+def test_one_node_needs_no_standing_store(torchrun):
+    assert counts(torchrun("a", COUNT, endpoint="127.0.0.1:0").finish()) == ["1 of 1"]
+
+
+def test_a_bad_setting_is_explained(torchrun):
+    node = torchrun("a", COUNT, "--rdzv-conf=join_timeout=soon").finish(1)
+    assert re.search(r"muster-run: .*join_timeout", node.err)
