@@ -348,10 +348,11 @@ const struct flag FLAGS[] = {
     {"start-method", .value = "", .read = check_start_method,
      .note = "each worker is a program of its own"},
     {"event-log-handler", .value = "", .note = "muster-run loads no Python plug-ins"},
-    {"logs-specs", .value = "", .refused = true,
-     .note = "muster-run loads no Python plug-ins; use --log-dir, --redirects and --tee"},
-    {"print-completion", .value = "", .refused = true,
-     .note = "muster-run has no completion script; in bash, try: complete -F _longopt muster-run"},
+    {"logs-specs", .value = "",
+     .refusal = "muster-run loads no Python plug-ins; use --log-dir, --redirects and --tee"},
+    {"print-completion", .value = "",
+     .refusal =
+         "muster-run has no completion script; in bash, try: complete -F _longopt muster-run"},
 };
 
 const size_t FLAG_COUNT = LENGTH(FLAGS);

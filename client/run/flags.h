@@ -14,8 +14,8 @@ struct flag {
     size_t offset;
 
     const char *heading; /* Starts a section of the help. */
-    const char *note;    /* Why the flag has no effect, or with `refused`, why it cannot be used. */
-    bool refused;
+    const char *note;    /* Why the flag has no effect. */
+    const char *refusal; /* Why it cannot be used. */
 };
 
 enum {

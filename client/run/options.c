@@ -129,8 +129,8 @@ static bool apply(struct options *options, const struct flag *flag, const char *
     if (value == NULL) {
         return true;
     }
-    if (flag->refused) {
-        return text_fail(why, "%s: %s", source.chars, flag->note);
+    if (flag->refusal != NULL) {
+        return text_fail(why, "%s: %s", source.chars, flag->refusal);
     }
     if (flag->read != NULL && !flag->read(options, (char *)options + flag->offset, value, why)) {
         return text_fail(why, "%s: %s", source.chars, why->chars);

@@ -91,8 +91,7 @@ static bool is_own_address(const struct endpoint *endpoint)
     struct address wanted = endpoint_address(endpoint);
     own = strcmp(wanted.name, "0.0.0.0") == 0 || strcmp(wanted.name, "::") == 0;
     for (const struct ifaddrs *each = interfaces; each != NULL && !own; each = each->ifa_next) {
-        int family = each->ifa_addr != NULL ? each->ifa_addr->sa_family : AF_UNSPEC;
-        if (family == endpoint->storage.ss_family) {
+        if (each->ifa_addr != NULL && each->ifa_addr->sa_family == endpoint->storage.ss_family) {
             struct endpoint mine = {.size = endpoint->size};
             memcpy(&mine.storage, each->ifa_addr, mine.size);
             own = strcmp(endpoint_address(&mine).name, wanted.name) == 0;

@@ -20,8 +20,8 @@ PATIENCE = 120  # Seconds.
 TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1")
 DEFAULT_PROGRAM = Path(__file__).resolve().parents[2] / "build/bin/muster-run"
 
-# Says that it runs, then sleeps. The time is taken by the reader, so one clock serves all.
-WORKER = ("--no-python", "sh", "-c", "echo $$; exec sleep 600")
+# Prints its pid, then sleeps. torchrun would turn "$$" into "$".
+WORKER = ("--no-python", "sh", "-c", "read -r pid _ </proc/self/stat; echo $pid; exec sleep 600")
 
 Command = Sequence[str]
 

@@ -5,11 +5,17 @@ import socket
 import uuid
 from pathlib import Path
 
-from support.paths import program
+from support.paths import SANITIZED
 from support.waiting import wait_until
 
 # For workers' shell scripts: `await NAME` returns once the test has called release("NAME").
 PRELUDE = 'await() { until [ -e "$1" ]; do sleep 0.02; done; }\n'
+
+# A finding must not pass for an expected failure, and stand-ins may be preloaded.
+SANITIZERS = {
+    "ASAN_OPTIONS": "exitcode=86:verify_asan_link_order=0",
+    "UBSAN_OPTIONS": "exitcode=86",
+}
 
 
 class Launchers:
@@ -19,15 +25,17 @@ class Launchers:
         self._processes = processes
         self._mark = uuid.uuid4().hex
         self._reserved = contextlib.ExitStack()
+        self._started = []
         self.folder = folder
 
     def start(self, *words, script=None, host=None, env=None, via=(), **options):
         """`script` is the workers' shell script, and `via` a command that runs the launcher."""
-        command = [*via, os.environ.get("MUSTER_TEST_RUN") or program("muster-run"), *words]
+        command = [*via, SANITIZED / "bin/muster-run", *words]
         if script is not None:
             command += ["sh", "-c", PRELUDE + script]
-        env = {"LAUNCHERS_MARK": self._mark, "MUSTER_HOST": host, **(env or {})}
-        return self._processes.start(*command, env=env, cwd=self.folder, **options)
+        env = {"LAUNCHERS_MARK": self._mark, "MUSTER_HOST": host, **SANITIZERS, **(env or {})}
+        self._started.append(self._processes.start(*command, env=env, cwd=self.folder, **options))
+        return self._started[-1]
 
     def run(self, *words, code=0, **options):
         return self.start(*words, **options).finish(code)
@@ -65,10 +73,16 @@ class Launchers:
         wait_until(lambda: not self.alive(), "every process to end")
 
     def close(self):
-        for pid in self.alive():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        """Kills the launchers that are left. Nothing may survive that."""
         self._reserved.close()
+        for launcher in self._started:
+            launcher.reap()
+        try:
+            self.wait_until_none_alive()
+        finally:
+            for pid in self.alive():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
 
 
 def said(launcher):

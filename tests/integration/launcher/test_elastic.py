@@ -3,8 +3,9 @@
 import signal
 import sys
 
-from support import program
+from support import program, wait_until
 from support.launchers import lines, members, said
+from support.standins import WallClock
 
 STORECTL = program("storectl")
 REPORT = "echo rank $RANK of $WORLD_SIZE restart $TORCHELASTIC_RESTART_COUNT; "
@@ -109,10 +110,10 @@ def test_a_spare_replaces_a_dead_node_and_the_others_keep_their_ranks(launchers,
 def test_a_spare_outwaits_the_join_timeout_and_ends_with_the_job(launchers, node, store):
     working = node("a", script="echo ready; await go")
     working.wait_for_output("ready")
-    spare = node("z", "--rdzv-conf=join_timeout=1", script="echo ran")
+    spare = node("z", "--rdzv-conf=join_timeout=2", script="echo ran")
     spare.wait_for_output("standing by as a spare")
     since = store.status()["uptime_ms"]
-    store.wait_for_job("job", lambda job: store.status()["uptime_ms"] > since + 1000)
+    wait_until(lambda: store.status()["uptime_ms"] > since + 1500)
     launchers.release("go")
     assert "without needing this spare" in spare.finish(0).err
     assert spare.out == ""
@@ -146,6 +147,21 @@ except muster.Error as error:
     assert b.out.count("count") == 1
     launchers.release("go")
     assert all(each.finish().out.endswith("count 1 2\n") for each in (a, c))
+
+
+def test_clocks_that_differ_or_step_evict_nobody(launchers, node, store):
+    clocks = [WallClock(launchers.folder / f"clock{offset}", offset) for offset in (900, -900)]
+    nodes = [
+        node(host, "--nnodes=2", script="echo ready; await go", env=SHORT_LEASE | clock.env)
+        for host, clock in zip("ab", clocks, strict=True)
+    ]
+    for each, clock, offset in zip(nodes, clocks, (-3600, 3600), strict=True):
+        each.wait_for_output("ready")
+        clock.set(offset)
+    since = store.status()["uptime_ms"]
+    wait_until(lambda: store.status()["uptime_ms"] > since + 1600)
+    launchers.release("go")
+    assert [each.finish().out for each in nodes] == ["ready\n"] * 2
 
 
 def test_a_requeued_job_forms_at_once_and_finds_its_keys(launchers, store):

@@ -15,9 +15,7 @@ RANKS = "echo $RANK/$WORLD_SIZE"
 
 @pytest.fixture
 def resolver(tmp_path):
-    resolver = Resolver(tmp_path)
-    resolver.env["ASAN_OPTIONS"] = "verify_asan_link_order=0"  # For a sanitized launcher.
-    return resolver
+    return Resolver(tmp_path)
 
 
 @pytest.mark.parametrize("flag", ["--standalone", "--rdzv-endpoint=127.0.0.1:{}"])
