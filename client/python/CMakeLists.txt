@@ -13,18 +13,20 @@ set(package ${PROJECT_BINARY_DIR}/python/muster)
 
 add_library(muster_python MODULE
   native/call.c
+  native/comm.c
   native/convert.c
   native/group.c
   native/handle.c
   native/keys.c
   native/layout.c
+  native/mesh.c
   native/module.c
   native/world.c
 )
 # With the stable ABI, one build serves every later Python.
 target_compile_definitions(muster_python PRIVATE Py_LIMITED_API=0x030B0000 PY_SSIZE_T_CLEAN)
 # The module holds a copy of the library, hidden so that it cannot clash with another.
-target_link_libraries(muster_python PRIVATE muster_sdk muster_layout Python::Module m)
+target_link_libraries(muster_python PRIVATE muster_sdk Python::Module m)
 target_link_options(muster_python PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
 set_target_properties(muster_python PROPERTIES

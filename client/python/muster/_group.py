@@ -166,7 +166,7 @@ class Group(Keys):
 
     def comm(self, *, timeout: Seconds = None, **options: Unpack[CommOptions]) -> Comm:
         """The group's communicator. The first time, every member calls and it is opened."""
-        handle = _native.comm_open(self._handle, None, lambda: (timeout, *comm_config(**options)))
+        handle = _native.comm_open(self._handle, lambda: (timeout, *comm_config(**options)))
         return Comm(handle, self.world)
 
     def pair(self, peer: int, *, timeout: Seconds = None, **options: Unpack[CommOptions]) -> Comm:

@@ -29,7 +29,11 @@ static void free_object(const struct handle *handle, void *object)
     case HANDLE_LAYOUT:
         muster_layout_free(object);
         break;
-    default:
+    case HANDLE_MESH:
+        muster_mesh_free(object);
+        break;
+    case HANDLE_COMM:
+        muster_comm_free(object);
         break;
     }
 }

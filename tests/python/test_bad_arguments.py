@@ -1,0 +1,58 @@
+"""Even an argument that never reaches the C library leaves no peer waiting."""
+
+import pytest
+
+import muster
+from support import outcomes, together
+
+
+def broken_list():
+    yield 0
+    raise LookupError("no such stage")
+
+
+def good_split(world):
+    return world.split(0, 0)
+
+
+def good_list(world):
+    return world.split_ranks([0, 1])
+
+
+def good_mesh(world):
+    return world.mesh((2,))
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "kind"),
+    [
+        (good_split, lambda w: w.split(-7, 0), muster.Error),
+        (good_split, lambda w: w.split(2**40, 0), muster.Error),
+        (good_split, lambda w: w.split("red", 0), TypeError),
+        (good_list, lambda w: w.split_ranks([1, 5]), muster.Error),
+        (good_list, lambda w: w.split_ranks([1, 1]), muster.Error),
+        (good_list, lambda w: w.split_ranks([0]), muster.Error),
+        (good_list, lambda w: w.split_ranks(None), TypeError),
+        (good_list, lambda w: w.split_ranks(broken_list()), LookupError),
+        (good_mesh, lambda w: w.mesh((3,)), muster.Error),
+        (good_mesh, lambda w: w.mesh((2,), names=("a", "b")), muster.Error),
+        (good_mesh, lambda w: w.mesh((2.0,)), TypeError),
+        (good_mesh, lambda w: w.mesh((2,), colour=1), TypeError),
+        (lambda w: w.barrier(), lambda w: w.barrier(timeout=-1), muster.Error),
+        (lambda w: w.barrier("b"), lambda w: w.barrier("b", timeout="soon"), TypeError),
+        (lambda w: w.allgather(b""), lambda w: w.allgather(5), TypeError),
+        (lambda w: w.broadcast(b"", 1), lambda w: w.broadcast(None, 1), TypeError),
+        (lambda w: w.broadcast(b"", 1), lambda w: w.broadcast(b"", 9), muster.Error),
+        (lambda w: w.split_node(), lambda w: w.split_node(timeout=[]), TypeError),
+        (lambda w: w.shrink(), lambda w: w.shrink(timeout=[]), TypeError),
+        (lambda w: w.comm(backend="store"), lambda w: w.comm(backend=5), TypeError),
+        (lambda w: w.comm(backend="store"), lambda w: w.comm(backend="smoke"), muster.Error),
+    ],
+)
+def test_one_ranks_bad_argument_fails_the_collective_for_all(worlds, good, bad, kind):
+    ranks = worlds(2)
+    peer, culprit = outcomes(lambda world: (bad if world.rank == 1 else good)(world), ranks)
+    assert type(culprit) is kind
+    assert (peer.status, peer.ranks) == ("PEER_FAILED", [1])
+    assert str(culprit).removeprefix("rank 1: ") in str(peer)
+    together(good, ranks)  # Each has had exactly one turn.

@@ -1,0 +1,164 @@
+import array
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy
+import pytest
+
+import muster
+from support import ROOT, outcomes, program, together, wait_until
+
+
+def open_comms(groups):
+    return together(lambda group: group.comm(backend="store"), groups)
+
+
+def test_a_mesh_gives_groups_without_communicators(worlds):
+    groups = together(lambda w: w.mesh((2, 2), names=("dp", "tp")).group("tp"), worlds(4))
+    assert [(group.rank, group.ranks) for group in groups] == [
+        (0, [0, 1]),
+        (1, [0, 1]),
+        (0, [2, 3]),
+        (1, [2, 3]),
+    ]
+    assert together(lambda g: g.broadcast(str(g.world.rank)), groups) == [b"0", b"0", b"2", b"2"]
+
+
+def test_slices_share_the_meshs_groups(worlds):
+    world = (ranks := worlds(4))[3]
+    mesh = together(lambda world: world.mesh("dp=*,pp=1,tp=2"), ranks)[3]
+    assert (mesh.shape, mesh.names, mesh.coord) == ((2, 1, 2), ("dp", "pp", "tp"), (1, 0, 1))
+    assert mesh.parent is world
+    assert mesh.slice(["pp", "tp"]).slice("tp").group() == mesh.group("tp") != mesh.group("dp")
+    assert mesh.flatten(["dp", "tp"], "both").group("both").ranks == [0, 1, 2, 3]
+    assert mesh.group("dp", indices=[0]) is None
+
+
+def test_an_offset_leaves_ranks_out(worlds):
+    meshes = together(lambda world: world.mesh((2,), offset=1), worlds(3))
+    assert [mesh and mesh.coord for mesh in meshes] == [None, (0,), (1,)]
+
+
+def test_different_shapes_are_a_mismatch(worlds):
+    errors = outcomes(lambda world: world.mesh((1, 2) if world.rank else (2, 1)), worlds(2))
+    assert [type(error) for error in errors] == [muster.Mismatch] * 2
+
+
+def test_a_named_mesh_lasts_until_it_is_freed(worlds):
+    (world,) = worlds(1)
+    world.split(0).mesh((1,), name="model")
+    mesh = world.find_mesh("model")
+    assert mesh.group(0).ranks == [0]
+    mesh.free()
+    with pytest.raises(muster.Error, match="model"):
+        world.find_mesh("model")
+
+
+def test_a_mesh_can_open_its_communicators_at_once(worlds):
+    def train(world):
+        mesh = world.mesh((2, 2), ("dp", "tp"), comms=True, comm_whole=True, backend="store")
+        mesh.check()
+        sums = [array.array("i", [world.rank]) for _ in range(3)]
+        for axes, numbers in zip(("dp", "tp", None), sums, strict=True):
+            mesh.comm(axes).allreduce(numbers)
+        return [numbers[0] for numbers in sums]
+
+    assert together(train, worlds(4)) == [[2, 1, 6], [4, 1, 6], [2, 5, 6], [4, 5, 6]]
+
+
+def test_allreduce_on_every_type_and_reduction(worlds):
+    comms = open_comms(worlds(2))
+
+    def reduce(comm):
+        for dtype in "int32", "int64", "float32", "float64":
+            data = numpy.array([[2, -3], [5, 7]][comm.group.rank], dtype)
+            out = numpy.zeros_like(data)
+            for op, expected in ("sum", [7, 4]), ("product", [10, -21]), ("max", [5, 7]):
+                comm.allreduce(data, op, out=out)
+                assert out.tolist() == expected
+            comm.allreduce(data, "min")
+            assert data.tolist() == [2, -3]
+
+    together(reduce, comms)
+    assert (comms[0].backend, comms[0].device, comms[0].native) == ("store", None, None)
+
+
+def test_broadcast_allgather_and_a_ring(worlds):
+    def run(comm):
+        rank = comm.group.rank
+        shared, gathered, left = bytearray([rank]), bytearray(3), bytearray(1)
+        comm.broadcast(shared, root=2)
+        comm.allgather(bytes([rank]), gathered)
+        comm.batch(sends=[(bytes([rank]), (rank + 1) % 3)], receives=[(left, (rank - 1) % 3)])
+        return [*shared, *gathered, *left]
+
+    results = together(run, open_comms(worlds(3)))
+    assert results == [[2, 0, 1, 2, 2], [2, 0, 1, 2, 0], [2, 0, 1, 2, 1]]
+
+
+def test_a_pair_involves_only_its_two_ranks(worlds):
+    def talk(world):
+        pair = world.pair(2 - world.rank, backend="store")
+        assert pair == world.pair(2 - world.rank, backend="store")
+        if pair.group.rank == 0:
+            return pair.send(b"hello", 1)
+        pair.receive(message := bytearray(5), 0)
+        return message
+
+    assert together(talk, worlds(3)[::2]) == [None, b"hello"]
+
+
+def test_abort_frees_a_thread_that_is_stuck(worlds):
+    mesh, _ = together(lambda world: world.mesh(2, comms=True, backend="store"), worlds(2))
+    with ThreadPoolExecutor() as pool:
+        stuck = pool.submit(mesh.comm(0).receive, bytearray(1), 1)
+        wait_until(stuck.running)
+        mesh.abort()
+        assert stuck.exception().status == "ABORTED"
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "words"),
+    [
+        (lambda c: c.allreduce(bytearray(4)), muster.Error, "int32, int64, float32 or float64"),
+        (lambda c: c.allreduce(numpy.ones(1, ">f4")), muster.Error, ">f"),
+        (lambda c: c.allreduce(numpy.ones(1), "mean"), muster.Error, "sum, product, max, min"),
+        (lambda c: c.allreduce(numpy.ones(2), out=numpy.ones(1)), muster.Error, "has 8 bytes"),
+        (lambda c: c.allreduce(numpy.ones(1), out=numpy.ones(1, int)), muster.Error, "types"),
+        (lambda c: c.allgather(b"ab", bytearray(1)), muster.Error, "the result has 2"),
+        (lambda c: c.broadcast(b"constant"), TypeError, "writable"),
+        (lambda c: c.receive(numpy.array([None]), 0), muster.Error, "Python objects"),
+        (lambda c: c.batch(receives=[(b"constant", 0)]), TypeError, "writable"),
+        (lambda c: c.send(b"", 1), muster.Error, "1"),
+        (lambda c: c.group.comm(nccl_config=b"short"), muster.Error, "ncclConfig_t"),
+    ],
+)
+def test_a_bad_buffer_is_refused_and_the_communicator_still_works(worlds, call, kind, words):
+    (comm,) = open_comms(worlds(1))
+    with pytest.raises(kind, match=words):
+        call(comm)
+    comm.check()
+
+
+def test_ucc_sums_and_gives_its_handles(store, processes):
+    source = """
+        import array, muster, sys
+        try:
+            comm = muster.join(sys.argv[1], "job", 2).comm(backend="ucc")
+        except muster.Error as error:
+            sys.exit(print(error) or (77 if error.status == "UNSUPPORTED" else 1))
+        comm.allreduce(numbers := array.array("f", [1.5]))
+        print(numbers[0], comm.native > 0, comm.ucc_context > 0)
+    """
+    workers = [processes.python(source, store.addr) for _ in range(2)]
+    for worker in workers:
+        worker.finish(code=None)
+    if missing := [worker.out for worker in workers if worker.returncode == 77]:
+        pytest.skip(missing[0])
+    assert [worker.finish().out for worker in workers] == ["3.0 True True\n"] * 2
+
+
+def test_the_example_runs_under_the_launcher(processes):
+    launch = program("muster-run"), "--nproc-per-node=4", "--no-python", sys.executable
+    job = processes.run(*launch, ROOT / "examples/estimate_pi.py")
+    assert "pi is about 3.1415" in job.out
