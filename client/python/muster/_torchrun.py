@@ -26,7 +26,6 @@ from torch.distributed import TCPStore
 from torch.distributed.elastic.rendezvous.api import (
     RendezvousClosedError,
     RendezvousError,
-    RendezvousGracefulExitError,
     RendezvousHandler,
     RendezvousInfo,
     RendezvousParameters,
@@ -118,7 +117,8 @@ class Handler(RendezvousHandler):
         """Waits for one and returns its greeting, which is None if it died before that."""
         while not _is_readable(self._listener, _POLL_SECONDS):
             if self._launcher.poll() == 0:
-                raise RendezvousGracefulExitError("the job finished without this node")
+                # A spare that was never needed. torchrun trips over RendezvousGracefulExitError.
+                raise SystemExit(0)
             if self._launcher.returncode is not None:
                 raise RendezvousClosedError("the job cannot go on; muster-run has said why, above")
         self._placeholder, _ = self._listener.accept()

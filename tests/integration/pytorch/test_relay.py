@@ -1,7 +1,9 @@
 """What the launcher's TCPStore endpoint adds to the protocol."""
 
 import os
+import select
 import signal
+import socket
 import sys
 import textwrap
 from datetime import timedelta
@@ -137,3 +139,32 @@ def test_another_user_is_refused(processes, relay, connect, hangs_up_first):
     reason = "closed before its user" if hangs_up_first else f"comes from user {NOBODY}"
     relay.process.wait_for_output(f"refused a TCPStore connection: it {reason}")
     assert connect(relay.port).ask(Op.NUM_KEYS).number() == 0
+
+
+def carry(near, port, until):
+    """A stand-in for the network. Cuts the connection when `until` has passed towards the store."""
+    with near, socket.create_connection(("127.0.0.1", port)) as far:
+        while ready := select.select([near, far], [], [], PATIENCE)[0]:
+            data = ready[0].recv(65536)
+            (far if ready[0] is near else near).sendall(data)
+            if not data or (until and until in data):
+                return
+
+
+def test_requests_outlast_a_cut_between_launcher_and_store(store, launch):
+    worker = raw_worker("""
+        waiter = connect().ask(Op.WAIT, [b"scissors"])
+        waiter.ask(Op.SET, b"ready", b"")
+        client = connect()
+        client.ask(Op.WAIT, [b"ready"]).take()
+        assert client.ask(Op.ADD, b"scissors", 1).ask(Op.APPEND, b"log", b"snip").number() == 1
+        assert client.ask(Op.GET, b"log").value() == b"snip"
+        assert waiter.take() == RELEASED
+    """)
+    with socket.create_server(("127.0.0.1", 0)) as network:
+        network.settimeout(PATIENCE)
+        endpoint = f"--rdzv-endpoint=127.0.0.1:{network.getsockname()[1]}"
+        node = launch(endpoint, "--rdzv-conf=is_host=false", *worker)
+        for until in (b"snip", None):
+            carry(network.accept()[0], store.port, until)
+    node.finish()

@@ -78,6 +78,18 @@ def test_a_job_grows_and_shrinks(store, torchrun):
     store.wait_for_job("train", lambda job: job["clients"] == 0)
 
 
+def test_a_spare_that_is_never_needed_succeeds(store, torchrun, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    source = COUNT + f"open({str(gate)!r}).close()"
+    worker = torchrun("a", source)
+    worker.wait_for_output("counted")
+    spare = torchrun("b", source)
+    store.wait_for_job("train", lambda job: job["waiting"])
+    gate.open("w").close()
+    worker.finish()
+    assert counts(spare.finish()) == []
+
+
 def test_one_node_needs_no_standing_store(torchrun):
     assert counts(torchrun("a", COUNT, endpoint="127.0.0.1:0").finish()) == ["1 of 1"]
 
