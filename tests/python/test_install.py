@@ -1,4 +1,5 @@
 import ctypes
+import re
 import sys
 import venv
 
@@ -30,3 +31,9 @@ def test_pip_installs_the_package_the_library_and_the_programs(processes, tmp_pa
     launch = home / "bin/muster-run", "--nproc-per-node=2", ROOT / "examples/estimate_pi.py"
     job = processes.run(*launch, env={**alone, "PATH": home / "bin"})
     assert "pi is about 3.1415" in job.out
+
+
+def test_the_stub_lists_exactly_the_extensions_functions():
+    stub = (ROOT / "client/python/muster/_native.pyi").read_text()
+    functions = {name for name in dir(muster._native) if not name.startswith("_")}
+    assert set(re.findall(r"^def (\w+)", stub, re.MULTILINE)) == functions

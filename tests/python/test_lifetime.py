@@ -13,7 +13,7 @@ import muster
 from support import BUILD, PATIENCE, SANITIZED
 
 PRELUDE = """
-import gc, itertools, os, random, signal, sys, threading, time
+import gc, itertools, os, random, signal, sys, threading
 import muster
 
 def join(size=1, **options):
@@ -308,7 +308,7 @@ def test_a_forked_child_does_not_disturb_its_parent(start, store):
     [
         ("pass", 0, "left"),
         ("sys.exit(0)", 0, "left"),
-        ("world.on_alarm(print); in_thread(world.get, 'key'); time.sleep(0.1)", 0, "left"),
+        ("world.on_alarm(print); in_thread(world.get, 'key'); world.barrier()", 0, "left"),
         ("in_thread(lambda: [world.add('n', 1) for _ in itertools.count()])", 0, "left"),
         ("world.mesh(1, comms=True, backend='store')", 0, "left"),
         ("raise RuntimeError", 1, "lost"),
