@@ -11,6 +11,12 @@ function(muster_test name)
   set_tests_properties(${name} PROPERTIES LABELS "${test_LABELS}" SKIP_RETURN_CODE 77 TIMEOUT 300)
 endfunction()
 
+add_library(muster_harness STATIC support/harness.c)
+target_compile_definitions(muster_harness PRIVATE MUSTERD_PATH="$<TARGET_FILE:musterd>")
+target_link_libraries(muster_harness PUBLIC muster muster_link)
+add_dependencies(muster_harness musterd)
+
 add_subdirectory(unit)
 add_subdirectory(standins)
 add_subdirectory(integration/launcher)
+add_subdirectory(integration)

@@ -204,6 +204,31 @@ void diagnose_attendance(const struct instance *instance, bool joined, struct ra
     ranks_sort(ranks);
 }
 
+/* Adds which of the culprits spent the instance's time in another that has since timed out. */
+static void add_expired(const struct instance *instance, const struct ranks *culprits,
+                        struct text *text)
+{
+    enum {
+        MOST_COMPARISONS = 1 << 20
+    };
+    const struct generation *generation = instance->channel->generation;
+    if (generation->expired_ms < instance->since_ms ||
+        (uint64_t)culprits->count * generation->expired_ranks.run_count > MOST_COMPARISONS) {
+        return;
+    }
+    struct ranks both = {0};
+    RANKS_EACH (each, culprits) {
+        if (ranks_index(&generation->expired_ranks, each.rank) >= 0) {
+            ranks_add(&both, each.rank);
+        }
+    }
+    if (both.count > 0) {
+        text_add(text, "; %s %s waiting in %s instead, until that timed out", RANKS(&both),
+                 both.count == 1 ? "was" : "were", generation->expired.chars);
+    }
+    ranks_free(&both);
+}
+
 struct outcome *diagnose_timeout(const struct instance *instance, uint64_t since_ms)
 {
     struct generation *generation = instance->channel->generation;
@@ -211,6 +236,11 @@ struct outcome *diagnose_timeout(const struct instance *instance, uint64_t since
     struct text text = {0};
     diagnose_attendance(instance, false, &missing);
     diagnose_missing(generation, &missing, &text);
+    add_expired(instance, &missing, &text);
+    generation->expired = phrase_instance(instance);
+    generation->expired_ms = generation->job->core->now_ms;
+    ranks_free(&generation->expired_ranks);
+    diagnose_attendance(instance, true, &generation->expired_ranks);
     struct outcome *outcome = outcome_failure(
         WIRE__CODE__TIMEOUT, &missing,
         "%s timed out after %s waiting for %s; look at those ranks, or raise the timeout",
@@ -241,12 +271,13 @@ struct outcome *diagnose_loss(const struct instance *instance)
     diagnose_ranks(generation, culprits, &text);
     if (worst == MEMBER_LOST) {
         const char *cause = generation_claim(generation, ranks_at(culprits, 0))->cause;
-        text_add(&text, " %s; shrink the group or restart the job",
-                 cause != NULL ? cause : "failed");
+        text_add(&text, " %s", cause != NULL ? cause : "failed");
     } else {
-        text_add(&text, " %s; every member must make the same calls first",
-                 worst == MEMBER_LEFT ? "finished without it" : "freed the group");
+        text_add(&text, worst == MEMBER_LEFT ? " finished without it" : " freed the group");
     }
+    add_expired(instance, culprits, &text);
+    text_add(&text, worst == MEMBER_LOST ? "; shrink the group or restart the job"
+                                         : "; every member must make the same calls first");
     struct outcome *outcome = outcome_failure(
         WIRE__CODE__PEER_LOST, culprits, "%s cannot complete: %s", INSTANCE(instance), text.chars);
     for (size_t i = 0; i < LENGTH(gone); i++) {
@@ -343,9 +374,10 @@ struct outcome *diagnose_key_timeout(const struct waiter *waiter)
     const struct job *job = waiter->space->job;
     uint64_t waited_ms = job->core->now_ms - waiter->call->since_ms;
     if (waited_ms == 0) {
-        return outcome_failure(WIRE__CODE__TIMEOUT, NULL,
-                               "job %s is without %s for now; give a timeout to wait for it",
-                               QUOTED(job->name), phrase_waiter(waiter).chars);
+        return outcome_failure(
+            WIRE__CODE__TIMEOUT, NULL,
+            "%s is not there in job %s; check the name, or give a timeout to wait for it",
+            phrase_waiter(waiter).chars, QUOTED(job->name));
     }
     struct text text = {0};
     const struct ranks *suspects = diagnose_waiter(waiter, &text);

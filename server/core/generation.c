@@ -144,6 +144,7 @@ void generation_free(struct generation *generation)
     }
     root_cause_free(&generation->cause);
     outcome_drop(generation->aborted);
+    ranks_free(&generation->expired_ranks);
     ranks_free(&generation->idle);
     free(generation->progress);
     free(generation->members);

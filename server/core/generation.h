@@ -54,6 +54,11 @@ struct generation {
     struct list groups, channels, meshes;
     uint64_t last_group_id;
 
+    /* The latest collective to time out. Of two that are crossed, the second still shows both. */
+    struct phrase expired;
+    struct ranks expired_ranks;
+    uint64_t expired_ms;
+
     /* The living ranks that wait for nothing, as of `idle_ms`. Many waits time out together. */
     struct ranks idle;
     uint64_t idle_ms;

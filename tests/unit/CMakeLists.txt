@@ -5,3 +5,11 @@ muster_test(test_layout_vectors SOURCES test_layout_vectors.c LIBRARIES muster_l
 target_compile_definitions(test_layout_vectors PRIVATE VECTORS="${PROJECT_SOURCE_DIR}/tests/vectors")
 muster_test(test_torch_peer SOURCES test_torch_peer.c ${PROJECT_SOURCE_DIR}/client/run/torch_peer.c
   LIBRARIES muster_link -Wl,--wrap=socket LABELS unit)
+muster_test(test_base SOURCES test_base.c LIBRARIES muster_base LABELS unit)
+muster_test(test_proto SOURCES test_proto.c LIBRARIES muster_proto LABELS unit)
+
+add_library(muster_rig STATIC rig.c)
+target_link_libraries(muster_rig PUBLIC muster_core PkgConfig::cmocka)
+foreach(topic collectives launchers parts sessions)
+  muster_test(test_core_${topic} SOURCES test_core_${topic}.c LIBRARIES muster_rig LABELS unit)
+endforeach()

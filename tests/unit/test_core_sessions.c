@@ -1,0 +1,183 @@
+/* Hellos, resends, leases and the life of a job. */
+#include "tests/unit/rig.h"
+
+static Wire__Add add_one(void)
+{
+    Wire__Add add = WIRE__ADD__INIT;
+    add.key = wire_bytes("n", 1);
+    add.amount = 1;
+    return add;
+}
+
+static void versions_are_negotiated(void **state)
+{
+    struct rig *rig = *state;
+    struct client *client = &rig->clients[0];
+    uint8_t session[SESSION_ID_SIZE] = {0};
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.session = wire_bytes(session, sizeof session);
+    hello.min_version = PROTOCOL_VERSION + 1;
+    hello.max_version = PROTOCOL_VERSION + 2;
+    client->rig = rig;
+    client_send(client, REQUEST(HELLO, hello, &hello));
+    assert_contains(client->farewell->message, "versions 2 to 3");
+    hello.min_version = PROTOCOL_VERSION;
+    assert_int_equal(client_ask(client, REQUEST(HELLO, hello, &hello))->welcome->version,
+                     PROTOCOL_VERSION);
+
+    Wire__Add add = add_one();
+    assert_failed(client_ask(client, REQUEST(ADD, add, &add)), WIRE__CODE__INVALID,
+                  "set MUSTER_JOB");
+    assert_failed(client_ask(client, &(Wire__Request)WIRE__REQUEST__INIT), WIRE__CODE__UNSUPPORTED,
+                  "upgrade");
+}
+
+static void a_request_before_the_hello_closes_the_connection(void **state)
+{
+    struct rig *rig = *state;
+    Wire__Add add = add_one();
+    rig->clients[0].rig = rig;
+    client_send(&rig->clients[0], REQUEST(ADD, add, &add));
+    assert_int_equal(rig->clients[0].farewell->code, WIRE__CODE__PROTOCOL);
+    assert_null(rig_status(rig));
+}
+
+static void a_resent_change_gets_its_first_outcome(void **state)
+{
+    struct client *client = client_connect(*state, 0, 0);
+    Wire__Add add = add_one();
+    Wire__Request *first = REQUEST(ADD, add, &add);
+    first->id = client_ask(client, first)->id;
+    assert_int_equal(client_ask(client, REQUEST(ADD, add, &add))->number, 2);
+    client_drop(client);
+    client_connect(*state, 0, first->id);
+    assert_int_equal(client_ask(client, first)->number, 1);
+    assert_int_equal(client_ask(client, REQUEST(ADD, add, &add))->number, 3);
+}
+
+static void a_resent_arrival_counts_once(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 2, 1);
+    struct client *client = &rig->clients[0];
+    uint64_t id = client_barrier(client, "b", 0, 0);
+    client_drop(client);
+    assert_ranks(rig_status(rig)->members->disconnected, "0");
+    client_connect(rig, 0, id);
+    uint64_t later = client->last_id;
+    client->last_id = id - 1;
+    client_barrier(client, "b", 0, 0);
+    client->last_id = later;
+    assert_null(client_take(client, id));
+    assert_succeeded(client_take(&rig->clients[1], client_barrier(&rig->clients[1], "b", 1, 0)));
+    assert_succeeded(client_take(client, id));
+    assert_int_equal(rig_status(rig)->wait_count, 0);
+}
+
+static void a_disconnected_pop_takes_no_item(void **state)
+{
+    struct client *gone = client_connect(*state, 0, 0);
+    struct client *other = client_connect(*state, 1, 0);
+    Wire__Key queue = WIRE__KEY__INIT;
+    client_send(gone, REQUEST(POP, pop, &queue));
+    client_drop(gone);
+    assert_succeeded(client_ask(other, REQUEST(PUSH, push, &(Wire__Pair)WIRE__PAIR__INIT)));
+    assert_int_equal(client_ask(other, REQUEST(QUEUE_LENGTH, queue_length, &queue))->number, 1);
+}
+
+static void a_member_survives_until_the_last_millisecond_of_its_lease(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 2, 4);
+    uint64_t id = client_barrier(&rig->clients[0], "b", 0, 0);
+    client_drop(&rig->clients[1]);
+    rig_wait(rig, LEASE_MS - 1);
+    assert_contains(rig_status(rig)->waits[0]->message, "4-7: all of n1, disconnected for 10 s");
+    assert_null(client_take(&rig->clients[0], id));
+    rig_wait(rig, 1);
+    assert_failed(client_take(&rig->clients[0], id), WIRE__CODE__PEER_LOST,
+                  "ranks 4-7 (all of n1, lost) stayed disconnected");
+    assert_ranks(rig->clients[0].notice->lost, "4-7");
+    assert_int_equal(client_connect(rig, 1, 0)->farewell->code, WIRE__CODE__STALE);
+}
+
+static void news_that_came_during_a_disconnect_is_repeated(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 2, 1);
+    client_drop(&rig->clients[0]);
+    client_send(&rig->clients[1], REQUEST(GOODBYE, goodbye, &(Wire__Empty)WIRE__EMPTY__INIT));
+    assert_null(rig->clients[0].notice);
+    assert_ranks(client_connect(rig, 0, 0)->notice->lost, "1");
+}
+
+static void a_claim_on_a_disconnected_members_rank_waits_out_its_lease(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 1, 1);
+    client_drop(&rig->clients[0]);
+    struct client *heir = client_connect(rig, 1, 0);
+    uint64_t id = client_join(heir, "n0", 0, 1, 1);
+    rig_wait(rig, LEASE_MS - 1);
+    assert_contains(rig_status(rig)->waits[0]->message, "to leave generation 1");
+    rig_wait(rig, 1);
+    assert_int_equal(client_take(heir, id)->joined->number, 2);
+}
+
+static void every_join_that_times_out_names_the_rank_that_never_came(void **state)
+{
+    struct rig *rig = *state;
+    uint64_t ids[3];
+    for (int i = 0; i < 3; i++) {
+        ids[i] = client_join(client_connect(rig, (size_t)i, 0), "n", i == 2 ? 3 : i, 1, 4);
+        rig_wait(rig, 1000);
+    }
+    rig_wait(rig, LONG_MS);
+    for (int i = 0; i < 3; i++) {
+        const Wire__Reply *reply = client_take(&rig->clients[i], ids[i]);
+        assert_failed(reply, WIRE__CODE__TIMEOUT, "waiting for rank 2; 3 of 4 ranks joined");
+        assert_ranks(reply->error->ranks, "2");
+    }
+}
+
+static void closing_a_connection_withdraws_its_join(void **state)
+{
+    struct rig *rig = *state;
+    client_join(client_connect(rig, 0, 0), "n", 0, 1, 2);
+    client_drop(&rig->clients[0]);
+    uint64_t id = client_join(client_connect(rig, 1, 0), "n", 1, 1, 2);
+    assert_null(client_take(&rig->clients[1], id));
+    client_join(client_connect(rig, 2, 0), "n", 0, 1, 2);
+    assert_succeeded(client_take(&rig->clients[1], id));
+}
+
+static void a_job_without_clients_is_removed_after_its_ttl(void **state)
+{
+    struct rig *rig = *state;
+    Wire__Add add = add_one();
+    client_ask(client_connect(rig, 0, 0), REQUEST(ADD, add, &add));
+    rig_wait(rig, 2 * JOB_TTL_MS);
+    client_send(&rig->clients[0], REQUEST(GOODBYE, goodbye, &(Wire__Empty)WIRE__EMPTY__INIT));
+    rig_wait(rig, JOB_TTL_MS - 1);
+    assert_int_equal(rig_status(rig)->job_keys, 1);
+    rig_wait(rig, 1);
+    assert_null(rig_status(rig));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(versions_are_negotiated),
+        RIG_TEST(a_request_before_the_hello_closes_the_connection),
+        RIG_TEST(a_resent_change_gets_its_first_outcome),
+        RIG_TEST(a_resent_arrival_counts_once),
+        RIG_TEST(a_disconnected_pop_takes_no_item),
+        RIG_TEST(a_member_survives_until_the_last_millisecond_of_its_lease),
+        RIG_TEST(news_that_came_during_a_disconnect_is_repeated),
+        RIG_TEST(a_claim_on_a_disconnected_members_rank_waits_out_its_lease),
+        RIG_TEST(every_join_that_times_out_names_the_rank_that_never_came),
+        RIG_TEST(closing_a_connection_withdraws_its_join),
+        RIG_TEST(a_job_without_clients_is_removed_after_its_ttl),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
