@@ -54,6 +54,9 @@ int socket_connect(const struct endpoint *endpoint);
 /* Port 0 takes a free one. A Unix socket file that nobody serves is replaced. */
 int socket_listen(const struct endpoint *endpoint, int backlog);
 
+/* Lets this process open as many sockets as its hard limit allows. For programs only. */
+void socket_raise_limit(void);
+
 /* Gives an inherited socket the settings of those above. */
 void socket_adopt(int fd);
 

@@ -1,7 +1,6 @@
 /* musterd: opens the sockets that the options name and serves them until it is told to stop. */
 #include <errno.h>
 #include <signal.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/random.h"
@@ -12,15 +11,6 @@ static void report(void *context, bool bad_news, const char *message)
 {
     (void)context;
     log_line(bad_news ? LOG_WARNING : LOG_INFO, "%s", message);
-}
-
-static void raise_descriptor_limit(void)
-{
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
 }
 
 static const char *remedy_for(int error)
@@ -183,7 +173,7 @@ int main(int argc, char **argv)
     }
     log_setup(options.log_level);
     signal(SIGPIPE, SIG_IGN); /* Nobody may be reading the log. */
-    raise_descriptor_limit();
+    socket_raise_limit();
     options.core.report = report;
     random_fill(&options.core.seed, sizeof options.core.seed);
 

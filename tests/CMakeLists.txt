@@ -16,6 +16,7 @@ target_compile_definitions(muster_harness PRIVATE MUSTERD_PATH="$<TARGET_FILE:mu
 target_link_libraries(muster_harness PUBLIC muster muster_link)
 add_dependencies(muster_harness musterd)
 
+add_subdirectory(bench)
 add_subdirectory(unit)
 add_subdirectory(standins)
 add_subdirectory(integration/launcher)

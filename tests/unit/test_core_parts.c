@@ -43,7 +43,6 @@ enum {
 };
 
 struct world {
-    struct claim claims[MOST_CLAIMS];
     struct claim *order[MOST_CLAIMS];
     size_t count;
     uint32_t size, node_count;
@@ -51,7 +50,8 @@ struct world {
 
 static struct claim *add_claim(struct world *world, const char *host, uint32_t count)
 {
-    struct claim *claim = &world->claims[world->count];
+    static struct arena arena; /* Lasts as long as the program. */
+    struct claim *claim = arena_alloc(&arena, sizeof *claim);
     *claim = (struct claim){
         .host = host, .topology = "", .count = count, .arrival = (uint32_t)world->count};
     claim->rank_pin = claim->node_pin = claim->local_pin = claim->last_node = UNPINNED;
@@ -79,7 +79,7 @@ static void ranks_are_gapless_pins_hold_and_hosts_stay_together(void **state)
                       pins ? 1 : 1 + (uint32_t)rand_r(&random) % 4);
         }
         for (size_t i = 0; i < world.count && pins; i++) {
-            world.claims[i].rank_pin =
+            world.order[i]->rank_pin =
                 rand_r(&random) % 3 == 0 ? (int32_t)((i + seed) % world.count) : UNPINNED;
         }
         place(&world);

@@ -1,0 +1,12 @@
+add_executable(muster-bench
+  crowd.c
+  echo_server.c
+  main.c
+  native.c
+  raw.c
+  simple_peers.c
+  tcpstore.c
+  worker.c
+  workload.c
+)
+target_link_libraries(muster-bench PRIVATE muster_sdk ${sdk_parts} PkgConfig::jansson)
