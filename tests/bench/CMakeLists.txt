@@ -9,4 +9,4 @@ add_executable(muster-bench
   worker.c
   workload.c
 )
-target_link_libraries(muster-bench PRIVATE muster_sdk ${sdk_parts} PkgConfig::jansson)
+target_link_libraries(muster-bench PRIVATE muster_sdk PkgConfig::jansson)

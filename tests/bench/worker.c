@@ -62,7 +62,9 @@ void worker_mesh(const struct options *options)
 {
     muster_group *world = join(options);
     muster_mesh_config config = MUSTER_MESH_CONFIG_INIT;
-    config.comm.backend = MUSTER_BACKEND_STORE;
+    muster_comm_config comm = MUSTER_COMM_CONFIG_INIT;
+    comm.backend = "store";
+    config.comm = &comm;
     muster_mesh *mesh = NULL;
     muster_error error;
     must(muster_mesh_open(world, "dp=*,pp=8,tp=8", &config, &mesh, &error), &error);
