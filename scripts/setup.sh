@@ -4,6 +4,7 @@
 venv=$MUSTER_DEPS/venv
 torch_version=2.14.1
 ucc_version=1.8.0
+matplotlib_version=3.10.7
 clang_version=14 # Other versions format and warn differently.
 
 note() {
@@ -146,4 +147,15 @@ need_python() {
     once venv/.torch "$torch_version" create_venv || fail "could not set up $venv"
     once venv/.tools "$(<scripts/requirements.txt)" pip_install -r scripts/requirements.txt ||
         fail "could not install scripts/requirements.txt into $venv"
+}
+
+# Without Valkey, the benchmark says so and compares with TCPStore alone.
+need_bench_tools() {
+    need ip:iproute2
+    once venv/.plots "$matplotlib_version" pip_install "matplotlib==$matplotlib_version" ||
+        fail "could not install matplotlib into $venv"
+    if ! have valkey-server && conda_client >/dev/null; then
+        once valkey/.ready valkey conda_create "$MUSTER_DEPS/valkey" valkey-server ||
+            note "going on without Valkey"
+    fi
 }

@@ -1,0 +1,231 @@
+"""The servers under test and the load against them, each pinned to a core of its own."""
+
+import contextlib
+import json
+import multiprocessing
+import os
+import re
+import resource
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+BIN = Path(__file__).resolve().parents[2] / "build/bin"
+PATIENCE = 120  # Seconds.
+MEMORY_CAP = 8 << 30
+
+_cores = sorted(os.sched_getaffinity(0))
+SERVER_CORES = {_cores[0]}
+LOAD_CORES = set(_cores[1:] or _cores)
+
+Figures = dict[str, float]
+
+
+def confine(cores: set[int]) -> None:
+    os.sched_setaffinity(0, cores)
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+
+@contextlib.contextmanager
+def started(
+    command: Sequence[object], cores: set[int], env: dict[str, str] | None = None
+) -> Iterator[subprocess.Popen[str]]:
+    """A process with piped input and output, which is killed at the end of the block."""
+    with subprocess.Popen(
+        [str(word) for word in command],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env={**os.environ, **(env or {})},
+        preexec_fn=lambda: confine(cores),
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def await_line(process: subprocess.Popen[str], pattern: str) -> re.Match[str]:
+    assert process.stdout is not None
+    seen = []
+    for line in process.stdout:
+        if match := re.search(pattern, line):
+            return match
+        seen.append(line)
+    raise RuntimeError(f"{process.args!r} ended early:\n{''.join(seen[-20:])}")
+
+
+def await_figures(process: subprocess.Popen[str]) -> Figures:
+    """The numbers in the next line of JSON from muster-bench."""
+    line = json.loads(await_line(process, r"^\{.*\}$")[0])
+    return {name: value for name, value in line.items() if not isinstance(value, str)}
+
+
+@dataclass
+class Server:
+    pid: int
+    port: int
+
+    @property
+    def addr(self) -> str:
+        return f"127.0.0.1:{self.port}"
+
+    def megabytes(self, field: str = "VmHWM") -> float:
+        """The peak of its resident memory, or with "VmRSS" the present amount."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) * 1024 / 1e6
+
+    def kill(self) -> None:
+        """Returns once its sockets are closed."""
+        with open(os.pidfd_open(self.pid), "rb") as handle:
+            signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
+            select.select([handle], [], [], PATIENCE)
+
+    def cpu_seconds(self) -> float:
+        process_cpu_clock = (~self.pid << 3) | 2  # As clock_getcpuclockid() makes it.
+        return time.clock_gettime(process_cpu_clock)
+
+
+@contextlib.contextmanager
+def reserved_port() -> Iterator[int]:
+    """A free port that only a server with SO_REUSEADDR can take."""
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+@contextlib.contextmanager
+def musterd(flag: str = "--listen") -> Iterator[Server]:
+    with reserved_port() as port:
+        native = [] if flag == "--listen" else ["--listen=127.0.0.1:0"]
+        command = [BIN / "musterd", "--log-level=error", f"{flag}=127.0.0.1:{port}", *native]
+        with started(command, SERVER_CORES) as process:
+            await_listener(port)
+            yield Server(process.pid, port)
+
+
+def await_listener(port: int) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            socket.create_connection(("127.0.0.1", port)).close()
+            return
+        except ConnectionRefusedError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
+@contextlib.contextmanager
+def echo() -> Iterator[Server]:
+    command = [BIN / "muster-bench", "echo-server", "--addr=127.0.0.1:0", "--json"]
+    with started(command, SERVER_CORES) as process:
+        yield Server(process.pid, int(await_figures(process)["port"]))
+
+
+def valkey_program() -> str | None:
+    folder = Path(os.environ.get("MUSTER_DEPS", ""), "valkey/bin")
+    return shutil.which("valkey-server", path=f"{folder}{os.pathsep}{os.environ['PATH']}")
+
+
+@contextlib.contextmanager
+def valkey() -> Iterator[Server]:
+    with reserved_port() as port:
+        settings = f"--bind 127.0.0.1 --port {port} --maxclients 17000 --tcp-backlog 65535"
+        with started([valkey_program(), *settings.split(), "--save", ""], SERVER_CORES) as process:
+            await_line(process, "Ready to accept")
+            yield Server(process.pid, port)
+
+
+def serve_tcpstore(pipe: Connection, host: str) -> None:
+    from torch.distributed import TCPStore
+
+    confine(SERVER_CORES)
+    listener = socket.create_server((host, 0), backlog=65535)
+    port = listener.getsockname()[1]
+    store = TCPStore(host, port, is_master=True, master_listen_fd=listener.detach(), use_libuv=True)
+    pipe.send(store.port)
+    pipe.recv()
+
+
+@contextlib.contextmanager
+def tcpstore() -> Iterator[Server]:
+    """PyTorch's own libuv server, forked from a process that has imported PyTorch once."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch.distributed"])
+    ours, theirs = context.Pipe()
+    process = context.Process(target=serve_tcpstore, args=(theirs, "127.0.0.1"), daemon=True)
+    process.start()
+    theirs.close()
+    assert process.pid is not None
+    try:
+        yield Server(process.pid, ours.recv())
+    finally:
+        process.kill()
+        process.join()
+
+
+# How to start each peer, and the protocol in which muster-bench speaks to it.
+PEERS: dict[str, tuple[Callable[[], contextlib.AbstractContextManager[Server]], str]] = {
+    "Muster": (musterd, "muster"),
+    "Muster --torch-listen": (lambda: musterd("--torch-listen"), "tcpstore"),
+    "TCPStore": (tcpstore, "tcpstore"),
+    "TCPStore, one key": (tcpstore, "tcpstore-append"),
+    "Valkey": (valkey, "valkey"),
+    "echo": (echo, "echo"),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """One piece of work for simulated ranks."""
+
+    work: str
+    peer: str
+    ranks: int
+    per_connection: int = 1
+    jobs: int = 1
+
+    def __str__(self) -> str:
+        jobs = f"{self.jobs:,} jobs of " if self.jobs > 1 else ""
+        return f"{self.work}, {jobs}{self.ranks:,} ranks"
+
+    @contextlib.contextmanager
+    def load(self, server: Server) -> Iterator[Figures]:
+        """Does the work, and keeps the ranks connected for the rest of the block."""
+        command = [
+            BIN / "muster-bench",
+            self.work,
+            f"--addr={server.addr}",
+            f"--peer={PEERS[self.peer][1]}",
+            f"--ranks={self.ranks}",
+            f"--ranks-per-connection={self.per_connection}",
+            f"--jobs={self.jobs}",
+            f"--rounds={1 if self.work == 'bringup' else 3}",
+            f"--server-pid={server.pid}",
+            "--hold",
+            "--json",
+        ]
+        with started(command, LOAD_CORES) as process:
+            yield await_figures(process)
+            # The side that closes first keeps the port in TIME_WAIT, which would slow the
+            # next run's connects.
+            server.kill()
+
+    def measure(self) -> Figures:
+        with PEERS[self.peer][0]() as server:
+            before = server.megabytes("VmRSS")
+            with self.load(server) as figures:
+                peak = server.megabytes()
+                return {**figures, "peak_mb": peak, "added_mb": peak - before}

@@ -1,0 +1,161 @@
+"""Simulated ranks on loopback: Muster beside its peers, and Muster at scale."""
+
+import subprocess
+import time
+
+from peers import (
+    BIN,
+    LOAD_CORES,
+    Case,
+    Figures,
+    await_figures,
+    musterd,
+    started,
+    valkey_program,
+)
+from results import Results, Series, duration
+
+LARGE, SMALL = 16_384, 1_024
+LEVEL = 1 / 1.1  # "Within 10%", as a speed-up.
+
+BASELINE = Case("bringup", "TCPStore", LARGE)
+MILLION = Case("bringup", "Muster", 1_048_576, 64)
+CROWD = Case("bringup", "Muster", 131_072, 8)
+
+
+def judge_speed(
+    results: Results, work: str, ours: Series, theirs: Series, target: float | None
+) -> None:
+    ratio = theirs["seconds"] / ours["seconds"]
+    measured = f"{ratio:.3g} times ({duration(ours['seconds'])} to {duration(theirs['seconds'])})"
+    if target is None:
+        results.judge(work, measured)
+    else:
+        wording = "level, within 10%" if target == LEVEL else f"{target:g} times"
+        results.judge(work, measured, wording, ratio >= target)
+
+
+def compare(results: Results) -> None:
+    for work, ranks, targets, other in (
+        ("bringup", LARGE, (1.8, 12), "echo"),
+        ("barrier", LARGE, (LEVEL, 6), "echo"),
+        ("allgather", SMALL, (6, 30), "TCPStore, one key"),
+        ("split", SMALL, (10, 40), "TCPStore, one key"),
+    ):
+        cases = [Case(work, "Muster", ranks, each) for each in (1, 8)]
+        theirs, reference, *ours = results.measure(
+            Case(work, "TCPStore", ranks), Case(work, other, ranks), *cases
+        )
+        for case, series, target in zip(cases, ours, targets, strict=True):
+            title = f"{case}, {case.per_connection} a connection"
+            judge_speed(results, f"{title}, to TCPStore", series, theirs, target)
+            if other != "echo":
+                judge_speed(results, f"{title}, to {other}", series, reference, target)
+        if other == "echo":
+            judge_speed(results, f"{cases[0]}, the floor to TCPStore", reference, theirs, None)
+
+    rivals = ["TCPStore", "Valkey"] if valkey_program() else ["TCPStore"]
+    peers = ["Muster", "Muster --torch-listen", *rivals]
+    adds = dict(zip(peers, results.measure(*(Case("add", p, LARGE) for p in peers)), strict=True))
+    best = min(rivals, key=lambda peer: adds[peer]["seconds"])
+    note = "" if "Valkey" in rivals else " (Valkey is not installed)"
+    for peer in peers[:2]:
+        title = f"add, {LARGE:,} clients, {peer} to {best}{note}"
+        judge_speed(results, title, adds[peer], adds[best], LEVEL)
+
+
+def judge_growth(results: Results, small: Case, large: Case) -> None:
+    before, after = results.measure(small, large)
+    cpu, memory = (after[name] / before[name] for name in ("server_cpu_seconds", "added_mb"))
+    results.judge(
+        f"{large}, to a tenth of that",
+        f"{cpu:.1f} times the CPU, {memory:.1f} times the added memory",
+        "at most 12 times",
+        max(cpu, memory) <= 12,
+    )
+
+
+def scale(results: Results) -> None:
+    theirs, crowd, million = results.measure(BASELINE, CROWD, MILLION)
+    for case, ours, most in ((CROWD, crowd, 1), (MILLION, million, 2)):
+        share = ours["seconds"] / theirs["seconds"]
+        results.judge(
+            f"{case}, {case.per_connection} a connection",
+            f"{duration(ours['seconds'])}, {share:.2f} of TCPStore's time for {LARGE:,}",
+            f"under {most}",
+            share < most,
+        )
+    peak = million["peak_mb"]
+    results.judge(f"{MILLION}: the store's memory", f"{peak:.0f} MB", "under 400 MB", peak < 400)
+    for work in ("bringup", "barrier", "split"):
+        judge_growth(results, Case(work, "Muster", 12_800, 8), Case(work, "Muster", 128_000, 8))
+    judge_growth(results, Case("add", "Muster", 1_600), Case("add", "Muster", 16_000))
+    judge_growth(results, *(Case("bringup", "Muster", 64, 8, jobs) for jobs in (200, 2_000)))
+
+
+def watch_idle() -> Figures:
+    seconds = 10  # Three rounds of heartbeats.
+    with musterd() as server:
+        empty = server.megabytes()
+        with Case("bringup", "Muster", LARGE, 8).load(server):
+            before = server.cpu_seconds()
+            time.sleep(seconds)
+            return {"empty_mb": empty, "share": (server.cpu_seconds() - before) / seconds}
+
+
+def time_status() -> Figures:
+    with musterd() as server, MILLION.load(server):
+        start = time.perf_counter()
+        output = subprocess.check_output([BIN / "storectl", "--addr", server.addr, "status"])
+        seconds = time.perf_counter() - start
+        assert b"1048576 ranks" in output
+        return {"seconds": seconds, "lines": output.count(b"\n")}
+
+
+def probe_beside_a_crowd() -> Figures:
+    with musterd() as server:
+        command = [BIN / "muster-bench", "probe", f"--addr={server.addr}", "--json"]
+        with started(command, LOAD_CORES, {"MUSTER_JOB": "small", "WORLD_SIZE": "1"}) as prober:
+            await_figures(prober)
+            with CROWD.load(server):
+                assert prober.stdin is not None
+                prober.stdin.close()
+                figures = await_figures(prober)
+                prober.wait()
+                return figures
+
+
+def costs(results: Results) -> None:
+    idle, status, probe = results.observe(
+        {"idle": watch_idle, "status": time_status, "probe": probe_beside_a_crowd}
+    )
+    empty, share, p99 = idle["empty_mb"], idle["share"], probe["p99_seconds"]
+    results.judge("a store without clients", f"{empty:.1f} MB", "under 16 MB", empty < 16)
+    results.judge(
+        f"{LARGE:,} ranks on 2,048 connections holding leases",
+        f"{share:.1%} of a core",
+        "under 2%",
+        share < 0.02,
+    )
+    results.judge(
+        "`storectl status` of a million ranks",
+        f"{duration(status['seconds'])}, {status['lines']:.0f} lines",
+        "under 100 ms, one screen",
+        status["seconds"] < 0.1 and status["lines"] <= 24,
+    )
+    results.judge(
+        f"a small job's barrier every 5 ms during {CROWD}",
+        f"99th percentile {duration(p99)}, median {duration(probe['seconds'])}",
+        "under 50 ms",
+        p99 < 0.05,
+    )
+
+
+def sweep(results: Results) -> None:
+    """The points of the scaling plot."""
+    sizes = [256, 1_024, 4_096, LARGE]
+    results.measure(
+        *(Case("bringup", peer, ranks) for peer in ("TCPStore", "Muster") for ranks in sizes),
+        *(Case("bringup", "Muster", ranks, 8) for ranks in (*sizes, 65_536, 131_072)),
+        *(Case("bringup", "Muster", ranks, 64) for ranks in (LARGE, 131_072, 1_048_576)),
+    )
