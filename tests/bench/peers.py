@@ -47,7 +47,7 @@ def started(
         stderr=subprocess.STDOUT,
         text=True,
         env={**os.environ, **(env or {})},
-        preexec_fn=lambda: confine(cores),
+        preexec_fn=lambda: confine(cores),  # noqa: PLW1509 (this program has one thread then)
     ) as process:
         try:
             yield process
