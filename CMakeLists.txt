@@ -20,5 +20,6 @@ include(cmake/install.cmake)
 
 if(MUSTER_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

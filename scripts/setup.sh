@@ -5,6 +5,9 @@ venv=$MUSTER_DEPS/venv
 torch_version=2.14.1
 ucc_version=1.8.0
 matplotlib_version=3.10.7
+# Intel's oneccl-cpu wheel has no C API. This one has, and a CPU plugin that needs the others.
+oneccl_wheels=(oneccl==2021.17.2 impi-rt==2021.17.2 intel-sycl-rt==2025.3.2
+    intel-cmplr-lib-rt==2025.3.2 intel-cmplr-lib-ur==2025.3.2)
 clang_version=14 # Other versions format and warn differently.
 
 note() {
@@ -141,6 +144,19 @@ create_venv() {
     note "installing PyTorch $torch_version from PyPI into $venv: several GB, CUDA included;" \
         "with micromamba on the PATH this would be a CPU build of 330 MB"
     python3 -m venv --clear "$venv" && pip_install "torch==$torch_version" numpy
+}
+
+install_oneccl() {
+    note "installing from PyPI into $MUSTER_DEPS/oneccl: ${oneccl_wheels[*]}"
+    rm -rf "$MUSTER_DEPS/oneccl"
+    pip_install --no-deps --ignore-installed --no-warn-script-location \
+        --prefix "$MUSTER_DEPS/oneccl" "${oneccl_wheels[@]}" || return
+    rm "$MUSTER_DEPS"/oneccl/lib/libccl.so{,.1.0} # Copies of libccl.so.1, 330 MB each.
+}
+
+# Only the tests use it. Call need_python first.
+need_oneccl() {
+    once oneccl/.ready "${oneccl_wheels[*]}" install_oneccl || note "going on without oneCCL"
 }
 
 need_python() {

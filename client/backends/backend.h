@@ -25,7 +25,7 @@ struct driver {
 
     /* Set by `open` and `derive`. */
     void *handle, *context;
-    /* The library may still touch the memory of a failed operation, so that is never freed. */
+    /* The library may still touch the driver and a failed job's memory, so they are never freed. */
     bool stranded;
 };
 
@@ -98,6 +98,8 @@ struct backend {
                          struct watch *watch, muster_error *error);
     /* Optional. Releases whatever there is by now. It may hang, and must not use the group. */
     void (*close)(struct driver *driver, bool abort);
+    /* Optional. Runs on the caller's thread beside each orderly `close`, to meet the members. */
+    void (*take_leave)(struct driver *driver, muster_group *group);
 };
 
 extern const struct backend BACKEND_NCCL, BACKEND_XCCL, BACKEND_UCC, BACKEND_STORE;

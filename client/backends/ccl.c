@@ -1,5 +1,14 @@
 #include "backends/ccl.h"
 
+int ccl_transfer(const struct ccl_calls *ccl, const struct transfer *transfer, uint8_t *data,
+                 void *comm, void *stream)
+{
+    data += transfer->offset;
+    return transfer->send
+               ? ccl->send(data, transfer->size, CCL_UINT8, transfer->peer, comm, stream)
+               : ccl->receive(data, transfer->size, CCL_UINT8, transfer->peer, comm, stream);
+}
+
 static int issue_transfers(const struct ccl_calls *ccl, const struct operation *operation,
                            uint8_t *data, void *comm, void *stream)
 {
@@ -8,10 +17,7 @@ static int issue_transfers(const struct ccl_calls *ccl, const struct operation *
         return result;
     }
     for (size_t i = 0; i < operation->transfer_count && result == 0; i++) {
-        const struct transfer *t = &operation->transfers[i];
-        result = t->send
-                     ? ccl->send(data + t->offset, t->size, CCL_UINT8, t->peer, comm, stream)
-                     : ccl->receive(data + t->offset, t->size, CCL_UINT8, t->peer, comm, stream);
+        result = ccl_transfer(ccl, &operation->transfers[i], data, comm, stream);
     }
     int ended = ccl->group_end();
     return result != 0 ? result : ended;

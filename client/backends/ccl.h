@@ -49,6 +49,9 @@ struct ccl_calls {
 int ccl_issue(const struct ccl_calls *ccl, const struct operation *operation, uint8_t *data,
               void *comm, void *stream);
 
+int ccl_transfer(const struct ccl_calls *ccl, const struct transfer *transfer, uint8_t *data,
+                 void *comm, void *stream);
+
 /* MUSTER_OK for 0, and otherwise MUSTER_BACKEND in the library's own words. */
 muster_status ccl_result(const struct ccl_calls *ccl, int result, const char *call,
                          muster_error *error);

@@ -1,12 +1,11 @@
 #include "backends/engine.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "base/clock.h"
 #include "base/parse.h"
+#include "base/thread.h"
 
 enum {
     WAKE_EVERY_MS = 20,
@@ -105,11 +104,11 @@ void engine_release(struct engine *engine)
         }
         if (!engine->driver->stranded) {
             free(engine->job.memory);
+            free(engine->driver);
         }
         struct engine *child = engine->job.child;
         pthread_cond_destroy(&engine->changed);
         pthread_mutex_destroy(&engine->lock);
-        free(engine->driver);
         free(engine);
         engine = child;
     }
@@ -130,16 +129,11 @@ bool engine_is_stopped(const struct engine *engine)
     return atomic_load(&engine->stopped);
 }
 
-/* The thread gets a share of the engine, and none of the program's signals. */
-static bool spawn(struct engine *engine, void *(*main)(void *engine))
+/* The thread gets a share of the engine. */
+static bool spawn(struct engine *engine, void *(*run)(void *engine))
 {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    bool started = pthread_create(&thread, NULL, main, engine_share(engine)) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    bool started = thread_start(&thread, "muster-backend", run, engine_share(engine)) == 0;
     if (started) {
         pthread_detach(thread);
     } else {

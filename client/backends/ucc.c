@@ -1,7 +1,4 @@
-/*
- * UCC, on host memory. Each communicator has a context of its own. Only the team is given the
- * store's allgather: a context that had it would wait for every member when it is destroyed.
- */
+/* UCC, on host memory. Each communicator has a context of its own. */
 #include <stdlib.h>
 
 #include "backends/backend.h"
@@ -30,10 +27,14 @@ struct ucc {
 
     void *library;
     int rank;
+    int32_t census[2];
     /* For the allgathers of `open`. */
     const struct founding *founding;
     uint64_t deadline_ms;
     muster_error store_error;
+    /* For the barrier of `close`. */
+    struct phrase farewell;
+    atomic_bool disconnected, dismissed;
 };
 
 #define NEED(member, name)                                                                         \
@@ -88,31 +89,16 @@ static muster_status ucc_prepare(struct driver *driver, const struct wish *wish,
     return library_load(&LIBRARY, ucc_of(driver), error);
 }
 
-static int create_context(struct ucc *ucc)
-{
-    struct ucc_abi_params params = {.mask = UCC_ABI_LIB_THREAD_MODE,
-                                    .thread_mode = UCC_ABI_THREAD_MULTIPLE};
-    void *config = NULL;
-    int result = ucc->config_read(NULL, NULL, &config);
-    if (result == 0) {
-        result = ucc->init(UCC_ABI_MAJOR, UCC_ABI_MINOR, &params, config, &ucc->library);
-        ucc->config_release(config);
-    }
-    result = result != 0 ? result : ucc->context_config_read(ucc->library, NULL, &config);
-    if (result == 0) {
-        params = (struct ucc_abi_params){0};
-        result = ucc->context_create(ucc->library, &params, config, &ucc->driver.context);
-        ucc->context_config_release(config);
-    }
-    return result;
-}
-
-/* It blocks, so the request is complete before anyone tests it. */
+/* While opening, it blocks. While closing, UCC wants only a barrier: see ucc_take_leave(). */
 static int oob_allgather(void *input, void *output, size_t size, void *info, void **request)
 {
     struct ucc *ucc = info;
     muster_list all;
     *request = ucc;
+    ucc->disconnected = ucc->founding == NULL;
+    if (ucc->disconnected || ucc->store_error.status != MUSTER_OK) {
+        return 0;
+    }
     muster_allgather(ucc->founding->group, ucc->founding->tag, muster_data(input, size),
                      clock_left_ms(ucc->deadline_ms), &all, &ucc->store_error);
     for (size_t i = 0; i < all.count; i++) {
@@ -124,7 +110,12 @@ static int oob_allgather(void *input, void *output, size_t size, void *info, voi
 
 static int oob_test(void *request)
 {
-    return ((struct ucc *)request)->store_error.status == MUSTER_OK ? 0 : UCC_ABI_FAILED;
+    struct ucc *ucc = request;
+    if (ucc->disconnected && !ucc->dismissed) {
+        nanosleep(&(struct timespec){.tv_nsec = 200L * 1000}, NULL);
+        return UCC_ABI_IN_PROGRESS;
+    }
+    return ucc->store_error.status == MUSTER_OK ? 0 : UCC_ABI_FAILED;
 }
 
 static int oob_release(void *request)
@@ -133,32 +124,42 @@ static int oob_release(void *request)
     return 0;
 }
 
-static muster_status ucc_open(struct driver *driver, const struct founding *founding,
-                              struct watch *watch, muster_error *error)
+static int create_context(struct ucc *ucc, struct ucc_abi_oob oob)
 {
-    struct ucc *ucc = ucc_of(driver);
-    ucc->founding = founding;
-    ucc->deadline_ms = watch->deadline_ms;
-    ucc->rank = (int)founding->rank;
-    muster_status status = check(ucc, create_context(ucc), "to make a context", error);
-    if (status != MUSTER_OK) {
-        return status;
+    struct ucc_abi_library_params params = {.mask = UCC_ABI_LIB_THREAD_MODE,
+                                            .thread_mode = UCC_ABI_THREAD_MULTIPLE};
+    void *config = NULL;
+    int result = ucc->config_read(NULL, NULL, &config);
+    if (result == 0) {
+        result = ucc->init(UCC_ABI_MAJOR, UCC_ABI_MINOR, &params, config, &ucc->library);
+        ucc->config_release(config);
     }
+    result = result != 0 ? result : ucc->context_config_read(ucc->library, NULL, &config);
+    if (result == 0) {
+        struct ucc_abi_context_params context = {.mask = UCC_ABI_CONTEXT_OOB, .oob = oob};
+        result = ucc->context_create(ucc->library, &context, config, &ucc->driver.context);
+        ucc->context_config_release(config);
+    }
+    return result;
+}
+
+static muster_status create_team(struct ucc *ucc, struct ucc_abi_oob oob, struct watch *watch,
+                                 muster_error *error)
+{
+    struct driver *driver = &ucc->driver;
     struct ucc_abi_team_params params = {
         .mask = UCC_ABI_TEAM_EP | UCC_ABI_TEAM_EP_RANGE | UCC_ABI_TEAM_OOB,
-        .rank = founding->rank,
-        .oob = {oob_allgather, oob_test, oob_release, ucc, founding->size, founding->rank},
+        .rank = oob.rank,
+        .oob = oob,
     };
     driver->stranded = true; /* A team that is half made cannot be destroyed. */
     int result = ucc->team_create(&driver->context, 1, &params, &driver->handle);
     while (result >= 0 && (result = ucc->team_test(driver->handle)) == UCC_ABI_IN_PROGRESS) {
         ucc->context_progress(driver->context);
-        if ((status = watch_pause(watch, error)) != MUSTER_OK) {
+        muster_status status = watch_pause(watch, error);
+        if (status != MUSTER_OK) {
             return status;
         }
-    }
-    if (ucc->store_error.status != MUSTER_OK) {
-        return error_copy(error, &ucc->store_error);
     }
     driver->stranded = result != 0;
     return check(ucc, result, "to make a team", error);
@@ -246,6 +247,43 @@ static muster_status ucc_run(struct driver *driver, const struct operation *oper
     return status;
 }
 
+/* Where UCC cannot connect two ranks, it logs that and then reports success with wrong sums. */
+static muster_status count_members(struct ucc *ucc, uint32_t size, struct watch *watch,
+                                   muster_error *error)
+{
+    ucc->census[0] = 1;
+    struct operation sum = {.kind = OPERATION_ALLREDUCE,
+                            .type = MUSTER_INT32,
+                            .count = 1,
+                            .data = (uint8_t *)ucc->census,
+                            .input_size = sizeof(int32_t),
+                            .output_size = sizeof(int32_t)};
+    muster_status status = ucc_run(&ucc->driver, &sum, watch, error);
+    return status != MUSTER_OK || ucc->census[1] == (int32_t)size
+               ? status
+               : error_set(error, MUSTER_BACKEND,
+                           "UCC cannot reach every member; check UCX_TLS and UCX_NET_DEVICES");
+}
+
+static muster_status ucc_open(struct driver *driver, const struct founding *founding,
+                              struct watch *watch, muster_error *error)
+{
+    struct ucc *ucc = ucc_of(driver);
+    struct ucc_abi_oob oob = {oob_allgather, oob_test,       oob_release,
+                              ucc,           founding->size, founding->rank};
+    ucc->farewell = phrase_of("%s/close", founding->tag);
+    ucc->founding = founding;
+    ucc->deadline_ms = watch->deadline_ms;
+    ucc->rank = (int)founding->rank;
+    muster_status status = check(ucc, create_context(ucc, oob), "to make a context", error);
+    status = status != MUSTER_OK ? status : create_team(ucc, oob, watch, error);
+    ucc->founding = NULL;
+    if (ucc->store_error.status != MUSTER_OK) {
+        return error_copy(error, &ucc->store_error);
+    }
+    return status != MUSTER_OK ? status : count_members(ucc, founding->size, watch, error);
+}
+
 /* After an abort, a thread of the program may still be polling the context. */
 static void ucc_close(struct driver *driver, bool abort)
 {
@@ -259,9 +297,25 @@ static void ucc_close(struct driver *driver, bool abort)
     if (driver->context != NULL) {
         ucc->context_destroy(driver->context);
     }
+    ucc->disconnected = true;
     if (ucc->library != NULL) {
         ucc->finalize(ucc->library);
     }
+}
+
+/* A rank must keep answering until the others have closed their connections to it. */
+static void ucc_take_leave(struct driver *driver, muster_group *group)
+{
+    enum {
+        PATIENCE_MS = 5000
+    };
+    struct ucc *ucc = ucc_of(driver);
+    struct watch watch = {
+        .group = group, .task = "closing", .deadline_ms = clock_now_ms() + PATIENCE_MS};
+    while (!ucc->disconnected && watch_pause(&watch, NULL) == MUSTER_OK) {
+    }
+    muster_barrier(group, ucc->farewell.chars, clock_left_ms(watch.deadline_ms), NULL);
+    ucc->dismissed = true;
 }
 
 const struct backend BACKEND_UCC = {
@@ -272,4 +326,5 @@ const struct backend BACKEND_UCC = {
     .open = ucc_open,
     .run = ucc_run,
     .close = ucc_close,
+    .take_leave = ucc_take_leave,
 };

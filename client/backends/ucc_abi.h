@@ -15,6 +15,7 @@ enum {
 
     UCC_ABI_LIB_THREAD_MODE = 1 << 0,
     UCC_ABI_THREAD_MULTIPLE = 2,
+    UCC_ABI_CONTEXT_OOB = 1 << 2,
     UCC_ABI_TEAM_EP = 1 << 2,
     UCC_ABI_TEAM_EP_RANGE = 1 << 4,
     UCC_ABI_TEAM_OOB = 1 << 7,
@@ -32,8 +33,7 @@ enum {
     UCC_ABI_FLOAT64 = 12 << 3,
 };
 
-/* For the library, and for a context, which is given no field at all. */
-struct ucc_abi_params {
+struct ucc_abi_library_params {
     uint64_t mask;
     int thread_mode;
     uint64_t spare[32];
@@ -45,6 +45,13 @@ struct ucc_abi_oob {
     int (*release)(void *request);
     void *info;
     uint32_t size, rank;
+};
+
+struct ucc_abi_context_params {
+    uint64_t mask;
+    uint64_t unused;
+    struct ucc_abi_oob oob;
+    uint64_t spare[32];
 };
 
 struct ucc_abi_team_params {

@@ -1,4 +1,7 @@
 /* oneCCL's C API. Its header is C++, so the declarations are ours. */
+#include <stdio.h>
+#include <stdlib.h>
+
 #include "backends/ccl.h"
 #include "backends/library.h"
 #include "base/parse.h"
@@ -15,6 +18,7 @@ struct xccl {
     int (*init)(void **comm, size_t size, struct xccl_id id, int rank);
     int (*split)(void *comm, int color, int key, void **child, void *config);
     int (*destroy)(void *comm);
+    int rank;
 };
 
 static const struct symbol SYMBOLS[] = {
@@ -65,6 +69,8 @@ static muster_status xccl_prepare(struct driver *driver, const struct wish *wish
     if (wish->device == MUSTER_UNSET && mask != NULL && strchr(mask, ',') == NULL) {
         driver->device = 0;
     }
+    snprintf(driver->device_name, sizeof driver->device_name, "number %d%s%.80s", driver->device,
+             mask != NULL ? " of ZE_AFFINITY_MASK=" : "", mask != NULL ? mask : "");
     muster_error cause;
     if (select_device(xccl, &cause) != MUSTER_OK) {
         return error_set(error, MUSTER_UNSUPPORTED,
@@ -89,6 +95,7 @@ static muster_status xccl_open(struct driver *driver, const struct founding *fou
     if (status != MUSTER_OK) {
         return status;
     }
+    xccl->rank = (int)founding->rank;
     const struct xccl_id *id = founding->ids;
     void *handle = NULL;
     int result = xccl->init(&handle, founding->size, *id, (int)founding->rank);
@@ -114,6 +121,33 @@ static muster_status xccl_derive(struct driver *parent, struct driver *child,
     return ccl_result(&xccl->ccl, result, "onecclCommSplit", error);
 }
 
+/* By peer, and between two ranks the lower one's sends first: one order for all members. */
+static int compare_transfers(const void *left, const void *right, void *rank)
+{
+    const struct transfer *a = left;
+    const struct transfer *b = right;
+    if (a->peer != b->peer) {
+        return a->peer - b->peer;
+    }
+    if (a->send != b->send) {
+        return a->send == (*(int *)rank < a->peer) ? -1 : 1;
+    }
+    return a->offset < b->offset ? -1 : 1;
+}
+
+/* On the CPU, onecclGroupStart() fails for want of a GPU, so a batch goes one by one. */
+static int transfer_in_turn(struct xccl *xccl, const struct operation *operation)
+{
+    qsort_r(operation->transfers, operation->transfer_count, sizeof *operation->transfers,
+            compare_transfers, &xccl->rank);
+    int result = 0;
+    for (size_t i = 0; i < operation->transfer_count && result == 0; i++) {
+        result = ccl_transfer(&xccl->ccl, &operation->transfers[i], operation->data,
+                              xccl->driver.handle, NULL);
+    }
+    return result;
+}
+
 static muster_status xccl_run(struct driver *driver, const struct operation *operation,
                               struct watch *watch, muster_error *error)
 {
@@ -124,7 +158,9 @@ static muster_status xccl_run(struct driver *driver, const struct operation *ope
                          "call oneCCL yourself with muster_comm_xccl()");
     }
     struct xccl *xccl = xccl_of(driver);
-    int result = ccl_issue(&xccl->ccl, operation, operation->data, driver->handle, NULL);
+    int result = operation->kind == OPERATION_TRANSFERS
+                     ? transfer_in_turn(xccl, operation)
+                     : ccl_issue(&xccl->ccl, operation, operation->data, driver->handle, NULL);
     return ccl_result(&xccl->ccl, result, "oneCCL's operation", error);
 }
 

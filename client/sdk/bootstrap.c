@@ -294,8 +294,8 @@ static muster_status compare_devices(const struct course *course, muster_error *
         bool shared = sharers.count > 1;
         if (shared) {
             error_set(error, MUSTER_CONFLICT,
-                      "%s on %s use the same GPU, %s; give each its own with CUDA_VISIBLE_DEVICES "
-                      "or the config's device",
+                      "%s on %s use the same GPU, %s; let each see only its own, or set "
+                      "the config's device",
                       RANKS(&sharers), ESCAPED(muster_host(course->job->parent)),
                       ESCAPED(one.name));
             error_blame(error, &sharers);

@@ -6,7 +6,6 @@
 enum {
     /* Rank 0 offers a random number, which names this one occasion to all members. */
     SLOT_TOKEN = PLAN_SLOTS,
-    SLOT_VETO,
     SLOT_FIRST_DEVICE
 };
 

@@ -266,6 +266,10 @@ void muster_comm_free(muster_comm *comm)
     if (!engine_is_stopped(comm->engine)) {
         bool abort = muster_health(comm->group, NULL) != MUSTER_OK;
         engine_stop(comm->engine, abort);
+        const struct backend *backend = engine_backend(comm->engine);
+        if (!abort && backend->take_leave != NULL) {
+            backend->take_leave(engine_driver(comm->engine), comm->group);
+        }
         engine_await_close(comm->engine,
                            clock_now_ms() + (abort ? ABORT_TIMEOUT_MS : CLOSE_TIMEOUT_MS));
     }

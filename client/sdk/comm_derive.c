@@ -13,31 +13,29 @@ struct request {
     struct derivation derivation;
 };
 
-/* Leaves `able` set only if it is for all. */
+/* Leaves `able` set only if it is for all. The store's comparison of terms counts the votes. */
 static muster_status vote(struct request *request, uint64_t *token, muster_error *error)
 {
-    const uint32_t slots[] = {SLOT_TOKEN, SLOT_VETO};
+    const uint32_t slot = SLOT_TOKEN;
     *token = token_new();
-    const muster_view values[] = {muster_data(token, sizeof *token), muster_text("no")};
-    size_t first = request->voters->rank == 0 ? 0 : 1;
-    size_t end = request->able ? 1 : 2;
+    muster_view value = muster_data(token, sizeof *token);
     struct exchange exchange = {
         .name = request->name,
-        .offers = slots + first,
-        .values = values + first,
-        .offer_count = end - first,
-        .wants = slots,
-        .want_count = LENGTH(slots),
+        .terms = request->able ? "by the library" : "from fresh ids",
+        .offers = &slot,
+        .values = &value,
+        .offer_count = request->voters->rank == 0,
+        .wants = &slot,
+        .want_count = 1,
     };
     muster_list received;
+    muster_error cause;
     muster_status status =
-        group_exchange(request->voters, &exchange, request->deadline_ms, &received, error);
-    if (status == MUSTER_OK) {
-        *token = token_read(received.items[0]);
-        request->able = received.items[1].data == NULL;
-    }
+        group_exchange(request->voters, &exchange, request->deadline_ms, &received, &cause);
+    request->able &= status == MUSTER_OK;
+    *token = status == MUSTER_OK ? token_read(received.items[0]) : 0;
     muster_list_free(&received);
-    return status;
+    return status == MUSTER_OK || status == MUSTER_MISMATCH ? MUSTER_OK : error_copy(error, &cause);
 }
 
 static muster_status ask_library(struct request *request, uint64_t token, muster_comm **comm,

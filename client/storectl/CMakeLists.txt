@@ -3,6 +3,7 @@ add_executable(storectl
   json.c
   keys.c
   main.c
+  mesh.c
   status.c
 )
-target_link_libraries(storectl PRIVATE muster_link PkgConfig::jansson)
+target_link_libraries(storectl PRIVATE muster_layout muster_link PkgConfig::jansson)

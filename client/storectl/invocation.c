@@ -96,4 +96,6 @@ void invocation_close(struct invocation *invocation)
     if (invocation->base != NULL) {
         event_base_free(invocation->base);
     }
+    invocation->link = NULL;
+    invocation->base = NULL;
 }

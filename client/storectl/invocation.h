@@ -33,7 +33,7 @@ struct command {
 };
 
 extern const struct command COMMAND_STATUS, COMMAND_SET, COMMAND_GET, COMMAND_ADD, COMMAND_DEL,
-    COMMAND_LIST, COMMAND_WAIT, COMMAND_BARRIER;
+    COMMAND_LIST, COMMAND_WAIT, COMMAND_BARRIER, COMMAND_MESH;
 
 /* Sees successful replies only. */
 typedef enum exit_status reply_printer(struct invocation *invocation, const Wire__Reply *reply,

@@ -5,8 +5,8 @@
 #include "storectl/invocation.h"
 
 static const struct command *const COMMANDS[] = {
-    &COMMAND_STATUS, &COMMAND_SET,  &COMMAND_GET,  &COMMAND_ADD,
-    &COMMAND_DEL,    &COMMAND_LIST, &COMMAND_WAIT, &COMMAND_BARRIER,
+    &COMMAND_STATUS, &COMMAND_SET,  &COMMAND_GET,     &COMMAND_ADD,  &COMMAND_DEL,
+    &COMMAND_LIST,   &COMMAND_WAIT, &COMMAND_BARRIER, &COMMAND_MESH,
 };
 
 static void print_help(void)

@@ -110,7 +110,10 @@ MUSTER_API muster_status muster_comm_shrink(muster_comm *parent, muster_group *s
  */
 MUSTER_API void muster_comm_abort(muster_comm *comm);
 
-/** Lets pending work finish, unless a member is lost, for 30 s at most. Accepts NULL. */
+/**
+ * Lets pending work finish, unless a member is lost. A library may wait for the other members to
+ * free theirs, so keep to one order; the wait is 30 s at most. Accepts NULL.
+ */
 MUSTER_API void muster_comm_free(muster_comm *comm);
 
 /* These never block or fail. */

@@ -1,0 +1,17 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+
+foreach(example data_parallel demo pipeline)
+  add_executable(${example} ${example}.c)
+  target_link_libraries(${example} PRIVATE muster::muster_static)
+endforeach()
+
+set(cuda_hints ENV NCCL_HOME ENV CUDA_HOME /usr/local/cuda)
+find_path(CUDA_HEADERS cuda_runtime_api.h HINTS ${cuda_hints} PATH_SUFFIXES include)
+find_path(NCCL_HEADERS nccl.h HINTS ${cuda_hints} PATH_SUFFIXES include)
+find_library(CUDA_RUNTIME cudart HINTS ${cuda_hints} PATH_SUFFIXES lib64 lib)
+find_library(NCCL_LIBRARY nccl HINTS ${cuda_hints} PATH_SUFFIXES lib64 lib)
+if(CUDA_HEADERS AND NCCL_HEADERS AND CUDA_RUNTIME AND NCCL_LIBRARY)
+  add_executable(cuda_nccl cuda_nccl.c)
+  target_include_directories(cuda_nccl SYSTEM PRIVATE ${CUDA_HEADERS} ${NCCL_HEADERS})
+  target_link_libraries(cuda_nccl PRIVATE muster::muster_static ${NCCL_LIBRARY} ${CUDA_RUNTIME})
+endif()

@@ -1,0 +1,73 @@
+/*
+ * Calls NCCL itself, on device memory, with the handle that Muster brought up.
+ *
+ *     muster-run --nproc-per-node gpu --no-python build/examples/cuda_nccl
+ */
+#include <cuda_runtime_api.h>
+#include <nccl.h>
+
+#include "check.h"
+
+enum {
+    COUNT = 1024
+};
+
+static void must(int result, const char *call)
+{
+    if (result != 0) {
+        fprintf(stderr, "%s failed with %d\n", call, result);
+        exit(EXIT_FAILURE);
+    }
+}
+
+#define MUST(call) must((int)(call), #call)
+
+/* Without this, losing a rank would leave the others in cudaStreamSynchronize() for ever. */
+static void on_alarm(void *mesh, const muster_error *alarm)
+{
+    fprintf(stderr, "%s\n", alarm->message);
+    muster_mesh_abort(mesh);
+}
+
+static float sum_on_device(ncclComm_t nccl, float own)
+{
+    float numbers[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        numbers[i] = own;
+    }
+    void *buffer = NULL;
+    cudaStream_t stream = NULL;
+    MUST(cudaMalloc(&buffer, sizeof numbers));
+    MUST(cudaStreamCreate(&stream));
+    MUST(cudaMemcpy(buffer, numbers, sizeof numbers, cudaMemcpyHostToDevice));
+    MUST(ncclAllReduce(buffer, buffer, COUNT, ncclFloat, ncclSum, nccl, stream));
+    MUST(cudaStreamSynchronize(stream));
+    MUST(cudaMemcpy(numbers, buffer, sizeof numbers, cudaMemcpyDeviceToHost));
+    MUST(cudaStreamDestroy(stream));
+    MUST(cudaFree(buffer));
+    return numbers[COUNT - 1];
+}
+
+int main(void)
+{
+    muster_comm_config comm = MUSTER_COMM_CONFIG_INIT;
+    comm.backend = "nccl";
+    muster_mesh_config config = MUSTER_MESH_CONFIG_INIT;
+    config.comm = &comm;
+
+    muster_error error;
+    muster_group *world = NULL;
+    muster_mesh *mesh = NULL;
+    check(muster_join(NULL, &world, &error), &error);
+    check(muster_mesh_open(world, "dp=*", &config, &mesh, &error), &error); /* Selects the GPU. */
+    check(muster_on_alarm(world, on_alarm, mesh, &error), &error);
+
+    ncclComm_t nccl = muster_comm_nccl(muster_mesh_comm(mesh, "dp"));
+    float sum = sum_on_device(nccl, (float)muster_rank(world) + 1);
+    check(muster_health(world, &error), &error); /* An aborted all-reduce ends with no result. */
+
+    int size = muster_size(world);
+    muster_print_on_master(world, stdout, "1 to %d sum to %g\n", size, sum);
+    muster_leave(world);
+    return (int)sum == size * (size + 1) / 2 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
