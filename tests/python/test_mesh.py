@@ -108,6 +108,23 @@ def test_a_pair_involves_only_its_two_ranks(worlds):
     assert together(talk, worlds(3)[::2]) == [None, b"hello"]
 
 
+def test_split_and_shrink_make_new_communicators(worlds):
+    ranks = worlds(3)
+    comms = open_comms(ranks)
+
+    def split(comm):
+        return comm.split(comm.group.split(None if comm.group.rank == 1 else 0))
+
+    first, none, last = together(split, comms)
+    assert none is None
+    together(muster.Comm.check, [first, last])
+
+    ranks[2].leave()
+    survivors = together(lambda comm: comm.shrink(comm.group.shrink()), comms[:2])
+    together(muster.Comm.check, survivors)
+    assert survivors[0].group.ranks == [0, 1]
+
+
 def test_abort_frees_a_thread_that_is_stuck(worlds):
     mesh, _ = together(lambda world: world.mesh(2, comms=True, backend="store"), worlds(2))
     with ThreadPoolExecutor() as pool:
