@@ -85,6 +85,17 @@ static Wire__Leave good_leave(const struct crew *crew, struct phrase *cause)
     return leave;
 }
 
+/* Workers elsewhere may fail, for want of ours, before any of ours has exited. */
+static void warn_of_preemption(const struct crew *crew)
+{
+    struct phrase cause;
+    Wire__Leave leave = good_leave(crew, &cause);
+    leave.impending = true;
+    if (crew->state == CREW_WORKING) {
+        tell(crew, REQUEST(LEAVE, leave, &leave));
+    }
+}
+
 struct link_call *crew_sign_off(struct crew *crew, link_reply_handler *handler, void *context)
 {
     struct phrase cause;
@@ -201,7 +212,10 @@ void crew_preempt(struct crew *crew, int signal)
         kill_all(crew);
         return;
     }
-    crew->preempted_by = crew->preempted_by != 0 ? crew->preempted_by : signal;
+    if (crew->preempted_by == 0) {
+        crew->preempted_by = signal;
+        warn_of_preemption(crew);
+    }
     ask_to_end(crew, signal);
 }
 

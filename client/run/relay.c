@@ -232,7 +232,7 @@ static bool is_launchers_own(const Wire__Request *request)
     return request->op_case == WIRE__REQUEST__OP_HELLO ||
            request->op_case == WIRE__REQUEST__OP_ATTACH ||
            request->op_case == WIRE__REQUEST__OP_MARK ||
-           (leave != NULL && (leave->all || leave->n_processes > 0));
+           (leave != NULL && (leave->all || leave->impending || leave->n_processes > 0));
 }
 
 /* Returns whether the connection stays. */

@@ -307,6 +307,10 @@ void generation_leave(struct claim *claim, const struct ranks *ranks, const Wire
 {
     struct job *job = claim->session->job;
     struct generation *generation = job->generation;
+    if (leave->impending) {
+        verdict_on_preemption(generation, claim, leave);
+        return;
+    }
     depart(generation, claim, ranks, leave);
     if (leave->all) {
         depart_all(generation, claim, leave);

@@ -23,6 +23,7 @@ struct root_cause {
     struct ranks ranks;
     uint32_t exit_code;
     struct blob *detail;
+    bool preempted, no_restart; /* As in the Leave that gave it. */
 };
 
 struct generation {

@@ -120,19 +120,45 @@ static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
     }
 }
 
-static void decide_on_loss(struct generation *generation, const Wire__Leave *leave)
+static void decide_on_loss(struct generation *generation)
 {
-    bool preempted = leave->kind == WIRE__LEAVE__KIND__PREEMPTED;
+    bool preempted = generation->cause.preempted;
     const struct terms *terms = &generation->terms;
     struct job *job = generation->job;
     bool replaceable = terms->min_nodes < terms->max_nodes || terms->max_restarts > 0 ||
                        job->lobby.claim_count > 0;
-    if (!leave->no_restart && (preempted ? replaceable : job->restarts < terms->max_restarts)) {
+    if (!generation->cause.no_restart &&
+        (preempted ? replaceable : job->restarts < terms->max_restarts)) {
         job->restarts += preempted ? 0 : 1;
         decide(generation, RESTART);
     } else {
         decide(generation, FAILED);
     }
+}
+
+static void blame(struct generation *generation, const struct claim *claim,
+                  const struct ranks *ranks, const Wire__Leave *leave)
+{
+    struct text text = {0};
+    text_add(&text, "%s (%s) ", RANKS(ranks), ESCAPED(claim->host));
+    text_add_printable(&text, leave->cause[0] != '\0' ? leave->cause : "failed");
+    core_report(generation->job->core, true, "job %s: %s", QUOTED(generation->job->name),
+                text.chars);
+    set_cause(generation, text.chars, ranks);
+    struct root_cause *cause = &generation->cause;
+    cause->exit_code = leave->exit_code;
+    cause->preempted = leave->kind == WIRE__LEAVE__KIND__PREEMPTED;
+    cause->no_restart = leave->no_restart;
+    size_t size = MIN(leave->detail.len, LONGEST_DETAIL);
+    cause->detail = size > 0 ? blob_new(size) : NULL;
+    if (cause->detail != NULL) {
+        memcpy(cause->detail->data, leave->detail.data + leave->detail.len - size, size);
+    }
+}
+
+static bool ends_with_a_loss(const struct generation *generation)
+{
+    return generation->terms.launcher && !generation->terms.keep_survivors;
 }
 
 void verdict_on_loss(struct generation *generation, const struct claim *claim,
@@ -141,24 +167,23 @@ void verdict_on_loss(struct generation *generation, const struct claim *claim,
     if (generation->verdict != RUNNING) {
         return;
     }
-    struct text text = {0};
-    text_add(&text, "%s (%s) %s", RANKS(ranks), ESCAPED(claim->host),
-             claim->cause != NULL ? claim->cause : "failed");
     tell_members(generation);
     if (generation->cause.text == NULL) {
-        struct root_cause *cause = &generation->cause;
-        core_report(generation->job->core, true, "job %s: %s", QUOTED(generation->job->name),
-                    text.chars);
-        set_cause(generation, text.chars, ranks);
-        cause->exit_code = leave->exit_code;
-        size_t size = MIN(leave->detail.len, LONGEST_DETAIL);
-        cause->detail = size > 0 ? blob_new(size) : NULL;
-        if (cause->detail != NULL) {
-            memcpy(cause->detail->data, leave->detail.data + leave->detail.len - size, size);
-        }
+        blame(generation, claim, ranks, leave);
     }
-    if (generation->terms.launcher && !generation->terms.keep_survivors) {
-        decide_on_loss(generation, leave);
+    if (ends_with_a_loss(generation)) {
+        decide_on_loss(generation);
+    }
+}
+
+void verdict_on_preemption(struct generation *generation, const struct claim *claim,
+                           const Wire__Leave *leave)
+{
+    struct run run = {.first = (int32_t)claim->first, .count = (int32_t)claim->count, .stride = 1};
+    struct ranks whole = {.runs = &run, .run_count = 1, .count = claim->count};
+    if (generation->verdict == RUNNING && ends_with_a_loss(generation) &&
+        (generation->cause.text == NULL || leave->no_restart)) {
+        blame(generation, claim, &whole, leave);
     }
 }
 

@@ -12,6 +12,10 @@ bool verdict_allows_growth(const struct generation *generation);
 
 void verdict_on_loss(struct generation *generation, const struct claim *claim,
                      const struct ranks *ranks, const Wire__Leave *leave);
+
+/* The claim's workers are being stopped, so the next loss, whosever it is, comes of that. */
+void verdict_on_preemption(struct generation *generation, const struct claim *claim,
+                           const Wire__Leave *leave);
 void verdict_on_growth(struct generation *generation, const struct claim *newcomer,
                        uint32_t newcomers);
 void verdict_on_abort(struct generation *generation, int32_t rank, const char *message);

@@ -89,6 +89,20 @@ def test_nodes_join_and_leave_without_spending_restarts(launchers, node):
         each.finish()
 
 
+def test_a_failure_that_comes_of_a_preemption_spends_no_restart(launchers, node, store):
+    flags = ("--nnodes=1:2", "--max-restarts=1")
+    fails = "[ $WORLD_SIZE = 1 ] || { await go; exit 1; }"
+    other = node("a", *flags, script=REPORT + fails)
+    preempted = node("b", *flags, script="trap 'await saved; exit' TERM; echo ready; await never")
+    preempted.wait_for_output("ready")
+    preempted.terminate()
+    store.wait_for_job("job", lambda job: job["cause"])
+    launchers.release("go")
+    other.wait_for_output(r"0 of 1 restarts spent\): rank 1 \(b\) stopped because the launcher got")
+    launchers.release("saved")
+    assert other.finish().out.endswith("rank 0 of 1 restart 0\n")
+
+
 def test_a_spare_replaces_a_dead_node_and_the_others_keep_their_ranks(launchers, node, store):
     def start(host):
         flags = ("--nnodes=3", "--max-restarts=1")

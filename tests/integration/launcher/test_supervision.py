@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from support import program, wait_until
-from support.launchers import lines, members, said, wait_for_lines
+from support.launchers import PRELUDE, lines, members, said, wait_for_lines
 
 STORECTL = program("storectl")
 
@@ -118,8 +118,9 @@ def test_a_private_store_outlasts_a_signal_to_every_process(launchers):
 
 
 def test_a_wrapper_s_child_gets_the_whole_grace_period(launchers):
-    child = "trap 'echo saving; sleep 0.5; echo saved; exit' TERM; echo ready; sleep 600 & wait"
-    run = launchers.start(script=f'sh -c "{child}"; true')
+    child = "trap 'echo saving; sleep 0.5; echo saved; exit' TERM; echo ready; await never"
+    launchers.write("child", PRELUDE + child)
+    run = launchers.start(script="sh child; true")
     run.wait_for_output("ready")
     run.terminate()
     assert run.finish(143).out == "ready\nsaving\nsaved\n"
