@@ -253,9 +253,23 @@ static int close_failed(int fd)
     return -1;
 }
 
+/*
+ * Linux gives connect() even ports first, and once they are taken it searches them all each time.
+ * Since 6.8, a socket with a port range of its own, even one without limits, may use any.
+ */
+static void use_any_port(int fd)
+{
+    enum { LOCAL_PORT_RANGE = 51 }; /* IP_LOCAL_PORT_RANGE, which older headers lack. */
+    const uint32_t unlimited = (uint32_t)UINT16_MAX << 16;
+    setsockopt(fd, IPPROTO_IP, LOCAL_PORT_RANGE, &unlimited, sizeof unlimited);
+}
+
 int socket_connect(const struct endpoint *endpoint)
 {
     int fd = open_socket(endpoint);
+    if (fd >= 0 && endpoint->storage.ss_family != AF_UNIX) {
+        use_any_port(fd);
+    }
     if (fd >= 0 && connect(fd, (const struct sockaddr *)&endpoint->storage, endpoint->size) != 0 &&
         errno != EINPROGRESS) {
         return close_failed(fd);
