@@ -74,7 +74,9 @@ static muster_status configure(struct nccl *nccl, const struct wish *wish, muste
 {
     bool given = wish->nccl_config[0] != 0;
     if (nccl->init_config == NULL && (given || wish->nonblocking)) {
-        return error_set(error, MUSTER_UNSUPPORTED, "%s needs NCCL 2.14 or later",
+        /* "auto" would take MUSTER_UNSUPPORTED as a reason to move the job to the CPU. */
+        return error_set(error, wish->backend != NULL ? MUSTER_UNSUPPORTED : MUSTER_INVALID,
+                         "%s needs NCCL 2.14 or later",
                          given ? "passing a config" : "a non-blocking communicator");
     }
     if (given) {

@@ -96,7 +96,7 @@ static int oob_allgather(void *input, void *output, size_t size, void *info, voi
     muster_list all;
     *request = ucc;
     ucc->disconnected = ucc->founding == NULL;
-    if (ucc->disconnected || ucc->store_error.status != MUSTER_OK) {
+    if (ucc->founding == NULL || ucc->store_error.status != MUSTER_OK) {
         return 0;
     }
     muster_allgather(ucc->founding->group, ucc->founding->tag, muster_data(input, size),

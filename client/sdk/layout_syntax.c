@@ -1,4 +1,5 @@
 /* Shapes and choices of axes, as people write them. */
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -250,6 +251,7 @@ static muster_status take_family(const char *at, struct family *family, struct t
         if (axis < 0) {
             return MUSTER_INVALID;
         }
+        assert(axis < MOST_AXES);
         if (family->axes >> axis & 1) {
             text_fail(why, "axis %s is given twice", layout->axes[axis].name);
             return MUSTER_INVALID;

@@ -210,7 +210,7 @@ static muster_status read_wanted(const muster_layout *layout, const muster_mesh_
     }
     struct family family;
     muster_status status = family_parse(layout, axes, &family, error);
-    if (status == MUSTER_OK && family_has_subset(&family)) {
+    if (status == MUSTER_OK && axes != NULL && family_has_subset(&family)) {
         status = error_set(error, MUSTER_INVALID,
                            "comm_axes takes whole axes, not %s; open that group's communicator "
                            "with muster_comm_open()",

@@ -51,7 +51,7 @@ static atomic_int comm_count;
 
 static _Thread_local int device = -1;
 static _Thread_local bool grouped;
-static _Thread_local struct receipt deferred[64];
+static _Thread_local struct receipt deferred[4];
 static _Thread_local size_t deferred_count;
 
 static bool has_fault(const char *fault)
@@ -193,7 +193,8 @@ int ncclAllGather(const void *input, void *output, size_t count, int type, struc
     for (size_t i = 0; i < count * (size_t)comm->size; i++) {                                      \
         type a = ((type *)all)[i % count];                                                         \
         type b = ((type *)all)[i];                                                                 \
-        type results[] = {a + b + has_fault("miscount"), a * b, MAX(a, b), MIN(a, b)};             \
+        type results[] = {a + b + has_fault("miscount"), reduction == MUSTER_PRODUCT ? a * b : 0,  \
+                          MAX(a, b), MIN(a, b)};                                                   \
         ((type *)all)[i % count] = i < count ? b : results[reduction];                             \
     }
 

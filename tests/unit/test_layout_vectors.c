@@ -21,9 +21,11 @@ struct numbers {
 static struct numbers numbers_of(const char *list)
 {
     struct numbers numbers = {0};
-    for (char *end = NULL; end == NULL || *end == ','; list = end + 1) {
+    char *end = NULL;
+    do {
         numbers.items[numbers.count++] = (int)strtol(list, &end, 10);
-    }
+        list = end + 1;
+    } while (*end == ',');
     return numbers;
 }
 

@@ -6,6 +6,8 @@ set_target_properties(mesh_ranks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 foreach(standin standin_nccl standin_old_nccl)
   add_library(${standin} MODULE ../../standins/nccl.c)
   target_include_directories(${standin} PRIVATE ${PROJECT_SOURCE_DIR}/client ${PROJECT_SOURCE_DIR}/client/include)
+  # TSan cannot see the lock under which libc frees a detached thread's dynamic TLS.
+  target_compile_options(${standin} PRIVATE -ftls-model=initial-exec)
   target_link_libraries(${standin} PRIVATE muster_proto)
   set_target_properties(${standin} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 endforeach()
@@ -18,7 +20,7 @@ function(mesh_test name backend)
     $<TARGET_FILE:muster-run> --no-python $<TARGET_FILE:mesh_ranks> --threads 8 ${ARGN}
     views layouts names refusals axes operations splits pairs)
   set(standin $<TARGET_FILE:standin_nccl>)
-  set_tests_properties(${name} PROPERTIES LABELS integration TIMEOUT 300 ENVIRONMENT
+  set_tests_properties(${name} PROPERTIES LABELS "integration;threads" TIMEOUT 300 ENVIRONMENT
     "MUSTER_BACKEND=${backend};MUSTER_TIMEOUT=60;STANDIN_FOLDER=${folder};MUSTER_NCCL_LIBRARY=${standin};MUSTER_CUDA_LIBRARY=${standin}")
 endfunction()
 

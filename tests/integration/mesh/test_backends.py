@@ -133,8 +133,10 @@ def test_ucc_without_a_transport_fails_instead_of_giving_wrong_sums(start_ranks,
         assert re.search("^MUSTER_(BACKEND|PEER_FAILED).*UCC", output, re.M)
 
 
-def test_an_old_nccl_refuses_to_be_nonblocking(start_ranks, backends):
-    ranks = start_ranks(2, "--nonblocking", "report", env=backends.standin("old_nccl"))
+@pytest.mark.parametrize("choice", ["nccl", "auto"])
+def test_an_old_nccl_refuses_to_be_nonblocking(start_ranks, backends, choice):
+    env = backends.standin("old_nccl") | {"MUSTER_BACKEND": choice}
+    ranks = start_ranks(2, "--nonblocking", "report", env=env)
     assert all("needs NCCL 2.14" in output for output in outputs(ranks))
 
 
