@@ -173,6 +173,20 @@ static void count_owed(struct instance *instance)
     }
 }
 
+/* A latecomer gets each failure's own words, unless it is so far behind that those would pile up.
+ */
+static bool can_stand_for(const struct instance *earlier, const struct instance *later)
+{
+    enum {
+        MOST_DISTINCT = 16
+    };
+    const struct instance *oldest =
+        LIST_FRONT(&later->channel->instances, struct instance, in_channel);
+    return later->number - oldest->number >= MOST_DISTINCT && earlier->failure != NULL &&
+           earlier->failure->code == later->failure->code &&
+           earlier->number + earlier->span == later->number;
+}
+
 void instance_fail(struct instance *instance, struct outcome *failure)
 {
     struct core *core = instance->channel->generation->job->core;
@@ -181,9 +195,7 @@ void instance_fail(struct instance *instance, struct outcome *failure)
     count_owed(instance);
     struct instance *earlier = list_owner(&instance->channel->instances, instance->in_channel.prev,
                                           offsetof(struct instance, in_channel));
-    if (earlier != NULL && earlier->failure != NULL &&
-        earlier->failure->code == instance->failure->code &&
-        earlier->number + earlier->span == instance->number) {
+    if (earlier != NULL && can_stand_for(earlier, instance)) {
         earlier->span++;
         earlier->owed += instance->owed;
         instance->owed = 0;

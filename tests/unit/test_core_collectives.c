@@ -60,6 +60,23 @@ static void a_latecomer_gets_each_failure_it_missed_and_is_then_in_step(void **s
     assert_succeeded(client_take(early, waiting));
 }
 
+static void a_latecomer_gets_each_failures_own_reason(void **state)
+{
+    static const char *const REASONS[] = {"bad colour", "bad list"};
+    struct rig *rig = *state;
+    rig_form(rig, 2, 1);
+    for (size_t i = 0; i < LENGTH(REASONS); i++) {
+        Wire__Arrive failing = arrival(WIRE__ARRIVE__KIND__BARRIER);
+        failing.failure = wire_string(REASONS[i]);
+        arrive_with(&rig->clients[0], failing, (uint32_t[]){0}, 1);
+    }
+    for (size_t i = 0; i < LENGTH(REASONS); i++) {
+        struct client *late = &rig->clients[1];
+        assert_failed(client_take(late, client_barrier(late, "b", 1, 0)), WIRE__CODE__PEER_FAILED,
+                      REASONS[i]);
+    }
+}
+
 static void ranks_due_at_different_instances_must_arrive_singly(void **state)
 {
     struct rig *rig = *state;
@@ -189,6 +206,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(calls_under_one_name_queue_up),
         RIG_TEST(a_latecomer_gets_each_failure_it_missed_and_is_then_in_step),
+        RIG_TEST(a_latecomer_gets_each_failures_own_reason),
         RIG_TEST(ranks_due_at_different_instances_must_arrive_singly),
         RIG_TEST(a_malformed_arrival_is_refused_and_nobody_notices),
         RIG_TEST(a_cancellation_blames_the_one_rank_that_gave_up),
