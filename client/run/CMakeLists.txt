@@ -4,6 +4,7 @@ add_executable(muster-run
   command.c
   crew.c
   flags.c
+  gpus.c
   hardware.c
   joining.c
   keeper.c
@@ -16,6 +17,7 @@ add_executable(muster-run
   output.c
   probe.c
   process.c
+  reservation.c
   sink.c
   store.c
   store_host.c

@@ -37,6 +37,7 @@ struct crew {
     struct torch_endpoint *torch;
     struct outlets *outlets;
     struct link_call *master_call;
+    int master_reservation; /* Or -1. */
 
     enum crew_state state;
     enum urgency urgency;
@@ -402,8 +403,9 @@ static void start(struct crew *crew)
         start_members(crew, &(struct address){.name = TORCH_ENDPOINT_HOST,
                                               .port = torch_endpoint_port(crew->torch)});
     } else {
-        crew->master_call = master_agree(crew->config.link, crew->config.launch->options,
-                                         &crew->joined, on_master_known, crew, &why);
+        crew->master_call =
+            master_agree(crew->config.link, crew->config.launch->options, &crew->joined,
+                         &crew->master_reservation, on_master_known, crew, &why);
         if (crew->master_call == NULL) {
             fail_to_start(crew, 0, EXIT_FAILURE, why.chars);
         }
@@ -431,6 +433,7 @@ struct crew *crew_new(const struct crew_config *config, const Wire__Joined *join
     crew->joined.node_count = place.node_count;
     crew->joined.master_host = "";
     crew->outlets = outlets;
+    crew->master_reservation = -1;
     evtimer_assign(&crew->urgency_timer, config->base, on_urgency_grows, crew);
     evtimer_assign(&crew->sweep_timer, config->base, on_sweep_due, crew);
     keeper_watch(config->keeper, config->base, &HANDLERS, crew);
@@ -445,6 +448,9 @@ void crew_free(struct crew *crew)
     }
     if (crew->master_call != NULL) {
         link_forget(crew->master_call);
+    }
+    if (crew->master_reservation >= 0) {
+        close(crew->master_reservation);
     }
     keeper_watch(crew->config.keeper, NULL, NULL, NULL);
     evtimer_del(&crew->sweep_timer);

@@ -133,17 +133,14 @@ READER(read_nodes)
 
 READER(read_processes)
 {
-    static const int WORDS[] = {ONE_PER_CPU, ONE_PER_GPU, ONE_PER_GPU_OR_CPU};
-    int word = choose(value, "cpu, gpu, auto", why);
+    static const int WORDS[] = {ONE_PER_CPU, ONE_PER_GPU, ONE_PER_XPU, ONE_PER_GPU_OR_CPU};
+    int word = choose(value, "cpu, gpu, xpu, auto", why);
     if (word >= 0) {
         options->processes = WORDS[word];
         return true;
     }
-    if (strcasecmp(value, "xpu") == 0) {
-        return text_fail(why, "muster-run cannot count Intel GPUs; give their number");
-    }
     return parse_int(value, 1, MOST_PROCESSES, &options->processes, why) ||
-           text_fail(why, "%s, or else use gpu, cpu or auto", why->chars);
+           text_fail(why, "%s, or else use gpu, xpu, cpu or auto", why->chars);
 }
 
 READER(read_backend)
@@ -285,7 +282,7 @@ READER(read_shown_ranks)
 const struct flag FLAGS[] = {
     {"nnodes", 0, "N|MIN:MAX", "how many nodes the job runs on (1)", .read = read_nodes,
      .heading = "The job"},
-    {"nproc-per-node", 0, "N", "workers on this node; also gpu, cpu or auto (1)",
+    {"nproc-per-node", 0, "N", "workers on this node; also gpu, xpu, cpu or auto (1)",
      .read = read_processes},
     {"node-rank", 0, "N", "pins this node's place; otherwise the store chooses",
      INTO(read_count, node_rank)},

@@ -1,80 +1,13 @@
 #include "run/hardware.h"
 
 #include <ctype.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <hwloc.h>
 #include <hwloc/glibc-sched.h>
 #include <hwloc/linux.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-enum {
-    MOST_GPUS = 64,
-    BUS_ID_SIZE = 32
-};
-
-struct gpus {
-    int count;
-    char bus_ids[MOST_GPUS][BUS_ID_SIZE];
-};
-
-/* The vendors' own libraries know best what CUDA_VISIBLE_DEVICES and its like leave visible. */
-static const struct driver {
-    const char *library, *init, *count, *device, *bus_id;
-} DRIVERS[] = {
-    {"libcuda.so.1", "cuInit", "cuDeviceGetCount", "cuDeviceGet", "cuDeviceGetPCIBusId"},
-    {"libamdhip64.so", "hipInit", "hipGetDeviceCount", "hipDeviceGet", "hipDeviceGetPCIBusId"},
-};
-
-static void ask_driver(const struct driver *driver, struct gpus *gpus)
-{
-    void *library = dlopen(driver->library, RTLD_LAZY);
-    if (library == NULL) {
-        return;
-    }
-    int (*init)(unsigned flags) = NULL;
-    int (*get_count)(int *count) = NULL;
-    int (*get_device)(int *device, int index) = NULL;
-    int (*get_bus_id)(char *id, int size, int device) = NULL;
-    *(void **)&init = dlsym(library, driver->init);
-    *(void **)&get_count = dlsym(library, driver->count);
-    *(void **)&get_device = dlsym(library, driver->device);
-    *(void **)&get_bus_id = dlsym(library, driver->bus_id);
-    int count = 0;
-    if (init == NULL || get_count == NULL || get_device == NULL || get_bus_id == NULL ||
-        init(0) != 0 || get_count(&count) != 0) {
-        return;
-    }
-    gpus->count = MIN(count, MOST_GPUS);
-    for (int i = 0, device = 0; i < gpus->count && get_device(&device, i) == 0; i++) {
-        get_bus_id(gpus->bus_ids[i], BUS_ID_SIZE - 1, device);
-    }
-}
-
-/* In a child, as a driver once started keeps threads and much memory. */
-static struct gpus find_gpus(void)
-{
-    struct gpus gpus = {0};
-    struct gpus *shared =
-        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (shared == MAP_FAILED) {
-        return gpus;
-    }
-    pid_t child = fork();
-    if (child == 0) {
-        for (size_t i = 0; i < LENGTH(DRIVERS) && shared->count == 0; i++) {
-            ask_driver(&DRIVERS[i], shared);
-        }
-        _exit(0);
-    }
-    if (child > 0 && waitpid(child, NULL, 0) == child) {
-        gpus = *shared;
-    }
-    munmap(shared, sizeof *shared);
-    return gpus;
-}
+#include "run/gpus.h"
 
 static int count_cpus(void)
 {
@@ -86,12 +19,18 @@ static int count_cpus(void)
 bool hardware_count_processes(const struct options *options, uint32_t *processes, struct text *why)
 {
     int count = options->processes;
-    if (count == ONE_PER_GPU || count == ONE_PER_GPU_OR_CPU) {
-        count = find_gpus().count;
-    }
-    if (count == 0 && options->processes == ONE_PER_GPU) {
-        return text_fail(why, "--nproc-per-node: no NVIDIA or AMD GPU is visible here; check the "
-                              "driver and CUDA_VISIBLE_DEVICES, or give a number");
+    if (count == ONE_PER_GPU || count == ONE_PER_XPU) {
+        bool intel = count == ONE_PER_XPU;
+        count = gpus_find(intel ? INTEL : NVIDIA_OR_AMD).count;
+        if (count == 0) {
+            return text_fail(why,
+                             "--nproc-per-node: no %s GPU is visible here; check the driver and "
+                             "%s, or give a number",
+                             intel ? "Intel" : "NVIDIA or AMD",
+                             intel ? "ZE_AFFINITY_MASK" : "CUDA_VISIBLE_DEVICES");
+        }
+    } else if (count == ONE_PER_GPU_OR_CPU) {
+        count = gpus_find(ANY_VENDOR).count;
     }
     count = count > 0 ? count : count_cpus();
     *processes = (uint32_t)MIN(count, MOST_PROCESSES);
@@ -115,7 +54,7 @@ static hwloc_obj_t node_of_gpu(hwloc_topology_t topology, const char *bus_id, hw
 static void find_homes(hwloc_topology_t topology, hwloc_obj_t *homes, uint32_t count,
                        hwloc_cpuset_t scratch)
 {
-    struct gpus gpus = find_gpus();
+    struct gpus gpus = gpus_find(ANY_VENDOR);
     hwloc_const_cpuset_t all = hwloc_topology_get_topology_cpuset(topology);
     int nodes = hwloc_get_nbobjs_inside_cpuset_by_type(topology, all, HWLOC_OBJ_NUMANODE);
     for (uint32_t i = 0; i < count; i++) {

@@ -9,6 +9,18 @@ enum {
     QUIET_TROUBLE_MS = 5000,      /* The node that hosts the store often starts a little later. */
 };
 
+static ProtobufCBinaryData runs_of(const Wire__Ranks *ranks)
+{
+    return ranks != NULL ? wire_bytes(ranks->runs, ranks->n_runs * sizeof *ranks->runs)
+                         : wire_bytes(NULL, 0);
+}
+
+static bool any_is_connected(const Wire__Members *members)
+{
+    return members != NULL &&
+           !wire_bytes_equal(runs_of(members->alive), runs_of(members->disconnected));
+}
+
 static void on_status(void *context, const Wire__Reply *reply)
 {
     struct joining *joining = context;
@@ -19,13 +31,20 @@ static void on_status(void *context, const Wire__Reply *reply)
     const Wire__JobStatus *job = reply->status->jobs[0];
     bool running = strcmp(job->state, "running") == 0;
     const struct options *options = joining->launch->options;
-    bool spare = running && (job->node_count >= options->max_nodes || options->keep_survivors);
+    joining->saw_it_live = joining->saw_it_live || (running && any_is_connected(job->members));
+    bool spare = running && joining->saw_it_live &&
+                 (job->node_count >= options->max_nodes || options->keep_survivors);
     if (spare && !joining->standing_by) {
         say("standing by as a spare: generation %u is running on %u node%s", job->generation,
             job->node_count, PLURAL(job->node_count));
     }
     joining->standing_by = spare;
     joining->may_renew = joining->may_renew || running;
+    if (running && !joining->saw_it_live) {
+        say("waiting for the leases of generation %u, whose nodes are all disconnected",
+            job->generation);
+        return;
+    }
     for (size_t i = 0; i < job->n_waits && !spare; i++) {
         if (strcmp(job->waits[i]->kind, "join") == 0) {
             say("%s", job->waits[i]->message);
@@ -58,8 +77,17 @@ static void on_progress_due(evutil_socket_t fd, short what, void *argument)
 
 static bool send_join(struct joining *joining);
 
-static bool should_try_again(struct joining *joining, const Wire__Error *error)
+/* A run that was killed before we came only fails when its lease ends. That is not our failure. */
+static bool follows_a_dead_run(const struct joining *joining, const Wire__Notice *notice)
 {
+    return notice != NULL && notice->verdict == WIRE__NOTICE__VERDICT__FAILED &&
+           notice->exit_code == 0 && !notice->aborted && joining->last_node_rank < 0 &&
+           !joining->saw_it_live;
+}
+
+static bool should_try_again(struct joining *joining, const Wire__Reply *reply)
+{
+    const Wire__Error *error = reply->error;
     if (error->code == WIRE__CODE__CONFLICT && joining->node_rank >= 0 &&
         !options_are_static(joining->launch->options)) {
         /* torchrun ignores the flag with this backend, so lines that work may repeat a value. */
@@ -67,14 +95,15 @@ static bool should_try_again(struct joining *joining, const Wire__Error *error)
         joining->node_rank = -1;
         return true;
     }
-    return error->code == WIRE__CODE__TIMEOUT && joining->may_renew;
+    return follows_a_dead_run(joining, reply->notice) ||
+           (error->code == WIRE__CODE__TIMEOUT && joining->may_renew);
 }
 
 static void on_answer(void *context, const Wire__Reply *reply)
 {
     struct joining *joining = context;
     joining->join = NULL;
-    if (reply->error == NULL || !should_try_again(joining, reply->error) || !send_join(joining)) {
+    if (reply->error == NULL || !should_try_again(joining, reply) || !send_join(joining)) {
         joining_stop(joining);
         joining->answered(joining->owner, reply);
     }

@@ -18,6 +18,7 @@ struct joining {
     uint64_t since_ms;
     uint32_t pause_ms;
     bool standing_by;
+    bool saw_it_live; /* The job has run without us, on a node that was connected. */
     bool may_renew; /* The job has run without us during this join, so its timeout is no failure. */
 };
 

@@ -79,6 +79,7 @@ static int run(const struct launch *launch, struct store *store)
     struct text why;
     int code = EXIT_FAILURE;
     struct keeper *keeper = keeper_new(launch, &why);
+    socket_raise_limit(); /* Only now, so that workers have the limit that the user set. */
     if (keeper != NULL && store_open(store, launch->options, launch->logs.scratch, &why)) {
         code = node_run(launch, keeper, store);
     } else {

@@ -3,24 +3,51 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/random.h"
+#include "run/reservation.h"
+
+/* Below the ports that the kernel hands out by itself, and those that torchrun defaults to. */
+enum {
+    FIRST_PORT = 20000,
+    PORT_COUNT = 6000,
+    MOST_TRIES = 100,
+};
+
 static const char KEY[] = "muster-run/master";
 
-/* Returns the port, which 0 leaves to the system, if it is free; else 0. */
-static uint16_t try_port(uint16_t port)
+/* Holding the port itself would keep out a worker that binds without SO_REUSEADDR. */
+static bool reserve_port(uint16_t port, int *reservation)
 {
+    *reservation = reserve(PHRASE("port %u", port));
+    if (*reservation < 0) {
+        return false;
+    }
     struct endpoints anywhere;
     address_resolve_now(&(struct address){.name = "0.0.0.0", .port = port}, &anywhere);
     int fd = socket_listen(&anywhere.items[0], 1);
     if (fd < 0) {
-        return 0;
+        close(*reservation);
+        *reservation = -1;
+        return false;
     }
-    struct endpoint bound = socket_local_endpoint(fd);
     close(fd);
-    return endpoint_address(&bound).port;
+    return true;
+}
+
+static bool choose_port(int wanted, uint16_t *port, int *reservation, struct text *why)
+{
+    for (int tries = 0; tries < MOST_TRIES; tries++) {
+        random_fill(port, sizeof *port);
+        *port = (uint16_t)(tries == 0 && wanted > 0 ? wanted : FIRST_PORT + *port % PORT_COUNT);
+        if (reserve_port(*port, reservation)) {
+            return true;
+        }
+    }
+    return text_fail(why, "no port is free (%s); give --master-port", strerror(errno));
 }
 
 static bool choose_address(const struct options *options, const Wire__Joined *joined,
-                           struct address *address, struct text *why)
+                           struct address *address, int *reservation, struct text *why)
 {
     const char *host = joined->node_count == 1 ? "127.0.0.1" : options->environment.host;
     if (options->local_addr != NULL) {
@@ -32,9 +59,7 @@ static bool choose_address(const struct options *options, const Wire__Joined *jo
     if (!address_parse(host, strlen(host), 0, address, why)) {
         return text_fail(why, "%s; give --local-addr", why->chars);
     }
-    address->port = options->master_port > 0 ? try_port((uint16_t)options->master_port) : 0;
-    address->port = address->port != 0 ? address->port : try_port(0);
-    return address->port != 0 || text_fail(why, "no port is free (%s)", strerror(errno));
+    return choose_port(options->master_port, &address->port, reservation, why);
 }
 
 static bool publish(struct link *link, uint64_t generation, const char *address)
@@ -52,11 +77,11 @@ static bool publish(struct link *link, uint64_t generation, const char *address)
 }
 
 struct link_call *master_agree(struct link *link, const struct options *options,
-                               const Wire__Joined *joined, link_reply_handler *handler,
-                               void *context, struct text *why)
+                               const Wire__Joined *joined, int *reservation,
+                               link_reply_handler *handler, void *context, struct text *why)
 {
     struct address address;
-    if (joined->rank == 0 && !choose_address(options, joined, &address, why)) {
+    if (joined->rank == 0 && !choose_address(options, joined, &address, reservation, why)) {
         return NULL;
     }
     text_fail(why, "out of memory");

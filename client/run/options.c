@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "run/flags.h"
+#include "run/relay.h"
 #include "run/sink.h"
 
 enum {
@@ -141,6 +142,18 @@ static bool apply(struct options *options, const struct flag *flag, const char *
     return true;
 }
 
+/* A launcher that a worker starts runs a job of its own, which that worker's relay cannot serve. */
+static void forget_outer_job(void)
+{
+    const char *addr = parse_env("MUSTER_ADDR");
+    if (addr != NULL && strstr(addr, "unix:" RELAY_SOCKET_PREFIX) == addr) {
+        unsetenv("MUSTER_ADDR");
+        unsetenv("MUSTER_JOB");
+        unsetenv("TORCHELASTIC_RUN_ID");
+        unsetenv("INFINI_RUN_ID");
+    }
+}
+
 static bool set_defaults(struct options *options, struct text *why)
 {
     *options = (struct options){
@@ -158,6 +171,7 @@ static bool set_defaults(struct options *options, struct text *why)
     sigaddset(&options->terminating, SIGHUP);
     sigaddset(&options->terminating, SIGQUIT);
 
+    forget_outer_job();
     muster_error error;
     if (environment_read(&options->environment, &error) != MUSTER_OK) {
         return text_fail(why, "%s", error.message);
@@ -229,6 +243,15 @@ static bool settle_nodes(struct options *options, struct text *why)
     return true;
 }
 
+/* Where each node has an srun of its own, their steps differ, yet none is a newer attempt. */
+static void settle_attempt(struct options *options)
+{
+    const char *tasks = parse_env("SLURM_STEP_NUM_TASKS");
+    if (tasks != NULL && strtoul(tasks, NULL, 10) < options->max_nodes) {
+        options->environment.attempt[1] = 0;
+    }
+}
+
 static bool tees(const struct options *options, int fd)
 {
     for (size_t i = 0; i < MOST_PROCESSES; i++) {
@@ -283,6 +306,7 @@ static bool settle(struct options *options, struct text *why)
     }
     options->processes = options->processes != 0 ? options->processes : 1;
     options->role = options->role != NULL ? options->role : "default";
+    settle_attempt(options);
     note_idle_flags(options);
     return true;
 }

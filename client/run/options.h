@@ -15,7 +15,8 @@ enum {
 enum {
     ONE_PER_CPU = -1,
     ONE_PER_GPU = -2,
-    ONE_PER_GPU_OR_CPU = -3,
+    ONE_PER_XPU = -3,
+    ONE_PER_GPU_OR_CPU = -4,
 };
 
 enum binding {

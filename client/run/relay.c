@@ -324,7 +324,7 @@ static int listen_afresh(char *address, size_t size)
     uint64_t random = 0;
     random_fill(&random, sizeof random);
     struct address name = {.is_unix = true};
-    snprintf(name.name, sizeof name.name, "@muster-%016" PRIx64, random);
+    snprintf(name.name, sizeof name.name, RELAY_SOCKET_PREFIX "%016" PRIx64, random);
     snprintf(address, size, "unix:%.32s", name.name);
     struct endpoints endpoints;
     address_resolve_now(&name, &endpoints);

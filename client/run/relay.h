@@ -6,6 +6,8 @@
 
 #include "link/link.h"
 
+#define RELAY_SOCKET_PREFIX "@muster-relay-"
+
 struct relay;
 
 /*

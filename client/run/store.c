@@ -1,5 +1,6 @@
 #include "run/store.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,6 +8,7 @@
 
 #include "base/random.h"
 #include "run/probe.h"
+#include "run/reservation.h"
 #include "run/sink.h"
 
 enum {
@@ -43,6 +45,34 @@ static bool read_endpoint(struct store *store, const struct options *options, st
     return parsed || text_fail(why, "--rdzv-endpoint: %s", why->chars);
 }
 
+static struct phrase random_name(void)
+{
+    uint64_t unique = 0;
+    random_fill(&unique, sizeof unique);
+    return phrase_of("run-%016" PRIx64, unique);
+}
+
+/*
+ * One job of a scheduler may run many of ours. The host tells apart those on different nodes, and
+ * a reservation, held for as long as we live, those on this one.
+ */
+static struct phrase name_after_scheduler(const struct environment *environment)
+{
+    const char *nodes = parse_env("SLURM_JOB_NUM_NODES");
+    bool one_host = parse_env("SLURM_JOB_ID") != NULL && (nodes == NULL || strcmp(nodes, "1") == 0);
+    struct phrase stem = phrase_of("%.100s%s%.100s", environment->job, one_host ? "" : "@",
+                                   one_host ? "" : environment->host);
+    for (unsigned number = 1;; number++) {
+        struct phrase name = number == 1 ? stem : phrase_of("%s+%u", stem.chars, number);
+        if (reserve(PHRASE("job %" PRIu64 " %s", environment->attempt[0], name.chars)) >= 0) {
+            return name;
+        }
+        if (errno != EADDRINUSE) {
+            return random_name();
+        }
+    }
+}
+
 /* `master` tells this job from others at a store that they share; NULL if nothing does. */
 static void name_job(struct store *store, const struct options *options,
                      const struct address *master)
@@ -51,9 +81,8 @@ static void name_job(struct store *store, const struct options *options,
     struct phrase name = phrase_of("%s", options->id != NULL ? options->id : environment->job);
     bool named = options->id != NULL || parse_env("MUSTER_JOB") != NULL;
     if (!named && options->max_nodes == 1) {
-        uint64_t unique = 0;
-        random_fill(&unique, sizeof unique);
-        name = phrase_of("run-%016" PRIx64, unique);
+        bool scheduled = environment->job[0] != '\0' && store->kind != STORE_ALONE;
+        name = scheduled ? name_after_scheduler(environment) : random_name();
     } else if (!named && master != NULL) {
         struct endpoints endpoints;
         bool here =
@@ -136,6 +165,8 @@ bool store_choose(struct store *store, const struct options *options, struct tex
     } else {
         store->kind = STORE_ALONE;
     }
+    store->is_master =
+        by_master && options->node_rank == 0 && options_are_static(options) && !options->per_task;
     name_job(store, options, NULL);
     return true;
 }

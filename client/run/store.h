@@ -12,6 +12,7 @@ struct store {
         STORE_ALONE,       /* We run it for this node only. */
     } kind;
     struct address endpoint;
+    bool is_master; /* The endpoint is a --master-addr, and this is the node that it should name. */
     struct text addr;           /* For the link. Complete after store_open(). */
     char job[LONGEST_NAME + 1]; /* Empty if nothing names the job: only a private store will do. */
     pid_t pid;                  /* Of the private store while it runs; else 0. */

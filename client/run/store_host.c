@@ -195,6 +195,20 @@ static enum progress meet_holder(struct store *store, const struct options *opti
     }
 }
 
+/* The first node need not own the address that others know it by: think of NAT, or a service. */
+static bool is_master_in_disguise(const struct store *store, const struct options *options,
+                                  struct text *why)
+{
+    uint32_t timeout_ms = MIN(options->join_timeout_ms, QUIET_MS);
+    if (!store->is_master ||
+        probe(store->addr.chars, options->environment.token, timeout_ms, why) != NOBODY) {
+        return false;
+    }
+    say("note: no store answers at %s, so as node rank 0 this launcher hosts one",
+        ESCAPED(store->addr.chars));
+    return true;
+}
+
 /* Of several launchers on the endpoint's host, the one that gets the port is the store's host. */
 static enum progress try_endpoint(struct store *store, const struct options *options,
                                   const char *scratch, uint32_t timeout_ms, struct text *why)
@@ -208,7 +222,7 @@ static enum progress try_endpoint(struct store *store, const struct options *opt
         return NOT_YET; /* A name may be slow to appear, even one for this host. */
     }
     bool bindable = any_is_own(&endpoints);
-    if (!own && !bindable) {
+    if (!own && !bindable && !is_master_in_disguise(store, options, why)) {
         return SETTLED;
     }
     /* What a name means here, often a loopback address, says little of how others arrive. */

@@ -138,12 +138,10 @@ static bool mark_connected(struct torch_endpoint *endpoint, uint32_t rank)
     mark.kind = WIRE__MARK__KIND__CONNECTED;
     mark.n_processes = 1;
     mark.processes = &rank;
-    Wire__Request request = WIRE__REQUEST__INIT;
-    request.timeout_ms = WAIT_FOREVER;
-    request.generation = endpoint->generation;
-    request.op_case = WIRE__REQUEST__OP_MARK;
-    request.mark = &mark;
-    return link_send(endpoint->link, &request, NULL, NULL) != NULL;
+    Wire__Request *request = REQUEST(MARK, mark, &mark);
+    request->timeout_ms = WAIT_FOREVER;
+    request->generation = endpoint->generation;
+    return link_send(endpoint->link, request, NULL, NULL) != NULL;
 }
 
 static void on_pinged(void *owner, uint32_t pid)

@@ -28,12 +28,10 @@ static void watch_from(struct torch_alarm *alarm, uint64_t revision)
     Wire__Watch watch = WIRE__WATCH__INIT;
     watch.key = alarm_key();
     watch.revision = revision;
-    Wire__Request request = WIRE__REQUEST__INIT;
-    request.timeout_ms = WAIT_FOREVER;
-    request.generation = alarm->generation;
-    request.op_case = WIRE__REQUEST__OP_WATCH;
-    request.watch = &watch;
-    alarm->watch = link_send(alarm->link, &request, on_change, alarm);
+    Wire__Request *request = REQUEST(WATCH, watch, &watch);
+    request->timeout_ms = WAIT_FOREVER;
+    request->generation = alarm->generation;
+    alarm->watch = link_send(alarm->link, request, on_change, alarm);
 }
 
 static bool names_alarm(const struct tcpstore_request *request)

@@ -16,8 +16,7 @@ struct torch_alarm {
     bool known, raised;
 };
 
-/* Must see every request before it is sent. True if `reply` is the answer, so that it need not be.
- */
+/* Must see every request before it is sent. If true, `reply` is its answer already. */
 bool torch_alarm_intercept(struct torch_alarm *alarm, const struct tcpstore_request *request,
                            Wire__Reply *reply);
 

@@ -6,8 +6,11 @@ foreach(name resolver wall_clock)
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 endforeach()
 
-# muster-run finds this one through LD_LIBRARY_PATH, so it has a folder to itself.
+# muster-run finds these through LD_LIBRARY_PATH, so they have a folder to themselves.
 add_library(standin_gpu_driver MODULE gpu_driver.c)
-set_target_properties(standin_gpu_driver PROPERTIES
-  OUTPUT_NAME cuda SUFFIX .so.1 C_VISIBILITY_PRESET default
+add_library(standin_level_zero MODULE level_zero.c)
+set_target_properties(standin_gpu_driver PROPERTIES OUTPUT_NAME cuda)
+set_target_properties(standin_level_zero PROPERTIES OUTPUT_NAME ze_loader)
+set_target_properties(standin_gpu_driver standin_level_zero PROPERTIES
+  SUFFIX .so.1 C_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib/gpu_driver)

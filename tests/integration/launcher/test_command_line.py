@@ -73,6 +73,8 @@ def test_a_clean_run_is_silent_and_leaves_nothing(launchers):
         (["--nproc-per-node=3"], {"PET_NPROC_PER_NODE": "nonsense"}),
         (["--nproc-per-node=gpu"], gpus(3)),
         (["--nproc-per-node=auto"], gpus(3)),
+        (["--nproc-per-node=xpu"], gpus(1) | {"STANDIN_XPUS": 3}),
+        (["--nproc-per-node=auto"], gpus(0) | {"STANDIN_XPUS": 3}),
     ],
 )
 def test_ways_to_ask_for_three_workers(launchers, words, env):
@@ -83,6 +85,12 @@ def test_ways_to_ask_for_three_workers(launchers, words, env):
 def test_one_worker_per_cpu(launchers, word):
     run = launchers.run(f"--nproc-per-node={word}", script="echo x", env=gpus(0))
     assert len(lines(run)) == len(os.sched_getaffinity(0))
+
+
+def test_a_low_limit_on_files_is_the_workers_and_not_the_launcher_s(launchers):
+    limited = ["sh", "-c", 'ulimit -Sn 64; exec "$@"', "sh"]
+    run = launchers.run("--nproc-per-node=70", script="ulimit -Sn", via=limited)
+    assert lines(run) == ["64"] * 70
 
 
 @pytest.mark.parametrize(
@@ -123,7 +131,7 @@ def test_other_programs_need_no_flag(launchers):
         (["--node-rank=1", "true"], 2, "out of range for 1 node"),
         (["--nproc-per-node=0", "true"], 2, "--nproc-per-node: "),
         (["--nproc-per-node=gpu", "true"], 2, "GPU is visible"),
-        (["--nproc-per-node=xpu", "true"], 2, "give their number"),
+        (["--nproc-per-node=xpu", "true"], 2, "no Intel GPU"),
         (["--max-restarts=-1", "true"], 2, "--max-restarts: "),
         (["--rdzv-backend=etcd-v2", "true"], 2, "not at etcd"),
         (["--rdzv-endpoint=a b:1", "true"], 2, "--rdzv-endpoint: "),
@@ -297,3 +305,12 @@ else:
     flags = ("--nnodes=2", "--master=rank0", "--master-addr=127.0.0.1", f"--master-port={port}")
     nodes = [launchers.start(*flags, f"--node-rank={i}", "meet.py", env=PYTHON) for i in range(2)]
     assert [node.finish().out for node in nodes] == ["hello\n", ""]
+
+
+def test_jobs_whose_rank_0_has_yet_to_bind_get_different_ports(launchers):
+    wanted = launchers.reserve_port()
+    flags = ("--master=rank0", f"--master-port={wanted}")
+    jobs = [launchers.start(*flags, script="echo $MASTER_PORT; await go") for _ in range(4)]
+    ports = {int(job.wait_for_output(r"^\d+$")[0]) for job in jobs}
+    assert len(ports) == 4
+    assert wanted in ports

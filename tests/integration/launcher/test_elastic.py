@@ -3,6 +3,8 @@
 import signal
 import sys
 
+import pytest
+
 from support import program, wait_until
 from support.launchers import lines, members, said
 from support.standins import WallClock
@@ -178,7 +180,8 @@ def test_clocks_that_differ_or_step_evict_nobody(launchers, node, store):
     assert [each.finish().out for each in nodes] == ["ready\n"] * 2
 
 
-def test_a_requeued_job_forms_at_once_and_finds_its_keys(launchers, store):
+@pytest.mark.parametrize("hosts", ["a", "ab"])
+def test_a_requeued_job_forms_at_once_and_finds_its_keys(launchers, store, hosts):
     def start(restart_count, script):
         env = {
             "MUSTER_ADDR": store.addr,
@@ -186,15 +189,43 @@ def test_a_requeued_job_forms_at_once_and_finds_its_keys(launchers, store):
             "SLURM_JOB_ID": 41,
             "SLURM_RESTART_COUNT": restart_count,
         }
-        return [launchers.start("--nnodes=2", script=script, env=env, host=host) for host in "ab"]
+        return [
+            launchers.start(f"--nnodes={len(hosts)}", script=script, env=env, host=host)
+            for host in hosts
+        ]
 
-    dead, straggler = start(0, f'{STORECTL} set --job "$MUSTER_JOB" step 500; echo ready; await no')
-    for each in (dead, straggler):
+    straggler, *dead = start(
+        0, f'{STORECTL} set --job "$MUSTER_JOB" step 500; echo ready; await no'
+    )
+    for each in (straggler, *dead):
         each.wait_for_output("ready")
-    dead.kill()
+    for each in dead:
+        each.kill()
     requeued = start(1, f'{STORECTL} get --job "$MUSTER_JOB" step')
-    assert lines(*(each.finish() for each in requeued)) == ["500", "500"]
+    assert lines(*(each.finish() for each in requeued)) == ["500"] * len(hosts)
     assert "has taken over" in straggler.finish(1).err
+
+
+def test_nodes_with_an_srun_each_do_not_fence_one_another(node):
+    steps = [{"SLURM_STEP_ID": step, "SLURM_STEP_NUM_TASKS": 1} for step in range(2)]
+    nodes = [node("n", "--nnodes=2", script="echo $RANK", env=step) for step in steps]
+    assert lines(*(each.finish() for each in nodes)) == ["0", "1"]
+
+
+def test_a_job_can_be_run_again_while_its_killed_run_has_a_lease(node):
+    killed = node("a", script="echo ready; await never", env=SHORT_LEASE)
+    killed.wait_for_output("ready")
+    killed.kill()
+    assert node("a", script="echo again").finish().out == "again\n"
+
+
+def test_a_spare_shares_the_failure_of_a_job_that_may_not_restart(node):
+    killed = node("a", script="echo ready; await never", env=SHORT_LEASE)
+    killed.wait_for_output("ready")
+    spare = node("z", "true")
+    spare.wait_for_output("standing by as a spare")
+    killed.kill()
+    assert "the job failed: rank 0 (a)" in spare.finish(1).err
 
 
 def test_survivors_run_on_and_shrink(node):

@@ -65,6 +65,17 @@ def test_a_name_that_means_loopback_here_still_lets_others_in(launchers, network
     assert lines(host.finish(), other.finish()) == ["0/2", "1/2"]
 
 
+def test_node_rank_0_hosts_for_a_master_address_that_it_does_not_own(launchers, network):
+    (address, here), (public, there) = network.add_host(), network.add_host()
+    options = {"script": RANKS, "env": {"MUSTER_JOB": "j"}}
+    host = launchers.start(
+        "--nnodes=2", "--node-rank=0", f"--master-addr={public}", via=here, **options
+    )
+    # The other node's line stands in for NAT, which would turn the one address into the other.
+    other = launchers.start("--nnodes=2", f"--master-addr={address}", via=there, **options)
+    assert lines(host.finish(), other.finish()) == ["0/2", "1/2"]
+
+
 def test_a_loopback_endpoint_is_served_on_loopback_only(launchers, network, processes):
     address, via = network.add_host()
     run = launchers.start("--rdzv-endpoint=127.0.0.1:7000", script="echo up; await go", via=via)
@@ -130,6 +141,17 @@ def test_unnamed_jobs_never_share_a_world_at_a_site_s_store(launchers, store, li
         each.finish()
 
 
+@pytest.mark.parametrize(("nodes", "name"), [(1, "slurm-41"), (2, "slurm-41@a")])
+def test_one_node_jobs_are_named_after_the_scheduler_s_yet_never_merge(
+    launchers, store, nodes, name
+):
+    for step, expected in enumerate([name, f"{name}+2"]):
+        env = {"SLURM_JOB_ID": 41, "SLURM_JOB_NUM_NODES": nodes, "SLURM_STEP_ID": step}
+        env["MUSTER_ADDR"] = store.addr
+        run = launchers.start(script="echo $MUSTER_JOB; await never", env=env, host="a")
+        assert run.wait_for_output(r"\A.+")[0] == expected
+
+
 @pytest.mark.parametrize("how", ["MUSTER_ADDR", "endpoint"])
 def test_a_standing_store_refuses_a_job_that_nothing_names(launchers, store, how):
     flags = [f"--rdzv-endpoint={store.addr}"] if how == "endpoint" else []
@@ -157,6 +179,11 @@ def test_a_private_store_stays_until_the_last_node_has_left(launchers):
     assert other.finish().out == "ready\n5\n"
     host.finish()
     assert launchers.alive() == {}
+
+
+def test_a_worker_can_launch_a_job_of_its_own(launchers):
+    inner = (program("muster-run"), "--nproc-per-node=2")
+    assert lines(launchers.run("--rdzv-id=outer", *inner, script=RANKS)) == ["0/2", "1/2"]
 
 
 def test_a_private_store_serves_no_other_job(launchers):
@@ -189,7 +216,7 @@ def test_the_end_of_a_private_store_s_host_ends_the_job(launchers, ending):
 
 
 def test_a_failure_is_still_named_when_the_store_is_gone(launchers, node, store):
-    env = {"MUSTER_LEASE": 1.5, "MUSTER_TIMEOUT": 3}
+    env = {"MUSTER_LEASE": 1.5, "MUSTER_TIMEOUT": 2}
     run = node("a", script="echo ready; await go; echo why >&2; exit 4", env=env)
     run.wait_for_output("ready")
     store.kill()

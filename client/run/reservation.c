@@ -1,0 +1,18 @@
+#include "run/reservation.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/hash.h"
+#include "proto/address.h"
+
+/* Abstract sockets have the scope of ports, and go with their holder. Their names are short. */
+int reserve(const char *name)
+{
+    struct address address = {.is_unix = true};
+    snprintf(address.name, sizeof address.name, "@muster-reserved-%016" PRIx64,
+             hash_bytes(&(struct hash_key){{0}}, name, strlen(name)));
+    struct endpoints endpoints;
+    address_resolve_now(&address, &endpoints);
+    return socket_listen(&endpoints.items[0], 1);
+}

@@ -1,0 +1,45 @@
+/* A stand-in for Intel's loader, with as many GPUs as STANDIN_XPUS says and an integrated one. */
+#include <stdint.h>
+#include <stdlib.h>
+
+struct properties {
+    uint32_t struct_type;
+    void *next;
+    uint32_t type, vendor, model, flags;
+};
+
+int zeInit(uint32_t flags);
+int zeDriverGet(uint32_t *count, void **drivers);
+int zeDeviceGet(void *driver, uint32_t *count, void **devices);
+int zeDeviceGetProperties(void *device, struct properties *properties);
+
+static char integrated, discrete;
+
+int zeInit(uint32_t flags)
+{
+    return flags == 1 && getenv("STANDIN_XPUS") != NULL ? 0 : 1;
+}
+
+int zeDriverGet(uint32_t *count, void **drivers)
+{
+    *count = 1;
+    drivers[0] = NULL;
+    return 0;
+}
+
+int zeDeviceGet(void *driver, uint32_t *count, void **devices)
+{
+    (void)driver;
+    const char *xpus = getenv("STANDIN_XPUS");
+    *count = 1 + (xpus != NULL ? (uint32_t)strtoul(xpus, NULL, 10) : 0);
+    for (uint32_t i = 0; i < *count; i++) {
+        devices[i] = i == 0 ? &integrated : &discrete;
+    }
+    return 0;
+}
+
+int zeDeviceGetProperties(void *device, struct properties *properties)
+{
+    properties->flags = device == &integrated;
+    return 0;
+}
