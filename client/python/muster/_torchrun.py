@@ -18,11 +18,13 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import time
 import weakref
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
-from torch.distributed import TCPStore
+from torch.distributed import DistStoreError, TCPStore
 from torch.distributed.elastic.rendezvous.api import (
     RendezvousClosedError,
     RendezvousError,
@@ -36,6 +38,7 @@ _PR_SET_PDEATHSIG = 1
 _NO_LIMIT = 2**31 - 1  # torchrun counts the restarts.
 _STOP_SECONDS = 120  # For torchrun to stop its workers, which it gives 30 s.
 _POLL_SECONDS = 0.05
+_LONGEST_POLL_SECONDS = 0.5
 
 
 def _find_launcher() -> str:
@@ -49,7 +52,7 @@ def _launcher_flags(parameters: RendezvousParameters) -> list[str]:
     # torchrun always adds "timeout", which only its static backend reads.
     settings = (f"{key}={value}" for key, value in parameters.config.items() if key != "timeout")
     return [
-        "--rdzv-backend=c10d",
+        "--rdzv-backend=muster",
         f"--rdzv-endpoint={parameters.endpoint}",
         f"--rdzv-id={parameters.run_id}",
         f"--rdzv-conf={','.join(settings)}",
@@ -85,6 +88,34 @@ def _is_readable(channel: socket.socket, seconds: float) -> bool:
     poll = select.poll()
     poll.register(channel, select.POLLIN)
     return bool(poll.poll(1000 * seconds))
+
+
+class _AgentStore(TCPStore):
+    """Ends the agent's waits for its peers with the generation, as a dead peer never would."""
+
+    timeout: timedelta  # Inherited, but missing from PyTorch's type stubs.
+
+    def __init__(self, host: str, port: int, placeholder: socket.socket) -> None:
+        super().__init__(host, port)
+        self._placeholder = placeholder
+
+    def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
+        deadline = time.monotonic() + (timeout or self.timeout).total_seconds()
+        pause = 0.001
+        while not self.check(keys):
+            if _is_readable(self._placeholder, pause) and not self.check(keys):
+                raise DistStoreError("the other agents will not come; muster-run has said why")
+            if time.monotonic() > deadline:
+                raise DistStoreError(f"timed out waiting for the other agents to set {keys[0]}")
+            pause = min(2 * pause, _LONGEST_POLL_SECONDS)
+
+    def get(self, key: str) -> bytes:
+        self.wait([key])
+        return super().get(key)
+
+    def multi_get(self, keys: list[str]) -> list[bytes]:
+        self.wait(keys)
+        return super().multi_get(keys)
 
 
 class Handler(RendezvousHandler):
@@ -132,7 +163,9 @@ class Handler(RendezvousHandler):
             self._dismiss_placeholder(failure="a worker of torchrun failed on this node")
             greeting = self._next_placeholder()
         host, port, rank, size = greeting[0], *map(int, greeting[1:])
-        return RendezvousInfo(TCPStore(host, port), rank, size, RendezvousStoreInfo(host, port))
+        assert self._placeholder is not None
+        store = _AgentStore(host, port, self._placeholder)
+        return RendezvousInfo(store, rank, size, RendezvousStoreInfo(host, port))
 
     def num_nodes_waiting(self) -> int:
         """Anything but 0 makes torchrun stop its workers and come back, spending no restart."""

@@ -34,6 +34,7 @@ def torchrun(dist, processes, store, tmp_path):
         script.write_text(source)
         flags = "--rdzv-backend=muster", f"--rdzv-endpoint={endpoint}", "--rdzv-id=train", *flags
         env = {"MUSTER_HOST": host, "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}"}
+        env["LOGLEVEL"] = "INFO"
         return processes.start(
             sys.executable, "-m", "torch.distributed.run", *flags, script, env=env
         )
@@ -76,6 +77,14 @@ def test_a_job_grows_and_shrinks(store, torchrun):
     assert counts(a) == ["1 of 1", "2 of 2", "1 of 1"]
     a.kill()
     store.wait_for_job("train", lambda job: job["clients"] == 0)
+
+
+def test_an_agent_in_its_exit_barrier_does_not_wait_for_a_dead_peer(torchrun):
+    source = COUNT + 'host == "a" or signal.pause()'
+    a, b = (torchrun(host, source, "--nnodes=2") for host in "ab")
+    a.wait_for_output("Waiting .* for other agents")
+    b.terminate()
+    assert "the other agents will not come" in a.finish().err
 
 
 def test_a_spare_that_is_never_needed_succeeds(store, torchrun, tmp_path):
