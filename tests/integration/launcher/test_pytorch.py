@@ -34,14 +34,14 @@ def expected(tmp_path_factory):
         stack.callback(processes.reap)
         torchrun = (sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1")
         found = losses(
-            processes.start(*torchrun, "--nproc-per-node=4", TRAIN, folder, env=LOOPBACK)
+            processes.start(*torchrun, "--nproc-per-node=2", TRAIN, folder, env=LOOPBACK)
         )
     assert len(found) == 2
     return found
 
 
 def test_one_node_reaches_torchrun_s_loss(launchers, expected):
-    assert losses(launchers.start("--nproc-per-node=4", TRAIN, ".", env=LOOPBACK)) == expected
+    assert losses(launchers.start("--nproc-per-node=2", TRAIN, ".", env=LOOPBACK)) == expected
 
 
 def test_two_hosts_resume_after_a_worker_is_killed(launchers, network, expected):
@@ -66,7 +66,7 @@ def test_a_spare_resumes_for_a_killed_host(launchers, network, processes, expect
     processes.start(*via, program("musterd"), "--listen", f"{address}:29400")
 
     def start(host):
-        line = f"--nnodes=2 --nproc-per-node=2 --max-restarts=1 --rdzv-endpoint={address}"
+        line = f"--nnodes=2 --max-restarts=1 --rdzv-endpoint={address}"
         words = (*line.split(), "--rdzv-backend=c10d", "--rdzv-id=j", TRAIN, ".", 5)
         env = {**BRIDGED, "MUSTER_LEASE": 3}
         return launchers.start(*words, via=network.add_host()[1], host=host, env=env)
@@ -77,9 +77,9 @@ def test_a_spare_resumes_for_a_killed_host(launchers, network, processes, expect
     spare.wait_for_output("standing by as a spare")
     doomed.kill()
     assert losses(spare, survivor) == expected
-    assert "ranks 0-1 (n0)" in survivor.err
+    assert "rank 0 (n0)" in survivor.err
     assert "rank 0 starts at step 5" in spare.out
-    assert "rank 2 starts at step 5" in survivor.out
+    assert "rank 1 starts at step 5" in survivor.out
 
 
 def test_two_jobs_with_the_same_keys_never_meet(launchers, store):

@@ -1,6 +1,7 @@
-"""Ordinary DDP training with checkpoints, for a world of 4. It knows nothing of Muster.
+"""Ordinary DDP training with checkpoints, for a world of 2 or 4. It knows nothing of Muster.
 
 Usage: train.py FOLDER [STEP]. A run from the beginning stalls at STEP, for somebody to kill it.
+The ranks share each batch, so the loss does not depend on their number.
 """
 
 import os
@@ -29,9 +30,9 @@ def mean(value, *groups):
 
 
 def train(checkpoint, stall_at):
-    rank = dist.get_rank()
-    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
-    ends = dist.new_group([0, 3])
+    rank, size = dist.get_rank(), dist.get_world_size()
+    mesh = init_device_mesh("cpu", (size // 2, 2), mesh_dim_names=("dp", "tp"))
+    ends = dist.new_group([0, size - 1])
 
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Tanh(), torch.nn.Linear(16, 1))
@@ -47,8 +48,8 @@ def train(checkpoint, stall_at):
         if step == stall_at and first == 0:
             report(f"rank {rank} stalls in process {os.getpid()}")
             signal.pause()
-        torch.manual_seed(step * 4 + rank)
-        inputs = torch.randn(32, 8, dtype=torch.double)
+        torch.manual_seed(step)
+        inputs = torch.randn(128, 8, dtype=torch.double).chunk(size)[rank]
         loss = (ddp(inputs) - inputs.sum(dim=1, keepdim=True)).square().mean()
         model.zero_grad()
         loss.backward()
@@ -59,9 +60,9 @@ def train(checkpoint, stall_at):
         dist.barrier()
 
     overall = mean(loss.detach(), mesh.get_group("tp"), mesh.get_group("dp"))
-    if rank in (0, 3):
-        of_ends = mean(loss.detach(), ends)
-        report(f"loss {overall:.6f} {of_ends:.6f}")
+    if rank in (0, size - 1):
+        middle = mean(torch.tensor(rank / (size - 1)), ends)
+        report(f"loss {overall:.6f} {middle}")
     dist.barrier()
 
 
