@@ -216,7 +216,7 @@ def test_the_end_of_a_private_store_s_host_ends_the_job(launchers, ending):
 
 
 def test_a_failure_is_still_named_when_the_store_is_gone(launchers, node, store):
-    env = {"MUSTER_LEASE": 1.5, "MUSTER_TIMEOUT": 2}
+    env = {"MUSTER_LEASE": 1.5, "MUSTER_TIMEOUT": 3}
     run = node("a", script="echo ready; await go; echo why >&2; exit 4", env=env)
     run.wait_for_output("ready")
     store.kill()
