@@ -53,10 +53,15 @@ static void await_all(struct crowd *crowd)
     crowd->done = 0;
 }
 
+/* Requests leave at the end of a loop turn, so short turns let the peer start on them at once. */
 static void run_step(struct crowd *crowd, visitor_step *step)
 {
+    enum { VISITORS_PER_TURN = 64 };
     for (size_t i = 0; i < crowd->count; i++) {
         step(visitor_at(crowd, i));
+        if (i % VISITORS_PER_TURN == VISITORS_PER_TURN - 1) {
+            event_base_loop(crowd->base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+        }
     }
     await_all(crowd);
 }

@@ -43,7 +43,7 @@ def main() -> None:
         parser.error("--repeats must be at least 1")
 
     # TCPStore looks up its clients' names. No query may leave the machine, or slow it down.
-    os.environ["RES_OPTIONS"] = "attempts:0"
+    os.environ.update(RES_OPTIONS="attempts:0", TORCH_CPP_LOG_LEVEL="ERROR")
     for name in [name for name in os.environ if re.match("MUSTER_(?!DEPS)", name)]:
         del os.environ[name]
     results = Results(arguments.repeats)

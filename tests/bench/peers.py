@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import re
 import resource
-import select
 import shutil
 import signal
 import socket
@@ -75,6 +74,7 @@ def await_figures(process: subprocess.Popen[str]) -> Figures:
 class Server:
     pid: int
     port: int
+    wait: Callable[[], object]
 
     @property
     def addr(self) -> str:
@@ -87,9 +87,8 @@ class Server:
 
     def kill(self) -> None:
         """Returns once its sockets are closed."""
-        with open(os.pidfd_open(self.pid), "rb") as handle:
-            signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
-            select.select([handle], [], [], PATIENCE)
+        os.kill(self.pid, signal.SIGKILL)
+        self.wait()
 
     def cpu_seconds(self) -> float:
         process_cpu_clock = (~self.pid << 3) | 2  # As clock_getcpuclockid() makes it.
@@ -112,7 +111,7 @@ def musterd(flag: str = "--listen") -> Iterator[Server]:
         command = [BIN / "musterd", "--log-level=error", f"{flag}=127.0.0.1:{port}", *native]
         with started(command, SERVER_CORES) as process:
             await_listener(port)
-            yield Server(process.pid, port)
+            yield Server(process.pid, port, process.wait)
 
 
 def await_listener(port: int) -> None:
@@ -131,7 +130,7 @@ def await_listener(port: int) -> None:
 def echo() -> Iterator[Server]:
     command = [BIN / "muster-bench", "echo-server", "--addr=127.0.0.1:0", "--json"]
     with started(command, SERVER_CORES) as process:
-        yield Server(process.pid, int(await_figures(process)["port"]))
+        yield Server(process.pid, int(await_figures(process)["port"]), process.wait)
 
 
 def valkey_program() -> str | None:
@@ -145,7 +144,7 @@ def valkey() -> Iterator[Server]:
         settings = f"--bind 127.0.0.1 --port {port} --maxclients 17000 --tcp-backlog 65535"
         with started([valkey_program(), *settings.split(), "--save", ""], SERVER_CORES) as process:
             await_line(process, "Ready to accept")
-            yield Server(process.pid, port)
+            yield Server(process.pid, port, process.wait)
 
 
 def serve_tcpstore(pipe: Connection, host: str) -> None:
@@ -170,7 +169,7 @@ def tcpstore() -> Iterator[Server]:
     theirs.close()
     assert process.pid is not None
     try:
-        yield Server(process.pid, ours.recv())
+        yield Server(process.pid, ours.recv(), process.join)
     finally:
         process.kill()
         process.join()
