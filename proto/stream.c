@@ -203,6 +203,14 @@ void stream_write_frame(struct stream *stream, const ProtobufCMessage *head, str
     after_write(stream, body != NULL ? add_body(stream->output, body) : 0);
 }
 
+void stream_flush(struct stream *stream)
+{
+    /* on_writable() is due all the same, and deals with errors and with what is left. */
+    if (stream->flush_due && stream->error == 0) {
+        stream->error = send_output(stream);
+    }
+}
+
 void stream_pause(struct stream *stream, bool paused)
 {
     stream->paused = paused;

@@ -40,6 +40,9 @@ void stream_write(struct stream *stream, const void *data, size_t size);
  */
 void stream_write_frame(struct stream *stream, const ProtobufCMessage *head, struct blob *body);
 
+/* Sends what the socket will take now, instead of at the end of the turn. */
+void stream_flush(struct stream *stream);
+
 /* The owner takes no input for now. */
 void stream_pause(struct stream *stream, bool paused);
 

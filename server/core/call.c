@@ -115,6 +115,20 @@ void outbox_init(struct outbox *outbox)
     list_init(&outbox->in_core);
 }
 
+static void take(struct call *call, struct core_reply *reply)
+{
+    struct blob *body = outcome_render(call->outcome, call->picks, call->pick_count);
+    *reply = (struct core_reply){
+        .peer = call_session(call)->peer,
+        .id = call->key.id,
+        .body = body != NULL ? body : blob_share(call_session(call)->core->no_memory->body),
+    };
+    list_remove(&call->in_line);
+    if (!call->kept) {
+        call_free(call);
+    }
+}
+
 bool outbox_take(struct core *core, struct core_reply *reply)
 {
     struct call *call = NULL;
@@ -129,15 +143,16 @@ bool outbox_take(struct core *core, struct core_reply *reply)
             list_append(&core->outboxes, &outbox->in_core);
         }
     }
-    struct blob *body = outcome_render(call->outcome, call->picks, call->pick_count);
-    *reply = (struct core_reply){
-        .peer = call_session(call)->peer,
-        .id = call->key.id,
-        .body = body != NULL ? body : blob_share(core->no_memory->body),
-    };
-    list_remove(&call->in_line);
-    if (!call->kept) {
-        call_free(call);
+    take(call, reply);
+    return true;
+}
+
+bool outbox_take_for(struct session *session, struct core_reply *reply)
+{
+    struct call *call = LIST_FRONT(&session->outbox->calls, struct call, in_line);
+    if (call == NULL || call_session(call) != session) {
+        return false;
     }
+    take(call, reply);
     return true;
 }

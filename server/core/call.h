@@ -82,4 +82,7 @@ void call_succeed(struct call *call);
 void call_send(struct call *call);
 
 void outbox_init(struct outbox *outbox);
+
+/* Behind core_next_reply() and core_next_reply_to(). */
 bool outbox_take(struct core *core, struct core_reply *reply);
+bool outbox_take_for(struct session *session, struct core_reply *reply);

@@ -242,3 +242,8 @@ bool core_next_reply(struct core *core, struct core_reply *reply)
     list_remove(&peer->in_dismissed);
     return true;
 }
+
+bool core_next_reply_to(struct peer *peer, struct core_reply *reply)
+{
+    return peer->session != NULL && outbox_take_for(peer->session, reply);
+}

@@ -75,3 +75,6 @@ void core_disconnect(struct core *core, struct peer *peer);
 
 /* Takes the next reply. Jobs take turns, and each session's replies keep their order. */
 bool core_next_reply(struct core *core, struct core_reply *reply);
+
+/* Takes the next reply of the peer's own job, out of turn, if it is for that peer. Never a last. */
+bool core_next_reply_to(struct peer *peer, struct core_reply *reply);

@@ -41,10 +41,7 @@ static void advance(struct server *server)
 
 void server_pump_soon(struct server *server)
 {
-    if (!server->pumping_soon) {
-        server->pumping_soon = true;
-        event_active(server->pump, EV_TIMEOUT, 0);
-    }
+    event_active(server->pump, EV_TIMEOUT, 0);
 }
 
 struct phrase phrase_client(const struct connection *connection)
@@ -78,6 +75,30 @@ void connection_refuse(struct connection *connection, Wire__Code code, const cha
     }
 }
 
+static void deliver(struct core_reply *reply)
+{
+    struct connection *connection = OWNER(reply->peer, struct connection, peer);
+    connection->protocol->reply(connection, reply);
+    blob_drop(reply->body);
+    if (reply->last) {
+        connection_close(connection);
+    }
+}
+
+/*
+ * Sends a connection what is ready for it without waiting for the end of the turn, which may have
+ * thousands of others to read. Replies that it has set off for those are left to the pump.
+ */
+static void answer_at_once(struct connection *connection)
+{
+    struct core_reply reply;
+    for (int count = 0; count < REPLIES_PER_TURN && core_next_reply_to(&connection->peer, &reply);
+         count++) {
+        deliver(&reply);
+    }
+    stream_flush(connection->stream);
+}
+
 static void on_received(void *owner, const uint8_t *data, size_t size)
 {
     struct connection *connection = owner;
@@ -88,6 +109,7 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
     }
     if (connection->peer.session != NULL) {
         list_remove(&connection->in_strangers);
+        answer_at_once(connection);
     }
     server_pump_soon(server);
 }
@@ -182,13 +204,8 @@ static bool send_replies(struct server *server)
         if (!core_next_reply(server->core, &reply)) {
             return false;
         }
-        struct connection *connection = OWNER(reply.peer, struct connection, peer);
-        connection->protocol->reply(connection, &reply);
         bytes += reply.body != NULL ? reply.body->size : 0;
-        blob_drop(reply.body);
-        if (reply.last) {
-            connection_close(connection);
-        }
+        deliver(&reply);
     }
     return true;
 }
@@ -198,7 +215,6 @@ static void on_pump(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct server *server = argument;
-    server->pumping_soon = false;
     advance(server);
     bool more = send_replies(server);
     /* A timer of zero, unlike event_active(), lets the loop look at its sockets first. */

@@ -40,7 +40,6 @@ struct server {
     struct event *pump, *tick;
     uint64_t now_ms;     /* The store's own clock, which skips the time in which it was stalled. */
     uint64_t checked_ms; /* The real time at which that was set. */
-    bool pumping_soon;
     bool draining;
     bool warned_of_backlog;
     uint64_t warned_of_exhaustion_ms;
