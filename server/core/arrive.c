@@ -214,7 +214,8 @@ static void disagree_on_members(struct call *call, struct channel *channel, uint
     while (rank < channel->size && channel->members[rank] != caller) {
         rank++;
     }
-    struct instance *instance = rank < channel->size ? channel_due(channel, rank) : NULL;
+    bool listed = rank < channel->size && !channel_has_lost(channel, rank);
+    struct instance *instance = listed ? channel_due(channel, rank) : NULL;
     if (instance != NULL) {
         instance_join(instance, rank);
     }
@@ -248,6 +249,8 @@ static bool check_creation(struct call *call, struct channel *channel, const str
     bool same = !members.incomplete && same_members(channel, &members);
     if (members.incomplete) {
         call_answer(call, NULL);
+    } else if (!same && arrive->n_ranks > 1) {
+        CALL_FAIL(call, UNEVEN, "these ranks disagree with an earlier list; send them singly");
     } else if (!same) {
         disagree_on_members(call, channel, roster_member(roster, arrive->ranks[0]), &members);
     }
@@ -378,6 +381,7 @@ void arrive_handle(struct call *call, const Wire__Request *request)
         CALL_FAIL(call, INVALID, "%s", why.chars);
         return;
     }
+    generation->threads_settled = true; /* Channels hold ranks, which must keep their numbers. */
     struct channel *channel = find_channel(call, &roster, arrive);
     if (channel == NULL) {
         return;
