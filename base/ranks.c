@@ -114,13 +114,19 @@ void ranks_sort(struct ranks *ranks)
     if (all == NULL) {
         return;
     }
-    size_t count = ranks->count;
-    qsort(all, count, sizeof *all, compare_uint32);
-    ranks_free(ranks);
-    for (size_t i = 0; i < count; i++) {
-        ranks_add(ranks, all[i]);
+    qsort(all, ranks->count, sizeof *all, compare_uint32);
+    struct ranks ascending = {0};
+    for (size_t i = 0; i < ranks->count; i++) {
+        ranks_add(&ascending, all[i]);
     }
     free(all);
+    if (ascending.incomplete) {
+        ranks_free(&ascending);
+        return;
+    }
+    ascending.incomplete = ranks->incomplete;
+    ranks_free(ranks);
+    *ranks = ascending;
 }
 
 /* Walks a list in parts of consecutive ranks, which need not follow its runs. */

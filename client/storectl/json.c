@@ -62,7 +62,7 @@ static json_t *json_of_field(const ProtobufCMessage *message, const ProtobufCFie
     }
     size_t count = 0;
     memcpy(&count, (const char *)message + field->quantifier_offset, sizeof count);
-    memcpy(&at, at, sizeof at);
+    at = *(const char *const *)(const void *)at;
     json_t *array = json_array();
     for (size_t i = 0; i < count; i++) {
         if (json_array_append_new(array, json_of_value(field, &at)) != 0) {

@@ -74,12 +74,12 @@ static int read_flag(char ***word, struct invocation *invocation)
     } else if (take_value("--timeout", word, &value)) {
         invocation->has_timeout = true;
         if (value != NULL && !parse_duration(value, &invocation->timeout_ms, &why)) {
-            return complain(EXIT_USAGE, "--timeout: %s", why.chars);
+            return (int)complain(EXIT_USAGE, "--timeout: %s", why.chars);
         }
     } else {
-        return complain(EXIT_USAGE,
-                        "unknown flag %s; put -- before a key or value that starts with a dash",
-                        QUOTED(flag));
+        return (int)complain(
+            EXIT_USAGE, "unknown flag %s; put -- before a key or value that starts with a dash",
+            QUOTED(flag));
     }
     return value != NULL ? GO_ON : (int)complain(EXIT_USAGE, "%s needs a value", flag);
 }
@@ -102,13 +102,14 @@ static int read_words(char **words, struct invocation *invocation)
             return status;
         }
     }
-    return invocation->argument_count > 0
-               ? GO_ON
-               : (int)complain(EXIT_USAGE, "give a command, such as `status`");
+    return GO_ON;
 }
 
 static enum exit_status run(struct invocation *invocation)
 {
+    if (invocation->argument_count == 0) {
+        return complain(EXIT_USAGE, "give a command, such as `status`");
+    }
     const char *name = *invocation->arguments++;
     invocation->argument_count--;
     const struct command *command = NULL;
@@ -149,7 +150,7 @@ int main(int argc, char **argv)
     }
     invocation_close(&invocation);
     if (fflush(stdout) != 0 || ferror(stdout) != 0) {
-        return complain(EXIT_FAILED, "cannot write the output");
+        return (int)complain(EXIT_FAILED, "cannot write the output");
     }
     return status;
 }

@@ -193,9 +193,10 @@ void instance_fail(struct instance *instance, struct outcome *failure)
     instance->failure = failure != NULL ? failure : outcome_share(core->no_memory);
     close_instance(instance, instance->failure);
     count_owed(instance);
-    struct instance *earlier = list_owner(&instance->channel->instances, instance->in_channel.prev,
-                                          offsetof(struct instance, in_channel));
-    if (earlier != NULL && can_stand_for(earlier, instance)) {
+    struct list *before = instance->in_channel.prev;
+    if (before != &instance->channel->instances &&
+        can_stand_for(OWNER(before, struct instance, in_channel), instance)) {
+        struct instance *earlier = OWNER(before, struct instance, in_channel);
         earlier->span++;
         earlier->owed += instance->owed;
         instance->owed = 0;

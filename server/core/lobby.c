@@ -1,5 +1,6 @@
 #include "server/core/lobby.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "server/core/diagnosis.h"
@@ -33,6 +34,7 @@ static uint32_t seats_needed(const struct claim *claim)
 
 static void mark_seats(struct lobby *lobby, const struct claim *claim, enum seat seat)
 {
+    assert(lobby->seats != NULL);
     if (seats_needed(claim) > 0) {
         memset(lobby->seats + seat_of(claim), (int)seat, seats_needed(claim));
     }
