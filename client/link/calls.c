@@ -58,12 +58,17 @@ uint64_t calls_write_untracked(struct link *link, Wire__Request *request)
     return request->id;
 }
 
+static bool has_canceller(const struct link_call *call)
+{
+    return call->canceller.base.descriptor != NULL;
+}
+
 static void write_call(struct link_call *call)
 {
     Wire__Request head = WIRE__REQUEST__INIT;
     head.id = call->id;
     head.cancel = call->cancelled;
-    head.asker = call->canceller.base.descriptor != NULL ? &call->canceller : NULL;
+    head.asker = has_canceller(call) ? &call->canceller : NULL;
     head.timeout_ms = call->timeout_ms;
     if (call->timeout_ms != WAIT_FOREVER) {
         head.timeout_ms = MIN(clock_left_ms(call->deadline_ms), call->timeout_ms);
@@ -116,7 +121,8 @@ static muster_status explain(const struct link_call *call, muster_error *error)
             "store's --max-value-bytes and --max-frame-bytes",
             call->body->size, link->welcome.max_frame_bytes - ENVELOPE_BYTES);
     }
-    if (call->cancelled) {
+    /* The ranks that arrived with a canceller were not interrupted themselves. */
+    if (call->cancelled && !has_canceller(call)) {
         return error_set(error, MUSTER_INTERRUPTED, "the call was interrupted");
     }
     const char *trouble = link_trouble(link);

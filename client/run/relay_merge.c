@@ -60,11 +60,12 @@ static void forward_singly(struct batch *batch)
 {
     struct arena arena = {0};
     LIST_EACH (struct errand, errand, &batch->errands, in_batch) {
-        const Wire__Request *request = message_decode(
-            &wire__request__descriptor, errand->request->data, errand->request->size, &arena);
+        Wire__Request *request = message_decode(&wire__request__descriptor, errand->request->data,
+                                                errand->request->size, &arena);
         list_remove(&errand->in_batch);
         errand->batch = NULL;
         if (request != NULL && errand->worker != NULL) {
+            request->cancel = errand->cancelled;
             errand_forward(errand, request);
         } else {
             errand_answer(errand, NULL);
@@ -77,7 +78,9 @@ static void forward_singly(struct batch *batch)
 static void on_reply(void *context, const Wire__Reply *reply)
 {
     struct batch *batch = context;
-    if (reply->error != NULL && reply->error->code == WIRE__CODE__UNEVEN) {
+    /* Both leave the store unchanged. One rank, say one that has just died, can earn either. */
+    Wire__Code code = reply->error != NULL ? reply->error->code : WIRE__CODE__OK;
+    if (code == WIRE__CODE__UNEVEN || code == WIRE__CODE__INVALID) {
         forward_singly(batch);
     } else if (reply->places != NULL) {
         answer_with_places(batch, reply->places);
@@ -182,6 +185,7 @@ void merge_arrival(struct errand *errand, const Wire__Request *request)
 void merge_cancel(struct errand *errand)
 {
     struct batch *batch = errand->batch;
+    errand->cancelled = true;
     if (batch->call != NULL || send_batch(batch)) {
         link_cancel_for(batch->call, errand->rank);
     }

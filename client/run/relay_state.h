@@ -51,6 +51,7 @@ struct errand {
     struct batch *batch;
     struct list in_batch;
     struct blob *request; /* Kept while batched, in case it must go by itself after all. */
+    bool cancelled;
 };
 
 /* Both free the errand. `body` is an encoded reply without an id, or NULL for "out of memory". */
