@@ -13,3 +13,5 @@ target_link_libraries(muster_rig PUBLIC muster_core PkgConfig::cmocka)
 foreach(topic collectives launchers parts sessions)
   muster_test(test_core_${topic} SOURCES test_core_${topic}.c LIBRARIES muster_rig LABELS unit)
 endforeach()
+muster_test(test_core_random SOURCES test_core_random.c model.c swarm.c LABELS unit
+  LIBRARIES muster_core -Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=strdup)

@@ -1,0 +1,233 @@
+#include "tests/unit/swarm.h"
+
+enum {
+    LONGEST_WAIT_MS = 3 * SWARM_LEASE_MS,
+    JOB_TTL_MS = 5 * SWARM_LEASE_MS
+};
+
+#define EACH_ACTOR(actor, swarm)                                                                   \
+    for (struct actor *actor = (swarm)->actors; actor < (swarm)->actors + ACTORS; actor++)
+#define EACH_PENDING(each, actor)                                                                  \
+    for (struct pending *each = (actor)->pending; each < (actor)->pending + MOST_PENDING; each++)
+
+/* Set while the core of a starved swarm runs. The linker sends allocations through here. */
+static struct swarm *starving;
+
+#define IN_CORE(swarm, call) (starving = (swarm)->starved ? (swarm) : NULL, (call), starving = NULL)
+
+#define WRAP(type, name, parameters, arguments)                                                    \
+    type __real_##name parameters;                                                                 \
+    type __wrap_##name parameters;                                                                 \
+    type __wrap_##name parameters                                                                  \
+    {                                                                                              \
+        return starving != NULL && swarm_chance(starving, 1) ? NULL : __real_##name arguments;     \
+    }
+
+WRAP(void *, malloc, (size_t size), (size))
+WRAP(void *, calloc, (size_t count, size_t size), (count, size))
+WRAP(void *, reallocarray, (void *old, size_t count, size_t size), (old, count, size))
+WRAP(char *, strdup, (const char *string), (string))
+
+void swarm_fail(const struct swarm *swarm, const char *what, const char *file, int line)
+{
+    print_error("with seed %u, this does not hold: %s\n", swarm->seed, what);
+    _fail(file, line);
+    abort();
+}
+
+uint32_t swarm_pick(struct swarm *swarm, size_t bound)
+{
+    return (uint32_t)((size_t)rand_r(&swarm->random) % bound);
+}
+
+bool swarm_chance(struct swarm *swarm, uint32_t percent)
+{
+    return swarm_pick(swarm, 100) < percent;
+}
+
+void *swarm_alloc(struct swarm *swarm, size_t size)
+{
+    void *memory = arena_alloc(&swarm->arena, size);
+    CHECK(swarm, memory != NULL);
+    return memset(memory, 0, size);
+}
+
+static void forget(struct pending *pending)
+{
+    blob_drop(pending->first_answer);
+    *pending = (struct pending){0};
+}
+
+static void end_session(struct actor *actor)
+{
+    actor->session = 0;
+    EACH_PENDING (pending, actor) {
+        forget(pending);
+    }
+}
+
+void actor_drop(struct swarm *swarm, struct actor *actor)
+{
+    actor->connected = false;
+    actor->ack = 0;
+    core_disconnect(swarm->core, &actor->peer);
+}
+
+static void hear(struct swarm *swarm, struct actor *actor, struct pending *pending,
+                 struct blob *body)
+{
+    const struct blob *first = pending->first_answer;
+    if (first == NULL) {
+        pending->first_answer = blob_share(body);
+        const Wire__Reply *reply =
+            message_decode(&wire__reply__descriptor, body->data, body->size, &swarm->arena);
+        CHECK(swarm, reply != NULL);
+        swarm->answered(swarm, actor, pending, reply);
+    } else if (request_changes_state(pending->request)) {
+        CHECK(swarm, first->size == body->size && memcmp(first->data, body->data, body->size) == 0);
+    }
+    if (swarm_chance(swarm, 90)) {
+        actor->ack = pending->request->id;
+        forget(pending);
+    }
+}
+
+void swarm_deliver(struct swarm *swarm)
+{
+    for (struct core_reply sent; core_next_reply(swarm->core, &sent); blob_drop(sent.body)) {
+        struct actor *actor = OWNER(sent.peer, struct actor, peer);
+        CHECK(swarm, actor->connected);
+        EACH_PENDING (pending, actor) {
+            if (pending->request != NULL && pending->request->id == sent.id) {
+                hear(swarm, actor, pending, sent.body);
+            }
+        }
+        if (sent.last) {
+            actor_drop(swarm, actor);
+            end_session(actor);
+        }
+    }
+}
+
+static void send_untracked(struct swarm *swarm, struct actor *actor, Wire__Request *request)
+{
+    request->id = ++actor->last_id;
+    IN_CORE(swarm, core_receive(swarm->core, &actor->peer, request));
+}
+
+static void transmit(struct swarm *swarm, struct actor *actor, struct pending *pending)
+{
+    Wire__Request request = *pending->request;
+    request.n_acks = actor->ack != 0 ? 1 : 0;
+    request.acks = &actor->ack;
+    pending->deadline_ms = swarm->now_ms + request.timeout_ms;
+    IN_CORE(swarm, core_receive(swarm->core, &actor->peer, &request));
+    actor->ack = 0;
+}
+
+void actor_connect(struct swarm *swarm, struct actor *actor)
+{
+    uint64_t unanswered[MOST_PENDING];
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.resume_only = actor->session != 0;
+    actor->session = hello.resume_only ? actor->session : ++swarm->sessions;
+    uint32_t session[SESSION_ID_SIZE / sizeof(uint32_t)] = {actor->session};
+    hello.session = wire_bytes(session, sizeof session);
+    hello.min_version = hello.max_version = PROTOCOL_VERSION;
+    hello.job = wire_string("job");
+    hello.lease_ms = SWARM_LEASE_MS;
+    hello.unanswered = unanswered;
+    EACH_PENDING (pending, actor) {
+        if (pending->request != NULL) {
+            unanswered[hello.n_unanswered++] = pending->request->id;
+        }
+    }
+    actor->connected = true;
+    send_untracked(swarm, actor, REQUEST(HELLO, hello, &hello));
+    EACH_PENDING (pending, actor) {
+        if (pending->request != NULL) {
+            transmit(swarm, actor, pending);
+        }
+    }
+    swarm_deliver(swarm);
+}
+
+struct pending *actor_send(struct swarm *swarm, struct actor *actor, Wire__Request *request)
+{
+    static const uint32_t TIMEOUTS_MS[] = {0, 100, SWARM_LEASE_MS, LONGEST_WAIT_MS};
+    EACH_PENDING (pending, actor) {
+        if (actor->connected && pending->request == NULL) {
+            request->id = ++actor->last_id;
+            request->timeout_ms =
+                TIMEOUTS_MS[swarm_chance(swarm, 2) ? 0 : 1 + swarm_pick(swarm, 3)];
+            pending->request = request;
+            transmit(swarm, actor, pending);
+            return pending;
+        }
+    }
+    return NULL;
+}
+
+void actor_repeat(struct swarm *swarm, struct actor *actor, bool cancel)
+{
+    EACH_PENDING (pending, actor) {
+        if (actor->connected && pending->request != NULL && swarm_chance(swarm, 50)) {
+            pending->request->cancel = pending->request->cancel || cancel;
+            transmit(swarm, actor, pending);
+            break;
+        }
+    }
+    swarm_deliver(swarm);
+}
+
+void swarm_wait(struct swarm *swarm, uint32_t ms)
+{
+    uint64_t until_ms = swarm->now_ms + ms;
+    do {
+        EACH_ACTOR (actor, swarm) {
+            if (actor->connected) {
+                send_untracked(swarm, actor, REQUEST(PING, ping, &(Wire__Ping)WIRE__PING__INIT));
+            }
+        }
+        swarm->now_ms = MIN(until_ms, swarm->now_ms + SWARM_LEASE_MS / 2);
+        IN_CORE(swarm, core_advance(swarm->core, swarm->now_ms));
+        swarm_deliver(swarm);
+    } while (swarm->now_ms < until_ms);
+
+    EACH_ACTOR (actor, swarm) {
+        EACH_PENDING (pending, actor) {
+            bool waits =
+                actor->connected && pending->request != NULL && pending->first_answer == NULL;
+            CHECK(swarm, !waits || pending->deadline_ms > swarm->now_ms);
+        }
+    }
+}
+
+void swarm_start(struct swarm *swarm, unsigned seed)
+{
+    struct core_config config = {
+        .seed = {{seed, 1}}, .limits = CORE_DEFAULT_LIMITS, .job_ttl_ms = JOB_TTL_MS};
+    config.limits.world_size = LARGEST_WORLD;
+    config.limits.value_bytes = 16;
+    swarm->seed = swarm->random = seed;
+    swarm->now_ms = 1;
+    swarm->core = core_new(&config, swarm->now_ms);
+    CHECK(swarm, swarm->core != NULL);
+}
+
+void swarm_finish(struct swarm *swarm)
+{
+    /* Some runs end as a store that is told to stop does: with everything still in it. */
+    bool abruptly = swarm_chance(swarm, 30);
+    swarm_wait(swarm, abruptly ? 0 : LONGEST_WAIT_MS);
+    EACH_ACTOR (actor, swarm) {
+        actor_drop(swarm, actor);
+        end_session(actor);
+    }
+    if (!abruptly) {
+        swarm_wait(swarm, 2 * SWARM_LEASE_MS + JOB_TTL_MS);
+        CHECK(swarm, core_next_deadline(swarm->core) == UINT64_MAX);
+    }
+    core_free(swarm->core);
+    arena_free(&swarm->arena);
+}

@@ -1,0 +1,424 @@
+/* Seeded random operations on the real core. swarm.c and model.c hold the checks. */
+#include "tests/unit/model.h"
+
+enum {
+    RUNS = 100,
+    STEPS = 400
+};
+
+struct trial {
+    struct model model;
+    unsigned step;
+    Wire__Launcher launcher; /* With 0 nodes, workers join by themselves. */
+    uint32_t each;           /* Ranks to a claim. */
+    uint64_t attempt;
+};
+
+#define PICK(bound) swarm_pick(&trial->model.swarm, bound)
+#define CHANCE(percent) swarm_chance(&trial->model.swarm, percent)
+
+static struct model_claim *claim_of(struct trial *trial, const struct actor *actor)
+{
+    return &trial->model.claims[actor - trial->model.swarm.actors];
+}
+
+static uint32_t own_process(struct trial *trial, const struct actor *actor)
+{
+    const struct model_claim *claim = claim_of(trial, actor);
+    return claim->first + PICK(MAX(claim->count, 1));
+}
+
+static uint32_t own_rank(struct trial *trial, const struct actor *actor)
+{
+    uint32_t threads = trial->model.latest != NULL ? trial->model.latest->threads : 1;
+    return own_process(trial, actor) * threads + PICK(threads);
+}
+
+/* A copy as the store would read it. Most damaged ones still decode, with odd fields. */
+static Wire__Request *carry(struct trial *trial, const Wire__Request *request)
+{
+    struct blob *bytes = message_encode(&request->base);
+    CHECK(&trial->model.swarm, bytes != NULL);
+    for (uint32_t count = trial->model.lenient && CHANCE(10) ? 1 + PICK(2) : 0; count > 0;
+         count--) {
+        bytes->data[PICK(bytes->size)] = (uint8_t)(CHANCE(70) ? PICK(10) : PICK(256));
+    }
+    Wire__Request *copy = message_decode(&wire__request__descriptor, bytes->data, bytes->size,
+                                         &trial->model.swarm.arena);
+    blob_drop(bytes);
+    return copy;
+}
+
+static struct pending *submit(struct trial *trial, struct actor *actor, Wire__Request *request,
+                              bool in_generation)
+{
+    Wire__Index asker = WIRE__INDEX__INIT;
+    asker.value = own_rank(trial, actor);
+    Wire__Request whole = *request;
+    whole.asker = &asker;
+    const struct model_generation *generation = claim_of(trial, actor)->generation;
+    whole.generation = in_generation && generation != NULL ? generation->id : 0;
+    Wire__Request *copy = carry(trial, &whole);
+    return copy != NULL ? actor_send(&trial->model.swarm, actor, copy) : NULL;
+}
+
+static void ask(struct trial *trial, struct actor *actor, Wire__Request *request)
+{
+    submit(trial, actor, request, true);
+    swarm_deliver(&trial->model.swarm);
+}
+
+static void join(struct trial *trial, struct actor *actor)
+{
+    uint32_t index = (uint32_t)(actor - trial->model.swarm.actors);
+    bool launched = trial->launcher.max_nodes > 0;
+    Wire__Index pin = WIRE__INDEX__INIT;
+    pin.value = CHANCE(90) ? index * (launched ? 1 : trial->each) : PICK(ACTORS);
+    Wire__Launcher launcher = trial->launcher;
+    launcher.last_node_rank = CHANCE(50) ? &pin : NULL;
+    struct phrase host = phrase_of("n%u", PICK(3));
+    trial->attempt += CHANCE(2) ? 1 : 0;
+    Wire__Join join = WIRE__JOIN__INIT;
+    join.host = host.chars;
+    join.count = CHANCE(95) ? trial->each : 1 + PICK(3);
+    join.n_attempt = 1;
+    join.attempt = &trial->attempt;
+    join.world_size = CHANCE(99) ? (ACTORS - 1) * trial->each : 3;
+    join.rank = CHANCE(20) ? &pin : NULL;
+    join.node_rank = CHANCE(20) ? &pin : NULL;
+    join.launcher = launched == CHANCE(99) ? &launcher : NULL;
+    ask(trial, actor, REQUEST(JOIN, join, &join));
+}
+
+static void join_all(struct trial *trial, struct actor *first)
+{
+    struct swarm *swarm = &trial->model.swarm;
+    for (size_t i = 0; i < ACTORS; i++) {
+        struct actor *actor = &swarm->actors[((size_t)(first - swarm->actors) + i) % ACTORS];
+        if (!actor->connected) {
+            actor_connect(swarm, actor);
+        }
+        join(trial, actor);
+    }
+}
+
+static void attach(struct trial *trial, struct actor *actor)
+{
+    Wire__Attach attach = WIRE__ATTACH__INIT;
+    attach.threads = 1 + PICK(2);
+    attach.rank = own_process(trial, actor) * attach.threads + PICK(attach.threads);
+    ask(trial, actor, REQUEST(ATTACH, attach, &attach));
+}
+
+static void leave(struct trial *trial, struct actor *actor)
+{
+    uint32_t rank = own_rank(trial, actor);
+    uint32_t process = own_process(trial, actor);
+    Wire__Leave leave = WIRE__LEAVE__INIT;
+    leave.kind = (Wire__Leave__Kind)PICK(3);
+    leave.n_ranks = PICK(2);
+    leave.ranks = &rank;
+    leave.n_processes = 1 - leave.n_ranks;
+    leave.processes = &process;
+    leave.all = CHANCE(30);
+    leave.impending = CHANCE(15);
+    leave.detail = wire_bytes("trace", PICK(6));
+    ask(trial, actor, REQUEST(LEAVE, leave, &leave));
+}
+
+static void report(struct trial *trial, struct actor *actor)
+{
+    uint32_t process = own_process(trial, actor);
+    uint64_t progress = trial->step;
+    Wire__Mark mark = WIRE__MARK__INIT;
+    mark.kind = (Wire__Mark__Kind)PICK(3);
+    mark.n_processes = 1;
+    mark.processes = &process;
+    Wire__Ping ping = WIRE__PING__INIT;
+    ping.n_ranks = ping.n_progress = 1;
+    ping.ranks = &process;
+    ping.progress = &progress;
+    ask(trial, actor, CHANCE(50) ? REQUEST(MARK, mark, &mark) : REQUEST(PING, ping, &ping));
+}
+
+static void inspect(struct trial *trial, struct actor *actor)
+{
+    Wire__GroupQuery query = WIRE__GROUP_QUERY__INIT;
+    query.id = PICK(8);
+    Wire__Request *requests[] = {
+        REQUEST(STATUS, status, &(Wire__StatusQuery)WIRE__STATUS_QUERY__INIT),
+        REQUEST(NODES, nodes, &(Wire__Empty)WIRE__EMPTY__INIT),
+        REQUEST(MEMBERS, members, &query),
+    };
+    ask(trial, actor, requests[PICK(LENGTH(requests))]);
+}
+
+static void use_keys(struct trial *trial, struct actor *actor)
+{
+    ProtobufCBinaryData keys[] = {wire_bytes(&"abc"[PICK(3)], 1), wire_bytes(&"abc"[PICK(3)], 1)};
+    size_t count = 1 + PICK(2);
+    ProtobufCBinaryData values[] = {wire_bytes("1234567890", PICK(11)), wire_bytes("x", 1)};
+#define MESSAGE(Type, type, ...)                                                                   \
+    &(Wire__##Type){PROTOBUF_C_MESSAGE_INIT(&wire__##type##__descriptor), __VA_ARGS__}
+    Wire__Key *key = MESSAGE(Key, key, keys[0]);
+    Wire__Pair *pair = MESSAGE(Pair, pair, keys[0], values[0]);
+    Wire__Keys *several = MESSAGE(Keys, keys, count, keys, CHANCE(30));
+    Wire__Request *requests[] = {
+        REQUEST(SET, set, MESSAGE(Set, set, count, keys, count, values)),
+        REQUEST(GET, get, MESSAGE(Get, get, count, keys, CHANCE(10))),
+        REQUEST(WAIT, wait, several),
+        REQUEST(CHECK, check, several),
+        REQUEST(ADD, add, MESSAGE(Add, add, keys[0], 1, CHANCE(50))),
+        REQUEST(COMPARE_SET, compare_set,
+                MESSAGE(CompareSet, compare_set, keys[0], values[1], values[0], true, true)),
+        REQUEST(APPEND, append, pair),
+        REQUEST(REMOVE, remove, key),
+        REQUEST(REMOVE, remove, key),
+        REQUEST(LIST, list, MESSAGE(List, list, wire_bytes("a", PICK(2)), CHANCE(50))),
+        REQUEST(WATCH, watch, MESSAGE(Watch, watch, keys[0], 0)),
+        REQUEST(MEET, meet, MESSAGE(Meet, meet, keys[0], 2 + PICK(2), CHANCE(50))),
+        REQUEST(PUSH, push, pair),
+        REQUEST(POP, pop, key),
+    };
+    /* The reply is left in the outbox, where a disconnect may find it. */
+    submit(trial, actor, requests[PICK(LENGTH(requests))], CHANCE(70));
+}
+
+static bool holds(struct trial *trial, const struct actor *actor, uint32_t rank)
+{
+    const struct model_claim *claim = claim_of(trial, actor);
+    return claim->generation == trial->model.latest &&
+           rank / claim->generation->threads - claim->first < claim->count;
+}
+
+/* The world or a recent group: whole, reversed, every other member or the first two. */
+static struct model_roster pick_roster(struct trial *trial)
+{
+    const struct model_generation *generation = trial->model.latest;
+    size_t back = PICK(MIN(generation->group_count, 4));
+    struct model_roster roster = {.id = CHANCE(50) ? 0 : generation->group_count - 1 - back};
+    const struct model_group *base = &generation->groups[roster.id];
+    uint32_t form = PICK(6);
+    for (uint32_t i = 0; i < base->size && (form != 0 || i < 2); i += form == 1 ? 2 : 1) {
+        uint32_t rank = form == 2 ? base->size - 1 - i : i;
+        roster.in_base[roster.size] = rank;
+        roster.members[roster.size++] = base->known >> rank & 1 ? base->members[rank] : UINT32_MAX;
+    }
+    return roster;
+}
+
+/* A list split makes pairs of neighbours, but for the odd rank with another idea. */
+static ProtobufCBinaryData encode_pair(struct trial *trial, uint32_t rank, uint32_t size)
+{
+    uint32_t first = CHANCE(97) ? rank / 2 * 2 : PICK(size);
+    struct run run = {(int32_t)first, (int32_t)MIN(2, size - first), 1};
+    Wire__Ranks list = wire_ranks(&(struct ranks){.runs = &run, .run_count = 1});
+    uint8_t *bytes = swarm_alloc(&trial->model.swarm, wire__ranks__get_packed_size(&list));
+    return wire_bytes(bytes, wire__ranks__pack(&list, bytes));
+}
+
+static void arrive_with(struct trial *trial, struct actor *actor, const struct model_roster *roster,
+                        Wire__Arrive arrive)
+{
+    static const uint8_t NUMBERS[LARGEST_WORLD] = {0, 1, 2,  3,  4,  5,  6, 7,
+                                                   8, 9, 10, 11, 12, 13, 14};
+    ProtobufCBinaryData payloads[LARGEST_WORLD];
+    int32_t colors[LARGEST_WORLD];
+    for (size_t i = 0; i < arrive.n_ranks; i++) {
+        payloads[i] = arrive.kind == WIRE__ARRIVE__KIND__SPLIT_RANKS
+                          ? encode_pair(trial, arrive.ranks[i], roster->size)
+                          : wire_bytes(&NUMBERS[arrive.ranks[i]], 1);
+        colors[i] = CHANCE(90) ? (int32_t)PICK(2) : -1;
+    }
+    arrive.payloads = payloads;
+    arrive.colors = arrive.keys = colors;
+    arrive.offers = arrive.ranks;
+    arrive.wants = (uint32_t[]){PICK(LARGEST_WORLD), PICK(roster->size)};
+    arrive.n_wants = 2;
+    arrive.n_colors = arrive.n_keys = arrive.n_payloads = arrive.n_offers = arrive.n_ranks;
+    if (arrive.kind == WIRE__ARRIVE__KIND__BROADCAST) {
+        arrive.n_payloads = arrive.n_offers = arrive.ranks[0] == 0 ? 1 : 0;
+    }
+    arrive.failure = wire_string(CHANCE(1) ? "no device" : "");
+    arrive.terms = wire_string(CHANCE(1) ? "other terms" : "");
+    Wire__Request *request = REQUEST(ARRIVE, arrive, &arrive);
+    request->cancel = CHANCE(1);
+    struct pending *pending = submit(trial, actor, request, true);
+    if (pending != NULL) {
+        model_arrived(&trial->model, roster, pending);
+    }
+}
+
+/* Brings the actor's members of the group, together or one by one. */
+static void arrive_as(struct trial *trial, struct actor *actor, const struct model_roster *roster,
+                      Wire__Arrive arrive)
+{
+    struct ranks ranks = {0};
+    uint32_t own[LARGEST_WORLD];
+    size_t count = 0;
+    for (uint32_t rank = 0; rank < roster->size; rank++) {
+        ranks_add(&ranks, roster->in_base[rank]);
+        if (holds(trial, actor, roster->members[rank]) && CHANCE(98)) {
+            own[count++] = rank;
+        }
+    }
+    Wire__Ranks selection = wire_ranks(&ranks);
+    Wire__Group group = WIRE__GROUP__INIT;
+    group.id = roster->id;
+    group.selection = &selection;
+    arrive.group = &group;
+    arrive.n_ranks = CHANCE(70) ? count : 1;
+    for (arrive.ranks = own; arrive.ranks < own + count; arrive.ranks += arrive.n_ranks) {
+        arrive_with(trial, actor, roster, arrive);
+    }
+    ranks_free(&ranks);
+}
+
+/* Names come back for a while, so that calls queue up and latecomers find their instance. */
+static void run_collective(struct trial *trial, struct actor *first)
+{
+    if (trial->model.latest == NULL) {
+        return;
+    }
+    struct model_roster roster = pick_roster(trial);
+    Wire__Arrive arrive = WIRE__ARRIVE__INIT;
+    arrive.kind = (Wire__Arrive__Kind)PICK(COLLECTIVE_KINDS);
+    struct phrase name = phrase_of("c%u", trial->step / 30 + PICK(2));
+    /* Creations match by name alone, which the model follows only if each has its own. */
+    if (arrive.kind == WIRE__ARRIVE__KIND__CREATE && !trial->model.lenient) {
+        name = phrase_of("g%u", trial->step);
+    }
+    arrive.name = name.chars;
+    struct actor *actors = trial->model.swarm.actors;
+    size_t count = CHANCE(85) ? ACTORS : 1;
+    for (size_t i = 0; i < count; i++) {
+        arrive_as(trial, &actors[((size_t)(first - actors) + i) % ACTORS], &roster, arrive);
+    }
+}
+
+static void release(struct trial *trial, struct actor *actor)
+{
+    struct model_roster roster =
+        trial->model.latest != NULL ? pick_roster(trial) : (struct model_roster){0};
+    uint32_t ranks[LARGEST_WORLD];
+    Wire__Release release = WIRE__RELEASE__INIT;
+    release.id = roster.id;
+    release.ranks = ranks;
+    for (uint32_t rank = 0; rank < roster.size; rank++) {
+        if (holds(trial, actor, roster.members[rank])) {
+            ranks[release.n_ranks++] = roster.in_base[rank];
+        }
+    }
+    ask(trial, actor, REQUEST(RELEASE, release, &release));
+}
+
+static void abort_job(struct trial *trial, struct actor *actor)
+{
+    ask(trial, actor, REQUEST(ABORT, abort, &(Wire__Abort)WIRE__ABORT__INIT));
+}
+
+static void say_goodbye(struct trial *trial, struct actor *actor)
+{
+    ask(trial, actor, REQUEST(GOODBYE, goodbye, &(Wire__Empty)WIRE__EMPTY__INIT));
+}
+
+static void drop(struct trial *trial, struct actor *actor)
+{
+    actor_drop(&trial->model.swarm, actor);
+}
+
+static void repeat(struct trial *trial, struct actor *actor)
+{
+    actor_repeat(&trial->model.swarm, actor, CHANCE(40));
+}
+
+static void pass_time(struct trial *trial, struct actor *actor)
+{
+    (void)actor;
+    swarm_wait(&trial->model.swarm, CHANCE(80) ? PICK(100) : PICK(2 * SWARM_LEASE_MS));
+}
+
+static void take_step(struct trial *trial)
+{
+    static const struct {
+        void (*act)(struct trial *trial, struct actor *actor);
+        uint32_t weight;
+    } ACTIONS[] = {
+        {run_collective, 70}, {use_keys, 30}, {pass_time, 25}, {repeat, 20},     {inspect, 12},
+        {release, 10},        {attach, 8},    {drop, 8},       {report, 4},      {join_all, 5},
+        {leave, 4},           {join, 2},      {abort_job, 1},  {say_goodbye, 1},
+    }; /* The weights add up to 200. */
+    struct swarm *swarm = &trial->model.swarm;
+    struct actor *actor = &swarm->actors[PICK(ACTORS)];
+    size_t action = 0;
+    for (uint32_t left = PICK(200); left >= ACTIONS[action].weight; action++) {
+        left -= ACTIONS[action].weight;
+    }
+    if (actor->connected) {
+        ACTIONS[action].act(trial, actor);
+    } else {
+        actor_connect(swarm, actor);
+    }
+    model_check(&trial->model);
+}
+
+static void run_trials(bool damaged, bool starved)
+{
+    unsigned completed[COLLECTIVE_KINDS] = {0};
+    unsigned failed = 0;
+    for (unsigned seed = 1; seed <= RUNS; seed++) {
+        struct trial *trial = &(struct trial){.launcher = WIRE__LAUNCHER__INIT};
+        model_start(&trial->model, seed, damaged || starved);
+        trial->model.swarm.starved = starved;
+        trial->each = 1 + PICK(2);
+        if (CHANCE(50)) {
+            trial->launcher.max_nodes = 2 + PICK(ACTORS - 1);
+            trial->launcher.min_nodes = trial->launcher.max_nodes - PICK(2);
+            trial->launcher.last_call_ms = 50;
+            trial->launcher.max_restarts = PICK(3);
+            trial->launcher.keep_survivors = CHANCE(40);
+        }
+        join_all(trial, trial->model.swarm.actors);
+        for (; trial->step < STEPS; trial->step++) {
+            take_step(trial);
+        }
+        swarm_finish(&trial->model.swarm);
+        for (size_t kind = 0; kind < COLLECTIVE_KINDS; kind++) {
+            completed[kind] += trial->model.completed[kind];
+        }
+        failed += trial->model.failed;
+    }
+    /* The checks mean nothing unless the runs get somewhere. */
+    for (size_t kind = 0; kind < COLLECTIVE_KINDS; kind++) {
+        assert_in_range(completed[kind], RUNS, UINT32_MAX);
+    }
+    assert_in_range(failed, RUNS, UINT32_MAX);
+}
+
+static void members_agree_whatever_the_network_does(void **state)
+{
+    (void)state;
+    run_trials(false, false);
+}
+
+static void damaged_requests_harm_nothing(void **state)
+{
+    (void)state;
+    run_trials(true, false);
+}
+
+static void failed_allocations_harm_nothing(void **state)
+{
+    (void)state;
+    run_trials(false, true);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(members_agree_whatever_the_network_does),
+        cmocka_unit_test(damaged_requests_harm_nothing),
+        cmocka_unit_test(failed_allocations_harm_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
