@@ -34,9 +34,8 @@ struct event_base *loop_new(void)
     if (config == NULL) {
         return NULL;
     }
-    /* Without a precise clock, timers of a millisecond would be several late. */
-    event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV |
-                                      EVENT_BASE_FLAG_PRECISE_TIMER);
+    /* No precise timers: they cost a system call a turn. These can be a few milliseconds off. */
+    event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV);
     struct event_base *base = event_base_new_with_config(config);
     event_config_free(config);
     return base;

@@ -359,10 +359,10 @@ muster_status relay_new(struct event_base *base, struct link *link, const char *
     list_init(&made->batches);
     int fd = listen_afresh(made->address, sizeof made->address);
     made->listener = fd >= 0 ? listener_new(base, fd, &HANDLERS, made) : NULL;
-    if (made->listener == NULL) {
+    if (made->listener == NULL || !merge_init(made)) {
         muster_status status = error_set(
             error, MUSTER_UNAVAILABLE, "cannot open a socket for the workers: %s", strerror(errno));
-        free(made);
+        relay_free(made);
         return status;
     }
     *relay = made;
@@ -378,7 +378,7 @@ void relay_free(struct relay *relay)
     LIST_EACH (struct worker, worker, &relay->workers, in_relay) {
         worker_free(worker);
     }
-    merge_free_all(relay);
+    merge_free(relay);
     arena_free(&relay->arena);
     blob_drop(relay->notice);
     free(relay->reporters);

@@ -1,4 +1,5 @@
-#include <event2/event_struct.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "link/arrival.h"
@@ -14,14 +15,12 @@ struct batch {
     struct list errands; /* In the order of the arrival's ranks. */
     struct arrivals arrivals;
     size_t expected;
-    struct event timer;
     struct link_call *call; /* NULL while it gathers. */
 };
 
 static void batch_free(struct batch *batch)
 {
     list_remove(&batch->in_relay);
-    event_del(&batch->timer);
     arrivals_free(&batch->arrivals);
     free(batch);
 }
@@ -92,7 +91,6 @@ static void on_reply(void *context, const Wire__Reply *reply)
 /* Returns whether the batch still exists. */
 static bool send_batch(struct batch *batch)
 {
-    event_del(&batch->timer);
     batch->call = link_send(batch->relay->link, &batch->arrivals.request, on_reply, batch);
     if (batch->call == NULL) {
         answer_all(batch, NULL);
@@ -102,11 +100,37 @@ static bool send_batch(struct batch *batch)
     return true;
 }
 
-static void on_timer(evutil_socket_t fd, short what, void *batch)
+static void on_timer(evutil_socket_t fd, short what, void *argument)
 {
-    (void)fd;
     (void)what;
-    send_batch(batch);
+    struct relay *relay = argument;
+    uint64_t expiries = 0;
+    relay->merge_timer_set = read(fd, &expiries, sizeof expiries) < 0;
+    LIST_EACH (struct batch, batch, &relay->batches, in_relay) {
+        if (batch->call == NULL) {
+            send_batch(batch);
+        }
+    }
+}
+
+/* The loop's own timers are too coarse for a millisecond. */
+static bool set_timer(struct relay *relay)
+{
+    const struct itimerspec once = {.it_value = clock_timespec(MERGE_MS)};
+    relay->merge_timer_set = relay->merge_timer_set ||
+                             timerfd_settime(event_get_fd(relay->merge_timer), 0, &once, NULL) == 0;
+    return relay->merge_timer_set;
+}
+
+bool merge_init(struct relay *relay)
+{
+    int fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    relay->merge_timer =
+        fd >= 0 ? event_new(relay->base, fd, EV_READ | EV_PERSIST, on_timer, relay) : NULL;
+    if (fd >= 0 && relay->merge_timer == NULL) {
+        close(fd);
+    }
+    return relay->merge_timer != NULL && event_add(relay->merge_timer, NULL) == 0;
 }
 
 /* How many of this node's ranks the group has. For a stored group, at most all of them. */
@@ -135,12 +159,6 @@ static struct batch *batch_new(struct relay *relay, const Wire__Arrive *arrive)
     batch->expected = count_local_members(relay, arrive->group);
     list_init(&batch->errands);
     list_append(&relay->batches, &batch->in_relay);
-    evtimer_assign(&batch->timer, relay->base, on_timer, batch);
-    struct timeval delay = clock_timeval(MERGE_MS);
-    if (event_add(&batch->timer, &delay) != 0) {
-        batch_free(batch);
-        return NULL;
-    }
     return batch;
 }
 
@@ -177,7 +195,7 @@ void merge_arrival(struct errand *errand, const Wire__Request *request)
     list_append(&batch->errands, &errand->in_batch);
     if (!arrivals_add(&batch->arrivals, request)) {
         forward_singly(batch);
-    } else if (batch->arrivals.arrive.n_ranks >= batch->expected) {
+    } else if (batch->arrivals.arrive.n_ranks >= batch->expected || !set_timer(relay)) {
         send_batch(batch);
     }
 }
@@ -191,12 +209,17 @@ void merge_cancel(struct errand *errand)
     }
 }
 
-void merge_free_all(struct relay *relay)
+void merge_free(struct relay *relay)
 {
     LIST_EACH (struct batch, batch, &relay->batches, in_relay) {
         if (batch->call != NULL) {
             link_forget(batch->call);
         }
         answer_all(batch, NULL);
+    }
+    if (relay->merge_timer != NULL) {
+        int fd = event_get_fd(relay->merge_timer);
+        event_free(relay->merge_timer);
+        close(fd);
     }
 }

@@ -12,6 +12,8 @@ struct relay {
     struct arena arena;
     struct list workers;
     struct list batches; /* Gathering, or at the store. */
+    struct event *merge_timer;
+    bool merge_timer_set;
 
     uint64_t generation;
     uint32_t first, processes, world_processes; /* As the launcher joined. */
@@ -67,4 +69,7 @@ struct blob *relay_encode(const Wire__Reply *reply);
 /* Sends the arrival within a millisecond, with any others for the same collective. */
 void merge_arrival(struct errand *errand, const Wire__Request *request);
 void merge_cancel(struct errand *errand);
-void merge_free_all(struct relay *relay);
+
+/* Even after a failure, merge_free() must follow. */
+bool merge_init(struct relay *relay);
+void merge_free(struct relay *relay);
