@@ -26,25 +26,17 @@ static struct outcome *cancellation(const struct call *call, int32_t canceller)
     return diagnose_fault(arrival->instance, arrival->ranks[i], "it gave up waiting");
 }
 
+/* The instance keeps the deadline, and a member has arrived wherever its connection is. */
 static void interrupt_arrival(struct call *call, enum interruption why)
 {
-    struct arrival *arrival = call->wait;
-    struct instance *instance = arrival->instance;
+    struct instance *instance = ((struct arrival *)call->wait)->instance;
     struct channel *channel = instance->channel;
-    switch (why) {
-    case CALL_EXPIRED:
-        instance_fail(instance, diagnose_timeout(instance, call->since_ms));
-        break;
-    case CALL_CANCELLED:
+    if (why == CALL_CANCELLED) {
         instance_fail(instance, cancellation(call, call->canceller));
-        break;
-    case CALL_ORPHANED:
+        channel_prune(channel);
+    } else if (why == CALL_ORPHANED) {
         call_free(call);
-        break;
-    case CALL_DISCONNECTED:
-        break; /* The member has arrived, wherever its connection is. */
     }
-    channel_prune(channel);
 }
 
 static const struct wait_type ARRIVAL_WAIT = {.interrupt = interrupt_arrival, .release = free};
@@ -325,7 +317,8 @@ static bool park(struct call *call, struct instance *instance, const Wire__Reque
     arrival->instance = instance;
     arrival->rank_count = arrive->n_ranks;
     memcpy(arrival->ranks, arrive->ranks, arrive->n_ranks * sizeof *arrival->ranks);
-    call_park(call, &ARRIVAL_WAIT, arrival, request->timeout_ms);
+    call_park(call, &ARRIVAL_WAIT, arrival, WAIT_FOREVER);
+    instance_limit(instance, request->timeout_ms);
     list_append(&instance->calls, &call->in_line);
     return true;
 }

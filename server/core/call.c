@@ -4,6 +4,11 @@
 
 #include "server/core/session.h"
 
+/* Most sessions have a call or two, which are quicker to walk than to hash. */
+enum {
+    UNINDEXED_CALLS = 4
+};
+
 static void on_deadline(struct timer *timer)
 {
     struct call *call = OWNER(timer, struct call, deadline);
@@ -24,21 +29,27 @@ struct call *call_new(struct session *session, uint64_t id, bool kept)
     };
     list_init(&call->in_line);
     list_append(&session->calls, &call->in_session);
-    table_add(&session->core->calls_by_id, &call->by_id, &call->key, sizeof call->key);
-    session->call_count++;
+    if (session->call_count++ >= UNINDEXED_CALLS) {
+        table_add(&session->core->calls_by_id, &call->by_id, &call->key, sizeof call->key);
+    }
     session->highest_id = MAX(session->highest_id, id);
     return call;
 }
 
 struct call *call_find(struct session *session, uint64_t id)
 {
-    /* A new request, and the acknowledgement of the oldest, are the usual cases. */
     if (id > session->highest_id) {
         return NULL;
     }
-    struct call *oldest = LIST_FRONT(&session->calls, struct call, in_session);
-    if (oldest == NULL || oldest->key.id == id) {
-        return oldest;
+    /* A call that was among the first few when it came still is. */
+    size_t walked = 0;
+    LIST_EACH (struct call, call, &session->calls, in_session) {
+        if (call->key.id == id) {
+            return call;
+        }
+        if (++walked == UNINDEXED_CALLS) {
+            break;
+        }
     }
     struct call_key key = {session, id};
     return TABLE_FIND(&session->core->calls_by_id, &key, sizeof key, struct call, by_id);
@@ -60,7 +71,9 @@ void call_free(struct call *call)
     struct session *session = call_session(call);
     session->call_count--;
     unpark(call);
-    table_remove(&session->core->calls_by_id, &call->by_id);
+    if (call->by_id.key != NULL) {
+        table_remove(&session->core->calls_by_id, &call->by_id);
+    }
     list_remove(&call->in_session);
     outcome_drop(call->outcome);
     free(call->picks);

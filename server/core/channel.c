@@ -111,6 +111,14 @@ struct instance *channel_due(const struct channel *channel, uint32_t rank)
     return NULL;
 }
 
+static void on_deadline(struct timer *timer)
+{
+    struct instance *instance = OWNER(timer, struct instance, deadline);
+    struct channel *channel = instance->channel;
+    instance_fail(instance, diagnose_timeout(instance));
+    channel_prune(channel);
+}
+
 struct instance *instance_open(struct channel *channel, const Wire__Arrive *arrive)
 {
     struct instance *instance = malloc(sizeof *instance);
@@ -127,11 +135,23 @@ struct instance *instance_open(struct channel *channel, const Wire__Arrive *arri
         .terms = terms,
         .opener = channel->members[arrive->ranks[0]],
         .since_ms = channel->generation->job->core->now_ms,
+        .deadline = {.fire = on_deadline},
         .span = 1,
     };
     list_init(&instance->calls);
     list_append(&channel->instances, &instance->in_channel);
     return instance;
+}
+
+void instance_limit(struct instance *instance, uint32_t timeout_ms)
+{
+    struct core *core = instance->channel->generation->job->core;
+    uint64_t due_ms = core->now_ms + timeout_ms;
+    if (timeout_ms != WAIT_FOREVER &&
+        (!timer_is_set(&instance->deadline) || due_ms < instance->deadline.due_ms)) {
+        instance->timeout_ms = timeout_ms;
+        timer_set(&core->timers, &instance->deadline, due_ms);
+    }
 }
 
 void instance_join(struct instance *instance, uint32_t rank)
@@ -147,6 +167,7 @@ static void close_instance(struct instance *instance, struct outcome *outcome)
     LIST_EACH (struct call, call, &instance->calls, in_line) {
         call_answer(call, outcome);
     }
+    timer_cancel(&instance->channel->generation->job->core->timers, &instance->deadline);
     slots_free(&instance->offered);
     free(instance->ballots);
     free(instance->terms);

@@ -42,6 +42,8 @@ struct instance {
     char *terms;
     uint32_t opener; /* The world rank whose kind and terms these are. */
     uint64_t since_ms;
+    struct timer deadline;     /* The earliest of its calls'. */
+    uint32_t timeout_ms;       /* Of that call. */
     uint32_t arrived, excused; /* Only a shrink excuses members, for being gone. */
     struct list calls;
     struct slots offered;
@@ -79,6 +81,9 @@ static inline bool instance_has(const struct instance *instance, uint32_t rank)
 {
     return instance->channel->joined[rank] > instance->number;
 }
+
+/* Brings the deadline forward, if this timeout ends sooner. */
+void instance_limit(struct instance *instance, uint32_t timeout_ms);
 
 /* Counts the member in. */
 void instance_join(struct instance *instance, uint32_t rank);

@@ -229,7 +229,7 @@ static void add_expired(const struct instance *instance, const struct ranks *cul
     ranks_free(&both);
 }
 
-struct outcome *diagnose_timeout(const struct instance *instance, uint64_t since_ms)
+struct outcome *diagnose_timeout(const struct instance *instance)
 {
     struct generation *generation = instance->channel->generation;
     struct ranks missing = {0};
@@ -244,7 +244,7 @@ struct outcome *diagnose_timeout(const struct instance *instance, uint64_t since
     struct outcome *outcome = outcome_failure(
         WIRE__CODE__TIMEOUT, &missing,
         "%s timed out after %s waiting for %s; look at those ranks, or raise the timeout",
-        INSTANCE(instance), DURATION(generation->job->core->now_ms - since_ms), text.chars);
+        INSTANCE(instance), DURATION(instance->timeout_ms), text.chars);
     ranks_free(&missing);
     return outcome;
 }

@@ -31,7 +31,7 @@ const struct ranks *diagnose_idle(struct generation *generation);
 const struct ranks *diagnose_waiter(const struct waiter *waiter, struct text *text);
 
 /* Why a wait failed. */
-struct outcome *diagnose_timeout(const struct instance *instance, uint64_t since_ms);
+struct outcome *diagnose_timeout(const struct instance *instance);
 struct outcome *diagnose_loss(const struct instance *instance);
 struct outcome *diagnose_key_timeout(const struct waiter *waiter);
 

@@ -200,6 +200,13 @@ class Case:
         jobs = f"{self.jobs:,} jobs of " if self.jobs > 1 else ""
         return f"{self.work}, {jobs}{self.ranks:,} ranks"
 
+    @property
+    def rounds(self) -> int:
+        """Small cases take more, so that a hiccup weighs as little in them."""
+        if self.work == "bringup":
+            return 1
+        return 3 if self.ranks // self.per_connection > 2_048 else 10
+
     @contextlib.contextmanager
     def load(self, server: Server) -> Iterator[Figures]:
         """Does the work, and keeps the ranks connected for the rest of the block."""
@@ -211,7 +218,7 @@ class Case:
             f"--ranks={self.ranks}",
             f"--ranks-per-connection={self.per_connection}",
             f"--jobs={self.jobs}",
-            f"--rounds={1 if self.work == 'bringup' else 3}",
+            f"--rounds={self.rounds}",
             f"--server-pid={server.pid}",
             "--hold",
             "--json",

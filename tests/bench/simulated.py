@@ -66,9 +66,13 @@ def compare(results: Results) -> None:
 
 def judge_growth(results: Results, small: Case, large: Case) -> None:
     before, after = results.measure(small, large)
-    cpu, memory = (after[name] / before[name] for name in ("server_cpu_seconds", "added_mb"))
+    cpu = after["server_cpu_seconds"] / before["server_cpu_seconds"]
+    if large.peer == "echo":
+        results.judge(f"the floor for {large}, to a tenth of that", f"{cpu:.1f} times the CPU")
+        return
+    memory = after["added_mb"] / before["added_mb"]
     results.judge(
-        f"{large}, to a tenth of that",
+        f"{large}, {large.per_connection} a connection, to a tenth of that",
         f"{cpu:.1f} times the CPU, {memory:.1f} times the added memory",
         "at most 12 times",
         max(cpu, memory) <= 12,
@@ -89,7 +93,8 @@ def scale(results: Results) -> None:
     results.judge(f"{MILLION}: the store's memory", f"{peak:.0f} MB", "under 400 MB", peak < 400)
     for work in ("bringup", "barrier", "split"):
         judge_growth(results, Case(work, "Muster", 12_800, 8), Case(work, "Muster", 128_000, 8))
-    judge_growth(results, Case("add", "Muster", 1_600), Case("add", "Muster", 16_000))
+    for work, peer in (("add", "Muster"), ("barrier", "echo")):
+        judge_growth(results, Case(work, peer, 1_600), Case(work, peer, 16_000))
     judge_growth(results, *(Case("bringup", "Muster", 64, 8, jobs) for jobs in (200, 2_000)))
 
 
