@@ -259,19 +259,45 @@ static int close_failed(int fd)
  */
 static void use_any_port(int fd)
 {
-    enum { LOCAL_PORT_RANGE = 51 }; /* IP_LOCAL_PORT_RANGE, which older headers lack. */
+    enum {
+        LOCAL_PORT_RANGE = 51
+    }; /* IP_LOCAL_PORT_RANGE, which older headers lack. */
     const uint32_t unlimited = (uint32_t)UINT16_MAX << 16;
     setsockopt(fd, IPPROTO_IP, LOCAL_PORT_RANGE, &unlimited, sizeof unlimited);
 }
 
+/*
+ * While nothing listens on a local port, the system may lend that very port to a client of it, and
+ * TCP then connects the socket to itself. Such a socket is set to free the port when it closes.
+ */
+static bool met_itself(int fd, const struct endpoint *endpoint)
+{
+    struct endpoint local = socket_local_endpoint(fd);
+    const struct sockaddr_in *from =
+        (const void *)&local.storage; /* IPv6 has its port there too. */
+    const struct sockaddr_in *to = (const void *)&endpoint->storage;
+    if (from->sin_port != to->sin_port ||
+        !(endpoint_is_loopback(&local) || memcmp(from, to, endpoint->size) == 0)) {
+        return false;
+    }
+    const struct linger abruptly = {.l_onoff = 1};
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &abruptly, sizeof abruptly);
+    return true;
+}
+
 int socket_connect(const struct endpoint *endpoint)
 {
+    bool tcp = endpoint->storage.ss_family != AF_UNIX;
     int fd = open_socket(endpoint);
-    if (fd >= 0 && endpoint->storage.ss_family != AF_UNIX) {
+    if (fd >= 0 && tcp) {
         use_any_port(fd);
     }
     if (fd >= 0 && connect(fd, (const struct sockaddr *)&endpoint->storage, endpoint->size) != 0 &&
         errno != EINPROGRESS) {
+        return close_failed(fd);
+    }
+    if (fd >= 0 && tcp && met_itself(fd, endpoint)) {
+        errno = ECONNREFUSED;
         return close_failed(fd);
     }
     return fd;

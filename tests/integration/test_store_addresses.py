@@ -23,6 +23,15 @@ WORKER = """
 
 
 @pytest.fixture
+def private_network(processes):
+    """The words that run a command in a network of its own."""
+    words = "unshare", "--map-root-user", "--net"
+    if processes.run(*words, "true", code=None).returncode != 0:
+        pytest.skip("this user cannot make a network namespace")
+    return words
+
+
+@pytest.fixture
 def resolver(tmp_path):
     return Resolver(tmp_path)
 
@@ -87,10 +96,7 @@ def test_told_to_use_loopback_the_store_binds_only_that(store):
     assert listening_sockets(store.process.pid) == [f"0100007F:{store.port:04X}"]
 
 
-def test_by_default_store_and_clients_meet_on_loopback(processes):
-    private_network = "unshare", "--map-root-user", "--net"
-    if processes.run(*private_network, "true", code=None).returncode != 0:
-        pytest.skip("this user cannot make a network namespace")
+def test_by_default_store_and_clients_meet_on_loopback(processes, private_network):
     store = processes.start(
         *private_network, "sh", "-c", 'ip link set lo up && exec "$0"', program("musterd")
     )
@@ -181,3 +187,18 @@ def test_8000_clients_on_a_small_backlog_all_join_and_the_store_warns_once(start
     store.process.send_signal(signal.SIGCONT)
     assert json.loads(bench.finish(timeout=5 * PATIENCE).out)["seconds"] > 0
     assert store.log.count("backlog of 128 is full") == 1
+
+
+@pytest.mark.parametrize("addr", ["127.0.0.1:40000", "[::1]:40000"])
+def test_an_early_client_does_not_take_the_stores_port_and_meet_itself(
+    processes, private_network, addr
+):
+    script = """
+        ip link set lo up && echo 40000 40000 > /proc/sys/net/ipv4/ip_local_port_range
+        "$0" --addr "$2" status
+        exec "$1" --listen "$2"
+    """
+    programs = program("storectl"), program("musterd")
+    both = processes.start(*private_network, "sh", "-c", script, *programs, addr)
+    both.wait_for_output("listening on")
+    assert "refused the connection" in both.err
