@@ -236,6 +236,9 @@ static void disagree_on_members(struct call *call, struct channel *channel, uint
 static bool check_creation(struct call *call, struct channel *channel, const struct roster *roster,
                            const Wire__Arrive *arrive)
 {
+    if (channel_came_from(channel, roster)) {
+        return true; /* Spelling out the list for every member would be quadratic. */
+    }
     struct ranks members = {0};
     list_roster(roster, &members);
     bool same = !members.incomplete && same_members(channel, &members);

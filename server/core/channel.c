@@ -48,10 +48,11 @@ struct channel *channel_new(struct generation *generation, const void *key, size
                             bool *repeats)
 {
     size_t words = (size_t)roster->size * (roster->base != NULL ? 3 : 2);
+    size_t runs_size = roster->selection.run_count * sizeof(struct run);
     size_t name_size = strlen(name) + 1;
     size_t label_size = strlen(label) + 1;
-    struct channel *channel =
-        calloc(1, sizeof *channel + words * sizeof(uint32_t) + key_size + name_size + label_size);
+    struct channel *channel = calloc(1, sizeof *channel + words * sizeof(uint32_t) + runs_size +
+                                            key_size + name_size + label_size);
     if (channel == NULL) {
         return NULL;
     }
@@ -66,7 +67,12 @@ struct channel *channel_new(struct generation *generation, const void *key, size
         free(channel);
         return NULL;
     }
-    char *bytes = (char *)(channel->joined + words);
+    channel->selection = roster->selection;
+    if (runs_size > 0) {
+        channel->selection.runs =
+            memcpy(channel->joined + words, roster->selection.runs, runs_size);
+    }
+    char *bytes = (char *)(channel->joined + words) + runs_size;
     channel->name = memcpy(bytes + key_size, name, name_size);
     channel->label = memcpy(bytes + key_size + name_size, label, label_size);
     channel->base = roster->base;
@@ -78,6 +84,17 @@ struct channel *channel_new(struct generation *generation, const void *key, size
     table_add(&generation->channels_by_key, &channel->by_key, memcpy(bytes, key, key_size),
               key_size);
     return channel;
+}
+
+static ProtobufCBinaryData bytes_of(const struct ranks *ranks)
+{
+    return wire_bytes(ranks->runs, ranks->run_count * sizeof *ranks->runs);
+}
+
+bool channel_came_from(const struct channel *channel, const struct roster *roster)
+{
+    return channel->base == roster->base &&
+           wire_bytes_equal(bytes_of(&channel->selection), bytes_of(&roster->selection));
 }
 
 void channel_prune(struct channel *channel)

@@ -24,6 +24,7 @@ struct channel {
     const char *label; /* The group's name, for messages. */
 
     struct group *base;
+    struct ranks selection;
     uint32_t size;
     uint32_t *members; /* World ranks. */
     uint32_t *in_base; /* Ranks in `base`. The same array as `members` for the world. */
@@ -64,6 +65,9 @@ struct channel *channel_find(const struct generation *generation, const void *ke
 struct channel *channel_new(struct generation *generation, const void *key, size_t key_size,
                             const struct roster *roster, const char *name, const char *label,
                             bool *repeats);
+
+/* Whether the roster is written just as the one that the channel was made from. */
+bool channel_came_from(const struct channel *channel, const struct roster *roster);
 
 /* Frees the channel if it has no instances. */
 void channel_prune(struct channel *channel);
