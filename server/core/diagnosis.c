@@ -41,10 +41,8 @@ static const char *condition_of(const struct generation *generation, uint32_t ra
     if (member->state != MEMBER_ALIVE || session == NULL) {
         return member->state == MEMBER_LOST ? "lost" : "left";
     }
-    /* Heartbeats come three to a lease. */
-    uint64_t silence = session->core->now_ms - session->heard_ms;
-    if (session->peer == NULL || silence > session->lease_ms / 2) {
-        *silent_ms = silence;
+    if (session_is_silent(session)) {
+        *silent_ms = session->core->now_ms - session->heard_ms;
         return session->peer == NULL ? "disconnected" : "silent";
     }
     if (member->stopped) {

@@ -352,6 +352,9 @@ void generation_fence(struct generation *generation, const char *cause)
 {
     verdict_on_fence(generation, cause);
     sweep(generation);
+    struct outcome *fenced = stale(generation->job, generation->id);
+    key_waits_fail(&generation->job->keys, fenced, true);
+    outcome_drop(fenced);
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         if (generation->claims[i]->session != NULL) {
             generation->claims[i]->session->fenced = true;

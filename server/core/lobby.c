@@ -329,7 +329,7 @@ static const struct claim *find_rival(const struct job *job, const struct claim 
             by_node ? running->claims[seat] : generation_claim(running, seat);
         bool holds = by_node ? holder->node_pin == claim->node_pin && !holder->finished
                              : generation_is_alive(running, seat);
-        if (holds && holder->session != NULL && holder->session->peer != NULL) {
+        if (holds && holder->session != NULL && !session_is_silent(holder->session)) {
             return holder;
         }
     }

@@ -29,6 +29,13 @@ struct session {
 void session_hello(struct core *core, struct peer *peer, const Wire__Request *request);
 void session_admit(struct core *core, struct peer *peer, const char *job);
 
+/* Whether it is disconnected, or has missed a heartbeat, of which three come to a lease. */
+static inline bool session_is_silent(const struct session *session)
+{
+    return session->peer == NULL ||
+           session->core->now_ms - session->heard_ms > session->lease_ms / 2;
+}
+
 void session_detach(struct session *session);
 
 /* Ranks that it still holds are lost. `cause` follows them in a sentence. */

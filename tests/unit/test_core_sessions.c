@@ -124,6 +124,35 @@ static void a_claim_on_a_disconnected_members_rank_waits_out_its_lease(void **st
     assert_int_equal(client_take(heir, id)->joined->number, 2);
 }
 
+static void a_claim_on_a_silent_members_rank_waits_out_its_lease(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 1, 1);
+    rig->clients[0].quiet = true;
+    struct client *heir = client_connect(rig, 1, 0);
+    assert_failed(client_take(heir, client_join(heir, "n1", 0, 1, 1)), WIRE__CODE__CONFLICT,
+                  "claimed twice");
+    rig_wait(rig, LEASE_MS / 2 + 1);
+    uint64_t id = client_join(heir, "n1", 0, 1, 1);
+    rig_wait(rig, LEASE_MS / 2);
+    assert_succeeded(client_take(heir, id));
+}
+
+static void a_fenced_member_takes_nothing_from_the_jobs_queues(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 1, 1);
+    struct client *old = &rig->clients[0];
+    old->generation = 0;
+    uint64_t pop = client_send(old, REQUEST(POP, pop, &(Wire__Key)WIRE__KEY__INIT));
+    Wire__Join join = WIRE__JOIN__INIT;
+    join.count = join.world_size = 1;
+    join.n_attempt = 1;
+    join.attempt = (uint64_t[]){1};
+    assert_succeeded(client_ask(client_connect(rig, 1, 0), REQUEST(JOIN, join, &join)));
+    assert_failed(client_take(old, pop), WIRE__CODE__STALE, "attempt 1");
+}
+
 static void every_join_that_times_out_names_the_rank_that_never_came(void **state)
 {
     struct rig *rig = *state;
@@ -175,6 +204,8 @@ int main(void)
         RIG_TEST(a_member_survives_until_the_last_millisecond_of_its_lease),
         RIG_TEST(news_that_came_during_a_disconnect_is_repeated),
         RIG_TEST(a_claim_on_a_disconnected_members_rank_waits_out_its_lease),
+        RIG_TEST(a_claim_on_a_silent_members_rank_waits_out_its_lease),
+        RIG_TEST(a_fenced_member_takes_nothing_from_the_jobs_queues),
         RIG_TEST(every_join_that_times_out_names_the_rank_that_never_came),
         RIG_TEST(closing_a_connection_withdraws_its_join),
         RIG_TEST(a_job_without_clients_is_removed_after_its_ttl),

@@ -55,6 +55,7 @@ MUSTER_API muster_status muster_abort(muster_group *group, const char *message,
  * @retval MUSTER_PEER_LOST The error names the lost members. Leaving in good order is no loss.
  * @retval MUSTER_ABORTED   The error has the message.
  * @retval MUSTER_STALE     The caller itself is out of the job.
+ * @retval MUSTER_STATE_LOST The store has restarted without the job.
  */
 MUSTER_API muster_status muster_health(muster_group *group, muster_error *error);
 
