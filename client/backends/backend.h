@@ -25,6 +25,7 @@ struct driver {
 
     /* Set by `open` and `derive`. */
     void *handle, *context;
+    int size; /* By the library's own count. Only a child of `derive` is sure to have it. */
     /* The library may still touch the driver and a failed job's memory, so they are never freed. */
     bool stranded;
 };
@@ -80,7 +81,7 @@ struct backend {
     size_t driver_size;
     size_t id_size; /* 0 if it needs none. */
     /* Its calls can hang. They run on a thread that may be left behind, so they get no group. */
-    bool blocks;
+    bool blocks; /* It then has a `close`. */
     /* `open` waits for the other members in collectives named after the tag. */
     bool meets;
 
@@ -96,8 +97,11 @@ struct backend {
                             muster_error *error);
     muster_status (*run)(struct driver *driver, const struct operation *operation,
                          struct watch *watch, muster_error *error);
-    /* Optional. Releases whatever there is by now. It may hang, and must not use the group. */
-    void (*close)(struct driver *driver, bool abort);
+    /*
+     * Optional. Releases whatever there is by now. It may hang, and must not use the group.
+     * `*abort` may become true meanwhile.
+     */
+    void (*close)(struct driver *driver, const atomic_bool *abort);
     /* Optional. Runs on the caller's thread beside each orderly `close`, to meet the members. */
     void (*take_leave)(struct driver *driver, muster_group *group);
 };

@@ -21,6 +21,7 @@ struct ccl_calls {
                      void *stream);
     int (*send)(const void *data, size_t count, int type, int peer, void *comm, void *stream);
     int (*receive)(void *data, size_t count, int type, int peer, void *comm, void *stream);
+    int (*count)(void *comm, int *size);
     int (*group_start)(void);
     int (*group_end)(void);
     const char *(*error_string)(int result);
@@ -37,7 +38,7 @@ struct ccl_calls {
     CCL_SYMBOL(table, allreduce, prefix "AllReduce"),                                              \
         CCL_SYMBOL(table, broadcast, prefix "Broadcast"),                                          \
         CCL_SYMBOL(table, allgather, prefix "AllGather"), CCL_SYMBOL(table, send, prefix "Send"),  \
-        CCL_SYMBOL(table, receive, prefix "Recv"),                                                 \
+        CCL_SYMBOL(table, receive, prefix "Recv"), CCL_SYMBOL(table, count, prefix "CommCount"),   \
         CCL_SYMBOL(table, group_start, prefix "GroupStart"),                                       \
         CCL_SYMBOL(table, group_end, prefix "GroupEnd"),                                           \
         CCL_SYMBOL(table, error_string, prefix "GetErrorString"),                                  \

@@ -20,13 +20,13 @@ struct engine {
     const struct backend *backend;
     struct driver *driver;
     atomic_int owners;
-    atomic_bool stopped;
+    atomic_bool stopped, aborting;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool claimed; /* A caller is inside engine_run(). */
     bool working; /* The backend is inside a job. */
-    bool aborting, closing, closed;
+    bool closing, closed;
 
     /* The job in hand, copied because it may outlast its caller. */
     struct job job;
@@ -100,7 +100,8 @@ void engine_release(struct engine *engine)
     /* A failed derivation's child goes last, since the parent's library may write to it. */
     while (engine != NULL && atomic_fetch_sub(&engine->owners, 1) == 1) {
         if (!engine->closed && engine->backend->close != NULL) {
-            engine->backend->close(engine->driver, true);
+            engine->aborting = true;
+            engine->backend->close(engine->driver, &engine->aborting);
         }
         if (!engine->driver->stranded) {
             free(engine->job.memory);
@@ -145,7 +146,7 @@ static bool spawn(struct engine *engine, void *(*run)(void *engine))
 static void *close_main(void *argument)
 {
     struct engine *engine = argument;
-    engine->backend->close(engine->driver, engine->aborting);
+    engine->backend->close(engine->driver, &engine->aborting);
     pthread_mutex_lock(&engine->lock);
     engine->closed = true;
     pthread_cond_broadcast(&engine->changed);
@@ -157,8 +158,9 @@ static void *close_main(void *argument)
 /* With the lock held. Without a thread, closing falls to the last owner. */
 static void stop_locked(struct engine *engine, bool abort)
 {
-    if (!atomic_exchange(&engine->stopped, true)) {
-        engine->aborting = abort || engine->working;
+    engine->stopped = true;
+    if (abort || engine->working) {
+        engine->aborting = true;
     }
     if (engine->backend->close == NULL) {
         engine->closed = true;
@@ -177,8 +179,7 @@ void engine_stop(struct engine *engine, bool abort)
 /* Whether `*flag` has the value `wanted` by the deadline. */
 static bool await(struct engine *engine, const bool *flag, bool wanted, uint64_t deadline_ms)
 {
-    struct timespec until = {.tv_sec = (time_t)(deadline_ms / 1000),
-                             .tv_nsec = (long)(deadline_ms % 1000) * 1000000};
+    struct timespec until = clock_timespec(deadline_ms);
     pthread_mutex_lock(&engine->lock);
     while (*flag != wanted &&
            pthread_cond_clockwait(&engine->changed, &engine->lock, CLOCK_MONOTONIC, &until) == 0) {
@@ -193,17 +194,21 @@ bool engine_await_close(struct engine *engine, uint64_t deadline_ms)
     return await(engine, &engine->closed, true, deadline_ms);
 }
 
-static void finish_work(struct engine *engine, muster_status status)
+/* Returns whether the engine is to close. With `will_close`, that is left to the caller. */
+static bool finish_work(struct engine *engine, muster_status status, bool will_close)
 {
     pthread_mutex_lock(&engine->lock);
     engine->status = status;
     engine->working = false;
     bool harmless = status == MUSTER_OK || status == MUSTER_INVALID || status == MUSTER_UNSUPPORTED;
-    if (!harmless || engine_is_stopped(engine)) {
+    bool ends = !harmless || engine_is_stopped(engine);
+    if (ends) {
+        engine->closing = will_close;
         stop_locked(engine, true);
     }
     pthread_cond_broadcast(&engine->changed);
     pthread_mutex_unlock(&engine->lock);
+    return ends;
 }
 
 static muster_status work(struct engine *engine, struct watch *watch)
@@ -220,11 +225,14 @@ static muster_status work(struct engine *engine, struct watch *watch)
                            &engine->derivation, watch, &engine->error);
 }
 
+/* NCCL keeps an unfinished call's state in the calling thread, so that thread must abort it. */
 static void *work_main(void *argument)
 {
     struct engine *engine = argument;
     struct watch watch = {.task = "in use", .cancelled = &engine->stopped};
-    finish_work(engine, work(engine, &watch));
+    if (finish_work(engine, work(engine, &watch), true)) {
+        return close_main(engine);
+    }
     engine_release(engine);
     return NULL;
 }
@@ -281,9 +289,11 @@ muster_status engine_run(struct engine *engine, const struct job *job, struct wa
     }
     watch->cancelled = &engine->stopped;
     if (!engine->backend->blocks) {
-        finish_work(engine, work(engine, watch));
+        finish_work(engine, work(engine, watch), false);
     } else if (!spawn(engine, work_main)) {
-        finish_work(engine, error_set(&engine->error, MUSTER_NO_MEMORY, "cannot start a thread"));
+        error_set(&engine->error, MUSTER_NO_MEMORY,
+                  "cannot start a thread for %s; raise this process's limits", watch->task);
+        finish_work(engine, MUSTER_NO_MEMORY, false);
     }
     while (status == MUSTER_OK &&
            !await(engine, &engine->working, false, clock_now_ms() + WAKE_EVERY_MS)) {

@@ -35,7 +35,10 @@ struct driver *engine_driver(const struct engine *engine);
 muster_status engine_run(struct engine *engine, const struct job *job, struct watch *watch,
                          muster_error *error);
 
-/* Starts closing, once the job in hand has given up. Any thread may call, and it never waits. */
+/*
+ * Starts closing, once the job in hand has given up, or turns an orderly close into an abort.
+ * Any thread may call, and it never waits.
+ */
 void engine_stop(struct engine *engine, bool abort);
 bool engine_is_stopped(const struct engine *engine);
 

@@ -129,6 +129,8 @@ static muster_status settle(struct nccl *nccl, int result, const char *call, str
             return status;
         }
     }
+    /* Some releases finish with this thread's state only at the communicator's next use. */
+    result = result != 0 ? result : nccl->ccl.count(nccl->driver.handle, &nccl->driver.size);
     return ccl_result(&nccl->ccl, result, call, error);
 }
 
@@ -205,17 +207,19 @@ static muster_status nccl_run(struct driver *driver, const struct operation *ope
     return status != MUSTER_OK ? status : drain(nccl, watch, error);
 }
 
-static void nccl_close(struct driver *driver, bool abort)
+static void nccl_close(struct driver *driver, const atomic_bool *abort)
 {
     struct nccl *nccl = nccl_of(driver);
     if (driver->handle == NULL) {
         return;
     }
     cuda_select(&nccl->cuda, driver->device, NULL);
-    if (!abort && nccl->finalize != NULL) {
-        abort = settle(nccl, nccl->finalize(driver->handle), "", &(struct watch){0}, NULL) != 0;
+    bool orderly = !*abort;
+    if (orderly && nccl->finalize != NULL) {
+        struct watch watch = {.task = "closing", .cancelled = abort};
+        orderly = settle(nccl, nccl->finalize(driver->handle), "", &watch, NULL) == MUSTER_OK;
     }
-    (abort ? nccl->abort : nccl->destroy)(driver->handle);
+    (orderly ? nccl->destroy : nccl->abort)(driver->handle);
     cuda_close(&nccl->cuda);
 }
 

@@ -59,12 +59,21 @@ static void reduce(const struct operation *operation, uint8_t *into, muster_view
 static muster_status check_size(const struct store *store, int peer, size_t sent, size_t expected,
                                 muster_error *error)
 {
-    return sent == expected
-               ? MUSTER_OK
-               : error_set(error, MUSTER_MISMATCH,
-                           "rank %d of group %s sent %zu bytes where rank %u expected %zu; make "
-                           "the same call on both",
-                           peer, QUOTED(store->group->name), sent, store->group->rank, expected);
+    if (sent == expected) {
+        return MUSTER_OK;
+    }
+    muster_group *world = muster_world(store->group);
+    struct run sender = {.count = 1, .stride = 1};
+    muster_status status = muster_translate_rank(store->group, peer, world, &sender.first, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    error_set(
+        error, MUSTER_MISMATCH,
+        "rank %d sent %zu bytes on group %s where rank %d expected %zu; make the same call on both",
+        sender.first, sent, QUOTED(store->group->name), muster_rank(world), expected);
+    error_blame(error, &(struct ranks){.runs = &sender, .run_count = 1, .count = 1});
+    return MUSTER_MISMATCH;
 }
 
 /* Every collective is an allgather, one piece at a time. */
@@ -73,8 +82,12 @@ static muster_status gather_piece(const struct store *store, const struct operat
 {
     muster_view own = muster_data(operation->data + at, operation->input_size > 0 ? size : 0);
     muster_list all;
-    muster_status status = muster_allgather(store->group, store->tag.chars, own,
-                                            clock_left_ms(watch->deadline_ms), &all, error);
+    muster_status status =
+        group_allgather(store->group, store->tag.chars, own, clock_left_ms(watch->deadline_ms),
+                        watch->cancelled, &all, error);
+    if (status != MUSTER_OK && *watch->cancelled) {
+        return watch_check(watch, error);
+    }
     for (size_t i = 0; i < all.count && status == MUSTER_OK; i++) {
         bool silent = operation->kind == OPERATION_BROADCAST && (int)i != operation->root;
         status = check_size(store, (int)i, all.items[i].size, silent ? 0 : size, error);

@@ -285,10 +285,10 @@ static muster_status ucc_open(struct driver *driver, const struct founding *foun
 }
 
 /* After an abort, a thread of the program may still be polling the context. */
-static void ucc_close(struct driver *driver, bool abort)
+static void ucc_close(struct driver *driver, const atomic_bool *abort)
 {
     struct ucc *ucc = ucc_of(driver);
-    if (driver->stranded || (abort && driver->handle != NULL)) {
+    if (driver->stranded || (*abort && driver->handle != NULL)) {
         return;
     }
     while (driver->handle != NULL && ucc->team_destroy(driver->handle) == UCC_ABI_IN_PROGRESS) {

@@ -117,6 +117,7 @@ static muster_status xccl_derive(struct driver *parent, struct driver *child,
     int result = xccl->split(parent->handle, how->color, how->key, &handle, NULL);
     if (result == 0 && child != NULL) {
         child->handle = handle;
+        result = xccl->ccl.count(handle, &child->size);
     }
     return ccl_result(&xccl->ccl, result, "onecclCommSplit", error);
 }
@@ -164,11 +165,10 @@ static muster_status xccl_run(struct driver *driver, const struct operation *ope
     return ccl_result(&xccl->ccl, result, "oneCCL's operation", error);
 }
 
-/* oneCCL has no abort, and destroying a communicator that another thread is stuck in would crash.
- */
-static void xccl_close(struct driver *driver, bool abort)
+/* oneCCL has no abort, and destroying what another thread is stuck in would crash. */
+static void xccl_close(struct driver *driver, const atomic_bool *abort)
 {
-    if (driver->handle != NULL && !abort) {
+    if (driver->handle != NULL && !*abort) {
         xccl_of(driver)->destroy(driver->handle);
     }
 }

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <event2/event_struct.h>
-#include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -36,6 +35,7 @@ struct errand {
     struct client *client;
     const Wire__Request *request;
     bool posted;
+    const atomic_bool *cancel;
     client_reader *reader;
     void *out;
     muster_error *error;
@@ -211,7 +211,7 @@ static void wait_or_cancel(struct errand *errand)
         return;
     }
     pthread_mutex_unlock(&client->lock);
-    bool interrupted = client_is_interrupted(client);
+    bool interrupted = client_is_interrupted(client) || (errand->cancel != NULL && *errand->cancel);
     pthread_mutex_lock(&client->lock);
     if (interrupted && !errand->done) {
         errand->cancelled = true;
@@ -234,10 +234,11 @@ static muster_status run(struct errand *errand)
     pthread_condattr_destroy(&monotonic);
     list_init(&errand->in_client);
 
+    bool interruptible = (client->interrupted != NULL || errand->cancel != NULL) && !errand->posted;
     pthread_mutex_lock(&client->lock);
     hand_over(errand);
     while (!errand->done) {
-        if (client->interrupted != NULL && !errand->cancelled && !errand->posted) {
+        if (interruptible && !errand->cancelled) {
             wait_or_cancel(errand);
         } else {
             pthread_cond_wait(&errand->finished, &client->lock);
@@ -254,8 +255,19 @@ static muster_status run(struct errand *errand)
 muster_status client_call(struct client *client, const Wire__Request *request,
                           client_reader *reader, void *out, muster_error *error)
 {
-    return run(&(struct errand){
-        .client = client, .request = request, .reader = reader, .out = out, .error = error});
+    return client_call_unless(client, NULL, request, reader, out, error);
+}
+
+muster_status client_call_unless(struct client *client, const atomic_bool *cancel,
+                                 const Wire__Request *request, client_reader *reader, void *out,
+                                 muster_error *error)
+{
+    return run(&(struct errand){.client = client,
+                                .request = request,
+                                .cancel = cancel,
+                                .reader = reader,
+                                .out = out,
+                                .error = error});
 }
 
 void client_post(struct client *client, const Wire__Request *request)

@@ -1,6 +1,8 @@
 /* A link on a thread of its own, with blocking calls from any other. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "link/link.h"
 #include "muster/muster.h"
 
@@ -20,6 +22,11 @@ void client_free(struct client *client);
 /* Sends the request and waits for its reply. `reader` may be NULL. */
 muster_status client_call(struct client *client, const Wire__Request *request,
                           client_reader *reader, void *out, muster_error *error);
+
+/* The same, but interrupted as well once another thread sets `*cancel`, which may be NULL. */
+muster_status client_call_unless(struct client *client, const atomic_bool *cancel,
+                                 const Wire__Request *request, client_reader *reader, void *out,
+                                 muster_error *error);
 
 /* Sends the request, and waits for nothing but its place in line. */
 void client_post(struct client *client, const Wire__Request *request);

@@ -18,7 +18,8 @@ Wire__Arrive collective_start(Wire__Arrive__Kind kind, const char *name, const c
 }
 
 static muster_status send_arrival(muster_group *group, Wire__Arrive arrive, uint32_t timeout_ms,
-                                  client_reader *reader, void *out, muster_error *error)
+                                  const atomic_bool *cancel, client_reader *reader, void *out,
+                                  muster_error *error)
 {
     Wire__Ranks selection = wire_ranks(&group->selection);
     Wire__Group named = WIRE__GROUP__INIT;
@@ -32,7 +33,7 @@ static muster_status send_arrival(muster_group *group, Wire__Arrive arrive, uint
     arrive.ranks = &group->rank;
     Wire__Request request = world_request(group->world, WIRE__REQUEST__OP_ARRIVE, timeout_ms);
     request.arrive = &arrive;
-    return client_call(group->world->client, &request, reader, out, error);
+    return client_call_unless(group->world->client, cancel, &request, reader, out, error);
 }
 
 static void forfeit(muster_group *group, Wire__Arrive__Kind kind, const char *name,
@@ -40,7 +41,7 @@ static void forfeit(muster_group *group, Wire__Arrive__Kind kind, const char *na
 {
     Wire__Arrive arrive = collective_start(kind, name, "");
     arrive.failure = wire_string(reason[0] != '\0' ? reason : "it gave no reason");
-    send_arrival(group, arrive, MIN(FORFEIT_TIMEOUT_MS, group->world->timeout_ms), NULL, NULL,
+    send_arrival(group, arrive, MIN(FORFEIT_TIMEOUT_MS, group->world->timeout_ms), NULL, NULL, NULL,
                  NULL);
 }
 
@@ -75,8 +76,9 @@ muster_status collective_refuse(muster_group *group, const Wire__Arrive *arrive,
     return status;
 }
 
-muster_status collective_run(muster_group *group, const Wire__Arrive *arrive, uint32_t timeout_ms,
-                             client_reader *reader, void *out, muster_error *error)
+static muster_status run_unless(muster_group *group, const Wire__Arrive *arrive,
+                                uint32_t timeout_ms, const atomic_bool *cancel,
+                                client_reader *reader, void *out, muster_error *error)
 {
     size_t limit = client_value_limit(group->world->client);
     for (size_t i = 0; i < arrive->n_payloads; i++) {
@@ -87,7 +89,13 @@ muster_status collective_run(muster_group *group, const Wire__Arrive *arrive, ui
                                      arrive->payloads[i].len, limit);
         }
     }
-    return send_arrival(group, *arrive, timeout_ms, reader, out, error);
+    return send_arrival(group, *arrive, timeout_ms, cancel, reader, out, error);
+}
+
+muster_status collective_run(muster_group *group, const Wire__Arrive *arrive, uint32_t timeout_ms,
+                             client_reader *reader, void *out, muster_error *error)
+{
+    return run_unless(group, arrive, timeout_ms, NULL, reader, out, error);
 }
 
 muster_status muster_barrier(muster_group *group, const char *name, int64_t timeout_ms,
@@ -151,13 +159,20 @@ static muster_status read_gathered(const Wire__Reply *reply, void *out, muster_e
 muster_status muster_allgather(muster_group *group, const char *name, muster_view data,
                                int64_t timeout_ms, muster_list *received, muster_error *error)
 {
+    return group_allgather(group, name, data, timeout_ms, NULL, received, error);
+}
+
+muster_status group_allgather(muster_group *group, const char *name, muster_view data,
+                              int64_t timeout_ms, const atomic_bool *cancel, muster_list *received,
+                              muster_error *error)
+{
     *received = (muster_list){0};
     ProtobufCBinaryData payload = wire_view(data);
     Wire__Arrive arrive = collective_start(WIRE__ARRIVE__KIND__ALLGATHER, name, "allgather");
     arrive.n_payloads = 1;
     arrive.payloads = &payload;
-    return collective_run(group, &arrive, collective_timeout(group, timeout_ms), read_gathered,
-                          &(struct gathering){group->size, received}, error);
+    return run_unless(group, &arrive, collective_timeout(group, timeout_ms), cancel, read_gathered,
+                      &(struct gathering){group->size, received}, error);
 }
 
 struct trade {

@@ -9,7 +9,8 @@
 
 enum {
     DEFAULT_RANKS_PER_ID = 128,
-    CLOSE_TIMEOUT_MS = 30 * 1000
+    CLOSE_TIMEOUT_MS = 25 * 1000, /* An abort may follow. */
+    CLOSE_CHECK_MS = 100
 };
 
 static const char COLLECTIVE_NAME[] = "communicator";
@@ -161,6 +162,17 @@ void comm_await_all(muster_group *home, uint64_t deadline_ms)
     }
 }
 
+muster_status comm_group_usable(muster_group *group, muster_error *error)
+{
+    if (group == NULL) {
+        error_set(error, MUSTER_INVALID,
+                  "the group is NULL; a rank that a split or a choice of indices leaves out "
+                  "has none, and must skip this call");
+        return MUSTER_INVALID;
+    }
+    return group_is_inherited(group) ? muster_health(group, error) : MUSTER_OK;
+}
+
 muster_status comm_usable(const muster_comm *comm, muster_error *error)
 {
     if (comm == NULL) {
@@ -168,7 +180,7 @@ muster_status comm_usable(const muster_comm *comm, muster_error *error)
                          "the communicator is NULL; if it is from muster_mesh_comm(), check that "
                          "the mesh has those axes and opened a communicator on them");
     }
-    return group_is_inherited(comm->group) ? muster_health(comm->group, error) : MUSTER_OK;
+    return comm_group_usable(comm->group, error);
 }
 
 muster_status comm_open_fresh(muster_group *group, const struct wish *wish, uint64_t deadline_ms,
@@ -195,10 +207,6 @@ static muster_status find_or_open(muster_group *home, int peer, muster_group *gr
                                   const muster_comm_config *config, int64_t timeout_ms,
                                   muster_comm **comm, muster_error *error)
 {
-    *comm = NULL;
-    if (group_is_inherited(home)) {
-        return muster_health(home, error);
-    }
     struct wish wish;
     muster_error cause;
     if (comm_read_config(group, config, &wish, &cause) != MUSTER_OK) {
@@ -221,13 +229,21 @@ static muster_status find_or_open(muster_group *home, int peer, muster_group *gr
 muster_status muster_comm_open(muster_group *group, const muster_comm_config *config,
                                int64_t timeout_ms, muster_comm **comm, muster_error *error)
 {
-    return find_or_open(group, NO_PEER, group, config, timeout_ms, comm, error);
+    *comm = NULL;
+    muster_status status = comm_group_usable(group, error);
+    return status != MUSTER_OK
+               ? status
+               : find_or_open(group, NO_PEER, group, config, timeout_ms, comm, error);
 }
 
 muster_status muster_comm_pair(muster_group *group, int peer, const muster_comm_config *config,
                                int64_t timeout_ms, muster_comm **comm, muster_error *error)
 {
     *comm = NULL;
+    muster_status status = comm_group_usable(group, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
     if (peer < 0 || peer >= muster_size(group)) {
         return error_set(error, MUSTER_INVALID,
                          "peer %d is out of range for group %s; give 0 to %d", peer,
@@ -238,8 +254,7 @@ muster_status muster_comm_pair(muster_group *group, int peer, const muster_comm_
     struct run run = {.first = low, .count = low < high ? 2 : 1, .stride = MAX(high - low, 1)};
     struct ranks both = {.runs = &run, .run_count = 1, .count = (uint32_t)run.count};
     muster_group *pair = NULL;
-    muster_status status =
-        group_select(group, &both, PHRASE("%s(%d:%d)", group->name, low, high), &pair, error);
+    status = group_select(group, &both, PHRASE("%s(%d:%d)", group->name, low, high), &pair, error);
     if (status == MUSTER_OK) {
         status = find_or_open(group, peer, pair, config, timeout_ms, comm, error);
     }
@@ -257,21 +272,35 @@ void muster_comm_abort(muster_comm *comm)
     }
 }
 
+/* Gives up when a member is lost, since the library may be waiting for it. */
+static bool close_in_order(muster_comm *comm)
+{
+    if (muster_health(comm->group, NULL) != MUSTER_OK) {
+        return false;
+    }
+    struct watch watch = {
+        .group = comm->group, .task = "closing", .deadline_ms = clock_now_ms() + CLOSE_TIMEOUT_MS};
+    engine_stop(comm->engine, false);
+    const struct backend *backend = engine_backend(comm->engine);
+    if (backend->take_leave != NULL) {
+        backend->take_leave(engine_driver(comm->engine), comm->group);
+    }
+    while (!engine_await_close(comm->engine, clock_now_ms() + CLOSE_CHECK_MS)) {
+        if (watch_check(&watch, NULL) != MUSTER_OK) {
+            return false;
+        }
+    }
+    return true;
+}
+
 void muster_comm_free(muster_comm *comm)
 {
     if (comm_usable(comm, NULL) != MUSTER_OK) {
         return;
     }
     group_disown(comm->home, &comm->dependent);
-    if (!engine_is_stopped(comm->engine)) {
-        bool abort = muster_health(comm->group, NULL) != MUSTER_OK;
-        engine_stop(comm->engine, abort);
-        const struct backend *backend = engine_backend(comm->engine);
-        if (!abort && backend->take_leave != NULL) {
-            backend->take_leave(engine_driver(comm->engine), comm->group);
-        }
-        engine_await_close(comm->engine,
-                           clock_now_ms() + (abort ? ABORT_TIMEOUT_MS : CLOSE_TIMEOUT_MS));
+    if (!engine_is_stopped(comm->engine) && !close_in_order(comm)) {
+        muster_comm_abort(comm);
     }
     engine_release(comm->engine);
     if (comm->peer != NO_PEER) {

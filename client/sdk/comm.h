@@ -43,5 +43,6 @@ muster_comm *comm_newest(muster_group *home);
 void comm_abort_all(muster_group *home);
 void comm_await_all(muster_group *home, uint64_t deadline_ms);
 
-/* Refuses NULL, and a handle that a forked child inherited. */
+/* These refuse NULL, and a handle that a forked child inherited. */
+muster_status comm_group_usable(muster_group *group, muster_error *error);
 muster_status comm_usable(const muster_comm *comm, muster_error *error);

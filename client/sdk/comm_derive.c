@@ -72,16 +72,39 @@ static muster_status ask_library(struct request *request, uint64_t token, muster
     return error_copy(error, &cause);
 }
 
-static muster_status derive(struct request *request, muster_comm **comm, muster_error *error)
+/* Settles on the library or on fresh ids, and goes on only if it is the library. */
+static muster_status try_library(struct request *request, muster_comm **comm, muster_error *error)
 {
     uint64_t token = 0;
     request->able &= !engine_is_stopped(request->parent->engine);
     muster_status status = vote(request, &token, error);
-    if (status == MUSTER_OK && request->able) {
-        status = ask_library(request, token, comm, error);
-    } else if (status == MUSTER_OK && request->child != NULL) {
+    return status == MUSTER_OK && request->able ? ask_library(request, token, comm, error) : status;
+}
+
+static void discard(muster_comm **comm)
+{
+    muster_comm_abort(*comm);
+    muster_comm_free(*comm);
+    *comm = NULL;
+}
+
+/* Keeps what the library made, or else opens the child from a fresh id. */
+static muster_status finish(const struct request *request, muster_comm **comm, muster_error *error)
+{
+    if (request->child == NULL) {
+        return MUSTER_OK;
+    }
+    muster_status status = MUSTER_OK;
+    if (*comm == NULL) {
         status = comm_open_fresh(request->child, &request->parent->wish, request->deadline_ms, comm,
                                  error);
+    } else if (engine_driver((*comm)->engine)->size != muster_size(request->child)) {
+        status = error_set(error, MUSTER_MISMATCH,
+                           "group %s has %d members but the library counts %d; every member must "
+                           "pass its own group from one and the same split",
+                           QUOTED(request->child->name), muster_size(request->child),
+                           engine_driver((*comm)->engine)->size);
+        discard(comm);
     }
     if (*comm != NULL) {
         comm_keep(*comm);
@@ -141,8 +164,11 @@ muster_status muster_comm_split(muster_comm *parent, muster_group *child, int64_
         status = locate(parent->group, child, &inside, &request.derivation.color, &cause);
     }
     free(inside);
-    return status == MUSTER_OK ? derive(&request, comm, error)
-                               : group_forfeit(request.voters, request.name, &cause, error);
+    if (status != MUSTER_OK) {
+        return group_forfeit(request.voters, request.name, &cause, error);
+    }
+    status = try_library(&request, comm, error);
+    return status != MUSTER_OK ? status : finish(&request, comm, error);
 }
 
 static muster_status list_excluded(struct request *request, muster_error *error)
@@ -170,10 +196,39 @@ static muster_status list_excluded(struct request *request, muster_error *error)
     return status;
 }
 
+/*
+ * NCCL refuses to shrink a communicator on which it has seen an error, and a loss can cause one on
+ * any survivor at any moment. So they vote again on how it went, and can still use a fresh id.
+ */
+static muster_status try_library_shrink(struct request *request, muster_comm **comm,
+                                        muster_error *error)
+{
+    muster_error cause;
+    muster_status status = try_library(request, comm, &cause);
+    if (!request->able) {
+        return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &cause);
+    }
+    if (status != MUSTER_OK && status != MUSTER_BACKEND && status != MUSTER_PEER_FAILED &&
+        status != MUSTER_ABORTED) {
+        return group_forfeit(request->voters, request->name, &cause, error);
+    }
+    uint64_t unused = 0;
+    request->able = status == MUSTER_OK;
+    status = vote(request, &unused, error);
+    if (!request->able) {
+        discard(comm);
+    }
+    return status;
+}
+
 muster_status muster_comm_shrink(muster_comm *parent, muster_group *survivors, int64_t timeout_ms,
                                  muster_comm **comm, muster_error *error)
 {
     *comm = NULL;
+    muster_status status = comm_group_usable(survivors, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
     struct request request = {
         .parent = parent,
         .child = survivors,
@@ -182,14 +237,16 @@ muster_status muster_comm_shrink(muster_comm *parent, muster_group *survivors, i
         .deadline_ms = group_deadline(survivors, timeout_ms),
     };
     muster_error cause;
-    muster_status status = comm_usable(parent, &cause);
+    status = comm_usable(parent, &cause);
     if (status == MUSTER_OK) {
         request.able = engine_driver(parent->engine)->can_shrink;
         status = list_excluded(&request, &cause);
     }
     if (status == MUSTER_OK) {
-        status = derive(&request, comm, error);
+        status = try_library_shrink(&request, comm, error);
+        /* First, since an init would wait for a kernel that is stuck on the parent. */
         muster_comm_abort(parent);
+        status = status != MUSTER_OK ? status : finish(&request, comm, error);
     } else {
         group_forfeit(survivors, request.name, &cause, error);
     }

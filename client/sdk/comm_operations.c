@@ -217,6 +217,33 @@ static void unpack(const struct batch *batch, const struct operation *operation)
     }
 }
 
+/* A library cannot say who was late, but it was one of these. */
+static void name_peers(const muster_comm *comm, const struct batch *batch, muster_error *error)
+{
+    const struct ranks *members = NULL;
+    bool *is_peer = calloc(comm->group->size, sizeof *is_peer);
+    if (is_peer != NULL && group_members(comm->group, &members, NULL) == MUSTER_OK) {
+        for (size_t i = 0; i < batch->count; i++) {
+            is_peer[batch->transfers[i].peer] |= is_remote(batch, i);
+        }
+        struct ranks peers = {0};
+        const bool *next = is_peer;
+        RANKS_EACH (each, members) {
+            if (*next++) {
+                ranks_add(&peers, each.rank);
+            }
+        }
+        ranks_sort(&peers);
+        error_set(error, MUSTER_TIMEOUT,
+                  "timed out sending to or receiving from %s on group %s, with no member lost; "
+                  "check that each send has its receive",
+                  RANKS(&peers), QUOTED(comm->group->name));
+        error_blame(error, &peers);
+        ranks_free(&peers);
+    }
+    free(is_peer);
+}
+
 muster_status muster_comm_batch(muster_comm *comm, const muster_transfer *transfers, size_t count,
                                 int64_t timeout_ms, muster_error *error)
 {
@@ -244,6 +271,8 @@ muster_status muster_comm_batch(muster_comm *comm, const muster_transfer *transf
         match_local(&batch, true);
         unpack(&batch, &operation);
         free(operation.transfers);
+    } else if (status == MUSTER_TIMEOUT) {
+        name_peers(comm, &batch, error);
     }
     return status;
 }

@@ -279,15 +279,25 @@ muster_status muster_translate_rank(muster_group *from, int rank, muster_group *
     return status;
 }
 
+/* The newest; a NULL name suits all. */
 static muster_group *find_named(const muster_group *any, const char *name)
 {
     muster_group *found = NULL;
     group_lock(any);
     LIST_EACH (muster_group, group, &any->world->groups, link) {
-        found = group->origin == GROUP_NAMED && strcmp(group->name, name) == 0 ? group : found;
+        bool suits = name == NULL || strcmp(group->name, name) == 0;
+        found = group->origin == GROUP_NAMED && suits ? group : found;
     }
     group_unlock(any);
     return found;
+}
+
+void group_free_named(muster_group *any)
+{
+    muster_group *world = muster_world(any);
+    for (muster_group *group = NULL; (group = find_named(world, NULL)) != NULL;) {
+        group_destroy(group);
+    }
 }
 
 muster_status muster_group_find(muster_group *any, const char *name, muster_group **group,

@@ -1,6 +1,8 @@
 /* What the rest of the library may know of a group. Nothing here mentions the wire. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/list.h"
 #include "base/ranks.h"
 #include "muster/muster.h"
@@ -68,6 +70,14 @@ void group_destroy(muster_group *group);
 
 /* The members' world ranks, valid as long as the group. May ask the store, once. */
 muster_status group_members(muster_group *group, const struct ranks **members, muster_error *error);
+
+/* Frees the groups from muster_group_create(), newest first. */
+void group_free_named(muster_group *any);
+
+/* muster_allgather(), interrupted once another thread sets `*cancel`, which may be NULL. */
+muster_status group_allgather(muster_group *group, const char *name, muster_view data,
+                              int64_t timeout_ms, const atomic_bool *cancel, muster_list *received,
+                              muster_error *error);
 
 /*
  * The general collective: members offer values under numbered slots and get the slots that they

@@ -20,7 +20,8 @@ struct muster_mesh {
 
     /* The rest is the root's. Its lists are under the group's lock. */
     struct list views;
-    struct selection *selections; /* Only ever grows at its head, so a walk needs no lock. */
+    struct selection *selections;   /* Only ever grows at its head, so a walk needs no lock. */
+    muster_group *along[MOST_AXES]; /* Each axis's group, since a trainer asks at every step. */
     char *name;
     struct dependent dependent;    /* Of the parent. */
     struct dependent registration; /* Of the world, if it has a name. */
@@ -111,8 +112,9 @@ static muster_group *keep_selection(muster_mesh *root, struct selection *selecti
 static muster_status select_group(muster_mesh *mesh, const struct family *family,
                                   muster_group **group, muster_error *error)
 {
-    *group = NULL;
-    if (family_place(family, mesh->cell) < 0) {
+    bool is_one_axis = __builtin_popcount(family->axes) == 1 && !family_has_subset(family);
+    *group = is_one_axis ? mesh->along[__builtin_ctz(family->axes)] : NULL;
+    if (*group != NULL || family_place(family, mesh->cell) < 0) {
         return MUSTER_OK;
     }
     struct selection *selection = calloc(1, sizeof *selection);
@@ -146,10 +148,20 @@ static muster_status select_whole_axes(muster_mesh *mesh, uint32_t axes, muster_
     return select_group(mesh, &(struct family){.layout = mesh->layout, .axes = axes}, group, error);
 }
 
+static muster_status refuse_null(muster_error *error)
+{
+    return error_set(error, MUSTER_INVALID,
+                     "the mesh is NULL; a rank that an offset or arrangement leaves out has none, "
+                     "and must skip this call");
+}
+
 muster_status muster_mesh_group(muster_mesh *mesh, const char *axes, muster_group **group,
                                 muster_error *error)
 {
     *group = NULL;
+    if (mesh == NULL) {
+        return refuse_null(error);
+    }
     struct family family;
     muster_status status = family_parse(mesh->layout, axes, &family, error);
     if (status == MUSTER_OK) {
@@ -162,25 +174,30 @@ muster_status muster_mesh_group(muster_mesh *mesh, const char *axes, muster_grou
 muster_comm *muster_mesh_comm(muster_mesh *mesh, const char *axes)
 {
     muster_group *group = NULL;
-    if (mesh != NULL) {
-        muster_mesh_group(mesh, axes, &group, NULL);
-    }
+    muster_mesh_group(mesh, axes, &group, NULL);
     return group != NULL ? comm_find(group, NO_PEER, NULL) : NULL;
+}
+
+/* The newest; a NULL name suits all. */
+static muster_mesh *find_named(muster_group *any, const char *name)
+{
+    muster_mesh *found = NULL;
+    group_lock(any);
+    LIST_EACH (struct dependent, dependent, &muster_world(any)->dependents, link) {
+        if (dependent->release == release_registration) {
+            muster_mesh *named = OWNER(dependent, muster_mesh, registration);
+            found = name == NULL || strcmp(named->name, name) == 0 ? named : found;
+        }
+    }
+    group_unlock(any);
+    return found;
 }
 
 muster_status muster_mesh_find(muster_group *any, const char *name, muster_mesh **mesh,
                                muster_error *error)
 {
-    *mesh = NULL;
     name = name != NULL ? name : "";
-    group_lock(any);
-    LIST_EACH (struct dependent, dependent, &muster_world(any)->dependents, link) {
-        if (dependent->release == release_registration) {
-            muster_mesh *named = OWNER(dependent, muster_mesh, registration);
-            *mesh = strcmp(named->name, name) == 0 ? named : *mesh;
-        }
-    }
-    group_unlock(any);
+    *mesh = find_named(any, name);
     return *mesh != NULL
                ? MUSTER_OK
                : error_set(error, MUSTER_NOT_FOUND,
@@ -190,8 +207,7 @@ muster_status muster_mesh_find(muster_group *any, const char *name, muster_mesh 
 
 static muster_status take_name(muster_mesh *mesh, const char *name, muster_error *error)
 {
-    muster_mesh *other = NULL;
-    if (muster_mesh_find(mesh->parent, name, &other, NULL) == MUSTER_OK) {
+    if (find_named(mesh->parent, name) != NULL) {
         return error_set(error, MUSTER_CONFLICT,
                          "there is a mesh named %s already; free it or choose another name",
                          QUOTED(name));
@@ -226,10 +242,9 @@ static muster_status select_planned(muster_mesh *mesh, struct bootstrap *bootstr
                                     muster_error *error)
 {
     struct mesh_part parts[MOST_PARTS];
-    muster_group *unused = NULL;
     muster_status status = MUSTER_OK;
     for (uint32_t i = 0; i < mesh->layout->axis_count && status == MUSTER_OK; i++) {
-        status = select_whole_axes(mesh, 1U << i, &unused, error);
+        status = select_whole_axes(mesh, 1U << i, &mesh->along[i], error);
     }
     size_t count = mesh_plan(mesh->layout, bootstrap->wanted, mesh->cell, parts);
     for (size_t i = 0; i < count && status == MUSTER_OK; i++) {
@@ -270,12 +285,13 @@ muster_status muster_mesh_open(muster_group *parent, const char *shape,
                                muster_error *error)
 {
     *mesh = NULL;
-    if (group_is_inherited(parent)) {
-        return muster_health(parent, error);
+    muster_status status = comm_group_usable(parent, error);
+    if (status != MUSTER_OK) {
+        return status;
     }
     muster_error cause;
     muster_mesh_config settings = MUSTER_MESH_CONFIG_INIT;
-    muster_status status = sized_read(&settings, config, "MUSTER_MESH_CONFIG_INIT", &cause);
+    status = sized_read(&settings, config, "MUSTER_MESH_CONFIG_INIT", &cause);
     struct bootstrap bootstrap = {
         .parent = parent,
         .name = settings.name != NULL ? settings.name : "mesh",
@@ -309,6 +325,11 @@ const muster_layout *muster_mesh_layout(const muster_mesh *mesh)
     return mesh->layout;
 }
 
+const char *muster_mesh_name(const muster_mesh *mesh)
+{
+    return mesh->name;
+}
+
 muster_group *muster_mesh_parent(const muster_mesh *mesh)
 {
     return mesh->parent;
@@ -332,6 +353,9 @@ muster_status muster_mesh_slice(muster_mesh *mesh, const char *axes, muster_mesh
                                 muster_error *error)
 {
     *slice = NULL;
+    if (mesh == NULL) {
+        return refuse_null(error);
+    }
     muster_layout *layout = NULL;
     muster_status status =
         muster_layout_slice(mesh->layout, axes, muster_rank(mesh->parent), &layout, error);
@@ -342,6 +366,9 @@ muster_status muster_mesh_flatten(muster_mesh *mesh, const char *axes, const cha
                                   muster_mesh **flat, muster_error *error)
 {
     *flat = NULL;
+    if (mesh == NULL) {
+        return refuse_null(error);
+    }
     muster_layout *layout = NULL;
     muster_status status =
         muster_layout_flatten(mesh->layout, axes, name, muster_rank(mesh->parent), &layout, error);
@@ -350,6 +377,9 @@ muster_status muster_mesh_flatten(muster_mesh *mesh, const char *axes, const cha
 
 muster_status muster_mesh_check(muster_mesh *mesh, int64_t timeout_ms, muster_error *error)
 {
+    if (mesh == NULL) {
+        return refuse_null(error);
+    }
     uint64_t deadline_ms = group_deadline(mesh->parent, timeout_ms);
     uint32_t count = mesh->layout->axis_count;
     bool checked = false;
@@ -436,4 +466,15 @@ void muster_mesh_free(muster_mesh *mesh)
         }
     }
     free_handle(mesh);
+}
+
+void muster_free_named(muster_group *any)
+{
+    if (comm_group_usable(any, NULL) == MUSTER_OK) {
+        muster_group *world = muster_world(any);
+        for (muster_mesh *mesh = NULL; (mesh = find_named(world, NULL)) != NULL;) {
+            muster_mesh_free(mesh);
+        }
+        group_free_named(world);
+    }
 }

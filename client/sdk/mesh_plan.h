@@ -18,9 +18,8 @@ enum {
 struct mesh_part {
     uint32_t axes; /* That the group spans, one bit for each. */
     uint32_t rank, size;
-    uint32_t slot;
-    uint32_t
-        slot_stride; /* Where a group has several ids, rank r's is at slot + r * slot_stride. */
+    /* Where a group has several ids, rank r's is at slot + r * slot_stride. */
+    uint32_t slot, slot_stride;
 };
 
 /* Fills one part for each bit of `wanted`, in ascending order of slots, and returns how many. */

@@ -5,7 +5,8 @@
  *
  *   STANDIN_FOLDER  where messages go, and a `log` of calls
  *   STANDIN_GPUS    how many there are (64)
- *   STANDIN_FAULT   "fail" or "hang" in init, or "miscount" in sums
+ *   STANDIN_FAULT   "fail" or "hang" in init, "miscount" in sums, "tainted" to refuse a shrink, or
+ *                   "linger" never to finish a non-blocking finalize
  *
  * With STANDIN_OLD defined it has only what NCCL 2.10 has.
  */
@@ -27,13 +28,15 @@ enum {
     MOST_RANKS = 16,
     MOST_COMMS = 1024,
     SYSTEM_ERROR = 2,
-    INVALID_USAGE = 5
+    INVALID_USAGE = 5,
+    REMOTE_ERROR = 6
 };
 
 struct comm {
     char name[128];
     int rank, size;
-    bool blocking, ready;
+    pid_t founder; /* The thread in which NCCL would keep the state of an unfinished init. */
+    bool blocking, ready, lingering;
     atomic_bool aborted;
     int sent[MOST_RANKS], received[MOST_RANKS], splits;
 };
@@ -121,6 +124,7 @@ static int found(struct comm **out, const char *name, int size, int rank, bool b
     struct comm *comm = &comms[comm_count++];
     *comm = (struct comm){.rank = rank, .size = size, .blocking = blocking};
     snprintf(comm->name, sizeof comm->name, "%s", name);
+    comm->founder = strcmp(call, "init") == 0 ? gettid() : 0;
     note(comm, call);
     if (!has_fault("hang")) {
         write_file(PATH("%s.here%d", name, rank), "w", "", 0);
@@ -149,12 +153,19 @@ int ncclCommInitRank(struct comm **comm, int size, struct nccl_id id, int rank)
 int ncclCommGetAsyncError(struct comm *comm, int *result)
 {
     comm->ready = all_arrived(comm);
-    *result = comm->ready ? 0 : NCCL_ABI_IN_PROGRESS;
+    *result = comm->ready && !comm->lingering ? 0 : NCCL_ABI_IN_PROGRESS;
+    return 0;
+}
+
+int ncclCommCount(struct comm *comm, int *size)
+{
+    *size = comm->size;
     return 0;
 }
 
 int ncclCommAbort(struct comm *comm)
 {
+    assert(comm->ready || comm->founder == 0 || comm->founder == gettid());
     note(comm, atomic_exchange(&comm->aborted, true) ? "twice" : "abort");
     return 0;
 }
@@ -286,6 +297,8 @@ int ncclCommInitRankScalable(struct comm **comm, int size, int rank, int count,
 
 int ncclCommFinalize(struct comm *comm)
 {
+    note(comm, "finalize");
+    comm->lingering = has_fault("linger");
     return queued(comm, 0);
 }
 
@@ -311,6 +324,9 @@ int ncclCommShrink(struct comm *comm, const int *excluded, int count, struct com
                    void *config, int flags)
 {
     assert(count > 0 && !comm->aborted);
+    if (has_fault("tainted")) {
+        return REMOTE_ERROR;
+    }
     int rank = comm->rank;
     for (int i = 0; i < count; i++) {
         rank -= excluded[i] < comm->rank;
@@ -331,6 +347,7 @@ int onecclCommInitRank(struct comm **comm, size_t size, struct oneccl_id id, int
 
 #define ONECCL(name) extern __typeof__(nccl##name) oneccl##name __attribute__((alias("nccl" #name)))
 ONECCL(GetUniqueId);
+ONECCL(CommCount);
 ONECCL(CommSplit);
 ONECCL(CommDestroy);
 ONECCL(AllReduce);

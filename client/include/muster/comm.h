@@ -46,7 +46,10 @@ typedef struct muster_comm_config {
     bool nonblocking;
     /** NCCL only. A larger group spreads its init over one id for this many ranks. 128. */
     int ranks_per_id;
-    /** NCCL only. An ncclConfig_t to pass on, but for its `blocking` field. */
+    /**
+     * NCCL only. An ncclConfig_t to pass on, but for its `blocking` field. It is copied, but its
+     * strings are not: they must outlive the communicator and those that inherit from it.
+     */
     const void *nccl_config;
 } muster_comm_config;
 
@@ -86,15 +89,16 @@ MUSTER_API muster_status muster_comm_pair(muster_group *group, int peer,
  *
  * @param child The caller's group from a split of `parent`'s group, or NULL if it got none.
  * @param[out] comm NULL if `child` is.
+ * @retval MUSTER_MISMATCH A member of `child` passed another group, or none.
  */
 MUSTER_API muster_status muster_comm_split(muster_comm *parent, muster_group *child,
                                            int64_t timeout_ms, muster_comm **comm,
                                            muster_error *error);
 
 /**
- * Replaces `parent` after a loss. Only the survivors call. It uses ncclCommShrink() if all of them
- * can, and otherwise a fresh id, as when one has aborted `parent` already. The config is inherited.
- * `parent` ends up aborted.
+ * Replaces `parent` after a loss. Only the survivors call. It uses ncclCommShrink() if that works
+ * for all of them, and otherwise a fresh id, as when one has aborted `parent` already. The config
+ * is inherited. `parent` ends up aborted.
  *
  * @param survivors From muster_shrink() on `parent`'s group.
  */

@@ -65,6 +65,8 @@ MUSTER_API muster_status muster_mesh_find(muster_group *any, const char *name, m
 /** Valid as long as the mesh. The caller is muster_rank() of the parent in the layout. */
 MUSTER_API const muster_layout *muster_mesh_layout(const muster_mesh *mesh);
 MUSTER_API muster_group *muster_mesh_parent(const muster_mesh *mesh);
+/** NULL for a mesh without one, and for a view. */
+MUSTER_API const char *muster_mesh_name(const muster_mesh *mesh);
 
 /**
  * The caller's group along `axes`. Groups of the same members are one handle, in a mesh and all
@@ -93,8 +95,7 @@ MUSTER_API muster_status muster_mesh_slice(muster_mesh *mesh, const char *axes, 
 MUSTER_API muster_status muster_mesh_flatten(muster_mesh *mesh, const char *axes, const char *name,
                                              muster_mesh **flat, muster_error *error);
 
-/** muster_comm_check() on each axis that has a communicator, then on the whole. All members call.
- */
+/** muster_comm_check() on each axis with a communicator, then on the whole. All members call. */
 MUSTER_API muster_status muster_mesh_check(muster_mesh *mesh, int64_t timeout_ms,
                                            muster_error *error);
 
@@ -106,5 +107,12 @@ MUSTER_API void muster_mesh_abort(muster_mesh *mesh);
 
 /** Frees the mesh with its name, views, groups and communicators. Accepts NULL. */
 MUSTER_API void muster_mesh_free(muster_mesh *mesh);
+
+/**
+ * Frees every named mesh of the caller, and every group from muster_group_create().
+ *
+ * @param any Any group of the same world.
+ */
+MUSTER_API void muster_free_named(muster_group *any);
 
 #endif

@@ -184,7 +184,8 @@ void scenario_abort(struct rank *me)
     int nothing = 0;
     if (me->rank == 0) {
         FAILS(muster_comm_receive(comm, &nothing, sizeof nothing, 1, 100, WHY), MUSTER_TIMEOUT,
-              "group \"world\"");
+              "rank 1 on group \"world\"");
+        EXPECT(me->error.rank_count == 1 && muster_error_rank(WHY, 0) == 1);
     }
     OK(muster_barrier(me->world, NULL, WAIT, WHY));
     muster_comm_abort(comm);

@@ -48,11 +48,13 @@ class Backends:
         env = {"MUSTER_BACKEND": "nccl", "STANDIN_FOLDER": self._folder}
         return env | dict.fromkeys(names, library)
 
+    def log(self):
+        log = self._folder / "log"
+        return log.read_text().splitlines() if log.exists() else []
+
     def calls(self, name):
         """The stand-in's log lines for one call."""
-        log = self._folder / "log"
-        lines = log.read_text().splitlines() if log.exists() else []
-        return sorted(line for line in lines if line.split()[0] == name)
+        return sorted(line for line in self.log() if line.split()[0] == name)
 
 
 @pytest.fixture

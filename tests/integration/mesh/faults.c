@@ -80,6 +80,30 @@ void scenario_shrink(struct rank *me)
     OK(muster_comm_check(rest, WAIT, WHY));
 }
 
+/* Rank 1 waits to be killed while the others free their communicator. */
+void scenario_free(struct rank *me)
+{
+    muster_comm *comm = NULL;
+    OK(muster_comm_open(me->world, &me->comm, WAIT, &comm, WHY));
+    if (me->rank == 1) {
+        pause();
+    }
+    muster_comm_free(comm);
+    report(me, muster_health(me->world, WHY));
+}
+
+/* The last rank withholds its group. */
+void scenario_stray(struct rank *me)
+{
+    muster_comm *comm = NULL;
+    muster_comm *child = NULL;
+    muster_group *half = NULL;
+    OK(muster_comm_open(me->world, &me->comm, WAIT, &comm, WHY));
+    OK(muster_split(me->world, NULL, me->rank % 2, 0, WAIT, &half, WHY));
+    report(me, muster_comm_split(comm, me->rank < me->size - 1 ? half : NULL, WAIT, &child, WHY));
+    OK(muster_barrier(me->world, NULL, WAIT, WHY));
+}
+
 static void abort_mesh(void *mesh, const muster_error *alarm)
 {
     muster_mesh_abort(mesh);

@@ -19,7 +19,8 @@ static const struct {
     {"abort", scenario_abort},     {"report", scenario_report},
     {"idle", scenario_idle},       {"regroup", scenario_regroup},
     {"shrink", scenario_shrink},   {"stuck", scenario_stuck},
-    {"handles", scenario_handles},
+    {"handles", scenario_handles}, {"free", scenario_free},
+    {"stray", scenario_stray},
 };
 
 struct thread {

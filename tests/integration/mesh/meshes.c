@@ -85,6 +85,14 @@ void scenario_layouts(struct rank *me)
     if (mesh != NULL) {
         expect_members(me, group_of(me, mesh, "dp"), 3, (int[]){2 + r % 2, 4 + r % 2, 6 + r % 2});
         OK(muster_mesh_check(mesh, WAIT, WHY));
+    } else {
+        muster_group *group = NULL;
+        muster_comm *comm = NULL;
+        FAILS(muster_mesh_check(mesh, WAIT, WHY), MUSTER_INVALID, "mesh is NULL");
+        FAILS(muster_mesh_slice(mesh, "dp", &inner, WHY), MUSTER_INVALID, "mesh is NULL");
+        FAILS(muster_mesh_group(mesh, "dp", &group, WHY), MUSTER_INVALID, "mesh is NULL");
+        FAILS(muster_comm_open(group, NULL, WAIT, &comm, WHY), MUSTER_INVALID, "group is NULL");
+        FAILS(muster_mesh_open(group, "1", NULL, &inner, WHY), MUSTER_INVALID, "group is NULL");
     }
     muster_mesh_free(mesh);
 
@@ -115,6 +123,16 @@ void scenario_names(struct rank *me)
     FAILS(muster_mesh_open(me->world, "8", &config, &other, WHY), MUSTER_CONFLICT, "\"model\"");
     muster_mesh_free(mesh);
     FAILS(muster_mesh_find(me->world, "model", &other, WHY), MUSTER_NOT_FOUND, "\"model\"");
+
+    muster_group *solo = NULL;
+    struct phrase name = phrase_of("solo %d", me->rank);
+    muster_mesh *unnamed = open_bare(me, me->world, "8", NULL);
+    OK(muster_group_create(me->world, name.chars, &me->rank, 1, WAIT, &solo, WHY));
+    OK(muster_mesh_open(me->world, "8", &config, &mesh, WHY));
+    EXPECT(strcmp(muster_mesh_name(mesh), "model") == 0 && muster_mesh_name(unnamed) == NULL);
+    muster_free_named(solo);
+    FAILS(muster_group_find(me->world, name.chars, &solo, WHY), MUSTER_NOT_FOUND, "solo");
+    OK(muster_barrier(group_of(me, unnamed, NULL), NULL, WAIT, WHY));
     OK(muster_mesh_open(me->world, "8", &config, &mesh, WHY)); /* Leaving frees this one. */
 }
 
@@ -128,8 +146,6 @@ static void expect_culprit(struct rank *me, const char *shape, const muster_mesh
                            &mesh, WHY),
           wrong ? MUSTER_INVALID : MUSTER_PEER_FAILED, cause);
     EXPECT(mesh == NULL && me->error.rank_count == 1 && muster_error_rank(WHY, 0) == 5);
-    OK(muster_barrier(me->world, NULL, WAIT,
-                      WHY)); /* Latecomers to a run of failures get one text. */
 }
 
 static void refuse_bad_operations(struct rank *me, muster_mesh *mesh)

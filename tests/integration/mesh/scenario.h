@@ -45,5 +45,7 @@ void scenario_report(struct rank *me);
 void scenario_idle(struct rank *me);
 void scenario_regroup(struct rank *me);
 void scenario_shrink(struct rank *me);
+void scenario_free(struct rank *me);
+void scenario_stray(struct rank *me);
 void scenario_stuck(struct rank *me);
 void scenario_handles(struct rank *me);

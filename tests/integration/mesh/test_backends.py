@@ -204,6 +204,33 @@ def test_survivors_shrink_a_communicator(start_ranks, backends, library, env, sh
     run_and_lose_rank_1(start_ranks, "shrink", env=backends.standin(library) | env)
     assert len(backends.calls("shrink")) == shrinks
     assert backends.calls("abort") == [f"abort rank {rank} of 4" for rank in (0, 2, 3)]
+    if shrinks == 0:  # An init would wait for a kernel that is stuck on the parent.
+        log = backends.log()
+        assert log.index("abort rank 0 of 4") < log.index("init rank 0 of 3")
+
+
+def test_a_shrink_that_nccl_refuses_on_one_survivor_uses_a_fresh_id(start_ranks, backends):
+    odd = {1: DOOMED, 2: {"STANDIN_FAULT": "tainted"}}
+    ranks = start_ranks(4, "--nonblocking", "shrink", env=backends.standin(), odd=odd)
+    ranks.pop(1).finish(3)
+    outputs(ranks)
+    assert backends.calls("destroy") == [f"destroy rank {rank} of 3" for rank in range(3)]
+    assert not backends.calls("twice")
+
+
+def test_a_loss_turns_a_free_into_an_abort(start_ranks, backends):
+    env = backends.standin() | {"STANDIN_FAULT": "linger"}
+    survivor, doomed = start_ranks(2, "--nonblocking", "free", env=env, odd={1: DOOMED})
+    wait_until(lambda: backends.calls("finalize"), "rank 0 to be inside finalize")
+    doomed.kill()
+    assert survivor.finish().out.startswith("MUSTER_PEER_LOST")
+    assert backends.calls("abort") == ["abort rank 0 of 2"]
+
+
+@pytest.mark.parametrize("backend", ["nccl", "xccl"])
+def test_a_library_split_that_lacks_a_member_is_refused(start_ranks, backends, backend):
+    ranks = start_ranks(4, "stray", env=backends.standin() | {"MUSTER_BACKEND": backend})
+    assert re.match("MUSTER_MISMATCH.*has 2 members but the library counts 1", outputs(ranks)[1])
 
 
 @pytest.mark.gpu
