@@ -36,6 +36,7 @@ def good_mesh(world):
         (good_list, lambda w: w.split_ranks(broken_list()), LookupError),
         (good_mesh, lambda w: w.mesh((3,)), muster.Error),
         (good_mesh, lambda w: w.mesh((2,), names=("a", "b")), muster.Error),
+        (good_mesh, lambda w: w.mesh((2,), backend="nccl"), muster.Error),
         (good_mesh, lambda w: w.mesh((2.0,)), TypeError),
         (good_mesh, lambda w: w.mesh((2,), colour=1), TypeError),
         (lambda w: w.barrier(), lambda w: w.barrier(timeout=-1), muster.Error),

@@ -31,7 +31,9 @@ def test_slices_share_the_meshs_groups(worlds):
     assert mesh.parent is world
     assert mesh.slice(["pp", "tp"]).slice("tp").group() == mesh.group("tp") != mesh.group("dp")
     assert mesh.flatten(["dp", "tp"], "both").group("both").ranks == [0, 1, 2, 3]
-    assert mesh.group("dp", indices=[0]) is None
+    assert mesh.group("dp", indices=[0]) is mesh.comm("dp", [0]) is mesh.comm("dp{0}") is None
+    assert mesh.group("dp,tp", [[1], None]) == mesh.group(indices=[[1], [0], None])
+    assert mesh.group("dp,tp", [[1], None]) == mesh.group("tp")
 
 
 def test_an_offset_leaves_ranks_out(worlds):
@@ -52,6 +54,22 @@ def test_a_named_mesh_lasts_until_it_is_freed(worlds):
     mesh.free()
     with pytest.raises(muster.Error, match="model"):
         world.find_mesh("model")
+
+
+def test_one_call_frees_all_that_has_a_name(worlds):
+    (world,) = worlds(1)
+    unnamed = world.mesh(1, comms=True, backend="store")
+    unnamed.group().mesh(1, name="inner")
+    world.create_group("crew", [0]).mesh(1, name="model")
+    world.free_named()
+    for find, name in (
+        (world.find_mesh, "inner"),
+        (world.find_mesh, "model"),
+        (world.find_group, "crew"),
+    ):
+        with pytest.raises(muster.Error, match=name):
+            find(name)
+    unnamed.check()
 
 
 def test_a_mesh_can_open_its_communicators_at_once(worlds):
@@ -96,6 +114,12 @@ def test_broadcast_allgather_and_a_ring(worlds):
     assert results == [[2, 0, 1, 2, 2], [2, 0, 1, 2, 0], [2, 0, 1, 2, 1]]
 
 
+def test_sizes_that_differ_on_the_store_are_blamed_on_world_ranks(worlds):
+    comms = open_comms(together(lambda world: world.split(0, -world.rank), worlds(2)))
+    errors = outcomes(lambda c: c.allreduce(array.array("i", [1] * (c.group.rank + 1))), comms)
+    assert [(type(e), e.ranks) for e in errors] == [(muster.Mismatch, [1]), (muster.Mismatch, [0])]
+
+
 def test_a_pair_involves_only_its_two_ranks(worlds):
     def talk(world):
         pair = world.pair(2 - world.rank, backend="store")
@@ -132,6 +156,15 @@ def test_abort_frees_a_thread_that_is_stuck(worlds):
         wait_until(stuck.running)
         mesh.abort()
         assert stuck.exception().status == "ABORTED"
+
+
+def test_abort_frees_every_member_that_waits_in_a_collective_of_the_store(worlds, store):
+    comms = open_comms(worlds(3))
+    with ThreadPoolExecutor() as pool:
+        stuck = [pool.submit(comm.allreduce, array.array("i", [1])) for comm in comms[:2]]
+        wait_until(lambda: [wait["missing"] for wait in store.job("job")["waits"]] == ["2"])
+        comms[0].abort()
+        assert [each.exception().status for each in stuck] == ["ABORTED", "PEER_FAILED"]
 
 
 @pytest.mark.parametrize(

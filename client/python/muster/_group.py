@@ -154,8 +154,14 @@ class Group(Keys):
 
         def prepare() -> tuple[object, ...]:
             axes = None if comms is True else "" if comms is False else spell_axes(comms)
+            config = comm_config(**options)
+            if options and axes == "" and not comm_whole:
+                raise Error(
+                    f"{' and '.join(options)} would have no effect, as the mesh opens no"
+                    " communicator now; add comms=True, or pass that to Mesh.comm()"
+                )
             layout = first_fastest, offset, arrangement
-            return spell_shape(shape, names), axes, comm_whole, *layout, *comm_config(**options)
+            return spell_shape(shape, names), axes, comm_whole, *layout, *config
 
         handle = _native.mesh_open(self._handle, name, timeout, prepare)
         return None if handle is None else Mesh(handle, self.world)

@@ -30,9 +30,15 @@ def _name(name: str) -> str:
     return name
 
 
+def _is_choice(item: object) -> bool:
+    return item is None or (isinstance(item, Iterable) and not isinstance(item, str))
+
+
 def spell_shape(shape: Shape, names: str | Iterable[str] | None) -> str:
     """Writes a shape as the C library reads it."""
-    if isinstance(shape, str) and names is None:
+    if isinstance(shape, str):
+        if names is not None:
+            raise Error('a shape that is text holds its own names, as in "dp=2,tp=4"')
         return shape
     sizes = [_number(size) for size in _listed(shape)]
     if names is None:
@@ -45,16 +51,18 @@ def spell_shape(shape: Shape, names: str | Iterable[str] | None) -> str:
 
 def spell_axes(axes: Axes, indices: Indices = None) -> str:
     """Writes a choice of axes as the C library reads it."""
-    if isinstance(axes, str) and indices is None:
-        return axes
+    if isinstance(axes, str):
+        if indices is None:
+            return axes
+        axes = re.split(r"[,+\-\s]+", axes.strip())
     words = [_name(axis) if isinstance(axis, str) else _number(axis) for axis in _listed(axes)]
     if indices is None:
         return ",".join(words)
     choices: list[Any] = list(indices)
-    if len(words) == 1 and not any(item is None or isinstance(item, Iterable) for item in choices):
+    if len(words) == 1 and not any(map(_is_choice, choices)):
         choices = [choices]
-    if len(choices) != len(words):
-        raise Error(f"there are {len(words)} axes but {len(choices)} lists of indices")
+    if len(choices) != len(words) or not all(map(_is_choice, choices)):
+        raise Error(f"indices needs a list or None for each of {len(words)} axes, not {choices}")
     return ",".join(
         word if choice is None else f"{word}{{{','.join(map(_number, choice))}}}"
         for word, choice in zip(words, choices, strict=True)

@@ -38,15 +38,21 @@ class Mesh(Wrapper):
 
         Returns None if `indices` leave the caller out.
         """
-        text = None if axes is None else spell_axes(axes, indices)
+        text = spell_axes(self.names if axes is None else axes, indices)
         handle = _native.mesh_group(self._handle, text)
         return None if handle is None else self.parent.world._wrap(handle)
 
     def comm(
-        self, axes: Axes | None = None, *, timeout: Seconds = None, **options: Unpack[CommOptions]
-    ) -> Comm:
-        """Short for `group(axes).comm()`."""
-        return self.group(axes).comm(timeout=timeout, **options)
+        self,
+        axes: Axes | None = None,
+        indices: Indices = None,
+        *,
+        timeout: Seconds = None,
+        **options: Unpack[CommOptions],
+    ) -> Comm | MaybeNone:
+        """Short for `group(axes, indices).comm()`, or None if there is no such group."""
+        group = self.group(axes, indices)
+        return None if group is None else group.comm(timeout=timeout, **options)
 
     def slice(self, axes: Axes) -> Mesh:
         """The caller's part of the mesh along `axes`. It shares groups and communicators."""

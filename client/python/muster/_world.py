@@ -52,6 +52,10 @@ class World(Group):
         self._alarm_callback = None
         _native.close(self._handle)
 
+    def free_named(self) -> None:
+        """Frees every named mesh of the caller, and every group from create_group()."""
+        _native.free_named(self._handle)
+
     def abort(self, message: str) -> None:
         """Aborts the job. Every member's waits fail, now and later, with this message."""
         _native.abort(self._handle, message)

@@ -59,7 +59,7 @@ static PyObject *py_mesh_parent(struct call *call)
 static PyObject *py_mesh_group(struct call *call)
 {
     muster_mesh *mesh = take_handle(call, HANDLE_MESH);
-    const char *axes = take_text_or_null(call);
+    const char *axes = take_text(call);
     muster_group *group;
     return RUN(call, muster_mesh_group(mesh, axes, &group, &call->error))
                ? give_cached(HANDLE_GROUP, group, opened_mesh(call), BORROWED)
@@ -102,10 +102,41 @@ static PyObject *py_mesh_abort(struct call *call)
     return RUN(call, (muster_mesh_abort(mesh), MUSTER_OK)) ? give_none() : NULL;
 }
 
+/* Closing only takes effect after the call, so the tree stays as it is meanwhile. */
+static void close_named(struct call *call, struct handle *handle)
+{
+    LIST_EACH (struct handle, child, &handle->children, link) {
+        bool is_named = child->kind == HANDLE_MESH
+                            ? muster_mesh_name(child->object) != NULL
+                            : child->kind == HANDLE_GROUP && child->lifetime == KEPT;
+        if (is_named) {
+            call_keep(call, call_close(call, child));
+        } else {
+            close_named(call, child);
+        }
+    }
+}
+
+/* muster_free_named() would free objects behind the backs of their handles. */
+static PyObject *py_free_named(struct call *call)
+{
+    take_handle(call, HANDLE_GROUP);
+    if (!call->failed) {
+        close_named(call, call->used[0]->root);
+    }
+    return call->failed ? NULL : give_none();
+}
+
 const struct binding MESH_BINDINGS[] = {
-    {"mesh_open", py_mesh_open},       {"mesh_find", py_mesh_find},
-    {"mesh_layout", py_mesh_layout},   {"mesh_parent", py_mesh_parent},
-    {"mesh_group", py_mesh_group},     {"mesh_slice", py_mesh_slice},
-    {"mesh_flatten", py_mesh_flatten}, {"mesh_check", py_mesh_check},
-    {"mesh_abort", py_mesh_abort},     {0},
+    {"mesh_open", py_mesh_open},
+    {"mesh_find", py_mesh_find},
+    {"mesh_layout", py_mesh_layout},
+    {"mesh_parent", py_mesh_parent},
+    {"mesh_group", py_mesh_group},
+    {"mesh_slice", py_mesh_slice},
+    {"mesh_flatten", py_mesh_flatten},
+    {"mesh_check", py_mesh_check},
+    {"mesh_abort", py_mesh_abort},
+    {"free_named", py_free_named},
+    {0},
 };
