@@ -1,5 +1,16 @@
 # The Python package. The build tree gets an importable copy in python/.
 
+# FindPython keeps one interpreter's headers when it is given another, as ./dev test does after
+# ./dev demo, and then finds that they do not match.
+if(NOT "${Python_EXECUTABLE}" STREQUAL "${MUSTER_PYTHON_GIVEN}")
+  get_directory_property(remembered CACHE_VARIABLES)
+  list(FILTER remembered INCLUDE REGEX "^_Python_")
+  foreach(variable IN LISTS remembered)
+    unset(${variable} CACHE)
+  endforeach()
+endif()
+set(MUSTER_PYTHON_GIVEN "${Python_EXECUTABLE}" CACHE INTERNAL "")
+
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
 if(NOT Python_FOUND)
   if(SKBUILD)
