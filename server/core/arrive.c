@@ -197,17 +197,35 @@ static bool same_members(const struct channel *channel, const struct ranks *memb
     return rank == channel->size;
 }
 
+static bool find_member(const struct channel *channel, uint32_t world_rank, uint32_t *rank)
+{
+    *rank = 0;
+    while (*rank < channel->size && channel->members[*rank] != world_rank) {
+        ++*rank;
+    }
+    return *rank < channel->size && !channel_has_lost(channel, *rank);
+}
+
+/* Whether every try under the name has failed, and the caller has heard of them all. */
+static bool may_start_over(const struct channel *channel, uint32_t caller)
+{
+    LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+        if (instance->failure == NULL) {
+            return false;
+        }
+    }
+    uint32_t rank = 0;
+    return find_member(channel, caller, &rank) && channel_due(channel, rank) == NULL;
+}
+
 /* The caller's list for a named group is not the one that the name's channel was made for. */
 static void disagree_on_members(struct call *call, struct channel *channel, uint32_t caller,
                                 const struct ranks *members)
 {
     struct generation *generation = channel->generation;
     uint32_t rank = 0;
-    while (rank < channel->size && channel->members[rank] != caller) {
-        rank++;
-    }
-    bool listed = rank < channel->size && !channel_has_lost(channel, rank);
-    struct instance *instance = listed ? channel_due(channel, rank) : NULL;
+    struct instance *instance =
+        find_member(channel, caller, &rank) ? channel_due(channel, rank) : NULL;
     if (instance != NULL) {
         instance_join(instance, rank);
     }
@@ -232,25 +250,33 @@ static void disagree_on_members(struct call *call, struct channel *channel, uint
     call_settle(call, mismatch);
 }
 
-/* Answers the call and returns false unless it lists the channel's own members. */
-static bool check_creation(struct call *call, struct channel *channel, const struct roster *roster,
-                           const Wire__Arrive *arrive)
+/* The channel for the caller's list: that of the name, or a new one. If NULL, the call is answered.
+ */
+static struct channel *check_creation(struct call *call, struct channel *channel,
+                                      const struct roster *roster, const Wire__Arrive *arrive)
 {
     if (channel_came_from(channel, roster)) {
-        return true; /* Spelling out the list for every member would be quadratic. */
+        return channel; /* Spelling out the list for every member would be quadratic. */
     }
+    uint32_t caller = roster_member(roster, arrive->ranks[0]);
     struct ranks members = {0};
     list_roster(roster, &members);
-    bool same = !members.incomplete && same_members(channel, &members);
+    struct channel *fitting = NULL;
     if (members.incomplete) {
         call_answer(call, NULL);
-    } else if (!same && arrive->n_ranks > 1) {
+    } else if (same_members(channel, &members)) {
+        fitting = channel;
+    } else if (arrive->n_ranks > 1) {
         CALL_FAIL(call, UNEVEN, "these ranks disagree with an earlier list; send them singly");
-    } else if (!same) {
-        disagree_on_members(call, channel, roster_member(roster, arrive->ranks[0]), &members);
+    } else if (may_start_over(channel, caller)) {
+        channel_clear(channel, NULL); /* Else a rank that never comes would hold the name. */
+        fitting = find_channel(call, roster, arrive);
+    } else {
+        disagree_on_members(call, channel, caller, &members);
+        channel_prune(channel);
     }
     ranks_free(&members);
-    return same;
+    return fitting;
 }
 
 /* Notes which part of the outcome is the call's: its wants without repeats, else its ranks. */
@@ -379,12 +405,11 @@ void arrive_handle(struct call *call, const Wire__Request *request)
     }
     generation->threads_settled = true; /* Channels hold ranks, which must keep their numbers. */
     struct channel *channel = find_channel(call, &roster, arrive);
-    if (channel == NULL) {
-        return;
+    if (channel != NULL && arrive->kind == WIRE__ARRIVE__KIND__CREATE) {
+        channel = check_creation(call, channel, &roster, arrive);
     }
-    if (arrive->kind != WIRE__ARRIVE__KIND__CREATE ||
-        check_creation(call, channel, &roster, arrive)) {
+    if (channel != NULL) {
         enter(call, channel, request);
+        channel_prune(channel);
     }
-    channel_prune(channel);
 }

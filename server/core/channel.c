@@ -304,14 +304,19 @@ void channels_sweep(struct generation *generation)
     }
 }
 
+void channel_clear(struct channel *channel, struct outcome *outcome)
+{
+    LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+        close_instance(instance, outcome);
+        instance_free(instance);
+    }
+    channel_prune(channel);
+}
+
 void channels_clear(struct generation *generation, struct outcome *outcome)
 {
     LIST_EACH (struct channel, channel, &generation->channels, in_generation) {
-        LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
-            close_instance(instance, outcome);
-            instance_free(instance);
-        }
-        channel_prune(channel);
+        channel_clear(channel, outcome);
     }
     table_clear(&generation->channels_by_key);
 }

@@ -72,6 +72,9 @@ bool channel_came_from(const struct channel *channel, const struct roster *roste
 /* Frees the channel if it has no instances. */
 void channel_prune(struct channel *channel);
 
+/* Answers every waiting call with `outcome`, and frees the channel. */
+void channel_clear(struct channel *channel, struct outcome *outcome);
+
 /* Whether the member has died, left or released the group. */
 bool channel_has_lost(const struct channel *channel, uint32_t rank);
 

@@ -181,6 +181,31 @@ static void a_shrink_leaves_out_a_member_that_arrived_and_then_died(void **state
     assert_ranks(rig_status(rig)->groups[0]->ranks, "0,3");
 }
 
+static uint64_t create_first(struct rig *rig, uint32_t rank, int32_t count)
+{
+    Wire__Ranks selection = WIRE__RANKS__INIT;
+    selection.n_runs = 3;
+    selection.runs = (int32_t[]){0, count, 1};
+    Wire__Group group = WIRE__GROUP__INIT;
+    group.selection = &selection;
+    Wire__Arrive create = arrival(WIRE__ARRIVE__KIND__CREATE);
+    create.group = &group;
+    return arrive_with(&rig->clients[rank], create, &rank, 1);
+}
+
+static void a_group_can_be_made_without_the_rank_that_never_came(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 3, 1);
+    uint64_t id = create_first(rig, 0, 3);
+    create_first(rig, 1, 3);
+    rig_wait(rig, LONG_MS);
+    assert_failed(client_take(&rig->clients[0], id), WIRE__CODE__TIMEOUT, "rank 2");
+    id = create_first(rig, 0, 2);
+    assert_succeeded(client_take(&rig->clients[1], create_first(rig, 1, 2)));
+    assert_succeeded(client_take(&rig->clients[0], id));
+}
+
 static void an_error_stays_short_in_a_huge_job(void **state)
 {
     enum {
@@ -212,6 +237,7 @@ int main(void)
         RIG_TEST(a_cancellation_blames_the_one_rank_that_gave_up),
         RIG_TEST(an_exchange_gives_each_caller_only_what_it_wants),
         RIG_TEST(a_shrink_leaves_out_a_member_that_arrived_and_then_died),
+        RIG_TEST(a_group_can_be_made_without_the_rank_that_never_came),
         RIG_TEST(an_error_stays_short_in_a_huge_job),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
