@@ -128,6 +128,23 @@ static int usage_error(const char *problem)
     return EXIT_USAGE;
 }
 
+/* A member whose data fits a value but not a frame could not take its turn in a collective. */
+static bool fit_frame(struct core_limits *limits, struct text *why)
+{
+    enum {
+        HEADROOM = 4096
+    };
+    if (limits->frame_bytes == CORE_DEFAULT_LIMITS.frame_bytes) {
+        /* A compare-and-set carries a key and two values. */
+        limits->frame_bytes = MIN(MAX(limits->frame_bytes, 3 * limits->value_bytes), INT32_MAX);
+    }
+    return limits->frame_bytes >= limits->value_bytes + HEADROOM ||
+           text_fail(why,
+                     "--max-frame-bytes: a request must hold a value of %" PRIu64
+                     " bytes and 4K more; raise it, or lower --max-value-bytes",
+                     limits->value_bytes);
+}
+
 int options_read(int argc, char **argv, struct options *options)
 {
     enum {
@@ -176,10 +193,5 @@ int options_read(int argc, char **argv, struct options *options)
         options->listen.items[options->listen.count++] =
             (struct address){.name = "127.0.0.1", .port = DEFAULT_PORT};
     }
-    /* A compare-and-set carries a key and two values. */
-    struct core_limits *limits = &options->core.limits;
-    if (limits->frame_bytes == CORE_DEFAULT_LIMITS.frame_bytes) {
-        limits->frame_bytes = MIN(MAX(limits->frame_bytes, 3 * limits->value_bytes), INT32_MAX);
-    }
-    return -1;
+    return fit_frame(&options->core.limits, &why) ? -1 : usage_error(why.chars);
 }

@@ -77,10 +77,20 @@ static void write_call(struct link_call *call)
     call->written = true;
 }
 
+static bool fits_frame(const struct link *link, size_t size)
+{
+    return size + ENVELOPE_BYTES <= link->welcome.max_frame_bytes;
+}
+
+bool link_fits(const struct link *link, const Wire__Request *request)
+{
+    return fits_frame(link, wire__request__get_packed_size(request));
+}
+
 static void write_if_allowed(struct link_call *call)
 {
     struct link *link = call->link;
-    if (link->ready && call->body->size + ENVELOPE_BYTES > link->welcome.max_frame_bytes) {
+    if (link->ready && !fits_frame(link, call->body->size)) {
         call->too_large = true;
         event_active(&call->timer, EV_TIMEOUT, 0);
         return;

@@ -60,6 +60,9 @@ void link_free(struct link *link);
 struct link_call *link_send(struct link *link, const Wire__Request *request,
                             link_reply_handler *handler, void *context);
 
+/* Whether the store takes a request of this size. Only after the first welcome. */
+bool link_fits(const struct link *link, const Wire__Request *request);
+
 /* Asks the store to end the wait. The handler gets an error, or an outcome that came first. */
 void link_cancel(struct link_call *call);
 

@@ -91,6 +91,10 @@ static void on_reply(void *context, const Wire__Reply *reply)
 /* Returns whether the batch still exists. */
 static bool send_batch(struct batch *batch)
 {
+    if (!link_fits(batch->relay->link, &batch->arrivals.request)) {
+        forward_singly(batch);
+        return false;
+    }
     batch->call = link_send(batch->relay->link, &batch->arrivals.request, on_reply, batch);
     if (batch->call == NULL) {
         answer_all(batch, NULL);

@@ -36,6 +36,7 @@ def test_help_and_version(processes, name):
         (["--backlog", "0"], "--backlog: "),
         (["--log-level", "loud"], "debug, info, warning or error"),
         (["--max-value-bytes", "2G"], "1 to 1G"),
+        (["--max-frame-bytes", "1M"], "lower --max-value-bytes"),
     ],
 )
 def test_a_bad_command_line_is_a_usage_error(processes, flags, words):

@@ -93,6 +93,8 @@ class Node:
     @contextlib.contextmanager
     def together(self, expression, ranks=range(4)):
         """Stops the launcher until the block ends, so that it finds all the arrivals at once."""
+        # A lone arrival leaves by the relay's timer, which therefore cannot split the next batch.
+        self.ask("world.barrier('alone', 0)", ranks[:1])
         self.launcher.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, self.launcher.pid, os.WSTOPPED)
         try:
@@ -110,9 +112,8 @@ class Node:
     def interrupt_merged(self, store, expression, ranks, victim):
         """Stops the store, so that the cancellation follows the arrival before any answer."""
         before = self.tap.requests()
-        store.process.send_signal(signal.SIGSTOP)
         with self.together(expression, ranks):
-            pass
+            store.process.send_signal(signal.SIGSTOP)
         wait_until(lambda: self.tap.requests() == before + 1, "the merged arrival")
         os.kill(self.pids[victim], signal.SIGUSR1)
         wait_until(lambda: self.tap.requests() == before + 2, "the cancellation")
@@ -156,6 +157,13 @@ def test_a_node_arrives_in_one_request_and_each_rank_gets_its_own_answer(start_n
         assert node.ask_together(expression) == expected
         assert node.tap.requests() == count
     finish(node)
+
+
+def test_arrivals_that_are_too_large_together_go_singly(launchers, start_store):
+    store = start_store("--max-value-bytes=4K", "--max-frame-bytes=8K")
+    with contextlib.closing(Node(launchers, store)) as node:
+        assert node.ask_together("len(b''.join(world.allgather(b'x' * 4000)))") == [16000] * 4
+        finish(node)
 
 
 def test_ranks_that_are_due_at_different_instances_each_get_their_own(start_node):
