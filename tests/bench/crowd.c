@@ -56,7 +56,9 @@ static void await_all(struct crowd *crowd)
 /* Requests leave at the end of a loop turn, so short turns let the peer start on them at once. */
 static void run_step(struct crowd *crowd, visitor_step *step)
 {
-    enum { VISITORS_PER_TURN = 64 };
+    enum {
+        VISITORS_PER_TURN = 64
+    };
     for (size_t i = 0; i < crowd->count; i++) {
         step(visitor_at(crowd, i));
         if (i % VISITORS_PER_TURN == VISITORS_PER_TURN - 1) {
@@ -143,7 +145,7 @@ static void create_visitors(struct crowd *crowd)
 {
     const struct options *options = crowd->options;
     uint32_t each = crowd->driver->shares_connections ? options->ranks_per_connection : 1;
-    uint32_t per_job = (options->ranks + each - 1) / each;
+    uint32_t per_job = 1 + (options->ranks - 1) / each;
     crowd->count = options->only_rank >= 0 ? 1 : (size_t)per_job * options->jobs;
     crowd->visitors = or_die(calloc(crowd->count, crowd->driver->size));
     for (size_t i = 0; i < crowd->count; i++) {
