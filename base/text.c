@@ -1,6 +1,5 @@
 #include "base/text.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -129,36 +128,44 @@ void text_add_printable(struct text *text, const char *message)
     add_escaped(text, message, strlen(message), "");
 }
 
+static bool is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+/* Compares the numbers that both strings start with, and steps past them if they are equal. */
+static int compare_numbers(const char **left, const char **right)
+{
+    const char *a = *left;
+    const char *b = *right;
+    while (*a == '0') {
+        a++;
+    }
+    while (*b == '0') {
+        b++;
+    }
+    int order = 0;
+    for (; is_digit(*a) && is_digit(*b); a++, b++) {
+        order = order != 0 ? order : *a - *b;
+    }
+    *left = a;
+    *right = b;
+    return is_digit(*a) != is_digit(*b) ? is_digit(*a) - is_digit(*b) : order;
+}
+
 int text_compare_natural(const char *left, const char *right)
 {
-    static const char DIGITS[] = "0123456789";
     const char *a = left;
     const char *b = right;
-    while (*a != '\0' && *b != '\0') {
-        if (!isdigit((uint8_t)*a) || !isdigit((uint8_t)*b)) {
-            if (*a != *b) {
-                break;
-            }
-            a++;
-            b++;
-            continue;
-        }
-        a += strspn(a, "0");
-        b += strspn(b, "0");
-        size_t digits = strspn(a, DIGITS);
-        size_t other_digits = strspn(b, DIGITS);
-        if (digits != other_digits) {
-            return digits < other_digits ? -1 : 1;
-        }
-        int order = memcmp(a, b, digits);
+    while (*a != '\0' || *b != '\0') {
+        int order =
+            is_digit(*a) && is_digit(*b) ? compare_numbers(&a, &b) : (uint8_t)*a++ - (uint8_t)*b++;
         if (order != 0) {
             return order;
         }
-        a += digits;
-        b += digits;
     }
     /* "n01" and "n1" are different hosts, so they need an order too. */
-    return *a != *b ? (uint8_t)*a - (uint8_t)*b : strcmp(left, right);
+    return a == left ? 0 : strcmp(left, right);
 }
 
 struct phrase phrase_of(const char *format, ...)

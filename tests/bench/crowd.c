@@ -145,14 +145,15 @@ static void create_visitors(struct crowd *crowd)
 {
     const struct options *options = crowd->options;
     uint32_t each = crowd->driver->shares_connections ? options->ranks_per_connection : 1;
-    uint32_t per_job = 1 + (options->ranks - 1) / each;
-    crowd->count = options->only_rank >= 0 ? 1 : (size_t)per_job * options->jobs;
-    crowd->visitors = or_die(calloc(crowd->count, crowd->driver->size));
-    for (size_t i = 0; i < crowd->count; i++) {
-        uint32_t first =
-            options->only_rank >= 0 ? (uint32_t)options->only_rank : (uint32_t)(i % per_job) * each;
-        *visitor_at(crowd, i) = (struct visitor){crowd, (uint32_t)(i / per_job), first,
-                                                 MIN(each, options->ranks - first)};
+    bool alone = options->only_rank >= 0;
+    size_t per_job = alone ? 1 : (options->ranks + each - 1) / each;
+    crowd->visitors = or_die(calloc(per_job * options->jobs, crowd->driver->size));
+    for (uint32_t job = 0; job < options->jobs; job++) {
+        for (size_t i = 0; i < per_job; i++) {
+            uint32_t first = alone ? (uint32_t)options->only_rank : (uint32_t)i * each;
+            *visitor_at(crowd, crowd->count++) =
+                (struct visitor){crowd, job, first, MIN(each, options->ranks - first)};
+        }
     }
 }
 
