@@ -135,6 +135,7 @@ def costs(results: Results) -> None:
         {"idle": watch_idle, "status": time_status, "probe": probe_beside_a_crowd}
     )
     empty, share, p99 = idle["empty_mb"], idle["share"], probe["p99_seconds"]
+    tails = [run["p99_seconds"] for run in probe.runs]
     results.judge("a store without clients", f"{empty:.1f} MB", "under 16 MB", empty < 16)
     results.judge(
         f"{LARGE:,} ranks on 2,048 connections holding leases",
@@ -150,7 +151,7 @@ def costs(results: Results) -> None:
     )
     results.judge(
         f"a small job's barrier every 5 ms during {CROWD}",
-        f"99th percentile {duration(p99)}, median {duration(probe['seconds'])}",
+        f"99th percentile {duration(p99)} ({duration(min(tails))} to {duration(max(tails))})",
         "under 50 ms",
         p99 < 0.05,
     )
