@@ -1,0 +1,60 @@
+/*
+ * Changes to the journal's records, which take effect in order, and all together or not at all.
+ * Records mean something only to the core: a journal is a map from bytes to bytes.
+ *
+ * The encoding is part of the stored format. A change is its kind in one byte, then its key and
+ * its value, each behind a 32-bit big-endian length.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    /* Of batches and the records in them. A journal stores it, and refuses a newer one. */
+    JOURNAL_FORMAT = 1
+};
+
+struct span {
+    const uint8_t *data;
+    size_t size;
+};
+
+struct change {
+    enum change_kind {
+        CHANGE_PUT = 1,
+        CHANGE_DELETE = 2,
+        CHANGE_DELETE_PREFIX = 3, /* Every record whose key starts with `key`. */
+    } kind;
+    struct span key, value;
+};
+
+/* Start one with `= {0}`. It shares no memory, so it can be handed to another thread. */
+struct batch {
+    uint8_t *bytes;
+    size_t size, capacity;
+    bool incomplete; /* An addition found no memory. */
+};
+
+void batch_add(struct batch *batch, struct change change);
+
+/* Adds a put and returns the room for its value, or NULL without memory. */
+uint8_t *batch_add_room(struct batch *batch, struct span key, size_t value_size);
+
+/* Adds encoded changes, or any part of them. */
+void batch_append(struct batch *batch, const void *bytes, size_t size);
+
+void batch_free(struct batch *batch);
+
+/*
+ * Reads the change at `*offset`, which starts at 0, and steps over it. False at the end, and at
+ * damage, which leaves `*offset` short of the batch's size.
+ */
+bool batch_next(const struct batch *batch, size_t *offset, struct change *change);
+
+/*
+ * What an empty journal holds after `changes`: puts alone, in the byte order of their keys.
+ * False if `changes` is damaged or, with `records->incomplete`, without memory.
+ */
+bool batch_fold(const struct batch *changes, struct batch *records);

@@ -1,0 +1,46 @@
+/*
+ * Where the core's records outlive the store. Every call blocks, and all but interrupt() come
+ * from one thread that is not the event loop's.
+ */
+#pragma once
+
+#include "base/text.h"
+#include "server/core/batch.h"
+
+enum journal_result {
+    JOURNAL_OK,
+    JOURNAL_FULL,    /* There is no room, and nothing was written. */
+    JOURNAL_UNSURE,  /* It cannot be reached, or a commit may have failed: load again. */
+    JOURNAL_STANDBY, /* Another store leads: load again, to wait for the turn. */
+    JOURNAL_REFUSED, /* Trying again is no use: it is damaged, newer, in use or forbidden. */
+};
+
+/* An implementation's own state is a struct that starts with this. */
+struct journal {
+    const struct journal_type *type;
+    struct text why;  /* Cause and remedy of the last result other than JOURNAL_OK. */
+    char leader[512]; /* With JOURNAL_STANDBY: the address that it advertises, if known. */
+};
+
+struct journal_type {
+    /* Other stores may take over, so even a read must wait for a commit, which may be empty. */
+    bool shared;
+
+    /*
+     * Becomes the only writer, then reads every record, as puts in the order of their keys.
+     * Gives up within seconds; the caller paces further tries.
+     */
+    enum journal_result (*load)(struct journal *journal, struct batch *records);
+
+    /* Durable on JOURNAL_OK, and begun and ended as the only writer. */
+    enum journal_result (*commit)(struct journal *journal, const struct batch *changes);
+
+    /* Housekeeping, a few times a second after a load. JOURNAL_FULL for as long as that lasts. */
+    enum journal_result (*tend)(struct journal *journal);
+
+    /* Optional. From any thread: makes a call that is only waiting return soon. */
+    void (*interrupt)(struct journal *journal);
+
+    /* Lets another store take over at once, and frees the journal. */
+    void (*close)(struct journal *journal);
+};
