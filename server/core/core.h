@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/list.h"
 #include "proto/message.h"
+#include "server/core/batch.h"
 
 struct core;
 
@@ -21,9 +22,16 @@ struct core_limits {
 
 extern const struct core_limits CORE_DEFAULT_LIMITS;
 
+enum core_durability {
+    CORE_VOLATILE,
+    CORE_DURABLE, /* A reply waits until the changes before it are committed. */
+    CORE_SHARED,  /* It waits for a commit in any case, which proves that this store still leads. */
+};
+
 struct core_config {
     struct hash_key seed; /* Secret. It keys the hash tables and yields every random id. */
     struct core_limits limits;
+    enum core_durability durability;
     uint32_t job_ttl_ms;
     const char *only_job; /* For a launcher's private store; else NULL. Not copied. */
 

@@ -1,0 +1,32 @@
+/*
+ * The core's side of a journal. Unless the core is volatile, its caller repeats: core_seal(),
+ * commit the batch, core_committed(). After a failed or uncertain commit it disconnects every
+ * peer, frees the core, and loads a new one.
+ */
+#pragma once
+
+#include "server/core/core.h"
+
+/*
+ * Fills a new core from a journal's records, of which there may be none. Every session starts
+ * out disconnected, with a whole lease. On failure, free the core.
+ */
+bool core_load(struct core *core, const struct batch *records, struct text *why);
+
+/* Whether there is anything for core_seal(), and no batch is on its way. */
+bool core_wants_commit(const struct core *core);
+
+/* Takes the records that have changed, if any. False without memory, which is a failed commit. */
+bool core_seal(struct core *core, struct batch *changes);
+
+/* The sealed batch is durable, so the replies that waited for it can be taken. */
+void core_committed(struct core *core);
+
+/*
+ * For a core just loaded from a journal that is full. Until it is called again with NULL, reads
+ * are served, whatever would change a record is refused with `reason`, and no lease runs out.
+ */
+void core_freeze(struct core *core, const char *reason);
+
+/* Every record, committed or not, in the form that core_load() takes. False without memory. */
+bool core_snapshot(struct core *core, struct batch *records);
