@@ -28,7 +28,7 @@ static uint8_t *put_length(uint8_t *at, size_t length)
     return at;
 }
 
-static uint8_t *add(struct batch *batch, enum change_kind kind, struct span key, size_t value_size)
+static uint8_t *add(struct batch *batch, enum change_kind kind, struct slice key, size_t value_size)
 {
     batch->incomplete |= key.size > UINT32_MAX || value_size > UINT32_MAX;
     uint8_t *at = grow(batch, 1 + LENGTH_SIZE + key.size + LENGTH_SIZE + value_size);
@@ -51,7 +51,7 @@ void batch_add(struct batch *batch, struct change change)
     }
 }
 
-uint8_t *batch_add_room(struct batch *batch, struct span key, size_t value_size)
+uint8_t *batch_add_room(struct batch *batch, struct slice key, size_t value_size)
 {
     return add(batch, CHANGE_PUT, key, value_size);
 }
@@ -70,7 +70,7 @@ void batch_free(struct batch *batch)
     *batch = (struct batch){0};
 }
 
-static bool take_span(const struct batch *batch, size_t *at, struct span *span)
+static bool take_slice(const struct batch *batch, size_t *at, struct slice *slice)
 {
     if (batch->size - *at < LENGTH_SIZE) {
         return false;
@@ -82,7 +82,7 @@ static bool take_span(const struct batch *batch, size_t *at, struct span *span)
     if (batch->size - *at < size) {
         return false;
     }
-    *span = (struct span){batch->bytes + *at, size};
+    *slice = (struct slice){batch->bytes + *at, size};
     *at += size;
     return true;
 }
@@ -94,8 +94,8 @@ bool batch_next(const struct batch *batch, size_t *offset, struct change *change
     }
     uint8_t kind = batch->bytes[*offset];
     size_t at = *offset + 1;
-    if (kind < CHANGE_PUT || kind > CHANGE_DELETE_PREFIX || !take_span(batch, &at, &change->key) ||
-        !take_span(batch, &at, &change->value)) {
+    if (kind < CHANGE_PUT || kind > CHANGE_DELETE_PREFIX || !take_slice(batch, &at, &change->key) ||
+        !take_slice(batch, &at, &change->value)) {
         return false;
     }
     change->kind = kind;
@@ -106,8 +106,8 @@ bool batch_next(const struct batch *batch, size_t *offset, struct change *change
 /* Keys point into one batch, so their addresses tell which change came first. */
 static int by_key_then_age(const void *left_pointer, const void *right_pointer)
 {
-    const struct span *left = &((const struct change *)left_pointer)->key;
-    const struct span *right = &((const struct change *)right_pointer)->key;
+    const struct slice *left = &((const struct change *)left_pointer)->key;
+    const struct slice *right = &((const struct change *)right_pointer)->key;
     int order = memcmp(left->data, right->data, MIN(left->size, right->size));
     if (order != 0) {
         return order;
@@ -118,7 +118,7 @@ static int by_key_then_age(const void *left_pointer, const void *right_pointer)
     return (left->data > right->data) - (left->data < right->data);
 }
 
-static bool starts_with(struct span key, struct span prefix)
+static bool starts_with(struct slice key, struct slice prefix)
 {
     return key.size >= prefix.size && memcmp(key.data, prefix.data, prefix.size) == 0;
 }
@@ -126,11 +126,11 @@ static bool starts_with(struct span key, struct span prefix)
 /* Sorted, a prefix comes just before the keys that it covers, so those in force form a stack. */
 static void add_survivors(struct change *sorted, size_t count, struct batch *records)
 {
-    struct span *prefixes = NULL;
+    struct slice *prefixes = NULL;
     size_t depth = 0;
     size_t capacity = 0;
     for (size_t i = 0; i < count && !records->incomplete; i++) {
-        struct span key = sorted[i].key;
+        struct slice key = sorted[i].key;
         while (depth > 0 && !starts_with(key, prefixes[depth - 1])) {
             depth--;
         }

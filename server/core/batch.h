@@ -16,7 +16,7 @@ enum {
     JOURNAL_FORMAT = 1
 };
 
-struct span {
+struct slice {
     const uint8_t *data;
     size_t size;
 };
@@ -27,7 +27,7 @@ struct change {
         CHANGE_DELETE = 2,
         CHANGE_DELETE_PREFIX = 3, /* Every record whose key starts with `key`. */
     } kind;
-    struct span key, value;
+    struct slice key, value;
 };
 
 /* Start one with `= {0}`. It shares no memory, so it can be handed to another thread. */
@@ -40,7 +40,7 @@ struct batch {
 void batch_add(struct batch *batch, struct change change);
 
 /* Adds a put and returns the room for its value, or NULL without memory. */
-uint8_t *batch_add_room(struct batch *batch, struct span key, size_t value_size);
+uint8_t *batch_add_room(struct batch *batch, struct slice key, size_t value_size);
 
 /* Adds encoded changes, or any part of them. */
 void batch_append(struct batch *batch, const void *bytes, size_t size);
