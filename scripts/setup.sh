@@ -64,7 +64,7 @@ need_compiler() {
     need cc:build-essential cmake:cmake ninja:ninja-build pkg-config:pkg-config \
         protoc-c:protobuf-c-compiler libprotobuf-c.pc:libprotobuf-c-dev \
         libevent_core.pc:libevent-dev jansson.pc:libjansson-dev hwloc.pc:libhwloc-dev \
-        cmocka.pc:libcmocka-dev
+        cmocka.pc:libcmocka-dev sqlite3.pc:libsqlite3-dev
 }
 
 need_test_tools() {
