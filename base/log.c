@@ -7,10 +7,12 @@
 static const char *const NAMES[] = {"debug", "info", "warning", "error"};
 
 static enum log_level threshold = LOG_INFO;
+static enum log_format style = LOG_TEXT;
 
-void log_setup(enum log_level least)
+void log_setup(enum log_level least, enum log_format format)
 {
     threshold = least;
+    style = format;
 }
 
 bool log_parse_level(const char *name, enum log_level *level, struct text *why)
@@ -25,9 +27,34 @@ bool log_parse_level(const char *name, enum log_level *level, struct text *why)
     return text_fail(why, "%s is not a level; use debug, info, warning or error", QUOTED(name));
 }
 
+bool log_parse_format(const char *name, enum log_format *format, struct text *why)
+{
+    *format = strcasecmp(name, "json") == 0 ? LOG_JSON : LOG_TEXT;
+    return *format == LOG_JSON || strcasecmp(name, "text") == 0 ||
+           text_fail(why, "%s is not a format; use text or json", QUOTED(name));
+}
+
 bool log_enabled(enum log_level level)
 {
     return level >= threshold;
+}
+
+/* Once a message is printable, JSON needs only its quotes and backslashes escaped. */
+static void print_json(const char *time, const char *level, const char *message)
+{
+    struct text printable = {0};
+    text_add_printable(&printable, message);
+    char escaped[2 * TEXT_CAPACITY];
+    char *end = escaped;
+    for (const char *at = printable.chars; *at != '\0'; at++) {
+        if (*at == '"' || *at == '\\') {
+            *end++ = '\\';
+        }
+        *end++ = *at;
+    }
+    *end = '\0';
+    fprintf(stderr, "{\"time\":\"%s\",\"level\":\"%s\",\"message\":\"%s\"}\n", time, level,
+            escaped);
 }
 
 void log_line(enum log_level level, const char *format, ...)
@@ -46,5 +73,10 @@ void log_line(enum log_level level, const char *format, ...)
     char stamp[32];
     clock_gettime(CLOCK_REALTIME, &now);
     strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
-    fprintf(stderr, "%s.%03ldZ %-7s %s\n", stamp, now.tv_nsec / 1000000, NAMES[level], text.chars);
+    struct phrase time = phrase_of("%s.%03ldZ", stamp, now.tv_nsec / 1000000);
+    if (style == LOG_JSON) {
+        print_json(time.chars, NAMES[level], text.chars);
+    } else {
+        fprintf(stderr, "%s %-7s %s\n", time.chars, NAMES[level], text.chars);
+    }
 }

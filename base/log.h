@@ -10,8 +10,14 @@ enum log_level {
     LOG_ERROR
 };
 
+enum log_format {
+    LOG_TEXT,
+    LOG_JSON /* One object a line, with "time", "level" and "message". */
+};
+
 /* Lines below `least` are dropped. */
-void log_setup(enum log_level least);
+void log_setup(enum log_level least, enum log_format format);
 bool log_parse_level(const char *name, enum log_level *level, struct text *why);
+bool log_parse_format(const char *name, enum log_format *format, struct text *why);
 bool log_enabled(enum log_level level);
 void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);

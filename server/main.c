@@ -171,7 +171,8 @@ int main(int argc, char **argv)
     if (status >= 0) {
         return status;
     }
-    log_setup(options.log_level);
+    log_setup(options.log_level, options.log_format);
+    options_warn_of_misspellings();
     signal(SIGPIPE, SIG_IGN); /* Nobody may be reading the log. */
     socket_raise_limit();
     options.core.report = report;

@@ -1,9 +1,12 @@
 #include "server/options.h"
 
+#include <ctype.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
+#include <strings.h>
+#include <unistd.h>
 
 #include "base/parse.h"
 
@@ -12,8 +15,11 @@ enum {
     LARGEST_SIZE = 1 << 30
 };
 
+#define VARIABLE_PREFIX "MUSTERD_"
+
 struct flag {
-    const char *name, *argument;
+    const char *name;
+    const char *argument; /* NULL for a switch, which sets a bool and needs no `read`. */
     bool (*read)(const char *value, void *field, struct text *why);
     size_t offset;
     const char *help;
@@ -78,6 +84,23 @@ static bool read_level(const char *value, void *field, struct text *why)
     return log_parse_level(value, field, why);
 }
 
+static bool read_format(const char *value, void *field, struct text *why)
+{
+    return log_parse_format(value, field, why);
+}
+
+static bool read_switch(const char *value, void *field, struct text *why)
+{
+    static const char *const WORDS[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
+    for (size_t i = 0; i < LENGTH(WORDS); i++) {
+        if (strcasecmp(value, WORDS[i]) == 0) {
+            *(bool *)field = i % 2 == 1;
+            return true;
+        }
+    }
+    return text_fail(why, "%s is neither true nor false", QUOTED(value));
+}
+
 static bool read_name(const char *value, void *field, struct text *why)
 {
     *(const char **)field = value;
@@ -100,6 +123,7 @@ static const struct flag FLAGS[] = {
     {"private", "JOB", read_name, AT(core.only_job),
      "serve only this job, as muster-run's own store does"},
     {"log-level", "LEVEL", read_level, AT(log_level), "debug, info, warning or error (info)"},
+    {"log-format", "FORMAT", read_format, AT(log_format), "text or json (text)"},
     {"max-key-bytes", "SIZE", read_size, AT(core.limits.key_bytes), "largest key (16K)"},
     {"max-value-bytes", "SIZE", read_size, AT(core.limits.value_bytes),
      "largest value, or data of one rank (16M)"},
@@ -115,10 +139,13 @@ static void print_help(void)
     puts("Usage: musterd [FLAG]...\n"
          "Holds the keys, ranks, barriers and groups of distributed training jobs.\n");
     for (const struct flag *flag = FLAGS; flag < FLAGS + LENGTH(FLAGS); flag++) {
-        printf("  --%-22s %s\n", PHRASE("%s %s", flag->name, flag->argument), flag->help);
+        printf("  --%-22s %s\n",
+               PHRASE("%s %s", flag->name, flag->argument != NULL ? flag->argument : ""),
+               flag->help);
     }
     puts(
         "  --help, --version\n\n"
+        "A flag that is not given is read from the environment: --job-ttl from MUSTERD_JOB_TTL.\n"
         "SIGTERM and SIGINT stop the store. After SIGUSR1 it stops when its last client has gone.");
 }
 
@@ -126,6 +153,64 @@ static int usage_error(const char *problem)
 {
     fprintf(stderr, "musterd: %s\nSee `musterd --help`.\n", problem);
     return EXIT_USAGE;
+}
+
+static bool set_flag(const struct flag *flag, const char *value, struct options *options,
+                     struct text *why)
+{
+    void *field = (char *)options + flag->offset;
+    return flag->argument != NULL ? flag->read(value, field, why) : read_switch(value, field, why);
+}
+
+static struct phrase variable_of(const struct flag *flag)
+{
+    struct phrase name = phrase_of(VARIABLE_PREFIX "%s", flag->name);
+    for (char *at = name.chars; *at != '\0'; at++) {
+        *at = (char)(*at == '-' ? '_' : toupper(*at));
+    }
+    return name;
+}
+
+static bool read_environment(const bool given[LENGTH(FLAGS)], struct options *options,
+                             struct text *why)
+{
+    for (size_t i = 0; i < LENGTH(FLAGS); i++) {
+        struct phrase variable = variable_of(&FLAGS[i]);
+        char *value = given[i] || parse_env(variable.chars) == NULL ? NULL : getenv(variable.chars);
+        if (value == NULL) {
+            continue;
+        }
+        /* In place, since options point into it. A file of variables may end its lines in CR LF. */
+        struct span trimmed = span_trimmed(value, strlen(value));
+        value += trimmed.chars - value;
+        value[trimmed.length] = '\0';
+        if (!set_flag(&FLAGS[i], value, options, why)) {
+            return text_fail(why, "%s: %s", variable.chars, why->chars);
+        }
+    }
+    return true;
+}
+
+static bool is_misspelt(const char *variable)
+{
+    /* Kubernetes describes a service named musterd in variables such as MUSTERD_SERVICE_HOST. */
+    bool known = strncmp(variable, VARIABLE_PREFIX, strlen(VARIABLE_PREFIX)) != 0 ||
+                 strstr(variable, "_SERVICE_") != NULL || strstr(variable, "_PORT") != NULL;
+    for (size_t i = 0; i < LENGTH(FLAGS) && !known; i++) {
+        known = strcmp(variable, variable_of(&FLAGS[i]).chars) == 0;
+    }
+    return !known;
+}
+
+void options_warn_of_misspellings(void)
+{
+    for (char **entry = environ; *entry != NULL; entry++) {
+        struct phrase variable = phrase_escaped(*entry, strcspn(*entry, "="), "");
+        if (is_misspelt(variable.chars)) {
+            log_line(LOG_WARNING, "ignoring %s, which names no flag; see `musterd --help`",
+                     variable.chars);
+        }
+    }
 }
 
 /* A member whose data fits a value but not a frame could not take its turn in a collective. */
@@ -161,8 +246,10 @@ int options_read(int argc, char **argv, struct options *options)
     struct option known[LENGTH(FLAGS) + 3] = {{"help", no_argument, NULL, HELP},
                                               {"version", no_argument, NULL, VERSION}};
     for (size_t i = 0; i < LENGTH(FLAGS); i++) {
-        known[i + 2] = (struct option){FLAGS[i].name, required_argument, NULL, FIRST_FLAG + (int)i};
+        int argument = FLAGS[i].argument != NULL ? required_argument : no_argument;
+        known[i + 2] = (struct option){FLAGS[i].name, argument, NULL, FIRST_FLAG + (int)i};
     }
+    bool given[LENGTH(FLAGS)] = {0};
     struct text why;
     /* `word` is where the flag began: within "-xy", optind has not moved on. */
     for (int word = 1, found = 0; (found = getopt_long(argc, argv, "+:hV", known, NULL)) != -1;
@@ -180,7 +267,8 @@ int options_read(int argc, char **argv, struct options *options)
                 PHRASE(found == ':' ? "%s needs a value" : "unknown flag %s", QUOTED(argv[word])));
         }
         const struct flag *flag = &FLAGS[found - FIRST_FLAG];
-        if (!flag->read(optarg, (char *)options + flag->offset, &why)) {
+        given[flag - FLAGS] = true;
+        if (!set_flag(flag, flag->argument != NULL ? optarg : "true", options, &why)) {
             text_fail(&why, "--%s: %s", flag->name, why.chars);
             return usage_error(why.chars);
         }
@@ -188,6 +276,10 @@ int options_read(int argc, char **argv, struct options *options)
     if (optind < argc) {
         return usage_error(
             PHRASE("unexpected argument %s; addresses follow --listen", QUOTED(argv[optind])));
+    }
+    /* A launcher's own store must not take over the port or the data of the machine's. */
+    if (options->core.only_job == NULL && !read_environment(given, options, &why)) {
+        return usage_error(why.chars);
     }
     if (options->listen.count == 0 && options->listen_fds.count == 0) {
         options->listen.items[options->listen.count++] =

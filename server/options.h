@@ -1,4 +1,4 @@
-/* musterd's command line. */
+/* musterd's command line, and the variables that stand in for it. */
 #pragma once
 
 #include "base/log.h"
@@ -25,8 +25,12 @@ struct options {
     struct addresses torch_listen;
     uint64_t backlog;
     enum log_level log_level;
+    enum log_format log_format;
     struct core_config core;
 };
 
 /* Returns -1 to go on, or the status to exit with, having printed help, the version or an error. */
 int options_read(int argc, char **argv, struct options *options);
+
+/* Logs each MUSTERD_ variable that stands for no flag. */
+void options_warn_of_misspellings(void);
