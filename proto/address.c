@@ -126,8 +126,9 @@ struct phrase phrase_address(const struct address *address)
     if (address->is_unix) {
         return phrase_of("unix:%s", ESCAPED(address->name));
     }
-    return phrase_of(strchr(address->name, ':') != NULL ? "[%s]:%u" : "%s:%u", address->name,
-                     address->port);
+    /* Without brackets, a host called "unix" would read back as a socket file. */
+    bool bracketed = strchr(address->name, ':') != NULL || strcasecmp(address->name, "unix") == 0;
+    return phrase_of(bracketed ? "[%s]:%u" : "%s:%u", address->name, address->port);
 }
 
 static void add_endpoint(struct endpoints *endpoints, const void *socket_address, size_t size)

@@ -1,0 +1,20 @@
+add_library(muster_fuzz OBJECT fuzz.c)
+target_link_libraries(muster_fuzz PUBLIC muster_base)
+add_custom_target(fuzzers)
+
+# muster_fuzzer(NAME LIBRARY...) compiles fuzz_NAME.c in every build, so that it cannot fall behind.
+# Only the preset `fuzz` has libFuzzer to link it with.
+function(muster_fuzzer name)
+  if(MUSTER_SANITIZE MATCHES fuzzer)
+    add_executable(fuzz_${name} fuzz_${name}.c)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    add_dependencies(fuzzers fuzz_${name})
+    add_test(NAME fuzz_${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run --briefly ${name})
+    set_tests_properties(fuzz_${name} PROPERTIES LABELS fuzz TIMEOUT 300)
+  else()
+    add_library(fuzz_${name} OBJECT fuzz_${name}.c)
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE muster_fuzz ${ARGN})
+endfunction()
+
+muster_fuzzer(addresses muster_proto)
