@@ -26,3 +26,6 @@ add_library(muster_proto STATIC
   tcpstore_connection.c
 )
 target_link_libraries(muster_proto PUBLIC muster_messages PkgConfig::libevent)
+
+add_library(muster_json STATIC json.c)
+target_link_libraries(muster_json PUBLIC muster_messages PkgConfig::jansson)

@@ -6,4 +6,4 @@ add_executable(storectl
   mesh.c
   status.c
 )
-target_link_libraries(storectl PRIVATE muster_layout muster_link PkgConfig::jansson)
+target_link_libraries(storectl PRIVATE muster_layout muster_link muster_json)
