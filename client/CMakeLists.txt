@@ -44,10 +44,15 @@ target_link_libraries(muster_sdk PUBLIC muster_link)
 
 # What libmuster contains besides muster_sdk, and what it needs from the system.
 set(sdk_parts muster_link muster_proto muster_messages muster_base)
-set(sdk_system PkgConfig::libevent PkgConfig::protobuf_c Threads::Threads ${CMAKE_DL_LIBS})
+set(sdk_system PkgConfig::muster_sdk_needs Threads::Threads ${CMAKE_DL_LIBS})
 include(${PROJECT_SOURCE_DIR}/cmake/libmuster.cmake)
 
-add_subdirectory(storectl)
+if(MUSTER_PYTHON)
+  add_subdirectory(python)
+endif()
+if(NOT MUSTER_PROGRAMS)
+  return()
+endif()
 
 # muster-run's relay for workers that use libmuster.
 add_library(muster_run_relay STATIC
@@ -60,6 +65,5 @@ target_link_libraries(muster_run_relay PUBLIC muster_link)
 add_library(muster_layout STATIC ${layout_sources})
 target_link_libraries(muster_layout PUBLIC muster_link)
 
-add_subdirectory(python)
-
+add_subdirectory(storectl)
 add_subdirectory(run)

@@ -1,2 +1,39 @@
-install(TARGETS musterd muster-run storectl muster muster_static)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/client/include/muster TYPE INCLUDE)
+# What `cmake --install` installs. The tree that results may be moved as a whole.
+
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/muster)
+set(headers INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
+install(DIRECTORY client/include/muster TYPE INCLUDE)
+if(SKBUILD)
+  # A wheel holds no links, so the name for the linker is a script. An archive would be of no use
+  # without those of the libraries that the wheel bundles.
+  file(WRITE ${PROJECT_BINARY_DIR}/libmuster.so "INPUT(libmuster.so.${PROJECT_VERSION_MAJOR})\n")
+  install(FILES ${PROJECT_BINARY_DIR}/libmuster.so TYPE LIB)
+  install(TARGETS muster EXPORT muster-shared LIBRARY NAMELINK_SKIP ${headers})
+else()
+  install(TARGETS muster EXPORT muster-shared ${headers})
+  install(TARGETS muster_static EXPORT muster-static ${headers})
+  install(EXPORT muster-static NAMESPACE muster:: DESTINATION ${package_dir})
+endif()
+install(EXPORT muster-shared NAMESPACE muster:: DESTINATION ${package_dir})
+
+write_basic_package_version_file(muster-config-version.cmake COMPATIBILITY SameMajorVersion)
+configure_file(cmake/muster-config.cmake.in muster-config.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/muster-config.cmake
+              ${PROJECT_BINARY_DIR}/muster-config-version.cmake DESTINATION ${package_dir})
+
+set(pc_dir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+file(RELATIVE_PATH pc_includedir ${pc_dir} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+if(NOT SKBUILD)
+  list(JOIN sdk_modules ", " pc_requires)
+  string(REPLACE ">=" " >= " pc_requires "${pc_requires}")
+endif()
+configure_file(cmake/muster.pc.in muster.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/muster.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+if(MUSTER_PROGRAMS)
+  install(TARGETS musterd muster-run storectl)
+endif()

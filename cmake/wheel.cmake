@@ -1,5 +1,12 @@
-# Under `pip install`, all but the Python package goes to the environment's bin, lib and include.
+# Under `pip install`, the Python package's folder is the prefix. Only there can auditwheel give
+# programs and libraries a path to what it bundles, since an installer may put the rest anywhere.
 
-set(CMAKE_INSTALL_BINDIR ${SKBUILD_SCRIPTS_DIR})
-set(CMAKE_INSTALL_LIBDIR ${SKBUILD_DATA_DIR}/lib)
-set(CMAKE_INSTALL_INCLUDEDIR ${SKBUILD_DATA_DIR}/include)
+set(CMAKE_INSTALL_BINDIR muster/bin)
+set(CMAKE_INSTALL_LIBDIR muster/lib)
+set(CMAKE_INSTALL_INCLUDEDIR muster/include)
+include(cmake/install.cmake)
+
+install(TARGETS muster_python DESTINATION muster)
+foreach(program musterd muster-run storectl)
+  install(PROGRAMS client/python/trampoline.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME ${program})
+endforeach()

@@ -2,7 +2,7 @@ set(generated ${PROJECT_BINARY_DIR}/generated)
 add_custom_command(
   OUTPUT ${generated}/proto/muster.pb-c.c ${generated}/proto/muster.pb-c.h
   COMMAND ${CMAKE_COMMAND} -E make_directory ${generated}
-  COMMAND ${PROTOC_C} -I ${PROJECT_SOURCE_DIR} --c_out=${generated} proto/muster.proto
+  COMMAND ${MUSTER_PROTOC_C} -I ${PROJECT_SOURCE_DIR} --c_out=${generated} proto/muster.proto
   DEPENDS muster.proto
   VERBATIM
 )
@@ -16,7 +16,7 @@ add_library(muster_messages STATIC
   tcpstore_native.c
 )
 target_include_directories(muster_messages SYSTEM PUBLIC ${generated})
-target_link_libraries(muster_messages PUBLIC muster_base PkgConfig::protobuf_c)
+target_link_libraries(muster_messages PUBLIC muster_base PkgConfig::muster_protobuf_c)
 set_source_files_properties(${generated}/proto/muster.pb-c.c PROPERTIES COMPILE_OPTIONS -w)
 
 add_library(muster_proto STATIC
@@ -25,7 +25,9 @@ add_library(muster_proto STATIC
   stream.c
   tcpstore_connection.c
 )
-target_link_libraries(muster_proto PUBLIC muster_messages PkgConfig::libevent)
+target_link_libraries(muster_proto PUBLIC muster_messages PkgConfig::muster_sdk_needs)
 
-add_library(muster_json STATIC json.c)
-target_link_libraries(muster_json PUBLIC muster_messages PkgConfig::jansson)
+if(MUSTER_PROGRAMS)
+  add_library(muster_json STATIC json.c)
+  target_link_libraries(muster_json PUBLIC muster_messages PkgConfig::jansson)
+endif()

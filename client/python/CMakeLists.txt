@@ -58,7 +58,3 @@ file(STRINGS ${PROJECT_SOURCE_DIR}/pyproject.toml handler REGEX "^muster = ")
 string(REPLACE "\"" "" handler "${handler}")
 file(WRITE ${package}_build-0.dist-info/METADATA "Name: muster-build\nVersion: 0\n")
 file(WRITE ${package}_build-0.dist-info/entry_points.txt "[torchrun.handlers]\n${handler}\n")
-
-if(SKBUILD)
-  install(TARGETS muster_python DESTINATION muster)
-endif()

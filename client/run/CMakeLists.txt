@@ -1,5 +1,3 @@
-pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.0)
-
 add_executable(muster-run
   command.c
   crew.c
@@ -26,6 +24,11 @@ add_executable(muster-run
   torch_peer.c
   worker.c
 )
-target_link_libraries(muster-run PRIVATE
-  muster_run_relay PkgConfig::hwloc PkgConfig::jansson ${CMAKE_DL_LIBS})
+target_link_libraries(muster-run PRIVATE muster_run_relay PkgConfig::jansson ${CMAKE_DL_LIBS})
+if(MUSTER_HAVE_HWLOC)
+  target_sources(muster-run PRIVATE binding.c)
+  target_link_libraries(muster-run PRIVATE PkgConfig::muster_HWLOC)
+else()
+  target_sources(muster-run PRIVATE binding_absent.c)
+endif()
 add_dependencies(muster-run musterd)
