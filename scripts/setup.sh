@@ -8,6 +8,8 @@ matplotlib_version=3.10.7
 # Intel's oneccl-cpu wheel has no C API. This one has, and a CPU plugin that needs the others.
 oneccl_wheels=(oneccl==2021.17.2 impi-rt==2021.17.2 intel-sycl-rt==2025.3.2
     intel-cmplr-lib-rt==2025.3.2 intel-cmplr-lib-ur==2025.3.2)
+kubernetes_packages=(kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0)
+wheel_tools=(auditwheel==6.8.2 patchelf==0.19.3.0 scikit-build-core==1.2.1 wheel==0.48.0)
 clang_version=14 # Other versions format and warn differently.
 
 note() {
@@ -60,11 +62,21 @@ need() {
     apt_install "${missing[@]}"
 }
 
+# Like need, for what the build can do without. It says itself what it then leaves out.
+want() {
+    (need "$@") || note "going on without optional libraries"
+}
+
 need_compiler() {
     need cc:build-essential cmake:cmake ninja:ninja-build pkg-config:pkg-config \
         protoc-c:protobuf-c-compiler libprotobuf-c.pc:libprotobuf-c-dev \
-        libevent_core.pc:libevent-dev jansson.pc:libjansson-dev hwloc.pc:libhwloc-dev \
+        libevent_core.pc:libevent-dev jansson.pc:libjansson-dev \
         cmocka.pc:libcmocka-dev sqlite3.pc:libsqlite3-dev
+    want hwloc.pc:libhwloc-dev
+}
+
+need_deb_tools() {
+    need dpkg-shlibdeps:dpkg-dev file:file
 }
 
 need_test_tools() {
@@ -163,6 +175,47 @@ need_python() {
     once venv/.torch "$torch_version" create_venv || fail "could not set up $venv"
     once venv/.tools "$(<scripts/requirements.txt)" pip_install -r scripts/requirements.txt ||
         fail "could not install scripts/requirements.txt into $venv"
+}
+
+create_wheel_tools() {
+    local folder=$MUSTER_DEPS/wheel-tools
+    if conda_client >/dev/null; then
+        conda_create "$folder" python=3.13 pip
+    else
+        need_system_python && python3 -m venv --clear "$folder"
+    fi && venv=$folder pip_install "${wheel_tools[@]}"
+}
+
+need_wheel_tools() {
+    once wheel-tools/.ready "${wheel_tools[*]}" create_wheel_tools ||
+        fail "could not install ${wheel_tools[*]}, which need Python 3.11 or newer"
+}
+
+need_kubernetes() {
+    if conda_client >/dev/null; then
+        once kubernetes/.ready "${kubernetes_packages[*]}" \
+            conda_create "$MUSTER_DEPS/kubernetes" "${kubernetes_packages[@]}" ||
+            note "going on without Kubernetes"
+    fi
+}
+
+# Unpacked rather than installed, which would add users and start services.
+unpack_slurm() (
+    local package
+    note "unpacking Slurm's packages into $MUSTER_DEPS/slurm"
+    rm -rf "$MUSTER_DEPS/slurm"
+    mkdir "$MUSTER_DEPS/slurm" && cd "$MUSTER_DEPS/slurm" || exit
+    local download=(apt-get download -qq -o APT::Sandbox::User="$(id -un)"
+        slurmctld slurmd slurm-client slurm-wlm-basic-plugins)
+    "${download[@]}" 2>/dev/null ||
+        { ((EUID == 0)) && apt-get update -qq && "${download[@]}"; } || exit
+    for package in *.deb; do
+        dpkg-deb --extract "$package" . || exit
+    done
+)
+
+need_slurm() {
+    once slurm/.ready slurm unpack_slurm || note "going on without Slurm"
 }
 
 # Without Valkey, the benchmark says so and compares with TCPStore alone.
