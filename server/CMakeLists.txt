@@ -1,10 +1,13 @@
 add_subdirectory(core)
+add_subdirectory(journal)
 
 add_executable(musterd
+  journal/unwritten.c
   main.c
+  net/durability.c
   net/native.c
   net/server.c
   net/torch.c
   options.c
 )
-target_link_libraries(musterd PRIVATE muster_core muster_proto)
+target_link_libraries(musterd PRIVATE muster_core muster_journal muster_proto)

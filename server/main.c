@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/random.h"
+#include "server/journal/sqlite.h"
 #include "server/net/server.h"
 #include "server/options.h"
 
@@ -113,6 +114,24 @@ static bool open_sockets(struct server *server, const struct options *options,
     return opened;
 }
 
+static bool open_journal(struct server *server, const struct options *options)
+{
+    if (options->data_dir == NULL) {
+        return true;
+    }
+    struct text why;
+    struct journal *journal = sqlite_journal_open(options->data_dir, &why);
+    if (journal == NULL) {
+        log_line(LOG_ERROR, "%s", why.chars);
+        return false;
+    }
+    if (!durability_start(server, journal)) {
+        log_line(LOG_ERROR, "cannot start the journal: %s", strerror(errno));
+        return false;
+    }
+    return true;
+}
+
 static void on_signal(evutil_socket_t signal, short what, void *argument)
 {
     (void)what;
@@ -142,7 +161,7 @@ static bool run(struct server *server, const struct options *options)
     }
     /* A parent can block them across exec, so that an early one is not fatal. */
     sigprocmask(SIG_UNBLOCK, &handled, NULL);
-    ready = ready && open_sockets(server, options, &sockets);
+    ready = ready && open_journal(server, options) && open_sockets(server, options, &sockets);
     for (size_t i = 0; i < sockets.count && ready; i++) {
         bool torch = sockets.items[i].protocol == &TORCH_PROTOCOL;
         log_line(LOG_INFO, "%s listening on %s",
@@ -150,7 +169,8 @@ static bool run(struct server *server, const struct options *options)
                  ADDRESS(&sockets.items[i].address));
     }
     if (ready) {
-        ready = event_base_dispatch(server->base) == 0;
+        ready =
+            event_base_dispatch(server->base) == 0 && server->durability.service != SERVICE_FAILED;
         log_line(LOG_INFO, "stopping");
     }
     for (size_t i = 0; i < sockets.count; i++) {
@@ -174,6 +194,7 @@ int main(int argc, char **argv)
     log_setup(options.log_level, options.log_format);
     options_warn_of_misspellings();
     signal(SIGPIPE, SIG_IGN); /* Nobody may be reading the log. */
+    signal(SIGXFSZ, SIG_IGN); /* A limit on the size of files is a full disk. */
     socket_raise_limit();
     options.core.report = report;
     random_fill(&options.core.seed, sizeof options.core.seed);

@@ -116,6 +116,8 @@ static const struct flag FLAGS[] = {
      "serve an inherited listening socket; may be repeated"},
     {"torch-listen", "ADDR", read_addresses, AT(torch_listen),
      "serve PyTorch's TCPStore protocol: one keyspace, no authentication"},
+    {"data-dir", "DIR", read_name, AT(data_dir),
+     "keep the state in this folder, so that jobs survive a restart"},
     {"backlog", "N", read_count, AT(backlog),
      "clients that may queue to connect (net.core.somaxconn)"},
     {"job-ttl", "TIME", read_duration, AT(core.job_ttl_ms),

@@ -23,6 +23,7 @@ struct options {
     struct addresses listen;
     struct descriptors listen_fds;
     struct addresses torch_listen;
+    const char *data_dir;
     uint64_t backlog;
     enum log_level log_level;
     enum log_format log_format;

@@ -7,6 +7,10 @@
 #include "base/text.h"
 #include "server/core/batch.h"
 
+enum {
+    JOURNAL_LEADER_SIZE = 512
+};
+
 enum journal_result {
     JOURNAL_OK,
     JOURNAL_FULL,    /* There is no room, and nothing was written. */
@@ -18,8 +22,9 @@ enum journal_result {
 /* An implementation's own state is a struct that starts with this. */
 struct journal {
     const struct journal_type *type;
-    struct text why;  /* Cause and remedy of the last result other than JOURNAL_OK. */
-    char leader[512]; /* With JOURNAL_STANDBY: the address that it advertises, if known. */
+    struct text why; /* Cause and remedy of the last result other than JOURNAL_OK. */
+    char leader[JOURNAL_LEADER_SIZE]; /* With JOURNAL_STANDBY: the address that it advertises, if
+                                         known. */
 };
 
 struct journal_type {

@@ -31,10 +31,12 @@ struct gate {
     struct listener *listener;
 };
 
-static void advance(struct server *server)
+void server_advance(struct server *server)
 {
     uint64_t real_ms = clock_now_ms();
-    server->now_ms += MIN(real_ms - server->checked_ms, LONGEST_STEP_MS);
+    if (!durability_stalled(&server->durability, real_ms)) {
+        server->now_ms += MIN(real_ms - server->checked_ms, LONGEST_STEP_MS);
+    }
     server->checked_ms = real_ms;
     core_advance(server->core, server->now_ms);
 }
@@ -85,6 +87,41 @@ static void deliver(struct core_reply *reply)
     }
 }
 
+/* Closes the connection at once, and asks the client to try again. */
+static void turn_away(struct connection *connection)
+{
+    struct durability *durability = &connection->server->durability;
+    Wire__Standby standby = WIRE__STANDBY__INIT;
+    standby.leader = durability->leader;
+    Wire__Error error = WIRE__ERROR__INIT;
+    error.code = WIRE__CODE__UNAVAILABLE;
+    error.message = durability->why.chars;
+    error.standby = durability->service == SERVICE_STANDBY ? &standby : NULL;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.error = &error;
+    deliver(&(struct core_reply){
+        .peer = &connection->peer, .body = message_encode(&reply.base), .last = true});
+}
+
+void server_replace_core(struct server *server, struct core *core)
+{
+    LIST_EACH (struct connection, connection, &server->connections, in_server) {
+        if (connection->peer.session != NULL || connection->peer.dismissed) {
+            turn_away(connection);
+        }
+    }
+    core_free(server->core);
+    server->core = core;
+    server->checked_ms = clock_now_ms();
+}
+
+void server_review_connections(struct server *server)
+{
+    LIST_EACH (struct connection, connection, &server->strangers, in_strangers) {
+        stream_pause(connection->stream, server->durability.service == SERVICE_LOADING);
+    }
+}
+
 /*
  * Sends a connection what is ready for it without waiting for the end of the turn, which may have
  * thousands of others to read. Replies that it has set off for those are left to the pump.
@@ -103,7 +140,11 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
 {
     struct connection *connection = owner;
     struct server *server = connection->server;
-    advance(server);
+    if (!service_has_state(server->durability.service)) {
+        turn_away(connection);
+        return;
+    }
+    server_advance(server);
     if (!connection->peer.dismissed) {
         connection->protocol->received(connection, data, size);
     }
@@ -122,7 +163,7 @@ static void on_closed(void *owner, int error)
         log_line(LOG_WARNING, "dropping %s, which has stopped reading",
                  phrase_client(connection).chars);
     }
-    advance(server);
+    server_advance(server);
     connection_close(connection);
     server_pump_soon(server);
 }
@@ -146,6 +187,7 @@ static void on_accepted(void *owner, int fd)
     connection->protocol = gate->protocol;
     connection->opened_ms = server->now_ms;
     stream_limit(connection->stream, MOST_BACKLOG_BYTES, STALLED_READER_MS);
+    stream_pause(connection->stream, server->durability.service == SERVICE_LOADING);
     list_append(&server->connections, &connection->in_server);
     list_append(&server->strangers, &connection->in_strangers);
     gate->protocol->opened(connection);
@@ -215,7 +257,8 @@ static void on_pump(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct server *server = argument;
-    advance(server);
+    server_advance(server);
+    durability_commit(server);
     bool more = send_replies(server);
     /* A timer of zero, unlike event_active(), lets the loop look at its sockets first. */
     uint64_t due_ms = more ? server->now_ms : core_next_deadline(server->core);
@@ -248,8 +291,11 @@ struct server *server_new(struct event_base *base, const struct core_config *con
     if (server == NULL) {
         return NULL;
     }
-    *server = (struct server){
-        .base = base, .limits = config->limits, .now_ms = 1, .checked_ms = clock_now_ms()};
+    *server = (struct server){.base = base,
+                              .config = *config,
+                              .limits = config->limits,
+                              .now_ms = 1,
+                              .checked_ms = clock_now_ms()};
     list_init(&server->gates);
     list_init(&server->connections);
     list_init(&server->strangers);
@@ -274,6 +320,7 @@ void server_free(struct server *server)
     LIST_EACH (struct connection, connection, &server->connections, in_server) {
         connection_close(connection);
     }
+    durability_stop(server);
     core_free(server->core);
     if (server->pump != NULL) {
         event_free(server->pump);

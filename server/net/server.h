@@ -5,6 +5,7 @@
 
 #include "proto/stream.h"
 #include "server/core/core.h"
+#include "server/net/durability.h"
 
 struct server;
 struct connection;
@@ -32,7 +33,9 @@ struct connection {
 
 struct server {
     struct event_base *base;
-    struct core *core;
+    struct core *core; /* Ask it nothing unless service_has_state(). A journal may replace it. */
+    struct core_config config;
+    struct durability durability;
     struct core_limits limits;
     struct arena arena; /* For decoding one message. */
 
@@ -54,6 +57,15 @@ bool server_listen(struct server *server, int fd, const struct protocol *protoco
 
 /* Ends the loop as soon as no client is connected. */
 void server_drain(struct server *server);
+
+/* Brings the store's clock, and the core, up to date. */
+void server_advance(struct server *server);
+
+/* Turns away every client that the present core knows, and frees it. */
+void server_replace_core(struct server *server, struct core *core);
+
+/* After a change of service: new clients are not read while the journal is loading. */
+void server_review_connections(struct server *server);
 
 /* Sends the core's replies after the other events of this turn, so that they leave together. */
 void server_pump_soon(struct server *server);

@@ -1,0 +1,6 @@
+add_library(muster_journal STATIC
+  driver.c
+  folder.c
+  sqlite.c
+)
+target_link_libraries(muster_journal PUBLIC muster_core muster_proto Threads::Threads PRIVATE PkgConfig::sqlite)

@@ -1,0 +1,187 @@
+#include "server/net/durability.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "server/core/journal.h"
+#include "server/net/server.h"
+
+enum {
+    /* Less than the silence after which clients stop renewing their leases, and reconnect. */
+    STALLED_MS = 1000
+};
+
+const char *service_name(enum service service)
+{
+    static const char *const NAMES[] = {
+        [SERVICE_READY] = "ready",
+        [SERVICE_FULL] = "full",
+        [SERVICE_LOADING] = "loading",
+        [SERVICE_STANDBY] = "standby",
+        [SERVICE_UNREACHABLE] = "unreachable",
+        [SERVICE_FAILED] = "failed",
+    };
+    return NAMES[service];
+}
+
+/* Logs `why` unless it is no news. */
+static void enter(struct server *server, enum service service, enum log_level level,
+                  const char *why)
+{
+    struct durability *durability = &server->durability;
+    if (service != durability->service || strcmp(why, durability->why.chars) != 0) {
+        log_line(level, "%s", why);
+    }
+    durability->service = service;
+    text_fail(&durability->why, "%s", why);
+    if (service == SERVICE_FAILED) {
+        event_base_loopbreak(server->base);
+    }
+    server_review_connections(server);
+}
+
+/* Each has a seed of its own, or it would draw the ids that an earlier one gave out. */
+static struct core *new_core(const struct server *server, bool stand_in)
+{
+    struct core_config config = server->config;
+    random_fill(&config.seed, sizeof config.seed);
+    if (stand_in) {
+        config.durability = CORE_VOLATILE;
+    }
+    return core_new(&config, server->now_ms);
+}
+
+static void on_loaded(struct server *server, const struct driver_news *news)
+{
+    struct durability *durability = &server->durability;
+    uint64_t began_ms = clock_now_ms();
+    struct text why = {0};
+    struct core *core = new_core(server, false);
+    if (core == NULL || !core_load(core, &news->records, &why)) {
+        text_fail(&why, "cannot load the journal: %s", core != NULL ? why.chars : "out of memory");
+        core_free(core);
+        enter(server, SERVICE_FAILED, LOG_ERROR, why.chars);
+        return;
+    }
+    server_replace_core(server, core);
+    durability->counts.loads++;
+    durability->leader[0] = '\0';
+    if (news->result == JOURNAL_FULL) {
+        text_fail(&why, "the store takes no changes for now: %s", news->why.chars);
+        enter(server, SERVICE_FULL, LOG_ERROR, why.chars);
+        core_freeze(core, durability->why.chars);
+    } else {
+        enter(server, SERVICE_READY, LOG_INFO,
+              PHRASE("ready: loaded %zu bytes of state in %s", news->records.size,
+                     DURATION(news->took_us / 1000 + clock_now_ms() - began_ms)));
+    }
+}
+
+static void on_not_loaded(struct server *server, const struct driver_news *news)
+{
+    memcpy(server->durability.leader, news->leader, sizeof news->leader);
+    if (news->result == JOURNAL_REFUSED) {
+        enter(server, SERVICE_FAILED, LOG_ERROR, news->why.chars);
+    } else if (news->result == JOURNAL_STANDBY) {
+        enter(server, SERVICE_STANDBY, LOG_INFO, news->why.chars);
+    } else {
+        enter(server, SERVICE_UNREACHABLE, LOG_WARNING, news->why.chars);
+    }
+}
+
+static void on_lost(struct server *server, const struct driver_news *news)
+{
+    struct durability *durability = &server->durability;
+    durability->committing = false;
+    durability->counts.failures++;
+    if (news->result == JOURNAL_STANDBY || news->result == JOURNAL_REFUSED) {
+        on_not_loaded(server, news);
+    } else {
+        struct text why;
+        text_fail(&why, "loading the journal again: %s", news->why.chars);
+        enter(server, SERVICE_LOADING, LOG_WARNING, why.chars);
+    }
+    struct core *stand_in = new_core(server, true);
+    if (stand_in != NULL) {
+        server_replace_core(server, stand_in);
+    } else {
+        enter(server, SERVICE_FAILED, LOG_ERROR, "out of memory");
+    }
+}
+
+static void on_committed(struct server *server, const struct driver_news *news)
+{
+    struct durability *durability = &server->durability;
+    server_advance(server); /* While the stall, if it was one, can still be seen. */
+    durability->committing = false;
+    durability->counts.commits++;
+    durability->counts.bytes += durability->commit_bytes;
+    durability->counts.microseconds += news->took_us;
+    core_committed(server->core);
+}
+
+static void on_news(void *owner, const struct driver_news *news)
+{
+    struct server *server = owner;
+    switch (news->event) {
+    case DRIVER_LOADED:
+        on_loaded(server, news);
+        break;
+    case DRIVER_NOT_LOADED:
+        on_not_loaded(server, news);
+        break;
+    case DRIVER_COMMITTED:
+        on_committed(server, news);
+        break;
+    case DRIVER_LOST:
+        on_lost(server, news);
+        break;
+    case DRIVER_ROOM:
+        core_freeze(server->core, NULL);
+        enter(server, SERVICE_READY, LOG_INFO, "ready: the journal has room again");
+        break;
+    }
+    server_pump_soon(server);
+}
+
+bool durability_start(struct server *server, struct journal *journal)
+{
+    struct durability *durability = &server->durability;
+    server->config.durability = journal->type->shared ? CORE_SHARED : CORE_DURABLE;
+    durability->service = SERVICE_LOADING;
+    text_fail(&durability->why, "loading the journal");
+    durability->driver = driver_new(server->base, journal, on_news, server);
+    return durability->driver != NULL;
+}
+
+void durability_commit(struct server *server)
+{
+    struct durability *durability = &server->durability;
+    if (durability->driver == NULL || !service_has_state(durability->service) ||
+        durability->committing || !core_wants_commit(server->core)) {
+        return;
+    }
+    struct batch changes = {0};
+    if (!core_seal(server->core, &changes)) {
+        changes.incomplete = true;
+    }
+    durability->committing = true;
+    durability->commit_bytes = changes.size;
+    durability->commit_began_ms = clock_now_ms();
+    driver_commit(durability->driver, &changes);
+}
+
+bool durability_stalled(const struct durability *durability, uint64_t real_ms)
+{
+    return durability->committing && real_ms - durability->commit_began_ms > STALLED_MS;
+}
+
+void durability_stop(struct server *server)
+{
+    struct durability *durability = &server->durability;
+    for (durability_commit(server); durability->committing; durability_commit(server)) {
+        driver_wait(durability->driver);
+    }
+    driver_free(durability->driver);
+    durability->driver = NULL;
+}

@@ -1,0 +1,58 @@
+/*
+ * Keeps a server's core in step with its journal. Whenever the journal's contents are in doubt,
+ * the core is given up and a new one loaded. In between, an empty core stands in: it takes no
+ * request, and only closes connections.
+ */
+#pragma once
+
+#include "server/journal/driver.h"
+
+struct server;
+
+enum service {
+    SERVICE_READY,
+    SERVICE_FULL,        /* Reads are served, and changes refused. */
+    SERVICE_LOADING,     /* Clients are kept waiting. */
+    SERVICE_STANDBY,     /* Clients are sent to the leader. */
+    SERVICE_UNREACHABLE, /* The journal cannot be loaded for now, and clients are turned away. */
+    SERVICE_FAILED,      /* The journal is unusable, and the loop has been ended. */
+};
+
+struct journal_counts {
+    uint64_t loads, commits, failures;
+    uint64_t bytes, microseconds; /* Of those commits together. */
+};
+
+/* All zero for a store without a journal, which is always ready. */
+struct durability {
+    struct driver *driver;
+    enum service service;
+    struct text why;                  /* Unless it is ready. */
+    char leader[JOURNAL_LEADER_SIZE]; /* On standby, if known. */
+    struct journal_counts counts;
+
+    bool committing;
+    size_t commit_bytes;
+    uint64_t commit_began_ms; /* In real time. */
+};
+
+/* "ready", "full", "loading" and so on. */
+const char *service_name(enum service service);
+
+/* Whether the core holds the store's state, and so may be asked. */
+static inline bool service_has_state(enum service service)
+{
+    return service == SERVICE_READY || service == SERVICE_FULL;
+}
+
+/* For a new server. Takes ownership of `journal`, even on failure, which sets errno. */
+bool durability_start(struct server *server, struct journal *journal);
+
+/* Hands the journal what has changed, unless a batch is on its way already. */
+void durability_commit(struct server *server);
+
+/* Whether clients have been waiting so long for a commit that the time should not count. */
+bool durability_stalled(const struct durability *durability, uint64_t real_ms);
+
+/* Blocks until every change is committed or lost, and closes the journal. */
+void durability_stop(struct server *server);
