@@ -5,7 +5,7 @@ find_package(PkgConfig REQUIRED)
 find_program(MUSTER_PROTOC_C protoc-c REQUIRED)
 
 # All that libmuster links. The installed CMake package and muster.pc repeat this list.
-set(sdk_modules libevent_core>=2.1 libprotobuf-c>=1.3)
+set(sdk_modules libevent_core>=2.1 libprotobuf-c>=1.3 libssl>=3.0 libcrypto)
 pkg_check_modules(muster_sdk_needs REQUIRED IMPORTED_TARGET ${sdk_modules})
 pkg_check_modules(muster_protobuf_c REQUIRED IMPORTED_TARGET libprotobuf-c)
 

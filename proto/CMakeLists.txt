@@ -24,6 +24,10 @@ add_library(muster_proto STATIC
   listener.c
   stream.c
   tcpstore_connection.c
+  tls.c
+  tls_context.c
+  token.c
+  token_file.c
 )
 target_link_libraries(muster_proto PUBLIC muster_messages PkgConfig::muster_sdk_needs)
 

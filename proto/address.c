@@ -89,7 +89,8 @@ bool address_parse(const char *chars, size_t length, uint16_t default_port, stru
     if (skip_prefix(&rest, "unix:")) {
         parsed = parse_path(rest, address, why);
     } else {
-        (void)(skip_prefix(&rest, "tcp://") || skip_prefix(&rest, "muster://"));
+        address->is_tls = skip_prefix(&rest, "tls://");
+        (void)(address->is_tls || skip_prefix(&rest, "tcp://") || skip_prefix(&rest, "muster://"));
         parsed = parse_host_and_port(rest, address, why);
     }
     return parsed ||
@@ -128,7 +129,8 @@ struct phrase phrase_address(const struct address *address)
     }
     /* Without brackets, a host called "unix" would read back as a socket file. */
     bool bracketed = strchr(address->name, ':') != NULL || strcasecmp(address->name, "unix") == 0;
-    return phrase_of(bracketed ? "[%s]:%u" : "%s:%u", address->name, address->port);
+    return phrase_of(bracketed ? "%s[%s]:%u" : "%s%s:%u", address->is_tls ? "tls://" : "",
+                     address->name, address->port);
 }
 
 static void add_endpoint(struct endpoints *endpoints, const void *socket_address, size_t size)

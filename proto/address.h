@@ -11,7 +11,7 @@ enum {
 };
 
 struct address {
-    bool is_unix;
+    bool is_unix, is_tls;
     uint16_t port;
     char name[256]; /* A host, or a path. A path that starts with '@' is abstract. */
 };
@@ -26,7 +26,8 @@ struct endpoints {
     struct endpoint items[MOST_ENDPOINTS];
 };
 
-/* Reads HOST, HOST:PORT, :PORT, [IPV6]:PORT, a bare IPv6 address or unix:PATH; tcp:// may lead. */
+/* Reads HOST, HOST:PORT, :PORT, [IPV6]:PORT, a bare IPv6 address or unix:PATH; tcp:// or tls:// may
+ * lead. */
 bool address_parse(const char *chars, size_t length, uint16_t default_port, struct address *address,
                    struct text *why);
 

@@ -18,6 +18,7 @@ enum {
 struct stream {
     struct event readable, writable;
     struct evbuffer *output;
+    struct tls *tls;
     const struct stream_handlers *handlers;
     void *owner;
     struct stream_counts counts;
@@ -41,15 +42,66 @@ struct event_base *loop_new(void)
     return base;
 }
 
+/* What the socket can be given now. */
+static struct evbuffer *sendable(struct stream *stream)
+{
+    if (stream->tls == NULL) {
+        return stream->output;
+    }
+    tls_write(stream->tls, stream->output);
+    return tls_output(stream->tls);
+}
+
+/* With TLS, what was read can call for an answer that the owner never wrote. */
+static size_t backlog_of(const struct stream *stream)
+{
+    return evbuffer_get_length(stream->output) +
+           (stream->tls != NULL ? evbuffer_get_length(tls_output(stream->tls)) : 0);
+}
+
 static void update_reading(struct stream *stream)
 {
-    bool wanted = !stream->paused && evbuffer_get_length(stream->output) <= stream->most_backlog;
+    bool wanted = !stream->paused && backlog_of(stream) <= stream->most_backlog;
     if (wanted != stream->reading) {
         stream->reading = wanted;
         if ((wanted ? event_add(&stream->readable, NULL) : event_del(&stream->readable)) != 0) {
             stream->error = ENOMEM;
             event_active(&stream->writable, EV_WRITE, 0);
         }
+    }
+}
+
+static void after_write(struct stream *stream, int result)
+{
+    if (result != 0) {
+        stream->error = ENOMEM;
+    }
+    if (!stream->flush_due || result != 0) {
+        stream->flush_due = true;
+        event_active(&stream->writable, EV_WRITE, 0);
+    }
+    if (backlog_of(stream) > stream->most_backlog) {
+        update_reading(stream);
+    }
+}
+
+static bool tls_has_failed(const struct stream *stream)
+{
+    return stream->tls != NULL && tls_failure(stream->tls) != NULL;
+}
+
+/* Not inlined, so that a plain stream never touches this much more of the stack. */
+__attribute__((noinline)) static void decrypt(struct stream *stream, struct frame input)
+{
+    uint8_t plain[READ_SIZE + TLS_RECORD_SIZE];
+    size_t size = tls_read(stream->tls, input, plain, sizeof plain);
+    if (tls_has_failed(stream)) {
+        event_active(&stream->writable, EV_WRITE, 0);
+    } else if (backlog_of(stream) > 0) {
+        after_write(stream, 0);
+    }
+    if (size > 0) {
+        stream->handlers->received(stream->owner, plain, size);
     }
 }
 
@@ -61,7 +113,11 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
     ssize_t size = recv(fd, data, sizeof data, 0);
     if (size > 0) {
         stream->counts.received += (uint64_t)size;
-        stream->handlers->received(stream->owner, data, (size_t)size);
+        if (stream->tls != NULL) {
+            decrypt(stream, (struct frame){data, (size_t)size});
+        } else {
+            stream->handlers->received(stream->owner, data, (size_t)size);
+        }
     } else if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
         stream->handlers->closed(stream->owner, size == 0 ? 0 : errno);
     }
@@ -71,15 +127,23 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
 static int send_output(struct stream *stream)
 {
     struct iovec pieces[MOST_PIECES];
-    int count = evbuffer_peek(stream->output, -1, NULL, pieces, MOST_PIECES);
+    struct evbuffer *output = sendable(stream);
+    int count = evbuffer_peek(output, -1, NULL, pieces, MOST_PIECES);
     struct msghdr message = {.msg_iov = pieces, .msg_iovlen = (size_t)MIN(count, MOST_PIECES)};
     ssize_t sent = count > 0 ? sendmsg(stream->fd, &message, MSG_NOSIGNAL) : 0;
     if (sent < 0) {
         return errno == EAGAIN || errno == EINTR ? 0 : errno;
     }
     stream->counts.sent += (uint64_t)sent;
-    evbuffer_drain(stream->output, (size_t)sent);
+    evbuffer_drain(output, (size_t)sent);
     return 0;
+}
+
+static void drop_output(struct stream *stream)
+{
+    evbuffer_drain(stream->output, evbuffer_get_length(stream->output));
+    struct evbuffer *encrypted = sendable(stream);
+    evbuffer_drain(encrypted, evbuffer_get_length(encrypted));
 }
 
 static void on_writable(evutil_socket_t fd, short what, void *argument)
@@ -92,9 +156,12 @@ static void on_writable(evutil_socket_t fd, short what, void *argument)
     if (stream->error == EPIPE || stream->error == ECONNRESET) {
         /* What the peer sent before it closed still counts, and reading will find the end. */
         stream->error = 0;
-        evbuffer_drain(stream->output, evbuffer_get_length(stream->output));
+        drop_output(stream);
     }
-    stream->flush_due = evbuffer_get_length(stream->output) > 0;
+    stream->flush_due = evbuffer_get_length(sendable(stream)) > 0;
+    if (tls_has_failed(stream)) {
+        stream->error = EPROTO;
+    }
     struct timeval stall = clock_timeval(stream->stall_ms);
     if (stream->error == 0 && stream->flush_due &&
         event_add(&stream->writable, stream->stall_ms > 0 ? &stall : NULL) != 0) {
@@ -139,6 +206,7 @@ void stream_free(struct stream *stream)
     event_del(&stream->readable);
     event_del(&stream->writable);
     evbuffer_free(stream->output);
+    tls_free(stream->tls);
     close(stream->fd);
     free(stream);
 }
@@ -148,18 +216,25 @@ int stream_fd(const struct stream *stream)
     return stream->fd;
 }
 
-static void after_write(struct stream *stream, int result)
+void stream_encrypt(struct stream *stream, struct tls *tls)
 {
-    if (result != 0) {
-        stream->error = ENOMEM;
+    stream->tls = tls;
+    if (backlog_of(stream) > 0 || tls_has_failed(stream)) {
+        after_write(stream, 0);
     }
-    if (!stream->flush_due || result != 0) {
-        stream->flush_due = true;
-        event_active(&stream->writable, EV_WRITE, 0);
-    }
-    if (evbuffer_get_length(stream->output) > stream->most_backlog) {
-        update_reading(stream);
-    }
+}
+
+const struct tls *stream_tls(const struct stream *stream)
+{
+    return stream->tls;
+}
+
+void stream_give_up_tls(struct stream *stream)
+{
+    drop_output(stream);
+    tls_free(stream->tls);
+    stream->tls = NULL;
+    stream->error = 0;
 }
 
 void stream_write(struct stream *stream, const void *data, size_t size)

@@ -9,6 +9,7 @@
 
 #include "base/blob.h"
 #include "proto/frame.h"
+#include "proto/tls.h"
 
 /* An event loop for one thread, which ignores libevent's environment variables. May be NULL. */
 struct event_base *loop_new(void);
@@ -28,6 +29,18 @@ struct stream *stream_new(struct event_base *base, int fd, const struct stream_h
 
 /* Sends what the socket will take without waiting, then closes it. Accepts NULL. */
 void stream_free(struct stream *stream);
+
+/*
+ * Right after stream_new(), takes ownership of `tls` and, unless it is NULL, speaks through it.
+ * What is written then waits for the handshake, and a failure of TLS closes the stream with EPROTO.
+ */
+void stream_encrypt(struct stream *stream, struct tls *tls);
+
+/* NULL for a plain stream. */
+const struct tls *stream_tls(const struct stream *stream);
+
+/* Once TLS has failed: drops it and all that is unsent, so that a last word can go in the clear. */
+void stream_give_up_tls(struct stream *stream);
 
 int stream_fd(const struct stream *stream);
 
@@ -52,6 +65,7 @@ void stream_pause(struct stream *stream, bool paused);
  */
 void stream_limit(struct stream *stream, size_t backlog, uint32_t stall_ms);
 
+/* Bytes on the wire. */
 struct stream_counts {
     uint64_t sent, received;
 };

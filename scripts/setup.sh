@@ -70,7 +70,7 @@ want() {
 need_compiler() {
     need cc:build-essential cmake:cmake ninja:ninja-build pkg-config:pkg-config \
         protoc-c:protobuf-c-compiler libprotobuf-c.pc:libprotobuf-c-dev \
-        libevent_core.pc:libevent-dev jansson.pc:libjansson-dev \
+        libssl.pc:libssl-dev libevent_core.pc:libevent-dev jansson.pc:libjansson-dev \
         cmocka.pc:libcmocka-dev sqlite3.pc:libsqlite3-dev
     want hwloc.pc:libhwloc-dev
 }
@@ -80,7 +80,7 @@ need_deb_tools() {
 }
 
 need_test_tools() {
-    need c++:g++ mpirun:openmpi-bin ip:iproute2 ps:procps
+    need c++:g++ openssl:openssl mpirun:openmpi-bin ip:iproute2 ps:procps
 }
 
 need_linters() {

@@ -5,7 +5,10 @@ add_executable(musterd
   journal/unwritten.c
   main.c
   net/durability.c
+  net/guard.c
+  net/keyring.c
   net/native.c
+  net/rights.c
   net/server.c
   net/torch.c
   options.c

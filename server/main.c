@@ -44,6 +44,7 @@ static bool serve(struct server *server, int fd, const struct protocol *protocol
     struct endpoint endpoint = socket_local_endpoint(fd);
     struct socket *socket = &sockets->items[sockets->count++];
     *socket = (struct socket){.address = endpoint_address(&endpoint), .protocol = protocol};
+    socket->address.is_tls = protocol->guarded && guard_encrypts(server->guard, &endpoint);
     socket->own_file = !inherited && socket->address.is_unix && socket->address.name[0] != '@';
     if (!server_listen(server, fd, protocol)) {
         log_line(LOG_ERROR, "out of memory");
@@ -60,6 +61,17 @@ static bool listen_on(struct server *server, const struct address *address,
     if (!address_resolve(address, &endpoints, &why)) {
         log_line(LOG_ERROR, "cannot listen on %s: %s; give a numeric address", ADDRESS(address),
                  why.chars);
+        return false;
+    }
+    for (size_t i = 0; i < endpoints.count; i++) {
+        if (!guard_may_listen(server->guard, &endpoints.items[i], protocol->guarded, &why)) {
+            log_line(LOG_ERROR, "will not listen on %s: %s", ADDRESS(address), why.chars);
+            return false;
+        }
+    }
+    if (address->is_tls && (!protocol->guarded || guard_tls(server->guard) == NULL)) {
+        log_line(LOG_ERROR, "cannot listen on %s: %s", ADDRESS(address),
+                 protocol->guarded ? "TLS needs --tls-cert" : "PyTorch's protocol has no TLS");
         return false;
     }
     /* A name may stand for a family that this machine lacks; one of its addresses is enough. */
@@ -90,6 +102,14 @@ static bool inherit(struct server *server, int fd, struct sockets *sockets)
     if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) != 0 || listening == 0) {
         log_line(LOG_ERROR,
                  "--listen-fd %d is not a listening socket; pass one down, or use --listen", fd);
+        return false;
+    }
+    struct endpoint local = socket_local_endpoint(fd);
+    struct text why;
+    if (!guard_may_listen(server->guard, &local, true, &why)) {
+        struct address address = endpoint_address(&local);
+        log_line(LOG_ERROR, "will not serve the inherited socket at %s: %s", ADDRESS(&address),
+                 why.chars);
         return false;
     }
     socket_adopt(fd);
@@ -138,6 +158,8 @@ static void on_signal(evutil_socket_t signal, short what, void *argument)
     struct server *server = argument;
     if (signal == SIGUSR1) {
         server_drain(server);
+    } else if (signal == SIGHUP) {
+        guard_reload(server->guard);
     } else {
         event_base_loopbreak(server->base);
     }
@@ -145,7 +167,7 @@ static void on_signal(evutil_socket_t signal, short what, void *argument)
 
 static bool run(struct server *server, const struct options *options)
 {
-    static const int SIGNALS[] = {SIGTERM, SIGINT, SIGUSR1};
+    static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1};
     static struct sockets sockets;
     struct event *signals[LENGTH(SIGNALS)] = {0};
     sigset_t handled;
@@ -200,13 +222,20 @@ int main(int argc, char **argv)
     random_fill(&options.core.seed, sizeof options.core.seed);
 
     struct event_base *base = loop_new();
-    struct server *server = base != NULL ? server_new(base, &options.core) : NULL;
-    if (server == NULL) {
+    if (base == NULL) {
         log_line(LOG_ERROR, "cannot start: %s", strerror(errno));
         return EXIT_FAILURE;
     }
-    bool served = run(server, &options);
-    server_free(server);
+    struct text why;
+    struct guard *guard = guard_new(base, &options.guard, options.core.only_job != NULL, &why);
+    struct server *server = guard != NULL ? server_new(base, &options.core, guard) : NULL;
+    bool served = server != NULL && run(server, &options);
+    if (server != NULL) {
+        server_free(server);
+    } else {
+        log_line(LOG_ERROR, "cannot start: %s", guard != NULL ? strerror(errno) : why.chars);
+    }
+    guard_free(guard);
     event_base_free(base);
     return served ? EXIT_SUCCESS : EXIT_FAILURE;
 }

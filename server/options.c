@@ -116,6 +116,14 @@ static const struct flag FLAGS[] = {
      "serve an inherited listening socket; may be repeated"},
     {"torch-listen", "ADDR", read_addresses, AT(torch_listen),
      "serve PyTorch's TCPStore protocol: one keyspace, no authentication"},
+    {"token-file", "FILE", read_name, AT(guard.token_file),
+     "admit only the secrets in this file, and tokens made from them"},
+    {"insecure", NULL, NULL, AT(guard.insecure), "listen beyond loopback without tokens"},
+    {"tls-cert", "FILE", read_name, AT(guard.tls.cert),
+     "speak TLS on TCP sockets, with this PEM certificate and its chain"},
+    {"tls-key", "FILE", read_name, AT(guard.tls.key), "its private key (in the same file)"},
+    {"tls-client-ca", "FILE", read_name, AT(guard.tls.ca),
+     "demand client certificates signed by one of these"},
     {"data-dir", "DIR", read_name, AT(data_dir),
      "keep the state in this folder, so that jobs survive a restart"},
     {"backlog", "N", read_count, AT(backlog),
@@ -148,6 +156,7 @@ static void print_help(void)
     puts(
         "  --help, --version\n\n"
         "A flag that is not given is read from the environment: --job-ttl from MUSTERD_JOB_TTL.\n"
+        "SIGHUP reloads the secrets and certificates, as does a change of their files.\n"
         "SIGTERM and SIGINT stop the store. After SIGUSR1 it stops when its last client has gone.");
 }
 

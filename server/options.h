@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "proto/address.h"
 #include "server/core/core.h"
+#include "server/net/guard.h"
 
 enum {
     MOST_LISTENERS = 16
@@ -27,6 +28,7 @@ struct options {
     uint64_t backlog;
     enum log_level log_level;
     enum log_format log_format;
+    struct guard_config guard;
     struct core_config core;
 };
 

@@ -58,9 +58,9 @@ static char *const *prepare_store(const void *context)
 static bool start_store(struct store *store, struct listeners *listeners, struct text *why)
 {
     struct phrase numbers[MOST_ENDPOINTS];
-    char *words[2 * MOST_ENDPOINTS + 6] = {"musterd", "--private", (char *)store_run_id(store),
-                                           "--log-level", "error"};
-    char **word = &words[5];
+    char *words[2 * MOST_ENDPOINTS + 7] = {"musterd",     "--private", (char *)store_run_id(store),
+                                           "--log-level", "error",     "--insecure"};
+    char **word = &words[6];
     for (size_t i = 0; i < listeners->count; i++) {
         numbers[i] = phrase_of("%d", listeners->fds[i]);
         *word++ = "--listen-fd";

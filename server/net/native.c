@@ -1,6 +1,7 @@
 /* Muster's own protocol: frames in, frames out. */
 #include <inttypes.h>
 
+#include "base/log.h"
 #include "server/net/server.h"
 
 enum {
@@ -10,6 +11,7 @@ enum {
 struct native {
     struct connection connection;
     struct frame_reader reader;
+    struct admission *admission;
     bool sent_magic;
 };
 
@@ -23,13 +25,53 @@ static void on_opened(struct connection *connection)
     native_of(connection)->reader.max_size = LARGEST_HELLO;
 }
 
+static void send_reply(struct connection *connection, const Wire__Reply *head, struct blob *body)
+{
+    struct native *native = native_of(connection);
+    /* Sent with the first reply, the magic costs no packet of its own. */
+    if (!native->sent_magic) {
+        native->sent_magic = true;
+        stream_write(connection->stream, FRAME_MAGIC, FRAME_MAGIC_SIZE);
+    }
+    stream_write_frame(connection->stream, &head->base, body);
+}
+
+/* Asked to try again, a client whose token file has been renewed resumes its session. */
+static void on_revoked(void *connection)
+{
+    connection_refuse(connection, WIRE__CODE__UNAVAILABLE,
+                      "the token has expired, or its secret was withdrawn");
+}
+
+static void receive_request(struct connection *connection, Wire__Request *request)
+{
+    struct server *server = connection->server;
+    struct admission **admission = &native_of(connection)->admission;
+    struct text why;
+    Wire__Code code = guard_check(server->guard, request, admission, on_revoked, connection, &why);
+    if (code == WIRE__CODE__OK) {
+        core_receive(server->core, &connection->peer, request);
+    } else if (*admission == NULL) {
+        log_line(LOG_WARNING, "refused %s: %s", phrase_client(connection).chars, why.chars);
+        connection_refuse(connection, code, why.chars);
+    } else {
+        Wire__Error error = WIRE__ERROR__INIT;
+        error.code = code;
+        error.message = why.chars;
+        Wire__Reply reply = WIRE__REPLY__INIT;
+        reply.id = request->id;
+        reply.error = &error;
+        send_reply(connection, &reply, NULL);
+    }
+}
+
 static void receive_frame(struct connection *connection, struct frame frame)
 {
     struct server *server = connection->server;
-    const Wire__Request *request =
+    Wire__Request *request =
         message_decode(&wire__request__descriptor, frame.data, frame.size, &server->arena);
     if (request != NULL) {
-        core_receive(server->core, &connection->peer, request);
+        receive_request(connection, request);
     } else if (server->arena.exhausted) {
         connection_refuse(connection, WIRE__CODE__UNAVAILABLE, "the store is out of memory");
     } else {
@@ -72,26 +114,23 @@ static void on_received(struct connection *connection, const uint8_t *data, size
 
 static void on_reply(struct connection *connection, const struct core_reply *reply)
 {
-    struct native *native = native_of(connection);
     if (reply->body == NULL) {
         return;
     }
-    /* Sent with the first reply, the magic costs no packet of its own. */
-    if (!native->sent_magic) {
-        native->sent_magic = true;
-        stream_write(connection->stream, FRAME_MAGIC, FRAME_MAGIC_SIZE);
-    }
     Wire__Reply head = WIRE__REPLY__INIT;
     head.id = reply->id;
-    stream_write_frame(connection->stream, &head.base, reply->body);
+    head.flag = reply->last && connection->server->config.only_job != NULL;
+    send_reply(connection, &head, reply->body);
 }
 
 static void on_closed(struct connection *connection)
 {
     frame_reader_reset(&native_of(connection)->reader);
+    admission_release(native_of(connection)->admission);
 }
 
 const struct protocol NATIVE_PROTOCOL = {
+    .guarded = true,
     .size = sizeof(struct native),
     .opened = on_opened,
     .received = on_received,

@@ -29,6 +29,7 @@ struct gate {
     struct server *server;
     const struct protocol *protocol;
     struct listener *listener;
+    bool encrypted;
 };
 
 void server_advance(struct server *server)
@@ -155,6 +156,25 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
     server_pump_soon(server);
 }
 
+/* Returns whether that closed the connection. */
+static bool explain_tls_failure(struct connection *connection, const struct tls_failure *failure)
+{
+    log_line(failure->kind == TLS_REJECTED ? LOG_WARNING : LOG_DEBUG, "the client at %s %s",
+             phrase_client(connection).chars, failure->how.chars);
+    if (failure->kind != TLS_UNSPOKEN) {
+        return false;
+    }
+    Wire__Error error = WIRE__ERROR__INIT;
+    error.code = WIRE__CODE__PROTOCOL;
+    error.message = "this store speaks TLS; write its address as tls://HOST:PORT";
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.error = &error;
+    stream_give_up_tls(connection->stream);
+    deliver(&(struct core_reply){
+        .peer = &connection->peer, .body = message_encode(&reply.base), .last = true});
+    return true;
+}
+
 static void on_closed(void *owner, int error)
 {
     struct connection *connection = owner;
@@ -164,7 +184,11 @@ static void on_closed(void *owner, int error)
                  phrase_client(connection).chars);
     }
     server_advance(server);
-    connection_close(connection);
+    const struct tls *tls = stream_tls(connection->stream);
+    const struct tls_failure *failure = tls != NULL ? tls_failure(tls) : NULL;
+    if (failure == NULL || !explain_tls_failure(connection, failure)) {
+        connection_close(connection);
+    }
     server_pump_soon(server);
 }
 
@@ -179,10 +203,14 @@ static void on_accepted(void *owner, int fd)
         return;
     }
     connection->stream = stream_new(server->base, fd, &HANDLERS, connection);
-    if (connection->stream == NULL) {
+    struct tls *tls = gate->encrypted ? tls_new(guard_tls(server->guard), NULL) : NULL;
+    if (connection->stream == NULL || (gate->encrypted && tls == NULL)) {
+        tls_free(tls);
+        stream_free(connection->stream);
         free(connection);
         return;
     }
+    stream_encrypt(connection->stream, tls);
     connection->server = server;
     connection->protocol = gate->protocol;
     connection->opened_ms = server->now_ms;
@@ -231,7 +259,10 @@ bool server_listen(struct server *server, int fd, const struct protocol *protoco
         close(fd);
         return false;
     }
-    *gate = (struct gate){.server = server, .protocol = protocol};
+    struct endpoint local = socket_local_endpoint(fd);
+    *gate = (struct gate){.server = server,
+                          .protocol = protocol,
+                          .encrypted = protocol->guarded && guard_encrypts(server->guard, &local)};
     list_append(&server->gates, &gate->in_server);
     gate->listener = listener_new(server->base, fd, &HANDLERS, gate);
     return gate->listener != NULL;
@@ -285,7 +316,8 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     server_pump_soon(server);
 }
 
-struct server *server_new(struct event_base *base, const struct core_config *config)
+struct server *server_new(struct event_base *base, const struct core_config *config,
+                          struct guard *guard)
 {
     struct server *server = malloc(sizeof *server);
     if (server == NULL) {
@@ -293,6 +325,7 @@ struct server *server_new(struct event_base *base, const struct core_config *con
     }
     *server = (struct server){.base = base,
                               .config = *config,
+                              .guard = guard,
                               .limits = config->limits,
                               .now_ms = 1,
                               .checked_ms = clock_now_ms()};

@@ -6,13 +6,15 @@
 #include "proto/stream.h"
 #include "server/core/core.h"
 #include "server/net/durability.h"
+#include "server/net/guard.h"
 
 struct server;
 struct connection;
 
 /* What a connection speaks. A protocol's own state is a struct that starts with a connection. */
 struct protocol {
-    size_t size; /* Of that struct, which starts out zeroed. */
+    bool guarded; /* It carries tokens, and speaks TLS if the store does. */
+    size_t size;  /* Of that struct, which starts out zeroed. */
     void (*opened)(struct connection *connection);
     void (*received)(struct connection *connection, const uint8_t *data, size_t size);
     /* `reply->body` may be NULL, if it is the last. The connection is closed after that one. */
@@ -36,6 +38,7 @@ struct server {
     struct core *core; /* Ask it nothing unless service_has_state(). A journal may replace it. */
     struct core_config config;
     struct durability durability;
+    struct guard *guard;
     struct core_limits limits;
     struct arena arena; /* For decoding one message. */
 
@@ -48,8 +51,9 @@ struct server {
     uint64_t warned_of_exhaustion_ms;
 };
 
-/* NULL without memory. */
-struct server *server_new(struct event_base *base, const struct core_config *config);
+/* NULL without memory. The guard must outlive the server. */
+struct server *server_new(struct event_base *base, const struct core_config *config,
+                          struct guard *guard);
 void server_free(struct server *server);
 
 /* Takes ownership of the listening socket, even on failure. */

@@ -69,7 +69,7 @@ def test_a_program_links_and_joins(processes, store, tmp_path, language, library
     libraries = ["-xnone", BUILD / "lib" / library, f"-Wl,-rpath,{BUILD / 'lib'}"]
     if library.endswith(".a"):
         libraries += processes.run(
-            "pkg-config", "--libs", "libevent_core", "libprotobuf-c"
+            "pkg-config", "--libs", "libevent_core", "libprotobuf-c", "openssl"
         ).out.split()
     processes.run(*LANGUAGES[language], *STRICT, source, *libraries, "-o", binary)
     assert processes.run(binary, store.addr).out == "dp=1\n"
@@ -92,5 +92,5 @@ def test_the_shared_library_needs_no_collective_library(processes):
     assert (
         {"event_core", "protobuf-c"}
         <= needed
-        <= {"event_core", "protobuf-c", "c", "m", "dl", "pthread"}
+        <= {"event_core", "protobuf-c", "ssl", "crypto", "c", "m", "dl", "pthread"}
     )

@@ -1,0 +1,67 @@
+/*
+ * TLS 1.3 through OpenSSL, fed with bytes. OpenSSL never sees a socket, so it cannot raise SIGPIPE
+ * in a host program, and a stream keeps its own way of reading and writing.
+ */
+#pragma once
+
+#include <event2/buffer.h>
+#include <openssl/types.h>
+
+#include "base/text.h"
+#include "proto/frame.h"
+
+enum {
+    TLS_FIRST_BYTE = 0x16, /* Of every client. */
+    TLS_RECORD_SIZE = 16384 + 256,
+};
+
+/* PEM files. Each may be NULL. */
+struct tls_files {
+    /* Whom to trust. Without it a client trusts the system's roots, and a server asks for nothing.
+     */
+    const char *ca;
+    const char *cert; /* With its chain. */
+    const char *key;  /* Without it, the key is in `cert`. */
+};
+
+/* Sessions keep their context alive, so a newer one can replace it at any time. */
+SSL_CTX *tls_context_new(const struct tls_files *files, bool server, struct text *why);
+
+/* Accepts NULL. */
+void tls_context_free(SSL_CTX *context);
+
+/* One connection's state. */
+struct tls;
+
+/* A client gives the `host` that the certificate must name, and a server NULL. NULL without memory.
+ */
+struct tls *tls_new(SSL_CTX *context, const char *host);
+
+/* Accepts NULL. */
+void tls_free(struct tls *tls);
+
+/*
+ * Takes all of `input` and decrypts what it completes. `plain` must hold TLS_RECORD_SIZE bytes more
+ * than the input. Returns their number, which counts even if tls_failure() then reports one.
+ */
+size_t tls_read(struct tls *tls, struct frame input, uint8_t *plain, size_t capacity);
+
+/* Moves some of `plain` to the output, encrypted. Takes none before the handshake is over. */
+void tls_write(struct tls *tls, struct evbuffer *plain);
+
+/* What is to be sent. The caller drains it. */
+struct evbuffer *tls_output(const struct tls *tls);
+
+bool tls_is_established(const struct tls *tls);
+
+struct tls_failure {
+    enum {
+        TLS_BROKEN,   /* Another connection may do better. */
+        TLS_UNSPOKEN, /* The peer speaks something else. */
+        TLS_REJECTED, /* One side does not accept the other's certificate. */
+    } kind;
+    struct phrase how; /* Follows the peer's address in a sentence. */
+};
+
+/* NULL unless the session has failed. */
+const struct tls_failure *tls_failure(const struct tls *tls);

@@ -1,0 +1,151 @@
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "proto/tls_state.h"
+
+/* OpenSSL's state belongs to the whole process, so what guards it must too. */
+static const pthread_rwlock_t UNUSED = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static pthread_rwlock_t in_use = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static bool cleaned_up;
+
+static void shut_out(void)
+{
+    pthread_rwlock_wrlock(&in_use);
+}
+
+static void let_in(void)
+{
+    pthread_rwlock_unlock(&in_use);
+}
+
+/* The child's thread has a new id, so it could not unlock what the parent's locked. */
+static void let_in_child(void)
+{
+    memcpy(&in_use, &UNUSED, sizeof in_use);
+}
+
+static void on_cleanup(void)
+{
+    shut_out();
+    cleaned_up = true;
+    let_in();
+}
+
+static void start_openssl(void)
+{
+    pthread_atfork(shut_out, let_in, let_in_child);
+    pthread_rwlock_rdlock(&in_use);
+    /* Unless the host has started OpenSSL, it then still serves a destructor that leaves a job. */
+    if (OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL) == 1) {
+        OPENSSL_atexit(on_cleanup);
+    }
+    let_in();
+}
+
+bool tls_enter(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_openssl);
+    pthread_rwlock_rdlock(&in_use);
+    if (cleaned_up) {
+        let_in();
+        return false;
+    }
+    ERR_set_mark();
+    return true;
+}
+
+void tls_leave(void)
+{
+    ERR_pop_to_mark();
+    let_in();
+}
+
+const char *tls_reason(void)
+{
+    const char *reason = ERR_reason_error_string(ERR_peek_last_error());
+    return reason != NULL ? reason : "no reason given";
+}
+
+static bool fail_to_load(const char *what, const char *path, const char *remedy, struct text *why)
+{
+    return text_fail(why, "cannot use %s as the TLS %s: %s", QUOTED(path), what,
+                     access(path, R_OK) != 0 ? strerror(errno) : remedy);
+}
+
+static bool load_trust(SSL_CTX *context, const char *ca, bool server, struct text *why)
+{
+    if (ca == NULL && server) {
+        return true;
+    }
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
+    if (ca == NULL) {
+        return SSL_CTX_set_default_verify_paths(context) == 1 ||
+               text_fail(why, "cannot load the system's TLS roots (%s); set MUSTER_TLS_CA",
+                         tls_reason());
+    }
+    return SSL_CTX_load_verify_file(context, ca) == 1 ||
+           fail_to_load("authority", ca, "it must hold certificates in PEM form", why);
+}
+
+static bool load_identity(SSL_CTX *context, const struct tls_files *files, struct text *why)
+{
+    if (files->cert == NULL) {
+        return files->key == NULL ||
+               text_fail(why, "a TLS key was given without its certificate; give both");
+    }
+    /* An empty passphrase, or OpenSSL would ask for one at the terminal. */
+    SSL_CTX_set_default_passwd_cb_userdata(context, "");
+    if (SSL_CTX_use_certificate_chain_file(context, files->cert) != 1) {
+        return fail_to_load("certificate", files->cert,
+                            PHRASE("it must hold a certificate in PEM form (%s)", tls_reason()),
+                            why);
+    }
+    const char *key = files->key != NULL ? files->key : files->cert;
+    return (SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) == 1 &&
+            SSL_CTX_check_private_key(context) == 1) ||
+           fail_to_load("key", key,
+                        "it must hold that certificate's own private key, in PEM form and without "
+                        "a passphrase",
+                        why);
+}
+
+static bool configure(SSL_CTX *context, const struct tls_files *files, bool server,
+                      struct text *why)
+{
+    /* Connections are few and long, and without resumption each one is checked in full. */
+    SSL_CTX_set_num_tickets(context, 0);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
+    return (SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) == 1 ||
+            text_fail(why, "this OpenSSL lacks TLS 1.3")) &&
+           load_trust(context, files->ca, server, why) && load_identity(context, files, why);
+}
+
+SSL_CTX *tls_context_new(const struct tls_files *files, bool server, struct text *why)
+{
+    if (!tls_enter()) {
+        text_fail(why, "cannot set up TLS: this process is exiting");
+        return NULL;
+    }
+    SSL_CTX *context = SSL_CTX_new(server ? TLS_server_method() : TLS_client_method());
+    if (context == NULL) {
+        text_fail(why, "cannot set up TLS: %s", tls_reason());
+    } else if (!configure(context, files, server, why)) {
+        SSL_CTX_free(context);
+        context = NULL;
+    }
+    tls_leave();
+    return context;
+}
+
+void tls_context_free(SSL_CTX *context)
+{
+    if (context != NULL && tls_enter()) {
+        SSL_CTX_free(context);
+        tls_leave();
+    }
+}

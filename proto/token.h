@@ -1,0 +1,38 @@
+/*
+ * Job tokens, which read muster1.JOB.ACCESS.EXPIRY.SIGNATURE. The signature is the HMAC-SHA256 of
+ * what stands before it, keyed by the operator's secret, so a store needs no list of tokens.
+ */
+#pragma once
+
+#include <openssl/types.h>
+
+#include "base/parse.h"
+
+enum {
+    TOKEN_LONGEST_JOB = 255,
+    TOKEN_SIGNATURE_SIZE = 32
+};
+
+struct token {
+    char job[TOKEN_LONGEST_JOB + 1];
+    bool read_only;
+    int64_t expires; /* In seconds since 1970, or 0 for never. */
+
+    /* Set by token_parse(). `claims` points into the token's text. */
+    struct span claims;
+    uint8_t signature[TOKEN_SIGNATURE_SIZE];
+};
+
+/* Reads the form alone. Nothing in `token` can be believed before token_is_signed(). */
+bool token_parse(const char *chars, size_t length, struct token *token);
+
+/* What the two below work with; reusing it spares OpenSSL's look-ups. Free with EVP_MAC_CTX_free().
+ */
+EVP_MAC_CTX *token_signer_new(void);
+
+/* Takes the same time wherever the signature is wrong. */
+bool token_is_signed(EVP_MAC_CTX *signer, const struct token *token, const char *secret);
+
+/* False without memory. */
+bool token_write(EVP_MAC_CTX *signer, const struct token *token, const char *secret,
+                 struct text *text);

@@ -1,0 +1,377 @@
+#include "server/net/guard.h"
+
+#include <event2/event_struct.h>
+#include <openssl/ssl.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/list.h"
+#include "base/log.h"
+
+enum {
+    REVIEW_MS = 500,
+    SHORT_SECRET = 16
+};
+
+/* Sums of what stat() says of some files: when they were read, and at the last review. */
+struct stamps {
+    uint64_t read, seen;
+};
+
+struct guard {
+    struct guard_config config;
+    bool is_private;
+    struct keyring *keyring; /* NULL without tokens. */
+    SSL_CTX *tls;
+    struct stamps secret_stamps, tls_stamps;
+    struct event review;
+    struct list admissions;
+    int64_t next_expiry; /* No admission ends before this. */
+};
+
+struct admission {
+    struct list in_guard;
+    struct pass pass;
+    revocation_handler *revoked;
+    void *owner;
+};
+
+static uint64_t stamp_of(const char *path)
+{
+    struct stat file = {0};
+    if (path == NULL || stat(path, &file) != 0 || !S_ISREG(file.st_mode)) {
+        return 0;
+    }
+    const int64_t facts[] = {(int64_t)file.st_ino, file.st_size, file.st_ctim.tv_sec,
+                             file.st_ctim.tv_nsec};
+    return hash_bytes(&(struct hash_key){{0}}, facts, sizeof facts) | 1;
+}
+
+static uint64_t stamp_of_tls(const struct tls_files *files)
+{
+    return stamp_of(files->cert) + stamp_of(files->key) + stamp_of(files->ca);
+}
+
+/* Files are read only once they have stopped changing, so never half written. */
+static bool has_settled_anew(struct stamps *stamps, uint64_t stamp)
+{
+    bool settled = stamp == stamps->seen;
+    stamps->seen = stamp;
+    return settled && stamp != stamps->read;
+}
+
+static bool read_secrets(const char *path, struct token_lines *secrets, struct text *why)
+{
+    if (!token_lines_read(path, secrets, why)) {
+        return false;
+    }
+    for (size_t i = 0; i < secrets->count; i++) {
+        size_t length = strlen(secrets->items[i]);
+        if (token_parse(secrets->items[i], length, &(struct token){0})) {
+            return text_fail(why,
+                             "the token file %s holds a job's token; give the secret that such "
+                             "tokens are made from",
+                             QUOTED(path));
+        }
+        if (length < SHORT_SECRET) {
+            log_line(
+                LOG_WARNING,
+                "a secret in %s is short enough to guess; make one with `openssl rand -hex 32`",
+                QUOTED(path));
+        }
+    }
+    return true;
+}
+
+static bool load_secrets(struct guard *guard, struct text *why)
+{
+    const char *path = guard->config.token_file;
+    struct token_lines secrets = {.count = 1};
+    guard->secret_stamps.read = stamp_of(path);
+    bool loaded = path != NULL
+                      ? read_secrets(path, &secrets, why)
+                      : token_choose(parse_env("MUSTER_TOKEN"), parse_env("MUSTER_TOKEN_FILE"),
+                                     secrets.items[0], why);
+    if (loaded && secrets.items[0][0] != '\0') {
+        struct keyring *keyring = keyring_new(&secrets);
+        loaded = keyring != NULL || text_fail(why, "OpenSSL cannot set up HMAC-SHA256");
+        if (loaded) {
+            keyring_free(guard->keyring);
+            guard->keyring = keyring;
+        }
+    }
+    explicit_bzero(&secrets, sizeof secrets);
+    return loaded;
+}
+
+static bool load_tls(struct guard *guard, struct text *why)
+{
+    guard->tls_stamps.read = stamp_of_tls(&guard->config.tls);
+    SSL_CTX *tls = tls_context_new(&guard->config.tls, true, why);
+    if (tls == NULL) {
+        return false;
+    }
+    if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(tls))) < 0) {
+        log_line(LOG_WARNING, "the certificate %s has expired, so clients will refuse it; renew it",
+                 QUOTED(guard->config.tls.cert));
+    }
+    tls_context_free(guard->tls);
+    guard->tls = tls;
+    return true;
+}
+
+static void note_expiry(struct guard *guard, const struct pass *pass)
+{
+    if (pass->expires != 0) {
+        guard->next_expiry = MIN(guard->next_expiry, pass->expires);
+    }
+}
+
+static size_t revoke_lapsed(struct guard *guard)
+{
+    int64_t now = time(NULL);
+    size_t count = 0;
+    guard->next_expiry = INT64_MAX;
+    LIST_EACH (struct admission, admission, &guard->admissions, in_guard) {
+        if (keyring_honours(guard->keyring, &admission->pass, now)) {
+            note_expiry(guard, &admission->pass);
+            continue;
+        }
+        count++;
+        list_remove(&admission->in_guard);
+        admission->pass.grant.right = RIGHT_NONE;
+        admission->revoked(admission->owner);
+    }
+    return count;
+}
+
+static void reload_secrets(struct guard *guard)
+{
+    const char *path = guard->config.token_file;
+    struct text why;
+    /* Opening a pipe a second time could block for ever. */
+    if (stamp_of(path) == 0) {
+        guard->secret_stamps.read = 0;
+        log_line(LOG_ERROR, "keeping the old secrets: %s is missing or no regular file",
+                 QUOTED(path));
+    } else if (!load_secrets(guard, &why)) {
+        log_line(LOG_ERROR, "keeping the old secrets: %s", why.chars);
+    } else {
+        size_t count = revoke_lapsed(guard);
+        log_line(LOG_INFO, "reloaded the secrets; %zu connection%s lost the right to stay", count,
+                 PLURAL(count));
+    }
+}
+
+static void reload_tls(struct guard *guard)
+{
+    struct text why;
+    if (stamp_of(guard->config.tls.cert) == 0) {
+        guard->tls_stamps.read = stamp_of_tls(&guard->config.tls);
+        log_line(LOG_ERROR, "keeping the old certificate: %s is missing or no regular file",
+                 QUOTED(guard->config.tls.cert));
+    } else if (!load_tls(guard, &why)) {
+        log_line(LOG_ERROR, "keeping the old certificate: %s", why.chars);
+    } else {
+        log_line(LOG_INFO, "reloaded the certificate");
+    }
+}
+
+void guard_reload(struct guard *guard)
+{
+    if (guard->config.token_file != NULL) {
+        reload_secrets(guard);
+    }
+    if (guard->tls != NULL) {
+        reload_tls(guard);
+    }
+}
+
+static void on_review(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    struct guard *guard = argument;
+    if (has_settled_anew(&guard->secret_stamps, stamp_of(guard->config.token_file))) {
+        reload_secrets(guard);
+    }
+    if (has_settled_anew(&guard->tls_stamps, stamp_of_tls(&guard->config.tls))) {
+        reload_tls(guard);
+    }
+    size_t count = time(NULL) >= guard->next_expiry ? revoke_lapsed(guard) : 0;
+    if (count > 0) {
+        log_line(LOG_INFO, "closed %zu connection%s whose token had expired", count, PLURAL(count));
+    }
+}
+
+static bool start(struct guard *guard, struct text *why)
+{
+    const struct guard_config *config = &guard->config;
+    if (config->tls.cert == NULL && (config->tls.key != NULL || config->tls.ca != NULL)) {
+        return text_fail(why, "--tls-key and --tls-client-ca need --tls-cert");
+    }
+    bool has_files = config->token_file != NULL || config->tls.cert != NULL;
+    struct timeval period = clock_timeval(REVIEW_MS);
+    return ((config->token_file == NULL && !guard->is_private) || load_secrets(guard, why)) &&
+           (config->tls.cert == NULL || load_tls(guard, why)) &&
+           (!has_files || event_add(&guard->review, &period) == 0 ||
+            text_fail(why, "out of memory"));
+}
+
+struct guard *guard_new(struct event_base *base, const struct guard_config *config, bool is_private,
+                        struct text *why)
+{
+    struct guard *guard = malloc(sizeof *guard);
+    if (guard == NULL) {
+        text_fail(why, "out of memory");
+        return NULL;
+    }
+    *guard = (struct guard){.config = *config, .is_private = is_private, .next_expiry = INT64_MAX};
+    list_init(&guard->admissions);
+    event_assign(&guard->review, base, -1, EV_PERSIST, on_review, guard);
+    if (!start(guard, why)) {
+        guard_free(guard);
+        return NULL;
+    }
+    return guard;
+}
+
+void guard_free(struct guard *guard)
+{
+    if (guard != NULL) {
+        event_del(&guard->review);
+        keyring_free(guard->keyring);
+        tls_context_free(guard->tls);
+        free(guard);
+    }
+}
+
+bool guard_may_listen(const struct guard *guard, const struct endpoint *local, bool has_tokens,
+                      struct text *why)
+{
+    if (endpoint_is_loopback(local) || guard->config.insecure) {
+        return true;
+    }
+    if (!has_tokens) {
+        return text_fail(why, "PyTorch's protocol carries no token, so whoever reaches it could "
+                              "plant data that workers unpickle; keep --torch-listen on loopback, "
+                              "or add --insecure");
+    }
+    return guard->keyring != NULL ||
+           text_fail(why, "without tokens, whoever reaches it could read or disturb every job; add "
+                          "--token-file FILE, or --insecure on a network that you trust");
+}
+
+bool guard_encrypts(const struct guard *guard, const struct endpoint *local)
+{
+    return guard->tls != NULL && local->storage.ss_family != AF_UNIX;
+}
+
+SSL_CTX *guard_tls(const struct guard *guard)
+{
+    return guard->tls;
+}
+
+static bool admit(struct guard *guard, Wire__Request *request, struct pass *pass, struct text *why)
+{
+    if (request->op_case != WIRE__REQUEST__OP_HELLO) {
+        return text_fail(why, "the first request must be a hello, with a token");
+    }
+    if (keyring_admit(guard->keyring, request->hello->token, time(NULL), pass, why)) {
+        return grant_allows(&pass->grant, request, why);
+    }
+    return guard->is_private
+               ? text_fail(why, "this is a launcher's private store, and its token is another; "
+                                "set the same MUSTER_TOKEN on every node of the job, and give each "
+                                "job an endpoint of its own")
+               : false;
+}
+
+Wire__Code guard_check(struct guard *guard, Wire__Request *request, struct admission **admission,
+                       revocation_handler *revoked, void *owner, struct text *why)
+{
+    if (request->op_case == WIRE__REQUEST__OP_HELLO && guard->keyring == NULL) {
+        request->hello->token = wire_string(NULL); /* The core never sees one. */
+    }
+    if (guard->keyring == NULL) {
+        return WIRE__CODE__OK;
+    }
+    if (*admission != NULL) {
+        return grant_allows(&(*admission)->pass.grant, request, why) ? WIRE__CODE__OK
+                                                                     : WIRE__CODE__DENIED;
+    }
+    struct pass pass;
+    if (!admit(guard, request, &pass, why)) {
+        return WIRE__CODE__DENIED;
+    }
+    request->hello->token = wire_string(NULL);
+    if (keyring_bind_session(guard->keyring, &pass.grant, request->hello)) {
+        *admission = malloc(sizeof **admission);
+    }
+    if (*admission == NULL) {
+        text_fail(why, "the store is out of memory");
+        return WIRE__CODE__UNAVAILABLE;
+    }
+    **admission = (struct admission){.pass = pass, .revoked = revoked, .owner = owner};
+    list_append(&guard->admissions, &(*admission)->in_guard);
+    note_expiry(guard, &pass);
+    return WIRE__CODE__OK;
+}
+
+void admission_release(struct admission *admission)
+{
+    if (admission != NULL) {
+        list_remove(&admission->in_guard);
+        free(admission);
+    }
+}
+
+SSL *guard_http_session(const struct guard *guard)
+{
+    SSL *ssl = SSL_new(guard->tls);
+    if (ssl != NULL && guard->config.tls.ca != NULL) {
+        SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
+    }
+    return ssl;
+}
+
+/* Leaves `token` empty if the header holds none. */
+static void read_authorization(const char *header, struct text *token)
+{
+    size_t length = strcspn(header, " ");
+    struct span value = span_trimmed(header + length, strlen(header + length));
+    if (length == strlen("Bearer") && strncasecmp(header, "Bearer", length) == 0) {
+        text_add(token, "%.*s", (int)value.length, value.chars);
+    } else if (length == strlen("Basic") && strncasecmp(header, "Basic", length) == 0 &&
+               value.length < TEXT_CAPACITY) {
+        char pair[TEXT_CAPACITY] = "";
+        int size =
+            EVP_DecodeBlock((uint8_t *)pair, (const uint8_t *)value.chars, (int)value.length);
+        const char *colon = size > 0 ? strchr(pair, ':') : NULL;
+        text_add(token, "%s", colon != NULL ? colon + 1 : "");
+    }
+}
+
+bool guard_admit_http(struct guard *guard, const char *authorization, const SSL *ssl,
+                      struct grant *grant, struct text *why)
+{
+    *grant = (struct grant){.right = RIGHT_NONE};
+    if (ssl != NULL && guard->config.tls.ca != NULL && SSL_get0_peer_certificate(ssl) == NULL) {
+        return text_fail(why, "this store needs a TLS client certificate");
+    }
+    struct pass pass = {.grant.right = RIGHT_ADMIN};
+    if (guard->keyring != NULL) {
+        struct text token = {0};
+        read_authorization(wire_string(authorization), &token);
+        if (token.length == 0) {
+            return text_fail(why, "this store needs a token; send \"Authorization: Bearer TOKEN\"");
+        }
+        if (!keyring_admit(guard->keyring, token.chars, time(NULL), &pass, why)) {
+            return false;
+        }
+    }
+    *grant = pass.grant;
+    return true;
+}

@@ -1,0 +1,149 @@
+#include "server/net/keyring.h"
+
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+#include <time.h>
+
+struct keyring {
+    struct token_lines secrets;
+    uint8_t fingerprints[MOST_TOKEN_LINES][FINGERPRINT_SIZE];
+    EVP_MAC_CTX *signer;
+    EVP_MD_CTX *hasher;
+};
+
+static bool hash(struct keyring *keyring, const struct span *parts, size_t count,
+                 uint8_t sum[FINGERPRINT_SIZE])
+{
+    bool hashed = EVP_DigestInit_ex2(keyring->hasher, NULL, NULL) == 1;
+    for (size_t i = 0; i < count && hashed; i++) {
+        hashed = EVP_DigestUpdate(keyring->hasher, parts[i].chars, parts[i].length) == 1;
+    }
+    return hashed && EVP_DigestFinal_ex(keyring->hasher, sum, NULL) == 1;
+}
+
+static bool fingerprint(struct keyring *keyring, const char *text, uint8_t sum[FINGERPRINT_SIZE])
+{
+    return hash(keyring, &(struct span){text, strlen(text)}, 1, sum);
+}
+
+struct keyring *keyring_new(const struct token_lines *secrets)
+{
+    struct keyring *keyring = malloc(sizeof *keyring);
+    if (keyring == NULL) {
+        return NULL;
+    }
+    keyring->secrets = *secrets;
+    keyring->signer = token_signer_new();
+    keyring->hasher = EVP_MD_CTX_new();
+    bool made = keyring->signer != NULL && keyring->hasher != NULL &&
+                EVP_DigestInit_ex2(keyring->hasher, EVP_sha256(), NULL) == 1;
+    for (size_t i = 0; i < secrets->count && made; i++) {
+        made = fingerprint(keyring, secrets->items[i], keyring->fingerprints[i]);
+    }
+    if (!made) {
+        keyring_free(keyring);
+        return NULL;
+    }
+    return keyring;
+}
+
+void keyring_free(struct keyring *keyring)
+{
+    if (keyring != NULL) {
+        EVP_MAC_CTX_free(keyring->signer);
+        EVP_MD_CTX_free(keyring->hasher);
+        explicit_bzero(keyring, sizeof *keyring);
+        free(keyring);
+    }
+}
+
+static bool holds(const struct keyring *keyring, const uint8_t secret[FINGERPRINT_SIZE])
+{
+    bool held = false;
+    for (size_t i = 0; i < keyring->secrets.count; i++) {
+        held |= CRYPTO_memcmp(keyring->fingerprints[i], secret, FINGERPRINT_SIZE) == 0;
+    }
+    return held;
+}
+
+static bool has_expired(const struct pass *pass, int64_t now)
+{
+    return pass->expires != 0 && now >= pass->expires;
+}
+
+bool keyring_honours(const struct keyring *keyring, const struct pass *pass, int64_t now)
+{
+    return holds(keyring, pass->secret) && !has_expired(pass, now);
+}
+
+static struct phrase phrase_date(time_t time)
+{
+    struct phrase date = {0};
+    struct tm parts;
+    strftime(date.chars, sizeof date.chars, "%F %T UTC", gmtime_r(&time, &parts));
+    return date;
+}
+
+static bool admit_job(struct keyring *keyring, const struct token *token, int64_t now,
+                      struct pass *pass, struct text *why)
+{
+    size_t i = 0;
+    while (i < keyring->secrets.count &&
+           !token_is_signed(keyring->signer, token, keyring->secrets.items[i])) {
+        i++;
+    }
+    if (i == keyring->secrets.count) {
+        return text_fail(why, "the token is wrong: it was not made from a secret that this store "
+                              "now holds; get a new one with `storectl token`");
+    }
+    pass->expires = token->expires;
+    if (has_expired(pass, now)) {
+        return text_fail(why,
+                         "the token of job %s expired at %s; get a new one with `storectl token`",
+                         QUOTED(token->job), phrase_date(token->expires).chars);
+    }
+    pass->grant.right = token->read_only ? RIGHT_READ : RIGHT_WRITE;
+    memcpy(pass->grant.job, token->job, strlen(token->job) + 1);
+    memcpy(pass->secret, keyring->fingerprints[i], FINGERPRINT_SIZE);
+    return true;
+}
+
+bool keyring_admit(struct keyring *keyring, const char *token, int64_t now, struct pass *pass,
+                   struct text *why)
+{
+    *pass = (struct pass){.grant.right = RIGHT_NONE};
+    if (token[0] == '\0') {
+        return text_fail(why, "this store needs a token; set MUSTER_TOKEN or MUSTER_TOKEN_FILE to "
+                              "one from `storectl token`");
+    }
+    /* Hashes have one length, so comparing them does not give away the secret's. */
+    if (fingerprint(keyring, token, pass->secret) && holds(keyring, pass->secret)) {
+        pass->grant.right = RIGHT_ADMIN;
+        return true;
+    }
+    struct token parsed;
+    if (!token_parse(token, strlen(token), &parsed)) {
+        return text_fail(why, "the token is wrong: it is neither this store's secret nor a whole "
+                              "token from `storectl token`; check MUSTER_TOKEN");
+    }
+    return admit_job(keyring, &parsed, now, pass, why);
+}
+
+bool keyring_bind_session(struct keyring *keyring, const struct grant *grant, Wire__Hello *hello)
+{
+    if (hello->session.len != SESSION_ID_SIZE) {
+        return true; /* The core refuses it. */
+    }
+    const struct span parts[] = {
+        {(const char *)hello->session.data, SESSION_ID_SIZE},
+        {&(char){(char)grant->right}, 1},
+        {grant->job, strlen(grant->job) + 1},
+        {hello->job, strlen(hello->job)},
+    };
+    uint8_t sum[FINGERPRINT_SIZE];
+    if (!hash(keyring, parts, LENGTH(parts), sum)) {
+        return false;
+    }
+    memcpy(hello->session.data, sum, SESSION_ID_SIZE);
+    return true;
+}

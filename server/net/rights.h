@@ -1,0 +1,34 @@
+/* What a client may do, and what each request takes. */
+#pragma once
+
+#include "base/text.h"
+#include "proto/message.h"
+#include "proto/token.h"
+
+/* Each includes those before it. */
+enum right {
+    RIGHT_NONE,
+    RIGHT_READ,
+    RIGHT_WRITE,
+    RIGHT_ADMIN
+};
+
+struct grant {
+    enum right right;
+    char job[TOKEN_LONGEST_JOB + 1]; /* Empty for an admin, who reaches every job. */
+};
+
+static inline bool grant_covers(const struct grant *grant, const char *job)
+{
+    return grant->right == RIGHT_ADMIN ||
+           (grant->right != RIGHT_NONE && strcmp(grant->job, job) == 0);
+}
+
+/* RIGHT_NONE for a request that the table lacks. Only an admin may send one. */
+enum right right_needed(Wire__Request__OpCase op);
+
+/*
+ * Whether the grant allows the request. One with a field called `job` must name the grant's job
+ * there. If it names none, meaning all, it is changed to, and then borrows the grant's name.
+ */
+bool grant_allows(const struct grant *grant, Wire__Request *request, struct text *why);
