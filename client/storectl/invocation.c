@@ -31,6 +31,8 @@ static enum exit_status exit_status_of(Wire__Code code)
     case WIRE__CODE__OUTCOME_UNKNOWN:
     case WIRE__CODE__PROTOCOL:
         return EXIT_NO_STORE;
+    case WIRE__CODE__DENIED:
+        return EXIT_DENIED;
     default:
         return EXIT_FAILED;
     }
@@ -42,11 +44,14 @@ static void on_reply(void *context, const Wire__Reply *reply)
     if (reply->error != NULL) {
         struct text message = {0};
         text_add_printable(&message, reply->error->message);
-        question->status = complain(exit_status_of(reply->error->code), "%s", message.chars);
+        enum exit_status status =
+            reply->error->standby != NULL ? EXIT_STANDBY : exit_status_of(reply->error->code);
+        question->status = complain(status, "%s", message.chars);
+    } else if (question->print != NULL) {
+        question->status = question->print(question->invocation, reply, question->context);
     } else {
-        question->status = question->print != NULL
-                               ? question->print(question->invocation, reply, question->context)
-                               : EXIT_OK;
+        fputs(question->invocation->json ? "{}\n" : "", stdout);
+        question->status = EXIT_OK;
     }
     event_base_loopbreak(question->invocation->base);
 }

@@ -10,13 +10,17 @@ enum exit_status {
     EXIT_USAGE = 2,
     EXIT_ABSENT = 3, /* No such job or key, or the wait timed out. */
     EXIT_NO_STORE = 4,
+    EXIT_DENIED = 5,
+    EXIT_STANDBY = 6,
 };
 
 struct invocation {
     const char *addr, *job; /* `job` may be empty. */
-    bool json, raw;
+    const char *prefix, *rank, *reason;
+    bool help, version, json, raw, watch, follow, force;
     bool has_timeout;
-    uint32_t timeout_ms;
+    uint32_t timeout_ms, interval_ms, hold_ms;
+    uint64_t flags_given; /* A bit for each row of the table in flags.c. */
     char **arguments;
     int argument_count;
 
@@ -34,6 +38,9 @@ struct command {
 
 extern const struct command COMMAND_STATUS, COMMAND_SET, COMMAND_GET, COMMAND_ADD, COMMAND_DEL,
     COMMAND_LIST, COMMAND_WAIT, COMMAND_BARRIER, COMMAND_MESH;
+extern const struct command COMMAND_JOBS, COMMAND_MEMBERS, COMMAND_GROUPS, COMMAND_KEYS,
+    COMMAND_STRAGGLERS, COMMAND_BRINGUP, COMMAND_EVENTS, COMMAND_DOCTOR;
+extern const struct command COMMAND_HOLD, COMMAND_RELEASE, COMMAND_EVICT, COMMAND_ABORT, COMMAND_RM;
 
 /* Sees successful replies only. */
 typedef enum exit_status reply_printer(struct invocation *invocation, const Wire__Reply *reply,
@@ -41,7 +48,8 @@ typedef enum exit_status reply_printer(struct invocation *invocation, const Wire
 
 /*
  * Sends the request and waits for its reply, or prints the error. --timeout replaces the
- * request's; without either, a store that is down is reported at once. `print` may be NULL.
+ * request's; without either, a store that is down is reported at once. Without `print`, success
+ * is silent, or with --json an empty object.
  */
 enum exit_status invocation_ask(struct invocation *invocation, const Wire__Request *request,
                                 reply_printer *print, void *context);

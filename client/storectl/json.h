@@ -4,5 +4,6 @@
 #include "proto/json.h"
 #include "storectl/invocation.h"
 
-/* Takes over `value`, which may be NULL for lack of memory. */
+/* Both take over `value`, which may be NULL for lack of memory. */
 enum exit_status json_print(json_t *value);
+enum exit_status json_print_line(json_t *value);

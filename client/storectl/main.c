@@ -1,108 +1,74 @@
 /* storectl: reads the command line and runs one command from the table. */
+#include <locale.h>
 #include <stdio.h>
 
-#include "base/parse.h"
-#include "storectl/invocation.h"
+#include "storectl/flags.h"
 
-static const struct command *const COMMANDS[] = {
-    &COMMAND_STATUS, &COMMAND_SET,  &COMMAND_GET,     &COMMAND_ADD,  &COMMAND_DEL,
-    &COMMAND_LIST,   &COMMAND_WAIT, &COMMAND_BARRIER, &COMMAND_MESH,
+/* A row without a command is a heading of the help, from which completion and manual are made. */
+static const struct {
+    const struct command *command;
+    const char *heading;
+} COMMANDS[] = {
+    {.heading = "Views"},
+    {.command = &COMMAND_STATUS},
+    {.command = &COMMAND_JOBS},
+    {.command = &COMMAND_MEMBERS},
+    {.command = &COMMAND_GROUPS},
+    {.command = &COMMAND_KEYS},
+    {.command = &COMMAND_STRAGGLERS},
+    {.command = &COMMAND_BRINGUP},
+    {.heading = "Finding out more"},
+    {.command = &COMMAND_EVENTS},
+    {.command = &COMMAND_MESH},
+    {.heading = "Acting on a job"},
+    {.command = &COMMAND_HOLD},
+    {.command = &COMMAND_RELEASE},
+    {.command = &COMMAND_EVICT},
+    {.command = &COMMAND_ABORT},
+    {.command = &COMMAND_RM},
+    {.heading = "A job's keys, for scripts"},
+    {.command = &COMMAND_SET},
+    {.command = &COMMAND_GET},
+    {.command = &COMMAND_ADD},
+    {.command = &COMMAND_DEL},
+    {.command = &COMMAND_LIST},
+    {.command = &COMMAND_WAIT},
+    {.command = &COMMAND_BARRIER},
 };
 
 static void print_help(void)
 {
     puts("Usage: storectl [FLAG]... COMMAND [ARGUMENT]...\n"
-         "Inspects a Muster store, and works with its jobs' keys.\n\nCommands:");
+         "Shows why a job of a Muster store is stuck, acts on it, and works with its keys.");
     for (size_t i = 0; i < LENGTH(COMMANDS); i++) {
-        printf("  %-22s %s\n", PHRASE("%s %s", COMMANDS[i]->name, COMMANDS[i]->usage),
-               COMMANDS[i]->summary);
-    }
-    puts("\nFlags, anywhere before a lone --:\n"
-         "  --addr ADDR,...        HOST:PORT or unix:PATH (MUSTER_ADDR, else 127.0.0.1:29600)\n"
-         "  --job JOB              whose keys to use (MUSTER_JOB, else the scheduler's job)\n"
-         "  --timeout TIME         wait this long for the store, a key or other callers\n"
-         "  --json                 print JSON\n"
-         "  --raw                  print a value's exact bytes, with no newline\n"
-         "  --help, --version\n\n"
-         "Exit status: 0 done, 1 refused, 2 wrong usage, 3 not found or timed out, 4 no store.");
-}
-
-/* Takes the flag's value from after its "=", or else from the next word. */
-static bool take_value(const char *flag, char ***word, const char **value)
-{
-    size_t length = strlen(flag);
-    const char *rest = **word + length;
-    if (strncmp(**word, flag, length) != 0 || (*rest != '\0' && *rest != '=')) {
-        return false;
-    }
-    *value = *rest == '=' ? rest + 1 : (*word)[1];
-    *word += *rest == '\0' && *value != NULL ? 1 : 0;
-    return true;
-}
-
-/* getopt() would take the amount in `add KEY -5` for a flag. */
-static bool is_flag(const char *word)
-{
-    return word[0] == '-' && word[1] != '\0' && (word[1] < '0' || word[1] > '9');
-}
-
-enum {
-    GO_ON = -1
-};
-
-static int read_flag(char ***word, struct invocation *invocation)
-{
-    const char *flag = **word;
-    const char *value = "";
-    struct text why;
-    if (strcmp(flag, "--help") == 0 || strcmp(flag, "-h") == 0) {
-        print_help();
-        return EXIT_OK;
-    }
-    if (strcmp(flag, "--version") == 0) {
-        puts("storectl " MUSTER_VERSION);
-        return EXIT_OK;
-    }
-    if (strcmp(flag, "--json") == 0) {
-        invocation->json = true;
-    } else if (strcmp(flag, "--raw") == 0) {
-        invocation->raw = true;
-    } else if (take_value("--addr", word, &value)) {
-        invocation->addr = value;
-    } else if (take_value("--job", word, &value)) {
-        invocation->job = value;
-    } else if (take_value("--timeout", word, &value)) {
-        invocation->has_timeout = true;
-        if (value != NULL && !parse_duration(value, &invocation->timeout_ms, &why)) {
-            return (int)complain(EXIT_USAGE, "--timeout: %s", why.chars);
-        }
-    } else {
-        return (int)complain(
-            EXIT_USAGE, "unknown flag %s; put -- before a key or value that starts with a dash",
-            QUOTED(flag));
-    }
-    return value != NULL ? GO_ON : (int)complain(EXIT_USAGE, "%s needs a value", flag);
-}
-
-/* Gathers the other words at the front of `words`. */
-static int read_words(char **words, struct invocation *invocation)
-{
-    invocation->arguments = words;
-    bool flags_ended = false;
-    for (char **word = words; *word != NULL; word++) {
-        int status = GO_ON;
-        if (!flags_ended && strcmp(*word, "--") == 0) {
-            flags_ended = true;
-        } else if (!flags_ended && is_flag(*word)) {
-            status = read_flag(&word, invocation);
+        const struct command *command = COMMANDS[i].command;
+        if (command == NULL) {
+            printf("\n%s:\n", COMMANDS[i].heading);
         } else {
-            words[invocation->argument_count++] = *word;
-        }
-        if (status != GO_ON) {
-            return status;
+            printf("  %-24s  %s\n", PHRASE("%s %s", command->name, command->usage),
+                   command->summary);
         }
     }
-    return GO_ON;
+    puts("\nFlags, anywhere before a lone --:");
+    flags_print_help();
+    puts("\nExit status:\n"
+         "  0  done\n"
+         "  1  refused, or a check failed\n"
+         "  2  wrong usage\n"
+         "  3  no such job, host or key, or the wait timed out\n"
+         "  4  no store answered\n"
+         "  5  the store does not accept the token or certificate\n"
+         "  6  only standby replicas answered");
+}
+
+static const struct command *find_command(const char *name)
+{
+    for (size_t i = 0; i < LENGTH(COMMANDS); i++) {
+        if (COMMANDS[i].command != NULL && strcmp(COMMANDS[i].command->name, name) == 0) {
+            return COMMANDS[i].command;
+        }
+    }
+    return NULL;
 }
 
 static enum exit_status run(struct invocation *invocation)
@@ -112,10 +78,7 @@ static enum exit_status run(struct invocation *invocation)
     }
     const char *name = *invocation->arguments++;
     invocation->argument_count--;
-    const struct command *command = NULL;
-    for (size_t i = 0; i < LENGTH(COMMANDS); i++) {
-        command = strcmp(COMMANDS[i]->name, name) == 0 ? COMMANDS[i] : command;
-    }
+    const struct command *command = find_command(name);
     if (command == NULL) {
         return complain(EXIT_USAGE, "unknown command %s", QUOTED(name));
     }
@@ -123,6 +86,9 @@ static enum exit_status run(struct invocation *invocation)
         invocation->argument_count > command->most_arguments) {
         return complain(EXIT_USAGE, "usage: storectl %s%s %s", name,
                         command->needs_job ? " --job JOB" : "", command->usage);
+    }
+    if (flags_check(invocation, name) != EXIT_OK) {
+        return EXIT_USAGE;
     }
     muster_error error;
     if (environment_read(&invocation->environment, &error) != MUSTER_OK) {
@@ -144,13 +110,18 @@ static enum exit_status run(struct invocation *invocation)
 int main(int argc, char **argv)
 {
     struct invocation invocation = {0};
-    int status = read_words(argv + MIN(argc, 1), &invocation);
-    if (status == GO_ON) {
-        status = (int)run(&invocation);
+    setlocale(LC_CTYPE, "C.UTF-8"); /* For the widths of names. */
+    enum exit_status status = flags_read(argv + MIN(argc, 1), &invocation);
+    if (status == EXIT_OK && invocation.help) {
+        print_help();
+    } else if (status == EXIT_OK && invocation.version) {
+        puts("storectl " MUSTER_VERSION);
+    } else if (status == EXIT_OK) {
+        status = run(&invocation);
     }
     invocation_close(&invocation);
     if (fflush(stdout) != 0 || ferror(stdout) != 0) {
         return (int)complain(EXIT_FAILED, "cannot write the output");
     }
-    return status;
+    return (int)status;
 }

@@ -1,43 +1,139 @@
-/* `storectl status`: what each job is doing, and whom it is waiting for. */
+/* `storectl status` and `jobs`: what each job is doing, and who holds it up. */
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "storectl/json.h"
+#include "storectl/view.h"
 
-/* A job of any size fits one screen. */
+/* A job of any size fits one screen, and so does a store of any size. */
 enum {
-    SHOWN_WAITS = 4,
-    SHOWN_NODES = 8,
-    SHOWN_GROUPS = 4,
-    SHOWN_MESHES = 2
+    SHOWN_CULPRITS = 4,
+    SHOWN_WAITS = 2,
+    SHOWN_NODES = 4,
+    SHOWN_NAMES = 3,
+    SHOWN_JOBS = 20
 };
 
-static struct ranks ranks_of(const Wire__Ranks *wire)
-{
-    struct ranks ranks;
-    ranks_from_wire(wire, INT32_MAX, &ranks);
-    return ranks;
-}
+/* From the most worrying to the least. */
+enum health {
+    DEADLOCKED,
+    STUCK,
+    BEREFT,
+    UNWELL,
+    WAITING,
+    HEALTHY
+};
 
-static struct phrase list_of(const Wire__Ranks *wire)
-{
-    struct ranks ranks = ranks_of(wire);
-    return ranks.count > 0 ? phrase_ranks(&ranks, NULL) : phrase_of("-");
-}
+static const struct {
+    const char *kind; /* Of the diagnosis. */
+    const char *verb;
+    enum colour colour;
+} HEALTHS[] = {
+    [DEADLOCKED] = {"deadlock", "is deadlocked", RED},
+    [STUCK] = {"stuck", "is stuck", RED},
+    [BEREFT] = {"", "", RED},
+    [UNWELL] = {"unwell", "is unwell", YELLOW},
+    [WAITING] = {"waiting", "is waiting", BOLD},
+    [HEALTHY] = {"", "", PLAIN},
+};
 
-/* The heading appears on a section's first row only. */
-static void print_row(const char *heading, size_t index, const char *text)
+static enum health health_of(const Wire__JobStatus *job)
 {
-    struct text line = {0};
-    text_add_printable(&line, text);
-    printf("  %-9s %s\n", index == 0 ? heading : "", line.chars);
-}
-
-static void print_rest(size_t shown, size_t total)
-{
-    if (total > shown) {
-        print_row("", 0, PHRASE("and %zu more", total - shown));
+    bool bereft = job->cause[0] != '\0' && strcmp(job->state, "succeeded") != 0;
+    enum health health = bereft ? BEREFT : HEALTHY;
+    for (enum health each = DEADLOCKED; each < health && job->diagnosis != NULL; each++) {
+        health = strcmp(job->diagnosis->kind, HEALTHS[each].kind) == 0 ? each : health;
     }
+    return health;
+}
+
+static const char *headline_of(const Wire__JobStatus *job)
+{
+    enum health health = health_of(job);
+    return health == HEALTHY ? "" : health == BEREFT ? job->cause : job->diagnosis->summary;
+}
+
+static void print_row(const char *heading, const char *text)
+{
+    if (text[0] != '\0') {
+        printf("  %-9s ", heading);
+        screen_print(PLAIN, "%s", text);
+        putchar('\n');
+    }
+}
+
+static struct phrase phrase_state(const Wire__JobStatus *job)
+{
+    struct text text = {0};
+    text_add(&text, "%s", job->state);
+    if (job->generation > 0) {
+        text_add(&text, ", generation %u, %u rank%s on %u node%s", job->generation, job->world_size,
+                 PLURAL(job->world_size), job->node_count, PLURAL(job->node_count));
+    }
+    if (job->restarts > 0) {
+        text_add(&text, ", %u restart%s", job->restarts, PLURAL(job->restarts));
+    }
+    return phrase_of("%s", text.chars);
+}
+
+static struct phrase phrase_condition(const char *condition, uint64_t silent_ms)
+{
+    bool timed = strcmp(condition, "disconnected") == 0 || strcmp(condition, "silent") == 0;
+    return timed ? phrase_of("%s for %s", condition, DURATION(silent_ms))
+                 : phrase_of("%s", condition);
+}
+
+static void print_culprits(const Wire__Diagnosis *diagnosis)
+{
+    struct grid grid = {.heading = "look at"};
+    uint32_t rest = diagnosis->culprit_count;
+    for (size_t i = 0; i < MIN(diagnosis->n_culprits, SHOWN_CULPRITS); i++) {
+        const Wire__Culprit *culprit = diagnosis->culprits[i];
+        struct ranks ranks = view_ranks(culprit->ranks);
+        rest -= MIN(ranks.count, rest);
+        GRID_ADD(&grid, BOLD, ESCAPED(culprit->host), RANKS(&ranks),
+                 phrase_condition(culprit->condition, culprit->silent_ms).chars);
+    }
+    if (rest > 0) {
+        GRID_ADD(&grid, PLAIN,
+                 PHRASE("and %u more rank%s; `storectl members` has all", rest, PLURAL(rest)));
+    }
+    grid_print(&grid);
+    print_row("advice", diagnosis->advice);
+}
+
+static void print_headline(const Wire__JobStatus *job)
+{
+    enum health health = health_of(job);
+    if (health == HEALTHY) {
+        screen_print(BOLD, "job %s: %s", QUOTED(job->name), phrase_state(job).chars);
+    } else {
+        screen_print(HEALTHS[health].colour, "job %s%s%s: %s", QUOTED(job->name),
+                     health == BEREFT ? "" : " ", HEALTHS[health].verb, headline_of(job));
+    }
+    putchar('\n');
+    if (job->diagnosis != NULL) {
+        print_culprits(job->diagnosis);
+    }
+    print_row("state", health != HEALTHY ? phrase_state(job).chars : "");
+    print_row("cause", health != BEREFT ? job->cause : "");
+    if (job->hold_ms > 0) {
+        print_row("held", PHRASE("for another %s, or until `storectl release`; no lease or "
+                                 "deadline runs",
+                                 DURATION(job->hold_ms)));
+    }
+}
+
+static void print_waits(const Wire__JobStatus *job)
+{
+    if (job->n_waits == 0 ||
+        (job->wait_count == 1 && strcmp(job->waits[0]->message, headline_of(job)) == 0)) {
+        return;
+    }
+    size_t shown = MIN(job->n_waits, SHOWN_WAITS);
+    for (size_t i = 0; i < shown; i++) {
+        print_row(i == 0 ? "waits" : "", job->waits[i]->message);
+    }
+    print_row("", job->wait_count > shown ? PHRASE("and %zu more", job->wait_count - shown) : "");
 }
 
 static void print_members(const Wire__Members *members)
@@ -46,64 +142,27 @@ static void print_members(const Wire__Members *members)
         const char *name;
         const Wire__Ranks *ranks;
     } parts[] = {
-        {"alive", members->alive},     {"left", members->left},
-        {"lost", members->lost},       {"disconnected", members->disconnected},
-        {"stopped", members->stopped}, {"never connected", members->never_connected},
+        {"alive", members->alive},
+        {"left", members->left},
+        {"lost", members->lost},
+        {"disconnected", members->disconnected},
+        {"silent", members->silent},
+        {"stopped", members->stopped},
+        {"never connected", members->never_connected},
     };
     struct text text = {0};
     for (size_t i = 0; i < LENGTH(parts); i++) {
-        if (ranks_of(parts[i].ranks).count > 0) {
+        if (view_ranks(parts[i].ranks).count > 0) {
             text_add(&text, "%s%s %s", text.length > 0 ? "; " : "", parts[i].name,
-                     list_of(parts[i].ranks).chars);
+                     WIRE_RANKS(parts[i].ranks));
         }
     }
-    print_row("ranks", 0, text.chars);
-}
-
-static void print_nodes(const char *heading, Wire__Node *const *nodes, size_t count, size_t total)
-{
-    size_t shown = MIN(count, SHOWN_NODES);
-    size_t host_width = 0;
-    size_t ranks_width = 0;
-    for (size_t i = 0; i < shown; i++) {
-        host_width = MAX(host_width, strlen(ESCAPED(nodes[i]->host)));
-        ranks_width = MAX(ranks_width, strlen(list_of(nodes[i]->ranks).chars));
-    }
-    for (size_t i = 0; i < shown; i++) {
-        const Wire__Node *node = nodes[i];
-        struct text text = {0};
-        text_add(&text, "%-*s  %-*s  %s", (int)host_width, ESCAPED(node->host), (int)ranks_width,
-                 list_of(node->ranks).chars, node->state);
-        if (strcmp(node->state, "disconnected") == 0) {
-            text_add(&text, " for %s", DURATION(node->silent_ms));
-        }
-        if (node->topology[0] != '\0') {
-            text_add(&text, "  (%s)", ESCAPED(node->topology));
-        }
-        print_row(heading, i, text.chars);
-    }
-    print_rest(shown, total);
-}
-
-static void print_groups(const Wire__JobStatus *job)
-{
-    for (size_t i = 0; i < MIN(job->n_meshes, SHOWN_MESHES); i++) {
-        print_row(
-            "meshes", i,
-            PHRASE("%s over %s", ESCAPED(job->meshes[i]->shape), ESCAPED(job->meshes[i]->group)));
-    }
-    print_rest(SHOWN_MESHES, job->n_meshes);
-    for (size_t i = 0; i < MIN(job->n_groups, SHOWN_GROUPS); i++) {
-        print_row(
-            "groups", i,
-            PHRASE("%s: %s", ESCAPED(job->groups[i]->name), list_of(job->groups[i]->ranks).chars));
-    }
-    print_rest(SHOWN_GROUPS, job->group_count);
+    print_row("ranks", text.chars);
 }
 
 static void print_progress(const Wire__Progress *progress)
 {
-    struct ranks lagging = ranks_of(progress->lagging);
+    struct ranks lagging = view_ranks(progress->lagging);
     struct text text = {0};
     text_add(&text, "%" PRIu64, progress->lowest);
     if (progress->highest != progress->lowest) {
@@ -112,72 +171,154 @@ static void print_progress(const Wire__Progress *progress)
     if (lagging.count > 0) {
         text_add(&text, "; %s lag%s", RANKS(&lagging), lagging.count == 1 ? "s" : "");
     }
-    print_row("progress", 0, text.chars);
+    print_row("progress", text.chars);
+}
+
+/* Somebody is always last, so only a habit is worth a line. */
+static void print_straggler(const Wire__JobStatus *job)
+{
+    enum {
+        LEAST_TIMES = 5,
+        LEAST_DELAY_MS = 100
+    };
+    const Wire__Straggler *worst = job->n_stragglers > 0 ? job->stragglers[0] : NULL;
+    if (worst != NULL && worst->times >= LEAST_TIMES && worst->delay_ms >= LEAST_DELAY_MS &&
+        (job->n_stragglers == 1 || worst->delay_ms > 2 * job->stragglers[1]->delay_ms)) {
+        print_row("slowest",
+                  PHRASE("%s was last in %" PRIu64 " of %" PRIu64 " collectives, which cost %s",
+                         ESCAPED(worst->host), worst->times, job->collectives,
+                         DURATION(worst->delay_ms)));
+    }
+}
+
+static void print_nodes(const Wire__JobStatus *job)
+{
+    if (job->n_nodes > SHOWN_NODES) {
+        print_row("nodes", PHRASE("%s, %s and %u more", ESCAPED(job->nodes[0]->host),
+                                  ESCAPED(job->nodes[1]->host), job->node_count - 2));
+        return;
+    }
+    struct grid grid = {.heading = "nodes"};
+    for (size_t i = 0; i < job->n_nodes; i++) {
+        const Wire__Node *node = job->nodes[i];
+        GRID_ADD(&grid, PLAIN, ESCAPED(node->host), WIRE_RANKS(node->ranks),
+                 phrase_condition(node->state, node->silent_ms).chars,
+                 node->topology[0] != '\0' ? PHRASE("(%s)", ESCAPED(node->topology)) : "");
+    }
+    grid_print(&grid);
+}
+
+static void print_names(const char *heading, struct text *names, size_t shown, size_t total)
+{
+    if (total > shown) {
+        text_add(names, "; and %zu more", total - shown);
+    }
+    print_row(heading, names->chars + MIN(names->length, strlen("; ")));
+    names->length = 0;
+    names->chars[0] = '\0';
+}
+
+static void print_lists(const Wire__JobStatus *job)
+{
+    struct text names = {0};
+    size_t i = 0;
+    for (i = 0; i < MIN(job->n_waiting, SHOWN_NAMES); i++) {
+        text_add(&names, "; %s, %s", ESCAPED(job->waiting[i]->host), job->waiting[i]->state);
+    }
+    print_names("outside", &names, i, job->waiting_count);
+    for (i = 0; i < MIN(job->n_meshes, SHOWN_NAMES); i++) {
+        text_add(&names, "; %s over %s", ESCAPED(job->meshes[i]->shape),
+                 ESCAPED(job->meshes[i]->group));
+    }
+    print_names("meshes", &names, i, job->n_meshes);
+    for (i = 0; i < MIN(job->n_groups, SHOWN_NAMES); i++) {
+        text_add(&names, "; %s of %u", ESCAPED(job->groups[i]->name), job->groups[i]->size);
+    }
+    print_names("groups", &names, i, job->group_count);
 }
 
 static void print_job(const Wire__JobStatus *job)
 {
-    printf("job %s: %s", QUOTED(job->name), ESCAPED(job->state));
-    if (job->generation > 0) {
-        printf(", generation %u, %u rank%s on %u node%s", job->generation, job->world_size,
-               PLURAL(job->world_size), job->node_count, PLURAL(job->node_count));
-    }
-    if (job->restarts > 0) {
-        printf(", %u restart%s", job->restarts, PLURAL(job->restarts));
-    }
-    putchar('\n');
-    if (job->cause[0] != '\0') {
-        print_row("cause", 0, job->cause);
-    }
-    for (size_t i = 0; i < MIN(job->n_waits, SHOWN_WAITS); i++) {
-        print_row("waits", i, job->waits[i]->message);
-    }
-    print_rest(SHOWN_WAITS, job->wait_count);
+    print_headline(job);
+    print_waits(job);
     if (job->members != NULL) {
         print_members(job->members);
     }
     if (job->progress != NULL) {
         print_progress(job->progress);
     }
-    print_nodes("nodes", job->nodes, job->n_nodes, job->node_count);
-    print_nodes("outside", job->waiting, job->n_waiting, job->waiting_count);
-    print_groups(job);
-    print_row("keys", 0,
-              PHRASE("%" PRIu64 " of the job, %" PRIu64 " of the generation", job->job_keys,
-                     job->generation_keys));
+    print_straggler(job);
+    print_nodes(job);
+    print_lists(job);
+    print_row("keys", PHRASE("%" PRIu64 " of the job, %" PRIu64 " of the generation", job->job_keys,
+                             job->generation_keys));
 }
 
-static enum exit_status print_status(struct invocation *invocation, const Wire__Reply *reply,
-                                     void *context)
+/* The most worrying first. */
+static enum exit_status print_jobs(const Wire__Status *status, size_t most)
 {
-    (void)context;
-    const Wire__Status *status = reply->status;
-    if (status == NULL) {
-        return complain(EXIT_NO_STORE, "the store's reply has no status");
-    }
-    if (invocation->json) {
-        return json_print(json_of_message(&status->base));
-    }
-    for (size_t i = 0; i < status->n_jobs; i++) {
-        fputs(i > 0 ? "\n" : "", stdout);
-        print_job(status->jobs[i]);
-    }
     if (status->n_jobs == 0) {
         printf("no jobs (musterd %s, up for %s)\n", ESCAPED(status->version),
                DURATION(status->uptime_ms));
+        return EXIT_OK;
     }
+    struct grid grid = {0};
+    size_t shown = 0;
+    GRID_ADD(&grid, BOLD, "JOB", "STATE", "GEN", "RANKS", "NODES", "DIAGNOSIS");
+    for (enum health health = DEADLOCKED; health <= HEALTHY; health++) {
+        for (size_t i = 0; i < status->n_jobs && shown < most; i++) {
+            const Wire__JobStatus *job = status->jobs[i];
+            if (health_of(job) == health) {
+                GRID_ADD(&grid, health < WAITING ? HEALTHS[health].colour : PLAIN,
+                         ESCAPED(job->name),
+                         PHRASE("%s%s", job->state, job->hold_ms > 0 ? ", held" : ""),
+                         PHRASE("%u", job->generation), PHRASE("%u", job->world_size),
+                         PHRASE("%u", job->node_count), headline_of(job));
+                shown++;
+            }
+        }
+    }
+    if (shown < status->n_jobs) {
+        GRID_ADD(&grid, PLAIN,
+                 PHRASE("and %zu more; `storectl jobs` lists all", status->n_jobs - shown));
+    }
+    return grid_print(&grid);
+}
+
+static enum exit_status print_status(struct invocation *invocation, const Wire__Reply *reply,
+                                     void *as_list)
+{
+    const Wire__Status *status = reply->status;
+    if (invocation->json) {
+        return view_print_json(invocation, json_of_message(&status->base));
+    }
+    if (*(bool *)as_list || status->n_jobs != 1) {
+        return print_jobs(status, *(bool *)as_list ? SIZE_MAX : SHOWN_JOBS);
+    }
+    print_job(status->jobs[0]);
     return EXIT_OK;
+}
+
+static enum exit_status show(struct invocation *invocation, bool as_list)
+{
+    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
+    query.job = wire_string(view_take_job(invocation));
+    return view_watch(invocation, REQUEST(STATUS, status, &query), print_status, &as_list);
 }
 
 static enum exit_status run_status(struct invocation *invocation)
 {
-    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
-    query.job =
-        wire_string(invocation->argument_count > 0 ? invocation->arguments[0] : invocation->job);
-    invocation->job = ""; /* Connecting as the job would create it. */
-    return invocation_ask(invocation, REQUEST(STATUS, status, &query), print_status, NULL);
+    return show(invocation, false);
 }
 
 const struct command COMMAND_STATUS = {
-    "status", "[JOB]",   "show jobs, their members and groups, and whom each wait misses", 0, 1,
+    "status", "[JOB]",   "say who holds a job up, or which jobs need a look", 0, 1,
     false,    run_status};
+
+static enum exit_status run_jobs(struct invocation *invocation)
+{
+    return show(invocation, true);
+}
+
+const struct command COMMAND_JOBS = {
+    "jobs", "", "list every job, the most worrying first", 0, 0, false, run_jobs};

@@ -150,7 +150,7 @@ def test_status_shows_whom_a_wait_misses(store, worlds):
         ("n1", "5-9"),
     ]
     assert {group["name"] for group in job["groups"]} == {group.name for group in groups}
-    assert text.startswith('job "job": running, generation 1, 10 ranks on 2 nodes\n')
+    assert "running, generation 1, 10 ranks on 2 nodes\n" in text
     assert all(word in text for word in ("epoch", "6-9", "n1", "alive 0-9", "halves"))
     assert "another" not in text
 
@@ -182,6 +182,8 @@ def test_status_keeps_names_as_text(store, worlds):
         (["get", "key", "--timeout=soon"], '"soon" is not a duration'),
         (["add", "key", "1.5"], '"1.5" is not a whole number'),
         (["add", "key", str(2**63)], "out of range"),
+        (["del", "key", "--force"], "--force does not go with del; it is for rm"),
+        (["del", "key", "--json=no"], "--json takes no value"),
         (["del"], "usage: storectl del"),
         (["del", "key", "other"], "usage: storectl del"),
         (["list", "a", "b"], "usage: storectl list"),

@@ -1,0 +1,116 @@
+/* The commands that act on a job. None guesses which: it must be named on the command line. */
+#include <stdio.h>
+
+#include "base/parse.h"
+#include "storectl/view.h"
+
+enum {
+    DEFAULT_HOLD_MS = 3600 * 1000
+};
+
+static enum exit_status print_outcome(struct invocation *invocation, const Wire__Reply *reply,
+                                      void *context)
+{
+    static const char *const DEEDS[] = {"held", "released", "aborted", "evicted", "removed"};
+    const Wire__Intervene *intervene = context;
+    const char *job = invocation->job;
+    const char *deed = DEEDS[intervene->kind];
+    struct ranks ranks = view_ranks(reply->ranks);
+    if (invocation->json) {
+        char *list = ranks_format(&ranks);
+        json_t *outcome = json_pack("{so ss ss sI}", "job", json_of_bytes(job, strlen(job)), "done",
+                                    deed, "ranks", list, "hold_ms", (json_int_t)intervene->hold_ms);
+        free(list);
+        return json_print(outcome);
+    }
+    if (intervene->kind == WIRE__INTERVENE__KIND__HOLD) {
+        printf("held job %s for %s, or until `storectl release`\n", QUOTED(job),
+               DURATION(intervene->hold_ms));
+    } else if (intervene->kind == WIRE__INTERVENE__KIND__EVICT) {
+        printf("evicted %s from job %s\n",
+               ranks.count > 0 ? RANKS(&ranks) : ESCAPED(intervene->host), QUOTED(job));
+    } else {
+        printf("%s job %s\n", deed, QUOTED(job));
+    }
+    return EXIT_OK;
+}
+
+static enum exit_status ask(struct invocation *invocation, Wire__Intervene__Kind kind,
+                            Wire__Intervene intervene)
+{
+    const char *job = invocation->argument_count > 0 ? invocation->arguments[0] : invocation->job;
+    if (job[0] == '\0') {
+        return complain(EXIT_USAGE, "name the job; `storectl jobs` lists them");
+    }
+    if (invocation->job[0] != '\0' && strcmp(invocation->job, job) != 0) {
+        return complain(EXIT_USAGE, "the job is given as both %s and %s; name it once", QUOTED(job),
+                        QUOTED(invocation->job));
+    }
+    invocation->job = job;
+    intervene.kind = kind;
+    intervene.reason = wire_string(invocation->reason);
+    return invocation_ask(invocation, REQUEST(INTERVENE, intervene, &intervene), print_outcome,
+                          &intervene);
+}
+
+#define ASK(invocation, KIND, intervene) ask(invocation, WIRE__INTERVENE__KIND__##KIND, intervene)
+
+static enum exit_status run_hold(struct invocation *invocation)
+{
+    Wire__Intervene hold = WIRE__INTERVENE__INIT;
+    hold.hold_ms = invocation->hold_ms > 0 ? invocation->hold_ms : DEFAULT_HOLD_MS;
+    return ASK(invocation, HOLD, hold);
+}
+
+const struct command COMMAND_HOLD = {
+    "hold", "JOB", "suspend a job's leases and deadlines, to debug it", 0, 1, false, run_hold};
+
+static enum exit_status run_release(struct invocation *invocation)
+{
+    return ASK(invocation, RELEASE, (Wire__Intervene)WIRE__INTERVENE__INIT);
+}
+
+const struct command COMMAND_RELEASE = {
+    "release", "JOB", "end a hold; every lease and deadline starts over", 0, 1, false, run_release};
+
+static enum exit_status run_abort(struct invocation *invocation)
+{
+    return ASK(invocation, ABORT, (Wire__Intervene)WIRE__INTERVENE__INIT);
+}
+
+const struct command COMMAND_ABORT = {"abort", "JOB",    "fail a job now, without a restart", 0, 1,
+                                      false,   run_abort};
+
+static enum exit_status run_evict(struct invocation *invocation)
+{
+    const char *host = invocation->argument_count > 1 ? invocation->arguments[1] : "";
+    if ((host[0] != '\0') == (invocation->rank != NULL)) {
+        return complain(EXIT_USAGE, "usage: storectl evict JOB HOST, or evict JOB --rank N");
+    }
+    int64_t rank = 0;
+    struct text why;
+    if (invocation->rank != NULL &&
+        !parse_integer(invocation->rank, 0, INT32_MAX - 1, &rank, &why)) {
+        return complain(EXIT_USAGE, "--rank: %s", why.chars);
+    }
+    struct run run = {.first = (int32_t)rank, .count = 1, .stride = 1};
+    Wire__Ranks ranks = wire_ranks(&(struct ranks){.runs = &run, .run_count = 1});
+    Wire__Intervene evict = WIRE__INTERVENE__INIT;
+    evict.host = wire_string(host);
+    evict.ranks = invocation->rank != NULL ? &ranks : NULL;
+    return ASK(invocation, EVICT, evict);
+}
+
+const struct command COMMAND_EVICT = {
+    "evict", "JOB [HOST]", "put a host out of a job, which restarts without it if it can", 0, 2,
+    false,   run_evict};
+
+static enum exit_status run_rm(struct invocation *invocation)
+{
+    Wire__Intervene removal = WIRE__INTERVENE__INIT;
+    removal.force = invocation->force;
+    return ASK(invocation, REMOVE, removal);
+}
+
+const struct command COMMAND_RM = {"rm",  "JOB", "delete a job with its keys and events", 0, 1,
+                                   false, run_rm};

@@ -1,0 +1,163 @@
+/* The commands that show one list of a job's status as a table. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "storectl/view.h"
+
+#define FIELDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define NUMBER(value) PHRASE("%" PRIu64, (uint64_t)(value))
+
+static enum exit_status print_groups(const Wire__JobStatus *job)
+{
+    struct grid grid = {0};
+    GRID_ADD(&grid, BOLD, "GROUP", "SIZE", "RANKS");
+    if (job->world_size > 0) {
+        GRID_ADD(&grid, PLAIN, "world", NUMBER(job->world_size),
+                 job->world_size > 1 ? PHRASE("0-%u", job->world_size - 1) : "0");
+    }
+    for (size_t i = 0; i < job->n_meshes; i++) {
+        const Wire__MeshStatus *mesh = job->meshes[i];
+        GRID_ADD(&grid, PLAIN, PHRASE("mesh %s", ESCAPED(mesh->shape)),
+                 NUMBER(view_ranks(mesh->ranks).count), WIRE_RANKS(mesh->ranks));
+    }
+    for (size_t i = 0; i < job->n_groups; i++) {
+        const Wire__GroupStatus *group = job->groups[i];
+        GRID_ADD(&grid, PLAIN, ESCAPED(group->name), NUMBER(group->size), WIRE_RANKS(group->ranks));
+    }
+    return grid_print(&grid);
+}
+
+static json_t *json_of_groups(const Wire__JobStatus *job)
+{
+    return view_json_of_fields(job, FIELDS("groups", "meshes"));
+}
+
+static enum exit_status run_groups(struct invocation *invocation)
+{
+    struct view view = {WIRE__STATUS_QUERY__INIT, print_groups, json_of_groups};
+    view.query.all_groups = true;
+    return view_run(invocation, &view);
+}
+
+const struct command COMMAND_GROUPS = {
+    "groups", "[JOB]", "list a job's meshes and stored groups", 0, 1, false, run_groups};
+
+static enum exit_status print_keys(const Wire__JobStatus *job)
+{
+    struct grid grid = {0};
+    GRID_ADD(&grid, BOLD, "KEY", "SCOPE", "BYTES", "QUEUED", "WAITERS");
+    for (size_t i = 0; i < job->n_keys; i++) {
+        const Wire__KeyStatus *key = job->keys[i];
+        GRID_ADD(&grid, key->waiters > 0 ? YELLOW : PLAIN, ESCAPED(key->key), key->scope,
+                 key->exists ? NUMBER(key->size) : "-", NUMBER(key->queued), NUMBER(key->waiters));
+    }
+    if (job->key_count > job->n_keys) {
+        GRID_ADD(&grid, PLAIN,
+                 PHRASE("and %" PRIu64 " more; give a --prefix", job->key_count - job->n_keys));
+    }
+    return grid_print(&grid);
+}
+
+static json_t *json_of_keys(const Wire__JobStatus *job)
+{
+    return view_json_of_fields(job, FIELDS("key_count", "keys"));
+}
+
+static enum exit_status run_keys(struct invocation *invocation)
+{
+    struct view view = {WIRE__STATUS_QUERY__INIT, print_keys, json_of_keys};
+    const char *prefix = wire_string(invocation->prefix);
+    view.query.keys = true;
+    view.query.key_prefix = wire_bytes(prefix, strlen(prefix));
+    return view_run(invocation, &view);
+}
+
+const struct command COMMAND_KEYS = {
+    "keys", "[JOB]", "list the keys of a job and of its generation, with their waiters", 0, 1,
+    false,  run_keys};
+
+static enum exit_status print_stragglers(const Wire__JobStatus *job)
+{
+    if (job->n_stragglers == 0) {
+        puts("no collective among several nodes has completed yet");
+        return EXIT_OK;
+    }
+    struct grid grid = {0};
+    GRID_ADD(&grid, BOLD, "HOST", "LAST IN", "COST", "EACH TIME", "LATEST RANK");
+    for (size_t i = 0; i < job->n_stragglers; i++) {
+        const Wire__Straggler *node = job->stragglers[i];
+        GRID_ADD(&grid, PLAIN, ESCAPED(node->host),
+                 PHRASE("%" PRIu64 " of %" PRIu64, node->times, job->collectives),
+                 DURATION(node->delay_ms), DURATION(node->delay_ms / MAX(node->times, 1)),
+                 NUMBER(node->rank));
+    }
+    return grid_print(&grid);
+}
+
+static json_t *json_of_stragglers(const Wire__JobStatus *job)
+{
+    return view_json_of_fields(job, FIELDS("collectives", "stragglers"));
+}
+
+static enum exit_status run_stragglers(struct invocation *invocation)
+{
+    return view_run(invocation,
+                    &(struct view){WIRE__STATUS_QUERY__INIT, print_stragglers, json_of_stragglers});
+}
+
+const struct command COMMAND_STRAGGLERS = {
+    "stragglers",
+    "[JOB]",
+    "list the hosts that are last at collectives, and what that costs",
+    0,
+    1,
+    false,
+    run_stragglers};
+
+static void add_phase(struct grid *grid, const Wire__Phase *phase, uint64_t total_ms)
+{
+    static const char BAR[] = "####################";
+    uint64_t width = (phase->took_ms * (sizeof BAR - 1) + total_ms / 2) / total_ms;
+    GRID_ADD(grid, PLAIN, phase->name, DURATION(phase->start_ms), DURATION(phase->took_ms),
+             phase->last_host[0] != '\0' ? ESCAPED(phase->last_host) : "-",
+             PHRASE("%.*s", (int)MIN(width, sizeof BAR), BAR));
+}
+
+static enum exit_status print_bring_up(const Wire__JobStatus *job)
+{
+    if (job->n_bring_up == 0) {
+        puts(job->generation == 0 ? "the job has not formed a world yet"
+                                  : "the world formed before the store last started");
+        return EXIT_OK;
+    }
+    const Wire__Phase *last = job->bring_up[job->n_bring_up - 1];
+    uint64_t total_ms = MAX(last->start_ms + last->took_ms, 1);
+    struct grid grid = {0};
+    GRID_ADD(&grid, BOLD, "PHASE", "FROM", "TOOK", "LAST HOST", "SHARE");
+    Wire__Phase gap = WIRE__PHASE__INIT;
+    gap.name = wire_string("in the workers");
+    for (size_t i = 0; i < job->n_bring_up; i++) {
+        const Wire__Phase *phase = job->bring_up[i];
+        gap.took_ms = phase->start_ms - MIN(gap.start_ms, phase->start_ms);
+        if (gap.took_ms > total_ms / 100) {
+            add_phase(&grid, &gap, total_ms);
+        }
+        add_phase(&grid, phase, total_ms);
+        gap.start_ms = phase->start_ms + phase->took_ms;
+    }
+    return grid_print(&grid);
+}
+
+static json_t *json_of_bring_up(const Wire__JobStatus *job)
+{
+    return view_json_of_fields(job, FIELDS("bring_up"));
+}
+
+static enum exit_status run_bring_up(struct invocation *invocation)
+{
+    return view_run(invocation,
+                    &(struct view){WIRE__STATUS_QUERY__INIT, print_bring_up, json_of_bring_up});
+}
+
+const struct command COMMAND_BRINGUP = {
+    "bringup", "[JOB]", "show where a job's start-up time went", 0, 1, false, run_bring_up};

@@ -1,0 +1,136 @@
+#include "storectl/view.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+
+enum {
+    DEFAULT_INTERVAL_MS = 1000
+};
+
+struct ranks view_ranks(const Wire__Ranks *wire)
+{
+    struct ranks ranks;
+    ranks_from_wire(wire, INT32_MAX, &ranks);
+    return ranks;
+}
+
+struct phrase phrase_wire_ranks(const Wire__Ranks *wire)
+{
+    struct ranks ranks = view_ranks(wire);
+    return ranks.count > 0 ? phrase_ranks(&ranks, NULL) : phrase_of("-");
+}
+
+const char *view_take_job(struct invocation *invocation)
+{
+    const char *job = invocation->argument_count > 0 ? invocation->arguments[0] : invocation->job;
+    invocation->job = ""; /* Connecting as the job would create it, or keep it alive. */
+    return job;
+}
+
+enum exit_status view_print_json(const struct invocation *invocation, json_t *value)
+{
+    return invocation->watch || invocation->follow ? json_print_line(value) : json_print(value);
+}
+
+json_t *view_json_of_fields(const Wire__JobStatus *job, const char *const *names)
+{
+    json_t *all = json_of_message(&job->base);
+    json_t *some = json_object();
+    for (; some != NULL && *names != NULL; names++) {
+        if (json_object_set(some, *names, json_object_get(all, *names)) != 0) {
+            json_decref(some);
+            some = NULL;
+        }
+    }
+    json_decref(all);
+    return some;
+}
+
+bool view_pause(struct invocation *invocation, enum exit_status status, uint32_t ms)
+{
+    bool outage = (status == EXIT_NO_STORE || status == EXIT_STANDBY) &&
+                  link_welcome(invocation->link) != NULL;
+    struct timeval pause = clock_timeval(ms);
+    return fflush(stdout) == 0 && (status == EXIT_OK || outage) &&
+           event_base_loopexit(invocation->base, &pause) == 0 &&
+           event_base_dispatch(invocation->base) == 0;
+}
+
+struct frame_printer {
+    reply_printer *print;
+    void *context;
+    size_t count;
+};
+
+static enum exit_status print_frame(struct invocation *invocation, const Wire__Reply *reply,
+                                    void *context)
+{
+    struct frame_printer *frames = context;
+    if (reply->status == NULL) {
+        return complain(EXIT_FAILED, "the store's reply has no status");
+    }
+    if (invocation->watch && !invocation->json && screen_is_terminal()) {
+        fputs("\033[H\033[J", stdout);
+    } else if (!invocation->json && frames->count++ > 0) {
+        putchar('\n');
+    }
+    return frames->print(invocation, reply, frames->context);
+}
+
+enum exit_status view_watch(struct invocation *invocation, const Wire__Request *request,
+                            reply_printer *print, void *context)
+{
+    struct frame_printer frames = {print, context, 0};
+    uint32_t pause_ms = invocation->interval_ms > 0 ? invocation->interval_ms : DEFAULT_INTERVAL_MS;
+    setvbuf(stdout, NULL, _IOFBF, 0); /* A frame that comes in one piece does not flicker. */
+    enum exit_status status = EXIT_OK;
+    do {
+        status = invocation_ask(invocation, request, print_frame, &frames);
+    } while (invocation->watch && view_pause(invocation, status, pause_ms));
+    return status;
+}
+
+static enum exit_status name_only_job(struct invocation *invocation, const Wire__Reply *reply,
+                                      void *name)
+{
+    size_t count = reply->status != NULL ? reply->status->n_jobs : 0;
+    (void)invocation;
+    if (count == 0) {
+        return complain(EXIT_ABSENT, "the store has no jobs");
+    }
+    if (count > 1) {
+        return complain(EXIT_USAGE, "name one of the store's %zu jobs; `storectl jobs` lists them",
+                        count);
+    }
+    snprintf(name, LONGEST_NAME + 1, "%s", reply->status->jobs[0]->name);
+    return EXIT_OK;
+}
+
+static enum exit_status print_view(struct invocation *invocation, const Wire__Reply *reply,
+                                   void *context)
+{
+    const struct view *view = context;
+    if (reply->status->n_jobs != 1) {
+        return complain(EXIT_FAILED, "the store's reply is not about one job");
+    }
+    const Wire__JobStatus *job = reply->status->jobs[0];
+    return invocation->json ? view_print_json(invocation, view->as_json(job)) : view->print(job);
+}
+
+enum exit_status view_run(struct invocation *invocation, struct view *view)
+{
+    Wire__StatusQuery *query = &view->query;
+    query->job = wire_string(view_take_job(invocation));
+    if (query->job[0] == '\0') {
+        query->job = invocation->environment.job;
+    }
+    Wire__StatusQuery everything = WIRE__STATUS_QUERY__INIT;
+    enum exit_status status = query->job[0] != '\0'
+                                  ? EXIT_OK
+                                  : invocation_ask(invocation, REQUEST(STATUS, status, &everything),
+                                                   name_only_job, invocation->environment.job);
+    return status == EXIT_OK
+               ? view_watch(invocation, REQUEST(STATUS, status, query), print_view, view)
+               : status;
+}

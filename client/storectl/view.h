@@ -1,0 +1,41 @@
+/* What the commands that show a store's status share: asking for it, once or again and again. */
+#pragma once
+
+#include "storectl/json.h"
+#include "storectl/screen.h"
+
+/* One part of one job's status. */
+struct view {
+    Wire__StatusQuery query;
+    enum exit_status (*print)(const Wire__JobStatus *job);
+    json_t *(*as_json)(const Wire__JobStatus *job);
+};
+
+/* The job is the argument, --job or MUSTER_JOB, or else the only one in the store. */
+enum exit_status view_run(struct invocation *invocation, struct view *view);
+
+/* Takes the argument or --job, which may be empty, and keeps the session out of that job. */
+const char *view_take_job(struct invocation *invocation);
+
+/* Asks and prints. With --watch it goes on, through outages of the store, until it is refused. */
+enum exit_status view_watch(struct invocation *invocation, const Wire__Request *request,
+                            reply_printer *print, void *context);
+
+/*
+ * For commands that ask again and again: flushes the output and waits. False if they should stop,
+ * given how the last question ended.
+ */
+bool view_pause(struct invocation *invocation, enum exit_status status, uint32_t ms);
+
+/* On one line if more will follow. Takes over `value`. */
+enum exit_status view_print_json(const struct invocation *invocation, json_t *value);
+
+/* An object with only these fields of the job. The names end with NULL. */
+json_t *view_json_of_fields(const Wire__JobStatus *job, const char *const *names);
+
+/* Borrows the runs. */
+struct ranks view_ranks(const Wire__Ranks *wire);
+
+/* "3,6-9", or "-" for none. */
+struct phrase phrase_wire_ranks(const Wire__Ranks *wire);
+#define WIRE_RANKS(wire) (phrase_wire_ranks(wire).chars)
