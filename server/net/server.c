@@ -97,7 +97,9 @@ static void turn_away(struct connection *connection)
     Wire__Error error = WIRE__ERROR__INIT;
     error.code = WIRE__CODE__UNAVAILABLE;
     error.message = durability->why.chars;
-    error.standby = durability->service == SERVICE_STANDBY ? &standby : NULL;
+    /* It tells the client that nothing on this connection has taken effect. */
+    bool untouched = connection->peer.session == NULL && !connection->peer.dismissed;
+    error.standby = durability->service == SERVICE_STANDBY && untouched ? &standby : NULL;
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.error = &error;
     deliver(&(struct core_reply){

@@ -43,3 +43,29 @@ class WallClock:
     def set(self, offset):
         """Steps to so many seconds off the true time."""
         _replace(self._path, str(offset))
+
+
+class Disk:
+    """Syncs work as usual until they are told to stall or fail. It suits sanitized programs too."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        folder.mkdir()
+        self.env = {
+            "LD_PRELOAD": BUILD / "tests/lib/libstandin_disk.so",
+            "ASAN_OPTIONS": "verify_asan_link_order=0",
+            "STANDIN_DISK": folder,
+        }
+
+    def stall(self):
+        (self._folder / "stalled").unlink(missing_ok=True)
+        (self._folder / "stall").touch()
+
+    def is_holding_a_sync(self):
+        return (self._folder / "stalled").exists()
+
+    def resume(self):
+        (self._folder / "stall").unlink()
+
+    def fail_once(self):
+        (self._folder / "fail").touch()

@@ -15,3 +15,4 @@ foreach(topic collectives launchers parts sessions)
 endforeach()
 muster_test(test_core_random SOURCES test_core_random.c model.c swarm.c LABELS unit
   LIBRARIES muster_core -Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=strdup)
+muster_test(test_sqlite SOURCES test_sqlite.c LIBRARIES muster_journal LABELS unit)

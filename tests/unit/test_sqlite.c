@@ -1,0 +1,141 @@
+/* The SQLite journal against batch_fold(), which says what a journal must hold. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "server/journal/sqlite.h"
+#include "tests/support/testing.h"
+
+static const char *const FILES[] = {"journal.db", "tally"};
+
+static int make_folder(void **state)
+{
+    *state = strdup(P_tmpdir "/muster-XXXXXX");
+    return mkdtemp(*state) != NULL ? 0 : -1;
+}
+
+/* Fails if a clean close has left any other file. */
+static int remove_folder(void **state)
+{
+    for (size_t i = 0; i < LENGTH(FILES); i++) {
+        unlink(PHRASE("%s/%s", (char *)*state, FILES[i]));
+    }
+    int result = rmdir(*state);
+    free(*state);
+    return result;
+}
+
+static struct journal *open_holding(const char *folder, const struct batch *changes)
+{
+    struct text why;
+    struct journal *journal = sqlite_journal_open(folder, &why);
+    assert_non_null(journal);
+    struct batch expected;
+    struct batch loaded = {0};
+    assert_true(batch_fold(changes, &expected));
+    assert_int_equal(journal->type->load(journal, &loaded), JOURNAL_OK);
+    assert_int_equal(loaded.size, expected.size);
+    assert_memory_equal(loaded.bytes, expected.bytes, expected.size);
+    batch_free(&expected);
+    batch_free(&loaded);
+    return journal;
+}
+
+/* Keys are short and made of the bytes at which a prefix's range could go wrong. */
+static void add_random_change(struct batch *batch, unsigned *seed)
+{
+    static const uint8_t LETTERS[] = {0x00, 0x01, 0x7F, 0x80, 0xFE, 0xFF};
+    static uint8_t value[10000];
+    uint8_t key[4];
+    for (size_t i = 0; i < sizeof key; i++) {
+        key[i] = LETTERS[(size_t)rand_r(seed) % LENGTH(LETTERS)];
+    }
+    size_t dice = (size_t)rand_r(seed);
+    struct change change = {CHANGE_PUT, {key, (size_t)rand_r(seed) % (sizeof key + 1)}, {value, 0}};
+    if (dice % 8 == 0 && (change.key.size > 0 || dice % 256 == 0)) {
+        change.kind = CHANGE_DELETE_PREFIX;
+    } else if (dice % 8 == 1) {
+        change.kind = CHANGE_DELETE;
+    } else {
+        change.value.size = dice % 8 == 2 ? dice % sizeof value : dice % 3;
+        memset(value, rand_r(seed), change.value.size);
+    }
+    batch_add(batch, change);
+}
+
+static void it_holds_what_its_changes_fold_to(void **state)
+{
+    unsigned seed = 1;
+    struct batch history = {0};
+    for (int life = 0; life < 20; life++) {
+        struct journal *journal = open_holding(*state, &history);
+        for (int commit = 0; commit < 3; commit++) {
+            struct batch changes = {0};
+            for (int count = rand_r(&seed) % 100; count > 0; count--) {
+                add_random_change(&changes, &seed);
+            }
+            assert_int_equal(journal->type->commit(journal, &changes), JOURNAL_OK);
+            assert_int_equal(journal->type->tend(journal), JOURNAL_OK);
+            batch_append(&history, changes.bytes, changes.size);
+            batch_free(&changes);
+        }
+        journal->type->close(journal);
+    }
+    batch_free(&history);
+}
+
+/* Whichever bit goes bad, the store either refuses the folder or has lost nothing. */
+static void no_flipped_bit_goes_unnoticed(void **state)
+{
+    unsigned seed = 2;
+    struct batch changes = {0};
+    struct journal *journal = open_holding(*state, &changes);
+    for (int count = 0; count < 200; count++) {
+        add_random_change(&changes, &seed);
+    }
+    assert_int_equal(journal->type->commit(journal, &changes), JOURNAL_OK);
+    journal->type->close(journal);
+    struct batch expected;
+    assert_true(batch_fold(&changes, &expected));
+
+    struct phrase path = phrase_of("%s/%s", (char *)*state, FILES[0]);
+    static uint8_t image[1 << 20];
+    FILE *file = fopen(path.chars, "rb+");
+    size_t size = fread(image, 1, sizeof image, file);
+    int refusals = 0;
+    for (int round = 0; round < 1500; round++) {
+        /* Every other flip is in the head of a page, where the structure is. */
+        size_t at = (size_t)rand_r(&seed) % size;
+        at = round % 2 == 0 ? at : at / 4096 * 4096 + at % 128;
+        uint8_t bit = (uint8_t)(1 << rand_r(&seed) % 8);
+        image[at] ^= bit;
+        assert_int_equal(pwrite(fileno(file), image, size, 0), size);
+        image[at] ^= bit;
+
+        struct text why;
+        struct batch loaded = {0};
+        journal = sqlite_journal_open(*state, &why);
+        enum journal_result result = journal->type->load(journal, &loaded);
+        refusals += result == JOURNAL_REFUSED;
+        if (result != JOURNAL_REFUSED && (result != JOURNAL_OK || loaded.size != expected.size ||
+                                          memcmp(loaded.bytes, expected.bytes, loaded.size) != 0)) {
+            fail_msg("bit %#x of byte %zu gave result %d: %s", bit, at, result, journal->why.chars);
+        }
+        journal->type->close(journal);
+        batch_free(&loaded);
+    }
+    assert_true(refusals > 500);
+    fclose(file);
+    batch_free(&expected);
+    batch_free(&changes);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(it_holds_what_its_changes_fold_to, make_folder,
+                                        remove_folder),
+        cmocka_unit_test_setup_teardown(no_flipped_bit_goes_unnoticed, make_folder, remove_folder),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
