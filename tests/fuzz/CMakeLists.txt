@@ -18,3 +18,15 @@ function(muster_fuzzer name)
 endfunction()
 
 muster_fuzzer(addresses muster_proto)
+muster_fuzzer(meshes muster_layout)
+
+add_library(muster_fuzz_script STATIC mutation.c script.c)
+target_link_libraries(muster_fuzz_script PUBLIC muster_messages)
+muster_fuzzer(replies muster_fuzz_script muster_sdk ${CMAKE_DL_LIBS}
+  -Wl,--wrap=loop_new,--wrap=socket_connect
+  -Wl,--wrap=pthread_create,--wrap=pthread_join,--wrap=pthread_cond_wait)
+
+add_library(muster_fuzz_stage STATIC plays.c stage.c)
+target_link_libraries(muster_fuzz_stage PUBLIC muster_fuzz_script muster_core)
+muster_fuzzer(frames muster_fuzz_stage)
+muster_fuzzer(tcpstore muster_fuzz_stage muster_proto)
