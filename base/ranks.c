@@ -47,6 +47,18 @@ void ranks_free(struct ranks *ranks)
     *ranks = (struct ranks){0};
 }
 
+struct ranks ranks_copy(const struct ranks *ranks)
+{
+    struct ranks copy = {0};
+    if (ranks->run_count > 0 && ARRAY_RESERVE(copy.runs, copy.capacity, ranks->run_count)) {
+        memcpy(copy.runs, ranks->runs, ranks->run_count * sizeof *copy.runs);
+        copy.run_count = ranks->run_count;
+        copy.count = ranks->count;
+    }
+    copy.incomplete = copy.count != ranks->count;
+    return copy;
+}
+
 uint32_t ranks_at(const struct ranks *ranks, uint32_t index)
 {
     assert(index < ranks->count);

@@ -26,6 +26,9 @@ void ranks_add(struct ranks *ranks, uint32_t rank);
 void ranks_add_range(struct ranks *ranks, uint32_t first, uint32_t count);
 void ranks_free(struct ranks *ranks);
 
+/* Takes time for each run, not for each rank. */
+struct ranks ranks_copy(const struct ranks *ranks);
+
 /* Adds the elements of `from` at the given indices, which must be in range. */
 void ranks_add_picked(struct ranks *ranks, const struct ranks *from, const struct ranks *indices);
 

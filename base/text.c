@@ -104,7 +104,11 @@ static void add_escaped(struct text *text, const char *bytes, size_t size, const
     for (size_t at = 0; at < size && text->length + 1 < sizeof text->chars;) {
         char escape[ESCAPE_SIZE];
         at += escape_one(escape, bytes + at, size - at, special);
-        text_add(text, "%s", escape);
+        if (text->length + ESCAPE_SIZE < sizeof text->chars) {
+            text->length = (size_t)(stpcpy(text->chars + text->length, escape) - text->chars);
+        } else {
+            text_add(text, "%s", escape); /* Slow, but it marks a cut. */
+        }
     }
 }
 

@@ -15,8 +15,10 @@ muster_status error_set(muster_error *error, muster_status status, const char *f
     va_start(arguments, format);
     text_add_list(&text, format, arguments);
     va_end(arguments);
+    struct text safe = {0}; /* Or the words of a store or a vendor's library. */
+    text_add_printable(&safe, text.chars);
     *error = (muster_error){.status = status};
-    memcpy(error->message, text.chars, sizeof error->message);
+    memcpy(error->message, safe.chars, sizeof error->message);
     return status;
 }
 

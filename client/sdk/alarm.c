@@ -39,9 +39,7 @@ static void replace_ranks(struct ranks *ranks, const Wire__Ranks *wire)
     struct ranks read;
     ranks_from_wire(wire, INT32_MAX, &read);
     ranks_free(ranks);
-    RANKS_EACH (each, &read) {
-        ranks_add(ranks, each.rank);
-    }
+    *ranks = ranks_copy(&read);
 }
 
 void alarm_on_notice(struct alarm *alarm, const Wire__Notice *notice)
@@ -94,14 +92,26 @@ static muster_status report_losses(const struct alarm *alarm, const struct ranks
     return MUSTER_PEER_LOST;
 }
 
+/* Walks the shorter list: a group of eight need not look at every rank of a lost rack. */
+static struct ranks intersect(const struct ranks *left, const struct ranks *right)
+{
+    const struct ranks *shorter = left->count < right->count ? left : right;
+    struct ranks both = {0};
+    RANKS_EACH (each, shorter) {
+        if (ranks_index(shorter == left ? right : left, each.rank) >= 0) {
+            ranks_add(&both, each.rank);
+        }
+    }
+    ranks_sort(&both);
+    return both;
+}
+
 muster_status alarm_check(struct alarm *alarm, const struct ranks *members, muster_error *error)
 {
     pthread_mutex_lock(&alarm->lock);
     struct ranks among = {0};
-    RANKS_EACH (each, &alarm->lost) {
-        if (members != NULL && ranks_index(members, each.rank) >= 0) {
-            ranks_add(&among, each.rank);
-        }
+    if (members != NULL) {
+        among = intersect(members, &alarm->lost);
     }
     muster_status status =
         alarm->fatal.status != MUSTER_OK

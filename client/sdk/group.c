@@ -173,9 +173,7 @@ static muster_status read_members(const Wire__Reply *reply, void *out, muster_er
     if (!ranks_from_wire(reply->ranks, INT32_MAX, &members)) {
         return error_bad_reply(error);
     }
-    RANKS_EACH (each, &members) {
-        ranks_add(out, each.rank);
-    }
+    *(struct ranks *)out = ranks_copy(&members);
     return MUSTER_OK;
 }
 

@@ -22,14 +22,14 @@ enum cue {
 };
 
 enum {
-    MOST_CONNECTIONS = 3, /* Each costs a pause. */
+    MOST_CONNECTIONS = 3,
     LARGEST_WORLD = 4096
 };
 
 static struct store {
     struct frame script;
     struct event_base *loop;
-    int fd, connections;
+    int fd, connections, idle_turns;
     bool sent_magic;
     struct frame_reader reader;
 } store;
@@ -85,6 +85,10 @@ static void serve(void)
 {
     uint8_t data[SCRIPT_CAPACITY];
     ssize_t size = recv(store.fd, data, sizeof data, 0);
+    store.idle_turns = size > 0 ? 0 : store.idle_turns + 1;
+    if (store.idle_turns > 2) {
+        hang_up(); /* A payload swallowed its id, and the call would sit out its timeout. */
+    }
     struct frame input = {data, (size_t)MAX(size, 0)};
     struct arena arena = {0};
     for (struct frame frame; frame_read(&store.reader, &input, &frame) == FRAME_READY;) {
@@ -101,6 +105,8 @@ static void serve(void)
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 struct event_base *__real_loop_new(void);
 struct event_base *__wrap_loop_new(void);
+int __real_event_add(struct event *event, const struct timeval *delay);
+int __wrap_event_add(struct event *event, const struct timeval *delay);
 int __wrap_socket_connect(const struct endpoint *endpoint);
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *how, void *(*run)(void *),
                           void *argument);
@@ -113,6 +119,13 @@ struct event_base *__wrap_loop_new(void)
     return store.loop;
 }
 
+/* Skips the pauses before reconnects. */
+int __wrap_event_add(struct event *event, const struct timeval *delay)
+{
+    bool brief = delay != NULL && delay->tv_sec == 0 && delay->tv_usec < 500 * 1000;
+    return __real_event_add(event, brief ? &(struct timeval){0} : delay);
+}
+
 int __wrap_socket_connect(const struct endpoint *endpoint)
 {
     (void)endpoint;
@@ -121,6 +134,7 @@ int __wrap_socket_connect(const struct endpoint *endpoint)
     assert(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     store.fd = ends[1];
     store.connections++;
+    store.idle_turns = 0;
     return ends[0];
 }
 
@@ -145,8 +159,8 @@ int __wrap_pthread_cond_wait(pthread_cond_t *condition, pthread_mutex_t *lock)
 {
     (void)condition;
     pthread_mutex_unlock(lock);
+    event_base_loop(store.loop, EVLOOP_NONBLOCK);
     serve();
-    event_base_loop(store.loop, EVLOOP_ONCE);
     return pthread_mutex_lock(lock);
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
@@ -225,8 +239,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     config.addr = "unix:@stand-in";
     config.job = config.host = "fuzz";
     config.world_size = 2;
-    config.lease_ms = 4; /* It bounds the pause before a reconnect. */
-    config.timeout_ms = 1000;
+    config.timeout_ms = 5000;
     muster_group *world = NULL;
     muster_group *half = NULL;
     if (succeeded(muster_join(&config, &world, &error)) && muster_size(world) <= LARGEST_WORLD) {
