@@ -68,7 +68,8 @@ static bool parse_quantity(const char *string, const struct unit *units, double 
     return false;
 }
 
-bool parse_duration(const char *string, uint32_t *ms, struct text *why)
+static bool parse_time(const char *string, double bound_ms, const char *longest, uint64_t *ms,
+                       struct text *why)
 {
     static const struct unit UNITS[] = {{"", 1000},     {"ms", 1},       {"s", 1000},
                                         {"sec", 1000},  {"m", 60000},    {"min", 60000},
@@ -78,11 +79,26 @@ bool parse_duration(const char *string, uint32_t *ms, struct text *why)
         return text_fail(why, "%s is not a duration; write it like 30, 1.5s, 250ms, 10m or 2h",
                          QUOTED(string));
     }
-    if (!(value < UINT32_MAX)) {
-        return text_fail(why, "%s is too long; the most is 49 days", QUOTED(string));
+    if (!(value < bound_ms)) {
+        return text_fail(why, "%s is too long; the most is %s", QUOTED(string), longest);
     }
-    *ms = (uint32_t)(value + 0.999); /* A tiny duration is not zero. */
+    *ms = (uint64_t)(value + 0.999); /* A tiny duration is not zero. */
     return true;
+}
+
+bool parse_duration(const char *string, uint32_t *ms, struct text *why)
+{
+    uint64_t wide = 0;
+    if (!parse_time(string, UINT32_MAX, "49 days", &wide, why)) {
+        return false;
+    }
+    *ms = (uint32_t)wide;
+    return true;
+}
+
+bool parse_long_duration(const char *string, uint64_t *ms, struct text *why)
+{
+    return parse_time(string, 100 * 366 * 86400e3, "100 years", ms, why);
 }
 
 bool parse_size(const char *string, uint64_t *bytes, struct text *why)

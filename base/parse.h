@@ -19,6 +19,9 @@ bool parse_integer(const char *string, int64_t least, int64_t most, int64_t *val
 /* "1.5" is seconds; the units ms, s, m (or min), h and d may follow. At most 49 days. */
 bool parse_duration(const char *string, uint32_t *ms, struct text *why);
 
+/* The same, up to 100 years. */
+bool parse_long_duration(const char *string, uint64_t *ms, struct text *why);
+
 /* "4096" is bytes; K, M and G (also KiB, KB and so on) are powers of 1024. */
 bool parse_size(const char *string, uint64_t *bytes, struct text *why);
 

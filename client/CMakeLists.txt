@@ -1,6 +1,7 @@
 add_library(muster_link STATIC
   link/arrival.c
   link/calls.c
+  link/credentials.c
   link/dialer.c
   link/environment.c
   link/error.c

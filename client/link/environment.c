@@ -98,7 +98,11 @@ muster_status environment_read(struct environment *environment, muster_error *er
 {
     *environment = (struct environment){
         .addr = parse_env("MUSTER_ADDR"),
-        .token = parse_env("MUSTER_TOKEN"),
+        .credentials = {.token = parse_env("MUSTER_TOKEN"),
+                        .token_file = parse_env("MUSTER_TOKEN_FILE"),
+                        .tls = {.ca = parse_env("MUSTER_TLS_CA"),
+                                .cert = parse_env("MUSTER_TLS_CERT"),
+                                .key = parse_env("MUSTER_TLS_KEY")}},
         .topology = parse_env("MUSTER_TOPOLOGY"),
         .lease_ms = DEFAULT_LEASE_MS,
         .timeout_ms = DEFAULT_TIMEOUT_MS,

@@ -1,7 +1,7 @@
 /* What the environment says about the store, the job and this process's place in it. */
 #pragma once
 
-#include "link/error.h"
+#include "link/credentials.h"
 
 enum {
     DEFAULT_LEASE_MS = 10 * 1000,
@@ -11,12 +11,12 @@ enum {
 
 struct environment {
     const char *addr;            /* MUSTER_ADDR, or NULL. */
-    const char *token;           /* MUSTER_TOKEN, or NULL. */
     const char *topology;        /* MUSTER_TOPOLOGY, or NULL. */
     char job[LONGEST_NAME + 1];  /* MUSTER_JOB or a run's or scheduler's id; else empty. */
     char host[LONGEST_NAME + 1]; /* MUSTER_HOST or the host name. */
     uint64_t attempt[2];         /* MUSTER_ATTEMPT, or Slurm's restart count and step. */
     uint32_t lease_ms, timeout_ms;
+    struct credentials credentials; /* MUSTER_TOKEN, MUSTER_TOKEN_FILE and MUSTER_TLS_*. */
 };
 
 /* Fails with MUSTER_INVALID, naming the variable. */

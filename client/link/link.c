@@ -22,7 +22,8 @@ static void hang_up(struct link *link)
     struct stream_counts counts = stream_counts(link->stream);
     link->counts.sent += counts.sent;
     link->counts.received += counts.received;
-    calls_on_disconnect(link, counts.sent > 0);
+    const struct tls *tls = stream_tls(link->stream);
+    calls_on_disconnect(link, counts.sent > 0 && (tls == NULL || tls_is_established(tls)));
     stream_free(link->stream);
     link->stream = NULL;
     link->ready = false;
@@ -131,6 +132,7 @@ static void on_welcome(struct link *link, const Wire__Welcome *welcome)
     link->ready = true;
     link->counts_at_beat = (struct stream_counts){0};
     dialer_succeeded(&link->dialer);
+    wallet_doubt_tls(link->wallet);
     calls_flush(link);
     start_watch(link, beat_ms(link));
     if (link->handlers.welcomed != NULL) {
@@ -145,6 +147,7 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
         try_again(link, PHRASE("turned the connection away (%s)", reply->error->message));
     } else if (reply->id == 0 && reply->error != NULL) {
         error_from_wire(&error, reply->error);
+        link->refused_by_private = reply->flag;
         give_up(link, &error);
     } else if (reply->id == 0) {
         if (reply->notice != NULL && link->handlers.noticed != NULL) {
@@ -157,18 +160,34 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
     }
 }
 
-static void on_stranger(struct link *link)
+/* Waiting will not help, unless there is another address or this one has served before. */
+static void reject_peer(struct link *link, muster_status status, const char *how)
 {
-    static const char HOW[] =
-        "failed the handshake by answering in another protocol, so it is not a Muster store";
     if (link->welcome.version != 0 || link->dialer.address_count > 1) {
-        try_again(link, HOW);
+        try_again(link, how);
         return;
     }
     muster_error error;
-    error_set(&error, MUSTER_PROTOCOL, "%s %s; check the address",
-              ADDRESS(dialer_address(&link->dialer)), HOW);
+    error_set(&error, status, "%s %s", ADDRESS(dialer_address(&link->dialer)), how);
     give_up(link, &error);
+}
+
+static void on_stranger(struct link *link)
+{
+    reject_peer(link, MUSTER_PROTOCOL,
+                "failed the handshake by answering in another protocol, so it is not a Muster "
+                "store; check the address");
+}
+
+static void on_tls_failure(struct link *link, struct tls_failure failure)
+{
+    if (failure.kind == TLS_BROKEN) {
+        try_again(link, failure.how.chars);
+        return;
+    }
+    wallet_doubt_tls(link->wallet);
+    reject_peer(link, failure.kind == TLS_REJECTED ? MUSTER_DENIED : MUSTER_PROTOCOL,
+                failure.how.chars);
 }
 
 static void on_received(void *owner, const uint8_t *data, size_t size)
@@ -199,6 +218,11 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
 static void on_closed(void *owner, int error)
 {
     struct link *link = owner;
+    const struct tls *tls = stream_tls(link->stream);
+    if (tls != NULL && tls_failure(tls) != NULL) {
+        on_tls_failure(link, *tls_failure(tls));
+        return;
+    }
     bool rude = !link->ready && stream_counts(link->stream).sent > 0;
     try_again(link, rude ? "failed the handshake by closing the connection"
                          : dialer_explain(error).chars);
@@ -210,7 +234,9 @@ static bool say_hello(struct link *link)
     hello.min_version = hello.max_version = PROTOCOL_VERSION;
     hello.session = wire_bytes(link->session, sizeof link->session);
     hello.job = link->job;
-    hello.token = link->token;
+    /* A private store knows only the token with which its job began. */
+    bool renew = link->welcome.version != 0 && !link->welcome.is_private;
+    hello.token = wire_string(wallet_token(link->wallet, renew));
     hello.lease_ms = link->lease_ms;
     hello.store = link->welcome.store;
     bool described = calls_describe(link, &hello);
@@ -225,12 +251,34 @@ static bool say_hello(struct link *link)
     return described;
 }
 
+/* If this fails, the connection is gone. */
+static bool start_tls(struct link *link, const char *host)
+{
+    struct text why;
+    SSL_CTX *context = wallet_tls(link->wallet, &why);
+    struct tls *tls = context != NULL ? tls_new(context, host) : NULL;
+    if (context == NULL) {
+        muster_error error;
+        error_set(&error, MUSTER_INVALID, "%s", why.chars);
+        give_up(link, &error);
+    } else if (tls == NULL) {
+        try_again(link, "was dropped for lack of memory");
+    } else {
+        stream_encrypt(link->stream, tls);
+    }
+    return tls != NULL;
+}
+
 static void on_dialed(void *owner, int fd)
 {
     static const struct stream_handlers HANDLERS = {.received = on_received, .closed = on_closed};
     struct link *link = owner;
     frame_reader_reset(&link->reader);
     link->stream = stream_new(link->base, fd, &HANDLERS, link);
+    const struct address *address = dialer_address(&link->dialer);
+    if (link->stream != NULL && address->is_tls && !start_tls(link, address->name)) {
+        return;
+    }
     if (link->stream == NULL || !say_hello(link)) {
         try_again(link, "was dropped for lack of memory");
         return;
@@ -260,15 +308,20 @@ muster_status link_new(struct event_base *base, const struct link_config *config
                                                     .round_failed = on_round_failed};
     *link = NULL;
     size_t job_size = strlen(wire_string(config->job)) + 1;
-    size_t token_size = strlen(wire_string(config->token)) + 1;
-    struct link *made = calloc(1, sizeof *made + job_size + token_size);
+    struct link *made = calloc(1, sizeof *made + job_size);
     if (made == NULL) {
         return error_no_memory(error);
+    }
+    muster_status status = wallet_new(&config->credentials, &made->wallet, error);
+    if (status != MUSTER_OK) {
+        free(made);
+        return status;
     }
     struct text why;
     uint32_t longest_pause_ms =
         config->lease_ms > 0 ? MIN(config->lease_ms / 4, LONGEST_PAUSE_MS) : LONGEST_PAUSE_MS;
     if (!dialer_init(&made->dialer, base, config->addr, longest_pause_ms, &HANDLERS, made, &why)) {
+        wallet_free(made->wallet);
         free(made);
         return error_set(error, MUSTER_INVALID, "%s", why.chars);
     }
@@ -276,7 +329,6 @@ muster_status link_new(struct event_base *base, const struct link_config *config
     made->handlers = handlers != NULL ? *handlers : (struct link_handlers){0};
     made->owner = owner;
     made->job = memcpy(made + 1, wire_string(config->job), job_size);
-    made->token = memcpy(made->job + job_size, wire_string(config->token), token_size);
     made->lease_ms = config->lease_ms;
     made->impatient = config->impatient;
     made->reader.max_size = INT32_MAX;
@@ -304,6 +356,7 @@ void link_free(struct link *link)
     dialer_free(&link->dialer);
     frame_reader_reset(&link->reader);
     arena_free(&link->arena);
+    wallet_free(link->wallet);
     free(link->failure);
     free(link);
 }
@@ -311,6 +364,11 @@ void link_free(struct link *link)
 const Wire__Welcome *link_welcome(const struct link *link)
 {
     return link->welcome.version != 0 ? &link->welcome : NULL;
+}
+
+bool link_refused_by_private(const struct link *link)
+{
+    return link->refused_by_private;
 }
 
 static struct phrase describe_trouble(const struct link *link)

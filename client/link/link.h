@@ -10,16 +10,16 @@
 
 #include <event2/event.h>
 
-#include "link/error.h"
+#include "link/credentials.h"
 #include "proto/stream.h"
 
 struct link;
 struct link_call;
 
 struct link_config {
-    const char *addr;  /* Comma-separated. */
-    const char *job;   /* May be NULL. */
-    const char *token; /* May be NULL. */
+    const char *addr; /* Comma-separated. */
+    const char *job;  /* May be NULL. */
+    struct credentials credentials;
     uint32_t lease_ms;
     /* Until the first welcome, break once every address has failed, instead of waiting for a store
      * to come up. */
@@ -74,6 +74,9 @@ void link_forget(struct link_call *call);
 
 /* The latest welcome, or NULL before the first. */
 const Wire__Welcome *link_welcome(const struct link *link);
+
+/* Whether it was a launcher's private store that broke the link. */
+bool link_refused_by_private(const struct link *link);
 
 /* Why there is no store just now, for people. NULL while there is one. */
 const char *link_trouble(struct link *link);

@@ -9,14 +9,15 @@ struct link {
     struct event_base *base;
     struct link_handlers handlers;
     void *owner;
-    char *job, *token;
+    char *job;
+    struct wallet *wallet;
     uint32_t lease_ms;
     bool impatient;
 
     uint8_t session[SESSION_ID_SIZE];
     Wire__Welcome welcome; /* Version 0 until there has been one. */
     bool member;
-    bool broken;
+    bool broken, refused_by_private;
     muster_error *failure; /* Why it is broken. NULL without memory. */
 
     struct dialer dialer;

@@ -409,7 +409,7 @@ static void run(struct node *node)
     const struct options *options = node->launch->options;
     struct link_config config = {.addr = node->store->addr.chars,
                                  .job = node->launch->job,
-                                 .token = options->environment.token,
+                                 .credentials = options->environment.credentials,
                                  .lease_ms = options->lease_ms};
     if (node->store->kind == STORE_ALONE) {
         config.lease_ms = INT32_MAX; /* Nobody waits for this node, so Ctrl-Z need not end it. */

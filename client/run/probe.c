@@ -5,6 +5,7 @@
 
 struct finding {
     struct event_base *base;
+    struct link *link;
     enum listener_kind kind;
     struct text *why;
     bool made;
@@ -27,13 +28,14 @@ static void on_broken(void *owner, const muster_error *error)
     struct finding *finding = owner;
     text_fail(finding->why, "%s", error->message);
     if (error->status == MUSTER_DENIED) {
-        conclude(finding, STANDING_STORE); /* It may yet admit a client that names a job. */
+        conclude(finding, link_refused_by_private(finding->link) ? PRIVATE_STORE : STANDING_STORE);
     } else {
         conclude(finding, error->status == MUSTER_PROTOCOL ? STRANGER : NOBODY);
     }
 }
 
-enum listener_kind probe(const char *addr, const char *token, uint32_t timeout_ms, struct text *why)
+enum listener_kind probe(const char *addr, const struct credentials *credentials,
+                         uint32_t timeout_ms, struct text *why)
 {
     static const struct link_handlers HANDLERS = {.welcomed = on_welcomed, .broken = on_broken};
     struct finding finding = {.base = loop_new(), .kind = NOBODY, .why = why};
@@ -41,15 +43,17 @@ enum listener_kind probe(const char *addr, const char *token, uint32_t timeout_m
     if (finding.base == NULL) {
         return NOBODY;
     }
-    struct link *link = NULL;
-    struct link_config config = {.addr = addr, .token = token, .impatient = true};
+    struct link_config config = {.addr = addr, .credentials = *credentials, .impatient = true};
+    muster_error error;
     struct timeval timeout = clock_timeval(timeout_ms);
-    if (link_new(finding.base, &config, &HANDLERS, &finding, &link, NULL) == MUSTER_OK &&
-        event_base_loopexit(finding.base, &timeout) == 0 &&
-        event_base_dispatch(finding.base) == 0 && !finding.made) {
-        text_fail(why, "%s; check the address", link_trouble(link));
+    if (link_new(finding.base, &config, &HANDLERS, &finding, &finding.link, &error) != MUSTER_OK) {
+        text_fail(why, "%s", error.message);
+        finding.kind = STRANGER;
+    } else if (event_base_loopexit(finding.base, &timeout) == 0 &&
+               event_base_dispatch(finding.base) == 0 && !finding.made) {
+        text_fail(why, "%s; check the address", link_trouble(finding.link));
     }
-    link_free(link);
+    link_free(finding.link);
     event_base_free(finding.base);
     return finding.kind;
 }

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "base/text.h"
+#include "link/credentials.h"
 
 enum listener_kind {
-    NOBODY, /* Or nobody that has answered as yet. */
-    STRANGER,
+    NOBODY,   /* Or nobody that has answered as yet. */
+    STRANGER, /* Or the address or the token is unusable. */
     PRIVATE_STORE,
     STANDING_STORE,
 };
 
 /* Blocks to find out what listens at `addr`. Unless it is a store, `why` says what happened. */
-enum listener_kind probe(const char *addr, const char *token, uint32_t timeout_ms,
-                         struct text *why);
+enum listener_kind probe(const char *addr, const struct credentials *credentials,
+                         uint32_t timeout_ms, struct text *why);

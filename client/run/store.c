@@ -116,7 +116,7 @@ static void choose_standing(struct store *store, const struct options *options, 
     store->kind = STORE_STANDING;
     if (addressed && options->endpoint != NULL) {
         struct text why;
-        if (probe(store->addr.chars, environment->token, options->join_timeout_ms, &why) ==
+        if (probe(store->addr.chars, &environment->credentials, options->join_timeout_ms, &why) ==
             STANDING_STORE) {
             name_job(store, options, NULL);
             return;
@@ -144,9 +144,10 @@ bool store_choose(struct store *store, const struct options *options, struct tex
         (by_master && !read_master_address(options, &store->endpoint, why))) {
         return false;
     }
-    bool hostable = store->addr.length == 0;
+    /* A private store has no certificate. */
+    bool hostable = store->addr.length == 0 && !store->endpoint.is_tls;
     bool addressed = !hostable || store->endpoint.port != 0;
-    if (hostable) {
+    if (store->addr.length == 0) {
         text_add(&store->addr, "%s", ADDRESS(&store->endpoint));
     }
     if (options->environment.addr != NULL) {

@@ -35,6 +35,23 @@ static void name_after_master(struct environment *environment)
              local ? machine : master.name, port);
 }
 
+/* A token and its file come from one place, as do a certificate and its key. */
+static struct credentials choose_credentials(const muster_config *config,
+                                             const struct credentials *environment)
+{
+    struct credentials chosen = *environment;
+    if (either(config->token, either(config->token_file, NULL)) != NULL) {
+        chosen.token = either(config->token, NULL);
+        chosen.token_file = either(config->token_file, NULL);
+    }
+    chosen.tls.ca = either(config->tls_ca, environment->tls.ca);
+    if (either(config->tls_cert, either(config->tls_key, NULL)) != NULL) {
+        chosen.tls.cert = either(config->tls_cert, NULL);
+        chosen.tls.key = either(config->tls_key, NULL);
+    }
+    return chosen;
+}
+
 muster_status settings_read(const muster_config *config, struct settings *settings,
                             muster_error *error)
 {
@@ -61,7 +78,7 @@ muster_status settings_read(const muster_config *config, struct settings *settin
     settings->link = (struct link_config){
         .addr = either(config->addr, either(environment->addr, "127.0.0.1")),
         .job = either(config->job, environment->job),
-        .token = either(config->token, environment->token),
+        .credentials = choose_credentials(config, &environment->credentials),
         .lease_ms = timeout_or(config->lease_ms, environment->lease_ms),
     };
     settings->host = either(config->host, environment->host);

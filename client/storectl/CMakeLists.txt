@@ -11,6 +11,7 @@ add_executable(storectl
   screen.c
   status.c
   tables.c
+  token.c
   view.c
 )
 target_link_libraries(storectl PRIVATE muster_layout muster_link muster_json)

@@ -38,9 +38,11 @@ static bool read_period(const char *value, void *field, struct text *why)
 
 static const struct flag FLAGS[] = {
     {"--addr", "ADDR,...", read_string, AT(addr), NULL,
-     "HOST:PORT or unix:PATH (MUSTER_ADDR, else 127.0.0.1:29600)"},
+     "[tls://]HOST:PORT or unix:PATH (MUSTER_ADDR, else 127.0.0.1:29600)"},
     {"--job", "JOB", read_string, AT(job), NULL,
      "the job to use (for keys: MUSTER_JOB, else the scheduler's job)"},
+    {"--token-file", "FILE", read_string, AT(token_file), NULL,
+     "a token, or the store's secret (MUSTER_TOKEN, else MUSTER_TOKEN_FILE)"},
     {"--timeout", "TIME", read_timeout, AT(timeout_ms), NULL,
      "wait this long for the store, a key or other callers"},
     {"--json", NULL, NULL, AT(json), NULL, "print JSON; with --watch or --follow, a value a line"},
@@ -54,6 +56,8 @@ static const struct flag FLAGS[] = {
      "why, for the job's errors and events"},
     {"--force", NULL, NULL, AT(force), "rm", "disconnect the job's clients first"},
     {"--raw", NULL, NULL, AT(raw), "get", "print the exact bytes, with no newline"},
+    {"--read-only", NULL, NULL, AT(read_only), "token", "one that can look but not change"},
+    {"--expires", "TIME", read_string, AT(expires), "token", "one that ends after this long"},
     {"--help", NULL, NULL, AT(help), NULL, "print this text"},
     {"--version", NULL, NULL, AT(version), NULL, "print the version"},
 };

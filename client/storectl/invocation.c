@@ -61,7 +61,7 @@ static enum exit_status connect_to_store(struct invocation *invocation, bool pat
     const struct link_config config = {
         .addr = invocation->addr,
         .job = invocation->job,
-        .token = invocation->environment.token,
+        .credentials = invocation->environment.credentials,
         .lease_ms = invocation->environment.lease_ms,
         .impatient = !patient,
     };

@@ -16,8 +16,8 @@ enum exit_status {
 
 struct invocation {
     const char *addr, *job; /* `job` may be empty. */
-    const char *prefix, *rank, *reason;
-    bool help, version, json, raw, watch, follow, force;
+    const char *prefix, *rank, *reason, *token_file, *expires;
+    bool help, version, json, raw, watch, follow, force, read_only;
     bool has_timeout;
     uint32_t timeout_ms, interval_ms, hold_ms;
     uint64_t flags_given; /* A bit for each row of the table in flags.c. */
@@ -37,7 +37,7 @@ struct command {
 };
 
 extern const struct command COMMAND_STATUS, COMMAND_SET, COMMAND_GET, COMMAND_ADD, COMMAND_DEL,
-    COMMAND_LIST, COMMAND_WAIT, COMMAND_BARRIER, COMMAND_MESH;
+    COMMAND_LIST, COMMAND_WAIT, COMMAND_BARRIER, COMMAND_MESH, COMMAND_TOKEN;
 extern const struct command COMMAND_JOBS, COMMAND_MEMBERS, COMMAND_GROUPS, COMMAND_KEYS,
     COMMAND_STRAGGLERS, COMMAND_BRINGUP, COMMAND_EVENTS, COMMAND_DOCTOR;
 extern const struct command COMMAND_HOLD, COMMAND_RELEASE, COMMAND_EVICT, COMMAND_ABORT, COMMAND_RM;

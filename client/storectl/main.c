@@ -26,6 +26,7 @@ static const struct {
     {.command = &COMMAND_EVICT},
     {.command = &COMMAND_ABORT},
     {.command = &COMMAND_RM},
+    {.command = &COMMAND_TOKEN},
     {.heading = "A job's keys, for scripts"},
     {.command = &COMMAND_SET},
     {.command = &COMMAND_GET},
@@ -93,6 +94,10 @@ static enum exit_status run(struct invocation *invocation)
     muster_error error;
     if (environment_read(&invocation->environment, &error) != MUSTER_OK) {
         return complain(EXIT_USAGE, "%s", error.message);
+    }
+    if (invocation->token_file != NULL) {
+        invocation->environment.credentials.token = NULL;
+        invocation->environment.credentials.token_file = invocation->token_file;
     }
     if (invocation->addr == NULL) {
         invocation->addr =

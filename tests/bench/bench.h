@@ -4,11 +4,13 @@
 #include <jansson.h>
 #include <sys/types.h>
 
+#include "link/credentials.h"
 #include "proto/address.h"
 
 struct options {
     const char *work, *peer, *addr;
-    const char *job, *token; /* May be NULL. */
+    const char *job; /* May be NULL. */
+    struct credentials credentials;
     uint32_t lease_ms, timeout_ms;
     uint32_t ranks; /* In each job. */
     uint32_t ranks_per_connection, jobs, rounds;

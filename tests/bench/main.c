@@ -202,7 +202,7 @@ int main(int argc, char **argv)
     struct options options = {
         .peer = "muster",
         .addr = environment.addr != NULL ? environment.addr : "127.0.0.1",
-        .token = environment.token,
+        .credentials = environment.credentials,
         .lease_ms = environment.lease_ms,
         .timeout_ms = MIN(environment.timeout_ms, PATIENCE_MS),
         .ranks = 1024,

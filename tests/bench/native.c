@@ -149,7 +149,7 @@ static void join(struct visitor *visitor)
         phrase_of("bench-%08" PRIx32 "-%u", (uint32_t)visitor->crowd->nonce, visitor->job);
     const struct link_config config = {.addr = options->addr,
                                        .job = options->job != NULL ? options->job : job.chars,
-                                       .token = options->token,
+                                       .credentials = options->credentials,
                                        .lease_ms = options->lease_ms};
     muster_error error;
     if (link_new(visitor->crowd->base, &config, &HANDLERS, visitor, &native_of(visitor)->link,

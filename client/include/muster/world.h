@@ -11,14 +11,14 @@
 typedef struct muster_config {
     size_t size; /**< Of this struct, which only grows at its end. */
 
-    /** HOST:PORT or unix:PATH, comma-separated. MUSTER_ADDR; 127.0.0.1:29600. */
+    /** HOST:PORT, tls://HOST:PORT or unix:PATH, comma-separated. MUSTER_ADDR; 127.0.0.1:29600. */
     const char *addr;
     /**
      * MUSTER_JOB; else a name made from the launcher's run id, the scheduler's job id, or
      * MASTER_ADDR and MASTER_PORT. With none of them, only a launcher's private store accepts.
      */
     const char *job;
-    const char *token;    /**< MUSTER_TOKEN. */
+    const char *token;    /**< The job's, from `storectl token`. MUSTER_TOKEN. */
     const char *host;     /**< Ranks on one host are neighbours. MUSTER_HOST; the host name. */
     const char *topology; /**< Such as "spine1/rack7"; orders hosts. MUSTER_TOPOLOGY. */
 
@@ -52,13 +52,21 @@ typedef struct muster_config {
      */
     bool (*interrupted)(void *context);
     void *context;
+
+    /** In place of `token`. Each reconnect reads it, so it can be renewed. MUSTER_TOKEN_FILE. */
+    const char *token_file;
+    /** PEM file of who may vouch for a tls:// store. MUSTER_TLS_CA; the system's roots. */
+    const char *tls_ca;
+    /** For a store that demands a client certificate. MUSTER_TLS_CERT and MUSTER_TLS_KEY. */
+    const char *tls_cert;
+    const char *tls_key;
 } muster_config;
 
 #define MUSTER_CONFIG_INIT                                                                         \
     {                                                                                              \
         sizeof(muster_config), NULL, NULL, NULL, NULL, NULL, MUSTER_UNSET, MUSTER_UNSET,           \
             MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET,    \
-            NULL, NULL                                                                             \
+            NULL, NULL, NULL, NULL, NULL, NULL                                                     \
     }
 
 /**
@@ -70,6 +78,7 @@ typedef struct muster_config {
  * @retval MUSTER_TIMEOUT  Others did not come; the error names the missing ranks.
  * @retval MUSTER_MISMATCH Members declared different world sizes.
  * @retval MUSTER_CONFLICT Another connected member has this rank.
+ * @retval MUSTER_DENIED   The token or a certificate was not accepted; the message says why.
  */
 MUSTER_API muster_status muster_join(const muster_config *config, muster_group **world,
                                      muster_error *error);

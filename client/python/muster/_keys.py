@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from muster import _native
-from muster._types import Data, Seconds, Wrapper
+from muster._types import Data, FilePath, Seconds, Wrapper, credentials
 
 
 class Keys(Wrapper):
@@ -102,6 +102,11 @@ def connect(
     *,
     token: str | None = None,
     timeout: Seconds = None,
+    token_file: FilePath = None,
+    tls_ca: FilePath = None,
+    tls_cert: FilePath = None,
+    tls_key: FilePath = None,
 ) -> Connection:
     """Opens a job's keys without joining it. What is None comes from the environment."""
-    return Connection(_native.connect(addr, job, token, timeout))
+    shown = credentials(token, token_file, tls_ca, tls_cert, tls_key)
+    return Connection(_native.connect(addr, job, *shown, timeout))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,9 +16,17 @@ Writable: TypeAlias = "WriteableBuffer | Any"
 Data: TypeAlias = "str | ReadableBuffer"
 Seconds: TypeAlias = float | None
 Ints: TypeAlias = Iterable[int]
+FilePath: TypeAlias = "str | os.PathLike[str] | None"
 
 # For a result that is None only if the arguments ask for it, so that callers need not check.
 MaybeNone: TypeAlias = Any
+
+
+def credentials(token: str | None, *files: FilePath) -> tuple[str | None, ...]:
+    """The token and files of a config, as the binding takes them."""
+    if isinstance(token, str):
+        token = token.replace("\0", "\1")  # As bad, but refused without being quoted.
+    return token, *(None if file is None else os.fspath(file) for file in files)
 
 
 class Wrapper:

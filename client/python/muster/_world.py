@@ -10,7 +10,7 @@ from muster import _native
 from muster._errors import Error
 from muster._group import Group
 from muster._keys import Keys
-from muster._types import Seconds
+from muster._types import FilePath, Seconds, credentials
 
 atexit.register(_native.leave_at_exit)
 
@@ -123,12 +123,16 @@ def join(
     threads: int | None = None,
     thread: int | None = None,
     attempt: int | None = None,
+    token_file: FilePath = None,
+    tls_ca: FilePath = None,
+    tls_cert: FilePath = None,
+    tls_key: FilePath = None,
 ) -> World:
     """Waits until the job's world has formed, and makes the caller one of its ranks.
 
     What is None comes from the environment, as muster_config describes in C. `timeout` is also the
     default of the world's later waits.
     """
-    store = addr, job, token, timeout
+    store = addr, job, *credentials(token, token_file, tls_ca, tls_cert, tls_key), timeout
     place = host, topology, world_size, rank, node_rank, threads, thread
     return World(_native.join(*store, *place, attempt, lease))

@@ -10,6 +10,10 @@ static muster_config take_config(struct call *call)
     config.addr = take_text_or_null(call);
     config.job = take_text_or_null(call);
     config.token = take_text_or_null(call);
+    config.token_file = take_text_or_null(call);
+    config.tls_ca = take_text_or_null(call);
+    config.tls_cert = take_text_or_null(call);
+    config.tls_key = take_text_or_null(call);
     config.timeout_ms = take_duration(call);
     return config;
 }
