@@ -72,7 +72,7 @@ need_compiler() {
         protoc-c:protobuf-c-compiler libprotobuf-c.pc:libprotobuf-c-dev \
         libssl.pc:libssl-dev libevent_core.pc:libevent-dev jansson.pc:libjansson-dev \
         cmocka.pc:libcmocka-dev sqlite3.pc:libsqlite3-dev
-    want hwloc.pc:libhwloc-dev
+    want hwloc.pc:libhwloc-dev libcurl.pc:libcurl4-openssl-dev
 }
 
 need_deb_tools() {
@@ -80,7 +80,8 @@ need_deb_tools() {
 }
 
 need_test_tools() {
-    need c++:g++ openssl:openssl mpirun:openmpi-bin ip:iproute2 ps:procps
+    need c++:g++ openssl:openssl mpirun:openmpi-bin ip:iproute2 nft:nftables ps:procps
+    need_etcd
 }
 
 need_linters() {
@@ -199,14 +200,13 @@ need_kubernetes() {
     fi
 }
 
-# Unpacked rather than installed, which would add users and start services.
-unpack_slurm() (
-    local package
-    note "unpacking Slurm's packages into $MUSTER_DEPS/slurm"
-    rm -rf "$MUSTER_DEPS/slurm"
-    mkdir "$MUSTER_DEPS/slurm" && cd "$MUSTER_DEPS/slurm" || exit
-    local download=(apt-get download -qq -o APT::Sandbox::User="$(id -un)"
-        slurmctld slurmd slurm-client slurm-wlm-basic-plugins)
+# unpack FOLDER PACKAGE... is for servers: to install them would add users and start services.
+unpack() (
+    local package folder=$MUSTER_DEPS/$1
+    note "unpacking into $folder: ${*:2}"
+    rm -rf "$folder"
+    mkdir "$folder" && cd "$folder" || exit
+    local download=(apt-get download -qq -o APT::Sandbox::User="$(id -un)" "${@:2}")
     "${download[@]}" 2>/dev/null ||
         { ((EUID == 0)) && apt-get update -qq && "${download[@]}"; } || exit
     for package in *.deb; do
@@ -215,12 +215,18 @@ unpack_slurm() (
 )
 
 need_slurm() {
-    once slurm/.ready slurm unpack_slurm || note "going on without Slurm"
+    once slurm/.ready slurm unpack slurm slurmctld slurmd slurm-client slurm-wlm-basic-plugins ||
+        note "going on without Slurm"
+}
+
+need_etcd() {
+    once etcd/.ready etcd unpack etcd etcd-server etcd-client || note "going on without etcd"
 }
 
 # Without Valkey, the benchmark says so and compares with TCPStore alone.
 need_bench_tools() {
     need ip:iproute2
+    need_etcd
     once venv/.plots "$matplotlib_version" pip_install "matplotlib==$matplotlib_version" ||
         fail "could not install matplotlib into $venv"
     if ! have valkey-server && conda_client >/dev/null; then

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/random.h"
+#include "server/journal/etcd/etcd.h"
 #include "server/journal/sqlite.h"
 #include "server/net/server.h"
 #include "server/options.h"
@@ -33,7 +34,7 @@ struct sockets {
     struct socket {
         struct address address;
         const struct protocol *protocol;
-        bool own_file;
+        bool is_local, own_file;
     } items[MOST_LISTENERS * (MOST_ENDPOINTS + 1) * 2];
     size_t count;
 };
@@ -45,6 +46,7 @@ static bool serve(struct server *server, int fd, const struct protocol *protocol
     struct socket *socket = &sockets->items[sockets->count++];
     *socket = (struct socket){.address = endpoint_address(&endpoint), .protocol = protocol};
     socket->address.is_tls = protocol->guarded && guard_encrypts(server->guard, &endpoint);
+    socket->is_local = endpoint_is_loopback(&endpoint);
     socket->own_file = !inherited && socket->address.is_unix && socket->address.name[0] != '@';
     if (!server_listen(server, fd, protocol)) {
         log_line(LOG_ERROR, "out of memory");
@@ -134,13 +136,31 @@ static bool open_sockets(struct server *server, const struct options *options,
     return opened;
 }
 
-static bool open_journal(struct server *server, const struct options *options)
+/* The first that other hosts can reach, if any. */
+static const struct address *main_address(const struct sockets *sockets)
 {
-    if (options->data_dir == NULL) {
+    for (const struct socket *socket = sockets->items; socket < sockets->items + sockets->count;
+         socket++) {
+        if (socket->protocol == &NATIVE_PROTOCOL && !socket->is_local) {
+            return &socket->address;
+        }
+    }
+    return &sockets->items[0].address;
+}
+
+static bool open_journal(struct server *server, const struct options *options,
+                         const struct sockets *sockets)
+{
+    struct text why;
+    struct journal *journal = NULL;
+    if (options->data_dir != NULL) {
+        journal = sqlite_journal_open(options->data_dir, &why);
+    } else if (options->etcd.urls.count > 0) {
+        struct phrase address = etcd_advertised(&options->etcd, main_address(sockets));
+        journal = etcd_journal_new(&options->etcd, address.chars, &why);
+    } else {
         return true;
     }
-    struct text why;
-    struct journal *journal = sqlite_journal_open(options->data_dir, &why);
     if (journal == NULL) {
         log_line(LOG_ERROR, "%s", why.chars);
         return false;
@@ -183,7 +203,8 @@ static bool run(struct server *server, const struct options *options)
     }
     /* A parent can block them across exec, so that an early one is not fatal. */
     sigprocmask(SIG_UNBLOCK, &handled, NULL);
-    ready = ready && open_journal(server, options) && open_sockets(server, options, &sockets);
+    ready =
+        ready && open_sockets(server, options, &sockets) && open_journal(server, options, &sockets);
     for (size_t i = 0; i < sockets.count && ready; i++) {
         bool torch = sockets.items[i].protocol == &TORCH_PROTOCOL;
         log_line(LOG_INFO, "%s listening on %s",

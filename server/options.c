@@ -126,6 +126,20 @@ static const struct flag FLAGS[] = {
      "demand client certificates signed by one of these"},
     {"data-dir", "DIR", read_name, AT(data_dir),
      "keep the state in this folder, so that jobs survive a restart"},
+    {"etcd", "URL,...", etcd_read_urls, AT(etcd.urls),
+     "keep the state in etcd, where several stores elect a leader"},
+    {"advertise", "ADDR", etcd_read_advertised, AT(etcd.advertised),
+     "where standbys send clients while this store leads (from --listen)"},
+    {"etcd-prefix", "KEY", etcd_read_prefix, AT(etcd.prefix),
+     "stores with the same one stand in for each other (/muster/)"},
+    {"etcd-lease", "TIME", etcd_read_lease, AT(etcd.lease_ms),
+     "replace a leader that has been silent for this long (5s)"},
+    {"etcd-compact", "WHEN", etcd_read_compaction, AT(etcd.compaction),
+     "drop etcd's history: always, never, or auto, unless it is shared (auto)"},
+    {"etcd-ca", "FILE", read_name, AT(etcd.ca_file), "trust these for etcd (the system's roots)"},
+    {"etcd-cert", "FILE", read_name, AT(etcd.cert_file), "show this certificate to etcd"},
+    {"etcd-key", "FILE", read_name, AT(etcd.key_file), "its private key (in the same file)"},
+    {"etcd-login-file", "FILE", read_name, AT(etcd.login_file), "holds USER:PASSWORD for etcd"},
     {"backlog", "N", read_count, AT(backlog),
      "clients that may queue to connect (net.core.somaxconn)"},
     {"job-ttl", "TIME", read_duration, AT(core.job_ttl_ms),
@@ -251,6 +265,7 @@ int options_read(int argc, char **argv, struct options *options)
     };
     *options = (struct options){
         .backlog = LARGEST_SIZE,
+        .etcd = ETCD_DEFAULTS,
         .log_level = LOG_INFO,
         .core = {.limits = CORE_DEFAULT_LIMITS, .job_ttl_ms = HOUR_MS},
     };
@@ -295,6 +310,12 @@ int options_read(int argc, char **argv, struct options *options)
     if (options->listen.count == 0 && options->listen_fds.count == 0) {
         options->listen.items[options->listen.count++] =
             (struct address){.name = "127.0.0.1", .port = DEFAULT_PORT};
+    }
+    if (options->data_dir != NULL && options->etcd.urls.count > 0) {
+        return usage_error("--data-dir and --etcd are two places for one state; give one of them");
+    }
+    if (!etcd_check(&options->etcd, &why)) {
+        return usage_error(why.chars);
     }
     return fit_frame(&options->core.limits, &why) ? -1 : usage_error(why.chars);
 }

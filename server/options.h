@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "proto/address.h"
 #include "server/core/core.h"
+#include "server/journal/etcd/config.h"
 #include "server/net/guard.h"
 
 enum {
@@ -25,6 +26,7 @@ struct options {
     struct descriptors listen_fds;
     struct addresses torch_listen;
     const char *data_dir;
+    struct etcd_config etcd;
     uint64_t backlog;
     enum log_level log_level;
     enum log_format log_format;

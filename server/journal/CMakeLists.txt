@@ -1,6 +1,8 @@
+add_subdirectory(etcd)
+
 add_library(muster_journal STATIC
   driver.c
   folder.c
   sqlite.c
 )
-target_link_libraries(muster_journal PUBLIC muster_core muster_proto Threads::Threads PRIVATE PkgConfig::sqlite)
+target_link_libraries(muster_journal PUBLIC muster_core muster_etcd muster_proto Threads::Threads PRIVATE PkgConfig::sqlite)

@@ -1,0 +1,59 @@
+/*
+ * Who may write. The leader holds one key under its lease, and the revision at which it wrote that
+ * key is its term. Every write is conditional on the term, so none of an earlier one can land, be
+ * it another store's or a straggler of our own.
+ */
+#pragma once
+
+#include "server/journal/etcd/lease.h"
+
+#define META_FOLDER "meta/"
+#define FORMAT_KEY META_FOLDER "format"
+#define LEADER_KEY META_FOLDER "leader"
+
+/* Each commits a series of chunks; see log.h. */
+enum marker {
+    HEAD,
+    BASE,
+    MARKER_COUNT
+};
+
+extern const char *const MARKER_KEYS[MARKER_COUNT];
+
+/* What the small keys held at one moment. A missing one is empty. */
+struct survey {
+    struct phrase format, markers[MARKER_COUNT];
+    char leader[JOURNAL_LEADER_SIZE];
+    uint64_t term, lease; /* 0 while nobody leads. */
+    uint64_t revision;
+};
+
+/* A linearizable read: it shows every write that had ended when it began. */
+enum journal_result election_survey(struct gateway *gateway, struct survey *survey);
+
+/*
+ * Begins a new term and does `steps`, provided that all is as `survey` says: nobody leads, or
+ * `lease` does. Updates its leader, also for JOURNAL_FULL and JOURNAL_STANDBY. Releases `steps`.
+ */
+enum journal_result election_claim(struct gateway *gateway, const struct lease *lease,
+                                   const char *address, json_t *steps, struct survey *survey);
+
+struct fenced_write {
+    uint64_t term;
+    enum marker marker;
+    const char *before;
+    const char *after; /* What the marker is to hold, or NULL if it stays. */
+    json_t *steps;     /* The write releases them. */
+};
+
+/* Does the steps, at most once, while the term lasts and the marker holds `before`. */
+enum journal_result election_write(struct gateway *gateway, struct fenced_write write);
+
+/* JOURNAL_STANDBY, for a survey that shows another term than ours. */
+enum journal_result election_fail_lost(struct gateway *gateway, const struct survey *survey);
+
+/* Whether the markers differ. */
+bool election_moved(const struct survey *before, const struct survey *after);
+
+/* For markers that moved within a term without our doing. */
+enum journal_result election_fail_disturbed(struct gateway *gateway);

@@ -1,0 +1,145 @@
+#include "server/journal/etcd/history.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "server/journal/etcd/kv.h"
+#include "server/journal/etcd/log.h"
+
+enum {
+    SHARED_MS = 10 * 60 * 1000, /* Counting the keys of a large etcd is not free. */
+    RECLAIM_INTERVAL_MS = 5000,
+    SLOW_MS = 30000,
+    LEAST_GAIN_PERCENT = 10,
+};
+
+static void warn_once(struct history *history, const char *cause)
+{
+    if (!history->warned) {
+        history->warned = true;
+        log_line(
+            LOG_WARNING,
+            "musterd does not compact etcd's history: %s. Have etcd do that with "
+            "--auto-compaction-retention and give --etcd-compact never, or give --etcd-compact "
+            "always",
+            cause);
+    }
+}
+
+/* Looks at the gaps around our folders. In etcd, a zero byte stands for either end. */
+static bool is_ours_alone(struct history *history, struct gateway *gateway)
+{
+    static const char *const FOLDERS[] = {LOG_FOLDER, META_FOLDER, SNAPSHOT_FOLDER};
+    if (clock_now_ms() < history->shared_until_ms) {
+        return false;
+    }
+    for (size_t i = 0; i <= LENGTH(FOLDERS); i++) {
+        json_t *from = i > 0 ? kv_key(gateway, kv_after(FOLDERS[i - 1]).chars) : kv_bytes("", 1);
+        json_t *to = i < LENGTH(FOLDERS) ? kv_key(gateway, FOLDERS[i]) : kv_bytes("", 1);
+        json_t *request =
+            json_pack("{s:o, s:o, s:b}", "key", from, "range_end", to, "count_only", true);
+        json_t *reply = NULL;
+        enum journal_result result = gateway_call(
+            gateway, (struct etcd_call){.path = "kv/range", .request = request}, &reply);
+        bool shared = number_at(reply, "count") > 0;
+        json_decref(reply);
+        if (shared || gateway->denied) {
+            history->shared_until_ms = clock_now_ms() + SHARED_MS;
+            warn_once(history, shared ? "it holds keys of others, who may need theirs"
+                                      : "its user may not see whether others keep keys there");
+        }
+        if (shared || result != JOURNAL_OK) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool may_compact(struct history *history, struct gateway *gateway)
+{
+    enum etcd_compaction choice = gateway->cluster->config.compaction;
+    return choice == COMPACT_ALWAYS || (choice == COMPACT_AUTO && is_ours_alone(history, gateway));
+}
+
+/* It fails if that revision is compacted already, which is as good. */
+static void compact(struct history *history, struct gateway *gateway, bool wait)
+{
+    struct survey survey;
+    if (election_survey(gateway, &survey) != JOURNAL_OK) {
+        return;
+    }
+    json_t *request =
+        json_pack("{s:I, s:b}", "revision", (json_int_t)survey.revision, "physical", wait);
+    struct etcd_call call = {
+        .path = "kv/compaction", .request = request, .slow_ms = wait ? SLOW_MS : 0};
+    if (gateway_call(gateway, call, NULL) != JOURNAL_OK && gateway->denied) {
+        warn_once(history, "its user may not");
+    }
+}
+
+void history_compact(struct history *history, struct gateway *gateway)
+{
+    if (may_compact(history, gateway)) {
+        compact(history, gateway, false);
+    }
+}
+
+/* The quota applies to a member's file, which keeps its free pages until it is defragmented. */
+static bool shrink(struct gateway *gateway, const struct phrase *url)
+{
+    struct etcd_call call = {
+        .path = "maintenance/status", .request = json_object(), .once = true, .only_url = url};
+    json_t *reply = NULL;
+    gateway_call(gateway, call, &reply);
+    uint64_t size = number_at(reply, "dbSize");
+    uint64_t used = number_at(reply, "dbSizeInUse");
+    json_decref(reply);
+    if (used == 0 || used > size - size * LEAST_GAIN_PERCENT / 100) {
+        return false;
+    }
+    call.path = "maintenance/defragment";
+    call.request = json_object();
+    call.slow_ms = SLOW_MS;
+    return gateway_call(gateway, call, NULL) == JOURNAL_OK;
+}
+
+static void disarm(struct gateway *gateway)
+{
+    struct etcd_call call = {.path = "maintenance/alarm", .request = json_object()};
+    json_t *reply = NULL;
+    gateway_call(gateway, call, &reply);
+    const json_t *alarms = json_object_get(reply, "alarms");
+    for (size_t i = 0; i < json_array_size(alarms); i++) {
+        json_t *alarm = json_array_get(alarms, i);
+        const char *kind = json_string_value(json_object_get(alarm, "alarm"));
+        if (kind == NULL || strcmp(kind, "NOSPACE") != 0) {
+            continue;
+        }
+        call.request = json_pack("{s:s, s:s, s:O}", "action", "DEACTIVATE", "alarm", kind,
+                                 "memberID", json_object_get(alarm, "memberID"));
+        if (gateway_call(gateway, call, NULL) == JOURNAL_OK) {
+            log_line(LOG_INFO, "compacted and defragmented etcd, and disarmed its NOSPACE alarm");
+        }
+    }
+    json_decref(reply);
+}
+
+void history_reclaim(struct history *history, struct gateway *gateway)
+{
+    if (clock_now_ms() < history->reclaim_due_ms) {
+        return;
+    }
+    struct text why = *gateway->why;
+    if (may_compact(history, gateway)) {
+        compact(history, gateway, true);
+        const struct etcd_urls *urls = &gateway->cluster->config.urls;
+        bool shrunk = false;
+        for (size_t i = 0; i < urls->count; i++) {
+            shrunk = shrink(gateway, &urls->items[i]) || shrunk;
+        }
+        if (shrunk) {
+            disarm(gateway);
+        }
+    }
+    *gateway->why = why;
+    history->reclaim_due_ms = clock_now_ms() + RECLAIM_INTERVAL_MS;
+}

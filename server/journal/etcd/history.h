@@ -1,0 +1,20 @@
+/*
+ * etcd keeps every old revision until it is compacted, and then for all of its users at once. So
+ * these do nothing on an etcd that holds anyone else's keys, unless --etcd-compact says otherwise.
+ * They report to the log, since the journal is sound without them.
+ */
+#pragma once
+
+#include "server/journal/etcd/gateway.h"
+
+/* Start one with `= {0}`. */
+struct history {
+    uint64_t shared_until_ms, reclaim_due_ms;
+    bool warned;
+};
+
+/* Drops the revisions before the current one. */
+void history_compact(struct history *history, struct gateway *gateway);
+
+/* For an etcd that is full: compacts, shrinks the members' files, and if that helped, disarms. */
+void history_reclaim(struct history *history, struct gateway *gateway);

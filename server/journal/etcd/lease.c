@@ -1,0 +1,77 @@
+#include "server/journal/etcd/lease.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/thread.h"
+
+enum {
+    RENEWALS_PER_LEASE = 5,
+    RETRY_MS = 50
+};
+
+static json_t *name_of(const struct lease *lease)
+{
+    return json_pack("{s:I}", "ID", (json_int_t)lease->id);
+}
+
+/* Whether the lease still holds is nobody's concern here: that is for the fence to tell. */
+static void *keep_alive(void *argument)
+{
+    struct lease *lease = argument;
+    uint32_t interval_ms = lease->gateway.cluster->config.lease_ms / RENEWALS_PER_LEASE;
+    struct timespec due = clock_timespec(clock_now_ms());
+    while (sem_clockwait(&lease->released, CLOCK_MONOTONIC, &due) != 0) {
+        uint64_t began_ms = clock_now_ms();
+        struct etcd_call call = {.path = "lease/keepalive", .request = name_of(lease)};
+        bool renewed = gateway_call(&lease->gateway, call, NULL) == JOURNAL_OK;
+        if (!renewed) {
+            log_line(LOG_DEBUG, "cannot renew the lease: %s", lease->why.chars);
+        }
+        due = clock_timespec(renewed ? began_ms + interval_ms : clock_now_ms() + RETRY_MS);
+    }
+    return NULL;
+}
+
+enum journal_result lease_take(struct lease *lease, struct gateway *gateway)
+{
+    lease_release(lease, gateway);
+    json_t *request = json_pack("{s:i}", "TTL", (int)(gateway->cluster->config.lease_ms / 1000));
+    json_t *reply = NULL;
+    enum journal_result result = gateway_call(
+        gateway, (struct etcd_call){.path = "lease/grant", .request = request}, &reply);
+    lease->id = number_at(reply, "ID");
+    json_decref(reply);
+    if (lease->id == 0) {
+        return result != JOURNAL_OK ? result
+                                    : gateway_fail(gateway, JOURNAL_UNSURE, "etcd gave no lease");
+    }
+    gateway_open(&lease->gateway, gateway->cluster, &lease->why);
+    lease->gateway.member = gateway->member;
+    sem_init(&lease->released, 0, 0);
+    int error = thread_start(&lease->thread, "etcd-lease", keep_alive, lease);
+    if (error != 0) {
+        lease->id = 0;
+        sem_destroy(&lease->released);
+        return gateway_fail(gateway, JOURNAL_UNSURE, "cannot start a thread: %s", strerror(error));
+    }
+    return JOURNAL_OK;
+}
+
+void lease_release(struct lease *lease, struct gateway *gateway)
+{
+    if (lease->id == 0) {
+        return;
+    }
+    atomic_store(&lease->gateway.stop, true);
+    sem_post(&lease->released);
+
+    struct text why = *gateway->why;
+    struct etcd_call call = {.path = "lease/revoke", .request = name_of(lease), .once = true};
+    gateway_call(gateway, call, NULL);
+    *gateway->why = why;
+
+    pthread_join(lease->thread, NULL);
+    sem_destroy(&lease->released);
+    gateway_close(&lease->gateway);
+    lease->id = 0;
+}

@@ -1,0 +1,23 @@
+/* An etcd lease, renewed by a thread of its own so that no long commit or load can cost it. */
+#pragma once
+
+#include <pthread.h>
+#include <semaphore.h>
+
+#include "server/journal/etcd/gateway.h"
+
+/* Start one with `= {0}`. */
+struct lease {
+    uint64_t id; /* 0 while none is held. */
+
+    pthread_t thread;
+    sem_t released;
+    struct gateway gateway;
+    struct text why;
+};
+
+/* Releases any that it held before. */
+enum journal_result lease_take(struct lease *lease, struct gateway *gateway);
+
+/* Ends it at once if etcd can be reached, and the keys under it too. Leaves `why` alone. */
+void lease_release(struct lease *lease, struct gateway *gateway);

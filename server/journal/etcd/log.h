@@ -1,0 +1,53 @@
+/*
+ * How records lie in etcd: a snapshot, and after it the log of batches. Each is a series of bytes,
+ * cut into chunks that fit etcd's limits. A series' marker says how many chunks count and holds
+ * their checksum. It moves with the last chunk of a write, which so takes effect whole.
+ *
+ *   meta/format          JOURNAL_FORMAT, in decimal
+ *   meta/leader          the leader's address; see election.h
+ *   meta/head            the end of the log, as CHUNKS CHECKSUM
+ *   meta/base            where the snapshot ends in the log, then its own end, in the same form
+ *   log/N                from the base up to the head
+ *   snapshot/BASE/N      from 0
+ *
+ * Other numbers are 16 hexadecimal digits. A checksum is SipHash-1-3 of the last chunk, keyed with
+ * the checksum and the count of those before it.
+ */
+#pragma once
+
+#include "server/journal/etcd/election.h"
+
+#define LOG_FOLDER "log/"
+#define SNAPSHOT_FOLDER "snapshot/"
+
+struct position {
+    uint64_t chunks, checksum;
+};
+
+struct log {
+    uint64_t term;
+    struct position head, base, snapshot;
+    size_t chunk_size;
+};
+
+/* Reads a survey's markers. JOURNAL_REFUSED if they are damaged, or of a newer format. */
+enum journal_result log_locate(struct gateway *gateway, const struct survey *survey,
+                               struct log *log);
+
+/* Appends the snapshot and the log to `changes`. JOURNAL_REFUSED if they are damaged. */
+enum journal_result log_read(struct gateway *gateway, const struct survey *survey,
+                             const struct log *log, struct batch *changes);
+
+/* Steps for the start of a term: they drop unfinished writes, or set up a new journal. */
+json_t *log_sweep(const struct gateway *gateway, const struct survey *survey,
+                  const struct log *log);
+
+/* After either of these has failed, nothing more may be written in the term. */
+enum journal_result log_append(struct gateway *gateway, struct log *log,
+                               const struct batch *changes);
+
+/* Replaces all up to the head with a snapshot. A copy of `log` may be appended to meanwhile. */
+enum journal_result log_replace(struct gateway *gateway, struct log *log,
+                                const struct batch *records);
+
+enum journal_result log_fail_damaged(struct gateway *gateway, const char *how);
