@@ -19,6 +19,7 @@ endfunction()
 
 muster_fuzzer(addresses muster_proto)
 muster_fuzzer(meshes muster_layout)
+muster_fuzzer(tokens muster_proto)
 
 add_library(muster_fuzz_script STATIC mutation.c script.c)
 target_link_libraries(muster_fuzz_script PUBLIC muster_messages)
