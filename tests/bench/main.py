@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 import delay
+import durability
 import plot
 import real
 import simulated
@@ -21,6 +22,7 @@ SECTIONS = {
     "relays": real.relays,
     "launching": real.launching,
     "delay": delay.delayed,
+    "durability": durability.durability,
     "sweep": simulated.sweep,
 }
 

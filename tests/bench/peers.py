@@ -10,6 +10,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -105,13 +106,33 @@ def reserved_port() -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def musterd(flag: str = "--listen") -> Iterator[Server]:
-    with reserved_port() as port:
-        native = [] if flag == "--listen" else ["--listen=127.0.0.1:0"]
-        command = [BIN / "musterd", "--log-level=error", f"{flag}=127.0.0.1:{port}", *native]
-        with started(command, SERVER_CORES) as process:
-            await_listener(port)
-            yield Server(process.pid, port, process.wait)
+def musterd_at(port: int, *flags: str, listener: str = "--listen") -> Iterator[Server]:
+    native = [] if listener == "--listen" else ["--listen=127.0.0.1:0"]
+    command = [BIN / "musterd", "--log-level=error", f"{listener}=127.0.0.1:{port}", *native]
+    with started([*command, *flags], SERVER_CORES) as process:
+        await_listener(port)
+        yield Server(process.pid, port, process.wait)
+
+
+@contextlib.contextmanager
+def musterd(listener: str = "--listen", *flags: str) -> Iterator[Server]:
+    with reserved_port() as port, musterd_at(port, *flags, listener=listener) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def data_folder() -> Iterator[str]:
+    """The flag for a new one. It is beside the build, since /tmp may not be on a disk."""
+    with tempfile.TemporaryDirectory(dir=BIN.parent) as folder:
+        yield f"--data-dir={folder}"
+
+
+@contextlib.contextmanager
+def durable_musterd() -> Iterator[Server]:
+    with data_folder() as flag, musterd("--listen", flag) as server:
+        # It answers once it has made its database.
+        subprocess.check_output([BIN / "storectl", f"--addr={server.addr}", "status"])
+        yield server
 
 
 def await_listener(port: int) -> None:
@@ -178,6 +199,7 @@ def tcpstore() -> Iterator[Server]:
 # How to start each peer, and the protocol in which muster-bench speaks to it.
 PEERS: dict[str, tuple[Callable[[], contextlib.AbstractContextManager[Server]], str]] = {
     "Muster": (musterd, "muster"),
+    "Muster --data-dir": (durable_musterd, "muster"),
     "Muster --torch-listen": (lambda: musterd("--torch-listen"), "tcpstore"),
     "TCPStore": (tcpstore, "tcpstore"),
     "TCPStore, one key": (tcpstore, "tcpstore-append"),
@@ -207,10 +229,9 @@ class Case:
             return 1
         return 3 if self.ranks // self.per_connection > 2_048 else 10
 
-    @contextlib.contextmanager
-    def load(self, server: Server) -> Iterator[Figures]:
-        """Does the work, and keeps the ranks connected for the rest of the block."""
-        command = [
+    def command(self, server: Server) -> list[object]:
+        """Does the work, prints its figures, and keeps the ranks until its input ends."""
+        return [
             BIN / "muster-bench",
             self.work,
             f"--addr={server.addr}",
@@ -223,7 +244,11 @@ class Case:
             "--hold",
             "--json",
         ]
-        with started(command, LOAD_CORES) as process:
+
+    @contextlib.contextmanager
+    def load(self, server: Server) -> Iterator[Figures]:
+        """Does the work, and keeps the ranks connected for the rest of the block."""
+        with started(self.command(server), LOAD_CORES) as process:
             yield await_figures(process)
             # The side that closes first keeps the port in TIME_WAIT, which would slow the
             # next run's connects.

@@ -69,3 +69,6 @@ class Disk:
 
     def fail_once(self):
         (self._folder / "fail").touch()
+
+    def has_failed(self):
+        return not (self._folder / "fail").exists()
