@@ -22,6 +22,9 @@ static inline struct blob *blob_new(size_t size)
     return blob;
 }
 
+/* NULL without memory. */
+struct blob *blob_copy(const void *data, size_t size);
+
 static inline struct blob *blob_share(struct blob *blob)
 {
     blob->owners++;

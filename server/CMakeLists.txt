@@ -2,7 +2,6 @@ add_subdirectory(core)
 add_subdirectory(journal)
 
 add_executable(musterd
-  journal/unwritten.c
   main.c
   net/durability.c
   net/guard.c

@@ -1,5 +1,16 @@
+set(records ${PROJECT_BINARY_DIR}/generated/server/core/records.pb-c)
+add_custom_command(
+  OUTPUT ${records}.c ${records}.h
+  COMMAND ${PROTOC_C} -I ${PROJECT_SOURCE_DIR} --c_out=${PROJECT_BINARY_DIR}/generated
+          server/core/records.proto
+  DEPENDS records.proto muster_messages
+  VERBATIM
+)
+set_source_files_properties(${records}.c PROPERTIES COMPILE_OPTIONS -w)
+
 # The core links messages only, so it cannot reach a socket or an event loop.
 add_library(muster_core STATIC
+  ${records}.c
   arrive.c
   batch.c
   call.c
@@ -11,13 +22,19 @@ add_library(muster_core STATIC
   generation.c
   group.c
   job.c
+  journal.c
   key_wait.c
   keys.c
   keyspace.c
+  ledger.c
+  load.c
+  load_generation.c
+  loader.c
   lobby.c
   membership.c
   outcome.c
   placement.c
+  save.c
   session.c
   split.c
   status.c

@@ -53,34 +53,6 @@ const uint32_t *arrive_ranks(const struct call *call, size_t *count)
     return arrival->ranks;
 }
 
-static bool read_roster(const struct generation *generation, const Wire__Group *group,
-                        struct roster *roster, struct text *why)
-{
-    *roster = (struct roster){.size = generation->size};
-    if (group == NULL) {
-        return true;
-    }
-    if (group->id != 0) {
-        roster->base = group_find(generation, group->id);
-        if (roster->base == NULL) {
-            return text_fail(why, "the group no longer exists; all its members have freed it");
-        }
-        roster->size = roster->base->size;
-    }
-    struct ranks *selection = &roster->selection;
-    if (!ranks_from_wire(group->selection, roster->size, selection) ||
-        selection->count > roster->size) {
-        return text_fail(why, "the group's ranks are malformed, or outside its parent of %u",
-                         roster->size);
-    }
-    if (selection->count == roster->size && selection->run_count == 1 &&
-        selection->runs[0].first == 0) {
-        *selection = (struct ranks){0};
-    }
-    roster->size = selection->count > 0 ? selection->count : roster->size;
-    return true;
-}
-
 static bool check_fields(const Wire__Request *request, struct text *why)
 {
     const Wire__Arrive *arrive = request->arrive;
@@ -123,26 +95,6 @@ static bool check_ranks(struct call *call, const struct roster *roster, const Wi
                      arrive->ranks[checked]);
 }
 
-/* Creations match by name alone, so that members with different lists meet. */
-static uint8_t *make_key(const struct roster *roster, const Wire__Arrive *arrive, size_t *size)
-{
-    bool creation = arrive->kind == WIRE__ARRIVE__KIND__CREATE;
-    uint64_t base = roster->base != NULL ? roster->base->id : 0;
-    uint64_t scope = creation ? UINT64_MAX : base;
-    size_t name_size = strlen(arrive->name) + 1;
-    size_t runs_size = creation ? 0 : roster->selection.run_count * sizeof(struct run);
-    *size = sizeof scope + name_size + runs_size;
-    uint8_t *key = malloc(*size);
-    if (key != NULL) {
-        memcpy(key, &scope, sizeof scope);
-        memcpy(key + sizeof scope, arrive->name, name_size);
-    }
-    if (key != NULL && runs_size > 0) {
-        memcpy(key + sizeof scope + name_size, roster->selection.runs, runs_size);
-    }
-    return key;
-}
-
 static const char *label_of(const struct roster *roster, const Wire__Arrive *arrive)
 {
     if (roster->selection.count > 0 && arrive->group->label[0] != '\0') {
@@ -159,15 +111,10 @@ static struct channel *find_channel(struct call *call, const struct roster *rost
                                     const Wire__Arrive *arrive)
 {
     struct generation *generation = call_session(call)->job->generation;
-    size_t key_size = 0;
-    uint8_t *key = make_key(roster, arrive, &key_size);
-    struct channel *channel = key != NULL ? channel_find(generation, key, key_size) : NULL;
     bool repeats = false;
-    if (key != NULL && channel == NULL) {
-        channel = channel_new(generation, key, key_size, roster, arrive->name,
-                              label_of(roster, arrive), &repeats);
-    }
-    free(key);
+    struct channel *channel =
+        channel_get(generation, roster, arrive->name, arrive->kind == WIRE__ARRIVE__KIND__CREATE,
+                    label_of(roster, arrive), &repeats);
     if (repeats) {
         CALL_FAIL(call, INVALID, "the group names a rank twice");
     } else if (channel == NULL) {
@@ -398,12 +345,14 @@ void arrive_handle(struct call *call, const Wire__Request *request)
     }
     struct roster roster;
     struct text why;
-    if (!check_fields(request, &why) || !read_roster(generation, arrive->group, &roster, &why) ||
+    if (!check_fields(request, &why) || !roster_read(generation, arrive->group, &roster, &why) ||
         !check_ranks(call, &roster, arrive, &why)) {
         CALL_FAIL(call, INVALID, "%s", why.chars);
         return;
     }
-    generation->threads_settled = true; /* Channels hold ranks, which must keep their numbers. */
+    if (!generation->threads_settled) {
+        generation_settle_threads(generation, 1); /* Channels hold ranks, which must stay. */
+    }
     struct channel *channel = find_channel(call, &roster, arrive);
     if (channel != NULL && arrive->kind == WIRE__ARRIVE__KIND__CREATE) {
         channel = check_creation(call, channel, &roster, arrive);

@@ -24,6 +24,7 @@ struct call *call_new(struct session *session, uint64_t id, bool kept)
     *call = (struct call){
         .key = {session, id},
         .kept = kept,
+        .record = RECORD(CALL, &session->record),
         .deadline = {.fire = on_deadline},
         .since_ms = session->core->now_ms,
     };
@@ -70,6 +71,7 @@ void call_free(struct call *call)
 {
     struct session *session = call_session(call);
     session->call_count--;
+    record_drop(&session->core->ledger, &call->record);
     unpark(call);
     if (call->by_id.key != NULL) {
         table_remove(&session->core->calls_by_id, &call->by_id);
@@ -85,8 +87,17 @@ void call_park(struct call *call, const struct wait_type *type, void *wait, uint
     struct core *core = call_session(call)->core;
     call->wait_type = type;
     call->wait = wait;
+    call->timeout_ms = timeout_ms;
     if (timeout_ms != WAIT_FOREVER) {
         timer_set(&core->timers, &call->deadline, core->now_ms + timeout_ms);
+    }
+}
+
+void call_touch(struct call *call)
+{
+    struct session *session = call_session(call);
+    if (call->kept && session_is_durable(session)) {
+        record_touch(&session->core->ledger, &call->record);
     }
 }
 
@@ -96,6 +107,7 @@ void call_answer(struct call *call, struct outcome *outcome)
     struct core *core = call_session(call)->core;
     unpark(call);
     call->outcome = outcome_share(outcome != NULL ? outcome : core->no_memory);
+    call_touch(call);
     call_send(call);
 }
 
@@ -116,6 +128,7 @@ void call_send(struct call *call)
     if (session->peer == NULL || !list_empty(&call->in_line)) {
         return;
     }
+    call->ticket = ledger_ticket(&session->core->ledger);
     list_append(&session->outbox->calls, &call->in_line);
     if (list_empty(&session->outbox->in_core)) {
         list_append(&session->core->outboxes, &session->outbox->in_core);
@@ -126,6 +139,14 @@ void outbox_init(struct outbox *outbox)
 {
     list_init(&outbox->calls);
     list_init(&outbox->in_core);
+}
+
+void outboxes_release(struct core *core)
+{
+    LIST_EACH (struct outbox, outbox, &core->held, in_core) {
+        list_remove(&outbox->in_core);
+        list_append(&core->outboxes, &outbox->in_core);
+    }
 }
 
 static void take(struct call *call, struct core_reply *reply)
@@ -152,7 +173,10 @@ bool outbox_take(struct core *core, struct core_reply *reply)
         }
         list_remove(&outbox->in_core);
         call = LIST_FRONT(&outbox->calls, struct call, in_line);
-        if (call != NULL) {
+        if (call != NULL && !ledger_allows(&core->ledger, call->ticket)) {
+            list_append(&core->held, &outbox->in_core);
+            call = NULL;
+        } else if (call != NULL) {
             list_append(&core->outboxes, &outbox->in_core);
         }
     }
@@ -163,7 +187,8 @@ bool outbox_take(struct core *core, struct core_reply *reply)
 bool outbox_take_for(struct session *session, struct core_reply *reply)
 {
     struct call *call = LIST_FRONT(&session->outbox->calls, struct call, in_line);
-    if (call == NULL || call_session(call) != session) {
+    if (call == NULL || call_session(call) != session ||
+        !ledger_allows(&session->core->ledger, call->ticket)) {
         return false;
     }
     take(call, reply);

@@ -45,11 +45,14 @@ struct call {
     bool kept;           /* Until acknowledged. */
     bool awaited;        /* Scratch for a resume. */
     struct outcome *outcome;
+    struct record record; /* If kept, from when it has had its effect. */
+    uint64_t ticket;      /* The batch that its reply waits for. */
 
     const struct wait_type *wait_type; /* NULL unless parked. */
     void *wait;
     struct timer deadline;
     uint64_t since_ms;
+    uint32_t timeout_ms;
     int32_t canceller; /* The world rank behind CALL_CANCELLED, or -1. */
 
     /* The caller's part of a shared outcome: its ranks in a split, its wants in an exchange. */
@@ -69,6 +72,9 @@ void call_free(struct call *call);
 
 void call_park(struct call *call, const struct wait_type *type, void *wait, uint32_t timeout_ms);
 
+/* It has had its effect, so a resend must find it, even after a restart. */
+void call_touch(struct call *call);
+
 /* Shares `outcome`, which is NULL for "out of memory". */
 void call_answer(struct call *call, struct outcome *outcome);
 
@@ -82,6 +88,9 @@ void call_succeed(struct call *call);
 void call_send(struct call *call);
 
 void outbox_init(struct outbox *outbox);
+
+/* Gives the replies that were waiting for the journal another turn. */
+void outboxes_release(struct core *core);
 
 /* Behind core_next_reply() and core_next_reply_to(). */
 bool outbox_take(struct core *core, struct core_reply *reply);

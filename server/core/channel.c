@@ -10,9 +10,32 @@ uint32_t roster_member(const struct roster *roster, uint32_t rank)
     return roster->base != NULL ? roster->base->members[in_base] : in_base;
 }
 
-struct channel *channel_find(const struct generation *generation, const void *key, size_t key_size)
+bool roster_read(const struct generation *generation, const Wire__Group *group,
+                 struct roster *roster, struct text *why)
 {
-    return TABLE_FIND(&generation->channels_by_key, key, key_size, struct channel, by_key);
+    *roster = (struct roster){.size = generation->size};
+    if (group == NULL) {
+        return true;
+    }
+    if (group->id != 0) {
+        roster->base = group_find(generation, group->id);
+        if (roster->base == NULL) {
+            return text_fail(why, "the group no longer exists; all its members have freed it");
+        }
+        roster->size = roster->base->size;
+    }
+    struct ranks *selection = &roster->selection;
+    if (!ranks_from_wire(group->selection, roster->size, selection) ||
+        selection->count > roster->size) {
+        return text_fail(why, "the group's ranks are malformed, or outside its parent of %u",
+                         roster->size);
+    }
+    if (selection->count == roster->size && selection->run_count == 1 &&
+        selection->runs[0].first == 0) {
+        *selection = (struct ranks){0};
+    }
+    roster->size = selection->count > 0 ? selection->count : roster->size;
+    return true;
 }
 
 static void fill_members(struct channel *channel, const struct roster *roster)
@@ -29,23 +52,9 @@ static void fill_members(struct channel *channel, const struct roster *roster)
     }
 }
 
-static bool has_repeats(const struct channel *channel)
-{
-    struct member *members = channel->generation->members;
-    bool repeats = false;
-    for (uint32_t rank = 0; rank < channel->size; rank++) {
-        repeats = repeats || members[channel->members[rank]].scratch != 0;
-        members[channel->members[rank]].scratch = 1;
-    }
-    for (uint32_t rank = 0; rank < channel->size; rank++) {
-        members[channel->members[rank]].scratch = 0;
-    }
-    return repeats;
-}
-
-struct channel *channel_new(struct generation *generation, const void *key, size_t key_size,
-                            const struct roster *roster, const char *name, const char *label,
-                            bool *repeats)
+static struct channel *channel_new(struct generation *generation, const void *key, size_t key_size,
+                                   const struct roster *roster, const char *name, const char *label,
+                                   bool *repeats)
 {
     size_t words = (size_t)roster->size * (roster->base != NULL ? 3 : 2);
     size_t runs_size = roster->selection.run_count * sizeof(struct run);
@@ -57,12 +66,14 @@ struct channel *channel_new(struct generation *generation, const void *key, size
         return NULL;
     }
     channel->generation = generation;
+    channel->record = RECORD(CHANNEL, &generation->record);
     channel->size = roster->size;
     channel->joined = (uint32_t *)(channel + 1);
     channel->members = channel->joined + roster->size;
     channel->in_base = channel->joined + words - roster->size;
     fill_members(channel, roster);
-    *repeats = roster->selection.run_count > 1 && has_repeats(channel);
+    *repeats = roster->selection.run_count > 1 &&
+               generation_has_repeats(generation, channel->members, channel->size);
     if (*repeats) {
         free(channel);
         return NULL;
@@ -86,6 +97,61 @@ struct channel *channel_new(struct generation *generation, const void *key, size
     return channel;
 }
 
+/* Creations match by name alone, so that members with different lists meet. */
+static uint8_t *make_key(const struct roster *roster, const char *name, bool creation, size_t *size)
+{
+    uint64_t base = roster->base != NULL ? roster->base->id : 0;
+    uint64_t scope = creation ? UINT64_MAX : base;
+    size_t name_size = strlen(name) + 1;
+    size_t runs_size = creation ? 0 : roster->selection.run_count * sizeof(struct run);
+    *size = sizeof scope + name_size + runs_size;
+    uint8_t *key = malloc(*size);
+    if (key != NULL) {
+        memcpy(key, &scope, sizeof scope);
+        memcpy(key + sizeof scope, name, name_size);
+    }
+    if (key != NULL && runs_size > 0) {
+        memcpy(key + sizeof scope + name_size, roster->selection.runs, runs_size);
+    }
+    return key;
+}
+
+struct channel *channel_get(struct generation *generation, const struct roster *roster,
+                            const char *name, bool creation, const char *label, bool *repeats)
+{
+    size_t key_size = 0;
+    uint8_t *key = make_key(roster, name, creation, &key_size);
+    if (key == NULL) {
+        return NULL;
+    }
+    struct channel *channel =
+        TABLE_FIND(&generation->channels_by_key, key, key_size, struct channel, by_key);
+    if (channel == NULL) {
+        channel = channel_new(generation, key, key_size, roster, name, label, repeats);
+    }
+    if (channel != NULL) {
+        channel->creation = creation;
+    }
+    free(key);
+    return channel;
+}
+
+/* Only failures are worth a record, so a channel that has had none costs the journal nothing. */
+static void touch(struct channel *channel)
+{
+    if (channel->has_failed) {
+        record_touch(&channel->generation->job->core->ledger, &channel->record);
+    }
+}
+
+static void instance_free(struct instance *instance)
+{
+    touch(instance->channel);
+    list_remove(&instance->in_channel);
+    outcome_drop(instance->failure);
+    free(instance);
+}
+
 static ProtobufCBinaryData bytes_of(const struct ranks *ranks)
 {
     return wire_bytes(ranks->runs, ranks->run_count * sizeof *ranks->runs);
@@ -99,6 +165,13 @@ bool channel_came_from(const struct channel *channel, const struct roster *roste
 
 void channel_prune(struct channel *channel)
 {
+    if (channel->heard_count > 0) {
+        LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+            if (instance->failure != NULL && instance->owed == 0) {
+                instance_free(instance);
+            }
+        }
+    }
     if (!list_empty(&channel->instances)) {
         return;
     }
@@ -108,6 +181,8 @@ void channel_prune(struct channel *channel)
     }
     table_remove(&channel->generation->channels_by_key, &channel->by_key);
     list_remove(&channel->in_generation);
+    record_drop(&channel->generation->job->core->ledger, &channel->record);
+    free(channel->heard);
     free(channel);
 }
 
@@ -117,15 +192,53 @@ bool channel_has_lost(const struct channel *channel, uint32_t rank)
            (channel->base != NULL && channel->base->released[channel->in_base[rank]]);
 }
 
-struct instance *channel_due(const struct channel *channel, uint32_t rank)
+static struct instance *find_instance(const struct channel *channel, uint32_t number)
 {
-    uint32_t number = channel->joined[rank];
     LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
         if (number - instance->number < instance->span) {
             return instance;
         }
     }
     return NULL;
+}
+
+struct instance *channel_due(const struct channel *channel, uint32_t rank)
+{
+    return find_instance(channel, channel->joined[rank]);
+}
+
+int compare_heard(const void *left, const void *right)
+{
+    const struct heard *a = left;
+    const struct heard *b = right;
+    return a->rank != b->rank ? compare_uint32(&a->rank, &b->rank)
+                              : compare_uint32(&a->number, &b->number);
+}
+
+bool channel_restore_heard(struct channel *channel, struct heard *heard, size_t count)
+{
+    channel->heard = heard;
+    for (size_t i = 0; i < count; i++) {
+        const struct instance *failed = find_instance(channel, heard[i].number);
+        if (heard[i].rank >= channel->size || failed == NULL ||
+            heard[i].count - 1 >= failed->number + failed->span - heard[i].number) {
+            return false;
+        }
+    }
+    qsort(heard, count, sizeof *heard, compare_heard);
+    channel->heard_count = count;
+    return true;
+}
+
+static void pass_heard(struct channel *channel, uint32_t rank)
+{
+    for (const struct heard *heard;
+         (heard = bsearch(&(struct heard){.rank = rank, .number = channel->joined[rank]},
+                          channel->heard, channel->heard_count, sizeof *heard, compare_heard)) !=
+         NULL;) {
+        channel_due(channel, rank)->owed -= heard->count;
+        channel->joined[rank] += heard->count;
+    }
 }
 
 static void on_deadline(struct timer *timer)
@@ -147,7 +260,7 @@ struct instance *instance_open(struct channel *channel, const Wire__Arrive *arri
     }
     *instance = (struct instance){
         .channel = channel,
-        .number = channel->opened++,
+        .number = channel->joined[arrive->ranks[0]],
         .kind = arrive->kind,
         .terms = terms,
         .opener = channel->members[arrive->ranks[0]],
@@ -156,7 +269,13 @@ struct instance *instance_open(struct channel *channel, const Wire__Arrive *arri
         .span = 1,
     };
     list_init(&instance->calls);
-    list_append(&channel->instances, &instance->in_channel);
+    /* After a restart, later ones may have failed already. */
+    struct list *next = &channel->instances;
+    while (next->prev != &channel->instances &&
+           OWNER(next->prev, struct instance, in_channel)->number > instance->number) {
+        next = next->prev;
+    }
+    list_append(next, &instance->in_channel);
     return instance;
 }
 
@@ -176,6 +295,10 @@ void instance_join(struct instance *instance, uint32_t rank)
     instance->channel->joined[rank]++;
     instance->arrived++;
     instance->owed -= instance->failure != NULL ? 1 : 0;
+    touch(instance->channel);
+    if (instance->channel->heard_count > 0) {
+        pass_heard(instance->channel, rank);
+    }
 }
 
 /* Answers the calls and frees all that only an open instance needs. */
@@ -192,13 +315,6 @@ static void close_instance(struct instance *instance, struct outcome *outcome)
     instance->terms = NULL;
 }
 
-static void instance_free(struct instance *instance)
-{
-    list_remove(&instance->in_channel);
-    outcome_drop(instance->failure);
-    free(instance);
-}
-
 static void count_owed(struct instance *instance)
 {
     const struct channel *channel = instance->channel;
@@ -209,6 +325,29 @@ static void count_owed(struct instance *instance)
             instance->owed += end - MAX(channel->joined[rank], instance->number);
         }
     }
+}
+
+bool instance_restore(struct channel *channel, const Stored__Channel__Failure *stored,
+                      struct outcome *failure)
+{
+    struct instance *instance = malloc(sizeof *instance);
+    if (instance == NULL) {
+        outcome_drop(failure);
+        return false;
+    }
+    *instance = (struct instance){
+        .channel = channel,
+        .number = stored->number,
+        .kind = stored->kind,
+        .opener = stored->opener,
+        .failure = failure,
+        .span = stored->span,
+    };
+    list_init(&instance->calls);
+    list_append(&channel->instances, &instance->in_channel);
+    count_owed(instance);
+    channel->has_failed = true;
+    return true;
 }
 
 /* A latecomer gets each failure's own words, unless it is so far behind that those would pile up.
@@ -230,6 +369,8 @@ void instance_fail(struct instance *instance, struct outcome *failure)
     struct core *core = instance->channel->generation->job->core;
     instance->failure = failure != NULL ? failure : outcome_share(core->no_memory);
     close_instance(instance, instance->failure);
+    instance->channel->has_failed = true;
+    touch(instance->channel);
     count_owed(instance);
     struct list *before = instance->in_channel.prev;
     if (before != &instance->channel->instances &&

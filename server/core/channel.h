@@ -16,12 +16,21 @@ struct roster {
     uint32_t size;
 };
 
+/* Failures that a member had heard of when a restart took it back to an earlier, open instance. */
+struct heard {
+    uint32_t rank, number, count;
+};
+
+/* For qsort() and bsearch(). */
+int compare_heard(const void *left, const void *right);
+
 struct channel {
     struct generation *generation;
     struct table_link by_key;
     struct list in_generation;
     const char *name;
     const char *label; /* The group's name, for messages. */
+    bool creation;
 
     struct group *base;
     struct ranks selection;
@@ -29,8 +38,12 @@ struct channel {
     uint32_t *members; /* World ranks. */
     uint32_t *in_base; /* Ranks in `base`. The same array as `members` for the world. */
     uint32_t *joined;
-    uint32_t opened;
     struct list instances; /* Oldest first. */
+
+    struct record record;
+    bool has_failed;
+    struct heard *heard; /* Sorted. A member passes over these when it comes to them again. */
+    size_t heard_count;
 };
 
 struct instance {
@@ -56,15 +69,15 @@ struct instance {
     uint64_t owed; /* Calls that will still be answered with it. */
 };
 
+/* `group` may be NULL, for the world. The roster borrows from it. */
+bool roster_read(const struct generation *generation, const Wire__Group *group,
+                 struct roster *roster, struct text *why);
 uint32_t roster_member(const struct roster *roster, uint32_t rank);
 
-/* Keys are opaque here. */
-struct channel *channel_find(const struct generation *generation, const void *key, size_t key_size);
-
-/* NULL if the roster names a rank twice, which sets `repeats`, or without memory. */
-struct channel *channel_new(struct generation *generation, const void *key, size_t key_size,
-                            const struct roster *roster, const char *name, const char *label,
-                            bool *repeats);
+/* Finds or makes one. NULL if the roster names a rank twice, which sets `repeats`, or without
+ * memory. */
+struct channel *channel_get(struct generation *generation, const struct roster *roster,
+                            const char *name, bool creation, const char *label, bool *repeats);
 
 /* Whether the roster is written just as the one that the channel was made from. */
 bool channel_came_from(const struct channel *channel, const struct roster *roster);
@@ -78,11 +91,18 @@ void channel_clear(struct channel *channel, struct outcome *outcome);
 /* Whether the member has died, left or released the group. */
 bool channel_has_lost(const struct channel *channel, uint32_t rank);
 
+/* Takes over `heard`. False unless each is within a failed instance. */
+bool channel_restore_heard(struct channel *channel, struct heard *heard, size_t count);
+
 /* The instance that the member's next call is for. NULL if that is yet to be opened. */
 struct instance *channel_due(const struct channel *channel, uint32_t rank);
 
 /* NULL without memory. */
 struct instance *instance_open(struct channel *channel, const Wire__Arrive *arrive);
+
+/* Adds a failed one after the others. Gives up the share of `failure`. False without memory. */
+bool instance_restore(struct channel *channel, const Stored__Channel__Failure *stored,
+                      struct outcome *failure);
 
 static inline bool instance_has(const struct instance *instance, uint32_t rank)
 {
@@ -92,7 +112,7 @@ static inline bool instance_has(const struct instance *instance, uint32_t rank)
 /* Brings the deadline forward, if this timeout ends sooner. */
 void instance_limit(struct instance *instance, uint32_t timeout_ms);
 
-/* Counts the member in. */
+/* Counts the member in. channel_prune() must follow. */
 void instance_join(struct instance *instance, uint32_t rank);
 
 /*

@@ -5,7 +5,7 @@ static int32_t pin_of(const Wire__Index *index)
     return index != NULL ? (int32_t)MIN(index->value, INT32_MAX) : UNPINNED;
 }
 
-static struct terms terms_of(const Wire__Join *join)
+struct terms terms_of(const Wire__Join *join)
 {
     const Wire__Launcher *launcher = join->launcher;
     if (launcher == NULL) {

@@ -20,6 +20,7 @@ struct claim {
     struct session *session; /* NULL once it is out of its generation. */
     struct call *call;       /* The join, while it is in the lobby. */
     struct list in_lobby;
+    struct record record; /* Once it is in a generation. */
 
     struct terms terms;
     const char *host, *topology;
@@ -34,6 +35,8 @@ struct claim {
 
     char names[];
 };
+
+struct terms terms_of(const Wire__Join *join);
 
 /* NULL without memory. The join must have been checked. */
 struct claim *claim_new(const Wire__Join *join);

@@ -55,6 +55,7 @@ static const struct operation OPERATIONS[] = {
 uint64_t core_draw_id(struct core *core)
 {
     core->ids_drawn++;
+    record_touch(&core->ledger, &core->record);
     return hash_bytes(&core->config.seed, &core->ids_drawn, sizeof core->ids_drawn) | 1;
 }
 
@@ -76,7 +77,14 @@ struct core *core_new(const struct core_config *config, uint64_t now_ms)
     if (core == NULL) {
         return NULL;
     }
-    *core = (struct core){.config = *config, .started_ms = now_ms, .now_ms = now_ms};
+    *core = (struct core){
+        .config = *config,
+        .started_ms = now_ms,
+        .now_ms = now_ms,
+        .record = RECORD(STORE, NULL),
+        .ledger = {.durability = config->durability},
+    };
+    list_init(&core->ledger.changed);
     core->id = core_draw_id(core);
     table_init(&core->jobs_by_name, &config->seed);
     table_init(&core->sessions_by_id, &config->seed);
@@ -84,6 +92,7 @@ struct core *core_new(const struct core_config *config, uint64_t now_ms)
     list_init(&core->jobs);
     list_init(&core->sessions);
     list_init(&core->outboxes);
+    list_init(&core->held);
     list_init(&core->dismissed);
     outbox_init(&core->jobless);
     core->empty = outcome_of(&(Wire__Reply)WIRE__REPLY__INIT);
@@ -101,6 +110,7 @@ void core_free(struct core *core)
         return;
     }
     core->config.report = NULL;
+    core->ledger.durability = CORE_VOLATILE; /* The journal keeps what ends here. */
     LIST_EACH (struct session, session, &core->sessions, in_core) {
         session_end(session, "lost their store");
     }
@@ -112,6 +122,7 @@ void core_free(struct core *core)
     table_clear(&core->calls_by_id);
     outcome_drop(core->empty);
     outcome_drop(core->no_memory);
+    batch_free(&core->ledger.removals);
     free(core);
 }
 
@@ -155,8 +166,9 @@ static void start_call(struct session *session, const Wire__Request *request)
                             core->config.limits.calls));
         return;
     }
-    struct call *call =
-        call_new(session, request->id, session->lease_ms > 0 && request_changes_state(request));
+    bool changes = request_changes_state(request);
+    bool kept = changes && session->lease_ms > 0 && !core->ledger.frozen;
+    struct call *call = call_new(session, request->id, kept);
     if (call == NULL) {
         peer_dismiss(core, session->peer, NULL); /* The client reconnects and tries again. */
         return;
@@ -170,6 +182,9 @@ static void start_call(struct session *session, const Wire__Request *request)
         CALL_FAIL(call, INVALID,
                   "no job was named, and this store holds many; set MUSTER_JOB, or pass --rdzv-id "
                   "or --job");
+    } else if (changes && core->ledger.frozen) {
+        CALL_FAIL(call, UNAVAILABLE, "nothing was changed, because the store cannot write: %s",
+                  core->frozen_for.chars);
     } else if (request->cancel && request->op_case != WIRE__REQUEST__OP_ARRIVE) {
         CALL_FAIL(call, INTERRUPTED, "the request was interrupted");
     } else {
@@ -195,7 +210,7 @@ void core_receive(struct core *core, struct peer *peer, const Wire__Request *req
         return;
     }
     if (request->op_case == WIRE__REQUEST__OP_GOODBYE) {
-        session_end(session, "disconnected without leaving");
+        session_goodbye(session);
         return;
     }
     session->heard_ms = core->now_ms;
@@ -234,7 +249,7 @@ void core_disconnect(struct core *core, struct peer *peer)
 bool core_next_reply(struct core *core, struct core_reply *reply)
 {
     struct peer *peer = LIST_FRONT(&core->dismissed, struct peer, in_dismissed);
-    if (peer == NULL) {
+    if (peer == NULL || !ledger_allows(&core->ledger, peer->ticket)) {
         return outbox_take(core, reply);
     }
     *reply = (struct core_reply){.peer = peer, .body = peer->farewell, .last = true};

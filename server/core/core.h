@@ -46,6 +46,7 @@ struct peer {
     bool dismissed;
     struct list in_dismissed;
     struct blob *farewell;
+    uint64_t ticket; /* The batch that the farewell waits for, or 0. */
 };
 
 struct core_reply {

@@ -36,6 +36,53 @@ void generation_schedule_sweep(struct generation *generation)
     }
 }
 
+void generation_touch(struct generation *generation)
+{
+    record_touch(&generation->job->core->ledger, &generation->record);
+}
+
+void generation_touch_claim(struct generation *generation, struct claim *claim)
+{
+    record_touch(&generation->job->core->ledger, &claim->record);
+}
+
+bool generation_has_repeats(struct generation *generation, const uint32_t *ranks, uint32_t count)
+{
+    bool repeats = false;
+    for (uint32_t i = 0; i < count; i++) {
+        repeats = repeats || generation->members[ranks[i]].scratch != 0;
+        generation->members[ranks[i]].scratch = 1;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        generation->members[ranks[i]].scratch = 0;
+    }
+    return repeats;
+}
+
+struct generation *generation_blank(struct job *job)
+{
+    struct generation *generation = malloc(sizeof *generation);
+    if (generation == NULL) {
+        return NULL;
+    }
+    *generation = (struct generation){
+        .job = job,
+        .record = RECORD(GENERATION, &job->record),
+        .threads = 1,
+        .sweep = {.fire = on_sweep},
+        .idle_ms = UINT64_MAX,
+    };
+    const struct hash_key *seed = &job->core->config.seed;
+    keyspace_init(&generation->keys, job, &generation->record);
+    table_init(&generation->groups_by_id, seed);
+    table_init(&generation->groups_by_name, seed);
+    table_init(&generation->channels_by_key, seed);
+    list_init(&generation->groups);
+    list_init(&generation->channels);
+    list_init(&generation->meshes);
+    return generation;
+}
+
 struct generation *generation_new(struct job *job, struct claim **claims, size_t count,
                                   uint64_t size, struct outcome **failure)
 {
@@ -50,7 +97,7 @@ struct generation *generation_new(struct job *job, struct claim **claims, size_t
     }
     uint32_t node_count = 0;
     enum placement_result placed = placement_assign(claims, count, (uint32_t)size, &node_count);
-    struct generation *generation = malloc(sizeof *generation);
+    struct generation *generation = generation_blank(job);
     struct member *members = calloc(size, sizeof *members);
     if (placed != PLACED || generation == NULL || members == NULL) {
         if (placed == PLACEMENT_NO_ROOM) {
@@ -63,29 +110,15 @@ struct generation *generation_new(struct job *job, struct claim **claims, size_t
         free(claims);
         return NULL;
     }
-    *generation = (struct generation){
-        .job = job,
-        .id = core_draw_id(core),
-        .number = job->generation != NULL ? job->generation->number + 1 : 1,
-        .terms = claims[0]->terms,
-        .claims = claims,
-        .claim_count = (uint32_t)count,
-        .node_count = node_count,
-        .present = (uint32_t)count,
-        .members = members,
-        .size = (uint32_t)size,
-        .threads = 1,
-        .threads_settled = !claims[0]->terms.launcher,
-        .sweep = {.fire = on_sweep},
-        .idle_ms = UINT64_MAX,
-    };
-    keyspace_init(&generation->keys, job);
-    table_init(&generation->groups_by_id, &core->config.seed);
-    table_init(&generation->groups_by_name, &core->config.seed);
-    table_init(&generation->channels_by_key, &core->config.seed);
-    list_init(&generation->groups);
-    list_init(&generation->channels);
-    list_init(&generation->meshes);
+    generation->id = core_draw_id(core);
+    generation->number = job->generation != NULL ? job->generation->number + 1 : 1;
+    generation->terms = claims[0]->terms;
+    generation->claims = claims;
+    generation->claim_count = generation->present = (uint32_t)count;
+    generation->node_count = node_count;
+    generation->members = members;
+    generation->size = (uint32_t)size;
+    generation->threads_settled = !claims[0]->terms.launcher;
     return generation;
 }
 
@@ -114,9 +147,11 @@ void generation_start(struct generation *generation)
     if (!job->restarting) {
         job_start_afresh(job);
     }
-    job->restarting = false;
+    job->restarting = job->lobby_was_lost = false;
     generation_free(job->generation);
     job->generation = generation;
+    job_touch(job);
+    generation_touch(generation);
     bool direct = !generation->terms.launcher;
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         struct claim *claim = generation->claims[i];
@@ -125,6 +160,8 @@ void generation_start(struct generation *generation)
                 (struct member){.claim = i, .attached = direct, .connected = direct};
         }
         claim->alive = claim->count;
+        claim->record = RECORD(CLAIM, &generation->record);
+        generation_touch_claim(generation, claim);
         call_settle(claim->call, generation_joined(generation, claim, claim->first));
         claim->call = NULL;
     }
@@ -139,9 +176,13 @@ void generation_free(struct generation *generation)
         return;
     }
     assert(generation->retired);
+    struct ledger *ledger = &generation->job->core->ledger;
+    records_drop_all(ledger, STORED__KIND__CLAIM, &generation->record);
     for (uint32_t i = 0; i < generation->claim_count; i++) {
+        record_disown(&generation->claims[i]->record);
         claim_free(generation->claims[i]);
     }
+    record_drop(ledger, &generation->record);
     root_cause_free(&generation->cause);
     outcome_drop(generation->aborted);
     ranks_free(&generation->expired_ranks);
@@ -210,10 +251,12 @@ bool generation_settle_threads(struct generation *generation, uint32_t threads)
             claim->count *= threads;
             claim->alive *= threads;
             claim->local_size *= threads;
+            generation_touch_claim(generation, claim);
         }
     }
     generation->threads = threads;
     generation->threads_settled = true;
+    generation_touch(generation);
     return true;
 }
 
@@ -227,6 +270,7 @@ static void retire(struct generation *generation)
     keyspace_clear(&generation->keys);
     outcome_drop(over);
     generation->retired = true;
+    generation_touch(generation);
 }
 
 static void release_claim(struct generation *generation, struct claim *claim)
@@ -234,6 +278,7 @@ static void release_claim(struct generation *generation, struct claim *claim)
     key_waits_disown(claim->session);
     claim->session->claim = NULL;
     claim->session = NULL;
+    generation_touch_claim(generation, claim);
     generation->present--;
     generation->finished -= claim->finished ? 1 : 0;
 }
@@ -249,6 +294,7 @@ static void remove_ranks(struct generation *generation, struct claim *claim,
         generation->lost += state == MEMBER_LOST && member->state != MEMBER_LOST ? 1 : 0;
         member->state = (uint8_t)MAX(member->state, state);
     }
+    generation_touch_claim(generation, claim);
     claim->alive -= removed;
     generation->gone += removed;
     generation->members_changed = true;
@@ -320,6 +366,7 @@ void generation_leave(struct claim *claim, const struct ranks *ranks, const Wire
     } else if (leave->all && !claim->finished) {
         claim->finished = true;
         generation->finished++;
+        generation_touch_claim(generation, claim);
     }
     review(generation);
     lobby_review(job);
@@ -358,6 +405,7 @@ void generation_fence(struct generation *generation, const char *cause)
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         if (generation->claims[i]->session != NULL) {
             generation->claims[i]->session->fenced = true;
+            session_touch(generation->claims[i]->session);
             release_claim(generation, generation->claims[i]);
         }
     }

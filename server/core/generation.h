@@ -31,6 +31,7 @@ struct generation {
     uint64_t id;
     uint32_t number;
     struct terms terms;
+    struct record record;
 
     struct claim **claims; /* By rank. */
     uint32_t claim_count, node_count;
@@ -74,6 +75,17 @@ static inline bool generation_is_alive(const struct generation *generation, uint
 {
     return generation->members[rank].state == MEMBER_ALIVE;
 }
+
+void generation_touch(struct generation *generation);
+
+/* The claim's record holds its members too. */
+void generation_touch_claim(struct generation *generation, struct claim *claim);
+
+/* Whether a list of its ranks has one twice. */
+bool generation_has_repeats(struct generation *generation, const uint32_t *ranks, uint32_t count);
+
+/* One without members, for the job to adopt once it is filled. NULL without memory. */
+struct generation *generation_blank(struct job *job);
 
 /*
  * Places the claims and takes over their array, but not yet the claims. On failure it frees the

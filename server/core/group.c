@@ -2,11 +2,13 @@
 
 #include "server/core/job.h"
 
-enum {
-    MOST_MESHES = 16
-};
+static void touch(struct group *group)
+{
+    record_touch(&group->generation->job->core->ledger, &group->record);
+}
 
-struct group *group_new(struct generation *generation, const char *name, bool named, uint32_t size)
+struct group *group_new(struct generation *generation, uint64_t id, const char *name, bool named,
+                        uint32_t size)
 {
     size_t name_size = strlen(name) + 1;
     struct group *group =
@@ -15,7 +17,13 @@ struct group *group_new(struct generation *generation, const char *name, bool na
         return NULL;
     }
     group->generation = generation;
-    group->id = ++generation->last_group_id;
+    group->id = id;
+    group->record = RECORD(GROUP, &generation->record);
+    touch(group);
+    if (id > generation->last_group_id) {
+        generation->last_group_id = id;
+        generation_touch(generation);
+    }
     group->size = group->holders = size;
     group->released = (bool *)&group->members[size];
     group->name = memcpy(&group->released[size], name, name_size);
@@ -33,6 +41,7 @@ static void give_up_name(struct group *group)
     if (group->named) {
         table_remove(&group->generation->groups_by_name, &group->by_name);
         group->named = false;
+        touch(group);
     }
 }
 
@@ -41,6 +50,7 @@ void group_free(struct group *group)
     give_up_name(group);
     table_remove(&group->generation->groups_by_id, &group->by_id);
     list_remove(&group->in_generation);
+    record_drop(&group->generation->job->core->ledger, &group->record);
     outcome_drop(group->listing);
     free(group);
 }
@@ -101,10 +111,13 @@ void group_members(struct call *call, const Wire__Request *request)
     call_answer(call, group->listing);
 }
 
-static void let_go(struct group *group, uint32_t rank)
+void group_let_go(struct group *group, uint32_t rank)
 {
-    group->holders -= group->released[rank] ? 0 : 1;
-    group->released[rank] = true;
+    if (!group->released[rank]) {
+        group->released[rank] = true;
+        group->holders--;
+        touch(group);
+    }
 }
 
 void group_release(struct call *call, const Wire__Request *request)
@@ -124,7 +137,7 @@ void group_release(struct call *call, const Wire__Request *request)
         }
     }
     for (size_t i = 0; i < release->n_ranks; i++) {
-        let_go(group, release->ranks[i]);
+        group_let_go(group, release->ranks[i]);
     }
     if (group->channels > 0) {
         generation_schedule_sweep(group->generation);
@@ -133,14 +146,14 @@ void group_release(struct call *call, const Wire__Request *request)
     call_succeed(call);
 }
 
-void mesh_record(struct generation *generation, const char *shape, const char *group,
+bool mesh_record(struct generation *generation, const char *shape, const char *group,
                  const uint32_t *members, uint32_t size)
 {
     size_t count = 0;
     LIST_EACH (struct mesh, known, &generation->meshes, in_generation) {
         if (++count == MOST_MESHES ||
             (strcmp(known->shape, shape) == 0 && strcmp(known->group, group) == 0)) {
-            return;
+            return true;
         }
     }
     size_t shape_size = strlen(shape) + 1;
@@ -150,7 +163,9 @@ void mesh_record(struct generation *generation, const char *shape, const char *g
         mesh->group = memcpy(mesh->names + shape_size, group, strlen(group) + 1);
         add_all(&mesh->ranks, members, size);
         list_append(&generation->meshes, &mesh->in_generation);
+        generation_touch(generation);
     }
+    return mesh != NULL && !mesh->ranks.incomplete;
 }
 
 void groups_sweep(struct generation *generation)
@@ -158,7 +173,7 @@ void groups_sweep(struct generation *generation)
     LIST_EACH (struct group, group, &generation->groups, in_generation) {
         for (uint32_t rank = 0; rank < group->size; rank++) {
             if (!generation_is_alive(generation, group->members[rank])) {
-                let_go(group, rank);
+                group_let_go(group, rank);
             }
         }
         group_free_if_unused(group);

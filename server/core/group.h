@@ -3,11 +3,16 @@
 
 #include "server/core/generation.h"
 
+enum {
+    MOST_MESHES = 16
+};
+
 struct group {
     struct generation *generation;
     uint64_t id;
     struct table_link by_id, by_name;
     struct list in_generation;
+    struct record record;
     char *name; /* As the user gave it if `named`; else a description. */
     bool named;
 
@@ -28,9 +33,13 @@ struct mesh {
 };
 
 /* The caller fills `members`. NULL without memory. */
-struct group *group_new(struct generation *generation, const char *name, bool named, uint32_t size);
+struct group *group_new(struct generation *generation, uint64_t id, const char *name, bool named,
+                        uint32_t size);
 void group_free(struct group *group);
 void group_free_if_unused(struct group *group);
+
+/* The member no longer holds the group. */
+void group_let_go(struct group *group, uint32_t rank);
 
 struct group *group_find(const struct generation *generation, uint64_t id);
 struct group *group_find_named(const struct generation *generation, const char *name);
@@ -38,8 +47,8 @@ struct group *group_find_named(const struct generation *generation, const char *
 void group_members(struct call *call, const Wire__Request *request);
 void group_release(struct call *call, const Wire__Request *request);
 
-/* Does nothing if the mesh is known, or if too many are. */
-void mesh_record(struct generation *generation, const char *shape, const char *group,
+/* Does nothing if the mesh is known, or if too many are. False without memory. */
+bool mesh_record(struct generation *generation, const char *shape, const char *group,
                  const uint32_t *members, uint32_t size);
 
 /* Lets go of every group on behalf of the members that are gone. */

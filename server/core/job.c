@@ -24,9 +24,11 @@ static struct job *job_new(struct core *core, const char *name)
     }
     job->core = core;
     job->ttl.fire = on_ttl;
+    job->record = RECORD(JOB, NULL);
+    job_touch(job);
     memcpy(job->name, name, length + 1);
     outbox_init(&job->outbox);
-    keyspace_init(&job->keys, job);
+    keyspace_init(&job->keys, job, &job->record);
     lobby_init(&job->lobby);
     table_add(&core->jobs_by_name, &job->by_name, job->name, length);
     list_append(&core->jobs, &job->in_core);
@@ -64,6 +66,7 @@ void job_free(struct job *job)
     assert(job->sessions == 0 && list_empty(&job->lobby.claims));
     generation_free(job->generation);
     keyspace_clear(&job->keys);
+    record_drop(&job->core->ledger, &job->record);
     timer_cancel(&job->core->timers, &job->ttl);
     list_remove(&job->outbox.in_core);
     list_remove(&job->in_core);
@@ -80,4 +83,5 @@ void job_start_afresh(struct job *job)
 {
     job->restarts = 0;
     job->restarting = false;
+    job_touch(job);
 }

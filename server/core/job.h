@@ -17,16 +17,23 @@ struct job {
     size_t sessions;
     struct timer ttl;
     struct outbox outbox;
+    struct record record;
 
     struct keyspace keys;
     struct lobby lobby;
     struct generation *generation; /* The latest, even if it is over. NULL before the first. */
     uint64_t attempt[ATTEMPT_PARTS];
     uint32_t restarts;
-    bool restarting; /* Its launchers were told to join again. */
+    bool restarting;     /* Its launchers were told to join again. */
+    bool lobby_was_lost; /* With a store, since the last generation formed. */
 
     char name[];
 };
+
+static inline void job_touch(struct job *job)
+{
+    record_touch(&job->core->ledger, &job->record);
+}
 
 struct job *job_find(struct core *core, const char *name);
 

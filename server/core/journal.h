@@ -9,7 +9,7 @@
 
 /*
  * Fills a new core from a journal's records, of which there may be none. Every session starts
- * out disconnected, with a whole lease. On failure, free the core.
+ * out disconnected, with a whole lease and time to find the store. On failure, free the core.
  */
 bool core_load(struct core *core, const struct batch *records, struct text *why);
 
@@ -28,5 +28,8 @@ void core_committed(struct core *core);
  */
 void core_freeze(struct core *core, const char *reason);
 
-/* Every record, committed or not, in the form that core_load() takes. False without memory. */
+/*
+ * Every record, committed or not, in the form that core_load() takes. A core loaded from them is
+ * another store, which tells this one's clients that their state was lost. False without memory.
+ */
 bool core_snapshot(struct core *core, struct batch *records);

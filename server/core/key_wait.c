@@ -117,6 +117,9 @@ void key_wait_start(struct call *call, const Wire__Request *request, struct keys
     list_init(&waiter->in_ready);
     list_append(&space->waiters, &waiter->in_space);
     call_park(call, &KEY_WAIT_TYPE, waiter, request->timeout_ms);
+    if (kind == KEY_COUNTED_MEET) {
+        call_touch(call);
+    }
     for (size_t i = 0; i < count; i++) {
         if (!add_hook(waiter, keys[i])) {
             call_answer(call, NULL);
@@ -263,7 +266,11 @@ void key_waits_disown(struct session *session)
 {
     LIST_EACH (struct call, call, &session->calls, in_session) {
         if (call->wait_type == &KEY_WAIT_TYPE) {
-            ((struct waiter *)call->wait)->asker = -1;
+            struct waiter *waiter = call->wait;
+            waiter->asker = -1;
+            if (waiter->kind == KEY_COUNTED_MEET) {
+                call_touch(call);
+            }
         }
     }
 }

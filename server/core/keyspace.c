@@ -5,18 +5,41 @@
 #include "base/array.h"
 #include "server/core/job.h"
 
-void keyspace_init(struct keyspace *space, struct job *job)
+static struct ledger *ledger_of(const struct keyspace *space)
 {
-    *space = (struct keyspace){.job = job};
+    return &space->job->core->ledger;
+}
+
+void keyspace_init(struct keyspace *space, struct job *job, struct record *owner)
+{
+    *space = (struct keyspace){.job = job, .owner = owner};
     table_init(&space->by_key, &job->core->config.seed);
     list_init(&space->entries);
     list_init(&space->waiters);
 }
 
+static void forget_answer(struct entry *entry)
+{
+    outcome_drop(entry->answer);
+    entry->answer = NULL;
+}
+
+static void forget_value(struct entry *entry)
+{
+    entry->space->value_count -= entry_exists(entry) ? 1 : 0;
+    free(entry->value);
+    entry->value = NULL;
+    entry->size = entry->capacity = entry->revision = 0;
+    forget_answer(entry);
+}
+
+/* Its records, if it has any, are going with the whole keyspace's. */
 static void entry_free(struct entry *entry)
 {
-    entry_erase(entry);
+    forget_value(entry);
+    record_disown(&entry->record);
     LIST_EACH (struct item, item, &entry->items, in_queue) {
+        record_disown(&item->record);
         free(item);
     }
     table_remove(&entry->space->by_key, &entry->by_key);
@@ -27,6 +50,10 @@ static void entry_free(struct entry *entry)
 void keyspace_clear(struct keyspace *space)
 {
     assert(list_empty(&space->waiters));
+    if (!list_empty(&space->entries)) {
+        records_drop_all(ledger_of(space), STORED__KIND__KEY, space->owner);
+        records_drop_all(ledger_of(space), STORED__KIND__ITEM, space->owner);
+    }
     LIST_EACH (struct entry, entry, &space->entries, in_space) {
         entry_free(entry);
     }
@@ -47,6 +74,7 @@ struct entry *keyspace_pin(struct keyspace *space, ProtobufCBinaryData key)
             return NULL;
         }
         entry->space = space;
+        entry->record = RECORD(KEY, space->owner);
         if (key.len > 0) {
             memcpy(entry->key, key.data, key.len);
         }
@@ -72,12 +100,6 @@ bool entry_reserve(struct entry *entry, size_t size)
     return ARRAY_RESERVE(entry->value, entry->capacity, size + 1);
 }
 
-static void forget_answer(struct entry *entry)
-{
-    outcome_drop(entry->answer);
-    entry->answer = NULL;
-}
-
 void entry_write(struct entry *entry, size_t offset, ProtobufCBinaryData data)
 {
     assert(offset + data.len < entry->capacity);
@@ -88,16 +110,17 @@ void entry_write(struct entry *entry, size_t offset, ProtobufCBinaryData data)
     entry->value[entry->size] = '\0'; /* So that a counter can be read in place. */
     entry->space->value_count += entry_exists(entry) ? 0 : 1;
     entry->revision = ++entry->space->revision;
+    record_touch(ledger_of(entry->space), &entry->record);
     forget_answer(entry);
 }
 
 void entry_erase(struct entry *entry)
 {
-    entry->space->value_count -= entry_exists(entry) ? 1 : 0;
-    free(entry->value);
-    entry->value = NULL;
-    entry->size = entry->capacity = entry->revision = 0;
-    forget_answer(entry);
+    struct keyspace *space = entry->space;
+    forget_value(entry);
+    record_drop(ledger_of(space), &entry->record);
+    space->erased_revision = space->revision;
+    record_touch(ledger_of(space), space->owner);
 }
 
 static struct outcome *outcome_of_value(ProtobufCBinaryData value, int64_t number)
@@ -123,7 +146,9 @@ bool entry_push(struct entry *entry, ProtobufCBinaryData data)
     if (item == NULL) {
         return false;
     }
-    item->size = data.len;
+    *item = (struct item){
+        .entry = entry, .record = RECORD(ITEM, entry->space->owner), .size = data.len};
+    record_touch(ledger_of(entry->space), &item->record);
     if (data.len > 0) {
         memcpy(item->data, data.data, data.len);
     }
@@ -140,6 +165,7 @@ struct outcome *entry_pop(struct entry *entry)
         outcome_of_value(wire_bytes(item->data, item->size), (int64_t)entry->item_count);
     if (outcome != NULL) {
         list_remove(&item->in_queue);
+        record_drop(ledger_of(entry->space), &item->record);
         entry->item_count--;
         free(item);
     }

@@ -9,15 +9,19 @@ struct job;
 
 struct keyspace {
     struct job *job;
+    struct record *owner; /* The job's or the generation's. */
     struct table by_key;
     struct list entries;
     struct list waiters; /* Oldest first. */
     size_t value_count;
     uint64_t revision;
+    uint64_t erased_revision; /* As of the last erasure, which took a key's own with it. */
 };
 
 struct item {
     struct list in_queue;
+    struct entry *entry;
+    struct record record;
     size_t size;
     uint8_t data[];
 };
@@ -28,6 +32,7 @@ struct entry {
     struct table_link by_key;
     struct list in_space;
 
+    struct record record;
     uint64_t revision; /* 0 while there is no value. */
     uint8_t *value;
     size_t size, capacity;
@@ -45,7 +50,7 @@ struct entry {
     uint8_t key[];
 };
 
-void keyspace_init(struct keyspace *space, struct job *job);
+void keyspace_init(struct keyspace *space, struct job *job, struct record *owner);
 
 /* It must have no waiters. */
 void keyspace_clear(struct keyspace *space);

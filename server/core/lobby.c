@@ -296,8 +296,8 @@ void lobby_review(struct job *job)
         return;
     }
     /* In a restart, every node that could come back has, or the old generation would still run. */
-    if (lobby->claim_count >= terms->max_nodes || job->restarting ||
-        last_call_is_over(job, terms)) {
+    bool all_back = job->restarting && !job->lobby_was_lost;
+    if (lobby->claim_count >= terms->max_nodes || all_back || last_call_is_over(job, terms)) {
         form(job);
     }
 }
@@ -319,7 +319,8 @@ static const struct claim *find_rival(const struct job *job, const struct claim 
         }
     }
     const struct generation *running = job_running(job);
-    if (running == NULL || running->verdict != WIRE__NOTICE__VERDICT__RUNNING) {
+    if (running == NULL || running->verdict != WIRE__NOTICE__VERDICT__RUNNING ||
+        running->cause.preempted) {
         return NULL;
     }
     bool by_node = claim->terms.launcher && running->terms.launcher;

@@ -106,6 +106,7 @@ void membership_join(struct call *call, const Wire__Request *request)
     }
     session_notify(session, NULL);
     session->fenced = false;
+    session_touch(session);
     struct claim *claim = claim_new(request->join);
     if (claim != NULL) {
         lobby_enter(call, claim, request->timeout_ms);
@@ -198,6 +199,7 @@ void membership_attach(struct call *call, const Wire__Request *request)
                   rank, ESCAPED(claim->host));
     } else {
         member->attached = member->connected = true;
+        generation_touch_claim(generation, claim);
         call_settle(call, generation_joined(generation, claim, rank));
     }
 }
@@ -250,6 +252,7 @@ void membership_mark(struct call *call, const Wire__Request *request)
             }
         }
     }
+    generation_touch_claim(generation, claim);
     call_succeed(call);
 }
 

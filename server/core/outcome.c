@@ -62,6 +62,7 @@ static struct outcome *outcome_new(struct outcome parts)
     }
     *outcome = parts;
     outcome->owners = 1;
+    outcome->record = RECORD(OUTCOME, NULL);
     return outcome;
 }
 
@@ -70,6 +71,11 @@ struct outcome *outcome_of(const Wire__Reply *reply)
     return outcome_new(
         (struct outcome){.code = reply->error != NULL ? reply->error->code : WIRE__CODE__OK,
                          .body = message_encode(&reply->base)});
+}
+
+struct outcome *outcome_of_encoded(Wire__Code code, ProtobufCBinaryData reply)
+{
+    return outcome_new((struct outcome){.code = code, .body = blob_copy(reply.data, reply.len)});
 }
 
 struct outcome *outcome_failure(Wire__Code code, const struct ranks *culprits, const char *format,
@@ -103,9 +109,9 @@ struct outcome *outcome_of_slots(struct slots *slots)
     return outcome_new((struct outcome){.slots = kept});
 }
 
-struct outcome *outcome_of_places(struct place *places)
+struct outcome *outcome_of_places(struct place *places, size_t count)
 {
-    return outcome_new((struct outcome){.places = places});
+    return outcome_new((struct outcome){.places = places, .place_count = count});
 }
 
 struct outcome *outcome_share(struct outcome *outcome)
@@ -119,6 +125,9 @@ struct outcome *outcome_share(struct outcome *outcome)
 void outcome_drop(struct outcome *outcome)
 {
     if (outcome != NULL && --outcome->owners == 0) {
+        if (outcome->ledger != NULL) {
+            record_drop(outcome->ledger, &outcome->record);
+        }
         free_parts(outcome);
         free(outcome);
     }

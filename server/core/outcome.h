@@ -7,6 +7,7 @@
 #pragma once
 
 #include "proto/message.h"
+#include "server/core/ledger.h"
 
 /* Values under numbers, with all their bytes in one buffer. Start one with `= {0}`. */
 struct slots {
@@ -37,9 +38,16 @@ struct outcome {
     struct blob *body;
     struct slots *slots;  /* Sorted. */
     struct place *places; /* By rank in the parent group. */
+    size_t place_count;
+
+    /* It never changes, so it is written once, with the first record that refers to it. */
+    struct record record;
+    struct ledger *ledger; /* NULL until then. */
+    uint64_t snapshot;     /* The latest that holds it. */
 };
 
 struct outcome *outcome_of(const Wire__Reply *reply);
+struct outcome *outcome_of_encoded(Wire__Code code, ProtobufCBinaryData reply);
 
 /* `culprits` may be NULL. */
 struct outcome *outcome_failure(Wire__Code code, const struct ranks *culprits, const char *format,
@@ -47,7 +55,7 @@ struct outcome *outcome_failure(Wire__Code code, const struct ranks *culprits, c
 
 /* These take over their argument's memory, even on failure. */
 struct outcome *outcome_of_slots(struct slots *slots);
-struct outcome *outcome_of_places(struct place *places);
+struct outcome *outcome_of_places(struct place *places, size_t count);
 
 /* Both accept NULL. */
 struct outcome *outcome_share(struct outcome *outcome);

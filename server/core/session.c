@@ -4,18 +4,28 @@
 
 enum {
     DEFAULT_LEASE_MS = 10 * 1000,
-    SHORTEST_LEASE_MS = 100
+    SHORTEST_LEASE_MS = 100,
+    /* For a client to give up on a store that has gone silent, and to find its successor. */
+    RETURN_MS = 10 * 1000
 };
 
 #define REFUSE(core, peer, code, ...)                                                              \
-    peer_dismiss(core, peer, outcome_failure(WIRE__CODE__##code, NULL, __VA_ARGS__))
+    refuse(core, peer, outcome_failure(WIRE__CODE__##code, NULL, __VA_ARGS__))
 
 static void queue_dismissal(struct core *core, struct peer *peer, struct outcome *farewell)
 {
     peer->dismissed = true;
     peer->farewell = farewell != NULL ? blob_share(farewell->body) : NULL;
-    list_append(&core->dismissed, &peer->in_dismissed);
+    /* Those that wait for no commit go first. */
+    list_append(peer->ticket != 0 ? &core->dismissed : core->dismissed.next, &peer->in_dismissed);
     outcome_drop(farewell);
+}
+
+/* A refusal that rests on the store's state, which a deposed leader must keep to itself. */
+static void refuse(struct core *core, struct peer *peer, struct outcome *farewell)
+{
+    peer->ticket = ledger_ticket(&core->ledger);
+    queue_dismissal(core, peer, farewell);
 }
 
 void peer_dismiss(struct core *core, struct peer *peer, struct outcome *farewell)
@@ -75,6 +85,7 @@ void session_end(struct session *session, const char *cause)
     if (session->lease_ms > 0) {
         table_remove(&core->sessions_by_id, &session->by_id);
     }
+    record_drop(&core->ledger, &session->record);
     if (session->job != NULL) {
         job_release(session->job);
     }
@@ -84,12 +95,27 @@ void session_end(struct session *session, const char *cause)
     free(session);
 }
 
+/* While the journal is full, a loss could not be recorded. */
+static bool must_stay(const struct session *session)
+{
+    return session->core->ledger.frozen && session->claim != NULL;
+}
+
+void session_goodbye(struct session *session)
+{
+    if (must_stay(session)) {
+        peer_dismiss(session->core, session->peer, NULL);
+    } else {
+        session_end(session, "disconnected without leaving");
+    }
+}
+
 /* Requests only note the time, so that a busy session costs the timers nothing. */
 static void on_lease(struct timer *timer)
 {
     struct session *session = OWNER(timer, struct session, lease);
     struct core *core = session->core;
-    uint64_t ends_ms = session->heard_ms + session->lease_ms;
+    uint64_t ends_ms = (must_stay(session) ? core->now_ms : session->heard_ms) + session->lease_ms;
     if (ends_ms > core->now_ms) {
         timer_set(&core->timers, timer, ends_ms);
         return;
@@ -115,9 +141,39 @@ static struct session *session_new(struct core *core, const char *job)
             return NULL;
         }
         session->outbox = &session->job->outbox;
+        session->record = RECORD(SESSION, &session->job->record);
     }
     list_init(&session->calls);
     list_append(&core->sessions, &session->in_core);
+    return session;
+}
+
+/* One that can be resumed. NULL without memory. */
+static struct session *session_open(struct core *core, const char *job, ProtobufCBinaryData id,
+                                    uint32_t lease_ms)
+{
+    struct session *session = session_new(core, job);
+    if (session != NULL) {
+        memcpy(session->id, id.data, SESSION_ID_SIZE);
+        table_add(&core->sessions_by_id, &session->by_id, session->id, SESSION_ID_SIZE);
+        session->lease_ms = MAX(lease_ms, SHORTEST_LEASE_MS);
+    }
+    return session;
+}
+
+struct session *session_find(struct core *core, ProtobufCBinaryData id)
+{
+    return TABLE_FIND(&core->sessions_by_id, id.data, id.len, struct session, by_id);
+}
+
+struct session *session_restore(struct job *job, ProtobufCBinaryData id, uint32_t lease_ms)
+{
+    struct core *core = job->core;
+    struct session *session = session_open(core, job->name, id, lease_ms);
+    if (session != NULL) {
+        session->heard_ms = core->now_ms;
+        timer_set(&core->timers, &session->lease, core->now_ms + session->lease_ms + RETURN_MS);
+    }
     return session;
 }
 
@@ -140,6 +196,9 @@ void session_admit(struct core *core, struct peer *peer, const char *job)
 
 void session_notify(struct session *session, struct outcome *news)
 {
+    if (news != session->news) {
+        session_touch(session);
+    }
     outcome_share(news);
     outcome_drop(session->news);
     session->news = news;
@@ -228,7 +287,7 @@ static bool check_hello(struct core *core, struct peer *peer, const Wire__Hello 
     } else if (hello->store != 0 && hello->store != core->id) {
         REFUSE(core, peer, STATE_LOST,
                "the store has restarted, and its keys and members were lost with its memory; "
-               "restart the job");
+               "restart the job, and give the store --data-dir or --etcd to survive the next time");
     }
     return !peer->dismissed;
 }
@@ -239,8 +298,12 @@ void session_hello(struct core *core, struct peer *peer, const Wire__Request *re
     if (!check_hello(core, peer, hello)) {
         return;
     }
-    struct session *session = TABLE_FIND(&core->sessions_by_id, hello->session.data,
-                                         SESSION_ID_SIZE, struct session, by_id);
+    struct session *session = session_find(core, hello->session);
+    if (session != NULL && request->id < session->hello_id) {
+        /* Its resends are of requests that may since have been answered and forgotten. */
+        REFUSE(core, peer, UNAVAILABLE, "the client has moved on to a newer connection");
+        return;
+    }
     if (session != NULL) {
         if (session->peer != NULL) {
             peer_dismiss(core, session->peer, NULL);
@@ -254,18 +317,17 @@ void session_hello(struct core *core, struct peer *peer, const Wire__Request *re
             DURATION(hello->lease_ms));
         return;
     } else {
-        session =
-            session_new(core, core->config.only_job != NULL ? core->config.only_job : hello->job);
+        const char *job = core->config.only_job != NULL ? core->config.only_job : hello->job;
+        session = session_open(core, job, hello->session,
+                               hello->lease_ms != 0 ? hello->lease_ms : DEFAULT_LEASE_MS);
         if (session == NULL) {
             peer_dismiss(core, peer, NULL);
             return;
         }
-        memcpy(session->id, hello->session.data, SESSION_ID_SIZE);
-        table_add(&core->sessions_by_id, &session->by_id, session->id, SESSION_ID_SIZE);
-        session->lease_ms =
-            hello->lease_ms == 0 ? DEFAULT_LEASE_MS : MAX(hello->lease_ms, SHORTEST_LEASE_MS);
-        timer_set(&core->timers, &session->lease, core->now_ms + session->lease_ms);
     }
+    session->hello_id = request->id;
+    session_touch(session);
+    timer_set(&core->timers, &session->lease, core->now_ms + session->lease_ms);
     plug(session, peer);
     welcome(session, request->id);
 }

@@ -15,6 +15,8 @@ struct session {
     uint8_t id[SESSION_ID_SIZE];
     struct table_link by_id;
     struct list in_core;
+    struct record record;
+    uint64_t hello_id; /* Of its latest hello. */
 
     uint32_t lease_ms; /* 0 for one that ends with its connection. */
     uint64_t heard_ms;
@@ -29,6 +31,25 @@ struct session {
 void session_hello(struct core *core, struct peer *peer, const Wire__Request *request);
 void session_admit(struct core *core, struct peer *peer, const char *job);
 
+/* NULL if there is none with this id, of whatever length. */
+struct session *session_find(struct core *core, ProtobufCBinaryData id);
+
+/* One from the journal, whose client has yet to come back. NULL without memory. */
+struct session *session_restore(struct job *job, ProtobufCBinaryData id, uint32_t lease_ms);
+
+/* The others can change nothing, or cannot be resumed. */
+static inline bool session_is_durable(const struct session *session)
+{
+    return session->job != NULL && session->lease_ms > 0;
+}
+
+static inline void session_touch(struct session *session)
+{
+    if (session_is_durable(session)) {
+        record_touch(&session->core->ledger, &session->record);
+    }
+}
+
 /* Whether it is disconnected, or has missed a heartbeat, of which three come to a lease. */
 static inline bool session_is_silent(const struct session *session)
 {
@@ -37,6 +58,7 @@ static inline bool session_is_silent(const struct session *session)
 }
 
 void session_detach(struct session *session);
+void session_goodbye(struct session *session);
 
 /* Ranks that it still holds are lost. `cause` follows them in a sentence. */
 void session_end(struct session *session, const char *cause);

@@ -153,8 +153,9 @@ static bool make_group(const struct instance *instance, const struct ballot *bal
         instance->kind == WIRE__ARRIVE__KIND__SHRINK
             ? phrase_of("%s/survivors", channel->label)
             : phrase_of("%s/%s[%d]", channel->label, channel->name, ballots->color);
-    struct group *group =
-        group_new(channel->generation, named ? channel->name : description.chars, named, size);
+    struct generation *generation = channel->generation;
+    struct group *group = group_new(generation, generation->last_group_id + 1,
+                                    named ? channel->name : description.chars, named, size);
     for (uint32_t i = 0; i < size && group != NULL; i++) {
         group->members[i] = channel->members[ballots[i].rank];
         places[ballots[i].rank] = (struct place){.group = group->id, .rank = i, .size = size};
@@ -167,7 +168,7 @@ struct outcome *split_conclude(struct instance *instance)
     struct generation *generation = instance->channel->generation;
     struct ballot *ballots = instance->ballots;
     uint32_t size = instance->channel->size;
-    struct outcome *outcome = outcome_of_places(calloc(size, sizeof(struct place)));
+    struct outcome *outcome = outcome_of_places(calloc(size, sizeof(struct place)), size);
     for (uint32_t rank = 0; rank < size; rank++) {
         ballots[rank].rank = rank;
     }

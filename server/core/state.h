@@ -4,6 +4,7 @@
 #include "base/table.h"
 #include "server/core/call.h"
 #include "server/core/core.h"
+#include "server/core/ledger.h"
 #include "server/core/timer.h"
 
 struct core {
@@ -12,6 +13,9 @@ struct core {
     uint64_t started_ms, now_ms;
     uint64_t ids_drawn;
     struct timers timers;
+    struct record record;
+    struct ledger ledger;
+    struct text frozen_for;
 
     struct table jobs_by_name;
     struct list jobs;
@@ -20,6 +24,7 @@ struct core {
     struct table calls_by_id;
 
     struct list outboxes;  /* Those with replies, in the order of their turns. */
+    struct list held;      /* Those whose next reply waits for a commit. */
     struct outbox jobless; /* For sessions that named no job. */
     struct list dismissed;
 

@@ -35,6 +35,7 @@ void root_cause_free(struct root_cause *cause)
 /* Without memory the cause loses parts, but the verdict stands. */
 static void set_cause(struct generation *generation, const char *text, const struct ranks *ranks)
 {
+    generation_touch(generation);
     root_cause_free(&generation->cause);
     generation->cause.text = strdup(text);
     RANKS_EACH (each, ranks) {
@@ -114,6 +115,8 @@ static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
                 cause != NULL ? cause : "");
     generation->verdict = verdict;
     job->restarting = verdict == RESTART;
+    generation_touch(generation);
+    job_touch(job);
     tell_members(generation);
     if (generation->terms.launcher && verdict != RESTART) {
         dismiss_spares(generation);
@@ -150,10 +153,8 @@ static void blame(struct generation *generation, const struct claim *claim,
     cause->preempted = leave->kind == WIRE__LEAVE__KIND__PREEMPTED;
     cause->no_restart = leave->no_restart;
     size_t size = MIN(leave->detail.len, LONGEST_DETAIL);
-    cause->detail = size > 0 ? blob_new(size) : NULL;
-    if (cause->detail != NULL) {
-        memcpy(cause->detail->data, leave->detail.data + leave->detail.len - size, size);
-    }
+    cause->detail =
+        size > 0 ? blob_copy(leave->detail.data + leave->detail.len - size, size) : NULL;
 }
 
 static bool ends_with_a_loss(const struct generation *generation)
@@ -220,6 +221,7 @@ void verdict_on_abort(struct generation *generation, int32_t rank, const char *m
     struct outcome *aborted = outcome_failure(WIRE__CODE__ABORTED, &ranks, "%s", text.chars);
     generation->aborted =
         aborted != NULL ? aborted : outcome_share(generation->job->core->no_memory);
+    generation_touch(generation);
     tell_members(generation);
     if (verdict_is_open(generation)) {
         set_cause(generation, text.chars, &ranks);

@@ -123,7 +123,7 @@ void model_check(struct model *model)
     for (; model->answered != NULL; model->answered = model->answered->next_answered) {
         const Wire__Reply *reply = model->answered->reply;
         struct model_instance *instance = model->answered->instance;
-        if (instance == NULL) {
+        if (instance == NULL || model->lenient) {
             continue;
         }
         instance->outcome = instance->outcome != NULL ? instance->outcome : reply;
@@ -150,6 +150,9 @@ static void on_answered(struct swarm *swarm, struct actor *actor, const struct p
         model->latest->threads = reply->joined->world_size / model->latest->processes;
     } else if (arrival != NULL) {
         arrival->reply = reply;
+        /* A crash undid the arrival, and one of its ranks has gone since. The count is now off. */
+        model->lenient = model->lenient || (swarm->durable && arrival->instance != NULL &&
+                                            code_of(reply) == WIRE__CODE__INVALID);
         if (reply->places != NULL) {
             note_places(swarm, arrival);
         }
@@ -162,9 +165,10 @@ static void on_answered(struct swarm *swarm, struct actor *actor, const struct p
     }
 }
 
-void model_start(struct model *model, unsigned seed, bool lenient)
+void model_start(struct model *model, unsigned seed, bool lenient, bool durable)
 {
-    *model = (struct model){.swarm = {.answered = on_answered}, .lenient = lenient};
+    *model =
+        (struct model){.swarm = {.answered = on_answered, .durable = durable}, .lenient = lenient};
     swarm_start(&model->swarm, seed);
 }
 

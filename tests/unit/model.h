@@ -47,7 +47,7 @@ struct model_roster {
     uint32_t members[LARGEST_WORLD]; /* UINT32_MAX where unknown. */
 };
 
-void model_start(struct model *model, unsigned seed, bool lenient);
+void model_start(struct model *model, unsigned seed, bool lenient, bool durable);
 
 /* Checks that the ranks given out leave no gap, and that the members of collectives agree. */
 void model_check(struct model *model);

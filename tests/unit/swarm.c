@@ -2,7 +2,8 @@
 
 enum {
     LONGEST_WAIT_MS = 3 * SWARM_LEASE_MS,
-    JOB_TTL_MS = 5 * SWARM_LEASE_MS
+    JOB_TTL_MS = 5 * SWARM_LEASE_MS,
+    RETURN_MS = 10 * 1000 /* That a restarted store adds to each lease. */
 };
 
 #define EACH_ACTOR(actor, swarm)                                                                   \
@@ -92,8 +93,32 @@ static void hear(struct swarm *swarm, struct actor *actor, struct pending *pendi
     }
 }
 
+static void commit(struct swarm *swarm)
+{
+    struct batch changes;
+    if (core_wants_commit(swarm->core)) {
+        if (!core_seal(swarm->core, &changes)) {
+            CHECK(swarm, swarm->starved);
+            batch_free(&changes);
+            swarm_crash(swarm);
+            return;
+        }
+        standin_journal_commit(&swarm->journal, &changes);
+        batch_free(&changes);
+        core_committed(swarm->core);
+    }
+    const char *difference = swarm->durable && !swarm->starved
+                                 ? standin_journal_compare(&swarm->journal, swarm->core)
+                                 : NULL;
+    if (difference != NULL) {
+        swarm_fail(swarm, PHRASE("the journal has every %s as the core does", difference), __FILE__,
+                   __LINE__);
+    }
+}
+
 void swarm_deliver(struct swarm *swarm)
 {
+    commit(swarm);
     for (struct core_reply sent; core_next_reply(swarm->core, &sent); blob_drop(sent.body)) {
         struct actor *actor = OWNER(sent.peer, struct actor, peer);
         CHECK(swarm, actor->connected);
@@ -125,6 +150,11 @@ static void transmit(struct swarm *swarm, struct actor *actor, struct pending *p
     actor->ack = 0;
 }
 
+static int compare_ids(const void *left, const void *right)
+{
+    return *(const uint64_t *)left < *(const uint64_t *)right ? -1 : 1;
+}
+
 void actor_connect(struct swarm *swarm, struct actor *actor)
 {
     uint64_t unanswered[MOST_PENDING];
@@ -144,9 +174,12 @@ void actor_connect(struct swarm *swarm, struct actor *actor)
     }
     actor->connected = true;
     send_untracked(swarm, actor, REQUEST(HELLO, hello, &hello));
-    EACH_PENDING (pending, actor) {
-        if (pending->request != NULL) {
-            transmit(swarm, actor, pending);
+    qsort(unanswered, hello.n_unanswered, sizeof *unanswered, compare_ids);
+    for (size_t i = 0; i < hello.n_unanswered; i++) {
+        EACH_PENDING (pending, actor) {
+            if (pending->request != NULL && pending->request->id == unanswered[i]) {
+                transmit(swarm, actor, pending);
+            }
         }
     }
     swarm_deliver(swarm);
@@ -203,16 +236,38 @@ void swarm_wait(struct swarm *swarm, uint32_t ms)
     }
 }
 
-void swarm_start(struct swarm *swarm, unsigned seed)
+static void start_core(struct swarm *swarm)
 {
     struct core_config config = {
-        .seed = {{seed, 1}}, .limits = CORE_DEFAULT_LIMITS, .job_ttl_ms = JOB_TTL_MS};
+        .seed = {{swarm->seed, 1}},
+        .limits = CORE_DEFAULT_LIMITS,
+        .job_ttl_ms = JOB_TTL_MS,
+        .durability = swarm->durable ? CORE_DURABLE : CORE_VOLATILE,
+    };
     config.limits.world_size = LARGEST_WORLD;
     config.limits.value_bytes = 16;
-    swarm->seed = swarm->random = seed;
-    swarm->now_ms = 1;
     swarm->core = core_new(&config, swarm->now_ms);
     CHECK(swarm, swarm->core != NULL);
+    struct text why;
+    if (!core_load(swarm->core, &swarm->journal.records, &why)) {
+        swarm_fail(swarm, why.chars, __FILE__, __LINE__);
+    }
+}
+
+void swarm_start(struct swarm *swarm, unsigned seed)
+{
+    swarm->seed = swarm->random = seed;
+    swarm->now_ms = 1;
+    start_core(swarm);
+}
+
+void swarm_crash(struct swarm *swarm)
+{
+    EACH_ACTOR (actor, swarm) {
+        actor_drop(swarm, actor);
+    }
+    core_free(swarm->core);
+    start_core(swarm);
 }
 
 void swarm_finish(struct swarm *swarm)
@@ -225,9 +280,12 @@ void swarm_finish(struct swarm *swarm)
         end_session(actor);
     }
     if (!abruptly) {
-        swarm_wait(swarm, 2 * SWARM_LEASE_MS + JOB_TTL_MS);
-        CHECK(swarm, core_next_deadline(swarm->core) == UINT64_MAX);
+        swarm_wait(swarm, 2 * SWARM_LEASE_MS + JOB_TTL_MS + (swarm->durable ? RETURN_MS : 0));
+        CHECK(swarm,
+              (swarm->starved && swarm->durable) || core_next_deadline(swarm->core) == UINT64_MAX);
+        CHECK(swarm, swarm->starved || standin_journal_count(&swarm->journal) <= 1);
     }
     core_free(swarm->core);
+    standin_journal_free(&swarm->journal);
     arena_free(&swarm->arena);
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "server/core/core.h"
+#include "tests/standins/journal.h"
 #include "tests/support/testing.h"
 
 enum {
@@ -36,6 +36,8 @@ struct swarm {
     unsigned seed, random;
     uint64_t now_ms;
     uint32_t sessions;
+    bool durable; /* Set before the start. */
+    struct standin_journal journal;
     bool starved;       /* Some of the core's allocations fail. */
     struct arena arena; /* Holds every request and reply of the run. */
     struct actor actors[ACTORS];
@@ -60,6 +62,9 @@ void swarm_start(struct swarm *swarm, unsigned seed);
 
 /* Lets every wait run out, then every lease, and checks that the core has nothing left. */
 void swarm_finish(struct swarm *swarm);
+
+/* Replaces a durable core with one loaded from the journal. What was not committed is lost. */
+void swarm_crash(struct swarm *swarm);
 
 /* Hands out the replies that are ready. Timers, and so the effects of losses, do not run. */
 void swarm_deliver(struct swarm *swarm);

@@ -359,16 +359,22 @@ static void take_step(struct trial *trial)
     } else {
         actor_connect(swarm, actor);
     }
+    if (swarm->durable && CHANCE(3)) {
+        swarm_crash(swarm);
+        for (size_t i = 0; i < ACTORS; i++) {
+            actor_connect(swarm, &swarm->actors[i]);
+        }
+    }
     model_check(&trial->model);
 }
 
-static void run_trials(bool damaged, bool starved)
+static void run_trials(bool damaged, bool starved, bool durable)
 {
     unsigned completed[COLLECTIVE_KINDS] = {0};
     unsigned failed = 0;
     for (unsigned seed = 1; seed <= RUNS; seed++) {
         struct trial *trial = &(struct trial){.launcher = WIRE__LAUNCHER__INIT};
-        model_start(&trial->model, seed, damaged || starved);
+        model_start(&trial->model, seed, damaged || starved, durable);
         trial->model.swarm.starved = starved;
         trial->each = 1 + PICK(2);
         if (CHANCE(50)) {
@@ -398,25 +404,33 @@ static void run_trials(bool damaged, bool starved)
 static void members_agree_whatever_the_network_does(void **state)
 {
     (void)state;
-    run_trials(false, false);
+    run_trials(false, false, false);
+}
+
+static void members_agree_across_crashes(void **state)
+{
+    (void)state;
+    run_trials(false, false, true);
 }
 
 static void damaged_requests_harm_nothing(void **state)
 {
     (void)state;
-    run_trials(true, false);
+    run_trials(true, false, true);
 }
 
 static void failed_allocations_harm_nothing(void **state)
 {
     (void)state;
-    run_trials(false, true);
+    run_trials(false, true, false);
+    run_trials(false, true, true);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(members_agree_whatever_the_network_does),
+        cmocka_unit_test(members_agree_across_crashes),
         cmocka_unit_test(damaged_requests_harm_nothing),
         cmocka_unit_test(failed_allocations_harm_nothing),
     };

@@ -1,0 +1,56 @@
+#include "server/core/journal.h"
+
+#include <assert.h>
+
+#include "server/core/save.h"
+
+enum {
+    /* Of removals that no reply waits for, before they get a commit of their own. */
+    MOST_IDLE_BYTES = 64 * 1024
+};
+
+bool core_wants_commit(const struct core *core)
+{
+    const struct ledger *ledger = &core->ledger;
+    bool changed = ledger->urgent || ledger->removals.size > MOST_IDLE_BYTES;
+    return ledger->sealed == ledger->committed &&
+           ((changed && !ledger->frozen) || (ledger->asked && ledger->durability == CORE_SHARED));
+}
+
+bool core_seal(struct core *core, struct batch *changes)
+{
+    struct ledger *ledger = &core->ledger;
+    assert(ledger->sealed == ledger->committed);
+    /* A loss and its effects on groups and waits belong in one batch. */
+    timers_fire(&core->timers, core->now_ms);
+    *changes = (struct batch){0};
+    if (!ledger->frozen) {
+        save_changed(core, changes);
+        ledger->urgent = false;
+    }
+    ledger->asked = false;
+    ledger->sealed++;
+    return !changes->incomplete;
+}
+
+void core_committed(struct core *core)
+{
+    core->ledger.committed = core->ledger.sealed;
+    outboxes_release(core);
+}
+
+void core_freeze(struct core *core, const char *reason)
+{
+    core->ledger.frozen = reason != NULL;
+    text_fail(&core->frozen_for, "%s", reason != NULL ? reason : "");
+    outboxes_release(core);
+}
+
+bool core_snapshot(struct core *core, struct batch *records)
+{
+    struct batch unsorted = {0};
+    save_all(core, &unsorted);
+    bool whole = batch_fold(&unsorted, records);
+    batch_free(&unsorted);
+    return whole;
+}

@@ -1,0 +1,10 @@
+/* The core's state as the records of records.proto. Without memory, the batch is incomplete. */
+#pragma once
+
+#include "server/core/state.h"
+
+/* Fills an empty batch with what has been touched or dropped since the last time. */
+void save_changed(struct core *core, struct batch *changes);
+
+/* Adds every record but the store's own, in no order. */
+void save_all(struct core *core, struct batch *records);
