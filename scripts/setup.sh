@@ -64,7 +64,7 @@ need() {
 
 # Like need, for what the build can do without. It says itself what it then leaves out.
 want() {
-    (need "$@") || note "going on without optional libraries"
+    (need "$@") || note "going on without what is missing of: ${*#*:}"
 }
 
 need_compiler() {
@@ -72,7 +72,7 @@ need_compiler() {
         protoc-c:protobuf-c-compiler libprotobuf-c.pc:libprotobuf-c-dev \
         libssl.pc:libssl-dev libevent_core.pc:libevent-dev jansson.pc:libjansson-dev \
         cmocka.pc:libcmocka-dev sqlite3.pc:libsqlite3-dev
-    want hwloc.pc:libhwloc-dev libcurl.pc:libcurl4-openssl-dev
+    want hwloc.pc:libhwloc-dev libcurl.pc:libcurl4-openssl-dev libsystemd.pc:libsystemd-dev
 }
 
 need_deb_tools() {
@@ -221,6 +221,16 @@ need_slurm() {
 
 need_etcd() {
     once etcd/.ready etcd unpack etcd etcd-server etcd-client || note "going on without etcd"
+}
+
+need_monitoring_tools() {
+    need systemd-analyze:systemd
+    want chromium-headless-shell:chromium-headless-shell # Ubuntu has only a snap.
+    local packages=(prometheus)
+    # Newer systems keep promtool in a package of its own.
+    if [[ $(apt-cache show promtool 2>/dev/null) == *Filename:* ]]; then packages+=(promtool); fi
+    once prometheus/.ready "${packages[*]}" unpack prometheus "${packages[@]}" ||
+        note "going on without Prometheus"
 }
 
 # Without Valkey, the benchmark says so and compares with TCPStore alone.

@@ -1,4 +1,5 @@
 add_subdirectory(core)
+add_subdirectory(http)
 add_subdirectory(journal)
 
 add_executable(musterd
@@ -12,4 +13,11 @@ add_executable(musterd
   net/torch.c
   options.c
 )
-target_link_libraries(musterd PRIVATE muster_core muster_journal muster_proto)
+target_link_libraries(musterd PRIVATE muster_core muster_http muster_journal muster_proto)
+
+if(MUSTER_HAVE_SYSTEMD)
+  target_sources(musterd PRIVATE systemd.c)
+  target_link_libraries(musterd PRIVATE PkgConfig::muster_SYSTEMD)
+else()
+  target_sources(musterd PRIVATE systemd_absent.c)
+endif()

@@ -4,10 +4,15 @@
 #include <unistd.h>
 
 #include "base/random.h"
+#include "server/http/http.h"
 #include "server/journal/etcd/etcd.h"
 #include "server/journal/sqlite.h"
 #include "server/net/server.h"
 #include "server/options.h"
+#include "server/systemd.h"
+
+/* Marks the sockets that are for server/http. */
+static const struct protocol HTTP_PROTOCOL = {.guarded = true};
 
 static void report(void *context, bool bad_news, const char *message)
 {
@@ -35,8 +40,9 @@ struct sockets {
         struct address address;
         const struct protocol *protocol;
         bool is_local, own_file;
-    } items[MOST_LISTENERS * (MOST_ENDPOINTS + 1) * 2];
+    } items[MOST_LISTENERS * (MOST_ENDPOINTS + 1) * 3];
     size_t count;
+    struct http *http;
 };
 
 static bool serve(struct server *server, int fd, const struct protocol *protocol, bool inherited,
@@ -48,7 +54,15 @@ static bool serve(struct server *server, int fd, const struct protocol *protocol
     socket->address.is_tls = protocol->guarded && guard_encrypts(server->guard, &endpoint);
     socket->is_local = endpoint_is_loopback(&endpoint);
     socket->own_file = !inherited && socket->address.is_unix && socket->address.name[0] != '@';
-    if (!server_listen(server, fd, protocol)) {
+    if (protocol == &HTTP_PROTOCOL && socket->address.is_unix) {
+        /* libevent's HTTP server takes every client's address for an IP address. */
+        log_line(LOG_ERROR, "cannot serve HTTP on %s; give it HOST:PORT",
+                 ADDRESS(&socket->address));
+        close(fd);
+        return false;
+    }
+    if (protocol == &HTTP_PROTOCOL ? !http_listen(sockets->http, fd)
+                                   : !server_listen(server, fd, protocol)) {
         log_line(LOG_ERROR, "out of memory");
         return false;
     }
@@ -97,7 +111,8 @@ static bool listen_on(struct server *server, const struct address *address,
     return true;
 }
 
-static bool inherit(struct server *server, int fd, struct sockets *sockets)
+static bool inherit(struct server *server, int fd, const struct protocol *protocol,
+                    struct sockets *sockets)
 {
     int listening = 0;
     socklen_t size = sizeof listening;
@@ -115,7 +130,7 @@ static bool inherit(struct server *server, int fd, struct sockets *sockets)
         return false;
     }
     socket_adopt(fd);
-    return serve(server, fd, &NATIVE_PROTOCOL, true, sockets);
+    return serve(server, fd, protocol, true, sockets);
 }
 
 static bool open_sockets(struct server *server, const struct options *options,
@@ -123,7 +138,7 @@ static bool open_sockets(struct server *server, const struct options *options,
 {
     bool opened = true;
     for (size_t i = 0; i < options->listen_fds.count && opened; i++) {
-        opened = inherit(server, options->listen_fds.items[i], sockets);
+        opened = inherit(server, options->listen_fds.items[i], &NATIVE_PROTOCOL, sockets);
     }
     for (size_t i = 0; i < options->listen.count && opened; i++) {
         opened = listen_on(server, &options->listen.items[i], &NATIVE_PROTOCOL,
@@ -133,7 +148,29 @@ static bool open_sockets(struct server *server, const struct options *options,
         opened = listen_on(server, &options->torch_listen.items[i], &TORCH_PROTOCOL,
                            (int)options->backlog, sockets);
     }
+    for (size_t i = 0; i < options->http_fds.count && opened; i++) {
+        opened = inherit(server, options->http_fds.items[i], &HTTP_PROTOCOL, sockets);
+    }
+    for (size_t i = 0; i < options->http.count && opened; i++) {
+        opened = listen_on(server, &options->http.items[i], &HTTP_PROTOCOL, (int)options->backlog,
+                           sockets);
+    }
     return opened;
+}
+
+static void announce(const struct socket *socket)
+{
+    struct address address = socket->address;
+    if (socket->protocol == &HTTP_PROTOCOL) {
+        const char *scheme = address.is_tls ? "https" : "http";
+        address.is_tls = false;
+        log_line(LOG_INFO, "page and metrics listening on %s://%s", scheme, ADDRESS(&address));
+    } else {
+        bool torch = socket->protocol == &TORCH_PROTOCOL;
+        log_line(LOG_INFO, "%s listening on %s",
+                 torch ? "TCPStore, open to anyone," : "musterd " MUSTER_VERSION,
+                 ADDRESS(&address));
+    }
 }
 
 /* The first that other hosts can reach, if any. */
@@ -203,19 +240,21 @@ static bool run(struct server *server, const struct options *options)
     }
     /* A parent can block them across exec, so that an early one is not fatal. */
     sigprocmask(SIG_UNBLOCK, &handled, NULL);
-    ready =
-        ready && open_sockets(server, options, &sockets) && open_journal(server, options, &sockets);
+    sockets.http = http_new(server, options->http_timeout_ms);
+    ready = ready && sockets.http != NULL && open_sockets(server, options, &sockets) &&
+            open_journal(server, options, &sockets);
     for (size_t i = 0; i < sockets.count && ready; i++) {
-        bool torch = sockets.items[i].protocol == &TORCH_PROTOCOL;
-        log_line(LOG_INFO, "%s listening on %s",
-                 torch ? "TCPStore, open to anyone," : "musterd " MUSTER_VERSION,
-                 ADDRESS(&sockets.items[i].address));
+        announce(&sockets.items[i]);
     }
     if (ready) {
+        /* A launcher may be a service itself, for which its store must not speak. */
+        struct systemd *systemd = options->core.only_job == NULL ? systemd_start(server) : NULL;
         ready =
             event_base_dispatch(server->base) == 0 && server->durability.service != SERVICE_FAILED;
         log_line(LOG_INFO, "stopping");
+        systemd_stop(systemd);
     }
+    http_free(sockets.http);
     for (size_t i = 0; i < sockets.count; i++) {
         if (sockets.items[i].own_file) {
             unlink(sockets.items[i].address.name);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/parse.h"
+#include "server/systemd.h"
 
 enum {
     EXIT_USAGE = 2,
@@ -40,6 +41,18 @@ static bool read_addresses(const char *value, void *field, struct text *why)
     }
     free(list);
     return fits || text_fail(why, "give at most %d addresses", MOST_LISTENERS);
+}
+
+/* Without a port of its own, an address would take the one that clients expect the store on. */
+static bool read_web_addresses(const char *value, void *field, struct text *why)
+{
+    struct addresses *addresses = field;
+    bool read = read_addresses(value, addresses, why);
+    for (size_t i = 0; i < addresses->count && read; i++) {
+        read = addresses->items[i].port != DEFAULT_PORT ||
+               text_fail(why, "give HOST:PORT with a port other than the store's, such as 29680");
+    }
+    return read;
 }
 
 static bool read_descriptor(const char *value, void *field, struct text *why)
@@ -79,6 +92,12 @@ static bool read_duration(const char *value, void *field, struct text *why)
     return parse_duration(value, field, why);
 }
 
+static bool read_timeout(const char *value, void *field, struct text *why)
+{
+    uint32_t *ms = field;
+    return parse_duration(value, ms, why) && (*ms > 0 || text_fail(why, "give more than 0"));
+}
+
 static bool read_level(const char *value, void *field, struct text *why)
 {
     return log_parse_level(value, field, why);
@@ -116,6 +135,10 @@ static const struct flag FLAGS[] = {
      "serve an inherited listening socket; may be repeated"},
     {"torch-listen", "ADDR", read_addresses, AT(torch_listen),
      "serve PyTorch's TCPStore protocol: one keyspace, no authentication"},
+    {"http", "ADDR", read_web_addresses, AT(http),
+     "serve the live page, metrics and probes; may be repeated"},
+    {"http-timeout", "TIME", read_timeout, AT(http_timeout_ms),
+     "close an HTTP connection after this long without a request (20s)"},
     {"token-file", "FILE", read_name, AT(guard.token_file),
      "admit only the secrets in this file, and tokens made from them"},
     {"insecure", NULL, NULL, AT(guard.insecure), "listen beyond loopback without tokens"},
@@ -264,6 +287,7 @@ int options_read(int argc, char **argv, struct options *options)
         HOUR_MS = 60 * 60 * 1000
     };
     *options = (struct options){
+        .http_timeout_ms = 20 * 1000,
         .backlog = LARGEST_SIZE,
         .etcd = ETCD_DEFAULTS,
         .log_level = LOG_INFO,
@@ -304,7 +328,8 @@ int options_read(int argc, char **argv, struct options *options)
             PHRASE("unexpected argument %s; addresses follow --listen", QUOTED(argv[optind])));
     }
     /* A launcher's own store must not take over the port or the data of the machine's. */
-    if (options->core.only_job == NULL && !read_environment(given, options, &why)) {
+    if (options->core.only_job == NULL &&
+        !(read_environment(given, options, &why) && systemd_take_sockets(options, &why))) {
         return usage_error(why.chars);
     }
     if (options->listen.count == 0 && options->listen_fds.count == 0) {

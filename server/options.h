@@ -25,6 +25,9 @@ struct options {
     struct addresses listen;
     struct descriptors listen_fds;
     struct addresses torch_listen;
+    struct addresses http;
+    struct descriptors http_fds; /* From systemd. */
+    uint32_t http_timeout_ms;
     const char *data_dir;
     struct etcd_config etcd;
     uint64_t backlog;

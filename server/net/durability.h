@@ -45,6 +45,12 @@ static inline bool service_has_state(enum service service)
     return service == SERVICE_READY || service == SERVICE_FULL;
 }
 
+/* Whether the store does all that it should: it serves, or could take over. */
+static inline bool service_is_ready(enum service service)
+{
+    return service_has_state(service) || service == SERVICE_STANDBY;
+}
+
 /* For a new server. Takes ownership of `journal`, even on failure, which sets errno. */
 bool durability_start(struct server *server, struct journal *journal);
 

@@ -264,6 +264,11 @@ bool guard_may_listen(const struct guard *guard, const struct endpoint *local, b
                           "--token-file FILE, or --insecure on a network that you trust");
 }
 
+bool guard_has_tokens(const struct guard *guard)
+{
+    return guard->keyring != NULL;
+}
+
 bool guard_encrypts(const struct guard *guard, const struct endpoint *local)
 {
     return guard->tls != NULL && local->storage.ss_family != AF_UNIX;

@@ -33,6 +33,8 @@ void guard_reload(struct guard *guard);
 bool guard_may_listen(const struct guard *guard, const struct endpoint *local, bool has_tokens,
                       struct text *why);
 
+bool guard_has_tokens(const struct guard *guard);
+
 /* Whether clients of this socket must speak TLS. */
 bool guard_encrypts(const struct guard *guard, const struct endpoint *local);
 

@@ -59,6 +59,7 @@ static void connection_close(struct connection *connection)
     struct server *server = connection->server;
     connection->protocol->closed(connection);
     core_disconnect(server->core, &connection->peer);
+    server->connection_count -= connection->stream != NULL ? 1 : 0;
     stream_free(connection->stream);
     list_remove(&connection->in_server);
     list_remove(&connection->in_strangers);
@@ -220,7 +221,20 @@ static void on_accepted(void *owner, int fd)
     stream_pause(connection->stream, server->durability.service == SERVICE_LOADING);
     list_append(&server->connections, &connection->in_server);
     list_append(&server->strangers, &connection->in_strangers);
+    server->connection_count++;
     gate->protocol->opened(connection);
+}
+
+struct connection *server_attach(struct server *server, const struct protocol *protocol)
+{
+    struct connection *connection = calloc(1, protocol->size);
+    if (connection != NULL) {
+        connection->server = server;
+        connection->protocol = protocol;
+        list_append(&server->connections, &connection->in_server);
+        list_init(&connection->in_strangers);
+    }
+    return connection;
 }
 
 static void on_exhausted(void *owner, int error)
@@ -331,6 +345,7 @@ struct server *server_new(struct event_base *base, const struct core_config *con
                               .limits = config->limits,
                               .now_ms = 1,
                               .checked_ms = clock_now_ms()};
+    server->started_ms = server->checked_ms;
     list_init(&server->gates);
     list_init(&server->connections);
     list_init(&server->strangers);

@@ -26,7 +26,7 @@ struct protocol {
 struct connection {
     struct server *server;
     const struct protocol *protocol;
-    struct stream *stream;
+    struct stream *stream; /* NULL for a client inside this process. */
     struct peer peer;
     struct list in_server;
     uint64_t opened_ms;
@@ -43,9 +43,11 @@ struct server {
     struct arena arena; /* For decoding one message. */
 
     struct list gates, connections, strangers;
+    size_t connection_count; /* Of those with a stream. */
     struct event *pump, *tick;
     uint64_t now_ms;     /* The store's own clock, which skips the time in which it was stalled. */
     uint64_t checked_ms; /* The real time at which that was set. */
+    uint64_t started_ms; /* In real time. */
     bool draining;
     bool warned_of_backlog;
     uint64_t warned_of_exhaustion_ms;
@@ -58,6 +60,9 @@ void server_free(struct server *server);
 
 /* Takes ownership of the listening socket, even on failure. */
 bool server_listen(struct server *server, int fd, const struct protocol *protocol);
+
+/* A connection without a stream, which lasts until its last reply. NULL without memory. */
+struct connection *server_attach(struct server *server, const struct protocol *protocol);
 
 /* Ends the loop as soon as no client is connected. */
 void server_drain(struct server *server);

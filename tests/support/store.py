@@ -7,6 +7,7 @@ from support.paths import SANITIZED, program
 from support.waiting import PATIENCE, wait_until
 
 LISTENING = re.compile(r"listening on (.+)$", re.MULTILINE)
+LISTENERS = "--listen", "--listen-fd", "--torch-listen", "--http"
 
 
 class Store:
@@ -17,7 +18,7 @@ class Store:
         self._processes = processes
         musterd = musterd or SANITIZED / "bin/musterd"
         flags = [*(word for addr in listen for word in ("--listen", addr)), *map(str, flags)]
-        listeners = sum(word in ("--listen", "--listen-fd", "--torch-listen") for word in flags)
+        listeners = sum(word in LISTENERS for word in flags)
         self.process = processes.start(musterd, *flags, **options)
         self.process.wait_for_output(rf"(?s)(listening on [^\n]+\n.*?){{{listeners}}}")
         self.addrs = LISTENING.findall(self.process.err)

@@ -1,0 +1,153 @@
+// Asks the store once a second, and shows what it says, or that it says nothing.
+
+import { $, duration, show } from "./dom.js";
+import { RankMap } from "./map.js";
+import { decodeStates, verdict } from "./states.js";
+import { diagnosisView, eventsView, jobsView, panelsView, sortJobs, titleView } from "./views.js";
+
+const INTERVAL_MS = 1000;
+const TIMEOUT_MS = 5000;
+const MOST_EVENTS = 200;
+
+const map = new RankMap();
+let jobs = [];
+let open = {}; // The job on show, and how much of its map and history the page has.
+let answeredAt;
+let wake = () => {};
+
+class Refusal extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+async function ask(path) {
+  const token = sessionStorage.getItem("token");
+  const response = await fetch(`api/${path}`, {
+    headers: token ? { Authorization: `Bearer ${token}` } : {},
+    signal: AbortSignal.timeout(TIMEOUT_MS),
+  });
+  if (response.ok) return response.json();
+  const { error } = await response.json().catch(() => ({}));
+  throw new Refusal(response.status, error?.message ?? `the answer was HTTP ${response.status}`);
+}
+
+// A job's id is its name as a URL carries it, which keeps even bytes that are not UTF-8.
+const chosenId = () => location.hash.slice(1).replace(/[&+]/g, encodeURIComponent);
+
+function showJobs() {
+  const part = $("#filter").value.trim().toLowerCase();
+  const matching = jobs.filter((job) => job.name.toLowerCase().includes(part));
+  show($("#jobs"), jobsView(matching, open.id));
+}
+
+function showBlank(text) {
+  show($("#blank"), text);
+  $("#job").hidden = true;
+  document.title = "Muster";
+}
+
+function addEvents({ epoch, latest, events }) {
+  const now = Date.now();
+  const known = epoch === open.epoch ? open.events : [];
+  const fresh = events.map((event) => ({ ...event, at: now - event.age_ms }));
+  Object.assign(open, { epoch, latest, events: [...known, ...fresh].slice(-MOST_EVENTS) });
+}
+
+async function refreshJob(id) {
+  if (id !== open.id) {
+    open = { id, map: 0, epoch: 0, latest: 0, events: [] };
+    $("#find").value = "";
+  }
+  const [status, history] = await Promise.all([
+    ask(`status?job=${id}&map=1&known_map=${open.map}`),
+    ask(`events?job=${id}&epoch=${open.epoch}&after=${open.latest}`),
+  ]);
+  const [job] = status.jobs;
+  const states = job.map ? decodeStates(job) : new Uint8Array();
+  addEvents(history);
+  show($("#blank"));
+  $("#job").hidden = false;
+  if (job.map?.id !== open.map) map.setHosts(job.map ?? { hosts: [] });
+  open.map = job.map?.id ?? 0;
+  map.setStates(states);
+  show($("#title"), titleView(job));
+  show($("#diagnosis"), diagnosisView(job));
+  show($("#panels"), panelsView(job, states));
+  show($("#events"), eventsView(open.events));
+  document.title = `${verdict(job).word}: ${$("#title h1").textContent} · Muster`;
+}
+
+async function refresh() {
+  const store = await ask("jobs");
+  jobs = sortJobs(store.jobs);
+  show($("#store"), `musterd ${store.version} · up ${duration(store.uptime_ms)}`);
+  $("#board").hidden = false;
+  if (chosenId() === "" && jobs.length > 0) history.replaceState(null, "", `#${jobs[0].id}`);
+  try {
+    if (chosenId() !== "") await refreshJob(chosenId());
+    else showBlank("No jobs yet. They appear here as soon as a launcher or a worker joins.");
+  } catch (error) {
+    if (![400, 403, 404].includes(error.status)) throw error;
+    open = {};
+    showBlank(error.message);
+  }
+  showJobs();
+}
+
+function showLink(word, problem) {
+  show($("#link"), word);
+  $("#link").className = `badge ${problem === undefined ? "good" : "bad"}`;
+  show($("#lost"), problem);
+  $("#lost").hidden = !problem;
+  $("#board").classList.toggle("stale", Boolean(problem));
+}
+
+function showLoss(error) {
+  const cause = error instanceof Refusal ? error.message : "it does not answer";
+  const age = answeredAt && ` This is how things stood ${duration(Date.now() - answeredAt)} ago.`;
+  showLink("offline", `No word from the store: ${cause}.${age ?? ""} Trying again every second.`);
+  document.title = "offline · Muster";
+}
+
+function askForToken(refusal) {
+  show($("#refusal"), sessionStorage.getItem("token") && refusal.message);
+  sessionStorage.removeItem("token");
+  showLink("locked", "");
+  $("#board").hidden = true;
+  $("#login").hidden = false;
+  $("#token").focus();
+}
+
+$("#login").addEventListener("submit", (event) => {
+  event.preventDefault();
+  // A header cannot hold every character, and no token has those.
+  sessionStorage.setItem("token", $("#token").value.trim().replace(/[^ -~]/g, "?"));
+  $("#token").value = "";
+  $("#login").hidden = true;
+  wake();
+});
+$("#forget").addEventListener("click", () => {
+  sessionStorage.removeItem("token");
+  location.reload();
+});
+$("#filter").addEventListener("input", showJobs);
+addEventListener("hashchange", () => wake());
+addEventListener("visibilitychange", () => wake());
+
+for (;;) {
+  const woken = new Promise((resolve) => (wake = resolve));
+  if (!document.hidden && $("#login").hidden) {
+    try {
+      await refresh();
+      answeredAt = Date.now();
+      showLink("live");
+    } catch (error) {
+      if (error.status === 401) askForToken(error);
+      else showLoss(error);
+    }
+    $("#forget").hidden = !sessionStorage.getItem("token");
+  }
+  await Promise.race([woken, new Promise((resolve) => setTimeout(resolve, INTERVAL_MS))]);
+}

@@ -1,0 +1,162 @@
+// The parts of the page that are text: each turns a piece of the status into elements.
+
+import { count, duration, el, number, ranks } from "./dom.js";
+import { meshView } from "./mesh.js";
+import { verdict } from "./states.js";
+
+const MOST_JOBS = 200;
+const MOST_CULPRITS = 6;
+const MOST_MESHES = 4;
+const TONES = ["bad", "warn", "good", "quiet"];
+
+const badge = ({ tone, word }) => el(`span.badge.${tone}`, word);
+
+const more = (total, shown, noun) =>
+  total > shown && el("p.muted", `and ${count(total - shown, `more ${noun}`)}`);
+
+const card = (title, ...children) => el("section.card", el("h2", title), children);
+
+// Those in trouble come first.
+export const sortJobs = (jobs) =>
+  jobs.sort(
+    (a, b) =>
+      TONES.indexOf(verdict(a).tone) - TONES.indexOf(verdict(b).tone) ||
+      a.name.localeCompare(b.name, "en", { numeric: true }),
+  );
+
+export function jobsView(jobs, openId) {
+  const link = (job) =>
+    el(
+      "a.job",
+      { href: `#${job.id}`, "aria-current": job.id === openId },
+      el("b", job.name),
+      badge(verdict(job)),
+      el("span.muted", job.world_size > 0 ? count(job.world_size, "rank") : "no world yet"),
+    );
+  return [jobs.slice(0, MOST_JOBS).map(link), more(jobs.length, MOST_JOBS, "job")];
+}
+
+export function titleView(job) {
+  const { lowest, highest } = job.progress ?? {};
+  const facts = [
+    ["Ranks", number(job.world_size)],
+    ["Hosts", number(job.node_count)],
+    ["Generation", job.generation],
+    ["Restarts", job.restarts],
+    ["Keys", number(job.job_keys + job.generation_keys)],
+    job.progress && ["Progress", lowest === highest ? lowest : `${lowest} to ${highest}`],
+  ];
+  return [
+    el("h1", job.name),
+    el("dl", facts.map((fact) => fact && el("div", el("dt", fact[0]), el("dd", fact[1])))),
+  ];
+}
+
+const CALM = {
+  idle: "No world has formed. The job only holds keys.",
+  running: "Nobody is held up.",
+  succeeded: "Every rank finished.",
+};
+
+function culpritView({ host, ranks: list, condition, silent_ms }) {
+  const silent = condition === "silent" || condition === "disconnected";
+  return el(
+    "li",
+    el("b", host),
+    el("span", ranks(list), " · ", condition, silent && ` for ${duration(silent_ms)}`),
+  );
+}
+
+export function diagnosisView(job) {
+  const { tone, word } = verdict(job);
+  const calm = tone === "good" && job.state === "running";
+  const diagnosis = calm ? null : job.diagnosis;
+  const culprits = diagnosis?.culprits.slice(0, MOST_CULPRITS) ?? [];
+  const cause = job.cause && `${job.state === "running" ? "Earlier: " : ""}${job.cause}`;
+  const headline = diagnosis?.summary || (!calm && job.cause) || CALM[job.state];
+  return el(
+    `section.card.diagnosis.${tone}`,
+    badge({ tone, word }),
+    el("p.headline", headline ?? job.waits[0]?.message ?? `The job is ${job.state}.`),
+    culprits.length > 0 && el("ul.culprits", culprits.map(culpritView)),
+    diagnosis && diagnosis.culprits.length > MOST_CULPRITS &&
+      el("p.muted", `and more: ${count(diagnosis.culprit_count, "rank")} in all`),
+    diagnosis?.chain.length > 1 && el("ol", diagnosis.chain.map((link) => el("li", link.message))),
+    job.cause !== headline && cause && el("p", cause),
+    job.hold_ms > 0 && el("p", `Leases and deadlines are suspended for ${duration(job.hold_ms)} more.`),
+    diagnosis?.advice && el("p.muted", diagnosis.advice),
+  );
+}
+
+const waitView = (wait) =>
+  el(
+    "li",
+    el(
+      "div.head",
+      el("span", el("span.muted", wait.kind), " ", wait.kind !== "join" && el("b", wait.name)),
+      el("b", duration(wait.waited_ms)),
+    ),
+    el("p.muted", wait.message),
+  );
+
+function bars(rows) {
+  const longest = Math.max(1, ...rows.map((row) => row.ms));
+  const bar = ({ name, ms, note }) => [
+    el("span", name),
+    el("progress", { value: ms, max: longest }),
+    el("b", duration(ms)),
+    el("span.muted", note),
+  ];
+  return el("div.bars", rows.map(bar));
+}
+
+export function panelsView(job, states) {
+  const phase = ({ name, took_ms, last_host }) => ({
+    name,
+    ms: took_ms,
+    note: last_host && `last: ${last_host}`,
+  });
+  const straggler = ({ host, delay_ms, times }) => ({
+    name: host,
+    ms: delay_ms,
+    note: `last ${count(times, "time")}`,
+  });
+  const outsider = ({ host, state }) => el("li.head", el("b", host), el("span.muted", state));
+  return [
+    card(
+      "Waits",
+      job.waits.length > 0 ? el("ul.rows", job.waits.map(waitView)) : el("p.muted", "None."),
+      more(job.wait_count, job.waits.length, "wait"),
+    ),
+    job.meshes.length > 0 &&
+      card(
+        "Mesh",
+        job.meshes.slice(0, MOST_MESHES).map((mesh) => meshView(mesh, states)),
+        more(job.meshes.length, MOST_MESHES, "layout"),
+      ),
+    job.waiting.length > 0 &&
+      card(
+        "Outside the world",
+        el("ul.rows", job.waiting.slice(0, 8).map(outsider)),
+        more(job.waiting_count, 8, "claim"),
+      ),
+    job.stragglers.length > 0 && card("Habitually last", bars(job.stragglers.map(straggler))),
+    job.bring_up.length > 0 && card("Bring-up", bars(job.bring_up.map(phase))),
+  ];
+}
+
+const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+
+// Newest first. `at` is the time by this browser's clock.
+export function eventsView(events) {
+  const row = ({ at, kind, bad_news, message }) =>
+    el(
+      bad_news ? "li.bad" : "li.quiet",
+      el("time", { title: new Date(at).toString() }, CLOCK.format(at)),
+      el("p", el("b", kind), " ", message),
+    );
+  return [
+    el("h2", "Events"),
+    events.length > 0 ? el("ol.timeline", events.map(row).reverse()) : el("p.muted", "None."),
+  ];
+}

@@ -1,0 +1,259 @@
+/* What each path answers, and to whom. */
+#include <arpa/inet.h>
+#include <strings.h>
+
+#include "proto/json.h"
+#include "server/http/assets.h"
+#include "server/http/inquiry.h"
+#include "server/http/metrics.h"
+#include "server/http/query.h"
+#include "server/http/visitor.h"
+
+static const char *header_of(const struct visitor *visitor, const char *name)
+{
+    return evhttp_find_header(evhttp_request_get_input_headers(visitor->request), name);
+}
+
+static const char *query_of(const struct visitor *visitor)
+{
+    return evhttp_uri_get_query(evhttp_request_get_evhttp_uri(visitor->request));
+}
+
+static void answer_word(struct visitor *visitor, enum http_status status, const char *word)
+{
+    evbuffer_add_printf(visitor_body(visitor), "%s\n", word);
+    visitor_answer(visitor, status, "text/plain; charset=utf-8");
+}
+
+/* A restart cures a loop that hangs, but neither a disk nor etcd. */
+static void serve_health(struct visitor *visitor)
+{
+    answer_word(visitor, STATUS_OK, "ok");
+}
+
+/* A standby is ready: were it not, a rolling update would wait for it for ever. */
+static void serve_readiness(struct visitor *visitor)
+{
+    enum service service = visitor->server->durability.service;
+    const char *query = query_of(visitor);
+    bool leader_only = query != NULL && query[0] != '\0';
+    if (leader_only && strcmp(query, "leader") != 0) {
+        visitor_refuse(visitor, STATUS_BAD_REQUEST, "ask for /readyz or /readyz?leader");
+        return;
+    }
+    bool ready = leader_only ? service_has_state(service) : service_is_ready(service);
+    answer_word(visitor, ready ? STATUS_OK : STATUS_UNAVAILABLE, service_name(service));
+}
+
+/* Takes up the core's reply. Returns false, having answered, if it is an error. */
+static bool accept_reply(struct visitor *visitor, const Wire__Reply *reply)
+{
+    visitor->inquiry = NULL;
+    if (reply->error == NULL) {
+        return true;
+    }
+    Wire__Code code = reply->error->code;
+    visitor_refuse(visitor,
+                   code == WIRE__CODE__NOT_FOUND ? STATUS_NOT_FOUND
+                   : code == WIRE__CODE__INVALID ? STATUS_BAD_REQUEST
+                                                 : STATUS_UNAVAILABLE,
+                   "%s", reply->error->message);
+    return false;
+}
+
+/* Reads the URL's parameters into `query`, whose `job` is then held to the visitor's token. */
+static void ask(struct visitor *visitor, Wire__Request *request, ProtobufCMessage *query,
+                char **job, inquiry_handler *handler)
+{
+    const struct durability *durability = &visitor->server->durability;
+    struct arena arena = {0};
+    struct text why;
+    if (!query_read(query_of(visitor), query, &arena, &why)) {
+        visitor_refuse(visitor, STATUS_BAD_REQUEST, "%s", why.chars);
+    } else if ((*job)[0] != '\0' && !grant_covers(&visitor->grant, *job)) {
+        visitor_refuse(visitor, STATUS_FORBIDDEN, "this token is for job %s, not for %s",
+                       QUOTED(visitor->grant.job), QUOTED(*job));
+    } else if (!service_has_state(durability->service)) {
+        visitor_refuse(visitor, STATUS_UNAVAILABLE, "%s", durability->why.chars);
+    } else {
+        *job = (*job)[0] != '\0' ? *job : visitor->grant.job;
+        visitor->inquiry = inquiry_start(visitor->server, request, handler, visitor);
+        if (visitor->inquiry == NULL) {
+            visitor_refuse(visitor, STATUS_UNAVAILABLE, "the store is out of memory");
+        }
+    }
+    arena_free(&arena);
+}
+
+static void ask_status(struct visitor *visitor, inquiry_handler *handler)
+{
+    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
+    ask(visitor, REQUEST(STATUS, status, &query), &query.base, &query.job, handler);
+}
+
+static void on_status(void *visitor, const Wire__Reply *reply)
+{
+    if (accept_reply(visitor, reply)) {
+        visitor_answer_json(visitor, STATUS_OK, json_of_message(&reply->status->base));
+    }
+}
+
+static void serve_status(struct visitor *visitor)
+{
+    ask_status(visitor, on_status);
+}
+
+static json_t *json_of_job_briefly(const Wire__JobStatus *job)
+{
+    const Wire__Diagnosis *diagnosis = job->diagnosis;
+    char *id = evhttp_encode_uri(job->name);
+    json_t *brief =
+        json_pack("{s:s, s:o, s:s, s:I, s:I, s:o}", "id", id, "name",
+                  json_of_bytes(job->name, strlen(job->name)), "state", job->state, "world_size",
+                  (json_int_t)job->world_size, "hold_ms", (json_int_t)job->hold_ms, "diagnosis",
+                  diagnosis == NULL ? json_null()
+                                    : json_pack("{s:s, s:I}", "kind", diagnosis->kind, "waited_ms",
+                                                (json_int_t)diagnosis->waited_ms));
+    free(id);
+    return brief;
+}
+
+static void on_jobs(void *visitor, const Wire__Reply *reply)
+{
+    if (!accept_reply(visitor, reply)) {
+        return;
+    }
+    const Wire__Status *status = reply->status;
+    json_t *jobs = json_array();
+    for (size_t i = 0; i < status->n_jobs && jobs != NULL; i++) {
+        if (json_array_append_new(jobs, json_of_job_briefly(status->jobs[i])) != 0) {
+            json_decref(jobs);
+            jobs = NULL;
+        }
+    }
+    visitor_answer_json(visitor, STATUS_OK,
+                        json_pack("{s:s, s:I, s:o}", "version", status->version, "uptime_ms",
+                                  (json_int_t)status->uptime_ms, "jobs", jobs));
+}
+
+static void serve_jobs(struct visitor *visitor)
+{
+    ask_status(visitor, on_jobs);
+}
+
+static void on_events(void *visitor, const Wire__Reply *reply)
+{
+    if (accept_reply(visitor, reply)) {
+        visitor_answer_json(visitor, STATUS_OK, json_of_message(&reply->history->base));
+    }
+}
+
+static void serve_events(struct visitor *visitor)
+{
+    Wire__EventQuery query = WIRE__EVENT_QUERY__INIT;
+    ask(visitor, REQUEST(EVENTS, events, &query), &query.base, &query.job, on_events);
+}
+
+/* A store that cannot tell of its jobs still tells of itself. */
+static void answer_metrics(struct visitor *visitor, const Wire__Status *status)
+{
+    bool whole_store = visitor->grant.job[0] == '\0';
+    if (metrics_write(visitor_body(visitor), visitor->server, whole_store, status)) {
+        visitor_answer(visitor, STATUS_OK, "text/plain; version=0.0.4; charset=utf-8");
+    } else {
+        visitor_refuse(visitor, STATUS_UNAVAILABLE, "the store is out of memory");
+    }
+}
+
+static void on_metrics(void *owner, const Wire__Reply *reply)
+{
+    struct visitor *visitor = owner;
+    visitor->inquiry = NULL;
+    answer_metrics(visitor, reply->status);
+}
+
+static void serve_metrics(struct visitor *visitor)
+{
+    if (service_has_state(visitor->server->durability.service)) {
+        ask_status(visitor, on_metrics);
+    } else {
+        answer_metrics(visitor, NULL);
+    }
+}
+
+/*
+ * A web site can point its own name at 127.0.0.1, and its scripts may then read what is served
+ * there. Their requests still carry that name, where a local user's carry an address or localhost.
+ */
+static bool names_this_machine(const char *host)
+{
+    if (host == NULL || host[0] == '[') {
+        return true;
+    }
+    struct phrase name = phrase_of("%.*s", (int)strcspn(host, ":"), host);
+    return strcasecmp(name.chars, "localhost") == 0 ||
+           inet_pton(AF_INET, name.chars, &(struct in_addr){0}) == 1;
+}
+
+/* Returns false, having answered, unless the visitor may see a job or more. */
+static bool admit(struct visitor *visitor)
+{
+    struct guard *guard = visitor->server->guard;
+    const char *host = header_of(visitor, "Host");
+    struct text why;
+    if (visitor->via_loopback && !guard_has_tokens(guard) && !names_this_machine(host)) {
+        visitor_refuse(visitor, STATUS_WRONG_HOST,
+                       "a store without tokens is not served under the name %s; use localhost or "
+                       "an address, or give it --token-file",
+                       QUOTED(host));
+        return false;
+    }
+    if (!guard_admit_http(guard, header_of(visitor, "Authorization"), visitor->tls, &visitor->grant,
+                          &why)) {
+        visitor_add_header(visitor, "WWW-Authenticate", "Bearer realm=\"muster\"");
+        visitor_refuse(visitor, STATUS_UNAUTHORIZED, "%s", why.chars);
+        return false;
+    }
+    return true;
+}
+
+static const struct route {
+    const char *path;
+    void (*serve)(struct visitor *visitor);
+    bool public; /* Probes have no token. */
+} ROUTES[] = {
+    {"/healthz", serve_health, true},     {"/readyz", serve_readiness, true},
+    {"/metrics", serve_metrics, false},   {"/api/status", serve_status, false},
+    {"/api/events", serve_events, false}, {"/api/jobs", serve_jobs, false},
+};
+
+void visitor_route(struct visitor *visitor)
+{
+    enum evhttp_cmd_type method = evhttp_request_get_command(visitor->request);
+    if (method != EVHTTP_REQ_GET && method != EVHTTP_REQ_HEAD) {
+        visitor_add_header(visitor, "Allow", "GET, HEAD");
+        visitor_refuse(visitor, STATUS_WRONG_METHOD, "this port is read-only; use storectl");
+        return;
+    }
+    const char *path =
+        wire_string(evhttp_uri_get_path(evhttp_request_get_evhttp_uri(visitor->request)));
+    for (const struct route *route = ROUTES; route < ROUTES + LENGTH(ROUTES); route++) {
+        if (strcmp(path, route->path) == 0) {
+            if (route->public || admit(visitor)) {
+                route->serve(visitor);
+            }
+            return;
+        }
+    }
+    for (const struct asset *asset = ASSETS; asset->path != NULL; asset++) {
+        if (strcmp(path, asset->path) == 0) {
+            bool added = evbuffer_add_reference(visitor_body(visitor), asset->data, asset->size,
+                                                NULL, NULL) == 0;
+            visitor_answer(visitor, added ? STATUS_OK : STATUS_UNAVAILABLE, asset->content_type);
+            return;
+        }
+    }
+    visitor_refuse(visitor, STATUS_NOT_FOUND,
+                   "there is nothing at %s; try /, /metrics, /api/status or /api/events",
+                   QUOTED(path));
+}

@@ -1,0 +1,16 @@
+/* Running as a service of systemd: its sockets, and telling it of readiness and of life. */
+#pragma once
+
+#include "server/net/server.h"
+#include "server/options.h"
+
+/* Adds the sockets that systemd passed. One named "http" is for --http, any other for --listen. */
+bool systemd_take_sockets(struct options *options, struct text *why);
+
+struct systemd;
+
+/* Reports from the server's loop. NULL if there is nobody to report to, or no memory. */
+struct systemd *systemd_start(struct server *server);
+
+/* Accepts NULL. */
+void systemd_stop(struct systemd *systemd);
