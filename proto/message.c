@@ -115,6 +115,7 @@ bool request_changes_state(const Wire__Request *request)
     case WIRE__REQUEST__OP_PING:
     case WIRE__REQUEST__OP_STATUS:
     case WIRE__REQUEST__OP_EVENTS:
+    case WIRE__REQUEST__OP_BACKUP:
     case WIRE__REQUEST__OP_NODES:
     case WIRE__REQUEST__OP_MEMBERS:
     case WIRE__REQUEST__OP_GET:

@@ -4,6 +4,7 @@ add_subdirectory(journal)
 
 add_executable(musterd
   main.c
+  net/backup.c
   net/durability.c
   net/guard.c
   net/keyring.c

@@ -1,6 +1,8 @@
 add_executable(storectl
+  backup.c
   events.c
   flags.c
+  input.c
   intervene.c
   invocation.c
   json.c

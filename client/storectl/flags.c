@@ -54,7 +54,7 @@ static const struct flag FLAGS[] = {
     {"--rank", "N", read_string, AT(rank), "evict", "name the client by one of its ranks"},
     {"--reason", "TEXT", read_string, AT(reason), "abort, evict, hold, release",
      "why, for the job's errors and events"},
-    {"--force", NULL, NULL, AT(force), "rm", "disconnect the job's clients first"},
+    {"--force", NULL, NULL, AT(force), "rm, restore", "go ahead, though it ends running jobs"},
     {"--raw", NULL, NULL, AT(raw), "get", "print the exact bytes, with no newline"},
     {"--read-only", NULL, NULL, AT(read_only), "token", "one that can look but not change"},
     {"--expires", "TIME", read_string, AT(expires), "token", "one that ends after this long"},

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/array.h"
 #include "base/parse.h"
+#include "storectl/input.h"
 #include "storectl/json.h"
 
 static ProtobufCBinaryData argument(const struct invocation *invocation, int index)
@@ -31,19 +31,6 @@ static enum exit_status print_bytes(ProtobufCBinaryData bytes, bool escape)
     return EXIT_OK;
 }
 
-static bool read_input(ProtobufCBinaryData *value)
-{
-    size_t capacity = 0;
-    while (ARRAY_RESERVE(value->data, capacity, value->len + BUFSIZ)) {
-        size_t size = fread(value->data + value->len, 1, capacity - value->len, stdin);
-        if (size == 0) {
-            return ferror(stdin) == 0;
-        }
-        value->len += size;
-    }
-    return false;
-}
-
 static enum exit_status run_set(struct invocation *invocation)
 {
     ProtobufCBinaryData key = argument(invocation, 0);
@@ -54,7 +41,7 @@ static enum exit_status run_set(struct invocation *invocation)
     set.keys = &key;
     set.values = invocation->argument_count > 1 ? &value : &input;
     enum exit_status status =
-        set.values == &input && !read_input(&input)
+        set.values == &input && !input_read(stdin, &input)
             ? complain(EXIT_FAILED, "cannot read the value from standard input: %s",
                        strerror(errno))
             : invocation_ask(invocation, REQUEST(SET, set, &set), NULL, NULL);

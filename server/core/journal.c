@@ -54,3 +54,8 @@ bool core_snapshot(struct core *core, struct batch *records)
     batch_free(&unsorted);
     return whole;
 }
+
+size_t core_job_count(const struct core *core)
+{
+    return core->jobs_by_name.count;
+}

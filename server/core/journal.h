@@ -33,3 +33,5 @@ void core_freeze(struct core *core, const char *reason);
  * another store, which tells this one's clients that their state was lost. False without memory.
  */
 bool core_snapshot(struct core *core, struct batch *records);
+
+size_t core_job_count(const struct core *core);

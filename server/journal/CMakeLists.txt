@@ -1,6 +1,7 @@
 add_subdirectory(etcd)
 
 add_library(muster_journal STATIC
+  archive.c
   driver.c
   folder.c
   sqlite.c

@@ -51,15 +51,42 @@ static struct core *new_core(const struct server *server, bool stand_in)
     return core_new(&config, server->now_ms);
 }
 
+static struct core *load_core(const struct server *server, const struct batch *records,
+                              struct text *why)
+{
+    struct core *core = new_core(server, false);
+    if (core == NULL) {
+        text_fail(why, "out of memory");
+    } else if (!core_load(core, records, why)) {
+        core_free(core);
+        core = NULL;
+    }
+    return core;
+}
+
+static void end_replacement(struct server *server, const struct driver_news *failure)
+{
+    struct replacement replacement = server->durability.replacement;
+    server->durability.replacement = (struct replacement){0};
+    batch_free(&replacement.changes);
+    replacement.done(server, failure);
+    if (failure != NULL) {
+        core_free(replacement.core);
+        return;
+    }
+    text_fail(&server->durability.why, "a backup has been restored");
+    log_line(LOG_WARNING, "%s", server->durability.why.chars);
+    server_replace_core(server, replacement.core);
+}
+
 static void on_loaded(struct server *server, const struct driver_news *news)
 {
     struct durability *durability = &server->durability;
     uint64_t began_ms = clock_now_ms();
     struct text why = {0};
-    struct core *core = new_core(server, false);
-    if (core == NULL || !core_load(core, &news->records, &why)) {
-        text_fail(&why, "cannot load the journal: %s", core != NULL ? why.chars : "out of memory");
-        core_free(core);
+    struct core *core = load_core(server, &news->records, &why);
+    if (core == NULL) {
+        text_fail(&why, "cannot load the journal: %s", why.chars);
         enter(server, SERVICE_FAILED, LOG_ERROR, why.chars);
         return;
     }
@@ -94,6 +121,9 @@ static void on_lost(struct server *server, const struct driver_news *news)
     struct durability *durability = &server->durability;
     durability->committing = false;
     durability->counts.failures++;
+    if (durability->replacement.core != NULL) {
+        end_replacement(server, news);
+    }
     if (news->result == JOURNAL_STANDBY || news->result == JOURNAL_REFUSED) {
         on_not_loaded(server, news);
     } else {
@@ -117,7 +147,11 @@ static void on_committed(struct server *server, const struct driver_news *news)
     durability->counts.commits++;
     durability->counts.bytes += durability->commit_bytes;
     durability->counts.microseconds += news->took_us;
-    core_committed(server->core);
+    if (durability->replacement.committing) {
+        end_replacement(server, NULL);
+    } else {
+        core_committed(server->core);
+    }
 }
 
 static void on_news(void *owner, const struct driver_news *news)
@@ -154,21 +188,56 @@ bool durability_start(struct server *server, struct journal *journal)
     return durability->driver != NULL;
 }
 
+static void start_commit(struct durability *durability, struct batch *changes)
+{
+    durability->committing = true;
+    durability->commit_bytes = changes->size;
+    durability->commit_began_ms = clock_now_ms();
+    driver_commit(durability->driver, changes);
+}
+
 void durability_commit(struct server *server)
 {
     struct durability *durability = &server->durability;
-    if (durability->driver == NULL || !service_has_state(durability->service) ||
-        durability->committing || !core_wants_commit(server->core)) {
+    struct replacement *replacement = &durability->replacement;
+    if (durability->committing || !service_has_state(durability->service)) {
         return;
     }
-    struct batch changes = {0};
-    if (!core_seal(server->core, &changes)) {
-        changes.incomplete = true;
+    if (replacement->core != NULL && durability->driver == NULL) {
+        end_replacement(server, NULL);
+    } else if (replacement->core != NULL) {
+        replacement->committing = true;
+        start_commit(durability, &replacement->changes);
+    } else if (durability->driver != NULL && core_wants_commit(server->core)) {
+        struct batch changes = {0};
+        if (!core_seal(server->core, &changes)) {
+            changes.incomplete = true;
+        }
+        start_commit(durability, &changes);
     }
-    durability->committing = true;
-    durability->commit_bytes = changes.size;
-    durability->commit_began_ms = clock_now_ms();
-    driver_commit(durability->driver, &changes);
+}
+
+bool durability_replace(struct server *server, const struct batch *records,
+                        replacement_handler *done, struct text *why)
+{
+    struct durability *durability = &server->durability;
+    if (durability->service != SERVICE_READY) {
+        return text_fail(why, "%s", durability->why.chars);
+    }
+    if (durability->replacement.core != NULL) {
+        return text_fail(why, "another restore is under way");
+    }
+    struct core *core = load_core(server, records, why);
+    if (core == NULL) {
+        return text_fail(why, "cannot load the backup: %s", why->chars);
+    }
+    durability->replacement = (struct replacement){.core = core, .done = done};
+    if (durability->driver != NULL) {
+        batch_add(&durability->replacement.changes, (struct change){.kind = CHANGE_DELETE_PREFIX});
+        batch_append(&durability->replacement.changes, records->bytes, records->size);
+    }
+    server_pump_soon(server);
+    return true;
 }
 
 bool durability_stalled(const struct durability *durability, uint64_t real_ms)

@@ -23,6 +23,9 @@ struct journal_counts {
     uint64_t bytes, microseconds; /* Of those commits together. */
 };
 
+/* `failure` is NULL if the new state stands. Every client is turned away right afterwards. */
+typedef void replacement_handler(struct server *server, const struct driver_news *failure);
+
 /* All zero for a store without a journal, which is always ready. */
 struct durability {
     struct driver *driver;
@@ -34,6 +37,13 @@ struct durability {
     bool committing;
     size_t commit_bytes;
     uint64_t commit_began_ms; /* In real time. */
+
+    struct replacement {
+        struct core *core; /* NULL unless one is under way. */
+        struct batch changes;
+        bool committing;
+        replacement_handler *done;
+    } replacement;
 };
 
 /* "ready", "full", "loading" and so on. */
@@ -56,6 +66,10 @@ bool durability_start(struct server *server, struct journal *journal);
 
 /* Hands the journal what has changed, unless a batch is on its way already. */
 void durability_commit(struct server *server);
+
+/* Starts to make `records` the whole state, with or without a journal. `done` runs later. */
+bool durability_replace(struct server *server, const struct batch *records,
+                        replacement_handler *done, struct text *why);
 
 /* Whether clients have been waiting so long for a commit that the time should not count. */
 bool durability_stalled(const struct durability *durability, uint64_t real_ms);

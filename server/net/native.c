@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "server/net/server.h"
+#include "server/net/backup.h"
 
 enum {
     LARGEST_HELLO = 1 << 20
@@ -49,7 +49,9 @@ static void receive_request(struct connection *connection, Wire__Request *reques
     struct admission **admission = &native_of(connection)->admission;
     struct text why;
     Wire__Code code = guard_check(server->guard, request, admission, on_revoked, connection, &why);
-    if (code == WIRE__CODE__OK) {
+    if (code == WIRE__CODE__OK && transfer_wants(connection, request)) {
+        transfer_receive(connection, request);
+    } else if (code == WIRE__CODE__OK) {
         core_receive(server->core, &connection->peer, request);
     } else if (*admission == NULL) {
         log_line(LOG_WARNING, "refused %s: %s", phrase_client(connection).chars, why.chars);
@@ -114,19 +116,22 @@ static void on_received(struct connection *connection, const uint8_t *data, size
 
 static void on_reply(struct connection *connection, const struct core_reply *reply)
 {
-    if (reply->body == NULL) {
+    struct transfer *transfer = connection->transfer;
+    struct blob *body = transfer != NULL ? transfer_reply(transfer, reply) : reply->body;
+    if (body == NULL) {
         return;
     }
     Wire__Reply head = WIRE__REPLY__INIT;
     head.id = reply->id;
     head.flag = reply->last && connection->server->config.only_job != NULL;
-    send_reply(connection, &head, reply->body);
+    send_reply(connection, &head, body);
 }
 
 static void on_closed(struct connection *connection)
 {
     frame_reader_reset(&native_of(connection)->reader);
     admission_release(native_of(connection)->admission);
+    transfer_free(connection->transfer);
 }
 
 const struct protocol NATIVE_PROTOCOL = {

@@ -16,6 +16,8 @@ static const enum right NEEDED[] = {
     OP(ADD) = RIGHT_WRITE,         OP(COMPARE_SET) = RIGHT_WRITE, OP(APPEND) = RIGHT_WRITE,
     OP(REMOVE) = RIGHT_WRITE,      OP(MEET) = RIGHT_WRITE,        OP(PUSH) = RIGHT_WRITE,
     OP(POP) = RIGHT_WRITE,
+
+    OP(BACKUP) = RIGHT_ADMIN,      OP(RESTORE) = RIGHT_ADMIN,
 };
 
 enum right right_needed(Wire__Request__OpCase op)

@@ -30,7 +30,8 @@ struct connection {
     struct peer peer;
     struct list in_server;
     uint64_t opened_ms;
-    struct list in_strangers; /* Until it has a session. */
+    struct list in_strangers;  /* Until it has a session. */
+    struct transfer *transfer; /* Of a backup, or NULL. */
 };
 
 struct server {
