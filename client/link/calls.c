@@ -146,10 +146,35 @@ static muster_status explain(const struct link_call *call, muster_error *error)
             "check the store and the network",
             trouble);
     }
+    struct phrase waited = phrase_duration(call->timeout_ms > 0 ? call->timeout_ms : GRACE_MS);
+    if (link_met_standby(link)) {
+        return error_set(error, MUSTER_UNAVAILABLE,
+                         "no leader answered within %s: %s; try again, since a standby takes over "
+                         "within its --etcd-lease, or check the leader's --advertise",
+                         waited.chars, trouble);
+    }
     return error_set(
         error, MUSTER_UNAVAILABLE,
         "no store answered within %s: %s; check the address and that musterd is running",
-        DURATION(call->timeout_ms > 0 ? call->timeout_ms : GRACE_MS), trouble);
+        waited.chars, trouble);
+}
+
+/* A cancelled arrival contributes nothing, and may be kept for as long as the store is away. */
+static void drop_payloads(struct link_call *call)
+{
+    struct arena arena = {0};
+    Wire__Request *request =
+        message_decode(&wire__request__descriptor, call->body->data, call->body->size, &arena);
+    struct blob *body = NULL;
+    if (request != NULL) {
+        request->arrive->n_payloads = request->arrive->n_offers = 0;
+        body = message_encode(&request->base);
+    }
+    if (body != NULL) {
+        blob_drop(call->body);
+        call->body = body;
+    }
+    arena_free(&arena);
 }
 
 static void fail_locally(struct link_call *call)
@@ -159,6 +184,9 @@ static void fail_locally(struct link_call *call)
     Wire__Error error = WIRE__ERROR__INIT;
     error.code = (Wire__Code)explain(call, &failure);
     error.message = failure.message;
+    Wire__Standby standby = WIRE__STANDBY__INIT;
+    error.standby =
+        error.code == WIRE__CODE__UNAVAILABLE && link_met_standby(link) ? &standby : NULL;
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.error = &error;
     link_reply_handler *handler = call->handler;
@@ -172,6 +200,9 @@ static void fail_locally(struct link_call *call)
         bool tell_store = call->written && !call->cancelled;
         call->handler = NULL;
         call->cancelled = true;
+        if (call->op == WIRE__REQUEST__OP_ARRIVE) {
+            drop_payloads(call);
+        }
         if (tell_store) {
             write_call(call);
         }

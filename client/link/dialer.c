@@ -29,10 +29,10 @@ struct phrase dialer_explain(int error)
     }
 }
 
-static void set_trouble(struct dialer *dialer, const char *trouble)
+static void set_text(char **field, const char *text)
 {
-    free(dialer->trouble);
-    dialer->trouble = trouble != NULL ? strdup(trouble) : NULL;
+    free(*field);
+    *field = text != NULL ? strdup(text) : NULL;
 }
 
 static void pause_for(struct dialer *dialer, uint32_t ms)
@@ -60,12 +60,14 @@ static void move_on(struct dialer *dialer)
         return;
     }
     dialer->endpoint = dialer->endpoint_count = 0;
-    dialer->address = (dialer->address + 1) % dialer->address_count;
-    if (++dialer->addresses_failed < dialer->address_count) {
+    if (++dialer->address < dialer->address_count) {
         pause_for(dialer, 0);
         return;
     }
-    dialer->addresses_failed = 0;
+    dialer->address = 0;
+    if (dialer->standby_round != dialer->rounds) {
+        set_text(&dialer->standby, NULL);
+    }
     if (dialer->handlers->round_failed(dialer->owner)) {
         pause_for(dialer, jittered_pause(dialer));
         dialer->rounds++;
@@ -78,16 +80,95 @@ void dialer_failed(struct dialer *dialer, const char *how)
     if (dialer->endpoint == 0 || dialer->trouble == NULL) {
         struct text trouble = {0};
         text_add(&trouble, "%s %s", ADDRESS(dialer_address(dialer)), how);
-        set_trouble(dialer, trouble.chars);
+        set_text(&dialer->trouble, trouble.chars);
     }
     move_on(dialer);
+}
+
+static void swap(struct dialer *dialer, size_t left, size_t right)
+{
+    struct address address = dialer->addresses[left];
+    dialer->addresses[left] = dialer->addresses[right];
+    dialer->addresses[right] = address;
+    if (dialer->learned == left || dialer->learned == right) {
+        dialer->learned = left + right - dialer->learned;
+    }
 }
 
 void dialer_succeeded(struct dialer *dialer)
 {
     dialer->rounds = 0;
-    dialer->addresses_failed = 0;
-    set_trouble(dialer, NULL);
+    swap(dialer, 0, dialer->address);
+    dialer->address = 0;
+    set_text(&dialer->trouble, NULL);
+    set_text(&dialer->standby, NULL);
+}
+
+/* A standby cannot talk us out of TLS, and its loopback is not ours. */
+static bool read_leader(const struct dialer *dialer, const char *chars, struct address *leader)
+{
+    struct text ignored;
+    struct endpoints endpoints;
+    if (chars[0] == '\0' || !address_parse(chars, strlen(chars), DEFAULT_PORT, leader, &ignored)) {
+        return false;
+    }
+    leader->is_tls = leader->is_tls || (dialer_address(dialer)->is_tls && !leader->is_unix);
+    return dialer->is_local || !address_resolve_now(leader, &endpoints) ||
+           !endpoint_is_loopback(&endpoints.items[0]);
+}
+
+/*
+ * Gives it the place of the one learned before, so that the list stays short. If that place has
+ * had its turn in this round, it waits for the next. Returns the place, or SIZE_MAX.
+ */
+static size_t learn(struct dialer *dialer, const struct address *address)
+{
+    if (dialer->learned == SIZE_MAX) {
+        struct address *longer =
+            reallocarray(dialer->addresses, dialer->address_count + 1, sizeof *longer);
+        if (longer == NULL) {
+            return SIZE_MAX;
+        }
+        dialer->addresses = longer;
+        dialer->learned = dialer->address_count++;
+    }
+    dialer->addresses[dialer->learned] = *address;
+    return dialer->learned;
+}
+
+static void prefer(struct dialer *dialer, const char *leader)
+{
+    struct address address;
+    if (!read_leader(dialer, leader, &address)) {
+        return;
+    }
+    size_t at = 0;
+    while (at < dialer->address_count &&
+           strcmp(ADDRESS(&dialer->addresses[at]), ADDRESS(&address)) != 0) {
+        at++;
+    }
+    if (at == dialer->address_count) {
+        at = learn(dialer, &address);
+    }
+    if (at > dialer->address && at < dialer->address_count) {
+        swap(dialer, dialer->address + 1, at);
+    }
+}
+
+void dialer_referred(struct dialer *dialer, const char *leader)
+{
+    struct phrase own = phrase_address(dialer_address(dialer));
+    struct phrase words =
+        leader[0] != '\0'
+            ? phrase_of("%s is a standby and names %s as the leader", own.chars, ESCAPED(leader))
+            : phrase_of("%s is a standby, and no store leads just now", own.chars);
+    set_text(&dialer->standby, words.chars);
+    dialer->standby_round = dialer->rounds;
+    if (leader[0] == '\0') {
+        set_text(&dialer->trouble, NULL);
+    }
+    prefer(dialer, leader);
+    move_on(dialer);
 }
 
 static void on_resolved(void *owner, const struct endpoints *endpoints, const char *why)
@@ -96,12 +177,14 @@ static void on_resolved(void *owner, const struct endpoints *endpoints, const ch
     dialer->lookup = NULL;
     if (endpoints == NULL) {
         dialer->endpoint_count = 0;
-        set_trouble(dialer, why);
+        set_text(&dialer->trouble, why);
         move_on(dialer);
         return;
     }
     dialer->endpoint_count = endpoints->count;
-    int fd = socket_connect(&endpoints->items[dialer->endpoint % endpoints->count]);
+    const struct endpoint *endpoint = &endpoints->items[dialer->endpoint % endpoints->count];
+    dialer->is_local = endpoint_is_loopback(endpoint);
+    int fd = socket_connect(endpoint);
     if (fd >= 0) {
         dialer->handlers->dialed(dialer->owner, fd);
     } else {
@@ -130,8 +213,10 @@ bool dialer_init(struct dialer *dialer, struct event_base *base, const char *add
                  uint32_t longest_pause_ms, const struct dialer_handlers *handlers, void *owner,
                  struct text *why)
 {
-    *dialer =
-        (struct dialer){.handlers = handlers, .owner = owner, .longest_pause_ms = longest_pause_ms};
+    *dialer = (struct dialer){.handlers = handlers,
+                              .owner = owner,
+                              .longest_pause_ms = longest_pause_ms,
+                              .learned = SIZE_MAX};
     if (!address_parse_list(addresses, &dialer->addresses, &dialer->address_count, why)) {
         return false;
     }
@@ -152,4 +237,5 @@ void dialer_free(struct dialer *dialer)
     dialer_stop(dialer);
     free(dialer->addresses);
     free(dialer->trouble);
+    free(dialer->standby);
 }

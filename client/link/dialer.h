@@ -21,11 +21,16 @@ struct dialer {
     uint32_t longest_pause_ms;
     unsigned rounds; /* That have failed in a row. */
 
+    /* A round goes from the first, which served last, to the end. */
     struct address *addresses;
-    size_t address_count, address, addresses_failed;
+    size_t address_count, address;
+    size_t learned; /* The one that the user did not give, or SIZE_MAX. */
     size_t endpoint, endpoint_count;
+    bool is_local; /* The endpoint is on this host. */
     struct lookup *lookup;
     char *trouble; /* Why the last attempt failed, or NULL. */
+    char *standby; /* What a standby said in this round or the last, for people, or NULL. */
+    unsigned standby_round;
 };
 
 /* Starts dialling from the loop. On failure there is nothing to free. */
@@ -40,6 +45,10 @@ void dialer_succeeded(struct dialer *dialer);
 /* The socket failed, then or later, so another is needed. `how` follows the address in a sentence.
  */
 void dialer_failed(struct dialer *dialer, const char *how);
+
+/* The socket led to a standby. Its `leader`, if any, is next, unless it has failed in this round.
+ */
+void dialer_referred(struct dialer *dialer, const char *leader);
 
 /* Dials no more. */
 void dialer_stop(struct dialer *dialer);

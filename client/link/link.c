@@ -1,5 +1,8 @@
 #include "link/link.h"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
 #include "base/clock.h"
 #include "base/random.h"
 #include "link/state.h"
@@ -7,14 +10,17 @@
 enum {
     BEATS_PER_LEASE = 3,
     LONGEST_BEAT_MS = 5000,
-    RELAY_BEAT_MS = 1000,       /* These only carry progress. */
-    SHORTEST_SILENCE_MS = 2000, /* That counts as a dead connection. */
+    RELAY_BEAT_MS = 1000,      /* These only carry progress. */
+    SHORTEST_SILENCE_MS = 500, /* That counts as a dead connection. */
     HANDSHAKE_MS = 4000,
+    HANDSHAKE_WITH_CHOICE_MS = 1500, /* Where another address may do better. */
+    HANDSHAKES_PER_LEASE = 4,
     LONGEST_PAUSE_MS = 1000,
-    UPLOAD_BYTES = 4096, /* Sent between beats, more than this shows that the peer is reading. */
+    UPLOAD_BYTES = 4096,
 };
 
-static void hang_up(struct link *link)
+/* Unless `heeded`, the peer has said that it ran nothing. */
+static void hang_up(struct link *link, bool heeded)
 {
     if (link->stream == NULL) {
         return;
@@ -23,7 +29,8 @@ static void hang_up(struct link *link)
     link->counts.sent += counts.sent;
     link->counts.received += counts.received;
     const struct tls *tls = stream_tls(link->stream);
-    calls_on_disconnect(link, counts.sent > 0 && (tls == NULL || tls_is_established(tls)));
+    calls_on_disconnect(link,
+                        heeded && counts.sent > 0 && (tls == NULL || tls_is_established(tls)));
     stream_free(link->stream);
     link->stream = NULL;
     link->ready = false;
@@ -32,7 +39,7 @@ static void hang_up(struct link *link)
 
 static void give_up(struct link *link, const muster_error *error)
 {
-    hang_up(link);
+    hang_up(link, true);
     dialer_stop(&link->dialer);
     link->broken = true;
     link->failure = malloc(sizeof *link->failure);
@@ -61,7 +68,7 @@ static void try_again(struct link *link, const char *how)
         return;
     }
     bool was_ready = link->ready;
-    hang_up(link);
+    hang_up(link, true);
     dialer_failed(&link->dialer, how);
     if (was_ready && link->handlers.disconnected != NULL) {
         link->handlers.disconnected(link->owner);
@@ -82,15 +89,47 @@ static uint32_t beat_ms(const struct link *link)
                             : MIN(link->welcome.lease_ms / BEATS_PER_LEASE + 1, LONGEST_BEAT_MS);
 }
 
-/* Silence is counted in beats, so that time in which this process was stopped is none. */
+/* A store that is merely swamped gets longer each time, but a dead one must not cost the lease. */
+static uint32_t handshake_ms(const struct link *link)
+{
+    uint32_t ms = link->dialer.address_count > 1 ? HANDSHAKE_WITH_CHOICE_MS : HANDSHAKE_MS;
+    ms <<= MIN(link->slow_handshakes / 2, 3);
+    uint32_t share_ms = MAX(link->welcome.lease_ms / HANDSHAKES_PER_LEASE, SHORTEST_SILENCE_MS);
+    return link->welcome.version != 0 ? MIN(ms, share_ms) : ms;
+}
+
+static struct traffic measure_traffic(const struct stream *stream)
+{
+    int queued = 0;
+    ioctl(stream_fd(stream), SIOCOUTQ, &queued);
+    struct stream_counts counts = stream_counts(stream);
+    return (struct traffic){.received = (int64_t)counts.received,
+                            .delivered = (int64_t)counts.sent - queued,
+                            .queued = queued};
+}
+
+/*
+ * Silence is counted in beats, so that time in which this process was stopped is none. It is
+ * excused while the last ping waits behind an upload that is getting on. That writes succeed is no
+ * excuse: the kernels on the way take megabytes for a store that is dead.
+ */
 static bool peer_is_silent(struct link *link)
 {
-    struct stream_counts counts = stream_counts(link->stream);
-    bool heard = counts.received > link->counts_at_beat.received ||
-                 counts.sent > link->counts_at_beat.sent + UPLOAD_BYTES;
-    link->silent_ms = heard ? 0 : link->silent_ms + beat_ms(link);
-    link->counts_at_beat = counts;
+    struct traffic now = measure_traffic(link->stream);
+    bool uploading = link->at_beat.queued > UPLOAD_BYTES &&
+                     now.delivered > link->at_beat.delivered + UPLOAD_BYTES;
+    bool heard = now.received > link->at_beat.received;
+    link->silent_ms = heard || uploading ? 0 : link->silent_ms + beat_ms(link);
+    link->at_beat = now;
     return link->silent_ms >= SHORTEST_SILENCE_MS && !is_relayed(link);
+}
+
+/* After a plain close, the kernel would deliver our old requests once the peer is back. */
+static void abandon(struct link *link, const char *how)
+{
+    const struct linger reset = {.l_onoff = 1};
+    setsockopt(stream_fd(link->stream), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    try_again(link, how);
 }
 
 static void on_watch(evutil_socket_t fd, short what, void *argument)
@@ -99,14 +138,15 @@ static void on_watch(evutil_socket_t fd, short what, void *argument)
     (void)what;
     struct link *link = argument;
     if (!link->ready) {
-        try_again(link, stream_counts(link->stream).sent > 0
-                            ? "accepted the connection but failed the handshake by staying silent, "
-                              "so it may not be a store"
-                            : "did not answer the connection attempt");
+        link->slow_handshakes++;
+        abandon(link, stream_counts(link->stream).sent > 0
+                          ? "accepted the connection but failed the handshake by staying silent, "
+                            "so it may not be a store"
+                          : "did not answer the connection attempt");
         return;
     }
     if (peer_is_silent(link)) {
-        try_again(link, "stopped answering");
+        abandon(link, "stopped answering");
         return;
     }
     Wire__Ping ping = WIRE__PING__INIT;
@@ -130,7 +170,8 @@ static void on_welcome(struct link *link, const Wire__Welcome *welcome)
     link->welcome = *welcome;
     link->welcome.base.n_unknown_fields = 0;
     link->ready = true;
-    link->counts_at_beat = (struct stream_counts){0};
+    link->slow_handshakes = 0;
+    link->at_beat = (struct traffic){0};
     dialer_succeeded(&link->dialer);
     wallet_doubt_tls(link->wallet);
     calls_flush(link);
@@ -143,7 +184,12 @@ static void on_welcome(struct link *link, const Wire__Welcome *welcome)
 static void on_reply(struct link *link, const Wire__Reply *reply)
 {
     muster_error error;
-    if (reply->id == 0 && reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE) {
+    bool turned_away =
+        reply->id == 0 && reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE;
+    if (turned_away && reply->error->standby != NULL && !link->ready) {
+        hang_up(link, false);
+        dialer_referred(&link->dialer, reply->error->standby->leader);
+    } else if (turned_away) {
         try_again(link, PHRASE("turned the connection away (%s)", reply->error->message));
     } else if (reply->id == 0 && reply->error != NULL) {
         error_from_wire(&error, reply->error);
@@ -284,14 +330,13 @@ static void on_dialed(void *owner, int fd)
         return;
     }
     calls_flush(link);
-    /* A store that is merely swamped gets longer each time. */
-    start_watch(link, (uint32_t)HANDSHAKE_MS << MIN(link->dialer.rounds / 2, 3));
+    start_watch(link, handshake_ms(link));
 }
 
 static bool on_round_failed(void *owner)
 {
     struct link *link = owner;
-    if (link->impatient && link->welcome.version == 0) {
+    if (link->impatient && link->welcome.version == 0 && !link_met_standby(link)) {
         muster_error error;
         error_set(&error, MUSTER_UNAVAILABLE, "%s; check the address and that musterd is running",
                   link_trouble(link));
@@ -351,7 +396,7 @@ void link_free(struct link *link)
         request.goodbye = &empty;
         calls_write_untracked(link, &request);
     }
-    hang_up(link);
+    hang_up(link, true);
     calls_free(link);
     dialer_free(&link->dialer);
     frame_reader_reset(&link->reader);
@@ -371,9 +416,18 @@ bool link_refused_by_private(const struct link *link)
     return link->refused_by_private;
 }
 
+bool link_met_standby(const struct link *link)
+{
+    return link->dialer.standby != NULL;
+}
+
 static struct phrase describe_trouble(const struct link *link)
 {
     const struct dialer *dialer = &link->dialer;
+    if (dialer->standby != NULL) {
+        return dialer->trouble != NULL ? phrase_of("%s, but %s", dialer->standby, dialer->trouble)
+                                       : phrase_of("%s", dialer->standby);
+    }
     if (link->stream != NULL && stream_counts(link->stream).sent > 0) {
         return phrase_of("%s accepted the connection but has not completed the handshake, so it "
                          "may not be a store",

@@ -2,9 +2,9 @@
  * The connection core: one session with a store, on the caller's event loop and thread. The SDK,
  * the launcher, storectl and the benchmark all reach the store through it.
  *
- * A link connects in the background, keeps the lease alive, reconnects with jitter and resends
- * what was unanswered. Every call ends exactly once: with the store's reply, or with an error
- * that the link puts in the same form.
+ * A link connects in the background, follows standbys to their leader, keeps the lease alive,
+ * reconnects with jitter and resends what was unanswered. Every call ends exactly once: with the
+ * store's reply, or with an error that the link puts in the same form.
  */
 #pragma once
 
@@ -22,7 +22,7 @@ struct link_config {
     struct credentials credentials;
     uint32_t lease_ms;
     /* Until the first welcome, break once every address has failed, instead of waiting for a store
-     * to come up. */
+     * to come up. A standby counts as a store that is about to. */
     bool impatient;
 };
 
@@ -77,6 +77,9 @@ const Wire__Welcome *link_welcome(const struct link *link);
 
 /* Whether it was a launcher's private store that broke the link. */
 bool link_refused_by_private(const struct link *link);
+
+/* Whether there is no store just now, but there are standbys. */
+bool link_met_standby(const struct link *link);
 
 /* Why there is no store just now, for people. NULL while there is one. */
 const char *link_trouble(struct link *link);

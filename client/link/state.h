@@ -28,8 +28,11 @@ struct link {
     struct arena arena;
     struct stream_counts counts; /* Of earlier connections. */
 
-    struct event watch; /* Times the handshake, then the heartbeats. */
-    struct stream_counts counts_at_beat;
+    struct event watch;       /* Times the handshake, then the heartbeats. */
+    unsigned slow_handshakes; /* That have timed out since the last welcome. */
+    struct traffic {
+        int64_t received, delivered, queued;
+    } at_beat;
     uint32_t silent_ms;
     uint64_t hello_id, ping_id;
 

@@ -52,6 +52,7 @@ enum listener_kind probe(const char *addr, const struct credentials *credentials
     } else if (event_base_loopexit(finding.base, &timeout) == 0 &&
                event_base_dispatch(finding.base) == 0 && !finding.made) {
         text_fail(why, "%s; check the address", link_trouble(finding.link));
+        finding.kind = link_met_standby(finding.link) ? STANDING_STORE : NOBODY;
     }
     link_free(finding.link);
     event_base_free(finding.base);
