@@ -13,13 +13,13 @@ LISTENERS = "--listen", "--listen-fd", "--torch-listen", "--http"
 class Store:
     """A real musterd. `addrs` has what each listener bound, in the order of its log."""
 
-    def __init__(self, processes, *flags, listen=("127.0.0.1:0",), musterd=None, **options):
-        """Options go to Processes.start()."""
+    def __init__(self, processes, *flags, listen=("127.0.0.1:0",), musterd=None, via=(), **options):
+        """`via` are the words that run a command on its host. Options go to Processes.start()."""
         self._processes = processes
         musterd = musterd or SANITIZED / "bin/musterd"
         flags = [*(word for addr in listen for word in ("--listen", addr)), *map(str, flags)]
         listeners = sum(word in LISTENERS for word in flags)
-        self.process = processes.start(musterd, *flags, **options)
+        self.process = processes.start(*via, musterd, *flags, **options)
         self.process.wait_for_output(rf"(?s)(listening on [^\n]+\n.*?){{{listeners}}}")
         self.addrs = LISTENING.findall(self.process.err)
         self.addr = self.addrs[0]
