@@ -12,6 +12,7 @@ option(MUSTER_WERROR "Treat warnings as errors" OFF)
 set(MUSTER_SANITIZE "" CACHE STRING "A list for -fsanitize=, such as address,undefined")
 
 include(cmake/settings.cmake)
+include(cmake/hardening.cmake)
 include(cmake/dependencies.cmake)
 
 add_subdirectory(base)
