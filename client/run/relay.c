@@ -235,6 +235,48 @@ static bool is_launchers_own(const Wire__Request *request)
            (leave != NULL && (leave->all || leave->impending || leave->n_processes > 0));
 }
 
+static bool is_only(const uint32_t *ranks, size_t count, int64_t own)
+{
+    return count == 0 || (count == 1 && ranks[0] == own);
+}
+
+/* The worker's rank in the world, or in a selection from it. */
+static int64_t place_in(const struct worker *worker, const Wire__Group *group)
+{
+    struct ranks selection;
+    if (group == NULL || !ranks_from_wire(group->selection, INT32_MAX, &selection) ||
+        selection.count == 0) {
+        return worker->rank;
+    }
+    return ranks_index(&selection, worker->rank);
+}
+
+/*
+ * To the store, all of the node's ranks are the launcher's. Only the store knows who is who in a
+ * stored group, so there a worker is held to one rank of its node.
+ */
+static bool speaks_for_itself(const struct worker *worker, const Wire__Request *request)
+{
+    if (request->asker != NULL && (!worker->attached || request->asker->value != worker->rank)) {
+        return false;
+    }
+    const Wire__Arrive *arrive = request->arrive;
+    switch (request->op_case) {
+    case WIRE__REQUEST__OP_LEAVE:
+        return worker->attached &&
+               is_only(request->leave->ranks, request->leave->n_ranks, worker->rank);
+    case WIRE__REQUEST__OP_RELEASE:
+        return worker->attached && request->release->n_ranks <= 1;
+    case WIRE__REQUEST__OP_ARRIVE:
+        return worker->attached &&
+               (arrive->group != NULL && arrive->group->id != 0
+                    ? arrive->n_ranks <= 1
+                    : is_only(arrive->ranks, arrive->n_ranks, place_in(worker, arrive->group)));
+    default:
+        return true;
+    }
+}
+
 /* Returns whether the connection stays. */
 static bool serve(struct worker *worker, const Wire__Request *request)
 {
@@ -253,6 +295,9 @@ static bool serve(struct worker *worker, const Wire__Request *request)
         send_reply(worker, request->id, NULL);
     } else if (is_launchers_own(request)) {
         send_error(worker, request->id, MUSTER_DENIED, "only the launcher may send this request");
+    } else if (!speaks_for_itself(worker, request)) {
+        send_error(worker, request->id, MUSTER_DENIED,
+                   "a worker may speak only for the rank that it has joined as");
     } else {
         pass_on(worker, request);
     }
