@@ -1,0 +1,124 @@
+"""storectl backup and restore."""
+
+import os
+import resource
+import stat
+
+import muster
+import pytest
+
+from support import PATIENCE
+
+LARGE = os.urandom(3_000_000)  # More than one piece.
+
+
+def fill(store):
+    with muster.connect(store.addr, "job", timeout=PATIENCE) as keys:
+        keys.multi_set({"small": "v", "large": LARGE})
+        keys.queue_push("queue", "item")
+
+
+def assert_filled(store):
+    with muster.connect(store.addr, "job", timeout=PATIENCE) as keys:
+        assert keys.list_keys() == [b"large", b"small"]
+        assert keys.multi_get(["small", "large"]) == [b"v", LARGE]
+        assert keys.queue_pop("queue") == b"item"
+
+
+@pytest.fixture
+def backup(start_store, tmp_path):
+    """A file made from a store without a journal."""
+    source, path = start_store(), tmp_path / "backup"
+    fill(source)
+    source.ctl("backup", path)
+    return path
+
+
+def test_a_restored_store_has_the_state_for_good(store, backup):
+    assert stat.S_IMODE(backup.stat().st_mode) == 0o600
+    store.ctl("restore", backup)
+    store.crash_and_restart()
+    assert_filled(store)
+
+
+def test_it_goes_through_a_pipe_and_in_small_frames(store, start_store, tmp_path):
+    fill(store)
+    (tmp_path / "piped").write_bytes(store.ctl("backup", "-").out_bytes)
+    target = start_store("--max-frame-bytes=64K", "--max-value-bytes=32K")
+    with (tmp_path / "piped").open("rb") as file:
+        target.ctl("restore", "-", stdin=file)
+    assert_filled(target)
+
+
+def test_live_state_is_replaced_only_by_force_and_its_clients_are_told(store, worlds, backup):
+    (world,) = worlds(1, job="live")
+    assert "holds 1 job, which a restore would end" in store.ctl("restore", backup, code=1).err
+    world.barrier()
+    store.ctl("restore", "--force", backup)
+    with pytest.raises(muster.Error) as caught:
+        world.barrier()
+    assert caught.value.status == "STATE_LOST"
+    store.crash_and_restart()
+    assert [job["name"] for job in store.status()["jobs"]] == ["job"]
+
+
+def test_a_job_never_runs_on_from_its_own_past(store, worlds, tmp_path):
+    (world,) = worlds(1)
+    world.job_keys.add("n", 1)
+    store.ctl("backup", tmp_path / "backup")
+    world.job_keys.add("n", 1)
+    store.ctl("restore", "--force", tmp_path / "backup")
+    with pytest.raises(muster.Error) as caught:
+        world.job_keys.add("n", 1)
+    assert caught.value.status == "STATE_LOST"
+    requeued = muster.join(store.addr, "job", 1, attempt=1, timeout=PATIENCE)
+    assert requeued.job_keys.get("n") == b"1"
+    requeued.leave()
+
+
+def test_a_bad_file_changes_nothing(store, backup):
+    store.ctl("set", "--job", "live", "k", "v")
+    good = backup.read_bytes()
+    for bad, words in [
+        (b"", "not a backup"),
+        (b"some notes of mine, and more of them", "not a backup"),
+        (good[:-1], "damaged or cut short"),
+        (good[:5000] + bytes([good[5000] ^ 1]) + good[5001:], "damaged or cut short"),
+        (good[:11] + b"\2" + good[12:], "format 2, which is newer"),
+    ]:
+        backup.write_bytes(bad)
+        assert words in store.ctl("restore", "--force", backup, code=1).err
+    assert "No such file" in store.ctl("restore", backup.with_name("absent"), code=1).err
+    assert store.ctl("get", "--job", "live", "k").out == "v\n"
+
+
+def test_a_restore_that_does_not_fit_leaves_the_old_state(store, backup):
+    store.ctl("set", "--job", "live", "k", "v")
+    resource.prlimit(store.process.pid, resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    assert "is full" in store.ctl("restore", "--force", backup, code=1).err
+    assert store.ctl("get", "--job", "live", "k").out == "v\n"
+
+
+def test_a_backup_that_fails_leaves_the_last_one(store, backup):
+    def cramp():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+
+    before = backup.read_bytes()
+    fill(store)
+    assert "File too large" in store.ctl("backup", backup, code=1, preexec_fn=cramp).err
+    store.kill()
+    store.ctl("backup", backup, code=4)
+    assert backup.read_bytes() == before
+    assert list(backup.parent.glob("backup*")) == [backup]
+
+
+def test_only_an_administrator_may(start_store, backup, tmp_path):
+    secrets = tmp_path / "secrets"
+    secrets.write_text(os.urandom(32).hex())
+    secrets.chmod(0o600)
+    guarded = start_store("--token-file", secrets)
+    as_a_job = {"MUSTER_TOKEN": guarded.ctl("token", "--token-file", secrets, "job").out.strip()}
+    guarded.ctl("backup", tmp_path / "other", env=as_a_job, code=5)
+    guarded.ctl("restore", backup, env=as_a_job, code=5)
+    guarded.ctl("restore", backup, "--token-file", secrets)
+    guarded.ctl("backup", tmp_path / "other", "--token-file", secrets)
