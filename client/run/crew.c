@@ -143,7 +143,7 @@ static void finish(struct crew *crew, enum crew_state state)
     }
 }
 
-static void ask_to_end(struct crew *crew, int signal)
+static void ask_to_end(struct crew *crew, int signal, pid_t sender)
 {
     if (crew->master_call != NULL) {
         link_cancel(crew->master_call);
@@ -154,7 +154,7 @@ static void ask_to_end(struct crew *crew, int signal)
     if (crew->state != CREW_WORKING) {
         return;
     }
-    keeper_terminate(crew->config.keeper, signal);
+    keeper_terminate(crew->config.keeper, signal, sender);
     if (crew->urgency < ASKED_TO_END) {
         crew->urgency = ASKED_TO_END;
         timer_start(&crew->urgency_timer, crew->config.launch->options->grace_ms);
@@ -176,7 +176,7 @@ static void on_urgency_grows(evutil_socket_t fd, short what, void *argument)
     (void)what;
     struct crew *crew = argument;
     if (crew->urgency == EXPECTED_TO_END) {
-        ask_to_end(crew, SIGTERM);
+        ask_to_end(crew, SIGTERM, 0);
     } else if (crew->urgency == ASKED_TO_END) {
         say("killing the %s still here after %s",
             crew->running > 0 ? "workers that are" : "workers' children that are",
@@ -193,20 +193,20 @@ static void on_sweep_due(evutil_socket_t fd, short what, void *argument)
     (void)what;
     struct crew *crew = argument;
     keeper_sweep(crew->config.keeper);
-    ask_to_end(crew, SIGTERM);
+    ask_to_end(crew, SIGTERM, 0);
 }
 
 void crew_stop(struct crew *crew, uint32_t delay_ms)
 {
     if (delay_ms == 0 && crew->urgency < ASKED_TO_END) {
-        ask_to_end(crew, SIGTERM);
+        ask_to_end(crew, SIGTERM, 0);
     } else if (crew->urgency == LEFT_ALONE && crew->state == CREW_WORKING) {
         crew->urgency = EXPECTED_TO_END;
         timer_start(&crew->urgency_timer, delay_ms);
     }
 }
 
-void crew_preempt(struct crew *crew, int signal)
+void crew_preempt(struct crew *crew, int signal, pid_t sender)
 {
     /* Schedulers repeat their signals, but a second Ctrl-C is a person out of patience. */
     if (crew->preempted_by != 0 && signal == SIGINT) {
@@ -217,7 +217,7 @@ void crew_preempt(struct crew *crew, int signal)
         crew->preempted_by = signal;
         warn_of_preemption(crew);
     }
-    ask_to_end(crew, signal);
+    ask_to_end(crew, signal, sender);
 }
 
 /* ---- Failures and other ends ---- */

@@ -16,6 +16,7 @@
 
 enum {
     NOBODY_LEFT = -1,
+    OWN_COPY_NS = 250 * 1000 * 1000,
     PARTING_MS = 1000 /* A killed process may be stuck in a driver for much longer. */
 };
 
@@ -28,6 +29,7 @@ struct order {
         ORDER_KILL,
     } kind;
     int signal;
+    pid_t sender;
     struct assignment assignment;
 };
 
@@ -58,6 +60,24 @@ static void signal_workers(const struct ward *ward, int signal)
         if (ward->running[i] != 0) {
             kill(-ward->running[i], signal);
         }
+    }
+}
+
+/*
+ * Slurm signals only its tasks at some sites, and all their descendants at others. There a second
+ * copy would cut short a worker's checkpoint. We can tell which it is by getting one ourselves.
+ */
+static void pass_on(const struct ward *ward, const struct order *order)
+{
+    sigset_t awaited;
+    sigemptyset(&awaited);
+    sigaddset(&awaited, order->signal);
+    siginfo_t copy;
+    bool reached_all = process_is_slurms(order->sender) &&
+                       sigtimedwait(&awaited, &copy, &(struct timespec){0, OWN_COPY_NS}) > 0 &&
+                       copy.si_pid == order->sender;
+    if (!reached_all) {
+        signal_workers(ward, order->signal);
     }
 }
 
@@ -121,10 +141,10 @@ static bool obey(struct ward *ward)
         spawn(ward, &order.assignment, fds);
         break;
     case ORDER_FORWARD:
-        signal_workers(ward, order.signal);
+        pass_on(ward, &order);
         break;
     case ORDER_TERMINATE:
-        signal_workers(ward, order.signal);
+        pass_on(ward, &order);
         signal_workers(ward, SIGCONT);
         for (uint32_t i = 0; i < ward->launch->processes; i++) {
             ward->terminated[i] = MAX(ward->terminated[i], ward->running[i]);
@@ -318,14 +338,14 @@ static void give(const struct keeper *keeper, const struct order *order)
     send(keeper->orders, order, sizeof *order, MSG_NOSIGNAL);
 }
 
-void keeper_forward(struct keeper *keeper, int signal)
+void keeper_forward(struct keeper *keeper, int signal, pid_t sender)
 {
-    give(keeper, &(struct order){.kind = ORDER_FORWARD, .signal = signal});
+    give(keeper, &(struct order){.kind = ORDER_FORWARD, .signal = signal, .sender = sender});
 }
 
-void keeper_terminate(struct keeper *keeper, int signal)
+void keeper_terminate(struct keeper *keeper, int signal, pid_t sender)
 {
-    give(keeper, &(struct order){.kind = ORDER_TERMINATE, .signal = signal});
+    give(keeper, &(struct order){.kind = ORDER_TERMINATE, .signal = signal, .sender = sender});
 }
 
 void keeper_sweep(struct keeper *keeper)

@@ -36,11 +36,14 @@ void keeper_watch(struct keeper *keeper, struct event_base *base,
 /* Starts a worker with these standard output and error. -1, with errno set, if it cannot. */
 pid_t keeper_spawn(struct keeper *keeper, const struct assignment *assignment, const int fds[2]);
 
-/* Signals the process group of each running worker. */
-void keeper_forward(struct keeper *keeper, int signal);
+/*
+ * Signals the process group of each running worker, unless `sender` has reached them itself. That
+ * is who signalled the launcher, or 0 if nobody did.
+ */
+void keeper_forward(struct keeper *keeper, int signal, pid_t sender);
 
 /* The same, to ask them to end. */
-void keeper_terminate(struct keeper *keeper, int signal);
+void keeper_terminate(struct keeper *keeper, int signal, pid_t sender);
 
 /* Sends SIGTERM to the descendants that keeper_terminate() has not reached. */
 void keeper_sweep(struct keeper *keeper);

@@ -250,7 +250,7 @@ static void on_outage_too_long(evutil_socket_t fd, short what, void *argument)
 
 /* ---- Signals ---- */
 
-static void on_terminating_signal(struct node *node, int signal)
+static void on_terminating_signal(struct node *node, int signal, pid_t sender)
 {
     if (node->link == NULL) {
         event_base_loopbreak(node->base);
@@ -262,7 +262,7 @@ static void on_terminating_signal(struct node *node, int signal)
     node->signalled = true;
     decide(node, 128 + signal);
     if (node->crew != NULL) {
-        crew_preempt(node->crew, signal);
+        crew_preempt(node->crew, signal, sender);
     }
 }
 
@@ -274,9 +274,9 @@ static void on_signal(evutil_socket_t fd, short what, void *argument)
     while (read(fd, &info, sizeof info) == sizeof info) {
         int signal = (int)info.ssi_signo;
         if (signal == SIGUSR1 || signal == SIGUSR2) {
-            keeper_forward(node->keeper, signal);
+            keeper_forward(node->keeper, signal, (pid_t)info.ssi_pid);
         } else if (signal != SIGCHLD) {
-            on_terminating_signal(node, signal);
+            on_terminating_signal(node, signal, (pid_t)info.ssi_pid);
         } else if (store_reap(node->store)) {
             give_up(node, "the job cannot go on, as its private store has died");
             schedule_step(node);

@@ -73,6 +73,19 @@ pid_t process_parent(pid_t pid)
     return read_process(pid, &process) ? process.parent : 0;
 }
 
+bool process_is_slurms(pid_t pid)
+{
+    static const char NAME[] = "slurmstepd";
+    char start[sizeof NAME] = "";
+    int fd = open(PHRASE("/proc/%d/comm", pid), O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return false;
+    }
+    bool known = read(fd, start, sizeof start - 1) > 0;
+    close(fd);
+    return known && strcmp(start, NAME) == 0;
+}
+
 bool process_is_stopped(pid_t pid)
 {
     struct process process;

@@ -17,6 +17,9 @@ pid_t process_start(const char *path, char *const *(*prepare)(const void *contex
 /* 0 if the process is gone. */
 pid_t process_parent(pid_t pid);
 
+/* Whether it is the daemon that runs a Slurm step. */
+bool process_is_slurms(pid_t pid);
+
 /* By a signal, or by a debugger. */
 bool process_is_stopped(pid_t pid);
 

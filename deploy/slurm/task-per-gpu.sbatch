@@ -1,0 +1,27 @@
+#!/bin/bash
+# One Slurm task for each GPU, so that Slurm places and binds each worker. Flags for muster-run may
+# precede the program:
+#
+#     sbatch --nodes=16 task-per-gpu.sbatch train.py --lr=3e-4
+#
+# The tasks meet at MUSTER_ADDR if that is set, and else at a private store on the first node.
+
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=8
+#SBATCH --gpus-per-node=8
+#SBATCH --exclusive
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+set -euo pipefail
+
+endpoint=${MUSTER_ADDR:-}
+if [[ -z $endpoint ]]; then
+    # This script runs on the first node. Jobs that share that node get different ports.
+    endpoint=$SLURMD_NODENAME:$((26000 + SLURM_JOB_ID % 3000))
+    MUSTER_TOKEN=$(head -c 33 /dev/urandom | base64)
+    export MUSTER_TOKEN
+fi
+
+# When one launcher ends in failure, srun is not to kill the others, which restart or say why not.
+exec srun --kill-on-bad-exit=0 --wait=0 muster-run --per-task --rdzv-endpoint="$endpoint" "$@"

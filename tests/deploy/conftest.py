@@ -1,0 +1,17 @@
+import contextlib
+
+import pytest
+
+from support.network import Network
+from support.slurm import Slurm
+
+
+@pytest.fixture
+def network():
+    with contextlib.closing(Network()) as network:
+        yield network
+
+
+@pytest.fixture
+def slurm(processes, network, tmp_path):
+    return Slurm(processes, network, tmp_path)

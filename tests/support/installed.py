@@ -1,0 +1,21 @@
+"""What ./dev has installed for the tests."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+DEPS = Path(os.environ.get("MUSTER_DEPS", Path.home() / ".cache/muster"))
+
+
+def installed(name):
+    """A folder of $MUSTER_DEPS. Without it, the test skips."""
+    if not (DEPS / name / ".ready").exists():
+        pytest.skip(f"{DEPS / name} is missing; ./dev test sets it up")
+    return DEPS / name
+
+
+def need_sandboxes():
+    if os.geteuid() != 0 or not shutil.which("bwrap"):
+        pytest.skip("sandboxes need bubblewrap and root")
