@@ -6,7 +6,9 @@ add_library(muster_base STATIC
   parse.c
   random.c
   ranks.c
+  repeats.c
   table.c
+  tally.c
   text.c
 )
 target_include_directories(muster_base PUBLIC ${PROJECT_SOURCE_DIR})

@@ -14,6 +14,7 @@ struct blob *blob_copy(const void *data, size_t size)
 void blob_drop(struct blob *blob)
 {
     if (blob != NULL && --blob->owners == 0) {
+        charge_clear(&blob->charge);
         free(blob);
     }
 }

@@ -5,8 +5,11 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "base/tally.h"
+
 struct blob {
     size_t owners;
+    struct charge charge; /* For whoever counts its memory. It ends with the last owner. */
     size_t size;
     uint8_t data[];
 };
@@ -17,6 +20,7 @@ static inline struct blob *blob_new(size_t size)
     struct blob *blob = malloc(sizeof *blob + size);
     if (blob != NULL) {
         blob->owners = 1;
+        blob->charge = (struct charge){0};
         blob->size = size;
     }
     return blob;

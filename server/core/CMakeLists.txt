@@ -1,7 +1,7 @@
 set(records ${PROJECT_BINARY_DIR}/generated/server/core/records.pb-c)
 add_custom_command(
   OUTPUT ${records}.c ${records}.h
-  COMMAND ${PROTOC_C} -I ${PROJECT_SOURCE_DIR} --c_out=${PROJECT_BINARY_DIR}/generated
+  COMMAND ${MUSTER_PROTOC_C} -I ${PROJECT_SOURCE_DIR} --c_out=${PROJECT_BINARY_DIR}/generated
           server/core/records.proto
   DEPENDS records.proto muster_messages
   VERBATIM
@@ -13,6 +13,7 @@ add_library(muster_core STATIC
   ${records}.c
   arrive.c
   batch.c
+  budget.c
   call.c
   channel.c
   claim.c

@@ -259,6 +259,21 @@ static struct phrase phrase_side(const struct generation *generation, uint32_t r
                      terms[0] != '\0' ? " with " : "", ESCAPED(terms));
 }
 
+/* For an arrival that is parked already. Data is held, and copied twice more on the way out. */
+static bool check_budget(const struct instance *instance, const Wire__Arrive *arrive,
+                         struct text *why)
+{
+    const struct budget *budget = &instance->channel->generation->job->budget;
+    uint64_t bytes = arrive->n_payloads * sizeof(struct slot);
+    for (size_t i = 0; i < arrive->n_payloads; i++) {
+        bytes += arrive->payloads[i].len;
+    }
+    bool last = instance->arrived == instance->channel->size;
+    return (last || budget_check_waits(budget, 0, why)) &&
+           (bytes == 0 || budget_check_memory(budget, 3 * bytes + 2 * instance->offered.size,
+                                              SHARE_WORKING, why));
+}
+
 /* Returns false, and sets `failure`, if the arrival fails the instance. */
 static bool contribute(const struct call *call, struct instance *instance,
                        const Wire__Request *request, struct outcome **failure)
@@ -266,6 +281,7 @@ static bool contribute(const struct call *call, struct instance *instance,
     const Wire__Arrive *arrive = request->arrive;
     const struct generation *generation = instance->channel->generation;
     uint32_t caller = instance->channel->members[arrive->ranks[0]];
+    struct text why;
     if (request->cancel) {
         *failure = cancellation(call, generation_asker(call, request));
     } else if (arrive->failure[0] != '\0') {
@@ -275,6 +291,9 @@ static bool contribute(const struct call *call, struct instance *instance,
             instance, instance->opener,
             phrase_side(generation, instance->opener, instance->kind, instance->terms).chars,
             caller, phrase_side(generation, caller, arrive->kind, arrive->terms).chars);
+    } else if (!check_budget(instance, arrive, &why)) {
+        *failure = outcome_failure(WIRE__CODE__TOO_LARGE, NULL, "%s failed: %s", INSTANCE(instance),
+                                   why.chars);
     } else {
         return collective_gather(instance, arrive, failure);
     }
@@ -294,6 +313,7 @@ static bool park(struct call *call, struct instance *instance, const Wire__Reque
     arrival->rank_count = arrive->n_ranks;
     memcpy(arrival->ranks, arrive->ranks, arrive->n_ranks * sizeof *arrival->ranks);
     call_park(call, &ARRIVAL_WAIT, arrival, WAIT_FOREVER);
+    call_charge(call, sizeof *arrival + arrive->n_ranks * sizeof *arrival->ranks);
     instance_limit(instance, request->timeout_ms);
     list_append(&instance->calls, &call->in_line);
     return true;
@@ -314,6 +334,11 @@ static void enter(struct call *call, struct channel *channel, const Wire__Reques
     }
     struct instance *instance = channel_due(channel, arrive->ranks[0]);
     bool opening = instance == NULL;
+    struct text why;
+    if (opening && !budget_check_memory(call_session(call)->budget, 0, SHARE_UTMOST, &why)) {
+        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
+        return;
+    }
     instance = opening ? instance_open(channel, arrive) : instance;
     if (instance == NULL) {
         call_answer(call, NULL);
@@ -326,6 +351,7 @@ static void enter(struct call *call, struct channel *channel, const Wire__Reques
     if (instance->failure != NULL) {
         instance_answer_latecomer(instance, call);
     } else if (park(call, instance, request) && contribute(call, instance, request, &failure)) {
+        instance_charge(instance);
         instance_review(instance, opening);
     } else {
         instance_fail(instance, failure);

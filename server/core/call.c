@@ -34,6 +34,7 @@ struct call *call_new(struct session *session, uint64_t id, bool kept)
         table_add(&session->core->calls_by_id, &call->by_id, &call->key, sizeof call->key);
     }
     session->highest_id = MAX(session->highest_id, id);
+    call_charge(call, 0);
     return call;
 }
 
@@ -56,8 +57,17 @@ struct call *call_find(struct session *session, uint64_t id)
     return TABLE_FIND(&session->core->calls_by_id, &key, sizeof key, struct call, by_id);
 }
 
+void call_charge(struct call *call, size_t wait_bytes)
+{
+    struct tally *memory = call_session(call)->budget->memory;
+    charge_set(&call->charge, memory,
+               sizeof *call + call->pick_count * sizeof *call->picks + wait_bytes + OVERHEAD_BYTES);
+    outcome_charge(call->outcome, memory);
+}
+
 static void unpark(struct call *call)
 {
+    call_session(call)->budget->waits -= call->wait_type != NULL ? 1 : 0;
     if (call->wait_type != NULL && call->wait_type->release != NULL) {
         call->wait_type->release(call->wait);
     }
@@ -78,6 +88,7 @@ void call_free(struct call *call)
     }
     list_remove(&call->in_session);
     outcome_drop(call->outcome);
+    charge_clear(&call->charge);
     free(call->picks);
     free(call);
 }
@@ -85,6 +96,7 @@ void call_free(struct call *call)
 void call_park(struct call *call, const struct wait_type *type, void *wait, uint32_t timeout_ms)
 {
     struct core *core = call_session(call)->core;
+    call_session(call)->budget->waits += call->wait_type == NULL ? 1 : 0;
     call->wait_type = type;
     call->wait = wait;
     call->timeout_ms = timeout_ms;
@@ -107,6 +119,7 @@ void call_answer(struct call *call, struct outcome *outcome)
     struct core *core = call_session(call)->core;
     unpark(call);
     call->outcome = outcome_share(outcome != NULL ? outcome : core->no_memory);
+    call_charge(call, 0);
     call_touch(call);
     call_send(call);
 }
@@ -157,6 +170,7 @@ static void take(struct call *call, struct core_reply *reply)
         .id = call->key.id,
         .body = body != NULL ? body : blob_share(call_session(call)->core->no_memory->body),
     };
+    body_charge(reply->body, call_session(call)->budget->memory);
     list_remove(&call->in_line);
     if (!call->kept) {
         call_free(call);

@@ -45,6 +45,7 @@ struct call {
     bool kept;           /* Until acknowledged. */
     bool awaited;        /* Scratch for a resume. */
     struct outcome *outcome;
+    struct charge charge;
     struct record record; /* If kept, from when it has had its effect. */
     uint64_t ticket;      /* The batch that its reply waits for. */
 
@@ -71,6 +72,9 @@ struct call *call_find(struct session *session, uint64_t id);
 void call_free(struct call *call);
 
 void call_park(struct call *call, const struct wait_type *type, void *wait, uint32_t timeout_ms);
+
+/* Counts its memory anew: itself, its picks, its outcome, and `wait_bytes` until it is answered. */
+void call_charge(struct call *call, size_t wait_bytes);
 
 /* It has had its effect, so a resend must find it, even after a restart. */
 void call_touch(struct call *call);

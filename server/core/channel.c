@@ -60,8 +60,9 @@ static struct channel *channel_new(struct generation *generation, const void *ke
     size_t runs_size = roster->selection.run_count * sizeof(struct run);
     size_t name_size = strlen(name) + 1;
     size_t label_size = strlen(label) + 1;
-    struct channel *channel = calloc(1, sizeof *channel + words * sizeof(uint32_t) + runs_size +
-                                            key_size + name_size + label_size);
+    size_t size = sizeof(struct channel) + words * sizeof(uint32_t) + runs_size + key_size +
+                  name_size + label_size;
+    struct channel *channel = calloc(1, size);
     if (channel == NULL) {
         return NULL;
     }
@@ -78,6 +79,7 @@ static struct channel *channel_new(struct generation *generation, const void *ke
         free(channel);
         return NULL;
     }
+    charge_set(&channel->charge, generation->job->budget.memory, size + OVERHEAD_BYTES);
     channel->selection = roster->selection;
     if (runs_size > 0) {
         channel->selection.runs =
@@ -148,6 +150,7 @@ static void instance_free(struct instance *instance)
 {
     touch(instance->channel);
     list_remove(&instance->in_channel);
+    charge_clear(&instance->charge);
     outcome_drop(instance->failure);
     free(instance);
 }
@@ -182,6 +185,7 @@ void channel_prune(struct channel *channel)
     table_remove(&channel->generation->channels_by_key, &channel->by_key);
     list_remove(&channel->in_generation);
     record_drop(&channel->generation->job->core->ledger, &channel->record);
+    charge_clear(&channel->charge);
     free(channel->heard);
     free(channel);
 }
@@ -247,6 +251,17 @@ static void on_deadline(struct timer *timer)
     struct channel *channel = instance->channel;
     instance_fail(instance, diagnose_timeout(instance));
     channel_prune(channel);
+}
+
+void instance_charge(struct instance *instance)
+{
+    const struct channel *channel = instance->channel;
+    struct tally *memory = channel->generation->job->budget.memory;
+    charge_set(&instance->charge, memory,
+               sizeof *instance + OVERHEAD_BYTES + slots_memory(&instance->offered) +
+                   (instance->terms != NULL ? strlen(instance->terms) : 0) +
+                   (instance->ballots != NULL ? channel->size * sizeof *instance->ballots : 0));
+    outcome_charge(instance->failure, memory);
 }
 
 struct instance *instance_open(struct channel *channel, const Wire__Arrive *arrive)
@@ -346,6 +361,7 @@ bool instance_restore(struct channel *channel, const Stored__Channel__Failure *s
     list_init(&instance->calls);
     list_append(&channel->instances, &instance->in_channel);
     count_owed(instance);
+    instance_charge(instance);
     channel->has_failed = true;
     return true;
 }
@@ -369,6 +385,7 @@ void instance_fail(struct instance *instance, struct outcome *failure)
     struct core *core = instance->channel->generation->job->core;
     instance->failure = failure != NULL ? failure : outcome_share(core->no_memory);
     close_instance(instance, instance->failure);
+    instance_charge(instance);
     instance->channel->has_failed = true;
     touch(instance->channel);
     count_owed(instance);

@@ -31,6 +31,7 @@ struct channel {
     const char *name;
     const char *label; /* The group's name, for messages. */
     bool creation;
+    struct charge charge;
 
     struct group *base;
     struct ranks selection;
@@ -46,10 +47,18 @@ struct channel {
     size_t heard_count;
 };
 
+/* One member's part in a split. */
+struct ballot {
+    int32_t color, key;
+    uint32_t rank;
+    uint32_t list; /* In a split by lists: 1 + the index of the slot whose list binds it. */
+};
+
 struct instance {
     struct channel *channel;
     struct list in_channel;
     uint32_t number;
+    struct charge charge;
 
     /* While it is open: */
     Wire__Arrive__Kind kind;
@@ -108,6 +117,9 @@ static inline bool instance_has(const struct instance *instance, uint32_t rank)
 {
     return instance->channel->joined[rank] > instance->number;
 }
+
+/* Counts its memory anew. */
+void instance_charge(struct instance *instance);
 
 /* Brings the deadline forward, if this timeout ends sooner. */
 void instance_limit(struct instance *instance, uint32_t timeout_ms);

@@ -11,10 +11,26 @@
 const struct core_limits CORE_DEFAULT_LIMITS = {
     .key_bytes = 16 << 10,
     .value_bytes = 16 << 20,
-    .frame_bytes = 64 << 20,
     .reply_bytes = 512 << 20,
-    .world_size = 4 << 20,
     .calls = 1 << 20,
+    .world_size = 4 << 20,
+    .job_keys = 256 << 20,
+    .job_bytes = UINT64_C(64) << 30,
+    .groups = 16 << 20,
+    .waits = 16 << 20,
+    .sessions = 8 << 20,
+    .jobs = 64 << 10,
+    .memory_bytes = UINT64_C(1) << 50, /* musterd asks the system for these two. */
+    .connections = 1 << 30,
+    .frame_bytes = 64 << 20,
+    .handshake_ms = 60 * 1000,
+    .frame_ms = 5 * 60 * 1000,
+    .stall_ms = 5 * 60 * 1000,
+};
+
+enum {
+    /* So many requests a client may have unfinished even when its job is out of memory. */
+    FEW_CALLS = 64
 };
 
 struct operation {
@@ -97,10 +113,15 @@ struct core *core_new(const struct core_config *config, uint64_t now_ms)
     outbox_init(&core->jobless);
     core->empty = outcome_of(&(Wire__Reply)WIRE__REPLY__INIT);
     core->no_memory = outcome_failure(WIRE__CODE__NO_MEMORY, NULL, "the store is out of memory");
-    if (core->empty == NULL || core->no_memory == NULL) {
+    core->memory = tally_new(NULL);
+    if (core->empty == NULL || core->no_memory == NULL || core->memory == NULL ||
+        !budget_init(&core->jobless_budget, core, NULL) ||
+        !budget_init(&core->strangers_budget, core, NULL)) {
         core_free(core);
         return NULL;
     }
+    outcome_charge(core->empty, core->memory);
+    outcome_charge(core->no_memory, core->memory);
     return core;
 }
 
@@ -122,6 +143,9 @@ void core_free(struct core *core)
     table_clear(&core->calls_by_id);
     outcome_drop(core->empty);
     outcome_drop(core->no_memory);
+    budget_free(&core->jobless_budget);
+    budget_free(&core->strangers_budget);
+    tally_drop(core->memory);
     batch_free(&core->ledger.removals);
     free(core);
 }
@@ -157,13 +181,36 @@ static void repeat_call(struct call *call, const Wire__Request *request)
     }
 }
 
+/* Whether the session may have another call. If not, it is dismissed, which ends its waits. */
+static bool check_calls(struct session *session)
+{
+    struct core *core = session->core;
+    struct text why;
+    if (session->call_count >= core->config.limits.calls) {
+        text_fail(&why,
+                  "this client has %" PRIu64 " unfinished requests, which is the limit; send fewer "
+                  "at once or raise the store's --max-client-requests",
+                  core->config.limits.calls);
+    } else if (session->call_count < FEW_CALLS ||
+               budget_check_memory(session->budget, 0, SHARE_UTMOST, &why)) {
+        return true;
+    }
+    core_dismiss(core, session->peer, WIRE__CODE__TOO_LARGE, why.chars);
+    return false;
+}
+
+/* Whether its reply may be large. The others stay open to a job that is short of memory. */
+static bool fetches(const Wire__Request *request)
+{
+    return request->op_case == WIRE__REQUEST__OP_COMPARE_SET ||
+           (!request_changes_state(request) && request->op_case != WIRE__REQUEST__OP_PING);
+}
+
 static void start_call(struct session *session, const Wire__Request *request)
 {
     struct core *core = session->core;
-    if (session->call_count >= core->config.limits.calls) {
-        core_dismiss(core, session->peer, WIRE__CODE__TOO_LARGE,
-                     PHRASE("this client has %" PRIu64 " unfinished requests, which is the limit",
-                            core->config.limits.calls));
+    struct text why;
+    if (!check_calls(session)) {
         return;
     }
     bool changes = request_changes_state(request);
@@ -187,6 +234,8 @@ static void start_call(struct session *session, const Wire__Request *request)
                   core->frozen_for.chars);
     } else if (request->cancel && request->op_case != WIRE__REQUEST__OP_ARRIVE) {
         CALL_FAIL(call, INTERRUPTED, "the request was interrupted");
+    } else if (fetches(request) && !budget_check_memory(session->budget, 0, SHARE_WORKING, &why)) {
+        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
     } else {
         operation->handle(call, request);
     }
@@ -233,9 +282,36 @@ void core_dismiss(struct core *core, struct peer *peer, Wire__Code code, const c
     peer_dismiss(core, peer, outcome_failure(code, NULL, "%s", message));
 }
 
+void core_charge_buffers(struct core *core, struct peer *peer, size_t bytes)
+{
+    if (bytes == peer->buffers.bytes || peer->dismissed) {
+        return;
+    }
+    bool known = peer->session != NULL;
+    bool grown = bytes > peer->buffers.bytes;
+    struct budget *budget = known ? peer->session->budget : &core->strangers_budget;
+    charge_set(&peer->buffers, budget->memory, bytes);
+    struct text why;
+    if (grown && !budget_check_memory(budget, 0, known ? SHARE_UTMOST : SHARE_STRANGERS, &why)) {
+        core_dismiss(core, peer, known ? WIRE__CODE__TOO_LARGE : WIRE__CODE__UNAVAILABLE,
+                     why.chars);
+    }
+}
+
+const char *core_job_of(const struct peer *peer)
+{
+    return peer->session != NULL ? wire_string(peer->session->budget->job) : NULL;
+}
+
+uint64_t core_memory(const struct core *core)
+{
+    return core->memory->bytes;
+}
+
 void core_disconnect(struct core *core, struct peer *peer)
 {
     (void)core;
+    charge_clear(&peer->buffers);
     if (peer->session != NULL) {
         session_detach(peer->session);
     }

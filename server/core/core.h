@@ -11,13 +11,20 @@
 
 struct core;
 
+/* docs/limits.md explains each. */
 struct core_limits {
-    uint64_t key_bytes;
-    uint64_t value_bytes;
-    uint64_t frame_bytes; /* Of a request. The caller enforces it; the core tells clients. */
-    uint64_t reply_bytes;
-    uint64_t world_size;
+    uint64_t key_bytes, value_bytes, reply_bytes;
     uint64_t calls; /* That one session may leave waiting or unacknowledged. */
+
+    /* For each job. */
+    uint64_t world_size, job_keys, job_bytes, groups, waits, sessions;
+
+    /* For the store. A job gets a share of the last two. */
+    uint64_t jobs, memory_bytes, connections;
+
+    /* The caller enforces these. The core tells clients the first. */
+    uint64_t frame_bytes;
+    uint32_t handshake_ms, frame_ms, stall_ms;
 };
 
 extern const struct core_limits CORE_DEFAULT_LIMITS;
@@ -46,6 +53,7 @@ struct peer {
     bool dismissed;
     struct list in_dismissed;
     struct blob *farewell;
+    struct charge buffers;
     uint64_t ticket; /* The batch that the farewell waits for, or 0. */
 };
 
@@ -78,6 +86,15 @@ void core_admit(struct core *core, struct peer *peer, const char *job);
 
 /* Ends a connection from outside, with an error as its last reply. */
 void core_dismiss(struct core *core, struct peer *peer, Wire__Code code, const char *message);
+
+/* Counts the connection's buffers against its job. If they have grown too much, dismisses it. */
+void core_charge_buffers(struct core *core, struct peer *peer, size_t bytes);
+
+/* The name of the peer's job, which may be empty. NULL while it has no session. */
+const char *core_job_of(const struct peer *peer);
+
+/* The bytes that count against the limit on memory. */
+uint64_t core_memory(const struct core *core);
 
 /* The connection is gone. The core keeps no pointer to `peer`. */
 void core_disconnect(struct core *core, struct peer *peer);

@@ -83,6 +83,21 @@ struct generation *generation_blank(struct job *job)
     return generation;
 }
 
+uint64_t generation_memory(uint64_t size)
+{
+    return sizeof(struct generation) + size * (sizeof(struct member) + sizeof(uint64_t));
+}
+
+void generation_charge(struct generation *generation)
+{
+    size_t bytes = generation_memory(generation->size);
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        const struct claim *claim = generation->claims[i];
+        bytes += sizeof *claim + strlen(claim->host) + strlen(claim->topology) + OVERHEAD_BYTES;
+    }
+    charge_set(&generation->charge, generation->job->budget.memory, bytes);
+}
+
 struct generation *generation_new(struct job *job, struct claim **claims, size_t count,
                                   uint64_t size, struct outcome **failure)
 {
@@ -92,6 +107,12 @@ struct generation *generation_new(struct job *job, struct claim **claims, size_t
                                    "a world of %" PRIu64 " is over the limit of %" PRIu64
                                    " ranks; raise the store's --max-world-size",
                                    size, core->config.limits.world_size);
+        free(claims);
+        return NULL;
+    }
+    struct text why;
+    if (!budget_check_memory(&job->budget, generation_memory(size), SHARE_WORKING, &why)) {
+        *failure = outcome_failure(WIRE__CODE__TOO_LARGE, NULL, "%s", why.chars);
         free(claims);
         return NULL;
     }
@@ -150,6 +171,7 @@ void generation_start(struct generation *generation)
     job->restarting = job->lobby_was_lost = false;
     generation_free(job->generation);
     job->generation = generation;
+    generation_charge(generation);
     job_touch(job);
     generation_touch(generation);
     bool direct = !generation->terms.launcher;
@@ -183,6 +205,7 @@ void generation_free(struct generation *generation)
         claim_free(generation->claims[i]);
     }
     record_drop(ledger, &generation->record);
+    charge_clear(&generation->charge);
     root_cause_free(&generation->cause);
     outcome_drop(generation->aborted);
     ranks_free(&generation->expired_ranks);
@@ -253,6 +276,7 @@ bool generation_settle_threads(struct generation *generation, uint32_t threads)
             claim->local_size *= threads;
             generation_touch_claim(generation, claim);
         }
+        generation_charge(generation);
     }
     generation->threads = threads;
     generation->threads_settled = true;

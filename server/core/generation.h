@@ -31,6 +31,7 @@ struct generation {
     uint64_t id;
     uint32_t number;
     struct terms terms;
+    struct charge charge;
     struct record record;
 
     struct claim **claims; /* By rank. */
@@ -93,6 +94,10 @@ struct generation *generation_blank(struct job *job);
  */
 struct generation *generation_new(struct job *job, struct claim **claims, size_t count,
                                   uint64_t size, struct outcome **failure);
+
+/* What its ranks take, their progress included, and counting that anew along with its claims. */
+uint64_t generation_memory(uint64_t size);
+void generation_charge(struct generation *generation);
 
 /* Takes over the claims, replaces the job's last generation, and answers the joins. */
 void generation_start(struct generation *generation);

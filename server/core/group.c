@@ -7,15 +7,22 @@ static void touch(struct group *group)
     record_touch(&group->generation->job->core->ledger, &group->record);
 }
 
+size_t group_memory(uint32_t size)
+{
+    return sizeof(struct group) + size * (sizeof(uint32_t) + sizeof(bool));
+}
+
 struct group *group_new(struct generation *generation, uint64_t id, const char *name, bool named,
                         uint32_t size)
 {
     size_t name_size = strlen(name) + 1;
-    struct group *group =
-        calloc(1, sizeof *group + size * (sizeof(uint32_t) + sizeof(bool)) + name_size);
+    struct group *group = calloc(1, group_memory(size) + name_size);
     if (group == NULL) {
         return NULL;
     }
+    struct budget *budget = &generation->job->budget;
+    budget->groups++;
+    charge_set(&group->charge, budget->memory, group_memory(size) + name_size + OVERHEAD_BYTES);
     group->generation = generation;
     group->id = id;
     group->record = RECORD(GROUP, &generation->record);
@@ -51,6 +58,8 @@ void group_free(struct group *group)
     table_remove(&group->generation->groups_by_id, &group->by_id);
     list_remove(&group->in_generation);
     record_drop(&group->generation->job->core->ledger, &group->record);
+    group->generation->job->budget.groups--;
+    charge_clear(&group->charge);
     outcome_drop(group->listing);
     free(group);
 }

@@ -15,6 +15,7 @@ struct group {
     struct record record;
     char *name; /* As the user gave it if `named`; else a description. */
     bool named;
+    struct charge charge;
 
     uint32_t size;
     uint32_t holders;  /* Living members that have not released it. */
@@ -31,6 +32,9 @@ struct mesh {
     struct ranks ranks;
     char names[];
 };
+
+/* What a group takes, but for its name. */
+size_t group_memory(uint32_t size);
 
 /* The caller fills `members`. NULL without memory. */
 struct group *group_new(struct generation *generation, uint64_t id, const char *name, bool named,

@@ -19,9 +19,11 @@ static struct job *job_new(struct core *core, const char *name)
 {
     size_t length = strlen(name);
     struct job *job = calloc(1, sizeof *job + length + 1);
-    if (job == NULL) {
+    if (job == NULL || !budget_init(&job->budget, core, job->name)) {
+        free(job);
         return NULL;
     }
+    charge_set(&job->charge, job->budget.memory, sizeof *job + length + OVERHEAD_BYTES);
     job->core = core;
     job->ttl.fire = on_ttl;
     job->record = RECORD(JOB, NULL);
@@ -71,6 +73,8 @@ void job_free(struct job *job)
     list_remove(&job->outbox.in_core);
     list_remove(&job->in_core);
     table_remove(&job->core->jobs_by_name, &job->by_name);
+    charge_clear(&job->charge);
+    budget_free(&job->budget);
     free(job);
 }
 

@@ -15,6 +15,8 @@ struct job {
     struct table_link by_name;
     struct list in_core;
     size_t sessions;
+    struct budget budget;
+    struct charge charge;
     struct timer ttl;
     struct outbox outbox;
     struct record record;

@@ -117,6 +117,7 @@ void key_wait_start(struct call *call, const Wire__Request *request, struct keys
     list_init(&waiter->in_ready);
     list_append(&space->waiters, &waiter->in_space);
     call_park(call, &KEY_WAIT_TYPE, waiter, request->timeout_ms);
+    call_charge(call, sizeof *waiter + count * sizeof *waiter->hooks);
     if (kind == KEY_COUNTED_MEET) {
         call_touch(call);
     }
@@ -131,12 +132,25 @@ void key_wait_start(struct call *call, const Wire__Request *request, struct keys
     }
 }
 
+/* One write can wake a million calls that each want a copy. If false, the call is answered. */
+static bool check_reply(struct call *call, uint64_t size)
+{
+    struct text why;
+    if (!budget_check_memory(call_session(call)->budget, size, SHARE_WORKING, &why)) {
+        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
+        return false;
+    }
+    return true;
+}
+
 void key_answer_get(struct call *call, const struct keyspace *space,
                     const ProtobufCBinaryData *keys, size_t count)
 {
     struct entry *only = count == 1 ? keyspace_find(space, keys[0]) : NULL;
     if (entry_exists(only)) {
-        call_answer(call, entry_answer(only));
+        if (only->answer != NULL || check_reply(call, only->size)) {
+            call_settle(call, entry_answer(only));
+        }
         return;
     }
     Wire__Reply reply = WIRE__REPLY__INIT;
@@ -152,7 +166,7 @@ void key_answer_get(struct call *call, const struct keyspace *space,
                   "the values are %" PRIu64 " bytes but the limit is %" PRIu64
                   "; get fewer at once or raise the store's --max-reply-bytes",
                   size, limit);
-    } else {
+    } else if (check_reply(call, size)) {
         call_settle(call, reply.values != NULL ? outcome_of(&reply) : NULL);
     }
     free(reply.values);
@@ -167,7 +181,9 @@ void key_answer_watch(struct call *call, const struct entry *entry)
         reply.n_values = 1;
         reply.values = &value;
     }
-    call_settle(call, outcome_of(&reply));
+    if (check_reply(call, value.len)) {
+        call_settle(call, outcome_of(&reply));
+    }
 }
 
 static void wake_get(const struct waiter *waiter)

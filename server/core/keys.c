@@ -63,9 +63,65 @@ static bool check_size(struct call *call, const struct entry *entry, size_t size
     return true;
 }
 
-static bool make_room(struct call *call, struct entry *entry, size_t size)
+static bool refuse(struct call *call, const struct text *why)
+{
+    CALL_FAIL(call, TOO_LARGE, "%s", why->chars);
+    return false;
+}
+
+/* What a request adds to its job. */
+struct growth {
+    uint64_t keys;
+    int64_t bytes;
+};
+
+static struct growth growth_of(const struct entry *entry, size_t size)
+{
+    return entry_exists(entry) ? (struct growth){0, (int64_t)size - (int64_t)entry->size}
+                               : (struct growth){1, (int64_t)(entry_key(entry).len + size)};
+}
+
+static bool check_growth(struct call *call, struct growth growth)
+{
+    struct text why;
+    return budget_check_keys(call_session(call)->budget, growth.keys, growth.bytes, &why) ||
+           refuse(call, &why);
+}
+
+static bool check_memory(struct call *call, size_t bytes, enum share share)
+{
+    struct text why;
+    return budget_check_memory(call_session(call)->budget, bytes, share, &why) ||
+           refuse(call, &why);
+}
+
+static bool check_wait(struct call *call, const Wire__Request *request,
+                       const ProtobufCBinaryData *keys, size_t count)
+{
+    size_t bytes = count * (sizeof(struct hook) + sizeof(struct entry) + OVERHEAD_BYTES);
+    for (size_t i = 0; i < count; i++) {
+        bytes += keys[i].len;
+    }
+    struct text why;
+    return (request->timeout_ms == 0 || budget_check_waits(call_session(call)->budget, 1, &why) ||
+            refuse(call, &why)) &&
+           check_memory(call, bytes, SHARE_WORKING);
+}
+
+static void wait_for(struct call *call, const Wire__Request *request, struct keyspace *space,
+                     enum key_wait_kind kind, const ProtobufCBinaryData *keys, size_t count)
+{
+    if (check_wait(call, request, keys, count)) {
+        key_wait_start(call, request, space, kind, keys, count);
+    }
+}
+
+static bool reserve(struct call *call, struct entry *entry, size_t size)
 {
     if (!check_size(call, entry, size)) {
+        return false;
+    }
+    if (size >= entry->capacity && !check_memory(call, size - entry->size, SHARE_STORING)) {
         return false;
     }
     if (!entry_reserve(entry, size)) {
@@ -73,6 +129,12 @@ static bool make_room(struct call *call, struct entry *entry, size_t size)
         return false;
     }
     return true;
+}
+
+static bool make_room(struct call *call, struct entry *entry, size_t size)
+{
+    return check_size(call, entry, size) && check_growth(call, growth_of(entry, size)) &&
+           reserve(call, entry, size);
 }
 
 /* The reply is encoded first, so that a change is never followed by "out of memory". */
@@ -86,6 +148,7 @@ static void write_and_reply(struct call *call, struct entry *entry, size_t offse
     call_settle(call, outcome);
     if (outcome != NULL) {
         entry_write(entry, offset, data);
+        entry_trim(entry);
         key_wait_value_changed(entry);
     }
 }
@@ -104,6 +167,23 @@ static void reply_number(struct call *call, size_t number)
     call_settle(call, outcome_of(&reply));
 }
 
+/* Of a key that is given twice, only the last value counts. */
+static struct growth growth_of_all(struct entry **entries, const Wire__Set *set)
+{
+    struct growth all = {0};
+    for (size_t i = set->n_keys; i-- > 0;) {
+        if (!entries[i]->counted) {
+            struct growth one = growth_of(entries[i], set->values[i].len);
+            all = (struct growth){all.keys + one.keys, all.bytes + one.bytes};
+        }
+        entries[i]->counted = true;
+    }
+    for (size_t i = 0; i < set->n_keys; i++) {
+        entries[i]->counted = false;
+    }
+    return all;
+}
+
 void keys_set(struct call *call, const Wire__Request *request)
 {
     const Wire__Set *set = request->set;
@@ -119,8 +199,9 @@ void keys_set(struct call *call, const Wire__Request *request)
     bool ready = space_of(call, request, NULL, 0) != NULL;
     for (size_t i = 0; i < set->n_keys && ready; i++) {
         entries[i] = pin(call, request, set->keys[i]);
-        ready = entries[i] != NULL && make_room(call, entries[i], set->values[i].len);
+        ready = entries[i] != NULL && reserve(call, entries[i], set->values[i].len);
     }
+    ready = ready && check_growth(call, growth_of_all(entries, set));
     for (size_t i = 0; i < set->n_keys && ready; i++) {
         entry_write(entries[i], 0, set->values[i]);
     }
@@ -131,6 +212,7 @@ void keys_set(struct call *call, const Wire__Request *request)
         if (ready) {
             key_wait_value_changed(*entry);
         }
+        entry_trim(*entry);
         entry_unpin(*entry);
     }
     free(entries);
@@ -155,7 +237,7 @@ void keys_get(struct call *call, const Wire__Request *request)
     if (space != NULL && (get->or_empty || all_exist(space, get->keys, get->n_keys, false))) {
         key_answer_get(call, space, get->keys, get->n_keys);
     } else if (space != NULL) {
-        key_wait_start(call, request, space, KEY_GET, get->keys, get->n_keys);
+        wait_for(call, request, space, KEY_GET, get->keys, get->n_keys);
     }
 }
 
@@ -166,8 +248,8 @@ void keys_wait(struct call *call, const Wire__Request *request)
     if (space != NULL && all_exist(space, wait->keys, wait->n_keys, wait->or_queues)) {
         call_succeed(call);
     } else if (space != NULL) {
-        key_wait_start(call, request, space, wait->or_queues ? KEY_WAIT_OR_QUEUE : KEY_WAIT,
-                       wait->keys, wait->n_keys);
+        wait_for(call, request, space, wait->or_queues ? KEY_WAIT_OR_QUEUE : KEY_WAIT, wait->keys,
+                 wait->n_keys);
     }
 }
 
@@ -319,7 +401,7 @@ void keys_list(struct call *call, const Wire__Request *request)
                   "the keys are over the limit of %" PRIu64
                   " bytes; use a longer prefix or raise the store's --max-reply-bytes",
                   limits_of(call)->reply_bytes);
-    } else {
+    } else if (check_memory(call, reply.n_values > 0 ? size : 0, SHARE_WORKING)) {
         call_settle(call, outcome_of(&reply));
     }
     free(reply.values);
@@ -335,15 +417,16 @@ void keys_watch(struct call *call, const Wire__Request *request)
     if (entry->revision != watch->revision) {
         key_answer_watch(call, entry);
     } else {
-        key_wait_start(call, request, entry->space, KEY_WATCH, &watch->key, 1);
+        wait_for(call, request, entry->space, KEY_WATCH, &watch->key, 1);
     }
     entry_unpin(entry);
 }
 
 /* How many have come, the caller included. */
-static bool count_arrival(struct call *call, struct entry *entry, const Wire__Meet *meet,
+static bool count_arrival(struct call *call, const Wire__Request *request, struct entry *entry,
                           int64_t *count)
 {
+    const Wire__Meet *meet = request->meet;
     const struct hook *first = LIST_FRONT(&entry->meeting, struct hook, in_entry);
     if (!meet->counted && first != NULL && first->waiter->size != meet->size) {
         CALL_FAIL(call, MISMATCH,
@@ -353,10 +436,13 @@ static bool count_arrival(struct call *call, struct entry *entry, const Wire__Me
         return false;
     }
     *count = (int64_t)entry->meeting_count + 1;
+    if ((meet->counted && !add_to_counter(call, entry, 1, true, count)) ||
+        (*count < meet->size && !check_wait(call, request, &meet->key, 1))) {
+        return false;
+    }
     if (meet->counted) {
         struct digits digits;
-        if (!add_to_counter(call, entry, 1, true, count) ||
-            !make_room(call, entry, format_counter(&digits, *count).len)) {
+        if (!make_room(call, entry, format_counter(&digits, *count).len)) {
             return false;
         }
         entry_write(entry, 0, format_counter(&digits, *count));
@@ -373,7 +459,7 @@ void keys_meet(struct call *call, const Wire__Request *request)
         return;
     }
     int64_t count = 0;
-    bool counted = count_arrival(call, entry, meet, &count);
+    bool counted = count_arrival(call, request, entry, &count);
     if (counted && count >= meet->size) {
         key_wait_end_meeting(entry);
         call_succeed(call);
@@ -390,7 +476,10 @@ void keys_push(struct call *call, const Wire__Request *request)
     if (entry == NULL) {
         return;
     }
-    if (check_size(call, entry, request->push->value.len)) {
+    size_t size = request->push->value.len;
+    if (check_size(call, entry, size) &&
+        check_growth(call, (struct growth){1, (int64_t)(request->push->key.len + size)}) &&
+        check_memory(call, size, SHARE_STORING)) {
         bool pushed = entry_push(entry, request->push->value);
         call_answer(call, pushed ? call_session(call)->core->empty : NULL);
         if (pushed) {
@@ -409,7 +498,7 @@ void keys_pop(struct call *call, const Wire__Request *request)
     if (entry->item_count > 0) {
         call_settle(call, entry_pop(entry));
     } else {
-        key_wait_start(call, request, entry->space, KEY_POP, &request->pop->key, 1);
+        wait_for(call, request, entry->space, KEY_POP, &request->pop->key, 1);
     }
     entry_unpin(entry);
 }

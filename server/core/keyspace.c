@@ -18,6 +18,21 @@ void keyspace_init(struct keyspace *space, struct job *job, struct record *owner
     list_init(&space->waiters);
 }
 
+static void charge_entry(struct entry *entry)
+{
+    charge_set(&entry->charge, entry->space->job->budget.memory,
+               sizeof *entry + entry_key(entry).len + entry->capacity + OVERHEAD_BYTES +
+                   entry->item_count * (sizeof(struct item) + OVERHEAD_BYTES) + entry->item_bytes);
+}
+
+/* Counts a value or an item of `size` bytes in, or with a `sign` of -1, out. */
+static void count_stored(const struct entry *entry, size_t size, int64_t sign)
+{
+    struct budget *budget = &entry->space->job->budget;
+    budget->keys += (uint64_t)sign;
+    budget->stored_bytes += (uint64_t)sign * (entry_key(entry).len + size);
+}
+
 static void forget_answer(struct entry *entry)
 {
     outcome_drop(entry->answer);
@@ -26,7 +41,10 @@ static void forget_answer(struct entry *entry)
 
 static void forget_value(struct entry *entry)
 {
-    entry->space->value_count -= entry_exists(entry) ? 1 : 0;
+    if (entry_exists(entry)) {
+        entry->space->value_count--;
+        count_stored(entry, entry->size, -1);
+    }
     free(entry->value);
     entry->value = NULL;
     entry->size = entry->capacity = entry->revision = 0;
@@ -39,9 +57,11 @@ static void entry_free(struct entry *entry)
     forget_value(entry);
     record_disown(&entry->record);
     LIST_EACH (struct item, item, &entry->items, in_queue) {
+        count_stored(entry, item->size, -1);
         record_disown(&item->record);
         free(item);
     }
+    charge_clear(&entry->charge);
     table_remove(&entry->space->by_key, &entry->by_key);
     list_remove(&entry->in_space);
     free(entry);
@@ -83,6 +103,7 @@ struct entry *keyspace_pin(struct keyspace *space, ProtobufCBinaryData key)
         list_init(&entry->meeting);
         list_append(&space->entries, &entry->in_space);
         table_add(&space->by_key, &entry->by_key, entry->key, key.len);
+        charge_entry(entry);
     }
     entry->pins++;
     return entry;
@@ -97,7 +118,23 @@ void entry_unpin(struct entry *entry)
 
 bool entry_reserve(struct entry *entry, size_t size)
 {
-    return ARRAY_RESERVE(entry->value, entry->capacity, size + 1);
+    bool reserved = ARRAY_RESERVE(entry->value, entry->capacity, size + 1);
+    charge_entry(entry);
+    return reserved;
+}
+
+void entry_trim(struct entry *entry)
+{
+    enum {
+        SLACK = 64
+    };
+    uint8_t *trimmed =
+        entry->capacity > 2 * entry->size + SLACK ? realloc(entry->value, entry->size + 1) : NULL;
+    if (trimmed != NULL) {
+        entry->value = trimmed;
+        entry->capacity = entry->size + 1;
+        charge_entry(entry);
+    }
 }
 
 void entry_write(struct entry *entry, size_t offset, ProtobufCBinaryData data)
@@ -106,7 +143,11 @@ void entry_write(struct entry *entry, size_t offset, ProtobufCBinaryData data)
     if (data.len > 0) {
         memcpy(entry->value + offset, data.data, data.len);
     }
+    if (entry_exists(entry)) {
+        count_stored(entry, entry->size, -1);
+    }
     entry->size = offset + data.len;
+    count_stored(entry, entry->size, 1);
     entry->value[entry->size] = '\0'; /* So that a counter can be read in place. */
     entry->space->value_count += entry_exists(entry) ? 0 : 1;
     entry->revision = ++entry->space->revision;
@@ -118,6 +159,7 @@ void entry_erase(struct entry *entry)
 {
     struct keyspace *space = entry->space;
     forget_value(entry);
+    charge_entry(entry);
     record_drop(ledger_of(space), &entry->record);
     space->erased_revision = space->revision;
     record_touch(ledger_of(space), space->owner);
@@ -134,10 +176,15 @@ static struct outcome *outcome_of_value(ProtobufCBinaryData value, int64_t numbe
 
 struct outcome *entry_answer(struct entry *entry)
 {
-    if (entry->answer == NULL) {
-        entry->answer = outcome_of_value(entry_value(entry), 0);
+    if (entry->answer != NULL) {
+        return outcome_share(entry->answer);
     }
-    return entry->answer;
+    struct outcome *answer = outcome_of_value(entry_value(entry), 0);
+    /* Kept for the next reader, it doubles the value's memory, so that is for jobs with room. */
+    if (budget_has_room(&entry->space->job->budget, entry->size, SHARE_CACHING)) {
+        entry->answer = outcome_share(answer);
+    }
+    return answer;
 }
 
 bool entry_push(struct entry *entry, ProtobufCBinaryData data)
@@ -154,6 +201,9 @@ bool entry_push(struct entry *entry, ProtobufCBinaryData data)
     }
     list_append(&entry->items, &item->in_queue);
     entry->item_count++;
+    entry->item_bytes += item->size;
+    count_stored(entry, item->size, 1);
+    charge_entry(entry);
     return true;
 }
 
@@ -167,6 +217,9 @@ struct outcome *entry_pop(struct entry *entry)
         list_remove(&item->in_queue);
         record_drop(ledger_of(entry->space), &item->record);
         entry->item_count--;
+        entry->item_bytes -= item->size;
+        count_stored(entry, item->size, -1);
+        charge_entry(entry);
         free(item);
     }
     return outcome;

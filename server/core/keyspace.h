@@ -39,13 +39,15 @@ struct entry {
     struct outcome *answer; /* To a get of this key alone, shared by all its readers. */
 
     struct list items;
-    size_t item_count;
+    size_t item_count, item_bytes;
+    struct charge charge;
 
     struct list hooks;   /* Of waiters for the value or the queue. */
     struct list meeting; /* Of waiters in a Meet. */
     size_t meeting_count;
     size_t pins;   /* Waiters and handlers that point at it. */
     bool reported; /* Scratch for status. */
+    bool counted;  /* Scratch for a set of several keys. */
 
     uint8_t key[];
 };
@@ -79,11 +81,14 @@ static inline ProtobufCBinaryData entry_value(const struct entry *entry)
 /* Makes room for a value of `size` bytes, so that entry_write() cannot fail. */
 bool entry_reserve(struct entry *entry, size_t size);
 
+/* Gives back the room that a much larger value has left. */
+void entry_trim(struct entry *entry);
+
 /* Keeps the first `offset` bytes of the value and puts `data` after them. */
 void entry_write(struct entry *entry, size_t offset, ProtobufCBinaryData data);
 void entry_erase(struct entry *entry);
 
-/* The reply to a get of this key. The entry keeps the share. NULL without memory. */
+/* The reply to a get of this key, which the caller drops. NULL without memory. */
 struct outcome *entry_answer(struct entry *entry);
 
 bool entry_push(struct entry *entry, ProtobufCBinaryData data);

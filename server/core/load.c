@@ -117,6 +117,9 @@ static bool load_call(struct loader *loader, const void *message, void *context)
     if (call == NULL) {
         return loader_no_memory(loader);
     }
+    if (stored->outcome != NULL) {
+        call_charge(call, 0);
+    }
     loader_adopt(loader, &call->record);
     return stored->outcome != NULL ? load_answer(loader, stored, call)
                                    : load_meet(loader, stored->meet, call);

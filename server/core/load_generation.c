@@ -312,6 +312,7 @@ static bool load_one(struct loader *loader, const void *message, void *context)
         return false;
     }
     job->generation = generation;
+    generation_charge(generation);
     generation->retired = generation->present == 0;
     if (generation->retired) {
         return true;

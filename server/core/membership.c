@@ -4,10 +4,9 @@
 
 #include "server/core/job.h"
 
-static bool check_sizes(const struct core *core, const Wire__Join *join, struct text *why)
+static bool check_sizes(const Wire__Join *join, struct text *why)
 {
     const Wire__Launcher *launcher = join->launcher;
-    uint64_t most = core->config.limits.world_size;
     if (launcher != NULL &&
         (launcher->min_nodes < 1 || launcher->min_nodes > launcher->max_nodes)) {
         return text_fail(why, "%u to %u is no number of nodes; give MIN:MAX with 1 <= MIN <= MAX",
@@ -28,12 +27,6 @@ static bool check_sizes(const struct core *core, const Wire__Join *join, struct 
         return text_fail(why, "rank %u is out of range for a world of %u; give 0 to %u",
                          join->rank->value, join->world_size, join->world_size - join->count);
     }
-    if ((launcher != NULL ? MAX(launcher->max_nodes, join->count) : join->world_size) > most) {
-        return text_fail(why,
-                         "the world is larger than the limit of %" PRIu64
-                         " ranks; raise the store's --max-world-size",
-                         most);
-    }
     if (MAX(strlen(join->host), strlen(join->topology)) > LONGEST_NAME ||
         join->n_attempt > ATTEMPT_PARTS) {
         return text_fail(
@@ -41,6 +34,17 @@ static bool check_sizes(const struct core *core, const Wire__Join *join, struct 
             LONGEST_NAME, ATTEMPT_PARTS);
     }
     return true;
+}
+
+static bool check_world_size(const struct core *core, const Wire__Join *join, struct text *why)
+{
+    uint32_t least =
+        join->launcher != NULL ? MAX(join->launcher->max_nodes, join->count) : join->world_size;
+    return least <= core->config.limits.world_size ||
+           text_fail(why,
+                     "a world of %u is over the limit of %" PRIu64
+                     " ranks; raise the store's --max-world-size",
+                     least, core->config.limits.world_size);
 }
 
 static struct phrase phrase_attempt(const uint64_t parts[ATTEMPT_PARTS])
@@ -90,8 +94,12 @@ void membership_join(struct call *call, const Wire__Request *request)
     struct session *session = call_session(call);
     struct job *job = session->job;
     struct text why;
-    if (!check_sizes(job->core, request->join, &why)) {
+    if (!check_sizes(request->join, &why)) {
         CALL_FAIL(call, INVALID, "%s", why.chars);
+        return;
+    }
+    if (!check_world_size(job->core, request->join, &why)) {
+        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
         return;
     }
     if (session->claim != NULL && session->claim->call != NULL) {
@@ -165,6 +173,14 @@ static bool settle_threads(struct generation *generation, struct call *call,
             call, TOO_LARGE,
             "%u threads in each process make too large a world; raise the store's --max-world-size",
             threads);
+        return false;
+    }
+    struct text why;
+    if (!generation->threads_settled && threads > 1 &&
+        !budget_check_memory(&generation->job->budget,
+                             generation_memory((uint64_t)generation->size * threads), SHARE_WORKING,
+                             &why)) {
+        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
         return false;
     }
     if (!generation->threads_settled && !generation_settle_threads(generation, threads)) {

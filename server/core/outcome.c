@@ -1,6 +1,7 @@
 #include "server/core/outcome.h"
 
 #include "base/array.h"
+#include "server/core/budget.h"
 
 bool slots_add(struct slots *slots, uint32_t number, ProtobufCBinaryData value)
 {
@@ -26,6 +27,11 @@ static int compare_slots(const void *left, const void *right)
     const struct slot *a = left;
     const struct slot *b = right;
     return (a->number > b->number) - (a->number < b->number);
+}
+
+size_t slots_memory(const struct slots *slots)
+{
+    return slots->capacity * sizeof *slots->items + slots->byte_capacity;
 }
 
 void slots_sort(struct slots *slots)
@@ -114,6 +120,23 @@ struct outcome *outcome_of_places(struct place *places, size_t count)
     return outcome_new((struct outcome){.places = places, .place_count = count});
 }
 
+void body_charge(struct blob *body, struct tally *memory)
+{
+    if (body != NULL && body->charge.tally == NULL) {
+        charge_set(&body->charge, memory, sizeof *body + body->size + OVERHEAD_BYTES);
+    }
+}
+
+void outcome_charge(struct outcome *outcome, struct tally *memory)
+{
+    if (outcome != NULL && outcome->charge.tally == NULL) {
+        charge_set(&outcome->charge, memory,
+                   sizeof *outcome + outcome->place_count * sizeof *outcome->places +
+                       (outcome->slots != NULL ? slots_memory(outcome->slots) : 0));
+        body_charge(outcome->body, memory);
+    }
+}
+
 struct outcome *outcome_share(struct outcome *outcome)
 {
     if (outcome != NULL) {
@@ -128,6 +151,7 @@ void outcome_drop(struct outcome *outcome)
         if (outcome->ledger != NULL) {
             record_drop(outcome->ledger, &outcome->record);
         }
+        charge_clear(&outcome->charge);
         free_parts(outcome);
         free(outcome);
     }

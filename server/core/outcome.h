@@ -22,6 +22,7 @@ struct slots {
 
 bool slots_add(struct slots *slots, uint32_t number, ProtobufCBinaryData value);
 ProtobufCBinaryData slots_value(const struct slots *slots, const struct slot *slot);
+size_t slots_memory(const struct slots *slots);
 void slots_sort(struct slots *slots);
 void slots_free(struct slots *slots);
 
@@ -39,6 +40,7 @@ struct outcome {
     struct slots *slots;  /* Sorted. */
     struct place *places; /* By rank in the parent group. */
     size_t place_count;
+    struct charge charge;
 
     /* It never changes, so it is written once, with the first record that refers to it. */
     struct record record;
@@ -56,6 +58,13 @@ struct outcome *outcome_failure(Wire__Code code, const struct ranks *culprits, c
 /* These take over their argument's memory, even on failure. */
 struct outcome *outcome_of_slots(struct slots *slots);
 struct outcome *outcome_of_places(struct place *places, size_t count);
+
+/*
+ * Counts its memory, unless somebody does already. An encoded reply is counted until the last
+ * connection has sent it. The first accepts NULL.
+ */
+void outcome_charge(struct outcome *outcome, struct tally *memory);
+void body_charge(struct blob *body, struct tally *memory);
 
 /* Both accept NULL. */
 struct outcome *outcome_share(struct outcome *outcome);

@@ -9,6 +9,11 @@ enum {
     RETURN_MS = 10 * 1000
 };
 
+enum {
+    /* A session's part of the store outside the core: its connection, and its claim in a lobby. */
+    CONNECTION_BYTES = 1536
+};
+
 #define REFUSE(core, peer, code, ...)                                                              \
     refuse(core, peer, outcome_failure(WIRE__CODE__##code, NULL, __VA_ARGS__))
 
@@ -42,6 +47,8 @@ void peer_dismiss(struct core *core, struct peer *peer, struct outcome *farewell
 
 static void unplug(struct session *session)
 {
+    session->budget->connections--;
+    session->core->connections--;
     session->peer->session = NULL;
     session->peer = NULL;
     LIST_EACH (struct call, call, &session->calls, in_session) {
@@ -86,6 +93,8 @@ void session_end(struct session *session, const char *cause)
         table_remove(&core->sessions_by_id, &session->by_id);
     }
     record_drop(&core->ledger, &session->record);
+    session->budget->sessions--;
+    charge_clear(&session->charge);
     if (session->job != NULL) {
         job_release(session->job);
     }
@@ -143,6 +152,9 @@ static struct session *session_new(struct core *core, const char *job)
         session->outbox = &session->job->outbox;
         session->record = RECORD(SESSION, &session->job->record);
     }
+    session->budget = session->job != NULL ? &session->job->budget : &core->jobless_budget;
+    session->budget->sessions++;
+    charge_set(&session->charge, session->budget->memory, sizeof *session + CONNECTION_BYTES);
     list_init(&session->calls);
     list_append(&core->sessions, &session->in_core);
     return session;
@@ -179,13 +191,34 @@ struct session *session_restore(struct job *job, ProtobufCBinaryData id, uint32_
 
 static void plug(struct session *session, struct peer *peer)
 {
+    session->budget->connections++;
+    session->core->connections++;
     session->peer = peer;
     session->heard_ms = session->core->now_ms;
     peer->session = session;
 }
 
+/* Whether the limits allow one more session, with its connection. If not, the peer is refused. */
+static bool check_room(struct core *core, struct peer *peer, const char *name)
+{
+    const struct job *job = job_find(core, name);
+    const struct budget unused = {.core = core, .job = name, .memory = &(struct tally){0}};
+    const struct budget *budget = job != NULL ? &job->budget : &unused;
+    budget = name[0] != '\0' ? budget : &core->jobless_budget;
+    struct text why;
+    if ((budget != &unused || budget_check_job(budget, &why)) &&
+        budget_check_session(budget, &why) && budget_check_connection(budget, &why)) {
+        return true;
+    }
+    REFUSE(core, peer, TOO_LARGE, "%s", why.chars);
+    return false;
+}
+
 void session_admit(struct core *core, struct peer *peer, const char *job)
 {
+    if (!check_room(core, peer, job)) {
+        return;
+    }
     struct session *session = session_new(core, job);
     if (session == NULL) {
         peer_dismiss(core, peer, NULL);
@@ -304,6 +337,12 @@ void session_hello(struct core *core, struct peer *peer, const Wire__Request *re
         REFUSE(core, peer, UNAVAILABLE, "the client has moved on to a newer connection");
         return;
     }
+    struct text why;
+    if (session != NULL && session->peer == NULL &&
+        !budget_check_connection(session->budget, &why)) {
+        REFUSE(core, peer, UNAVAILABLE, "%s", why.chars); /* It may try while its lease lasts. */
+        return;
+    }
     if (session != NULL) {
         if (session->peer != NULL) {
             peer_dismiss(core, session->peer, NULL);
@@ -318,6 +357,9 @@ void session_hello(struct core *core, struct peer *peer, const Wire__Request *re
         return;
     } else {
         const char *job = core->config.only_job != NULL ? core->config.only_job : hello->job;
+        if (!check_room(core, peer, job)) {
+            return;
+        }
         session = session_open(core, job, hello->session,
                                hello->lease_ms != 0 ? hello->lease_ms : DEFAULT_LEASE_MS);
         if (session == NULL) {

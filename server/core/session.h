@@ -8,6 +8,8 @@ struct session {
     struct peer *peer; /* NULL while disconnected. */
     struct job *job;   /* NULL if it named none. */
     struct outbox *outbox;
+    struct budget *budget;
+    struct charge charge;
     struct claim *claim;  /* In the lobby or in a generation. */
     struct outcome *news; /* The latest notice. */
     bool fenced;          /* A newer attempt took over, so even the job's keys are closed to it. */

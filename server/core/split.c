@@ -1,17 +1,10 @@
 #include "server/core/split.h"
 
 #include "server/core/diagnosis.h"
+#include "server/core/job.h"
 
 enum {
     NO_COLOR = -1
-};
-
-struct ballot {
-    int32_t color, key;
-    uint32_t rank;
-    /* In a split by lists: 1 + the index, among the instance's slots, of the list it is bound to.
-     */
-    uint32_t list;
 };
 
 static bool prepare_ballots(struct instance *instance)
@@ -163,17 +156,38 @@ static bool make_group(const struct instance *instance, const struct ballot *bal
     return group != NULL;
 }
 
+/* The ballots are sorted. */
+static bool check_budget(const struct instance *instance, struct text *why)
+{
+    const struct ballot *ballots = instance->ballots;
+    uint32_t size = instance->channel->size;
+    uint64_t groups = 0;
+    for (uint32_t i = 0; i < size; i++) {
+        bool first = i == 0 || ballots[i].color != ballots[i - 1].color;
+        groups += first && ballots[i].color != NO_COLOR ? 1 : 0;
+    }
+    const struct budget *budget = &instance->channel->generation->job->budget;
+    uint64_t bytes = groups * group_memory(0) + group_memory(size) + size * sizeof(struct place);
+    return budget_check_groups(budget, groups, why) &&
+           budget_check_memory(budget, bytes, SHARE_WORKING, why);
+}
+
 struct outcome *split_conclude(struct instance *instance)
 {
     struct generation *generation = instance->channel->generation;
     struct ballot *ballots = instance->ballots;
     uint32_t size = instance->channel->size;
-    struct outcome *outcome = outcome_of_places(calloc(size, sizeof(struct place)), size);
     for (uint32_t rank = 0; rank < size; rank++) {
         ballots[rank].rank = rank;
     }
     qsort(ballots, size, sizeof *ballots, compare_ballots);
+    struct text why;
+    if (!check_budget(instance, &why)) {
+        return outcome_failure(WIRE__CODE__TOO_LARGE, NULL, "%s failed: %s", INSTANCE(instance),
+                               why.chars);
+    }
 
+    struct outcome *outcome = outcome_of_places(calloc(size, sizeof(struct place)), size);
     uint64_t first_id = generation->last_group_id + 1;
     for (uint32_t start = 0, end = 0; start < size && outcome != NULL; start = end) {
         while (end < size && ballots[end].color == ballots[start].color) {

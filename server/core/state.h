@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/table.h"
+#include "server/core/budget.h"
 #include "server/core/call.h"
 #include "server/core/core.h"
 #include "server/core/ledger.h"
@@ -16,6 +17,10 @@ struct core {
     struct record record;
     struct ledger ledger;
     struct text frozen_for;
+
+    struct tally *memory;
+    struct budget jobless_budget, strangers_budget;
+    uint64_t connections; /* That have a session. */
 
     struct table jobs_by_name;
     struct list jobs;

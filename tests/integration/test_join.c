@@ -73,7 +73,7 @@ THREADS_TEST(bad_settings_are_named, 1)
     FAILS(muster_join(&config, &self->world, ERROR), MUSTER_INVALID);
     SAYS("rank 4 is out of range for a world of 4; give 0 to 3");
     config = rank_config(self->store, self->job, 0, 1 << 30);
-    FAILS(muster_join(&config, &self->world, ERROR), MUSTER_INVALID);
+    FAILS(muster_join(&config, &self->world, ERROR), MUSTER_TOO_LARGE);
     SAYS("--max-world-size");
     config = own_config(self);
     config.threads = 2;

@@ -1,0 +1,150 @@
+#include "server/core/budget.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "server/core/state.h"
+
+enum {
+    WHOLE = 16,
+    SHARE_OF_CONNECTIONS = 15,
+    /* An operator must be able to ask a full store who has filled it. */
+    SPARE_CONNECTIONS = 16
+};
+
+bool budget_init(struct budget *budget, struct core *core, const char *job)
+{
+    *budget = (struct budget){.core = core, .job = job, .memory = tally_new(core->memory)};
+    return budget->memory != NULL;
+}
+
+void budget_free(struct budget *budget)
+{
+    assert(budget->keys == 0 && budget->stored_bytes == 0 && budget->sessions == 0 &&
+           budget->connections == 0 && budget->groups == 0 && budget->waits == 0);
+    tally_drop(budget->memory);
+}
+
+static const struct core_limits *limits_of(const struct budget *budget)
+{
+    return &budget->core->config.limits;
+}
+
+static struct phrase phrase_owner(const struct budget *budget)
+{
+    return budget->job != NULL ? phrase_of("job %s", QUOTED(budget->job))
+                               : phrase_of("clients without a job");
+}
+
+/* So many sixteenths, rounded up, of what `others` leave of `limit`. */
+static uint64_t share_of(uint64_t limit, uint64_t others, unsigned share)
+{
+    return ((limit - MIN(others, limit)) * share + WHOLE - 1) / WHOLE;
+}
+
+static uint64_t memory_share(const struct budget *budget, enum share share)
+{
+    return share_of(limits_of(budget)->memory_bytes,
+                    budget->core->memory->bytes - budget->memory->bytes, share);
+}
+
+bool budget_has_room(const struct budget *budget, uint64_t bytes, enum share share)
+{
+    return budget->memory->bytes + bytes <= memory_share(budget, share);
+}
+
+/* The client's own log may be out of the operator's sight. */
+static bool refused(const struct budget *budget, const struct text *why)
+{
+    core_report(budget->core, true, "at a limit: %s", why->chars);
+    return false;
+}
+
+bool budget_check_memory(const struct budget *budget, uint64_t bytes, enum share share,
+                         struct text *why)
+{
+    if (budget_has_room(budget, bytes, share)) {
+        return true;
+    }
+    text_fail(why,
+              "%s would take %" PRIu64 " bytes of the store's memory, but the fair share for this "
+              "is %" PRIu64 " of %" PRIu64 "; delete keys, ask for less at once, or raise the "
+              "store's --max-memory",
+              phrase_owner(budget).chars, budget->memory->bytes + bytes,
+              memory_share(budget, share), limits_of(budget)->memory_bytes);
+    return refused(budget, why);
+}
+
+static bool check_count(const struct budget *budget, uint64_t count, uint64_t limit,
+                        const char *what, const char *remedy, struct text *why)
+{
+    if (count <= limit) {
+        return true;
+    }
+    text_fail(why, "%s would have %" PRIu64 " %s but the limit is %" PRIu64 "; %s",
+              phrase_owner(budget).chars, count, what, limit, remedy);
+    return refused(budget, why);
+}
+
+bool budget_check_keys(const struct budget *budget, uint64_t keys, int64_t bytes, struct text *why)
+{
+    const struct core_limits *limits = limits_of(budget);
+    /* A job that is over a limit, since that was lowered, may still do what adds nothing. */
+    return (keys == 0 ||
+            check_count(budget, budget->keys + keys, limits->job_keys, "keys and queue items",
+                        "delete some or raise the store's --max-job-keys", why)) &&
+           (bytes <= 0 || check_count(budget, budget->stored_bytes + (uint64_t)bytes,
+                                      limits->job_bytes, "bytes of keys and values",
+                                      "delete some or raise the store's --max-job-bytes", why));
+}
+
+bool budget_check_groups(const struct budget *budget, uint64_t groups, struct text *why)
+{
+    return groups == 0 ||
+           check_count(budget, budget->groups + groups, limits_of(budget)->groups, "groups",
+                       "free some or raise the store's --max-job-groups", why);
+}
+
+bool budget_check_waits(const struct budget *budget, uint64_t waits, struct text *why)
+{
+    return check_count(budget, budget->waits + waits, limits_of(budget)->waits, "waiting requests",
+                       "wait for less at once or raise the store's --max-job-waits", why);
+}
+
+bool budget_check_session(const struct budget *budget, struct text *why)
+{
+    return (budget->job == NULL ||
+            check_count(budget, budget->sessions + 1, limits_of(budget)->sessions, "clients",
+                        "disconnect some or raise the store's --max-job-clients", why)) &&
+           budget_check_memory(budget, 0, SHARE_UTMOST, why);
+}
+
+bool budget_check_connection(const struct budget *budget, struct text *why)
+{
+    const struct core *core = budget->core;
+    uint64_t limit = limits_of(budget)->connections;
+    uint64_t most = share_of(limit, core->connections - budget->connections,
+                             core->config.only_job != NULL ? WHOLE : SHARE_OF_CONNECTIONS);
+    if (budget->connections < MAX(most, budget->job == NULL ? SPARE_CONNECTIONS : 0)) {
+        return true;
+    }
+    text_fail(why,
+              "%s would have %" PRIu64 " connections, but the fair share is %" PRIu64 " of %" PRIu64
+              "; use muster-run, which needs one a node, or raise the store's --max-connections "
+              "and its limit on open files",
+              phrase_owner(budget).chars, budget->connections + 1, most, limit);
+    return refused(budget, why);
+}
+
+bool budget_check_job(const struct budget *budget, struct text *why)
+{
+    uint64_t limit = limits_of(budget)->jobs;
+    if (budget->core->jobs_by_name.count < limit) {
+        return true;
+    }
+    text_fail(why,
+              "the store has no room for %s: it holds its limit of %" PRIu64
+              " job%s; remove some, or raise its --max-jobs or lower its --job-ttl",
+              phrase_owner(budget).chars, limit, PLURAL(limit));
+    return refused(budget, why);
+}
