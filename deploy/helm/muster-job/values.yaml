@@ -1,0 +1,43 @@
+# Your trainer's image, with muster-run on its PATH. Required.
+image: ""
+imagePullSecrets: []
+# What follows muster-run's flags, such as [train.py, --lr=3e-4]. Required.
+command: []
+
+nodes: 2
+workersPerNode: 8
+# A pod asks for one of these for each worker, unless `resources` has a limit for it. May be empty.
+gpuResource: nvidia.com/gpu
+resources: {}
+
+store:
+  # With tls:// before it if the store has a certificate.
+  addr: muster:29600
+  # A Secret whose key `token` is this job's token. RELEASE-token if empty.
+  tokenSecret: ""
+  # A Secret with the ca.crt that the store's certificate is checked against.
+  caSecret: ""
+
+# The job's name in the store, which its token must be for. NAMESPACE.RELEASE if empty.
+name: ""
+
+# Failures of workers or machines that the job restarts from, in the same pods. An eviction spends
+# none, but with 0 the job would not wait for the pod's replacement.
+maxRestarts: 3
+# Pods that may fail or be evicted before Kubernetes gives the job up.
+backoffLimit: 6
+# The seconds that stopped workers have for saving a checkpoint.
+shutdownSeconds: 30
+
+env: []
+volumes: []
+volumeMounts: []
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+serviceAccountName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podSecurityContext: {}
+securityContext: {}
