@@ -2,6 +2,7 @@
 
 #define OP(name) [WIRE__REQUEST__OP_##name]
 
+/* A request without a row takes an admin. */
 static const enum right NEEDED[] = {
     OP(_NOT_SET) = RIGHT_READ, /* From a newer client. The core answers that it does not know it. */
     OP(HELLO) = RIGHT_READ,        OP(PING) = RIGHT_READ,         OP(GOODBYE) = RIGHT_READ,
@@ -20,17 +21,14 @@ static const enum right NEEDED[] = {
     OP(BACKUP) = RIGHT_ADMIN,      OP(RESTORE) = RIGHT_ADMIN,
 };
 
-enum right right_needed(Wire__Request__OpCase op)
-{
-    return (size_t)op < LENGTH(NEEDED) ? NEEDED[op] : RIGHT_NONE;
-}
-
-/* A push wakes a single waiter for a queue, so a reader could take that turn from a writer. */
 static enum right right_for(const Wire__Request *request)
 {
-    bool takes_turn = request->op_case == WIRE__REQUEST__OP_WAIT && request->wait->or_queues;
-    enum right right = takes_turn ? RIGHT_WRITE : right_needed(request->op_case);
-    return right != RIGHT_NONE ? right : RIGHT_ADMIN;
+    /* A push wakes a single waiter for a queue, so a reader could take that turn from a writer. */
+    if (request->op_case == WIRE__REQUEST__OP_WAIT && request->wait->or_queues) {
+        return RIGHT_WRITE;
+    }
+    size_t op = request->op_case;
+    return op < LENGTH(NEEDED) && NEEDED[op] != RIGHT_NONE ? NEEDED[op] : RIGHT_ADMIN;
 }
 
 /* Found through the descriptor, so that no request added later can be overlooked. */

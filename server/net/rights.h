@@ -24,9 +24,6 @@ static inline bool grant_covers(const struct grant *grant, const char *job)
            (grant->right != RIGHT_NONE && strcmp(grant->job, job) == 0);
 }
 
-/* RIGHT_NONE for a request that the table lacks. Only an admin may send one. */
-enum right right_needed(Wire__Request__OpCase op);
-
 /*
  * Whether the grant allows the request. One with a field called `job` must name the grant's job
  * there. If it names none, meaning all, it is changed to, and then borrows the grant's name.

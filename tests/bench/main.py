@@ -11,6 +11,7 @@ import delay
 import durability
 import plot
 import real
+import security
 import simulated
 from peers import BIN
 from results import Results
@@ -23,6 +24,7 @@ SECTIONS = {
     "launching": real.launching,
     "delay": delay.delayed,
     "durability": durability.durability,
+    "security": security.security,
     "sweep": simulated.sweep,
 }
 

@@ -76,10 +76,12 @@ class Server:
     pid: int
     port: int
     wait: Callable[[], object]
+    scheme: str = ""
+    client_env: dict[str, str] | None = None
 
     @property
     def addr(self) -> str:
-        return f"127.0.0.1:{self.port}"
+        return f"{self.scheme}127.0.0.1:{self.port}"
 
     def megabytes(self, field: str = "VmHWM") -> float:
         """The peak of its resident memory, or with "VmRSS" the present amount."""
@@ -248,7 +250,7 @@ class Case:
     @contextlib.contextmanager
     def load(self, server: Server) -> Iterator[Figures]:
         """Does the work, and keeps the ranks connected for the rest of the block."""
-        with started(self.command(server), LOAD_CORES) as process:
+        with started(self.command(server), LOAD_CORES, server.client_env) as process:
             yield await_figures(process)
             # The side that closes first keeps the port in TIME_WAIT, which would slow the
             # next run's connects.

@@ -1,0 +1,76 @@
+"""What tokens and TLS add to a bring-up."""
+
+import contextlib
+import dataclasses
+import secrets
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from peers import BIN, PEERS, Case, Server, musterd
+from results import Results, Series, duration
+from simulated import LARGE
+
+TOKENS, TLS = "Muster --token-file", "Muster --token-file --tls-cert"
+CERTIFICATE = (
+    "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=muster "
+    "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
+)
+
+
+@contextlib.contextmanager
+def guarded_musterd(tls: bool) -> Iterator[Server]:
+    """Its clients get a job's token, which costs more to check than the secret."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "secret").write_text(secrets.token_hex(32))
+        flags = [f"--token-file={folder}/secret"]
+        token = subprocess.check_output([BIN / "storectl", "token", *flags, "bench"], text=True)
+        env = {"MUSTER_JOB": "bench", "MUSTER_TOKEN": token}
+        if tls:
+            subprocess.run(CERTIFICATE.split(), cwd=folder, check=True, capture_output=True)
+            flags += [f"--tls-cert={folder}/cert.pem", f"--tls-key={folder}/key.pem"]
+            env["MUSTER_TLS_CA"] = f"{folder}/cert.pem"
+        with musterd("--listen", *flags) as server:
+            yield dataclasses.replace(server, scheme="tls://" if tls else "", client_env=env)
+
+
+PEERS[TOKENS] = lambda: guarded_musterd(tls=False), "muster"
+PEERS[TLS] = lambda: guarded_musterd(tls=True), "muster"
+
+
+def added(name: str, series: Series, plain: Series, connections: int) -> float:
+    return (series[name] - plain[name]) / connections
+
+
+def security(results: Results) -> None:
+    for each in (1, 8):
+        cases = [Case("bringup", peer, LARGE, each) for peer in ("Muster", TOKENS)]
+        # A few percent only show between runs that take turns, so earlier ones are not used.
+        plain, tokens = results.observe({f"{c}, {each}, {c.peer}": c.measure for c in cases})
+        share = tokens["seconds"] / plain["seconds"] - 1
+        cpu = tokens["server_cpu_seconds"] / plain["server_cpu_seconds"] - 1
+        results.judge(
+            f"tokens in a {cases[0]}, {each} a connection",
+            f"{share:+.1%} ({duration(tokens['seconds'])} to {duration(plain['seconds'])} "
+            f"±{plain.spread('seconds'):.0%}), {cpu:+.1%} of the store's CPU",
+            "under 5%",
+            share < 0.05,
+        )
+
+    # The load does every node's handshake on one core, so its share of the wall time is no node's.
+    case = Case("bringup", TLS, LARGE, 8)
+    plain, tls = results.measure(dataclasses.replace(case, peer=TOKENS), case)
+    count = case.ranks // case.per_connection
+    results.judge(
+        f"TLS in a {case}, for each of {count:,} connections",
+        f"{duration(added('server_cpu_seconds', tls, plain, count))} of the store's CPU, "
+        f"{added('added_mb', tls, plain, count) * 1000:.0f} kB of its memory, "
+        f"{duration(added('client_cpu_seconds', tls, plain, count))} of the client's CPU",
+    )
+    case = Case("barrier", TLS, LARGE, 8)
+    plain, tls = results.measure(dataclasses.replace(case, peer=TOKENS), case)
+    results.judge(
+        f"TLS in a {case}, 8 a connection",
+        f"{duration(tls['seconds'])} to {duration(plain['seconds'])}",
+    )

@@ -1,0 +1,106 @@
+"""Every HTTP route against every kind of token, in the clear and over TLS."""
+
+import base64
+import contextlib
+import http.client
+import re
+import ssl
+import time
+
+import pytest
+
+from support import PATIENCE, ROOT
+from support.security import Certificate, reload, replace, sign
+
+HTTP = ROOT / "server/http"
+ROUTES = set(re.findall(r'\{"(/[^"]*)", serve_', (HTTP / "routes.c").read_text()))
+PROBES = {"/healthz", "/readyz"}
+PAGE = {"/", *(f"/{file.name}" for file in (HTTP / "page").iterdir() if file.suffix != ".html")}
+
+
+def get(store, path, authorization=None, context=None):
+    """The status and the body."""
+    match = store.process.wait_for_output(r"listening on (https?)://(.+)\n")
+    assert match[1] == ("https" if context else "http")
+    connection = (
+        http.client.HTTPSConnection(match[2], timeout=PATIENCE, context=context)
+        if context
+        else http.client.HTTPConnection(match[2], timeout=PATIENCE)
+    )
+    with contextlib.closing(connection):
+        headers = {"Authorization": authorization} if authorization else {}
+        connection.request("GET", path, headers=headers)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_each_route_shows_a_job_only_to_its_tokens(start_store, secret, certificate, tls):
+    flags = "--http=127.0.0.1:0", "--token-file", secret.path, "--log-level=debug"
+    store = start_store(*flags, *(certificate.flags if tls else ()))
+    context = ssl.create_default_context(cafile=certificate.cert) if tls else None
+    env = {"MUSTER_TOKEN": secret.text, "MUSTER_TLS_CA": certificate.cert}
+    for job in ("llama", "alpaca"):
+        store.ctl("set", "--job", job, "key", "value", env=env)
+        store.ctl("hold", job, env=env)  # So that it has an event.
+    tokens = {
+        None: None,
+        sign("wrong", "llama"): None,
+        sign(secret.text, "llama", expires=int(time.time()) - 1): None,
+        sign(secret.text, "llama", "ro"): {"llama"},
+        sign(secret.text, "llama"): {"llama"},
+        sign(secret.text, "alpaca"): {"alpaca"},
+        secret.text: {"llama", "alpaca"},
+    }
+    assert {*PROBES, "/metrics", "/api/status"} < ROUTES
+    for token, jobs in tokens.items():
+        header = token and f"Bearer {token}"
+        for path in ROUTES | PAGE:
+            status, body = get(store, path, header, context)
+            public = path in PROBES | PAGE
+            assert status == (200 if public or jobs else 401), path
+            assert not token or token[-20:] not in body
+            if status == 200:
+                shown = {job for job in ("llama", "alpaca") if job in body}
+                assert shown == (set() if public else jobs), path
+            if not public:
+                status, body = get(store, f"{path}?job=llama", header, context)
+                assert status == (401 if not jobs else 200 if "llama" in jobs else 403), path
+    assert secret.text not in store.log and "muster1." not in store.log
+
+
+def test_forms_of_the_header_and_rotation(start_store, secret):
+    store = start_store("--http=127.0.0.1:0", "--token-file", secret.path)
+
+    def basic(pair):
+        return f"Basic {base64.b64encode(pair.encode()).decode()}"
+
+    good = f"bearer   {secret.text} ", *(basic(f"{user}:{secret.text}") for user in ("", "a", "ab"))
+    bad = secret.text, "Bearer", "Basic", "Basic !", basic(secret.text), basic(":" + "x" * 3000)
+    assert [get(store, "/api/status", header)[0] for header in good] == [200] * len(good)
+    assert [get(store, "/api/status", header)[0] for header in bad] == [401] * len(bad)
+    replace(secret.path, "the secret that follows the first")
+    reload(store, "reloaded the secrets")
+    assert get(store, "/api/status", good[0])[0] == 401
+
+
+def test_probes_alone_need_no_client_certificate(start_store, certificate, tmp_path):
+    client, stranger = Certificate(tmp_path / "client"), Certificate(tmp_path / "stranger")
+    store = start_store("--http=127.0.0.1:0", *certificate.flags, "--tls-client-ca", client.cert)
+
+    def statuses(shown):
+        context = ssl.create_default_context(cafile=certificate.cert)
+        if shown:
+            context.load_cert_chain(shown.cert, shown.key)
+        return {path: get(store, path, context=context)[0] for path in ROUTES}
+
+    assert statuses(None) == {path: 200 if path in PROBES else 401 for path in ROUTES}
+    assert statuses(client) == dict.fromkeys(ROUTES, 200)
+    with pytest.raises(OSError):
+        statuses(stranger)
+
+    new = Certificate(tmp_path / "new")
+    replace(certificate.key, new.key.read_bytes())
+    replace(certificate.cert, new.cert.read_bytes())
+    reload(store, "reloaded the certificate")
+    assert statuses(client) == dict.fromkeys(ROUTES, 200)
