@@ -77,6 +77,7 @@ class Server:
     port: int
     wait: Callable[[], object]
     scheme: str = ""
+    job: str = ""  # The only one that its clients may use.
     client_env: dict[str, str] | None = None
 
     @property
@@ -245,6 +246,7 @@ class Case:
             f"--server-pid={server.pid}",
             "--hold",
             "--json",
+            *([f"--job={server.job}"] if server.job else []),
         ]
 
     @contextlib.contextmanager

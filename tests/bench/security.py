@@ -26,13 +26,14 @@ def guarded_musterd(tls: bool) -> Iterator[Server]:
         Path(folder, "secret").write_text(secrets.token_hex(32))
         flags = [f"--token-file={folder}/secret"]
         token = subprocess.check_output([BIN / "storectl", "token", *flags, "bench"], text=True)
-        env = {"MUSTER_JOB": "bench", "MUSTER_TOKEN": token}
+        env = {"MUSTER_TOKEN": token}
         if tls:
             subprocess.run(CERTIFICATE.split(), cwd=folder, check=True, capture_output=True)
             flags += [f"--tls-cert={folder}/cert.pem", f"--tls-key={folder}/key.pem"]
             env["MUSTER_TLS_CA"] = f"{folder}/cert.pem"
         with musterd("--listen", *flags) as server:
-            yield dataclasses.replace(server, scheme="tls://" if tls else "", client_env=env)
+            scheme = "tls://" if tls else ""
+            yield dataclasses.replace(server, scheme=scheme, job="bench", client_env=env)
 
 
 PEERS[TOKENS] = lambda: guarded_musterd(tls=False), "muster"
