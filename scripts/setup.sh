@@ -80,7 +80,8 @@ need_deb_tools() {
 }
 
 need_test_tools() {
-    need c++:g++ openssl:openssl mpirun:openmpi-bin ip:iproute2 nft:nftables ps:procps
+    need c++:g++ openssl:openssl mpirun:openmpi-bin ip:iproute2 nft:nftables ps:procps \
+        bwrap:bubblewrap curl:curl git:git
     need_etcd
 }
 
@@ -231,6 +232,20 @@ need_monitoring_tools() {
     if [[ $(apt-cache show promtool 2>/dev/null) == *Filename:* ]]; then packages+=(promtool); fi
     once prometheus/.ready "${packages[*]}" unpack prometheus "${packages[@]}" ||
         note "going on without Prometheus"
+}
+
+# need_root_of SUITE makes a minimal Debian to install packages in.
+need_root_of() {
+    need debootstrap:debootstrap
+    once "roots/$1/.ready" "$1" bootstrap "$1" || fail "could not make a root of Debian $1"
+}
+
+bootstrap() {
+    note "installing Debian $1 into $MUSTER_DEPS/roots/$1"
+    ((EUID == 0)) || fail "that takes root"
+    rm -rf --one-file-system "$MUSTER_DEPS/roots/$1"
+    mkdir -p "$MUSTER_DEPS/roots"
+    unshare --mount debootstrap --variant=minbase "$1" "$MUSTER_DEPS/roots/$1" >/dev/null
 }
 
 # Without Valkey, the benchmark says so and compares with TCPStore alone.
