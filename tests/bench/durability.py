@@ -43,17 +43,21 @@ time.sleep(600)
 
 def time_restart() -> Figures:
     """From the kill until each of the crowd's connections has had a request committed."""
-    with reserved_port() as port, data_folder() as flag, musterd_at(port, flag) as first:
-        with started(CROWD.command(first), LOAD_CORES) as crowd:
-            await_figures(crowd)
-            start = time.monotonic()
-            first.kill()
-            with musterd_at(port, flag):
-                assert crowd.stdin is not None
-                crowd.stdin.close()  # Every rank now leaves, which it can only as a member.
-                if crowd.wait() != 0:
-                    raise RuntimeError("the ranks did not survive the restart")
-                return {"seconds": time.monotonic() - start}
+    with (
+        reserved_port() as port,
+        data_folder() as flag,
+        musterd_at(port, flag) as first,
+        started(CROWD.command(first), LOAD_CORES) as crowd,
+    ):
+        await_figures(crowd)
+        start = time.monotonic()
+        first.kill()
+        with musterd_at(port, flag):
+            assert crowd.stdin is not None
+            crowd.stdin.close()  # Every rank now leaves, which it can only as a member.
+            if crowd.wait() != 0:
+                raise RuntimeError("the ranks did not survive the restart")
+            return {"seconds": time.monotonic() - start}
 
 
 def time_bad_news(durable: bool) -> Figures:

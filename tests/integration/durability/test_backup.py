@@ -4,9 +4,9 @@ import os
 import resource
 import stat
 
-import muster
 import pytest
 
+import muster
 from support import PATIENCE
 
 LARGE = os.urandom(3_000_000)  # More than one piece.

@@ -7,9 +7,9 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import muster
 import pytest
 
+import muster
 from support import PATIENCE, Store, Worlds, program, together, wait_until
 from support.durable import DurableStore
 from support.load import Load

@@ -6,9 +6,9 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import muster
 import pytest
 
+import muster
 from support import PATIENCE, Store, together, wait_until
 from support.durable import DurableStore, kill_under_load
 from support.launchers import lines, said, wait_for_lines
