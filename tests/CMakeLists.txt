@@ -18,6 +18,7 @@ add_dependencies(muster_harness musterd)
 
 add_subdirectory(bench)
 add_subdirectory(unit)
+add_subdirectory(sim)
 add_subdirectory(standins)
 add_subdirectory(integration/launcher)
 add_subdirectory(integration)

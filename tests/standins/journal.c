@@ -6,14 +6,19 @@
 
 void standin_journal_commit(struct standin_journal *journal, const struct batch *changes)
 {
-    if (changes->size == 0) {
-        return;
+    batch_append(&journal->log, changes->bytes, changes->size);
+}
+
+const struct batch *standin_journal_records(struct standin_journal *journal)
+{
+    if (journal->log.size > journal->folded_size) {
+        struct batch log = journal->log;
+        bool folded = batch_fold(&log, &journal->log);
+        assert(folded);
+        batch_free(&log);
+        journal->folded_size = journal->log.size;
     }
-    struct batch log = journal->records;
-    batch_append(&log, changes->bytes, changes->size);
-    bool folded = batch_fold(&log, &journal->records);
-    assert(folded);
-    batch_free(&log);
+    return &journal->log;
 }
 
 static bool slices_equal(struct slice left, struct slice right)
@@ -35,7 +40,7 @@ static const char *kind_of(const struct change *record)
         ->name;
 }
 
-const char *standin_journal_compare(const struct standin_journal *journal, struct core *core)
+const char *standin_journal_compare(struct standin_journal *journal, struct core *core)
 {
     struct batch snapshot;
     bool taken = core_snapshot(core, &snapshot);
@@ -45,7 +50,8 @@ const char *standin_journal_compare(const struct standin_journal *journal, struc
     size_t live_at = 0;
     bool more = batch_next(&snapshot, &live_at, &live);
     struct change stored;
-    for (size_t at = 0; difference == NULL && batch_next(&journal->records, &at, &stored);) {
+    for (size_t at = 0;
+         difference == NULL && batch_next(standin_journal_records(journal), &at, &stored);) {
         int order = more ? memcmp(stored.key.data, live.key.data, live.key.size) : -1;
         if (order < 0) {
             difference = may_be_extra(&stored) ? NULL : kind_of(&stored);
@@ -60,11 +66,11 @@ const char *standin_journal_compare(const struct standin_journal *journal, struc
     return difference;
 }
 
-size_t standin_journal_count(const struct standin_journal *journal)
+size_t standin_journal_count(struct standin_journal *journal)
 {
     size_t count = 0;
     struct change record;
-    for (size_t at = 0; batch_next(&journal->records, &at, &record);) {
+    for (size_t at = 0; batch_next(standin_journal_records(journal), &at, &record);) {
         count++;
     }
     return count;
@@ -72,5 +78,5 @@ size_t standin_journal_count(const struct standin_journal *journal)
 
 void standin_journal_free(struct standin_journal *journal)
 {
-    batch_free(&journal->records);
+    batch_free(&journal->log);
 }

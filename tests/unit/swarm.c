@@ -249,7 +249,7 @@ static void start_core(struct swarm *swarm)
     swarm->core = core_new(&config, swarm->now_ms);
     CHECK(swarm, swarm->core != NULL);
     struct text why;
-    if (!core_load(swarm->core, &swarm->journal.records, &why)) {
+    if (!core_load(swarm->core, standin_journal_records(&swarm->journal), &why)) {
         swarm_fail(swarm, why.chars, __FILE__, __LINE__);
     }
 }
