@@ -106,10 +106,10 @@ class Etcd:
         pairs = [(item["key"], item.get("value", "")) for item in reply.get("kvs", [])]
         return {base64.b64decode(k).decode()[len(prefix) :]: base64.b64decode(v) for k, v in pairs}
 
-    def put(self, key, value, folder):
+    def put(self, key, value, folder, **options):
         (folder / "value").write_bytes(value)
         with (folder / "value").open("rb") as file:
-            self.ctl("put", key, stdin=file)
+            self.ctl("put", key, stdin=file, **options)
 
     def leader(self):
         """The member that leads etcd itself. All must be up."""

@@ -1,6 +1,5 @@
 """Three machines that each run etcd and a store, a busy job on a fourth, and what can go wrong."""
 
-import collections
 import contextlib
 import itertools
 import random
@@ -98,14 +97,9 @@ class Site:
             member.process.send_signal(signal.SIGCONT)
 
 
-def fail_over_under_load(processes, folder, failovers, seed, report=lambda *_: None):
-    """Goes through the faults in shuffled rounds, and tells `report` how long each held up the job.
-
-    Returns how often each came, and what Load.finish() does.
-    """
+def fail_over_under_load(processes, folder, faults, seed, report=lambda *_: None):
+    """Tells `report` how long each fault held up the job. Returns what Load.finish() does."""
     chance = random.Random(seed)
-    rounds = (chance.sample(Site.FAULTS, len(Site.FAULTS)) for _ in itertools.count())
-    faults = list(itertools.islice(itertools.chain.from_iterable(rounds), failovers))
     with contextlib.ExitStack() as cleanup:
         site = Site(processes, folder, cleanup)
         # With this lease, they notice silence within 3 s.
@@ -130,4 +124,4 @@ def fail_over_under_load(processes, folder, failovers, seed, report=lambda *_: N
             report(fault, time.monotonic() - began)
         counts = load.finish()
         site.stores.close()
-    return collections.Counter(faults), *counts
+    return counts

@@ -247,7 +247,9 @@ static enum verdict persist(struct gateway *gateway, const struct etcd_call *cal
     for (bool first = true;; first = false) {
         enum verdict verdict = ask_around(gateway, call, post, reply);
         bool passing = verdict == SILENT || verdict == UNABLE || verdict == TOKEN_EXPIRED;
-        if (!passing || call->once || (!first && clock_now_ms() >= deadline_ms)) {
+        /* If etcd has never answered, the operator should hear of it at once. */
+        bool absent = verdict == UNABLE && atomic_load(&gateway->cluster->id) == 0;
+        if (!passing || absent || call->once || (!first && clock_now_ms() >= deadline_ms)) {
             return verdict;
         }
         if (verdict == SILENT) {

@@ -7,7 +7,7 @@
 
 enum {
     SHARED_MS = 10 * 60 * 1000, /* Counting the keys of a large etcd is not free. */
-    RECLAIM_INTERVAL_MS = 5000,
+    RECLAIM_INTERVAL_MS = 2000,
     SLOW_MS = 30000,
     LEAST_GAIN_PERCENT = 10,
 };

@@ -85,6 +85,10 @@ void poster_send(struct poster *poster, struct post *post)
     if (code == CURLE_OK) {
         curl->easy_getinfo(poster->handle, CURLINFO_RESPONSE_CODE, &post->status);
     } else {
+        /* The long form of these tells the time taken, which would make each one news. */
+        if (code == CURLE_COULDNT_CONNECT || code == CURLE_OPERATION_TIMEDOUT) {
+            message = curl->easy_strerror(code);
+        }
         post->trouble = phrase_escaped(message, strlen(message), "");
     }
     if (!ready) {
