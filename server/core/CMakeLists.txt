@@ -22,6 +22,10 @@ add_library(muster_core STATIC
   diagnosis.c
   generation.c
   group.c
+  history.c
+  hold.c
+  inquest.c
+  intervene.c
   job.c
   journal.c
   key_wait.c
@@ -34,11 +38,16 @@ add_library(muster_core STATIC
   lobby.c
   membership.c
   outcome.c
+  pace.c
   placement.c
   save.c
   session.c
   split.c
   status.c
+  status_diagnosis.c
+  status_ranks.c
+  status_waits.c
+  survey.c
   timer.c
   verdict.c
 )

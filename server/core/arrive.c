@@ -41,7 +41,7 @@ static void interrupt_arrival(struct call *call, enum interruption why)
 
 static const struct wait_type ARRIVAL_WAIT = {.interrupt = interrupt_arrival, .release = free};
 
-const struct instance *arrive_instance(const struct call *call)
+struct instance *arrive_instance(const struct call *call)
 {
     return call->wait_type == &ARRIVAL_WAIT ? ((const struct arrival *)call->wait)->instance : NULL;
 }
@@ -314,7 +314,10 @@ static bool park(struct call *call, struct instance *instance, const Wire__Reque
     memcpy(arrival->ranks, arrive->ranks, arrive->n_ranks * sizeof *arrival->ranks);
     call_park(call, &ARRIVAL_WAIT, arrival, WAIT_FOREVER);
     call_charge(call, sizeof *arrival + arrive->n_ranks * sizeof *arrival->ranks);
+    call->timeout_ms = request->timeout_ms;
     instance_limit(instance, request->timeout_ms);
+    finish_note(&instance->finish, call_session(call)->claim,
+                instance->channel->members[arrive->ranks[arrive->n_ranks - 1]], call->since_ms);
     list_append(&instance->calls, &call->in_line);
     return true;
 }

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "server/core/session.h"
+#include "server/core/job.h"
 
 /* Most sessions have a call or two, which are quicker to walk than to hash. */
 enum {
@@ -12,7 +12,9 @@ enum {
 static void on_deadline(struct timer *timer)
 {
     struct call *call = OWNER(timer, struct call, deadline);
-    call->wait_type->interrupt(call, CALL_EXPIRED);
+    if (!hold_suspends(call_session(call)->job, call->timeout_ms)) {
+        call->wait_type->interrupt(call, CALL_EXPIRED);
+    }
 }
 
 struct call *call_new(struct session *session, uint64_t id, bool kept)
@@ -30,7 +32,7 @@ struct call *call_new(struct session *session, uint64_t id, bool kept)
     };
     list_init(&call->in_line);
     list_append(&session->calls, &call->in_session);
-    if (session->call_count++ >= UNINDEXED_CALLS) {
+    if (session->call_count++ >= UNINDEXED_CALLS && id != 0) {
         table_add(&session->core->calls_by_id, &call->by_id, &call->key, sizeof call->key);
     }
     session->highest_id = MAX(session->highest_id, id);

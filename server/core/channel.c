@@ -249,8 +249,10 @@ static void on_deadline(struct timer *timer)
 {
     struct instance *instance = OWNER(timer, struct instance, deadline);
     struct channel *channel = instance->channel;
-    instance_fail(instance, diagnose_timeout(instance));
-    channel_prune(channel);
+    if (!hold_suspends(channel->generation->job, instance->timeout_ms)) {
+        instance_fail(instance, diagnose_timeout(instance));
+        channel_prune(channel);
+    }
 }
 
 void instance_charge(struct instance *instance)
@@ -382,8 +384,10 @@ static bool can_stand_for(const struct instance *earlier, const struct instance 
 
 void instance_fail(struct instance *instance, struct outcome *failure)
 {
-    struct core *core = instance->channel->generation->job->core;
-    instance->failure = failure != NULL ? failure : outcome_share(core->no_memory);
+    struct job *job = instance->channel->generation->job;
+    job->history.collectives_failed++;
+    history_note_failure(job, failure);
+    instance->failure = failure != NULL ? failure : outcome_share(job->core->no_memory);
     close_instance(instance, instance->failure);
     instance_charge(instance);
     instance->channel->has_failed = true;
@@ -438,6 +442,8 @@ void instance_review(struct instance *instance, bool recount)
         instance->kind != WIRE__ARRIVE__KIND__SHRINK) {
         instance_fail(instance, diagnose_loss(instance));
     } else if (instance->arrived + instance->excused == channel->size) {
+        channel->generation->job->history.collectives_completed++;
+        pace_on_completion(instance);
         struct outcome *outcome = collective_conclude(instance);
         close_instance(instance, outcome);
         outcome_drop(outcome);

@@ -69,6 +69,7 @@ struct instance {
     uint32_t timeout_ms;       /* Of that call. */
     uint32_t arrived, excused; /* Only a shrink excuses members, for being gone. */
     struct list calls;
+    struct finish finish;
     struct slots offered;
     struct ballot *ballots; /* Splits only: one for each member. */
 

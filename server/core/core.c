@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "server/core/arrive.h"
+#include "server/core/intervene.h"
 #include "server/core/job.h"
 #include "server/core/keys.h"
 #include "server/core/membership.h"
@@ -43,6 +44,8 @@ struct operation {
 static const struct operation OPERATIONS[] = {
     OP(PING) = {membership_ping, true},
     OP(STATUS) = {status_query, true},
+    OP(EVENTS) = {history_query, true},
+    OP(INTERVENE) = {intervene_handle, false},
     OP(NODES) = {status_nodes, false},
     OP(JOIN) = {membership_join, false},
     OP(ATTACH) = {membership_attach, false},

@@ -369,7 +369,10 @@ const struct ranks *diagnose_waiter(const struct waiter *waiter, struct text *te
 
 struct outcome *diagnose_key_timeout(const struct waiter *waiter)
 {
-    const struct job *job = waiter->space->job;
+    enum {
+        LONGEST_POLL_MS = 1000 /* A shorter wait is expected to run out, and no event. */
+    };
+    struct job *job = waiter->space->job;
     uint64_t waited_ms = job->core->now_ms - waiter->call->since_ms;
     if (waited_ms == 0) {
         return outcome_failure(
@@ -379,8 +382,10 @@ struct outcome *diagnose_key_timeout(const struct waiter *waiter)
     }
     struct text text = {0};
     const struct ranks *suspects = diagnose_waiter(waiter, &text);
-    return outcome_failure(
-        WIRE__CODE__TIMEOUT, suspects,
-        "timed out after %s waiting for %s; check the name, or raise the timeout",
-        DURATION(waited_ms), text.chars);
+    struct outcome *outcome =
+        outcome_failure(WIRE__CODE__TIMEOUT, suspects,
+                        "timed out after %s waiting for %s; check the name, or raise the timeout",
+                        DURATION(waited_ms), text.chars);
+    history_note_failure(job, waiter->call->timeout_ms > LONGEST_POLL_MS ? outcome : NULL);
+    return outcome;
 }

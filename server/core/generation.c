@@ -169,6 +169,7 @@ void generation_start(struct generation *generation)
         job_start_afresh(job);
     }
     job->restarting = job->lobby_was_lost = false;
+    pace_on_forming(generation);
     generation_free(job->generation);
     job->generation = generation;
     generation_charge(generation);
@@ -187,9 +188,11 @@ void generation_start(struct generation *generation)
         call_settle(claim->call, generation_joined(generation, claim, claim->first));
         claim->call = NULL;
     }
-    core_report(job->core, false, "job %s formed generation %u: %u rank%s on %u node%s",
-                QUOTED(job->name), generation->number, generation->size, PLURAL(generation->size),
-                generation->node_count, PLURAL(generation->node_count));
+    struct phrase formed =
+        phrase_of("generation %u: %u rank%s on %u node%s", generation->number, generation->size,
+                  PLURAL(generation->size), generation->node_count, PLURAL(generation->node_count));
+    core_report(job->core, false, "job %s formed %s", QUOTED(job->name), formed.chars);
+    history_note(job, EVENT_FORMED, NULL, "%s", formed.chars);
 }
 
 void generation_free(struct generation *generation)
@@ -210,6 +213,7 @@ void generation_free(struct generation *generation)
     outcome_drop(generation->aborted);
     ranks_free(&generation->expired_ranks);
     ranks_free(&generation->idle);
+    pace_free(&generation->pace);
     free(generation->progress);
     free(generation->members);
     free(generation->claims);
@@ -332,7 +336,11 @@ static void lose(struct generation *generation, struct claim *claim, const struc
     text_add_printable(&cause, leave->cause);
     free(claim->cause);
     claim->cause = strdup(cause.length > 0 ? cause.chars : "failed");
+    uint32_t lost_before = generation->lost;
     remove_ranks(generation, claim, ranks, MEMBER_LOST);
+    generation->job->history.ranks_lost += generation->lost - lost_before;
+    history_note_ranks(generation->job, EVENT_LOST, claim, ranks,
+                       cause.length > 0 ? cause.chars : "failed");
     verdict_on_loss(generation, claim, ranks, leave);
 }
 

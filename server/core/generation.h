@@ -3,6 +3,7 @@
 
 #include "server/core/claim.h"
 #include "server/core/keyspace.h"
+#include "server/core/pace.h"
 
 enum member_state {
     MEMBER_ALIVE,
@@ -56,6 +57,7 @@ struct generation {
     struct table groups_by_id, groups_by_name, channels_by_key;
     struct list groups, channels, meshes;
     uint64_t last_group_id;
+    struct pace pace;
 
     /* The latest collective to time out. Of two that are crossed, the second still shows both. */
     struct phrase expired;

@@ -7,6 +7,13 @@ struct job *job_find(struct core *core, const char *name)
     return TABLE_FIND(&core->jobs_by_name, name, strlen(name), struct job, by_name);
 }
 
+struct outcome *job_unknown(const char *name)
+{
+    return outcome_failure(WIRE__CODE__NOT_FOUND, NULL,
+                           "the store has no job named %s; `storectl jobs` lists those it has",
+                           QUOTED(name));
+}
+
 static void on_ttl(struct timer *timer)
 {
     struct job *job = OWNER(timer, struct job, ttl);
@@ -32,6 +39,7 @@ static struct job *job_new(struct core *core, const char *name)
     outbox_init(&job->outbox);
     keyspace_init(&job->keys, job, &job->record);
     lobby_init(&job->lobby);
+    history_init(&job->history);
     table_add(&core->jobs_by_name, &job->by_name, job->name, length);
     list_append(&core->jobs, &job->in_core);
     return job;
@@ -50,13 +58,26 @@ struct job *job_acquire(struct core *core, const char *name)
     return job;
 }
 
+bool job_is_empty(const struct job *job)
+{
+    return job->generation == NULL && list_empty(&job->keys.entries);
+}
+
+void job_empty(struct job *job)
+{
+    generation_free(job->generation);
+    job->generation = NULL;
+    keyspace_clear(&job->keys);
+    history_clear(&job->history);
+}
+
 void job_release(struct job *job)
 {
     struct core *core = job->core;
     if (--job->sessions > 0) {
         return;
     }
-    if (job->generation == NULL && list_empty(&job->keys.entries)) {
+    if (job_is_empty(job)) {
         job_free(job); /* A mistyped name should not linger in status. */
     } else {
         timer_set(&core->timers, &job->ttl, core->now_ms + core->config.job_ttl_ms);
@@ -66,10 +87,10 @@ void job_release(struct job *job)
 void job_free(struct job *job)
 {
     assert(job->sessions == 0 && list_empty(&job->lobby.claims));
-    generation_free(job->generation);
-    keyspace_clear(&job->keys);
+    job_empty(job);
     record_drop(&job->core->ledger, &job->record);
     timer_cancel(&job->core->timers, &job->ttl);
+    timer_cancel(&job->core->timers, &job->hold.end);
     list_remove(&job->outbox.in_core);
     list_remove(&job->in_core);
     table_remove(&job->core->jobs_by_name, &job->by_name);

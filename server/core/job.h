@@ -2,6 +2,8 @@
 #pragma once
 
 #include "server/core/generation.h"
+#include "server/core/history.h"
+#include "server/core/hold.h"
 #include "server/core/lobby.h"
 #include "server/core/session.h"
 
@@ -28,6 +30,8 @@ struct job {
     uint32_t restarts;
     bool restarting;     /* Its launchers were told to join again. */
     bool lobby_was_lost; /* With a store, since the last generation formed. */
+    struct hold hold;
+    struct history history;
 
     char name[];
 };
@@ -42,6 +46,15 @@ struct job *job_find(struct core *core, const char *name);
 /* Finds or makes the job, for one more session. NULL without memory. */
 struct job *job_acquire(struct core *core, const char *name);
 void job_release(struct job *job);
+
+/* The answer to a question about a job that does not exist. */
+struct outcome *job_unknown(const char *name);
+
+/* Whether it has nothing that would outlive its sessions. */
+bool job_is_empty(const struct job *job);
+
+/* Makes it so. It must have no members and no waits. */
+void job_empty(struct job *job);
 
 /* Only for a job without sessions. */
 void job_free(struct job *job);

@@ -158,6 +158,7 @@ static bool load_job(struct loader *loader, const void *message, void *context)
     memcpy(job->attempt, stored->attempt, sizeof job->attempt);
     job->restarts = stored->restarts;
     job->restarting = stored->restarting;
+    hold_restore(job, stored->hold_ms);
     job->lobby_was_lost = stored->restarting;
     job->keys.erased_revision = stored->erased_revision;
     loader_adopt(loader, &job->record);

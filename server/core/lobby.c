@@ -193,6 +193,7 @@ static struct outcome *timeout_of(struct job *job, const struct call *call)
             "with this store and job name, or raise the timeout",
             QUOTED(job->name), DURATION(job->core->now_ms - call->since_ms), text.chars);
         ranks_free(&missing);
+        history_note_failure(job, job->lobby.timeout);
     }
     return job->lobby.timeout;
 }
@@ -363,6 +364,7 @@ static bool fits_in(struct job *job, struct call *call, const struct claim *clai
         struct outcome *mismatch = outcome_failure(
             WIRE__CODE__MISMATCH, &sides, "job %s cannot form: %s", QUOTED(job->name), why.chars);
         ranks_free(&sides);
+        history_note_failure(job, mismatch);
         lobby_turn_away(job, mismatch);
         call_settle(call, mismatch);
         return false;
@@ -417,4 +419,5 @@ void lobby_enter(struct call *call, struct claim *claim, uint32_t timeout_ms)
     claim->call = call;
     session->claim = claim;
     call_park(call, &JOIN_WAIT, claim, timeout_ms);
+    history_note_join(session->job, claim);
 }

@@ -214,6 +214,9 @@ void membership_attach(struct call *call, const Wire__Request *request)
                   "its own index",
                   rank, ESCAPED(claim->host));
     } else {
+        if (!member->connected) {
+            pace_on_worker(generation, claim);
+        }
         member->attached = member->connected = true;
         generation_touch_claim(generation, claim);
         call_settle(call, generation_joined(generation, claim, rank));
@@ -248,6 +251,26 @@ void membership_leave(struct call *call, const Wire__Request *request)
     ranks_free(&ranks);
 }
 
+static void note_mark(struct generation *generation, const struct claim *claim,
+                      const Wire__Mark *mark)
+{
+    struct ranks ranks = {0};
+    for (size_t i = 0; i < mark->n_processes; i++) {
+        uint32_t first = mark->processes[i] * generation->threads;
+        if (mark->kind != WIRE__MARK__KIND__CONNECTED) {
+            ranks_add_range(&ranks, first, generation->threads);
+        } else if (!generation->members[first].connected) {
+            pace_on_worker(generation, claim);
+        }
+    }
+    bool stopped = mark->kind == WIRE__MARK__KIND__STOPPED;
+    if (ranks.count > 0) {
+        history_note_ranks(generation->job, stopped ? EVENT_STOPPED : EVENT_RESUMED, claim, &ranks,
+                           stopped ? "stopped, for a signal or a debugger" : "went on");
+    }
+    ranks_free(&ranks);
+}
+
 void membership_mark(struct call *call, const Wire__Request *request)
 {
     const Wire__Mark *mark = request->mark;
@@ -257,6 +280,7 @@ void membership_mark(struct call *call, const Wire__Request *request)
         !check_own(call, claim, mark->processes, mark->n_processes, generation->threads)) {
         return;
     }
+    note_mark(generation, claim, mark);
     for (size_t i = 0; i < mark->n_processes; i++) {
         struct member *members =
             &generation->members[(size_t)mark->processes[i] * generation->threads];

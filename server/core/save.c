@@ -156,6 +156,7 @@ static void save_job(struct writer *writer, struct record *record)
     stored.attempt = job->attempt;
     stored.restarts = job->restarts;
     stored.restarting = job->restarting;
+    stored.hold_ms = job->hold.ms;
     stored.erased_revision = job->keys.erased_revision;
     put(writer, record, &stored.base);
 }

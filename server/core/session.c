@@ -62,9 +62,17 @@ static void unplug(struct session *session)
     }
 }
 
+static void note_connection(const struct session *session, enum event_kind kind, const char *what)
+{
+    if (session->claim != NULL && session->claim->call == NULL && session->lease_ms > 0) {
+        history_note_ranks(session->job, kind, session->claim, NULL, what);
+    }
+}
+
 void session_detach(struct session *session)
 {
     unplug(session);
+    note_connection(session, EVENT_DISCONNECTED, "lost the connection to the store");
     if (session->lease_ms == 0) {
         session_end(session, "disconnected");
     }
@@ -104,6 +112,18 @@ void session_end(struct session *session, const char *cause)
     free(session);
 }
 
+void session_expel(struct session *session, const char *cause, struct outcome *farewell)
+{
+    struct peer *peer = session->peer;
+    if (peer != NULL) {
+        unplug(session);
+        refuse(session->core, peer, farewell);
+    } else {
+        outcome_drop(farewell);
+    }
+    session_end(session, cause);
+}
+
 /* While the journal is full, a loss could not be recorded. */
 static bool must_stay(const struct session *session)
 {
@@ -124,6 +144,9 @@ static void on_lease(struct timer *timer)
 {
     struct session *session = OWNER(timer, struct session, lease);
     struct core *core = session->core;
+    if (hold_suspends(session->job, session->lease_ms)) {
+        return;
+    }
     uint64_t ends_ms = (must_stay(session) ? core->now_ms : session->heard_ms) + session->lease_ms;
     if (ends_ms > core->now_ms) {
         timer_set(&core->timers, timer, ends_ms);
@@ -232,13 +255,14 @@ void session_notify(struct session *session, struct outcome *news)
     if (news != session->news) {
         session_touch(session);
     }
+    LIST_EACH (struct call, unsent, &session->calls, in_session) {
+        if (unsent->key.id == 0 && unsent->outcome == session->news) {
+            call_free(unsent);
+        }
+    }
     outcome_share(news);
     outcome_drop(session->news);
     session->news = news;
-    struct call *unsent = call_find(session, 0);
-    if (unsent != NULL) {
-        call_free(unsent);
-    }
     struct call *call = session->peer != NULL && news != NULL ? call_new(session, 0, false) : NULL;
     if (call != NULL) {
         call_answer(call, news);
@@ -275,6 +299,7 @@ static void welcome(struct session *session, uint64_t id)
     welcome.version = PROTOCOL_VERSION;
     welcome.store = core->id;
     welcome.lease_ms = session->lease_ms;
+    welcome.hold_ms = hold_left_ms(session->job);
     welcome.is_private = core->config.only_job != NULL;
     welcome.max_frame_bytes = (uint32_t)core->config.limits.frame_bytes;
     welcome.max_value_bytes = (uint32_t)core->config.limits.value_bytes;
@@ -348,6 +373,7 @@ void session_hello(struct core *core, struct peer *peer, const Wire__Request *re
             peer_dismiss(core, session->peer, NULL);
         }
         forget_answered(session, hello);
+        note_connection(session, EVENT_RECONNECTED, "connected again");
     } else if (hello->resume_only) {
         REFUSE(
             core, peer, STALE,

@@ -65,6 +65,9 @@ void session_goodbye(struct session *session);
 /* Ranks that it still holds are lost. `cause` follows them in a sentence. */
 void session_end(struct session *session, const char *cause);
 
+/* The same, with a last word to its client. Gives up the caller's share of `farewell`. */
+void session_expel(struct session *session, const char *cause, struct outcome *farewell);
+
 void session_notify(struct session *session, struct outcome *news);
 
 /* Detaches the peer and queues its last reply. Gives up the caller's share of `farewell`. */

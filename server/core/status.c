@@ -1,25 +1,15 @@
 #include "server/core/status.h"
 
-#include "server/core/collective.h"
-#include "server/core/diagnosis.h"
-#include "server/core/job.h"
+#include "server/core/group.h"
+#include "server/core/key_wait.h"
+#include "server/core/status_parts.h"
 
 enum {
-    MOST_RUNS = 1024,
-    MOST_NODES = 64,
     MOST_GROUPS = 64,
-    MOST_WAITS = 16
+    MOST_KEYS = 10000
 };
 
-/*
- * Messages are built in an arena that remembers a failure. A part that could not be made is
- * left out, and the whole is refused at the end.
- */
-#define NEW(arena, type) message_new(&wire__##type##__descriptor, arena)
-#define NEW_LIST(arena, count) arena_alloc(arena, (count) * sizeof(void *))
-
-/* Frees `ranks`, having copied the start of the list. */
-static Wire__Ranks *take_ranks(struct arena *arena, struct ranks *ranks, size_t most_runs)
+Wire__Ranks *status_take_ranks(struct arena *arena, struct ranks *ranks, size_t most_runs)
 {
     struct ranks start = {.run_count = MIN(ranks->run_count, most_runs)};
     start.runs = arena_copy(arena, ranks->runs, start.run_count * sizeof *start.runs);
@@ -29,113 +19,31 @@ static Wire__Ranks *take_ranks(struct arena *arena, struct ranks *ranks, size_t 
     return arena_copy(arena, &wire, sizeof wire);
 }
 
-static Wire__Ranks *copy_ranks(struct arena *arena, const struct ranks *ranks)
+Wire__Ranks *status_copy_ranks(struct arena *arena, const struct ranks *ranks)
 {
-    return take_ranks(arena, &(struct ranks){.runs = ranks->runs, .run_count = ranks->run_count},
-                      MOST_RUNS);
+    return status_take_ranks(
+        arena, &(struct ranks){.runs = ranks->runs, .run_count = ranks->run_count}, MOST_RUNS);
 }
 
-static Wire__Members *describe_members(struct arena *arena, const struct generation *generation)
+char *status_name_of_key(struct arena *arena, const struct entry *entry)
 {
-    struct ranks by_state[MEMBER_LOST + 1] = {0};
-    struct ranks disconnected = {0};
-    struct ranks stopped = {0};
-    struct ranks never_connected = {0};
-    for (uint32_t rank = 0; rank < generation->size; rank++) {
-        const struct member *member = &generation->members[rank];
-        const struct session *session = generation_claim(generation, rank)->session;
-        /* Those of a fenced generation never got to leave. */
-        ranks_add(&by_state[member->state == MEMBER_ALIVE && session == NULL ? MEMBER_LOST
-                                                                             : member->state],
-                  rank);
-        if (member->state != MEMBER_ALIVE || session == NULL) {
-            continue;
-        }
-        if (session->peer == NULL) {
-            ranks_add(&disconnected, rank);
-        }
-        if (member->stopped) {
-            ranks_add(&stopped, rank);
-        }
-        if (!member->connected) {
-            ranks_add(&never_connected, rank);
-        }
-    }
-    Wire__Members members = WIRE__MEMBERS__INIT;
-    members.alive = take_ranks(arena, &by_state[MEMBER_ALIVE], MOST_RUNS);
-    members.left = take_ranks(arena, &by_state[MEMBER_LEFT], MOST_RUNS);
-    members.lost = take_ranks(arena, &by_state[MEMBER_LOST], MOST_RUNS);
-    members.disconnected = take_ranks(arena, &disconnected, MOST_RUNS);
-    members.stopped = take_ranks(arena, &stopped, MOST_RUNS);
-    members.never_connected = take_ranks(arena, &never_connected, MOST_RUNS);
-    return arena_copy(arena, &members, sizeof members);
+    ProtobufCBinaryData key = entry_key(entry);
+    struct phrase name = memchr(key.data, '\0', key.len) != NULL
+                             ? phrase_escaped(key.data, key.len, "")
+                             : phrase_of("%.*s", (int)key.len, key.data);
+    return arena_string(arena, name.chars);
 }
 
-static Wire__Node *describe_claim(struct arena *arena, const struct claim *claim, const char *state)
-{
-    Wire__Node node = WIRE__NODE__INIT;
-    node.host = wire_string(claim->host);
-    node.topology = wire_string(claim->topology);
-    node.state = wire_string(state);
-    node.silent_ms =
-        claim->session != NULL ? claim->session->core->now_ms - claim->session->heard_ms : 0;
-    return arena_copy(arena, &node, sizeof node);
-}
-
-/* A node of several claims shows the most worrying. */
-static size_t worry_of(const struct claim *claim)
-{
-    if (claim->session == NULL) {
-        return claim->cause != NULL || claim->alive > 0 ? 3 : 0;
-    }
-    return claim->session->peer == NULL ? 2 : 1;
-}
-
-static Wire__Node **describe_nodes(struct arena *arena, const struct generation *generation,
-                                   size_t count)
-{
-    static const char *const STATES[] = {"left", "connected", "disconnected", "lost"};
-    struct summary {
-        const struct claim *worst;
-        struct ranks ranks;
-    } *summaries = calloc(count, sizeof *summaries);
-    Wire__Node **nodes = NEW_LIST(arena, count);
-    if (summaries == NULL || nodes == NULL) {
-        arena->exhausted = true;
-        free(summaries);
-        return NULL;
-    }
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        const struct claim *claim = generation->claims[i];
-        if (claim->node < count) {
-            struct summary *node = &summaries[claim->node];
-            node->worst = node->worst == NULL || worry_of(claim) > worry_of(node->worst)
-                              ? claim
-                              : node->worst;
-            ranks_add_range(&node->ranks, claim->first, claim->count);
-        }
-    }
-    for (size_t i = 0; i < count; i++) {
-        const struct claim *worst = summaries[i].worst;
-        Wire__Ranks *ranks = take_ranks(arena, &summaries[i].ranks, SIZE_MAX);
-        nodes[i] = worst != NULL ? describe_claim(arena, worst, STATES[worry_of(worst)]) : NULL;
-        if (nodes[i] != NULL) {
-            nodes[i]->ranks = ranks;
-        }
-    }
-    free(summaries);
-    return nodes;
-}
-
-static void add_groups(struct arena *arena, const struct generation *generation,
+static void add_groups(struct arena *arena, const struct generation *generation, bool all,
                        Wire__JobStatus *status)
 {
     status->group_count = (uint32_t)generation->groups_by_id.count;
-    status->groups = NEW_LIST(arena, MOST_GROUPS);
+    size_t most = all ? status->group_count : MIN(status->group_count, MOST_GROUPS);
+    status->groups = NEW_LIST(arena, most);
     status->meshes = NEW_LIST(arena, MOST_GROUPS);
     LIST_EACH (struct group, group, &generation->groups, in_generation) {
         Wire__GroupStatus *row = NEW(arena, group_status);
-        if (arena->exhausted || status->n_groups == MOST_GROUPS) {
+        if (arena->exhausted || status->n_groups == most) {
             break;
         }
         struct ranks members = {0};
@@ -144,7 +52,7 @@ static void add_groups(struct arena *arena, const struct generation *generation,
         }
         row->name = group->name;
         row->size = group->size;
-        row->ranks = take_ranks(arena, &members, MOST_RUNS);
+        row->ranks = status_take_ranks(arena, &members, MOST_RUNS);
         status->groups[status->n_groups++] = row;
     }
     LIST_EACH (struct mesh, mesh, &generation->meshes, in_generation) {
@@ -154,211 +62,62 @@ static void add_groups(struct arena *arena, const struct generation *generation,
         }
         row->shape = wire_string(mesh->shape);
         row->group = wire_string(mesh->group);
-        row->ranks = copy_ranks(arena, &mesh->ranks);
+        row->ranks = status_copy_ranks(arena, &mesh->ranks);
         status->meshes[status->n_meshes++] = row;
     }
 }
 
-static int compare_progress(const void *left, const void *right)
+static Wire__KeyStatus *describe_key(struct arena *arena, const struct entry *entry)
 {
-    uint64_t a = *(const uint64_t *)left;
-    uint64_t b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
+    Wire__KeyStatus key = WIRE__KEY_STATUS__INIT;
+    key.key = status_name_of_key(arena, entry);
+    key.scope = wire_string(entry->space == &entry->space->job->keys ? "job" : "generation");
+    key.exists = entry_exists(entry);
+    key.size = entry_value(entry).len;
+    key.queued = entry->item_count;
+    key.waiters = entry->meeting_count;
+    LIST_EACH (struct hook, hook, &entry->hooks, in_entry) {
+        key.waiters += hook->satisfied ? 0 : 1;
+    }
+    return arena_copy(arena, &key, sizeof key);
 }
 
-static Wire__Progress *describe_progress(struct arena *arena, const struct generation *generation)
+static void add_keys(struct arena *arena, const struct keyspace *space, ProtobufCBinaryData prefix,
+                     Wire__JobStatus *status)
 {
-    enum {
-        SAMPLES = 1024
-    }; /* Enough for a median. */
-    uint64_t samples[SAMPLES];
-    size_t count = 0;
-    uint32_t alive = generation->size - generation->gone;
-    Wire__Progress progress = WIRE__PROGRESS__INIT;
-    progress.lowest = UINT64_MAX;
-    for (uint32_t rank = 0, seen = 0; rank < generation->size; rank++) {
-        if (!generation_is_alive(generation, rank)) {
-            continue;
+    status->keys = status->keys != NULL ? status->keys : NEW_LIST(arena, MOST_KEYS);
+    LIST_EACH (struct entry, entry, &space->entries, in_space) {
+        if (!arena->exhausted &&
+            wire_bytes_equal(prefix,
+                             wire_bytes(entry->key, MIN(entry_key(entry).len, prefix.len))) &&
+            status->key_count++ < MOST_KEYS) {
+            status->keys[status->n_keys++] = describe_key(arena, entry);
         }
-        progress.lowest = MIN(progress.lowest, generation->progress[rank]);
-        progress.highest = MAX(progress.highest, generation->progress[rank]);
-        if (seen++ % (alive / SAMPLES + 1) == 0) {
-            samples[count++] = generation->progress[rank];
-        }
-    }
-    if (count == 0) {
-        return NULL;
-    }
-    qsort(samples, count, sizeof *samples, compare_progress);
-    struct ranks lagging = {0};
-    for (uint32_t rank = 0; rank < generation->size; rank++) {
-        if (generation_is_alive(generation, rank) &&
-            generation->progress[rank] < samples[count / 2]) {
-            ranks_add(&lagging, rank);
-        }
-    }
-    progress.lagging = take_ranks(arena, &lagging, MOST_RUNS);
-    return arena_copy(arena, &progress, sizeof progress);
-}
-
-/* The oldest waits are the ones that explain the others. One of the pointers is set, or none for a
- * join. */
-struct wait {
-    uint64_t since_ms;
-    const struct instance *instance;
-    const struct waiter *waiter;
-};
-
-struct waits {
-    struct wait oldest[MOST_WAITS];
-    size_t count;
-};
-
-static void note_wait(struct waits *waits, struct wait wait)
-{
-    size_t at = MIN(waits->count, MOST_WAITS);
-    waits->count++;
-    for (; at > 0 && waits->oldest[at - 1].since_ms > wait.since_ms; at--) {
-        if (at < MOST_WAITS) {
-            waits->oldest[at] = waits->oldest[at - 1];
-        }
-    }
-    if (at < MOST_WAITS) {
-        waits->oldest[at] = wait;
     }
 }
 
-/* All who wait for one key are one wait. */
-static void note_key_waits(struct waits *waits, const struct keyspace *space)
+bool status_has_spares(const struct job *job)
 {
-    LIST_EACH (struct waiter, waiter, &space->waiters, in_space) {
-        if (waiter->kind != KEY_WATCH && !waiter_entry(waiter)->reported) {
-            waiter_entry(waiter)->reported = true;
-            note_wait(waits, (struct wait){.since_ms = waiter->call->since_ms, .waiter = waiter});
-        }
-    }
-    LIST_EACH (struct waiter, waiter, &space->waiters, in_space) {
-        waiter_entry(waiter)->reported = false;
-    }
-}
-
-static void describe_instance(struct arena *arena, const struct instance *instance,
-                              Wire__WaitStatus *row, struct text *text)
-{
-    struct ranks waiting = {0};
-    struct ranks missing = {0};
-    diagnose_attendance(instance, true, &waiting);
-    diagnose_attendance(instance, false, &missing);
-    text_add(text, "%s has waited %s for ", INSTANCE(instance), DURATION(row->waited_ms));
-    diagnose_missing(instance->channel->generation, &missing, text);
-    row->name = wire_string(instance->channel->name);
-    row->kind = wire_string(collective_name(instance->kind));
-    row->group = wire_string(instance->channel->label);
-    row->missing_count = missing.count;
-    row->waiting = take_ranks(arena, &waiting, MOST_RUNS);
-    row->missing = take_ranks(arena, &missing, MOST_RUNS);
-}
-
-static void describe_key_wait(struct arena *arena, const struct waiter *first,
-                              Wire__WaitStatus *row, struct text *text)
-{
-    const struct entry *entry = waiter_entry(first);
-    struct ranks waiting = {0};
-    size_t clients = 0;
-    LIST_EACH (struct waiter, waiter, &first->space->waiters, in_space) {
-        bool same = waiter->kind != KEY_WATCH && waiter_entry(waiter) == entry;
-        clients += same ? 1 : 0;
-        if (same && waiter->asker >= 0) {
-            ranks_add(&waiting, (uint32_t)waiter->asker);
-        }
-    }
-    ranks_sort(&waiting);
-    text_add(text, "%s %s waited %s for ",
-             waiting.count > 0 ? RANKS(&waiting) : PHRASE("%zu client%s", clients, PLURAL(clients)),
-             (waiting.count > 0 ? waiting.count : clients) == 1 ? "has" : "have",
-             DURATION(row->waited_ms));
-    const struct ranks *missing = diagnose_waiter(first, text);
-    /* A key is any bytes, and a name is a string. */
-    ProtobufCBinaryData key = entry_key(entry);
-    struct phrase name = memchr(key.data, '\0', key.len) != NULL
-                             ? phrase_escaped(key.data, key.len, "")
-                             : phrase_of("%.*s", (int)key.len, key.data);
-    row->name = arena_string(arena, name.chars);
-    row->kind = wire_string("key");
-    row->missing_count = missing->count;
-    row->waiting = take_ranks(arena, &waiting, MOST_RUNS);
-    row->missing = copy_ranks(arena, missing);
-}
-
-static void describe_join(struct arena *arena, const struct job *job, Wire__WaitStatus *row,
-                          struct text *text)
-{
-    struct ranks missing = {0};
-    text_add(text, "the join has waited %s for ", DURATION(row->waited_ms));
-    lobby_describe(job, &missing, text);
-    row->name = row->kind = wire_string("join");
-    row->missing_count = missing.count;
-    row->missing = take_ranks(arena, &missing, MOST_RUNS);
-}
-
-static void add_waits(struct arena *arena, const struct job *job, Wire__JobStatus *status)
-{
-    const struct generation *generation = job_running(job);
-    struct waits waits = {0};
-    if (job->lobby.claim_count > 0) {
-        note_wait(&waits, (struct wait){.since_ms = job->lobby.since_ms});
-    }
-    note_key_waits(&waits, &job->keys);
-    if (generation != NULL) {
-        note_key_waits(&waits, &generation->keys);
-        LIST_EACH (struct channel, channel, &generation->channels, in_generation) {
-            LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
-                if (instance->failure == NULL) {
-                    note_wait(&waits,
-                              (struct wait){.since_ms = instance->since_ms, .instance = instance});
-                }
-            }
-        }
-    }
-    status->wait_count = (uint32_t)waits.count;
-    status->waits = NEW_LIST(arena, MOST_WAITS);
-    for (const struct wait *wait = waits.oldest; wait < waits.oldest + MIN(waits.count, MOST_WAITS);
-         wait++) {
-        Wire__WaitStatus *row = NEW(arena, wait_status);
-        if (arena->exhausted) {
-            return;
-        }
-        struct text text = {0};
-        row->waited_ms = job->core->now_ms - wait->since_ms;
-        if (wait->instance != NULL) {
-            describe_instance(arena, wait->instance, row, &text);
-        } else if (wait->waiter != NULL) {
-            describe_key_wait(arena, wait->waiter, row, &text);
-        } else {
-            describe_join(arena, job, row, &text);
-        }
-        row->message = arena_string(arena, text.chars);
-        status->waits[status->n_waits++] = row;
-    }
+    const struct generation *running = job_running(job);
+    return running != NULL && running->terms.launcher &&
+           running->node_count == running->terms.max_nodes &&
+           running->verdict == WIRE__NOTICE__VERDICT__RUNNING;
 }
 
 static void add_lobby(struct arena *arena, const struct job *job, Wire__JobStatus *status)
 {
-    const struct generation *running = job_running(job);
-    bool spare = running != NULL && running->terms.launcher &&
-                 running->node_count == running->terms.max_nodes &&
-                 running->verdict == WIRE__NOTICE__VERDICT__RUNNING;
+    bool spare = status_has_spares(job);
     status->waiting_count = job->lobby.claim_count;
     status->waiting = NEW_LIST(arena, MOST_NODES);
     LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        Wire__Node *node = describe_claim(arena, claim, spare ? "spare" : "joining");
+        Wire__Node *node = status_of_claim(arena, claim, spare ? "spare" : "joining");
         if (arena->exhausted || status->n_waiting == MOST_NODES) {
             return;
         }
         struct ranks pinned = {0};
         ranks_add_range(&pinned, (uint32_t)claim->rank_pin,
                         claim->rank_pin != UNPINNED ? claim->count : 0);
-        node->ranks = take_ranks(arena, &pinned, MOST_RUNS);
+        node->ranks = status_take_ranks(arena, &pinned, MOST_RUNS);
         status->waiting[status->n_waiting++] = node;
     }
 }
@@ -376,7 +135,8 @@ static const char *state_of(const struct job *job)
     return job->generation->aborted != NULL ? "aborted" : VERDICTS[job->generation->verdict];
 }
 
-static Wire__JobStatus *describe_job(struct arena *arena, struct job *job)
+static Wire__JobStatus *describe_job(struct arena *arena, struct job *job,
+                                     const Wire__StatusQuery *query)
 {
     struct generation *generation = job->generation;
     Wire__JobStatus status = WIRE__JOB_STATUS__INIT;
@@ -384,6 +144,12 @@ static Wire__JobStatus *describe_job(struct arena *arena, struct job *job)
     status.state = wire_string(state_of(job));
     status.restarts = job->restarts;
     status.clients = (uint32_t)job->sessions;
+    status.hold_ms = hold_left_ms(job);
+    Wire__Totals totals = WIRE__TOTALS__INIT;
+    totals.collectives_completed = job->history.collectives_completed;
+    totals.collectives_failed = job->history.collectives_failed;
+    totals.ranks_lost = job->history.ranks_lost;
+    status.totals = arena_copy(arena, &totals, sizeof totals);
     status.job_keys = job->keys.value_count;
     if (generation != NULL) {
         generation->idle_ms = UINT64_MAX; /* Status shows this moment, not this millisecond. */
@@ -391,16 +157,26 @@ static Wire__JobStatus *describe_job(struct arena *arena, struct job *job)
         status.cause = wire_string(generation->cause.text);
         status.world_size = generation->size;
         status.generation_keys = generation->keys.value_count;
-        status.members = describe_members(arena, generation);
-        status.node_count = generation->node_count;
-        status.n_nodes = MIN(generation->node_count, MOST_NODES);
-        status.nodes = describe_nodes(arena, generation, status.n_nodes);
-        status.progress =
-            generation->progress != NULL ? describe_progress(arena, generation) : NULL;
-        add_groups(arena, generation, &status);
+        add_groups(arena, generation, query->all_groups, &status);
+        pace_describe(arena, generation, &status);
     }
     add_lobby(arena, job, &status);
-    add_waits(arena, job, &status);
+    status_add_waits(arena, job, &status);
+    struct survey survey;
+    bool surveyed = generation != NULL && survey_take(&survey, generation, arena);
+    if (!arena->exhausted) {
+        status_add_diagnosis(arena, job, surveyed ? &survey : NULL, &status);
+    }
+    if (surveyed) {
+        status_add_ranks(arena, &survey, &status);
+        status.map = query->map ? status_map(arena, &survey, query->known_map) : NULL;
+    }
+    if (query->keys) {
+        add_keys(arena, &job->keys, query->key_prefix, &status);
+    }
+    if (query->keys && generation != NULL) {
+        add_keys(arena, &generation->keys, query->key_prefix, &status);
+    }
     return arena_copy(arena, &status, sizeof status);
 }
 
@@ -416,9 +192,7 @@ void status_query(struct call *call, const Wire__Request *request)
     const char *name = request->status->job;
     struct job *only = name[0] != '\0' ? job_find(core, name) : NULL;
     if (name[0] != '\0' && only == NULL) {
-        CALL_FAIL(call, NOT_FOUND,
-                  "the store has no job named %s; `storectl status` lists those it has",
-                  QUOTED(name));
+        call_settle(call, job_unknown(name));
         return;
     }
     struct arena arena = {0};
@@ -427,10 +201,11 @@ void status_query(struct call *call, const Wire__Request *request)
     status.uptime_ms = core->now_ms - core->started_ms;
     status.jobs = NEW_LIST(&arena, only != NULL ? 1 : core->jobs_by_name.count);
     if (only != NULL && status.jobs != NULL) {
-        status.jobs[status.n_jobs++] = describe_job(&arena, only);
+        status.jobs[status.n_jobs++] = describe_job(&arena, only, request->status);
     } else if (status.jobs != NULL) {
         LIST_EACH (struct job, job, &core->jobs, in_core) {
-            status.jobs[status.n_jobs++] = describe_job(&arena, job);
+            status.jobs[status.n_jobs++] =
+                describe_job(&arena, job, &(Wire__StatusQuery)WIRE__STATUS_QUERY__INIT);
         }
     }
     Wire__Reply reply = WIRE__REPLY__INIT;
@@ -451,7 +226,7 @@ void status_nodes(struct call *call, const Wire__Request *request)
         struct arena arena = {0};
         Wire__Reply reply = WIRE__REPLY__INIT;
         reply.n_nodes = generation->node_count;
-        reply.nodes = describe_nodes(&arena, generation, reply.n_nodes);
+        reply.nodes = status_of_nodes(&arena, generation, reply.n_nodes);
         reply_from(call, &reply, &arena);
     }
 }

@@ -104,15 +104,21 @@ static void dismiss_spares(struct generation *generation)
 
 static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
 {
-    static const char *const WORDS[] = {[RESTART] = "restarts",
-                                        [FAILED] = "failed",
-                                        [SUCCEEDED] = "succeeded",
-                                        [FENCED] = "is fenced"};
+    static const struct {
+        const char *words;
+        enum event_kind event;
+    } VERDICTS[] = {[RESTART] = {"restarts", EVENT_RESTART},
+                    [FAILED] = {"failed", EVENT_FAILED},
+                    [SUCCEEDED] = {"succeeded", EVENT_SUCCEEDED},
+                    [FENCED] = {"is fenced", EVENT_FENCED}};
     struct job *job = generation->job;
     const char *cause = verdict != SUCCEEDED ? generation->cause.text : NULL;
-    core_report(job->core, verdict == FAILED, "job %s generation %u %s%s%s", QUOTED(job->name),
-                generation->number, WORDS[verdict], cause != NULL ? ": " : "",
-                cause != NULL ? cause : "");
+    struct text text = {0};
+    text_add(&text, "generation %u %s%s%s", generation->number, VERDICTS[verdict].words,
+             cause != NULL ? ": " : "", cause != NULL ? cause : "");
+    core_report(job->core, verdict == FAILED, "job %s %s", QUOTED(job->name), text.chars);
+    history_note(job, VERDICTS[verdict].event, NULL, "%s", text.chars);
+    generation->pace.ended_ms = job->core->now_ms;
     generation->verdict = verdict;
     job->restarting = verdict == RESTART;
     generation_touch(generation);

@@ -145,8 +145,13 @@ static void inspect(struct trial *trial, struct actor *actor)
 {
     Wire__GroupQuery query = WIRE__GROUP_QUERY__INIT;
     query.id = PICK(8);
+    Wire__StatusQuery everything = WIRE__STATUS_QUERY__INIT;
+    everything.job = wire_string("job");
+    everything.map = everything.all_groups = everything.keys = true;
     Wire__Request *requests[] = {
         REQUEST(STATUS, status, &(Wire__StatusQuery)WIRE__STATUS_QUERY__INIT),
+        REQUEST(STATUS, status, &everything),
+        REQUEST(EVENTS, events, &(Wire__EventQuery)WIRE__EVENT_QUERY__INIT),
         REQUEST(NODES, nodes, &(Wire__Empty)WIRE__EMPTY__INIT),
         REQUEST(MEMBERS, members, &query),
     };

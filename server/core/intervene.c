@@ -1,0 +1,201 @@
+#include "server/core/intervene.h"
+
+#include "server/core/job.h"
+#include "server/core/key_wait.h"
+#include "server/core/verdict.h"
+
+/* Such as "evicted by an operator (bad memory)". */
+static struct phrase phrase_deed(const char *deed, const Wire__Intervene *intervene)
+{
+    return phrase_of(intervene->reason[0] != '\0' ? "%s by an operator (%s)" : "%s by an operator",
+                     deed, ESCAPED(intervene->reason));
+}
+
+#define DEED(deed, intervene) (phrase_deed(deed, intervene).chars)
+
+static void record(struct job *job, enum event_kind kind, const char *host, const char *message)
+{
+    core_report(job->core, false, "job %s: %s", QUOTED(job->name), message);
+    history_note(job, kind, host, "%s", message);
+}
+
+static void hold(struct call *call, struct job *job, const Wire__Intervene *intervene)
+{
+    if (intervene->hold_ms == 0) {
+        CALL_FAIL(call, INVALID, "a hold needs a length");
+        return;
+    }
+    record(job, EVENT_HELD, NULL,
+           DEED(PHRASE("held for %s", DURATION(intervene->hold_ms)), intervene));
+    call_succeed(call);
+    hold_set(job, intervene->hold_ms);
+}
+
+static void release(struct call *call, struct job *job, const Wire__Intervene *intervene)
+{
+    if (hold_left_ms(job) > 0) {
+        record(job, EVENT_RELEASED, NULL, DEED("released", intervene));
+    }
+    call_succeed(call);
+    hold_set(job, 0);
+}
+
+static void abort_job(struct call *call, struct job *job, const Wire__Intervene *intervene)
+{
+    struct generation *running = job_running(job);
+    if (running == NULL && job->lobby.claim_count == 0) {
+        CALL_FAIL(call, CONFLICT, "job %s is not running; `storectl rm` deletes what is left of it",
+                  QUOTED(job->name));
+        return;
+    }
+    struct phrase why = phrase_deed("stopped", intervene);
+    call_succeed(call);
+    hold_set(job, 0); /* Or members that are gone would stay for as long as it lasts. */
+    if (running != NULL) {
+        generation_abort(running, -1, why.chars);
+    } else {
+        record(job, EVENT_FAILED, NULL, PHRASE("the job was aborted: %s", why.chars));
+        job_start_afresh(job);
+    }
+    struct outcome *aborted =
+        outcome_failure(WIRE__CODE__ABORTED, NULL, "the job was aborted: %s", why.chars);
+    lobby_turn_away(job, aborted);
+    outcome_drop(aborted);
+}
+
+struct eviction {
+    const struct session *asker;
+    const Wire__Intervene *intervene;
+    uint64_t generation; /* That `named` refers to. Evicting can end it, and form the next. */
+    struct ranks named;
+    struct ranks evicted;
+    size_t count;
+};
+
+static bool is_meant(const struct eviction *eviction, const struct session *session)
+{
+    const struct claim *claim = session->claim;
+    if (session->job != eviction->asker->job || session == eviction->asker || claim == NULL) {
+        return false;
+    }
+    if (eviction->intervene->host[0] != '\0') {
+        return strcmp(claim->host, eviction->intervene->host) == 0;
+    }
+    if (claim->call == NULL && session->job->generation->id == eviction->generation) {
+        RANKS_EACH (each, &eviction->named) {
+            if (each.rank - claim->first < claim->count) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+/* Like a preemption, it is no fault of the job's, and spends none of its restarts. */
+static void evict_session(struct eviction *eviction, struct session *session)
+{
+    struct claim *claim = session->claim;
+    struct phrase cause = phrase_deed("got evicted", eviction->intervene);
+    if (eviction->count++ == 0) {
+        record(session->job, EVENT_EVICTED, claim->host,
+               PHRASE("%s %s", ESCAPED(claim->host), cause.chars));
+    }
+    if (claim->call == NULL) {
+        ranks_add_range(&eviction->evicted, claim->first, claim->count);
+        Wire__Leave leave = WIRE__LEAVE__INIT;
+        leave.kind = WIRE__LEAVE__KIND__PREEMPTED;
+        leave.all = true;
+        leave.cause = cause.chars;
+        generation_leave(claim, &(struct ranks){0}, &leave);
+    }
+    session_expel(session, cause.chars,
+                  outcome_failure(WIRE__CODE__STALE, NULL, "this client %s; it is out of job %s",
+                                  cause.chars, QUOTED(session->job->name)));
+}
+
+static void evict(struct call *call, struct job *job, const Wire__Intervene *intervene)
+{
+    enum {
+        MOST_NAMED = 64
+    };
+    const struct generation *running = job_running(job);
+    struct eviction eviction = {.asker = call_session(call),
+                                .intervene = intervene,
+                                .generation = running != NULL ? running->id : 0};
+    if (!ranks_from_wire(intervene->ranks, INT32_MAX, &eviction.named) ||
+        eviction.named.count > MOST_NAMED) {
+        CALL_FAIL(call, INVALID, "name a host, or at most %d ranks", MOST_NAMED);
+        return;
+    }
+    /* Those that wait go first, or they could take the place of those that run. */
+    for (int waiting = 1; waiting >= 0; waiting--) {
+        LIST_EACH (struct session, session, &job->core->sessions, in_core) {
+            if (is_meant(&eviction, session) && (session->claim->call != NULL) == (waiting == 1)) {
+                evict_session(&eviction, session);
+            }
+        }
+    }
+    if (eviction.count == 0) {
+        CALL_FAIL(call, NOT_FOUND, "job %s has no member %s; `storectl members` lists them",
+                  QUOTED(job->name),
+                  intervene->host[0] != '\0' ? PHRASE("on host %s", QUOTED(intervene->host))
+                                             : PHRASE("with %s", RANKS(&eviction.named)));
+        return;
+    }
+    ranks_sort(&eviction.evicted);
+    Wire__Ranks ranks = wire_ranks(&eviction.evicted);
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.ranks = &ranks;
+    call_settle(call, outcome_of(&reply));
+    ranks_free(&eviction.evicted);
+}
+
+/* What is left of the job goes with the caller's own session. */
+static void remove_job(struct call *call, struct job *job, const Wire__Intervene *intervene)
+{
+    const struct session *asker = call_session(call);
+    if (asker->claim != NULL) {
+        CALL_FAIL(call, CONFLICT, "a member cannot remove its own job; ask the store directly");
+        return;
+    }
+    if (job->sessions > 1 && !intervene->force) {
+        CALL_FAIL(call, CONFLICT,
+                  "job %s still has %zu client%s; `storectl abort` it first, or pass --force",
+                  QUOTED(job->name), job->sessions - 1, PLURAL(job->sessions - 1));
+        return;
+    }
+    struct phrase deed = phrase_deed("removed", intervene);
+    core_report(job->core, false, "job %s is %s", QUOTED(job->name), deed.chars);
+    struct outcome *removed =
+        outcome_failure(WIRE__CODE__ABORTED, NULL, "job %s was %s", QUOTED(job->name), deed.chars);
+    lobby_turn_away(job, removed);
+    LIST_EACH (struct session, session, &job->core->sessions, in_core) {
+        if (session->job == job && session != asker) {
+            session_expel(session, "lost their job", outcome_share(removed));
+        }
+    }
+    key_waits_fail(&job->keys, removed, false);
+    outcome_drop(removed);
+    hold_set(job, 0);
+    job_empty(job);
+    job_start_afresh(job);
+    call_succeed(call);
+}
+
+void intervene_handle(struct call *call, const Wire__Request *request)
+{
+    static void (*const DEEDS[])(struct call *, struct job *, const Wire__Intervene *) = {
+        [WIRE__INTERVENE__KIND__HOLD] = hold,         [WIRE__INTERVENE__KIND__RELEASE] = release,
+        [WIRE__INTERVENE__KIND__ABORT] = abort_job,   [WIRE__INTERVENE__KIND__EVICT] = evict,
+        [WIRE__INTERVENE__KIND__REMOVE] = remove_job,
+    };
+    struct job *job = call_session(call)->job;
+    if ((size_t)request->intervene->kind >= LENGTH(DEEDS)) {
+        CALL_FAIL(call, UNSUPPORTED, "this store (musterd %s) cannot do that to a job; upgrade it",
+                  MUSTER_VERSION);
+    } else if (job->sessions == 1 && job->lobby.claim_count == 0 && job_is_empty(job)) {
+        call_settle(call, job_unknown(job->name)); /* It exists only for this question. */
+    } else {
+        DEEDS[request->intervene->kind](call, job, request->intervene);
+    }
+}
