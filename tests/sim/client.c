@@ -89,7 +89,7 @@ static void on_dial(struct timer *timer)
     struct client *client = OWNER(timer, struct client, dial);
     struct sim *sim = client->sim;
     struct store *store = &sim->stores[sim_pick(sim, LENGTH(sim->stores))];
-    store = store->core != NULL ? store : store_leading(sim);
+    store = store->core != NULL && sim_chance(sim, 20) ? store : store_leading(sim);
     if (store == NULL) {
         try_again(client);
         return;

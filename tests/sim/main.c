@@ -11,6 +11,7 @@
 
 enum {
     DEFAULT_SEEDS = 3000,
+    SEEDS_TO_FIND_A_BUG = 20000,
     /* Fewer than this might rightly lack some kind of event. */
     TELLING_SEEDS = 100
 };
@@ -81,6 +82,7 @@ int main(int argc, char **argv)
 {
     expected = argc == 3 && strcmp(argv[1], "--expect") == 0 ? argv[2] : NULL;
     uint64_t count = argc > 1 && expected == NULL ? strtoull(argv[1], NULL, 10) : DEFAULT_SEEDS;
+    count = expected != NULL ? SEEDS_TO_FIND_A_BUG : count;
     uint64_t first = argc > 2 && expected == NULL ? strtoull(argv[2], NULL, 10) : 1;
     if (count == 0 || argc > 3) {
         fprintf(stderr, "Usage: muster-sim [COUNT [FIRST]] | --expect CHECK\n");

@@ -189,10 +189,11 @@ static void boot_later(struct store *store)
     sim_troubled_for(sim, down_ms);
 }
 
-static void cut_some(struct store *store, uint32_t percent)
+static void cut_some(struct store *store, uint32_t percent, bool spare_onlookers)
 {
     LIST_EACH (struct connection, connection, &store->sim->connections, in_sim) {
-        if (connection->store == store && sim_chance(store->sim, percent)) {
+        bool spared = spare_onlookers && connection->origin->onlooker;
+        if (connection->store == store && !spared && sim_chance(store->sim, percent)) {
             network_cut(connection);
         }
     }
@@ -201,7 +202,7 @@ static void cut_some(struct store *store, uint32_t percent)
 void store_crash(struct store *store)
 {
     lose_contact(store);
-    cut_some(store, 50); /* Replies die in its socket buffers. */
+    cut_some(store, 50, false); /* Replies die in its socket buffers. */
     store_stop(store);
     boot_later(store);
 }
@@ -216,7 +217,7 @@ void store_fail_over(struct store *store)
     store_stop(successor);
     boot_later(successor);
     uint32_t pause_ms = sim_chance(sim, 50) ? sim_pick(sim, 4000) : 0;
-    cut_some(store, pause_ms == 0 ? 70 : 0);
+    cut_some(store, pause_ms == 0 ? 90 : 0, true);
     store->deposed = true;
     store->paused_until_ms = sim->now_ms + pause_ms;
     store->behind_ms += pause_ms;
