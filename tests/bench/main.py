@@ -9,6 +9,7 @@ from pathlib import Path
 
 import delay
 import durability
+import failover
 import plot
 import real
 import security
@@ -24,6 +25,7 @@ SECTIONS = {
     "launching": real.launching,
     "delay": delay.delayed,
     "durability": durability.durability,
+    "failover": failover.failover,
     "security": security.security,
     "sweep": simulated.sweep,
 }

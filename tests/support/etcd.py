@@ -6,15 +6,10 @@ import os
 import re
 import signal
 import socket
-from pathlib import Path
 
-import pytest
-
+from support.installed import installed
 from support.store import Store
 from support.waiting import wait_until
-
-DEPS = Path(os.environ.get("MUSTER_DEPS", Path.home() / ".cache/muster"))
-PROGRAMS = DEPS / "etcd/usr/bin"
 
 # With these, etcd grants leases as short as a second.
 QUICK = "--heartbeat-interval", 50, "--election-timeout", 500
@@ -50,7 +45,7 @@ class Member:
     def start(self):
         self.process = self._processes.start(
             *self.host.via,
-            PROGRAMS / "etcd",
+            installed("etcd") / "usr/bin/etcd",
             f"--name={self.name}",
             f"--listen-client-urls={self.url}",
             f"--advertise-client-urls={self.url}",
@@ -70,12 +65,10 @@ class Member:
 
 
 class Etcd:
-    """One member on each of `hosts`. `ctl_flags` are what etcdctl needs in order to get in."""
+    """One member on each of `hosts`."""
 
-    def __init__(self, processes, folder, hosts, *flags, scheme="http", ctl_flags=()):
-        if not (PROGRAMS / "etcd").exists():
-            pytest.skip(f"there is no etcd in {PROGRAMS}; ./dev test unpacks it")
-        self._processes, self.ctl_flags = processes, ctl_flags
+    def __init__(self, processes, folder, hosts, *flags, scheme="http"):
+        self._processes = processes
         self.members = [Member(processes, host, f"m{i}", scheme) for i, host in enumerate(hosts)]
         self.urls = ",".join(member.url for member in self.members)
         peers = ",".join(f"{member.name}={member.peer_url}" for member in self.members)
@@ -86,16 +79,14 @@ class Etcd:
         for member in self.members:
             member.wait_until_serving()
 
-    def ctl(self, *arguments, members=None, **options):
+    def ctl(self, *arguments, **options):
         """Runs etcdctl, and returns what it prints."""
-        members = members or self.members
         return self._processes.run(
-            *members[0].host.via,
-            PROGRAMS / "etcdctl",
-            f"--endpoints={','.join(member.url for member in members)}",
+            *self.members[0].host.via,
+            installed("etcd") / "usr/bin/etcdctl",
+            f"--endpoints={self.urls}",
             "--dial-timeout=30s",
             "--command-timeout=30s",
-            *self.ctl_flags,
             *arguments,
             **options,
         ).out

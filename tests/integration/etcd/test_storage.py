@@ -59,6 +59,19 @@ def test_an_etcd_that_takes_only_small_requests(start_etcd, start_stores):
         assert len(keys.list_keys()) == 1001
 
 
+def test_a_backup_moves_state_onto_etcd_and_replaces_what_was_there(
+    etcd, start_stores, store, tmp_path
+):
+    store.ctl("set", *JOB, "k", "restored")
+    store.ctl("backup", tmp_path / "backup")
+    stores = start_stores(etcd, 2)
+    stores[0].ctl("set", *JOB, "old", "v")
+    stores.standbys()[0].ctl("restore", "--force", tmp_path / "backup")
+    leader = hand_over(stores)
+    assert leader.ctl("list", *JOB).out == "k\n"
+    assert leader.ctl("get", *JOB, "k").out == "restored\n"
+
+
 def churn(stores, etcd, prefix):
     """Writes much and keeps little, and waits until etcd's keys show that."""
     with connect(stores) as keys:
