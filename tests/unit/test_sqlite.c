@@ -1,4 +1,5 @@
 /* The SQLite journal against batch_fold(), which says what a journal must hold. */
+#include <sqlite3.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -130,12 +131,67 @@ static void no_flipped_bit_goes_unnoticed(void **state)
     batch_free(&changes);
 }
 
+static sqlite3_mem_methods real_memory;
+static long allocations_left = -1; /* The one that finds this at 0 fails. */
+
+static void *allocate(int size)
+{
+    return allocations_left-- == 0 ? NULL : real_memory.xMalloc(size);
+}
+
+static void *reallocate(void *old, int size)
+{
+    return allocations_left-- == 0 ? NULL : real_memory.xRealloc(old, size);
+}
+
+static void lack_of_memory_is_never_taken_for_damage(void **state)
+{
+    unsigned seed = 3;
+    struct batch changes = {0};
+    struct journal *journal = open_holding(*state, &changes);
+    for (int count = 0; count < 30; count++) {
+        add_random_change(&changes, &seed);
+    }
+    struct batch expected;
+    assert_true(batch_fold(&changes, &expected));
+    assert_int_equal(journal->type->commit(journal, &changes), JOURNAL_OK);
+    long turn = 0;
+    do {
+        struct batch loaded = {0};
+        allocations_left = turn++;
+        enum journal_result result = journal->type->load(journal, &loaded);
+        if (result == JOURNAL_OK) {
+            assert_int_equal(loaded.size, expected.size);
+            assert_memory_equal(loaded.bytes, expected.bytes, expected.size);
+            result = journal->type->commit(journal, &changes); /* Which folds to the same. */
+        }
+        result = result != JOURNAL_OK ? result : journal->type->tend(journal);
+        if (result != JOURNAL_OK && result != JOURNAL_UNSURE) {
+            fail_msg("allocation %ld: %s", turn, journal->why.chars);
+        }
+        batch_free(&loaded);
+    } while (allocations_left < 0);
+    allocations_left = -1;
+    assert_true(turn > 100);
+    journal->type->close(journal);
+    assert_int_equal(sqlite3_memory_used(), 0);
+    batch_free(&expected);
+    batch_free(&changes);
+}
+
 int main(void)
 {
+    sqlite3_config(SQLITE_CONFIG_GETMALLOC, &real_memory);
+    sqlite3_mem_methods failing = real_memory;
+    failing.xMalloc = allocate;
+    failing.xRealloc = reallocate;
+    sqlite3_config(SQLITE_CONFIG_MALLOC, &failing);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(it_holds_what_its_changes_fold_to, make_folder,
                                         remove_folder),
         cmocka_unit_test_setup_teardown(no_flipped_bit_goes_unnoticed, make_folder, remove_folder),
+        cmocka_unit_test_setup_teardown(lack_of_memory_is_never_taken_for_damage, make_folder,
+                                        remove_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
