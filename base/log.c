@@ -1,13 +1,19 @@
 #include "base/log.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <strings.h>
 #include <time.h>
+
+#include "base/clock.h"
+#include "base/repeats.h"
 
 static const char *const NAMES[] = {"debug", "info", "warning", "error"};
 
 static enum log_level threshold = LOG_INFO;
 static enum log_format style = LOG_TEXT;
+static struct repeats repeats;
+static pthread_mutex_t repeats_lock = PTHREAD_MUTEX_INITIALIZER;
 
 void log_setup(enum log_level least, enum log_format format)
 {
@@ -57,6 +63,43 @@ static void print_json(const char *time, const char *level, const char *message)
             escaped);
 }
 
+static void print_line(int level, const char *line)
+{
+    struct timespec now;
+    struct tm utc;
+    char stamp[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
+    struct phrase time = phrase_of("%s.%03ldZ", stamp, now.tv_nsec / 1000000);
+    if (style == LOG_JSON) {
+        print_json(time.chars, NAMES[level], line);
+    } else {
+        fprintf(stderr, "%s %-7s %s\n", time.chars, NAMES[level], line);
+    }
+}
+
+void log_limit_repeats(uint64_t most)
+{
+    repeats.most = most;
+}
+
+static void review(uint64_t now_ms)
+{
+    pthread_mutex_lock(&repeats_lock);
+    repeats_review(&repeats, now_ms, print_line);
+    pthread_mutex_unlock(&repeats_lock);
+}
+
+void log_review(void)
+{
+    review(clock_now_ms());
+}
+
+void log_close(void)
+{
+    review(clock_now_ms() + REPEATS_WINDOW_MS);
+}
+
 void log_line(enum log_level level, const char *format, ...)
 {
     if (!log_enabled(level)) {
@@ -68,15 +111,10 @@ void log_line(enum log_level level, const char *format, ...)
     text_add_list(&text, format, arguments);
     va_end(arguments);
 
-    struct timespec now;
-    struct tm utc;
-    char stamp[32];
-    clock_gettime(CLOCK_REALTIME, &now);
-    strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
-    struct phrase time = phrase_of("%s.%03ldZ", stamp, now.tv_nsec / 1000000);
-    if (style == LOG_JSON) {
-        print_json(time.chars, NAMES[level], text.chars);
-    } else {
-        fprintf(stderr, "%s %-7s %s\n", time.chars, NAMES[level], text.chars);
+    pthread_mutex_lock(&repeats_lock);
+    if (repeats.most == 0 || level == LOG_DEBUG ||
+        repeats_admit(&repeats, (int)level, text.chars, clock_now_ms())) {
+        print_line((int)level, text.chars);
     }
+    pthread_mutex_unlock(&repeats_lock);
 }

@@ -17,6 +17,14 @@ enum log_format {
 
 /* Lines below `least` are dropped. */
 void log_setup(enum log_level least, enum log_format format);
+
+/* From now on, prints at most `most` like lines in ten seconds. Debug lines are not counted. */
+void log_limit_repeats(uint64_t most);
+
+/* Says how many lines were left out, once their ten seconds are over or, for the last, at once. */
+void log_review(void);
+void log_close(void);
+
 bool log_parse_level(const char *name, enum log_level *level, struct text *why);
 bool log_parse_format(const char *name, enum log_format *format, struct text *why);
 bool log_enabled(enum log_level level);

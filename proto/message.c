@@ -82,22 +82,38 @@ struct blob *message_encode(const ProtobufCMessage *message)
     return blob;
 }
 
-static void *allocate(void *arena, size_t size)
+struct decoding {
+    struct arena *arena;
+    size_t room;
+};
+
+static void *allocate(void *context, size_t size)
 {
-    return arena_alloc(arena, size);
+    struct decoding *decoding = context;
+    decoding->room -= MIN(size, decoding->room);
+    return decoding->room > 0 ? arena_alloc(decoding->arena, size) : NULL;
 }
 
-static void keep(void *arena, void *memory)
+static void keep(void *context, void *memory)
 {
-    (void)arena;
+    (void)context;
     (void)memory;
+}
+
+void *message_decode_within(const ProtobufCMessageDescriptor *type, const uint8_t *data,
+                            size_t size, struct arena *arena, size_t *room)
+{
+    struct decoding decoding = {arena, *room};
+    ProtobufCAllocator allocator = {.alloc = allocate, .free = keep, .allocator_data = &decoding};
+    void *message = protobuf_c_message_unpack(type, &allocator, size, data);
+    *room = decoding.room;
+    return message;
 }
 
 void *message_decode(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t size,
                      struct arena *arena)
 {
-    ProtobufCAllocator allocator = {.alloc = allocate, .free = keep, .allocator_data = arena};
-    return protobuf_c_message_unpack(type, &allocator, size, data);
+    return message_decode_within(type, data, size, arena, &(size_t){SIZE_MAX});
 }
 
 void *message_new(const ProtobufCMessageDescriptor *type, struct arena *arena)

@@ -41,6 +41,10 @@ struct blob *message_encode(const ProtobufCMessage *message);
 void *message_decode(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t size,
                      struct arena *arena);
 
+/* The same, taking at most `*room` bytes of the arena. That becomes 0 if it was too little. */
+void *message_decode_within(const ProtobufCMessageDescriptor *type, const uint8_t *data,
+                            size_t size, struct arena *arena, size_t *room);
+
 /* An initialised message in `arena`, or NULL. */
 void *message_new(const ProtobufCMessageDescriptor *type, struct arena *arena);
 

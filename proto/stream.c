@@ -22,6 +22,7 @@ struct stream {
     const struct stream_handlers *handlers;
     void *owner;
     struct stream_counts counts;
+    size_t copied; /* At most this much of `output` is not shared. */
     size_t most_backlog;
     uint32_t stall_ms;
     int fd;
@@ -237,8 +238,14 @@ void stream_give_up_tls(struct stream *stream)
     stream->error = 0;
 }
 
+static void count_copy(struct stream *stream, size_t size)
+{
+    stream->copied = MIN(stream->copied, evbuffer_get_length(stream->output)) + size;
+}
+
 void stream_write(struct stream *stream, const void *data, size_t size)
 {
+    count_copy(stream, size);
     after_write(stream, size > 0 ? evbuffer_add(stream->output, data, size) : 0);
 }
 
@@ -264,6 +271,9 @@ static int add_body(struct evbuffer *output, struct blob *body)
 void stream_write_frame(struct stream *stream, const ProtobufCMessage *head, struct blob *body)
 {
     size_t head_size = protobuf_c_message_get_packed_size(head);
+    /* What follows a shared body starts a new piece of the buffer. */
+    size_t own_size = body == NULL ? 0 : MIN(body->size, SHARE_FROM);
+    count_copy(stream, FRAME_PREFIX_SIZE + head_size + own_size);
     struct evbuffer_iovec space;
     if (evbuffer_reserve_space(stream->output, (ssize_t)(FRAME_PREFIX_SIZE + head_size), &space,
                                1) != 1) {
@@ -295,6 +305,17 @@ void stream_limit(struct stream *stream, size_t backlog, uint32_t stall_ms)
 {
     stream->most_backlog = backlog;
     stream->stall_ms = stall_ms;
+}
+
+bool stream_is_reading(const struct stream *stream)
+{
+    return stream->reading;
+}
+
+size_t stream_buffered(const struct stream *stream)
+{
+    size_t unsent = evbuffer_get_length(stream->output);
+    return MIN(stream->copied, unsent) + backlog_of(stream) - unsent;
 }
 
 struct stream_counts stream_counts(const struct stream *stream)

@@ -65,6 +65,12 @@ void stream_pause(struct stream *stream, bool paused);
  */
 void stream_limit(struct stream *stream, size_t backlog, uint32_t stall_ms);
 
+/* False while it is paused, or has too much to send. */
+bool stream_is_reading(const struct stream *stream);
+
+/* At most this much of what is unsent is the stream's own copy, and not a shared body. */
+size_t stream_buffered(const struct stream *stream);
+
 /* Bytes on the wire. */
 struct stream_counts {
     uint64_t sent, received;

@@ -265,6 +265,16 @@ bool tcpstore_connection_receive(struct tcpstore_connection *connection, const u
     return settle(connection);
 }
 
+size_t tcpstore_connection_held(const struct tcpstore_connection *connection)
+{
+    return connection->backlog_end + connection->reader.held + connection->awaited.expected.len;
+}
+
+bool tcpstore_connection_is_owed(const struct tcpstore_connection *connection)
+{
+    return !tcpstore_between_requests(&connection->reader);
+}
+
 static void on_later(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
@@ -332,7 +342,9 @@ void tcpstore_connection_answer(struct tcpstore_connection *connection, uint64_t
         }
         stop_awaiting(connection);
     }
-    if (connection->failed || backlog_size(connection) > 0) {
+    /* A timer of zero lets the loop serve others between two requests of a long backlog. */
+    if (connection->failed || (backlog_size(connection) > 0 &&
+                               event_add(&connection->later, &(struct timeval){0}) != 0)) {
         event_active(&connection->later, EV_TIMEOUT, 0);
     }
 }

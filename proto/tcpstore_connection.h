@@ -44,6 +44,10 @@ void tcpstore_connection_free(struct tcpstore_connection *connection);
 bool tcpstore_connection_receive(struct tcpstore_connection *connection, const uint8_t *data,
                                  size_t size);
 
+/* The bytes of input that it holds, and whether the client has yet to finish a request. */
+size_t tcpstore_connection_held(const struct tcpstore_connection *connection);
+bool tcpstore_connection_is_owed(const struct tcpstore_connection *connection);
+
 /* Takes the store's reply to request `id`, even from within `send`. It calls no handler. */
 void tcpstore_connection_answer(struct tcpstore_connection *connection, uint64_t id,
                                 const Wire__Reply *reply);

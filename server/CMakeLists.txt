@@ -3,8 +3,10 @@ add_subdirectory(http)
 add_subdirectory(journal)
 
 add_executable(musterd
+  capacity.c
   main.c
   net/backup.c
+  net/burden.c
   net/durability.c
   net/guard.c
   net/keyring.c
@@ -12,6 +14,7 @@ add_executable(musterd
   net/rights.c
   net/server.c
   net/torch.c
+  net/turns.c
   options.c
 )
 target_link_libraries(musterd PRIVATE muster_core muster_http muster_journal muster_proto)

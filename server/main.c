@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/random.h"
+#include "server/capacity.h"
 #include "server/http/http.h"
 #include "server/journal/etcd/etcd.h"
 #include "server/journal/sqlite.h"
@@ -249,8 +250,10 @@ static bool run(struct server *server, const struct options *options)
     if (ready) {
         /* A launcher may be a service itself, for which its store must not speak. */
         struct systemd *systemd = options->core.only_job == NULL ? systemd_start(server) : NULL;
+        log_limit_repeats(options->log_repeats);
         ready =
             event_base_dispatch(server->base) == 0 && server->durability.service != SERVICE_FAILED;
+        log_close();
         log_line(LOG_INFO, "stopping");
         systemd_stop(systemd);
     }
@@ -275,6 +278,7 @@ int main(int argc, char **argv)
     }
     log_setup(options.log_level, options.log_format);
     options_warn_of_misspellings();
+    capacity_check_connections(options.core.limits.connections);
     signal(SIGPIPE, SIG_IGN); /* Nobody may be reading the log. */
     signal(SIGXFSZ, SIG_IGN); /* A limit on the size of files is a full disk. */
     socket_raise_limit();

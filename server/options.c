@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/parse.h"
+#include "server/capacity.h"
 #include "server/systemd.h"
 
 enum {
@@ -85,6 +86,20 @@ static bool read_size(const char *value, void *field, struct text *why)
     return parse_size(value, bytes, why) &&
            ((*bytes >= 1 && *bytes <= LARGEST_SIZE) ||
             text_fail(why, "%s is out of range; give 1 to 1G", QUOTED(value)));
+}
+
+static bool read_total(const char *value, void *field, struct text *why)
+{
+    uint64_t *bytes = field;
+    return parse_size(value, bytes, why) && (*bytes > 0 || text_fail(why, "give more than 0"));
+}
+
+static bool read_memory(const char *value, void *field, struct text *why)
+{
+    uint64_t *bytes = field;
+    return parse_size(value, bytes, why) &&
+           (*bytes >= 1 << 20 ||
+            text_fail(why, "%s is less than 1M; give a unit, as in 512M or 4G", QUOTED(value)));
 }
 
 static bool read_duration(const char *value, void *field, struct text *why)
@@ -179,6 +194,30 @@ static const struct flag FLAGS[] = {
      "largest allgather, multi-get or list (512M)"},
     {"max-world-size", "N", read_count, AT(core.limits.world_size),
      "most ranks in a job (4194304)"},
+    {"max-job-keys", "N", read_count, AT(core.limits.job_keys),
+     "most keys and queue items of a job (268435456)"},
+    {"max-job-bytes", "SIZE", read_total, AT(core.limits.job_bytes),
+     "most bytes in the keys and values of a job (64G)"},
+    {"max-job-groups", "N", read_count, AT(core.limits.groups),
+     "most groups from splits in a job (16777216)"},
+    {"max-job-waits", "N", read_count, AT(core.limits.waits),
+     "most waiting requests of a job (16777216)"},
+    {"max-job-clients", "N", read_count, AT(core.limits.sessions),
+     "most clients of a job (8388608)"},
+    {"max-client-requests", "N", read_count, AT(core.limits.calls),
+     "most unfinished requests of a client (1048576)"},
+    {"max-jobs", "N", read_count, AT(core.limits.jobs), "most jobs (65536)"},
+    {"max-memory", "SIZE", read_memory, AT(core.limits.memory_bytes),
+     "memory that jobs share (half of what the system allows)"},
+    {"max-connections", "N", read_count, AT(core.limits.connections),
+     "connections that jobs share (the limit on open files, less 256)"},
+    {"max-handshake-time", "TIME", read_timeout, AT(core.limits.handshake_ms),
+     "longest from connecting to a hello (1m)"},
+    {"max-frame-time", "TIME", read_timeout, AT(core.limits.frame_ms),
+     "longest from the first byte of a request to its last (5m)"},
+    {"max-stall-time", "TIME", read_timeout, AT(core.limits.stall_ms),
+     "longest that a client may read none of its replies (5m)"},
+    {"max-log-repeats", "N", read_count, AT(log_repeats), "most like log lines in 10 s (20)"},
 };
 
 static void print_help(void)
@@ -186,7 +225,7 @@ static void print_help(void)
     puts("Usage: musterd [FLAG]...\n"
          "Holds the keys, ranks, barriers and groups of distributed training jobs.\n");
     for (const struct flag *flag = FLAGS; flag < FLAGS + LENGTH(FLAGS); flag++) {
-        printf("  --%-22s %s\n",
+        printf("  --%-24s %s\n",
                PHRASE("%s %s", flag->name, flag->argument != NULL ? flag->argument : ""),
                flag->help);
     }
@@ -291,8 +330,12 @@ int options_read(int argc, char **argv, struct options *options)
         .backlog = LARGEST_SIZE,
         .etcd = ETCD_DEFAULTS,
         .log_level = LOG_INFO,
+        .log_repeats = 20,
         .core = {.limits = CORE_DEFAULT_LIMITS, .job_ttl_ms = HOUR_MS},
     };
+    /* The other half is for the journal's copies, for decoding, and for the allocator's waste. */
+    options->core.limits.memory_bytes = capacity_memory() / 2;
+    options->core.limits.connections = capacity_connections();
     struct option known[LENGTH(FLAGS) + 3] = {{"help", no_argument, NULL, HELP},
                                               {"version", no_argument, NULL, VERSION}};
     for (size_t i = 0; i < LENGTH(FLAGS); i++) {

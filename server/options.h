@@ -31,6 +31,7 @@ struct options {
     const char *data_dir;
     struct etcd_config etcd;
     uint64_t backlog;
+    uint64_t log_repeats;
     enum log_level log_level;
     enum log_format log_format;
     struct guard_config guard;

@@ -67,13 +67,29 @@ static void receive_request(struct connection *connection, Wire__Request *reques
     }
 }
 
+/* Decoded, an empty string of two bytes takes 80, and a repeated field is copied each time. */
+static size_t decoding_room(const struct connection *connection, size_t size)
+{
+    const struct core_limits *limits = &connection->server->limits;
+    if (connection->peer.session == NULL) {
+        return 8 * size + LARGEST_HELLO; /* Its list of ids is all that can grow. */
+    }
+    return size + MIN(2 * MAX(limits->frame_bytes, LARGEST_HELLO), limits->memory_bytes / 2);
+}
+
 static void receive_frame(struct connection *connection, struct frame frame)
 {
     struct server *server = connection->server;
-    Wire__Request *request =
-        message_decode(&wire__request__descriptor, frame.data, frame.size, &server->arena);
+    size_t room = decoding_room(connection, frame.size);
+    Wire__Request *request = message_decode_within(&wire__request__descriptor, frame.data,
+                                                   frame.size, &server->arena, &room);
+    connection->burden.unfinished_ms = 0;
     if (request != NULL) {
         receive_request(connection, request);
+    } else if (room == 0) {
+        connection_refuse(connection, WIRE__CODE__TOO_LARGE,
+                          "a request has too many parts; send fewer at once, or raise the store's "
+                          "--max-frame-bytes and --max-memory");
     } else if (server->arena.exhausted) {
         connection_refuse(connection, WIRE__CODE__UNAVAILABLE, "the store is out of memory");
     } else {
@@ -93,6 +109,9 @@ static void on_received(struct connection *connection, const uint8_t *data, size
         switch (frame_read(reader, &input, &frame)) {
         case FRAME_READY:
             receive_frame(connection, frame);
+            if (turns_yield(connection, input)) {
+                return;
+            }
             break;
         case FRAME_NEEDS_MORE:
             return;
@@ -112,6 +131,12 @@ static void on_received(struct connection *connection, const uint8_t *data, size
             return;
         }
     }
+}
+
+static struct intake intake_of(struct connection *connection)
+{
+    const struct frame_reader *reader = &native_of(connection)->reader;
+    return (struct intake){.bytes = reader->held, .unfinished = reader->prefix_seen > 0};
 }
 
 static void on_reply(struct connection *connection, const struct core_reply *reply)
@@ -139,6 +164,7 @@ const struct protocol NATIVE_PROTOCOL = {
     .size = sizeof(struct native),
     .opened = on_opened,
     .received = on_received,
+    .intake = intake_of,
     .reply = on_reply,
     .closed = on_closed,
 };

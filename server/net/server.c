@@ -19,8 +19,6 @@ enum {
     BYTES_PER_TURN = 4 << 20,
 
     MOST_BACKLOG_BYTES = 4 << 20,
-    STALLED_READER_MS = 5 * 60 * 1000,
-    HANDSHAKE_MS = 60 * 1000,
     WARNING_INTERVAL_MS = 60 * 1000,
 };
 
@@ -44,7 +42,10 @@ void server_advance(struct server *server)
 
 void server_pump_soon(struct server *server)
 {
-    event_active(server->pump, EV_TIMEOUT, 0);
+    /* From within the pump, it would run again before the loop has looked at its sockets. */
+    if (!server->taking_turns) {
+        event_active(server->pump, EV_TIMEOUT, 0);
+    }
 }
 
 struct phrase phrase_client(const struct connection *connection)
@@ -61,6 +62,8 @@ static void connection_close(struct connection *connection)
     core_disconnect(server->core, &connection->peer);
     server->connection_count -= connection->stream != NULL ? 1 : 0;
     stream_free(connection->stream);
+    turns_forget(connection);
+    list_remove(&connection->burden.in_server);
     list_remove(&connection->in_server);
     list_remove(&connection->in_strangers);
     free(connection);
@@ -86,6 +89,8 @@ static void deliver(struct core_reply *reply)
     blob_drop(reply->body);
     if (reply->last) {
         connection_close(connection);
+    } else {
+        burden_review(connection);
     }
 }
 
@@ -140,6 +145,18 @@ static void answer_at_once(struct connection *connection)
     stream_flush(connection->stream);
 }
 
+void connection_serve(struct connection *connection, struct frame input)
+{
+    server_advance(connection->server);
+    if (!connection->peer.dismissed) {
+        connection->protocol->received(connection, input.data, input.size);
+    }
+    if (connection->peer.session != NULL) {
+        list_remove(&connection->in_strangers);
+        answer_at_once(connection);
+    }
+}
+
 static void on_received(void *owner, const uint8_t *data, size_t size)
 {
     struct connection *connection = owner;
@@ -148,14 +165,8 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
         turn_away(connection);
         return;
     }
-    server_advance(server);
-    if (!connection->peer.dismissed) {
-        connection->protocol->received(connection, data, size);
-    }
-    if (connection->peer.session != NULL) {
-        list_remove(&connection->in_strangers);
-        answer_at_once(connection);
-    }
+    turns_receive(connection, (struct frame){data, size});
+    burden_review(connection);
     server_pump_soon(server);
 }
 
@@ -183,8 +194,10 @@ static void on_closed(void *owner, int error)
     struct connection *connection = owner;
     struct server *server = connection->server;
     if (error == ETIMEDOUT) {
-        log_line(LOG_WARNING, "dropping %s, which has stopped reading",
-                 phrase_client(connection).chars);
+        log_line(LOG_WARNING, "dropping %s, which has read nothing for %s (--max-stall-time)",
+                 phrase_client(connection).chars, DURATION(server->limits.stall_ms));
+    } else if (turns_linger(connection)) {
+        return;
     }
     server_advance(server);
     const struct tls *tls = stream_tls(connection->stream);
@@ -217,7 +230,8 @@ static void on_accepted(void *owner, int fd)
     connection->server = server;
     connection->protocol = gate->protocol;
     connection->opened_ms = server->now_ms;
-    stream_limit(connection->stream, MOST_BACKLOG_BYTES, STALLED_READER_MS);
+    list_init(&connection->burden.in_server);
+    stream_limit(connection->stream, MOST_BACKLOG_BYTES, server->limits.stall_ms);
     stream_pause(connection->stream, server->durability.service == SERVICE_LOADING);
     list_append(&server->connections, &connection->in_server);
     list_append(&server->strangers, &connection->in_strangers);
@@ -233,6 +247,7 @@ struct connection *server_attach(struct server *server, const struct protocol *p
         connection->protocol = protocol;
         list_append(&server->connections, &connection->in_server);
         list_init(&connection->in_strangers);
+        list_init(&connection->burden.in_server);
     }
     return connection;
 }
@@ -240,6 +255,9 @@ struct connection *server_attach(struct server *server, const struct protocol *p
 static void on_exhausted(void *owner, int error)
 {
     struct server *server = ((struct gate *)owner)->server;
+    if (service_has_state(server->durability.service)) {
+        burdens_shed_strangers(server);
+    }
     struct rlimit files = {0};
     if (server->warned_of_exhaustion_ms == 0 ||
         server->now_ms - server->warned_of_exhaustion_ms > WARNING_INTERVAL_MS) {
@@ -304,9 +322,12 @@ static void on_pump(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct server *server = argument;
+    server->taking_turns = true;
+    bool more = turns_advance(&server->turns);
+    server->taking_turns = false;
     server_advance(server);
     durability_commit(server);
-    bool more = send_replies(server);
+    more = send_replies(server) || more;
     /* A timer of zero, unlike event_active(), lets the loop look at its sockets first. */
     uint64_t due_ms = more ? server->now_ms : core_next_deadline(server->core);
     if (due_ms < server->now_ms + TICK_MS) {
@@ -320,15 +341,8 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct server *server = argument;
-    LIST_EACH (struct connection, connection, &server->strangers, in_strangers) {
-        if (server->now_ms - connection->opened_ms < HANDSHAKE_MS) {
-            break;
-        }
-        list_remove(&connection->in_strangers);
-        if (connection->peer.session == NULL) {
-            connection_refuse(connection, WIRE__CODE__UNAVAILABLE, "no hello came in time");
-        }
-    }
+    burdens_tick(server);
+    log_review();
     server_pump_soon(server);
 }
 
@@ -349,6 +363,8 @@ struct server *server_new(struct event_base *base, const struct core_config *con
     list_init(&server->gates);
     list_init(&server->connections);
     list_init(&server->strangers);
+    list_init(&server->burdens);
+    turns_init(&server->turns, &config->seed);
     server->core = core_new(config, server->now_ms);
     server->pump = evtimer_new(base, on_pump, server);
     server->tick = event_new(base, -1, EV_PERSIST, on_tick, server);
@@ -378,6 +394,7 @@ void server_free(struct server *server)
     if (server->tick != NULL) {
         event_free(server->tick);
     }
+    turns_free(&server->turns);
     arena_free(&server->arena);
     free(server);
 }

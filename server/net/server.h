@@ -5,11 +5,19 @@
 
 #include "proto/stream.h"
 #include "server/core/core.h"
+#include "server/net/burden.h"
 #include "server/net/durability.h"
 #include "server/net/guard.h"
+#include "server/net/turns.h"
 
 struct server;
 struct connection;
+
+/* Input that a protocol has taken, but not yet passed on. */
+struct intake {
+    size_t bytes;
+    bool unfinished; /* A request has begun, and the client owes the rest. */
+};
 
 /* What a connection speaks. A protocol's own state is a struct that starts with a connection. */
 struct protocol {
@@ -17,6 +25,7 @@ struct protocol {
     size_t size;  /* Of that struct, which starts out zeroed. */
     void (*opened)(struct connection *connection);
     void (*received)(struct connection *connection, const uint8_t *data, size_t size);
+    struct intake (*intake)(struct connection *connection);
     /* `reply->body` may be NULL, if it is the last. The connection is closed after that one. */
     void (*reply)(struct connection *connection, const struct core_reply *reply);
     /* The session still stands, so requests that were held back can be passed on. */
@@ -30,6 +39,8 @@ struct connection {
     struct peer peer;
     struct list in_server;
     uint64_t opened_ms;
+    struct turn turn;
+    struct burden burden;
     struct list in_strangers;  /* Until it has a session. */
     struct transfer *transfer; /* Of a backup, or NULL. */
 };
@@ -43,7 +54,9 @@ struct server {
     struct core_limits limits;
     struct arena arena; /* For decoding one message. */
 
-    struct list gates, connections, strangers;
+    struct turns turns;
+    bool taking_turns;
+    struct list gates, connections, strangers, burdens;
     size_t connection_count; /* Of those with a stream. */
     struct event *pump, *tick;
     uint64_t now_ms;     /* The store's own clock, which skips the time in which it was stalled. */
@@ -79,6 +92,9 @@ void server_review_connections(struct server *server);
 
 /* Sends the core's replies after the other events of this turn, so that they leave together. */
 void server_pump_soon(struct server *server);
+
+/* Passes input to the connection's protocol. The connection stays valid. */
+void connection_serve(struct connection *connection, struct frame input);
 
 /* The client's address. */
 struct phrase phrase_client(const struct connection *connection);

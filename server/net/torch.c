@@ -15,6 +15,7 @@ static struct torch *torch_of(struct connection *connection)
 
 static void submit(struct connection *connection, const Wire__Request *request)
 {
+    connection->burden.unfinished_ms = 0;
     core_receive(connection->server->core, &connection->peer, request);
     server_pump_soon(connection->server);
 }
@@ -68,6 +69,14 @@ static void on_received(struct connection *connection, const uint8_t *data, size
     tcpstore_connection_receive(torch_of(connection)->client, data, size);
 }
 
+static struct intake intake_of(struct connection *connection)
+{
+    const struct tcpstore_connection *client = torch_of(connection)->client;
+    return client != NULL ? (struct intake){.bytes = tcpstore_connection_held(client),
+                                            .unfinished = tcpstore_connection_is_owed(client)}
+                          : (struct intake){0};
+}
+
 static void on_reply(struct connection *connection, const struct core_reply *reply)
 {
     if (reply->last) {
@@ -93,6 +102,7 @@ const struct protocol TORCH_PROTOCOL = {
     .size = sizeof(struct torch),
     .opened = on_opened,
     .received = on_received,
+    .intake = intake_of,
     .reply = on_reply,
     .closed = on_closed,
 };
