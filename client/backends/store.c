@@ -1,6 +1,5 @@
 /* The last resort: every byte goes through the store, and each rank does the sums itself. */
 #include "backends/backend.h"
-#include "base/clock.h"
 
 enum {
     PIECE_SIZE = 64 * 1024,
@@ -82,9 +81,9 @@ static muster_status gather_piece(const struct store *store, const struct operat
 {
     muster_view own = muster_data(operation->data + at, operation->input_size > 0 ? size : 0);
     muster_list all;
-    muster_status status =
-        group_allgather(store->group, store->tag.chars, own, clock_left_ms(watch->deadline_ms),
-                        watch->cancelled, &all, error);
+    muster_status status = group_allgather(store->group, store->tag.chars, own,
+                                           group_left_ms(store->group, watch->deadline_ms),
+                                           watch->cancelled, &all, error);
     if (status != MUSTER_OK && *watch->cancelled) {
         return watch_check(watch, error);
     }
@@ -122,8 +121,8 @@ static muster_status move_piece(const struct store *store, const struct transfer
     muster_bytes item;
     muster_error cause;
     while (muster_queue_pop(keys, muster_text(queue.chars),
-                            MIN(clock_left_ms(watch->deadline_ms), POP_SLICE_MS), &item,
-                            &cause) != MUSTER_OK) {
+                            MIN(group_left_ms(store->group, watch->deadline_ms), POP_SLICE_MS),
+                            &item, &cause) != MUSTER_OK) {
         bool waiting = cause.status == MUSTER_TIMEOUT || cause.status == MUSTER_UNAVAILABLE;
         muster_status status = waiting ? watch_check(watch, error) : error_copy(error, &cause);
         if (status != MUSTER_OK) {

@@ -1,10 +1,10 @@
 /* UCC, on host memory. Each communicator has a context of its own. */
 #include <stdlib.h>
+#include <time.h>
 
 #include "backends/backend.h"
 #include "backends/library.h"
 #include "backends/ucc_abi.h"
-#include "base/clock.h"
 
 struct ucc {
     struct driver driver;
@@ -100,7 +100,8 @@ static int oob_allgather(void *input, void *output, size_t size, void *info, voi
         return 0;
     }
     muster_allgather(ucc->founding->group, ucc->founding->tag, muster_data(input, size),
-                     clock_left_ms(ucc->deadline_ms), &all, &ucc->store_error);
+                     group_left_ms(ucc->founding->group, ucc->deadline_ms), &all,
+                     &ucc->store_error);
     for (size_t i = 0; i < all.count; i++) {
         memcpy((char *)output + i * size, all.items[i].data, MIN(size, all.items[i].size));
     }
@@ -311,10 +312,10 @@ static void ucc_take_leave(struct driver *driver, muster_group *group)
     };
     struct ucc *ucc = ucc_of(driver);
     struct watch watch = {
-        .group = group, .task = "closing", .deadline_ms = clock_now_ms() + PATIENCE_MS};
+        .group = group, .task = "closing", .deadline_ms = group_deadline(group, PATIENCE_MS)};
     while (!ucc->disconnected && watch_pause(&watch, NULL) == MUSTER_OK) {
     }
-    muster_barrier(group, ucc->farewell.chars, clock_left_ms(watch.deadline_ms), NULL);
+    muster_barrier(group, ucc->farewell.chars, group_left_ms(group, watch.deadline_ms), NULL);
     ucc->dismissed = true;
 }
 

@@ -58,7 +58,9 @@ static muster_status ask_for_report(struct watch *watch, uint64_t now, muster_er
 
 static muster_status check_group(struct watch *watch, uint64_t now, muster_error *error)
 {
-    if (now < watch->checked_ms + CHECK_EVERY_MS && now < watch->deadline_ms) {
+    /* The job's clock is never ahead of the other, so it seldom needs reading. */
+    bool late = now >= watch->deadline_ms && group_left_ms(watch->group, watch->deadline_ms) == 0;
+    if (now < watch->checked_ms + CHECK_EVERY_MS && !late) {
         return MUSTER_OK;
     }
     watch->checked_ms = now;
@@ -67,7 +69,7 @@ static muster_status check_group(struct watch *watch, uint64_t now, muster_error
     if (status == MUSTER_OK && group_is_interrupted(watch->group)) {
         return error_set(error, MUSTER_INTERRUPTED, "interrupted while %s", watch->task);
     }
-    if (status == MUSTER_OK && now >= watch->deadline_ms) {
+    if (status == MUSTER_OK && late) {
         return error_set(error, MUSTER_TIMEOUT,
                          "timed out inside the collective library while %s, with no member lost; "
                          "check that all make the same calls and can reach each other",

@@ -7,9 +7,9 @@
 #include "sdk/group.h"
 
 struct watch {
-    muster_group *group; /* NULL on a thread that may outlive it; only `cancelled` counts then. */
-    const char *task;    /* For messages: "opening group tp[3]". */
-    uint64_t deadline_ms;
+    muster_group *group;  /* NULL on a thread that may outlive it; only `cancelled` counts then. */
+    const char *task;     /* For messages: "opening group tp[3]". */
+    uint64_t deadline_ms; /* From group_deadline(). */
     const atomic_bool *cancelled;
     /* If not 0, members that share this token hear of each other's watch_report(). */
     uint64_t token;

@@ -218,6 +218,34 @@ static bool start_timer(struct link_call *call, uint64_t ms)
     return event_add(&call->timer, &delay) == 0;
 }
 
+/* Neither the operator's own request nor that of a process on its way out may hang on a hold. */
+static bool can_be_held(const struct link_call *call)
+{
+    return call->timeout_ms > 0 && call->op != WIRE__REQUEST__OP_INTERVENE &&
+           call->op != WIRE__REQUEST__OP_LEAVE;
+}
+
+static bool start_deadline(struct link_call *call)
+{
+    if (call->timeout_ms == WAIT_FOREVER) {
+        return true;
+    }
+    uint64_t ms = call->timeout_ms;
+    ms += can_be_held(call) ? job_clock_hold_ms(&call->link->clock) : 0;
+    call->deadline_ms = clock_now_ms() + ms;
+    call->graced = false;
+    return start_timer(call, ms > 0 ? ms : GRACE_MS);
+}
+
+void calls_on_hold(struct link *link)
+{
+    LIST_EACH (struct link_call, call, &link->calls, in_link) {
+        if (can_be_held(call) && !call->cancelled && !call->too_large && !start_deadline(call)) {
+            event_active(&call->timer, EV_TIMEOUT, 0);
+        }
+    }
+}
+
 static bool grant_grace(struct link_call *call)
 {
     const struct link *link = call->link;
@@ -255,16 +283,13 @@ struct link_call *link_send(struct link *link, const Wire__Request *request,
         .changes_state = request_changes_state(request),
         .body = message_encode(&bare.base),
         .timeout_ms = request->timeout_ms,
-        .deadline_ms = clock_now_ms() + request->timeout_ms,
         .handler = handler,
         .context = context,
         .cancelled = request->cancel != 0,
     };
     list_append(&link->calls, &call->in_link);
     evtimer_assign(&call->timer, link->base, on_timer, call);
-    if (call->body == NULL ||
-        (request->timeout_ms != WAIT_FOREVER &&
-         !start_timer(call, request->timeout_ms > 0 ? request->timeout_ms : GRACE_MS))) {
+    if (call->body == NULL || !start_deadline(call)) {
         call_free(call);
         return NULL;
     }

@@ -160,6 +160,18 @@ static void on_watch(evutil_socket_t fd, short what, void *argument)
     start_watch(link, beat_ms(link));
 }
 
+static void on_hold(struct link *link, uint32_t ms)
+{
+    if (ms == 0 && job_clock_hold_ms(&link->clock) == 0) {
+        return;
+    }
+    job_clock_hold(&link->clock, ms);
+    calls_on_hold(link);
+    if (link->handlers.held != NULL) {
+        link->handlers.held(link->owner, ms);
+    }
+}
+
 static void on_welcome(struct link *link, const Wire__Welcome *welcome)
 {
     if (welcome == NULL || welcome->version != PROTOCOL_VERSION) {
@@ -174,6 +186,7 @@ static void on_welcome(struct link *link, const Wire__Welcome *welcome)
     link->at_beat = (struct traffic){0};
     dialer_succeeded(&link->dialer);
     wallet_doubt_tls(link->wallet);
+    on_hold(link, welcome->hold_ms);
     calls_flush(link);
     start_watch(link, beat_ms(link));
     if (link->handlers.welcomed != NULL) {
@@ -195,6 +208,8 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
         error_from_wire(&error, reply->error);
         link->refused_by_private = reply->flag;
         give_up(link, &error);
+    } else if (reply->id == 0 && reply->hold != NULL) {
+        on_hold(link, reply->hold->ms);
     } else if (reply->id == 0) {
         if (reply->notice != NULL && link->handlers.noticed != NULL) {
             link->handlers.noticed(link->owner, reply->notice);
@@ -404,6 +419,11 @@ void link_free(struct link *link)
     wallet_free(link->wallet);
     free(link->failure);
     free(link);
+}
+
+const struct job_clock *link_clock(const struct link *link)
+{
+    return &link->clock;
 }
 
 const Wire__Welcome *link_welcome(const struct link *link)

@@ -11,6 +11,7 @@
 #include <event2/event.h>
 
 #include "link/credentials.h"
+#include "link/job_clock.h"
 #include "proto/stream.h"
 
 struct link;
@@ -33,6 +34,8 @@ struct link_handlers {
     /* A welcomed connection was lost, and the link is about to make another. */
     void (*disconnected)(void *owner);
     void (*noticed)(void *owner, const Wire__Notice *notice);
+    /* An operator has held the job for this long, or with 0 released it. */
+    void (*held)(void *owner, uint32_t ms);
     /* A heartbeat is about to leave; the owner may point it at progress to report. */
     void (*pinging)(void *owner, Wire__Ping *ping);
     /* The session is over for good. Every call, pending or later, fails with this error. */
@@ -80,6 +83,9 @@ bool link_refused_by_private(const struct link *link);
 
 /* Whether there is no store just now, but there are standbys. */
 bool link_met_standby(const struct link *link);
+
+/* Unlike the rest of a link, other threads may read it. */
+const struct job_clock *link_clock(const struct link *link);
 
 /* Why there is no store just now, for people. NULL while there is one. */
 const char *link_trouble(struct link *link);

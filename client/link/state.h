@@ -16,6 +16,7 @@ struct link {
 
     uint8_t session[SESSION_ID_SIZE];
     Wire__Welcome welcome; /* Version 0 until there has been one. */
+    struct job_clock clock;
     bool member;
     bool broken, refused_by_private;
     muster_error *failure; /* Why it is broken. NULL without memory. */
@@ -56,5 +57,7 @@ void calls_on_reply(struct link *link, const Wire__Reply *reply);
 
 /* `reached` tells whether the connection carried any bytes. */
 void calls_on_disconnect(struct link *link, bool reached);
+/* The hold has changed: every deadline starts over from its end. */
+void calls_on_hold(struct link *link);
 void calls_on_break(struct link *link);
 void calls_free(struct link *link);

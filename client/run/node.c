@@ -152,6 +152,19 @@ static void on_noticed(void *owner, const Wire__Notice *notice)
     }
 }
 
+static void on_held(void *owner, uint32_t ms)
+{
+    struct node *node = owner;
+    if (node->crew != NULL && crew_relay(node->crew) != NULL) {
+        relay_held(crew_relay(node->crew), ms);
+    }
+    if (ms > 0) {
+        say("an operator holds the job: for up to %s, no lease or deadline runs", DURATION(ms));
+    } else {
+        say("the job is no longer held");
+    }
+}
+
 static void on_join_answered(void *owner, const Wire__Reply *reply)
 {
     struct node *node = owner;
@@ -216,9 +229,9 @@ static void on_disconnected(void *owner)
 {
     struct node *node = owner;
     if (!evtimer_pending(&node->outage_timer, NULL) && node->exit_code == UNDECIDED) {
-        say("lost the connection to the store; trying again for %s",
-            DURATION(longest_outage(node)));
-        timer_start(&node->outage_timer, longest_outage(node));
+        uint64_t ms = (uint64_t)longest_outage(node) + job_clock_hold_ms(link_clock(node->link));
+        say("lost the connection to the store; trying again for %s", DURATION(ms));
+        timer_start(&node->outage_timer, (uint32_t)MIN(ms, UINT32_MAX));
     }
 }
 
@@ -402,6 +415,7 @@ static void on_parting_over(evutil_socket_t fd, short what, void *base)
 static void run(struct node *node)
 {
     static const struct link_handlers HANDLERS = {.welcomed = on_welcomed,
+                                                  .held = on_held,
                                                   .disconnected = on_disconnected,
                                                   .noticed = on_noticed,
                                                   .pinging = on_pinging,

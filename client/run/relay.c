@@ -142,6 +142,7 @@ static bool welcome(struct worker *worker, const Wire__Request *request)
     }
     Wire__Welcome welcome = *link_welcome(relay->link);
     welcome.lease_ms = 0;
+    welcome.hold_ms = job_clock_hold_ms(link_clock(relay->link));
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.id = request->id;
     reply.welcome = &welcome;
@@ -449,6 +450,19 @@ void relay_noticed(struct relay *relay, const Wire__Notice *notice)
     LIST_EACH (struct worker, worker, &relay->workers, in_relay) {
         if (worker->attached) {
             send_reply(worker, 0, body);
+        }
+    }
+}
+
+void relay_held(struct relay *relay, uint32_t ms)
+{
+    Wire__Hold hold = WIRE__HOLD__INIT;
+    hold.ms = ms;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.hold = &hold;
+    LIST_EACH (struct worker, worker, &relay->workers, in_relay) {
+        if (worker->welcomed) {
+            stream_write_frame(worker->stream, &reply.base, NULL);
         }
     }
 }

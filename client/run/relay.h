@@ -25,7 +25,8 @@ void relay_free(struct relay *relay);
 /* For the workers' MUSTER_ADDR. */
 const char *relay_address(const struct relay *relay);
 
-/* The launcher hands on these three events of its link. */
+/* The launcher hands on these events of its link. */
 void relay_noticed(struct relay *relay, const Wire__Notice *notice);
+void relay_held(struct relay *relay, uint32_t ms);
 void relay_pinging(struct relay *relay, Wire__Ping *ping);
 void relay_broken(struct relay *relay, const muster_error *error);

@@ -280,6 +280,11 @@ size_t client_value_limit(struct client *client)
     return atomic_load(&client->value_limit);
 }
 
+const struct job_clock *client_clock(const struct client *client)
+{
+    return link_clock(client->link);
+}
+
 bool client_is_inherited(const struct client *client)
 {
     return client->pid != getpid();

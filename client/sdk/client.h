@@ -34,5 +34,7 @@ void client_post(struct client *client, const Wire__Request *request);
 /* The largest value that the store takes. Known once any call has succeeded. */
 size_t client_value_limit(struct client *client);
 
+const struct job_clock *client_clock(const struct client *client);
+
 bool client_is_inherited(const struct client *client);
 bool client_is_interrupted(const struct client *client);

@@ -1,6 +1,5 @@
 #include "sdk/collective.h"
 
-#include "base/clock.h"
 #include "link/arrival.h"
 #include "sdk/bytes.h"
 
@@ -218,9 +217,8 @@ muster_status group_exchange(muster_group *group, const struct exchange *exchang
     if (arrive.payloads == NULL) {
         return collective_refuse(group, &arrive, MUSTER_NO_MEMORY, error, "out of memory");
     }
-    muster_status status =
-        collective_run(group, &arrive, MIN(clock_left_ms(deadline_ms), WAIT_FOREVER - 1),
-                       read_slots, &(struct trade){exchange, received}, error);
+    muster_status status = collective_run(group, &arrive, group_left_ms(group, deadline_ms),
+                                          read_slots, &(struct trade){exchange, received}, error);
     free(arrive.payloads);
     return status;
 }

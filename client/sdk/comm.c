@@ -278,8 +278,9 @@ static bool close_in_order(muster_comm *comm)
     if (muster_health(comm->group, NULL) != MUSTER_OK) {
         return false;
     }
-    struct watch watch = {
-        .group = comm->group, .task = "closing", .deadline_ms = clock_now_ms() + CLOSE_TIMEOUT_MS};
+    struct watch watch = {.group = comm->group,
+                          .task = "closing",
+                          .deadline_ms = group_deadline(comm->group, CLOSE_TIMEOUT_MS)};
     engine_stop(comm->engine, false);
     const struct backend *backend = engine_backend(comm->engine);
     if (backend->take_leave != NULL) {

@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "sdk/comm.h"
 
 /* Far beyond any memory, and small enough that a few such sizes add up without overflow. */
@@ -332,16 +331,16 @@ muster_status muster_comm_check(muster_comm *comm, int64_t timeout_ms, muster_er
         return group_forfeit(comm->group, NAME, &cause, error);
     }
     /* The store can name a rank that is late, and the library cannot. */
-    status = muster_barrier(comm->group, NAME, clock_left_ms(deadline_ms), error);
+    status = muster_barrier(comm->group, NAME, group_left_ms(comm->group, deadline_ms), error);
     int32_t rank = muster_rank(muster_world(comm->group));
     int64_t sum = rank + 1;
     if (status == MUSTER_OK) {
         status = muster_comm_allgather(comm, &rank, gathered, sizeof rank,
-                                       clock_left_ms(deadline_ms), error);
+                                       group_left_ms(comm->group, deadline_ms), error);
     }
     if (status == MUSTER_OK) {
         status = muster_comm_allreduce(comm, &sum, &sum, 1, MUSTER_INT64, MUSTER_SUM,
-                                       clock_left_ms(deadline_ms), error);
+                                       group_left_ms(comm->group, deadline_ms), error);
     }
     status = status != MUSTER_OK ? status : compare_results(comm, members, gathered, sum, error);
     free(gathered);

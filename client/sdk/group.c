@@ -1,6 +1,5 @@
 #include "sdk/group.h"
 
-#include "base/clock.h"
 #include "sdk/bytes.h"
 #include "sdk/world.h"
 
@@ -38,9 +37,20 @@ bool group_is_inherited(const muster_group *group)
     return client_is_inherited(group->world->client);
 }
 
+uint64_t group_now_ms(const muster_group *group)
+{
+    return job_clock_now_ms(client_clock(group->world->client));
+}
+
 uint64_t group_deadline(const muster_group *group, int64_t timeout_ms)
 {
-    return clock_now_ms() + timeout_or(timeout_ms, group->world->timeout_ms);
+    return group_now_ms(group) + timeout_or(timeout_ms, group->world->timeout_ms);
+}
+
+uint32_t group_left_ms(const muster_group *group, uint64_t deadline_ms)
+{
+    uint64_t now_ms = group_now_ms(group);
+    return (uint32_t)MIN(deadline_ms - MIN(now_ms, deadline_ms), WAIT_FOREVER - 1);
 }
 
 bool group_is_interrupted(const muster_group *group)

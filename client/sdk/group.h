@@ -49,8 +49,12 @@ void group_disown(muster_group *group, struct dependent *dependent);
 /* Whether this is a forked child, where handles must be left alone. */
 bool group_is_inherited(const muster_group *group);
 
-/* Turns a caller's timeout, which may be MUSTER_DEFAULT_TIMEOUT, into a time on clock_now_ms(). */
+/* The time on the job's clock, which stands still while an operator holds the job. */
+uint64_t group_now_ms(const muster_group *group);
+
+/* Turns a caller's timeout, which may be MUSTER_DEFAULT_TIMEOUT, into such a time, and back. */
 uint64_t group_deadline(const muster_group *group, int64_t timeout_ms);
+uint32_t group_left_ms(const muster_group *group, uint64_t deadline_ms);
 
 /* Asks muster_config.interrupted. For loops that poll a collective library. */
 bool group_is_interrupted(const muster_group *group);

@@ -387,7 +387,7 @@ muster_status muster_mesh_check(muster_mesh *mesh, int64_t timeout_ms, muster_er
     for (uint32_t i = 0; i <= count && status == MUSTER_OK; i++) {
         muster_comm *comm = muster_mesh_comm(mesh, i < count ? mesh->layout->axes[i].name : NULL);
         if (comm != NULL) {
-            status = muster_comm_check(comm, clock_left_ms(deadline_ms), error);
+            status = muster_comm_check(comm, group_left_ms(mesh->parent, deadline_ms), error);
             checked = true;
         }
     }
