@@ -1,6 +1,6 @@
 #include "proto/json.h"
 
-#include "base/text.h"
+#include <time.h>
 
 json_t *json_of_bytes(const void *data, size_t size)
 {
@@ -85,4 +85,40 @@ json_t *json_of_message(const ProtobufCMessage *message)
         }
     }
     return object;
+}
+
+struct phrase phrase_time(uint64_t age_ms, bool utc)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    int64_t ms = (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000 - (int64_t)(age_ms & INT64_MAX);
+    time_t seconds = (time_t)(MAX(ms, 0) / 1000);
+    struct tm parts = {0};
+    char date[64] = "";
+    strftime(date, sizeof date, utc ? "%FT%T" : "%F %T",
+             (utc ? gmtime_r : localtime_r)(&seconds, &parts));
+    return phrase_of("%s.%03d%s", date, (int)(MAX(ms, 0) % 1000), utc ? "Z" : "");
+}
+
+json_t *json_of_event(const Wire__Event *event)
+{
+    json_t *object = json_of_message(&event->base);
+    if (json_object_set_new(object, "time", json_string(phrase_time(event->age_ms, true).chars))) {
+        json_decref(object);
+        return NULL;
+    }
+    return object;
+}
+
+json_t *json_of_history(const Wire__History *history)
+{
+    json_t *events = json_array();
+    for (size_t i = 0; i < history->n_events; i++) {
+        if (json_array_append_new(events, json_of_event(history->events[i])) != 0) {
+            json_decref(events);
+            return NULL;
+        }
+    }
+    return json_pack("{sI sI sb so}", "epoch", (json_int_t)history->epoch, "latest",
+                     (json_int_t)history->latest, "cut", history->cut, "events", events);
 }

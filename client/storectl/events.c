@@ -1,6 +1,5 @@
 /* `storectl events`: what has happened to jobs, and why. */
 #include <stdio.h>
-#include <time.h>
 
 #include "storectl/view.h"
 
@@ -9,47 +8,16 @@ enum {
     KIND_WIDTH = 12
 };
 
-/* The store knows only ages, so the times are those of this machine's clock. */
-static struct phrase phrase_time(uint64_t age_ms, bool utc)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    int64_t ms = (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000 - (int64_t)(age_ms & INT64_MAX);
-    time_t seconds = (time_t)(MAX(ms, 0) / 1000);
-    struct tm parts = {0};
-    char date[64] = "";
-    strftime(date, sizeof date, utc ? "%FT%T" : "%F %T",
-             (utc ? gmtime_r : localtime_r)(&seconds, &parts));
-    return phrase_of("%s.%03d%s", date, (int)(MAX(ms, 0) % 1000), utc ? "Z" : "");
-}
-
-static json_t *json_of_event(const Wire__Event *event)
-{
-    json_t *object = json_of_message(&event->base);
-    if (json_object_set_new(object, "time", json_string(phrase_time(event->age_ms, true).chars))) {
-        json_decref(object);
-        return NULL;
-    }
-    return object;
-}
-
 static enum exit_status print_as_json(const struct invocation *invocation,
                                       const Wire__History *history)
 {
+    if (!invocation->follow) {
+        return json_print(json_of_history(history));
+    }
     enum exit_status status = EXIT_OK;
-    if (invocation->follow) {
-        for (size_t i = 0; i < history->n_events && status == EXIT_OK; i++) {
-            status = json_print_line(json_of_event(history->events[i]));
-        }
-        return status;
+    for (size_t i = 0; i < history->n_events && status == EXIT_OK; i++) {
+        status = json_print_line(json_of_event(history->events[i]));
     }
-    json_t *events = json_array();
-    bool whole = true;
-    for (size_t i = 0; i < history->n_events && whole; i++) {
-        whole = json_array_append_new(events, json_of_event(history->events[i])) == 0;
-    }
-    status = json_print(whole ? json_pack("{sb sO}", "cut", history->cut, "events", events) : NULL);
-    json_decref(events);
     return status;
 }
 

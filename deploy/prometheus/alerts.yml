@@ -99,10 +99,20 @@ groups:
           summary: musterd at {{ $labels.instance }} is held up for over a tenth of the time
           description: Give it a core of its own, and memory enough not to swap.
 
-      - alert: MusterDescriptorsRunningOut
-        expr: muster_connections / process_max_fds > 0.8
+      - alert: MusterConnectionsRunningOut
+        expr: |
+          muster_connections / muster_connections_limit > 0.8
+          or muster_connections / process_max_fds > 0.8
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: musterd at {{ $labels.instance }} uses {{ $value | humanizePercentage }} of its descriptors
-          description: Raise its limit with LimitNOFILE= or `ulimit -Hn`.
+          summary: musterd at {{ $labels.instance }} has {{ $value | humanizePercentage }} of the connections that it can take
+          description: Raise --max-connections, and the limit on descriptors with LimitNOFILE= or `ulimit -Hn`.
+
+      - alert: MusterMemoryRunningOut
+        expr: muster_held_bytes / muster_held_limit_bytes > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: musterd at {{ $labels.instance }} holds {{ $value | humanizePercentage }} of the memory that it may
+          description: At the limit it refuses writes and joins. Remove finished jobs with `storectl rm`, or raise the limit.

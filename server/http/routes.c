@@ -144,7 +144,7 @@ static void serve_jobs(struct visitor *visitor)
 static void on_events(void *visitor, const Wire__Reply *reply)
 {
     if (accept_reply(visitor, reply)) {
-        visitor_answer_json(visitor, STATUS_OK, json_of_message(&reply->history->base));
+        visitor_answer_json(visitor, STATUS_OK, json_of_history(reply->history));
     }
 }
 

@@ -14,6 +14,7 @@ import plot
 import real
 import security
 import simulated
+import watching
 from peers import BIN
 from results import Results
 
@@ -27,6 +28,7 @@ SECTIONS = {
     "durability": durability.durability,
     "failover": failover.failover,
     "security": security.security,
+    "watching": watching.watching,
     "sweep": simulated.sweep,
 }
 

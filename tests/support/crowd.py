@@ -21,8 +21,7 @@ class Crowd(contextlib.ExitStack):
             caller = self.enter_context(Caller(store.addr, job=job, lease_ms=HOUR_MS))
             claim = {"host": f"node{host}", "count": each, "world_size": hosts * each}
             join = caller.queue(join={**claim, "topology": f"rack{host // 16}"}, timeout_ms=HOUR_MS)
-            if host < hosts - 1:
-                caller.ask(ping={})
+            caller.send()
             self.hosts.append(caller)
         self._generation = caller.reply_to(join)["joined"]["generation"]
 
@@ -33,10 +32,11 @@ class Crowd(contextlib.ExitStack):
             if ranks := [rank for rank in own if rank not in absent]:
                 arrival = {"name": name, "ranks": ranks, **terms}
                 caller.queue(arrive=arrival, generation=self._generation, timeout_ms=HOUR_MS)
-                caller.ask(ping={})
+                caller.send()
 
     def open_mesh(self, shape):
         self.arrive("mesh", kind=4, terms=shape)
 
     def unplug(self, host):
-        self.hosts[host].__exit__()
+        with self.hosts[host] as caller:
+            caller.ask(ping={})

@@ -114,10 +114,13 @@ class Caller:
         self._unsent += struct.pack(">I", len(data)) + data
         return request["id"]
 
-    def reply_to(self, wanted):
-        """That reply, the error that closes the connection, or {} if it closes without one."""
+    def send(self):
         self._socket.sendall(self._unsent)
         self._unsent = b""
+
+    def reply_to(self, wanted):
+        """That reply, the error that closes the connection, or {} if it closes without one."""
+        self.send()
         if not self._greeted:
             self._greeted = True
             assert self._input.read(len(MAGIC)) in (MAGIC, b"")

@@ -69,7 +69,7 @@ async function refreshJob(id) {
   addEvents(history);
   show($("#blank"));
   $("#job").hidden = false;
-  if (job.map?.id !== open.map) map.setHosts(job.map ?? { hosts: [] });
+  if (states.length === 0 || job.map.hosts.length > 0) map.setHosts(job.map ?? { hosts: [] });
   open.map = job.map?.id ?? 0;
   map.setStates(states);
   show($("#title"), titleView(job));

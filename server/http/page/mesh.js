@@ -39,7 +39,7 @@ function axisRow({ name, size, stride }, states) {
   const bins = Array.from(worst, (state, bin) => {
     const { name: look, label, sign } = STATES[state];
     const indices = range(bin * perBin, Math.min(size, (bin + 1) * perBin) - 1);
-    const text = isTrouble(state) ? sign : size <= 16 && indices;
+    const text = [isTrouble(state) && sign, size <= 16 && indices].filter(Boolean).join(" ");
     return el(`span.${look}`, { title: `${name} ${indices}: ${label}` }, text);
   });
   return el("div.axis", el("b", name), el("span.muted", number(size)), el("div.strip", bins));

@@ -9,7 +9,7 @@ export const STATES = [
   { letters: "nN", name: "unseen", label: "never connected", sign: "?" },
   { letters: "tT", name: "stopped", label: "stopped", sign: "‖" },
   { letters: "sS", name: "silent", label: "silent", sign: "~" },
-  { letters: "dD", name: "disconnected", label: "disconnected", sign: "/" },
+  { letters: "dD", name: "disconnected", label: "disconnected", sign: "⊘" },
   { letters: "xX", name: "lost", label: "lost", sign: "×" },
 ];
 

@@ -54,7 +54,7 @@ export function titleView(job) {
 
 const CALM = {
   idle: "No world has formed. The job only holds keys.",
-  running: "Nobody is held up.",
+  running: "No sign of trouble.",
   succeeded: "Every rank finished.",
 };
 
@@ -153,7 +153,8 @@ export function eventsView(events) {
     el(
       bad_news ? "li.bad" : "li.quiet",
       el("time", { title: new Date(at).toString() }, CLOCK.format(at)),
-      el("p", el("b", kind), " ", message),
+      el("b", kind),
+      el("p", message),
     );
   return [
     el("h2", "Events"),

@@ -1,0 +1,178 @@
+"""The live page, in a real browser. Each test leaves a screenshot in build/screenshots."""
+
+import contextlib
+from urllib.parse import quote
+
+import pytest
+
+import muster
+from support import BUILD, Processes, program, stuck, wait_until
+from support.browser import Browser, Page
+from support.crowd import Crowd
+from support.security import Secret
+from support.web import Site
+
+HTTP = "--http", "127.0.0.1:0"
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    processes = Processes(tmp_path_factory.mktemp("output"))
+    with contextlib.closing(Browser(processes, tmp_path_factory.mktemp("profile"))) as browser:
+        yield browser
+    processes.reap()
+
+
+def keep_screenshot(page, name):
+    (BUILD / "screenshots").mkdir(exist_ok=True)
+    (BUILD / f"screenshots/{name}.png").write_bytes(page.screenshot())
+
+
+@pytest.fixture
+def page(browser, request):
+    with contextlib.closing(Page(browser)) as page:
+        yield page
+        keep_screenshot(page, request.node.name)
+        assert page.faults == []
+
+
+def test_a_stopped_rank_a_killed_node_and_crossed_barriers_are_named(processes, store, site, page):
+    for set_up in (stuck.stopped_rank, stuck.killed_node, stuck.crossed_barriers):
+        set_up(processes, store)
+
+    page.visit(f"{site.url}/#stopped")
+    page.wait_for(".headline", 'barrier "step"', "rank 3", "node1", "stopped")
+    assert page.texts(".culprits li") == ["node1 rank 3 · stopped"]
+    assert page.texts(".cell") == ["… 0", "… 1", "… 2", "‖ 3"]
+    page.wait_for("#events li", "stopped", "rank 3")
+
+    page.click("a[href='#killed']")
+    page.wait_for(".headline", "ranks 2-3", "node1", "disconnected")
+    page.wait_for(".host.trouble", "node1 disconnected ⊘ 2 ⊘ 3")
+
+    page.click("a[href='#crossed']")
+    page.wait_for(".diagnosis", "DEADLOCK", "rank 2", 'barrier "save"', 'barrier "eval"')
+    assert page.texts(".cell.deadlocked") == ["⇄ 2"]
+    assert len(page.texts("#panels .rows li")) == 2
+
+    culprit = 'muster_job_culprit{muster_job="stopped",diagnosis="stuck",host="node1",'
+    assert site.metrics()[f'{culprit}condition="stopped"}}'] == 1
+    assert all(url.startswith(f"{site.url}/") for url in page.requested)
+
+
+def test_it_follows_a_job_from_before_its_start(store, site, page):
+    page.visit(site.url)
+    page.wait_for("#blank", "No jobs yet")
+    with Crowd(store, "small", hosts=2, each=4) as crowd:
+        crowd.open_mesh("dp=2,pp=2,tp=2")
+        page.wait_for(".mesh", "dp=2,pp=2,tp=2")
+        assert page.texts("#legend > span") == ["▸8 at work"]
+        assert page.texts(".headline") == ["No sign of trouble."]
+        page.evaluate("getSelection().selectAllChildren(document.querySelector('.host b'))")
+        crowd.arrive("step", absent=[6])
+        page.wait_for("#legend", "7 waiting")
+        page.wait_for("#panels li", "barrier step", "rank 6")
+        assert page.evaluate("getSelection().toString()") == "node0"
+        assert sum("formed" in event for event in page.texts("#events b")) == 1
+
+
+@pytest.mark.parametrize(("hosts", "scheme"), [(512, "light"), (16_384, "dark")])
+def test_one_bad_host_stands_out_of_a_large_job(start_store, page, hosts, scheme):
+    store = start_store(*HTTP, musterd=program("musterd"))
+    bad = range(300 * 8, 301 * 8)
+    with Crowd(store, "llama", hosts) as crowd:
+        crowd.open_mesh(f"dp={hosts // 8},pp=8,tp=8")
+        crowd.arrive("step", absent=bad)
+        crowd.unplug(300)
+        page.prefer(scheme)
+        page.visit(Site(store).url)
+        page.wait_for(".culprits li", "node300", "ranks 2400-2407", "disconnected")
+        page.wait_for("#legend", "⊘8 disconnected", f"…{hosts * 8 - 8:,} waiting")
+        assert page.texts(".host b") == ["node300"]
+        marked = "[...document.querySelectorAll('.strip .disconnected')].map(e => e.title)"
+        assert "pp 4: disconnected" in page.evaluate(marked)
+
+        keep_screenshot(page, f"{hosts * 8} ranks")
+
+        # All of it is in the window, and the host's badge can be seen at any scale.
+        assert (
+            page.evaluate("document.querySelector('canvas').getBoundingClientRect().bottom") < 900
+        )
+        assert pixels_in_colour(page, "disconnected") > 120
+
+        page.click("canvas")
+        (clicked,) = page.texts(".host b")
+        assert page.texts("figcaption")[0].startswith(f"{clicked} · ")
+        page.type("#find", "4095")
+        assert page.texts(".host b") == ["node511"]
+        store.kill()
+
+
+def pixels_in_colour(page, state):
+    return page.evaluate(f"""(canvas => {{
+        const wanted = parseInt(getComputedStyle(canvas).getPropertyValue("--{state}").slice(1), 16);
+        const {{data}} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+        const view = new DataView(data.buffer);
+        let count = 0;
+        for (let at = 0; at < data.length; at += 4) count += view.getUint32(at) >>> 8 === wanted;
+        return count;
+    }})(document.querySelector("canvas"))""")
+
+
+def test_hostile_names_stay_text_and_fit_a_phone(store, site, worlds, page):
+    name = '<img src=x onerror="document.title=1">&amp;#%\u202e' + "W" * 150
+    shown = name.replace("\u202e", r"\u202e")
+    ranks = worlds(2, job=name, hosts=[name, "</b><script>1</script>"])
+    ranks[1].abort(name)
+    store.ctl("set", "--job", b"\xff", "key", "value")
+    page.resize(390, 844)
+    page.visit(f"{site.url}/#%FF")
+    page.wait_for("#title h1", r"\xff")
+    page.visit(f"{site.url}/#{quote(name, safe='')}")
+    page.wait_for("#title h1", shown)
+    assert set(page.texts(".host b")) == {shown, "</b><script>1</script>"}
+    page.wait_for(".diagnosis", "<img src=x")
+    assert page.evaluate("document.querySelectorAll('body img, body script').length") == 1
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_it_says_when_it_has_lost_the_store_and_recovers(start_store, store, site, page):
+    muster.join(store.addr, "before", 1).leave()
+    page.visit(site.url)
+    page.wait_for("#title h1", "before")
+    store.kill()
+    page.wait_for("#lost", "No word from the store", "how things stood")
+    assert page.texts("#link") == ["OFFLINE"]
+    assert page.texts("#title h1") == ["before"]
+
+    start_store("--http", site.url.removeprefix("http://"))
+    page.wait_for("#blank", 'no job named "before"')
+    wait_until(lambda: page.texts("#link, #lost") == ["LIVE"])
+
+
+def test_it_asks_for_a_token_and_keeps_it_out_of_urls(start_store, page, tmp_path):
+    secret = Secret(tmp_path / "secret")
+    store = start_store(*HTTP, "--token-file", secret.path, "--log-level=debug")
+    for job in ("mine", "theirs"):
+        muster.join(store.addr, job, 1, token=secret.text).leave()
+    page.visit(Site(store).url)
+    page.wait_for("#login", "asks for a token")
+    page.type("#token", "wröng")
+    page.click("#login button")
+    page.wait_for("#refusal", "token")
+
+    page.type("#token", token := secret.token("mine", "--read-only"))
+    page.click("#login button")
+    page.wait_for("#jobs", "mine")
+    assert page.texts("#jobs b") == ["mine"]
+    assert token not in f"{page.requested} {page.evaluate('location.href')} {store.log}"
+    page.wait_for("#forget")
+    page.click("#forget")
+    page.wait_for("#login", "asks for a token")
+
+
+def test_a_site_that_points_its_name_at_loopback_sees_nothing(store, site, page):
+    muster.join(store.addr, "secret", 1).leave()
+    page.visit(site.url.replace("127.0.0.1", "rebound.test"))
+    page.wait_for("#lost", "use localhost")
+    assert page.texts("#jobs") == []
