@@ -1,5 +1,6 @@
 #include "tests/fuzz/stage.h"
 
+#include "server/core/journal.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
@@ -8,9 +9,10 @@ enum {
 
 static void on_report(void *context, bool bad_news, const char *message)
 {
-    (void)context;
     (void)bad_news;
-    fuzz_check_message(message);
+    if (!((const struct stage *)context)->tampered) {
+        fuzz_check_message(message);
+    }
 }
 
 void stage_open(struct stage *stage, enum core_durability durability)
@@ -18,13 +20,19 @@ void stage_open(struct stage *stage, enum core_durability durability)
     struct core_config config = {.limits = CORE_DEFAULT_LIMITS,
                                  .durability = durability,
                                  .job_ttl_ms = JOB_TTL_MS,
-                                 .report = on_report};
+                                 .report = on_report,
+                                 .context = stage};
     config.limits.key_bytes = 32;
     config.limits.value_bytes = 64;
     config.limits.frame_bytes = 1024;
     config.limits.reply_bytes = 256;
     config.limits.world_size = 64;
     config.limits.calls = 48;
+    config.limits.job_keys = config.limits.groups = config.limits.waits = 6;
+    config.limits.job_bytes = 200;
+    config.limits.sessions = config.limits.connections = 4;
+    config.limits.jobs = 2;
+    config.limits.memory_bytes = 48 << 10;
     *stage = (struct stage){.core = core_new(&config, 1), .now_ms = 1};
     for (size_t i = 0; i < ACTORS; i++) {
         stage->actors[i].reader.max_size = (uint32_t)config.limits.frame_bytes;
@@ -37,11 +45,8 @@ static void hang_up(struct stage *stage, struct actor *actor)
     frame_reader_reset(&actor->reader);
 }
 
-static void check_reply(struct stage *stage, const struct blob *body)
+static void check_words(const Wire__Reply *reply)
 {
-    const Wire__Reply *reply =
-        message_decode(&wire__reply__descriptor, body->data, body->size, &stage->arena);
-    assert(reply != NULL);
     if (reply->error != NULL) {
         struct ranks culprits;
         assert(ranks_from_wire(reply->error->ranks, INT32_MAX, &culprits));
@@ -50,15 +55,37 @@ static void check_reply(struct stage *stage, const struct blob *body)
     if (reply->notice != NULL && reply->notice->cause[0] != '\0') {
         fuzz_check_message(reply->notice->cause);
     }
-    if (reply->joined != NULL) {
+}
+
+static void check_reply(struct stage *stage, const struct blob *body)
+{
+    const Wire__Reply *reply =
+        message_decode(&wire__reply__descriptor, body->data, body->size, &stage->arena);
+    assert(reply != NULL || stage->tampered);
+    if (!stage->tampered) {
+        check_words(reply);
+    }
+    if (reply != NULL && reply->joined != NULL) {
         stage->generation = reply->joined->generation;
     }
     arena_reset(&stage->arena);
 }
 
+static void commit(struct stage *stage)
+{
+    if (core_wants_commit(stage->core)) {
+        struct batch changes;
+        assert(core_seal(stage->core, &changes));
+        batch_append(&stage->journal, changes.bytes, changes.size);
+        batch_free(&changes);
+        core_committed(stage->core);
+    }
+}
+
 static void take_replies(struct stage *stage)
 {
     core_advance(stage->core, stage->now_ms);
+    commit(stage);
     struct core_reply reply;
     while (core_next_reply(stage->core, &reply)) {
         if (reply.body != NULL) {
@@ -76,6 +103,7 @@ static void receive(struct stage *stage, struct actor *actor, struct frame input
     while (!actor->peer.dismissed) {
         struct frame frame;
         enum frame_result result = frame_read(&actor->reader, &input, &frame);
+        core_charge_buffers(stage->core, &actor->peer, actor->reader.held);
         if (result == FRAME_NEEDS_MORE) {
             return;
         }
@@ -151,6 +179,12 @@ void stage_close(struct stage *stage)
         stage->now_ms += JOB_TTL_MS;
         take_replies(stage);
     }
+    stage_free(stage);
+}
+
+void stage_free(struct stage *stage)
+{
     core_free(stage->core);
+    batch_free(&stage->journal);
     arena_free(&stage->arena);
 }

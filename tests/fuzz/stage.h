@@ -31,6 +31,8 @@ struct stage {
     uint64_t now_ms, generation;
     struct actor actors[ACTORS];
     struct arena arena;
+    struct batch journal; /* All that the core has committed. */
+    bool tampered;        /* Its state holds replies and messages that no core wrote. */
 };
 
 void stage_open(struct stage *stage, enum core_durability durability);
@@ -38,5 +40,8 @@ void stage_play(struct stage *stage, struct step step);
 
 /* Hangs up, outlasts ordinary leases and jobs, and frees the core. */
 void stage_close(struct stage *stage);
+
+/* For one that no actor has spoken to. */
+void stage_free(struct stage *stage);
 
 script_typing stage_typing;
