@@ -1,4 +1,4 @@
-# What `cmake --install` installs. The tree that results may be moved as a whole.
+# What `cmake --install` installs. Only the systemd unit knows the prefix, so the rest can be moved.
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
@@ -36,4 +36,36 @@ install(FILES ${PROJECT_BINARY_DIR}/muster.pc DESTINATION ${CMAKE_INSTALL_LIBDIR
 
 if(MUSTER_PROGRAMS)
   install(TARGETS musterd muster-run storectl)
+endif()
+if(SKBUILD OR NOT MUSTER_PROGRAMS)
+  return()
+endif()
+
+install(FILES LICENSE README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC PATTERN man EXCLUDE)
+install(DIRECTORY deploy/grafana deploy/helm deploy/prometheus deploy/slurm
+  DESTINATION ${CMAKE_INSTALL_DATADIR}/muster)
+
+foreach(section 1 8)
+  file(GLOB pages docs/man/*.${section})
+  install(FILES ${pages} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
+endforeach()
+
+if(MUSTER_HAVE_SYSTEMD)
+  install(FILES deploy/systemd/musterd.env DESTINATION ${CMAKE_INSTALL_DATADIR}/muster)
+  # The prefix is not settled until then.
+  install(CODE "
+    set(bindir [[${CMAKE_INSTALL_BINDIR}]])
+    cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_PREFIX OUTPUT_VARIABLE prefix)
+    cmake_path(ABSOLUTE_PATH bindir BASE_DIRECTORY \${prefix})
+    file(READ [[${PROJECT_SOURCE_DIR}/deploy/systemd/musterd.service]] unit)
+    string(REPLACE =/usr/bin/ \"=\${bindir}/\" unit \"\${unit}\")
+    file(WRITE [[${PROJECT_BINARY_DIR}/musterd.service]] \"\${unit}\")")
+  install(FILES ${PROJECT_BINARY_DIR}/musterd.service
+                deploy/systemd/musterd.socket deploy/systemd/musterd-http.socket
+    DESTINATION lib/systemd/system)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/deb.cmake)
 endif()

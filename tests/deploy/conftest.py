@@ -4,6 +4,7 @@ import pytest
 
 from support.network import Network
 from support.slurm import Slurm
+from support.trainers import Trainers
 
 
 @pytest.fixture
@@ -15,3 +16,8 @@ def network():
 @pytest.fixture
 def slurm(processes, network, tmp_path):
     return Slurm(processes, network, tmp_path)
+
+
+@pytest.fixture
+def trainers(processes, tmp_path):
+    return Trainers(processes, tmp_path / "trainers")

@@ -1,0 +1,157 @@
+"""Each way of installing Muster, as far as CI has time for. long_packages.py goes further."""
+
+import os
+import re
+import shutil
+import sys
+import venv
+import zipfile
+
+import pytest
+
+import muster
+from support import BUILD, ROOT, program
+from support.installed import installed
+
+PROGRAMS = "musterd", "muster-run", "storectl"
+
+
+@pytest.fixture
+def prefix(processes, tmp_path):
+    """What cmake --install made, moved somewhere else."""
+    processes.run("cmake", "--install", BUILD, "--prefix", tmp_path / "first")
+    return (tmp_path / "first").rename(tmp_path / "moved")
+
+
+def needed(trainers, binary):
+    return re.findall(r"\(NEEDED\).*\[(.*)\]", trainers.call("readelf", "-d", binary).out)
+
+
+def test_trainers_build_against_the_cmake_package(trainers, prefix):
+    trainers.configure(f"-DCMAKE_PREFIX_PATH={prefix}")
+    built = trainers.build()
+    assert ["libmuster.so.1" in needed(trainers, each) for each in built] == [True, False] * 2
+    for trainer in built:
+        trainers.run(prefix / "bin/muster-run", trainer)
+
+
+def test_only_the_static_library_needs_other_packages(trainers, prefix):
+    trainers.configure(f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON")
+    assert [each.name for each in trainers.build()] == ["c_muster", "cpp_muster"]
+
+    lists = trainers.folder / "CMakeLists.txt"
+    lists.write_text(lists.read_text().replace("OPTIONAL_COMPONENTS", "COMPONENTS"))
+    assert "needs pkg-config to find" in trainers.configure(code=1).err
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_a_trainer_builds_with_pkg_config(trainers, prefix, static):
+    (folder,) = prefix.glob("lib*/pkgconfig")
+    query = "pkg-config", "--cflags", "--libs", *["--static"] * static, "muster >= 1"
+    flags = trainers.call(*query, env={"PKG_CONFIG_PATH": folder}).out.split()
+    trainers.call("cc", "demo.c", *["-static"] * static, *flags, f"-Wl,-rpath,{folder.parent}")
+    assert (needed(trainers, "a.out") == []) == static
+    trainers.run(prefix / "bin/muster-run", "./a.out")
+
+
+def test_the_unit_starts_the_musterd_that_was_installed_with_it(prefix):
+    unit = (prefix / "lib/systemd/system/musterd.service").read_text()
+    assert f"\nExecStart={prefix.parent}/first/bin/musterd\n" in unit
+
+
+def test_a_parent_project_gets_the_library_and_nothing_else(trainers):
+    def cache():
+        text = (trainers.folder / "build/CMakeCache.txt").read_text()
+        return dict(re.findall(r"^([^#/_][^:\n]*):(?!INTERNAL)\w+=(.*)$", text, re.MULTILINE))
+
+    trainers.configure("-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", code=1)  # It finds no Muster.
+    before = cache()
+    trainers.configure("-DHOW=fetch", f"-DFETCHCONTENT_SOURCE_DIR_MUSTER={ROOT}")
+    changed = {name for name, _ in cache().items() - before.items()}
+    ours_or_shared = re.compile(r"(?i)muster|^HOW$|^FETCHCONTENT_|^PKG_CONFIG_|^GIT_")
+    assert [name for name in changed if not ours_or_shared.search(name)] == []
+
+    built = trainers.build()
+    assert len(built) == 4
+    for trainer in built:
+        trainers.run(program("muster-run"), trainer)
+    commands = trainers.call("ninja", "-C", "build", "-t", "commands").out
+    (own,) = re.findall(r"^.*c_muster.dir/demo.c.o -c .*$", commands, re.MULTILINE)
+    assert not re.search(r" -(W|D|f|std|O)", own)
+    assert "server/" not in commands
+    trainers.call("cmake", "--install", "build", "--prefix", "prefix")
+    assert not (trainers.folder / "prefix").exists()
+
+
+def test_the_debian_package_has_every_part_and_runs_a_job(trainers):
+    folder = trainers.folder
+    trainers.call(
+        "cpack", "--config", BUILD / "CPackConfig.cmake", "-D", "CPACK_DEBIAN_COMPRESSION_TYPE=gzip"
+    )
+    (deb,) = folder.glob(f"muster_{muster.__version__}_*.deb")
+    depends = trainers.call("dpkg-deb", "--field", deb, "Depends").out
+    for library in "c6", "curl4", "event-core", "hwloc", "protobuf-c", "sqlite3", "ssl", "systemd":
+        assert f"lib{library}" in depends
+
+    trainers.call("dpkg-deb", "--extract", deb, "root")
+    usr = folder / "root/usr"
+    assert (folder / "root/etc/default/musterd").is_file()
+    assert "=/usr/bin/musterd\n" in (usr / "lib/systemd/system/musterd.service").read_text()
+    trainers.configure(f"-DCMAKE_PREFIX_PATH={usr}")
+    trainers.run(usr / "bin/muster-run", trainers.build()[0])
+
+
+def test_the_wheel_needs_nothing_but_python_and_libc(trainers):
+    installed("wheel-tools")
+    folder, home = trainers.folder, trainers.folder / "venv"
+    trainers.call(ROOT / "scripts/package", "wheel", ".", "-Ccmake.build-type=None")
+    (wheel,) = folder.glob("muster_rendezvous-*-cp311-abi3-manylinux_*.whl")
+    assert wheel.stat().st_size < 8 << 20
+    assert any(re.search("licenses/libssl", name) for name in zipfile.ZipFile(wheel).namelist())
+
+    venv.create(home)
+    pip = sys.executable, "-m", "pip", "--python", home / "bin/python"
+    trainers.call(*pip, "install", "--no-index", wheel)
+    (package,) = home.glob("lib/python*/site-packages/muster")
+    assert (package / "py.typed").is_file()
+    assert (package / "_native.pyi").is_file()
+    binaries = *package.glob("bin/*"), *package.glob("*.so"), package / "lib/libmuster.so.1"
+    loaded = re.findall(r"(\S+) => (\S+)", trainers.call("ldd", *binaries).out)
+    assert {name for name, path in loaded if not path.startswith(str(home))} <= {
+        "libc.so.6",
+        "libm.so.6",
+    }
+
+    for name in PROGRAMS:
+        assert muster.__version__ in trainers.call(home / "bin" / name, "--version").out
+    refusal = trainers.call(home / "bin/musterd", "--etcd=http://127.0.0.1:1", code=None)
+    assert refusal.returncode != 0
+    assert "libcurl" in refusal.err
+    ignored = trainers.call(home / "bin/muster-run", "grep", "SigIgn", "/proc/self/status").out
+    assert ignored == trainers.call("grep", "SigIgn", "/proc/self/status").out
+
+    # As pipx does it: only a link to the launcher is in reach.
+    (folder / "link").symlink_to(home / "bin/muster-run")
+    trainers.run(folder / "link", "estimate_pi.py")
+    trainers.configure(f"-DCMAKE_PREFIX_PATH={package}")
+    for trainer in trainers.build():
+        trainers.run(home / "bin/muster-run", trainer)
+
+
+def test_dev_says_so_before_sudo_and_only_then_uses_it(processes, tmp_path):
+    if os.geteuid() != 0:
+        pytest.skip("becoming another user takes root")
+    (tmp_path / "sudo").write_text('#!/bin/sh\necho "stand-in sudo $*" >&2\n')
+    (tmp_path / "sudo").chmod(0o755)
+    shutil.copy(ROOT / "scripts/setup.sh", tmp_path)
+    tmp_path.chmod(0o755)
+
+    def as_nobody(call):
+        nobody = "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"
+        script = f"PATH=.:$PATH; source ./setup.sh; {call}"
+        return processes.run(*nobody, "bash", "-c", script, cwd=tmp_path).err.splitlines()
+
+    assert as_nobody("need_compiler") == []
+    notice, *commands = as_nobody("need no-such-command:some-package")
+    assert notice == "dev: using sudo to install with apt: some-package"
+    assert re.fullmatch("stand-in sudo .* install .* some-package", commands[-1])

@@ -1,0 +1,22 @@
+# A user's project, in C and C++. HOW says where it gets Muster from, and CHECKOUT where that is.
+cmake_minimum_required(VERSION 3.22)
+project(trainers VERSION 0.1 LANGUAGES C CXX)
+
+if(HOW STREQUAL "subdirectory")
+  add_subdirectory(${CHECKOUT} muster)
+elseif(HOW STREQUAL "fetch")
+  include(FetchContent)
+  FetchContent_Declare(muster GIT_REPOSITORY file://${CHECKOUT} GIT_TAG HEAD)
+  FetchContent_MakeAvailable(muster)
+else()
+  find_package(muster 1.0 REQUIRED OPTIONAL_COMPONENTS static)
+endif()
+
+foreach(library muster muster_static)
+  if(TARGET muster::${library})
+    add_executable(c_${library} demo.c)
+    add_executable(cpp_${library} trainer.cpp)
+    target_link_libraries(c_${library} PRIVATE muster::${library})
+    target_link_libraries(cpp_${library} PRIVATE muster::${library})
+  endif()
+endforeach()
