@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <event2/buffer.h>
 #include <event2/event_struct.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -91,9 +92,20 @@ static bool tls_has_failed(const struct stream *stream)
     return stream->tls != NULL && tls_failure(stream->tls) != NULL;
 }
 
+/* Answering handshakes that clients have given up on would keep a swamped server swamped. */
+static bool is_abandoned(const struct stream *stream, struct frame input)
+{
+    return stream->counts.sent == 0 && input.data[0] == TLS_FIRST_BYTE &&
+           poll(&(struct pollfd){.fd = stream->fd, .events = POLLRDHUP}, 1, 0) == 1;
+}
+
 /* Not inlined, so that a plain stream never touches this much more of the stack. */
 __attribute__((noinline)) static void decrypt(struct stream *stream, struct frame input)
 {
+    if (is_abandoned(stream, input)) {
+        stream->handlers->closed(stream->owner, 0);
+        return;
+    }
     uint8_t plain[READ_SIZE + TLS_RECORD_SIZE];
     size_t size = tls_read(stream->tls, input, plain, sizeof plain);
     if (tls_has_failed(stream)) {

@@ -77,7 +77,7 @@ bool token_lines_read(const char *path, struct token_lines *lines, struct text *
     }
     /* A name that leads nowhere may well be the token itself, so it is not repeated. */
     if ((error == ENOENT || error == ENAMETOOLONG) && path[0] != '/' && path[0] != '.') {
-        return text_fail(why, "the token file is not in the current folder; give its full path, "
+        return text_fail(why, "there is no such token file in this folder; give its full path, "
                               "not the token itself");
     }
     if (error != 0) {

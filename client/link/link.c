@@ -14,6 +14,7 @@ enum {
     SHORTEST_SILENCE_MS = 500, /* That counts as a dead connection. */
     HANDSHAKE_MS = 4000,
     HANDSHAKE_WITH_CHOICE_MS = 1500, /* Where another address may do better. */
+    TLS_HANDSHAKE_MS = 16000,        /* A store does those of a whole job one by one. */
     HANDSHAKES_PER_LEASE = 4,
     LONGEST_PAUSE_MS = 1000,
     UPLOAD_BYTES = 4096,
@@ -92,7 +93,9 @@ static uint32_t beat_ms(const struct link *link)
 /* A store that is merely swamped gets longer each time, but a dead one must not cost the lease. */
 static uint32_t handshake_ms(const struct link *link)
 {
-    uint32_t ms = link->dialer.address_count > 1 ? HANDSHAKE_WITH_CHOICE_MS : HANDSHAKE_MS;
+    uint32_t ms = link->dialer.address_count > 1          ? HANDSHAKE_WITH_CHOICE_MS
+                  : dialer_address(&link->dialer)->is_tls ? TLS_HANDSHAKE_MS
+                                                          : HANDSHAKE_MS;
     ms <<= MIN(link->slow_handshakes / 2, 3);
     uint32_t share_ms = MAX(link->welcome.lease_ms / HANDSHAKES_PER_LEASE, SHORTEST_SILENCE_MS);
     return link->welcome.version != 0 ? MIN(ms, share_ms) : ms;

@@ -9,6 +9,10 @@ struct keyring {
     uint8_t fingerprints[MOST_TOKEN_LINES][FINGERPRINT_SIZE];
     EVP_MAC_CTX *signer;
     EVP_MD_CTX *hasher;
+
+    /* A job's clients come in a crowd with one token, so its signature is checked once. */
+    uint8_t latest_token[FINGERPRINT_SIZE];
+    struct pass latest_pass;
 };
 
 static bool hash(struct keyring *keyring, const struct span *parts, size_t count,
@@ -28,7 +32,7 @@ static bool fingerprint(struct keyring *keyring, const char *text, uint8_t sum[F
 
 struct keyring *keyring_new(const struct token_lines *secrets)
 {
-    struct keyring *keyring = malloc(sizeof *keyring);
+    struct keyring *keyring = calloc(1, sizeof *keyring);
     if (keyring == NULL) {
         return NULL;
     }
@@ -117,8 +121,18 @@ bool keyring_admit(struct keyring *keyring, const char *token, int64_t now, stru
                               "one from `storectl token`");
     }
     /* Hashes have one length, so comparing them does not give away the secret's. */
-    if (fingerprint(keyring, token, pass->secret) && holds(keyring, pass->secret)) {
+    uint8_t sum[FINGERPRINT_SIZE];
+    if (!fingerprint(keyring, token, sum)) {
+        return text_fail(why, "the store could not check the token; try again");
+    }
+    if (holds(keyring, sum)) {
         pass->grant.right = RIGHT_ADMIN;
+        memcpy(pass->secret, sum, sizeof sum);
+        return true;
+    }
+    if (CRYPTO_memcmp(sum, keyring->latest_token, sizeof sum) == 0 &&
+        keyring_honours(keyring, &keyring->latest_pass, now)) {
+        *pass = keyring->latest_pass;
         return true;
     }
     struct token parsed;
@@ -126,7 +140,12 @@ bool keyring_admit(struct keyring *keyring, const char *token, int64_t now, stru
         return text_fail(why, "the token is wrong: it is neither this store's secret nor a whole "
                               "token from `storectl token`; check MUSTER_TOKEN");
     }
-    return admit_job(keyring, &parsed, now, pass, why);
+    if (!admit_job(keyring, &parsed, now, pass, why)) {
+        return false;
+    }
+    memcpy(keyring->latest_token, sum, sizeof sum);
+    keyring->latest_pass = *pass;
+    return true;
 }
 
 bool keyring_bind_session(struct keyring *keyring, const struct grant *grant, Wire__Hello *hello)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import secrets
 import subprocess
 import tempfile
@@ -28,6 +29,7 @@ def guarded_musterd(tls: bool) -> Iterator[Server]:
         token = subprocess.check_output([BIN / "storectl", "token", *flags, "bench"], text=True)
         env = {"MUSTER_TOKEN": token}
         if tls:
+            env["MUSTER_LEASE"] = "60"  # The load is busy with other nodes' handshakes.
             subprocess.run(CERTIFICATE.split(), cwd=folder, check=True, capture_output=True)
             flags += [f"--tls-cert={folder}/cert.pem", f"--tls-key={folder}/key.pem"]
             env["MUSTER_TLS_CA"] = f"{folder}/cert.pem"
@@ -38,6 +40,14 @@ def guarded_musterd(tls: bool) -> Iterator[Server]:
 
 PEERS[TOKENS] = lambda: guarded_musterd(tls=False), "muster"
 PEERS[TLS] = lambda: guarded_musterd(tls=True), "muster"
+
+
+def key_exchange() -> str:
+    """The system's configuration of OpenSSL chooses it, and with it the cost of a handshake."""
+    with guarded_musterd(tls=True) as server:
+        command = "openssl", "s_client", "-brief", "-connect", f"127.0.0.1:{server.port}"
+        said = subprocess.run(command, input="", capture_output=True, text=True, check=True).stderr
+    return "".join(re.findall(r"(?:Temp Key|group): (?:ECDH, )?(\w+)", said)[:1]) or "unknown"
 
 
 def added(name: str, series: Series, plain: Series, connections: int) -> float:
@@ -64,7 +74,7 @@ def security(results: Results) -> None:
     plain, tls = results.measure(dataclasses.replace(case, peer=TOKENS), case)
     count = case.ranks // case.per_connection
     results.judge(
-        f"TLS in a {case}, for each of {count:,} connections",
+        f"TLS ({key_exchange()}) in a {case}, for each of {count:,} connections",
         f"{duration(added('server_cpu_seconds', tls, plain, count))} of the store's CPU, "
         f"{added('added_mb', tls, plain, count) * 1000:.0f} kB of its memory, "
         f"{duration(added('client_cpu_seconds', tls, plain, count))} of the client's CPU",

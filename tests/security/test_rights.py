@@ -173,6 +173,9 @@ def test_knowing_a_sessions_id_does_not_let_another_token_resume_it(store, secre
             with Caller(store.addr, **hello) as thief:
                 assert "error" not in thief.ask(goodbye={})
         step = {"generation": generation, "arrive": {"name": "step", "ranks": [0]}}
+        with Caller(store.addr, job="other", token=secret.token("other")) as thief:
+            for request in (step, {"abort": {}}, {"list": {}}, {"nodes": {}}):
+                assert code(thief.ask(**{"generation": generation, **request})) == STALE
         assert "error" not in owner.ask(**step, timeout_ms=10_000)
 
     renewed = secret.token("job", "--expires=1h")

@@ -217,6 +217,20 @@ def test_another_implementation_gets_tls_13_only_and_noise_harms_nobody(store, c
         assert bystander.add("key", 1) == 2
 
 
+def test_a_handshake_that_was_given_up_is_not_answered(store):
+    sent = ssl.MemoryBIO()
+    client = ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), sent, False, "localhost")
+    with pytest.raises(ssl.SSLWantReadError):
+        client.do_handshake()
+    store.process.send_signal(signal.SIGSTOP)
+    os.waitpid(store.process.pid, os.WUNTRACED)
+    with socket.create_connection(("127.0.0.1", store.port), PATIENCE) as connection:
+        connection.sendall(sent.read())
+        connection.shutdown(socket.SHUT_WR)
+        store.process.send_signal(signal.SIGCONT)
+        assert connection.recv(1) == b""
+
+
 def test_the_host_programs_signals_forks_and_openssl_are_undisturbed(processes, store, trust):
     host = processes.python(
         """

@@ -57,6 +57,7 @@ static void a_pass_ends_at_its_second_or_with_its_secret(void **state)
     struct pass pass;
     assert_false(admits(*state, token.chars, 100, &pass));
     assert_true(admits(*state, token.chars, 99, &pass));
+    assert_false(admits(*state, token.chars, 100, &(struct pass){0})); /* Though remembered. */
     assert_true(keyring_honours(*state, &pass, 99));
     assert_false(keyring_honours(*state, &pass, 100));
 
