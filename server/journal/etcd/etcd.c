@@ -138,8 +138,9 @@ static enum journal_result load(struct journal *journal, struct batch *records)
     }
     if (result == JOURNAL_OK || result == JOURNAL_STANDBY) {
         atomic_store(&etcd->cluster.proven, true);
-    } else {
-        lease_release(&etcd->lease, gateway); /* Another store may do better. */
+    } else if (!atomic_load(&gateway->stop)) {
+        /* Another store may do better. After an interrupt, only closing can reach etcd. */
+        lease_release(&etcd->lease, gateway);
     }
     etcd->check_due_ms = 0;
     return result;

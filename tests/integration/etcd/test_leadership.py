@@ -1,15 +1,19 @@
 """Several stores on one etcd: who answers, and how clients find it."""
 
+import contextlib
 import itertools
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import muster
-from support import PATIENCE, Worlds, program, wait_until
-from support.etcd import Replica
+from support import PATIENCE, Worlds, program, together, wait_until
+from support.etcd import QUICK, Etcd, Replica
+from support.failovers import Machine
+from support.network import Network
 from support.wire import Caller
 
 JOB = "--job", "job", "--timeout", PATIENCE
@@ -70,6 +74,20 @@ def test_a_barrier_outlives_the_leader(etcd, start_stores):
     worlds.leave()
 
 
+def test_an_arrival_given_up_without_a_leader_still_uses_up_its_turn(etcd, start_stores):
+    (store,) = stores = start_stores(etcd, 1)
+    worlds = Worlds(stores)
+    first, second = both = worlds(2)
+    store.stop()
+    with pytest.raises(muster.Error, match="the outcome is unknown"):
+        first.allgather(bytes(1 << 20), timeout=0.1)
+    store.start()
+    with pytest.raises(muster.Error, match="rank 0"):
+        second.allgather("late")
+    assert together(lambda world: world.allgather("next"), both) == [[b"next"] * 2] * 2
+    worlds.leave()
+
+
 @pytest.mark.parametrize("asked", [{"get": {"keys": ["k"]}}, {"add": {"key": "k", "amount": 2}}])
 def test_a_deposed_leader_answers_nothing(etcd, start_stores, prefix, asked):
     stores = start_stores(etcd, 2)
@@ -126,6 +144,27 @@ def test_the_advertised_address_takes_the_listener_s_port(etcd, start_stores, pr
     (store,) = start_stores(etcd, 1, "--advertise", given)
     expected = given if given.endswith(":7") else f"{given}:{store.port}"
     assert etcd.dump(prefix)["meta/leader"].decode() == expected
+
+
+def test_what_is_advertised_by_default_and_whom_it_is_good_for(processes, start_store, tmp_path):
+    with contextlib.closing(Network()) as network:
+        server, client = Machine(network), Machine(network)
+        etcd = Etcd(processes, tmp_path, [server], *QUICK)
+
+        def start(listen, role):
+            store = start_store("--etcd", etcd.urls, "--insecure", listen=listen, via=server.via)
+            store.process.wait_for_output(role)
+            return store
+
+        local = start(["127.0.0.1:7000"], "ready: ")
+        wildcard = start(["127.0.0.1:7001", "0.0.0.0:7002"], "standing by")
+        start_store(listen=[local.addr], via=client.via)  # Not the one that is meant.
+        command = program("storectl"), f"--addr={server.address}:7002", "--timeout=0.5", "status"
+        assert "check the leader's --advertise" in processes.run(*client.via, *command, code=6).err
+
+        local.stop()
+        wildcard.process.wait_for_output("ready: ")
+        assert etcd.dump()["meta/leader"].decode() == f"{socket.gethostname()}:7002"
 
 
 def test_etcd_s_own_failures_cost_no_leadership(start_etcd, start_stores):
