@@ -1,6 +1,7 @@
 """The live page, in a real browser. Each test leaves a screenshot in build/screenshots."""
 
 import contextlib
+import uuid
 from urllib.parse import quote
 
 import pytest
@@ -78,7 +79,8 @@ def test_it_follows_a_job_from_before_its_start(store, site, page):
 
 @pytest.mark.parametrize(("hosts", "scheme"), [(512, "light"), (16_384, "dark")])
 def test_one_bad_host_stands_out_of_a_large_job(start_store, page, hosts, scheme):
-    store = start_store(*HTTP, musterd=program("musterd"))
+    # Over TCP, the kernel would spend seconds on finding this many free ports.
+    store = start_store(*HTTP, listen=[f"unix:@{uuid.uuid4()}"], musterd=program("musterd"))
     bad = range(300 * 8, 301 * 8)
     with Crowd(store, "llama", hosts) as crowd:
         crowd.open_mesh(f"dp={hosts // 8},pp=8,tp=8")

@@ -22,6 +22,8 @@ class Crowd(contextlib.ExitStack):
             claim = {"host": f"node{host}", "count": each, "world_size": hosts * each}
             join = caller.queue(join={**claim, "topology": f"rack{host // 16}"}, timeout_ms=HOUR_MS)
             caller.send()
+            if host % 256 == 254:
+                caller.ask(ping={})  # Or the listener's queue may fill.
             self.hosts.append(caller)
         self._generation = caller.reply_to(join)["joined"]["generation"]
 
