@@ -287,11 +287,10 @@ static bool admit(struct guard *guard, Wire__Request *request, struct pass *pass
     if (keyring_admit(guard->keyring, request->hello->token, time(NULL), pass, why)) {
         return grant_allows(&pass->grant, request, why);
     }
-    return guard->is_private
-               ? text_fail(why, "this is a launcher's private store, and its token is another; "
-                                "set the same MUSTER_TOKEN on every node of the job, and give each "
-                                "job an endpoint of its own")
-               : false;
+    return guard->is_private &&
+           text_fail(why, "this is a launcher's private store, and its token is another; "
+                          "set the same MUSTER_TOKEN on every node of the job, and give each "
+                          "job an endpoint of its own");
 }
 
 Wire__Code guard_check(struct guard *guard, Wire__Request *request, struct admission **admission,
@@ -307,7 +306,7 @@ Wire__Code guard_check(struct guard *guard, Wire__Request *request, struct admis
         return grant_allows(&(*admission)->pass.grant, request, why) ? WIRE__CODE__OK
                                                                      : WIRE__CODE__DENIED;
     }
-    struct pass pass;
+    struct pass pass = {0};
     if (!admit(guard, request, &pass, why)) {
         return WIRE__CODE__DENIED;
     }
