@@ -135,6 +135,12 @@ static muster_status explain(const struct link_call *call, muster_error *error)
     if (call->cancelled && !has_canceller(call)) {
         return error_set(error, MUSTER_INTERRUPTED, "the call was interrupted");
     }
+    if (link->excused && call->changes_state) {
+        return error_set(error, MUSTER_OUTCOME_UNKNOWN,
+                         "the outcome is unknown, because the store could not write at the "
+                         "deadline: %s",
+                         link->trouble.chars);
+    }
     const char *trouble = link_trouble(link);
     struct phrase slow =
         phrase_of("%s is connected but does not answer", ADDRESS(dialer_address(&link->dialer)));

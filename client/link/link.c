@@ -34,7 +34,7 @@ static void hang_up(struct link *link, bool heeded)
                         heeded && counts.sent > 0 && (tls == NULL || tls_is_established(tls)));
     stream_free(link->stream);
     link->stream = NULL;
-    link->ready = false;
+    link->ready = link->excused = false;
     event_del(&link->watch);
 }
 
@@ -221,6 +221,9 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
         on_welcome(link, reply->welcome);
     } else if (reply->id != link->ping_id) {
         calls_on_reply(link, reply);
+    } else if (reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE) {
+        link->excused = true;
+        link->trouble = phrase_of("%s", reply->error->message);
     }
 }
 

@@ -25,6 +25,7 @@ struct link {
     struct stream *stream; /* NULL between attempts. */
     bool ready;            /* This connection has been welcomed. */
     struct phrase trouble; /* What link_trouble() last returned. */
+    bool excused; /* Instead, `trouble` has the store's reason for leaving requests unanswered. */
     struct frame_reader reader;
     struct arena arena;
     struct stream_counts counts; /* Of earlier connections. */

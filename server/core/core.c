@@ -209,11 +209,32 @@ static bool fetches(const Wire__Request *request)
            (!request_changes_state(request) && request->op_case != WIRE__REQUEST__OP_PING);
 }
 
+/*
+ * While the core is frozen. A refused arrival would put its ranks out of step, and a refused leave
+ * would keep the job waiting for ever, so these go unanswered until the thaw has them resent.
+ */
+static bool postpone(struct session *session, const Wire__Request *request)
+{
+    switch (request->op_case) {
+    case WIRE__REQUEST__OP_JOIN:
+    case WIRE__REQUEST__OP_ATTACH:
+    case WIRE__REQUEST__OP_LEAVE:
+    case WIRE__REQUEST__OP_MARK:
+    case WIRE__REQUEST__OP_ABORT:
+    case WIRE__REQUEST__OP_ARRIVE:
+    case WIRE__REQUEST__OP_RELEASE:
+        session->postponed = session->claim != NULL;
+        return session->postponed;
+    default:
+        return false;
+    }
+}
+
 static void start_call(struct session *session, const Wire__Request *request)
 {
     struct core *core = session->core;
     struct text why;
-    if (!check_calls(session)) {
+    if ((core->ledger.frozen && postpone(session, request)) || !check_calls(session)) {
         return;
     }
     bool changes = request_changes_state(request);
@@ -232,6 +253,8 @@ static void start_call(struct session *session, const Wire__Request *request)
         CALL_FAIL(call, INVALID,
                   "no job was named, and this store holds many; set MUSTER_JOB, or pass --rdzv-id "
                   "or --job");
+    } else if (session->postponed && request->op_case == WIRE__REQUEST__OP_PING) {
+        CALL_FAIL(call, UNAVAILABLE, "%s", core->frozen_for.chars);
     } else if (changes && core->ledger.frozen) {
         CALL_FAIL(call, UNAVAILABLE, "nothing was changed, because the store cannot write: %s",
                   core->frozen_for.chars);

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "server/core/save.h"
+#include "server/core/session.h"
 
 enum {
     /* Of removals that no reply waits for, before they get a commit of their own. */
@@ -43,6 +44,12 @@ void core_freeze(struct core *core, const char *reason)
 {
     core->ledger.frozen = reason != NULL;
     text_fail(&core->frozen_for, "%s", reason != NULL ? reason : "");
+    LIST_EACH (struct session, session, &core->sessions, in_core) {
+        if (session->postponed && session->peer != NULL) {
+            core_dismiss(core, session->peer, WIRE__CODE__UNAVAILABLE, "the store has room again");
+        }
+        session->postponed = false;
+    }
     outboxes_release(core);
 }
 

@@ -24,7 +24,8 @@ void core_committed(struct core *core);
 
 /*
  * For a core just loaded from a journal that is full. Until it is called again with NULL, reads
- * are served, whatever would change a record is refused with `reason`, and no lease runs out.
+ * are served and no lease runs out. Members' arrivals and news of their ranks go unanswered, and
+ * whatever else would change a record is refused with `reason`.
  */
 void core_freeze(struct core *core, const char *reason);
 

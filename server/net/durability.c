@@ -96,7 +96,7 @@ static void on_loaded(struct server *server, const struct driver_news *news)
     if (news->result == JOURNAL_FULL) {
         text_fail(&why, "the store takes no changes for now: %s", news->why.chars);
         enter(server, SERVICE_FULL, LOG_ERROR, why.chars);
-        core_freeze(core, durability->why.chars);
+        core_freeze(core, news->why.chars);
     } else {
         enter(server, SERVICE_READY, LOG_INFO,
               PHRASE("ready: loaded %zu bytes of state in %s", news->records.size,

@@ -1,4 +1,4 @@
-"""A store's state with every kind of record in it: how to make it, and how to tell that it is whole.
+"""A store's state with every kind of record: how to make it, and how to tell that it is whole.
 
 The files in tests/formats were made with write_state(), and never change. Whatever is added to it
 must be optional in check_state().

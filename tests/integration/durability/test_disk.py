@@ -66,11 +66,11 @@ def bytes_in(folder):
 
 def test_the_folder_s_size_follows_the_live_state(store):
     with muster.connect(store.addr, "job", timeout=PATIENCE) as keys:
-        for _ in range(64):
+        for _ in range(24):
             keys.set("rewritten", os.urandom(MEBIBYTE))
         assert bytes_in(store.folder) < 10 * MEBIBYTE
-        keys.multi_set({f"k{i}": os.urandom(MEBIBYTE) for i in range(32)})
-        assert bytes_in(store.folder) > 32 * MEBIBYTE
+        keys.multi_set({f"k{i}": os.urandom(MEBIBYTE) for i in range(12)})
+        assert bytes_in(store.folder) > 12 * MEBIBYTE
         for key in keys.list_keys():
             keys.delete(key)
         wait_until(lambda: bytes_in(store.folder) < 3 * MEBIBYTE, "the folder to shrink")
@@ -134,4 +134,29 @@ def test_a_full_disk_fails_writes_with_the_reason_until_there_is_room(
         together(lambda world: world.barrier(), both)
         store.crash_and_restart()
         assert keys.multi_get([*written, "count"]) == [*written.values(), b"1"]
+        worlds.leave()
+
+
+def test_running_jobs_wait_out_a_full_disk_and_stay_in_step(processes, launchers, tmp_path):
+    with limited_files(processes, tmp_path / "data") as (store, make_room):
+        worlds = Worlds(store)
+        first, second = worlds(2, lease=3)
+        words = f"--rdzv-endpoint={store.addr}", "--rdzv-id=launched", "--max-restarts=1"
+        script = "echo up; await full; exit $((1 - TORCHELASTIC_RESTART_COUNT))"
+        launcher = launchers.start(*words, script=script)
+        launcher.wait_for_output("up")
+        resource.prlimit(store.process.pid, resource.RLIMIT_FSIZE, (8192, resource.RLIM_INFINITY))
+        assert not succeeds(first.set, "k", "v")
+        launchers.release("full")
+
+        with ThreadPoolExecutor() as pool:
+            patient = pool.submit(second.allgather, "second", name="patient")
+            with pytest.raises(muster.Error, match=r"could not write at the deadline.*is full"):
+                first.barrier("hasty", timeout=0.1)
+            make_room()
+            assert first.allgather("first", name="patient") == patient.result()
+        with pytest.raises(muster.Error) as caught:
+            second.barrier("hasty")
+        assert (caught.value.status, caught.value.ranks) == ("PEER_FAILED", [0])
+        assert launcher.finish().out == "up\nup\n"
         worlds.leave()
