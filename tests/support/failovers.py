@@ -5,11 +5,26 @@ import itertools
 import random
 import signal
 import subprocess
+import sys
 import time
 
 from support.etcd import QUICK, Etcd, Replicas
 from support.load import Load
 from support.network import Network
+
+# Its values span chunks and call for snapshots, so that faults strike in the midst of both.
+BULK_WRITER = """
+import itertools, random, select, sys, muster
+keys = muster.connect(sys.argv[1], "bulk", timeout=60)
+for turn in itertools.count():
+    piece = random.randbytes(400_000)
+    whole = piece if turn % 2 == 0 else whole + piece
+    (keys.set if turn % 2 == 0 else keys.append)("log", piece)
+    ended = select.select([sys.stdin], [], [], 0.1)[0]
+    assert keys.get("log") == whole
+    if ended:
+        break
+"""
 
 
 class Machine:
@@ -110,6 +125,8 @@ def fail_over_under_load(processes, folder, faults, seed, report=lambda *_: None
             via=site.client.via,
             env={"MUSTER_LEASE": 4.5},
         )
+        command = *site.client.via, sys.executable, "-c", BULK_WRITER, site.stores.addr
+        bulk = processes.start(*command, stdin=subprocess.PIPE)
         load.wait_for_progress()
         for fault in faults:
             leader = site.stores.settle()
@@ -122,6 +139,8 @@ def fail_over_under_load(processes, folder, faults, seed, report=lambda *_: None
                     load.wait_for_progress()
             load.wait_for_progress()
             report(fault, time.monotonic() - began)
+        bulk.stdin.close()
+        bulk.finish()
         counts = load.finish()
         site.stores.close()
     return counts
