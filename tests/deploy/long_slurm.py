@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from support import ROOT
-from support.slurm import NODES, PER_GPU, WORLD, either_script
+from support.slurm import NODES, PER_GPU, PER_NODE, WORLD, Slurm, either_script
 
 
 @pytest.fixture
@@ -91,3 +91,36 @@ def test_tasks_that_are_dealt_out_in_turn_keep_slurms_ranks(slurm):
     shape = "--ntasks-per-node=2", "--distribution=cyclic"
     job = slurm.submit(*shape, PER_GPU, "sh", "-c", worker).finish()
     assert job.lines("place") == ["0 0 0 node9", "1 1 0 node10", "2 2 1 node9", "3 3 1 node10"]
+
+
+def test_a_name_and_its_token_serve_one_job_after_another(slurm):
+    (slurm.folder / "secret").write_text("a secret that is long enough for a store\n")
+    store = slurm.start("head", "musterd", "--listen=head:29600", "--token-file=secret")
+    store.wait_for_output("listening on")
+    token = slurm.run("storectl", "token", "--token-file=secret", "llama")
+    env = {"MUSTER_ADDR": "head", "MUSTER_JOB": "llama", "MUSTER_TOKEN": token}
+
+    # The first ends on a higher restart count than the second begins with.
+    first = slurm.submit(PER_NODE, "--max-restarts=1", "sh", "-c", "echo ready; sleep 600", env=env)
+    first.wait_for_lines("ready", WORLD)
+    requeue(slurm, first)
+    first.wait_for_lines("ready", 2 * WORLD)
+    slurm.run("scancel", first.id)
+    assert "Every sum" in slurm.submit(PER_NODE, "demo", env=env).finish().output
+
+
+@either_script
+@pytest.mark.parametrize("tracking", ["linuxproc", "pgid"])
+def test_a_cancelled_job_has_time_for_a_slow_checkpoint(
+    processes, network, tmp_path, script, tracking
+):
+    slurm = Slurm(processes, network, tmp_path, tracking)
+    worker = """
+        trap 'sleep 2 && storectl barrier save $WORLD_SIZE && echo saved; exit' TERM
+        echo ready
+        while :; do sleep 1 & wait; done
+    """
+    job = slurm.submit(script, "bash", "-c", worker)
+    job.wait_for_lines("ready", WORLD)
+    slurm.run("scancel", job.id)
+    assert len(job.finish(None).lines("saved")) == WORLD, job.output

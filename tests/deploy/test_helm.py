@@ -92,7 +92,8 @@ def run_job(kubelet, store, values):
     namespace = kubelet.namespace
     job = f"{namespace.name}.llama"
     token = store.exec("storectl", "token", "--token-file", "/etc/muster/token/token", job)
-    namespace.kubectl("create", "secret", "generic", "llama-token", f"--from-literal=token={token}")
+    source = f"--from-file=token={namespace.write(token)}"
+    namespace.kubectl("create", "secret", "generic", "llama-token", source)
     namespace.helm("install", "llama", JOB, values={**TRAINING, **values})
     pods = [kubelet.run("gpu-z", f"{INDEX}=0"), kubelet.run("gpu-a", f"{INDEX}=1")]
     for pod in pods:

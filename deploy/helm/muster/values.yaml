@@ -58,10 +58,13 @@ serviceMonitor:
   # which will do for as long as that has a single line.
   tokenSecret: ""
 
+# The store lets its jobs hold half of its memory limit.
 resources:
   requests:
     cpu: "1"
     memory: 1Gi
+  limits:
+    memory: 4Gi
 priorityClassName: ""
 podAnnotations: {}
 nodeSelector: {}
