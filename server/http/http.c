@@ -14,7 +14,7 @@
 #include "server/http/visitor.h"
 
 enum {
-    MOST_CONNECTIONS = 256,
+    MOST_CONNECTIONS = 128, /* Half of the descriptors that --max-connections leaves over. */
     LARGEST_HEAD = 16 << 10,
     PAUSE_MS = 100,
 };

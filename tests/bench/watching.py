@@ -20,7 +20,7 @@ class Watcher:
     def __init__(self, port: int) -> None:
         self.connection = http.client.HTTPConnection("127.0.0.1", port)
         self.map_id = self.epoch = self.latest = 0
-        self.maps_seen = 0
+        self.maps_seen = self.looks = 0
 
     def get(self, path: str) -> bytes:
         self.connection.request("GET", path)
@@ -32,8 +32,9 @@ class Watcher:
 
     def look(self) -> None:
         self.get("/metrics")
-        if not json.loads(self.get("/api/jobs"))["jobs"]:
+        if self.looks % 5 == 0 and not json.loads(self.get("/api/jobs"))["jobs"]:
             return
+        self.looks += 1
         status = self.get(f"/api/status?job={JOB}&map=1&known_map={self.map_id}")
         if rank_map := json.loads(status)["jobs"][0]["map"]:
             self.map_id = rank_map["id"]

@@ -184,11 +184,11 @@ def test_a_client_that_trickles_is_dropped_in_time(start_store):
 def test_idlers_make_room_for_a_probe(start_store):
     site = Site(start_store(*HTTP, "--http-timeout=1h"))
     with contextlib.ExitStack() as stack:
-        idlers = [stack.enter_context(site.connect()) for _ in range(300)]
+        idlers = [stack.enter_context(site.connect()) for _ in range(150)]
         site.get("/healthz")
-        assert all(idler.recv(1) == b"" for idler in idlers[:45])
-        idlers[45].sendall(GET)
-        assert idlers[45].recv(12) == b"HTTP/1.1 200"
+        assert all(idler.recv(1) == b"" for idler in idlers[:23])
+        idlers[23].sendall(GET)
+        assert idlers[23].recv(12) == b"HTTP/1.1 200"
 
 
 def test_out_of_descriptors_it_waits_and_recovers(start_store):
@@ -203,10 +203,11 @@ def test_out_of_descriptors_it_waits_and_recovers(start_store):
 
 
 @pytest.fixture
-def stalled(start_store, tmp_path):
+def stalled(start_store, tmp_path, request):
     """A store whose disk holds up the commit of a new job, and that disk."""
     disk = Disk(tmp_path / "disk")
-    store = start_store(*HTTP, "--data-dir", tmp_path / "data", env=disk.env)
+    flags = getattr(request, "param", ())
+    store = start_store(*HTTP, "--data-dir", tmp_path / "data", *flags, env=disk.env)
     store.process.wait_for_output("ready: ")
     disk.stall()
     with ThreadPoolExecutor() as pool:
@@ -235,6 +236,16 @@ def test_nothing_shows_before_it_is_durable_but_probes_and_metrics_go_on(stalled
     assert not any("new" in series for series in metrics.result())
     disk.resume()
     assert [job["name"] for job in site.json("/api/jobs")["jobs"]] == ["new"]
+
+
+@pytest.mark.parametrize("stalled", [["--http-timeout=500ms"]], indirect=True)
+def test_a_connection_can_be_closed_while_the_core_is_being_asked(stalled):
+    store, disk = stalled
+    with Site(store).connect() as waiting:
+        waiting.sendall(GET)
+        assert read_to_the_end(waiting) == b""
+    disk.resume()
+    store.wait_for_job("new")
 
 
 def test_a_failed_commit_fails_the_requests_that_waited_for_it(stalled):

@@ -1,6 +1,7 @@
 """The live page, in a real browser. Each test leaves a screenshot in build/screenshots."""
 
 import contextlib
+import signal
 import uuid
 from urllib.parse import quote
 
@@ -77,6 +78,34 @@ def test_it_follows_a_job_from_before_its_start(store, site, page):
         assert sum("formed" in event for event in page.texts("#events b")) == 1
 
 
+def test_it_shows_a_job_that_forms_is_held_and_fails(processes, store, site, page):
+    steps = [["pause"]] * 4
+    first = stuck.start_node(processes, store, "job", steps, 0)
+    page.visit(site.url)
+    page.wait_for(".diagnosis", "the join has waited")
+    page.wait_for("#panels li", "node0 joining")
+    assert page.texts("#map") == []
+    job = stuck.Job("job", [first, stuck.start_node(processes, store, "job", steps, 1)])
+    job.signal_rank(3, 0)
+    store.ctl("hold", "job")
+    page.wait_for(".diagnosis", "HELD", "No lease or deadline ends")
+    store.ctl("release", "job")
+    job.signal_rank(3, signal.SIGKILL)
+    page.wait_for(".diagnosis", "FAILED", "rank 3", "node1", "SIGKILL")
+    page.wait_for(".cell.lost", "3")
+
+
+def test_a_flood_of_events_is_summed_up_once(store, site, page):
+    with Crowd(store, "job", hosts=12) as crowd:
+        page.visit(site.url)
+        for host in range(9):
+            crowd.unplug(host)
+        page.wait_for("#events li", "disconnected and 1 more")
+        crowd.unplug(9)
+        page.wait_for("#events li", "disconnected and 2 more")
+        assert sum("disconnected and" in event for event in page.texts("#events li")) == 1
+
+
 @pytest.mark.parametrize(("hosts", "scheme"), [(512, "light"), (16_384, "dark")])
 def test_one_bad_host_stands_out_of_a_large_job(start_store, page, hosts, scheme):
     # Over TCP, the kernel would spend seconds on finding this many free ports.
@@ -143,7 +172,7 @@ def test_it_says_when_it_has_lost_the_store_and_recovers(start_store, store, sit
     page.visit(site.url)
     page.wait_for("#title h1", "before")
     store.kill()
-    page.wait_for("#lost", "No word from the store", "how things stood")
+    page.wait_for("#lost", "No status from the store", "how things stood")
     assert page.texts("#link") == ["OFFLINE"]
     assert page.texts("#title h1") == ["before"]
 

@@ -52,6 +52,9 @@ export const number = (n) => NUMBERS.format(n);
 
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 
+export const more = (total, shown, noun) =>
+  total > shown && el("p.muted", `and ${count(total - shown, `more ${noun}`)}`);
+
 export function duration(ms) {
   if (ms < 1000) return `${Math.round(ms)} ms`;
   if (ms < 9950) return `${(ms / 1000).toFixed(1)} s`;

@@ -7,15 +7,16 @@ import { diagnosisView, eventsView, jobsView, panelsView, sortJobs, titleView } 
 
 const INTERVAL_MS = 1000;
 const TIMEOUT_MS = 5000;
-const MOST_EVENTS = 200;
+const LIST_INTERVAL_MS = 5000; // For the list, the store must look at every rank of every job.
 
 const map = new RankMap();
 let jobs = [];
 let open = {}; // The job on show, and how much of its map and history the page has.
+let listedAt = 0;
 let answeredAt;
 let wake = () => {};
 
-class Refusal extends Error {
+class NoAnswer extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -27,10 +28,12 @@ async function ask(path) {
   const response = await fetch(`api/${path}`, {
     headers: token ? { Authorization: `Bearer ${token}` } : {},
     signal: AbortSignal.timeout(TIMEOUT_MS),
+  }).catch(() => {
+    throw new NoAnswer(0, "it cannot be reached");
   });
-  if (response.ok) return response.json();
-  const { error } = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, error?.message ?? `the answer was HTTP ${response.status}`);
+  const body = await response.json().catch(() => undefined);
+  if (response.ok && body) return body;
+  throw new NoAnswer(response.status, body?.error?.message ?? `HTTP ${response.status}, no JSON`);
 }
 
 // A job's id is its name as a URL carries it, which keeps even bytes that are not UTF-8.
@@ -48,11 +51,14 @@ function showBlank(text) {
   document.title = "Muster";
 }
 
-function addEvents({ epoch, latest, events }) {
-  const now = Date.now();
-  const known = epoch === open.epoch ? open.events : [];
-  const fresh = events.map((event) => ({ ...event, at: now - event.age_ms }));
-  Object.assign(open, { epoch, latest, events: [...known, ...fresh].slice(-MOST_EVENTS) });
+// A new event may replace an old one, so any news brings the whole history again.
+async function refreshEvents() {
+  const path = `events?job=${open.id}`;
+  const news = await ask(`${path}&epoch=${open.epoch}&after=${open.latest}`);
+  if (news.events.length === 0 && news.epoch === open.epoch) return;
+  const { epoch, latest, events } = open.epoch === 0 ? news : await ask(path);
+  const timed = events.map((event) => ({ ...event, at: Date.now() - event.age_ms }));
+  Object.assign(open, { epoch, latest, events: timed });
 }
 
 async function refreshJob(id) {
@@ -60,13 +66,11 @@ async function refreshJob(id) {
     open = { id, map: 0, epoch: 0, latest: 0, events: [] };
     $("#find").value = "";
   }
-  const [status, history] = await Promise.all([
-    ask(`status?job=${id}&map=1&known_map=${open.map}`),
-    ask(`events?job=${id}&epoch=${open.epoch}&after=${open.latest}`),
-  ]);
+  const status = await ask(`status?job=${id}&map=1&known_map=${open.map}`);
+  await refreshEvents();
   const [job] = status.jobs;
   const states = job.map ? decodeStates(job) : new Uint8Array();
-  addEvents(history);
+  jobs = jobs.map((listed) => (listed.id === id ? { ...job, id } : listed));
   show($("#blank"));
   $("#job").hidden = false;
   if (states.length === 0 || job.map.hosts.length > 0) map.setHosts(job.map ?? { hosts: [] });
@@ -79,10 +83,15 @@ async function refreshJob(id) {
   document.title = `${verdict(job).word}: ${$("#title h1").textContent} · Muster`;
 }
 
-async function refresh() {
+async function refreshList() {
   const store = await ask("jobs");
   jobs = sortJobs(store.jobs);
+  listedAt = performance.now();
   show($("#store"), `musterd ${store.version} · up ${duration(store.uptime_ms)}`);
+}
+
+async function refresh() {
+  if (!open.id || performance.now() - listedAt >= LIST_INTERVAL_MS) await refreshList();
   $("#board").hidden = false;
   if (chosenId() === "" && jobs.length > 0) history.replaceState(null, "", `#${jobs[0].id}`);
   try {
@@ -105,9 +114,9 @@ function showLink(word, problem) {
 }
 
 function showLoss(error) {
-  const cause = error instanceof Refusal ? error.message : "it does not answer";
+  if (!(error instanceof NoAnswer)) reportError(error);
   const age = answeredAt && ` This is how things stood ${duration(Date.now() - answeredAt)} ago.`;
-  showLink("offline", `No word from the store: ${cause}.${age ?? ""} Trying again every second.`);
+  showLink("offline", `No status from the store: ${error.message}.${age ?? ""} Still trying.`);
   document.title = "offline · Muster";
 }
 
@@ -115,6 +124,7 @@ function askForToken(refusal) {
   show($("#refusal"), sessionStorage.getItem("token") && refusal.message);
   sessionStorage.removeItem("token");
   showLink("locked", "");
+  open = {};
   $("#board").hidden = true;
   $("#login").hidden = false;
   $("#token").focus();

@@ -1,15 +1,15 @@
 // The map of ranks: a card for each host of a small job; of a large one, an overview and the
 // cards of the hosts that are in trouble or were asked for.
 
-import { $, count, el, number, range, show } from "./dom.js";
-import { Overview, describeHost } from "./overview.js";
+import { $, count, el, more, number, range, ranks, show } from "./dom.js";
+import { Overview } from "./overview.js";
 import { STATES, isTrouble, worstOf } from "./states.js";
 
 const MOST_CARDS = 16;
-const MOST_CARDS_BESIDE_OVERVIEW = 8;
+const MOST_CARDS_BESIDE_OVERVIEW = 6;
 const MOST_CELLS = 16;
 
-export const signOf = (state) => el(`i.sign.${STATES[state].name}`, STATES[state].sign);
+const signOf = (state) => el(`i.sign.${STATES[state].name}`, STATES[state].sign);
 
 // A host with many ranks shows runs of them, and of too many runs the most worrying.
 function cellsOf({ first, size }, states) {
@@ -24,8 +24,7 @@ function cellsOf({ first, size }, states) {
       .sort((a, b) => a.first - b.first)
       .map(({ first, last, state }) => {
         const { name, label, sign } = STATES[state];
-        const ranks = range(first, last);
-        return el(`span.cell.${name}`, { title: `${ranks}: ${label}` }, el("i", sign), ranks);
+        return el(`span.cell.${name}`, { title: label }, el("i", sign), range(first, last));
       }),
     cells.length > shown.length && el("span.muted", "and more"),
   ];
@@ -33,12 +32,18 @@ function cellsOf({ first, size }, states) {
 
 function hostCard(host, states) {
   const trouble = isTrouble(host.worst);
+  const note = trouble ? STATES[host.worst].label : host.topology;
   return el(
     trouble ? "div.host.trouble" : "div.host",
-    el("div.head", el("b", host.name), el("span", trouble ? STATES[host.worst].label : host.topology)),
+    el("div.head", el("b", host.name), el("span", note)),
     el("div.cells", cellsOf(host, states)),
   );
 }
+
+const describe = ({ name, topology, first, size, worst }) =>
+  [name, topology, ranks(range(first, first + size - 1)), STATES[worst].label]
+    .filter(Boolean)
+    .join(" · ");
 
 function legendOf(states) {
   const totals = new Uint32Array(STATES.length);
@@ -80,7 +85,9 @@ export class RankMap {
 
   setStates(states) {
     this.#states = states;
-    for (const host of this.#hosts) host.worst = worstOf(states, host.first, host.first + host.size);
+    for (const host of this.#hosts) {
+      host.worst = worstOf(states, host.first, host.first + host.size);
+    }
     $("#map").hidden = states.length === 0;
     show($("#legend"), legendOf(states));
     this.#canvas.ariaLabel = `${count(this.#hosts.length, "host")}; those in trouble follow`;
@@ -89,8 +96,7 @@ export class RankMap {
 
   #point(host) {
     this.#pointed = host;
-    const parts = host && [host.name, host.topology, describeHost(host), STATES[host.worst].label];
-    show($("#overview figcaption"), parts?.filter(Boolean).join(" · ") ?? this.#overview.caption);
+    show($("#overview figcaption"), host ? describe(host) : this.#overview.caption);
   }
 
   // A whole name or a rank finds its own host alone; anything else, the hosts that contain it.
@@ -101,7 +107,8 @@ export class RankMap {
     );
     if (exact.length > 0) return exact;
     const part = text.toLowerCase();
-    return this.#hosts.filter((host) => `${host.name} ${host.topology}`.toLowerCase().includes(part));
+    const matches = ({ name, topology }) => `${name} ${topology}`.toLowerCase().includes(part);
+    return this.#hosts.filter(matches);
   }
 
   #draw() {
@@ -121,7 +128,7 @@ export class RankMap {
     show(
       $("#hosts"),
       shown.map((host) => hostCard(host, this.#states)),
-      hosts.length > shown.length && el("p.muted", `and ${count(hosts.length - shown.length, "more host")}`),
+      more(hosts.length, shown.length, "host"),
       text !== "" && hosts.length === 0 && el("p.muted", "No host or rank matches."),
     );
   }

@@ -1,6 +1,6 @@
 // Every host of a large job as a tile on a canvas. Trouble gets a badge that does not shrink.
 
-import { count, printable, range } from "./dom.js";
+import { count, printable } from "./dom.js";
 import { STATES, isTrouble, worstOf } from "./states.js";
 
 const MOST_TILES = 16384;
@@ -23,6 +23,12 @@ function arrange(hostCount, width) {
   const down = across < 12 ? across : Math.min(Math.round(across * 0.55), 30);
   const rows = Math.ceil(tiles / columns);
   return { hostsPerTile, tiles, columns, rows, across, down, gap: across < 12 ? 1 : 3 };
+}
+
+// Hosts differ at the end of their first label: "…gpu-0417" of "rack3-gpu-0417.example.org".
+function shorten(name) {
+  const label = /^\d+\./.test(name) ? name : name.split(".")[0];
+  return label.length > 11 ? `…${label.slice(-10)}` : label;
 }
 
 export class Overview {
@@ -118,7 +124,7 @@ export class Overview {
     for (let row = 0; row < rows; row += step) {
       const name = printable(this.#hosts[row * columns * hostsPerTile].name);
       const { y, h } = this.#box(row * columns);
-      pen.fillText(name.length > 11 ? `…${name.slice(-10)}` : name, LABEL_WIDTH - MARGIN, y + h / 2);
+      pen.fillText(shorten(name), LABEL_WIDTH - MARGIN, y + h / 2);
     }
   }
 
@@ -163,6 +169,3 @@ export class Overview {
     }
   }
 }
-
-export const describeHost = ({ first, size }) =>
-  `${size === 1 ? "rank" : "ranks"} ${range(first, first + size - 1)}`;

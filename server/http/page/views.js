@@ -1,6 +1,6 @@
 // The parts of the page that are text: each turns a piece of the status into elements.
 
-import { count, duration, el, number, ranks } from "./dom.js";
+import { count, duration, el, more, number, ranks } from "./dom.js";
 import { meshView } from "./mesh.js";
 import { verdict } from "./states.js";
 
@@ -10,9 +10,6 @@ const MOST_MESHES = 4;
 const TONES = ["bad", "warn", "good", "quiet"];
 
 const badge = ({ tone, word }) => el(`span.badge.${tone}`, word);
-
-const more = (total, shown, noun) =>
-  total > shown && el("p.muted", `and ${count(total - shown, `more ${noun}`)}`);
 
 const card = (title, ...children) => el("section.card", el("h2", title), children);
 
@@ -83,7 +80,7 @@ export function diagnosisView(job) {
       el("p.muted", `and more: ${count(diagnosis.culprit_count, "rank")} in all`),
     diagnosis?.chain.length > 1 && el("ol", diagnosis.chain.map((link) => el("li", link.message))),
     job.cause !== headline && cause && el("p", cause),
-    job.hold_ms > 0 && el("p", `Leases and deadlines are suspended for ${duration(job.hold_ms)} more.`),
+    job.hold_ms > 0 && el("p", `No lease or deadline ends for ${duration(job.hold_ms)}.`),
     diagnosis?.advice && el("p.muted", diagnosis.advice),
   );
 }
