@@ -114,6 +114,7 @@ bool address_parse_list(const char *string, struct address **addresses, size_t *
         bool stray_comma = span_trimmed(string, length).length == 0 && (*count > 0 || i + 1 < most);
         if (!stray_comma && !address_parse(string, length, DEFAULT_PORT, &list[(*count)++], why)) {
             free(list);
+            errno = EINVAL;
             return false;
         }
         string += length + 1;

@@ -31,7 +31,7 @@ struct endpoints {
 bool address_parse(const char *chars, size_t length, uint16_t default_port, struct address *address,
                    struct text *why);
 
-/* Reads a comma-separated list into an array that the caller frees. */
+/* Reads a comma-separated list into an array that the caller frees. Sets errno on failure. */
 bool address_parse_list(const char *string, struct address **addresses, size_t *count,
                         struct text *why);
 

@@ -1,5 +1,6 @@
 #include "link/link.h"
 
+#include <errno.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
@@ -30,8 +31,9 @@ static void hang_up(struct link *link, bool heeded)
     link->counts.sent += counts.sent;
     link->counts.received += counts.received;
     const struct tls *tls = stream_tls(link->stream);
-    calls_on_disconnect(link,
-                        heeded && counts.sent > 0 && (tls == NULL || tls_is_established(tls)));
+    bool reached = heeded && counts.sent > 0 && (tls == NULL || tls_is_established(tls));
+    calls_on_disconnect(link, reached);
+    link->has_strays = link->has_strays || reached;
     stream_free(link->stream);
     link->stream = NULL;
     link->ready = link->excused = false;
@@ -387,9 +389,10 @@ muster_status link_new(struct event_base *base, const struct link_config *config
     uint32_t longest_pause_ms =
         config->lease_ms > 0 ? MIN(config->lease_ms / 4, LONGEST_PAUSE_MS) : LONGEST_PAUSE_MS;
     if (!dialer_init(&made->dialer, base, config->addr, longest_pause_ms, &HANDLERS, made, &why)) {
+        muster_status status = errno == ENOMEM ? MUSTER_NO_MEMORY : MUSTER_INVALID;
         wallet_free(made->wallet);
         free(made);
-        return error_set(error, MUSTER_INVALID, "%s", why.chars);
+        return error_set(error, status, "%s", why.chars);
     }
     made->base = base;
     made->handlers = handlers != NULL ? *handlers : (struct link_handlers){0};
@@ -410,7 +413,9 @@ void link_free(struct link *link)
     if (link == NULL) {
         return;
     }
-    if (link->stream != NULL) {
+    /* The store knows strays by their session, which is therefore left to its lease if it can be.
+     */
+    if (link->stream != NULL && (link->member || !link->has_strays)) {
         Wire__Empty empty = WIRE__EMPTY__INIT;
         Wire__Request request = WIRE__REQUEST__INIT;
         request.op_case = WIRE__REQUEST__OP_GOODBYE;

@@ -18,6 +18,7 @@ struct link {
     Wire__Welcome welcome; /* Version 0 until there has been one. */
     struct job_clock clock;
     bool member;
+    bool has_strays; /* What an earlier connection sent may still be on its way. */
     bool broken, refused_by_private;
     muster_error *failure; /* Why it is broken. NULL without memory. */
 

@@ -55,6 +55,11 @@ void expect_culprits(const muster_error *error, const char *list, const char *fi
 
 void store_start(struct store *store, const char *const *flags)
 {
+    store_start_program(store, MUSTERD_PATH, flags);
+}
+
+void store_start_program(struct store *store, const char *program, const char *const *flags)
+{
     struct endpoints loopback;
     address_resolve_now(&(struct address){.name = "127.0.0.1"}, &loopback);
     int fd = socket_listen(&loopback.items[0], SOMAXCONN);
@@ -63,8 +68,7 @@ void store_start(struct store *store, const char *const *flags)
     snprintf(store->addr, sizeof store->addr, "127.0.0.1:%u", endpoint_address(&bound).port);
 
     struct phrase descriptor = phrase_of("%d", fd);
-    const char *arguments[32] = {MUSTERD_PATH, "--log-level", "error", "--listen-fd",
-                                 descriptor.chars};
+    const char *arguments[32] = {program, "--log-level", "error", "--listen-fd", descriptor.chars};
     for (size_t i = 0; flags != NULL && flags[i] != NULL; i++) {
         arguments[5 + i] = flags[i];
     }

@@ -39,6 +39,7 @@ struct store {
 
 /* On a free loopback port. `flags` ends with NULL, or is NULL. It dies with the test. */
 void store_start(struct store *store, const char *const *flags);
+void store_start_program(struct store *store, const char *program, const char *const *flags);
 
 /* Expects a clean exit, which under the sanitizers includes having leaked nothing. */
 void store_stop(struct store *store);

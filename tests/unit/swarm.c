@@ -236,7 +236,7 @@ void swarm_wait(struct swarm *swarm, uint32_t ms)
     }
 }
 
-static void start_core(struct swarm *swarm)
+static bool try_to_start_core(struct swarm *swarm)
 {
     struct core_config config = {
         .seed = {{swarm->seed, 1}},
@@ -248,9 +248,22 @@ static void start_core(struct swarm *swarm)
     config.limits.value_bytes = 16;
     swarm->core = core_new(&config, swarm->now_ms);
     CHECK(swarm, swarm->core != NULL);
+    const struct batch *records = standin_journal_records(&swarm->journal);
     struct text why;
-    if (!core_load(swarm->core, standin_journal_records(&swarm->journal), &why)) {
+    bool loaded = false;
+    IN_CORE(swarm, loaded = core_load(swarm->core, records, &why));
+    if (!loaded && (!swarm->starved || strstr(why.chars, "memory") == NULL)) {
         swarm_fail(swarm, why.chars, __FILE__, __LINE__);
+    }
+    if (!loaded) {
+        core_free(swarm->core);
+    }
+    return loaded;
+}
+
+static void start_core(struct swarm *swarm)
+{
+    while (!try_to_start_core(swarm)) {
     }
 }
 

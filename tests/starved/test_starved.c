@@ -1,0 +1,152 @@
+/*
+ * Fails each allocation in turn, until a run ends before the chosen one. Leaks are for the
+ * sanitizer to find. With an argument N it fails only every Nth, to be quick.
+ */
+#include <ftw.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/starved/starvation.h"
+#include "tests/starved/tour.h"
+#include "tests/support/testing.h"
+
+static long stride = 1;
+static char folder[] = "starved-XXXXXX";
+static atomic_long *countdown;
+
+static bool has_failed(void)
+{
+    return atomic_exchange(countdown, 0) <= 0;
+}
+
+static void start_starved(struct store *store, const char *const *flags)
+{
+    setenv(STARVATION_VARIABLE, PHRASE("%s/countdown", folder), 1);
+    store_start_program(store, STARVED_MUSTERD_PATH, flags);
+    unsetenv(STARVATION_VARIABLE);
+}
+
+static void starve_tours(const struct store *store)
+{
+    long errors = 0;
+    long nth = 1;
+    assert_true(tour(store));
+    for (;; nth += stride) {
+        atomic_store(countdown, nth);
+        bool finished = tour(store);
+        if (!has_failed()) {
+            assert_true(finished);
+            break;
+        }
+        errors += finished ? 0 : 1;
+    }
+    print_message("failed %ld allocations, of which %ld ended in an error\n", nth / stride, errors);
+    assert_true(errors > 0);
+}
+
+static void the_sdk_survives_each_failed_allocation(void **state)
+{
+    (void)state;
+    struct store store;
+    store_start(&store, NULL);
+    starve_other_threads(countdown);
+    starve_tours(&store);
+    starve_other_threads(NULL);
+    store_stop(&store);
+}
+
+static void the_store_survives_each_failed_allocation(void **state)
+{
+    (void)state;
+    struct store store;
+    start_starved(&store, NULL);
+    starve_tours(&store);
+    store_stop(&store);
+}
+
+static void a_durable_store_survives_each_failed_allocation(void **state)
+{
+    (void)state;
+    struct store store;
+    struct phrase data = phrase_of("%s/serving", folder);
+    start_starved(&store, (const char *[]){"--data-dir", data.chars, "--job-ttl", "1", NULL});
+    starve_tours(&store);
+    store_stop(&store);
+}
+
+static bool has_exited(void *context)
+{
+    siginfo_t child = {0};
+    waitid(P_PID, (id_t)((struct store *)context)->pid, &child, WEXITED | WNOHANG | WNOWAIT);
+    return child.si_pid != 0;
+}
+
+/* Whether the store came up. If it did, it must have what was stored. */
+static bool serves(struct store *store)
+{
+    muster_config config = rank_config(store, "kept", 0, 1);
+    config.interrupted = has_exited;
+    config.context = store;
+    muster_keys *keys = NULL;
+    muster_error error;
+    int64_t sum = 0;
+    muster_status status = muster_connect(&config, &keys, &error);
+    while (keys != NULL && (status = muster_add(keys, muster_text("starts"), 1, &sum, &error)) ==
+                               MUSTER_NO_MEMORY) {
+    }
+    muster_disconnect(keys);
+    static int64_t starts;
+    EXPECT(status == MUSTER_OK ? sum > starts : has_exited(store));
+    starts = MAX(starts, sum);
+    return status == MUSTER_OK;
+}
+
+static void a_store_starts_whole_or_not_at_all(void **state)
+{
+    (void)state;
+    struct store store;
+    struct phrase data = phrase_of("%s/starting", folder);
+    const char *flags[] = {"--data-dir", data.chars, "--http", "127.0.0.1:0", NULL};
+    store_start(&store, flags);
+    assert_true(tour(&store) && serves(&store));
+    store_stop(&store);
+    long nth = 1;
+    for (bool failed = true; failed; nth += stride) {
+        atomic_store(countdown, nth);
+        start_starved(&store, flags);
+        bool served = serves(&store);
+        failed = has_failed();
+        int status = 0;
+        kill(store.pid, SIGTERM);
+        EXPECT(waitpid(store.pid, &status, 0) == store.pid && WIFEXITED(status));
+        assert_true(WEXITSTATUS(status) == 0 || (!served && WEXITSTATUS(status) <= 2));
+    }
+    print_message("failed %ld allocations\n", nth / stride);
+}
+
+static int remove_one(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status;
+    (void)type;
+    (void)place;
+    return remove(path);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_sdk_survives_each_failed_allocation),
+        cmocka_unit_test(the_store_survives_each_failed_allocation),
+        cmocka_unit_test(a_durable_store_survives_each_failed_allocation),
+        cmocka_unit_test(a_store_starts_whole_or_not_at_all),
+    };
+    stride = argc > 1 ? MAX(strtol(argv[1], NULL, 10), 1) : 1;
+    setenv("ASAN_OPTIONS", "exitcode=99", 1); /* So that a leak is not taken for a refusal. */
+    EXPECT(mkdtemp(folder) != NULL);
+    countdown = starvation_map(PHRASE("%s/countdown", folder));
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    nftw(folder, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+    return failed;
+}
