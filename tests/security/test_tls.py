@@ -160,7 +160,7 @@ def test_a_reconnecting_client_reads_its_authority_again(
         store.process.wait_for_output("reloaded the certificate")  # With no signal.
         for path in (token, secret.path):
             replace(path, "a secret that forces a reconnect")
-        reload(store, "1 connection lost")
+        store.process.wait_for_output("1 connection lost")
         assert keys.add("key", 1) == 2
 
 
@@ -278,11 +278,11 @@ def test_writing_to_a_dead_store_raises_no_signal(processes, store, trust):
     source = """
         import os, signal, sys, muster
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        keys = muster.connect(sys.argv[1], "job", timeout=0.5)
+        keys = muster.connect(sys.argv[1], "job")
         keys.add("key", 1)
         os.kill(int(sys.argv[2]), signal.SIGKILL)
         try:
-            keys.set("key", bytes(8 << 20))
+            keys.multi_get([bytes(16_000)] * 500, timeout=0.5)
         except muster.Error as error:
             print(error.status)
     """

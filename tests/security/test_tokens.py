@@ -13,6 +13,7 @@ import muster
 from support import PATIENCE, program, wait_until
 from support.durable import DurableStore
 from support.security import reload, replace, sign
+from support.standins import WallClock
 
 NEW_SECRET = "the secret that follows the first"
 
@@ -170,15 +171,18 @@ def test_a_running_job_lives_through_a_rotation(store, secret, worlds, tmp_path)
     assert refusal(store, old) and refusal(store, secret.text)
 
 
-def test_expiry_ends_a_member_unless_its_file_was_renewed(store, secret, tmp_path):
-    brief = secret.token("job", "--expires=2s")
+def test_expiry_ends_a_member_unless_its_file_was_renewed(start_store, secret, tmp_path):
+    clock = WallClock(tmp_path / "clock", 0)
+    store = start_store("--token-file", secret.path, musterd=program("musterd"), env=clock.env)
+    brief = secret.token("job", "--expires=1h")
     (token_file := tmp_path / "token").write_text(brief)
     common = {"addr": store.addr, "job": "job", "world_size": 2, "timeout": PATIENCE}
     with ThreadPoolExecutor() as pool:
-        joining = pool.submit(muster.join, rank=1, token=brief, lease=2, **common)
+        joining = pool.submit(muster.join, rank=1, token=brief, lease=3, **common)
         renewed = muster.join(rank=0, token_file=token_file, lease=PATIENCE, **common)
         replace(token_file, secret.token("job"))
         doomed = joining.result()
+    clock.set(3602)
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(renewed.leave)
         cleanup.callback(doomed.leave)
