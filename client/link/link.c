@@ -14,8 +14,9 @@ enum {
     RELAY_BEAT_MS = 1000,      /* These only carry progress. */
     SHORTEST_SILENCE_MS = 500, /* That counts as a dead connection. */
     HANDSHAKE_MS = 4000,
-    HANDSHAKE_WITH_CHOICE_MS = 1500, /* Where another address may do better. */
-    TLS_HANDSHAKE_MS = 16000,        /* A store does those of a whole job one by one. */
+    TLS_HANDSHAKE_MS = 16000, /* A store does those of a whole job one by one. */
+    HASTY_HANDSHAKE_MS = 1500,
+    RETURN_MS = 8000, /* A store that has loaded a session waits 10 s more than its lease. */
     HANDSHAKES_PER_LEASE = 4,
     LONGEST_PAUSE_MS = 1000,
     UPLOAD_BYTES = 4096,
@@ -92,23 +93,37 @@ static uint32_t beat_ms(const struct link *link)
                             : MIN(link->welcome.lease_ms / BEATS_PER_LEASE + 1, LONGEST_BEAT_MS);
 }
 
-/* A store that is merely swamped gets longer each time, but a dead one must not cost the lease. */
+/*
+ * A store that is merely swamped gets longer each time. Dead ones must not cost the lease: the
+ * first try is a small part of it, and all the others in a round end before a new leader gives up.
+ */
 static uint32_t handshake_ms(const struct link *link)
 {
-    uint32_t ms = link->dialer.address_count > 1          ? HANDSHAKE_WITH_CHOICE_MS
-                  : dialer_address(&link->dialer)->is_tls ? TLS_HANDSHAKE_MS
-                                                          : HANDSHAKE_MS;
-    ms <<= MIN(link->slow_handshakes / 2, 3);
-    uint32_t share_ms = MAX(link->welcome.lease_ms / HANDSHAKES_PER_LEASE, SHORTEST_SILENCE_MS);
-    return link->welcome.version != 0 ? MIN(ms, share_ms) : ms;
+    uint32_t others = (uint32_t)link->dialer.address_count - 1;
+    uint32_t ms = HANDSHAKE_MS;
+    if (others > 0 && link->impatient) {
+        ms = HASTY_HANDSHAKE_MS;
+    } else if (others == 0 && dialer_address(&link->dialer)->is_tls) {
+        ms = TLS_HANDSHAKE_MS;
+    }
+    unsigned doublings = MIN(link->slow_handshakes, 3);
+    uint32_t lease_ms = link->welcome.lease_ms;
+    if (lease_ms == 0) {
+        return ms << doublings;
+    }
+    ms = MIN(ms, MAX(lease_ms / HANDSHAKES_PER_LEASE, SHORTEST_SILENCE_MS));
+    return MIN(ms << doublings, (RETURN_MS + lease_ms / 2) / MAX(others, 1));
 }
 
+/* What waits to be read counts, since a busy loop may come to its timers first. */
 static struct traffic measure_traffic(const struct stream *stream)
 {
+    int unread = 0;
     int queued = 0;
+    ioctl(stream_fd(stream), SIOCINQ, &unread);
     ioctl(stream_fd(stream), SIOCOUTQ, &queued);
     struct stream_counts counts = stream_counts(stream);
-    return (struct traffic){.received = (int64_t)counts.received,
+    return (struct traffic){.received = (int64_t)counts.received + unread,
                             .delivered = (int64_t)counts.sent - queued,
                             .queued = queued};
 }
@@ -137,17 +152,28 @@ static void abandon(struct link *link, const char *how)
     try_again(link, how);
 }
 
+static void on_slow_handshake(struct link *link)
+{
+    struct traffic now = measure_traffic(link->stream);
+    if (now.received > link->at_beat.received) {
+        link->at_beat = now;
+        start_watch(link, handshake_ms(link));
+        return;
+    }
+    link->slow_handshakes++;
+    abandon(link, stream_counts(link->stream).sent > 0
+                      ? "accepted the connection but failed the handshake by staying silent, so it "
+                        "may not be a store"
+                      : "did not answer the connection attempt");
+}
+
 static void on_watch(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
     struct link *link = argument;
     if (!link->ready) {
-        link->slow_handshakes++;
-        abandon(link, stream_counts(link->stream).sent > 0
-                          ? "accepted the connection but failed the handshake by staying silent, "
-                            "so it may not be a store"
-                          : "did not answer the connection attempt");
+        on_slow_handshake(link);
         return;
     }
     if (peer_is_silent(link)) {
@@ -353,6 +379,7 @@ static void on_dialed(void *owner, int fd)
         return;
     }
     calls_flush(link);
+    link->at_beat = (struct traffic){0};
     start_watch(link, handshake_ms(link));
 }
 
@@ -389,7 +416,7 @@ muster_status link_new(struct event_base *base, const struct link_config *config
     uint32_t longest_pause_ms =
         config->lease_ms > 0 ? MIN(config->lease_ms / 4, LONGEST_PAUSE_MS) : LONGEST_PAUSE_MS;
     if (!dialer_init(&made->dialer, base, config->addr, longest_pause_ms, &HANDLERS, made, &why)) {
-        muster_status status = errno == ENOMEM ? MUSTER_NO_MEMORY : MUSTER_INVALID;
+        status = errno == ENOMEM ? MUSTER_NO_MEMORY : MUSTER_INVALID;
         wallet_free(made->wallet);
         free(made);
         return error_set(error, status, "%s", why.chars);

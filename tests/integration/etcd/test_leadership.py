@@ -129,8 +129,7 @@ def test_a_client_with_a_stopped_store_first_in_its_list_gets_through(etcd, star
     stores = start_stores(etcd, 3)
     stopped, standby = stores.standbys()
     stopped.pause()
-    with muster.connect(f"{stopped.addr},{standby.addr}", "job", timeout=3.5) as keys:
-        assert keys.add("n", 1) == 1
+    assert stopped.ctl(f"--addr={stopped.addr},{standby.addr}", "add", *JOB, "n").out == "1\n"
 
 
 def test_prefixes_keep_stores_apart(etcd, start_stores, prefix):
