@@ -141,7 +141,8 @@ def test_one_bad_host_stands_out_of_a_large_job(start_store, page, hosts, scheme
 
 def pixels_in_colour(page, state):
     return page.evaluate(f"""(canvas => {{
-        const wanted = parseInt(getComputedStyle(canvas).getPropertyValue("--{state}").slice(1), 16);
+        const colour = getComputedStyle(canvas).getPropertyValue("--{state}");
+        const wanted = parseInt(colour.slice(1), 16);
         const {{data}} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
         const view = new DataView(data.buffer);
         let count = 0;

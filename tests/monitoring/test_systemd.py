@@ -1,4 +1,4 @@
-"""musterd as a service. `./dev campaign systemd` runs the units themselves, in a virtual machine."""
+"""musterd as a service. `./dev campaign systemd` runs the units in a virtual machine."""
 
 import contextlib
 import re
@@ -38,7 +38,8 @@ def test_the_service_is_hardened(processes):
 def test_the_units_set_only_variables_that_musterd_reads(processes):
     usage = processes.run(program("musterd"), "--help").out
     text = (UNITS / "musterd.service").read_text() + (UNITS / "musterd.env").read_text()
-    assert (variables := re.findall(r"MUSTERD_(\w+)=", text))
+    variables = re.findall(r"MUSTERD_(\w+)=", text)
+    assert variables
     for variable in variables:
         assert f"--{variable.lower().replace('_', '-')} " in usage
 
