@@ -8,12 +8,17 @@
 static const char SPACES[] = " \t\r\n\v\f";
 
 struct unit {
-    const char *name;
-    uint64_t worth;
+    uint64_t worth; /* 0 ends a list. */
+    const char *names[5];
 };
 
 struct span span_trimmed(const char *chars, size_t length)
 {
+    static const char MARK[] = "\xef\xbb\xbf";
+    if (length >= strlen(MARK) && memcmp(chars, MARK, strlen(MARK)) == 0) {
+        chars += strlen(MARK);
+        length -= strlen(MARK);
+    }
     while (length > 0 && memchr(SPACES, chars[0], sizeof SPACES - 1) != NULL) {
         chars++;
         length--;
@@ -29,8 +34,9 @@ bool parse_integer(const char *string, int64_t least, int64_t most, int64_t *val
 {
     char *end = NULL;
     errno = 0;
-    long long number = strtoll(string, &end, 10);
-    if (end == string || end[strspn(end, SPACES)] != '\0') {
+    const char *start = span_trimmed(string, strlen(string)).chars;
+    long long number = strtoll(start, &end, 10);
+    if (end == start || end[strspn(end, SPACES)] != '\0') {
         return text_fail(why, "%s is not a whole number", QUOTED(string));
     }
     if (errno != 0 || number < least || number > most) {
@@ -41,42 +47,81 @@ bool parse_integer(const char *string, int64_t least, int64_t most, int64_t *val
     return true;
 }
 
-/* Reads a decimal and a unit. strtod() would follow the host program's locale. */
-static bool parse_quantity(const char *string, const struct unit *units, double *value)
+static bool is_letter(char c)
 {
-    const char *at = string + strspn(string, SPACES);
-    double number = 0;
-    double scale = 1;
-    size_t digits = 0;
-    for (bool fraction = false; (*at >= '0' && *at <= '9') || (*at == '.' && !fraction); at++) {
-        if (*at == '.') {
-            fraction = true;
-        } else {
-            number = number * 10 + (*at - '0');
-            scale *= fraction ? 10 : 1;
-            digits++;
-        }
-    }
-    struct span name = span_trimmed(at, strlen(at));
-    for (; digits > 0 && units->name != NULL; units++) {
-        if (strlen(units->name) == name.length &&
-            strncasecmp(units->name, name.chars, name.length) == 0) {
-            *value = number * (double)units->worth / scale;
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+}
+
+/* Whether `word` is among the names, of which an empty one stands for no unit at all. */
+static bool has_name(const struct unit *unit, struct span word)
+{
+    for (size_t i = 0; i < LENGTH(unit->names) && unit->names[i] != NULL; i++) {
+        if (strlen(unit->names[i]) == word.length &&
+            strncasecmp(unit->names[i], word.chars, word.length) == 0) {
             return true;
         }
     }
     return false;
 }
 
+/*
+ * Takes a decimal with its unit, and adds it to `value`. NULL if there is none. strtod() would
+ * follow the host program's locale.
+ */
+static const struct unit *take_quantity(const char **at, const struct unit *units, double *value)
+{
+    double number = 0;
+    double scale = 1;
+    size_t digits = 0;
+    for (bool fraction = false; (**at >= '0' && **at <= '9') || (**at == '.' && !fraction); ++*at) {
+        if (**at == '.') {
+            fraction = true;
+        } else {
+            number = number * 10 + (**at - '0');
+            scale *= fraction ? 10 : 1;
+            digits++;
+        }
+    }
+    struct span word = {*at + strspn(*at, SPACES), 0};
+    while (is_letter(word.chars[word.length])) {
+        word.length++;
+    }
+    *at = word.chars + word.length + strspn(word.chars + word.length, SPACES);
+    for (; digits > 0 && units->worth > 0; units++) {
+        if (has_name(units, word)) {
+            *value += number * (double)units->worth / scale;
+            return units;
+        }
+    }
+    return NULL;
+}
+
+/* Several parts go from large units to small. In "1h30", the 30 could mean either of two. */
+static bool read_time(const char *string, double *ms)
+{
+    static const struct unit UNITS[] = {
+        {1000, {""}},
+        {86400000, {"d", "day", "days"}},
+        {3600000, {"h", "hr", "hrs", "hour", "hours"}},
+        {60000, {"m", "min", "mins", "minute", "minutes"}},
+        {1000, {"s", "sec", "secs", "second", "seconds"}},
+        {1, {"ms", "msec"}},
+        {0},
+    };
+    const char *at = span_trimmed(string, strlen(string)).chars;
+    const struct unit *unit = take_quantity(&at, UNITS, ms);
+    while (unit != NULL && unit != UNITS && *at != '\0') {
+        unit = take_quantity(&at, unit + 1, ms);
+    }
+    return unit != NULL && *at == '\0';
+}
+
 static bool parse_time(const char *string, double bound_ms, const char *longest, uint64_t *ms,
                        struct text *why)
 {
-    static const struct unit UNITS[] = {{"", 1000},     {"ms", 1},       {"s", 1000},
-                                        {"sec", 1000},  {"m", 60000},    {"min", 60000},
-                                        {"h", 3600000}, {"d", 86400000}, {NULL, 0}};
     double value = 0;
-    if (!parse_quantity(string, UNITS, &value)) {
-        return text_fail(why, "%s is not a duration; write it like 30, 1.5s, 250ms, 10m or 2h",
+    if (!read_time(string, &value)) {
+        return text_fail(why, "%s is not a duration; write it like 30, 1.5s, 250ms, 10m or 1h30m",
                          QUOTED(string));
     }
     if (!(value < bound_ms)) {
@@ -103,12 +148,17 @@ bool parse_long_duration(const char *string, uint64_t *ms, struct text *why)
 
 bool parse_size(const char *string, uint64_t *bytes, struct text *why)
 {
-    static const struct unit UNITS[] = {{"", 1},         {"B", 1},         {"K", 1 << 10},
-                                        {"KB", 1 << 10}, {"KiB", 1 << 10}, {"M", 1 << 20},
-                                        {"MB", 1 << 20}, {"MiB", 1 << 20}, {"G", 1 << 30},
-                                        {"GB", 1 << 30}, {"GiB", 1 << 30}, {NULL, 0}};
+    static const struct unit UNITS[] = {
+        {1, {"", "B"}},
+        {1 << 10, {"K", "KB", "Ki", "KiB"}},
+        {1 << 20, {"M", "MB", "Mi", "MiB"}},
+        {1 << 30, {"G", "GB", "Gi", "GiB"}},
+        {UINT64_C(1) << 40, {"T", "TB", "Ti", "TiB"}},
+        {0},
+    };
+    const char *at = span_trimmed(string, strlen(string)).chars;
     double value = 0;
-    if (!parse_quantity(string, UNITS, &value) || !(value < 0x1p53)) {
+    if (take_quantity(&at, UNITS, &value) == NULL || *at != '\0' || !(value < 0x1p53)) {
         return text_fail(why, "%s is not a size; write it like 4096, 64K, 8M or 1G",
                          QUOTED(string));
     }
@@ -119,5 +169,17 @@ bool parse_size(const char *string, uint64_t *bytes, struct text *why)
 const char *parse_env(const char *name)
 {
     const char *value = getenv(name);
-    return value != NULL && value[strspn(value, SPACES)] != '\0' ? value : NULL;
+    return value != NULL && span_trimmed(value, strlen(value)).length > 0 ? value : NULL;
+}
+
+const char *parse_env_trimmed(const char *name)
+{
+    char *value = getenv(name);
+    struct span trimmed = value != NULL ? span_trimmed(value, strlen(value)) : (struct span){0};
+    if (trimmed.length == 0) {
+        return NULL;
+    }
+    value += trimmed.chars - value;
+    value[trimmed.length] = '\0';
+    return value;
 }

@@ -1,6 +1,6 @@
 /*
- * Values as people type them. Surrounding white space is ignored. On failure `why` says what is
- * wrong with the value and what would do; the caller adds where the value came from.
+ * Values as people type them. Surrounding white space and a byte-order mark are ignored. On failure
+ * `why` says what is wrong and what would do; the caller adds where the value came from.
  */
 #pragma once
 
@@ -16,14 +16,17 @@ struct span span_trimmed(const char *chars, size_t length);
 bool parse_integer(const char *string, int64_t least, int64_t most, int64_t *value,
                    struct text *why);
 
-/* "1.5" is seconds; the units ms, s, m (or min), h and d may follow. At most 49 days. */
+/* "1.5" is seconds; the units ms, s, m, h and d may follow, as in "1h30m". At most 49 days. */
 bool parse_duration(const char *string, uint32_t *ms, struct text *why);
 
 /* The same, up to 100 years. */
 bool parse_long_duration(const char *string, uint64_t *ms, struct text *why);
 
-/* "4096" is bytes; K, M and G (also KiB, KB and so on) are powers of 1024. */
+/* "4096" is bytes; K, M, G and T (also Ki, KiB, KB and so on) are powers of 1024. */
 bool parse_size(const char *string, uint64_t *bytes, struct text *why);
 
 /* getenv(), but an empty or blank variable counts as unset. */
 const char *parse_env(const char *name);
+
+/* For programs only: the same, trimmed in place. A file of variables may end its lines in CR LF. */
+const char *parse_env_trimmed(const char *name);

@@ -76,7 +76,10 @@ size_t text_printable(const void *data, size_t size)
     }
     bool surrogate = point >= 0xd800 && point <= 0xdfff;
     bool reorders = (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
-    return point >= SMALLEST[length] && point <= 0x10ffff && !surrogate && !reorders ? length : 0;
+    /* Pasted along with a name, these would make an error about it a riddle. */
+    bool unseen = point == 0x200b || point == 0x200e || point == 0x200f || point == 0xfeff;
+    bool valid = point >= SMALLEST[length] && point <= 0x10ffff && !surrogate;
+    return valid && !reorders && !unseen ? length : 0;
 }
 
 enum {

@@ -263,15 +263,8 @@ static bool read_environment(const bool given[LENGTH(FLAGS)], struct options *op
 {
     for (size_t i = 0; i < LENGTH(FLAGS); i++) {
         struct phrase variable = variable_of(&FLAGS[i]);
-        char *value = given[i] || parse_env(variable.chars) == NULL ? NULL : getenv(variable.chars);
-        if (value == NULL) {
-            continue;
-        }
-        /* In place, since options point into it. A file of variables may end its lines in CR LF. */
-        struct span trimmed = span_trimmed(value, strlen(value));
-        value += trimmed.chars - value;
-        value[trimmed.length] = '\0';
-        if (!set_flag(&FLAGS[i], value, options, why)) {
+        const char *value = given[i] ? NULL : parse_env_trimmed(variable.chars);
+        if (value != NULL && !set_flag(&FLAGS[i], value, options, why)) {
             return text_fail(why, "%s: %s", variable.chars, why->chars);
         }
     }
@@ -296,6 +289,21 @@ void options_warn_of_misspellings(void)
         if (is_misspelt(variable.chars)) {
             log_line(LOG_WARNING, "ignoring %s, which names no flag; see `musterd --help`",
                      variable.chars);
+        }
+    }
+}
+
+void options_log_limits(const struct options *options)
+{
+    for (const struct flag *flag = FLAGS; flag < FLAGS + LENGTH(FLAGS); flag++) {
+        const void *field = (const char *)options + flag->offset;
+        if (strncmp(flag->name, "max-", strlen("max-")) != 0) {
+            continue;
+        }
+        if (flag->read == read_timeout) {
+            log_line(LOG_DEBUG, "--%s is %.10g s", flag->name, *(const uint32_t *)field / 1000.0);
+        } else {
+            log_line(LOG_DEBUG, "--%s is %" PRIu64, flag->name, *(const uint64_t *)field);
         }
     }
 }

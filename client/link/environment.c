@@ -103,12 +103,13 @@ muster_status environment_read(struct environment *environment, muster_error *er
                         .tls = {.ca = parse_env("MUSTER_TLS_CA"),
                                 .cert = parse_env("MUSTER_TLS_CERT"),
                                 .key = parse_env("MUSTER_TLS_KEY")}},
-        .topology = parse_env("MUSTER_TOPOLOGY"),
         .lease_ms = DEFAULT_LEASE_MS,
         .timeout_ms = DEFAULT_TIMEOUT_MS,
     };
     muster_status status = read_job(environment->job, error);
     status = status != MUSTER_OK ? status : read_name("MUSTER_HOST", "", environment->host, error);
+    status = status != MUSTER_OK ? status
+                                 : read_name("MUSTER_TOPOLOGY", "", environment->topology, error);
     status = status != MUSTER_OK ? status : read_attempt(environment->attempt, error);
     status =
         status != MUSTER_OK ? status : read_duration("MUSTER_LEASE", &environment->lease_ms, error);

@@ -10,11 +10,11 @@ enum {
 };
 
 struct environment {
-    const char *addr;            /* MUSTER_ADDR, or NULL. */
-    const char *topology;        /* MUSTER_TOPOLOGY, or NULL. */
-    char job[LONGEST_NAME + 1];  /* MUSTER_JOB or a run's or scheduler's id; else empty. */
-    char host[LONGEST_NAME + 1]; /* MUSTER_HOST or the host name. */
-    uint64_t attempt[2];         /* MUSTER_ATTEMPT, or Slurm's restart count and step. */
+    const char *addr;                /* MUSTER_ADDR, or NULL. */
+    char job[LONGEST_NAME + 1];      /* MUSTER_JOB or a run's or scheduler's id; else empty. */
+    char host[LONGEST_NAME + 1];     /* MUSTER_HOST or the host name. */
+    char topology[LONGEST_NAME + 1]; /* MUSTER_TOPOLOGY, or empty. */
+    uint64_t attempt[2];             /* MUSTER_ATTEMPT, or Slurm's restart count and step. */
     uint32_t lease_ms, timeout_ms;
     struct credentials credentials; /* MUSTER_TOKEN, MUSTER_TOKEN_FILE and MUSTER_TLS_*. */
 };

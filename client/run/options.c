@@ -126,7 +126,7 @@ static bool apply(struct options *options, const struct flag *flag, const char *
                   struct text *why)
 {
     struct phrase source = value != NULL ? phrase_of("--%s", flag->name) : variable_of(flag);
-    value = value != NULL ? value : parse_env(source.chars);
+    value = value != NULL ? value : parse_env_trimmed(source.chars);
     if (value == NULL) {
         return true;
     }
@@ -205,7 +205,7 @@ static bool settle_task(struct options *options, struct text *why)
     if (options->endpoint != NULL || options->master_addr != NULL) {
         return true;
     }
-    options->master_addr = parse_env("MASTER_ADDR");
+    options->master_addr = parse_env_trimmed("MASTER_ADDR");
     const char *port = options->master_port < 0 ? parse_env("MASTER_PORT") : NULL;
     int64_t number = options->master_port;
     if (port != NULL && !parse_integer(port, 0, UINT16_MAX, &number, why)) {

@@ -105,10 +105,13 @@ struct phrase worker_prefix(const struct launch *launch, const struct assignment
     const struct options *options = launch->options;
     struct phrase local_rank = phrase_of("%u", worker_place(launch, assignment).local_rank);
     struct phrase rank = phrase_of("%u", assignment->rank);
-    const struct macro macros[] = {{"${role_name}", options->role},
+    struct phrase role = phrase_escaped(options->role, strlen(options->role), "");
+    const char *hostname = options->environment.host;
+    struct phrase host = phrase_escaped(hostname, strlen(hostname), "");
+    const struct macro macros[] = {{"${role_name}", role.chars},
                                    {"${local_rank}", local_rank.chars},
                                    {"${rank}", rank.chars},
-                                   {"${hostname}", options->environment.host}};
+                                   {"${hostname}", host.chars}};
     const char *pattern = options->prefix_template;
     char *expanded =
         expand(pattern != NULL ? pattern : "[${role_name}${local_rank}]:", macros, LENGTH(macros));

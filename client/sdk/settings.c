@@ -31,8 +31,9 @@ static void name_after_master(struct environment *environment)
         address_resolve_now(&master, &endpoints) && endpoint_is_loopback(&endpoints.items[0]);
     char machine[LONGEST_NAME + 1] = "";
     gethostname(machine, LONGEST_NAME);
-    snprintf(environment->job, sizeof environment->job, "%.240s:%.10s",
-             local ? machine : master.name, port);
+    struct span digits = span_trimmed(port, strlen(port));
+    snprintf(environment->job, sizeof environment->job, "%.240s:%.*s",
+             local ? machine : master.name, (int)MIN(digits.length, 10), digits.chars);
 }
 
 /* A token and its file come from one place, as do a certificate and its key. */

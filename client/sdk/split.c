@@ -11,6 +11,7 @@ static muster_status read_place(const Wire__Reply *reply, void *out, muster_erro
 {
     const Wire__Places *places = reply->places;
     if (places == NULL || places->n_groups != 1 || places->n_ranks != 1 || places->n_sizes != 1 ||
+        places->sizes[0] > INT32_MAX ||
         (places->groups[0] != 0 && places->ranks[0] >= places->sizes[0])) {
         return error_bad_reply(error);
     }

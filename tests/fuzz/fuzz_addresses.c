@@ -1,9 +1,10 @@
-/* Addresses and the other values that people type: numbers, durations, sizes, names. */
+/* Addresses and the other values that people type: numbers, durations, sizes, names, queries. */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/parse.h"
 #include "proto/address.h"
+#include "server/http/query.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_address(const struct address *address)
@@ -19,8 +20,8 @@ static void check_address(const struct address *address)
         struct address again;
         struct text why;
         bool parsed = address_parse(printed.chars, strlen(printed.chars), 0, &again, &why);
-        assert(parsed && !again.is_unix && again.port == address->port &&
-               strcmp(again.name, address->name) == 0);
+        assert(parsed && !again.is_unix && again.is_tls == address->is_tls &&
+               again.port == address->port && strcmp(again.name, address->name) == 0);
     }
 }
 
@@ -82,11 +83,25 @@ static void try_names(const uint8_t *data, size_t size, const char *string)
     assert((order == 0) == (other == string));
 }
 
+static void try_query(const char *string)
+{
+    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
+    struct arena arena = {0};
+    struct text why;
+    if (query_read(string, &query.base, &arena, &why)) {
+        blob_drop(message_encode(&query.base));
+    } else {
+        fuzz_check_message(why.chars);
+    }
+    arena_free(&arena);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     char *string = fuzz_string(data, size);
     try_addresses(string);
     try_quantities(string);
+    try_query(string);
     try_names(data, size, string);
     free(string);
     return 0;
@@ -110,6 +125,9 @@ void fuzz_seeds(void)
         "-3",
         "n010n9",
         "\xc3\xa9\x1b[2J",
+        "tls://store",
+        "1h 30min",
+        "job=a%20b&map&known_map=7&key_prefix=%00",
     };
     fuzz_seed_strings(TYPED, LENGTH(TYPED));
 }

@@ -5,6 +5,7 @@
 #include "server/core/job.h"
 #include "server/core/journal.h"
 #include "server/core/records.pb-c.h"
+#include "server/journal/archive.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/plays.h"
 
@@ -45,10 +46,17 @@ static void write_journal(struct frame script, struct batch *changes)
     }
 }
 
-/* Folding what is folded changes nothing. */
+/* By way of a backup, which is folded when it is read. Folding it again changes nothing. */
 static bool fold(const struct batch *changes, struct batch *records)
 {
-    if (!batch_fold(changes, records)) {
+    struct batch archive = {0};
+    struct text why;
+    assert(archive_pack(changes, &archive));
+    struct batch cut = {.bytes = archive.bytes, .size = changes->size};
+    assert(!archive_unpack(&cut, records, &why));
+    bool whole = archive_unpack(&archive, records, &why);
+    batch_free(&archive);
+    if (!whole) {
         return false;
     }
     struct batch again;

@@ -32,7 +32,10 @@ static void pass_time(struct script *script, uint8_t root_of_ms)
 static void ask_status(struct script *script)
 {
     say_hello(script, 3);
-    say(script, 3, REQUEST(STATUS, status, WIRE(StatusQuery, status_query, .job = "")));
+    say(script, 3,
+        REQUEST(STATUS, status,
+                WIRE(StatusQuery, status_query, .job = "j", .map = true, .keys = true)));
+    say(script, 3, REQUEST(EVENTS, events, WIRE(EventQuery, event_query, )));
     say(script, 3, REQUEST(NODES, nodes, WIRE(Empty, empty, )));
 }
 
@@ -149,6 +152,23 @@ static void play_launchers(struct script *script)
     say(script, 3, join);
 }
 
+static void play_operator(struct script *script)
+{
+    static const Wire__Intervene__Kind KINDS[] = {
+        WIRE__INTERVENE__KIND__HOLD, WIRE__INTERVENE__KIND__RELEASE, WIRE__INTERVENE__KIND__EVICT,
+        WIRE__INTERVENE__KIND__ABORT, WIRE__INTERVENE__KIND__REMOVE};
+    form(script, NULL);
+    arrive(script, 0, WIRE__ARRIVE__KIND__BARRIER, 0);
+    ask_status(script);
+    for (size_t i = 0; i < LENGTH(KINDS); i++) {
+        say(script, 3,
+            REQUEST(INTERVENE, intervene,
+                    WIRE(Intervene, intervene, .kind = KINDS[i], .reason = "why", .hold_ms = 9000,
+                         .host = "n10", .force = true)));
+        pass_time(script, 30);
+    }
+}
+
 void plays_each(void (*take)(const struct script *script))
 {
     struct script script = {0};
@@ -156,6 +176,9 @@ void plays_each(void (*take)(const struct script *script))
     take(&script);
     script.size = 0;
     play_launchers(&script);
+    take(&script);
+    script.size = 0;
+    play_operator(&script);
     take(&script);
     for (unsigned kind = 0; kind < wire__arrive__kind__descriptor.n_values; kind++) {
         script.size = 0;

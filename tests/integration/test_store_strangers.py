@@ -4,7 +4,6 @@ import contextlib
 import random
 import re
 import socket
-import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,23 +11,7 @@ import pytest
 
 import muster
 from support import PATIENCE, program
-
-MAGIC = b"\x8dMUSTR\r\n"
-
-
-def varint(number):
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
-
-
-def field(number, value):
-    """One field of a protobuf message."""
-    if isinstance(value, int):
-        return varint(number << 3) + varint(value)
-    return varint(number << 3 | 2) + varint(len(value)) + value
-
-
-def frame(message):
-    return struct.pack(">I", len(message)) + message
+from support.wire import MAGIC, field, frame
 
 
 def hello(version=1, session=b"sixteen bytes..!"):

@@ -40,7 +40,7 @@ def good_mesh(world):
         (good_mesh, lambda w: w.mesh((2.0,)), TypeError),
         (good_mesh, lambda w: w.mesh((2,), colour=1), TypeError),
         (lambda w: w.barrier(), lambda w: w.barrier(timeout=-1), muster.Error),
-        (lambda w: w.barrier("b"), lambda w: w.barrier("b", timeout="soon"), TypeError),
+        (lambda w: w.barrier("b"), lambda w: w.barrier("b", timeout="soon"), muster.Error),
         (lambda w: w.allgather(b""), lambda w: w.allgather(5), TypeError),
         (lambda w: w.broadcast(b"", 1), lambda w: w.broadcast(None, 1), TypeError),
         (lambda w: w.broadcast(b"", 1), lambda w: w.broadcast(b"", 9), muster.Error),

@@ -18,6 +18,17 @@ def varint(number):
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
 
 
+def field(number, value):
+    """One field of a protobuf message, whatever the schema says."""
+    if isinstance(value, int):
+        return varint(number << 3) + varint(value)
+    return varint(number << 3 | 2) + varint(len(value)) + value
+
+
+def frame(message):
+    return struct.pack(">I", len(message)) + message
+
+
 def split(data):
     """The values of an encoded message, as a list for each field number."""
     stream, found = iter(data), {}
@@ -104,23 +115,27 @@ class Caller:
             self._socket = socket.create_connection(addr.rsplit(":", 1), PATIENCE)
         self._input = self._socket.makefile("rb")
         self._ids = itertools.count(1)
-        self._unsent, self._greeted = MAGIC, False
+        self._unsent, self._greeted = bytearray(MAGIC), False
         self.session = hello.setdefault("session", os.urandom(16))
         self.queue(hello={"min_version": 1, "max_version": 1, **hello})
 
     def queue(self, **request):
         request = {"id": next(self._ids), **request}
-        data = encode("Request", request)
-        self._unsent += struct.pack(">I", len(data)) + data
+        self._unsent += frame(encode("Request", request))
         return request["id"]
 
-    def send(self):
-        self._socket.sendall(self._unsent)
-        self._unsent = b""
+    def send(self, leave=0):
+        """Sends what is queued, but for its last `leave` bytes."""
+        end = len(self._unsent) - leave
+        self._socket.sendall(memoryview(self._unsent)[:end])
+        self._unsent = self._unsent[end:]
 
-    def reply_to(self, wanted):
+    def queue_bytes(self, data):
+        self._unsent += data
+
+    def reply_to(self, wanted, leave=0):
         """That reply, the error that closes the connection, or {} if it closes without one."""
-        self.send()
+        self.send(leave)
         if not self._greeted:
             self._greeted = True
             assert self._input.read(len(MAGIC)) in (MAGIC, b"")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 Readable: TypeAlias = "ReadableBuffer | Any"  # NumPy declares its buffers only from Python 3.12.
 Writable: TypeAlias = "WriteableBuffer | Any"
 Data: TypeAlias = "str | ReadableBuffer"
-Seconds: TypeAlias = float | None
+Seconds: TypeAlias = float | str | timedelta | None
 Ints: TypeAlias = Iterable[int]
 FilePath: TypeAlias = "str | os.PathLike[str] | None"
 

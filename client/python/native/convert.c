@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/parse.h"
+
 /* The wire's longest wait, some 49 days, stands in for infinity. */
 static const double LONGEST_MS = UINT32_MAX;
 
@@ -157,13 +159,37 @@ uint64_t take_uint64(struct call *call)
     return number;
 }
 
+static muster_view utf8_of(struct call *call, PyObject *string)
+{
+    Py_ssize_t size = 0;
+    const char *chars = PyUnicode_AsUTF8AndSize(string, &size);
+    check_conversion(call, "a str holds a lone surrogate, which UTF-8 cannot encode");
+    return muster_data(chars, chars == NULL ? 0 : (size_t)size);
+}
+
+static int64_t duration_of_text(struct call *call, muster_view text)
+{
+    uint32_t ms = 0;
+    struct text why;
+    if (text.data != NULL && !parse_duration(text.data, &ms, &why)) {
+        call_fail(call, MUSTER_INVALID, "%s", why.chars);
+    }
+    return ms;
+}
+
 int64_t take_duration(struct call *call)
 {
     PyObject *object = take_object(call);
     if (object == NULL || object == Py_None) {
         return -1;
     }
-    double seconds = PyFloat_AsDouble(object);
+    if (PyUnicode_Check(object)) {
+        return duration_of_text(call, utf8_of(call, object));
+    }
+    if (!PyNumber_Check(object) && PyObject_HasAttrString(object, "total_seconds")) {
+        object = call_keep(call, PyObject_CallMethod(object, "total_seconds", NULL));
+    }
+    double seconds = object != NULL ? PyFloat_AsDouble(object) : 0;
     check_conversion(call, "a time is too long; use math.inf");
     if (!(seconds >= 0)) {
         call_fail(call, MUSTER_INVALID, "a time must be 0 or more seconds, or None, not %g",
@@ -175,14 +201,6 @@ int64_t take_duration(struct call *call)
 }
 
 /* --- Text and bytes */
-
-static muster_view utf8_of(struct call *call, PyObject *string)
-{
-    Py_ssize_t size = 0;
-    const char *chars = PyUnicode_AsUTF8AndSize(string, &size);
-    check_conversion(call, "a str holds a lone surrogate, which UTF-8 cannot encode");
-    return muster_data(chars, chars == NULL ? 0 : (size_t)size);
-}
 
 const char *take_text(struct call *call)
 {
