@@ -14,7 +14,7 @@ enum {
     RELAY_BEAT_MS = 1000,      /* These only carry progress. */
     SHORTEST_SILENCE_MS = 500, /* That counts as a dead connection. */
     HANDSHAKE_MS = 4000,
-    TLS_HANDSHAKE_MS = 16000, /* A store does those of a whole job one by one. */
+    TLS_QUEUE_MS = 60000,
     HASTY_HANDSHAKE_MS = 1500,
     RETURN_MS = 8000, /* A store that has loaded a session waits 10 s more than its lease. */
     HANDSHAKES_PER_LEASE = 4,
@@ -100,12 +100,7 @@ static uint32_t beat_ms(const struct link *link)
 static uint32_t handshake_ms(const struct link *link)
 {
     uint32_t others = (uint32_t)link->dialer.address_count - 1;
-    uint32_t ms = HANDSHAKE_MS;
-    if (others > 0 && link->impatient) {
-        ms = HASTY_HANDSHAKE_MS;
-    } else if (others == 0 && dialer_address(&link->dialer)->is_tls) {
-        ms = TLS_HANDSHAKE_MS;
-    }
+    uint32_t ms = others > 0 && link->impatient ? HASTY_HANDSHAKE_MS : HANDSHAKE_MS;
     unsigned doublings = MIN(link->slow_handshakes, 3);
     uint32_t lease_ms = link->welcome.lease_ms;
     if (lease_ms == 0) {
@@ -152,10 +147,19 @@ static void abandon(struct link *link, const char *how)
     try_again(link, how);
 }
 
+/* A store does a job's TLS handshakes one by one, and starting over would lose the place in line.
+ */
+static bool may_be_in_line(const struct link *link)
+{
+    return stream_tls(link->stream) != NULL && stream_counts(link->stream).sent > 0 &&
+           link->dialer.address_count == 1 && !link->impatient && link->waited_ms < TLS_QUEUE_MS;
+}
+
 static void on_slow_handshake(struct link *link)
 {
     struct traffic now = measure_traffic(link->stream);
-    if (now.received > link->at_beat.received) {
+    link->waited_ms += handshake_ms(link);
+    if (now.received > link->at_beat.received || may_be_in_line(link)) {
         link->at_beat = now;
         start_watch(link, handshake_ms(link));
         return;
@@ -380,6 +384,7 @@ static void on_dialed(void *owner, int fd)
     }
     calls_flush(link);
     link->at_beat = (struct traffic){0};
+    link->waited_ms = 0;
     start_watch(link, handshake_ms(link));
 }
 

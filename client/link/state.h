@@ -33,6 +33,7 @@ struct link {
 
     struct event watch;       /* Times the handshake, then the heartbeats. */
     unsigned slow_handshakes; /* That have timed out since the last welcome. */
+    uint32_t waited_ms;       /* For the handshake of this connection. */
     struct traffic {
         int64_t received, delivered, queued;
     } at_beat;
