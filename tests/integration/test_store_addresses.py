@@ -177,8 +177,8 @@ def test_a_list_of_addresses_leads_past_a_dead_one(store, processes, port):
 
 
 def test_8000_clients_on_a_small_backlog_all_join_and_the_store_warns_once(start_store, processes):
-    if 0 <= resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 8200:
-        pytest.skip("the limit on open files is below 8,200")
+    if 0 <= resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 8800:
+        pytest.skip("the limit on open files is below 8,800")
     store = start_store("--backlog", 128, musterd=program("musterd"))
     store.process.send_signal(signal.SIGSTOP)  # So that the backlog fills on any machine.
     bringup = "bringup", "--addr", store.addr, "--ranks", 8000, "--ranks-per-connection", 1
