@@ -15,6 +15,7 @@ enum {
 struct past_event {
     struct list in_history;
     const struct job *job;
+    struct charge charge;
     uint64_t number, time_ms;
     uint64_t untold; /* If not 0, it stands for so many. */
     uint32_t generation;
@@ -54,6 +55,7 @@ void history_init(struct history *history)
 void history_clear(struct history *history)
 {
     LIST_EACH (struct past_event, event, &history->events, in_history) {
+        charge_clear(&event->charge);
         free(event);
     }
     history_init(history);
@@ -68,6 +70,7 @@ static void forget_oldest(struct history *history)
     history->forgotten = oldest->number;
     history->count--;
     list_remove(&oldest->in_history);
+    charge_clear(&oldest->charge);
     free(oldest);
 }
 
@@ -83,7 +86,8 @@ static struct past_event *add(struct job *job, enum event_kind kind, const char 
 {
     size_t host_size = strlen(host) + 1;
     size_t message_size = strlen(message) + 1;
-    struct past_event *event = malloc(sizeof *event + host_size + message_size);
+    size_t size = sizeof(struct past_event) + host_size + message_size;
+    struct past_event *event = malloc(size);
     if (event == NULL) {
         return NULL;
     }
@@ -93,6 +97,7 @@ static struct past_event *add(struct job *job, enum event_kind kind, const char 
         .kind = kind,
         .message = event->host + host_size,
     };
+    charge_set(&event->charge, job->budget.memory, size + OVERHEAD_BYTES);
     memcpy(event->host, host, host_size);
     memcpy(event->message, message, message_size);
     make_latest(job, event);
