@@ -166,18 +166,8 @@ bool channel_came_from(const struct channel *channel, const struct roster *roste
            wire_bytes_equal(bytes_of(&channel->selection), bytes_of(&roster->selection));
 }
 
-void channel_prune(struct channel *channel)
+static void channel_free(struct channel *channel)
 {
-    if (channel->heard_count > 0) {
-        LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
-            if (instance->failure != NULL && instance->owed == 0) {
-                instance_free(instance);
-            }
-        }
-    }
-    if (!list_empty(&channel->instances)) {
-        return;
-    }
     if (channel->base != NULL) {
         channel->base->channels--;
         group_free_if_unused(channel->base);
@@ -188,6 +178,20 @@ void channel_prune(struct channel *channel)
     charge_clear(&channel->charge);
     free(channel->heard);
     free(channel);
+}
+
+void channel_prune(struct channel *channel)
+{
+    if (channel->heard_count > 0) {
+        LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+            if (instance->failure != NULL && instance->owed == 0) {
+                instance_free(instance);
+            }
+        }
+    }
+    if (list_empty(&channel->instances)) {
+        channel_free(channel);
+    }
 }
 
 bool channel_has_lost(const struct channel *channel, uint32_t rank)
@@ -474,7 +478,7 @@ void channel_clear(struct channel *channel, struct outcome *outcome)
         close_instance(instance, outcome);
         instance_free(instance);
     }
-    channel_prune(channel);
+    channel_free(channel);
 }
 
 void channels_clear(struct generation *generation, struct outcome *outcome)

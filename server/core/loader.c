@@ -16,16 +16,18 @@ static uint64_t serial_of(const struct change *record)
 bool loader_damaged(struct loader *loader, const char *what)
 {
     const struct change *latest = loader->latest;
-    return text_fail(loader->why, "the stored state is damaged%s: %s",
-                     latest == NULL ? ""
-                                    : PHRASE(" at record %" PRIu64 " of kind %u", serial_of(latest),
-                                             latest->key.data[0]),
-                     what);
+    text_fail(loader->why, "the stored state is damaged%s: %s",
+              latest == NULL ? ""
+                             : PHRASE(" at record %" PRIu64 " of kind %u", serial_of(latest),
+                                      latest->key.data[0]),
+              what);
+    return false;
 }
 
 bool loader_no_memory(struct loader *loader)
 {
-    return text_fail(loader->why, "there is not enough memory for the stored state");
+    text_fail(loader->why, "there is not enough memory for the stored state");
+    return false;
 }
 
 /* The first record whose key is not below `key`. */

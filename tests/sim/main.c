@@ -80,10 +80,15 @@ static bool report(const struct tallies *tallies, uint64_t seeds)
 
 int main(int argc, char **argv)
 {
-    expected = argc == 3 && strcmp(argv[1], "--expect") == 0 ? argv[2] : NULL;
-    uint64_t count = argc > 1 && expected == NULL ? strtoull(argv[1], NULL, 10) : DEFAULT_SEEDS;
-    count = expected != NULL ? SEEDS_TO_FIND_A_BUG : count;
-    uint64_t first = argc > 2 && expected == NULL ? strtoull(argv[2], NULL, 10) : 1;
+    uint64_t count = DEFAULT_SEEDS;
+    uint64_t first = 1;
+    if (argc == 3 && strcmp(argv[1], "--expect") == 0) {
+        expected = argv[2];
+        count = SEEDS_TO_FIND_A_BUG;
+    } else if (argc > 1) {
+        count = strtoull(argv[1], NULL, 10);
+        first = argc > 2 ? strtoull(argv[2], NULL, 10) : first;
+    }
     if (count == 0 || argc > 3) {
         fprintf(stderr, "Usage: muster-sim [COUNT [FIRST]] | --expect CHECK\n");
         return 2;
