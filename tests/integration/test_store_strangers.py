@@ -11,7 +11,7 @@ import pytest
 
 import muster
 from support import PATIENCE, program
-from support.wire import MAGIC, field, frame
+from support.wire import MAGIC, field, frame, read_to_the_end
 
 
 def hello(version=1, session=b"sixteen bytes..!"):
@@ -27,14 +27,6 @@ def set_key(request_id):
 def connection_to(store):
     with socket.create_connection(("127.0.0.1", store.port), timeout=PATIENCE) as connection:
         yield connection
-
-
-def read_to_the_end(connection):
-    received = b""
-    with contextlib.suppress(ConnectionResetError):
-        while chunk := connection.recv(1 << 16):
-            received += chunk
-    return received
 
 
 @pytest.fixture

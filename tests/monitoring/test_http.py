@@ -18,6 +18,7 @@ from support.etcd import QUICK, Etcd, Loopback, Replicas
 from support.security import Certificate, Secret
 from support.standins import Disk
 from support.web import Site
+from support.wire import read_to_the_end
 
 HTTP = "--http", "127.0.0.1:0"
 PRIVATE_PATHS = "/metrics", "/api/status", "/api/events", "/api/jobs"
@@ -26,14 +27,6 @@ GET = b"GET /api/status HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 def without_times(value):
     return json.loads(re.sub(r'(_ms": |"time": )(\d+|"[^"]+")', r"\g<1>0", json.dumps(value)))
-
-
-def read_to_the_end(connection):
-    received = b""
-    with contextlib.suppress(ConnectionError):
-        while chunk := connection.recv(1 << 16):
-            received += chunk
-    return received
 
 
 def test_the_json_is_what_storectl_prints(store, site, worlds):

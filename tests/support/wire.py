@@ -1,5 +1,6 @@
 """The native protocol by hand, for what libmuster never sends. Messages are dictionaries."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -101,6 +102,14 @@ def decode(kind, data):
         if values:
             message[name] = values if field["repeated"] else values[-1]
     return message
+
+
+def read_to_the_end(connection):
+    received = b""
+    with contextlib.suppress(ConnectionError):
+        while chunk := connection.recv(1 << 16):
+            received += chunk
+    return received
 
 
 class Caller:
