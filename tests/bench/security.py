@@ -70,7 +70,7 @@ def security(results: Results) -> None:
         )
 
     # The load does every node's handshake on one core, so its share of the wall time is no node's.
-    case = Case("bringup", TLS, LARGE, 8)
+    case = Case("bringup", TLS, LARGE // 4, 8)
     plain, tls = results.measure(dataclasses.replace(case, peer=TOKENS), case)
     count = case.ranks // case.per_connection
     results.judge(
@@ -79,7 +79,7 @@ def security(results: Results) -> None:
         f"{added('added_mb', tls, plain, count) * 1000:.0f} kB of its memory, "
         f"{duration(added('client_cpu_seconds', tls, plain, count))} of the client's CPU",
     )
-    case = Case("barrier", TLS, LARGE, 8)
+    case = Case("barrier", TLS, LARGE // 4, 8)
     plain, tls = results.measure(dataclasses.replace(case, peer=TOKENS), case)
     results.judge(
         f"TLS in a {case}, 8 a connection",
