@@ -90,6 +90,11 @@ uint64_t capacity_connections(void)
     return files - MIN(files / 2, SPARE_FILES);
 }
 
+uint64_t capacity_backlog(void)
+{
+    return read_limit("/proc/sys/net/core/somaxconn");
+}
+
 void capacity_check_connections(uint64_t connections)
 {
     if (connections > capacity_connections()) {

@@ -282,6 +282,8 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN); /* Nobody may be reading the log. */
     signal(SIGXFSZ, SIG_IGN); /* A limit on the size of files is a full disk. */
     socket_raise_limit();
+    options.core.sockets = capacity_connections();
+    options.core.backlog = MIN(options.backlog, capacity_backlog());
     options.core.report = report;
     random_fill(&options.core.seed, sizeof options.core.seed);
 

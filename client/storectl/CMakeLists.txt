@@ -1,5 +1,8 @@
 add_executable(storectl
   backup.c
+  doctor.c
+  doctor_machine.c
+  doctor_store.c
   events.c
   flags.c
   input.c
@@ -15,5 +18,7 @@ add_executable(storectl
   tables.c
   token.c
   view.c
+  ../run/gpus.c
 )
-target_link_libraries(storectl PRIVATE muster_layout muster_link muster_json)
+# `doctor` tries the SDK's own backends.
+target_link_libraries(storectl PRIVATE muster_sdk muster_json ${CMAKE_DL_LIBS})

@@ -21,6 +21,16 @@ enum exit_status complain(enum exit_status status, const char *format, ...)
     return status;
 }
 
+static enum exit_status fail(const struct invocation *invocation, enum exit_status status,
+                             const char *message)
+{
+    if (invocation->trouble == NULL) {
+        return complain(status, "%s", message);
+    }
+    text_fail(invocation->trouble, "%s", message);
+    return status == EXIT_USAGE ? EXIT_FAILED : status;
+}
+
 static enum exit_status exit_status_of(Wire__Code code)
 {
     switch (code) {
@@ -46,7 +56,7 @@ static void on_reply(void *context, const Wire__Reply *reply)
         text_add_printable(&message, reply->error->message);
         enum exit_status status =
             reply->error->standby != NULL ? EXIT_STANDBY : exit_status_of(reply->error->code);
-        question->status = complain(status, "%s", message.chars);
+        question->status = fail(question->invocation, status, message.chars);
     } else if (question->print != NULL) {
         question->status = question->print(question->invocation, reply, question->context);
     } else {
@@ -74,7 +84,8 @@ static enum exit_status connect_to_store(struct invocation *invocation, bool pat
         link_new(invocation->base, &config, NULL, NULL, &invocation->link, &error);
     return status == MUSTER_OK
                ? EXIT_OK
-               : complain(status == MUSTER_INVALID ? EXIT_USAGE : EXIT_FAILED, "%s", error.message);
+               : fail(invocation, status == MUSTER_INVALID ? EXIT_USAGE : EXIT_FAILED,
+                      error.message);
 }
 
 enum exit_status invocation_ask(struct invocation *invocation, const Wire__Request *request,

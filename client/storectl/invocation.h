@@ -25,6 +25,7 @@ struct invocation {
     int argument_count;
 
     struct environment environment;
+    struct text *trouble; /* If set, why a question failed goes here, and is not printed. */
     struct event_base *base;
     struct link *link;
 };

@@ -20,6 +20,7 @@ static const struct {
     {.heading = "Finding out more"},
     {.command = &COMMAND_EVENTS},
     {.command = &COMMAND_MESH},
+    {.command = &COMMAND_DOCTOR},
     {.heading = "Acting on a job"},
     {.command = &COMMAND_HOLD},
     {.command = &COMMAND_RELEASE},

@@ -40,7 +40,8 @@ struct core_config {
     struct core_limits limits;
     enum core_durability durability;
     uint32_t job_ttl_ms;
-    const char *only_job; /* For a launcher's private store; else NULL. Not copied. */
+    uint64_t sockets, backlog; /* What the system allows. Only status looks at them. */
+    const char *only_job;      /* For a launcher's private store; else NULL. Not copied. */
 
     /* Optional. Told what an operator would want in a log, already escaped. */
     void (*report)(void *context, bool bad_news, const char *message);

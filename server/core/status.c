@@ -189,7 +189,7 @@ static void reply_from(struct call *call, const Wire__Reply *reply, struct arena
 void status_query(struct call *call, const Wire__Request *request)
 {
     struct core *core = call_session(call)->core;
-    const char *name = request->status->job;
+    const char *name = request->status->no_jobs ? "" : request->status->job;
     struct job *only = name[0] != '\0' ? job_find(core, name) : NULL;
     if (name[0] != '\0' && only == NULL) {
         call_settle(call, job_unknown(name));
@@ -199,10 +199,12 @@ void status_query(struct call *call, const Wire__Request *request)
     Wire__Status status = WIRE__STATUS__INIT;
     status.version = wire_string(MUSTER_VERSION);
     status.uptime_ms = core->now_ms - core->started_ms;
+    status.max_connections = MIN(core->config.limits.connections, core->config.sockets);
+    status.backlog = (uint32_t)core->config.backlog;
     status.jobs = NEW_LIST(&arena, only != NULL ? 1 : core->jobs_by_name.count);
     if (only != NULL && status.jobs != NULL) {
         status.jobs[status.n_jobs++] = describe_job(&arena, only, request->status);
-    } else if (status.jobs != NULL) {
+    } else if (!request->status->no_jobs && status.jobs != NULL) {
         LIST_EACH (struct job, job, &core->jobs, in_core) {
             status.jobs[status.n_jobs++] =
                 describe_job(&arena, job, &(Wire__StatusQuery)WIRE__STATUS_QUERY__INIT);

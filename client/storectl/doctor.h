@@ -1,0 +1,27 @@
+/* Shared by the halves of `storectl doctor`: the checks of the store, and those of this machine. */
+#pragma once
+
+#include "storectl/view.h"
+
+enum finding {
+    FINDING_OK,
+    FINDING_NOTE, /* Neither good nor bad. */
+    FINDING_WARNING,
+    FINDING_FAILURE
+};
+
+struct doctor {
+    struct invocation *invocation;
+    uint32_t clients; /* That the store should have room for. */
+    json_t *findings;
+    enum exit_status status;
+};
+
+/* `advice` says what to change, and may be empty. */
+void doctor_report(struct doctor *doctor, const char *check, enum finding finding,
+                   const char *advice, const char *format, ...) PRINTF_LIKE(5, 6);
+
+/* It forks, so it must come before anything that may start a thread. */
+void doctor_check_machine(struct doctor *doctor);
+
+void doctor_check_store(struct doctor *doctor);

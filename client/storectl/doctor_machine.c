@@ -1,0 +1,157 @@
+/* Whether workers could run here: limits, devices and collective libraries. */
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "backends/engine.h"
+#include "base/parse.h"
+#include "run/gpus.h"
+#include "storectl/doctor.h"
+
+enum {
+    LEAST_FILES = 4096,
+    PROBE_SECONDS = 30
+};
+
+static void check_descriptors(struct doctor *doctor)
+{
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    bool enough = files.rlim_max >= LEAST_FILES;
+    doctor_report(doctor, "descriptors", enough ? FINDING_OK : FINDING_WARNING,
+                  enough ? ""
+                         : PHRASE("collective libraries open many for each peer, so raise `ulimit "
+                                  "-Hn` to %d or more",
+                                  LEAST_FILES),
+                  "a process here may open %llu files, or %llu if it raises its own limit",
+                  (unsigned long long)files.rlim_cur, (unsigned long long)files.rlim_max);
+}
+
+static size_t count_paths(const char *pattern)
+{
+    glob_t found = {0};
+    size_t count = glob(pattern, GLOB_NOSORT, NULL, &found) == 0 ? found.gl_pathc : 0;
+    globfree(&found);
+    return count;
+}
+
+static void check_rdma(struct doctor *doctor)
+{
+    size_t count = count_paths("/dev/infiniband/uverbs*");
+    struct rlimit locked = {0};
+    getrlimit(RLIMIT_MEMLOCK, &locked);
+    bool free_to_lock = locked.rlim_cur == RLIM_INFINITY;
+    if (count > 0) {
+        doctor_report(doctor, "devices", free_to_lock ? FINDING_OK : FINDING_WARNING,
+                      free_to_lock ? "" : "RDMA pins memory, so set `ulimit -l unlimited`",
+                      "%zu RDMA device%s", count, PLURAL(count));
+    }
+}
+
+static int check_gpus(struct doctor *doctor)
+{
+    static const char *const MASKS[] = {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES",
+                                        "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"};
+    const char *const *mask = MASKS;
+    while (mask < MASKS + LENGTH(MASKS) && getenv(*mask) == NULL) {
+        mask++;
+    }
+    struct gpus gpus = gpus_find(ANY_VENDOR);
+    if (gpus.count > 0) {
+        doctor_report(doctor, "devices", FINDING_OK, "", "%d GPU%s visible", gpus.count,
+                      PLURAL(gpus.count));
+    } else if (mask < MASKS + LENGTH(MASKS)) {
+        doctor_report(doctor, "devices", FINDING_WARNING,
+                      "if there should be one, correct or unset that variable",
+                      "no GPU is visible with %s=%s", *mask, QUOTED(wire_string(getenv(*mask))));
+    } else if (count_paths("/dev/nvidia[0-9]*") + count_paths("/dev/kfd") > 0) {
+        doctor_report(doctor, "devices", FINDING_WARNING,
+                      "check the driver's library, and this user's rights to the devices",
+                      "the machine has GPUs, but no driver shows one to this process");
+    } else {
+        doctor_report(doctor, "devices", FINDING_NOTE, "", "no GPU is visible");
+    }
+    return gpus.count;
+}
+
+/* The first step that a worker would take. The child is left to the library's own devices. */
+static _Noreturn void prepare_and_exit(const struct backend *backend, muster_error *error)
+{
+    alarm(PROBE_SECONDS);
+    int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    dup2(nowhere, STDOUT_FILENO);
+    dup2(nowhere, STDERR_FILENO);
+    const struct wish wish = {.backend = backend, .device = MUSTER_UNSET, .local_size = 1};
+    struct driver *driver = calloc(1, backend->driver_size);
+    error->status =
+        driver != NULL ? backend->prepare(driver, &wish, error) : error_no_memory(error);
+    _exit(0);
+}
+
+/* In a child, since a vendor's library can crash or hang. */
+static muster_status probe(const struct backend *backend, muster_error *error)
+{
+    muster_error *shared =
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared == MAP_FAILED) {
+        return error_no_memory(error);
+    }
+    pid_t child = fork();
+    if (child == 0) {
+        prepare_and_exit(backend, shared);
+    }
+    int status = 0;
+    if (child < 0 || waitpid(child, &status, 0) != child) {
+        error_set(shared, MUSTER_NO_MEMORY, "cannot start a process to try it: %s",
+                  strerror(errno));
+    } else if (status != 0) {
+        error_set(shared, MUSTER_BACKEND, "it %s while starting; check the driver and the devices",
+                  WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM ? "hung" : "crashed");
+    }
+    *error = *shared;
+    munmap(shared, sizeof *shared);
+    return error->status;
+}
+
+/* A library that is absent is a fault only if it was asked for, or there are GPUs to use it on. */
+static void check_libraries(struct doctor *doctor, int gpu_count)
+{
+    static const struct backend *const BACKENDS[] = {&BACKEND_NCCL, &BACKEND_XCCL, &BACKEND_UCC};
+    const char *name = parse_env("MUSTER_BACKEND");
+    const struct backend *chosen = NULL;
+    struct text why = {0};
+    if (name != NULL && !backend_find(name, &chosen, &why)) {
+        doctor_report(doctor, "libraries", FINDING_FAILURE, "", "MUSTER_BACKEND: %s", why.chars);
+    }
+    bool gpus_served = gpu_count == 0;
+    for (size_t i = 0; i < LENGTH(BACKENDS); i++) {
+        muster_error error;
+        muster_status status = probe(BACKENDS[i], &error);
+        enum finding trouble = status == MUSTER_UNSUPPORTED ? FINDING_NOTE : FINDING_WARNING;
+        if (status == MUSTER_OK) {
+            doctor_report(doctor, "libraries", FINDING_OK, "", "%s can run", BACKENDS[i]->name);
+        } else {
+            doctor_report(doctor, "libraries", BACKENDS[i] == chosen ? FINDING_FAILURE : trouble,
+                          "", "%s: %s", BACKENDS[i]->name, error.message);
+        }
+        gpus_served = gpus_served || (status == MUSTER_OK && BACKENDS[i] != &BACKEND_UCC);
+    }
+    if (!gpus_served) {
+        doctor_report(doctor, "libraries", FINDING_WARNING,
+                      "install NCCL or oneCCL, unless the trainer brings its own, as PyTorch does",
+                      "no library for the GPUs can run");
+    }
+}
+
+void doctor_check_machine(struct doctor *doctor)
+{
+    check_descriptors(doctor);
+    int gpu_count = check_gpus(doctor);
+    check_rdma(doctor);
+    check_libraries(doctor, gpu_count);
+}

@@ -1,0 +1,204 @@
+/* Whether a job could use the store from here: addresses, TLS, the token, and room for clients. */
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "proto/address.h"
+#include "proto/token.h"
+#include "proto/token_file.h"
+#include "storectl/doctor.h"
+
+enum {
+    SOON_SECONDS = 7 * 24 * 3600
+};
+
+/* The result of asking one address for its status. */
+struct visit {
+    enum exit_status status;
+    struct text trouble;
+    struct phrase about;
+    uint64_t most_clients;
+    uint32_t backlog;
+};
+
+static enum exit_status note_store(struct invocation *invocation, const Wire__Reply *reply,
+                                   void *context)
+{
+    (void)invocation;
+    struct visit *visit = context;
+    const Wire__Status *status = reply->status;
+    if (status != NULL) {
+        visit->about = phrase_of("musterd %s, up for %s", ESCAPED(status->version),
+                                 DURATION(status->uptime_ms));
+        visit->most_clients = status->max_connections;
+        visit->backlog = status->backlog;
+    }
+    return EXIT_OK;
+}
+
+static void pay_visit(const struct doctor *doctor, const struct address *address,
+                      struct visit *visit)
+{
+    struct text addr = {0};
+    if (address->is_unix) {
+        text_add(&addr, "unix:%s", address->name);
+    } else {
+        text_add(&addr, "%s", ADDRESS(address));
+    }
+    struct invocation alone = *doctor->invocation;
+    alone.addr = addr.chars;
+    alone.job = "";
+    alone.trouble = &visit->trouble;
+    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
+    query.no_jobs = true;
+    visit->status = invocation_ask(&alone, REQUEST(STATUS, status, &query), note_store, visit);
+    invocation_close(&alone);
+}
+
+static bool is_local(const struct address *address)
+{
+    struct endpoints endpoints;
+    return address_resolve_now(address, &endpoints) && endpoint_is_loopback(&endpoints.items[0]);
+}
+
+/* The link's words say which part refused. */
+static const char *check_behind(const struct visit *visit)
+{
+    const char *words = visit->trouble.chars;
+    if (strstr(words, "TLS") != NULL || strstr(words, "certificate") != NULL) {
+        return "tls";
+    }
+    return visit->status == EXIT_DENIED || strstr(words, "token") != NULL ? "token" : "address";
+}
+
+static void check_tls(struct doctor *doctor, const struct address *address)
+{
+    const struct tls_files *files = &doctor->invocation->environment.credentials.tls;
+    if (address->is_tls) {
+        doctor_report(doctor, "tls", FINDING_OK, "", "the certificate of %s is trusted",
+                      ADDRESS(address));
+    } else if (!address->is_unix && (files->ca != NULL || files->cert != NULL)) {
+        doctor_report(doctor, "tls", FINDING_WARNING, "give the store --tls-cert, and use tls://",
+                      "MUSTER_TLS_* is set, but %s is reached without TLS", ADDRESS(address));
+    } else if (!is_local(address)) {
+        doctor_report(doctor, "tls", FINDING_WARNING,
+                      "unless you trust the network, give the store --tls-cert and use tls://",
+                      "tokens and keys travel to %s unencrypted", ADDRESS(address));
+    } else {
+        doctor_report(doctor, "tls", FINDING_OK, "", "%s is on this machine, and needs none",
+                      ADDRESS(address));
+    }
+}
+
+static void check_job_token(struct doctor *doctor, const struct token *token)
+{
+    const char *job = doctor->invocation->job;
+    job = job[0] != '\0' ? job : doctor->invocation->environment.job;
+    int64_t left = token->expires != 0 ? MAX(token->expires - time(NULL), 0) : INT64_MAX;
+    if (job[0] != '\0' && strcmp(job, token->job) != 0) {
+        doctor_report(doctor, "token", FINDING_FAILURE,
+                      "use that name, or get this job its own with `storectl token`",
+                      "the token is for job %s, not %s", QUOTED(token->job), QUOTED(job));
+    } else if (left < SOON_SECONDS) {
+        doctor_report(doctor, "token", FINDING_WARNING,
+                      "if the job runs longer, make a new one with `storectl token`",
+                      "the token of job %s expires in %s", QUOTED(token->job),
+                      DURATION((uint64_t)left * 1000));
+    } else {
+        doctor_report(doctor, "token", token->read_only ? FINDING_NOTE : FINDING_OK,
+                      token->read_only ? "workers need one made without --read-only" : "",
+                      "the store accepts the%s token of job %s",
+                      token->read_only ? " read-only" : "", QUOTED(token->job));
+    }
+}
+
+static void check_token(struct doctor *doctor, const struct address *address)
+{
+    const struct credentials *credentials = &doctor->invocation->environment.credentials;
+    char chars[LONGEST_TOKEN + 1] = "";
+    struct text why;
+    struct token token;
+    token_choose(credentials->token, credentials->token_file, chars, &why);
+    if (token_parse(chars, strlen(chars), &token)) {
+        check_job_token(doctor, &token);
+    } else if (chars[0] != '\0') {
+        doctor_report(doctor, "token", FINDING_OK, "", "the store accepts the token");
+    } else {
+        doctor_report(doctor, "token", is_local(address) ? FINDING_OK : FINDING_WARNING,
+                      is_local(address) ? "" : "unless you trust the network, give it --token-file",
+                      "the store asks for none");
+    }
+    explicit_bzero(chars, sizeof chars);
+    struct stat file;
+    if (credentials->token == NULL && credentials->token_file != NULL &&
+        stat(credentials->token_file, &file) == 0 && (file.st_mode & S_IROTH) != 0) {
+        doctor_report(doctor, "token", FINDING_WARNING, "run `chmod o-r` on it",
+                      "every user may read %s", QUOTED(credentials->token_file));
+    }
+}
+
+static void check_room(struct doctor *doctor, const struct visit *visit)
+{
+    bool enough = visit->most_clients >= doctor->clients;
+    doctor_report(doctor, "descriptors", enough ? FINDING_OK : FINDING_FAILURE,
+                  enough ? ""
+                         : PHRASE("for %u, raise its `ulimit -Hn` or LimitNOFILE=, and "
+                                  "--max-connections if that is set",
+                                  doctor->clients),
+                  "the store has room for %" PRIu64 " connections", visit->most_clients);
+    enough = visit->backlog >= doctor->clients;
+    doctor_report(doctor, "backlog", enough ? FINDING_OK : FINDING_WARNING,
+                  enough ? ""
+                         : PHRASE("more that start together connect late, so raise its machine's "
+                                  "net.core.somaxconn, and --backlog if that is set, to %u",
+                                  doctor->clients),
+                  "%u clients can queue to connect to the store", visit->backlog);
+}
+
+static void report_visits(struct doctor *doctor, const struct address *addresses,
+                          const struct visit *visits, size_t count)
+{
+    size_t served = 0;
+    while (served < count && visits[served].status != EXIT_OK) {
+        served++;
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (visits[i].status == EXIT_OK) {
+            doctor_report(doctor, "address", FINDING_OK, "", "%s leads to %s",
+                          ADDRESS(&addresses[i]), visits[i].about.chars);
+        } else {
+            doctor_report(doctor, check_behind(&visits[i]),
+                          served < count ? FINDING_WARNING : FINDING_FAILURE, "", "%s",
+                          visits[i].trouble.chars);
+        }
+        /* A refusal or a standby says more than a silence does. */
+        doctor->status = served < count ? doctor->status : MAX(doctor->status, visits[i].status);
+    }
+    if (served < count) {
+        check_tls(doctor, &addresses[served]);
+        check_token(doctor, &addresses[served]);
+        check_room(doctor, &visits[served]);
+    }
+}
+
+void doctor_check_store(struct doctor *doctor)
+{
+    struct address *addresses = NULL;
+    size_t count = 0;
+    struct text why;
+    if (!address_parse_list(doctor->invocation->addr, &addresses, &count, &why)) {
+        doctor_report(doctor, "address", FINDING_FAILURE, "", "%s", why.chars);
+        return;
+    }
+    struct visit *visits = calloc(count, sizeof *visits);
+    if (visits == NULL) {
+        doctor->status = complain(EXIT_FAILED, "out of memory");
+    } else {
+        for (size_t i = 0; i < count; i++) {
+            pay_visit(doctor, &addresses[i], &visits[i]);
+        }
+        report_visits(doctor, addresses, visits, count);
+    }
+    free(visits);
+    free(addresses);
+}
