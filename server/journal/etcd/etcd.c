@@ -26,7 +26,7 @@ struct etcd {
 
     bool full; /* No clean term could begin, so there is only reading. */
     struct text why_full;
-    uint64_t check_due_ms;
+    uint64_t checked_ms;
 };
 
 static struct etcd *etcd_of(struct journal *journal)
@@ -142,7 +142,7 @@ static enum journal_result load(struct journal *journal, struct batch *records)
         /* Another store may do better. After an interrupt, only closing can reach etcd. */
         lease_release(&etcd->lease, gateway);
     }
-    etcd->check_due_ms = 0;
+    etcd->checked_ms = clock_now_ms();
     return result;
 }
 
@@ -200,16 +200,17 @@ static enum journal_result check(struct etcd *etcd)
                      ? begin_writing(etcd, &survey)
                      : election_fail_disturbed(&etcd->gateway);
     }
-    etcd->check_due_ms =
-        clock_now_ms() +
-        (etcd->full ? ROOM_INTERVAL_MS : etcd->cluster.config.lease_ms / CHECKS_PER_LEASE);
+    etcd->checked_ms = clock_now_ms();
     return result;
 }
 
 static enum journal_result tend(struct journal *journal)
 {
     struct etcd *etcd = etcd_of(journal);
-    enum journal_result result = clock_now_ms() >= etcd->check_due_ms ? check(etcd) : JOURNAL_OK;
+    uint32_t interval_ms =
+        etcd->full ? ROOM_INTERVAL_MS : etcd->cluster.config.lease_ms / CHECKS_PER_LEASE;
+    bool due = clock_now_ms() - etcd->checked_ms >= interval_ms;
+    enum journal_result result = due ? check(etcd) : JOURNAL_OK;
     if (result != JOURNAL_OK) {
         return result;
     }

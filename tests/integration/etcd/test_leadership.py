@@ -92,9 +92,9 @@ def test_an_arrival_given_up_without_a_leader_still_uses_up_its_turn(etcd, start
 def test_a_deposed_leader_answers_nothing(etcd, start_stores, prefix, asked):
     stores = start_stores(etcd, 2)
     leader, (standby,) = stores.leader(), stores.standbys()
-    leader.ctl("set", *JOB, "k", "1")
-    with Caller(leader.addr, job="job") as caller:
-        assert "welcome" in caller.reply_to(1)
+    with Caller(leader.addr, job="job", lease_ms=1000 * PATIENCE) as caller:
+        # Nothing is left to commit, and no check of the lease is due: only the fence can tell.
+        assert "error" not in caller.ask(set={"keys": ["k"], "values": ["1"]})
         leader.pause()
         etcd.ctl("del", f"{prefix}meta/leader")
         stores.leader(other_than=leader)
