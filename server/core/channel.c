@@ -183,6 +183,7 @@ static void channel_free(struct channel *channel)
 void channel_prune(struct channel *channel)
 {
     if (channel->heard_count > 0) {
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that freed ones were unlinked.
         LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
             if (instance->failure != NULL && instance->owed == 0) {
                 instance_free(instance);
