@@ -56,7 +56,8 @@ def test_a_requeued_job_saves_its_work_and_forms_again(slurm, script, store, req
             echo "found $(storectl get saved-$RANK 2>/dev/null)"
             exec demo
         fi
-        trap 'storectl barrier save $WORLD_SIZE && storectl set saved-$RANK 500 && echo saved; exit' TERM
+        save() { storectl barrier save $WORLD_SIZE && storectl set saved-$RANK 500; }
+        trap 'save && echo saved; exit' TERM
         echo ready
         while :; do sleep 1 & wait; done
     """
