@@ -58,10 +58,22 @@ def test_the_debian_package_installs_runs_jobs_and_purges(processes, trainers, t
 @pytest.mark.parametrize("suite", ["bookworm", "trixie"])
 def test_the_wheel_runs_a_job_where_there_is_only_python(processes, tmp_path, suite):
     root = Root(processes, suite, tmp_path / "root")
-    root.apt_install("python3-venv")
+    root.apt_install("python3-venv", "openssl")
     root.copy_in(ROOT / "examples/estimate_pi.py", "/")
     root.shell(f"python3 -m venv /venv; /venv/bin/pip install --no-index {bring(root, '*.whl')}")
     run_job(root, "/venv/bin/muster-run --numa-binding=node", "/estimate_pi.py")
+
+    # The wheel's OpenSSL must get along with Python's, in one process.
+    root.shell(
+        """
+        PATH=/venv/bin:$PATH
+        openssl req -x509 -newkey ed25519 -noenc -subj /CN=store -keyout key -out cert \\
+            -addext subjectAltName=IP:127.0.0.1
+        musterd --tls-cert=cert --tls-key=key --data-dir=data &
+        export MUSTER_ADDR=tls://127.0.0.1 MUSTER_TLS_CA=cert MUSTER_JOB=job MUSTER_TIMEOUT=60
+        python -c 'import ssl, muster; ssl.create_default_context(); muster.join(world_size=1)'
+        """
+    )
 
 
 def test_pip_installs_from_a_git_url(trainers):
