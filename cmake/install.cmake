@@ -41,15 +41,15 @@ if(SKBUILD OR NOT MUSTER_PROGRAMS)
   return()
 endif()
 
-install(FILES LICENSE README.md TYPE DOC)
-install(DIRECTORY docs TYPE DOC PATTERN man EXCLUDE)
+install(FILES LICENSE README.md SECURITY.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY deploy/grafana deploy/helm deploy/prometheus deploy/slurm
   DESTINATION ${CMAKE_INSTALL_DATADIR}/muster)
 
-foreach(section 1 8)
-  file(GLOB pages docs/man/*.${section})
-  install(FILES ${pages} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section})
-endforeach()
+if(MUSTER_MANUALS)
+  install(DIRECTORY ${MUSTER_MANUALS}/man/ TYPE MAN)
+  install(DIRECTORY ${MUSTER_MANUALS}/ TYPE DATA PATTERN man EXCLUDE)
+endif()
 
 if(MUSTER_HAVE_SYSTEMD)
   install(FILES deploy/systemd/musterd.env DESTINATION ${CMAKE_INSTALL_DATADIR}/muster)

@@ -79,7 +79,8 @@ def test_the_wheel_runs_a_job_where_there_is_only_python(processes, tmp_path, su
 def test_pip_installs_from_a_git_url(trainers):
     home = trainers.folder / "venv"
     venv.create(home, with_pip=True)
-    trainers.call(home / "bin/pip", "install", f"git+file://{ROOT}")
+    with_lookups = {"RES_OPTIONS": None}  # pip fetches its build tools.
+    trainers.call(home / "bin/pip", "install", f"git+file://{ROOT}", env=with_lookups)
     trainers.run(home / "bin/muster-run", "estimate_pi.py")
 
 

@@ -97,6 +97,10 @@ def test_the_debian_package_has_every_part_and_runs_a_job(trainers):
     usr = folder / "root/usr"
     assert (folder / "root/etc/default/musterd").is_file()
     assert "=/usr/bin/musterd\n" in (usr / "lib/systemd/system/musterd.service").read_text()
+    for name in PROGRAMS:
+        assert list(usr.glob(f"share/man/man?/{name}.?.gz"))
+        assert (usr / "share/bash-completion/completions" / name).is_file()
+        assert (usr / "share/zsh/vendor-completions" / f"_{name}").is_file()
     trainers.configure(f"-DCMAKE_PREFIX_PATH={usr}")
     trainers.run(usr / "bin/muster-run", trainers.build()[0])
 
