@@ -117,7 +117,7 @@ def test_the_dockerfile_s_steps_make_a_store_that_serves(processes, network, tra
     stages = follow_dockerfile(processes, ROOT / "deploy/docker/Dockerfile", ROOT, tmp_path)
     image, builder = stages[None], stages["build"]
     assert not (image.folder / "etc/muster").exists()
-    assert "--insecure" in image.start(*image.entrypoint).finish(2).err
+    assert "--insecure" in image.start(*image.entrypoint).finish(1).err
 
     (image.folder / "tmp/token").write_text("a secret that is long enough for a store\n")
     (address, at_store), (_, at_node) = network.add_host(), network.add_host()
