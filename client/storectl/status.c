@@ -107,8 +107,9 @@ static void print_headline(const Wire__JobStatus *job)
     if (health == HEALTHY) {
         screen_print(BOLD, "job %s: %s", QUOTED(job->name), phrase_state(job).chars);
     } else {
-        screen_print(HEALTHS[health].colour, "job %s%s%s: %s", QUOTED(job->name),
-                     health == BEREFT ? "" : " ", HEALTHS[health].verb, headline_of(job));
+        screen_print(HEALTHS[health].colour, "job %s %s: %s", QUOTED(job->name),
+                     health == BEREFT ? PHRASE("(%s)", job->state) : HEALTHS[health].verb,
+                     headline_of(job));
     }
     putchar('\n');
     if (job->diagnosis != NULL) {

@@ -56,6 +56,13 @@ void hold_restore(struct job *job, uint32_t ms)
     }
 }
 
+void hold_lapse(struct job *job)
+{
+    if (job->hold.ms > 0) {
+        timer_set(&job->core->timers, &job->hold.end, job->core->now_ms);
+    }
+}
+
 void hold_set(struct job *job, uint32_t ms)
 {
     if (ms == 0 && job->hold.ms == 0) {

@@ -16,6 +16,9 @@ struct hold {
 /* Replaces any earlier hold, and tells the job's clients. 0 releases the job. */
 void hold_set(struct job *job, uint32_t ms);
 
+/* The run that was held is over. Its hold ends with the next turn of the timers. */
+void hold_lapse(struct job *job);
+
 /* For a job that is being loaded. */
 void hold_restore(struct job *job, uint32_t ms);
 

@@ -5,7 +5,7 @@
 enum {
     KEYS = 0, /* The node of the waits on keys. */
     /* Bounds the work if ranks scatter over many large collectives. The newest are left out. */
-    WAITS_FOR_EACH_RANK = 8,
+    WAITS_FOR_EACH_RANK = 5,
     SPARE_PLACES = 1 << 16
 };
 

@@ -50,7 +50,7 @@ static void abort_job(struct call *call, struct job *job, const Wire__Intervene 
     }
     struct phrase why = phrase_deed("stopped", intervene);
     call_succeed(call);
-    hold_set(job, 0); /* Or members that are gone would stay for as long as it lasts. */
+    hold_lapse(job);
     if (running != NULL) {
         generation_abort(running, -1, why.chars);
     } else {

@@ -6,7 +6,7 @@
 enum {
     MOST_WAITS = 16,
     /* Describing a wait takes time for each rank of its group, so a huge job shows fewer. */
-    MOST_PLACES = 1 << 19
+    MOST_PLACES = 1 << 18
 };
 
 /* The oldest waits are the ones that explain the others. One of the pointers is set, or none for a

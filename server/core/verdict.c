@@ -119,6 +119,9 @@ static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
     core_report(job->core, verdict == FAILED, "job %s %s", QUOTED(job->name), text.chars);
     history_note(job, VERDICTS[verdict].event, NULL, "%s", text.chars);
     generation->pace.ended_ms = job->core->now_ms;
+    if (verdict != RESTART) {
+        hold_lapse(job);
+    }
     generation->verdict = verdict;
     job->restarting = verdict == RESTART;
     generation_touch(generation);

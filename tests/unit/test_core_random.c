@@ -343,6 +343,32 @@ static void pass_time(struct trial *trial, struct actor *actor)
     swarm_wait(&trial->model.swarm, CHANCE(80) ? PICK(100) : PICK(2 * SWARM_LEASE_MS));
 }
 
+/* The model does not follow what an operator does, so that comes at the end of a run. */
+static void intervene(struct trial *trial)
+{
+    struct swarm *swarm = &trial->model.swarm;
+    struct phrase host = phrase_of("n%u", PICK(3));
+    struct run run = {(int32_t)PICK(ACTORS), 1 + (int32_t)PICK(2), 1};
+    Wire__Ranks ranks = wire_ranks(&(struct ranks){.runs = &run, .run_count = 1});
+    Wire__Intervene deed = WIRE__INTERVENE__INIT;
+    deed.kind = (Wire__Intervene__Kind)PICK(WIRE__INTERVENE__KIND__REMOVE + 1);
+    deed.hold_ms = 1;
+    deed.host = wire_string(CHANCE(50) ? host.chars : "");
+    deed.ranks = &ranks;
+    deed.force = CHANCE(80);
+    struct actor *actor = &swarm->actors[PICK(ACTORS)];
+    if (actor->connected) {
+        say_goodbye(trial, actor);
+    }
+    actor_connect(swarm, actor);
+    ask(trial, actor, REQUEST(INTERVENE, intervene, &deed));
+    for (size_t i = 0;
+         i < (size_t)ACTORS * MOST_PENDING && deed.kind == WIRE__INTERVENE__KIND__HOLD; i++) {
+        swarm->actors[i / MOST_PENDING].pending[i % MOST_PENDING].deadline_ms = UINT64_MAX;
+    }
+    swarm_wait(swarm, PICK(2));
+}
+
 static void take_step(struct trial *trial)
 {
     static const struct {
@@ -392,6 +418,9 @@ static void run_trials(bool damaged, bool starved, bool durable)
         join_all(trial, trial->model.swarm.actors);
         for (; trial->step < STEPS; trial->step++) {
             take_step(trial);
+        }
+        if (!damaged) {
+            intervene(trial);
         }
         swarm_finish(&trial->model.swarm);
         for (size_t kind = 0; kind < COLLECTIVE_KINDS; kind++) {

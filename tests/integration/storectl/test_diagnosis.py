@@ -31,6 +31,8 @@ def test_a_killed_node_is_named(processes, store, screen):
         "(all of node1, disconnected for T)",
         "look at node1 ranks 2-3 disconnected for T",
     ]
+    store.ctl("evict", "killed", "node1")
+    assert screen("status")[0].endswith("(failed): ranks 2-3 (node1) got evicted by an operator")
 
 
 def test_crossed_barriers_are_shown_as_a_cycle_and_the_odd_rank_is_named(processes, store, screen):
