@@ -278,6 +278,7 @@ int main(int argc, char **argv)
     }
     log_setup(options.log_level, options.log_format);
     options_warn_of_misspellings();
+    options_log_limits(&options);
     capacity_check_connections(options.core.limits.connections);
     signal(SIGPIPE, SIG_IGN); /* Nobody may be reading the log. */
     signal(SIGXFSZ, SIG_IGN); /* A limit on the size of files is a full disk. */

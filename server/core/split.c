@@ -187,7 +187,7 @@ struct outcome *split_conclude(struct instance *instance)
                                why.chars);
     }
 
-    struct outcome *outcome = outcome_of_places(calloc(size, sizeof(struct place)), size);
+    struct outcome *outcome = outcome_of_places(calloc(size + 1, sizeof(struct place)), size);
     uint64_t first_id = generation->last_group_id + 1;
     for (uint32_t start = 0, end = 0; start < size && outcome != NULL; start = end) {
         while (end < size && ballots[end].color == ballots[start].color) {

@@ -48,18 +48,22 @@ class Neighbour:
 def shared_store(start_store):
     """Starts a store under a memory cap, with a healthy job as its `neighbour`.
 
-    `torch_port` is its TCPStore listener. Sanitizers cannot run under such a cap.
+    `torch_port` is its TCPStore listener. A `sanitized` one goes without the cap, under which
+    sanitizers cannot run.
     """
     neighbours = []
 
-    def start(*flags, files=None):
+    def start(*flags, files=None, sanitized=False):
         def confine():
             resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
             if files:
                 resource.setrlimit(resource.RLIMIT_NOFILE, files)
 
         flags = "--torch-listen", "127.0.0.1:0", *flags
-        store = start_store(*flags, musterd=program("musterd"), preexec_fn=confine)
+        if sanitized:
+            store = start_store(f"--max-memory={MEMORY_CAP // 2}", *flags)
+        else:
+            store = start_store(*flags, musterd=program("musterd"), preexec_fn=confine)
         store.torch_port = int(store.addrs[1].rpartition(":")[2])
         store.neighbour = Neighbour(store)
         neighbours.append(store.neighbour)

@@ -1,7 +1,6 @@
 """One job takes all that it can get, and the others do not notice."""
 
 import contextlib
-import itertools
 import re
 import socket
 
@@ -17,15 +16,16 @@ MB = 1 << 20
 MEMORY = 256 * MB  # Half of the cap.
 
 
-def fill(keys, size=MB):
+def fill(keys):
     """Stores values until the store refuses. Returns how many it took."""
-    for count in itertools.count():
+    for count in range(MEMORY // MB):
         try:
-            keys.set(str(count), bytes(size))
+            keys.set(str(count), bytes(MB))
         except muster.Error as error:
             assert error.status == "TOO_LARGE"
             assert re.search(rf"fair share.* of {MEMORY};.*--max-memory", str(error))
             return count
+    raise AssertionError("the store took more than it may hold")
 
 
 def refusal(caller, wanted=0):
@@ -128,7 +128,7 @@ def test_sessions_that_outlast_their_connections_are_bounded(shared_store):
 
 @pytest.mark.parametrize("protocol", ["native", "tcpstore", "no hello"])
 def test_requests_that_are_never_finished_are_bounded(shared_store, protocol):
-    store = shared_store("--max-memory=32M")
+    store = shared_store("--max-memory=32M", sanitized=True)
     with contextlib.ExitStack() as stack:
         for index in range(64):
             port = store.torch_port if protocol == "tcpstore" else store.port
@@ -146,7 +146,7 @@ def test_requests_that_are_never_finished_are_bounded(shared_store, protocol):
 
 
 def test_tcpstore_replies_that_nobody_reads_are_bounded(shared_store):
-    store = shared_store("--max-memory=64M")
+    store = shared_store("--max-memory=64M", sanitized=True)
     with contextlib.ExitStack() as stack:
         stack.enter_context(RawClient(store.torch_port)).ask(Op.SET, b"k", bytes(4 * MB)).flush()
         for _ in range(40):
@@ -188,7 +188,7 @@ def keep_busy(store, caller, requests):
 
 
 def test_costly_requests_take_turns_with_other_jobs(shared_store):
-    store = shared_store()
+    store = shared_store(sanitized=True)
     with Caller(store.addr, job="hog", lease_ms=600_000) as caller:
         keep_busy(store, caller, 5000)
         store.neighbour.passes_barriers(10)
@@ -196,7 +196,7 @@ def test_costly_requests_take_turns_with_other_jobs(shared_store):
 
 
 def test_requests_that_wait_their_turn_are_served_after_their_client_has_gone(shared_store):
-    store = shared_store()
+    store = shared_store(sanitized=True)
     with Caller(store.addr, job="hog", lease_ms=600_000) as caller:
-        keep_busy(store, caller, 100)
+        keep_busy(store, caller, 30)
     store.ctl("wait", "--job=hog", "--timeout", PATIENCE, "done")

@@ -48,7 +48,7 @@ def test_so_must_tcpstores_greeting_but_a_greeted_client_may_be_idle(shared_stor
 
 
 def test_a_request_must_be_finished_in_time(shared_store):
-    store = shared_store(f"--max-frame-time={LIMIT}")
+    store = shared_store(f"--max-frame-time={LIMIT}", sanitized=True)
     with takes_the_limit(), Caller(store.addr, job="slow") as caller:
         unfinished = caller.queue(set={"keys": ["key"], "values": ["value"]})
         assert "--max-frame-time" in caller.reply_to(unfinished, leave=1)["error"]["message"]
@@ -78,7 +78,7 @@ def test_each_request_has_that_time_to_itself(shared_store):
 
 
 def test_a_client_that_stops_reading_is_throttled_and_then_dropped(shared_store):
-    store = shared_store("--max-stall-time=2")
+    store = shared_store("--max-stall-time=2", sanitized=True)
     with muster.connect(store.addr, "deaf") as keys, Caller(store.addr, job="deaf") as caller:
         keys.set("large", bytes(1 << 20))
         for _ in range(64):
