@@ -7,6 +7,7 @@ struct question {
     reply_printer *print;
     void *context;
     enum exit_status status;
+    bool store_is_new;
 };
 
 enum exit_status complain(enum exit_status status, const char *format, ...)
@@ -51,7 +52,10 @@ static enum exit_status exit_status_of(Wire__Code code)
 static void on_reply(void *context, const Wire__Reply *reply)
 {
     struct question *question = context;
-    if (reply->error != NULL) {
+    bool repeats = question->invocation->watch || question->invocation->follow;
+    if (repeats && reply->error != NULL && reply->error->code == WIRE__CODE__STATE_LOST) {
+        question->store_is_new = true; /* One who only looks has lost nothing. */
+    } else if (reply->error != NULL) {
         struct text message = {0};
         text_add_printable(&message, reply->error->message);
         enum exit_status status =
@@ -88,9 +92,9 @@ static enum exit_status connect_to_store(struct invocation *invocation, bool pat
                       error.message);
 }
 
-enum exit_status invocation_ask(struct invocation *invocation, const Wire__Request *request,
-                                reply_printer *print, void *context)
+static enum exit_status ask(struct question *question, const Wire__Request *request)
 {
+    struct invocation *invocation = question->invocation;
     Wire__Request timed = *request;
     timed.timeout_ms = invocation->has_timeout ? invocation->timeout_ms : request->timeout_ms;
     enum exit_status status =
@@ -98,12 +102,23 @@ enum exit_status invocation_ask(struct invocation *invocation, const Wire__Reque
     if (status != EXIT_OK) {
         return status;
     }
-    struct question question = {invocation, print, context, EXIT_FAILED};
-    if (link_send(invocation->link, &timed, on_reply, &question) == NULL) {
+    if (link_send(invocation->link, &timed, on_reply, question) == NULL) {
         return complain(EXIT_FAILED, "out of memory");
     }
     event_base_dispatch(invocation->base);
-    return question.status;
+    return question->status;
+}
+
+enum exit_status invocation_ask(struct invocation *invocation, const Wire__Request *request,
+                                reply_printer *print, void *context)
+{
+    struct question question = {invocation, print, context, EXIT_FAILED, false};
+    enum exit_status status = ask(&question, request);
+    if (question.store_is_new) {
+        invocation_close(invocation);
+        status = ask(&question, request);
+    }
+    return status;
 }
 
 void invocation_close(struct invocation *invocation)

@@ -49,7 +49,7 @@ json_t *view_json_of_fields(const Wire__JobStatus *job, const char *const *names
 
 bool view_pause(struct invocation *invocation, enum exit_status status, uint32_t ms)
 {
-    bool outage = (status == EXIT_NO_STORE || status == EXIT_STANDBY) &&
+    bool outage = (status == EXIT_NO_STORE || status == EXIT_STANDBY) && invocation->link != NULL &&
                   link_welcome(invocation->link) != NULL;
     struct timeval pause = clock_timeval(ms);
     return fflush(stdout) == 0 && (status == EXIT_OK || outage) &&

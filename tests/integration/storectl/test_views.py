@@ -108,11 +108,7 @@ def test_each_view_keeps_names_as_text_and_has_json_and_colour(store, worlds, co
     text = store.ctl(command).out
     assert r"a\nb\x1b[2J" in text
     assert all(line.isprintable() and line == line.rstrip() for line in text.splitlines())
-    assert (
-        r"a\nb\u001B[2J" in store.ctl(command, "--json").out.replace("001b", "001B")
-        or command == "bringup"
-    )
-    assert isinstance(json.loads(store.ctl(command, "--json").out), dict)
+    assert json.dumps(HOSTILE)[1:-1] in json.dumps(json.loads(store.ctl(command, "--json").out))
     assert b"\x1b[1" in on_a_terminal(store, command, env={})
     assert b"\x1b" not in on_a_terminal(store, command, env={"NO_COLOR": "1"})
     assert b"\x1b" not in on_a_terminal(store, command, env={"TERM": "dumb"})
@@ -157,6 +153,17 @@ def test_watching_and_following_outlast_a_restart_of_the_store(processes, tmp_pa
     watcher.wait_for_output('"two".*\n')
     assert {json.loads(line)["key_count"] for line in watcher.out.splitlines()[:-1]} <= {1, 2}
     store.close()
+
+
+def test_following_goes_on_with_a_store_that_has_lost_its_state(processes, start_store, tmp_path):
+    for reason in "before", "after":
+        store = start_store(listen=[f"unix:{tmp_path}/socket"])
+        if reason == "before":
+            follower = start(processes, store, "events", "--follow")
+        store.ctl("--job=job", "set", "key", "")
+        store.ctl("hold", "job", "--reason", reason)
+        follower.wait_for_output(reason)
+        store.kill()
 
 
 def test_watching_redraws_a_terminal_and_ends_with_the_job(processes, store):
