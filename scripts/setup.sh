@@ -85,6 +85,17 @@ need_test_tools() {
     need_etcd
 }
 
+can_link_fuzzer() {
+    echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' |
+        clang -fsanitize=fuzzer,address,undefined -x c -o /dev/null - 2>/dev/null
+}
+
+# Some distributions pack libFuzzer with clang, and others apart.
+need_fuzzer() {
+    need clang:clang c++:g++
+    can_link_fuzzer || apt_install libclang-rt-dev
+}
+
 need_linters() {
     need git:git shellcheck:shellcheck
     local suffix=-$clang_version
