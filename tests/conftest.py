@@ -1,5 +1,6 @@
 """The fixtures and rules of every pytest test."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import BUILD, Processes, Store, Worlds  # noqa: E402
+from support.network import Network  # noqa: E402
 
 # What would tell the code under test that it is part of somebody's job.
 JOB_VARIABLES = re.compile(
@@ -63,6 +65,13 @@ def worlds(store):
     worlds = Worlds(store)
     yield worlds
     worlds.leave()
+
+
+@pytest.fixture
+def network():
+    """Makes hosts in network namespaces."""
+    with contextlib.closing(Network()) as network:
+        yield network
 
 
 def forbid_skip(node, report):

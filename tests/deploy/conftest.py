@@ -1,16 +1,7 @@
-import contextlib
-
 import pytest
 
-from support.network import Network
 from support.slurm import Slurm
 from support.trainers import Trainers
-
-
-@pytest.fixture
-def network():
-    with contextlib.closing(Network()) as network:
-        yield network
 
 
 @pytest.fixture

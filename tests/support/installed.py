@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-DEPS = Path(os.environ.get("MUSTER_DEPS", Path.home() / ".cache/muster"))
+DEPS = Path(os.environ.get("MUSTER_DEPS") or Path.home() / ".cache/muster")
 
 
 def installed(name):

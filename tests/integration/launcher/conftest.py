@@ -3,19 +3,12 @@ import contextlib
 import pytest
 
 from support.launchers import Launchers
-from support.network import Network
 
 
 @pytest.fixture
 def launchers(processes, tmp_path):
     with contextlib.closing(Launchers(processes, tmp_path)) as launchers:
         yield launchers
-
-
-@pytest.fixture
-def network():
-    with contextlib.closing(Network()) as network:
-        yield network
 
 
 @pytest.fixture

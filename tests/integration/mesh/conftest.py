@@ -1,11 +1,7 @@
-import os
-from pathlib import Path
-
 import pytest
 
 from support import BUILD, program
-
-DEPS = Path(os.environ.get("MUSTER_DEPS") or Path.home() / ".cache/muster")
+from support.installed import DEPS
 
 
 def installed(path):
