@@ -161,8 +161,15 @@ static const char *next_part(struct parts *parts)
 {
     uint32_t first = parts->cursor.rank;
     uint32_t last = first;
-    while ((parts->more = ranks_next(&parts->cursor)) && parts->cursor.rank == last + 1) {
+    struct ranks_cursor *cursor = &parts->cursor;
+    while ((parts->more = ranks_next(cursor)) && cursor->rank == last + 1) {
         last++;
+        const struct run *run = cursor->step > 0 ? &cursor->ranks->runs[cursor->run] : NULL;
+        if (run != NULL && run->stride == 1) {
+            last += (uint32_t)(run->count - cursor->step);
+            cursor->run++;
+            cursor->step = 0;
+        }
     }
     const char *comma = parts->count++ > 0 ? "," : "";
     parts->ranks += last - first + 1;

@@ -156,9 +156,21 @@ static void mark_elsewhere(struct member *member, const struct call *call, void 
     }
 }
 
+static bool has_only_one_wait(const struct generation *generation)
+{
+    const struct channel *channel =
+        LIST_FRONT(&generation->channels, struct channel, in_generation);
+    return generation->channels_by_key.count == 1 &&
+           channel->instances.next == channel->instances.prev &&
+           list_empty(&generation->keys.waiters) && list_empty(&generation->job->keys.waiters);
+}
+
 void diagnose_missing(struct generation *generation, const struct ranks *missing, struct text *text)
 {
     diagnose_ranks(generation, missing, text);
+    if (has_only_one_wait(generation)) {
+        return;
+    }
     RANKS_EACH (each, missing) {
         generation->members[each.rank].scratch = MARK_MISSING;
     }

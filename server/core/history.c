@@ -9,6 +9,7 @@ enum {
     MOST_EVENTS = 256,
     TOLD_OF_A_FLOOD = 8,
     FLOOD_MS = 60 * 1000,
+    SUM_UP_MS = 5 * 1000, /* So that following a flood does not fill the history with sums. */
     MOST_IN_A_REPLY = 1024
 };
 
@@ -17,7 +18,6 @@ struct past_event {
     const struct job *job;
     struct charge charge;
     uint64_t number, time_ms;
-    uint64_t untold; /* If not 0, it stands for so many. */
     uint32_t generation;
     enum event_kind kind;
     char *message;
@@ -64,21 +64,11 @@ void history_clear(struct history *history)
 static void forget_oldest(struct history *history)
 {
     struct past_event *oldest = LIST_FRONT(&history->events, struct past_event, in_history);
-    if (oldest->untold > 0 && history->floods[oldest->kind].rest == oldest) {
-        history->floods[oldest->kind].rest = NULL;
-    }
     history->forgotten = oldest->number;
     history->count--;
     list_remove(&oldest->in_history);
     charge_clear(&oldest->charge);
     free(oldest);
-}
-
-static void make_latest(struct job *job, struct past_event *event)
-{
-    event->number = ++job->core->events_noted;
-    event->time_ms = job->core->now_ms;
-    list_append(&job->history.events, &event->in_history);
 }
 
 static struct past_event *add(struct job *job, enum event_kind kind, const char *host,
@@ -93,6 +83,8 @@ static struct past_event *add(struct job *job, enum event_kind kind, const char 
     }
     *event = (struct past_event){
         .job = job,
+        .number = ++job->core->events_noted,
+        .time_ms = job->core->now_ms,
         .generation = job->generation != NULL ? job->generation->number : 0,
         .kind = kind,
         .message = event->host + host_size,
@@ -100,38 +92,52 @@ static struct past_event *add(struct job *job, enum event_kind kind, const char 
     charge_set(&event->charge, job->budget.memory, size + OVERHEAD_BYTES);
     memcpy(event->host, host, host_size);
     memcpy(event->message, message, message_size);
-    make_latest(job, event);
+    list_append(&job->history.events, &event->in_history);
     if (++job->history.count > MOST_EVENTS) {
         forget_oldest(&job->history);
     }
     return event;
 }
 
+/* Makes an event of each count that is at least `age_ms` old. */
+static void sum_up(struct job *job, uint64_t age_ms)
+{
+    for (enum event_kind kind = 0; kind < LENGTH(job->history.floods); kind++) {
+        struct flood *flood = &job->history.floods[kind];
+        if (flood->untold == 0 || job->core->now_ms - flood->first_untold_ms < age_ms) {
+            continue;
+        }
+        struct past_event *sum =
+            add(job, kind, "", PHRASE("and %" PRIu64 " more like that", flood->untold));
+        if (sum != NULL) {
+            sum->time_ms = flood->last_untold_ms;
+            flood->untold = 0;
+        }
+    }
+}
+
 /* Whether the next event of this kind is worth its words. If not, it has been counted. */
 static bool is_news(struct job *job, enum event_kind kind)
 {
     struct history *history = &job->history;
+    uint64_t now_ms = job->core->now_ms;
     if (kind >= LENGTH(history->floods)) {
+        sum_up(job, 0);
         memset(history->floods, 0, sizeof history->floods);
         return true;
     }
     struct flood *flood = &history->floods[kind];
-    if (flood->told == 0 || job->core->now_ms - flood->since_ms >= FLOOD_MS) {
-        *flood = (struct flood){.since_ms = job->core->now_ms};
+    if (flood->told == 0 || now_ms - flood->since_ms >= FLOOD_MS) {
+        flood->since_ms = now_ms;
+        flood->told = 0;
     }
     if (flood->told < TOLD_OF_A_FLOOD) {
+        sum_up(job, 0);
         flood->told++;
         return true;
     }
-    if (flood->rest != NULL) {
-        list_remove(&flood->rest->in_history);
-        make_latest(job, flood->rest);
-    } else {
-        flood->rest = add(job, kind, "", "");
-    }
-    if (flood->rest != NULL) {
-        flood->rest->untold++;
-    }
+    flood->first_untold_ms = flood->untold++ == 0 ? now_ms : flood->first_untold_ms;
+    flood->last_untold_ms = now_ms;
     return false;
 }
 
@@ -205,15 +211,13 @@ static Wire__Event *describe(struct arena *arena, const struct past_event *past)
     event.kind = wire_string(KINDS[past->kind].name);
     event.bad_news = KINDS[past->kind].bad_news;
     event.host = wire_string(past->host);
-    event.message =
-        past->untold > 0
-            ? arena_string(arena, PHRASE("and %" PRIu64 " more like that", past->untold))
-            : past->message;
+    event.message = past->message;
     return arena_copy(arena, &event, sizeof event);
 }
 
-static void select_from(struct selection *selection, const struct job *job, uint64_t after)
+static void select_from(struct selection *selection, struct job *job, uint64_t after)
 {
+    sum_up(job, after > 0 ? SUM_UP_MS : 0);
     Wire__History *history = &selection->history;
     const struct list *events = &job->history.events;
     history->cut = history->cut || job->history.forgotten > after;
@@ -222,7 +226,8 @@ static void select_from(struct selection *selection, const struct job *job, uint
         if (event->number <= after || selection->arena.exhausted) {
             return;
         }
-        if (!ARRAY_RESERVE(history->events, selection->capacity, history->n_events + 1)) {
+        if (!array_reserve(&history->events, &selection->capacity, history->n_events + 1,
+                           sizeof(Wire__Event *))) {
             selection->arena.exhausted = true;
             return;
         }
@@ -256,14 +261,13 @@ void history_query(struct call *call, const Wire__Request *request)
 {
     const Wire__EventQuery *query = request->events;
     struct core *core = call_session(call)->core;
-    const struct job *only = job_find(core, query->job);
+    struct job *only = job_find(core, query->job);
     if (query->job[0] != '\0' && only == NULL) {
         call_settle(call, job_unknown(query->job));
         return;
     }
     struct selection selection = {.history = WIRE__HISTORY__INIT};
     selection.history.epoch = (uint32_t)hash_bytes(&core->config.seed, "", 0) | 1;
-    selection.history.latest = core->events_noted;
     uint64_t after = query->epoch == selection.history.epoch ? query->after : 0;
     if (only != NULL) {
         select_from(&selection, only, after);
@@ -272,6 +276,7 @@ void history_query(struct call *call, const Wire__Request *request)
             select_from(&selection, job, after);
         }
     }
+    selection.history.latest = core->events_noted;
     call_settle(call, selection.arena.exhausted ? NULL : latest_of(selection.history));
     free(selection.history.events);
     arena_free(&selection.arena);

@@ -37,7 +37,7 @@ struct history {
     struct flood {
         uint64_t since_ms;
         uint32_t told;
-        struct past_event *rest; /* Counts the others. */
+        uint64_t untold, first_untold_ms, last_untold_ms; /* Yet to be summed up in one event. */
     } floods[EVENT_FORMED];
 
     uint64_t collectives_completed, collectives_failed, ranks_lost;

@@ -192,9 +192,13 @@ static void a_flood_of_events_is_counted_and_history_is_bounded(void **state)
         flap(rig);
     }
     const Wire__History *flood = events_after(rig, formed);
-    assert_true(flood->n_events == 18 && !flood->cut);
+    assert_true(flood->n_events == 16 && !flood->cut);
     assert_string_equal(flood->events[0]->message, "rank 0 (n0) lost the connection to the store");
-    assert_string_equal(flood->events[17]->message, "and 992 more like that");
+    rig_wait(rig, 5000);
+    flood = events_after(rig, flood);
+    assert_string_equal(flood->events[1]->message, "and 992 more like that");
+    flap(rig);
+    assert_string_equal(events_after(rig, NULL)->events[21]->message, "and 1 more like that");
     for (int i = 0; i < 200; i++) {
         rig_wait(rig, 60 * 1000);
         flap(rig);

@@ -4,9 +4,9 @@ import array
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import muster
 import pytest
 
+import muster
 from support import stuck, together
 from support.durable import DurableStore
 

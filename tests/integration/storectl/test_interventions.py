@@ -3,9 +3,9 @@
 import json
 import signal
 
-import muster
 import pytest
 
+import muster
 from support import stuck
 
 REFUSED, USAGE, ABSENT = 1, 2, 3
@@ -49,7 +49,7 @@ def test_a_spare_replaces_an_evicted_host_and_no_restart_is_spent(processes, sto
 def test_evicting_one_rank_leaves_the_others_to_carry_on(store, worlds):
     ranks = worlds(2)
     assert json.loads(store.ctl("evict", "job", "--rank=1", "--json").out)["ranks"] == "1"
-    with pytest.raises(muster.PeerLost, match="rank 1 .* got evicted by an operator"):
+    with pytest.raises(muster.PeerLost, match=r"rank 1 .* got evicted by an operator"):
         ranks[0].barrier("b")
     assert ranks[0].shrink().size == 1
     with pytest.raises(muster.Error, match="evicted"):
