@@ -9,15 +9,6 @@ enum {
     LARGEST_FILE = 16 << 10
 };
 
-/* `cat` leaves byte-order marks at the starts of later lines too. */
-static struct span tidy(const char *chars, size_t length)
-{
-    static const char MARK[] = "\xef\xbb\xbf";
-    size_t mark =
-        length >= strlen(MARK) && memcmp(chars, MARK, strlen(MARK)) == 0 ? strlen(MARK) : 0;
-    return span_trimmed(chars + mark, length - mark);
-}
-
 /* `why` follows the token's source in a sentence. */
 static bool copy_token(struct span line, char token[LONGEST_TOKEN + 1], struct text *why)
 {
@@ -48,7 +39,7 @@ bool token_lines_parse(const char *chars, size_t size, struct token_lines *lines
         for (end = start; end < size && chars[end] != '\n' && chars[end] != '\r';) {
             end++;
         }
-        struct span line = tidy(chars + start, end - start);
+        struct span line = span_trimmed(chars + start, end - start);
         end += end + 1 < size && memcmp(chars + end, "\r\n", 2) == 0 ? 1 : 0;
         if (line.length == 0 || line.chars[0] == '#') {
             continue;
@@ -94,7 +85,7 @@ bool token_choose(const char *token, const char *file, char chosen[LONGEST_TOKEN
 {
     chosen[0] = '\0';
     if (token != NULL) {
-        return copy_token(tidy(token, strlen(token)), chosen, why) ||
+        return copy_token(span_trimmed(token, strlen(token)), chosen, why) ||
                text_fail(why, "the token %s", why->chars);
     }
     if (file == NULL) {

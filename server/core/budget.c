@@ -9,7 +9,8 @@ enum {
     WHOLE = 16,
     SHARE_OF_CONNECTIONS = 15,
     /* An operator must be able to ask a full store who has filled it. */
-    SPARE_CONNECTIONS = 16
+    SPARE_CONNECTIONS = 16,
+    SPARE_BYTES = 1 << 20
 };
 
 bool budget_init(struct budget *budget, struct core *core, const char *job)
@@ -44,8 +45,9 @@ static uint64_t share_of(uint64_t limit, uint64_t others, unsigned share)
 
 static uint64_t memory_share(const struct budget *budget, enum share share)
 {
-    return share_of(limits_of(budget)->memory_bytes,
-                    budget->core->memory->bytes - budget->memory->bytes, share);
+    uint64_t bytes = share_of(limits_of(budget)->memory_bytes,
+                              budget->core->memory->bytes - budget->memory->bytes, share);
+    return MAX(bytes, budget->job == NULL ? SPARE_BYTES : 0);
 }
 
 bool budget_has_room(const struct budget *budget, uint64_t bytes, enum share share)

@@ -280,6 +280,25 @@ def test_counts_are_right_after_a_restart(processes, tmp_path, flag, limit, lowe
     store.stop()
 
 
+def test_so_is_the_count_of_memory(processes, tmp_path):
+    store = DurableStore(processes, tmp_path / "data", "--max-memory=9M")
+    with muster.connect(store.addr, "job", timeout=PATIENCE) as keys:
+        keys.multi_set({"a": bytes(1 << 20), "b": bytes(1 << 20)})
+        keys.queue_push("q", bytes(1 << 20))
+        store.crash_and_restart()
+        with pytest.raises(muster.Error, match="--max-memory"):
+            keys.set("c", bytes(1 << 20))
+        keys.delete("a")
+        keys.delete("b")
+        keys.set("c", bytes(1 << 20))
+    store.stop()
+
+    store = DurableStore(processes, tmp_path / "data", "--max-memory=1M")
+    assert store.job("job")["job_keys"] == 1
+    assert "--max-memory" in store.ctl("get", "--job=job", "c", code=1).err
+    store.stop()
+
+
 def test_the_defaults_hold_a_million_ranks(start_store, processes):
     store = start_store(musterd=program("musterd"))
     bringup = "bringup", "--addr", store.addr, "--ranks", 1 << 20, "--ranks-per-connection", 4096
