@@ -4,12 +4,17 @@
 #include <sys/time.h>
 #include <time.h>
 
-/* Milliseconds on the monotonic clock. Nothing in Muster is timed by the wall clock. */
-static inline uint64_t clock_now_ms(void)
+/* The monotonic clock. Nothing in Muster is timed by the wall clock. */
+static inline uint64_t clock_now_us(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+static inline uint64_t clock_now_ms(void)
+{
+    return clock_now_us() / 1000;
 }
 
 /* What is left until `deadline_ms`, in the range of a request's timeout. */

@@ -118,12 +118,13 @@ __attribute__((noinline)) static void decrypt(struct stream *stream, struct fram
     }
 }
 
-static void on_readable(evutil_socket_t fd, short what, void *argument)
+void stream_read(struct stream *stream)
 {
-    (void)what;
-    struct stream *stream = argument;
+    if (!stream->reading) {
+        return;
+    }
     uint8_t data[READ_SIZE];
-    ssize_t size = recv(fd, data, sizeof data, 0);
+    ssize_t size = recv(stream->fd, data, sizeof data, 0);
     if (size > 0) {
         stream->counts.received += (uint64_t)size;
         if (stream->tls != NULL) {
@@ -133,6 +134,19 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
         }
     } else if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
         stream->handlers->closed(stream->owner, size == 0 ? 0 : errno);
+    }
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    struct stream *stream = argument;
+    if (stream->tls != NULL && !tls_is_established(stream->tls) &&
+        stream->handlers->handshaking != NULL) {
+        stream->handlers->handshaking(stream->owner);
+    } else {
+        stream_read(stream);
     }
 }
 

@@ -16,11 +16,13 @@ struct event_base *loop_new(void);
 
 struct stream;
 
-/* Each runs from the loop, never from a call below, and may free the stream. */
+/* Each runs from the loop, never from a call below but stream_read(), and may free the stream. */
 struct stream_handlers {
     void (*received)(void *owner, const uint8_t *data, size_t size);
     /* `error` is an errno value, or 0 when the peer closed. The owner must free the stream. */
     void (*closed)(void *owner, int error);
+    /* Optional. Input for the TLS handshake has come, and is left for stream_read(). */
+    void (*handshaking)(void *owner);
 };
 
 /* Takes ownership of `fd`, which may still be connecting, even on failure. */
@@ -55,6 +57,9 @@ void stream_write_frame(struct stream *stream, const ProtobufCMessage *head, str
 
 /* Sends what the socket will take now, instead of at the end of the turn. */
 void stream_flush(struct stream *stream);
+
+/* Reads once, unless the stream is not reading. Its handlers may run. */
+void stream_read(struct stream *stream);
 
 /* The owner takes no input for now. */
 void stream_pause(struct stream *stream, bool paused);

@@ -9,6 +9,7 @@ add_executable(musterd
   net/burden.c
   net/durability.c
   net/guard.c
+  net/handshakes.c
   net/keyring.c
   net/native.c
   net/rights.c

@@ -31,7 +31,8 @@ const struct core_limits CORE_DEFAULT_LIMITS = {
 
 enum {
     /* So many requests a client may have unfinished even when its job is out of memory. */
-    FEW_CALLS = 64
+    FEW_CALLS = 64,
+    CROWD_MS = 1500 /* Longer than a client pauses between two tries. */
 };
 
 struct operation {
@@ -301,6 +302,11 @@ void core_receive(struct core *core, struct peer *peer, const Wire__Request *req
 void core_admit(struct core *core, struct peer *peer, const char *job)
 {
     session_admit(core, peer, job);
+}
+
+void core_note_crowd(struct core *core)
+{
+    core->crowded_until_ms = core->now_ms + CROWD_MS;
 }
 
 void core_dismiss(struct core *core, struct peer *peer, Wire__Code code, const char *message)

@@ -85,6 +85,12 @@ void core_receive(struct core *core, struct peer *peer, const Wire__Request *req
  */
 void core_admit(struct core *core, struct peer *peer, const char *job);
 
+/*
+ * Clients are queueing to be let in, and a disconnected session's may be among them. For a moment
+ * such sessions outlast their leases, though by no more than the limit on a handshake.
+ */
+void core_note_crowd(struct core *core);
+
 /* Ends a connection from outside, with an error as its last reply. */
 void core_dismiss(struct core *core, struct peer *peer, Wire__Code code, const char *message);
 

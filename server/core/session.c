@@ -148,6 +148,10 @@ static void on_lease(struct timer *timer)
         return;
     }
     uint64_t ends_ms = (must_stay(session) ? core->now_ms : session->heard_ms) + session->lease_ms;
+    if (session->peer == NULL) {
+        uint64_t latest_ms = ends_ms + core->config.limits.handshake_ms;
+        ends_ms = MAX(ends_ms, MIN(core->crowded_until_ms, latest_ms));
+    }
     if (ends_ms > core->now_ms) {
         timer_set(&core->timers, timer, ends_ms);
         return;

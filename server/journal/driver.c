@@ -47,13 +47,6 @@ struct driver {
     uint64_t full_until_ms;
 };
 
-static uint64_t now_us(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-}
-
 static void fail(struct driver *driver, enum driver_event event, struct driver_news *news)
 {
     const struct journal *journal = driver->journal;
@@ -153,7 +146,7 @@ static void *run(void *argument)
         pthread_mutex_unlock(&driver->mutex);
         struct driver_news news = {0};
         bool has_news = true;
-        uint64_t began_us = now_us();
+        uint64_t began_us = clock_now_us();
         if (task == LOAD) {
             load(driver, &news);
         } else if (task == COMMIT) {
@@ -161,7 +154,7 @@ static void *run(void *argument)
         } else {
             has_news = tend(driver, &news);
         }
-        news.took_us = now_us() - began_us;
+        news.took_us = clock_now_us() - began_us;
         pthread_mutex_lock(&driver->mutex);
         if (has_news) {
             driver->news = news;

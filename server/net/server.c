@@ -66,6 +66,7 @@ static void connection_close(struct connection *connection)
     list_remove(&connection->burden.in_server);
     list_remove(&connection->in_server);
     list_remove(&connection->in_strangers);
+    list_remove(&connection->in_handshakes);
     free(connection);
     if (server->draining) {
         server_drain(server);
@@ -208,9 +209,15 @@ static void on_closed(void *owner, int error)
     server_pump_soon(server);
 }
 
+static void on_handshaking(void *connection)
+{
+    handshakes_enqueue(connection);
+}
+
 static void on_accepted(void *owner, int fd)
 {
-    static const struct stream_handlers HANDLERS = {.received = on_received, .closed = on_closed};
+    static const struct stream_handlers HANDLERS = {
+        .received = on_received, .closed = on_closed, .handshaking = on_handshaking};
     const struct gate *gate = owner;
     struct server *server = gate->server;
     struct connection *connection = calloc(1, gate->protocol->size);
@@ -231,6 +238,7 @@ static void on_accepted(void *owner, int fd)
     connection->protocol = gate->protocol;
     connection->opened_ms = server->now_ms;
     list_init(&connection->burden.in_server);
+    list_init(&connection->in_handshakes);
     stream_limit(connection->stream, MOST_BACKLOG_BYTES, server->limits.stall_ms);
     stream_pause(connection->stream, server->durability.service == SERVICE_LOADING);
     list_append(&server->connections, &connection->in_server);
@@ -247,6 +255,7 @@ struct connection *server_attach(struct server *server, const struct protocol *p
         connection->protocol = protocol;
         list_append(&server->connections, &connection->in_server);
         list_init(&connection->in_strangers);
+        list_init(&connection->in_handshakes);
         list_init(&connection->burden.in_server);
     }
     return connection;
@@ -365,6 +374,7 @@ struct server *server_new(struct event_base *base, const struct core_config *con
     list_init(&server->strangers);
     list_init(&server->burdens);
     turns_init(&server->turns, &config->seed);
+    handshakes_init(server);
     server->core = core_new(config, server->now_ms);
     server->pump = evtimer_new(base, on_pump, server);
     server->tick = event_new(base, -1, EV_PERSIST, on_tick, server);
@@ -394,6 +404,7 @@ void server_free(struct server *server)
     if (server->tick != NULL) {
         event_free(server->tick);
     }
+    handshakes_stop(&server->handshakes);
     turns_free(&server->turns);
     arena_free(&server->arena);
     free(server);

@@ -8,6 +8,7 @@
 #include "server/net/burden.h"
 #include "server/net/durability.h"
 #include "server/net/guard.h"
+#include "server/net/handshakes.h"
 #include "server/net/turns.h"
 
 struct server;
@@ -41,7 +42,8 @@ struct connection {
     uint64_t opened_ms;
     struct turn turn;
     struct burden burden;
-    struct list in_strangers;  /* Until it has a session. */
+    struct list in_strangers; /* Until it has a session. */
+    struct list in_handshakes;
     struct transfer *transfer; /* Of a backup, or NULL. */
 };
 
@@ -56,6 +58,7 @@ struct server {
 
     struct turns turns;
     bool taking_turns;
+    struct handshakes handshakes;
     struct list gates, connections, strangers, burdens;
     size_t connection_count; /* Of those with a stream. */
     struct event *pump, *tick;

@@ -20,13 +20,6 @@ struct tenant {
     char job[];
 };
 
-static uint64_t now_us(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-}
-
 void turns_init(struct turns *turns, const struct hash_key *seed)
 {
     *turns = (struct turns){0};
@@ -93,12 +86,12 @@ static void hold(struct connection *connection, struct frame input)
 static void serve(struct connection *connection, struct frame input)
 {
     struct turns *turns = &connection->server->turns;
-    uint64_t start_us = now_us();
+    uint64_t start_us = clock_now_us();
     turns->slice_ends_us = start_us + time_left_us(turns, connection->turn.tenant);
     connection_serve(connection, input);
     struct tenant *tenant = tenant_of(connection);
     if (tenant != NULL) {
-        tenant->spent_us = SLICE_US - time_left_us(turns, tenant) + now_us() - start_us;
+        tenant->spent_us = SLICE_US - time_left_us(turns, tenant) + clock_now_us() - start_us;
         tenant->turn = turns->number;
     }
 }
@@ -116,7 +109,7 @@ void turns_receive(struct connection *connection, struct frame input)
 
 bool turns_yield(struct connection *connection, struct frame rest)
 {
-    bool over = rest.size > 0 && now_us() >= connection->server->turns.slice_ends_us &&
+    bool over = rest.size > 0 && clock_now_us() >= connection->server->turns.slice_ends_us &&
                 tenant_of(connection) != NULL;
     if (over) {
         hold(connection, rest);

@@ -101,6 +101,28 @@ static void a_member_survives_until_the_last_millisecond_of_its_lease(void **sta
     assert_int_equal(client_connect(rig, 1, 0)->farewell->code, WIRE__CODE__STALE);
 }
 
+static void wait_in_a_crowd(struct rig *rig, uint32_t ms)
+{
+    for (uint32_t waited_ms = 0; waited_ms < ms; waited_ms += 1000) {
+        core_note_crowd(rig->core);
+        rig_wait(rig, 1000);
+    }
+}
+
+static void a_crowd_stretches_the_lease_of_a_disconnected_member_up_to_a_limit(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 3, 1);
+    client_drop(&rig->clients[1]);
+    client_drop(&rig->clients[2]);
+    wait_in_a_crowd(rig, LEASE_MS + CORE_DEFAULT_LIMITS.handshake_ms - 1000);
+    assert_true(client_connect(rig, 1, 0)->connected);
+    assert_null(rig->clients[0].notice);
+    wait_in_a_crowd(rig, 1000);
+    assert_ranks(rig->clients[0].notice->lost, "2");
+    assert_int_equal(client_connect(rig, 2, 0)->farewell->code, WIRE__CODE__STALE);
+}
+
 static void news_that_came_during_a_disconnect_is_repeated(void **state)
 {
     struct rig *rig = *state;
@@ -203,6 +225,7 @@ int main(void)
         RIG_TEST(a_disconnected_pop_takes_no_item),
         RIG_TEST(a_member_survives_until_the_last_millisecond_of_its_lease),
         RIG_TEST(news_that_came_during_a_disconnect_is_repeated),
+        RIG_TEST(a_crowd_stretches_the_lease_of_a_disconnected_member_up_to_a_limit),
         RIG_TEST(a_claim_on_a_disconnected_members_rank_waits_out_its_lease),
         RIG_TEST(a_claim_on_a_silent_members_rank_waits_out_its_lease),
         RIG_TEST(a_fenced_member_takes_nothing_from_the_jobs_queues),
