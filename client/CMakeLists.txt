@@ -59,6 +59,7 @@ endif()
 add_library(muster_run_relay STATIC
   run/relay.c
   run/relay_merge.c
+  run/relay_places.c
 )
 target_link_libraries(muster_run_relay PUBLIC muster_link)
 

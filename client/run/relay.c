@@ -79,7 +79,7 @@ static void on_reply(void *context, const Wire__Reply *reply)
     struct relay *relay = worker->relay;
     bool attached = errand->op == WIRE__REQUEST__OP_JOIN && reply->joined != NULL;
     struct blob *body = attached ? encode_attached(relay, reply) : relay_encode(reply);
-    errand_answer(errand, body);
+    errand_answer(errand, places_note(worker, reply->places) ? body : NULL);
     blob_drop(body);
     if (attached) {
         worker->attached = true;
@@ -118,6 +118,7 @@ static void worker_free(struct worker *worker)
     list_remove(&worker->in_relay);
     stream_free(worker->stream);
     frame_reader_reset(&worker->reader);
+    free(worker->places);
     free(worker);
 }
 
@@ -218,6 +219,9 @@ static void pass_on(struct worker *worker, const Wire__Request *request)
         .worker = worker, .id = request->id, .op = request->op_case, .rank = worker->rank};
     list_init(&errand->in_batch);
     list_append(&worker->errands, &errand->in_worker);
+    if (request->op_case == WIRE__REQUEST__OP_RELEASE && request->release->n_ranks > 0) {
+        places_forget(worker, request->release->id);
+    }
     if (request->op_case == WIRE__REQUEST__OP_JOIN) {
         attach(errand, request);
     } else if (request->op_case == WIRE__REQUEST__OP_ARRIVE) {
@@ -241,21 +245,19 @@ static bool is_only(const uint32_t *ranks, size_t count, int64_t own)
     return count == 0 || (count == 1 && ranks[0] == own);
 }
 
-/* The worker's rank in the world, or in a selection from it. */
+/* The worker's rank in the group, or -1. */
 static int64_t place_in(const struct worker *worker, const Wire__Group *group)
 {
+    int64_t rank = places_rank_in(worker, group != NULL ? group->id : 0);
     struct ranks selection;
-    if (group == NULL || !ranks_from_wire(group->selection, INT32_MAX, &selection) ||
+    if (rank < 0 || group == NULL || !ranks_from_wire(group->selection, INT32_MAX, &selection) ||
         selection.count == 0) {
-        return worker->rank;
+        return rank;
     }
-    return ranks_index(&selection, worker->rank);
+    return ranks_index(&selection, (uint32_t)rank);
 }
 
-/*
- * To the store, all of the node's ranks are the launcher's. Only the store knows who is who in a
- * stored group, so there a worker is held to one rank of its node.
- */
+/* To the store, all of the node's ranks are the launcher's, so only the relay can tell. */
 static bool speaks_for_itself(const struct worker *worker, const Wire__Request *request)
 {
     if (request->asker != NULL && (!worker->attached || request->asker->value != worker->rank)) {
@@ -267,12 +269,11 @@ static bool speaks_for_itself(const struct worker *worker, const Wire__Request *
         return worker->attached &&
                is_only(request->leave->ranks, request->leave->n_ranks, worker->rank);
     case WIRE__REQUEST__OP_RELEASE:
-        return worker->attached && request->release->n_ranks <= 1;
+        return worker->attached && is_only(request->release->ranks, request->release->n_ranks,
+                                           places_rank_in(worker, request->release->id));
     case WIRE__REQUEST__OP_ARRIVE:
         return worker->attached &&
-               (arrive->group != NULL && arrive->group->id != 0
-                    ? arrive->n_ranks <= 1
-                    : is_only(arrive->ranks, arrive->n_ranks, place_in(worker, arrive->group)));
+               is_only(arrive->ranks, arrive->n_ranks, place_in(worker, arrive->group));
     default:
         return true;
     }

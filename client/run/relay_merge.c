@@ -48,7 +48,8 @@ static void answer_with_places(struct batch *batch, const Wire__Places *places)
         }
         Wire__Reply reply = WIRE__REPLY__INIT;
         reply.places = &own;
-        struct blob *body = relay_encode(&reply);
+        bool noted = errand->worker != NULL && places_note(errand->worker, &own);
+        struct blob *body = noted ? relay_encode(&reply) : NULL;
         errand_answer(errand, body);
         blob_drop(body);
     }

@@ -1,4 +1,7 @@
-/* Shared by the relay's halves: relay.c serves workers, and relay_merge.c merges their arrivals. */
+/*
+ * Shared by the relay's parts: relay.c serves workers, relay_merge.c merges their arrivals, and
+ * relay_places.c knows who is who in stored groups.
+ */
 #pragma once
 
 #include "base/list.h"
@@ -30,6 +33,11 @@ struct relay {
     char job[];
 };
 
+struct place {
+    uint64_t group;
+    uint32_t rank;
+};
+
 struct worker {
     struct relay *relay;
     struct list in_relay;
@@ -39,6 +47,8 @@ struct worker {
     uint32_t rank;
     uint64_t highest_id;
     struct list errands;
+    struct place *places; /* In the stored groups that it has not released. */
+    size_t place_count, place_capacity;
 };
 
 /* A worker's request on its way to the store, by itself or in a batch. */
@@ -65,6 +75,13 @@ void errand_forward(struct errand *errand, const Wire__Request *request);
 
 /* A reply as errand_answer() takes it. */
 struct blob *relay_encode(const Wire__Reply *reply);
+
+/* Notes the place that a reply gives the worker. Accepts NULL. False without memory. */
+bool places_note(struct worker *worker, const Wire__Places *places);
+void places_forget(struct worker *worker, uint64_t group);
+
+/* -1 if it has none. Group 0 is the world. */
+int64_t places_rank_in(const struct worker *worker, uint64_t group);
 
 /* Sends the arrival within a millisecond, with any others for the same collective. */
 void merge_arrival(struct errand *errand, const Wire__Request *request);

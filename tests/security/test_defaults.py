@@ -125,7 +125,7 @@ def test_the_relay_keeps_a_worker_to_its_job_and_rank(launchers, store, secret):
         f"""if True:
         import os, sys
         sys.path.append({str(ROOT / "tests")!r})
-        from support.wire import Caller
+        from support.wire import Caller, split
 
         rank, addr = int(os.environ["RANK"]), os.environ["MUSTER_ADDR"]
         with Caller(addr, job="other") as caller:
@@ -135,7 +135,13 @@ def test_the_relay_keeps_a_worker_to_its_job_and_rank(launchers, store, secret):
             joined = caller.ask(join=join, timeout_ms=60_000)["joined"]
             common = {{"generation": joined["generation"], "timeout_ms": 60_000}}
             backwards = {{"selection": {{"runs": [2, 4, 1]}}}}  # From 1, two ranks, by -1.
+            reverse = {{"kind": 5, "ranks": [rank], "colors": [0], "keys": [2 - 2 * rank]}}
+            (group,) = caller.ask(**common, arrive=reverse)["places"]["groups"]
+            stored = {{"id": split(b"\\x08" + group)[1][0]}}  # The world again, backwards.
             for who, request in [
+                (caller, {{"arrive": {{"ranks": [rank], "group": stored}}}}),
+                (caller, {{"arrive": {{"ranks": [1 - rank], "group": stored | backwards}}}}),
+                (caller, {{"release": {{"ranks": [rank], **stored}}}}),
                 (caller, {{"leave": {{"ranks": [1 - rank]}}}}),
                 (caller, {{"leave": {{"all": 1}}}}),
                 (caller, {{"arrive": {{"ranks": [1 - rank]}}}}),
@@ -149,6 +155,9 @@ def test_the_relay_keeps_a_worker_to_its_job_and_rank(launchers, store, secret):
             ]:
                 assert who.ask(**common, **request)["error"]["code"] == 11, request
             assert "error" not in caller.ask(**common, arrive={{"ranks": [rank]}})
+            own = {{"ranks": [1 - rank]}}
+            assert "error" not in caller.ask(**common, arrive={{**own, "group": stored}})
+            assert "error" not in caller.ask(**common, release=own | stored)
             print(*(job["name"] for job in caller.ask(status={{}})["status"]["jobs"]))
         """,
     )
