@@ -24,6 +24,9 @@ struct tls_files {
     const char *key;  /* Without it, the key is in `cert`. */
 };
 
+/* NULL, or one of them that cannot be read a second time. */
+const char *tls_files_find_irregular(const struct tls_files *files);
+
 /* Sessions keep their context alive, so a newer one can replace it at any time. */
 SSL_CTX *tls_context_new(const struct tls_files *files, bool server, struct text *why);
 

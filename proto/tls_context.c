@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "proto/tls_state.h"
 
 /* OpenSSL's state belongs to the whole process, so what guards it must too. */
@@ -76,6 +77,23 @@ static bool fail_to_load(const char *what, const char *path, const char *remedy,
                      access(path, R_OK) != 0 ? strerror(errno) : remedy);
 }
 
+/* An OpenSSL that was bundled on another distribution looks for them in the wrong place. */
+static bool load_system_roots(SSL_CTX *context)
+{
+    static const char *const BUNDLES[] = {
+        "/etc/ssl/certs/ca-certificates.crt", /* Debian, Arch */
+        "/etc/pki/tls/certs/ca-bundle.crt",   /* Red Hat, Amazon */
+        "/etc/ssl/ca-bundle.pem",             /* SUSE */
+    };
+    bool misplaced = getenv(X509_get_default_cert_file_env()) == NULL &&
+                     getenv(X509_get_default_cert_dir_env()) == NULL &&
+                     !file_is_regular(X509_get_default_cert_file());
+    for (size_t i = 0; misplaced && i < LENGTH(BUNDLES); i++) {
+        misplaced = SSL_CTX_load_verify_file(context, BUNDLES[i]) != 1;
+    }
+    return SSL_CTX_set_default_verify_paths(context) == 1;
+}
+
 static bool load_trust(SSL_CTX *context, const char *ca, bool server, struct text *why)
 {
     if (ca == NULL && server) {
@@ -83,7 +101,7 @@ static bool load_trust(SSL_CTX *context, const char *ca, bool server, struct tex
     }
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     if (ca == NULL) {
-        return SSL_CTX_set_default_verify_paths(context) == 1 ||
+        return load_system_roots(context) ||
                text_fail(why, "cannot load the system's TLS roots (%s); set MUSTER_TLS_CA",
                          tls_reason());
     }
@@ -123,6 +141,17 @@ static bool configure(SSL_CTX *context, const struct tls_files *files, bool serv
     return (SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) == 1 ||
             text_fail(why, "this OpenSSL lacks TLS 1.3")) &&
            load_trust(context, files->ca, server, why) && load_identity(context, files, why);
+}
+
+const char *tls_files_find_irregular(const struct tls_files *files)
+{
+    const char *const paths[] = {files->cert, files->key, files->ca};
+    for (size_t i = 0; i < LENGTH(paths); i++) {
+        if (paths[i] != NULL && !file_is_regular(paths[i])) {
+            return paths[i];
+        }
+    }
+    return NULL;
 }
 
 SSL_CTX *tls_context_new(const struct tls_files *files, bool server, struct text *why)

@@ -1,7 +1,11 @@
 #include "link/credentials.h"
 
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "base/file.h"
 #include "proto/token_file.h"
 
 struct wallet {
@@ -10,7 +14,8 @@ struct wallet {
     struct tls_files files;
     SSL_CTX *tls;
     bool tls_is_current;
-    char paths[];
+    char *paths[4]; /* What the four above point to. */
+    size_t path_count;
 };
 
 /* Takes what `token` holds, and wipes it. Without memory the old token stays. */
@@ -30,18 +35,21 @@ static bool keep_token(struct wallet *wallet, char *token)
     return true;
 }
 
-static size_t size_of(const char *path)
-{
-    return path != NULL ? strlen(path) + 1 : 0;
-}
-
-static const char *keep_path(const char *path, char **room)
+/* In absolute form, as the program may change its folder before the file is read again. */
+static bool keep_path(struct wallet *wallet, const char *path, const char **kept)
 {
     if (path == NULL) {
-        return NULL;
+        return true;
     }
-    *room += size_of(path);
-    return memcpy(*room - size_of(path), path, size_of(path));
+    char folder[PATH_MAX];
+    bool relative = path[0] != '/' && getcwd(folder, sizeof folder) != NULL;
+    size_t size = (relative ? strlen(folder) + 1 : 0) + strlen(path) + 1;
+    char *copy = malloc(size);
+    if (copy != NULL) {
+        snprintf(copy, size, "%s%s%s", relative ? folder : "", relative ? "/" : "", path);
+    }
+    *kept = wallet->paths[wallet->path_count++] = copy;
+    return copy != NULL;
 }
 
 muster_status wallet_new(const struct credentials *credentials, struct wallet **wallet,
@@ -55,17 +63,15 @@ muster_status wallet_new(const struct credentials *credentials, struct wallet **
     }
     const char *token_file = credentials->token == NULL ? credentials->token_file : NULL;
     const struct tls_files *files = &credentials->tls;
-    struct wallet *made = calloc(1, sizeof *made + size_of(token_file) + size_of(files->ca) +
-                                        size_of(files->cert) + size_of(files->key));
-    if (made == NULL || !keep_token(made, token)) {
-        free(made);
+    struct wallet *made = calloc(1, sizeof *made);
+    if (made == NULL || !keep_token(made, token) ||
+        !keep_path(made, token_file, &made->token_file) ||
+        !keep_path(made, files->ca, &made->files.ca) ||
+        !keep_path(made, files->cert, &made->files.cert) ||
+        !keep_path(made, files->key, &made->files.key)) {
+        wallet_free(made);
         return error_no_memory(error);
     }
-    char *room = made->paths;
-    made->token_file = keep_path(token_file, &room);
-    made->files.ca = keep_path(files->ca, &room);
-    made->files.cert = keep_path(files->cert, &room);
-    made->files.key = keep_path(files->key, &room);
     *wallet = made;
     return MUSTER_OK;
 }
@@ -75,6 +81,9 @@ void wallet_free(struct wallet *wallet)
     if (wallet != NULL) {
         keep_token(wallet, (char[]){""});
         tls_context_free(wallet->tls);
+        for (size_t i = 0; i < wallet->path_count; i++) {
+            free(wallet->paths[i]);
+        }
         free(wallet);
     }
 }
@@ -83,7 +92,7 @@ const char *wallet_token(struct wallet *wallet, bool renew)
 {
     char token[LONGEST_TOKEN + 1];
     struct text ignored;
-    if (renew && wallet->token_file != NULL &&
+    if (renew && wallet->token_file != NULL && file_is_regular(wallet->token_file) &&
         token_choose(NULL, wallet->token_file, token, &ignored)) {
         keep_token(wallet, token);
     }
@@ -92,7 +101,9 @@ const char *wallet_token(struct wallet *wallet, bool renew)
 
 SSL_CTX *wallet_tls(struct wallet *wallet, struct text *why)
 {
-    SSL_CTX *tls = wallet->tls_is_current ? NULL : tls_context_new(&wallet->files, false, why);
+    bool read = wallet->tls == NULL ||
+                (!wallet->tls_is_current && tls_files_find_irregular(&wallet->files) == NULL);
+    SSL_CTX *tls = read ? tls_context_new(&wallet->files, false, why) : NULL;
     if (tls != NULL) {
         tls_context_free(wallet->tls);
         wallet->tls = tls;

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/hash.h"
 #include "base/list.h"
 #include "base/log.h"
@@ -151,8 +152,7 @@ static void reload_secrets(struct guard *guard)
 {
     const char *path = guard->config.token_file;
     struct text why;
-    /* Opening a pipe a second time could block for ever. */
-    if (stamp_of(path) == 0) {
+    if (!file_is_regular(path)) {
         guard->secret_stamps.read = 0;
         log_line(LOG_ERROR, "keeping the old secrets: %s is missing or no regular file",
                  QUOTED(path));
@@ -168,10 +168,11 @@ static void reload_secrets(struct guard *guard)
 static void reload_tls(struct guard *guard)
 {
     struct text why;
-    if (stamp_of(guard->config.tls.cert) == 0) {
+    const char *irregular = tls_files_find_irregular(&guard->config.tls);
+    if (irregular != NULL) {
         guard->tls_stamps.read = stamp_of_tls(&guard->config.tls);
         log_line(LOG_ERROR, "keeping the old certificate: %s is missing or no regular file",
-                 QUOTED(guard->config.tls.cert));
+                 QUOTED(irregular));
     } else if (!load_tls(guard, &why)) {
         log_line(LOG_ERROR, "keeping the old certificate: %s", why.chars);
     } else {

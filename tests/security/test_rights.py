@@ -11,6 +11,7 @@ from support.security import sign
 from support.wire import Caller, request_types, schema
 
 INVALID, STALE, DENIED = 1, 7, 11
+BOOL = 8  # From protobuf's descriptor.proto.
 KEY, KEYS = {"key": "key"}, {"keys": ["key"]}
 PAIR = {"key": "key", "value": "changed"}
 
@@ -87,7 +88,7 @@ def test_every_request_type_has_a_row_here_and_in_the_store():
 def test_a_request_that_names_a_job_does_so_where_the_store_looks():
     for name in request_types():
         for field, facts in schema()[schema()["Request"][name]["message"]].items():
-            if "job" in field:
+            if "job" in field and facts["type"] != BOOL:
                 assert (field, facts["repeated"], facts["type"]) == ("job", False, 9), name
 
 

@@ -1,7 +1,9 @@
 """TLS between real stores and clients, and Python's own TLS as an independent peer."""
 
+import contextlib
 import os
 import random
+import select
 import signal
 import socket
 import ssl
@@ -11,9 +13,10 @@ import pytest
 
 import muster
 from support import PATIENCE, Worlds, program, together
+from support.durable import DurableStore
 from support.launchers import lines
 from support.security import Certificate, reload, replace
-from support.wire import MAGIC
+from support.wire import MAGIC, encode, frame
 
 
 @pytest.fixture
@@ -146,15 +149,17 @@ def test_a_reload_keeps_connections_and_a_bad_one_the_certificate(
         assert keys.add("key", 1) == 2
 
 
-def test_a_reconnecting_client_reads_its_authority_again(
-    start_store, certificate, secret, tmp_path
+def test_a_reconnecting_client_reads_its_files_again_from_any_folder(
+    start_store, certificate, secret, tmp_path, monkeypatch
 ):
     store = start_store(*certificate.flags, "--token-file", secret.path)
     new = Certificate(tmp_path / "new")
     (token := tmp_path / "token").write_text(secret.text)
-    options = {"token_file": token, "tls_ca": certificate.cert}
+    options = {"token_file": token.name, "tls_ca": certificate.cert.relative_to(tmp_path)}
+    monkeypatch.chdir(tmp_path)
     with muster.connect(store.addr, "job", timeout=PATIENCE, **options) as keys:
         keys.add("key", 1)
+        monkeypatch.chdir("/")
         replace(certificate.cert, new.cert.read_bytes())
         replace(certificate.key, new.key.read_bytes())
         store.process.wait_for_output("reloaded the certificate")  # With no signal.
@@ -162,6 +167,36 @@ def test_a_reconnecting_client_reads_its_authority_again(
             replace(path, "a secret that forces a reconnect")
         store.process.wait_for_output("1 connection lost")
         assert keys.add("key", 1) == 2
+
+
+def test_neither_side_opens_a_pipe_again(processes, certificate, secret, tmp_path):
+    (token := tmp_path / "token").write_text(secret.text)
+    (ca := tmp_path / "ca.pem").write_bytes(certificate.cert.read_bytes())
+    (key := tmp_path / "key.pem").write_bytes(certificate.key.read_bytes())
+    flags = "--tls-cert", certificate.cert, "--tls-key", key, "--token-file", secret.path
+    store = DurableStore(processes, tmp_path / "data", *flags)
+    with (
+        contextlib.closing(store),
+        muster.connect(store.addr, "job", timeout=PATIENCE, token_file=token, tls_ca=ca) as keys,
+    ):
+        keys.add("key", 1)
+        for path in (token, ca, key):
+            path.unlink()
+            os.mkfifo(path)
+        reload(store, f'"{key}" is missing or no regular file')
+        replace(key, certificate.key.read_bytes())
+        store.crash_and_restart()
+        assert keys.add("key", 1) == 2
+
+
+def test_the_systems_roots_are_found_where_openssl_does_not_look(processes, store, certificate):
+    """As on SUSE, which a mount namespace stands in for."""
+    script = """
+        mount -t tmpfs none /etc/ssl; cp "$1" /etc/ssl/ca-bundle.pem
+        unset SSL_CERT_FILE SSL_CERT_DIR; exec "$2" --addr "$3" status
+    """
+    arguments = certificate.cert, program("storectl"), store.addr
+    processes.run("unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh", *arguments)
 
 
 def test_files_as_windows_saves_them(start_store, processes, certificate, trust):
@@ -217,15 +252,48 @@ def test_another_implementation_gets_tls_13_only_and_noise_harms_nobody(store, c
         assert bystander.add("key", 1) == 2
 
 
-def test_a_handshake_that_was_given_up_is_not_answered(store):
+def client_hello():
     sent = ssl.MemoryBIO()
     client = ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), sent, False, "localhost")
     with pytest.raises(ssl.SSLWantReadError):
         client.do_handshake()
+    return sent.read()
+
+
+def stop(store):
     store.process.send_signal(signal.SIGSTOP)
     os.waitpid(store.process.pid, os.WUNTRACED)
+
+
+def test_a_crowd_of_handshakes_lets_a_request_by(start_store, processes, certificate, trust):
+    name = f"muster-test-{os.getpid()}"
+    store = start_store(*certificate.flags, listen=["127.0.0.1:0", f"unix:@{name}"])
+    hello = {"min_version": 1, "max_version": 1, "session": os.urandom(16)}
+    request, opening = MAGIC + frame(encode("Request", {"id": 1, "hello": hello})), client_hello()
+    with contextlib.ExitStack() as stack:
+        crowd = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", store.port), PATIENCE))
+            for _ in range(240)
+        ]
+        (bystander := stack.enter_context(socket.socket(socket.AF_UNIX))).connect(f"\0{name}")
+        status(processes, store.addr, 0, **trust)  # By now they are all accepted.
+        stop(store)
+        answers, order = stack.enter_context(select.epoll()), []
+        for each in (*crowd, bystander):
+            each.sendall(request if each is bystander else opening)
+            answers.register(each, select.EPOLLIN | select.EPOLLONESHOT)
+        store.process.send_signal(signal.SIGCONT)
+        while len(order) <= len(crowd):
+            assert (ready := answers.poll(PATIENCE))
+            order += [fd for fd, _ in ready]
+        assert order.index(bystander.fileno()) < len(crowd) / 2
+        assert {each.recv(1) for each in crowd} == {opening[:1]}
+
+
+def test_a_handshake_that_was_given_up_is_not_answered(store):
+    stop(store)
     with socket.create_connection(("127.0.0.1", store.port), PATIENCE) as connection:
-        connection.sendall(sent.read())
+        connection.sendall(client_hello())
         connection.shutdown(socket.SHUT_WR)
         store.process.send_signal(signal.SIGCONT)
         assert connection.recv(1) == b""
