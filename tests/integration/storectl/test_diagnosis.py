@@ -4,6 +4,7 @@ import re
 import signal
 
 from support import stuck
+from support.crowd import Crowd
 
 
 def test_a_stopped_rank_is_named_and_the_job_goes_on_afterwards(processes, store, screen):
@@ -44,3 +45,18 @@ def test_crossed_barriers_are_shown_as_a_cycle_and_the_odd_rank_is_named(process
     assert re.search(r'"save" for ranks 0-1,3 \(.*\), which wait in barrier "eval"', cycle)
     assert culprit == "look at node1 rank 2 waiting"
     assert "same order" in advice
+
+
+def test_a_large_job_with_much_wrong_fits_one_screen(store, screen):
+    with Crowd(store, "big", hosts=100, each=64) as crowd:
+        crowd.open_mesh("dp=100,tp=64")
+        for name in range(5):
+            crowd.arrive(f"b{name}", absent=range(64 * 90, 6400))
+        for host in range(90, 100):
+            crowd.unplug(host)
+        store.ctl("hold", "big")
+        stuck.wait_for_diagnosis(store, "big", "stuck", "5760-6399", blocked=5760)
+        lines = screen("status")
+    assert len(lines) <= 24
+    assert "for ranks 5760-6399 (5760-5823: all of node90, disconnected" in lines[0]
+    assert lines[5].startswith("and 384 more ranks")

@@ -9,6 +9,7 @@ import pytest
 import muster
 from support import stuck, together
 from support.durable import DurableStore
+from support.installed import installed
 
 # How long past a deadline a client waits for the store's word, and a worker for its relay's.
 GRACE, RELAY_GRACE = 2, 5
@@ -71,3 +72,30 @@ def test_a_hold_ends_by_itself(store, worlds, screen):
         "held held for T by an operator (gdb)",
         "released the hold of T is over",
     ]
+
+
+def test_a_wait_inside_a_collective_library_is_held_too(processes, store):
+    ucc = {"MUSTER_UCC_LIBRARY": installed("ucc") / "lib/libucc.so.1", "UCX_TLS": "sm,self"}
+    source = """
+        import array, muster
+        world = muster.join(world_size=2)
+        comm, sums = world.comm(backend="ucc"), array.array("f", [1])
+        print("ready")
+        world.job_keys.get(f"go {world.rank}")
+        world.job_keys.set(f"going {world.rank}", b"")
+        comm.allreduce(sums, timeout=0.2)
+        assert sums[0] == 2
+        world.leave()
+    """
+    env = {"MUSTER_ADDR": store.addr, "MUSTER_JOB": "job", **ucc}
+    workers = [processes.python(source, env=env) for _ in range(2)]
+    for worker in workers:
+        worker.wait_for_output("ready")
+    store.ctl("hold", "job")
+    store.ctl("--job=job", "set", "go 0", "")
+    store.ctl("--job=job", "wait", "going 0")
+    hold_ms = store.job("job")["hold_ms"]
+    store.wait_for_job("job", lambda job: job["hold_ms"] < hold_ms - 500)
+    store.ctl("--job=job", "set", "go 1", "")
+    for worker in workers:
+        worker.finish()
