@@ -77,7 +77,8 @@ def time_failover() -> Figures:
             assert crowd.stdin is not None
             crowd.stdin.close()  # Every rank now leaves, which it can only as a member.
             if crowd.wait() != 0:
-                raise RuntimeError("the ranks did not survive the failover")
+                assert crowd.stdout is not None
+                raise RuntimeError(f"the ranks did not survive the failover: {crowd.stdout.read()}")
             return {"seconds": time.monotonic() - start}
 
 
