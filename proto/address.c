@@ -88,6 +88,8 @@ bool address_parse(const char *chars, size_t length, uint16_t default_port, stru
     bool parsed = false;
     if (skip_prefix(&rest, "unix:")) {
         parsed = parse_path(rest, address, why);
+    } else if (rest.length > 0 && memchr(rest.chars + 1, '@', rest.length - 1) != NULL) {
+        return text_fail(why, "text with an @ is not an address: a token goes in MUSTER_TOKEN");
     } else {
         address->is_tls = skip_prefix(&rest, "tls://");
         (void)(address->is_tls || skip_prefix(&rest, "tcp://") || skip_prefix(&rest, "muster://"));

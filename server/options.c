@@ -364,8 +364,9 @@ int options_read(int argc, char **argv, struct options *options)
             return EXIT_SUCCESS;
         }
         if (found < FIRST_FLAG) {
-            return usage_error(
-                PHRASE(found == ':' ? "%s needs a value" : "unknown flag %s", QUOTED(argv[word])));
+            /* Without its value, which may be a secret. */
+            return usage_error(PHRASE(found == ':' ? "%s needs a value" : "unknown flag %s",
+                                      QUOTED_BYTES(argv[word], strcspn(argv[word], "="))));
         }
         const struct flag *flag = &FLAGS[found - FIRST_FLAG];
         given[flag - FLAGS] = true;

@@ -91,8 +91,9 @@ static bool explain_misuse(const char *word, struct text *why)
 {
     const struct flag *flag = flag_of(optopt);
     if (flag == NULL) {
+        /* Without its value, which may be a token. */
         return text_fail(why, "%s is not a flag, or is short for several; see muster-run --help",
-                         QUOTED(word));
+                         QUOTED_BYTES(word, strcspn(word, "=")));
     }
     return text_fail(why, "--%s %s; see muster-run --help", flag->name,
                      flag->value != NULL ? "needs a value" : "takes no value");
