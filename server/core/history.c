@@ -262,7 +262,7 @@ void history_query(struct call *call, const Wire__Request *request)
     const Wire__EventQuery *query = request->events;
     struct core *core = call_session(call)->core;
     struct job *only = job_find(core, query->job);
-    if (query->job[0] != '\0' && only == NULL) {
+    if (query->job[0] != '\0' && only == NULL && !query->or_none) {
         call_settle(call, job_unknown(query->job));
         return;
     }
@@ -271,7 +271,7 @@ void history_query(struct call *call, const Wire__Request *request)
     uint64_t after = query->epoch == selection.history.epoch ? query->after : 0;
     if (only != NULL) {
         select_from(&selection, only, after);
-    } else {
+    } else if (query->job[0] == '\0') {
         LIST_EACH (struct job, job, &core->jobs, in_core) {
             select_from(&selection, job, after);
         }

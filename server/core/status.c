@@ -191,7 +191,7 @@ void status_query(struct call *call, const Wire__Request *request)
     struct core *core = call_session(call)->core;
     const char *name = request->status->no_jobs ? "" : request->status->job;
     struct job *only = name[0] != '\0' ? job_find(core, name) : NULL;
-    if (name[0] != '\0' && only == NULL) {
+    if (name[0] != '\0' && only == NULL && !request->status->or_none) {
         call_settle(call, job_unknown(name));
         return;
     }
@@ -204,7 +204,7 @@ void status_query(struct call *call, const Wire__Request *request)
     status.jobs = NEW_LIST(&arena, only != NULL ? 1 : core->jobs_by_name.count);
     if (only != NULL && status.jobs != NULL) {
         status.jobs[status.n_jobs++] = describe_job(&arena, only, request->status);
-    } else if (!request->status->no_jobs && status.jobs != NULL) {
+    } else if (name[0] == '\0' && !request->status->no_jobs && status.jobs != NULL) {
         LIST_EACH (struct job, job, &core->jobs, in_core) {
             status.jobs[status.n_jobs++] =
                 describe_job(&arena, job, &(Wire__StatusQuery)WIRE__STATUS_QUERY__INIT);

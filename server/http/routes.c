@@ -70,13 +70,12 @@ static void ask(struct visitor *visitor, Wire__Request *request, ProtobufCMessag
     struct text why;
     if (!query_read(query_of(visitor), query, &arena, &why)) {
         visitor_refuse(visitor, STATUS_BAD_REQUEST, "%s", why.chars);
-    } else if ((*job)[0] != '\0' && !grant_covers(&visitor->grant, *job)) {
+    } else if (!grant_allows(&visitor->grant, request, &why)) {
         visitor_refuse(visitor, STATUS_FORBIDDEN, "this token is for job %s, not for %s",
                        QUOTED(visitor->grant.job), QUOTED(*job));
     } else if (!service_has_state(durability->service)) {
         visitor_refuse(visitor, STATUS_UNAVAILABLE, "%s", durability->why.chars);
     } else {
-        *job = (*job)[0] != '\0' ? *job : visitor->grant.job;
         visitor->inquiry = inquiry_start(visitor->server, request, handler, visitor);
         if (visitor->inquiry == NULL) {
             visitor_refuse(visitor, STATUS_UNAVAILABLE, "the store is out of memory");
@@ -233,6 +232,14 @@ void visitor_route(struct visitor *visitor)
     if (method != EVHTTP_REQ_GET && method != EVHTTP_REQ_HEAD) {
         visitor_add_header(visitor, "Allow", "GET, HEAD");
         visitor_refuse(visitor, STATUS_WRONG_METHOD, "this port is read-only; use storectl");
+        return;
+    }
+    /* libevent takes the body of a HEAD for the next request, unlike a proxy in front. */
+    const char *length = header_of(visitor, "Content-Length");
+    if ((length != NULL && strcmp(length, "0") != 0) ||
+        header_of(visitor, "Transfer-Encoding") != NULL) {
+        visitor_add_header(visitor, "Connection", "close");
+        visitor_refuse(visitor, STATUS_BAD_REQUEST, "send the request without a body");
         return;
     }
     const char *path =

@@ -32,15 +32,15 @@ static enum right right_for(const Wire__Request *request)
 }
 
 /* Found through the descriptor, so that no request added later can be overlooked. */
-static char **job_field(const ProtobufCFieldDescriptor *op, Wire__Request *request)
+static void *field_of(const ProtobufCFieldDescriptor *op, Wire__Request *request, const char *name)
 {
-    const ProtobufCFieldDescriptor *job =
-        op != NULL ? protobuf_c_message_descriptor_get_field_by_name(op->descriptor, "job") : NULL;
-    if (job == NULL) {
+    const ProtobufCFieldDescriptor *field =
+        op != NULL ? protobuf_c_message_descriptor_get_field_by_name(op->descriptor, name) : NULL;
+    if (field == NULL) {
         return NULL;
     }
     char *message = *(char **)(void *)((char *)request + op->offset);
-    return (char **)(void *)(message + job->offset);
+    return message + field->offset;
 }
 
 bool grant_allows(const struct grant *grant, Wire__Request *request, struct text *why)
@@ -59,16 +59,20 @@ bool grant_allows(const struct grant *grant, Wire__Request *request, struct text
                                "without --read-only",
                          op != NULL ? op->name : "this");
     }
-    char **job = job_field(op, request);
-    if (job != NULL && (*job)[0] != '\0' && !grant_covers(grant, *job)) {
+    char **job = field_of(op, request, "job");
+    if (job != NULL && (*job)[0] != '\0' && strcmp(grant->job, *job) != 0) {
         return text_fail(why,
                          "the token is for job %s, not %s; use that name (MUSTER_JOB, --rdzv-id or "
                          "--job), or this job's own token",
                          QUOTED(grant->job), QUOTED(*job));
     }
     /* A hello without a job stays so, or asking for status would bring the job into being. */
-    if (job != NULL && request->op_case != WIRE__REQUEST__OP_HELLO) {
+    if (job != NULL && (*job)[0] == '\0' && request->op_case != WIRE__REQUEST__OP_HELLO) {
         *job = wire_string(grant->job);
+        protobuf_c_boolean *or_none = field_of(op, request, "or_none");
+        if (or_none != NULL) {
+            *or_none = true;
+        }
     }
     return true;
 }

@@ -18,12 +18,6 @@ struct grant {
     char job[TOKEN_LONGEST_JOB + 1]; /* Empty for an admin, who reaches every job. */
 };
 
-static inline bool grant_covers(const struct grant *grant, const char *job)
-{
-    return grant->right == RIGHT_ADMIN ||
-           (grant->right != RIGHT_NONE && strcmp(grant->job, job) == 0);
-}
-
 /*
  * Whether the grant allows the request. One with a field called `job` must name the grant's job
  * there. If it names none, meaning all, it is changed to, and then borrows the grant's name.

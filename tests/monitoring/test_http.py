@@ -102,7 +102,7 @@ def test_each_token_sees_what_it_should(start_store, tmp_path):
         for job in ("theirs", "nobody"):
             assert 'is for job "mine"' in mine.refusal(f"{path}?job={job}", 403)
     assert "muster_connections" not in mine.metrics()
-    assert not any("muster_job" in series for series in Site(store, token_for("unborn")).metrics())
+    assert not any("muster_job_" in series for series in Site(store, token_for("unborn")).metrics())
     for path in ("/", "/healthz", "/readyz"):
         Site(store).get(path)
     assert secret not in store.log

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import http.client
 import re
+import socket
 import ssl
 import time
 
@@ -11,6 +12,7 @@ import pytest
 
 from support import PATIENCE, ROOT
 from support.security import Certificate, reload, replace, sign
+from support.wire import read_to_the_end
 
 HTTP = ROOT / "server/http"
 ROUTES = set(re.findall(r'\{"(/[^"]*)", serve_', (HTTP / "routes.c").read_text()))
@@ -50,6 +52,7 @@ def test_each_route_shows_a_job_only_to_its_tokens(start_store, secret, certific
         sign(secret.text, "llama", "ro"): {"llama"},
         sign(secret.text, "llama"): {"llama"},
         sign(secret.text, "alpaca"): {"alpaca"},
+        sign(secret.text, "not begun"): set(),
         secret.text: {"llama", "alpaca"},
     }
     assert {*PROBES, "/metrics", "/api/status"} < ROUTES
@@ -58,14 +61,14 @@ def test_each_route_shows_a_job_only_to_its_tokens(start_store, secret, certific
         for path in ROUTES | PAGE:
             status, body = get(store, path, header, context)
             public = path in PROBES | PAGE
-            assert status == (200 if public or jobs else 401), path
+            assert status == (200 if public or jobs is not None else 401), path
             assert not token or token[-20:] not in body
             if status == 200:
                 shown = {job for job in ("llama", "alpaca") if job in body}
                 assert shown == (set() if public else jobs), path
             if not public:
                 status, body = get(store, f"{path}?job=llama", header, context)
-                assert status == (401 if not jobs else 200 if "llama" in jobs else 403), path
+                assert status == (401 if jobs is None else 200 if "llama" in jobs else 403), path
     assert secret.text not in store.log and "muster1." not in store.log
 
 
@@ -82,6 +85,15 @@ def test_forms_of_the_header_and_rotation(start_store, secret):
     replace(secret.path, "the secret that follows the first")
     reload(store, "reloaded the secrets")
     assert get(store, "/api/status", good[0])[0] == 401
+
+
+@pytest.mark.parametrize("header", [b"Content-Length: 25", b"Transfer-Encoding: chunked"])
+def test_a_body_never_passes_for_a_request(start_store, header):
+    store = start_store("--http=127.0.0.1:0")
+    address = store.process.wait_for_output(r"listening on http://(.+):(\d+)\n").groups()
+    with socket.create_connection(address, PATIENCE) as connection:
+        connection.sendall(b"HEAD / HTTP/1.1\r\n%s\r\n\r\nGET /healthz HTTP/1.1\r\n\r\n" % header)
+        assert re.findall(rb"HTTP/1.1 (\d+)", read_to_the_end(connection)) == [b"400"]
 
 
 def test_probes_alone_need_no_client_certificate(start_store, certificate, tmp_path):

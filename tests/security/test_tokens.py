@@ -63,11 +63,14 @@ def test_storectl_token_says_what_is_wrong(processes, secret, tmp_path, words, c
     assert (complaint in result.err, result.out) == (True, "")
 
 
-def test_a_token_given_in_place_of_its_file_is_not_repeated(store, secret):
+def test_a_token_in_the_wrong_place_is_not_repeated(processes, store, secret):
     token = secret.token("job")
     for result in (
         store.ctl("status", "--token-file", token, code=2),
         store.ctl("status", f"--token={token}", code=2),
+        processes.run(program("musterd"), f"--secret={token}", code=2),
+        processes.run(program("muster-run"), f"--token={token}", "train.py", code=2),
+        processes.run(program("storectl"), f"--addr={token}@{store.addr}", "status", code=2),
         store.ctl("status", env={"MUSTER_TOKEN": f"{token}\x1b"}, code=2),
     ):
         assert token[-20:] not in result.err
@@ -86,6 +89,7 @@ def test_status_shows_a_jobs_token_its_job_and_the_admin_all(store, secret):
 
     ours = {"MUSTER_TOKEN": secret.token("ours", "--read-only")}
     assert seen(env=ours) == ["ours"]
+    assert seen(env={"MUSTER_TOKEN": secret.token("not begun")}) == []
     assert seen(env={"MUSTER_TOKEN": secret.text}) == ["ours", "theirs"]
     assert seen("--token-file", secret.path, env=ours) == ["ours", "theirs"]
     assert seen(env={"MUSTER_TOKEN_FILE": secret.path, **ours}) == ["ours"]
