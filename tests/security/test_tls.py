@@ -284,7 +284,8 @@ def test_a_crowd_of_handshakes_lets_a_request_by(start_store, processes, certifi
             answers.register(each, select.EPOLLIN | select.EPOLLONESHOT)
         store.process.send_signal(signal.SIGCONT)
         while len(order) <= len(crowd):
-            assert (ready := answers.poll(PATIENCE))
+            ready = answers.poll(PATIENCE)
+            assert ready
             order += [fd for fd, _ in ready]
         assert order.index(bystander.fileno()) < len(crowd) / 2
         assert {each.recv(1) for each in crowd} == {opening[:1]}
