@@ -58,6 +58,12 @@ uint64_t calls_write_untracked(struct link *link, Wire__Request *request)
     return request->id;
 }
 
+/* A join is withdrawn with its connection, or ends with its session. */
+static bool must_not_repeat(const struct link_call *call)
+{
+    return call->changes_state && call->op != WIRE__REQUEST__OP_JOIN;
+}
+
 static bool has_canceller(const struct link_call *call)
 {
     return call->canceller.base.descriptor != NULL;
@@ -87,6 +93,13 @@ bool link_fits(const struct link *link, const Wire__Request *request)
     return fits_frame(link, wire__request__get_packed_size(request));
 }
 
+/* Without a first welcome, a resend could not tell a session that was forgotten from a new one. */
+static bool needs_welcome(const struct link_call *call)
+{
+    return call->body->size > LARGEST_UNWELCOMED ||
+           (call->link->welcome.version == 0 && must_not_repeat(call));
+}
+
 static void write_if_allowed(struct link_call *call)
 {
     struct link *link = call->link;
@@ -95,7 +108,7 @@ static void write_if_allowed(struct link_call *call)
         event_active(&call->timer, EV_TIMEOUT, 0);
         return;
     }
-    link->holding = link->holding || (!link->ready && call->body->size > LARGEST_UNWELCOMED);
+    link->holding = link->holding || (!link->ready && needs_welcome(call));
     if (!link->holding) {
         write_call(call);
     }
@@ -114,8 +127,7 @@ void calls_flush(struct link *link)
 static bool may_have_taken_effect(const struct link_call *call)
 {
     bool reached = call->reached || (call->written && stream_counts(call->link->stream).sent > 0);
-    /* A join is withdrawn with its connection. */
-    return reached && call->changes_state && call->op != WIRE__REQUEST__OP_JOIN;
+    return reached && must_not_repeat(call);
 }
 
 static muster_status explain(const struct link_call *call, muster_error *error)
@@ -371,8 +383,7 @@ bool calls_describe(const struct link *link, Wire__Hello *hello)
             return false;
         }
         hello->unanswered[hello->n_unanswered++] = call->id;
-        hello->resume_only =
-            hello->resume_only || (may_have_taken_effect(call) && link->welcome.version != 0);
+        hello->resume_only = hello->resume_only || may_have_taken_effect(call);
     }
     return true;
 }

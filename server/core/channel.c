@@ -201,7 +201,7 @@ bool channel_has_lost(const struct channel *channel, uint32_t rank)
            (channel->base != NULL && channel->base->released[channel->in_base[rank]]);
 }
 
-static struct instance *find_instance(const struct channel *channel, uint32_t number)
+struct instance *channel_instance(const struct channel *channel, uint32_t number)
 {
     LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
         if (number - instance->number < instance->span) {
@@ -213,7 +213,7 @@ static struct instance *find_instance(const struct channel *channel, uint32_t nu
 
 struct instance *channel_due(const struct channel *channel, uint32_t rank)
 {
-    return find_instance(channel, channel->joined[rank]);
+    return channel_instance(channel, channel->joined[rank]);
 }
 
 int compare_heard(const void *left, const void *right)
@@ -228,7 +228,7 @@ bool channel_restore_heard(struct channel *channel, struct heard *heard, size_t 
 {
     channel->heard = heard;
     for (size_t i = 0; i < count; i++) {
-        const struct instance *failed = find_instance(channel, heard[i].number);
+        const struct instance *failed = channel_instance(channel, heard[i].number);
         if (heard[i].rank >= channel->size || failed == NULL ||
             heard[i].count - 1 >= failed->number + failed->span - heard[i].number) {
             return false;

@@ -104,6 +104,9 @@ bool channel_has_lost(const struct channel *channel, uint32_t rank);
 /* Takes over `heard`. False unless each is within a failed instance. */
 bool channel_restore_heard(struct channel *channel, struct heard *heard, size_t count);
 
+/* The instance that has this number, or stands for it. NULL if there is none. */
+struct instance *channel_instance(const struct channel *channel, uint32_t number);
+
 /* The instance that the member's next call is for. NULL if that is yet to be opened. */
 struct instance *channel_due(const struct channel *channel, uint32_t rank);
 

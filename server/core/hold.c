@@ -17,7 +17,9 @@ static void restart_session(struct session *session)
 {
     struct core *core = session->core;
     if (session->lease_ms > 0) {
-        timer_set(&core->timers, &session->lease, core->now_ms + session->lease_ms);
+        /* After a restart of the store, it may have longer than that to come back. */
+        uint64_t due_ms = MAX(session->lease.due_ms, core->now_ms + session->lease_ms);
+        timer_set(&core->timers, &session->lease, due_ms);
     }
     LIST_EACH (struct call, call, &session->calls, in_session) {
         struct instance *instance = arrive_instance(call);

@@ -223,6 +223,28 @@ void membership_attach(struct call *call, const Wire__Request *request)
     }
 }
 
+/* Each only once: they may become a stored cause, which the loader holds to the world's size. */
+static void list_leavers(struct generation *generation, const struct claim *claim,
+                         const Wire__Leave *leave, struct ranks *ranks)
+{
+    struct member *members = generation->members;
+    for (size_t i = 0; i < leave->n_ranks; i++) {
+        members[leave->ranks[i]].scratch = 1;
+    }
+    for (size_t i = 0; i < leave->n_processes; i++) {
+        struct member *threads = &members[(size_t)leave->processes[i] * generation->threads];
+        for (uint32_t thread = 0; thread < generation->threads; thread++) {
+            threads[thread].scratch = 1;
+        }
+    }
+    for (uint32_t rank = claim->first; rank < claim->first + claim->count; rank++) {
+        if (members[rank].scratch != 0) {
+            members[rank].scratch = 0;
+            ranks_add(ranks, rank);
+        }
+    }
+}
+
 void membership_leave(struct call *call, const Wire__Request *request)
 {
     const Wire__Leave *leave = request->leave;
@@ -236,12 +258,7 @@ void membership_leave(struct call *call, const Wire__Request *request)
         return;
     }
     struct ranks ranks = {0};
-    for (size_t i = 0; i < leave->n_ranks; i++) {
-        ranks_add(&ranks, leave->ranks[i]);
-    }
-    for (size_t i = 0; i < leave->n_processes; i++) {
-        ranks_add_range(&ranks, leave->processes[i] * generation->threads, generation->threads);
-    }
+    list_leavers(generation, claim, leave, &ranks);
     if (ranks.incomplete) {
         call_answer(call, NULL);
     } else {

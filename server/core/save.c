@@ -296,7 +296,9 @@ static void describe_members(struct writer *writer, const struct channel *channe
     }
     for (size_t i = 0; i < channel->heard_count; i++) {
         const struct heard *old = &channel->heard[i];
-        if (old->number > channel->joined[old->rank]) {
+        /* If the member is gone, so may the failure be. */
+        if (old->number > channel->joined[old->rank] &&
+            channel_instance(channel, old->number) != NULL) {
             numbers_add(writer, heard, (uint32_t[]){old->rank, old->number, old->count}, 3);
         }
     }

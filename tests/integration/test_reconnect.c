@@ -18,6 +18,7 @@ struct proxy {
     atomic_int replies_to_lose; /* Each loss cuts the connection. */
     atomic_bool down;           /* Connections are closed at their next bytes. */
     atomic_int cuts;
+    const struct store *_Atomic successor; /* Takes over in place of the next welcome. */
 };
 
 static struct endpoint endpoint_of(const char *addr)
@@ -50,6 +51,10 @@ static void carry(struct proxy *proxy, int client, int store)
             atomic_fetch_sub(&proxy->replies_to_lose, 1);
             atomic_fetch_add(&proxy->cuts, 1);
         }
+        if (from_store && atomic_load(&proxy->successor) != NULL) {
+            atomic_store(&proxy->store, atomic_exchange(&proxy->successor, NULL));
+            return;
+        }
         if (size <= 0 || lost || atomic_load(&proxy->down) ||
             send(from_store ? client : store, data, (size_t)size, MSG_NOSIGNAL) < 0) {
             return;
@@ -73,14 +78,25 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static void join_through(struct proxy *proxy, struct rank *self, int64_t lease_ms)
+static void proxy_start(struct proxy *proxy, const struct store *store)
 {
     struct endpoint any_port = endpoint_of("127.0.0.1");
-    *proxy =
-        (struct proxy){.listener = blocking(socket_listen(&any_port, 8)), .store = self->store};
+    *proxy = (struct proxy){.listener = blocking(socket_listen(&any_port, 8)), .store = store};
     struct endpoint bound = socket_local_endpoint(proxy->listener);
     proxy->addr = phrase_of("127.0.0.1:%u", endpoint_address(&bound).port);
     EXPECT(pthread_create(&proxy->thread, NULL, serve, proxy) == 0);
+}
+
+static void proxy_stop(struct proxy *proxy)
+{
+    shutdown(proxy->listener, SHUT_RDWR);
+    pthread_join(proxy->thread, NULL);
+    close(proxy->listener);
+}
+
+static void join_through(struct proxy *proxy, struct rank *self, int64_t lease_ms)
+{
+    proxy_start(proxy, self->store);
     muster_config config = rank_config(self->store, self->job, self->rank, self->size);
     config.addr = proxy->addr.chars;
     config.lease_ms = lease_ms;
@@ -91,9 +107,7 @@ static void leave_through(struct proxy *proxy, struct rank *self)
 {
     muster_leave(self->world);
     self->world = NULL;
-    shutdown(proxy->listener, SHUT_RDWR);
-    pthread_join(proxy->thread, NULL);
-    close(proxy->listener);
+    proxy_stop(proxy);
 }
 
 THREADS_TEST(changes_whose_replies_are_lost_take_effect_once, 1)
@@ -179,6 +193,34 @@ THREADS_TEST(a_store_that_restarted_is_never_taken_for_the_old_one, 1)
     store_stop(&successor);
 }
 
+static int64_t add_at(const char *addr, const char *job, int64_t amount)
+{
+    Wire__Add add = WIRE__ADD__INIT;
+    add.key = wire_bytes("n", 1);
+    add.amount = amount;
+    struct probe probe;
+    probe_open(&probe, addr, job);
+    const Wire__Reply *reply = probe_call(&probe, REQUEST(ADD, add, &add));
+    EXPECT(reply->error == NULL);
+    int64_t sum = reply->number;
+    probe_close(&probe);
+    return sum;
+}
+
+/* To the client, another store is the same as one that has forgotten its session. */
+THREADS_TEST(a_first_change_takes_effect_once_though_the_welcome_is_lost, 1)
+{
+    struct store successor;
+    struct proxy proxy;
+    store_start(&successor, NULL);
+    proxy_start(&proxy, self->store);
+    atomic_store(&proxy.successor, &successor);
+    EXPECT(add_at(proxy.addr.chars, self->job, 1) == 1);
+    EXPECT(add_at(self->store->addr, self->job, 0) == 0);
+    proxy_stop(&proxy);
+    store_stop(&successor);
+}
+
 THREADS_TEST(time_in_which_the_store_is_stopped_costs_nobody_their_lease, 1)
 {
     muster_config config = rank_config(self->store, self->job, 0, 1);
@@ -199,6 +241,7 @@ int main(void)
         cmocka_unit_test(a_call_that_expires_without_a_store_still_uses_up_its_instance),
         cmocka_unit_test(a_member_cut_off_for_its_whole_lease_is_lost_and_told_so),
         cmocka_unit_test(a_store_that_restarted_is_never_taken_for_the_old_one),
+        cmocka_unit_test(a_first_change_takes_effect_once_though_the_welcome_is_lost),
         cmocka_unit_test(time_in_which_the_store_is_stopped_costs_nobody_their_lease),
     };
     return cmocka_run_group_tests(tests, store_setup, store_teardown);
