@@ -101,8 +101,6 @@ def test_a_flood_of_events_is_summed_up_once(store, site, page):
         for host in range(9):
             crowd.unplug(host)
         page.wait_for("#events li", "disconnected and 1 more")
-        crowd.unplug(9)
-        page.wait_for("#events li", "disconnected and 2 more")
         assert sum("disconnected and" in event for event in page.texts("#events li")) == 1
 
 

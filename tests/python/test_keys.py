@@ -125,7 +125,7 @@ def test_job_keys_outlive_the_generation_and_need_no_join(worlds, store):
         (lambda world: world.watch("key", -1), muster.Error, "negative"),
         (lambda world: world.get("key", timeout=-1), muster.Error, "0 or more seconds"),
         (lambda world: world.get("key", timeout=math.nan), muster.Error, "0 or more seconds"),
-        (lambda world: world.get("key", timeout="1"), TypeError, "str"),
+        (lambda world: world.get("key", timeout=[1]), TypeError, "list"),
         (lambda world: world.barrier("a\0b"), muster.Error, "NUL"),
         (pickle.dumps, TypeError, "cannot be pickled"),
     ],

@@ -121,7 +121,8 @@ def can_write(keys):
 
 
 def test_a_full_etcd_serves_reads_until_the_operator_has_made_room(start_etcd, start_stores):
-    etcd = start_etcd(f"--quota-backend-bytes={4 * MIB}")
+    # Well above what the log holds between snapshots, which no compaction would free.
+    etcd = start_etcd(f"--quota-backend-bytes={24 * MIB}")
     stores = start_stores(etcd, 1, "--etcd-compact=never")
     with connect(stores) as keys:
         last = fill(keys)
