@@ -240,6 +240,30 @@ bool tls_is_established(const struct tls *tls)
     return tls->established;
 }
 
+static int64_t lifetime_of(const X509 *certificate)
+{
+    int days = 0;
+    int seconds = 0;
+    bool known = certificate != NULL &&
+                 ASN1_TIME_diff(&days, &seconds, NULL, X509_get0_notAfter(certificate)) == 1;
+    return known ? MAX((int64_t)days * 24 * 3600 + seconds, 0) : INT64_MAX;
+}
+
+struct tls_lifetimes tls_lifetimes(const struct tls *tls)
+{
+    struct tls_lifetimes lifetimes = {INT64_MAX, INT64_MAX};
+    if (tls_enter()) {
+        const STACK_OF(X509) *chain = SSL_get0_verified_chain(tls->ssl);
+        for (int i = 0; i < sk_X509_num(chain); i++) {
+            int64_t lifetime = lifetime_of(sk_X509_value(chain, i));
+            lifetimes.peer = MIN(lifetimes.peer, lifetime);
+        }
+        lifetimes.own = lifetime_of(SSL_get_certificate(tls->ssl));
+        tls_leave();
+    }
+    return lifetimes;
+}
+
 const struct tls_failure *tls_failure(const struct tls *tls)
 {
     return tls->failed ? &tls->failure : NULL;

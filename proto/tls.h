@@ -57,6 +57,14 @@ struct evbuffer *tls_output(const struct tls *tls);
 
 bool tls_is_established(const struct tls *tls);
 
+/* Seconds until a certificate expires, or INT64_MAX where there is none. */
+struct tls_lifetimes {
+    int64_t peer; /* The least of its chain. */
+    int64_t own;
+};
+
+struct tls_lifetimes tls_lifetimes(const struct tls *tls);
+
 struct tls_failure {
     enum {
         TLS_BROKEN,   /* Another connection may do better. */

@@ -474,6 +474,11 @@ const Wire__Welcome *link_welcome(const struct link *link)
     return link->welcome.version != 0 ? &link->welcome : NULL;
 }
 
+const struct tls *link_tls(const struct link *link)
+{
+    return link->stream != NULL ? stream_tls(link->stream) : NULL;
+}
+
 bool link_refused_by_private(const struct link *link)
 {
     return link->refused_by_private;

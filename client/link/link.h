@@ -78,6 +78,9 @@ void link_forget(struct link_call *call);
 /* The latest welcome, or NULL before the first. */
 const Wire__Welcome *link_welcome(const struct link *link);
 
+/* Of the current connection. NULL if there is none, or it is not encrypted. */
+const struct tls *link_tls(const struct link *link);
+
 /* Whether it was a launcher's private store that broke the link. */
 bool link_refused_by_private(const struct link *link);
 

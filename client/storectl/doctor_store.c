@@ -17,21 +17,26 @@ struct visit {
     enum exit_status status;
     struct text trouble;
     struct phrase about;
+    struct text cannot_write;
     uint64_t most_clients;
     uint32_t backlog;
+    struct tls_lifetimes lifetimes;
 };
 
 static enum exit_status note_store(struct invocation *invocation, const Wire__Reply *reply,
                                    void *context)
 {
-    (void)invocation;
     struct visit *visit = context;
+    const struct tls *tls = link_tls(invocation->link);
+    visit->lifetimes =
+        tls != NULL ? tls_lifetimes(tls) : (struct tls_lifetimes){INT64_MAX, INT64_MAX};
     const Wire__Status *status = reply->status;
     if (status != NULL) {
         visit->about = phrase_of("musterd %s, up for %s", ESCAPED(status->version),
                                  DURATION(status->uptime_ms));
         visit->most_clients = status->max_connections;
         visit->backlog = status->backlog;
+        text_add_printable(&visit->cannot_write, status->cannot_write);
     }
     return EXIT_OK;
 }
@@ -71,10 +76,21 @@ static const char *check_behind(const struct visit *visit)
     return visit->status == EXIT_DENIED || strstr(words, "token") != NULL ? "token" : "address";
 }
 
-static void check_tls(struct doctor *doctor, const struct address *address)
+static void check_tls(struct doctor *doctor, const struct address *address,
+                      struct tls_lifetimes lifetimes)
 {
     const struct tls_files *files = &doctor->invocation->environment.credentials.tls;
-    if (address->is_tls) {
+    if (lifetimes.own < SOON_SECONDS) {
+        doctor_report(doctor, "tls", FINDING_WARNING, "renew it",
+                      "the certificate in MUSTER_TLS_CERT expires in %s",
+                      DURATION((uint64_t)lifetimes.own * 1000));
+    }
+    if (lifetimes.peer < SOON_SECONDS) {
+        doctor_report(doctor, "tls", FINDING_WARNING,
+                      "renew it, or from then on no client can connect or reconnect",
+                      "the certificate of %s, or one that vouches for it, expires in %s",
+                      ADDRESS(address), DURATION((uint64_t)lifetimes.peer * 1000));
+    } else if (address->is_tls) {
         doctor_report(doctor, "tls", FINDING_OK, "", "the certificate of %s is trusted",
                       ADDRESS(address));
     } else if (!address->is_unix && (files->ca != NULL || files->cert != NULL)) {
@@ -163,7 +179,11 @@ static void report_visits(struct doctor *doctor, const struct address *addresses
         served++;
     }
     for (size_t i = 0; i < count; i++) {
-        if (visits[i].status == EXIT_OK) {
+        if (visits[i].cannot_write.length > 0) {
+            doctor_report(doctor, "address", FINDING_FAILURE, "",
+                          "%s leads to a store that takes no changes: %s", ADDRESS(&addresses[i]),
+                          visits[i].cannot_write.chars);
+        } else if (visits[i].status == EXIT_OK) {
             doctor_report(doctor, "address", FINDING_OK, "", "%s leads to %s",
                           ADDRESS(&addresses[i]), visits[i].about.chars);
         } else {
@@ -175,7 +195,7 @@ static void report_visits(struct doctor *doctor, const struct address *addresses
         doctor->status = served < count ? doctor->status : MAX(doctor->status, visits[i].status);
     }
     if (served < count) {
-        check_tls(doctor, &addresses[served]);
+        check_tls(doctor, &addresses[served], visits[served].lifetimes);
         check_token(doctor, &addresses[served]);
         check_room(doctor, &visits[served]);
     }

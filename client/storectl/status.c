@@ -293,11 +293,17 @@ static enum exit_status print_status(struct invocation *invocation, const Wire__
     if (invocation->json) {
         return view_print_json(invocation, json_of_message(&status->base));
     }
+    enum exit_status result = EXIT_OK;
     if (*(bool *)as_list || status->n_jobs != 1) {
-        return print_jobs(status, *(bool *)as_list ? SIZE_MAX : SHOWN_JOBS);
+        result = print_jobs(status, *(bool *)as_list ? SIZE_MAX : SHOWN_JOBS);
+    } else {
+        print_job(status->jobs[0]);
     }
-    print_job(status->jobs[0]);
-    return EXIT_OK;
+    if (status->cannot_write[0] != '\0') {
+        screen_print(RED, "the store takes no changes: %s", status->cannot_write);
+        putchar('\n');
+    }
+    return result;
 }
 
 static enum exit_status show(struct invocation *invocation, bool as_list)

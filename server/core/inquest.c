@@ -228,9 +228,12 @@ static void blame(struct inquest *inquest)
     if (!deadlock && (survey->present & TRAITS_OF_TROUBLE) == 0) {
         return;
     }
+    /* If all who remain wait for keys, those were probably due from the ones who are gone. */
+    bool all_await_keys = deadlock && inquest->start->instance == NULL;
+    unsigned telling = all_await_keys ? TRAITS_OF_THE_GONE : TRAITS_OF_TROUBLE;
     for (uint32_t rank = 0; rank < survey->generation->size; rank++) {
         uint8_t traits = survey->traits[rank] & (uint8_t)~TRAIT_CULPRIT;
-        survey->traits[rank] = (traits & TRAITS_OF_TROUBLE) != 0 ? traits | TRAIT_CULPRIT : traits;
+        survey->traits[rank] = (traits & telling) != 0 ? traits | TRAIT_CULPRIT : traits;
     }
     if (deadlock) {
         blame_cycle(inquest);

@@ -42,7 +42,8 @@ static void release(struct call *call, struct job *job, const Wire__Intervene *i
 
 static void abort_job(struct call *call, struct job *job, const Wire__Intervene *intervene)
 {
-    struct generation *running = job_running(job);
+    /* Between two generations, the verdict of the last one is still that of the job. */
+    struct generation *running = job->restarting ? job->generation : job_running(job);
     if (running == NULL && job->lobby.claim_count == 0) {
         CALL_FAIL(call, CONFLICT, "job %s is not running; `storectl rm` deletes what is left of it",
                   QUOTED(job->name));

@@ -128,6 +128,45 @@ static void describe_hosts(const struct lobby *lobby, struct text *text)
     }
 }
 
+static bool has_host(const struct lobby *lobby, const char *host)
+{
+    LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
+        if (strcmp(claim->host, host) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Names hosts of the last generation that a restart lacks. Its cause names only the first to go. */
+static void describe_absentees(const struct lobby *lobby, struct generation *last,
+                               struct text *text)
+{
+    enum {
+        SHOWN = 4,
+        MOST_SEARCHES = 32 /* For launchers that were started anew, and so tell no last node. */
+    };
+    LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
+        const struct claim *former =
+            (uint32_t)claim->last_node < last->claim_count ? last->claims[claim->last_node] : NULL;
+        if (former != NULL && strcmp(former->host, claim->host) == 0) {
+            last->members[former->first].scratch = 1;
+        }
+    }
+    uint32_t searches = 0;
+    uint32_t absent = 0;
+    for (uint32_t i = 0; i < last->claim_count; i++) {
+        const struct claim *former = last->claims[i];
+        uint8_t *is_back = &last->members[former->first].scratch;
+        if (*is_back == 0 && searches++ < MOST_SEARCHES && !has_host(lobby, former->host) &&
+            ++absent <= SHOWN) {
+            text_add(text, absent == 1 ? "; not back: %s" : ", %s", ESCAPED(former->host));
+        }
+        *is_back = 0;
+    }
+    text_add(text, absent > SHOWN ? " and others" : "");
+}
+
 static void describe_running(const struct generation *generation, struct ranks *missing,
                              struct text *text)
 {
@@ -175,6 +214,9 @@ void lobby_describe(const struct job *job, struct ranks *missing, struct text *t
     text_add(text, "; %" PRIu64 " of %u %ss joined", present,
              present >= needed ? lobby->seat_count : needed, noun);
     describe_hosts(lobby, text);
+    if (job->restarting && job->generation != NULL && present < needed) {
+        describe_absentees(lobby, job->generation, text);
+    }
     if (terms->launcher) {
         ranks_free(&absent);
     }

@@ -381,8 +381,10 @@ void session_hello(struct core *core, struct peer *peer, const Wire__Request *re
     } else if (hello->resume_only) {
         REFUSE(
             core, peer, STALE,
-            "the store heard nothing from this process for its whole lease of %s and gave it up; "
-            "join again, and raise MUSTER_LEASE if such pauses are normal",
+            "the store gave this process up while it was out of touch: its lease of %s ran out, or "
+            "an operator put it out, as `storectl events` tells; join again, and raise "
+            "MUSTER_LEASE "
+            "if such pauses are normal",
             DURATION(hello->lease_ms));
         return;
     } else {

@@ -201,6 +201,7 @@ void status_query(struct call *call, const Wire__Request *request)
     status.uptime_ms = core->now_ms - core->started_ms;
     status.max_connections = MIN(core->config.limits.connections, core->config.sockets);
     status.backlog = (uint32_t)core->config.backlog;
+    status.cannot_write = core->frozen_for.chars;
     status.jobs = NEW_LIST(&arena, only != NULL ? 1 : core->jobs_by_name.count);
     if (only != NULL && status.jobs != NULL) {
         status.jobs[status.n_jobs++] = describe_job(&arena, only, request->status);

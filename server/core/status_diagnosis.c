@@ -32,12 +32,24 @@ static const struct waiter *waiter_in(const struct tale *tale)
     return tale->inquest->oldest_waiter;
 }
 
+static void tell_the_gone(const struct survey *survey, struct text *text)
+{
+    struct ranks gone = {0};
+    survey_collect(survey, TRAITS_OF_THE_GONE, true, &gone);
+    if (gone.count > 0) {
+        text_add(text, "; it may have been due from ");
+        diagnose_ranks(survey->generation, &gone, text);
+    }
+    ranks_free(&gone);
+}
+
 /* Adds " for rank 3 (node7)", or for keys who could set them. */
 static void tell_leads(const struct tale *tale, const struct wait_node *node, struct text *text)
 {
     const struct instance *instance = node->instance;
     if (instance == NULL && tale->leads.count == 0) {
         text_add(text, ", and every living rank is waiting");
+        tell_the_gone(tale->inquest->survey, text);
         return;
     }
     text_add(text, instance != NULL ? " for " : ", which could come from ");
@@ -144,7 +156,9 @@ static Wire__Culprit *describe_culprit(struct arena *arena, const struct survey 
     culprit.host = wire_string(claim->host);
     culprit.ranks = status_take_ranks(arena, &ranks, MOST_RUNS);
     culprit.condition = wire_string(condition_name(condition));
-    culprit.silent_ms = generation->job->core->now_ms - claim->session->heard_ms;
+    if (claim->session != NULL) {
+        culprit.silent_ms = generation->job->core->now_ms - claim->session->heard_ms;
+    }
     return arena_copy(arena, &culprit, sizeof culprit);
 }
 
@@ -191,6 +205,13 @@ static const char *advice_on(unsigned condition)
     return ADVICE[condition];
 }
 
+static const char *advice_on_deadlock(const struct inquest *inquest)
+{
+    return inquest->start->instance == NULL
+               ? "no rank is free to set the key; check its name, and who was meant to set it"
+               : advice_on(condition_in(TRAIT_WAITING));
+}
+
 static void tell_trouble(const struct survey *survey, struct text *text)
 {
     struct ranks troubled = {0};
@@ -211,10 +232,37 @@ static const Wire__WaitStatus *other_wait(const struct job *job, const Wire__Job
     return NULL;
 }
 
+/* Arrivals that a full journal puts off are not on record, so their ranks would seem to be late. */
+static bool waits_for_the_store(const struct job *job)
+{
+    const struct generation *running = job->core->ledger.frozen ? job_running(job) : NULL;
+    for (uint32_t i = 0; running != NULL && i < running->claim_count; i++) {
+        if (running->claims[i]->session != NULL && running->claims[i]->session->postponed) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void blame_the_store(struct arena *arena, const struct core *core, Wire__JobStatus *status)
+{
+    struct text summary = {0};
+    text_add(&summary, "it waits for the store, which cannot write: %s", core->frozen_for.chars);
+    Wire__Diagnosis diagnosis = WIRE__DIAGNOSIS__INIT;
+    diagnosis.kind = wire_string("stuck");
+    diagnosis.summary = arena_string(arena, summary.chars);
+    diagnosis.advice = wire_string("no rank is at fault; the job goes on once the store has room");
+    status->diagnosis = arena_copy(arena, &diagnosis, sizeof diagnosis);
+}
+
 void status_add_diagnosis(struct arena *arena, const struct job *job, struct survey *survey,
                           Wire__JobStatus *status)
 {
     static const char *const KINDS[] = {"waiting", "waiting", "stuck", "deadlock"};
+    if (waits_for_the_store(job)) {
+        blame_the_store(arena, job->core, status);
+        return;
+    }
     struct inquest inquest = {0};
     if (survey != NULL && job_running(job) != NULL && !inquest_hold(&inquest, survey, arena)) {
         return;
@@ -243,7 +291,7 @@ void status_add_diagnosis(struct arena *arena, const struct job *job, struct sur
     unsigned worst = inquest.survey != NULL ? add_culprits(arena, inquest.survey, &diagnosis) : 0;
     if (grade == GRADE_DEADLOCK || diagnosis.culprit_count > 0) {
         diagnosis.advice =
-            wire_string(advice_on(grade == GRADE_DEADLOCK ? condition_in(TRAIT_WAITING) : worst));
+            wire_string(grade == GRADE_DEADLOCK ? advice_on_deadlock(&inquest) : advice_on(worst));
     }
     diagnosis.kind = wire_string(unwell ? "unwell" : KINDS[grade]);
     diagnosis.summary = arena_string(arena, tale.summary.chars);

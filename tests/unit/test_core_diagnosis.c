@@ -94,6 +94,19 @@ static void a_key_comes_from_a_rank_that_does_not_wait_or_from_none(void **state
                      "\"id\", and every living rank is waiting");
 }
 
+static void a_key_that_all_await_was_due_from_a_rank_that_left(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 2, 1);
+    await_key(rig, 0, 0);
+    Wire__Leave leave = WIRE__LEAVE__INIT;
+    leave.all = true;
+    assert_succeeded(client_ask(&rig->clients[1], REQUEST(LEAVE, leave, &leave)));
+    assert_diagnosis(rig, "deadlock", "1",
+                     "rank 0 has waited 0 ms for key \"id\", and every living rank is waiting; it "
+                     "may have been due from rank 1 (n1, left)");
+}
+
 /* Each rank waits for one other or is busy, so that the truth is found by following them. */
 static void random_waits_are_diagnosed_as_following_them_shows(void **state)
 {
@@ -277,6 +290,7 @@ int main(void)
         RIG_TEST(waits_are_followed_back_to_the_rank_in_trouble),
         RIG_TEST(trouble_is_told_even_if_no_wait_leads_to_it),
         RIG_TEST(a_key_comes_from_a_rank_that_does_not_wait_or_from_none),
+        RIG_TEST(a_key_that_all_await_was_due_from_a_rank_that_left),
         RIG_TEST(random_waits_are_diagnosed_as_following_them_shows),
         RIG_TEST(a_map_sends_its_hosts_once),
         RIG_TEST(a_flood_of_events_is_counted_and_history_is_bounded),

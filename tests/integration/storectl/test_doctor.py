@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import resource
 
 import pytest
@@ -17,7 +18,10 @@ FAILED, ABSENT, NO_STORE, DENIED, STANDBY = 1, 3, 4, 5, 6
 def doctor(processes):
     """Gives "RESULT: MESSAGE; ADVICE" for the findings of each check, a line for each."""
 
-    def run(addr, *words, **options):
+    def run(addr, *words, env=None, **options):
+        # Loading the real ones is most of a doctor's time.
+        absent = {f"MUSTER_{name}_LIBRARY": "/nonexistent" for name in ("NCCL", "XCCL", "UCC")}
+        options["env"] = absent | (env or {})
         command = program("storectl"), "--addr", addr, "doctor", "--json", *words
         found = {}
         for row in json.loads(processes.run(*command, **options).out)["checks"]:
@@ -49,10 +53,7 @@ def test_limits_are_those_of_the_store_and_of_this_process(start_store, doctor):
 
 
 def test_devices_and_libraries(store, doctor):
-    env = {
-        "LD_LIBRARY_PATH": BUILD / "tests/lib/gpu_driver",
-        **{f"MUSTER_{name}_LIBRARY": "/nonexistent" for name in ("NCCL", "XCCL")},
-    }
+    env = {"LD_LIBRARY_PATH": BUILD / "tests/lib/gpu_driver"}
     found = doctor(store.addr, 8, env={**env, "STANDIN_GPUS": 2})
     assert found["devices"].startswith("ok: 2 GPUs visible")
     assert "warning: no library for the GPUs can run; install" in found["libraries"]
@@ -83,6 +84,15 @@ def test_tokens_and_certificates(start_store, doctor, tmp_path):
     secret.path.chmod(0o644)
     found = doctor(addr, 8, "--token-file", secret.path, env=env)
     assert "warning: every user may read" in found["token"]
+
+
+def test_certificates_that_are_about_to_expire(start_store, doctor, tmp_path):
+    own, stores = (Certificate(tmp_path / f"{n}", ("-days 30", f"-days {n}")) for n in (1, 2))
+    store = start_store(*stores.flags, "--tls-client-ca", own.cert)
+    env = {"MUSTER_TLS_CA": stores.cert, "MUSTER_TLS_CERT": own.cert, "MUSTER_TLS_KEY": own.key}
+    first, second = doctor(f"tls://localhost:{store.port}", 8, env=env)["tls"].splitlines()
+    assert re.match(r"warning: the certificate in MUSTER_TLS_CERT expires in 2[34]", first)
+    assert re.match(r"warning: the certificate of tls://localhost.* expires in 4[78]", second)
 
 
 def test_no_store_a_wrong_token_an_unknown_job_and_a_standby_differ(processes, doctor, tmp_path):

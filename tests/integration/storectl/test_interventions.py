@@ -1,14 +1,17 @@
 """abort, evict and rm."""
 
+import contextlib
 import json
+import resource
 import signal
 
 import pytest
 
 import muster
-from support import stuck
+from support import stuck, wait_until
+from support.durable import DurableStore
 
-REFUSED, USAGE, ABSENT = 1, 2, 3
+REFUSED, USAGE, ABSENT, NO_STORE = 1, 2, 3, 4
 LAST_PAUSES = [["step"]] * 3 + [["pause", "step"]]
 
 
@@ -44,6 +47,52 @@ def test_a_spare_replaces_an_evicted_host_and_no_restart_is_spent(processes, sto
     events = json.loads(store.ctl("events", "--json").out)["events"]
     kinds = [event["kind"] for event in events if event["kind"] != "joined"]
     assert kinds == ["formed", "evicted", "lost", "restart", "formed", "succeeded"]
+
+
+def test_each_intervention_outlasts_a_crash_of_the_store(processes, tmp_path):
+    with contextlib.closing(DurableStore(processes, tmp_path / "data")) as store:
+        job = stuck.start_job(processes, store, "job", LAST_PAUSES, "--max-restarts=1")
+        job.launchers[1].send_signal(signal.SIGSTOP)
+        store.crash_and_restart()  # So that no farewell waits in its socket.
+        store.ctl("evict", "job", "node1")
+        store.crash_and_restart()
+        job.launchers[1].send_signal(signal.SIGCONT)
+        assert "an operator put it out" in job.launchers[1].finish(code=1).err
+        status = store.wait_for_job("job", lambda job: job["waiting"])
+        assert status["diagnosis"]["summary"].endswith("from node0; not back: node1")
+
+        store.ctl("abort", "job", "--reason=no spare")
+        assert "no spare" in job.launchers[0].finish(code=1).err
+        store.crash_and_restart()
+        status = store.job("job")
+        assert (status["state"], "no spare" in status["cause"]) == ("aborted", True)
+
+        store.ctl("rm", "job", "--force")
+        store.crash_and_restart()
+        assert store.status()["jobs"] == []
+
+
+def test_a_full_journal_is_the_culprit_and_refuses_interventions(processes, tmp_path):
+    def limit(size):
+        resource.prlimit(store.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    with contextlib.closing(DurableStore(processes, tmp_path / "data")) as store:
+        job = stuck.start_job(processes, store, "job", LAST_PAUSES)
+        stuck.wait_for_diagnosis(store, "job", "waiting", "3", blocked=3)
+        limit(8192)
+        wait_until(lambda: "cannot write" in store.ctl("--job=job", "set", "k", "", code=None).err)
+        job.signal_rank(3, signal.SIGUSR2)
+        stuck.wait_for_diagnosis(store, "job", "stuck", "", blocked=0)
+        lines = store.ctl("status").out.splitlines()
+        assert "is stuck: it waits for the store, which cannot write" in lines[0]
+        assert lines[-1].startswith("the store takes no changes: the data folder")
+        assert "a store that takes no changes" in store.ctl("doctor", code=REFUSED).out
+        for words in ["hold"], ["evict", "node1"], ["abort"], ["rm", "--force"]:
+            assert (
+                "nothing was changed" in store.ctl(words[0], "job", *words[1:], code=NO_STORE).err
+            )
+        limit(resource.RLIM_INFINITY)
+        job.finish()
 
 
 def test_evicting_one_rank_leaves_the_others_to_carry_on(store, worlds):
