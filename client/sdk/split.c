@@ -143,7 +143,8 @@ muster_status muster_group_create(muster_group *parent, const char *name, const 
     muster_status checked = read_list(parent, ranks, count, &list, &cause);
     /* Even a faulty list says which members would be left waiting, if the caller is among them. */
     muster_group *members = NULL;
-    muster_status status = group_select(parent, &list, name, &members, error);
+    muster_status status =
+        list.incomplete ? checked : group_select(parent, &list, name, &members, error);
     ranks_free(&list);
     if (checked != MUSTER_OK) {
         status = members != NULL

@@ -11,8 +11,8 @@ import delay
 import durability
 import failover
 import plot
+import protection
 import real
-import security
 import simulated
 import watching
 from peers import BIN
@@ -27,7 +27,7 @@ SECTIONS = {
     "delay": delay.delayed,
     "durability": durability.durability,
     "failover": failover.failover,
-    "security": security.security,
+    "security": protection.security,
     "watching": watching.watching,
     "sweep": simulated.sweep,
 }
