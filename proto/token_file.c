@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "base/file.h"
 #include "base/parse.h"
 
 enum {
@@ -92,7 +93,7 @@ bool token_choose(const char *token, const char *file, char chosen[LONGEST_TOKEN
         return true;
     }
     struct token_lines lines;
-    bool read = token_lines_read(file, &lines, why);
+    bool read = token_lines_read(file_path_trimmed(file).chars, &lines, why);
     if (read) {
         memcpy(chosen, lines.items[0], strlen(lines.items[0]) + 1);
     }

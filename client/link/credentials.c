@@ -36,11 +36,13 @@ static bool keep_token(struct wallet *wallet, char *token)
 }
 
 /* In absolute form, as the program may change its folder before the file is read again. */
-static bool keep_path(struct wallet *wallet, const char *path, const char **kept)
+static bool keep_path(struct wallet *wallet, const char *typed, const char **kept)
 {
-    if (path == NULL) {
+    if (typed == NULL) {
         return true;
     }
+    struct typed_path trimmed = file_path_trimmed(typed);
+    const char *path = trimmed.chars;
     char folder[PATH_MAX];
     bool relative = path[0] != '/' && getcwd(folder, sizeof folder) != NULL;
     size_t size = (relative ? strlen(folder) + 1 : 0) + strlen(path) + 1;

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "base/file.h"
 #include "proto/address.h"
 #include "proto/token.h"
 #include "proto/token_file.h"
@@ -147,7 +148,8 @@ static void check_token(struct doctor *doctor, const struct address *address)
     explicit_bzero(chars, sizeof chars);
     struct stat file;
     if (credentials->token == NULL && credentials->token_file != NULL &&
-        stat(credentials->token_file, &file) == 0 && (file.st_mode & S_IROTH) != 0) {
+        stat(file_path_trimmed(credentials->token_file).chars, &file) == 0 &&
+        (file.st_mode & S_IROTH) != 0) {
         doctor_report(doctor, "token", FINDING_WARNING, "run `chmod o-r` on it",
                       "every user may read %s", QUOTED(credentials->token_file));
     }
