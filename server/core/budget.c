@@ -8,14 +8,26 @@
 enum {
     WHOLE = 16,
     SHARE_OF_CONNECTIONS = 15,
+    SHARE_OF_ONLOOKERS = 4, /* Of what a job would get. */
     /* An operator must be able to ask a full store who has filled it. */
     SPARE_CONNECTIONS = 16,
     SPARE_BYTES = 1 << 20
 };
 
+struct onlookers {
+    struct budget budget;
+    struct table_link by_job;
+    char job[];
+};
+
 bool budget_init(struct budget *budget, struct core *core, const char *job)
 {
     *budget = (struct budget){.core = core, .job = job, .memory = tally_new(core->memory)};
+    budget->key_memory = budget->memory != NULL ? tally_new(budget->memory) : NULL;
+    if (budget->key_memory == NULL) {
+        tally_drop(budget->memory);
+        budget->memory = NULL;
+    }
     return budget->memory != NULL;
 }
 
@@ -23,7 +35,37 @@ void budget_free(struct budget *budget)
 {
     assert(budget->keys == 0 && budget->stored_bytes == 0 && budget->sessions == 0 &&
            budget->connections == 0 && budget->groups == 0 && budget->waits == 0);
+    tally_drop(budget->key_memory);
     tally_drop(budget->memory);
+}
+
+struct budget *budget_of_onlookers(struct core *core, const char *job)
+{
+    size_t length = strlen(job);
+    struct onlookers *onlookers =
+        TABLE_FIND(&core->onlookers_by_job, job, length, struct onlookers, by_job);
+    if (onlookers != NULL) {
+        return &onlookers->budget;
+    }
+    onlookers = calloc(1, sizeof *onlookers + length + 1);
+    if (onlookers == NULL || !budget_init(&onlookers->budget, core, onlookers->job)) {
+        free(onlookers);
+        return NULL;
+    }
+    onlookers->budget.of_onlookers = true;
+    memcpy(onlookers->job, job, length + 1);
+    table_add(&core->onlookers_by_job, &onlookers->by_job, onlookers->job, length);
+    return &onlookers->budget;
+}
+
+void budget_review(struct budget *budget)
+{
+    if (budget->of_onlookers && budget->sessions == 0) {
+        struct onlookers *onlookers = OWNER(budget, struct onlookers, budget);
+        table_remove(&budget->core->onlookers_by_job, &onlookers->by_job);
+        budget_free(budget);
+        free(onlookers);
+    }
 }
 
 static const struct core_limits *limits_of(const struct budget *budget)
@@ -33,8 +75,11 @@ static const struct core_limits *limits_of(const struct budget *budget)
 
 static struct phrase phrase_owner(const struct budget *budget)
 {
-    return budget->job != NULL ? phrase_of("job %s", QUOTED(budget->job))
-                               : phrase_of("clients without a job");
+    if (budget->job == NULL) {
+        return phrase_of("clients without a job");
+    }
+    return phrase_of("%sjob %s", budget->of_onlookers ? "the onlookers of " : "",
+                     QUOTED(budget->job));
 }
 
 /* So many sixteenths, rounded up, of what `others` leave of `limit`. */
@@ -43,11 +88,27 @@ static uint64_t share_of(uint64_t limit, uint64_t others, unsigned share)
     return ((limit - MIN(others, limit)) * share + WHOLE - 1) / WHOLE;
 }
 
+/* What the budget gets where a job would get `share`. One that only watches is sure of `spare`. */
+static uint64_t allotment(const struct budget *budget, uint64_t share, uint64_t spare)
+{
+    if (budget->of_onlookers) {
+        return MAX(share_of(share, 0, SHARE_OF_ONLOOKERS), spare);
+    }
+    return budget->job == NULL ? MAX(share, spare) : share;
+}
+
 static uint64_t memory_share(const struct budget *budget, enum share share)
 {
-    uint64_t bytes = share_of(limits_of(budget)->memory_bytes,
-                              budget->core->memory->bytes - budget->memory->bytes, share);
-    return MAX(bytes, budget->job == NULL ? SPARE_BYTES : 0);
+    uint64_t limit = limits_of(budget)->memory_bytes;
+    uint64_t others = budget->core->memory->bytes - budget->memory->bytes;
+    uint64_t bytes = share_of(limit, others, share);
+    /* Others can shrink the share to less than the job has stored. It must still be able to work.
+     */
+    uint64_t stored = budget->key_memory->bytes;
+    if (share > SHARE_STORING && others + stored < limit) {
+        bytes = MAX(bytes, stored + share_of(limit, others + stored, 2 * (share - SHARE_STORING)));
+    }
+    return allotment(budget, bytes, SPARE_BYTES);
 }
 
 bool budget_has_room(const struct budget *budget, uint64_t bytes, enum share share)
@@ -121,13 +182,17 @@ bool budget_check_session(const struct budget *budget, struct text *why)
            budget_check_memory(budget, 0, SHARE_UTMOST, why);
 }
 
-bool budget_check_connection(const struct budget *budget, struct text *why)
+bool budget_check_connection(const struct budget *budget, bool resuming, struct text *why)
 {
     const struct core *core = budget->core;
     uint64_t limit = limits_of(budget)->connections;
-    uint64_t most = share_of(limit, core->connections - budget->connections,
-                             core->config.only_job != NULL ? WHOLE : SHARE_OF_CONNECTIONS);
-    if (budget->connections < MAX(most, budget->job == NULL ? SPARE_CONNECTIONS : 0)) {
+    uint64_t others = core->connections - budget->connections;
+    unsigned share = core->config.only_job != NULL ? WHOLE : SHARE_OF_CONNECTIONS;
+    uint64_t most = share_of(limit, others, share);
+    /* A job's share shrinks when others come, which must not cost it the clients that it has. */
+    most += resuming ? share_of(limit, others + most, share) : 0;
+    most = allotment(budget, most, SPARE_CONNECTIONS);
+    if (budget->connections < most) {
         return true;
     }
     text_fail(why,

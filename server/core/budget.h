@@ -29,11 +29,13 @@ enum share {
     SHARE_UTMOST = 14,   /* Clients and their buffers. Beyond it, connections are closed. */
 };
 
-/* A job's, or that of all the sessions that named none. */
+/* A job's, its onlookers', or that of all the other sessions that named no job. */
 struct budget {
     struct core *core;
     const char *job; /* NULL for none. */
+    bool of_onlookers;
     struct tally *memory;
+    struct tally *key_memory;    /* The part that keys and queues take. */
     uint64_t keys, stored_bytes; /* A queue's item counts as a key with a value. */
     uint64_t sessions, connections, groups, waits;
 };
@@ -41,6 +43,15 @@ struct budget {
 /* False without memory. */
 bool budget_init(struct budget *budget, struct core *core, const char *job);
 void budget_free(struct budget *budget);
+
+/*
+ * Onlookers have a job's token but only watch. They pay from a budget of their own, so that they
+ * can use up neither the job's nor the operator's. It is made on demand; NULL without memory.
+ */
+struct budget *budget_of_onlookers(struct core *core, const char *job);
+
+/* Frees it, if it is the onlookers' and none of them is left. */
+void budget_review(struct budget *budget);
 
 bool budget_has_room(const struct budget *budget, uint64_t bytes, enum share share);
 
@@ -51,5 +62,5 @@ bool budget_check_keys(const struct budget *budget, uint64_t keys, int64_t bytes
 bool budget_check_groups(const struct budget *budget, uint64_t groups, struct text *why);
 bool budget_check_waits(const struct budget *budget, uint64_t waits, struct text *why);
 bool budget_check_session(const struct budget *budget, struct text *why);
-bool budget_check_connection(const struct budget *budget, struct text *why);
+bool budget_check_connection(const struct budget *budget, bool resuming, struct text *why);
 bool budget_check_job(const struct budget *budget, struct text *why);

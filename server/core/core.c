@@ -108,6 +108,7 @@ struct core *core_new(const struct core_config *config, uint64_t now_ms)
     core->id = core_draw_id(core);
     table_init(&core->jobs_by_name, &config->seed);
     table_init(&core->sessions_by_id, &config->seed);
+    table_init(&core->onlookers_by_job, &config->seed);
     table_init(&core->calls_by_id, &config->seed);
     list_init(&core->jobs);
     list_init(&core->sessions);
@@ -147,6 +148,7 @@ void core_free(struct core *core)
     table_clear(&core->calls_by_id);
     outcome_drop(core->empty);
     outcome_drop(core->no_memory);
+    table_clear(&core->onlookers_by_job);
     budget_free(&core->jobless_budget);
     budget_free(&core->strangers_budget);
     tally_drop(core->memory);

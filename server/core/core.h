@@ -51,6 +51,7 @@ struct core_config {
 /* The core's end of a connection. Start one with `= {0}`; it must not move. */
 struct peer {
     struct session *session;
+    const char *watched_job; /* The caller sets it before an onlooker's hello; see budget.h. */
     bool dismissed;
     struct list in_dismissed;
     struct blob *farewell;

@@ -20,7 +20,7 @@ void keyspace_init(struct keyspace *space, struct job *job, struct record *owner
 
 static void charge_entry(struct entry *entry)
 {
-    charge_set(&entry->charge, entry->space->job->budget.memory,
+    charge_set(&entry->charge, entry->space->job->budget.key_memory,
                sizeof *entry + entry_key(entry).len + entry->capacity + OVERHEAD_BYTES +
                    entry->item_count * (sizeof(struct item) + OVERHEAD_BYTES) + entry->item_bytes);
 }

@@ -103,6 +103,7 @@ void session_end(struct session *session, const char *cause)
     record_drop(&core->ledger, &session->record);
     session->budget->sessions--;
     charge_clear(&session->charge);
+    budget_review(session->budget);
     if (session->job != NULL) {
         job_release(session->job);
     }
@@ -161,6 +162,13 @@ static void on_lease(struct timer *timer)
                                 DURATION(session->lease_ms)));
 }
 
+static void enrol(struct session *session, struct budget *budget)
+{
+    session->budget = budget;
+    budget->sessions++;
+    charge_set(&session->charge, budget->memory, sizeof *session + CONNECTION_BYTES);
+}
+
 /* NULL without memory. `job` may be empty. */
 static struct session *session_new(struct core *core, const char *job)
 {
@@ -179,9 +187,7 @@ static struct session *session_new(struct core *core, const char *job)
         session->outbox = &session->job->outbox;
         session->record = RECORD(SESSION, &session->job->record);
     }
-    session->budget = session->job != NULL ? &session->job->budget : &core->jobless_budget;
-    session->budget->sessions++;
-    charge_set(&session->charge, session->budget->memory, sizeof *session + CONNECTION_BYTES);
+    enrol(session, session->job != NULL ? &session->job->budget : &core->jobless_budget);
     list_init(&session->calls);
     list_append(&core->sessions, &session->in_core);
     return session;
@@ -216,8 +222,21 @@ struct session *session_restore(struct job *job, ProtobufCBinaryData id, uint32_
     return session;
 }
 
+/* A new session, or one from the journal, moves to the onlookers' budget if its client is one. */
+static void settle_budget(struct session *session, const struct peer *peer)
+{
+    bool moves =
+        peer->watched_job != NULL && !session->budget->of_onlookers && session->call_count == 0;
+    struct budget *budget = moves ? budget_of_onlookers(session->core, peer->watched_job) : NULL;
+    if (budget != NULL) {
+        session->budget->sessions--;
+        enrol(session, budget);
+    }
+}
+
 static void plug(struct session *session, struct peer *peer)
 {
+    settle_budget(session, peer);
     session->budget->connections++;
     session->core->connections++;
     session->peer = peer;
@@ -229,16 +248,29 @@ static void plug(struct session *session, struct peer *peer)
 static bool check_room(struct core *core, struct peer *peer, const char *name)
 {
     const struct job *job = job_find(core, name);
-    const struct budget unused = {.core = core, .job = name, .memory = &(struct tally){0}};
+    const struct budget unused = {
+        .core = core, .job = name, .memory = &(struct tally){0}, .key_memory = &(struct tally){0}};
     const struct budget *budget = job != NULL ? &job->budget : &unused;
     budget = name[0] != '\0' ? budget : &core->jobless_budget;
-    struct text why;
-    if ((budget != &unused || budget_check_job(budget, &why)) &&
-        budget_check_session(budget, &why) && budget_check_connection(budget, &why)) {
-        return true;
+    struct budget *onlookers = NULL;
+    if (peer->watched_job != NULL) {
+        onlookers = budget_of_onlookers(core, peer->watched_job);
+        if (onlookers == NULL) {
+            peer_dismiss(core, peer, NULL);
+            return false;
+        }
     }
-    REFUSE(core, peer, TOO_LARGE, "%s", why.chars);
-    return false;
+    const struct budget *payer = onlookers != NULL ? onlookers : budget;
+    struct text why;
+    bool room = (budget != &unused || budget_check_job(budget, &why)) &&
+                budget_check_session(payer, &why) && budget_check_connection(payer, false, &why);
+    if (onlookers != NULL) {
+        budget_review(onlookers);
+    }
+    if (!room) {
+        REFUSE(core, peer, TOO_LARGE, "%s", why.chars);
+    }
+    return room;
 }
 
 void session_admit(struct core *core, struct peer *peer, const char *job)
@@ -368,7 +400,7 @@ void session_hello(struct core *core, struct peer *peer, const Wire__Request *re
     }
     struct text why;
     if (session != NULL && session->peer == NULL &&
-        !budget_check_connection(session->budget, &why)) {
+        !budget_check_connection(session->budget, true, &why)) {
         REFUSE(core, peer, UNAVAILABLE, "%s", why.chars); /* It may try while its lease lasts. */
         return;
     }

@@ -21,6 +21,7 @@ struct core {
 
     struct tally *memory;
     struct budget jobless_budget, strangers_budget;
+    struct table onlookers_by_job;
     uint64_t connections; /* That have a session. */
 
     struct table jobs_by_name;

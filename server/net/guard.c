@@ -325,6 +325,15 @@ Wire__Code guard_check(struct guard *guard, Wire__Request *request, struct admis
     return WIRE__CODE__OK;
 }
 
+const char *admission_watched_job(const struct admission *admission, const Wire__Hello *hello)
+{
+    if (admission == NULL || admission->pass.grant.right == RIGHT_ADMIN) {
+        return NULL;
+    }
+    const struct grant *grant = &admission->pass.grant;
+    return grant->right == RIGHT_READ || hello->job[0] == '\0' ? grant->job : NULL;
+}
+
 void admission_release(struct admission *admission)
 {
     if (admission != NULL) {

@@ -57,6 +57,9 @@ typedef void revocation_handler(void *owner);
 Wire__Code guard_check(struct guard *guard, Wire__Request *request, struct admission **admission,
                        revocation_handler *revoked, void *owner, struct text *why);
 
+/* The token's job, if it is read-only or the hello names no job. Else, and for NULL, NULL. */
+const char *admission_watched_job(const struct admission *admission, const Wire__Hello *hello);
+
 /* Accepts NULL. */
 void admission_release(struct admission *admission);
 

@@ -49,6 +49,9 @@ static void receive_request(struct connection *connection, Wire__Request *reques
     struct admission **admission = &native_of(connection)->admission;
     struct text why;
     Wire__Code code = guard_check(server->guard, request, admission, on_revoked, connection, &why);
+    if (code == WIRE__CODE__OK && request->op_case == WIRE__REQUEST__OP_HELLO) {
+        connection->peer.watched_job = admission_watched_job(*admission, request->hello);
+    }
     if (code == WIRE__CODE__OK && transfer_wants(connection, request)) {
         transfer_receive(connection, request);
     } else if (code == WIRE__CODE__OK) {

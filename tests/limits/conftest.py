@@ -8,6 +8,10 @@ from support import PATIENCE, Worlds, program, together, wait_until
 MEMORY_CAP = 512 << 20
 
 
+def cap_memory():
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+
+
 class Neighbour:
     """A healthy job of two ranks that passes one barrier after another."""
 
@@ -45,6 +49,12 @@ class Neighbour:
 
 
 @pytest.fixture
+def lone_store(start_store):
+    """Starts a store under the memory cap, with no job to blur its counts."""
+    return lambda *flags: start_store(*flags, musterd=program("musterd"), preexec_fn=cap_memory)
+
+
+@pytest.fixture
 def shared_store(start_store):
     """Starts a store under a memory cap, with a healthy job as its `neighbour`.
 
@@ -53,18 +63,20 @@ def shared_store(start_store):
     """
     neighbours = []
 
-    def start(*flags, files=None, sanitized=False):
+    def start(*flags, files=None, sanitized=False, **options):
         def confine():
-            resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+            cap_memory()
             if files:
                 resource.setrlimit(resource.RLIMIT_NOFILE, files)
 
         flags = "--torch-listen", "127.0.0.1:0", *flags
         if sanitized:
-            store = start_store(f"--max-memory={MEMORY_CAP // 2}", *flags)
+            store = start_store(f"--max-memory={MEMORY_CAP // 2}", *flags, **options)
         else:
-            store = start_store(*flags, musterd=program("musterd"), preexec_fn=confine)
-        store.torch_port = int(store.addrs[1].rpartition(":")[2])
+            store = start_store(*flags, musterd=program("musterd"), preexec_fn=confine, **options)
+        store.torch_port = int(
+            [addr for addr in store.addrs if "unix:" not in addr][1].rpartition(":")[2]
+        )
         store.neighbour = Neighbour(store)
         neighbours.append(store.neighbour)
         return store

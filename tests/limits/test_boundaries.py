@@ -207,6 +207,55 @@ def test_a_barrier_beyond_the_waits_fails_for_all_who_are_in_it(shared_store):
     worlds.leave()
 
 
+def test_memory_is_limited_to_the_byte(lone_store):
+    half, piece = 512 << 10, 4000  # A piece arrives whole, so no buffer is counted.
+
+    def write(sizes):
+        """To a new store. Returns which write is refused first, and why."""
+        with Caller(lone_store("--max-memory=1M").addr, job="job") as caller:
+            for index, size in enumerate(sizes):
+                reply = caller.ask(set={"keys": [f"{index:03}"], "values": [bytes(size)]})
+                if "error" in reply:
+                    return index, reply["error"]["message"]
+        return None
+
+    count, _ = write([piece] * 200)
+    assert 0.75 * half < count * piece < half
+    most = [piece] * (count - 1)
+    _, refusal = write([*most, 3 * piece])
+    wanted, share = map(int, re.search(r"would take (\d+).* is (\d+)", refusal).groups())
+    assert half - 1024 < share <= half  # The store holds a little of its own.
+    last = 3 * piece - (wanted - share)
+    assert write([*most, last - 1]) is None
+    assert write([*most, last]) is None
+    _, refusal = write([*most, last + 1])
+    assert re.search(rf"take {share + 1} bytes.* {share} of {2 * half};.*--max-memory", refusal)
+
+
+@pytest.mark.parametrize("count", [29, 30, 31])
+def test_connections_are_limited_to_the_last(lone_store, count):
+    store = lone_store("--max-connections=32")
+    with contextlib.ExitStack() as stack:
+        replies = [Tenant(store, stack, "job").caller().reply_to(1) for _ in range(count)]
+    assert ["welcome" in reply for reply in replies] == [i < 30 for i in range(count)]
+
+
+def test_a_client_can_resume_after_a_newcomer_has_shrunk_its_jobs_share(lone_store):
+    store = lone_store("--max-connections=64")
+    with contextlib.ExitStack() as stack:
+        first = Tenant(store, stack, "first")
+        for _ in range(31):
+            check(first.caller().reply_to(1))
+        with Caller(store.addr, job="first", lease_ms=60000) as leaver:
+            check(leaver.reply_to(1))
+            for _ in range(30):
+                check(Tenant(store, stack, "hog").caller().reply_to(1))
+            check(Tenant(store, stack, "latecomer").caller().reply_to(1))
+        store.status()  # By its end, the store has seen the leaver go.
+        with Caller(store.addr, job="first", session=leaver.session, resume_only=1) as back:
+            assert "welcome" in back.reply_to(1)
+
+
 def test_one_job_cannot_take_the_last_connections(shared_store):
     store = shared_store("--max-connections=34")
     with contextlib.ExitStack() as stack:

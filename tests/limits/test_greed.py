@@ -50,8 +50,25 @@ def test_a_full_job_can_read_and_make_room(shared_store):
         keys.queue_push("queue", bytes(MB))
         keys.set("new", bytes(MB))
         with pytest.raises(muster.Error, match="--max-memory"):
-            keys.queue_push("queue", bytes(MB))
+            keys.queue_push("queue", bytes(2 * MB))  # One might fit, if it arrives in few pieces.
     store.process.wait_for_output('at a limit: job "hog"')
+
+
+def test_a_full_job_still_works_when_another_has_taken_all_it_can(lone_store):
+    store = lone_store("--max-memory=4M")
+    with muster.connect(store.addr, "full", timeout=PATIENCE) as keys:
+        with pytest.raises(muster.Error, match="--max-memory"):
+            for index in range(1000):
+                keys.set(str(index), bytes(4000))
+        for _ in range(4000):
+            with Caller(store.addr, job="hog", lease_ms=3_600_000) as caller:
+                if error := caller.reply_to(1).get("error"):
+                    break
+        assert "--max-memory" in error["message"]
+        assert keys.get("0") == bytes(4000)
+        with pytest.raises(muster.Timeout):
+            keys.wait(["absent"], 0.01)
+        store.ctl("get", "--job=full", "0")
 
 
 def test_what_a_job_held_is_given_back(shared_store):

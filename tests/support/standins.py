@@ -1,5 +1,7 @@
 """Controls for the stand-ins in tests/standins. Give `env` to a process that is not sanitized."""
 
+import os
+
 from support.paths import BUILD
 
 
@@ -43,6 +45,21 @@ class WallClock:
     def set(self, offset):
         """Steps to so many seconds off the true time."""
         _replace(self._path, str(offset))
+
+
+class StoppedClock:
+    """The monotonic clock moves only when it is told to."""
+
+    def __init__(self, path):
+        self._path = path
+        path.touch()
+        self.env = {
+            "LD_PRELOAD": BUILD / "tests/lib/libstandin_stopped_clock.so",
+            "STANDIN_CLOCK": path,
+        }
+
+    def advance(self, ms):
+        os.truncate(self._path, self._path.stat().st_size + ms)
 
 
 class Disk:
