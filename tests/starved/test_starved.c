@@ -2,8 +2,8 @@
  * Fails each allocation in turn, until a run ends before the chosen one. Leaks are for the
  * sanitizer to find. With an argument N it fails only every Nth, to be quick.
  */
-#include <ftw.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -76,6 +76,20 @@ static void a_durable_store_survives_each_failed_allocation(void **state)
     store_stop(&store);
 }
 
+static void run(const char **command)
+{
+    pid_t pid = 0;
+    int status = 0;
+    EXPECT(posix_spawnp(&pid, command[0], NULL, NULL, (char **)command, environ) == 0);
+    EXPECT(waitpid(pid, &status, 0) == pid && status == 0);
+}
+
+static void copy_folder(const char *from, const char *to)
+{
+    run((const char *[]){"rm", "-rf", to, NULL});
+    run((const char *[]){"cp", "-r", from, to, NULL});
+}
+
 static bool has_exited(void *context)
 {
     siginfo_t child = {0};
@@ -83,8 +97,8 @@ static bool has_exited(void *context)
     return child.si_pid != 0;
 }
 
-/* Whether the store came up. If it did, it must have what was stored. */
-static bool serves(struct store *store)
+/* Whether the store came up. If it did, it must know that this is its `nth` start. */
+static bool serves(struct store *store, int64_t nth)
 {
     muster_config config = rank_config(store, "kept", 0, 1);
     config.interrupted = has_exited;
@@ -97,9 +111,7 @@ static bool serves(struct store *store)
                                MUSTER_NO_MEMORY) {
     }
     muster_disconnect(keys);
-    static int64_t starts;
-    EXPECT(status == MUSTER_OK ? sum > starts : has_exited(store));
-    starts = MAX(starts, sum);
+    EXPECT(status == MUSTER_OK ? sum == nth : has_exited(store));
     return status == MUSTER_OK;
 }
 
@@ -107,16 +119,19 @@ static void a_store_starts_whole_or_not_at_all(void **state)
 {
     (void)state;
     struct store store;
+    struct phrase first = phrase_of("%s/first", folder);
     struct phrase data = phrase_of("%s/starting", folder);
     const char *flags[] = {"--data-dir", data.chars, "--http", "127.0.0.1:0", NULL};
-    store_start(&store, flags);
-    assert_true(tour(&store) && serves(&store));
+    copy_folder(EVERY_KIND_OF_RECORD, first.chars);
+    store_start(&store, (const char *[]){"--data-dir", first.chars, NULL});
+    assert_true(serves(&store, 1));
     store_stop(&store);
     long nth = 1;
     for (bool failed = true; failed; nth += stride) {
+        copy_folder(first.chars, data.chars);
         atomic_store(countdown, nth);
         start_starved(&store, flags);
-        bool served = serves(&store);
+        bool served = serves(&store, 2);
         failed = has_failed();
         int status = 0;
         kill(store.pid, SIGTERM);
@@ -124,14 +139,6 @@ static void a_store_starts_whole_or_not_at_all(void **state)
         assert_true(WEXITSTATUS(status) == 0 || (!served && WEXITSTATUS(status) <= 2));
     }
     print_message("failed %ld allocations\n", nth / stride);
-}
-
-static int remove_one(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)status;
-    (void)type;
-    (void)place;
-    return remove(path);
 }
 
 int main(int argc, char **argv)
@@ -147,6 +154,6 @@ int main(int argc, char **argv)
     EXPECT(mkdtemp(folder) != NULL);
     countdown = starvation_map(PHRASE("%s/countdown", folder));
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
-    nftw(folder, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+    run((const char *[]){"rm", "-r", folder, NULL});
     return failed;
 }
