@@ -16,7 +16,7 @@ struct options {
     uint32_t ranks_per_connection, jobs, rounds;
     int32_t only_rank; /* Or -1, to play them all. */
     pid_t server_pid;
-    bool json, hold;
+    bool json, hold, each_round;
 };
 
 _Noreturn void die(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -174,6 +174,9 @@ void crowd_run(const struct options *options, const struct driver *driver)
     for (; driver->round != NULL && crowd.round < options->rounds; crowd.round++) {
         run_step(&crowd, driver->round);
         check_sum(&crowd);
+        if (options->each_round) {
+            report(options, json_pack("{sf}", "ended_at", seconds_now()));
+        }
     }
     report_between(&crowd, start, read_meters(&crowd), driver->round != NULL ? options->rounds : 1);
 

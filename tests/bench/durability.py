@@ -88,7 +88,7 @@ def time_bad_news(durable: bool) -> Figures:
 
 def durability(results: Results) -> None:
     cases = [Case("bringup", peer, LARGE, 8) for peer in ("Muster", "Muster --data-dir")]
-    memory, disk = results.interleave({case: case.measure for case in cases}).values()
+    memory, disk = results.interleave({case: case.measure for case in cases}, 5).values()
     results.cases[cases[1]] = disk
     ratio = disk["seconds"] / memory["seconds"]
     results.judge(

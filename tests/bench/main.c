@@ -30,6 +30,7 @@ static const char HELP[] =
     "  --jobs N                    at once, for muster (1)\n"
     "  --job NAME                  of the one job (a fresh name)\n"
     "  --rounds N                  to average over (1)\n"
+    "  --each-round                also print when each round ends\n"
     "  --server-pid PID            also measure that process's CPU time\n"
     "  --hold                      afterwards, stay connected until standard input ends\n"
     "  --json                      print JSON";
@@ -79,12 +80,19 @@ static uint32_t count_of(const char *flag)
 static void read_flags(int argc, char **argv, struct options *options)
 {
     static const struct option FLAGS[] = {
-        {"addr", 1, NULL, 'a'},   {"peer", 1, NULL, 'p'},
-        {"ranks", 1, NULL, 'n'},  {"ranks-per-connection", 1, NULL, 'k'},
-        {"jobs", 1, NULL, 'j'},   {"job", 1, NULL, 'J'},
-        {"rounds", 1, NULL, 'r'}, {"server-pid", 1, NULL, 's'},
-        {"hold", 0, NULL, 'H'},   {"json", 0, NULL, 'o'},
-        {"help", 0, NULL, 'h'},   {0},
+        {"addr", 1, NULL, 'a'},
+        {"peer", 1, NULL, 'p'},
+        {"ranks", 1, NULL, 'n'},
+        {"ranks-per-connection", 1, NULL, 'k'},
+        {"jobs", 1, NULL, 'j'},
+        {"job", 1, NULL, 'J'},
+        {"rounds", 1, NULL, 'r'},
+        {"server-pid", 1, NULL, 's'},
+        {"hold", 0, NULL, 'H'},
+        {"json", 0, NULL, 'o'},
+        {"each-round", 0, NULL, 'e'},
+        {"help", 0, NULL, 'h'},
+        {0},
     };
     for (int flag = 0, index = 0; (flag = getopt_long(argc, argv, "h", FLAGS, &index)) != -1;) {
         switch (flag) {
@@ -111,6 +119,9 @@ static void read_flags(int argc, char **argv, struct options *options)
             break;
         case 's':
             options->server_pid = (pid_t)count_of(FLAGS[index].name);
+            break;
+        case 'e':
+            options->each_round = true;
             break;
         case 'H':
             options->hold = true;

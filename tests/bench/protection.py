@@ -55,10 +55,10 @@ def added(name: str, series: Series, plain: Series, connections: int) -> float:
 
 
 def security(results: Results) -> None:
-    for each in (1, 8):
+    for each, times in ((1, 3), (8, 8)):
         cases = [Case("bringup", peer, LARGE, each) for peer in ("Muster", TOKENS)]
         # A few percent only show between runs that take turns, so earlier ones are not used.
-        plain, tokens = results.observe({f"{c}, {each}, {c.peer}": c.measure for c in cases})
+        plain, tokens = results.observe({f"{c}, {each}, {c.peer}": c.measure for c in cases}, times)
         share = tokens["seconds"] / plain["seconds"] - 1
         cpu = tokens["server_cpu_seconds"] / plain["server_cpu_seconds"] - 1
         results.judge(

@@ -52,13 +52,19 @@ class Results:
     others: dict[str, Series] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
 
-    def interleave(self, trials: Mapping[Key, Callable[[], Figures]]) -> dict[Key, Series]:
-        """Each trial takes its turn in every repeat, so that drift affects all alike."""
+    def interleave(
+        self, trials: Mapping[Key, Callable[[], Figures]], times: int = 1
+    ) -> dict[Key, Series]:
+        """Trials take turns, forth and back, so that drift and order affect all alike.
+
+        Where a small difference decides, `times` multiplies the repeats.
+        """
+        repeats = self.repeats * times
         series = {key: Series() for key in trials}
-        for repeat in range(self.repeats):
-            for key, trial in trials.items():
+        for repeat in range(repeats):
+            for key, trial in list(trials.items())[:: -1 if repeat % 2 else 1]:
                 label = f"{key}, {key.peer}" if isinstance(key, Case) else key
-                print(f"[{repeat + 1}/{self.repeats}] {label}", file=sys.stderr, flush=True)
+                print(f"[{repeat + 1}/{repeats}] {label}", file=sys.stderr, flush=True)
                 series[key].runs.append(trial())
         return series
 
@@ -67,8 +73,8 @@ class Results:
         self.cases |= self.interleave({c: c.measure for c in cases if c not in self.cases})
         return [self.cases[case] for case in cases]
 
-    def observe(self, trials: Mapping[str, Callable[[], Figures]]) -> list[Series]:
-        series = self.interleave(trials)
+    def observe(self, trials: Mapping[str, Callable[[], Figures]], times: int = 1) -> list[Series]:
+        series = self.interleave(trials, times)
         self.others |= series
         return list(series.values())
 

@@ -28,12 +28,22 @@ static void start_starved(struct store *store, const char *const *flags)
     unsetenv(STARVATION_VARIABLE);
 }
 
+/* A failure may take effect late, as a reload of the journal. The next must not strike that. */
+static void settle(const struct store *store)
+{
+    struct probe probe;
+    probe_open(&probe, store->addr, "settling");
+    EXPECT(probe_call(&probe, REQUEST(PING, ping, &(Wire__Ping)WIRE__PING__INIT))->error == NULL);
+    probe_close(&probe);
+}
+
 static void starve_tours(const struct store *store)
 {
     long errors = 0;
     long nth = 1;
     assert_true(tour(store));
     for (;; nth += stride) {
+        settle(store);
         atomic_store(countdown, nth);
         bool finished = tour(store);
         if (!has_failed()) {
@@ -103,15 +113,19 @@ static bool serves(struct store *store, int64_t nth)
     muster_config config = rank_config(store, "kept", 0, 1);
     config.interrupted = has_exited;
     config.context = store;
-    muster_keys *keys = NULL;
     muster_error error;
     int64_t sum = 0;
-    muster_status status = muster_connect(&config, &keys, &error);
-    while (keys != NULL && (status = muster_add(keys, muster_text("starts"), 1, &sum, &error)) ==
-                               MUSTER_NO_MEMORY) {
+    muster_status status = MUSTER_NO_MEMORY;
+    while (status == MUSTER_NO_MEMORY) {
+        muster_keys *keys = NULL;
+        status = muster_connect(&config, &keys, &error);
+        status = keys != NULL ? muster_add(keys, muster_text("starts"), 1, &sum, &error) : status;
+        muster_disconnect(keys);
     }
-    muster_disconnect(keys);
-    EXPECT(status == MUSTER_OK ? sum == nth : has_exited(store));
+    if (!has_exited(store)) {
+        EXPECT_OK(status, &error);
+        EXPECT(sum == nth);
+    }
     return status == MUSTER_OK;
 }
 
