@@ -14,7 +14,8 @@ def draw(results: Results, path: Path) -> None:
     lines: dict[str, list[tuple[int, float]]] = defaultdict(list)
     for case, series in results.cases.items():
         power_of_two = case.ranks.bit_count() == 1
-        if case.work == "bringup" and case.jobs == 1 and case.peer != "echo" and power_of_two:
+        plain = case.peer in ("Muster", "TCPStore") and case.jobs == 1
+        if case.work == "bringup" and plain and power_of_two:
             label = f"{case.peer}, {case.per_connection} a connection"
             lines[label].append((case.ranks, series["seconds"]))
 
