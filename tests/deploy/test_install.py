@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import sys
 import venv
 import zipfile
@@ -131,8 +132,9 @@ def test_the_wheel_needs_nothing_but_python_and_libc(trainers):
     refusal = trainers.call(home / "bin/musterd", "--etcd=http://127.0.0.1:1", code=None)
     assert refusal.returncode != 0
     assert "libcurl" in refusal.err
+    # Python ignores these two, and the script in bin must not hand that down.
     ignored = trainers.call(home / "bin/muster-run", "grep", "SigIgn", "/proc/self/status").out
-    assert ignored == trainers.call("grep", "SigIgn", "/proc/self/status").out
+    assert not int(ignored.split()[1], 16) & (1 << signal.SIGPIPE - 1 | 1 << signal.SIGXFSZ - 1)
 
     # As pipx does it: only a link to the launcher is in reach.
     (folder / "link").symlink_to(home / "bin/muster-run")
