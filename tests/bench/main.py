@@ -20,6 +20,7 @@ from results import Results
 
 SECTIONS = {
     "compare": simulated.compare,
+    "add": simulated.add,
     "scale": simulated.scale,
     "costs": simulated.costs,
     "relays": real.relays,

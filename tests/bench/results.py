@@ -68,9 +68,9 @@ class Results:
                 series[key].runs.append(trial())
         return series
 
-    def measure(self, *cases: Case) -> list[Series]:
+    def measure(self, *cases: Case, times: int = 1) -> list[Series]:
         """Cases that were measured before are not measured again."""
-        self.cases |= self.interleave({c: c.measure for c in cases if c not in self.cases})
+        self.cases |= self.interleave({c: c.measure for c in cases if c not in self.cases}, times)
         return [self.cases[case] for case in cases]
 
     def observe(self, trials: Mapping[str, Callable[[], Figures]], times: int = 1) -> list[Series]:

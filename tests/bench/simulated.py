@@ -54,9 +54,12 @@ def compare(results: Results) -> None:
         if other == "echo":
             judge_speed(results, f"{cases[0]}, the floor to TCPStore", reference, theirs, None)
 
+
+def add(results: Results) -> None:
     rivals = ["TCPStore", "Valkey"] if valkey_program() else ["TCPStore"]
     peers = ["Muster", "Muster --torch-listen", *rivals]
-    adds = dict(zip(peers, results.measure(*(Case("add", p, LARGE) for p in peers)), strict=True))
+    series = results.measure(*(Case("add", peer, LARGE) for peer in peers), times=4)
+    adds = dict(zip(peers, series, strict=True))
     best = min(rivals, key=lambda peer: adds[peer]["seconds"])
     note = "" if "Valkey" in rivals else " (Valkey is not installed)"
     for peer in peers[:2]:
