@@ -76,3 +76,9 @@ struct tls_failure {
 
 /* NULL unless the session has failed. */
 const struct tls_failure *tls_failure(const struct tls *tls);
+
+/*
+ * The last act of a thread that may have used TLS. Left to itself, OpenSSL would free the thread's
+ * state as it ends, and do so twice if the process is exiting just then.
+ */
+void tls_end_thread(void);

@@ -11,6 +11,7 @@
 static const pthread_rwlock_t UNUSED = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static pthread_rwlock_t in_use = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static bool cleaned_up;
+static _Thread_local bool used_by_thread;
 
 static void shut_out(void)
 {
@@ -55,6 +56,7 @@ bool tls_enter(void)
         let_in();
         return false;
     }
+    used_by_thread = true;
     ERR_set_mark();
     return true;
 }
@@ -63,6 +65,23 @@ void tls_leave(void)
 {
     ERR_pop_to_mark();
     let_in();
+}
+
+void tls_end_thread(void)
+{
+    enum {
+        CLEANUP_US = 250 * 1000
+    };
+    if (!used_by_thread) {
+        return;
+    }
+    if (tls_enter()) {
+        OPENSSL_thread_stop();
+        let_in();
+    } else {
+        usleep(
+            CLEANUP_US); /* The clean-up is freeing that state, and does not say when it is done. */
+    }
 }
 
 const char *tls_reason(void)

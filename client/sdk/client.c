@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/list.h"
 #include "base/thread.h"
+#include "proto/tls.h"
 
 enum {
     INTERRUPT_POLL_MS = 100
@@ -112,6 +113,7 @@ static void on_rung(evutil_socket_t fd, short what, void *argument)
 static void *serve(void *argument)
 {
     event_base_dispatch(((struct client *)argument)->base);
+    tls_end_thread();
     return NULL;
 }
 

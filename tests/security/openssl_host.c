@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
+#include <unistd.h>
 
 static sem_t busy;
 
@@ -16,6 +17,7 @@ static void *keep_busy(void *argument)
         muster_disconnect(keys);
         sem_post(&busy);
     }
+    pause(); /* Ending during OpenSSL's clean-up would be this program's own race. */
     return NULL;
 }
 
