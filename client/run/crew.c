@@ -239,10 +239,7 @@ static void fail(struct crew *crew, uint32_t first, uint32_t count, const char *
         text_add(&failure->sentence, "rank %u (%s) %s", crew->joined.rank + first,
                  ESCAPED(launch->options->environment.host), cause);
         failure->exit_code = exit_code;
-        failure->detail = blob_new(size);
-        if (failure->detail != NULL) {
-            memcpy(failure->detail->data, leave.detail.data, size);
-        }
+        failure->detail = blob_copy(leave.detail.data, size);
         logs_path(&launch->logs, crew->config.attempt, (int)first, "error.json",
                   failure->error_file);
     }

@@ -10,7 +10,7 @@ struct record_key record_key(Stored__Kind kind, uint64_t owner, uint64_t serial)
     return key;
 }
 
-uint64_t record_serial(struct ledger *ledger, struct record *record)
+static uint64_t record_serial(struct ledger *ledger, struct record *record)
 {
     if (record->serial == 0) {
         record->serial = ++ledger->last_serial;

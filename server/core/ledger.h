@@ -63,8 +63,7 @@ void records_drop_all(struct ledger *ledger, Stored__Kind kind, const struct rec
 
 struct record_key record_key(Stored__Kind kind, uint64_t owner, uint64_t serial);
 
-/* These give a serial number to a record that has none. */
-uint64_t record_serial(struct ledger *ledger, struct record *record);
+/* Gives the record and its owner serial numbers, if they have none. */
 struct record_key record_key_of(struct ledger *ledger, struct record *record);
 
 /* Takes the next changed record, or NULL. */

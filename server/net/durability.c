@@ -210,9 +210,7 @@ void durability_commit(struct server *server)
         start_commit(durability, &replacement->changes);
     } else if (durability->driver != NULL && core_wants_commit(server->core)) {
         struct batch changes = {0};
-        if (!core_seal(server->core, &changes)) {
-            changes.incomplete = true;
-        }
+        core_seal(server->core, &changes); /* An incomplete batch fails its commit. */
         start_commit(durability, &changes);
     }
 }
