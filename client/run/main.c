@@ -1,4 +1,4 @@
-/* muster-run: starts one node's workers of a job. docs/launcher.md is its manual. */
+/* muster-run: starts one node's workers of a job. docs/torchrun.md is its manual. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>

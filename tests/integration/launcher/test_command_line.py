@@ -187,7 +187,7 @@ def test_a_flag_without_effect_gets_a_note(launchers, flag):
 
 def test_the_manual_has_every_flag_of_the_help(launchers):
     flags = set(re.findall(r"--[a-z-]+", launchers.run("--help").out))
-    assert flags - set(re.findall(r"--[a-z-]+", (ROOT / "docs/launcher.md").read_text())) == set()
+    assert flags - set(re.findall(r"--[a-z-]+", (ROOT / "docs/torchrun.md").read_text())) == set()
     assert re.fullmatch(r"muster-run \d+\.\d+\.\d+\n", launchers.run("--version").out)
 
 
