@@ -325,6 +325,20 @@ static bool fit_frame(struct core_limits *limits, struct text *why)
                      limits->value_bytes);
 }
 
+/* getopt_long() takes any prefix that is unique, which a flag of a later release could spoil. */
+static bool is_abbreviated(const char *word, const struct option *known)
+{
+    if (strncmp(word, "--", 2) != 0) {
+        return false;
+    }
+    size_t length = strcspn(word + 2, "=");
+    while (known->name != NULL &&
+           (strlen(known->name) != length || strncmp(known->name, word + 2, length) != 0)) {
+        known++;
+    }
+    return known->name == NULL;
+}
+
 int options_read(int argc, char **argv, struct options *options)
 {
     enum {
@@ -355,6 +369,7 @@ int options_read(int argc, char **argv, struct options *options)
     /* `word` is where the flag began: within "-xy", optind has not moved on. */
     for (int word = 1, found = 0; (found = getopt_long(argc, argv, "+:hV", known, NULL)) != -1;
          word = optind) {
+        found = is_abbreviated(argv[word], known) ? '?' : found;
         if (found == HELP) {
             print_help();
             return EXIT_SUCCESS;

@@ -54,7 +54,7 @@ muster_status ccl_result(const struct ccl_calls *ccl, int result, const char *ca
     const char *kind = ccl->error_string(result);
     const char *detail = ccl->last_error != NULL ? ccl->last_error(NULL) : NULL;
     bool detailed = detail != NULL && detail[0] != '\0';
-    return error_set(error, MUSTER_BACKEND, "%s failed: %s%s%s", call,
+    return error_set(error, MUSTER_BACKEND_FAILED, "%s failed: %s%s%s", call,
                      kind != NULL ? ESCAPED(kind) : PHRASE("error %d", result),
                      detailed ? ": " : "", detailed ? ESCAPED(detail) : "");
 }

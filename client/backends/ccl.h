@@ -53,6 +53,6 @@ int ccl_issue(const struct ccl_calls *ccl, const struct operation *operation, ui
 int ccl_transfer(const struct ccl_calls *ccl, const struct transfer *transfer, uint8_t *data,
                  void *comm, void *stream);
 
-/* MUSTER_OK for 0, and otherwise MUSTER_BACKEND in the library's own words. */
+/* MUSTER_OK for 0, and otherwise MUSTER_BACKEND_FAILED in the library's own words. */
 muster_status ccl_result(const struct ccl_calls *ccl, int result, const char *call,
                          muster_error *error);

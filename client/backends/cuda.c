@@ -35,7 +35,7 @@ static muster_status check(const struct cuda *cuda, int result, const char *call
                            muster_error *error)
 {
     return result == 0 ? MUSTER_OK
-                       : error_set(error, MUSTER_BACKEND, "%s failed: %s", call,
+                       : error_set(error, MUSTER_BACKEND_FAILED, "%s failed: %s", call,
                                    cuda->error_string(result));
 }
 

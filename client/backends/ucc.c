@@ -77,7 +77,7 @@ static struct ucc *ucc_of(struct driver *driver)
 static muster_status check(const struct ucc *ucc, int result, const char *step, muster_error *error)
 {
     return result >= 0 ? MUSTER_OK
-                       : error_set(error, MUSTER_BACKEND,
+                       : error_set(error, MUSTER_BACKEND_FAILED,
                                    "UCC failed %s: %s; UCC_LOG_LEVEL=info makes it say more", step,
                                    ucc->status_string(result));
 }
@@ -262,7 +262,7 @@ static muster_status count_members(struct ucc *ucc, uint32_t size, struct watch 
     muster_status status = ucc_run(&ucc->driver, &sum, watch, error);
     return status != MUSTER_OK || ucc->census[1] == (int32_t)size
                ? status
-               : error_set(error, MUSTER_BACKEND,
+               : error_set(error, MUSTER_BACKEND_FAILED,
                            "UCC cannot reach every member; check UCX_TLS and UCX_NET_DEVICES");
 }
 

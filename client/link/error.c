@@ -2,7 +2,8 @@
 
 #include <assert.h>
 
-static_assert((int)MUSTER_BACKEND == (int)WIRE__CODE__BACKEND, "statuses travel as they are");
+static_assert((int)MUSTER_BACKEND_FAILED == (int)WIRE__CODE__BACKEND_FAILED,
+              "statuses travel as they are");
 static_assert(sizeof((muster_error *)0)->message == TEXT_CAPACITY, "a text fills a message");
 
 muster_status error_set(muster_error *error, muster_status status, const char *format, ...)
@@ -56,8 +57,8 @@ void error_blame(muster_error *error, const struct ranks *ranks)
         return;
     }
     error->rank_count = (int32_t)ranks->count;
-    error->run_count = (int32_t)MIN(ranks->run_count, LENGTH(error->runs));
-    for (int32_t i = 0; i < error->run_count; i++) {
+    error->run_count = (int)MIN(ranks->run_count, LENGTH(error->runs));
+    for (int i = 0; i < error->run_count; i++) {
         const struct run *run = &ranks->runs[i];
         error->runs[i] = (muster_rank_run){run->first, run->count, run->stride};
     }

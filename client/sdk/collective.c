@@ -104,7 +104,7 @@ muster_status muster_barrier(muster_group *group, const char *name, int64_t time
     return collective_run(group, &arrive, collective_timeout(group, timeout_ms), NULL, NULL, error);
 }
 
-muster_status muster_broadcast(muster_group *group, const char *name, int root, muster_view data,
+muster_status muster_broadcast(muster_group *group, const char *name, muster_view data, int root,
                                int64_t timeout_ms, muster_bytes *received, muster_error *error)
 {
     *received = (muster_bytes){0};

@@ -208,7 +208,7 @@ static muster_status try_library_shrink(struct request *request, muster_comm **c
     if (!request->able) {
         return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &cause);
     }
-    if (status != MUSTER_OK && status != MUSTER_BACKEND && status != MUSTER_PEER_FAILED &&
+    if (status != MUSTER_OK && status != MUSTER_BACKEND_FAILED && status != MUSTER_PEER_FAILED &&
         status != MUSTER_ABORTED) {
         return group_forfeit(request->voters, request->name, &cause, error);
     }

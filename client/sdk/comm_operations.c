@@ -46,7 +46,8 @@ static muster_status run(muster_comm *comm, const struct operation *operation, v
     muster_status status = engine_run(
         comm->engine, &(struct job){.operation = operation, .memory = memory}, &watch, error);
     /* A library that trips over a dead peer does not say who it was. */
-    muster_status health = status == MUSTER_BACKEND ? muster_health(comm->group, error) : MUSTER_OK;
+    muster_status health =
+        status == MUSTER_BACKEND_FAILED ? muster_health(comm->group, error) : MUSTER_OK;
     return health != MUSTER_OK ? health : status;
 }
 
@@ -297,7 +298,7 @@ static muster_status compare_results(const muster_comm *comm, const struct ranks
     int place = 0;
     RANKS_EACH (each, members) {
         if (gathered[place] != (int32_t)each.rank) {
-            return error_set(error, MUSTER_BACKEND,
+            return error_set(error, MUSTER_BACKEND_FAILED,
                              "%s has world rank %d at place %d of group %s, where rank %u belongs",
                              muster_comm_backend(comm), gathered[place], place,
                              QUOTED(comm->group->name), each.rank);
@@ -307,7 +308,7 @@ static muster_status compare_results(const muster_comm *comm, const struct ranks
     }
     return sum == expected
                ? MUSTER_OK
-               : error_set(error, MUSTER_BACKEND,
+               : error_set(error, MUSTER_BACKEND_FAILED,
                            "%s gave the sum %" PRId64 " on group %s, where %" PRId64 " is right",
                            muster_comm_backend(comm), sum, QUOTED(comm->group->name), expected);
 }

@@ -86,25 +86,26 @@ static bool fit_axes(muster_layout *layout, int64_t room, bool exactly, struct t
                                                         inferred->name, room, PLURAL(room), cells);
 }
 
-static bool fit(muster_layout *layout, int ranks, const muster_layout_config *config,
+static bool fit(muster_layout *layout, int rank_count, const muster_layout_config *config,
                 struct text *why)
 {
-    if (ranks < 1 && ranks != MUSTER_UNSET) {
-        return text_fail(why, "%d ranks cannot be laid out; give at least 1", ranks);
+    if (rank_count < 1 && rank_count != MUSTER_UNSET) {
+        return text_fail(why, "%d ranks cannot be laid out; give at least 1", rank_count);
     }
     if (config->offset == MUSTER_UNSET) {
         int64_t arranged = (int64_t)MIN(config->arrangement_count, INT32_MAX);
-        return fit_axes(layout, config->arrangement != NULL ? arranged : ranks, true, why);
+        return fit_axes(layout, config->arrangement != NULL ? arranged : rank_count, true, why);
     }
     if (config->arrangement != NULL) {
         return text_fail(why, "it has both an offset and an arrangement; keep one");
     }
-    int most = ranks == MUSTER_UNSET ? INT32_MAX - MOST_CELLS : ranks - 1;
+    int most = rank_count == MUSTER_UNSET ? INT32_MAX - MOST_CELLS : rank_count - 1;
     if (config->offset < 0 || config->offset > most) {
         return text_fail(why, "the offset %d is out of range; give 0 to %d", config->offset, most);
     }
     layout->offset = (uint32_t)config->offset;
-    return fit_axes(layout, ranks == MUSTER_UNSET ? -1 : ranks - config->offset, false, why);
+    return fit_axes(layout, rank_count == MUSTER_UNSET ? -1 : rank_count - config->offset, false,
+                    why);
 }
 
 static bool reserve_arrangement(muster_layout *layout)
@@ -122,7 +123,7 @@ static void invert_arrangement(muster_layout *layout)
     qsort(layout->seats, layout->size, sizeof *layout->seats, compare_seats);
 }
 
-static muster_status arrange(muster_layout *layout, const int *arrangement, int ranks,
+static muster_status arrange(muster_layout *layout, const int *arrangement, int rank_count,
                              muster_error *error)
 {
     if (!reserve_arrangement(layout)) {
@@ -130,7 +131,7 @@ static muster_status arrange(muster_layout *layout, const int *arrangement, int 
     }
     memcpy(layout->arrangement, arrangement, layout->size * sizeof *arrangement);
     invert_arrangement(layout);
-    int last = ranks == MUSTER_UNSET ? INT32_MAX - 1 : ranks - 1;
+    int last = rank_count == MUSTER_UNSET ? INT32_MAX - 1 : rank_count - 1;
     for (uint32_t i = 0; i < layout->size; i++) {
         int32_t rank = layout->seats[i].rank;
         if (rank < 0 || rank > last) {
@@ -145,7 +146,7 @@ static muster_status arrange(muster_layout *layout, const int *arrangement, int 
     return MUSTER_OK;
 }
 
-static muster_status build(muster_layout *layout, const char *shape, int ranks,
+static muster_status build(muster_layout *layout, const char *shape, int rank_count,
                            const muster_layout_config *config, muster_error *error)
 {
     struct text why = {0};
@@ -154,13 +155,14 @@ static muster_status build(muster_layout *layout, const char *shape, int ranks,
                          "cannot read the mesh shape %s: %s; write it like \"dp=*,pp=2,tp=4\"",
                          QUOTED(shape), why.chars);
     }
-    if (!fit(layout, ranks, config, &why)) {
+    if (!fit(layout, rank_count, config, &why)) {
         return error_set(error, MUSTER_INVALID, "the mesh %s does not fit: %s", QUOTED(shape),
                          why.chars);
     }
     layout->first_fastest = config->first_fastest;
     finish_axes(layout);
-    return config->arrangement ? arrange(layout, config->arrangement, ranks, error) : MUSTER_OK;
+    return config->arrangement ? arrange(layout, config->arrangement, rank_count, error)
+                               : MUSTER_OK;
 }
 
 /* Gives `made` to the caller if all went well. */
@@ -174,8 +176,9 @@ static muster_status hand_over(muster_status status, muster_layout *made, muster
     return status;
 }
 
-muster_status muster_layout_new(const char *shape, int ranks, const muster_layout_config *config,
-                                muster_layout **layout, muster_error *error)
+muster_status muster_layout_new(const char *shape, int rank_count,
+                                const muster_layout_config *config, muster_layout **layout,
+                                muster_error *error)
 {
     *layout = NULL;
     muster_layout_config settings = MUSTER_LAYOUT_CONFIG_INIT;
@@ -187,7 +190,7 @@ muster_status muster_layout_new(const char *shape, int ranks, const muster_layou
     if (made == NULL) {
         return error_no_memory(error);
     }
-    return hand_over(build(made, shape ? shape : "", ranks, &settings, error), made, layout);
+    return hand_over(build(made, shape ? shape : "", rank_count, &settings, error), made, layout);
 }
 
 void muster_layout_free(muster_layout *layout)
@@ -440,8 +443,8 @@ muster_status muster_layout_slice(const muster_layout *layout, const char *axes,
     return cut(layout, axes, false, NULL, rank, slice, error);
 }
 
-muster_status muster_layout_flatten(const muster_layout *layout, const char *axes, const char *name,
-                                    int rank, muster_layout **flat, muster_error *error)
+muster_status muster_layout_flatten(const muster_layout *layout, const char *axes, int rank,
+                                    const char *name, muster_layout **flat, muster_error *error)
 {
     return cut(layout, axes, true, name, rank, flat, error);
 }

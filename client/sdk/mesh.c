@@ -371,7 +371,7 @@ muster_status muster_mesh_flatten(muster_mesh *mesh, const char *axes, const cha
     }
     muster_layout *layout = NULL;
     muster_status status =
-        muster_layout_flatten(mesh->layout, axes, name, muster_rank(mesh->parent), &layout, error);
+        muster_layout_flatten(mesh->layout, axes, muster_rank(mesh->parent), name, &layout, error);
     return status != MUSTER_OK ? status : add_view(mesh, layout, flat, error);
 }
 

@@ -3,7 +3,7 @@
 
 int muster_error_rank(const muster_error *error, int index)
 {
-    for (int32_t i = 0; i < error->run_count && index >= 0; i++) {
+    for (int i = 0; i < error->run_count && index >= 0; i++) {
         if (index < error->runs[i].count) {
             return error->runs[i].first + index * error->runs[i].stride;
         }
@@ -22,12 +22,14 @@ const char *muster_status_name(muster_status status)
         NAME(MUSTER_CONFLICT),    NAME(MUSTER_TOO_LARGE),       NAME(MUSTER_DENIED),
         NAME(MUSTER_UNAVAILABLE), NAME(MUSTER_OUTCOME_UNKNOWN), NAME(MUSTER_STATE_LOST),
         NAME(MUSTER_INTERRUPTED), NAME(MUSTER_NO_MEMORY),       NAME(MUSTER_PROTOCOL),
-        NAME(MUSTER_UNSUPPORTED), NAME(MUSTER_BACKEND),
+        NAME(MUSTER_UNSUPPORTED), NAME(MUSTER_BACKEND_FAILED),
     };
     return (size_t)status < LENGTH(NAMES) ? NAMES[status] : "an unknown status";
 }
 
 const char *muster_version(void)
 {
-    return MUSTER_VERSION;
+#define SPELL(major, minor, patch) #major "." #minor "." #patch
+#define VERSION(major, minor, patch) SPELL(major, minor, patch)
+    return VERSION(MUSTER_VERSION_MAJOR, MUSTER_VERSION_MINOR, MUSTER_VERSION_PATCH);
 }

@@ -110,7 +110,8 @@ static muster_status probe(const struct backend *backend, muster_error *error)
         error_set(shared, MUSTER_NO_MEMORY, "cannot start a process to try it: %s",
                   strerror(errno));
     } else if (status != 0) {
-        error_set(shared, MUSTER_BACKEND, "it %s while starting; check the driver and the devices",
+        error_set(shared, MUSTER_BACKEND_FAILED,
+                  "it %s while starting; check the driver and the devices",
                   WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM ? "hung" : "crashed");
     }
     *error = *shared;

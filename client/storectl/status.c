@@ -85,7 +85,7 @@ static struct phrase phrase_condition(const char *condition, uint64_t silent_ms)
 static void print_culprits(const Wire__Diagnosis *diagnosis)
 {
     struct grid grid = {.heading = "look at"};
-    uint32_t rest = diagnosis->culprit_count;
+    uint32_t rest = diagnosis->rank_count;
     for (size_t i = 0; i < MIN(diagnosis->n_culprits, SHOWN_CULPRITS); i++) {
         const Wire__Culprit *culprit = diagnosis->culprits[i];
         struct ranks ranks = view_ranks(culprit->ranks);

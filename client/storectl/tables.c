@@ -123,21 +123,21 @@ static void add_phase(struct grid *grid, const Wire__Phase *phase, uint64_t tota
              PHRASE("%.*s", (int)MIN(width, sizeof BAR), BAR));
 }
 
-static enum exit_status print_bring_up(const Wire__JobStatus *job)
+static enum exit_status print_bringup(const Wire__JobStatus *job)
 {
-    if (job->n_bring_up == 0) {
+    if (job->n_bringup == 0) {
         puts(job->generation == 0 ? "the job has not formed a world yet"
                                   : "the world formed before the store last started");
         return EXIT_OK;
     }
-    const Wire__Phase *last = job->bring_up[job->n_bring_up - 1];
+    const Wire__Phase *last = job->bringup[job->n_bringup - 1];
     uint64_t total_ms = MAX(last->start_ms + last->took_ms, 1);
     struct grid grid = {0};
     GRID_ADD(&grid, BOLD, "PHASE", "FROM", "TOOK", "LAST HOST", "SHARE");
     Wire__Phase gap = WIRE__PHASE__INIT;
     gap.name = wire_string("in the workers");
-    for (size_t i = 0; i < job->n_bring_up; i++) {
-        const Wire__Phase *phase = job->bring_up[i];
+    for (size_t i = 0; i < job->n_bringup; i++) {
+        const Wire__Phase *phase = job->bringup[i];
         gap.took_ms = phase->start_ms - MIN(gap.start_ms, phase->start_ms);
         if (gap.took_ms > total_ms / 100) {
             add_phase(&grid, &gap, total_ms);
@@ -148,16 +148,16 @@ static enum exit_status print_bring_up(const Wire__JobStatus *job)
     return grid_print(&grid);
 }
 
-static json_t *json_of_bring_up(const Wire__JobStatus *job)
+static json_t *json_of_bringup(const Wire__JobStatus *job)
 {
-    return view_json_of_fields(job, FIELDS("bring_up"));
+    return view_json_of_fields(job, FIELDS("bringup"));
 }
 
-static enum exit_status run_bring_up(struct invocation *invocation)
+static enum exit_status run_bringup(struct invocation *invocation)
 {
     return view_run(invocation,
-                    &(struct view){WIRE__STATUS_QUERY__INIT, print_bring_up, json_of_bring_up});
+                    &(struct view){WIRE__STATUS_QUERY__INIT, print_bringup, json_of_bringup});
 }
 
 const struct command COMMAND_BRINGUP = {
-    "bringup", "[JOB]", "show where a job's start-up time went", 0, 1, false, run_bring_up};
+    "bringup", "[JOB]", "show where a job's start-up time went", 0, 1, false, run_bringup};

@@ -108,7 +108,7 @@ void pace_describe(struct arena *arena, const struct generation *generation,
     if (pace->by_node != NULL) {
         add_stragglers(arena, generation, status);
     }
-    status->bring_up = NEW_LIST(arena, MOST_PHASES);
+    status->bringup = NEW_LIST(arena, MOST_PHASES);
     for (size_t i = 0; i < MOST_PHASES && !arena->exhausted; i++) {
         const struct phase *phase = &pace->phases[i];
         if (phase->last != NULL) {
@@ -117,7 +117,7 @@ void pace_describe(struct arena *arena, const struct generation *generation,
             row.start_ms = phase->from_ms - pace->phases[PHASE_JOINING].from_ms;
             row.took_ms = phase->to_ms - phase->from_ms;
             row.last_host = wire_string(phase->last->host);
-            status->bring_up[status->n_bring_up++] = arena_copy(arena, &row, sizeof row);
+            status->bringup[status->n_bringup++] = arena_copy(arena, &row, sizeof row);
         }
     }
 }

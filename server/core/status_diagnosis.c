@@ -172,7 +172,7 @@ static unsigned add_culprits(struct arena *arena, const struct survey *survey,
     RANKS_EACH (each, &culprits) {
         conditions |= 1U << condition_in(survey->traits[each.rank]);
     }
-    diagnosis->culprit_count = culprits.count;
+    diagnosis->rank_count = culprits.count;
     diagnosis->ranks = status_take_ranks(arena, &culprits, MOST_RUNS);
     diagnosis->culprits = NEW_LIST(arena, MOST_CULPRITS);
     unsigned worst = 0;
@@ -289,7 +289,7 @@ void status_add_diagnosis(struct arena *arena, const struct job *job, struct sur
         tell_trouble(inquest.survey, &tale.summary);
     }
     unsigned worst = inquest.survey != NULL ? add_culprits(arena, inquest.survey, &diagnosis) : 0;
-    if (grade == GRADE_DEADLOCK || diagnosis.culprit_count > 0) {
+    if (grade == GRADE_DEADLOCK || diagnosis.rank_count > 0) {
         diagnosis.advice =
             wire_string(grade == GRADE_DEADLOCK ? advice_on_deadlock(&inquest) : advice_on(worst));
     }

@@ -202,7 +202,7 @@ static void write_hold(struct writer *writer, const Wire__JobStatus *job)
     SAMPLE(writer, seconds(job->hold_ms), JOB, job->name);
 }
 
-static void write_hosts(struct writer *writer, const Wire__JobStatus *job)
+static void write_nodes(struct writer *writer, const Wire__JobStatus *job)
 {
     SAMPLE(writer, job->node_count, JOB, job->name);
 }
@@ -250,7 +250,7 @@ static const struct job_metric {
     {"muster_job_culprit", write_culprit, "1 for the most worrying host of a job in trouble."},
     {"muster_job_wait_seconds", write_longest_wait, "Age of the wait that the diagnosis is about."},
     {"muster_job_hold_seconds", write_hold, "How much longer the job is held."},
-    {"muster_job_hosts", write_hosts, "Nodes in the world."},
+    {"muster_job_nodes", write_nodes, "Nodes in the world."},
     {"muster_job_keys", write_keys, "Keys of the job and of its generation."},
     {"muster_job_progress", write_progress, "What ranks report with muster_progress()."},
     {"muster_job_generations_total", write_generations, "Times that the world has formed."},

@@ -49,7 +49,7 @@ static void check_groups(const muster_layout *layout, const char *axes)
     }
     muster_layout *part = NULL;
     if (list != NULL &&
-        succeeded(muster_layout_flatten(layout, axes, NULL, list[0], &part, &error), &error)) {
+        succeeded(muster_layout_flatten(layout, axes, list[0], NULL, &part, &error), &error)) {
         assert(muster_layout_size(part) == size);
         muster_layout_free(part);
     }

@@ -224,7 +224,7 @@ static void use_group(muster_group *group)
     muster_mesh_config config = MUSTER_MESH_CONFIG_INIT;
     config.comm_axes = "";
     take_list(muster_allgather(group, "a", data, MUSTER_DEFAULT_TIMEOUT, &list, &error), &list);
-    take_bytes(muster_broadcast(group, "b", 0, data, MUSTER_DEFAULT_TIMEOUT, &bytes, &error),
+    take_bytes(muster_broadcast(group, "b", data, 0, MUSTER_DEFAULT_TIMEOUT, &bytes, &error),
                &bytes);
     succeeded(muster_group_ranks(group, ranks, &error));
     succeeded(muster_mesh_open(group, "dp=*,tp=2", &config, &mesh, &error));

@@ -49,7 +49,7 @@ RANKS_TEST(crossed_collectives_show_who_waits_where, 2)
 RANKS_TEST(broadcast_and_allgather_carry_bytes_in_group_order, 5)
 {
     muster_bytes got;
-    OK(muster_broadcast(self->world, NULL, 3, muster_text(PHRASE("from %d", self->rank)), FOREVER,
+    OK(muster_broadcast(self->world, NULL, muster_text(PHRASE("from %d", self->rank)), 3, FOREVER,
                         &got, ERROR));
     EXPECT_BYTES(&got, "from 3");
     for (size_t uneven = 0; uneven <= 1; uneven++) {
@@ -70,7 +70,7 @@ RANKS_TEST(disagreement_fails_for_all_and_shows_both_sides, 2)
 {
     muster_bytes got;
     muster_list all;
-    FAILS(muster_broadcast(self->world, "id", self->rank, muster_text(""), FOREVER, &got, ERROR),
+    FAILS(muster_broadcast(self->world, "id", muster_text(""), self->rank, FOREVER, &got, ERROR),
           MUSTER_MISMATCH);
     SAYS("rank 0 (n0) called broadcast with root 0");
     SAYS("rank 1 (n0) called broadcast with root 1");
@@ -93,7 +93,7 @@ RANKS_TEST(one_ranks_bad_argument_leaves_nobody_waiting, 3)
     muster_bytes got;
     muster_list all;
     FAILS(
-        muster_broadcast(self->world, NULL, culprit ? 7 : 0, muster_text(""), FOREVER, &got, ERROR),
+        muster_broadcast(self->world, NULL, muster_text(""), culprit ? 7 : 0, FOREVER, &got, ERROR),
         culprit ? MUSTER_INVALID : MUSTER_PEER_FAILED);
     SAYS("root 7 is out of range");
     SAYS("rank 1");

@@ -23,6 +23,7 @@ def test_help_and_version(processes, name):
     ("flags", "words"),
     [
         (["--colour"], 'unknown flag "--colour"'),
+        (["--job-t=1h"], 'unknown flag "--job-t"'),
         (["-xy"], 'unknown flag "-x'),
         (["--\x1b[2J"], r"\x1b[2J"),
         (["--job-ttl"], '"--job-ttl" needs a value'),

@@ -67,7 +67,7 @@ def test_a_full_job_still_works_when_another_has_taken_all_it_can(lone_store):
         assert "--max-memory" in error["message"]
         assert keys.get("0") == bytes(4000)
         with pytest.raises(muster.Timeout):
-            keys.wait(["absent"], 0.01)
+            keys.wait(["absent"], timeout=0.01)
         store.ctl("get", "--job=full", "0")
 
 

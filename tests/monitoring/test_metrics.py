@@ -46,7 +46,7 @@ def test_metrics_follow_a_job(site, worlds):
         'muster_jobs{state="running"}': 1,
         'muster_job_state{muster_job="job",state="running"}': 1,
         'muster_job_ranks{muster_job="job",state="left"}': 1,
-        'muster_job_hosts{muster_job="job"}': 2,
+        'muster_job_nodes{muster_job="job"}': 2,
         'muster_job_keys{muster_job="job"}': 1,
         'muster_job_generations_total{muster_job="job"}': 1,
         'muster_job_collectives_total{muster_job="job",outcome="completed"}': 1,

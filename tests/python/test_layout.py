@@ -51,8 +51,8 @@ def test_groups_vectors():
 def test_the_ways_to_write_a_shape_agree():
     for layout in (
         muster.Layout((2, 4), names=("dp", "tp")),
-        muster.Layout(numpy.array([-1, 4]), ["dp", "tp"], ranks=8),
-        muster.Layout("dp=*,tp=4", ranks=8),
+        muster.Layout(numpy.array([-1, 4]), ["dp", "tp"], rank_count=8),
+        muster.Layout("dp=*,tp=4", rank_count=8),
     ):
         assert (layout.shape, layout.names, layout.size) == ((2, 4), ("dp", "tp"), 8)
 
@@ -85,7 +85,7 @@ def test_a_part_outlives_its_layout():
         (lambda: muster.Layout(()), "shape"),
         (lambda: muster.Layout((2, 0)), "0"),
         (lambda: muster.Layout((2, 2**40)), str(2**40)),
-        (lambda: muster.Layout((2, 3), ranks=8), "8"),
+        (lambda: muster.Layout((2, 3), rank_count=8), "8"),
         (lambda: muster.Layout((2,), names=("a=2,b",)), "cannot name an axis"),
         (lambda: muster.Layout((2, 2), names=("a",)), "2 axes but there are 1 names"),
         (lambda: muster.Layout((2, 2)).groups("tp"), "tp"),

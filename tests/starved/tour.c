@@ -65,7 +65,7 @@ static bool use_groups(struct rank *self)
     muster_bytes bytes;
     muster_list list;
     int ranks[] = {1, 0};
-    TRY(muster_broadcast(world, "b", 0, muster_text("root"), FOREVER, &bytes, ERROR));
+    TRY(muster_broadcast(world, "b", muster_text("root"), 0, FOREVER, &bytes, ERROR));
     EXPECT_BYTES(&bytes, "root");
     TRY(muster_allgather(world, "a", muster_text("mine"), FOREVER, &list, ERROR));
     muster_list_free(&list);

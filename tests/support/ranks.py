@@ -35,7 +35,7 @@ class Worlds:
         def join(rank):
             host = hosts[rank] if hosts else "node"
             settings = {"timeout": PATIENCE, "lease": PATIENCE, **options}
-            world = muster.join(self._store.addr, job, size, rank, host, **settings)
+            world = muster.join(self._store.addr, job, size, rank, host=host, **settings)
             self._joined.append(world)
             return world
 

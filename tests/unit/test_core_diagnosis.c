@@ -234,8 +234,8 @@ static void a_slow_node_is_charged_for_the_time_that_all_others_had_arrived(void
     assert_string_equal(job->stragglers[0]->host, "n1");
     assert_int_equal(job->stragglers[0]->delay_ms, 130);
     assert_int_equal(job->stragglers[0]->rank, 3);
-    assert_string_equal(job->bring_up[1]->name, "barrier \"step\"");
-    assert_int_equal(job->bring_up[1]->took_ms, 135);
+    assert_string_equal(job->bringup[1]->name, "barrier \"step\"");
+    assert_int_equal(job->bringup[1]->took_ms, 135);
 }
 
 static void hold(struct client *client, uint32_t ms)

@@ -131,7 +131,7 @@ static void a_bad_axis_or_index_is_refused_with_its_cause(void **state)
     assert_refused(muster_layout_ravel(layout, &number, 1, MUSTER_RAVEL_WRAP, &number, &error),
                    &error, "2 numbers, not 1");
     assert_refused(muster_layout_slice(layout, "tp{1}", 1, &part, &error), &error, "whole axes");
-    assert_refused(muster_layout_flatten(layout, "tp", "a b", 1, &part, &error), &error,
+    assert_refused(muster_layout_flatten(layout, "tp", 1, "a b", &part, &error), &error,
                    "cannot name an axis");
     muster_layout_free(layout);
 }

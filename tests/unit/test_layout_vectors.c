@@ -178,7 +178,7 @@ static muster_status run_flatten(struct record *r)
 {
     r->layout = arranged(r->in[0], r->in[1]);
     int rank = number_of(r->in[3]);
-    assert_int_equal(muster_layout_flatten(r->layout, r->in[2], NULL, rank, &r->part, NULL), 0);
+    assert_int_equal(muster_layout_flatten(r->layout, r->in[2], rank, NULL, &r->part, NULL), 0);
     add_coordinate(&r->out, r->part, rank);
     add_groups(&r->out, r->part, "0", 0);
 

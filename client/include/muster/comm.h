@@ -6,7 +6,7 @@
  *
  * - MUSTER_UNSUPPORTED: the library or the device is missing. The peers get MUSTER_PEER_FAILED.
  * - MUSTER_CONFLICT: two ranks chose one GPU; the error names them.
- * - MUSTER_BACKEND: the library failed.
+ * - MUSTER_BACKEND_FAILED: the library failed.
  *
  * An init that is under way is given up when its deadline passes, a member is lost or fails, or
  * the job is aborted.
@@ -194,7 +194,7 @@ MUSTER_API muster_status muster_comm_batch(muster_comm *comm, const muster_trans
  * Proves that the library connects the group's members, in their order, and sums correctly.
  * Every member calls it.
  *
- * @retval MUSTER_BACKEND A result was wrong.
+ * @retval MUSTER_BACKEND_FAILED A result was wrong.
  */
 MUSTER_API muster_status muster_comm_check(muster_comm *comm, int64_t timeout_ms,
                                            muster_error *error);

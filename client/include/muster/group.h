@@ -54,9 +54,9 @@ MUSTER_API muster_status muster_barrier(muster_group *group, const char *name, i
  *
  * @param[out] received Release with muster_bytes_free(). The root gets a copy too.
  */
-MUSTER_API muster_status muster_broadcast(muster_group *group, const char *name, int root,
-                                          muster_view data, int64_t timeout_ms,
-                                          muster_bytes *received, muster_error *error);
+MUSTER_API muster_status muster_broadcast(muster_group *group, const char *name, muster_view data,
+                                          int root, int64_t timeout_ms, muster_bytes *received,
+                                          muster_error *error);
 
 /**
  * Gives every member everyone's `data`, which may differ in size.

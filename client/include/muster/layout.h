@@ -47,11 +47,11 @@ typedef enum muster_ravel_mode {
 } muster_ravel_mode;
 
 /**
- * @param ranks How many ranks there are to lay out, or MUSTER_UNSET for as many as it takes.
+ * @param rank_count How many ranks there are to lay out, or MUSTER_UNSET for as many as it takes.
  * @param config NULL for all the defaults.
  * @param[out] layout Release with muster_layout_free().
  */
-MUSTER_API muster_status muster_layout_new(const char *shape, int ranks,
+MUSTER_API muster_status muster_layout_new(const char *shape, int rank_count,
                                            const muster_layout_config *config,
                                            muster_layout **layout, muster_error *error);
 
@@ -108,7 +108,7 @@ MUSTER_API muster_status muster_layout_slice(const muster_layout *layout, const 
 
 /** The same part as one axis called `name`. NULL joins the names: "dp" and "cp" give "dp_cp". */
 MUSTER_API muster_status muster_layout_flatten(const muster_layout *layout, const char *axes,
-                                               const char *name, int rank, muster_layout **flat,
+                                               int rank, const char *name, muster_layout **flat,
                                                muster_error *error);
 
 #endif

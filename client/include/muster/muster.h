@@ -14,6 +14,10 @@
  * - `error` may be NULL and is written only on failure. On failure, outputs are NULL, 0 or empty.
  * - `timeout_ms` bounds the whole call, reconnects included. MUSTER_DEFAULT_TIMEOUT takes the
  *   one configured at joining, as do calls without the argument.
+ * - A config starts from its initializer, which records its size. A later library gives its new
+ *   fields their defaults, and an earlier one ignores those that it does not know.
+ * - An output says how to release it. What a function returns, such as a name, is only lent: it
+ *   lasts as long as the object that was asked.
  * - Inputs are copied or used before the call returns.
  * - Any thread may call at any time, but no call may use an object while it is being freed.
  * - Any call that reaches the store can also fail with MUSTER_UNAVAILABLE,

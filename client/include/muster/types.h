@@ -13,6 +13,11 @@
 #define MUSTER_API extern __attribute__((visibility("default")))
 #endif
 
+/** The release that these headers belong to. muster_version() tells that of the library. */
+#define MUSTER_VERSION_MAJOR 1
+#define MUSTER_VERSION_MINOR 0
+#define MUSTER_VERSION_PATCH 0
+
 /** A number in a config that is left to the environment or the default. */
 #define MUSTER_UNSET (-1)
 
@@ -41,14 +46,14 @@ typedef enum muster_status {
     MUSTER_STATE_LOST = 14,      /**< The store restarted and no longer holds the job. */
     MUSTER_INTERRUPTED = 15,     /**< muster_config.interrupted asked to stop waiting. */
     MUSTER_NO_MEMORY = 16,
-    MUSTER_PROTOCOL = 17,    /**< The other end is not a store that this library can talk to. */
-    MUSTER_UNSUPPORTED = 18, /**< A library, device or feature is missing. */
-    MUSTER_BACKEND = 19      /**< The collective library failed; the message quotes it. */
+    MUSTER_PROTOCOL = 17,      /**< The other end is not a store that this library can talk to. */
+    MUSTER_UNSUPPORTED = 18,   /**< A library, device or feature is missing. */
+    MUSTER_BACKEND_FAILED = 19 /**< The collective library failed; the message quotes it. */
 } muster_status;
 
 /** The ranks `first`, `first + stride` and so on, `count` in all. */
 typedef struct muster_rank_run {
-    int32_t first, count, stride;
+    int first, count, stride;
 } muster_rank_run;
 
 /** Why a call failed. It owns no memory, so there is nothing to free. */
@@ -57,10 +62,11 @@ typedef struct muster_error {
     /** One line of UTF-8 for people, with the cause and the remedy. Its wording may change. */
     char message[2048];
     /** How many world ranks are at fault: missing, lost, failed or in disagreement. */
-    int32_t rank_count;
+    int rank_count;
     /** Those ranks. They cover fewer than `rank_count` only if they need more runs than fit. */
-    int32_t run_count;
+    int run_count;
     muster_rank_run runs[128];
+    uint64_t reserved[16]; /**< Zero. Callers allocate this struct, so its size can never change. */
 } muster_error;
 
 /** Bytes that the caller lends for one call. `data` may be NULL if `size` is 0. */

@@ -18,7 +18,16 @@ typedef struct muster_config {
      * MASTER_ADDR and MASTER_PORT. With none of them, only a launcher's private store accepts.
      */
     const char *job;
-    const char *token;    /**< The job's, from `storectl token`. MUSTER_TOKEN. */
+    /** The job's, from `storectl token`. MUSTER_TOKEN. */
+    const char *token;
+    /** In place of `token`. Each reconnect reads it, so it can be renewed. MUSTER_TOKEN_FILE. */
+    const char *token_file;
+    /** PEM file of who may vouch for a tls:// store. MUSTER_TLS_CA; the system's roots. */
+    const char *tls_ca;
+    /** For a store that demands a client certificate. MUSTER_TLS_CERT and MUSTER_TLS_KEY. */
+    const char *tls_cert;
+    const char *tls_key;
+
     const char *host;     /**< Ranks on one host are neighbours. MUSTER_HOST; the host name. */
     const char *topology; /**< Such as "spine1/rack7"; orders hosts. MUSTER_TOPOLOGY. */
 
@@ -52,21 +61,13 @@ typedef struct muster_config {
      */
     bool (*interrupted)(void *context);
     void *context;
-
-    /** In place of `token`. Each reconnect reads it, so it can be renewed. MUSTER_TOKEN_FILE. */
-    const char *token_file;
-    /** PEM file of who may vouch for a tls:// store. MUSTER_TLS_CA; the system's roots. */
-    const char *tls_ca;
-    /** For a store that demands a client certificate. MUSTER_TLS_CERT and MUSTER_TLS_KEY. */
-    const char *tls_cert;
-    const char *tls_key;
 } muster_config;
 
 #define MUSTER_CONFIG_INIT                                                                         \
     {                                                                                              \
-        sizeof(muster_config), NULL, NULL, NULL, NULL, NULL, MUSTER_UNSET, MUSTER_UNSET,           \
+        sizeof(muster_config), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, MUSTER_UNSET, \
             MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET,    \
-            NULL, NULL, NULL, NULL, NULL, NULL                                                     \
+            MUSTER_UNSET, NULL, NULL                                                               \
     }
 
 /**

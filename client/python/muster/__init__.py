@@ -3,7 +3,8 @@
     world = muster.join()  # The address, job and rank come from the environment.
     tp = world.mesh((-1, 8), names=("dp", "tp")).group("tp")
 
-Times are seconds; a timeout of None is the one given at joining. Any thread may call at any time.
+Times are seconds. `timeout` goes by keyword, and None is the one given at joining. Any thread may
+call at any time. Only Layout is constructed directly; the other objects come from calls.
 """
 
 from muster import _native

@@ -78,19 +78,19 @@ class Comm(Wrapper):
         """Reduces int32, int64, float32 or float64 numbers into `out`, or else in place."""
         _native.comm_allreduce(self._handle, data, data if out is None else out, op, timeout)
 
-    def broadcast(self, buffer: Writable, root: int = 0, timeout: Seconds = None) -> None:
+    def broadcast(self, buffer: Writable, root: int = 0, *, timeout: Seconds = None) -> None:
         """Overwrites every member's buffer with the root's."""
         _native.comm_broadcast(self._handle, buffer, root, timeout)
 
-    def allgather(self, data: Readable, out: Writable, timeout: Seconds = None) -> None:
+    def allgather(self, data: Readable, out: Writable, *, timeout: Seconds = None) -> None:
         """Fills `out` with every member's `data`, in group order."""
         _native.comm_allgather(self._handle, data, out, timeout)
 
-    def send(self, data: Readable, peer: int, timeout: Seconds = None) -> None:
+    def send(self, data: Readable, peer: int, *, timeout: Seconds = None) -> None:
         """May wait until `peer` receives."""
         _native.comm_send(self._handle, data, peer, timeout)
 
-    def receive(self, buffer: Writable, peer: int, timeout: Seconds = None) -> None:
+    def receive(self, buffer: Writable, peer: int, *, timeout: Seconds = None) -> None:
         """Fills the buffer, which has the size of what `peer` sends."""
         _native.comm_receive(self._handle, buffer, peer, timeout)
 
@@ -98,6 +98,7 @@ class Comm(Wrapper):
         self,
         sends: Iterable[tuple[Readable, int]] = (),
         receives: Iterable[tuple[Writable, int]] = (),
+        *,
         timeout: Seconds = None,
     ) -> None:
         """Runs (buffer, peer) transfers together, so that a ring or a swap cannot deadlock."""
@@ -105,17 +106,17 @@ class Comm(Wrapper):
         transfers += [(False, buffer, peer) for buffer, peer in receives]
         _native.comm_batch(self._handle, transfers, timeout)
 
-    def check(self, timeout: Seconds = None) -> None:
+    def check(self, *, timeout: Seconds = None) -> None:
         """Proves that the library connects the members and sums correctly. All of them call."""
         _native.comm_check(self._handle, timeout)
 
-    def split(self, child: Group | None, timeout: Seconds = None) -> Comm | MaybeNone:
+    def split(self, child: Group | None, *, timeout: Seconds = None) -> Comm | MaybeNone:
         """A communicator for the result of `group.split()`, by the library's own split."""
         group = None if child is None else child._handle
         handle = _native.comm_split(self._handle, group, timeout)
         return None if handle is None else Comm(handle, self.group.world)
 
-    def shrink(self, survivors: Group, timeout: Seconds = None) -> Comm:
+    def shrink(self, survivors: Group, *, timeout: Seconds = None) -> Comm:
         """A communicator for the result of `group.shrink()`. This one ends up aborted."""
         return Comm(_native.comm_shrink(self._handle, survivors._handle, timeout), self.group.world)
 

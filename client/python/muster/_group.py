@@ -74,7 +74,7 @@ class Group(Keys):
 
     # Collectives
 
-    def barrier(self, name: str | None = None, timeout: Seconds = None) -> None:
+    def barrier(self, name: str | None = None, *, timeout: Seconds = None) -> None:
         _native.barrier(self._handle, name, timeout)
 
     def broadcast(
@@ -119,7 +119,7 @@ class Group(Keys):
         """Groups the survivors, once each member has called or is gone."""
         return self._child(_native.shrink(self._handle, name, timeout))
 
-    def create_group(self, name: str, ranks: Ints, timeout: Seconds = None) -> Group:
+    def create_group(self, name: str, ranks: Ints, *, timeout: Seconds = None) -> Group:
         """Makes a named group, which lasts until free(). Only its members call."""
         return self._child(_native.group_create(self._handle, name, timeout, ranks))
 

@@ -20,15 +20,15 @@ class Keys(Wrapper):
         """Sets all the keys or none."""
         _native.multi_set(self._keys, items.keys(), items.values())
 
-    def get(self, key: Data, timeout: Seconds = None) -> bytes:
+    def get(self, key: Data, *, timeout: Seconds = None) -> bytes:
         """Waits until the key exists."""
         return _native.get(self._keys, key, timeout)
 
-    def multi_get(self, keys: Iterable[Data], timeout: Seconds = None) -> list[bytes]:
+    def multi_get(self, keys: Iterable[Data], *, timeout: Seconds = None) -> list[bytes]:
         """Waits until all the keys exist, and returns their values as of one moment."""
         return _native.multi_get(self._keys, keys, timeout)
 
-    def wait(self, keys: Iterable[Data], timeout: Seconds = None) -> None:
+    def wait(self, keys: Iterable[Data], *, timeout: Seconds = None) -> None:
         """Waits until each of the keys has existed, even if it was deleted again."""
         _native.wait(self._keys, keys, timeout)
 
@@ -62,7 +62,7 @@ class Keys(Wrapper):
         return _native.list_keys(self._keys, prefix)
 
     def watch(
-        self, key: Data, revision: int = 0, timeout: Seconds = None
+        self, key: Data, revision: int = 0, *, timeout: Seconds = None
     ) -> tuple[int, bytes | None]:
         """Waits until the key's revision differs from `revision`, where 0 means "missing".
 
@@ -74,7 +74,7 @@ class Keys(Wrapper):
         """Queues are first in, first out. Their names are separate from those of keys."""
         _native.queue_push(self._keys, queue, data)
 
-    def queue_pop(self, queue: Data, timeout: Seconds = None) -> bytes:
+    def queue_pop(self, queue: Data, *, timeout: Seconds = None) -> bytes:
         """Waits until the queue has an item, and takes it."""
         return _native.queue_pop(self._keys, queue, timeout)
 

@@ -87,19 +87,19 @@ class Layout(Wrapper):
         shape: Shape,
         names: Iterable[str] | None = None,
         *,
-        ranks: int | None = None,
+        rank_count: int | None = None,
         first_fastest: bool = False,
         offset: int | None = None,
         arrangement: Ints | None = None,
     ) -> None:
         """
-        ranks: how many there are to lay out. With it, one size may be -1, for those that are left.
+        rank_count: how many ranks there are. With it, one size may be -1, for those that are left.
         first_fastest: neighbouring cells differ on the first axis instead of the last.
         offset: the rank in the first cell.
         arrangement: or the rank in each cell.
         """
         text = spell_shape(shape, names)
-        self._describe(_native.layout_new(text, ranks, first_fastest, offset, arrangement))
+        self._describe(_native.layout_new(text, rank_count, first_fastest, offset, arrangement))
 
     @classmethod
     def _of(cls, handle: _native.Handle) -> Layout:
@@ -140,4 +140,4 @@ class Layout(Wrapper):
 
     def flatten(self, axes: Axes, rank: int, name: str | None = None) -> Layout:
         """The same part as one axis, by default named like "dp_cp"."""
-        return Layout._of(_native.layout_flatten(self._handle, spell_axes(axes), name, rank))
+        return Layout._of(_native.layout_flatten(self._handle, spell_axes(axes), rank, name))

@@ -62,7 +62,7 @@ class Mesh(Wrapper):
         """The same part as one axis, by default named like "dp_cp"."""
         return Mesh(_native.mesh_flatten(self._handle, spell_axes(axes), name), self.parent.world)
 
-    def check(self, timeout: Seconds = None) -> None:
+    def check(self, *, timeout: Seconds = None) -> None:
         """Comm.check() on each axis that has a communicator, and on the whole. All members call."""
         _native.mesh_check(self._handle, timeout)
 

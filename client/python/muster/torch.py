@@ -104,15 +104,15 @@ class Store(dist.Store):
 
     @_torch_errors()
     def get(self, key: str) -> bytes:
-        return self._keys.get(_PREFIX + key, self._seconds())
+        return self._keys.get(_PREFIX + key, timeout=self._seconds())
 
     @_torch_errors()
     def multi_get(self, keys: Sequence[str]) -> list[bytes]:
-        return self._keys.multi_get(_names(keys), self._seconds())
+        return self._keys.multi_get(_names(keys), timeout=self._seconds())
 
     @_torch_errors()
     def wait(self, keys: Sequence[str], timeout: timedelta | None = None) -> None:
-        self._keys.wait(_names(keys), self._seconds(timeout))
+        self._keys.wait(_names(keys), timeout=self._seconds(timeout))
 
     @_torch_errors()
     def check(self, keys: Sequence[str]) -> bool:
@@ -137,7 +137,7 @@ class Store(dist.Store):
     @_torch_errors()
     def queue_pop(self, key: str, block: bool = True) -> bytes:
         try:
-            return self._keys.queue_pop(_PREFIX + key, self._seconds() if block else 0)
+            return self._keys.queue_pop(_PREFIX + key, timeout=self._seconds() if block else 0)
         except muster.Timeout:
             if block:
                 raise

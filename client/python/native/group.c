@@ -48,7 +48,7 @@ static PyObject *py_broadcast(struct call *call)
     bool is_root = !call->failed && root == muster_rank(turn.group);
     muster_view data = is_root ? take_view(call) : muster_data(NULL, 0);
     muster_bytes received;
-    return RUN(call, muster_broadcast(turn.group, turn.name, root, data, timeout_ms, &received,
+    return RUN(call, muster_broadcast(turn.group, turn.name, data, root, timeout_ms, &received,
                                       &call->error))
                ? give_bytes(&received)
                : NULL;

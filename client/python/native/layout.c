@@ -104,10 +104,10 @@ static PyObject *py_layout_flatten(struct call *call)
 {
     const muster_layout *layout = take_handle(call, HANDLE_LAYOUT);
     const char *axes = take_text(call);
-    const char *name = take_text_or_null(call);
     int rank = take_int(call);
+    const char *name = take_text_or_null(call);
     muster_layout *flat;
-    return RUN(call, muster_layout_flatten(layout, axes, name, rank, &flat, &call->error))
+    return RUN(call, muster_layout_flatten(layout, axes, rank, name, &flat, &call->error))
                ? handle_new(HANDLE_LAYOUT, flat, NULL, COLLECTED)
                : NULL;
 }

@@ -77,7 +77,7 @@ export function diagnosisView(job) {
     el("p.headline", headline ?? job.waits[0]?.message ?? `The job is ${job.state}.`),
     culprits.length > 0 && el("ul.culprits", culprits.map(culpritView)),
     diagnosis && diagnosis.culprits.length > MOST_CULPRITS &&
-      el("p.muted", `and more: ${count(diagnosis.culprit_count, "rank")} in all`),
+      el("p.muted", `and more: ${count(diagnosis.rank_count, "rank")} in all`),
     diagnosis?.chain.length > 1 && el("ol", diagnosis.chain.map((link) => el("li", link.message))),
     job.cause !== headline && cause && el("p", cause),
     job.hold_ms > 0 && el("p", `No lease or deadline ends for ${duration(job.hold_ms)}.`),
@@ -138,7 +138,7 @@ export function panelsView(job, states) {
         more(job.waiting_count, 8, "claim"),
       ),
     job.stragglers.length > 0 && card("Habitually last", bars(job.stragglers.map(straggler))),
-    job.bring_up.length > 0 && card("Bring-up", bars(job.bring_up.map(phase))),
+    job.bringup.length > 0 && card("Bring-up", bars(job.bringup.map(phase))),
   ];
 }
 

@@ -94,7 +94,7 @@ class Node:
     def together(self, expression, ranks=range(4)):
         """Stops the launcher until the block ends, so that it finds all the arrivals at once."""
         # A lone arrival leaves by the relay's timer, which therefore cannot split the next batch.
-        self.ask("world.barrier('alone', 0)", ranks[:1])
+        self.ask("world.barrier('alone', timeout=0)", ranks[:1])
         self.launcher.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, self.launcher.pid, os.WSTOPPED)
         try:
@@ -168,7 +168,9 @@ def test_arrivals_that_are_too_large_together_go_singly(launchers, start_store):
 
 def test_ranks_that_are_due_at_different_instances_each_get_their_own(start_node):
     node = start_node()
-    assert_failed(node.ask(f"world.barrier({NAME!r}, 0)", [0]), "TIMEOUT", [1, 2, 3], "ranks 1-3")
+    assert_failed(
+        node.ask(f"world.barrier({NAME!r}, timeout=0)", [0]), "TIMEOUT", [1, 2, 3], "ranks 1-3"
+    )
     with node.together(BARRIER):
         pass
     assert_failed(node.answers([1, 2, 3]), "TIMEOUT", [1, 2, 3], "ranks 1-3")
@@ -191,7 +193,9 @@ def test_ranks_that_list_other_members_than_the_first_stay_in_step(start_node, s
 def test_one_interrupted_rank_is_blamed_and_the_others_are_released(start_node, store, uneven):
     node = start_node()
     if uneven:
-        assert_failed(node.ask(f"world.barrier({NAME!r}, 0)", [0]), "TIMEOUT", [1, 2, 3], "")
+        assert_failed(
+            node.ask(f"world.barrier({NAME!r}, timeout=0)", [0]), "TIMEOUT", [1, 2, 3], ""
+        )
         assert_failed(node.ask(BARRIER, [1]), "TIMEOUT", [1, 2, 3], "")
     node.interrupt_merged(store, BARRIER, [0, 1, 2], victim=1)
     store.process.send_signal(signal.SIGCONT)

@@ -105,7 +105,7 @@ def test_ranks_that_choose_different_backends_are_told(start_ranks, backends):
         ({"STANDIN_GPUS": 2}, "UNSUPPORTED", "local rank 3 has no GPU"),
         ({"NCCL_COMM_ID": "127.0.0.1:1"}, "INVALID", "NCCL_COMM_ID"),
         ({"MUSTER_BACKEND": "mpi"}, "INVALID", 'MUSTER_BACKEND: there is no backend "mpi"'),
-        ({"STANDIN_FAULT": "fail"}, "BACKEND", "NCCL's init failed: the stand-in's error"),
+        ({"STANDIN_FAULT": "fail"}, "BACKEND_FAILED", "NCCL's init failed: the stand-in's error"),
     ],
 )
 def test_one_ranks_trouble_leaves_no_peer_waiting(start_ranks, backends, trouble, status, cause):
@@ -150,7 +150,9 @@ def test_two_ranks_on_one_gpu_are_named_before_init(start_ranks, backends):
 
 def test_the_self_check_catches_a_wrong_sum(start_ranks, backends):
     ranks = start_ranks(2, "report", env=backends.standin() | {"STANDIN_FAULT": "miscount"})
-    assert all(re.search("MUSTER_BACKEND.*the sum 4 .* 3 is right", out) for out in outputs(ranks))
+    assert all(
+        re.search("MUSTER_BACKEND_FAILED.*the sum 4 .* 3 is right", out) for out in outputs(ranks)
+    )
 
 
 def test_the_rank_that_owes_an_id_is_named_with_its_group(start_ranks, backends):
