@@ -2,12 +2,12 @@
 
 #include <inttypes.h>
 
-#include "server/core/arrive.h"
+#include "server/core/groups/arrive.h"
 #include "server/core/intervene.h"
 #include "server/core/job.h"
-#include "server/core/keys.h"
-#include "server/core/membership.h"
-#include "server/core/status.h"
+#include "server/core/keys/keys.h"
+#include "server/core/members/membership.h"
+#include "server/core/status/status.h"
 
 const struct core_limits CORE_DEFAULT_LIMITS = {
     .key_bytes = 16 << 10,

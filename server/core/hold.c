@@ -1,7 +1,7 @@
 #include "server/core/hold.h"
 
-#include "server/core/arrive.h"
-#include "server/core/channel.h"
+#include "server/core/groups/arrive.h"
+#include "server/core/groups/channel.h"
 #include "server/core/job.h"
 
 uint32_t hold_left_ms(const struct job *job)

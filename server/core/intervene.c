@@ -1,8 +1,8 @@
 #include "server/core/intervene.h"
 
 #include "server/core/job.h"
-#include "server/core/key_wait.h"
-#include "server/core/verdict.h"
+#include "server/core/keys/key_wait.h"
+#include "server/core/members/verdict.h"
 
 /* Such as "evicted by an operator (bad memory)". */
 static struct phrase phrase_deed(const char *deed, const Wire__Intervene *intervene)

@@ -1,11 +1,11 @@
 /* A job: a namespace with its keys, its current generation and the claims on the next. */
 #pragma once
 
-#include "server/core/generation.h"
-#include "server/core/history.h"
 #include "server/core/hold.h"
-#include "server/core/lobby.h"
+#include "server/core/members/generation.h"
+#include "server/core/members/lobby.h"
 #include "server/core/session.h"
+#include "server/core/status/history.h"
 
 enum {
     LONGEST_NAME = 255,

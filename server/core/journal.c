@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "server/core/save.h"
+#include "server/core/records/save.h"
 #include "server/core/session.h"
 
 enum {

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "proto/message.h"
-#include "server/core/ledger.h"
+#include "server/core/records/ledger.h"
 
 /* Values under numbers, with all their bytes in one buffer. Start one with `= {0}`. */
 struct slots {

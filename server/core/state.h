@@ -5,7 +5,7 @@
 #include "server/core/budget.h"
 #include "server/core/call.h"
 #include "server/core/core.h"
-#include "server/core/ledger.h"
+#include "server/core/records/ledger.h"
 #include "server/core/timer.h"
 
 struct core {

@@ -4,7 +4,7 @@
  */
 #include "server/core/job.h"
 #include "server/core/journal.h"
-#include "server/core/records.pb-c.h"
+#include "server/core/records/records.pb-c.h"
 #include "server/journal/archive.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/plays.h"

@@ -29,18 +29,18 @@ function(plant bug check file right wrong)
   add_test(NAME simulator_catches_${bug} COMMAND sim-${bug} --expect ${check})
 endfunction()
 
-plant(overlapping_ranks ranks placement.c "owners[first + i] =" "owners[first] =")
-plant(release_one_short early channel.c
+plant(overlapping_ranks ranks members/placement.c "owners[first + i] =" "owners[first] =")
+plant(release_one_short early groups/channel.c
   "else if (instance->arrived + instance->excused == channel->size)"
   "else if (instance->arrived + (instance->kind == 0) >= channel->size)")
-plant(forgotten_failures agree channel.c "if (channel->has_failed)" "if (false)")
-plant(failure_heard_twice agree channel.c "if (instance->channel->heard_count > 0)" "if (false)")
+plant(forgotten_failures agree groups/channel.c "if (channel->has_failed)" "if (false)")
+plant(failure_heard_twice agree groups/channel.c "if (instance->channel->heard_count > 0)" "if (false)")
 plant(reply_before_commit survive call.c "ledger_ticket(&session->core->ledger)" "0")
 plant(outcomes_not_stored once call.c "call->kept && session_is_durable(session)" "false")
 plant(late_hello_accepted once session.c "request->id < session->hello_id" "false")
 plant(no_deadlines ends call.c "timeout_ms != WAIT_FOREVER" "false")
 plant(unfenced_reads fresh core.c "= config->durability" "= MIN(config->durability, CORE_DURABLE)")
 plant(short_leases lease session.c "MAX(lease_ms, SHORTEST_LEASE_MS)" "lease_ms / 2")
-plant(leaked_items journal keyspace.c "record_drop(ledger_of(entry->space), &item->record)"
+plant(leaked_items journal keys/keyspace.c "record_drop(ledger_of(entry->space), &item->record)"
   "record_disown(&item->record)")
-plant(kinds_confused sane arrive.c "arrive->kind != instance->kind" "arrive->kind == instance->kind")
+plant(kinds_confused sane groups/arrive.c "arrive->kind != instance->kind" "arrive->kind == instance->kind")

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "server/core/records.pb-c.h"
+#include "server/core/records/records.pb-c.h"
 
 void standin_journal_commit(struct standin_journal *journal, const struct batch *changes)
 {

@@ -1,5 +1,5 @@
 /* Seeded properties of the timer heap and of rank placement. */
-#include "server/core/placement.h"
+#include "server/core/members/placement.h"
 #include "tests/support/testing.h"
 
 static struct {

@@ -1,0 +1,491 @@
+#include "server/core/groups/channel.h"
+
+#include "server/core/groups/collective.h"
+#include "server/core/job.h"
+#include "server/core/status/diagnosis.h"
+
+uint32_t roster_member(const struct roster *roster, uint32_t rank)
+{
+    uint32_t in_base = roster->selection.count > 0 ? ranks_at(&roster->selection, rank) : rank;
+    return roster->base != NULL ? roster->base->members[in_base] : in_base;
+}
+
+bool roster_read(const struct generation *generation, const Wire__Group *group,
+                 struct roster *roster, struct text *why)
+{
+    *roster = (struct roster){.size = generation->size};
+    if (group == NULL) {
+        return true;
+    }
+    if (group->id != 0) {
+        roster->base = group_find(generation, group->id);
+        if (roster->base == NULL) {
+            return text_fail(why, "the group no longer exists; all its members have freed it");
+        }
+        roster->size = roster->base->size;
+    }
+    struct ranks *selection = &roster->selection;
+    if (!ranks_from_wire(group->selection, roster->size, selection) ||
+        selection->count > roster->size) {
+        return text_fail(why, "the group's ranks are malformed, or outside its parent of %u",
+                         roster->size);
+    }
+    if (selection->count == roster->size && selection->run_count == 1 &&
+        selection->runs[0].first == 0) {
+        *selection = (struct ranks){0};
+    }
+    roster->size = selection->count > 0 ? selection->count : roster->size;
+    return true;
+}
+
+static void fill_members(struct channel *channel, const struct roster *roster)
+{
+    uint32_t rank = 0;
+    RANKS_EACH (each, &roster->selection) {
+        channel->in_base[rank++] = each.rank;
+    }
+    for (; rank < channel->size; rank++) {
+        channel->in_base[rank] = rank;
+    }
+    for (rank = 0; rank < channel->size && roster->base != NULL; rank++) {
+        channel->members[rank] = roster->base->members[channel->in_base[rank]];
+    }
+}
+
+static struct channel *channel_new(struct generation *generation, const void *key, size_t key_size,
+                                   const struct roster *roster, const char *name, const char *label,
+                                   bool *repeats)
+{
+    size_t words = (size_t)roster->size * (roster->base != NULL ? 3 : 2);
+    size_t runs_size = roster->selection.run_count * sizeof(struct run);
+    size_t name_size = strlen(name) + 1;
+    size_t label_size = strlen(label) + 1;
+    size_t size = sizeof(struct channel) + words * sizeof(uint32_t) + runs_size + key_size +
+                  name_size + label_size;
+    struct channel *channel = calloc(1, size);
+    if (channel == NULL) {
+        return NULL;
+    }
+    channel->generation = generation;
+    channel->record = RECORD(CHANNEL, &generation->record);
+    channel->size = roster->size;
+    channel->joined = (uint32_t *)(channel + 1);
+    channel->members = channel->joined + roster->size;
+    channel->in_base = channel->joined + words - roster->size;
+    fill_members(channel, roster);
+    *repeats = roster->selection.run_count > 1 &&
+               generation_has_repeats(generation, channel->members, channel->size);
+    if (*repeats) {
+        free(channel);
+        return NULL;
+    }
+    charge_set(&channel->charge, generation->job->budget.memory, size + OVERHEAD_BYTES);
+    channel->selection = roster->selection;
+    if (runs_size > 0) {
+        channel->selection.runs =
+            memcpy(channel->joined + words, roster->selection.runs, runs_size);
+    }
+    char *bytes = (char *)(channel->joined + words) + runs_size;
+    channel->name = memcpy(bytes + key_size, name, name_size);
+    channel->label = memcpy(bytes + key_size + name_size, label, label_size);
+    channel->base = roster->base;
+    if (channel->base != NULL) {
+        channel->base->channels++;
+    }
+    list_init(&channel->instances);
+    list_append(&generation->channels, &channel->in_generation);
+    table_add(&generation->channels_by_key, &channel->by_key, memcpy(bytes, key, key_size),
+              key_size);
+    return channel;
+}
+
+/* Creations match by name alone, so that members with different lists meet. */
+static uint8_t *make_key(const struct roster *roster, const char *name, bool creation, size_t *size)
+{
+    uint64_t base = roster->base != NULL ? roster->base->id : 0;
+    uint64_t scope = creation ? UINT64_MAX : base;
+    size_t name_size = strlen(name) + 1;
+    size_t runs_size = creation ? 0 : roster->selection.run_count * sizeof(struct run);
+    *size = sizeof scope + name_size + runs_size;
+    uint8_t *key = malloc(*size);
+    if (key != NULL) {
+        memcpy(key, &scope, sizeof scope);
+        memcpy(key + sizeof scope, name, name_size);
+    }
+    if (key != NULL && runs_size > 0) {
+        memcpy(key + sizeof scope + name_size, roster->selection.runs, runs_size);
+    }
+    return key;
+}
+
+struct channel *channel_get(struct generation *generation, const struct roster *roster,
+                            const char *name, bool creation, const char *label, bool *repeats)
+{
+    size_t key_size = 0;
+    uint8_t *key = make_key(roster, name, creation, &key_size);
+    if (key == NULL) {
+        return NULL;
+    }
+    struct channel *channel =
+        TABLE_FIND(&generation->channels_by_key, key, key_size, struct channel, by_key);
+    if (channel == NULL) {
+        channel = channel_new(generation, key, key_size, roster, name, label, repeats);
+    }
+    if (channel != NULL) {
+        channel->creation = creation;
+    }
+    free(key);
+    return channel;
+}
+
+/* Only failures are worth a record, so a channel that has had none costs the journal nothing. */
+static void touch(struct channel *channel)
+{
+    if (channel->has_failed) {
+        record_touch(&channel->generation->job->core->ledger, &channel->record);
+    }
+}
+
+static void instance_free(struct instance *instance)
+{
+    touch(instance->channel);
+    list_remove(&instance->in_channel);
+    charge_clear(&instance->charge);
+    outcome_drop(instance->failure);
+    free(instance);
+}
+
+static ProtobufCBinaryData bytes_of(const struct ranks *ranks)
+{
+    return wire_bytes(ranks->runs, ranks->run_count * sizeof *ranks->runs);
+}
+
+bool channel_came_from(const struct channel *channel, const struct roster *roster)
+{
+    return channel->base == roster->base &&
+           wire_bytes_equal(bytes_of(&channel->selection), bytes_of(&roster->selection));
+}
+
+static void channel_free(struct channel *channel)
+{
+    if (channel->base != NULL) {
+        channel->base->channels--;
+        group_free_if_unused(channel->base);
+    }
+    table_remove(&channel->generation->channels_by_key, &channel->by_key);
+    list_remove(&channel->in_generation);
+    record_drop(&channel->generation->job->core->ledger, &channel->record);
+    charge_clear(&channel->charge);
+    free(channel->heard);
+    free(channel);
+}
+
+void channel_prune(struct channel *channel)
+{
+    if (channel->heard_count > 0) {
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that freed ones were unlinked.
+        LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+            if (instance->failure != NULL && instance->owed == 0) {
+                instance_free(instance);
+            }
+        }
+    }
+    if (list_empty(&channel->instances)) {
+        channel_free(channel);
+    }
+}
+
+bool channel_has_lost(const struct channel *channel, uint32_t rank)
+{
+    return !generation_is_alive(channel->generation, channel->members[rank]) ||
+           (channel->base != NULL && channel->base->released[channel->in_base[rank]]);
+}
+
+struct instance *channel_instance(const struct channel *channel, uint32_t number)
+{
+    LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+        if (number - instance->number < instance->span) {
+            return instance;
+        }
+    }
+    return NULL;
+}
+
+struct instance *channel_due(const struct channel *channel, uint32_t rank)
+{
+    return channel_instance(channel, channel->joined[rank]);
+}
+
+int compare_heard(const void *left, const void *right)
+{
+    const struct heard *a = left;
+    const struct heard *b = right;
+    return a->rank != b->rank ? compare_uint32(&a->rank, &b->rank)
+                              : compare_uint32(&a->number, &b->number);
+}
+
+bool channel_restore_heard(struct channel *channel, struct heard *heard, size_t count)
+{
+    channel->heard = heard;
+    for (size_t i = 0; i < count; i++) {
+        const struct instance *failed = channel_instance(channel, heard[i].number);
+        if (heard[i].rank >= channel->size || failed == NULL ||
+            heard[i].count - 1 >= failed->number + failed->span - heard[i].number) {
+            return false;
+        }
+    }
+    qsort(heard, count, sizeof *heard, compare_heard);
+    channel->heard_count = count;
+    return true;
+}
+
+static void pass_heard(struct channel *channel, uint32_t rank)
+{
+    for (const struct heard *heard;
+         (heard = bsearch(&(struct heard){.rank = rank, .number = channel->joined[rank]},
+                          channel->heard, channel->heard_count, sizeof *heard, compare_heard)) !=
+         NULL;) {
+        channel_due(channel, rank)->owed -= heard->count;
+        channel->joined[rank] += heard->count;
+    }
+}
+
+static void on_deadline(struct timer *timer)
+{
+    struct instance *instance = OWNER(timer, struct instance, deadline);
+    struct channel *channel = instance->channel;
+    if (!hold_suspends(channel->generation->job, instance->timeout_ms)) {
+        instance_fail(instance, diagnose_timeout(instance));
+        channel_prune(channel);
+    }
+}
+
+void instance_charge(struct instance *instance)
+{
+    const struct channel *channel = instance->channel;
+    struct tally *memory = channel->generation->job->budget.memory;
+    charge_set(&instance->charge, memory,
+               sizeof *instance + OVERHEAD_BYTES + slots_memory(&instance->offered) +
+                   (instance->terms != NULL ? strlen(instance->terms) : 0) +
+                   (instance->ballots != NULL ? channel->size * sizeof *instance->ballots : 0));
+    outcome_charge(instance->failure, memory);
+}
+
+struct instance *instance_open(struct channel *channel, const Wire__Arrive *arrive)
+{
+    struct instance *instance = malloc(sizeof *instance);
+    char *terms = strdup(arrive->terms);
+    if (instance == NULL || terms == NULL) {
+        free(instance);
+        free(terms);
+        return NULL;
+    }
+    *instance = (struct instance){
+        .channel = channel,
+        .number = channel->joined[arrive->ranks[0]],
+        .kind = arrive->kind,
+        .terms = terms,
+        .opener = channel->members[arrive->ranks[0]],
+        .since_ms = channel->generation->job->core->now_ms,
+        .deadline = {.fire = on_deadline},
+        .span = 1,
+    };
+    list_init(&instance->calls);
+    /* After a restart, later ones may have failed already. */
+    struct list *next = &channel->instances;
+    while (next->prev != &channel->instances &&
+           OWNER(next->prev, struct instance, in_channel)->number > instance->number) {
+        next = next->prev;
+    }
+    list_append(next, &instance->in_channel);
+    return instance;
+}
+
+void instance_limit(struct instance *instance, uint32_t timeout_ms)
+{
+    struct core *core = instance->channel->generation->job->core;
+    uint64_t due_ms = core->now_ms + timeout_ms;
+    if (timeout_ms != WAIT_FOREVER &&
+        (!timer_is_set(&instance->deadline) || due_ms < instance->deadline.due_ms)) {
+        instance->timeout_ms = timeout_ms;
+        timer_set(&core->timers, &instance->deadline, due_ms);
+    }
+}
+
+void instance_join(struct instance *instance, uint32_t rank)
+{
+    instance->channel->joined[rank]++;
+    instance->arrived++;
+    instance->owed -= instance->failure != NULL ? 1 : 0;
+    touch(instance->channel);
+    if (instance->channel->heard_count > 0) {
+        pass_heard(instance->channel, rank);
+    }
+}
+
+/* Answers the calls and frees all that only an open instance needs. */
+static void close_instance(struct instance *instance, struct outcome *outcome)
+{
+    LIST_EACH (struct call, call, &instance->calls, in_line) {
+        call_answer(call, outcome);
+    }
+    timer_cancel(&instance->channel->generation->job->core->timers, &instance->deadline);
+    slots_free(&instance->offered);
+    free(instance->ballots);
+    free(instance->terms);
+    instance->ballots = NULL;
+    instance->terms = NULL;
+}
+
+static void count_owed(struct instance *instance)
+{
+    const struct channel *channel = instance->channel;
+    uint32_t end = instance->number + instance->span;
+    instance->owed = 0;
+    for (uint32_t rank = 0; rank < channel->size; rank++) {
+        if (channel->joined[rank] < end && !channel_has_lost(channel, rank)) {
+            instance->owed += end - MAX(channel->joined[rank], instance->number);
+        }
+    }
+}
+
+bool instance_restore(struct channel *channel, const Stored__Channel__Failure *stored,
+                      struct outcome *failure)
+{
+    struct instance *instance = malloc(sizeof *instance);
+    if (instance == NULL) {
+        outcome_drop(failure);
+        return false;
+    }
+    *instance = (struct instance){
+        .channel = channel,
+        .number = stored->number,
+        .kind = stored->kind,
+        .opener = stored->opener,
+        .failure = failure,
+        .span = stored->span,
+    };
+    list_init(&instance->calls);
+    list_append(&channel->instances, &instance->in_channel);
+    count_owed(instance);
+    instance_charge(instance);
+    channel->has_failed = true;
+    return true;
+}
+
+/* A latecomer gets each failure's own words, unless it is so far behind that those would pile up.
+ */
+static bool can_stand_for(const struct instance *earlier, const struct instance *later)
+{
+    enum {
+        MOST_DISTINCT = 16
+    };
+    const struct instance *oldest =
+        LIST_FRONT(&later->channel->instances, struct instance, in_channel);
+    return later->number - oldest->number >= MOST_DISTINCT && earlier->failure != NULL &&
+           earlier->failure->code == later->failure->code &&
+           earlier->number + earlier->span == later->number;
+}
+
+void instance_fail(struct instance *instance, struct outcome *failure)
+{
+    struct job *job = instance->channel->generation->job;
+    job->history.collectives_failed++;
+    history_note_failure(job, failure);
+    instance->failure = failure != NULL ? failure : outcome_share(job->core->no_memory);
+    close_instance(instance, instance->failure);
+    instance_charge(instance);
+    instance->channel->has_failed = true;
+    touch(instance->channel);
+    count_owed(instance);
+    struct list *before = instance->in_channel.prev;
+    if (before != &instance->channel->instances &&
+        can_stand_for(OWNER(before, struct instance, in_channel), instance)) {
+        struct instance *earlier = OWNER(before, struct instance, in_channel);
+        earlier->span++;
+        earlier->owed += instance->owed;
+        instance->owed = 0;
+    }
+    if (instance->owed == 0) {
+        instance_free(instance);
+    }
+}
+
+void instance_answer_latecomer(struct instance *instance, struct call *call)
+{
+    call_answer(call, instance->failure);
+    if (instance->owed == 0) {
+        instance_free(instance);
+    }
+}
+
+/* Returns whether any member is gone. */
+static bool count_excused(struct instance *instance)
+{
+    const struct channel *channel = instance->channel;
+    const struct group *base = channel->base;
+    if (channel->generation->gone == 0 && (base == NULL || base->holders == base->size)) {
+        return false;
+    }
+    bool any = false;
+    instance->excused = 0;
+    for (uint32_t rank = 0; rank < channel->size; rank++) {
+        if (channel_has_lost(channel, rank)) {
+            any = true;
+            instance->excused += instance_has(instance, rank) ? 0 : 1;
+        }
+    }
+    return any;
+}
+
+void instance_review(struct instance *instance, bool recount)
+{
+    /* A loss that the sweep has yet to apply must not slip into a result. */
+    struct channel *channel = instance->channel;
+    bool full = instance->arrived + instance->excused == channel->size;
+    if ((recount || full) && count_excused(instance) &&
+        instance->kind != WIRE__ARRIVE__KIND__SHRINK) {
+        instance_fail(instance, diagnose_loss(instance));
+    } else if (instance->arrived + instance->excused == channel->size) {
+        channel->generation->job->history.collectives_completed++;
+        pace_on_completion(instance);
+        struct outcome *outcome = collective_conclude(instance);
+        close_instance(instance, outcome);
+        outcome_drop(outcome);
+        instance_free(instance);
+    }
+}
+
+void channels_sweep(struct generation *generation)
+{
+    LIST_EACH (struct channel, channel, &generation->channels, in_generation) {
+        LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+            if (instance->failure == NULL) {
+                instance_review(instance, true);
+                continue;
+            }
+            count_owed(instance);
+            if (instance->owed == 0) {
+                instance_free(instance);
+            }
+        }
+        channel_prune(channel);
+    }
+}
+
+void channel_clear(struct channel *channel, struct outcome *outcome)
+{
+    LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+        close_instance(instance, outcome);
+        instance_free(instance);
+    }
+    channel_free(channel);
+}
+
+void channels_clear(struct generation *generation, struct outcome *outcome)
+{
+    LIST_EACH (struct channel, channel, &generation->channels, in_generation) {
+        channel_clear(channel, outcome);
+    }
+    table_clear(&generation->channels_by_key);
+}

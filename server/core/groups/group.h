@@ -1,0 +1,62 @@
+/* Groups that the store made and holds: the results of splits, shrinks and named creations. */
+#pragma once
+
+#include "server/core/members/generation.h"
+
+enum {
+    MOST_MESHES = 16
+};
+
+struct group {
+    struct generation *generation;
+    uint64_t id;
+    struct table_link by_id, by_name;
+    struct list in_generation;
+    struct record record;
+    char *name; /* As the user gave it if `named`; else a description. */
+    bool named;
+    struct charge charge;
+
+    uint32_t size;
+    uint32_t holders;  /* Living members that have not released it. */
+    uint32_t channels; /* They read `released`, so they keep the group. */
+    bool *released;
+    struct outcome *listing; /* Its members, once somebody has asked. */
+    uint32_t members[];      /* World ranks. */
+};
+
+/* A mesh that some group has opened, kept only for status. */
+struct mesh {
+    struct list in_generation;
+    const char *shape, *group;
+    struct ranks ranks;
+    char names[];
+};
+
+/* What a group takes, but for its name. */
+size_t group_memory(uint32_t size);
+
+/* The caller fills `members`. NULL without memory. */
+struct group *group_new(struct generation *generation, uint64_t id, const char *name, bool named,
+                        uint32_t size);
+void group_free(struct group *group);
+void group_free_if_unused(struct group *group);
+
+/* The member no longer holds the group. */
+void group_let_go(struct group *group, uint32_t rank);
+
+struct group *group_find(const struct generation *generation, uint64_t id);
+struct group *group_find_named(const struct generation *generation, const char *name);
+
+void group_members(struct call *call, const Wire__Request *request);
+void group_release(struct call *call, const Wire__Request *request);
+
+/* Does nothing if the mesh is known, or if too many are. False without memory. */
+bool mesh_record(struct generation *generation, const char *shape, const char *group,
+                 const uint32_t *members, uint32_t size);
+
+/* Lets go of every group on behalf of the members that are gone. */
+void groups_sweep(struct generation *generation);
+
+/* After channels_clear(). */
+void groups_clear(struct generation *generation);

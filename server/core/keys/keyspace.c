@@ -1,0 +1,226 @@
+#include "server/core/keys/keyspace.h"
+
+#include <assert.h>
+
+#include "base/array.h"
+#include "server/core/job.h"
+
+static struct ledger *ledger_of(const struct keyspace *space)
+{
+    return &space->job->core->ledger;
+}
+
+void keyspace_init(struct keyspace *space, struct job *job, struct record *owner)
+{
+    *space = (struct keyspace){.job = job, .owner = owner};
+    table_init(&space->by_key, &job->core->config.seed);
+    list_init(&space->entries);
+    list_init(&space->waiters);
+}
+
+static void charge_entry(struct entry *entry)
+{
+    charge_set(&entry->charge, entry->space->job->budget.key_memory,
+               sizeof *entry + entry_key(entry).len + entry->capacity + OVERHEAD_BYTES +
+                   entry->item_count * (sizeof(struct item) + OVERHEAD_BYTES) + entry->item_bytes);
+}
+
+/* Counts a value or an item of `size` bytes in, or with a `sign` of -1, out. */
+static void count_stored(const struct entry *entry, size_t size, int64_t sign)
+{
+    struct budget *budget = &entry->space->job->budget;
+    budget->keys += (uint64_t)sign;
+    budget->stored_bytes += (uint64_t)sign * (entry_key(entry).len + size);
+}
+
+static void forget_answer(struct entry *entry)
+{
+    outcome_drop(entry->answer);
+    entry->answer = NULL;
+}
+
+static void forget_value(struct entry *entry)
+{
+    if (entry_exists(entry)) {
+        entry->space->value_count--;
+        count_stored(entry, entry->size, -1);
+    }
+    free(entry->value);
+    entry->value = NULL;
+    entry->size = entry->capacity = entry->revision = 0;
+    forget_answer(entry);
+}
+
+/* Its records, if it has any, are going with the whole keyspace's. */
+static void entry_free(struct entry *entry)
+{
+    forget_value(entry);
+    record_disown(&entry->record);
+    LIST_EACH (struct item, item, &entry->items, in_queue) {
+        count_stored(entry, item->size, -1);
+        record_disown(&item->record);
+        free(item);
+    }
+    charge_clear(&entry->charge);
+    table_remove(&entry->space->by_key, &entry->by_key);
+    list_remove(&entry->in_space);
+    free(entry);
+}
+
+void keyspace_clear(struct keyspace *space)
+{
+    assert(list_empty(&space->waiters));
+    if (!list_empty(&space->entries)) {
+        records_drop_all(ledger_of(space), STORED__KIND__KEY, space->owner);
+        records_drop_all(ledger_of(space), STORED__KIND__ITEM, space->owner);
+    }
+    LIST_EACH (struct entry, entry, &space->entries, in_space) {
+        entry_free(entry);
+    }
+    table_clear(&space->by_key);
+}
+
+struct entry *keyspace_find(const struct keyspace *space, ProtobufCBinaryData key)
+{
+    return TABLE_FIND(&space->by_key, key.data, key.len, struct entry, by_key);
+}
+
+struct entry *keyspace_pin(struct keyspace *space, ProtobufCBinaryData key)
+{
+    struct entry *entry = keyspace_find(space, key);
+    if (entry == NULL) {
+        entry = calloc(1, sizeof *entry + key.len);
+        if (entry == NULL) {
+            return NULL;
+        }
+        entry->space = space;
+        entry->record = RECORD(KEY, space->owner);
+        if (key.len > 0) {
+            memcpy(entry->key, key.data, key.len);
+        }
+        list_init(&entry->items);
+        list_init(&entry->hooks);
+        list_init(&entry->meeting);
+        list_append(&space->entries, &entry->in_space);
+        table_add(&space->by_key, &entry->by_key, entry->key, key.len);
+        charge_entry(entry);
+    }
+    entry->pins++;
+    return entry;
+}
+
+void entry_unpin(struct entry *entry)
+{
+    if (--entry->pins == 0 && !entry_exists(entry) && entry->item_count == 0) {
+        entry_free(entry);
+    }
+}
+
+bool entry_reserve(struct entry *entry, size_t size)
+{
+    bool reserved = ARRAY_RESERVE(entry->value, entry->capacity, size + 1);
+    charge_entry(entry);
+    return reserved;
+}
+
+void entry_trim(struct entry *entry)
+{
+    enum {
+        SLACK = 64
+    };
+    uint8_t *trimmed =
+        entry->capacity > 2 * entry->size + SLACK ? realloc(entry->value, entry->size + 1) : NULL;
+    if (trimmed != NULL) {
+        entry->value = trimmed;
+        entry->capacity = entry->size + 1;
+        charge_entry(entry);
+    }
+}
+
+void entry_write(struct entry *entry, size_t offset, ProtobufCBinaryData data)
+{
+    assert(offset + data.len < entry->capacity);
+    if (data.len > 0) {
+        memcpy(entry->value + offset, data.data, data.len);
+    }
+    if (entry_exists(entry)) {
+        count_stored(entry, entry->size, -1);
+    }
+    entry->size = offset + data.len;
+    count_stored(entry, entry->size, 1);
+    entry->value[entry->size] = '\0'; /* So that a counter can be read in place. */
+    entry->space->value_count += entry_exists(entry) ? 0 : 1;
+    entry->revision = ++entry->space->revision;
+    record_touch(ledger_of(entry->space), &entry->record);
+    forget_answer(entry);
+}
+
+void entry_erase(struct entry *entry)
+{
+    struct keyspace *space = entry->space;
+    forget_value(entry);
+    charge_entry(entry);
+    record_drop(ledger_of(space), &entry->record);
+    space->erased_revision = space->revision;
+    record_touch(ledger_of(space), space->owner);
+}
+
+static struct outcome *outcome_of_value(ProtobufCBinaryData value, int64_t number)
+{
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.n_values = 1;
+    reply.values = &value;
+    reply.number = number;
+    return outcome_of(&reply);
+}
+
+struct outcome *entry_answer(struct entry *entry)
+{
+    if (entry->answer != NULL) {
+        return outcome_share(entry->answer);
+    }
+    struct outcome *answer = outcome_of_value(entry_value(entry), 0);
+    /* Kept for the next reader, it doubles the value's memory, so that is for jobs with room. */
+    if (budget_has_room(&entry->space->job->budget, entry->size, SHARE_CACHING)) {
+        entry->answer = outcome_share(answer);
+    }
+    return answer;
+}
+
+bool entry_push(struct entry *entry, ProtobufCBinaryData data)
+{
+    struct item *item = malloc(sizeof *item + data.len);
+    if (item == NULL) {
+        return false;
+    }
+    *item = (struct item){
+        .entry = entry, .record = RECORD(ITEM, entry->space->owner), .size = data.len};
+    record_touch(ledger_of(entry->space), &item->record);
+    if (data.len > 0) {
+        memcpy(item->data, data.data, data.len);
+    }
+    list_append(&entry->items, &item->in_queue);
+    entry->item_count++;
+    entry->item_bytes += item->size;
+    count_stored(entry, item->size, 1);
+    charge_entry(entry);
+    return true;
+}
+
+struct outcome *entry_pop(struct entry *entry)
+{
+    assert(entry->item_count > 0);
+    struct item *item = OWNER(entry->items.next, struct item, in_queue);
+    struct outcome *outcome =
+        outcome_of_value(wire_bytes(item->data, item->size), (int64_t)entry->item_count);
+    if (outcome != NULL) {
+        list_remove(&item->in_queue);
+        record_drop(ledger_of(entry->space), &item->record);
+        entry->item_count--;
+        entry->item_bytes -= item->size;
+        count_stored(entry, item->size, -1);
+        charge_entry(entry);
+        free(item);
+    }
+    return outcome;
+}

@@ -1,0 +1,86 @@
+#include "server/core/members/claim.h"
+
+static int32_t pin_of(const Wire__Index *index)
+{
+    return index != NULL ? (int32_t)MIN(index->value, INT32_MAX) : UNPINNED;
+}
+
+struct terms terms_of(const Wire__Join *join)
+{
+    const Wire__Launcher *launcher = join->launcher;
+    if (launcher == NULL) {
+        return (struct terms){.world_size = join->world_size};
+    }
+    return (struct terms){
+        .launcher = true,
+        .min_nodes = launcher->min_nodes,
+        .max_nodes = launcher->max_nodes,
+        .last_call_ms = launcher->last_call_ms,
+        .max_restarts = launcher->max_restarts,
+        .keep_survivors = launcher->keep_survivors != 0,
+    };
+}
+
+struct claim *claim_new(const Wire__Join *join)
+{
+    size_t host_size = strlen(join->host) + 1;
+    size_t topology_size = strlen(join->topology) + 1;
+    struct claim *claim = malloc(sizeof *claim + host_size + topology_size);
+    if (claim == NULL) {
+        return NULL;
+    }
+    *claim = (struct claim){
+        .terms = terms_of(join),
+        .count = join->count,
+        .rank_pin = join->launcher == NULL ? pin_of(join->rank) : UNPINNED,
+        .node_pin = pin_of(join->node_rank),
+        .local_pin = pin_of(join->local_rank),
+        .last_node = join->launcher != NULL ? pin_of(join->launcher->last_node_rank) : UNPINNED,
+    };
+    claim->host = memcpy(claim->names, join->host, host_size);
+    claim->topology = memcpy(claim->names + host_size, join->topology, topology_size);
+    list_init(&claim->in_lobby);
+    return claim;
+}
+
+void claim_free(struct claim *claim)
+{
+    free(claim->cause);
+    free(claim);
+}
+
+struct phrase phrase_claim(const struct claim *claim)
+{
+    if (claim->rank_pin != UNPINNED) {
+        return phrase_of("rank %d on %s", claim->rank_pin, ESCAPED(claim->host));
+    }
+    return phrase_of("%s on %s", claim->terms.launcher ? "the launcher" : "a worker",
+                     ESCAPED(claim->host));
+}
+
+static struct phrase phrase_terms(const struct terms *terms)
+{
+    if (!terms->launcher) {
+        return phrase_of("a world of %u", terms->world_size);
+    }
+    const char *survivors = terms->keep_survivors ? " whose survivors keep running" : "";
+    if (terms->min_nodes == terms->max_nodes) {
+        return phrase_of("%u node%s%s", terms->min_nodes, PLURAL(terms->min_nodes), survivors);
+    }
+    return phrase_of("%u to %u nodes%s", terms->min_nodes, terms->max_nodes, survivors);
+}
+
+bool claims_agree(const struct claim *earlier, const struct claim *later, struct text *why)
+{
+    const struct terms *a = &earlier->terms;
+    const struct terms *b = &later->terms;
+    if (a->launcher == b->launcher && a->world_size == b->world_size &&
+        a->min_nodes == b->min_nodes && a->max_nodes == b->max_nodes &&
+        a->keep_survivors == b->keep_survivors) {
+        return true;
+    }
+    return text_fail(why,
+                     "%s declared %s, but %s declared %s; start all members with the same "
+                     "settings, or give unrelated jobs different names",
+                     CLAIM(earlier), phrase_terms(a).chars, CLAIM(later), phrase_terms(b).chars);
+}

@@ -1,0 +1,445 @@
+#include "server/core/members/generation.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "server/core/groups/channel.h"
+#include "server/core/job.h"
+#include "server/core/keys/key_wait.h"
+#include "server/core/members/placement.h"
+#include "server/core/members/verdict.h"
+
+static void sweep(struct generation *generation)
+{
+    timer_cancel(&generation->job->core->timers, &generation->sweep);
+    if (generation->news_due) {
+        generation->news_due = false;
+        verdict_announce(generation);
+    }
+    channels_sweep(generation);
+    if (generation->members_changed) {
+        generation->members_changed = false;
+        groups_sweep(generation);
+    }
+}
+
+static void on_sweep(struct timer *timer)
+{
+    sweep(OWNER(timer, struct generation, sweep));
+}
+
+void generation_schedule_sweep(struct generation *generation)
+{
+    struct core *core = generation->job->core;
+    if (!timer_is_set(&generation->sweep)) {
+        timer_set(&core->timers, &generation->sweep, core->now_ms);
+    }
+}
+
+void generation_touch(struct generation *generation)
+{
+    record_touch(&generation->job->core->ledger, &generation->record);
+}
+
+void generation_touch_claim(struct generation *generation, struct claim *claim)
+{
+    record_touch(&generation->job->core->ledger, &claim->record);
+}
+
+bool generation_has_repeats(struct generation *generation, const uint32_t *ranks, uint32_t count)
+{
+    bool repeats = false;
+    for (uint32_t i = 0; i < count; i++) {
+        repeats = repeats || generation->members[ranks[i]].scratch != 0;
+        generation->members[ranks[i]].scratch = 1;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        generation->members[ranks[i]].scratch = 0;
+    }
+    return repeats;
+}
+
+struct generation *generation_blank(struct job *job)
+{
+    struct generation *generation = malloc(sizeof *generation);
+    if (generation == NULL) {
+        return NULL;
+    }
+    *generation = (struct generation){
+        .job = job,
+        .record = RECORD(GENERATION, &job->record),
+        .threads = 1,
+        .sweep = {.fire = on_sweep},
+        .idle_ms = UINT64_MAX,
+    };
+    const struct hash_key *seed = &job->core->config.seed;
+    keyspace_init(&generation->keys, job, &generation->record);
+    table_init(&generation->groups_by_id, seed);
+    table_init(&generation->groups_by_name, seed);
+    table_init(&generation->channels_by_key, seed);
+    list_init(&generation->groups);
+    list_init(&generation->channels);
+    list_init(&generation->meshes);
+    return generation;
+}
+
+uint64_t generation_memory(uint64_t size)
+{
+    return sizeof(struct generation) + size * (sizeof(struct member) + sizeof(uint64_t));
+}
+
+void generation_charge(struct generation *generation)
+{
+    size_t bytes = generation_memory(generation->size);
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        const struct claim *claim = generation->claims[i];
+        bytes += sizeof *claim + strlen(claim->host) + strlen(claim->topology) + OVERHEAD_BYTES;
+    }
+    charge_set(&generation->charge, generation->job->budget.memory, bytes);
+}
+
+struct generation *generation_new(struct job *job, struct claim **claims, size_t count,
+                                  uint64_t size, struct outcome **failure)
+{
+    struct core *core = job->core;
+    if (size > core->config.limits.world_size) {
+        *failure = outcome_failure(WIRE__CODE__TOO_LARGE, NULL,
+                                   "a world of %" PRIu64 " is over the limit of %" PRIu64
+                                   " ranks; raise the store's --max-world-size",
+                                   size, core->config.limits.world_size);
+        free(claims);
+        return NULL;
+    }
+    struct text why;
+    if (!budget_check_memory(&job->budget, generation_memory(size), SHARE_WORKING, &why)) {
+        *failure = outcome_failure(WIRE__CODE__TOO_LARGE, NULL, "%s", why.chars);
+        free(claims);
+        return NULL;
+    }
+    uint32_t node_count = 0;
+    enum placement_result placed = placement_assign(claims, count, (uint32_t)size, &node_count);
+    struct generation *generation = generation_blank(job);
+    struct member *members = calloc(size, sizeof *members);
+    if (placed != PLACED || generation == NULL || members == NULL) {
+        if (placed == PLACEMENT_NO_ROOM) {
+            *failure = outcome_failure(WIRE__CODE__INVALID, NULL,
+                                       "the pinned ranks leave no room for a claim of several "
+                                       "ranks in a row; pin all or none");
+        }
+        free(members);
+        free(generation);
+        free(claims);
+        return NULL;
+    }
+    generation->id = core_draw_id(core);
+    generation->number = job->generation != NULL ? job->generation->number + 1 : 1;
+    generation->terms = claims[0]->terms;
+    generation->claims = claims;
+    generation->claim_count = generation->present = (uint32_t)count;
+    generation->node_count = node_count;
+    generation->members = members;
+    generation->size = (uint32_t)size;
+    generation->threads_settled = !claims[0]->terms.launcher;
+    return generation;
+}
+
+struct outcome *generation_joined(const struct generation *generation, const struct claim *claim,
+                                  uint32_t rank)
+{
+    Wire__Joined joined = WIRE__JOINED__INIT;
+    joined.generation = generation->id;
+    joined.number = generation->number;
+    joined.world_size = generation->size;
+    joined.rank = rank;
+    joined.node_count = generation->node_count;
+    joined.node_rank = claim->node;
+    joined.local_size = claim->local_size;
+    joined.local_rank = claim->local_rank + rank - claim->first;
+    joined.restarts = generation->job->restarts;
+    joined.master_host = wire_string(generation->claims[0]->host);
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.joined = &joined;
+    return outcome_of(&reply);
+}
+
+void generation_start(struct generation *generation)
+{
+    struct job *job = generation->job;
+    if (!job->restarting) {
+        job_start_afresh(job);
+    }
+    job->restarting = job->lobby_was_lost = false;
+    pace_on_forming(generation);
+    generation_free(job->generation);
+    job->generation = generation;
+    generation_charge(generation);
+    job_touch(job);
+    generation_touch(generation);
+    bool direct = !generation->terms.launcher;
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        struct claim *claim = generation->claims[i];
+        for (uint32_t rank = claim->first; rank < claim->first + claim->count; rank++) {
+            generation->members[rank] =
+                (struct member){.claim = i, .attached = direct, .connected = direct};
+        }
+        claim->alive = claim->count;
+        claim->record = RECORD(CLAIM, &generation->record);
+        generation_touch_claim(generation, claim);
+        call_settle(claim->call, generation_joined(generation, claim, claim->first));
+        claim->call = NULL;
+    }
+    struct phrase formed =
+        phrase_of("generation %u: %u rank%s on %u node%s", generation->number, generation->size,
+                  PLURAL(generation->size), generation->node_count, PLURAL(generation->node_count));
+    core_report(job->core, false, "job %s formed %s", QUOTED(job->name), formed.chars);
+    history_note(job, EVENT_FORMED, NULL, "%s", formed.chars);
+}
+
+void generation_free(struct generation *generation)
+{
+    if (generation == NULL) {
+        return;
+    }
+    assert(generation->retired);
+    struct ledger *ledger = &generation->job->core->ledger;
+    records_drop_all(ledger, STORED__KIND__CLAIM, &generation->record);
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        record_disown(&generation->claims[i]->record);
+        claim_free(generation->claims[i]);
+    }
+    record_drop(ledger, &generation->record);
+    charge_clear(&generation->charge);
+    root_cause_free(&generation->cause);
+    outcome_drop(generation->aborted);
+    ranks_free(&generation->expired_ranks);
+    ranks_free(&generation->idle);
+    pace_free(&generation->pace);
+    free(generation->progress);
+    free(generation->members);
+    free(generation->claims);
+    free(generation);
+}
+
+static struct outcome *stale(const struct job *job, uint64_t id)
+{
+    const struct generation *latest = job->generation;
+    if (latest != NULL && latest->id == id) {
+        const char *cause = latest->cause.text;
+        return outcome_failure(
+            WIRE__CODE__STALE, NULL,
+            "generation %u of job %s is over%s%s; stop this process or join again", latest->number,
+            QUOTED(job->name), cause != NULL ? ": " : "", cause != NULL ? cause : "");
+    }
+    return outcome_failure(WIRE__CODE__STALE, NULL,
+                           "this process belongs to an old generation of job %s, which has moved "
+                           "on; stop it or join again",
+                           QUOTED(job->name));
+}
+
+struct generation *generation_of(struct call *call, const Wire__Request *request)
+{
+    struct job *job = call_session(call)->job;
+    struct generation *generation = job_running(job);
+    if (generation == NULL || generation->id != request->generation) {
+        call_settle(call, stale(job, request->generation));
+        return NULL;
+    }
+    return generation;
+}
+
+int32_t generation_asker(const struct call *call, const Wire__Request *request)
+{
+    const struct claim *claim = call_session(call)->claim;
+    bool own = request->asker != NULL && claim != NULL && claim->call == NULL &&
+               request->asker->value - claim->first < claim->count;
+    return own ? (int32_t)request->asker->value : -1;
+}
+
+bool generation_settle_threads(struct generation *generation, uint32_t threads)
+{
+    if (threads > 1) {
+        struct member *members = calloc((size_t)generation->size * threads, sizeof *members);
+        if (members == NULL) {
+            return false;
+        }
+        for (size_t rank = 0; rank < (size_t)generation->size * threads; rank++) {
+            members[rank] = generation->members[rank / threads];
+        }
+        free(generation->members);
+        free(generation->progress);
+        generation->members = members;
+        generation->progress = NULL;
+        generation->size *= threads;
+        generation->gone *= threads;
+        generation->lost *= threads;
+        for (uint32_t i = 0; i < generation->claim_count; i++) {
+            struct claim *claim = generation->claims[i];
+            claim->first *= threads;
+            claim->count *= threads;
+            claim->alive *= threads;
+            claim->local_size *= threads;
+            generation_touch_claim(generation, claim);
+        }
+        generation_charge(generation);
+    }
+    generation->threads = threads;
+    generation->threads_settled = true;
+    generation_touch(generation);
+    return true;
+}
+
+static void retire(struct generation *generation)
+{
+    sweep(generation);
+    struct outcome *over = stale(generation->job, generation->id);
+    channels_clear(generation, over);
+    groups_clear(generation);
+    key_waits_fail(&generation->keys, over, false);
+    keyspace_clear(&generation->keys);
+    outcome_drop(over);
+    generation->retired = true;
+    generation_touch(generation);
+}
+
+static void release_claim(struct generation *generation, struct claim *claim)
+{
+    key_waits_disown(claim->session);
+    claim->session->claim = NULL;
+    claim->session = NULL;
+    generation_touch_claim(generation, claim);
+    generation->present--;
+    generation->finished -= claim->finished ? 1 : 0;
+}
+
+static void remove_ranks(struct generation *generation, struct claim *claim,
+                         const struct ranks *ranks, enum member_state state)
+{
+    uint32_t removed = 0;
+    RANKS_EACH (each, ranks) {
+        struct member *member = &generation->members[each.rank];
+        removed += member->state == MEMBER_ALIVE ? 1 : 0;
+        /* A worker can leave in good order and then exit with an error. */
+        generation->lost += state == MEMBER_LOST && member->state != MEMBER_LOST ? 1 : 0;
+        member->state = (uint8_t)MAX(member->state, state);
+    }
+    generation_touch_claim(generation, claim);
+    claim->alive -= removed;
+    generation->gone += removed;
+    generation->members_changed = true;
+    generation_schedule_sweep(generation);
+}
+
+static void lose(struct generation *generation, struct claim *claim, const struct ranks *ranks,
+                 const Wire__Leave *leave)
+{
+    struct text cause = {0};
+    text_add_printable(&cause, leave->cause);
+    free(claim->cause);
+    claim->cause = strdup(cause.length > 0 ? cause.chars : "failed");
+    uint32_t lost_before = generation->lost;
+    remove_ranks(generation, claim, ranks, MEMBER_LOST);
+    generation->job->history.ranks_lost += generation->lost - lost_before;
+    history_note_ranks(generation->job, EVENT_LOST, claim, ranks,
+                       cause.length > 0 ? cause.chars : "failed");
+    verdict_on_loss(generation, claim, ranks, leave);
+}
+
+static void depart(struct generation *generation, struct claim *claim, const struct ranks *ranks,
+                   const Wire__Leave *leave)
+{
+    if (leave->kind == WIRE__LEAVE__KIND__DONE) {
+        remove_ranks(generation, claim, ranks, MEMBER_LEFT);
+    } else if (ranks->count > 0) {
+        lose(generation, claim, ranks, leave);
+    }
+}
+
+static void depart_all(struct generation *generation, struct claim *claim, const Wire__Leave *leave)
+{
+    /* A launcher that goes before its work is over takes its whole node with it. */
+    struct run run = {.first = (int32_t)claim->first, .count = (int32_t)claim->count, .stride = 1};
+    struct ranks whole = {.runs = &run, .run_count = 1, .count = claim->count};
+    struct ranks alive = {0};
+    RANKS_EACH (each, &whole) {
+        if (generation_is_alive(generation, each.rank)) {
+            ranks_add(&alive, each.rank);
+        }
+    }
+    bool node_fails =
+        claim->terms.launcher && !claim->finished && claim->cause == NULL && alive.count == 0;
+    depart(generation, claim, alive.incomplete || node_fails ? &whole : &alive, leave);
+    ranks_free(&alive);
+}
+
+static void review(struct generation *generation)
+{
+    if (generation->finished == generation->present) {
+        verdict_on_finish(generation);
+    }
+    if (generation->present == 0) {
+        retire(generation);
+    }
+}
+
+void generation_leave(struct claim *claim, const struct ranks *ranks, const Wire__Leave *leave)
+{
+    struct job *job = claim->session->job;
+    struct generation *generation = job->generation;
+    if (leave->impending) {
+        verdict_on_preemption(generation, claim, leave);
+        return;
+    }
+    depart(generation, claim, ranks, leave);
+    if (leave->all) {
+        depart_all(generation, claim, leave);
+    }
+    if (!claim->terms.launcher && claim->alive == 0) {
+        release_claim(generation, claim);
+    } else if (leave->all && !claim->finished) {
+        claim->finished = true;
+        generation->finished++;
+        generation_touch_claim(generation, claim);
+    }
+    review(generation);
+    lobby_review(job);
+}
+
+void generation_abandon(struct claim *claim, const char *cause)
+{
+    struct generation *generation = claim->session->job->generation;
+    /* After a verdict, launchers stop their workers as they were told to. */
+    Wire__Leave leave = WIRE__LEAVE__INIT;
+    leave.kind = generation->verdict == WIRE__NOTICE__VERDICT__RUNNING ? WIRE__LEAVE__KIND__FAILED
+                                                                       : WIRE__LEAVE__KIND__DONE;
+    leave.cause = wire_string(cause);
+    depart_all(generation, claim, &leave);
+    release_claim(generation, claim);
+    review(generation);
+}
+
+void generation_abort(struct generation *generation, int32_t rank, const char *message)
+{
+    if (generation->aborted == NULL) {
+        verdict_on_abort(generation, rank, message);
+        channels_clear(generation, generation->aborted);
+        key_waits_fail(&generation->keys, generation->aborted, false);
+        key_waits_fail(&generation->job->keys, generation->aborted, true);
+    }
+}
+
+void generation_fence(struct generation *generation, const char *cause)
+{
+    verdict_on_fence(generation, cause);
+    sweep(generation);
+    struct outcome *fenced = stale(generation->job, generation->id);
+    key_waits_fail(&generation->job->keys, fenced, true);
+    outcome_drop(fenced);
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        if (generation->claims[i]->session != NULL) {
+            generation->claims[i]->session->fenced = true;
+            session_touch(generation->claims[i]->session);
+            release_claim(generation, generation->claims[i]);
+        }
+    }
+    retire(generation);
+}

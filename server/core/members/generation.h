@@ -1,0 +1,132 @@
+/* One forming of a job's world: its members, and how they go. */
+#pragma once
+
+#include "server/core/keys/keyspace.h"
+#include "server/core/members/claim.h"
+#include "server/core/status/pace.h"
+
+enum member_state {
+    MEMBER_ALIVE,
+    MEMBER_LEFT,
+    MEMBER_LOST
+};
+
+struct member {
+    uint32_t claim; /* Index in `claims`. */
+    uint8_t state;
+    uint8_t scratch; /* For marking a set of members in passing; 0 between uses. */
+    bool attached : 1, connected : 1, stopped : 1;
+};
+
+/* The first thing that went wrong, or the reason for a restart. */
+struct root_cause {
+    char *text;
+    struct ranks ranks;
+    uint32_t exit_code;
+    struct blob *detail;
+    bool preempted, no_restart; /* As in the Leave that gave it. */
+};
+
+struct generation {
+    struct job *job;
+    uint64_t id;
+    uint32_t number;
+    struct terms terms;
+    struct charge charge;
+    struct record record;
+
+    struct claim **claims; /* By rank. */
+    uint32_t claim_count, node_count;
+    uint32_t present, finished; /* Claims that still have a session; those of them that are done. */
+    struct member *members;
+    uint64_t *progress; /* NULL until some is reported. */
+    uint32_t size, gone, lost;
+    uint32_t threads;
+    bool threads_settled;
+
+    Wire__Notice__Verdict verdict;
+    struct root_cause cause;
+    struct outcome *aborted; /* The answer to every wait, once the job is aborted. */
+    bool retired;            /* Only status still looks at it. */
+
+    /* Departures come in floods, so their effect on groups and waits is worked out once a turn. */
+    struct timer sweep;
+    bool members_changed, news_due;
+
+    struct keyspace keys;
+    struct table groups_by_id, groups_by_name, channels_by_key;
+    struct list groups, channels, meshes;
+    uint64_t last_group_id;
+    struct pace pace;
+
+    /* The latest collective to time out. Of two that are crossed, the second still shows both. */
+    struct phrase expired;
+    struct ranks expired_ranks;
+    uint64_t expired_ms;
+
+    /* The living ranks that wait for nothing, as of `idle_ms`. Many waits time out together. */
+    struct ranks idle;
+    uint64_t idle_ms;
+};
+
+static inline struct claim *generation_claim(const struct generation *generation, uint32_t rank)
+{
+    return generation->claims[generation->members[rank].claim];
+}
+
+static inline bool generation_is_alive(const struct generation *generation, uint32_t rank)
+{
+    return generation->members[rank].state == MEMBER_ALIVE;
+}
+
+void generation_touch(struct generation *generation);
+
+/* The claim's record holds its members too. */
+void generation_touch_claim(struct generation *generation, struct claim *claim);
+
+/* Whether a list of its ranks has one twice. */
+bool generation_has_repeats(struct generation *generation, const uint32_t *ranks, uint32_t count);
+
+/* One without members, for the job to adopt once it is filled. NULL without memory. */
+struct generation *generation_blank(struct job *job);
+
+/*
+ * Places the claims and takes over their array, but not yet the claims. On failure it frees the
+ * array and returns NULL, and `failure` is what to tell them.
+ */
+struct generation *generation_new(struct job *job, struct claim **claims, size_t count,
+                                  uint64_t size, struct outcome **failure);
+
+/* What its ranks take, their progress included, and counting that anew along with its claims. */
+uint64_t generation_memory(uint64_t size);
+void generation_charge(struct generation *generation);
+
+/* Takes over the claims, replaces the job's last generation, and answers the joins. */
+void generation_start(struct generation *generation);
+
+/* Only for a retired one. Accepts NULL. */
+void generation_free(struct generation *generation);
+
+/* The running generation that the request names. If NULL, the call has been refused. */
+struct generation *generation_of(struct call *call, const Wire__Request *request);
+
+/* The world rank that a request comes from, or -1 if it names none of the session's. */
+int32_t generation_asker(const struct call *call, const Wire__Request *request);
+
+struct outcome *generation_joined(const struct generation *generation, const struct claim *claim,
+                                  uint32_t rank);
+
+/* Gives each process `threads` ranks. False without memory. */
+bool generation_settle_threads(struct generation *generation, uint32_t threads);
+
+/* `ranks` are the claim's own. They leave or are lost, as `leave` says. */
+void generation_leave(struct claim *claim, const struct ranks *ranks, const Wire__Leave *leave);
+
+/* The claim's session is going. Ranks still alive are lost to `cause`. lobby_review() must follow.
+ */
+void generation_abandon(struct claim *claim, const char *cause);
+
+void generation_abort(struct generation *generation, int32_t rank, const char *message);
+void generation_fence(struct generation *generation, const char *cause);
+
+void generation_schedule_sweep(struct generation *generation);

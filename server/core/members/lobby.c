@@ -1,0 +1,465 @@
+#include "server/core/members/lobby.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "server/core/job.h"
+#include "server/core/members/verdict.h"
+#include "server/core/status/diagnosis.h"
+
+/* Those who gave up are remembered, so that errors go on naming the ones who never came. */
+enum seat {
+    SEAT_EMPTY,
+    SEAT_TAKEN,
+    SEAT_GIVEN_UP
+};
+
+static struct claim *first_claim(const struct lobby *lobby)
+{
+    return LIST_FRONT(&lobby->claims, struct claim, in_lobby);
+}
+
+static int32_t seat_of(const struct claim *claim)
+{
+    return claim->terms.launcher ? claim->node_pin : claim->rank_pin;
+}
+
+static uint32_t seats_needed(const struct claim *claim)
+{
+    if (seat_of(claim) == UNPINNED) {
+        return 0;
+    }
+    return claim->terms.launcher ? 1 : claim->count;
+}
+
+static void mark_seats(struct lobby *lobby, const struct claim *claim, enum seat seat)
+{
+    assert(lobby->seats != NULL);
+    if (seats_needed(claim) > 0) {
+        memset(lobby->seats + seat_of(claim), (int)seat, seats_needed(claim));
+    }
+}
+
+static void on_last_call(struct timer *timer)
+{
+    struct job *job = OWNER(timer, struct job, lobby.last_call);
+    job->lobby.last_call_over = true;
+    lobby_review(job);
+}
+
+void lobby_init(struct lobby *lobby)
+{
+    *lobby = (struct lobby){.last_call = {.fire = on_last_call}};
+    list_init(&lobby->claims);
+}
+
+static void forget_timeout(struct lobby *lobby)
+{
+    outcome_drop(lobby->timeout);
+    lobby->timeout = NULL;
+}
+
+static void reset_last_call(struct job *job)
+{
+    timer_cancel(&job->core->timers, &job->lobby.last_call);
+    job->lobby.last_call_over = false;
+}
+
+static void take_out(struct job *job, struct claim *claim, enum seat seat)
+{
+    struct lobby *lobby = &job->lobby;
+    mark_seats(lobby, claim, seat);
+    lobby->seats_taken -= seats_needed(claim);
+    lobby->claim_count--;
+    lobby->rank_count -= claim->count;
+    list_remove(&claim->in_lobby);
+    if (lobby->claim_count == 0) {
+        reset_last_call(job);
+        forget_timeout(lobby);
+        free(lobby->seats);
+        lobby_init(lobby);
+    }
+}
+
+static void withdraw(struct job *job, struct claim *claim)
+{
+    take_out(job, claim, SEAT_GIVEN_UP);
+    claim->session->claim = NULL;
+    claim_free(claim);
+}
+
+void lobby_turn_away(struct job *job, struct outcome *outcome)
+{
+    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
+        call_answer(claim->call, outcome);
+        withdraw(job, claim);
+    }
+}
+
+static void list_seats(const struct lobby *lobby, enum seat seat, struct ranks *ranks)
+{
+    for (uint32_t i = 0; i < lobby->seat_count; i++) {
+        if (lobby->seats[i] == seat) {
+            ranks_add(ranks, i);
+        }
+    }
+}
+
+static void describe_hosts(const struct lobby *lobby, struct text *text)
+{
+    enum {
+        SHOWN = 4
+    };
+    const char *shown[SHOWN];
+    size_t count = 0;
+    LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
+        bool known = false;
+        for (size_t i = 0; i < count; i++) {
+            known = known || strcmp(shown[i], claim->host) == 0;
+        }
+        if (!known && count == SHOWN) {
+            text_add(text, " and others");
+            return;
+        }
+        if (!known) {
+            text_add(text, count == 0 ? ", from %s" : ", %s", ESCAPED(claim->host));
+            shown[count++] = claim->host;
+        }
+    }
+}
+
+static bool has_host(const struct lobby *lobby, const char *host)
+{
+    LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
+        if (strcmp(claim->host, host) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Names hosts of the last generation that a restart lacks. Its cause names only the first to go. */
+static void describe_absentees(const struct lobby *lobby, struct generation *last,
+                               struct text *text)
+{
+    enum {
+        SHOWN = 4,
+        MOST_SEARCHES = 32 /* For launchers that were started anew, and so tell no last node. */
+    };
+    LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
+        const struct claim *former =
+            (uint32_t)claim->last_node < last->claim_count ? last->claims[claim->last_node] : NULL;
+        if (former != NULL && strcmp(former->host, claim->host) == 0) {
+            last->members[former->first].scratch = 1;
+        }
+    }
+    uint32_t searches = 0;
+    uint32_t absent = 0;
+    for (uint32_t i = 0; i < last->claim_count; i++) {
+        const struct claim *former = last->claims[i];
+        uint8_t *is_back = &last->members[former->first].scratch;
+        if (*is_back == 0 && searches++ < MOST_SEARCHES && !has_host(lobby, former->host) &&
+            ++absent <= SHOWN) {
+            text_add(text, absent == 1 ? "; not back: %s" : ", %s", ESCAPED(former->host));
+        }
+        *is_back = 0;
+    }
+    text_add(text, absent > SHOWN ? " and others" : "");
+}
+
+static void describe_running(const struct generation *generation, struct ranks *missing,
+                             struct text *text)
+{
+    if (generation->terms.launcher && generation->verdict == WIRE__NOTICE__VERDICT__RUNNING) {
+        text_add(text, "a place: generation %u is running on %u node%s", generation->number,
+                 generation->node_count, PLURAL(generation->node_count));
+        return;
+    }
+    for (uint32_t rank = 0; rank < generation->size; rank++) {
+        const struct claim *claim = generation_claim(generation, rank);
+        if (claim->terms.launcher ? claim->session != NULL
+                                  : generation_is_alive(generation, rank)) {
+            ranks_add(missing, rank);
+        }
+    }
+    diagnose_ranks(generation, missing, text);
+    text_add(text, " to leave generation %u", generation->number);
+}
+
+void lobby_describe(const struct job *job, struct ranks *missing, struct text *text)
+{
+    const struct lobby *lobby = &job->lobby;
+    const struct terms *terms = &first_claim(lobby)->terms;
+    if (job_running(job) != NULL) {
+        describe_running(job->generation, missing, text);
+        return;
+    }
+    uint64_t present = terms->launcher ? lobby->claim_count : lobby->rank_count;
+    uint32_t needed = terms->launcher ? terms->min_nodes : terms->world_size;
+    struct ranks absent = {0};
+    if (lobby->seats_taken == present && present < needed) {
+        list_seats(lobby, SEAT_EMPTY, &absent);
+        if (absent.count == 0) {
+            list_seats(lobby, SEAT_GIVEN_UP, &absent);
+        }
+    }
+    const char *noun = terms->launcher ? "node" : "rank";
+    if (present >= needed) {
+        text_add(text, "the last call for more %ss", noun);
+    } else if (absent.count > 0) {
+        text_add(text, "%s", phrase_ranks(&absent, terms->launcher ? "node rank" : "rank").chars);
+    } else {
+        text_add(text, "%" PRIu64 " more %s%s", needed - present, noun, PLURAL(needed - present));
+    }
+    text_add(text, "; %" PRIu64 " of %u %ss joined", present,
+             present >= needed ? lobby->seat_count : needed, noun);
+    describe_hosts(lobby, text);
+    if (job->restarting && job->generation != NULL && present < needed) {
+        describe_absentees(lobby, job->generation, text);
+    }
+    if (terms->launcher) {
+        ranks_free(&absent);
+    }
+    *missing = absent;
+}
+
+static struct outcome *timeout_of(struct job *job, const struct call *call)
+{
+    if (job->lobby.timeout == NULL) {
+        struct ranks missing = {0};
+        struct text text = {0};
+        lobby_describe(job, &missing, &text);
+        job->lobby.timeout = outcome_failure(
+            WIRE__CODE__TIMEOUT, &missing,
+            "joining job %s timed out after %s waiting for %s; check that every member was started "
+            "with this store and job name, or raise the timeout",
+            QUOTED(job->name), DURATION(job->core->now_ms - call->since_ms), text.chars);
+        ranks_free(&missing);
+        history_note_failure(job, job->lobby.timeout);
+    }
+    return job->lobby.timeout;
+}
+
+static void interrupt_join(struct call *call, enum interruption why)
+{
+    struct job *job = call_session(call)->job;
+    struct claim *claim = call->wait;
+    if (why == CALL_EXPIRED) {
+        call_answer(call, timeout_of(job, call));
+    } else if (why == CALL_CANCELLED) {
+        CALL_FAIL(call, INTERRUPTED, "the join was interrupted");
+    } else {
+        call_free(call);
+    }
+    withdraw(job, claim);
+}
+
+static const struct wait_type JOIN_WAIT = {.interrupt = interrupt_join};
+
+/* Pinned and returning claims come before the others, so that it is spares who go on waiting. */
+static size_t choose(const struct lobby *lobby, struct claim **chosen, uint64_t *size)
+{
+    const struct terms *terms = &first_claim(lobby)->terms;
+    size_t count = 0;
+    for (int favoured = 1; favoured >= 0; favoured--) {
+        LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
+            bool fits = terms->launcher ? count < terms->max_nodes
+                                        : *size + claim->count <= terms->world_size;
+            if (fits &&
+                (seat_of(claim) != UNPINNED || claim->last_node != UNPINNED) == (favoured == 1)) {
+                chosen[count++] = claim;
+                *size += claim->count;
+            }
+        }
+    }
+    return count;
+}
+
+static void form(struct job *job)
+{
+    struct lobby *lobby = &job->lobby;
+    const struct terms terms = first_claim(lobby)->terms;
+    struct claim **chosen = calloc(lobby->claim_count, sizeof(struct claim *));
+    uint64_t size = 0;
+    size_t count = chosen != NULL ? choose(lobby, chosen, &size) : 0;
+    if (chosen != NULL && size < terms.world_size) {
+        free(chosen);
+        return;
+    }
+    struct outcome *failure = NULL;
+    struct generation *generation =
+        chosen != NULL ? generation_new(job, chosen, count, size, &failure) : NULL;
+    if (generation == NULL) {
+        lobby_turn_away(job, failure);
+        outcome_drop(failure);
+        return;
+    }
+    for (size_t i = 0; i < generation->claim_count; i++) {
+        take_out(job, generation->claims[i], SEAT_EMPTY);
+    }
+    reset_last_call(job);
+    forget_timeout(lobby);
+    generation_start(generation);
+}
+
+/* Starts the last call unless it is running or over. */
+static bool last_call_is_over(struct job *job, const struct terms *terms)
+{
+    struct lobby *lobby = &job->lobby;
+    if (!lobby->last_call_over && !timer_is_set(&lobby->last_call)) {
+        timer_set(&job->core->timers, &lobby->last_call, job->core->now_ms + terms->last_call_ms);
+    }
+    return lobby->last_call_over;
+}
+
+void lobby_review(struct job *job)
+{
+    struct lobby *lobby = &job->lobby;
+    if (lobby->claim_count == 0) {
+        return;
+    }
+    const struct terms *terms = &first_claim(lobby)->terms;
+    struct generation *running = job_running(job);
+    if (running != NULL) {
+        if (terms->launcher && verdict_allows_growth(running) &&
+            (running->node_count + lobby->claim_count >= terms->max_nodes ||
+             last_call_is_over(job, terms))) {
+            verdict_on_growth(running, first_claim(lobby), lobby->claim_count);
+        }
+        return;
+    }
+    if (!terms->launcher) {
+        if (lobby->rank_count >= terms->world_size) {
+            form(job);
+        }
+        return;
+    }
+    if (lobby->claim_count < terms->min_nodes) {
+        reset_last_call(job);
+        return;
+    }
+    /* In a restart, every node that could come back has, or the old generation would still run. */
+    bool all_back = job->restarting && !job->lobby_was_lost;
+    if (lobby->claim_count >= terms->max_nodes || all_back || last_call_is_over(job, terms)) {
+        form(job);
+    }
+}
+
+/* The claim that holds one of the seats that `claim` pins, and that shows no sign of going. */
+static const struct claim *find_rival(const struct job *job, const struct claim *claim)
+{
+    const struct lobby *lobby = &job->lobby;
+    uint32_t from = (uint32_t)seat_of(claim);
+    uint32_t count = seats_needed(claim);
+    if (count > 0 && lobby->seats != NULL &&
+        memchr(lobby->seats + from, SEAT_TAKEN, count) != NULL) {
+        LIST_EACH (struct claim, other, &lobby->claims, in_lobby) {
+            uint32_t other_from = (uint32_t)seat_of(other);
+            if (seats_needed(other) > 0 && other_from < from + count &&
+                from < other_from + seats_needed(other)) {
+                return other;
+            }
+        }
+    }
+    const struct generation *running = job_running(job);
+    if (running == NULL || running->verdict != WIRE__NOTICE__VERDICT__RUNNING ||
+        running->cause.preempted) {
+        return NULL;
+    }
+    bool by_node = claim->terms.launcher && running->terms.launcher;
+    for (uint32_t seat = from;
+         seat < from + count && seat < (by_node ? running->claim_count : running->size); seat++) {
+        const struct claim *holder =
+            by_node ? running->claims[seat] : generation_claim(running, seat);
+        bool holds = by_node ? holder->node_pin == claim->node_pin && !holder->finished
+                             : generation_is_alive(running, seat);
+        if (holds && holder->session != NULL && !session_is_silent(holder->session)) {
+            return holder;
+        }
+    }
+    return NULL;
+}
+
+static void add_pinned(struct ranks *ranks, const struct claim *claim)
+{
+    if (claim->rank_pin != UNPINNED) {
+        ranks_add(ranks, (uint32_t)claim->rank_pin);
+    }
+}
+
+/* Answers the call and returns false if the claim does not fit with the others. */
+static bool fits_in(struct job *job, struct call *call, const struct claim *claim)
+{
+    struct text why;
+    const struct generation *running = job_running(job);
+    const struct claim *waiting = first_claim(&job->lobby);
+    if (running != NULL && running->terms.launcher && verdict_is_open(running) &&
+        !claims_agree(running->claims[0], claim, &why)) {
+        CALL_FAIL(call, MISMATCH, "job %s is already running: %s", QUOTED(job->name), why.chars);
+        return false;
+    }
+    if (waiting != NULL && !claims_agree(waiting, claim, &why)) {
+        /* Either side may be the wrong one, so both are told. */
+        struct ranks sides = {0};
+        add_pinned(&sides, waiting);
+        add_pinned(&sides, claim);
+        struct outcome *mismatch = outcome_failure(
+            WIRE__CODE__MISMATCH, &sides, "job %s cannot form: %s", QUOTED(job->name), why.chars);
+        ranks_free(&sides);
+        history_note_failure(job, mismatch);
+        lobby_turn_away(job, mismatch);
+        call_settle(call, mismatch);
+        return false;
+    }
+    const struct claim *rival = find_rival(job, claim);
+    if (rival != NULL) {
+        CALL_FAIL(
+            call, CONFLICT,
+            "%s %d of job %s is claimed twice, first from %s and now from %s; give each %s its "
+            "own, or give unrelated jobs different names",
+            claim->terms.launcher ? "node rank" : "rank", seat_of(claim), QUOTED(job->name),
+            ESCAPED(rival->host), ESCAPED(claim->host), claim->terms.launcher ? "node" : "worker");
+    }
+    return rival == NULL;
+}
+
+static bool put_in(struct job *job, struct claim *claim)
+{
+    struct lobby *lobby = &job->lobby;
+    if (lobby->claim_count == 0) {
+        lobby->seat_count =
+            claim->terms.launcher ? claim->terms.max_nodes : claim->terms.world_size;
+        lobby->seats = calloc(lobby->seat_count, sizeof *lobby->seats);
+        lobby->since_ms = job->core->now_ms;
+        if (lobby->seats == NULL) {
+            return false;
+        }
+    }
+    mark_seats(lobby, claim, SEAT_TAKEN);
+    lobby->seats_taken += seats_needed(claim);
+    lobby->claim_count++;
+    lobby->rank_count += claim->count;
+    claim->arrival = lobby->arrivals++;
+    list_append(&lobby->claims, &claim->in_lobby);
+    forget_timeout(lobby);
+    return true;
+}
+
+void lobby_enter(struct call *call, struct claim *claim, uint32_t timeout_ms)
+{
+    struct session *session = call_session(call);
+    if (!fits_in(session->job, call, claim)) {
+        claim_free(claim);
+        return;
+    }
+    if (!put_in(session->job, claim)) {
+        claim_free(claim);
+        call_answer(call, NULL);
+        return;
+    }
+    claim->session = session;
+    claim->call = call;
+    session->claim = claim;
+    call_park(call, &JOIN_WAIT, claim, timeout_ms);
+    history_note_join(session->job, claim);
+}

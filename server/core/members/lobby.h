@@ -1,0 +1,35 @@
+/* The claims that wait for a job's next generation, and the decision to form it. */
+#pragma once
+
+#include "server/core/members/claim.h"
+
+struct job;
+
+struct lobby {
+    struct list claims; /* In order of arrival. All agree on their terms. */
+    uint32_t claim_count, arrivals;
+    uint64_t rank_count;
+    uint64_t since_ms;
+
+    /* A seat is what a claim can pin: a rank for workers, a node rank for launchers. */
+    uint8_t *seats;
+    uint32_t seat_count, seats_taken;
+
+    struct timer last_call;
+    bool last_call_over;
+    struct outcome *timeout; /* Good until another claim arrives. */
+};
+
+void lobby_init(struct lobby *lobby);
+
+/* Takes over `claim`, and parks its call or refuses it. lobby_review() must follow. */
+void lobby_enter(struct call *call, struct claim *claim, uint32_t timeout_ms);
+
+/* Forms the next generation, or ends the current one to grow it, if the time has come. */
+void lobby_review(struct job *job);
+
+/* Answers and removes every claim. */
+void lobby_turn_away(struct job *job, struct outcome *outcome);
+
+/* Adds what the claims are waiting for. `missing` gets the ranks that are known to be absent. */
+void lobby_describe(const struct job *job, struct ranks *missing, struct text *text);

@@ -1,0 +1,343 @@
+#include "server/core/members/membership.h"
+
+#include <inttypes.h>
+
+#include "server/core/job.h"
+
+static bool check_sizes(const Wire__Join *join, struct text *why)
+{
+    const Wire__Launcher *launcher = join->launcher;
+    if (launcher != NULL &&
+        (launcher->min_nodes < 1 || launcher->min_nodes > launcher->max_nodes)) {
+        return text_fail(why, "%u to %u is no number of nodes; give MIN:MAX with 1 <= MIN <= MAX",
+                         launcher->min_nodes, launcher->max_nodes);
+    }
+    if (launcher != NULL && join->node_rank != NULL &&
+        join->node_rank->value >= launcher->max_nodes) {
+        return text_fail(why, "node rank %u is out of range for %u node%s; give 0 to %u",
+                         join->node_rank->value, launcher->max_nodes, PLURAL(launcher->max_nodes),
+                         launcher->max_nodes - 1);
+    }
+    if (join->count < 1 || (launcher == NULL && join->count > join->world_size)) {
+        return text_fail(why, "a claim of %u ranks does not fit a world of %u; set the world size",
+                         join->count, join->world_size);
+    }
+    if (launcher == NULL && join->rank != NULL &&
+        join->rank->value > join->world_size - join->count) {
+        return text_fail(why, "rank %u is out of range for a world of %u; give 0 to %u",
+                         join->rank->value, join->world_size, join->world_size - join->count);
+    }
+    if (MAX(strlen(join->host), strlen(join->topology)) > LONGEST_NAME ||
+        join->n_attempt > ATTEMPT_PARTS) {
+        return text_fail(
+            why, "a host name and a topology have at most %d bytes, and an attempt %d parts",
+            LONGEST_NAME, ATTEMPT_PARTS);
+    }
+    return true;
+}
+
+static bool check_world_size(const struct core *core, const Wire__Join *join, struct text *why)
+{
+    uint32_t least =
+        join->launcher != NULL ? MAX(join->launcher->max_nodes, join->count) : join->world_size;
+    return least <= core->config.limits.world_size ||
+           text_fail(why,
+                     "a world of %u is over the limit of %" PRIu64
+                     " ranks; raise the store's --max-world-size",
+                     least, core->config.limits.world_size);
+}
+
+static struct phrase phrase_attempt(const uint64_t parts[ATTEMPT_PARTS])
+{
+    return parts[1] == 0 ? phrase_of("attempt %" PRIu64, parts[0])
+                         : phrase_of("attempt %" PRIu64 ".%" PRIu64, parts[0], parts[1]);
+}
+
+/* A newer attempt fences the job's current one. Returns false, having answered, for an older. */
+static bool admit_attempt(struct job *job, struct call *call, const Wire__Join *join)
+{
+    uint64_t attempt[ATTEMPT_PARTS] = {0};
+    int order = 0;
+    for (size_t i = 0; i < ATTEMPT_PARTS; i++) {
+        attempt[i] = i < join->n_attempt ? join->attempt[i] : 0;
+        order =
+            order != 0 ? order : (attempt[i] > job->attempt[i]) - (attempt[i] < job->attempt[i]);
+    }
+    bool idle = job_running(job) == NULL && job->lobby.claim_count == 0;
+    if (order < 0 && !idle) {
+        CALL_FAIL(call, STALE, "this is %s of job %s, but %s has taken over; stop this one",
+                  phrase_attempt(attempt).chars, QUOTED(job->name),
+                  phrase_attempt(job->attempt).chars);
+        return false;
+    }
+    if (order > 0 && !idle) {
+        struct phrase cause =
+            phrase_of("%s of the job has taken over", phrase_attempt(attempt).chars);
+        struct outcome *fenced =
+            outcome_failure(WIRE__CODE__STALE, NULL, "%s; stop this one", cause.chars);
+        lobby_turn_away(job, fenced);
+        outcome_drop(fenced);
+        if (job_running(job) != NULL) {
+            generation_fence(job->generation, cause.chars);
+        }
+    }
+    bool returning = join->launcher != NULL && join->launcher->last_node_rank != NULL;
+    if (order != 0 || (idle && !returning)) {
+        job_start_afresh(job);
+    }
+    memcpy(job->attempt, attempt, sizeof attempt);
+    return true;
+}
+
+void membership_join(struct call *call, const Wire__Request *request)
+{
+    struct session *session = call_session(call);
+    struct job *job = session->job;
+    struct text why;
+    if (!check_sizes(request->join, &why)) {
+        CALL_FAIL(call, INVALID, "%s", why.chars);
+        return;
+    }
+    if (!check_world_size(job->core, request->join, &why)) {
+        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
+        return;
+    }
+    if (session->claim != NULL && session->claim->call != NULL) {
+        CALL_FAIL(call, INVALID, "this session is already joining; wait for that answer");
+        return;
+    }
+    if (!admit_attempt(job, call, request->join)) {
+        return;
+    }
+    if (session->claim != NULL) {
+        generation_abandon(session->claim, "went on to the next generation");
+    }
+    session_notify(session, NULL);
+    session->fenced = false;
+    session_touch(session);
+    struct claim *claim = claim_new(request->join);
+    if (claim != NULL) {
+        lobby_enter(call, claim, request->timeout_ms);
+    } else {
+        call_answer(call, NULL);
+    }
+    lobby_review(job);
+}
+
+/* The caller's claim in the generation that the request names. If NULL, the call is answered. */
+static struct claim *claim_of(struct call *call, const Wire__Request *request)
+{
+    struct claim *claim = call_session(call)->claim;
+    if (generation_of(call, request) == NULL) {
+        return NULL;
+    }
+    if (claim == NULL || claim->call != NULL) {
+        CALL_FAIL(call, STALE, "this client is not a member of the generation; join again");
+        return NULL;
+    }
+    return claim;
+}
+
+/* Whether each number, times `width`, starts a run of the claim's ranks. Else answers the call. */
+static bool check_own(struct call *call, const struct claim *claim, const uint32_t *numbers,
+                      size_t count, uint32_t width)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint64_t rank = (uint64_t)numbers[i] * width;
+        if (rank < claim->first || rank >= claim->first + claim->count) {
+            CALL_FAIL(call, INVALID,
+                      "rank %u is not one of this node's, which are %u to %u; leave RANK as the "
+                      "launcher set it",
+                      numbers[i], claim->first / width, (claim->first + claim->count) / width - 1);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The first worker to attach decides how many ranks each process holds. */
+static bool settle_threads(struct generation *generation, struct call *call,
+                           const Wire__Attach *attach)
+{
+    uint32_t threads = MAX(attach->threads, 1);
+    if (generation->threads_settled && threads != generation->threads) {
+        CALL_FAIL(call, MISMATCH,
+                  "this process declared %u thread%s, but an earlier one declared %u; use one "
+                  "number everywhere",
+                  threads, PLURAL(threads), generation->threads);
+        return false;
+    }
+    if (!generation->threads_settled &&
+        (uint64_t)generation->size * threads > generation->job->core->config.limits.world_size) {
+        CALL_FAIL(
+            call, TOO_LARGE,
+            "%u threads in each process make too large a world; raise the store's --max-world-size",
+            threads);
+        return false;
+    }
+    struct text why;
+    if (!generation->threads_settled && threads > 1 &&
+        !budget_check_memory(&generation->job->budget,
+                             generation_memory((uint64_t)generation->size * threads), SHARE_WORKING,
+                             &why)) {
+        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
+        return false;
+    }
+    if (!generation->threads_settled && !generation_settle_threads(generation, threads)) {
+        call_answer(call, NULL);
+        return false;
+    }
+    return true;
+}
+
+void membership_attach(struct call *call, const Wire__Request *request)
+{
+    struct claim *claim = claim_of(call, request);
+    if (claim == NULL) {
+        return;
+    }
+    struct generation *generation = call_session(call)->job->generation;
+    uint32_t rank = request->attach->rank;
+    uint32_t process = rank / MAX(request->attach->threads, 1);
+    if (!check_own(call, claim, &process, 1, generation->threads) ||
+        !settle_threads(generation, call, request->attach)) {
+        return;
+    }
+    struct member *member = &generation->members[rank];
+    if (member->state != MEMBER_ALIVE) {
+        CALL_FAIL(call, STALE,
+                  "rank %u has already left generation %u; under a launcher, each rank joins once",
+                  rank, generation->number);
+    } else if (member->attached) {
+        CALL_FAIL(call, CONFLICT,
+                  "rank %u is claimed twice on %s; join once in each process, or give each thread "
+                  "its own index",
+                  rank, ESCAPED(claim->host));
+    } else {
+        if (!member->connected) {
+            pace_on_worker(generation, claim);
+        }
+        member->attached = member->connected = true;
+        generation_touch_claim(generation, claim);
+        call_settle(call, generation_joined(generation, claim, rank));
+    }
+}
+
+/* Each only once: they may become a stored cause, which the loader holds to the world's size. */
+static void list_leavers(struct generation *generation, const struct claim *claim,
+                         const Wire__Leave *leave, struct ranks *ranks)
+{
+    struct member *members = generation->members;
+    for (size_t i = 0; i < leave->n_ranks; i++) {
+        members[leave->ranks[i]].scratch = 1;
+    }
+    for (size_t i = 0; i < leave->n_processes; i++) {
+        struct member *threads = &members[(size_t)leave->processes[i] * generation->threads];
+        for (uint32_t thread = 0; thread < generation->threads; thread++) {
+            threads[thread].scratch = 1;
+        }
+    }
+    for (uint32_t rank = claim->first; rank < claim->first + claim->count; rank++) {
+        if (members[rank].scratch != 0) {
+            members[rank].scratch = 0;
+            ranks_add(ranks, rank);
+        }
+    }
+}
+
+void membership_leave(struct call *call, const Wire__Request *request)
+{
+    const Wire__Leave *leave = request->leave;
+    struct claim *claim = claim_of(call, request);
+    if (claim == NULL) {
+        return;
+    }
+    struct generation *generation = call_session(call)->job->generation;
+    if (!check_own(call, claim, leave->ranks, leave->n_ranks, 1) ||
+        !check_own(call, claim, leave->processes, leave->n_processes, generation->threads)) {
+        return;
+    }
+    struct ranks ranks = {0};
+    list_leavers(generation, claim, leave, &ranks);
+    if (ranks.incomplete) {
+        call_answer(call, NULL);
+    } else {
+        call_succeed(call);
+        generation_leave(claim, &ranks, leave);
+    }
+    ranks_free(&ranks);
+}
+
+static void note_mark(struct generation *generation, const struct claim *claim,
+                      const Wire__Mark *mark)
+{
+    struct ranks ranks = {0};
+    for (size_t i = 0; i < mark->n_processes; i++) {
+        uint32_t first = mark->processes[i] * generation->threads;
+        if (mark->kind != WIRE__MARK__KIND__CONNECTED) {
+            ranks_add_range(&ranks, first, generation->threads);
+        } else if (!generation->members[first].connected) {
+            pace_on_worker(generation, claim);
+        }
+    }
+    bool stopped = mark->kind == WIRE__MARK__KIND__STOPPED;
+    if (ranks.count > 0) {
+        history_note_ranks(generation->job, stopped ? EVENT_STOPPED : EVENT_RESUMED, claim, &ranks,
+                           stopped ? "stopped, for a signal or a debugger" : "went on");
+    }
+    ranks_free(&ranks);
+}
+
+void membership_mark(struct call *call, const Wire__Request *request)
+{
+    const Wire__Mark *mark = request->mark;
+    struct claim *claim = claim_of(call, request);
+    struct generation *generation = call_session(call)->job->generation;
+    if (claim == NULL ||
+        !check_own(call, claim, mark->processes, mark->n_processes, generation->threads)) {
+        return;
+    }
+    note_mark(generation, claim, mark);
+    for (size_t i = 0; i < mark->n_processes; i++) {
+        struct member *members =
+            &generation->members[(size_t)mark->processes[i] * generation->threads];
+        for (struct member *member = members; member < members + generation->threads; member++) {
+            if (mark->kind == WIRE__MARK__KIND__CONNECTED) {
+                member->connected = true;
+            } else {
+                member->stopped = mark->kind == WIRE__MARK__KIND__STOPPED;
+            }
+        }
+    }
+    generation_touch_claim(generation, claim);
+    call_succeed(call);
+}
+
+void membership_abort(struct call *call, const Wire__Request *request)
+{
+    struct generation *generation = generation_of(call, request);
+    if (generation != NULL) {
+        call_succeed(call);
+        generation_abort(generation, generation_asker(call, request), request->abort->message);
+    }
+}
+
+void membership_ping(struct call *call, const Wire__Request *request)
+{
+    const Wire__Ping *ping = request->ping;
+    const struct claim *claim = call_session(call)->claim;
+    call_succeed(call);
+    if (claim == NULL || claim->call != NULL || ping->n_ranks == 0) {
+        return;
+    }
+    struct generation *generation = call_session(call)->job->generation;
+    if (generation->progress == NULL) {
+        generation->progress = calloc(generation->size, sizeof *generation->progress);
+    }
+    for (size_t i = 0; i < MIN(ping->n_ranks, ping->n_progress) && generation->progress != NULL;
+         i++) {
+        if (ping->ranks[i] - claim->first < claim->count) {
+            generation->progress[ping->ranks[i]] = ping->progress[i];
+        }
+    }
+}

@@ -1,0 +1,213 @@
+#include "server/core/members/placement.h"
+
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+static const uint32_t NONE = UINT32_MAX;
+
+/* A launcher, or the workers of one host: neighbours among the sorted claims. */
+struct node {
+    struct claim **claims;
+    size_t count;
+    uint32_t size;
+    bool ordered;
+    uint32_t number, ranks_seen;
+};
+
+struct floor {
+    uint32_t *owners; /* Each rank's node, by its index, or NONE. */
+    uint32_t size;
+    uint32_t lowest_free;
+};
+
+static int compare_nodes(const struct claim *a, const struct claim *b)
+{
+    if (a->node_pin != UNPINNED || b->node_pin != UNPINNED) {
+        return COMPARE((uint32_t)a->node_pin, (uint32_t)b->node_pin);
+    }
+    int order = text_compare_natural(a->topology, b->topology);
+    return order != 0 ? order : text_compare_natural(a->host, b->host);
+}
+
+static int compare_claims(const void *left, const void *right)
+{
+    const struct claim *a = *(struct claim *const *)left;
+    const struct claim *b = *(struct claim *const *)right;
+    int order = compare_nodes(a, b);
+    order = order != 0 ? order : COMPARE((uint32_t)a->local_pin, (uint32_t)b->local_pin);
+    return order != 0 ? order : COMPARE(a->arrival, b->arrival);
+}
+
+static int compare_ranks(const void *left, const void *right)
+{
+    return COMPARE((*(struct claim *const *)left)->first, (*(struct claim *const *)right)->first);
+}
+
+static uint32_t find_nodes(struct claim **claims, size_t count, struct node *nodes)
+{
+    uint32_t found = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (i == 0 || claims[i]->terms.launcher || compare_nodes(claims[i - 1], claims[i]) != 0) {
+            nodes[found++] = (struct node){.claims = &claims[i], .number = NONE};
+        }
+        nodes[found - 1].count++;
+        nodes[found - 1].size += claims[i]->count;
+        claims[i]->node = found - 1;
+        claims[i]->first = NONE;
+    }
+    return found;
+}
+
+/* Pinned nodes get their places, then returning ones theirs; the others fill the gaps in order. */
+static void order_nodes(struct node *nodes, uint32_t count, struct node **order)
+{
+    for (int pass = 0; pass < 2; pass++) {
+        for (struct node *node = nodes; node < nodes + count; node++) {
+            uint32_t place =
+                (uint32_t)(pass == 0 ? node->claims[0]->node_pin : node->claims[0]->last_node);
+            if (!node->ordered && place < count && order[place] == NULL) {
+                order[place] = node;
+                node->ordered = true;
+            }
+        }
+    }
+    for (struct node *node = nodes; node < nodes + count; node++) {
+        while (!node->ordered) {
+            node->ordered = *order == NULL;
+            *order = node->ordered ? node : *order;
+            order++;
+        }
+    }
+}
+
+static void seat(struct floor *floor, struct claim *claim, uint32_t first)
+{
+    claim->first = first;
+    for (uint32_t i = 0; i < claim->count; i++) {
+        floor->owners[first + i] = claim->node;
+    }
+}
+
+/* The first `count` free ranks in a row from `from`, or NONE. */
+static uint32_t find_room(struct floor *floor, uint32_t from, uint32_t count)
+{
+    while (floor->lowest_free < floor->size && floor->owners[floor->lowest_free] != NONE) {
+        floor->lowest_free++;
+    }
+    uint32_t run = 0;
+    for (uint32_t rank = MAX(from, floor->lowest_free); rank < floor->size; rank++) {
+        run = floor->owners[rank] == NONE ? run + 1 : 0;
+        if (run == count) {
+            return rank + 1 - count;
+        }
+    }
+    return NONE;
+}
+
+/* Where a node with a pinned rank should begin so that its ranks are contiguous, if they can be. */
+static uint32_t start_around(const struct floor *floor, const struct node *node,
+                             const struct claim *pinned)
+{
+    uint32_t start = pinned->first;
+    uint32_t end = start;
+    while (end - start < node->size) {
+        if (end < floor->size &&
+            (floor->owners[end] == NONE || floor->owners[end] == pinned->node)) {
+            end++;
+        } else if (start > 0 &&
+                   (floor->owners[start - 1] == NONE || floor->owners[start - 1] == pinned->node)) {
+            start--;
+        } else {
+            break;
+        }
+    }
+    return start;
+}
+
+static const struct claim *lowest_pinned(const struct node *node)
+{
+    const struct claim *lowest = NULL;
+    for (size_t i = 0; i < node->count; i++) {
+        const struct claim *claim = node->claims[i];
+        if (claim->rank_pin != UNPINNED && (lowest == NULL || claim->first < lowest->first)) {
+            lowest = claim;
+        }
+    }
+    return lowest;
+}
+
+static bool seat_node(struct floor *floor, const struct node *node, uint32_t from)
+{
+    for (size_t i = 0; i < node->count; i++) {
+        struct claim *claim = node->claims[i];
+        if (claim->first != NONE) {
+            continue;
+        }
+        uint32_t first = find_room(floor, from, claim->count);
+        first = first != NONE ? first : find_room(floor, 0, claim->count);
+        if (first == NONE) {
+            return false;
+        }
+        seat(floor, claim, first);
+        from = first + claim->count;
+    }
+    return true;
+}
+
+static bool seat_all(struct floor *floor, struct claim **claims, size_t count, struct node **order,
+                     uint32_t node_count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (claims[i]->rank_pin != UNPINNED) {
+            seat(floor, claims[i], (uint32_t)claims[i]->rank_pin);
+        }
+    }
+    bool seated = true;
+    for (uint32_t i = 0; i < node_count && seated; i++) {
+        const struct claim *pinned = lowest_pinned(order[i]);
+        seated =
+            pinned == NULL || seat_node(floor, order[i], start_around(floor, order[i], pinned));
+    }
+    for (uint32_t i = 0; i < node_count && seated; i++) {
+        seated = lowest_pinned(order[i]) != NULL ||
+                 seat_node(floor, order[i], find_room(floor, 0, order[i]->size));
+    }
+    return seated;
+}
+
+/* Nodes and local ranks are numbered in the order of the ranks. */
+static void number_nodes(struct claim **claims, size_t count, struct node *nodes)
+{
+    qsort(claims, count, sizeof(struct claim *), compare_ranks);
+    uint32_t next = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct node *node = &nodes[claims[i]->node];
+        node->number = node->number != NONE ? node->number : next++;
+        claims[i]->node = node->number;
+        claims[i]->local_rank = node->ranks_seen;
+        claims[i]->local_size = node->size;
+        node->ranks_seen += claims[i]->count;
+    }
+}
+
+enum placement_result placement_assign(struct claim **claims, size_t count, uint32_t size,
+                                       uint32_t *node_count)
+{
+    struct node *nodes = calloc(count, sizeof *nodes);
+    struct node **order = calloc(count, sizeof(struct node *));
+    struct floor floor = {.owners = malloc(size * sizeof *floor.owners), .size = size};
+    enum placement_result result = PLACEMENT_NO_MEMORY;
+    if (nodes != NULL && order != NULL && floor.owners != NULL) {
+        memset(floor.owners, 0xff, size * sizeof *floor.owners);
+        qsort(claims, count, sizeof(struct claim *), compare_claims);
+        *node_count = find_nodes(claims, count, nodes);
+        order_nodes(nodes, *node_count, order);
+        result = seat_all(&floor, claims, count, order, *node_count) ? PLACED : PLACEMENT_NO_ROOM;
+    }
+    if (result == PLACED) {
+        number_nodes(claims, count, nodes);
+    }
+    free(floor.owners);
+    free(order);
+    free(nodes);
+    return result;
+}

@@ -1,0 +1,17 @@
+/* Rank assignment: pins first, then topology labels, then natural host order. */
+#pragma once
+
+#include "server/core/members/claim.h"
+
+enum placement_result {
+    PLACED,
+    PLACEMENT_NO_ROOM,
+    PLACEMENT_NO_MEMORY
+};
+
+/*
+ * Sets each claim's first, node, local_rank and local_size, and sorts the claims by rank. Their
+ * counts add up to `size`, and their rank pins are in range and do not overlap.
+ */
+enum placement_result placement_assign(struct claim **claims, size_t count, uint32_t size,
+                                       uint32_t *node_count);

@@ -1,0 +1,246 @@
+#include "server/core/members/verdict.h"
+
+#include "server/core/job.h"
+
+#define RUNNING WIRE__NOTICE__VERDICT__RUNNING
+#define RESTART WIRE__NOTICE__VERDICT__RESTART
+#define FAILED WIRE__NOTICE__VERDICT__FAILED
+#define SUCCEEDED WIRE__NOTICE__VERDICT__SUCCEEDED
+#define FENCED WIRE__NOTICE__VERDICT__FENCED
+
+enum {
+    LONGEST_DETAIL = 64 * 1024
+};
+
+bool verdict_is_open(const struct generation *generation)
+{
+    return generation->verdict == RUNNING || generation->verdict == RESTART;
+}
+
+bool verdict_allows_growth(const struct generation *generation)
+{
+    return generation->verdict == RUNNING && generation->terms.launcher &&
+           !generation->terms.keep_survivors &&
+           generation->node_count < generation->terms.max_nodes && generation->finished == 0;
+}
+
+void root_cause_free(struct root_cause *cause)
+{
+    free(cause->text);
+    ranks_free(&cause->ranks);
+    blob_drop(cause->detail);
+    *cause = (struct root_cause){0};
+}
+
+/* Without memory the cause loses parts, but the verdict stands. */
+static void set_cause(struct generation *generation, const char *text, const struct ranks *ranks)
+{
+    generation_touch(generation);
+    root_cause_free(&generation->cause);
+    generation->cause.text = strdup(text);
+    RANKS_EACH (each, ranks) {
+        ranks_add(&generation->cause.ranks, each.rank);
+    }
+}
+
+static void tell_members(struct generation *generation)
+{
+    generation->news_due = true;
+    generation_schedule_sweep(generation);
+}
+
+static struct outcome *encode_notice(const struct generation *generation, Wire__Error *error)
+{
+    const struct root_cause *cause = &generation->cause;
+    struct ranks lost = {0};
+    for (uint32_t rank = 0; rank < generation->size && lost.count < generation->lost; rank++) {
+        if (generation->members[rank].state == MEMBER_LOST) {
+            ranks_add(&lost, rank);
+        }
+    }
+    Wire__Ranks lost_ranks = wire_ranks(&lost);
+    Wire__Ranks culprits = wire_ranks(&cause->ranks);
+    Wire__Notice notice = WIRE__NOTICE__INIT;
+    notice.generation = generation->id;
+    notice.verdict = generation->verdict;
+    notice.lost = &lost_ranks;
+    notice.cause = wire_string(cause->text);
+    notice.culprits = &culprits;
+    notice.exit_code = cause->exit_code;
+    notice.detail = cause->detail != NULL ? wire_bytes(cause->detail->data, cause->detail->size)
+                                          : wire_bytes(NULL, 0);
+    notice.aborted = generation->aborted != NULL;
+    notice.restarts = generation->job->restarts;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.notice = &notice;
+    reply.error = error;
+    struct outcome *outcome = outcome_of(&reply);
+    ranks_free(&lost);
+    return outcome;
+}
+
+void verdict_announce(struct generation *generation)
+{
+    struct outcome *news = encode_notice(generation, NULL);
+    for (uint32_t i = 0; i < generation->claim_count && news != NULL; i++) {
+        if (generation->claims[i]->session != NULL) {
+            session_notify(generation->claims[i]->session, news);
+        }
+    }
+    outcome_drop(news);
+}
+
+static void dismiss_spares(struct generation *generation)
+{
+    struct phrase message =
+        phrase_of("job %s ended while this node was a spare", QUOTED(generation->job->name));
+    Wire__Error error = WIRE__ERROR__INIT;
+    error.code = WIRE__CODE__STALE;
+    error.message = message.chars;
+    struct outcome *outcome = encode_notice(generation, &error);
+    lobby_turn_away(generation->job, outcome);
+    outcome_drop(outcome);
+}
+
+static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
+{
+    static const struct {
+        const char *words;
+        enum event_kind event;
+    } VERDICTS[] = {[RESTART] = {"restarts", EVENT_RESTART},
+                    [FAILED] = {"failed", EVENT_FAILED},
+                    [SUCCEEDED] = {"succeeded", EVENT_SUCCEEDED},
+                    [FENCED] = {"is fenced", EVENT_FENCED}};
+    struct job *job = generation->job;
+    const char *cause = verdict != SUCCEEDED ? generation->cause.text : NULL;
+    struct text text = {0};
+    text_add(&text, "generation %u %s%s%s", generation->number, VERDICTS[verdict].words,
+             cause != NULL ? ": " : "", cause != NULL ? cause : "");
+    core_report(job->core, verdict == FAILED, "job %s %s", QUOTED(job->name), text.chars);
+    history_note(job, VERDICTS[verdict].event, NULL, "%s", text.chars);
+    generation->pace.ended_ms = job->core->now_ms;
+    if (verdict != RESTART) {
+        hold_lapse(job);
+    }
+    generation->verdict = verdict;
+    job->restarting = verdict == RESTART;
+    generation_touch(generation);
+    job_touch(job);
+    tell_members(generation);
+    if (generation->terms.launcher && verdict != RESTART) {
+        dismiss_spares(generation);
+    }
+}
+
+static void decide_on_loss(struct generation *generation)
+{
+    bool preempted = generation->cause.preempted;
+    const struct terms *terms = &generation->terms;
+    struct job *job = generation->job;
+    bool replaceable = terms->min_nodes < terms->max_nodes || terms->max_restarts > 0 ||
+                       job->lobby.claim_count > 0;
+    if (!generation->cause.no_restart &&
+        (preempted ? replaceable : job->restarts < terms->max_restarts)) {
+        job->restarts += preempted ? 0 : 1;
+        decide(generation, RESTART);
+    } else {
+        decide(generation, FAILED);
+    }
+}
+
+static void blame(struct generation *generation, const struct claim *claim,
+                  const struct ranks *ranks, const Wire__Leave *leave)
+{
+    struct text text = {0};
+    text_add(&text, "%s (%s) ", RANKS(ranks), ESCAPED(claim->host));
+    text_add_printable(&text, leave->cause[0] != '\0' ? leave->cause : "failed");
+    core_report(generation->job->core, true, "job %s: %s", QUOTED(generation->job->name),
+                text.chars);
+    set_cause(generation, text.chars, ranks);
+    struct root_cause *cause = &generation->cause;
+    cause->exit_code = leave->exit_code;
+    cause->preempted = leave->kind == WIRE__LEAVE__KIND__PREEMPTED;
+    cause->no_restart = leave->no_restart;
+    size_t size = MIN(leave->detail.len, LONGEST_DETAIL);
+    cause->detail =
+        size > 0 ? blob_copy(leave->detail.data + leave->detail.len - size, size) : NULL;
+}
+
+static bool ends_with_a_loss(const struct generation *generation)
+{
+    return generation->terms.launcher && !generation->terms.keep_survivors;
+}
+
+void verdict_on_loss(struct generation *generation, const struct claim *claim,
+                     const struct ranks *ranks, const Wire__Leave *leave)
+{
+    if (generation->verdict != RUNNING) {
+        return;
+    }
+    tell_members(generation);
+    if (generation->cause.text == NULL) {
+        blame(generation, claim, ranks, leave);
+    }
+    if (ends_with_a_loss(generation)) {
+        decide_on_loss(generation);
+    }
+}
+
+void verdict_on_preemption(struct generation *generation, const struct claim *claim,
+                           const Wire__Leave *leave)
+{
+    struct run run = {.first = (int32_t)claim->first, .count = (int32_t)claim->count, .stride = 1};
+    struct ranks whole = {.runs = &run, .run_count = 1, .count = claim->count};
+    if (generation->verdict == RUNNING && ends_with_a_loss(generation) &&
+        (generation->cause.text == NULL || leave->no_restart)) {
+        blame(generation, claim, &whole, leave);
+    }
+}
+
+void verdict_on_growth(struct generation *generation, const struct claim *newcomer,
+                       uint32_t newcomers)
+{
+    const char *others = newcomers > 1 ? " and others" : "";
+    set_cause(generation, PHRASE("%s%s joined the job", ESCAPED(newcomer->host), others),
+              &(struct ranks){0});
+    decide(generation, RESTART);
+}
+
+void verdict_on_finish(struct generation *generation)
+{
+    if (generation->verdict == RUNNING) {
+        /* Where survivors were meant to carry on, that some of them finished is success. */
+        bool survived = generation->terms.keep_survivors && generation->lost < generation->size;
+        decide(generation, generation->lost == 0 || survived ? SUCCEEDED : FAILED);
+    }
+}
+
+void verdict_on_abort(struct generation *generation, int32_t rank, const char *message)
+{
+    struct ranks ranks = {0};
+    struct text text = {0};
+    if (rank >= 0) {
+        ranks_add(&ranks, (uint32_t)rank);
+        text_add(&text, "rank %d (%s) aborted the job: ", rank,
+                 ESCAPED(generation_claim(generation, (uint32_t)rank)->host));
+    } else {
+        text_add(&text, "the job was aborted: ");
+    }
+    text_add_printable(&text, message);
+    struct outcome *aborted = outcome_failure(WIRE__CODE__ABORTED, &ranks, "%s", text.chars);
+    generation->aborted =
+        aborted != NULL ? aborted : outcome_share(generation->job->core->no_memory);
+    generation_touch(generation);
+    tell_members(generation);
+    if (verdict_is_open(generation)) {
+        set_cause(generation, text.chars, &ranks);
+        decide(generation, FAILED);
+    }
+    ranks_free(&ranks);
+}
+
+void verdict_on_fence(struct generation *generation, const char *cause)
+{
+    set_cause(generation, cause, &(struct ranks){0});
+    decide(generation, FENCED);
+}

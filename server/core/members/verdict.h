@@ -1,0 +1,30 @@
+/*
+ * What becomes of a generation, and telling its members. The store decides, so that every
+ * launcher acts on the same root cause and the same count of restarts.
+ */
+#pragma once
+
+#include "server/core/members/generation.h"
+
+/* Whether the generation runs or restarts, as opposed to having a final verdict. */
+bool verdict_is_open(const struct generation *generation);
+bool verdict_allows_growth(const struct generation *generation);
+
+void verdict_on_loss(struct generation *generation, const struct claim *claim,
+                     const struct ranks *ranks, const Wire__Leave *leave);
+
+/* The claim's workers are being stopped, so the next loss, whosever it is, comes of that. */
+void verdict_on_preemption(struct generation *generation, const struct claim *claim,
+                           const Wire__Leave *leave);
+void verdict_on_growth(struct generation *generation, const struct claim *newcomer,
+                       uint32_t newcomers);
+void verdict_on_abort(struct generation *generation, int32_t rank, const char *message);
+void verdict_on_fence(struct generation *generation, const char *cause);
+
+/* Every node that is still present has finished its work. */
+void verdict_on_finish(struct generation *generation);
+
+/* Sends every member the current notice. */
+void verdict_announce(struct generation *generation);
+
+void root_cause_free(struct root_cause *cause);

@@ -1,0 +1,70 @@
+#include "server/core/records/ledger.h"
+
+struct record_key record_key(Stored__Kind kind, uint64_t owner, uint64_t serial)
+{
+    struct record_key key = {{(uint8_t)kind}};
+    for (int i = 0; i < 8; i++) {
+        key.bytes[RECORD_PREFIX_SIZE - 1 - i] = (uint8_t)(owner >> 8 * i);
+        key.bytes[RECORD_KEY_SIZE - 1 - i] = (uint8_t)(serial >> 8 * i);
+    }
+    return key;
+}
+
+static uint64_t record_serial(struct ledger *ledger, struct record *record)
+{
+    if (record->serial == 0) {
+        record->serial = ++ledger->last_serial;
+    }
+    return record->serial;
+}
+
+struct record_key record_key_of(struct ledger *ledger, struct record *record)
+{
+    uint64_t owner = record->owner != NULL ? record_serial(ledger, record->owner) : 0;
+    return record_key(record->kind, owner, record_serial(ledger, record));
+}
+
+static void mark_unchanged(struct record *record)
+{
+    if (record->in_changed.next != NULL) {
+        list_remove(&record->in_changed);
+        record->in_changed = (struct list){0};
+    }
+}
+
+struct record *ledger_next_changed(struct ledger *ledger)
+{
+    struct record *record = LIST_FRONT(&ledger->changed, struct record, in_changed);
+    if (record != NULL) {
+        mark_unchanged(record);
+    }
+    return record;
+}
+
+void record_disown(struct record *record)
+{
+    mark_unchanged(record);
+    record->serial = 0;
+}
+
+void record_drop(struct ledger *ledger, struct record *record)
+{
+    if (record->serial != 0 && ledger->durability != CORE_VOLATILE) {
+        struct record_key key = record_key_of(ledger, record);
+        batch_add(&ledger->removals,
+                  (struct change){.kind = CHANGE_DELETE, .key = {key.bytes, RECORD_KEY_SIZE}});
+        /* No reply shows that an acknowledged call is forgotten, so that can ride along later. */
+        ledger->urgent = ledger->urgent || record->kind != STORED__KIND__CALL;
+    }
+    record_disown(record);
+}
+
+void records_drop_all(struct ledger *ledger, Stored__Kind kind, const struct record *owner)
+{
+    if (owner->serial != 0 && ledger->durability != CORE_VOLATILE) {
+        struct record_key key = record_key(kind, owner->serial, 0);
+        batch_add(&ledger->removals, (struct change){.kind = CHANGE_DELETE_PREFIX,
+                                                     .key = {key.bytes, RECORD_PREFIX_SIZE}});
+        ledger->urgent = true;
+    }
+}

@@ -1,0 +1,496 @@
+#include "server/core/records/save.h"
+
+#include "base/array.h"
+#include "server/core/groups/channel.h"
+#include "server/core/job.h"
+#include "server/core/keys/key_wait.h"
+
+enum {
+    /* Up to this size, a copy of an outcome costs less than a record of its own. */
+    LARGEST_COPIED_OUTCOME = 96
+};
+
+struct writer {
+    struct ledger *ledger;
+    struct batch *batch;
+    struct arena arena; /* For one record. */
+    uint64_t snapshot;  /* Its number, or 0 for the journal. */
+};
+
+/* An array that grows for the length of one record. Start one with `= {0}`. */
+struct numbers {
+    uint32_t *items;
+    size_t count, capacity;
+};
+
+static void numbers_add(struct writer *writer, struct numbers *numbers, const uint32_t *items,
+                        size_t count)
+{
+    if (ARRAY_RESERVE(numbers->items, numbers->capacity, numbers->count + count)) {
+        memcpy(numbers->items + numbers->count, items, count * sizeof *items);
+        numbers->count += count;
+    } else {
+        writer->batch->incomplete = true;
+    }
+}
+
+static void put(struct writer *writer, struct record *record, const ProtobufCMessage *message)
+{
+    writer->batch->incomplete = writer->batch->incomplete || writer->arena.exhausted;
+    if (writer->batch->incomplete) {
+        return;
+    }
+    struct record_key key = record_key_of(writer->ledger, record);
+    uint8_t *room = batch_add_room(writer->batch, (struct slice){key.bytes, sizeof key.bytes},
+                                   protobuf_c_message_get_packed_size(message));
+    if (room != NULL) {
+        protobuf_c_message_pack(message, room);
+    }
+}
+
+/* For something that exists but, for now, has nothing worth keeping. */
+static void omit(struct writer *writer, struct record *record)
+{
+    if (writer->snapshot == 0) {
+        record_drop(writer->ledger, record);
+    }
+}
+
+static Wire__Index *describe_index(Wire__Index *index, int32_t value)
+{
+    wire__index__init(index);
+    index->value = (uint32_t)value;
+    return value >= 0 ? index : NULL;
+}
+
+static Wire__Ranks describe_ranks(struct writer *writer, const struct ranks *ranks)
+{
+    writer->batch->incomplete = writer->batch->incomplete || ranks->incomplete;
+    return wire_ranks(ranks);
+}
+
+static void describe_slots(struct writer *writer, const struct slots *slots,
+                           Stored__Outcome *stored)
+{
+    stored->form = STORED__OUTCOME__FORM__SLOTS;
+    stored->n_numbers = stored->n_sizes = slots->count;
+    stored->numbers = arena_alloc(&writer->arena, slots->count * sizeof *stored->numbers);
+    stored->sizes = arena_alloc(&writer->arena, slots->count * sizeof *stored->sizes);
+    stored->data.data = arena_alloc(&writer->arena, slots->size);
+    for (size_t i = 0; i < slots->count && !writer->arena.exhausted; i++) {
+        ProtobufCBinaryData value = slots_value(slots, &slots->items[i]);
+        stored->numbers[i] = slots->items[i].number;
+        stored->sizes[i] = (uint32_t)value.len;
+        memcpy(stored->data.data + stored->data.len, value.data, value.len);
+        stored->data.len += value.len;
+    }
+}
+
+static void describe_places(struct writer *writer, const struct place *places, size_t count,
+                            Stored__Outcome *stored)
+{
+    stored->form = STORED__OUTCOME__FORM__PLACES;
+    stored->n_groups = stored->n_numbers = stored->n_sizes = count;
+    stored->groups = arena_alloc(&writer->arena, count * sizeof *stored->groups);
+    stored->numbers = arena_alloc(&writer->arena, count * sizeof *stored->numbers);
+    stored->sizes = arena_alloc(&writer->arena, count * sizeof *stored->sizes);
+    for (size_t i = 0; i < count && !writer->arena.exhausted; i++) {
+        stored->groups[i] = places[i].group;
+        stored->numbers[i] = places[i].rank;
+        stored->sizes[i] = places[i].size;
+    }
+}
+
+static Stored__Outcome describe_outcome(struct writer *writer, const struct outcome *outcome)
+{
+    Stored__Outcome stored = STORED__OUTCOME__INIT;
+    stored.code = outcome->code;
+    if (outcome->body != NULL) {
+        stored.data = wire_bytes(outcome->body->data, outcome->body->size);
+    } else if (outcome->slots != NULL) {
+        describe_slots(writer, outcome->slots, &stored);
+    } else {
+        describe_places(writer, outcome->places, outcome->place_count, &stored);
+    }
+    return stored;
+}
+
+/* Fills and returns `stored`, or NULL for none. A large outcome is written when first referred to.
+ */
+static Stored__Outcome *refer_to(struct writer *writer, struct outcome *outcome,
+                                 Stored__Outcome *stored)
+{
+    if (outcome == NULL) {
+        return NULL;
+    }
+    if (outcome->body != NULL && outcome->body->size <= LARGEST_COPIED_OUTCOME) {
+        *stored = describe_outcome(writer, outcome);
+        return stored;
+    }
+    if (writer->snapshot != 0 ? outcome->snapshot != writer->snapshot : outcome->ledger == NULL) {
+        *stored = describe_outcome(writer, outcome);
+        put(writer, &outcome->record, &stored->base);
+        outcome->snapshot = writer->snapshot;
+        outcome->ledger = writer->snapshot == 0 ? writer->ledger : outcome->ledger;
+    }
+    stored__outcome__init(stored);
+    stored->serial = outcome->record.serial;
+    return stored;
+}
+
+static void save_store(struct writer *writer, struct record *record)
+{
+    const struct core *core = OWNER(record, struct core, record);
+    Stored__Store stored = STORED__STORE__INIT;
+    stored.id = core->id;
+    stored.ids_drawn = core->ids_drawn;
+    put(writer, record, &stored.base);
+}
+
+static void save_job(struct writer *writer, struct record *record)
+{
+    struct job *job = OWNER(record, struct job, record);
+    Stored__Job stored = STORED__JOB__INIT;
+    stored.name = job->name;
+    stored.n_attempt = ATTEMPT_PARTS;
+    stored.attempt = job->attempt;
+    stored.restarts = job->restarts;
+    stored.restarting = job->restarting;
+    stored.hold_ms = job->hold.ms;
+    stored.erased_revision = job->keys.erased_revision;
+    put(writer, record, &stored.base);
+}
+
+static void save_session(struct writer *writer, struct record *record)
+{
+    const struct session *session = OWNER(record, struct session, record);
+    Stored__Outcome news;
+    Stored__Session stored = STORED__SESSION__INIT;
+    stored.id = wire_bytes(session->id, sizeof session->id);
+    stored.lease_ms = session->lease_ms;
+    stored.fenced = session->fenced;
+    stored.hello_id = session->hello_id;
+    stored.news = refer_to(writer, session->news, &news);
+    put(writer, record, &stored.base);
+}
+
+static void save_generation(struct writer *writer, struct record *record)
+{
+    struct generation *generation = OWNER(record, struct generation, record);
+    const struct terms *terms = &generation->terms;
+    Wire__Launcher launcher = WIRE__LAUNCHER__INIT;
+    launcher.min_nodes = terms->min_nodes;
+    launcher.max_nodes = terms->max_nodes;
+    launcher.last_call_ms = terms->last_call_ms;
+    launcher.max_restarts = terms->max_restarts;
+    launcher.keep_survivors = terms->keep_survivors;
+
+    const struct blob *detail = generation->cause.detail;
+    Wire__Ranks culprits = wire_ranks(&generation->cause.ranks);
+    Stored__Cause cause = STORED__CAUSE__INIT;
+    cause.text = wire_string(generation->cause.text);
+    cause.ranks = &culprits;
+    cause.exit_code = generation->cause.exit_code;
+    cause.detail = detail != NULL ? wire_bytes(detail->data, detail->size) : wire_bytes(NULL, 0);
+    cause.preempted = generation->cause.preempted;
+    cause.no_restart = generation->cause.no_restart;
+
+    Stored__Outcome aborted;
+    Stored__Generation stored = STORED__GENERATION__INIT;
+    stored.id = generation->id;
+    stored.number = generation->number;
+    stored.world_size = terms->world_size;
+    stored.launcher = terms->launcher ? &launcher : NULL;
+    stored.threads = generation->threads_settled ? generation->threads : 0;
+    stored.verdict = generation->verdict;
+    stored.cause = &cause;
+    stored.aborted = refer_to(writer, generation->aborted, &aborted);
+    stored.last_group_id = generation->last_group_id;
+    stored.erased_revision = generation->keys.erased_revision;
+
+    Wire__MeshStatus meshes[MOST_MESHES];
+    Wire__MeshStatus *pointers[MOST_MESHES];
+    Wire__Ranks ranks[MOST_MESHES];
+    stored.meshes = pointers;
+    LIST_EACH (struct mesh, mesh, &generation->meshes, in_generation) {
+        size_t i = stored.n_meshes++;
+        ranks[i] = wire_ranks(&mesh->ranks);
+        pointers[i] = &meshes[i];
+        wire__mesh_status__init(&meshes[i]);
+        meshes[i].shape = wire_string(mesh->shape);
+        meshes[i].group = wire_string(mesh->group);
+        meshes[i].ranks = &ranks[i];
+    }
+    put(writer, record, &stored.base);
+}
+
+static void save_claim(struct writer *writer, struct record *record)
+{
+    const struct claim *claim = OWNER(record, struct claim, record);
+    const struct generation *generation = OWNER(record->owner, struct generation, record);
+    uint8_t *members = arena_alloc(&writer->arena, claim->count);
+    for (uint32_t i = 0; i < claim->count && members != NULL; i++) {
+        const struct member *member = &generation->members[claim->first + i];
+        members[i] =
+            (uint8_t)(member->state | (member->attached ? STORED__CLAIM__MEMBER__ATTACHED : 0) |
+                      (member->connected ? STORED__CLAIM__MEMBER__CONNECTED : 0) |
+                      (member->stopped ? STORED__CLAIM__MEMBER__STOPPED : 0));
+    }
+    Wire__Index rank_pin;
+    Wire__Index node_pin;
+    Stored__Claim stored = STORED__CLAIM__INIT;
+    if (claim->session != NULL) {
+        stored.session = wire_bytes(claim->session->id, SESSION_ID_SIZE);
+    }
+    stored.members = wire_bytes(members, claim->count);
+    stored.host = wire_string(claim->host);
+    stored.topology = wire_string(claim->topology);
+    stored.rank_pin = describe_index(&rank_pin, claim->rank_pin);
+    stored.node_pin = describe_index(&node_pin, claim->node_pin);
+    stored.node = claim->node;
+    stored.local_rank = claim->local_rank;
+    stored.local_size = claim->local_size;
+    stored.finished = claim->finished;
+    stored.cause = wire_string(claim->cause);
+    put(writer, record, &stored.base);
+}
+
+static void save_group(struct writer *writer, struct record *record)
+{
+    const struct group *group = OWNER(record, struct group, record);
+    struct ranks members = {0};
+    struct ranks released = {0};
+    for (uint32_t rank = 0; rank < group->size; rank++) {
+        ranks_add(&members, group->members[rank]);
+        if (group->released[rank]) {
+            ranks_add(&released, rank);
+        }
+    }
+    Wire__Ranks wire_members = describe_ranks(writer, &members);
+    Wire__Ranks wire_released = describe_ranks(writer, &released);
+    Stored__Group stored = STORED__GROUP__INIT;
+    stored.id = group->id;
+    stored.name = group->name;
+    stored.named = group->named;
+    stored.members = &wire_members;
+    stored.released = &wire_released;
+    put(writer, record, &stored.base);
+    ranks_free(&members);
+    ranks_free(&released);
+}
+
+/* Takes every member back to before the first open instance, noting the failures it has passed. */
+static void describe_members(struct writer *writer, const struct channel *channel,
+                             struct numbers *due, struct numbers *heard)
+{
+    uint32_t first_open = UINT32_MAX;
+    LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+        first_open = instance->failure == NULL ? MIN(first_open, instance->number) : first_open;
+        bool later_failure = instance->failure != NULL && instance->number > first_open;
+        for (uint32_t rank = 0; rank < channel->size && later_failure; rank++) {
+            if (instance_has(instance, rank)) {
+                uint32_t count = MIN(channel->joined[rank] - instance->number, instance->span);
+                numbers_add(writer, heard, (uint32_t[]){rank, instance->number, count}, 3);
+            }
+        }
+    }
+    for (size_t i = 0; i < channel->heard_count; i++) {
+        const struct heard *old = &channel->heard[i];
+        /* If the member is gone, so may the failure be. */
+        if (old->number > channel->joined[old->rank] &&
+            channel_instance(channel, old->number) != NULL) {
+            numbers_add(writer, heard, (uint32_t[]){old->rank, old->number, old->count}, 3);
+        }
+    }
+    if (heard->count > 0) {
+        qsort(heard->items, heard->count / 3, sizeof(struct heard), compare_heard);
+    }
+    for (uint32_t rank = 0; rank < channel->size; rank++) {
+        uint32_t number = MIN(channel->joined[rank], first_open);
+        if (due->count > 0 && due->items[due->count - 2] == number) {
+            due->items[due->count - 1]++;
+        } else {
+            numbers_add(writer, due, (uint32_t[]){number, 1}, 2);
+        }
+    }
+}
+
+static void describe_failures(struct writer *writer, const struct channel *channel,
+                              Stored__Channel *stored)
+{
+    size_t most = 0;
+    LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+        most++;
+    }
+    stored->failures = arena_alloc(&writer->arena, most * sizeof(Stored__Channel__Failure *));
+    Stored__Channel__Failure *failure = arena_alloc(&writer->arena, most * sizeof *failure);
+    Stored__Outcome *outcome = arena_alloc(&writer->arena, most * sizeof *outcome);
+    LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
+        if (instance->failure != NULL && !writer->arena.exhausted) {
+            stored__channel__failure__init(failure);
+            failure->number = instance->number;
+            failure->span = instance->span;
+            failure->kind = instance->kind;
+            failure->opener = instance->opener;
+            failure->outcome = refer_to(writer, instance->failure, outcome++);
+            stored->failures[stored->n_failures++] = failure++;
+        }
+    }
+}
+
+static void save_channel(struct writer *writer, struct record *record)
+{
+    const struct channel *channel = OWNER(record, struct channel, record);
+    Stored__Channel stored = STORED__CHANNEL__INIT;
+    describe_failures(writer, channel, &stored);
+    if (stored.n_failures == 0 && !writer->arena.exhausted) {
+        omit(writer, record);
+        return;
+    }
+    Wire__Ranks selection = wire_ranks(&channel->selection);
+    Wire__Group group = WIRE__GROUP__INIT;
+    group.id = channel->base != NULL ? channel->base->id : 0;
+    group.selection = &selection;
+    group.label = wire_string(channel->label);
+    struct numbers due = {0};
+    struct numbers heard = {0};
+    describe_members(writer, channel, &due, &heard);
+    stored.group = &group;
+    stored.name = wire_string(channel->name);
+    stored.creation = channel->creation;
+    stored.n_due = due.count;
+    stored.due = due.items;
+    stored.n_heard = heard.count;
+    stored.heard = heard.items;
+    put(writer, record, &stored.base);
+    free(due.items);
+    free(heard.items);
+}
+
+static void save_key(struct writer *writer, struct record *record)
+{
+    const struct entry *entry = OWNER(record, struct entry, record);
+    Stored__Key stored = STORED__KEY__INIT;
+    stored.key = entry_key(entry);
+    stored.value = entry_value(entry);
+    stored.revision = entry->revision;
+    put(writer, record, &stored.base);
+}
+
+static void save_item(struct writer *writer, struct record *record)
+{
+    const struct item *item = OWNER(record, struct item, record);
+    Stored__Item stored = STORED__ITEM__INIT;
+    stored.queue = entry_key(item->entry);
+    stored.value = wire_bytes(item->data, item->size);
+    put(writer, record, &stored.base);
+}
+
+static void save_call(struct writer *writer, struct record *record)
+{
+    const struct call *call = OWNER(record, struct call, record);
+    const struct job *job = call_session(call)->job;
+    const struct waiter *waiter = key_waiter(call);
+    Stored__Outcome outcome;
+    Wire__Index asker;
+    Stored__Call__CountedMeet meet = STORED__CALL__COUNTED_MEET__INIT;
+    Stored__Call stored = STORED__CALL__INIT;
+    stored.id = call->key.id;
+    if (call->outcome != NULL) {
+        stored.outcome = refer_to(writer, call->outcome, &outcome);
+        stored.n_picks = call->outcome->body == NULL ? call->pick_count : 0;
+        stored.picks = call->picks;
+    } else if (waiter != NULL && waiter->kind == KEY_COUNTED_MEET) {
+        meet.generation = waiter->space != &job->keys ? job->generation->id : 0;
+        meet.key = entry_key(waiter_entry(waiter));
+        meet.size = waiter->size;
+        meet.timeout_ms = call->timeout_ms;
+        meet.asker = describe_index(&asker, waiter->asker);
+        stored.meet = &meet;
+    } else {
+        return;
+    }
+    put(writer, record, &stored.base);
+}
+
+static void save(struct writer *writer, struct record *record)
+{
+    static void (*const SAVERS[])(struct writer *, struct record *) = {
+        [STORED__KIND__STORE] = save_store,     [STORED__KIND__JOB] = save_job,
+        [STORED__KIND__SESSION] = save_session, [STORED__KIND__GENERATION] = save_generation,
+        [STORED__KIND__CLAIM] = save_claim,     [STORED__KIND__GROUP] = save_group,
+        [STORED__KIND__CHANNEL] = save_channel, [STORED__KIND__KEY] = save_key,
+        [STORED__KIND__ITEM] = save_item,       [STORED__KIND__CALL] = save_call,
+    };
+    SAVERS[record->kind](writer, record);
+    arena_reset(&writer->arena);
+}
+
+void save_changed(struct core *core, struct batch *changes)
+{
+    /* Serial numbers are not used twice, so removals and puts may come in either order. */
+    struct ledger *ledger = &core->ledger;
+    struct writer writer = {.ledger = ledger, .batch = &ledger->removals};
+    for (struct record *record; (record = ledger_next_changed(ledger)) != NULL;) {
+        save(&writer, record);
+    }
+    arena_free(&writer.arena);
+    *changes = ledger->removals;
+    ledger->removals = (struct batch){0};
+}
+
+static void save_keyspace(struct writer *writer, struct keyspace *space)
+{
+    LIST_EACH (struct entry, entry, &space->entries, in_space) {
+        if (entry_exists(entry)) {
+            save(writer, &entry->record);
+        }
+        LIST_EACH (struct item, item, &entry->items, in_queue) {
+            save(writer, &item->record);
+        }
+    }
+}
+
+static void save_whole_generation(struct writer *writer, struct generation *generation)
+{
+    save(writer, &generation->record);
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        save(writer, &generation->claims[i]->record);
+    }
+    LIST_EACH (struct group, group, &generation->groups, in_generation) {
+        save(writer, &group->record);
+    }
+    LIST_EACH (struct channel, channel, &generation->channels, in_generation) {
+        save(writer, &channel->record);
+    }
+    save_keyspace(writer, &generation->keys);
+}
+
+static void save_whole_session(struct writer *writer, struct session *session)
+{
+    save(writer, &session->record);
+    LIST_EACH (struct call, call, &session->calls, in_session) {
+        if (call->kept) {
+            save(writer, &call->record);
+        }
+    }
+}
+
+void save_all(struct core *core, struct batch *records)
+{
+    struct writer writer = {
+        .ledger = &core->ledger, .batch = records, .snapshot = ++core->ledger.snapshots};
+    LIST_EACH (struct job, job, &core->jobs, in_core) {
+        save(&writer, &job->record);
+        save_keyspace(&writer, &job->keys);
+        if (job->generation != NULL) {
+            save_whole_generation(&writer, job->generation);
+        }
+    }
+    LIST_EACH (struct session, session, &core->sessions, in_core) {
+        if (session_is_durable(session)) {
+            save_whole_session(&writer, session);
+        }
+    }
+    arena_free(&writer.arena);
+}

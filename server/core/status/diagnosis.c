@@ -1,0 +1,403 @@
+#include "server/core/status/diagnosis.h"
+
+#include "server/core/groups/arrive.h"
+#include "server/core/groups/collective.h"
+#include "server/core/job.h"
+
+enum {
+    SHOWN_NODES = 6,
+    SHOWN_WAITS = 3
+};
+
+struct phrase phrase_member(const struct generation *generation, uint32_t rank)
+{
+    return phrase_of("rank %u (%s)", rank, ESCAPED(generation_claim(generation, rank)->host));
+}
+
+struct phrase phrase_instance(const struct instance *instance)
+{
+    const struct channel *channel = instance->channel;
+    const char *kind = collective_name(instance->kind);
+    bool on_world = channel->base == NULL && strcmp(channel->label, "world") == 0;
+    if (on_world || instance->kind == WIRE__ARRIVE__KIND__CREATE) {
+        return phrase_of("%s %s", kind, QUOTED(channel->name));
+    }
+    return phrase_of("%s %s on group %s", kind, QUOTED(channel->name), QUOTED(channel->label));
+}
+
+/* Those of some ranks that share a node and a condition. */
+struct cluster {
+    const struct claim *claim;
+    const char *condition;
+    uint64_t silent_ms;
+    struct ranks ranks;
+};
+
+static const char *condition_of(const struct generation *generation, uint32_t rank,
+                                uint64_t *silent_ms)
+{
+    const struct member *member = &generation->members[rank];
+    const struct session *session = generation_claim(generation, rank)->session;
+    if (member->state != MEMBER_ALIVE || session == NULL) {
+        return member->state == MEMBER_LOST ? "lost" : "left";
+    }
+    if (session_is_silent(session)) {
+        *silent_ms = session->core->now_ms - session->heard_ms;
+        return session->peer == NULL ? "disconnected" : "silent";
+    }
+    if (member->stopped) {
+        return "stopped";
+    }
+    return member->connected ? NULL : "never connected";
+}
+
+static void add_cluster(struct text *text, const struct cluster *cluster, bool alone)
+{
+    const char *host = cluster->claim->host;
+    bool whole = cluster->ranks.count > 1 && cluster->ranks.count == cluster->claim->local_size;
+    if (alone) {
+        text_add(text, whole ? "all of %s" : "%s", ESCAPED(host));
+    } else {
+        text_add(text, whole ? "%s: all of %s" : "%s on %s", RANK_LIST(&cluster->ranks),
+                 ESCAPED(host));
+    }
+    if (cluster->condition != NULL) {
+        text_add(text, ", %s", cluster->condition);
+    }
+    if (cluster->silent_ms > 0) {
+        text_add(text, " for %s", DURATION(cluster->silent_ms));
+    }
+}
+
+void diagnose_ranks(const struct generation *generation, const struct ranks *ranks,
+                    struct text *text)
+{
+    struct cluster clusters[SHOWN_NODES];
+    size_t count = 0;
+    uint32_t shown = 0;
+    RANKS_EACH (each, ranks) {
+        struct cluster found = {.claim = generation_claim(generation, each.rank)};
+        found.condition = condition_of(generation, each.rank, &found.silent_ms);
+        struct cluster *cluster = clusters;
+        while (cluster < clusters + count && (cluster->claim->node != found.claim->node ||
+                                              cluster->condition != found.condition)) {
+            cluster++;
+        }
+        if (cluster == clusters + SHOWN_NODES) {
+            break;
+        }
+        if (cluster == clusters + count) {
+            clusters[count++] = found;
+        }
+        ranks_add(&cluster->ranks, each.rank);
+        shown++;
+    }
+    text_add(text, "%s", RANKS(ranks));
+    for (size_t i = 0; i < count; i++) {
+        text_add(text, i == 0 ? " (" : "; ");
+        add_cluster(text, &clusters[i], count == 1);
+        ranks_free(&clusters[i].ranks);
+    }
+    if (shown < ranks->count) {
+        text_add(text, "; %u more", ranks->count - shown);
+    }
+    text_add(text, count > 0 ? ")" : "");
+}
+
+/* Calls `visit` for each world rank that the call keeps waiting. */
+static void visit_blocked(const struct call *call, struct member *members,
+                          void (*visit)(struct member *member, const struct call *call,
+                                        void *context),
+                          void *context)
+{
+    const struct instance *instance = arrive_instance(call);
+    const struct waiter *waiter = key_waiter(call);
+    size_t count = 0;
+    const uint32_t *ranks = instance != NULL ? arrive_ranks(call, &count) : NULL;
+    for (size_t i = 0; i < count; i++) {
+        visit(&members[instance->channel->members[ranks[i]]], call, context);
+    }
+    if (waiter != NULL && waiter->asker >= 0) {
+        visit(&members[waiter->asker], call, context);
+    }
+}
+
+/* What the call waits in. Calls that wait in the same thing give the same pointer. */
+static const void *wait_of(const struct call *call)
+{
+    const struct instance *instance = arrive_instance(call);
+    return instance != NULL ? (const void *)instance : waiter_entry(key_waiter(call));
+}
+
+enum {
+    MARK_MISSING = 1,
+    MARK_FIRST_WAIT
+};
+
+struct elsewhere {
+    const struct call *examples[SHOWN_WAITS];
+    uint8_t count;
+};
+
+static void mark_elsewhere(struct member *member, const struct call *call, void *context)
+{
+    struct elsewhere *elsewhere = context;
+    if (member->scratch != MARK_MISSING) {
+        return;
+    }
+    uint8_t wait = 0;
+    while (wait < elsewhere->count && wait_of(elsewhere->examples[wait]) != wait_of(call)) {
+        wait++;
+    }
+    if (wait < SHOWN_WAITS) {
+        elsewhere->examples[wait] = call;
+        elsewhere->count = MAX(elsewhere->count, (uint8_t)(wait + 1));
+        member->scratch = (uint8_t)(MARK_FIRST_WAIT + wait);
+    }
+}
+
+static bool has_only_one_wait(const struct generation *generation)
+{
+    const struct channel *channel =
+        LIST_FRONT(&generation->channels, struct channel, in_generation);
+    return generation->channels_by_key.count == 1 &&
+           channel->instances.next == channel->instances.prev &&
+           list_empty(&generation->keys.waiters) && list_empty(&generation->job->keys.waiters);
+}
+
+void diagnose_missing(struct generation *generation, const struct ranks *missing, struct text *text)
+{
+    diagnose_ranks(generation, missing, text);
+    if (has_only_one_wait(generation)) {
+        return;
+    }
+    RANKS_EACH (each, missing) {
+        generation->members[each.rank].scratch = MARK_MISSING;
+    }
+    struct elsewhere elsewhere = {0};
+    const struct claim *visited = NULL;
+    RANKS_EACH (each, missing) {
+        const struct claim *claim = generation_claim(generation, each.rank);
+        if (claim != visited && claim->session != NULL) {
+            LIST_EACH (struct call, call, &claim->session->calls, in_session) {
+                visit_blocked(call, generation->members, mark_elsewhere, &elsewhere);
+            }
+        }
+        visited = claim;
+    }
+    struct ranks waiting[SHOWN_WAITS] = {0};
+    RANKS_EACH (each, missing) {
+        uint8_t *mark = &generation->members[each.rank].scratch;
+        if (*mark >= MARK_FIRST_WAIT) {
+            ranks_add(&waiting[*mark - MARK_FIRST_WAIT], each.rank);
+        }
+        *mark = 0;
+    }
+    for (size_t i = 0; i < elsewhere.count; i++) {
+        const struct instance *instance = arrive_instance(elsewhere.examples[i]);
+        text_add(text, "; %s %s waiting %s %s instead", RANKS(&waiting[i]),
+                 waiting[i].count == 1 ? "is" : "are", instance != NULL ? "in" : "for",
+                 instance != NULL ? INSTANCE(instance)
+                                  : phrase_waiter(key_waiter(elsewhere.examples[i])).chars);
+        ranks_free(&waiting[i]);
+    }
+}
+
+void diagnose_attendance(const struct instance *instance, bool joined, struct ranks *ranks)
+{
+    const struct channel *channel = instance->channel;
+    for (uint32_t rank = 0; rank < channel->size; rank++) {
+        if (instance_has(instance, rank) == joined && !channel_has_lost(channel, rank)) {
+            ranks_add(ranks, channel->members[rank]);
+        }
+    }
+    ranks_sort(ranks);
+}
+
+/* Adds which of the culprits spent the instance's time in another that has since timed out. */
+static void add_expired(const struct instance *instance, const struct ranks *culprits,
+                        struct text *text)
+{
+    enum {
+        MOST_COMPARISONS = 1 << 20
+    };
+    const struct generation *generation = instance->channel->generation;
+    if (generation->expired_ms < instance->since_ms ||
+        (uint64_t)culprits->count * generation->expired_ranks.run_count > MOST_COMPARISONS) {
+        return;
+    }
+    struct ranks both = {0};
+    RANKS_EACH (each, culprits) {
+        if (ranks_index(&generation->expired_ranks, each.rank) >= 0) {
+            ranks_add(&both, each.rank);
+        }
+    }
+    if (both.count > 0) {
+        text_add(text, "; %s %s waiting in %s instead, until that timed out", RANKS(&both),
+                 both.count == 1 ? "was" : "were", generation->expired.chars);
+    }
+    ranks_free(&both);
+}
+
+struct outcome *diagnose_timeout(const struct instance *instance)
+{
+    struct generation *generation = instance->channel->generation;
+    struct ranks missing = {0};
+    struct text text = {0};
+    diagnose_attendance(instance, false, &missing);
+    diagnose_missing(generation, &missing, &text);
+    add_expired(instance, &missing, &text);
+    generation->expired = phrase_instance(instance);
+    generation->expired_ms = generation->job->core->now_ms;
+    ranks_free(&generation->expired_ranks);
+    diagnose_attendance(instance, true, &generation->expired_ranks);
+    struct outcome *outcome = outcome_failure(
+        WIRE__CODE__TIMEOUT, &missing,
+        "%s timed out after %s waiting for %s; look at those ranks, or raise the timeout",
+        INSTANCE(instance), DURATION(instance->timeout_ms), text.chars);
+    ranks_free(&missing);
+    return outcome;
+}
+
+struct outcome *diagnose_loss(const struct instance *instance)
+{
+    /* Members leave because another was lost, so the lost ones are the culprits. */
+    const struct channel *channel = instance->channel;
+    const struct generation *generation = channel->generation;
+    struct ranks gone[MEMBER_LOST + 1] = {0};
+    for (uint32_t rank = 0; rank < channel->size; rank++) {
+        if (channel_has_lost(channel, rank)) {
+            ranks_add(&gone[generation->members[channel->members[rank]].state],
+                      channel->members[rank]);
+        }
+    }
+    size_t worst = MEMBER_LOST;
+    while (worst > MEMBER_ALIVE && gone[worst].count == 0) {
+        worst--;
+    }
+    struct ranks *culprits = &gone[worst];
+    ranks_sort(culprits);
+    struct text text = {0};
+    diagnose_ranks(generation, culprits, &text);
+    if (worst == MEMBER_LOST) {
+        const char *cause = generation_claim(generation, ranks_at(culprits, 0))->cause;
+        text_add(&text, " %s", cause != NULL ? cause : "failed");
+    } else {
+        text_add(&text, worst == MEMBER_LEFT ? " finished without it" : " freed the group");
+    }
+    add_expired(instance, culprits, &text);
+    text_add(&text, worst == MEMBER_LOST ? "; shrink the group or restart the job"
+                                         : "; every member must make the same calls first");
+    struct outcome *outcome = outcome_failure(
+        WIRE__CODE__PEER_LOST, culprits, "%s cannot complete: %s", INSTANCE(instance), text.chars);
+    for (size_t i = 0; i < LENGTH(gone); i++) {
+        ranks_free(&gone[i]);
+    }
+    return outcome;
+}
+
+struct outcome *diagnose_fault(const struct instance *instance, uint32_t rank, const char *reason)
+{
+    const struct channel *channel = instance->channel;
+    struct ranks culprit = {0};
+    ranks_add(&culprit, channel->members[rank]);
+    struct text text = {0};
+    text_add_printable(&text, reason);
+    struct outcome *outcome = outcome_failure(
+        WIRE__CODE__PEER_FAILED, &culprit, "%s failed on %s: %s", INSTANCE(instance),
+        MEMBER(channel->generation, channel->members[rank]), text.chars);
+    ranks_free(&culprit);
+    return outcome;
+}
+
+struct outcome *diagnose_mismatch(const struct instance *instance, uint32_t rank, const char *side,
+                                  uint32_t other_rank, const char *other_side)
+{
+    struct ranks both = {0};
+    ranks_add(&both, MIN(rank, other_rank));
+    if (rank != other_rank) {
+        ranks_add(&both, MAX(rank, other_rank));
+    }
+    struct outcome *outcome = outcome_failure(
+        WIRE__CODE__MISMATCH, &both, "members disagree on %s: %s, but %s; all must pass the same",
+        INSTANCE(instance), side, other_side);
+    ranks_free(&both);
+    return outcome;
+}
+
+static void mark_blocked(struct member *member, const struct call *call, void *context)
+{
+    (void)call;
+    (void)context;
+    member->scratch = 1;
+}
+
+const struct ranks *diagnose_idle(struct generation *generation)
+{
+    uint64_t now_ms = generation->job->core->now_ms;
+    if (generation->idle_ms == now_ms) {
+        return &generation->idle;
+    }
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        const struct session *session = generation->claims[i]->session;
+        if (session == NULL) {
+            continue;
+        }
+        LIST_EACH (struct call, call, &session->calls, in_session) {
+            visit_blocked(call, generation->members, mark_blocked, NULL);
+        }
+    }
+    ranks_free(&generation->idle);
+    for (uint32_t rank = 0; rank < generation->size; rank++) {
+        if (generation->members[rank].scratch == 0 && generation_is_alive(generation, rank)) {
+            ranks_add(&generation->idle, rank);
+        }
+        generation->members[rank].scratch = 0;
+    }
+    generation->idle_ms = now_ms;
+    return &generation->idle;
+}
+
+const struct ranks *diagnose_waiter(const struct waiter *waiter, struct text *text)
+{
+    static const struct ranks NOBODY;
+    struct generation *generation = job_running(waiter->space->job);
+    text_add(text, "%s", phrase_waiter(waiter).chars);
+    if (generation == NULL || (waiter->asker < 0 && waiter->space != &generation->keys)) {
+        return &NOBODY;
+    }
+    const struct ranks *idle = diagnose_idle(generation);
+    if (idle->count > 0) {
+        text_add(text, ", which could come from ");
+        diagnose_ranks(generation, idle, text);
+    } else {
+        text_add(text, ", and every living rank is waiting");
+    }
+    if (generation->lost > 0 && generation->cause.text != NULL) {
+        text_add(text, "; %s", generation->cause.text);
+    }
+    return idle;
+}
+
+struct outcome *diagnose_key_timeout(const struct waiter *waiter)
+{
+    enum {
+        LONGEST_POLL_MS = 1000 /* A shorter wait is expected to run out, and no event. */
+    };
+    struct job *job = waiter->space->job;
+    uint64_t waited_ms = job->core->now_ms - waiter->call->since_ms;
+    if (waited_ms == 0) {
+        return outcome_failure(
+            WIRE__CODE__TIMEOUT, NULL,
+            "%s is not there in job %s; check the name, or give a timeout to wait for it",
+            phrase_waiter(waiter).chars, QUOTED(job->name));
+    }
+    struct text text = {0};
+    const struct ranks *suspects = diagnose_waiter(waiter, &text);
+    struct outcome *outcome =
+        outcome_failure(WIRE__CODE__TIMEOUT, suspects,
+                        "timed out after %s waiting for %s; check the name, or raise the timeout",
+                        DURATION(waited_ms), text.chars);
+    history_note_failure(job, waiter->call->timeout_ms > LONGEST_POLL_MS ? outcome : NULL);
+    return outcome;
+}

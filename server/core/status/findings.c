@@ -1,0 +1,299 @@
+/* Puts an inquest's findings into words. */
+#include "server/core/status/diagnosis.h"
+#include "server/core/status/inquest.h"
+#include "server/core/status/parts.h"
+
+enum {
+    MOST_CULPRITS = 16,
+    MOST_LINKS = 8,
+    TOLD_LINKS = 3 /* In the summary, which skips the middle of a longer chain. */
+};
+
+/* The telling of a chain, link by link. */
+struct tale {
+    const struct inquest *inquest;
+    struct ranks before, leads; /* Of the link before, and of this one. */
+    struct text summary;
+};
+
+/* The wait on keys that the tale has come to. */
+static const struct waiter *waiter_in(const struct tale *tale)
+{
+    if (tale->before.count > 0) {
+        uint32_t rank = ranks_at(&tale->before, 0);
+        const struct claim *claim = generation_claim(tale->inquest->survey->generation, rank);
+        LIST_EACH (struct call, call, &claim->session->calls, in_session) {
+            const struct waiter *waiter = key_waiter(call);
+            if (waiter != NULL && waiter->asker == (int32_t)rank) {
+                return waiter;
+            }
+        }
+    }
+    return tale->inquest->oldest_waiter;
+}
+
+static void tell_the_gone(const struct survey *survey, struct text *text)
+{
+    struct ranks gone = {0};
+    survey_collect(survey, TRAITS_OF_THE_GONE, true, &gone);
+    if (gone.count > 0) {
+        text_add(text, "; it may have been due from ");
+        diagnose_ranks(survey->generation, &gone, text);
+    }
+    ranks_free(&gone);
+}
+
+/* Adds " for rank 3 (node7)", or for keys who could set them. */
+static void tell_leads(const struct tale *tale, const struct wait_node *node, struct text *text)
+{
+    const struct instance *instance = node->instance;
+    if (instance == NULL && tale->leads.count == 0) {
+        text_add(text, ", and every living rank is waiting");
+        tell_the_gone(tale->inquest->survey, text);
+        return;
+    }
+    text_add(text, instance != NULL ? " for " : ", which could come from ");
+    diagnose_ranks(tale->inquest->survey->generation, &tale->leads, text);
+}
+
+/* Adds `barrier "step" has waited 42 s for ...`. */
+static void tell_wait(const struct tale *tale, const struct wait_node *node, struct text *text)
+{
+    uint64_t now_ms = tale->inquest->survey->generation->job->core->now_ms;
+    if (node->instance != NULL) {
+        text_add(text, "%s has waited %s", INSTANCE(node->instance),
+                 DURATION(now_ms - node->since_ms));
+    } else {
+        const struct waiter *waiter = waiter_in(tale);
+        text_add(text, "%s has waited %s for %s",
+                 waiter->asker >= 0 ? PHRASE("rank %d", waiter->asker) : "a worker",
+                 DURATION(now_ms - waiter->call->since_ms), phrase_waiter(waiter).chars);
+    }
+    tell_leads(tale, node, text);
+}
+
+/* Adds `, which wait in barrier "sync"`. */
+static void tell_step(struct tale *tale, const struct wait_node *node)
+{
+    bool one = tale->before.count == 1;
+    if (node->instance != NULL) {
+        text_add(&tale->summary, ", which wait%s in %s", one ? "s" : "", INSTANCE(node->instance));
+    } else {
+        text_add(&tale->summary, ", %s waits for %s", one ? "which" : "the first of which",
+                 phrase_waiter(waiter_in(tale)).chars);
+    }
+}
+
+static void add_to_summary(struct tale *tale, const struct wait_node *node, uint32_t index)
+{
+    uint32_t length = tale->inquest->length;
+    if (index == 0) {
+        tell_wait(tale, node, &tale->summary);
+    } else if (index + 1 < TOLD_LINKS || length == TOLD_LINKS) {
+        tell_step(tale, node);
+        tell_leads(tale, node, &tale->summary);
+    } else if (index + 1 == length) {
+        text_add(&tale->summary, "; %u waits further on, ", index + 2 - TOLD_LINKS);
+        tell_wait(tale, node, &tale->summary);
+    }
+}
+
+static Wire__Link *describe_link(struct arena *arena, const struct tale *tale,
+                                 const struct wait_node *node)
+{
+    struct text text = {0};
+    tell_wait(tale, node, &text);
+    Wire__Link link = WIRE__LINK__INIT;
+    link.name = node->instance != NULL ? wire_string(node->instance->channel->name)
+                                       : status_name_of_key(arena, waiter_entry(waiter_in(tale)));
+    link.missing = status_copy_ranks(arena, &tale->leads);
+    link.message = arena_string(arena, text.chars);
+    return arena_copy(arena, &link, sizeof link);
+}
+
+static void tell_chain(struct arena *arena, struct tale *tale, Wire__Diagnosis *diagnosis)
+{
+    const struct wait_node *node = tale->inquest->start;
+    diagnosis->chain = NEW_LIST(arena, MOST_LINKS);
+    for (uint32_t i = 0; i < tale->inquest->length && !arena->exhausted; i++, node = node->next) {
+        inquest_leads(tale->inquest, node, &tale->leads);
+        arena->exhausted = tale->leads.incomplete;
+        add_to_summary(tale, node, i);
+        if (i < MOST_LINKS) {
+            diagnosis->chain[diagnosis->n_chain++] = describe_link(arena, tale, node);
+        }
+        ranks_free(&tale->before);
+        tale->before = tale->leads;
+        tale->leads = (struct ranks){0};
+    }
+    if (node != NULL && !arena->exhausted) {
+        tell_step(tale, node);
+    }
+    ranks_free(&tale->before);
+}
+
+static bool is_culprit(const struct survey *survey, uint32_t rank, unsigned condition)
+{
+    return (survey->traits[rank] & TRAIT_CULPRIT) != 0 &&
+           condition_in(survey->traits[rank]) == condition;
+}
+
+/* The culprits from `*rank` on that share its node and condition. Steps past them. */
+static Wire__Culprit *describe_culprit(struct arena *arena, const struct survey *survey,
+                                       uint32_t *rank)
+{
+    const struct generation *generation = survey->generation;
+    const struct claim *claim = generation_claim(generation, *rank);
+    unsigned condition = condition_in(survey->traits[*rank]);
+    struct ranks ranks = {0};
+    for (; *rank < generation->size && generation_claim(generation, *rank)->node == claim->node;
+         ++*rank) {
+        if (is_culprit(survey, *rank, condition)) {
+            ranks_add(&ranks, *rank);
+        }
+    }
+    Wire__Culprit culprit = WIRE__CULPRIT__INIT;
+    culprit.host = wire_string(claim->host);
+    culprit.ranks = status_take_ranks(arena, &ranks, MOST_RUNS);
+    culprit.condition = wire_string(condition_name(condition));
+    if (claim->session != NULL) {
+        culprit.silent_ms = generation->job->core->now_ms - claim->session->heard_ms;
+    }
+    return arena_copy(arena, &culprit, sizeof culprit);
+}
+
+/* Returns the most worrying condition among them. */
+static unsigned add_culprits(struct arena *arena, const struct survey *survey,
+                             Wire__Diagnosis *diagnosis)
+{
+    struct ranks culprits = {0};
+    survey_collect(survey, TRAIT_CULPRIT, true, &culprits);
+    unsigned conditions = 0;
+    RANKS_EACH (each, &culprits) {
+        conditions |= 1U << condition_in(survey->traits[each.rank]);
+    }
+    diagnosis->rank_count = culprits.count;
+    diagnosis->ranks = status_take_ranks(arena, &culprits, MOST_RUNS);
+    diagnosis->culprits = NEW_LIST(arena, MOST_CULPRITS);
+    unsigned worst = 0;
+    for (unsigned condition = CONDITIONS; condition-- > 0;) {
+        uint32_t end = (conditions >> condition & 1) != 0 ? survey->generation->size : 0;
+        for (uint32_t rank = 0;
+             rank < end && diagnosis->n_culprits < MOST_CULPRITS && !arena->exhausted;) {
+            if (is_culprit(survey, rank, condition)) {
+                diagnosis->culprits[diagnosis->n_culprits++] =
+                    describe_culprit(arena, survey, &rank);
+                worst = MAX(worst, condition);
+            } else {
+                rank++;
+            }
+        }
+    }
+    return worst;
+}
+
+static const char *advice_on(unsigned condition)
+{
+    static const char *const ADVICE[CONDITIONS] = {
+        "if this lasts, look at the stacks of those ranks",
+        "every rank must make the same calls in the same order; compare those with the rest",
+        "those workers have not reached the store yet; if this lasts, look at their output",
+        "a signal or a debugger stopped it; send it SIGCONT, or `storectl hold` the job meanwhile",
+        "the process is frozen or its network is down; look at the host, or `storectl evict` it",
+        "the process died or lost its connection; unless it returns, it is lost with its lease",
+    };
+    return ADVICE[condition];
+}
+
+static const char *advice_on_deadlock(const struct inquest *inquest)
+{
+    return inquest->start->instance == NULL
+               ? "no rank is free to set the key; check its name, and who was meant to set it"
+               : advice_on(condition_in(TRAIT_WAITING));
+}
+
+static void tell_trouble(const struct survey *survey, struct text *text)
+{
+    struct ranks troubled = {0};
+    survey_collect(survey, TRAITS_OF_TROUBLE, true, &troubled);
+    diagnose_ranks(survey->generation, &troubled, text);
+    text_add(text, " may be holding up others outside the store");
+    ranks_free(&troubled);
+}
+
+/* The wait to tell of when no member has one: a join, or a stranger's wait for a key. */
+static const Wire__WaitStatus *other_wait(const struct job *job, const Wire__JobStatus *status)
+{
+    for (size_t i = 0; i < status->n_waits; i++) {
+        if (!status_has_spares(job) || strcmp(status->waits[i]->kind, "join") != 0) {
+            return status->waits[i];
+        }
+    }
+    return NULL;
+}
+
+/* Arrivals that a full journal puts off are not on record, so their ranks would seem to be late. */
+static bool waits_for_the_store(const struct job *job)
+{
+    const struct generation *running = job->core->ledger.frozen ? job_running(job) : NULL;
+    for (uint32_t i = 0; running != NULL && i < running->claim_count; i++) {
+        if (running->claims[i]->session != NULL && running->claims[i]->session->postponed) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void blame_the_store(struct arena *arena, const struct core *core, Wire__JobStatus *status)
+{
+    struct text summary = {0};
+    text_add(&summary, "it waits for the store, which cannot write: %s", core->frozen_for.chars);
+    Wire__Diagnosis diagnosis = WIRE__DIAGNOSIS__INIT;
+    diagnosis.kind = wire_string("stuck");
+    diagnosis.summary = arena_string(arena, summary.chars);
+    diagnosis.advice = wire_string("no rank is at fault; the job goes on once the store has room");
+    status->diagnosis = arena_copy(arena, &diagnosis, sizeof diagnosis);
+}
+
+void status_add_diagnosis(struct arena *arena, const struct job *job, struct survey *survey,
+                          Wire__JobStatus *status)
+{
+    static const char *const KINDS[] = {"waiting", "waiting", "stuck", "deadlock"};
+    if (waits_for_the_store(job)) {
+        blame_the_store(arena, job->core, status);
+        return;
+    }
+    struct inquest inquest = {0};
+    if (survey != NULL && job_running(job) != NULL && !inquest_hold(&inquest, survey, arena)) {
+        return;
+    }
+    bool trouble = inquest.survey != NULL && (inquest.survey->present & TRAITS_OF_TROUBLE) != 0;
+    const Wire__WaitStatus *other = other_wait(job, status);
+    Wire__Diagnosis diagnosis = WIRE__DIAGNOSIS__INIT;
+    struct tale tale = {.inquest = &inquest};
+    enum grade grade = GRADE_NONE;
+    if (inquest.start != NULL) {
+        grade = inquest.start->grade;
+        diagnosis.waited_ms = job->core->now_ms - inquest.start->since_ms;
+        tell_chain(arena, &tale, &diagnosis);
+    } else if (other != NULL) {
+        grade = trouble && strcmp(other->kind, "join") == 0 ? GRADE_TROUBLE : GRADE_BUSY;
+        diagnosis.waited_ms = other->waited_ms;
+        text_add(&tale.summary, "%s", other->message);
+    } else if (!trouble) {
+        return;
+    }
+    bool unwell = trouble && grade < GRADE_TROUBLE;
+    if (unwell) {
+        text_add(&tale.summary, "%s", grade != GRADE_NONE ? "; " : "");
+        tell_trouble(inquest.survey, &tale.summary);
+    }
+    unsigned worst = inquest.survey != NULL ? add_culprits(arena, inquest.survey, &diagnosis) : 0;
+    if (grade == GRADE_DEADLOCK || diagnosis.rank_count > 0) {
+        diagnosis.advice =
+            wire_string(grade == GRADE_DEADLOCK ? advice_on_deadlock(&inquest) : advice_on(worst));
+    }
+    diagnosis.kind = wire_string(unwell ? "unwell" : KINDS[grade]);
+    diagnosis.summary = arena_string(arena, tale.summary.chars);
+    status->diagnosis = arena_copy(arena, &diagnosis, sizeof diagnosis);
+}

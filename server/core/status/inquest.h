@@ -1,0 +1,55 @@
+/*
+ * Follows a generation's waits back to the ranks that hold everyone up.
+ *
+ * The waits form a graph: one leads to another if a rank that it lacks is waiting in the other.
+ * A path ends at ranks that wait for nothing or are in trouble, or else it runs in a cycle.
+ */
+#pragma once
+
+#include "server/core/groups/channel.h"
+#include "server/core/keys/key_wait.h"
+#include "server/core/status/survey.h"
+
+/* What a wait comes down to, from the least worrying to the most. */
+enum grade {
+    GRADE_NONE,
+    GRADE_BUSY,
+    GRADE_TROUBLE,
+    GRADE_DEADLOCK
+};
+
+struct wait_node {
+    const struct instance *instance; /* NULL for the one that stands for all waits on keys. */
+    uint64_t since_ms;
+    enum grade grade;
+    struct wait_node *next; /* On the way to the worst that it leads to. NULL if that is here. */
+
+    /* For the search, which keeps its stack in the nodes. */
+    struct wait_node *caller;
+    uint32_t cursor;
+    enum {
+        UNSEEN,
+        ON_PATH,
+        SEARCHED,
+        ON_CHAIN
+    } stage;
+};
+
+struct inquest {
+    struct survey *survey;
+    struct wait_node *nodes;
+    uint32_t node_count;
+    uint32_t *node_of; /* By rank, for those that wait. */
+    const struct waiter *oldest_waiter;
+
+    /* The worst wait, and the number of waits from it on, or in its cycle. NULL if nobody waits. */
+    struct wait_node *start;
+    uint32_t length;
+};
+
+/* Marks those who wait and the culprits in the survey. Lives in `arena`. False without memory. */
+bool inquest_hold(struct inquest *inquest, struct survey *survey, struct arena *arena);
+
+/* Adds, ascending, the ranks through which the wait leads to the next, or at which it ends. */
+void inquest_leads(const struct inquest *inquest, const struct wait_node *node,
+                   struct ranks *ranks);

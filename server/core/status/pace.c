@@ -1,0 +1,131 @@
+#include "server/core/status/pace.h"
+
+#include "server/core/status/diagnosis.h"
+#include "server/core/status/parts.h"
+
+enum {
+    MOST_STRAGGLERS = 8
+};
+
+void pace_on_forming(struct generation *generation)
+{
+    struct phase *phase = &generation->pace.phases[PHASE_JOINING];
+    phase->from_ms = phase->to_ms = generation->job->core->now_ms;
+    /* A spare has waited since long before the restart that it joins. */
+    const struct generation *before = generation->job->generation;
+    uint64_t earliest_ms = before != NULL ? before->pace.ended_ms : 0;
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        const struct claim *claim = generation->claims[i];
+        phase->from_ms = MIN(phase->from_ms, MAX(claim->call->since_ms, earliest_ms));
+        phase->last = i == 0 || claim->arrival > phase->last->arrival ? claim : phase->last;
+    }
+}
+
+void pace_on_worker(struct generation *generation, const struct claim *claim)
+{
+    struct phase *phases = generation->pace.phases;
+    if (phases[PHASE_JOINING].last != NULL) {
+        phases[PHASE_STARTING] = (struct phase){.from_ms = phases[PHASE_JOINING].to_ms,
+                                                .to_ms = generation->job->core->now_ms,
+                                                .last = claim};
+    }
+}
+
+static void add_phase(struct pace *pace, const struct instance *instance, uint64_t now_ms)
+{
+    struct phase *phase = &pace->phases[FIRST_COLLECTIVE];
+    while (phase->last != NULL) {
+        phase++;
+    }
+    char *name = strdup(INSTANCE(instance));
+    if (name != NULL) {
+        *phase = (struct phase){name, instance->since_ms, now_ms, instance->finish.claim};
+    }
+}
+
+void pace_on_completion(const struct instance *instance)
+{
+    struct generation *generation = instance->channel->generation;
+    struct pace *pace = &generation->pace;
+    const struct finish *finish = &instance->finish;
+    if (instance->channel->size == generation->size && pace->phases[PHASE_JOINING].last != NULL &&
+        pace->phases[MOST_PHASES - 1].last == NULL) {
+        add_phase(pace, instance, generation->job->core->now_ms);
+    }
+    if (finish->contested && pace->by_node == NULL) {
+        pace->by_node = calloc(generation->node_count, sizeof *pace->by_node);
+    }
+    if (finish->contested && pace->by_node != NULL) {
+        struct lateness *node = &pace->by_node[finish->claim->node];
+        node->times++;
+        node->delay_ms += finish->latest_ms - finish->others_ms;
+        node->claim = finish->claim;
+        node->rank = finish->rank;
+        pace->collectives++;
+    }
+}
+
+static bool is_slower(const struct lateness *node, const struct lateness *other)
+{
+    return node->delay_ms != other->delay_ms ? node->delay_ms > other->delay_ms
+                                             : node->times > other->times;
+}
+
+static void add_stragglers(struct arena *arena, const struct generation *generation,
+                           Wire__JobStatus *status)
+{
+    const struct lateness *slowest[MOST_STRAGGLERS + 1];
+    size_t count = 0;
+    for (uint32_t i = 0; i < generation->node_count; i++) {
+        const struct lateness *node = &generation->pace.by_node[i];
+        if (node->times == 0) {
+            continue;
+        }
+        size_t at = count;
+        for (; at > 0 && is_slower(node, slowest[at - 1]); at--) {
+            slowest[at] = slowest[at - 1];
+        }
+        slowest[at] = node;
+        count = MIN(count + 1, MOST_STRAGGLERS);
+    }
+    status->stragglers = NEW_LIST(arena, count);
+    for (size_t i = 0; i < count && !arena->exhausted; i++) {
+        Wire__Straggler row = WIRE__STRAGGLER__INIT;
+        row.host = wire_string(slowest[i]->claim->host);
+        row.rank = slowest[i]->rank;
+        row.times = slowest[i]->times;
+        row.delay_ms = slowest[i]->delay_ms;
+        status->stragglers[status->n_stragglers++] = arena_copy(arena, &row, sizeof row);
+    }
+}
+
+void pace_describe(struct arena *arena, const struct generation *generation,
+                   Wire__JobStatus *status)
+{
+    static const char *const NAMES[FIRST_COLLECTIVE] = {"joining", "starting workers"};
+    const struct pace *pace = &generation->pace;
+    status->collectives = pace->collectives;
+    if (pace->by_node != NULL) {
+        add_stragglers(arena, generation, status);
+    }
+    status->bringup = NEW_LIST(arena, MOST_PHASES);
+    for (size_t i = 0; i < MOST_PHASES && !arena->exhausted; i++) {
+        const struct phase *phase = &pace->phases[i];
+        if (phase->last != NULL) {
+            Wire__Phase row = WIRE__PHASE__INIT;
+            row.name = i < FIRST_COLLECTIVE ? wire_string(NAMES[i]) : phase->name;
+            row.start_ms = phase->from_ms - pace->phases[PHASE_JOINING].from_ms;
+            row.took_ms = phase->to_ms - phase->from_ms;
+            row.last_host = wire_string(phase->last->host);
+            status->bringup[status->n_bringup++] = arena_copy(arena, &row, sizeof row);
+        }
+    }
+}
+
+void pace_free(struct pace *pace)
+{
+    for (size_t i = FIRST_COLLECTIVE; i < MOST_PHASES; i++) {
+        free(pace->phases[i].name);
+    }
+    free(pace->by_node);
+}

@@ -1,0 +1,195 @@
+/* The parts of a status that describe ranks and nodes. */
+#include "server/core/status/parts.h"
+
+Wire__Node *status_of_claim(struct arena *arena, const struct claim *claim, const char *state)
+{
+    Wire__Node node = WIRE__NODE__INIT;
+    node.host = wire_string(claim->host);
+    node.topology = wire_string(claim->topology);
+    node.state = wire_string(state);
+    node.silent_ms =
+        claim->session != NULL ? claim->session->core->now_ms - claim->session->heard_ms : 0;
+    return arena_copy(arena, &node, sizeof node);
+}
+
+/* A node of several claims shows the most worrying. */
+static size_t worry_of(const struct claim *claim)
+{
+    if (claim->session == NULL) {
+        return claim->cause != NULL || claim->alive > 0 ? 4 : 0;
+    }
+    if (claim->session->peer == NULL) {
+        return 3;
+    }
+    return session_is_silent(claim->session) ? 2 : 1;
+}
+
+Wire__Node **status_of_nodes(struct arena *arena, const struct generation *generation, size_t count)
+{
+    static const char *const STATES[] = {"left", "connected", "silent", "disconnected", "lost"};
+    struct summary {
+        const struct claim *worst;
+        struct ranks ranks;
+    } *summaries = calloc(count, sizeof *summaries);
+    Wire__Node **nodes = NEW_LIST(arena, count);
+    if (summaries == NULL || nodes == NULL) {
+        arena->exhausted = true;
+        free(summaries);
+        return NULL;
+    }
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        const struct claim *claim = generation->claims[i];
+        if (claim->node < count) {
+            struct summary *node = &summaries[claim->node];
+            node->worst = node->worst == NULL || worry_of(claim) > worry_of(node->worst)
+                              ? claim
+                              : node->worst;
+            ranks_add_range(&node->ranks, claim->first, claim->count);
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        const struct claim *worst = summaries[i].worst;
+        Wire__Ranks *ranks = status_take_ranks(arena, &summaries[i].ranks, SIZE_MAX);
+        nodes[i] = worst != NULL ? status_of_claim(arena, worst, STATES[worry_of(worst)]) : NULL;
+        if (nodes[i] != NULL) {
+            nodes[i]->ranks = ranks;
+        }
+    }
+    free(summaries);
+    return nodes;
+}
+
+static int compare_progress(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left;
+    uint64_t b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+static Wire__Progress *describe_progress(struct arena *arena, const struct generation *generation)
+{
+    enum {
+        SAMPLES = 1024
+    }; /* Enough for a median. */
+    uint64_t samples[SAMPLES];
+    size_t count = 0;
+    uint32_t alive = generation->size - generation->gone;
+    Wire__Progress progress = WIRE__PROGRESS__INIT;
+    progress.lowest = UINT64_MAX;
+    for (uint32_t rank = 0, seen = 0; rank < generation->size; rank++) {
+        if (!generation_is_alive(generation, rank)) {
+            continue;
+        }
+        progress.lowest = MIN(progress.lowest, generation->progress[rank]);
+        progress.highest = MAX(progress.highest, generation->progress[rank]);
+        if (seen++ % (alive / SAMPLES + 1) == 0) {
+            samples[count++] = generation->progress[rank];
+        }
+    }
+    if (count == 0) {
+        return NULL;
+    }
+    qsort(samples, count, sizeof *samples, compare_progress);
+    struct ranks lagging = {0};
+    for (uint32_t rank = 0; rank < generation->size; rank++) {
+        if (generation_is_alive(generation, rank) &&
+            generation->progress[rank] < samples[count / 2]) {
+            ranks_add(&lagging, rank);
+        }
+    }
+    progress.lagging = status_take_ranks(arena, &lagging, MOST_RUNS);
+    return arena_copy(arena, &progress, sizeof progress);
+}
+
+static Wire__Ranks *ranks_with(struct arena *arena, const struct survey *survey, unsigned traits,
+                               bool having)
+{
+    struct ranks ranks = {0};
+    survey_collect(survey, traits, having, &ranks);
+    return status_take_ranks(arena, &ranks, MOST_RUNS);
+}
+
+static Wire__Members *describe_members(struct arena *arena, const struct survey *survey)
+{
+    Wire__Members members = WIRE__MEMBERS__INIT;
+    members.alive = ranks_with(arena, survey, TRAITS_OF_THE_GONE, false);
+    members.left = ranks_with(arena, survey, TRAIT_LEFT, true);
+    members.lost = ranks_with(arena, survey, TRAIT_LOST, true);
+    members.disconnected = ranks_with(arena, survey, TRAIT_DISCONNECTED, true);
+    members.silent = ranks_with(arena, survey, TRAIT_SILENT, true);
+    members.stopped = ranks_with(arena, survey, TRAIT_STOPPED, true);
+    members.never_connected = ranks_with(arena, survey, TRAIT_UNCONNECTED, true);
+    return arena_copy(arena, &members, sizeof members);
+}
+
+void status_add_ranks(struct arena *arena, const struct survey *survey, Wire__JobStatus *status)
+{
+    const struct generation *generation = survey->generation;
+    Wire__RankCounts counts = WIRE__RANK_COUNTS__INIT;
+    uint32_t *const by_condition[CONDITIONS] = {
+        &counts.busy,    &counts.waiting, &counts.never_connected,
+        &counts.stopped, &counts.silent,  &counts.disconnected,
+        &counts.left,    &counts.lost};
+    uint32_t blocked = 0;
+    for (uint32_t rank = 0; rank < generation->size;) {
+        uint32_t first = rank;
+        uint8_t traits = survey->traits[first];
+        while (rank < generation->size && survey->traits[rank] == traits) {
+            rank++;
+        }
+        *by_condition[condition_in(traits)] += rank - first;
+        blocked += (traits & TRAIT_WAITING) != 0 ? rank - first : 0;
+    }
+    if (status->diagnosis != NULL) {
+        status->diagnosis->blocked_count = blocked;
+    }
+    status->counts = arena_copy(arena, &counts, sizeof counts);
+    status->members = describe_members(arena, survey);
+    status->node_count = generation->node_count;
+    status->n_nodes = MIN(generation->node_count, MOST_NODES);
+    status->nodes = status_of_nodes(arena, generation, status->n_nodes);
+    status->progress = generation->progress != NULL ? describe_progress(arena, generation) : NULL;
+}
+
+static void add_hosts(struct arena *arena, const struct generation *generation, Wire__RankMap *map)
+{
+    map->hosts = NEW_LIST(arena, generation->claim_count);
+    map->topologies = NEW_LIST(arena, generation->claim_count);
+    map->sizes = arena_alloc(arena, generation->claim_count * sizeof *map->sizes);
+    bool labelled = false;
+    for (uint32_t i = 0; i < generation->claim_count && !arena->exhausted; i++) {
+        const struct claim *claim = generation->claims[i];
+        if (i == 0 || claim->node != generation->claims[i - 1]->node) {
+            map->hosts[map->n_hosts] = wire_string(claim->host);
+            map->topologies[map->n_hosts] = wire_string(claim->topology);
+            map->sizes[map->n_hosts++] = 0;
+            labelled = labelled || claim->topology[0] != '\0';
+        }
+        map->sizes[map->n_hosts - 1] += claim->count;
+    }
+    map->n_sizes = map->n_hosts;
+    map->n_topologies = labelled ? map->n_hosts : 0;
+}
+
+Wire__RankMap *status_map(struct arena *arena, const struct survey *survey, uint32_t known_id)
+{
+    static const char LETTERS[2][CONDITIONS + 1] = {"bwntsdlx", "BWNTSDLX"};
+    const struct generation *generation = survey->generation;
+    /* Hashed, since whoever knows a generation's id can address it. */
+    const uint64_t layout[] = {generation->id, generation->size};
+    Wire__RankMap map = WIRE__RANK_MAP__INIT;
+    map.id = (uint32_t)hash_bytes(&generation->job->core->config.seed, layout, sizeof layout) | 1;
+    if (map.id != known_id) {
+        add_hosts(arena, generation, &map);
+    }
+    map.states = arena_alloc(arena, (size_t)generation->size + 1);
+    if (map.states == NULL) {
+        return NULL;
+    }
+    for (uint32_t rank = 0; rank < generation->size; rank++) {
+        uint8_t traits = survey->traits[rank];
+        map.states[rank] = LETTERS[(traits & TRAIT_CULPRIT) != 0][condition_in(traits)];
+    }
+    map.states[generation->size] = '\0';
+    return arena_copy(arena, &map, sizeof map);
+}

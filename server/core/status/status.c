@@ -1,0 +1,235 @@
+#include "server/core/status/status.h"
+
+#include "server/core/groups/group.h"
+#include "server/core/keys/key_wait.h"
+#include "server/core/status/parts.h"
+
+enum {
+    MOST_GROUPS = 64,
+    MOST_KEYS = 10000
+};
+
+Wire__Ranks *status_take_ranks(struct arena *arena, struct ranks *ranks, size_t most_runs)
+{
+    struct ranks start = {.run_count = MIN(ranks->run_count, most_runs)};
+    start.runs = arena_copy(arena, ranks->runs, start.run_count * sizeof *start.runs);
+    Wire__Ranks wire = wire_ranks(&start);
+    arena->exhausted = arena->exhausted || ranks->incomplete;
+    ranks_free(ranks);
+    return arena_copy(arena, &wire, sizeof wire);
+}
+
+Wire__Ranks *status_copy_ranks(struct arena *arena, const struct ranks *ranks)
+{
+    return status_take_ranks(
+        arena, &(struct ranks){.runs = ranks->runs, .run_count = ranks->run_count}, MOST_RUNS);
+}
+
+char *status_name_of_key(struct arena *arena, const struct entry *entry)
+{
+    ProtobufCBinaryData key = entry_key(entry);
+    struct phrase name = memchr(key.data, '\0', key.len) != NULL
+                             ? phrase_escaped(key.data, key.len, "")
+                             : phrase_of("%.*s", (int)key.len, key.data);
+    return arena_string(arena, name.chars);
+}
+
+static void add_groups(struct arena *arena, const struct generation *generation, bool all,
+                       Wire__JobStatus *status)
+{
+    status->group_count = (uint32_t)generation->groups_by_id.count;
+    size_t most = all ? status->group_count : MIN(status->group_count, MOST_GROUPS);
+    status->groups = NEW_LIST(arena, most);
+    status->meshes = NEW_LIST(arena, MOST_GROUPS);
+    LIST_EACH (struct group, group, &generation->groups, in_generation) {
+        Wire__GroupStatus *row = NEW(arena, group_status);
+        if (arena->exhausted || status->n_groups == most) {
+            break;
+        }
+        struct ranks members = {0};
+        for (uint32_t i = 0; i < group->size && members.run_count <= MOST_RUNS; i++) {
+            ranks_add(&members, group->members[i]);
+        }
+        row->name = group->name;
+        row->size = group->size;
+        row->ranks = status_take_ranks(arena, &members, MOST_RUNS);
+        status->groups[status->n_groups++] = row;
+    }
+    LIST_EACH (struct mesh, mesh, &generation->meshes, in_generation) {
+        Wire__MeshStatus *row = NEW(arena, mesh_status);
+        if (arena->exhausted || status->n_meshes == MOST_GROUPS) {
+            break;
+        }
+        row->shape = wire_string(mesh->shape);
+        row->group = wire_string(mesh->group);
+        row->ranks = status_copy_ranks(arena, &mesh->ranks);
+        status->meshes[status->n_meshes++] = row;
+    }
+}
+
+static Wire__KeyStatus *describe_key(struct arena *arena, const struct entry *entry)
+{
+    Wire__KeyStatus key = WIRE__KEY_STATUS__INIT;
+    key.key = status_name_of_key(arena, entry);
+    key.scope = wire_string(entry->space == &entry->space->job->keys ? "job" : "generation");
+    key.exists = entry_exists(entry);
+    key.size = entry_value(entry).len;
+    key.queued = entry->item_count;
+    key.waiters = entry->meeting_count;
+    LIST_EACH (struct hook, hook, &entry->hooks, in_entry) {
+        key.waiters += hook->satisfied ? 0 : 1;
+    }
+    return arena_copy(arena, &key, sizeof key);
+}
+
+static void add_keys(struct arena *arena, const struct keyspace *space, ProtobufCBinaryData prefix,
+                     Wire__JobStatus *status)
+{
+    status->keys = status->keys != NULL ? status->keys : NEW_LIST(arena, MOST_KEYS);
+    LIST_EACH (struct entry, entry, &space->entries, in_space) {
+        if (!arena->exhausted &&
+            wire_bytes_equal(prefix,
+                             wire_bytes(entry->key, MIN(entry_key(entry).len, prefix.len))) &&
+            status->key_count++ < MOST_KEYS) {
+            status->keys[status->n_keys++] = describe_key(arena, entry);
+        }
+    }
+}
+
+bool status_has_spares(const struct job *job)
+{
+    const struct generation *running = job_running(job);
+    return running != NULL && running->terms.launcher &&
+           running->node_count == running->terms.max_nodes &&
+           running->verdict == WIRE__NOTICE__VERDICT__RUNNING;
+}
+
+static void add_lobby(struct arena *arena, const struct job *job, Wire__JobStatus *status)
+{
+    bool spare = status_has_spares(job);
+    status->waiting_count = job->lobby.claim_count;
+    status->waiting = NEW_LIST(arena, MOST_NODES);
+    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
+        Wire__Node *node = status_of_claim(arena, claim, spare ? "spare" : "joining");
+        if (arena->exhausted || status->n_waiting == MOST_NODES) {
+            return;
+        }
+        struct ranks pinned = {0};
+        ranks_add_range(&pinned, (uint32_t)claim->rank_pin,
+                        claim->rank_pin != UNPINNED ? claim->count : 0);
+        node->ranks = status_take_ranks(arena, &pinned, MOST_RUNS);
+        status->waiting[status->n_waiting++] = node;
+    }
+}
+
+static const char *state_of(const struct job *job)
+{
+    static const char *const VERDICTS[] = {"running", "restarting", "failed", "succeeded",
+                                           "fenced"};
+    if (job_running(job) == NULL && job->lobby.claim_count > 0) {
+        return job->restarting ? "restarting" : "forming";
+    }
+    if (job->generation == NULL) {
+        return "idle";
+    }
+    return job->generation->aborted != NULL ? "aborted" : VERDICTS[job->generation->verdict];
+}
+
+static Wire__JobStatus *describe_job(struct arena *arena, struct job *job,
+                                     const Wire__StatusQuery *query)
+{
+    struct generation *generation = job->generation;
+    Wire__JobStatus status = WIRE__JOB_STATUS__INIT;
+    status.name = job->name;
+    status.state = wire_string(state_of(job));
+    status.restarts = job->restarts;
+    status.clients = (uint32_t)job->sessions;
+    status.hold_ms = hold_left_ms(job);
+    Wire__Totals totals = WIRE__TOTALS__INIT;
+    totals.collectives_completed = job->history.collectives_completed;
+    totals.collectives_failed = job->history.collectives_failed;
+    totals.ranks_lost = job->history.ranks_lost;
+    status.totals = arena_copy(arena, &totals, sizeof totals);
+    status.job_keys = job->keys.value_count;
+    if (generation != NULL) {
+        generation->idle_ms = UINT64_MAX; /* Status shows this moment, not this millisecond. */
+        status.generation = generation->number;
+        status.cause = wire_string(generation->cause.text);
+        status.world_size = generation->size;
+        status.generation_keys = generation->keys.value_count;
+        add_groups(arena, generation, query->all_groups, &status);
+        pace_describe(arena, generation, &status);
+    }
+    add_lobby(arena, job, &status);
+    status_add_waits(arena, job, &status);
+    struct survey survey;
+    bool surveyed = generation != NULL && survey_take(&survey, generation, arena);
+    if (!arena->exhausted) {
+        status_add_diagnosis(arena, job, surveyed ? &survey : NULL, &status);
+    }
+    if (surveyed) {
+        status_add_ranks(arena, &survey, &status);
+        status.map = query->map ? status_map(arena, &survey, query->known_map) : NULL;
+    }
+    if (query->keys) {
+        add_keys(arena, &job->keys, query->key_prefix, &status);
+    }
+    if (query->keys && generation != NULL) {
+        add_keys(arena, &generation->keys, query->key_prefix, &status);
+    }
+    return arena_copy(arena, &status, sizeof status);
+}
+
+static void reply_from(struct call *call, const Wire__Reply *reply, struct arena *arena)
+{
+    call_settle(call, arena->exhausted ? NULL : outcome_of(reply));
+    arena_free(arena);
+}
+
+void status_query(struct call *call, const Wire__Request *request)
+{
+    struct core *core = call_session(call)->core;
+    const char *name = request->status->no_jobs ? "" : request->status->job;
+    struct job *only = name[0] != '\0' ? job_find(core, name) : NULL;
+    if (name[0] != '\0' && only == NULL && !request->status->or_none) {
+        call_settle(call, job_unknown(name));
+        return;
+    }
+    struct arena arena = {0};
+    Wire__Status status = WIRE__STATUS__INIT;
+    status.version = wire_string(MUSTER_VERSION);
+    status.uptime_ms = core->now_ms - core->started_ms;
+    status.max_connections = MIN(core->config.limits.connections, core->config.sockets);
+    status.backlog = (uint32_t)core->config.backlog;
+    status.cannot_write = core->frozen_for.chars;
+    status.jobs = NEW_LIST(&arena, only != NULL ? 1 : core->jobs_by_name.count);
+    if (only != NULL && status.jobs != NULL) {
+        status.jobs[status.n_jobs++] = describe_job(&arena, only, request->status);
+    } else if (name[0] == '\0' && !request->status->no_jobs && status.jobs != NULL) {
+        LIST_EACH (struct job, job, &core->jobs, in_core) {
+            status.jobs[status.n_jobs++] =
+                describe_job(&arena, job, &(Wire__StatusQuery)WIRE__STATUS_QUERY__INIT);
+        }
+    }
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.status = &status;
+    reply_from(call, &reply, &arena);
+}
+
+void status_nodes(struct call *call, const Wire__Request *request)
+{
+    const struct job *job = call_session(call)->job;
+    if (request->generation == 0 && job->generation == NULL) {
+        CALL_FAIL(call, NOT_FOUND, "job %s has not formed a world yet", QUOTED(job->name));
+        return;
+    }
+    const struct generation *generation =
+        request->generation == 0 ? job->generation : generation_of(call, request);
+    if (generation != NULL) {
+        struct arena arena = {0};
+        Wire__Reply reply = WIRE__REPLY__INIT;
+        reply.n_nodes = generation->node_count;
+        reply.nodes = status_of_nodes(&arena, generation, reply.n_nodes);
+        reply_from(call, &reply, &arena);
+    }
+}
