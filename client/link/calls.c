@@ -160,9 +160,8 @@ static muster_status explain(const struct link_call *call, muster_error *error)
     if (may_have_taken_effect(call) || call->op == WIRE__REQUEST__OP_ARRIVE) {
         return error_set(
             error, MUSTER_OUTCOME_UNKNOWN,
-            "the outcome is unknown, because the store was out of reach at the deadline: %s; "
-            "check the store and the network",
-            trouble);
+            "the outcome is unknown, because the store was out of reach at the deadline: %s; %s",
+            trouble, link_remedy(link));
     }
     struct phrase waited = phrase_duration(call->timeout_ms > 0 ? call->timeout_ms : GRACE_MS);
     if (link_met_standby(link)) {
@@ -171,10 +170,8 @@ static muster_status explain(const struct link_call *call, muster_error *error)
                          "within its --etcd-lease, or check the leader's --advertise",
                          waited.chars, trouble);
     }
-    return error_set(
-        error, MUSTER_UNAVAILABLE,
-        "no store answered within %s: %s; check the address and that musterd is running",
-        waited.chars, trouble);
+    return error_set(error, MUSTER_UNAVAILABLE, "no store answered within %s: %s; %s", waited.chars,
+                     trouble, link_remedy(link));
 }
 
 /* A cancelled arrival contributes nothing, and may be kept for as long as the store is away. */

@@ -35,6 +35,19 @@ static void set_text(char **field, const char *text)
     *field = text != NULL ? strdup(text) : NULL;
 }
 
+static void note_remark(const struct dialer *dialer, struct remark *remark, const char *words)
+{
+    set_text(&remark->words, words);
+    remark->round = dialer->rounds;
+}
+
+static void forget_if_old(const struct dialer *dialer, struct remark *remark)
+{
+    if (remark->round != dialer->rounds) {
+        set_text(&remark->words, NULL);
+    }
+}
+
 static void pause_for(struct dialer *dialer, uint32_t ms)
 {
     struct timeval pause = clock_timeval(ms);
@@ -65,9 +78,8 @@ static void move_on(struct dialer *dialer)
         return;
     }
     dialer->address = 0;
-    if (dialer->standby_round != dialer->rounds) {
-        set_text(&dialer->standby, NULL);
-    }
+    forget_if_old(dialer, &dialer->standby);
+    forget_if_old(dialer, &dialer->refusal);
     if (dialer->handlers->round_failed(dialer->owner)) {
         pause_for(dialer, jittered_pause(dialer));
         dialer->rounds++;
@@ -82,6 +94,15 @@ void dialer_failed(struct dialer *dialer, const char *how)
         text_add(&trouble, "%s %s", ADDRESS(dialer_address(dialer)), how);
         set_text(&dialer->trouble, trouble.chars);
     }
+    move_on(dialer);
+}
+
+void dialer_turned_away(struct dialer *dialer, const char *reason)
+{
+    struct text words = {0};
+    text_add(&words, "%s turned the connection away (%s)", ADDRESS(dialer_address(dialer)), reason);
+    note_remark(dialer, &dialer->refusal, words.chars);
+    set_text(&dialer->trouble, words.chars);
     move_on(dialer);
 }
 
@@ -101,7 +122,8 @@ void dialer_succeeded(struct dialer *dialer)
     swap(dialer, 0, dialer->address);
     dialer->address = 0;
     set_text(&dialer->trouble, NULL);
-    set_text(&dialer->standby, NULL);
+    set_text(&dialer->standby.words, NULL);
+    set_text(&dialer->refusal.words, NULL);
 }
 
 /* A standby cannot talk us out of TLS, and its loopback is not ours. */
@@ -162,8 +184,7 @@ void dialer_referred(struct dialer *dialer, const char *leader)
         leader[0] != '\0'
             ? phrase_of("%s is a standby and names %s as the leader", own.chars, ESCAPED(leader))
             : phrase_of("%s is a standby, and no store leads just now", own.chars);
-    set_text(&dialer->standby, words.chars);
-    dialer->standby_round = dialer->rounds;
+    note_remark(dialer, &dialer->standby, words.chars);
     if (leader[0] == '\0') {
         set_text(&dialer->trouble, NULL);
     }
@@ -237,5 +258,6 @@ void dialer_free(struct dialer *dialer)
     dialer_stop(dialer);
     free(dialer->addresses);
     free(dialer->trouble);
-    free(dialer->standby);
+    free(dialer->standby.words);
+    free(dialer->refusal.words);
 }

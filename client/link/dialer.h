@@ -29,8 +29,11 @@ struct dialer {
     bool is_local; /* The endpoint is on this host. */
     struct lookup *lookup;
     char *trouble; /* Why the last attempt failed, or NULL. */
-    char *standby; /* What a standby said in this round or the last, for people, or NULL. */
-    unsigned standby_round;
+    /* What stores that do not serve just now have said, in this round or the last. */
+    struct remark {
+        char *words; /* For people, or NULL. */
+        unsigned round;
+    } standby, refusal;
 };
 
 /* Starts dialling from the loop. On failure there is nothing to free. */
@@ -49,6 +52,9 @@ void dialer_failed(struct dialer *dialer, const char *how);
 /* The socket led to a standby. Its `leader`, if any, is next, unless it has failed in this round.
  */
 void dialer_referred(struct dialer *dialer, const char *leader);
+
+/* The socket led to a standing store, which asked for another try because of `reason`. */
+void dialer_turned_away(struct dialer *dialer, const char *reason);
 
 /* Dials no more. */
 void dialer_stop(struct dialer *dialer);

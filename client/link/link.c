@@ -79,6 +79,23 @@ static void try_again(struct link *link, const char *how)
     }
 }
 
+/* Such a store is at the right address, so it is worth another try even for the impatient. */
+static void on_put_off(struct link *link, const Wire__Error *error)
+{
+    bool was_ready = link->ready;
+    if (error->standby != NULL && !was_ready) {
+        hang_up(link, false);
+        dialer_referred(&link->dialer, error->standby->leader);
+    } else {
+        hang_up(link, true);
+        dialer_turned_away(&link->dialer, error->message);
+    }
+    void (*tell)(void *) = was_ready ? link->handlers.disconnected : link->handlers.put_off;
+    if (tell != NULL) {
+        tell(link->owner);
+    }
+}
+
 static void start_watch(struct link *link, uint32_t ms)
 {
     struct timeval delay = clock_timeval(ms);
@@ -167,7 +184,7 @@ static void on_slow_handshake(struct link *link)
     link->slow_handshakes++;
     abandon(link, stream_counts(link->stream).sent > 0
                       ? "accepted the connection but failed the handshake by staying silent, so it "
-                        "may not be a store"
+                        "is stalled or is no store"
                       : "did not answer the connection attempt");
 }
 
@@ -234,9 +251,9 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
     muster_error error;
     bool turned_away =
         reply->id == 0 && reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE;
-    if (turned_away && reply->error->standby != NULL && !link->ready) {
-        hang_up(link, false);
-        dialer_referred(&link->dialer, reply->error->standby->leader);
+    bool standing = !reply->flag && !is_relayed(link);
+    if (turned_away && standing) {
+        on_put_off(link, reply->error);
     } else if (turned_away) {
         try_again(link, PHRASE("turned the connection away (%s)", reply->error->message));
     } else if (reply->id == 0 && reply->error != NULL) {
@@ -388,13 +405,19 @@ static void on_dialed(void *owner, int fd)
     start_watch(link, handshake_ms(link));
 }
 
+/* Whether the address is known to be right. */
+static bool has_met_store(const struct link *link)
+{
+    return link->welcome.version != 0 || link_met_standby(link) ||
+           link->dialer.refusal.words != NULL;
+}
+
 static bool on_round_failed(void *owner)
 {
     struct link *link = owner;
-    if (link->impatient && link->welcome.version == 0 && !link_met_standby(link)) {
+    if (link->impatient && !has_met_store(link)) {
         muster_error error;
-        error_set(&error, MUSTER_UNAVAILABLE, "%s; check the address and that musterd is running",
-                  link_trouble(link));
+        error_set(&error, MUSTER_UNAVAILABLE, "%s; %s", link_trouble(link), link_remedy(link));
         give_up(link, &error);
     }
     return !link->broken;
@@ -486,19 +509,29 @@ bool link_refused_by_private(const struct link *link)
 
 bool link_met_standby(const struct link *link)
 {
-    return link->dialer.standby != NULL;
+    return link->dialer.standby.words != NULL;
+}
+
+const char *link_remedy(const struct link *link)
+{
+    return has_met_store(link) ? "look at the store, its log and the network"
+                               : "check the address and that musterd is running";
 }
 
 static struct phrase describe_trouble(const struct link *link)
 {
     const struct dialer *dialer = &link->dialer;
-    if (dialer->standby != NULL) {
-        return dialer->trouble != NULL ? phrase_of("%s, but %s", dialer->standby, dialer->trouble)
-                                       : phrase_of("%s", dialer->standby);
+    const char *standby = dialer->standby.words;
+    if (standby != NULL) {
+        return dialer->trouble != NULL ? phrase_of("%s, but %s", standby, dialer->trouble)
+                                       : phrase_of("%s", standby);
+    }
+    if (dialer->refusal.words != NULL) {
+        return phrase_of("%s", dialer->refusal.words);
     }
     if (link->stream != NULL && stream_counts(link->stream).sent > 0) {
         return phrase_of("%s accepted the connection but has not completed the handshake, so it "
-                         "may not be a store",
+                         "is stalled or is no store",
                          ADDRESS(dialer_address(dialer)));
     }
     if (dialer->trouble != NULL) {

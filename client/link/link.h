@@ -23,7 +23,7 @@ struct link_config {
     struct credentials credentials;
     uint32_t lease_ms;
     /* Until the first welcome, break once every address has failed, instead of waiting for a store
-     * to come up. A standby counts as a store that is about to. */
+     * to come up. One that puts the link off, as a standby does, counts as about to. */
     bool impatient;
 };
 
@@ -33,6 +33,8 @@ struct link_handlers {
     void (*welcomed)(void *owner, const Wire__Welcome *welcome);
     /* A welcomed connection was lost, and the link is about to make another. */
     void (*disconnected)(void *owner);
+    /* A standing store answered the hello, but does not serve just now. The link tries again. */
+    void (*put_off)(void *owner);
     void (*noticed)(void *owner, const Wire__Notice *notice);
     /* An operator has held the job for this long, or with 0 released it. */
     void (*held)(void *owner, uint32_t ms);
@@ -83,9 +85,6 @@ const struct tls *link_tls(const struct link *link);
 
 /* Whether it was a launcher's private store that broke the link. */
 bool link_refused_by_private(const struct link *link);
-
-/* Whether there is no store just now, but there are standbys. */
-bool link_met_standby(const struct link *link);
 
 /* Unlike the rest of a link, other threads may read it. */
 const struct job_clock *link_clock(const struct link *link);

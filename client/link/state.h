@@ -47,6 +47,12 @@ struct link {
     size_t ack_count, ack_capacity;
 };
 
+/* Whether there is no store just now, but there are standbys. */
+bool link_met_standby(const struct link *link);
+
+/* What to do about link_trouble(). */
+const char *link_remedy(const struct link *link);
+
 /* Writes a request under a new id, with the acknowledgements that are due. Returns the id. */
 uint64_t calls_write_untracked(struct link *link, Wire__Request *request);
 

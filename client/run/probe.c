@@ -23,6 +23,11 @@ static void on_welcomed(void *finding, const Wire__Welcome *welcome)
     conclude(finding, welcome->is_private ? PRIVATE_STORE : STANDING_STORE);
 }
 
+static void on_put_off(void *finding)
+{
+    conclude(finding, STANDING_STORE);
+}
+
 static void on_broken(void *owner, const muster_error *error)
 {
     struct finding *finding = owner;
@@ -37,7 +42,8 @@ static void on_broken(void *owner, const muster_error *error)
 enum listener_kind probe(const char *addr, const struct credentials *credentials,
                          uint32_t timeout_ms, struct text *why)
 {
-    static const struct link_handlers HANDLERS = {.welcomed = on_welcomed, .broken = on_broken};
+    static const struct link_handlers HANDLERS = {
+        .welcomed = on_welcomed, .put_off = on_put_off, .broken = on_broken};
     struct finding finding = {.base = loop_new(), .kind = NOBODY, .why = why};
     text_fail(why, "out of memory or file descriptors");
     if (finding.base == NULL) {
@@ -52,7 +58,6 @@ enum listener_kind probe(const char *addr, const struct credentials *credentials
     } else if (event_base_loopexit(finding.base, &timeout) == 0 &&
                event_base_dispatch(finding.base) == 0 && !finding.made) {
         text_fail(why, "%s; check the address", link_trouble(finding.link));
-        finding.kind = link_met_standby(finding.link) ? STANDING_STORE : NOBODY;
     }
     link_free(finding.link);
     event_base_free(finding.base);

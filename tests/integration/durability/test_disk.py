@@ -137,6 +137,22 @@ def test_a_full_disk_fails_writes_with_the_reason_until_there_is_room(
         worlds.leave()
 
 
+def test_the_write_that_finds_the_disk_full_blames_the_disk(processes, tmp_path):
+    with limited_files(processes, tmp_path / "data") as (store, _):
+        resource.prlimit(store.process.pid, resource.RLIMIT_FSIZE, (8192, resource.RLIM_INFINITY))
+        said = store.ctl("set", "--job=job", "k", "v", code=4).err
+        assert "is full (File too large); make room" in said
+        assert "address" not in said
+
+
+def test_the_address_is_not_blamed_once_it_has_led_to_a_store(store):
+    with muster.connect(store.addr, "job", timeout=PATIENCE) as keys:
+        keys.set("k", "v")
+        store.kill()
+        with pytest.raises(muster.Error, match=r"no store answered.*; look at the store, its log"):
+            keys.get("k", timeout=0.1)
+
+
 def test_running_jobs_wait_out_a_full_disk_and_stay_in_step(processes, launchers, tmp_path):
     with limited_files(processes, tmp_path / "data") as (store, make_room):
         worlds = Worlds(store)
