@@ -4,6 +4,7 @@
 #include <event2/buffer.h>
 #include <event2/event_struct.h>
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -31,9 +32,27 @@ struct stream {
     bool paused, reading, flush_due;
 };
 
+/*
+ * libevent calls exit() if it gets no descriptors for a loop: one for epoll, and a pipe for
+ * signals. Trying first leaves only the case that another thread takes the very last ones
+ * meanwhile.
+ */
+static bool has_descriptors_for_loop(void)
+{
+    int trial[3];
+    size_t count = 0;
+    while (count < LENGTH(trial) && (trial[count] = eventfd(0, EFD_CLOEXEC)) >= 0) {
+        count++;
+    }
+    for (size_t i = 0; i < count; i++) {
+        close(trial[i]);
+    }
+    return count == LENGTH(trial);
+}
+
 struct event_base *loop_new(void)
 {
-    struct event_config *config = event_config_new();
+    struct event_config *config = has_descriptors_for_loop() ? event_config_new() : NULL;
     if (config == NULL) {
         return NULL;
     }

@@ -11,7 +11,7 @@
 #include "proto/frame.h"
 #include "proto/tls.h"
 
-/* An event loop for one thread, which ignores libevent's environment variables. May be NULL. */
+/* An event loop for one thread that ignores libevent's variables. Or NULL, with errno set. */
 struct event_base *loop_new(void);
 
 struct stream;

@@ -278,6 +278,25 @@ def test_a_signal_handler_may_call_in_during_a_wait(start, store, handler, expec
     assert store.job("job")["members"]["left"] == "0"
 
 
+def test_a_lack_of_descriptors_is_an_error_and_no_exit(start):
+    source = """
+        import contextlib, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        held = []
+        with contextlib.suppress(OSError):
+            while True:
+                held.append(os.dup(1))
+        for _ in range(4):
+            fails("Too many open files", muster.connect, sys.argv[1], "job")
+            os.close(held.pop())
+        for fd in held:
+            os.close(fd)
+        print(muster.connect(sys.argv[1], "job").add("key", 1))
+    """
+    finished = start(source).finish()
+    assert (finished.out, finished.err) == ("1\n", "")
+
+
 def test_a_forked_child_does_not_disturb_its_parent(start, store):
     process = start("""
         world = join()
