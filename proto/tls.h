@@ -78,7 +78,8 @@ struct tls_failure {
 const struct tls_failure *tls_failure(const struct tls *tls);
 
 /*
- * The last act of a thread that may have used TLS. Left to itself, OpenSSL would free the thread's
- * state as it ends, and do so twice if the process is exiting just then.
+ * Frees OpenSSL's state of a thread that is about to end. False if the host's OPENSSL_cleanup() has
+ * begun, which frees it too, unlocked, and never says when it is done. The thread must then not
+ * end, or its destructor could free that state a second time.
  */
-void tls_end_thread(void);
+bool tls_release_thread(void);

@@ -29,22 +29,27 @@ static void let_in_child(void)
     memcpy(&in_use, &UNUSED, sizeof in_use);
 }
 
+/* OpenSSL 4 no longer cleans up from atexit(), and has dropped the hook. */
+#if OPENSSL_VERSION_MAJOR < 4
 static void on_cleanup(void)
 {
     shut_out();
     cleaned_up = true;
     let_in();
 }
+#endif
 
 static void start_openssl(void)
 {
     pthread_atfork(shut_out, let_in, let_in_child);
+#if OPENSSL_VERSION_MAJOR < 4
     pthread_rwlock_rdlock(&in_use);
     /* Unless the host has started OpenSSL, it then still serves a destructor that leaves a job. */
     if (OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL) == 1) {
         OPENSSL_atexit(on_cleanup);
     }
     let_in();
+#endif
 }
 
 bool tls_enter(void)
@@ -67,21 +72,17 @@ void tls_leave(void)
     let_in();
 }
 
-void tls_end_thread(void)
+bool tls_release_thread(void)
 {
-    enum {
-        CLEANUP_US = 250 * 1000
-    };
     if (!used_by_thread) {
-        return;
+        return true;
     }
-    if (tls_enter()) {
-        OPENSSL_thread_stop();
-        let_in();
-    } else {
-        usleep(
-            CLEANUP_US); /* The clean-up is freeing that state, and does not say when it is done. */
+    if (!tls_enter()) {
+        return false;
     }
+    OPENSSL_thread_stop();
+    let_in();
+    return true;
 }
 
 const char *tls_reason(void)

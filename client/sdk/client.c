@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <event2/event_struct.h>
+#include <semaphore.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -21,6 +22,8 @@ struct client {
     atomic_size_t value_limit;
 
     pthread_t thread;
+    sem_t served; /* The thread is done with the client. */
+    bool lingers; /* It then stays until the process is gone. */
     struct event_base *base;
     struct link *link;
     int doorbell;
@@ -112,8 +115,15 @@ static void on_rung(evutil_socket_t fd, short what, void *argument)
 
 static void *serve(void *argument)
 {
-    event_base_dispatch(((struct client *)argument)->base);
-    tls_end_thread();
+    struct client *client = argument;
+    event_base_dispatch(client->base);
+    bool lingers = client->lingers = !tls_release_thread();
+    sem_post(&client->served);
+    if (lingers) {
+        for (;;) {
+            pause();
+        }
+    }
     return NULL;
 }
 
@@ -127,6 +137,7 @@ static void free_parts(struct client *client)
     if (client->doorbell >= 0) {
         close(client->doorbell);
     }
+    sem_destroy(&client->served);
     pthread_mutex_destroy(&client->lock);
     free(client);
 }
@@ -172,6 +183,7 @@ muster_status client_new(const struct link_config *link_config,
     made->interrupted = config->interrupted;
     made->context = config->context;
     pthread_mutex_init(&made->lock, NULL);
+    sem_init(&made->served, 0, 0);
     list_init(&made->errands);
     muster_status status = start(made, link_config, handlers, owner, error);
     if (status != MUSTER_OK) {
@@ -191,7 +203,11 @@ void client_free(struct client *client)
     client->stopping = true;
     pthread_mutex_unlock(&client->lock);
     eventfd_write(client->doorbell, 1);
-    pthread_join(client->thread, NULL);
+    while (sem_wait(&client->served) != 0) {
+    }
+    if (!client->lingers) {
+        pthread_join(client->thread, NULL);
+    }
     free_parts(client);
 }
 

@@ -1,13 +1,16 @@
 /* A program that uses OpenSSL itself, and exits while libmuster is in the middle of TLS. */
+#include <glob.h>
 #include <muster/muster.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 static sem_t busy;
+static muster_keys *lasting;
 
 static void *keep_busy(void *argument)
 {
@@ -27,17 +30,53 @@ static void linger(void)
     nanosleep(&(struct timespec){.tv_nsec = 20 * 1000 * 1000}, NULL);
 }
 
-int main(void)
+static bool has_sdk_thread(void)
+{
+    glob_t threads;
+    glob("/proc/self/task/*/comm", 0, NULL, &threads);
+    bool found = false;
+    for (size_t i = 0; i < threads.gl_pathc && !found; i++) {
+        char name[16];
+        FILE *file = fopen(threads.gl_pathv[i], "r");
+        if (file != NULL) {
+            found = fgets(name, sizeof name, file) != NULL && strcmp(name, "muster\n") == 0;
+            fclose(file);
+        }
+    }
+    globfree(&threads);
+    return found;
+}
+
+/* It runs inside OpenSSL's clean-up, where a thread that ends has its state freed twice. */
+static void disconnect_late(void)
+{
+    muster_disconnect(lasting);
+    puts(has_sdk_thread() ? "stayed" : "ended");
+}
+
+static int connect_and_set(muster_keys **keys)
+{
+    muster_error error;
+    if (muster_connect(NULL, keys, &error) != MUSTER_OK ||
+        muster_set(*keys, muster_text("key"), muster_text("value"), &error) != MUSTER_OK) {
+        puts(error.message);
+        return EXIT_FAILURE;
+    }
+    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
 {
     atexit(linger);
     OPENSSL_init_ssl(0, NULL);
+    if (argc > 1 && strcmp(argv[1], "late") == 0) {
+        OPENSSL_atexit(disconnect_late);
+        return connect_and_set(&lasting);
+    }
     ERR_raise(ERR_LIB_USER, 42);
 
     muster_keys *keys = NULL;
-    muster_error error;
-    if (muster_connect(NULL, &keys, &error) != MUSTER_OK ||
-        muster_set(keys, muster_text("key"), muster_text("value"), &error) != MUSTER_OK) {
-        puts(error.message);
+    if (connect_and_set(&keys) != EXIT_SUCCESS) {
         return EXIT_FAILURE;
     }
     muster_disconnect(keys);

@@ -343,6 +343,11 @@ def test_a_host_that_started_openssl_keeps_its_errors_and_may_exit_at_once(proce
         assert processes.run(program("openssl_host"), env=env).out == "error 42\n"
 
 
+def test_the_sdks_thread_does_not_end_while_openssl_cleans_up(processes, store, trust):
+    env = {"MUSTER_ADDR": store.addr, "MUSTER_JOB": "job", **trust}
+    assert processes.run(program("openssl_host"), "late", env=env).out == "stayed\n"
+
+
 def test_writing_to_a_dead_store_raises_no_signal(processes, store, trust):
     source = """
         import os, signal, sys, muster
