@@ -322,7 +322,7 @@ const struct flag FLAGS[] = {
     {"numa-binding", 0, "MODE", "node, socket, exclusive or core-complex", .read = read_binding},
     {"signals-to-handle", 0, "LIST", "those that stop the job (SIGTERM,SIGINT,SIGHUP,SIGQUIT)",
      .read = read_signals},
-    {"shutdown-timeout", 0, "TIME", "from asking workers to stop until SIGKILL (30 s)",
+    {"shutdown-timeout", 0, "TIME", "from asking workers to stop until SIGKILL (30s)",
      INTO(read_duration, grace_ms)},
 
     {"log-dir", 0, "DIR", "where logs and error files go", INTO(read_string, log_dir),

@@ -31,7 +31,10 @@ static _Noreturn void show_help(void)
                flag->help);
     }
     puts("\nAlso --help and --version. Flags may be spelt with underscores, and PET_NNODES and\n"
-         "the like give their defaults. The exit code is that of the first worker to fail.");
+         "the like give their defaults. A TIME is seconds, or has a unit: 500ms, 30s, 10m, 1h.\n"
+         "MUSTER_ADDR names a standing store. MUSTER_TOKEN or MUSTER_TOKEN_FILE holds the job's\n"
+         "token, and MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY serve a tls:// address.\n"
+         "The exit status is that of the first worker to fail.");
     exit(EXIT_SUCCESS);
 }
 

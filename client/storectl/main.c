@@ -56,7 +56,9 @@ static void print_help(void)
     }
     puts("\nFlags, anywhere before a lone --:");
     flags_print_help();
-    puts("\nExit status:\n"
+    puts("\nA TIME is seconds, or has a unit: 500ms, 30s, 10m, 1h.\n"
+         "MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY serve a tls:// address.\n"
+         "\nExit status:\n"
          "  0  done\n"
          "  1  refused, or a check failed\n"
          "  2  wrong usage\n"
