@@ -1,17 +1,20 @@
+# What every part of the client may use. It knows no wire.
+add_library(muster_common STATIC common/error.c common/gpus.c)
+target_include_directories(muster_common PUBLIC . include)
+target_link_libraries(muster_common PUBLIC muster_base ${CMAKE_DL_LIBS})
+
 add_library(muster_link STATIC
   link/arrival.c
   link/calls.c
   link/credentials.c
   link/dialer.c
   link/environment.c
-  link/error.c
   link/link.c
   link/lookup.c
 )
-target_include_directories(muster_link PUBLIC . include)
-target_link_libraries(muster_link PUBLIC muster_proto Threads::Threads)
+target_link_libraries(muster_link PUBLIC muster_common muster_proto Threads::Threads)
 
-set(layout_sources sdk/layout.c sdk/layout_family.c sdk/layout_syntax.c sdk/mesh_plan.c)
+set(layout_sources layout/family.c layout/layout.c layout/mesh_plan.c layout/syntax.c)
 
 add_library(muster_sdk OBJECT
   ${layout_sources}
@@ -22,7 +25,7 @@ add_library(muster_sdk OBJECT
   backends/nccl.c
   backends/store.c
   backends/ucc.c
-  backends/watch.c
+  backends/watchdog.c
   backends/xccl.c
   sdk/alarm.c
   sdk/bootstrap.c
@@ -44,7 +47,7 @@ add_library(muster_sdk OBJECT
 target_link_libraries(muster_sdk PUBLIC muster_link)
 
 # What libmuster contains besides muster_sdk, and what it needs from the system.
-set(sdk_parts muster_link muster_proto muster_messages muster_base)
+set(sdk_parts muster_link muster_common muster_proto muster_messages muster_base)
 set(sdk_system PkgConfig::muster_sdk_needs Threads::Threads ${CMAKE_DL_LIBS})
 include(${PROJECT_SOURCE_DIR}/cmake/libmuster.cmake)
 
@@ -55,17 +58,9 @@ if(NOT MUSTER_PROGRAMS)
   return()
 endif()
 
-# muster-run's relay for workers that use libmuster.
-add_library(muster_run_relay STATIC
-  run/relay.c
-  run/relay_merge.c
-  run/relay_places.c
-)
-target_link_libraries(muster_run_relay PUBLIC muster_link)
-
 # Mesh arithmetic, which needs no store.
 add_library(muster_layout STATIC ${layout_sources})
-target_link_libraries(muster_layout PUBLIC muster_link)
+target_link_libraries(muster_layout PUBLIC muster_common)
 
 add_subdirectory(storectl)
 add_subdirectory(run)

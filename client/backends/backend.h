@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "backends/watch.h"
+#include "backends/watchdog.h"
 
 /* What the caller asked for. It owns no memory. */
 struct wish {
@@ -90,13 +90,13 @@ struct backend {
     muster_status (*make_id)(struct driver *driver, void *id, muster_error *error);
 
     muster_status (*open)(struct driver *driver, const struct founding *founding,
-                          struct watch *watch, muster_error *error);
+                          struct watchdog *watchdog, muster_error *error);
     /* `child` is prepared, or NULL if the caller gets none. */
     muster_status (*derive)(struct driver *parent, struct driver *child,
-                            const struct derivation *derivation, struct watch *watch,
+                            const struct derivation *derivation, struct watchdog *watchdog,
                             muster_error *error);
     muster_status (*run)(struct driver *driver, const struct operation *operation,
-                         struct watch *watch, muster_error *error);
+                         struct watchdog *watchdog, muster_error *error);
     /*
      * Optional. Releases whatever there is by now. It may hang, and must not use the group.
      * `*abort` may become true meanwhile.

@@ -211,26 +211,26 @@ static bool finish_work(struct engine *engine, muster_status status, bool will_c
     return ends;
 }
 
-static muster_status work(struct engine *engine, struct watch *watch)
+static muster_status work(struct engine *engine, struct watchdog *watchdog)
 {
     const struct backend *backend = engine->backend;
     const struct job *job = &engine->job;
     if (job->founding != NULL) {
-        return backend->open(engine->driver, &engine->founding, watch, &engine->error);
+        return backend->open(engine->driver, &engine->founding, watchdog, &engine->error);
     }
     if (job->operation != NULL) {
-        return backend->run(engine->driver, &engine->operation, watch, &engine->error);
+        return backend->run(engine->driver, &engine->operation, watchdog, &engine->error);
     }
     return backend->derive(engine->driver, job->child != NULL ? job->child->driver : NULL,
-                           &engine->derivation, watch, &engine->error);
+                           &engine->derivation, watchdog, &engine->error);
 }
 
 /* NCCL keeps an unfinished call's state in the calling thread, so that thread must abort it. */
 static void *work_main(void *argument)
 {
     struct engine *engine = argument;
-    struct watch watch = {.task = "in use", .cancelled = &engine->stopped};
-    if (finish_work(engine, work(engine, &watch), true)) {
+    struct watchdog watchdog = {.task = "in use", .cancelled = &engine->stopped};
+    if (finish_work(engine, work(engine, &watchdog), true)) {
         return close_main(engine);
     }
     engine_release(engine);
@@ -279,25 +279,25 @@ static void unclaim(struct engine *engine, muster_status status)
     }
 }
 
-muster_status engine_run(struct engine *engine, const struct job *job, struct watch *watch,
+muster_status engine_run(struct engine *engine, const struct job *job, struct watchdog *watchdog,
                          muster_error *error)
 {
-    muster_status status = claim(engine, job, watch->task, error);
+    muster_status status = claim(engine, job, watchdog->task, error);
     if (status != MUSTER_OK) {
         free(job->memory);
         return status;
     }
-    watch->cancelled = &engine->stopped;
+    watchdog->cancelled = &engine->stopped;
     if (!engine->backend->blocks) {
-        finish_work(engine, work(engine, watch), false);
+        finish_work(engine, work(engine, watchdog), false);
     } else if (!spawn(engine, work_main)) {
         error_set(&engine->error, MUSTER_NO_MEMORY,
-                  "cannot start a thread for %s; raise this process's limits", watch->task);
+                  "cannot start a thread for %s; raise this process's limits", watchdog->task);
         finish_work(engine, MUSTER_NO_MEMORY, false);
     }
     while (status == MUSTER_OK &&
            !await(engine, &engine->working, false, clock_now_ms() + WAKE_EVERY_MS)) {
-        status = watch_check(watch, error);
+        status = watchdog_check(watchdog, error);
     }
     if (status != MUSTER_OK) {
         engine_stop(engine, true);

@@ -32,7 +32,7 @@ const struct backend *engine_backend(const struct engine *engine);
 struct driver *engine_driver(const struct engine *engine);
 
 /* Any failure but MUSTER_INVALID and MUSTER_UNSUPPORTED stops the engine. */
-muster_status engine_run(struct engine *engine, const struct job *job, struct watch *watch,
+muster_status engine_run(struct engine *engine, const struct job *job, struct watchdog *watchdog,
                          muster_error *error);
 
 /*

@@ -1,7 +1,7 @@
 /* Loading a vendor's library into a table of function pointers. */
 #pragma once
 
-#include "link/error.h"
+#include "common/error.h"
 
 struct symbol {
     const char *name;

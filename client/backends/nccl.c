@@ -115,8 +115,8 @@ static muster_status nccl_make_id(struct driver *driver, void *id, muster_error 
 }
 
 /* Waits for the end of a call that returned `result`. Even a success may be early. */
-static muster_status settle(struct nccl *nccl, int result, const char *call, struct watch *watch,
-                            muster_error *error)
+static muster_status settle(struct nccl *nccl, int result, const char *call,
+                            struct watchdog *watchdog, muster_error *error)
 {
     while (result == 0 || result == NCCL_ABI_IN_PROGRESS) {
         int asked = nccl->async_error(nccl->driver.handle, &result);
@@ -124,7 +124,7 @@ static muster_status settle(struct nccl *nccl, int result, const char *call, str
         if (result != NCCL_ABI_IN_PROGRESS) {
             break;
         }
-        muster_status status = watch_pause(watch, error);
+        muster_status status = watchdog_pause(watchdog, error);
         if (status != MUSTER_OK) {
             return status;
         }
@@ -149,17 +149,17 @@ static int start_init(struct nccl *nccl, const struct founding *founding)
 }
 
 static muster_status nccl_open(struct driver *driver, const struct founding *founding,
-                               struct watch *watch, muster_error *error)
+                               struct watchdog *watchdog, muster_error *error)
 {
     struct nccl *nccl = nccl_of(driver);
     muster_status status = cuda_select(&nccl->cuda, driver->device, error);
     return status != MUSTER_OK
                ? status
-               : settle(nccl, start_init(nccl, founding), "NCCL's init", watch, error);
+               : settle(nccl, start_init(nccl, founding), "NCCL's init", watchdog, error);
 }
 
 static muster_status nccl_derive(struct driver *parent, struct driver *child,
-                                 const struct derivation *how, struct watch *watch,
+                                 const struct derivation *how, struct watchdog *watchdog,
                                  muster_error *error)
 {
     struct nccl *nccl = nccl_of(parent);
@@ -173,25 +173,27 @@ static muster_status nccl_derive(struct driver *parent, struct driver *child,
     int result = shrinks ? nccl->shrink(parent->handle, how->excluded, how->excluded_count, handle,
                                         NULL, NCCL_ABI_SHRINK_ABORT)
                          : nccl->split(parent->handle, how->color, how->key, handle, NULL);
-    status = settle(nccl, result, call, watch, error);
+    status = settle(nccl, result, call, watchdog, error);
     return status != MUSTER_OK || child == NULL ? status
-                                                : settle(nccl_of(child), 0, call, watch, error);
+                                                : settle(nccl_of(child), 0, call, watchdog, error);
 }
 
-static muster_status drain(struct nccl *nccl, struct watch *watch, muster_error *error)
+static muster_status drain(struct nccl *nccl, struct watchdog *watchdog, muster_error *error)
 {
     for (;;) {
         bool idle = false;
         muster_status status = cuda_is_idle(&nccl->cuda, &idle, error);
-        status = status != MUSTER_OK ? status : settle(nccl, 0, "NCCL's operation", watch, error);
-        if (status != MUSTER_OK || idle || (status = watch_pause(watch, error)) != MUSTER_OK) {
+        status =
+            status != MUSTER_OK ? status : settle(nccl, 0, "NCCL's operation", watchdog, error);
+        if (status != MUSTER_OK || idle ||
+            (status = watchdog_pause(watchdog, error)) != MUSTER_OK) {
             return status;
         }
     }
 }
 
 static muster_status nccl_run(struct driver *driver, const struct operation *operation,
-                              struct watch *watch, muster_error *error)
+                              struct watchdog *watchdog, muster_error *error)
 {
     struct nccl *nccl = nccl_of(driver);
     struct cuda *cuda = &nccl->cuda;
@@ -199,12 +201,12 @@ static muster_status nccl_run(struct driver *driver, const struct operation *ope
     status = status != MUSTER_OK ? status : cuda_upload(cuda, operation, error);
     if (status == MUSTER_OK) {
         int result = ccl_issue(&nccl->ccl, operation, cuda->buffer, driver->handle, cuda->stream);
-        status = settle(nccl, result, "NCCL's operation", watch, error);
+        status = settle(nccl, result, "NCCL's operation", watchdog, error);
     }
     /* A copy to pageable memory blocks, so it must not be queued behind work that may hang. */
-    status = status != MUSTER_OK ? status : drain(nccl, watch, error);
+    status = status != MUSTER_OK ? status : drain(nccl, watchdog, error);
     status = status != MUSTER_OK ? status : cuda_download(cuda, operation, error);
-    return status != MUSTER_OK ? status : drain(nccl, watch, error);
+    return status != MUSTER_OK ? status : drain(nccl, watchdog, error);
 }
 
 static void nccl_close(struct driver *driver, const atomic_bool *abort)
@@ -216,8 +218,8 @@ static void nccl_close(struct driver *driver, const atomic_bool *abort)
     cuda_select(&nccl->cuda, driver->device, NULL);
     bool orderly = !*abort;
     if (orderly && nccl->finalize != NULL) {
-        struct watch watch = {.task = "closing", .cancelled = abort};
-        orderly = settle(nccl, nccl->finalize(driver->handle), "", &watch, NULL) == MUSTER_OK;
+        struct watchdog watchdog = {.task = "closing", .cancelled = abort};
+        orderly = settle(nccl, nccl->finalize(driver->handle), "", &watchdog, NULL) == MUSTER_OK;
     }
     (orderly ? nccl->destroy : nccl->abort)(driver->handle);
     cuda_close(&nccl->cuda);

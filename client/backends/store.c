@@ -13,9 +13,9 @@ struct store {
 };
 
 static muster_status store_open(struct driver *driver, const struct founding *founding,
-                                struct watch *watch, muster_error *error)
+                                struct watchdog *watchdog, muster_error *error)
 {
-    (void)watch, (void)error;
+    (void)watchdog, (void)error;
     struct store *store = OWNER(driver, struct store, driver);
     store->group = founding->group;
     store->tag = phrase_of("%s", founding->tag);
@@ -70,22 +70,23 @@ static muster_status check_size(const struct store *store, int peer, size_t sent
     error_set(
         error, MUSTER_MISMATCH,
         "rank %d sent %zu bytes on group %s where rank %d expected %zu; make the same call on both",
-        sender.first, sent, QUOTED(store->group->name), muster_rank(world), expected);
+        sender.first, sent, QUOTED(muster_group_name(store->group)), muster_rank(world), expected);
     error_blame(error, &(struct ranks){.runs = &sender, .run_count = 1, .count = 1});
     return MUSTER_MISMATCH;
 }
 
 /* Every collective is an allgather, one piece at a time. */
 static muster_status gather_piece(const struct store *store, const struct operation *operation,
-                                  size_t at, size_t size, struct watch *watch, muster_error *error)
+                                  size_t at, size_t size, struct watchdog *watchdog,
+                                  muster_error *error)
 {
     muster_view own = muster_data(operation->data + at, operation->input_size > 0 ? size : 0);
     muster_list all;
     muster_status status = group_allgather(store->group, store->tag.chars, own,
-                                           group_left_ms(store->group, watch->deadline_ms),
-                                           watch->cancelled, &all, error);
-    if (status != MUSTER_OK && *watch->cancelled) {
-        return watch_check(watch, error);
+                                           group_left_ms(store->group, watchdog->deadline_ms),
+                                           watchdog->cancelled, &all, error);
+    if (status != MUSTER_OK && *watchdog->cancelled) {
+        return watchdog_check(watchdog, error);
     }
     for (size_t i = 0; i < all.count && status == MUSTER_OK; i++) {
         bool silent = operation->kind == OPERATION_BROADCAST && (int)i != operation->root;
@@ -106,7 +107,7 @@ static muster_status gather_piece(const struct store *store, const struct operat
 }
 
 static muster_status move_piece(const struct store *store, const struct transfer *transfer,
-                                uint8_t *data, size_t size, struct watch *watch,
+                                uint8_t *data, size_t size, struct watchdog *watchdog,
                                 muster_error *error)
 {
     int rank = muster_rank(store->group);
@@ -121,10 +122,11 @@ static muster_status move_piece(const struct store *store, const struct transfer
     muster_bytes item;
     muster_error cause;
     while (muster_queue_pop(keys, muster_text(queue.chars),
-                            MIN(group_left_ms(store->group, watch->deadline_ms), POP_SLICE_MS),
+                            MIN(group_left_ms(store->group, watchdog->deadline_ms), POP_SLICE_MS),
                             &item, &cause) != MUSTER_OK) {
         bool waiting = cause.status == MUSTER_TIMEOUT || cause.status == MUSTER_UNAVAILABLE;
-        muster_status status = waiting ? watch_check(watch, error) : error_copy(error, &cause);
+        muster_status status =
+            waiting ? watchdog_check(watchdog, error) : error_copy(error, &cause);
         if (status != MUSTER_OK) {
             return status;
         }
@@ -136,7 +138,7 @@ static muster_status move_piece(const struct store *store, const struct transfer
 }
 
 static muster_status move_all(const struct store *store, const struct operation *operation,
-                              bool sends, struct watch *watch, muster_error *error)
+                              bool sends, struct watchdog *watchdog, muster_error *error)
 {
     muster_status status = MUSTER_OK;
     for (size_t i = 0; i < operation->transfer_count; i++) {
@@ -144,24 +146,24 @@ static muster_status move_all(const struct store *store, const struct operation 
         for (size_t at = 0; transfer->send == sends && at < transfer->size && status == MUSTER_OK;
              at += PIECE_SIZE) {
             status = move_piece(store, transfer, operation->data + transfer->offset + at,
-                                MIN(transfer->size - at, PIECE_SIZE), watch, error);
+                                MIN(transfer->size - at, PIECE_SIZE), watchdog, error);
         }
     }
     return status;
 }
 
 static muster_status store_run(struct driver *driver, const struct operation *operation,
-                               struct watch *watch, muster_error *error)
+                               struct watchdog *watchdog, muster_error *error)
 {
     const struct store *store = OWNER(driver, struct store, driver);
     muster_status status = MUSTER_OK;
     if (operation->kind == OPERATION_TRANSFERS) {
-        status = move_all(store, operation, true, watch, error);
-        return status != MUSTER_OK ? status : move_all(store, operation, false, watch, error);
+        status = move_all(store, operation, true, watchdog, error);
+        return status != MUSTER_OK ? status : move_all(store, operation, false, watchdog, error);
     }
     size_t size = operation->kind == OPERATION_ALLREDUCE ? operation->input_size : operation->count;
     for (size_t at = 0; at < size && status == MUSTER_OK; at += PIECE_SIZE) {
-        status = gather_piece(store, operation, at, MIN(size - at, PIECE_SIZE), watch, error);
+        status = gather_piece(store, operation, at, MIN(size - at, PIECE_SIZE), watchdog, error);
     }
     return status;
 }

@@ -144,7 +144,7 @@ static int create_context(struct ucc *ucc, struct ucc_abi_oob oob)
     return result;
 }
 
-static muster_status create_team(struct ucc *ucc, struct ucc_abi_oob oob, struct watch *watch,
+static muster_status create_team(struct ucc *ucc, struct ucc_abi_oob oob, struct watchdog *watchdog,
                                  muster_error *error)
 {
     struct driver *driver = &ucc->driver;
@@ -157,7 +157,7 @@ static muster_status create_team(struct ucc *ucc, struct ucc_abi_oob oob, struct
     int result = ucc->team_create(&driver->context, 1, &params, &driver->handle);
     while (result >= 0 && (result = ucc->team_test(driver->handle)) == UCC_ABI_IN_PROGRESS) {
         ucc->context_progress(driver->context);
-        muster_status status = watch_pause(watch, error);
+        muster_status status = watchdog_pause(watchdog, error);
         if (status != MUSTER_OK) {
             return status;
         }
@@ -203,8 +203,8 @@ static struct ucc_abi_args collective_args(const struct operation *operation)
     };
 }
 
-static muster_status complete(struct ucc *ucc, struct ucc_abi_request *request, struct watch *watch,
-                              muster_error *error)
+static muster_status complete(struct ucc *ucc, struct ucc_abi_request *request,
+                              struct watchdog *watchdog, muster_error *error)
 {
     enum {
         TURNS = 64 /* Of progress between pauses, since each moves only a fragment. */
@@ -212,7 +212,7 @@ static muster_status complete(struct ucc *ucc, struct ucc_abi_request *request, 
     muster_status status = MUSTER_OK;
     for (unsigned turn = 1; status == MUSTER_OK && request->status > 0; turn++) {
         ucc->context_progress(ucc->driver.context);
-        status = turn % TURNS == 0 ? watch_pause(watch, error) : MUSTER_OK;
+        status = turn % TURNS == 0 ? watchdog_pause(watchdog, error) : MUSTER_OK;
     }
     status = status != MUSTER_OK ? status : check(ucc, request->status, "in an operation", error);
     if (status == MUSTER_OK) {
@@ -222,7 +222,7 @@ static muster_status complete(struct ucc *ucc, struct ucc_abi_request *request, 
 }
 
 static muster_status ucc_run(struct driver *driver, const struct operation *operation,
-                             struct watch *watch, muster_error *error)
+                             struct watchdog *watchdog, muster_error *error)
 {
     struct ucc *ucc = ucc_of(driver);
     size_t count = MAX(operation->transfer_count, 1);
@@ -241,7 +241,7 @@ static muster_status ucc_run(struct driver *driver, const struct operation *oper
         status = check(ucc, result, "to start an operation", error);
     }
     for (size_t i = 0; i < count && status == MUSTER_OK; i++) {
-        status = complete(ucc, requests[i], watch, error);
+        status = complete(ucc, requests[i], watchdog, error);
     }
     driver->stranded = status != MUSTER_OK; /* UCC cannot cancel a request. */
     free(requests);
@@ -249,7 +249,7 @@ static muster_status ucc_run(struct driver *driver, const struct operation *oper
 }
 
 /* Where UCC cannot connect two ranks, it logs that and then reports success with wrong sums. */
-static muster_status count_members(struct ucc *ucc, uint32_t size, struct watch *watch,
+static muster_status count_members(struct ucc *ucc, uint32_t size, struct watchdog *watchdog,
                                    muster_error *error)
 {
     ucc->census[0] = 1;
@@ -259,7 +259,7 @@ static muster_status count_members(struct ucc *ucc, uint32_t size, struct watch 
                             .data = (uint8_t *)ucc->census,
                             .input_size = sizeof(int32_t),
                             .output_size = sizeof(int32_t)};
-    muster_status status = ucc_run(&ucc->driver, &sum, watch, error);
+    muster_status status = ucc_run(&ucc->driver, &sum, watchdog, error);
     return status != MUSTER_OK || ucc->census[1] == (int32_t)size
                ? status
                : error_set(error, MUSTER_BACKEND_FAILED,
@@ -267,22 +267,22 @@ static muster_status count_members(struct ucc *ucc, uint32_t size, struct watch 
 }
 
 static muster_status ucc_open(struct driver *driver, const struct founding *founding,
-                              struct watch *watch, muster_error *error)
+                              struct watchdog *watchdog, muster_error *error)
 {
     struct ucc *ucc = ucc_of(driver);
     struct ucc_abi_oob oob = {oob_allgather, oob_test,       oob_release,
                               ucc,           founding->size, founding->rank};
     ucc->farewell = phrase_of("%s/close", founding->tag);
     ucc->founding = founding;
-    ucc->deadline_ms = watch->deadline_ms;
+    ucc->deadline_ms = watchdog->deadline_ms;
     ucc->rank = (int)founding->rank;
     muster_status status = check(ucc, create_context(ucc, oob), "to make a context", error);
-    status = status != MUSTER_OK ? status : create_team(ucc, oob, watch, error);
+    status = status != MUSTER_OK ? status : create_team(ucc, oob, watchdog, error);
     ucc->founding = NULL;
     if (ucc->store_error.status != MUSTER_OK) {
         return error_copy(error, &ucc->store_error);
     }
-    return status != MUSTER_OK ? status : count_members(ucc, founding->size, watch, error);
+    return status != MUSTER_OK ? status : count_members(ucc, founding->size, watchdog, error);
 }
 
 /* After an abort, a thread of the program may still be polling the context. */
@@ -311,11 +311,11 @@ static void ucc_take_leave(struct driver *driver, muster_group *group)
         PATIENCE_MS = 5000
     };
     struct ucc *ucc = ucc_of(driver);
-    struct watch watch = {
+    struct watchdog watchdog = {
         .group = group, .task = "closing", .deadline_ms = group_deadline(group, PATIENCE_MS)};
-    while (!ucc->disconnected && watch_pause(&watch, NULL) == MUSTER_OK) {
+    while (!ucc->disconnected && watchdog_pause(&watchdog, NULL) == MUSTER_OK) {
     }
-    muster_barrier(group, ucc->farewell.chars, group_left_ms(group, watch.deadline_ms), NULL);
+    muster_barrier(group, ucc->farewell.chars, group_left_ms(group, watchdog.deadline_ms), NULL);
     ucc->dismissed = true;
 }
 

@@ -87,9 +87,9 @@ static muster_status xccl_make_id(struct driver *driver, void *id, muster_error 
 }
 
 static muster_status xccl_open(struct driver *driver, const struct founding *founding,
-                               struct watch *watch, muster_error *error)
+                               struct watchdog *watchdog, muster_error *error)
 {
-    (void)watch;
+    (void)watchdog;
     struct xccl *xccl = xccl_of(driver);
     muster_status status = select_device(xccl, error);
     if (status != MUSTER_OK) {
@@ -104,10 +104,10 @@ static muster_status xccl_open(struct driver *driver, const struct founding *fou
 }
 
 static muster_status xccl_derive(struct driver *parent, struct driver *child,
-                                 const struct derivation *how, struct watch *watch,
+                                 const struct derivation *how, struct watchdog *watchdog,
                                  muster_error *error)
 {
-    (void)watch;
+    (void)watchdog;
     struct xccl *xccl = xccl_of(parent);
     muster_status status = select_device(xccl, error);
     if (status != MUSTER_OK) {
@@ -150,9 +150,9 @@ static int transfer_in_turn(struct xccl *xccl, const struct operation *operation
 }
 
 static muster_status xccl_run(struct driver *driver, const struct operation *operation,
-                              struct watch *watch, muster_error *error)
+                              struct watchdog *watchdog, muster_error *error)
 {
-    (void)watch;
+    (void)watchdog;
     if (driver->device >= 0) {
         return error_set(error, MUSTER_UNSUPPORTED,
                          "on a GPU oneCCL needs a SYCL queue, which C cannot make; "

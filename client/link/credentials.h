@@ -1,7 +1,7 @@
 /* What a client shows a store, and whom it trusts. Files are read again, so they can be renewed. */
 #pragma once
 
-#include "link/error.h"
+#include "common/error.h"
 #include "proto/tls.h"
 
 /* Each may be NULL. */

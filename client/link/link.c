@@ -1,5 +1,6 @@
 #include "link/link.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
@@ -38,7 +39,7 @@ static void hang_up(struct link *link, bool heeded)
     stream_free(link->stream);
     link->stream = NULL;
     link->ready = link->excused = false;
-    event_del(&link->watch);
+    event_del(&link->pulse);
 }
 
 static void give_up(struct link *link, const muster_error *error)
@@ -96,10 +97,10 @@ static void on_put_off(struct link *link, const Wire__Error *error)
     }
 }
 
-static void start_watch(struct link *link, uint32_t ms)
+static void schedule_pulse(struct link *link, uint32_t ms)
 {
     struct timeval delay = clock_timeval(ms);
-    if (event_add(&link->watch, &delay) != 0) {
+    if (event_add(&link->pulse, &delay) != 0) {
         try_again(link, "was dropped for lack of memory");
     }
 }
@@ -178,7 +179,7 @@ static void on_slow_handshake(struct link *link)
     link->waited_ms += handshake_ms(link);
     if (now.received > link->at_beat.received || may_be_in_line(link)) {
         link->at_beat = now;
-        start_watch(link, handshake_ms(link));
+        schedule_pulse(link, handshake_ms(link));
         return;
     }
     link->slow_handshakes++;
@@ -188,7 +189,7 @@ static void on_slow_handshake(struct link *link)
                       : "did not answer the connection attempt");
 }
 
-static void on_watch(evutil_socket_t fd, short what, void *argument)
+static void on_pulse(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
@@ -209,7 +210,7 @@ static void on_watch(evutil_socket_t fd, short what, void *argument)
     request.op_case = WIRE__REQUEST__OP_PING;
     request.ping = &ping;
     link->ping_id = calls_write_untracked(link, &request);
-    start_watch(link, beat_ms(link));
+    schedule_pulse(link, beat_ms(link));
 }
 
 static void on_hold(struct link *link, uint32_t ms)
@@ -240,10 +241,28 @@ static void on_welcome(struct link *link, const Wire__Welcome *welcome)
     wallet_doubt_tls(link->wallet);
     on_hold(link, welcome->hold_ms);
     calls_flush(link);
-    start_watch(link, beat_ms(link));
+    schedule_pulse(link, beat_ms(link));
     if (link->handlers.welcomed != NULL) {
         link->handlers.welcomed(link->owner, &link->welcome);
     }
+}
+
+static_assert((int)MUSTER_BACKEND_FAILED == (int)WIRE__CODE__BACKEND_FAILED,
+              "statuses travel as they are");
+
+muster_status error_from_wire(muster_error *error, const Wire__Error *wire)
+{
+    if (wire == NULL) {
+        return MUSTER_OK;
+    }
+    muster_status status =
+        wire->code == WIRE__CODE__OK ? MUSTER_PROTOCOL : (muster_status)wire->code;
+    error_set(error, status, "%s", wire->message);
+    struct ranks ranks;
+    if (ranks_from_wire(wire->ranks, INT32_MAX, &ranks)) {
+        error_blame(error, &ranks);
+    }
+    return status;
 }
 
 static void on_reply(struct link *link, const Wire__Reply *reply)
@@ -402,7 +421,7 @@ static void on_dialed(void *owner, int fd)
     calls_flush(link);
     link->at_beat = (struct traffic){0};
     link->waited_ms = 0;
-    start_watch(link, handshake_ms(link));
+    schedule_pulse(link, handshake_ms(link));
 }
 
 /* Whether the address is known to be right. */
@@ -458,7 +477,7 @@ muster_status link_new(struct event_base *base, const struct link_config *config
     made->reader.max_size = INT32_MAX;
     random_fill(made->session, sizeof made->session);
     list_init(&made->calls);
-    evtimer_assign(&made->watch, base, on_watch, made);
+    evtimer_assign(&made->pulse, base, on_pulse, made);
     *link = made;
     return MUSTER_OK;
 }

@@ -12,6 +12,7 @@
 
 #include "link/credentials.h"
 #include "link/job_clock.h"
+#include "proto/message.h"
 #include "proto/stream.h"
 
 struct link;
@@ -64,6 +65,9 @@ void link_free(struct link *link);
  */
 struct link_call *link_send(struct link *link, const Wire__Request *request,
                             link_reply_handler *handler, void *context);
+
+/* The error of a reply as callers get it. MUSTER_OK if `wire` is NULL. */
+muster_status error_from_wire(muster_error *error, const Wire__Error *wire);
 
 /* Whether the store takes a request of this size. Only after the first welcome. */
 bool link_fits(const struct link *link, const Wire__Request *request);

@@ -31,7 +31,7 @@ struct link {
     struct arena arena;
     struct stream_counts counts; /* Of earlier connections. */
 
-    struct event watch;       /* Times the handshake, then the heartbeats. */
+    struct event pulse;       /* Times the handshake, then the heartbeats. */
     unsigned slow_handshakes; /* That have timed out since the last welcome. */
     uint32_t waited_ms;       /* For the handshake of this connection. */
     struct traffic {

@@ -1,34 +1,36 @@
 add_executable(muster-run
   command.c
-  crew.c
   flags.c
-  gpus.c
-  hardware.c
   joining.c
-  keeper.c
-  logs.c
   main.c
-  master.c
   node.c
   options.c
-  outlets.c
-  output.c
-  probe.c
   process.c
   reservation.c
-  sink.c
-  store.c
-  store_host.c
-  torch.c
-  torch_alarm.c
-  torch_peer.c
-  worker.c
+  hardware/hardware.c
+  output/logs.c
+  output/outlets.c
+  output/output.c
+  output/sink.c
+  relay/merge.c
+  relay/places.c
+  relay/relay.c
+  store/choose.c
+  store/host.c
+  store/probe.c
+  torch/dump_key.c
+  torch/endpoint.c
+  torch/peer.c
+  workers/crew.c
+  workers/keeper.c
+  workers/master.c
+  workers/worker.c
 )
-target_link_libraries(muster-run PRIVATE muster_run_relay PkgConfig::jansson ${CMAKE_DL_LIBS})
+target_link_libraries(muster-run PRIVATE muster_link PkgConfig::jansson)
 if(MUSTER_HAVE_HWLOC)
-  target_sources(muster-run PRIVATE binding.c)
+  target_sources(muster-run PRIVATE hardware/binding.c)
   target_link_libraries(muster-run PRIVATE PkgConfig::muster_HWLOC)
 else()
-  target_sources(muster-run PRIVATE binding_absent.c)
+  target_sources(muster-run PRIVATE hardware/binding_absent.c)
 endif()
 add_dependencies(muster-run musterd)

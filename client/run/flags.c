@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "run/output/sink.h"
 #include "run/process.h"
-#include "run/sink.h"
 
 enum {
     MOST_NODES = 1 << 24,

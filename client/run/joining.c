@@ -1,6 +1,6 @@
 #include "run/joining.h"
 
-#include "run/sink.h"
+#include "run/output/sink.h"
 #include "run/timer.h"
 
 enum {

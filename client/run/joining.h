@@ -4,7 +4,7 @@
 #include <event2/event_struct.h>
 
 #include "link/link.h"
-#include "run/worker.h"
+#include "run/workers/worker.h"
 
 struct joining {
     struct link *link;

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "run/hardware.h"
+#include "run/hardware/hardware.h"
 #include "run/node.h"
-#include "run/sink.h"
+#include "run/output/sink.h"
 
 /* Else the next file to be opened would be taken for one of them. */
 static void open_standard_streams(void)

@@ -3,11 +3,11 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "run/crew.h"
 #include "run/joining.h"
+#include "run/output/sink.h"
 #include "run/process.h"
-#include "run/sink.h"
 #include "run/timer.h"
+#include "run/workers/crew.h"
 
 enum {
     ABORT_DELAY_MS = 3000, /* Workers learn of an abort themselves, and may want to say so. */

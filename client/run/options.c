@@ -7,8 +7,8 @@
 #include <strings.h>
 
 #include "run/flags.h"
-#include "run/relay.h"
-#include "run/sink.h"
+#include "run/output/sink.h"
+#include "run/relay/relay.h"
 
 enum {
     FIRST_FLAG = 256, /* What getopt returns for FLAGS[0]. */

@@ -3,8 +3,9 @@
 
 #include <pthread.h>
 
-#include "link/error.h"
+#include "common/error.h"
 #include "muster/muster.h"
+#include "proto/message.h"
 
 struct alarm {
     pthread_mutex_t lock;

@@ -314,7 +314,7 @@ static struct phrase phrase_tag(const struct course *course, size_t index)
                      course->openings[index].part.slot);
 }
 
-static muster_status open_comm(const struct course *course, size_t index, struct watch watch,
+static muster_status open_comm(const struct course *course, size_t index, struct watchdog watchdog,
                                muster_error *error)
 {
     const struct opening *opening = &course->openings[index];
@@ -336,11 +336,11 @@ static muster_status open_comm(const struct course *course, size_t index, struct
     struct phrase tag = phrase_tag(course, index);
     struct phrase task =
         phrase_of("opening %s for group %s", course->backend->name, QUOTED(comm->group->name));
-    watch.task = task.chars;
+    watchdog.task = task.chars;
     struct founding founding = {comm->group, comm->group->rank, comm->group->size, tag.chars,
                                 ids,         opening->id_count};
     muster_status status = engine_run(
-        comm->engine, &(struct job){.founding = &founding, .memory = ids}, &watch, error);
+        comm->engine, &(struct job){.founding = &founding, .memory = ids}, &watchdog, error);
     if (status == MUSTER_OK) {
         free(ids);
     }
@@ -353,16 +353,16 @@ static muster_status open_comms(struct course *course, muster_error *error)
     const struct bootstrap *job = course->job;
     course->token =
         token_read(course->received.items[course->want_count - course->neighbour_count - 1]);
-    struct watch watch = {
+    struct watchdog watchdog = {
         .group = job->parent, .deadline_ms = job->deadline_ms, .token = course->token};
     muster_status status = compare_devices(course, error);
     size_t opened = 0;
     while (status == MUSTER_OK && opened < job->comm_count) {
-        status = open_comm(course, opened, watch, error);
+        status = open_comm(course, opened, watchdog, error);
         opened += status == MUSTER_OK;
     }
     if (status != MUSTER_OK) {
-        watch_report(&watch, error);
+        watchdog_report(&watchdog, error);
     }
     for (size_t i = opened; i < job->comm_count && course->backend->meets; i++) {
         group_forfeit(job->comms[i]->group, phrase_tag(course, i).chars, error, NULL);

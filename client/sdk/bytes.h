@@ -1,7 +1,8 @@
 /* Copying replies into what the caller owns. */
 #pragma once
 
-#include "link/error.h"
+#include "common/error.h"
+#include "proto/message.h"
 
 muster_status bytes_copy(ProtobufCBinaryData from, muster_bytes *bytes, muster_error *error);
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "common/sized.h"
 #include "sdk/bootstrap.h"
-#include "sdk/sized.h"
 
 enum {
     DEFAULT_RANKS_PER_ID = 128,
@@ -278,16 +278,16 @@ static bool close_in_order(muster_comm *comm)
     if (muster_health(comm->group, NULL) != MUSTER_OK) {
         return false;
     }
-    struct watch watch = {.group = comm->group,
-                          .task = "closing",
-                          .deadline_ms = group_deadline(comm->group, CLOSE_TIMEOUT_MS)};
+    struct watchdog watchdog = {.group = comm->group,
+                                .task = "closing",
+                                .deadline_ms = group_deadline(comm->group, CLOSE_TIMEOUT_MS)};
     engine_stop(comm->engine, false);
     const struct backend *backend = engine_backend(comm->engine);
     if (backend->take_leave != NULL) {
         backend->take_leave(engine_driver(comm->engine), comm->group);
     }
     while (!engine_await_close(comm->engine, clock_now_ms() + CLOSE_CHECK_MS)) {
-        if (watch_check(&watch, NULL) != MUSTER_OK) {
+        if (watchdog_check(&watchdog, NULL) != MUSTER_OK) {
             return false;
         }
     }

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "backends/engine.h"
-#include "sdk/mesh_plan.h"
+#include "layout/mesh_plan.h"
+#include "sdk/group.h"
 
 enum {
     NO_PEER = -1,

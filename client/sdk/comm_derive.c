@@ -43,10 +43,10 @@ static muster_status ask_library(struct request *request, uint64_t token, muster
 {
     struct phrase task =
         phrase_of("in the %s of group %s", request->name, QUOTED(request->parent->group->name));
-    struct watch watch = {.group = request->voters,
-                          .task = task.chars,
-                          .deadline_ms = request->deadline_ms,
-                          .token = token};
+    struct watchdog watchdog = {.group = request->voters,
+                                .task = task.chars,
+                                .deadline_ms = request->deadline_ms,
+                                .token = token};
     muster_error cause;
     muster_status status = MUSTER_OK;
     muster_comm *made = NULL;
@@ -57,7 +57,7 @@ static muster_status ask_library(struct request *request, uint64_t token, muster
         struct job job = {.derivation = &request->derivation,
                           .child = made != NULL ? made->engine : NULL,
                           .memory = request->derivation.excluded};
-        status = engine_run(request->parent->engine, &job, &watch, &cause);
+        status = engine_run(request->parent->engine, &job, &watchdog, &cause);
         request->derivation.excluded = status == MUSTER_OK ? job.memory : NULL;
     }
     if (status == MUSTER_OK) {
@@ -68,7 +68,7 @@ static muster_status ask_library(struct request *request, uint64_t token, muster
         engine_release(made->engine); /* The parent's engine aborts it, after itself. */
         free(made);
     }
-    watch_report(&watch, &cause);
+    watchdog_report(&watchdog, &cause);
     return error_copy(error, &cause);
 }
 

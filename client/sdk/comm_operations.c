@@ -40,11 +40,11 @@ static muster_status run(muster_comm *comm, const struct operation *operation, v
                                         [OPERATION_TRANSFERS] = "a send or receive"};
     struct phrase task =
         phrase_of("running %s on group %s", NAMES[operation->kind], QUOTED(comm->group->name));
-    struct watch watch = {.group = comm->group,
-                          .task = task.chars,
-                          .deadline_ms = group_deadline(comm->group, timeout_ms)};
+    struct watchdog watchdog = {.group = comm->group,
+                                .task = task.chars,
+                                .deadline_ms = group_deadline(comm->group, timeout_ms)};
     muster_status status = engine_run(
-        comm->engine, &(struct job){.operation = operation, .memory = memory}, &watch, error);
+        comm->engine, &(struct job){.operation = operation, .memory = memory}, &watchdog, error);
     /* A library that trips over a dead peer does not say who it was. */
     muster_status health =
         status == MUSTER_BACKEND_FAILED ? muster_health(comm->group, error) : MUSTER_OK;

@@ -1,11 +1,9 @@
 /* What the rest of the library may know of a group. Nothing here mentions the wire. */
 #pragma once
 
-#include <stdatomic.h>
-
+#include "backends/group.h"
 #include "base/list.h"
 #include "base/ranks.h"
-#include "muster/muster.h"
 
 /* Something made on a group, such as a mesh or a communicator, that cannot outlive it. */
 struct dependent {
@@ -49,16 +47,6 @@ void group_disown(muster_group *group, struct dependent *dependent);
 /* Whether this is a forked child, where handles must be left alone. */
 bool group_is_inherited(const muster_group *group);
 
-/* The time on the job's clock, which stands still while an operator holds the job. */
-uint64_t group_now_ms(const muster_group *group);
-
-/* Turns a caller's timeout, which may be MUSTER_DEFAULT_TIMEOUT, into such a time, and back. */
-uint64_t group_deadline(const muster_group *group, int64_t timeout_ms);
-uint32_t group_left_ms(const muster_group *group, uint64_t deadline_ms);
-
-/* Asks muster_config.interrupted. For loops that poll a collective library. */
-bool group_is_interrupted(const muster_group *group);
-
 /*
  * Makes a group of some of `parent`'s ranks without telling anyone. Selections of the same members
  * in the same order are one group to the store.
@@ -77,11 +65,6 @@ muster_status group_members(muster_group *group, const struct ranks **members, m
 
 /* Frees the groups from muster_group_create(), newest first. */
 void group_free_named(muster_group *any);
-
-/* muster_allgather(), interrupted once another thread sets `*cancel`, which may be NULL. */
-muster_status group_allgather(muster_group *group, const char *name, muster_view data,
-                              int64_t timeout_ms, const atomic_bool *cancel, muster_list *received,
-                              muster_error *error);
 
 /*
  * The general collective: members offer values under numbered slots and get the slots that they

@@ -1,8 +1,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "common/sized.h"
 #include "sdk/bootstrap.h"
-#include "sdk/sized.h"
 
 /* One of a mesh's groups. */
 struct selection {

@@ -18,7 +18,6 @@ add_executable(storectl
   tables.c
   token.c
   view.c
-  ../run/gpus.c
 )
 # `doctor` tries the SDK's own backends.
 target_link_libraries(storectl PRIVATE muster_sdk muster_json ${CMAKE_DL_LIBS})

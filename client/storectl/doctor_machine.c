@@ -10,7 +10,7 @@
 
 #include "backends/engine.h"
 #include "base/parse.h"
-#include "run/gpus.h"
+#include "common/gpus.h"
 #include "storectl/doctor.h"
 
 enum {

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "sdk/layout.h"
+#include "layout/layout.h"
 #include "storectl/json.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* What simulated ranks send and must get back, whichever store they talk to. */
 #pragma once
 
-#include "sdk/mesh_plan.h"
+#include "layout/mesh_plan.h"
 #include "tests/bench/bench.h"
 
 enum {

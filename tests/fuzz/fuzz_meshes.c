@@ -1,7 +1,7 @@
 /* Mesh specs. An input is a shape, a line break, and a choice of axes. */
 #include <stdlib.h>
 
-#include "sdk/layout.h"
+#include "layout/layout.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "sdk/mesh_plan.h"
+#include "layout/mesh_plan.h"
 
 enum {
     MOST = 4 * 4 * 4 * 4,

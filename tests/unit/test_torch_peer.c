@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "proto/address.h"
-#include "run/torch_peer.h"
+#include "run/torch/peer.h"
 
 static bool without_netlink;
 

@@ -1,6 +1,6 @@
 #include "call.h"
 
-#include "link/error.h"
+#include "common/error.h"
 #include "sdk/group.h"
 
 /* The innermost call on this thread. */

@@ -1,0 +1,13 @@
+/* Filling a muster_error. Every function accepts NULL for it and returns the status. */
+#pragma once
+
+#include "base/ranks.h"
+#include "muster/types.h"
+
+muster_status error_set(muster_error *error, muster_status status, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+muster_status error_no_memory(muster_error *error);
+muster_status error_copy(muster_error *error, const muster_error *from);
+
+/* Names the world ranks at fault in an error that is already set. */
+void error_blame(muster_error *error, const struct ranks *ranks);

@@ -1,0 +1,25 @@
+/* Public config structs start with their size, so that old programs and new libraries mix. */
+#pragma once
+
+#include "common/error.h"
+
+/* Copies what both sides know of `given`, which may be NULL, over the defaults in `config`. */
+static inline muster_status sized_read(void *config, const void *given, const char *initializer,
+                                       muster_error *error)
+{
+    enum {
+        LARGEST = 4096
+    };
+    if (given == NULL) {
+        return MUSTER_OK;
+    }
+    size_t ours = *(size_t *)config;
+    size_t theirs = *(const size_t *)given;
+    if (theirs <= sizeof(size_t) || theirs > LARGEST || theirs % sizeof(size_t) != 0) {
+        return error_set(error, MUSTER_INVALID, "a config has size %zu; start it from %s", theirs,
+                         initializer);
+    }
+    memcpy(config, given, MIN(ours, theirs));
+    *(size_t *)config = ours;
+    return MUSTER_OK;
+}

@@ -1,0 +1,96 @@
+/*
+ * Groups along axes. A cell's indices on the chosen axes are the digits of its place in a group,
+ * and those on the other axes are the digits of the group's number.
+ */
+#include "layout/layout.h"
+
+/* The axes from the fastest to the slowest. */
+static uint32_t by_speed(const muster_layout *layout, uint32_t turn)
+{
+    return layout->first_fastest ? turn : layout->axis_count - 1 - turn;
+}
+
+static bool is_chosen(const struct family *family, uint32_t axis)
+{
+    return family->axes >> axis & 1;
+}
+
+static uint32_t kept_count(const struct family *family, uint32_t axis)
+{
+    uint32_t count = family->kept[axis].count;
+    return count > 0 ? count : family->layout->axes[axis].size;
+}
+
+void family_free(struct family *family)
+{
+    for (size_t i = 0; i < MOST_AXES; i++) {
+        ranks_free(&family->kept[i]);
+    }
+}
+
+bool family_has_subset(const struct family *family)
+{
+    for (uint32_t i = 0; i < family->layout->axis_count; i++) {
+        if (family->kept[i].count > 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+uint32_t family_group_size(const struct family *family)
+{
+    uint32_t size = 1;
+    for (uint32_t i = 0; i < family->layout->axis_count; i++) {
+        size *= is_chosen(family, i) ? kept_count(family, i) : 1;
+    }
+    return size;
+}
+
+uint32_t family_group(const struct family *family, uint32_t cell)
+{
+    const muster_layout *layout = family->layout;
+    uint32_t group = 0;
+    for (uint32_t turn = layout->axis_count; turn-- > 0;) {
+        uint32_t i = by_speed(layout, turn);
+        if (!is_chosen(family, i)) {
+            group = group * layout->axes[i].size + axis_index(&layout->axes[i], cell);
+        }
+    }
+    return group;
+}
+
+int32_t family_place(const struct family *family, uint32_t cell)
+{
+    const muster_layout *layout = family->layout;
+    int32_t place = 0;
+    for (uint32_t turn = layout->axis_count; turn-- > 0;) {
+        uint32_t i = by_speed(layout, turn);
+        if (!is_chosen(family, i)) {
+            continue;
+        }
+        uint32_t index = axis_index(&layout->axes[i], cell);
+        const struct ranks *kept = &family->kept[i];
+        int32_t digit = kept->count > 0 ? ranks_index(kept, index) : (int32_t)index;
+        if (digit < 0) {
+            return -1;
+        }
+        place = place * (int32_t)kept_count(family, i) + digit;
+    }
+    return place;
+}
+
+uint32_t family_member(const struct family *family, uint32_t group, uint32_t place)
+{
+    const muster_layout *layout = family->layout;
+    uint32_t cell = 0;
+    for (uint32_t turn = 0; turn < layout->axis_count; turn++) {
+        uint32_t i = by_speed(layout, turn);
+        uint32_t *number = is_chosen(family, i) ? &place : &group;
+        uint32_t digit = *number % kept_count(family, i);
+        *number /= kept_count(family, i);
+        const struct ranks *kept = &family->kept[i];
+        cell += (kept->count > 0 ? ranks_at(kept, digit) : digit) * layout->axes[i].stride;
+    }
+    return layout_rank(layout, cell);
+}

@@ -1,0 +1,11 @@
+/* --numa-binding, in a build without hwloc. */
+#include "run/hardware/hardware.h"
+
+cpu_set_t *hardware_bind(enum binding binding, uint32_t count, struct text *why)
+{
+    (void)binding;
+    (void)count;
+    text_fail(why, "--numa-binding: this muster-run was built without hwloc; drop the flag, or "
+                   "install hwloc's headers and build again");
+    return NULL;
+}

@@ -1,0 +1,134 @@
+#include "run/output/outlets.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    STREAMS = 2 /* Stream 0 is descriptor 1, and bit 1 in the options. */
+};
+
+struct outlets {
+    struct event_base *base;
+    const struct launch *launch;
+    struct sink *filtered[STREAMS];
+    struct output *outputs[][STREAMS];
+};
+
+struct outlets *outlets_new(struct event_base *base, const struct launch *launch)
+{
+    struct outlets *outlets =
+        calloc(1, sizeof *outlets + launch->processes * sizeof outlets->outputs[0]);
+    if (outlets != NULL) {
+        outlets->base = base;
+        outlets->launch = launch;
+    }
+    return outlets;
+}
+
+void outlets_free(struct outlets *outlets)
+{
+    for (size_t stream = 0; stream < STREAMS && outlets != NULL; stream++) {
+        for (uint32_t i = 0; i < outlets->launch->processes; i++) {
+            output_free(outlets->outputs[i][stream]);
+        }
+        sink_close(outlets->filtered[stream]);
+    }
+    free(outlets);
+}
+
+static bool open_log(const struct logs *logs, uint32_t attempt, int local_rank, const char *name,
+                     struct sink **sink, struct text *why)
+{
+    if (*sink != NULL || logs->discarded) {
+        return true;
+    }
+    char path[PATH_MAX];
+    logs_path(logs, attempt, local_rank, name, path);
+    *sink = sink_create(path, why);
+    return *sink != NULL;
+}
+
+static bool choose_route(struct outlets *outlets, const struct assignment *assignment, int fd,
+                         struct output_route *route, struct text *why)
+{
+    const struct launch *launch = outlets->launch;
+    const struct options *options = launch->options;
+    uint32_t place = MIN(worker_place(launch, assignment).local_rank, MOST_PROCESSES - 1);
+    bool teed = (options->teed[place] & fd) != 0;
+    bool redirected = (options->redirected[place] & fd) != 0;
+    bool shown = !options->muted[place] && (teed || !redirected);
+    const char *name = fd == STDOUT_FILENO ? "stdout.log" : "stderr.log";
+    *route = (struct output_route){
+        .console = shown ? sink_standard(fd) : NULL,
+        .filters = fd == STDOUT_FILENO ? options->stdout_filters : options->stderr_filters,
+        .prefixed = teed,
+    };
+    if (teed) {
+        route->prefix = worker_prefix(launch, assignment);
+    }
+    struct sink **filtered = &outlets->filtered[fd - 1];
+    if (teed && route->filters != NULL &&
+        !open_log(&launch->logs, assignment->attempt, -1, PHRASE("filtered_%s", name), filtered,
+                  why)) {
+        return false;
+    }
+    route->filtered = *filtered;
+    return !(teed || redirected) || open_log(&launch->logs, assignment->attempt,
+                                             (int)assignment->local_rank, name, &route->file, why);
+}
+
+/* Returns the worker's end, or -1. */
+static int open_stream(struct outlets *outlets, const struct assignment *assignment, int fd,
+                       struct text *why)
+{
+    struct output_route route;
+    if (!choose_route(outlets, assignment, fd, &route, why)) {
+        return -1;
+    }
+    int end = -1;
+    if (fd == STDOUT_FILENO && route.console != NULL && route.file == NULL && !route.prefixed) {
+        /* Nothing is to be done with it, so the worker keeps the terminal. */
+        end = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+        if (end < 0) {
+            text_fail(why, "cannot pass on standard output (%s)", strerror(errno));
+        }
+    } else {
+        outlets->outputs[assignment->local_rank][fd - 1] =
+            output_new(outlets->base, &route, &end, why);
+    }
+    return end;
+}
+
+bool outlets_open(struct outlets *outlets, const struct assignment *assignment, int fds[2],
+                  struct text *why)
+{
+    if (!logs_create_worker_folder(&outlets->launch->logs, assignment->attempt,
+                                   assignment->local_rank, why)) {
+        return false;
+    }
+    fds[0] = open_stream(outlets, assignment, STDOUT_FILENO, why);
+    if (fds[0] < 0) {
+        return false;
+    }
+    fds[1] = open_stream(outlets, assignment, STDERR_FILENO, why);
+    if (fds[1] < 0) {
+        close(fds[0]);
+    }
+    return fds[1] >= 0;
+}
+
+struct span outlets_catch_up(struct outlets *outlets, uint32_t local_rank)
+{
+    output_tail(outlets->outputs[local_rank][0]);
+    return output_tail(outlets->outputs[local_rank][1]);
+}
+
+void outlets_resume(struct outlets *outlets)
+{
+    for (uint32_t i = 0; i < outlets->launch->processes; i++) {
+        output_resume(outlets->outputs[i][0]);
+        output_resume(outlets->outputs[i][1]);
+    }
+}

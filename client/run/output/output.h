@@ -1,0 +1,29 @@
+/* Carries one output stream of one worker to its destinations, in whole lines. */
+#pragma once
+
+#include "run/output/sink.h"
+
+struct output;
+
+/* Each sink may be NULL. */
+struct output_route {
+    struct sink *file; /* Gets every byte as it is. The output closes it. */
+    struct sink *console;
+    struct sink *filtered; /* Gets the prefixed lines that hold one of `filters`. */
+    const char *filters;   /* Comma-separated; two commas stand for one in a filter. */
+    bool prefixed;
+    struct phrase prefix;
+};
+
+/* `write_end` is for the worker, and the caller closes it. Closes the route's file on failure. */
+struct output *output_new(struct event_base *base, const struct output_route *route, int *write_end,
+                          struct text *why);
+
+/* Passes on what is left. The rest accept NULL too. */
+void output_free(struct output *output);
+
+/* Reads on, after the sinks were full. */
+void output_resume(struct output *output);
+
+/* The last lines that the worker has written, until the loop runs again. */
+struct span output_tail(struct output *output);

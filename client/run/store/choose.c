@@ -1,0 +1,178 @@
+#include "run/store/store.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/random.h"
+#include "run/output/sink.h"
+#include "run/reservation.h"
+#include "run/store/probe.h"
+
+enum {
+    STATIC_PORT = 29500, /* torchrun's defaults. */
+    C10D_PORT = 29400,
+};
+
+static bool read_master_address(const struct options *options, struct address *address,
+                                struct text *why)
+{
+    const char *host = options->master_addr != NULL ? options->master_addr : "127.0.0.1";
+    uint16_t port = options->master_port >= 0 ? (uint16_t)options->master_port : STATIC_PORT;
+    return address_parse(host, strlen(host), port, address, why) ||
+           text_fail(why, "--master-addr: %s", why->chars);
+}
+
+static bool read_endpoint(struct store *store, const struct options *options, struct text *why)
+{
+    const char *endpoint = options->endpoint;
+    bool parsed = false;
+    if (strchr(endpoint, ',') != NULL) {
+        struct address *list = NULL;
+        parsed = address_parse_list(endpoint, &list, &(size_t){0}, why);
+        free(list);
+        text_add(&store->addr, "%s", endpoint);
+    } else {
+        bool c10d = options->backend != NULL && strcasecmp(options->backend, "c10d") == 0;
+        parsed = address_parse(endpoint, strlen(endpoint), c10d ? C10D_PORT : DEFAULT_PORT,
+                               &store->endpoint, why);
+        if (store->endpoint.is_unix) {
+            text_add(&store->addr, "%s", endpoint);
+        }
+    }
+    return parsed || text_fail(why, "--rdzv-endpoint: %s", why->chars);
+}
+
+static struct phrase random_name(void)
+{
+    uint64_t unique = 0;
+    random_fill(&unique, sizeof unique);
+    return phrase_of("run-%016" PRIx64, unique);
+}
+
+/*
+ * One job of a scheduler may run many of ours. The host tells apart those on different nodes, and
+ * a reservation, held for as long as we live, those on this one.
+ */
+static struct phrase name_after_scheduler(const struct environment *environment)
+{
+    const char *nodes = parse_env("SLURM_JOB_NUM_NODES");
+    bool one_host = parse_env("SLURM_JOB_ID") != NULL && (nodes == NULL || strcmp(nodes, "1") == 0);
+    struct phrase stem = phrase_of("%.100s%s%.100s", environment->job, one_host ? "" : "@",
+                                   one_host ? "" : environment->host);
+    for (unsigned number = 1;; number++) {
+        struct phrase name = number == 1 ? stem : phrase_of("%s+%u", stem.chars, number);
+        if (reserve(PHRASE("job %" PRIu64 " %s", environment->attempt[0], name.chars)) >= 0) {
+            return name;
+        }
+        if (errno != EADDRINUSE) {
+            return random_name();
+        }
+    }
+}
+
+/* `master` tells this job from others at a store that they share; NULL if nothing does. */
+static void name_job(struct store *store, const struct options *options,
+                     const struct address *master)
+{
+    const struct environment *environment = &options->environment;
+    struct phrase name = phrase_of("%s", options->id != NULL ? options->id : environment->job);
+    bool named = options->id != NULL || parse_env("MUSTER_JOB") != NULL;
+    if (!named && options->max_nodes == 1) {
+        bool scheduled = environment->job[0] != '\0' && store->kind != STORE_ALONE;
+        name = scheduled ? name_after_scheduler(environment) : random_name();
+    } else if (!named && master != NULL) {
+        struct endpoints endpoints;
+        bool here =
+            address_resolve_now(master, &endpoints) && endpoint_is_loopback(endpoints.items);
+        name = phrase_of("%s%s%s:%u", name.chars, name.chars[0] != '\0' ? "@" : "",
+                         here ? environment->host : master->name, master->port);
+    }
+    snprintf(store->job, sizeof store->job, "%s", name.chars);
+}
+
+static bool is_listed(const struct address *address, const char *list)
+{
+    struct address *addresses = NULL;
+    size_t count = 0;
+    struct text ignored;
+    if (!address_parse_list(list, &addresses, &count, &ignored)) {
+        return false;
+    }
+    bool listed = false;
+    for (size_t i = 0; i < count && !listed; i++) {
+        listed = strcasecmp(ADDRESS(address), ADDRESS(&addresses[i])) == 0;
+    }
+    free(addresses);
+    return listed;
+}
+
+/* With MUSTER_ADDR, an endpoint where no store stands serves only to name the job. */
+static void choose_standing(struct store *store, const struct options *options, bool addressed)
+{
+    const struct environment *environment = &options->environment;
+    store->kind = STORE_STANDING;
+    if (addressed && options->endpoint != NULL) {
+        struct text why;
+        if (probe(store->addr.chars, &environment->credentials, options->join_timeout_ms, &why) ==
+            STANDING_STORE) {
+            name_job(store, options, NULL);
+            return;
+        }
+        if (strcmp(options->endpoint, environment->addr) != 0) {
+            say("note: no store stands at %s, so the job meets at MUSTER_ADDR",
+                ESCAPED(store->addr.chars));
+        }
+    }
+    /* The store's own address is common to all its jobs. */
+    bool is_master = store->endpoint.port != 0 && !is_listed(&store->endpoint, environment->addr);
+    name_job(store, options, is_master ? &store->endpoint : NULL);
+    store->addr = (struct text){0};
+    text_add(&store->addr, "%s", environment->addr);
+}
+
+bool store_choose(struct store *store, const struct options *options, struct text *why)
+{
+    *store = (struct store){0};
+    bool has_master = options->master_addr != NULL || options->master_port >= 0;
+    bool by_endpoint = !options->standalone && options->endpoint != NULL;
+    bool by_master =
+        !by_endpoint && has_master && (options->max_nodes > 1 || options->is_host == 0);
+    if ((by_endpoint && !read_endpoint(store, options, why)) ||
+        (by_master && !read_master_address(options, &store->endpoint, why))) {
+        return false;
+    }
+    /* A private store has no certificate. */
+    bool hostable = store->addr.length == 0 && !store->endpoint.is_tls;
+    bool addressed = !hostable || store->endpoint.port != 0;
+    if (store->addr.length == 0) {
+        text_add(&store->addr, "%s", ADDRESS(&store->endpoint));
+    }
+    if (options->environment.addr != NULL) {
+        choose_standing(store, options, addressed);
+        return true;
+    }
+    if (!addressed && (options->max_nodes > 1 || options->is_host == 0)) {
+        return text_fail(why,
+                         "%s; give --rdzv-endpoint=HOST:PORT, the same on every node and with a "
+                         "port other than 0, or set MUSTER_ADDR",
+                         options->max_nodes > 1 ? "several nodes need a place to meet"
+                                                : "is_host=false needs a store to meet at");
+    }
+    if (addressed) {
+        store->kind = hostable && options->is_host != 0 ? STORE_AT_ENDPOINT : STORE_STANDING;
+    } else {
+        store->kind = STORE_ALONE;
+    }
+    store->is_master =
+        by_master && options->node_rank == 0 && options_are_static(options) && !options->per_task;
+    name_job(store, options, NULL);
+    return true;
+}
+
+const char *store_run_id(const struct store *store)
+{
+    return store->job[0] != '\0' ? store->job : "none";
+}

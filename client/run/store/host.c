@@ -1,0 +1,325 @@
+/* The private store: whether this launcher is to host one, and its process. */
+#include <errno.h>
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <stdio.h>
+#include <strings.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/random.h"
+#include "run/command.h"
+#include "run/output/sink.h"
+#include "run/process.h"
+#include "run/store/probe.h"
+#include "run/store/store.h"
+
+enum {
+    BACKLOG = 65535,
+    FIRST_PAUSE_MS = 10,
+    LONGEST_PAUSE_MS = 1000,
+    QUIET_MS = 3000,
+};
+
+struct listeners {
+    size_t count;
+    int fds[MOST_ENDPOINTS];
+};
+
+struct store_start {
+    const struct listeners *listeners;
+    char *const *words;
+};
+
+static void close_listeners(struct listeners *listeners)
+{
+    while (listeners->count > 0) {
+        close(listeners->fds[--listeners->count]);
+    }
+}
+
+static char *const *prepare_store(const void *context)
+{
+    /* The store must serve through the grace period, whoever else a signal is meant for. */
+    const struct store_start *start = context;
+    sigset_t blocked;
+    sigfillset(&blocked);
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+    setpgid(0, 0);
+    for (size_t i = 0; i < start->listeners->count; i++) {
+        fcntl(start->listeners->fds[i], F_SETFD, 0);
+    }
+    return start->words;
+}
+
+/* It finds its token in the environment, and the launcher warns if there is none. */
+static bool start_store(struct store *store, struct listeners *listeners, struct text *why)
+{
+    struct phrase numbers[MOST_ENDPOINTS];
+    char *words[2 * MOST_ENDPOINTS + 7] = {"musterd",     "--private", (char *)store_run_id(store),
+                                           "--log-level", "error",     "--insecure"};
+    char **word = &words[6];
+    for (size_t i = 0; i < listeners->count; i++) {
+        numbers[i] = phrase_of("%d", listeners->fds[i]);
+        *word++ = "--listen-fd";
+        *word++ = numbers[i].chars;
+    }
+    char path[PATH_MAX];
+    pid_t pid = command_find_sibling("musterd", path)
+                    ? process_start(path, prepare_store, &(struct store_start){listeners, words})
+                    : -1;
+    if (pid < 0) {
+        text_fail(why,
+                  "cannot start a private store (%s); install musterd beside muster-run, or set "
+                  "MUSTER_ADDR to a running one",
+                  strerror(errno));
+    }
+    close_listeners(listeners);
+    store->pid = MAX(pid, 0);
+    return pid > 0;
+}
+
+static bool is_own_address(const struct endpoint *endpoint)
+{
+    struct ifaddrs *interfaces = NULL;
+    bool own = endpoint_is_loopback(endpoint);
+    if (own || getifaddrs(&interfaces) != 0) {
+        return own;
+    }
+    struct address wanted = endpoint_address(endpoint);
+    own = strcmp(wanted.name, "0.0.0.0") == 0 || strcmp(wanted.name, "::") == 0;
+    for (const struct ifaddrs *each = interfaces; each != NULL && !own; each = each->ifa_next) {
+        if (each->ifa_addr != NULL && each->ifa_addr->sa_family == endpoint->storage.ss_family) {
+            struct endpoint mine = {.size = endpoint->size};
+            memcpy(&mine.storage, each->ifa_addr, mine.size);
+            own = strcmp(endpoint_address(&mine).name, wanted.name) == 0;
+        }
+    }
+    freeifaddrs(interfaces);
+    return own;
+}
+
+static bool any_is_own(const struct endpoints *endpoints)
+{
+    for (size_t i = 0; i < endpoints->count; i++) {
+        if (is_own_address(&endpoints->items[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_own_name(const char *name)
+{
+    char own[LONGEST_NAME + 1] = "";
+    return gethostname(own, sizeof own - 1) == 0 && strcasecmp(name, own) == 0;
+}
+
+/* Returns 0 or an errno value. An address family that the host lacks is passed over. */
+static int listen_on_all(const struct endpoints *endpoints, struct listeners *listeners)
+{
+    int error = 0;
+    for (size_t i = 0; i < endpoints->count && error != EADDRINUSE; i++) {
+        int fd = socket_listen(&endpoints->items[i], BACKLOG);
+        if (fd >= 0) {
+            listeners->fds[listeners->count++] = fd;
+        } else {
+            error = errno;
+        }
+    }
+    if (error == EADDRINUSE) {
+        close_listeners(listeners);
+    }
+    return listeners->count > 0 ? 0 : error;
+}
+
+static int listen_at(const struct address *address, struct listeners *listeners)
+{
+    struct endpoints endpoints;
+    address_resolve_now(address, &endpoints);
+    return listen_on_all(&endpoints, listeners);
+}
+
+static int listen_everywhere(uint16_t port, struct listeners *listeners)
+{
+    int error = listen_at(&(struct address){.name = "::", .port = port}, listeners);
+    int only_v6 = 0;
+    if (error == 0) {
+        getsockopt(listeners->fds[0], IPPROTO_IPV6, IPV6_V6ONLY, &only_v6,
+                   &(socklen_t){sizeof only_v6});
+    }
+    if ((error != 0 && error != EADDRINUSE) || only_v6 != 0) {
+        error = listen_at(&(struct address){.name = "0.0.0.0", .port = port}, listeners);
+    }
+    return error;
+}
+
+static bool open_alone(struct store *store, const char *scratch, struct text *why)
+{
+    struct address address = {.is_unix = true};
+    snprintf(address.name, sizeof address.name, "%.200s/store", scratch);
+    struct listeners listeners = {0};
+    int error = listen_at(&address, &listeners);
+    if (error != 0) {
+        return text_fail(why, "cannot start a store at %s (%s); point TMPDIR at a local folder",
+                         ADDRESS(&address), strerror(error));
+    }
+    store->kind = STORE_ALONE;
+    store->addr = (struct text){0};
+    text_add(&store->addr, "unix:%s", address.name);
+    return start_store(store, &listeners, why);
+}
+
+enum progress {
+    FAILED,
+    SETTLED,
+    NOT_YET,
+};
+
+/* The port is taken. Its holder may be about to go, as the store of the job before this one is. */
+static enum progress meet_holder(struct store *store, const struct options *options,
+                                 const char *scratch, uint32_t timeout_ms, struct text *why)
+{
+    switch (probe(store->addr.chars, &options->environment.credentials, timeout_ms, why)) {
+    case NOBODY:
+        return NOT_YET;
+    case STRANGER:
+        return FAILED;
+    case PRIVATE_STORE:
+        /* It is another job's if this one has no other node, and then any place will do. */
+        return options->max_nodes > 1 || open_alone(store, scratch, why) ? SETTLED : FAILED;
+    default:
+        return SETTLED;
+    }
+}
+
+/* The first node need not own the address that others know it by: think of NAT, or a service. */
+static bool is_master_in_disguise(const struct store *store, const struct options *options,
+                                  struct text *why)
+{
+    uint32_t timeout_ms = MIN(options->join_timeout_ms, QUIET_MS);
+    if (!store->is_master ||
+        probe(store->addr.chars, &options->environment.credentials, timeout_ms, why) != NOBODY) {
+        return false;
+    }
+    say("note: no store answers at %s, so as node rank 0 this launcher hosts one",
+        ESCAPED(store->addr.chars));
+    return true;
+}
+
+static void warn_if_open(const struct store *store, const struct options *options, bool exposed)
+{
+    const struct credentials *credentials = &options->environment.credentials;
+    if (credentials->token == NULL && credentials->token_file == NULL &&
+        (exposed || options->max_nodes > 1)) {
+        say("warning: anyone who reaches port %u can tamper with this job; set MUSTER_TOKEN to the "
+            "same secret on every node",
+            store->endpoint.port);
+    }
+}
+
+/* Of several launchers on the endpoint's host, the one that gets the port is the store's host. */
+static enum progress try_endpoint(struct store *store, const struct options *options,
+                                  const char *scratch, uint32_t timeout_ms, struct text *why)
+{
+    const struct address *address = &store->endpoint;
+    struct endpoints endpoints;
+    bool literal = address_resolve_now(address, &endpoints);
+    bool own = options->is_host == 1 || (!literal && is_own_name(address->name));
+    if (!own && !address_resolve(address, &endpoints, why)) {
+        text_add(why, "; check the endpoint");
+        return NOT_YET; /* A name may be slow to appear, even one for this host. */
+    }
+    bool bindable = any_is_own(&endpoints);
+    if (!own && !bindable && !is_master_in_disguise(store, options, why)) {
+        return SETTLED;
+    }
+    /* What a name means here, often a loopback address, says little of how others arrive. */
+    bool exactly = literal && bindable;
+    struct listeners listeners = {0};
+    int error = exactly ? listen_on_all(&endpoints, &listeners)
+                        : listen_everywhere(address->port, &listeners);
+    store->addr = (struct text){0};
+    if (!exactly && (error == 0 || (own && !address_resolve(address, &endpoints, why)))) {
+        text_add(&store->addr, "localhost:%u", address->port);
+    } else {
+        text_add(&store->addr, "%s", ADDRESS(address));
+    }
+    if (error == 0) {
+        warn_if_open(store, options, !exactly || !endpoint_is_loopback(&endpoints.items[0]));
+        return start_store(store, &listeners, why) ? SETTLED : FAILED;
+    }
+    if (error == EADDRINUSE || error == EACCES) {
+        return meet_holder(store, options, scratch, timeout_ms, why);
+    }
+    text_fail(why, "cannot start a store at %s (%s); choose another endpoint", ADDRESS(address),
+              strerror(error));
+    return FAILED;
+}
+
+static bool open_at_endpoint(struct store *store, const struct options *options,
+                             const char *scratch, struct text *why)
+{
+    uint64_t start_ms = clock_now_ms();
+    uint64_t deadline_ms = start_ms + options->join_timeout_ms;
+    bool said = false;
+    for (uint32_t pause_ms = FIRST_PAUSE_MS;; pause_ms = MIN(2 * pause_ms, LONGEST_PAUSE_MS)) {
+        uint32_t left_ms = MAX(clock_left_ms(deadline_ms), LONGEST_PAUSE_MS);
+        enum progress progress = try_endpoint(store, options, scratch, left_ms, why);
+        if (progress != NOT_YET) {
+            return progress == SETTLED;
+        }
+        if (clock_left_ms(deadline_ms) == 0) {
+            return text_fail(why, "no store was found in %s: %s",
+                             DURATION(options->join_timeout_ms), why->chars);
+        }
+        if (!said && clock_now_ms() - start_ms >= QUIET_MS) {
+            say("waiting for the store: %s", why->chars);
+            said = true;
+        }
+        uint16_t jitter = 0;
+        random_fill(&jitter, sizeof jitter);
+        poll(NULL, 0, (int)MIN(clock_left_ms(deadline_ms), pause_ms / 2 + jitter % pause_ms));
+    }
+}
+
+bool store_open(struct store *store, const struct options *options, const char *scratch,
+                struct text *why)
+{
+    switch (store->kind) {
+    case STORE_AT_ENDPOINT:
+        return open_at_endpoint(store, options, scratch, why);
+    case STORE_ALONE:
+        return open_alone(store, scratch, why);
+    default:
+        return true;
+    }
+}
+
+void store_dismiss(const struct store *store)
+{
+    if (store->pid != 0) {
+        kill(store->pid, SIGUSR1);
+    }
+}
+
+bool store_reap(struct store *store)
+{
+    if (store->pid == 0 || waitpid(store->pid, NULL, WNOHANG) == 0) {
+        return false;
+    }
+    store->pid = 0;
+    return true;
+}
+
+void store_kill(struct store *store)
+{
+    if (store->pid != 0) {
+        kill(store->pid, SIGKILL);
+        waitpid(store->pid, NULL, 0);
+        store->pid = 0;
+    }
+}

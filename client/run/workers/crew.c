@@ -1,0 +1,480 @@
+#include "run/workers/crew.h"
+
+#include <errno.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "run/output/outlets.h"
+#include "run/process.h"
+#include "run/timer.h"
+#include "run/torch/endpoint.h"
+#include "run/workers/master.h"
+
+enum {
+    /* What workers leave behind, such as a pipeline's end, often finishes by itself. */
+    SWEEP_AFTER_MS = 200,
+    STUCK_AFTER_MS = 60 * 1000, /* A process with much memory takes a while to die. */
+    SIGN_OFF_MS = 2000,
+    LONGEST_DETAIL = 16 * 1024,
+};
+
+enum urgency {
+    LEFT_ALONE,
+    EXPECTED_TO_END,
+    ASKED_TO_END,
+    KILLED,
+};
+
+struct member {
+    pid_t pid; /* 0 unless it is running. */
+    bool stopped;
+};
+
+struct crew {
+    struct crew_config config;
+    Wire__Joined joined; /* With the first worker's place on its host, and without the string. */
+    struct relay *relay;
+    struct torch_endpoint *torch;
+    struct outlets *outlets;
+    struct link_call *master_call;
+    int master_reservation; /* Or -1. */
+
+    enum crew_state state;
+    enum urgency urgency;
+    int preempted_by;
+    struct event urgency_timer, sweep_timer;
+    struct failure failure;
+    uint32_t running;
+    struct member members[];
+};
+
+/* ---- Telling the store ---- */
+
+/* However long the store is away, it must hear of this. */
+static void tell(const struct crew *crew, Wire__Request *request)
+{
+    request->generation = crew->joined.generation;
+    request->timeout_ms = WAIT_FOREVER;
+    link_send(crew->config.link, request, NULL, NULL);
+}
+
+/* For `count` workers from the `first`. */
+static void send_leave(const struct crew *crew, Wire__Leave leave, uint32_t first, uint32_t count)
+{
+    uint32_t ranks[MOST_PROCESSES];
+    for (uint32_t i = 0; i < count; i++) {
+        ranks[i] = crew->joined.rank + first + i;
+    }
+    leave.n_processes = count;
+    leave.processes = ranks;
+    tell(crew, REQUEST(LEAVE, leave, &leave));
+}
+
+static Wire__Leave good_leave(const struct crew *crew, struct phrase *cause)
+{
+    Wire__Leave leave = WIRE__LEAVE__INIT;
+    if (crew->preempted_by != 0) {
+        *cause = phrase_of("stopped because %s got %s",
+                           crew->config.hosts_store ? "the launcher that hosts the store"
+                                                    : "the launcher",
+                           SIGNAL_NAME(crew->preempted_by));
+        leave.kind = WIRE__LEAVE__KIND__PREEMPTED;
+        leave.cause = cause->chars;
+        leave.no_restart = crew->config.hosts_store;
+        leave.exit_code = 128 + (uint32_t)crew->preempted_by;
+    }
+    return leave;
+}
+
+/* Workers elsewhere may fail, for want of ours, before any of ours has exited. */
+static void warn_of_preemption(const struct crew *crew)
+{
+    struct phrase cause;
+    Wire__Leave leave = good_leave(crew, &cause);
+    leave.impending = true;
+    if (crew->state == CREW_WORKING) {
+        tell(crew, REQUEST(LEAVE, leave, &leave));
+    }
+}
+
+struct link_call *crew_sign_off(struct crew *crew, link_reply_handler *handler, void *context)
+{
+    struct phrase cause;
+    Wire__Leave leave = good_leave(crew, &cause);
+    leave.all = true;
+    Wire__Request *request = REQUEST(LEAVE, leave, &leave);
+    request->generation = crew->joined.generation;
+    request->timeout_ms = handler != NULL ? SIGN_OFF_MS : WAIT_FOREVER;
+    return link_send(crew->config.link, request, handler, context);
+}
+
+static void note_stopped(struct crew *crew, uint32_t local_rank, bool stopped)
+{
+    if (crew->members[local_rank].stopped == stopped) {
+        return;
+    }
+    crew->members[local_rank].stopped = stopped;
+    uint32_t rank = crew->joined.rank + local_rank;
+    Wire__Mark mark = WIRE__MARK__INIT;
+    mark.kind = stopped ? WIRE__MARK__KIND__STOPPED : WIRE__MARK__KIND__RESUMED;
+    mark.n_processes = 1;
+    mark.processes = &rank;
+    tell(crew, REQUEST(MARK, mark, &mark));
+}
+
+void crew_check_stopped(struct crew *crew)
+{
+    for (uint32_t i = 0; i < crew->config.launch->processes; i++) {
+        if (crew->members[i].pid != 0) {
+            note_stopped(crew, i, process_is_stopped(crew->members[i].pid));
+        }
+    }
+}
+
+/* ---- Stopping ---- */
+
+static void finish(struct crew *crew, enum crew_state state)
+{
+    if (crew->state == CREW_WORKING || state == CREW_ABANDONED) {
+        crew->state = state;
+        evtimer_del(&crew->urgency_timer);
+        evtimer_del(&crew->sweep_timer);
+        event_active(crew->config.ended, 0, 0);
+    }
+}
+
+static void ask_to_end(struct crew *crew, int signal, pid_t sender)
+{
+    if (crew->master_call != NULL) {
+        link_cancel(crew->master_call);
+        link_forget(crew->master_call);
+        crew->master_call = NULL;
+        finish(crew, CREW_GONE);
+    }
+    if (crew->state != CREW_WORKING) {
+        return;
+    }
+    keeper_terminate(crew->config.keeper, signal, sender);
+    if (crew->urgency < ASKED_TO_END) {
+        crew->urgency = ASKED_TO_END;
+        timer_start(&crew->urgency_timer, crew->config.launch->options->grace_ms);
+    }
+}
+
+static void kill_all(struct crew *crew)
+{
+    if (crew->state == CREW_WORKING && crew->urgency < KILLED) {
+        crew->urgency = KILLED;
+        keeper_kill(crew->config.keeper);
+        timer_start(&crew->urgency_timer, STUCK_AFTER_MS);
+    }
+}
+
+static void on_urgency_grows(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    struct crew *crew = argument;
+    if (crew->urgency == EXPECTED_TO_END) {
+        ask_to_end(crew, SIGTERM, 0);
+    } else if (crew->urgency == ASKED_TO_END) {
+        say("killing the %s still here after %s",
+            crew->running > 0 ? "workers that are" : "workers' children that are",
+            DURATION(crew->config.launch->options->grace_ms));
+        kill_all(crew);
+    } else {
+        finish(crew, CREW_STUCK);
+    }
+}
+
+static void on_sweep_due(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    struct crew *crew = argument;
+    keeper_sweep(crew->config.keeper);
+    ask_to_end(crew, SIGTERM, 0);
+}
+
+void crew_stop(struct crew *crew, uint32_t delay_ms)
+{
+    if (delay_ms == 0 && crew->urgency < ASKED_TO_END) {
+        ask_to_end(crew, SIGTERM, 0);
+    } else if (crew->urgency == LEFT_ALONE && crew->state == CREW_WORKING) {
+        crew->urgency = EXPECTED_TO_END;
+        timer_start(&crew->urgency_timer, delay_ms);
+    }
+}
+
+void crew_preempt(struct crew *crew, int signal, pid_t sender)
+{
+    /* Schedulers repeat their signals, but a second Ctrl-C is a person out of patience. */
+    if (crew->preempted_by != 0 && signal == SIGINT) {
+        kill_all(crew);
+        return;
+    }
+    if (crew->preempted_by == 0) {
+        crew->preempted_by = signal;
+        warn_of_preemption(crew);
+    }
+    ask_to_end(crew, signal, sender);
+}
+
+/* ---- Failures and other ends ---- */
+
+static void fail(struct crew *crew, uint32_t first, uint32_t count, const char *cause,
+                 uint32_t exit_code, struct span detail)
+{
+    const struct launch *launch = crew->config.launch;
+    size_t size = MIN(detail.length, LONGEST_DETAIL);
+    Wire__Leave leave = WIRE__LEAVE__INIT;
+    leave.kind = WIRE__LEAVE__KIND__FAILED;
+    leave.cause = wire_string(cause);
+    leave.exit_code = exit_code;
+    leave.detail = wire_bytes(detail.chars + detail.length - size, size);
+    send_leave(crew, leave, first, count);
+
+    struct failure *failure = &crew->failure;
+    if (failure->exit_code == 0) {
+        text_add(&failure->sentence, "rank %u (%s) %s", crew->joined.rank + first,
+                 ESCAPED(launch->options->environment.host), cause);
+        failure->exit_code = exit_code;
+        failure->detail = blob_copy(leave.detail.data, size);
+        logs_path(&launch->logs, crew->config.attempt, (int)first, "error.json",
+                  failure->error_file);
+    }
+    if (!launch->options->keep_survivors) {
+        crew_stop(crew, 0);
+    }
+}
+
+static void report_failed_exit(struct crew *crew, uint32_t local_rank, int status, struct span tail)
+{
+    char path[PATH_MAX];
+    logs_path(&crew->config.launch->logs, crew->config.attempt, (int)local_rank, "error.json",
+              path);
+    char *traceback = error_file_read(path);
+    struct span detail = traceback != NULL ? (struct span){traceback, strlen(traceback)} : tail;
+    if (WIFSIGNALED(status)) {
+        fail(crew, local_rank, 1, PHRASE("was killed by %s", SIGNAL_NAME(WTERMSIG(status))),
+             128 + (uint32_t)WTERMSIG(status), detail);
+    } else {
+        fail(crew, local_rank, 1, PHRASE("exited with code %d", WEXITSTATUS(status)),
+             (uint32_t)WEXITSTATUS(status), detail);
+    }
+    free(traceback);
+}
+
+static void on_changed(void *owner, uint32_t local_rank, int status)
+{
+    struct crew *crew = owner;
+    if (WIFSTOPPED(status) || WIFCONTINUED(status)) {
+        note_stopped(crew, local_rank, WIFSTOPPED(status));
+        return;
+    }
+    crew->members[local_rank].pid = 0;
+    if (--crew->running == 0) {
+        timer_start(&crew->sweep_timer, SWEEP_AFTER_MS);
+    }
+    if (crew->torch != NULL) {
+        torch_endpoint_exited(crew->torch, local_rank);
+    }
+    struct span tail = outlets_catch_up(crew->outlets, local_rank);
+    if (crew->preempted_by != 0 || (status == 0 && crew->urgency == LEFT_ALONE)) {
+        struct phrase cause;
+        send_leave(crew, good_leave(crew, &cause), local_rank, 1);
+    } else if (crew->urgency == LEFT_ALONE) {
+        report_failed_exit(crew, local_rank, status, tail);
+    }
+}
+
+static void on_emptied(void *owner)
+{
+    struct crew *crew = owner;
+    if (crew->running == 0 && crew->master_call == NULL) {
+        finish(crew, CREW_GONE);
+    }
+}
+
+static void on_keeper_lost(void *owner)
+{
+    finish(owner, CREW_ABANDONED);
+}
+
+/* ---- Starting ---- */
+
+static void fail_to_start(struct crew *crew, uint32_t first, uint32_t exit_code, const char *why)
+{
+    fail(crew, first, crew->config.launch->processes - first, "could not be started", exit_code,
+         (struct span){why, strlen(why)});
+    if (crew->running == 0) {
+        finish(crew, CREW_GONE);
+    }
+}
+
+static bool start_member(struct crew *crew, const struct assignment *assignment)
+{
+    uint32_t local_rank = assignment->local_rank;
+    struct text why;
+    int fds[2];
+    if (!outlets_open(crew->outlets, assignment, fds, &why)) {
+        fail_to_start(crew, local_rank, EXIT_FAILURE, why.chars);
+        return false;
+    }
+    pid_t pid = keeper_spawn(crew->config.keeper, assignment, fds);
+    int error = errno;
+    close(fds[0]);
+    close(fds[1]);
+    if (pid < 0) {
+        bool unknown_kind = error == ENOENT || error == ENOEXEC;
+        text_fail(&why, "cannot run %s: %s%s", QUOTED(crew->config.launch->command.path),
+                  strerror(error), unknown_kind ? "; if it is a script, check its #! line" : "");
+        fail_to_start(crew, local_rank, error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN,
+                      why.chars);
+        return false;
+    }
+    crew->members[local_rank].pid = pid;
+    crew->running++;
+    if (crew->torch != NULL) {
+        torch_endpoint_started(crew->torch, local_rank, pid);
+    }
+    return true;
+}
+
+static void start_members(struct crew *crew, const struct address *master)
+{
+    const Wire__Joined *joined = &crew->joined;
+    struct assignment assignment = {
+        .attempt = crew->config.attempt,
+        .generation = joined->number,
+        .restarts = joined->restarts,
+        .rank = joined->rank,
+        .world_size = joined->world_size,
+        .node_rank = joined->node_rank,
+        .node_count = joined->node_count,
+        .master = *master,
+        .relay = phrase_of("%s", relay_address(crew->relay)),
+    };
+    while (assignment.local_rank < crew->config.launch->processes &&
+           start_member(crew, &assignment)) {
+        assignment.local_rank++;
+        assignment.rank++;
+    }
+}
+
+static void on_master_known(void *context, const Wire__Reply *reply)
+{
+    struct crew *crew = context;
+    crew->master_call = NULL;
+    struct address master;
+    struct text why;
+    if (reply->error != NULL || reply->n_values != 1) {
+        fail_to_start(crew, 0, EXIT_FAILURE, reply->error != NULL ? reply->error->message : "");
+    } else if (!address_parse((const char *)reply->values[0].data, reply->values[0].len, 0, &master,
+                              &why)) {
+        fail_to_start(crew, 0, EXIT_FAILURE, why.chars);
+    } else {
+        start_members(crew, &master);
+    }
+}
+
+static bool open_endpoints(struct crew *crew, muster_error *error)
+{
+    const Wire__Joined *joined = &crew->joined;
+    const struct crew_config *config = &crew->config;
+    const struct launch *launch = config->launch;
+    return relay_new(config->base, config->link, launch->run_id, joined, launch->processes,
+                     &crew->relay, error) == MUSTER_OK &&
+           (launch->options->master_on_rank0 ||
+            torch_endpoint_new(config->base, config->link, joined, launch->processes, &crew->torch,
+                               error) == MUSTER_OK);
+}
+
+static void start(struct crew *crew)
+{
+    muster_error error;
+    struct text why;
+    if (!open_endpoints(crew, &error)) {
+        fail_to_start(crew, 0, EXIT_FAILURE, error.message);
+    } else if (crew->torch != NULL) {
+        start_members(crew, &(struct address){.name = TORCH_ENDPOINT_HOST,
+                                              .port = torch_endpoint_port(crew->torch)});
+    } else {
+        crew->master_call =
+            master_agree(crew->config.link, crew->config.launch->options, &crew->joined,
+                         &crew->master_reservation, on_master_known, crew, &why);
+        if (crew->master_call == NULL) {
+            fail_to_start(crew, 0, EXIT_FAILURE, why.chars);
+        }
+    }
+}
+
+struct crew *crew_new(const struct crew_config *config, const Wire__Joined *joined)
+{
+    static const struct keeper_handlers HANDLERS = {on_changed, on_emptied, on_keeper_lost};
+    struct crew *crew = calloc(1, sizeof *crew + config->launch->processes * sizeof(struct member));
+    struct outlets *outlets = outlets_new(config->base, config->launch);
+    if (crew == NULL || outlets == NULL) {
+        free(crew);
+        outlets_free(outlets);
+        return NULL;
+    }
+    crew->config = *config;
+    crew->joined = *joined;
+    struct place place =
+        worker_place(config->launch, &(struct assignment){.node_rank = joined->node_rank,
+                                                          .node_count = joined->node_count});
+    crew->joined.local_rank = place.local_rank;
+    crew->joined.local_size = place.local_size;
+    crew->joined.node_rank = place.node_rank;
+    crew->joined.node_count = place.node_count;
+    crew->joined.master_host = "";
+    crew->outlets = outlets;
+    crew->master_reservation = -1;
+    evtimer_assign(&crew->urgency_timer, config->base, on_urgency_grows, crew);
+    evtimer_assign(&crew->sweep_timer, config->base, on_sweep_due, crew);
+    keeper_watch(config->keeper, config->base, &HANDLERS, crew);
+    start(crew);
+    return crew;
+}
+
+void crew_free(struct crew *crew)
+{
+    if (crew == NULL) {
+        return;
+    }
+    if (crew->master_call != NULL) {
+        link_forget(crew->master_call);
+    }
+    if (crew->master_reservation >= 0) {
+        close(crew->master_reservation);
+    }
+    keeper_watch(crew->config.keeper, NULL, NULL, NULL);
+    evtimer_del(&crew->sweep_timer);
+    evtimer_del(&crew->urgency_timer);
+    torch_endpoint_free(crew->torch);
+    relay_free(crew->relay);
+    outlets_free(crew->outlets);
+    blob_drop(crew->failure.detail);
+    free(crew);
+}
+
+enum crew_state crew_state(const struct crew *crew)
+{
+    return crew->state;
+}
+
+const struct failure *crew_failure(const struct crew *crew)
+{
+    return crew->failure.exit_code != 0 ? &crew->failure : NULL;
+}
+
+struct relay *crew_relay(const struct crew *crew)
+{
+    return crew->relay;
+}
+
+void crew_resume_output(struct crew *crew)
+{
+    outlets_resume(crew->outlets);
+}

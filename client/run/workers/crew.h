@@ -1,0 +1,64 @@
+/*
+ * This node's workers of one generation: starts them with their endpoints, carries their output,
+ * tells the store how each ends, and stops them.
+ */
+#pragma once
+
+#include "link/link.h"
+#include "run/relay/relay.h"
+#include "run/workers/keeper.h"
+
+struct crew;
+
+struct crew_config {
+    struct event_base *base;
+    struct link *link;
+    struct keeper *keeper;
+    const struct launch *launch;
+    uint32_t attempt;
+    bool hosts_store;
+    struct event *ended; /* Made active when crew_state() leaves CREW_WORKING. */
+};
+
+enum crew_state {
+    CREW_WORKING,
+    CREW_GONE,      /* No worker or descendant of one is left. */
+    CREW_STUCK,     /* Some outlived SIGKILL. */
+    CREW_ABANDONED, /* The keeper was killed. */
+};
+
+/* The first worker here that failed. */
+struct failure {
+    struct text sentence; /* "rank 3 (node7) exited with code 3" */
+    uint32_t exit_code;
+    struct blob *detail;
+    char error_file[PATH_MAX];
+};
+
+/* Workers that cannot start count as failed. NULL without memory. */
+struct crew *crew_new(const struct crew_config *config, const Wire__Joined *joined);
+
+/* Accepts NULL. */
+void crew_free(struct crew *crew);
+
+enum crew_state crew_state(const struct crew *crew);
+
+/* NULL if none has. */
+const struct failure *crew_failure(const struct crew *crew);
+
+/* For the link's events. NULL if the crew could not start. */
+struct relay *crew_relay(const struct crew *crew);
+
+/* After `delay_ms`, asks the workers to end; after the grace period, kills them. */
+void crew_stop(struct crew *crew, uint32_t delay_ms);
+
+/* The same, with the signal that the launcher got. Their ends then spend no restart. */
+void crew_preempt(struct crew *crew, int signal, pid_t sender);
+
+/* Says that the node's work is over: done, or preempted. `handler` may be NULL. */
+struct link_call *crew_sign_off(struct crew *crew, link_reply_handler *handler, void *context);
+
+/* Tells the store of workers that a debugger has stopped or released, which no signal reports. */
+void crew_check_stopped(struct crew *crew);
+
+void crew_resume_output(struct crew *crew);

@@ -1,0 +1,52 @@
+/*
+ * The keeper is a small process between the launcher and its workers. It adopts their orphans, so
+ * none can slip away, and it kills them all when the launcher ends, however that happens. Should
+ * the keeper die instead, the launcher does the same.
+ */
+#pragma once
+
+#include <event2/event.h>
+
+#include "run/workers/worker.h"
+
+struct keeper;
+
+struct keeper_handlers {
+    /* A worker ended, stopped or continued. `status` is as from waitpid(). */
+    void (*changed)(void *owner, uint32_t local_rank, int status);
+    /* Every worker started so far is gone, with all its descendants. */
+    void (*emptied)(void *owner);
+    /* The keeper was killed, and its processes with it. No more workers can start. */
+    void (*lost)(void *owner);
+};
+
+/*
+ * Call this before there are threads or sockets. The keeper sees `launch` as it is now, and removes
+ * its scratch folder at the end.
+ */
+struct keeper *keeper_new(const struct launch *launch, struct text *why);
+
+/* Kills what is left. Accepts NULL. */
+void keeper_free(struct keeper *keeper);
+
+/* Sends the keeper's news to `handlers`, until the next call. With NULL for them, to nobody. */
+void keeper_watch(struct keeper *keeper, struct event_base *base,
+                  const struct keeper_handlers *handlers, void *owner);
+
+/* Starts a worker with these standard output and error. -1, with errno set, if it cannot. */
+pid_t keeper_spawn(struct keeper *keeper, const struct assignment *assignment, const int fds[2]);
+
+/*
+ * Signals the process group of each running worker, unless `sender` has reached them itself. That
+ * is who signalled the launcher, or 0 if nobody did.
+ */
+void keeper_forward(struct keeper *keeper, int signal, pid_t sender);
+
+/* The same, to ask them to end. */
+void keeper_terminate(struct keeper *keeper, int signal, pid_t sender);
+
+/* Sends SIGTERM to the descendants that keeper_terminate() has not reached. */
+void keeper_sweep(struct keeper *keeper);
+
+/* Kills every descendant. */
+void keeper_kill(struct keeper *keeper);

@@ -1,0 +1,249 @@
+#include "run/workers/worker.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/parse.h"
+#include "run/process.h"
+
+struct start {
+    const struct launch *launch;
+    const struct assignment *assignment;
+    const int *fds;
+};
+
+struct macro {
+    const char *name, *value;
+};
+
+/* Replaces each macro's name with its value. The caller frees the result; NULL without memory. */
+static char *expand(const char *pattern, const struct macro *macros, size_t count)
+{
+    char *result = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&result, &size);
+    if (out == NULL) {
+        return NULL;
+    }
+    while (*pattern != '\0') {
+        size_t i = 0;
+        while (i < count && strncmp(pattern, macros[i].name, strlen(macros[i].name)) != 0) {
+            i++;
+        }
+        if (i < count) {
+            fputs(macros[i].value, out);
+            pattern += strlen(macros[i].name);
+        } else {
+            fputc(*pattern++, out);
+        }
+    }
+    bool failed = ferror(out) != 0;
+    if (fclose(out) != 0 || failed) {
+        free(result);
+        return NULL;
+    }
+    return result;
+}
+
+static uint32_t number_in(const char *variable, uint32_t otherwise)
+{
+    const char *value = parse_env(variable);
+    int64_t number = otherwise;
+    struct text ignored;
+    return value != NULL && parse_integer(value, 0, INT32_MAX, &number, &ignored) ? (uint32_t)number
+                                                                                  : otherwise;
+}
+
+/* Slurm lists the tasks of all nodes, as in "8(x3),4". 0 if the list is too short. */
+static uint32_t slurm_tasks_on(uint32_t node)
+{
+    for (char *at = getenv("SLURM_STEP_TASKS_PER_NODE"); at != NULL; at = strchr(at, ',')) {
+        unsigned long tasks = strtoul(at + (*at == ',' ? 1 : 0), &at, 10);
+        unsigned long nodes = strncmp(at, "(x", 2) == 0 ? strtoul(at + 2, &at, 10) : 1;
+        if (node < nodes) {
+            return (uint32_t)tasks;
+        }
+        node -= (uint32_t)nodes;
+    }
+    return 0;
+}
+
+static struct place place_of_task(const struct placement *task)
+{
+    /* The rank may have come from a source that says no more, such as srun's PMI. */
+    bool slurm =
+        strcmp(task->launcher, "Slurm") == 0 ||
+        (task->local_rank < 0 && number_in("SLURM_PROCID", UINT32_MAX) == (uint32_t)task->rank);
+    uint32_t local_rank =
+        slurm ? number_in("SLURM_LOCALID", 0) : (uint32_t)MAX(task->local_rank, 0);
+    uint32_t local_size =
+        slurm ? slurm_tasks_on(number_in("SLURM_NODEID", 0)) : (uint32_t)MAX(task->local_size, 0);
+    local_size = MAX(local_size, local_rank + 1);
+    /* Other launchers do not say; by default they fill one host after the other. */
+    struct place place = {local_rank, local_size, (uint32_t)task->rank / local_size,
+                          ((uint32_t)task->world_size + local_size - 1) / local_size};
+    if (slurm) {
+        place.node_rank = number_in("SLURM_NODEID", place.node_rank);
+        place.node_count = number_in("SLURM_STEP_NUM_NODES", place.node_count);
+    }
+    return place;
+}
+
+struct place worker_place(const struct launch *launch, const struct assignment *assignment)
+{
+    if (launch->options->per_task) {
+        return place_of_task(&launch->options->task);
+    }
+    return (struct place){assignment->local_rank, launch->processes, assignment->node_rank,
+                          assignment->node_count};
+}
+
+struct phrase worker_prefix(const struct launch *launch, const struct assignment *assignment)
+{
+    const struct options *options = launch->options;
+    struct phrase local_rank = phrase_of("%u", worker_place(launch, assignment).local_rank);
+    struct phrase rank = phrase_of("%u", assignment->rank);
+    struct phrase role = phrase_escaped(options->role, strlen(options->role), "");
+    const char *hostname = options->environment.host;
+    struct phrase host = phrase_escaped(hostname, strlen(hostname), "");
+    const struct macro macros[] = {{"${role_name}", role.chars},
+                                   {"${local_rank}", local_rank.chars},
+                                   {"${rank}", rank.chars},
+                                   {"${hostname}", host.chars}};
+    const char *pattern = options->prefix_template;
+    char *expanded =
+        expand(pattern != NULL ? pattern : "[${role_name}${local_rank}]:", macros, LENGTH(macros));
+    struct phrase prefix = phrase_of("%s", expanded != NULL ? expanded : "");
+    free(expanded);
+    return prefix;
+}
+
+static bool set(const char *name, const char *value)
+{
+    return setenv(name, value, 1) == 0;
+}
+
+static bool set_number(const char *name, uint32_t value)
+{
+    return set(name, PHRASE("%u", value));
+}
+
+static bool set_ranks(const struct assignment *assignment, struct place place)
+{
+    return set_number("RANK", assignment->rank) && set_number("ROLE_RANK", assignment->rank) &&
+           set_number("WORLD_SIZE", assignment->world_size) &&
+           set_number("ROLE_WORLD_SIZE", assignment->world_size) &&
+           set_number("LOCAL_RANK", place.local_rank) &&
+           set_number("LOCAL_WORLD_SIZE", place.local_size) &&
+           set_number("GROUP_RANK", place.node_rank) &&
+           set_number("GROUP_WORLD_SIZE", place.node_count);
+}
+
+static bool set_torch_variables(const struct launch *launch, const struct assignment *assignment)
+{
+    const struct options *options = launch->options;
+    char error_file[PATH_MAX];
+    logs_path(&launch->logs, assignment->attempt, (int)assignment->local_rank, "error.json",
+              error_file);
+    return set("ROLE_NAME", options->role) && set("MASTER_ADDR", assignment->master.name) &&
+           set_number("MASTER_PORT", assignment->master.port) &&
+           set("TORCHELASTIC_RUN_ID", launch->run_id) &&
+           set_number("TORCHELASTIC_RESTART_COUNT", assignment->restarts) &&
+           set_number("TORCHELASTIC_MAX_RESTARTS", options->max_restarts) &&
+           set("TORCHELASTIC_USE_AGENT_STORE", options->master_on_rank0 ? "False" : "True") &&
+           set("TORCHELASTIC_ERROR_FILE", error_file) &&
+           set("TORCHELASTIC_SIGNALS_TO_HANDLE", options->signal_names) &&
+           setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", 0) == 0;
+}
+
+static bool set_store_variables(const struct launch *launch, const struct assignment *assignment)
+{
+    /* InfiniTrain names files after this, and must not find those of an earlier generation. */
+    struct text run = {0};
+    text_add(&run, assignment->generation > 1 ? "%s-%u" : "%s", launch->run_id,
+             assignment->generation);
+    return set("MUSTER_ADDR", assignment->relay.chars) && set("MUSTER_JOB", launch->run_id) &&
+           set("INFINI_RUN_ID", run.chars);
+}
+
+bool worker_devices_suffice(uint32_t workers, struct text *why)
+{
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    uint32_t count = visible != NULL && *visible != '\0' ? 1 : 0;
+    for (const char *at = visible; at != NULL && *at != '\0'; at++) {
+        count += *at == ',' ? 1 : 0;
+    }
+    return visible == NULL || count >= workers ||
+           text_fail(why,
+                     "--virtual-local-rank: CUDA_VISIBLE_DEVICES has %u device%s for %u workers; "
+                     "list more, or start fewer",
+                     count, PLURAL(count), workers);
+}
+
+/* Leaves the worker the one device that it would have chosen among those visible. */
+static bool narrow_devices(uint32_t local_rank)
+{
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (visible == NULL) {
+        return set_number("CUDA_VISIBLE_DEVICES", local_rank);
+    }
+    for (uint32_t i = 0; i < local_rank && *visible != '\0'; i++) {
+        visible = strchrnul(visible, ',');
+        visible += *visible == ',' ? 1 : 0;
+    }
+    struct span device = span_trimmed(visible, strcspn(visible, ","));
+    return set("CUDA_VISIBLE_DEVICES", PHRASE("%.*s", (int)device.length, device.chars));
+}
+
+static bool set_environment(const struct launch *launch, const struct assignment *assignment,
+                            struct place place)
+{
+    return set_ranks(assignment, place) && set_torch_variables(launch, assignment) &&
+           set_store_variables(launch, assignment) &&
+           (place.local_size == 1 || setenv("OMP_NUM_THREADS", "1", 0) == 0) &&
+           (!launch->options->virtual_local_rank ||
+            (narrow_devices(place.local_rank) && set("LOCAL_RANK", "0")));
+}
+
+static void reset_signals(const struct options *options)
+{
+    for (int number = 1; number < NSIG; number++) {
+        if (number == SIGPIPE || sigismember(&options->terminating, number) == 1) {
+            signal(number, SIG_DFL);
+        }
+    }
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static char *const *prepare(const void *context)
+{
+    const struct start *start = context;
+    const struct launch *launch = start->launch;
+    struct place place = worker_place(launch, start->assignment);
+    setsid();
+    if (dup2(start->fds[0], STDOUT_FILENO) < 0 || dup2(start->fds[1], STDERR_FILENO) < 0 ||
+        !set_environment(launch, start->assignment, place) ||
+        (launch->cpus != NULL &&
+         sched_setaffinity(0, sizeof(cpu_set_t), &launch->cpus[place.local_rank]) != 0)) {
+        return NULL;
+    }
+    struct phrase local_rank = phrase_of("%u", place.local_rank);
+    for (char **word = launch->command.words + 1; *word != NULL; word++) {
+        *word = expand(*word, &(struct macro){"${local_rank}", local_rank.chars}, 1);
+        if (*word == NULL) {
+            return NULL;
+        }
+    }
+    reset_signals(launch->options);
+    return launch->command.words;
+}
+
+pid_t worker_start(const struct launch *launch, const struct assignment *assignment,
+                   const int fds[2])
+{
+    return process_start(launch->command.path, prepare, &(struct start){launch, assignment, fds});
+}

@@ -1,0 +1,43 @@
+/* Starting one worker, with the arguments and environment that torchrun would give it. */
+#pragma once
+
+#include <sched.h>
+
+#include "run/output/logs.h"
+
+/* What holds for every worker that this launcher starts. */
+struct launch {
+    const struct options *options;
+    struct command command;
+    uint32_t processes;
+    cpu_set_t *cpus; /* By place on the host; NULL without --numa-binding. */
+    struct logs logs;
+    const char *job; /* Empty if it has no name. */
+    const char *run_id;
+};
+
+/* What one generation means for one worker. It goes to the keeper as bytes, so has no pointer. */
+struct assignment {
+    uint32_t attempt; /* How often this launcher has started workers before. */
+    uint32_t generation, restarts;
+    uint32_t rank, world_size, local_rank, node_rank, node_count;
+    struct address master;
+    struct phrase relay;
+};
+
+/* A worker's place on its host, and the host's in the job. */
+struct place {
+    uint32_t local_rank, local_size, node_rank, node_count;
+};
+
+struct place worker_place(const struct launch *launch, const struct assignment *assignment);
+
+/* For --virtual-local-rank. */
+bool worker_devices_suffice(uint32_t workers, struct text *why);
+
+/* `fds` become its standard output and error. -1, with errno set, if it did not start. */
+pid_t worker_start(const struct launch *launch, const struct assignment *assignment,
+                   const int fds[2]);
+
+/* For its teed lines. */
+struct phrase worker_prefix(const struct launch *launch, const struct assignment *assignment);
