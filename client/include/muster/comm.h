@@ -184,8 +184,9 @@ typedef struct muster_transfer {
 } muster_transfer;
 
 /**
- * Runs sends and receives together, so that a ring or a swap cannot deadlock. The peers need not
- * batch theirs. A send to the caller itself needs its receive in the same batch.
+ * Runs sends and receives together, so that a ring or a swap cannot deadlock. Each peer must make
+ * its side of them in one batch too, or NCCL fails or hangs. A send to the caller itself needs its
+ * receive in the same batch.
  */
 MUSTER_API muster_status muster_comm_batch(muster_comm *comm, const muster_transfer *transfers,
                                            size_t count, int64_t timeout_ms, muster_error *error);

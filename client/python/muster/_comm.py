@@ -101,7 +101,10 @@ class Comm(Wrapper):
         *,
         timeout: Seconds = None,
     ) -> None:
-        """Runs (buffer, peer) transfers together, so that a ring or a swap cannot deadlock."""
+        """Runs (buffer, peer) transfers together, so that a ring or a swap cannot deadlock.
+
+        Each peer must make its side of them in one batch too.
+        """
         transfers = [(True, data, peer) for data, peer in sends]
         transfers += [(False, buffer, peer) for buffer, peer in receives]
         _native.comm_batch(self._handle, transfers, timeout)

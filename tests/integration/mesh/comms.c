@@ -161,8 +161,9 @@ void scenario_pairs(struct rank *me)
             EXPECT(numbers[2] == 78);
         } else {
             memset(numbers, 0, sizeof numbers);
-            OK(muster_comm_receive(pair, &numbers[0], sizeof(int), 0, WAIT, WHY));
-            OK(muster_comm_receive(pair, &numbers[1], sizeof(int), 0, WAIT, WHY));
+            const muster_transfer batch[] = {{false, 0, &numbers[0], sizeof(int)},
+                                             {false, 0, &numbers[1], sizeof(int)}};
+            OK(muster_comm_batch(pair, batch, LENGTH(batch), WAIT, WHY));
             numbers[2] = 10 * numbers[0] + numbers[1];
             OK(muster_comm_send(pair, &numbers[2], sizeof(int), 0, WAIT, WHY));
         }
