@@ -5,6 +5,9 @@
 
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
+/* -1, 0 or 1, as qsort() wants. */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
 /* The struct whose `member` is at `pointer`. */
 #define OWNER(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 

@@ -29,6 +29,16 @@ struct span span_trimmed(const char *chars, size_t length)
     return (struct span){chars, length};
 }
 
+bool span_skip(struct span *span, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    if (span->length < length || strncasecmp(span->chars, prefix, length) != 0) {
+        return false;
+    }
+    *span = (struct span){span->chars + length, span->length - length};
+    return true;
+}
+
 bool parse_integer(const char *string, int64_t least, int64_t most, int64_t *value,
                    struct text *why)
 {

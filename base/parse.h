@@ -13,6 +13,9 @@ struct span {
 
 struct span span_trimmed(const char *chars, size_t length);
 
+/* Steps past `prefix` if the span starts with it, in whichever case. */
+bool span_skip(struct span *span, const char *prefix);
+
 bool parse_integer(const char *string, int64_t least, int64_t most, int64_t *value,
                    struct text *why);
 

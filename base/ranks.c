@@ -110,7 +110,7 @@ int compare_uint32(const void *left, const void *right)
 {
     uint32_t a = *(const uint32_t *)left;
     uint32_t b = *(const uint32_t *)right;
-    return (a > b) - (a < b);
+    return COMPARE(a, b);
 }
 
 void ranks_sort(struct ranks *ranks)

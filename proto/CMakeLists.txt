@@ -12,6 +12,7 @@ add_library(muster_messages STATIC
   ${generated}/proto/muster.pb-c.c
   frame.c
   message.c
+  operation.c
   tcpstore.c
   tcpstore_native.c
 )

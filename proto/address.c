@@ -19,19 +19,9 @@ static const size_t PATH_AT = offsetof(struct sockaddr_un, sun_path);
 static const size_t LONGEST_PATH =
     sizeof(struct sockaddr_un) - offsetof(struct sockaddr_un, sun_path) - 1;
 
-static bool skip_prefix(struct span *span, const char *prefix)
-{
-    size_t length = strlen(prefix);
-    if (span->length < length || strncasecmp(span->chars, prefix, length) != 0) {
-        return false;
-    }
-    *span = (struct span){span->chars + length, span->length - length};
-    return true;
-}
-
 static bool parse_path(struct span path, struct address *address, struct text *why)
 {
-    skip_prefix(&path, "//");
+    span_skip(&path, "//");
     if (path.length == 0 || path.length > LONGEST_PATH) {
         return text_fail(why, "a socket's path must have 1 to %zu bytes", LONGEST_PATH);
     }
@@ -51,7 +41,7 @@ static bool parse_host_and_port(struct span all, struct address *address, struct
     const char *end = all.chars + all.length;
     const char *colon = memchr(all.chars, ':', all.length);
     struct span host = all;
-    if (skip_prefix(&host, "[")) {
+    if (span_skip(&host, "[")) {
         const char *close = memchr(host.chars, ']', host.length);
         if (close == NULL || (close + 1 < end && close[1] != ':')) {
             return text_fail(why, "write an IPv6 address like [::1]:%d", DEFAULT_PORT);
@@ -86,13 +76,13 @@ bool address_parse(const char *chars, size_t length, uint16_t default_port, stru
     *address = (struct address){.port = default_port};
     struct span rest = span_trimmed(chars, length);
     bool parsed = false;
-    if (skip_prefix(&rest, "unix:")) {
+    if (span_skip(&rest, "unix:")) {
         parsed = parse_path(rest, address, why);
     } else if (rest.length > 0 && memchr(rest.chars + 1, '@', rest.length - 1) != NULL) {
         return text_fail(why, "text with an @ is not an address: a token goes in MUSTER_TOKEN");
     } else {
-        address->is_tls = skip_prefix(&rest, "tls://");
-        (void)(address->is_tls || skip_prefix(&rest, "tcp://") || skip_prefix(&rest, "muster://"));
+        address->is_tls = span_skip(&rest, "tls://");
+        (void)(address->is_tls || span_skip(&rest, "tcp://") || span_skip(&rest, "muster://"));
         parsed = parse_host_and_port(rest, address, why);
     }
     return parsed ||

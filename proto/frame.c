@@ -1,5 +1,6 @@
 #include "proto/frame.h"
 
+#include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,13 +9,6 @@
 
 /* No text protocol starts with its first byte, and the line ending makes one answer at once. */
 const uint8_t FRAME_MAGIC[FRAME_MAGIC_SIZE] = {0x8d, 'M', 'U', 'S', 'T', 'R', '\r', '\n'};
-
-static const uint8_t *take(struct frame *input, size_t size)
-{
-    input->data += size;
-    input->size -= size;
-    return input->data - size;
-}
 
 static void drop_pieces(struct frame_reader *reader)
 {
@@ -26,7 +20,7 @@ static void drop_pieces(struct frame_reader *reader)
 static enum frame_result read_prefix(struct frame_reader *reader, struct frame *input)
 {
     for (; reader->magic_seen < FRAME_MAGIC_SIZE && input->size > 0; reader->magic_seen++) {
-        if (*take(input, 1) != FRAME_MAGIC[reader->magic_seen]) {
+        if (*frame_take(input, 1) != FRAME_MAGIC[reader->magic_seen]) {
             return FRAME_NOT_MUSTER;
         }
     }
@@ -34,7 +28,7 @@ static enum frame_result read_prefix(struct frame_reader *reader, struct frame *
         drop_pieces(reader);
     }
     for (; reader->prefix_seen < FRAME_PREFIX_SIZE && input->size > 0; reader->prefix_seen++) {
-        reader->declared_size = reader->declared_size << 8 | *take(input, 1);
+        reader->declared_size = reader->declared_size << 8 | *frame_take(input, 1);
     }
     if (reader->prefix_seen < FRAME_PREFIX_SIZE) {
         return FRAME_NEEDS_MORE;
@@ -50,7 +44,7 @@ enum frame_result frame_read(struct frame_reader *reader, struct frame *input, s
     }
     size_t size = reader->declared_size;
     if (reader->held == 0 && input->size >= size) {
-        *frame = (struct frame){take(input, size), size};
+        *frame = (struct frame){frame_take(input, size), size};
     } else {
         /* Memory follows the bytes that came, never the size that was declared. */
         size_t piece = MIN(input->size, size - reader->held);
@@ -60,7 +54,7 @@ enum frame_result frame_read(struct frame_reader *reader, struct frame *input, s
         if (!ARRAY_RESERVE(reader->pieces, reader->capacity, reader->held + piece)) {
             return FRAME_NO_MEMORY;
         }
-        memcpy(reader->pieces + reader->held, take(input, piece), piece);
+        memcpy(reader->pieces + reader->held, frame_take(input, piece), piece);
         reader->held += piece;
         if (reader->held < size) {
             return FRAME_NEEDS_MORE;
@@ -79,7 +73,6 @@ void frame_reader_reset(struct frame_reader *reader)
 
 void frame_put_prefix(uint8_t prefix[FRAME_PREFIX_SIZE], size_t size)
 {
-    for (size_t i = 0; i < FRAME_PREFIX_SIZE; i++) {
-        prefix[i] = (uint8_t)(size >> (8 * (FRAME_PREFIX_SIZE - 1 - i)));
-    }
+    uint32_t word = htobe32((uint32_t)size);
+    memcpy(prefix, &word, sizeof word);
 }

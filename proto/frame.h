@@ -28,6 +28,14 @@ struct frame {
     size_t size;
 };
 
+/* Takes `size` bytes, which it must have, off the front. */
+static inline const uint8_t *frame_take(struct frame *input, size_t size)
+{
+    input->data += size;
+    input->size -= size;
+    return input->data - size;
+}
+
 /* Start one with its limit. It holds only the bytes of a frame that came in pieces. */
 struct frame_reader {
     uint32_t max_size;

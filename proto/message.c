@@ -125,27 +125,6 @@ void *message_new(const ProtobufCMessageDescriptor *type, struct arena *arena)
     return message;
 }
 
-bool request_changes_state(const Wire__Request *request)
-{
-    switch (request->op_case) {
-    case WIRE__REQUEST__OP_PING:
-    case WIRE__REQUEST__OP_STATUS:
-    case WIRE__REQUEST__OP_EVENTS:
-    case WIRE__REQUEST__OP_BACKUP:
-    case WIRE__REQUEST__OP_NODES:
-    case WIRE__REQUEST__OP_MEMBERS:
-    case WIRE__REQUEST__OP_GET:
-    case WIRE__REQUEST__OP_WAIT:
-    case WIRE__REQUEST__OP_CHECK:
-    case WIRE__REQUEST__OP_LIST:
-    case WIRE__REQUEST__OP_WATCH:
-    case WIRE__REQUEST__OP_QUEUE_LENGTH:
-        return false;
-    default:
-        return true;
-    }
-}
-
 Wire__Ranks wire_ranks(const struct ranks *ranks)
 {
     Wire__Ranks wire = WIRE__RANKS__INIT;

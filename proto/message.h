@@ -7,7 +7,12 @@
 
 enum {
     PROTOCOL_VERSION = 1,
-    SESSION_ID_SIZE = 16
+    SESSION_ID_SIZE = 16,
+    /*
+     * What a store adds to the lease of each session that it has loaded, for the client to give up
+     * on a store that has gone silent, and to find its successor.
+     */
+    RESTART_GRACE_MS = 10 * 1000
 };
 
 /* A request's timeout when only a cancellation should end its wait. */
@@ -47,9 +52,6 @@ void *message_decode_within(const ProtobufCMessageDescriptor *type, const uint8_
 
 /* An initialised message in `arena`, or NULL. */
 void *message_new(const ProtobufCMessageDescriptor *type, struct arena *arena);
-
-/* Whether running the request twice could differ from running it once. */
-bool request_changes_state(const Wire__Request *request);
 
 /* The rest borrow. Generated structs have no const fields, though encoding only reads them. */
 

@@ -182,20 +182,13 @@ static bool decode(struct tcpstore_reader *reader, const uint8_t *data,
     return true;
 }
 
-static const uint8_t *take(struct frame *input, size_t size)
-{
-    input->data += size;
-    input->size -= size;
-    return input->data - size;
-}
-
 /* Memory follows the bytes that came, never the sizes that were declared. */
 static bool hold(struct tcpstore_reader *reader, struct frame *input, size_t size, struct text *why)
 {
     if (!ARRAY_RESERVE(reader->pieces, reader->capacity, reader->held + size)) {
         return text_fail(why, "there is no memory for its request");
     }
-    memcpy(reader->pieces + reader->held, take(input, size), size);
+    memcpy(reader->pieces + reader->held, frame_take(input, size), size);
     reader->held += size;
     return true;
 }
@@ -235,7 +228,8 @@ enum tcpstore_result tcpstore_read(struct tcpstore_reader *reader, struct frame 
     if (needed > input->size) {
         return hold(reader, input, input->size, why) ? TCPSTORE_NEEDS_MORE : TCPSTORE_REFUSED;
     }
-    return decode(reader, take(input, needed), request, why) ? TCPSTORE_READY : TCPSTORE_REFUSED;
+    return decode(reader, frame_take(input, needed), request, why) ? TCPSTORE_READY
+                                                                   : TCPSTORE_REFUSED;
 }
 
 void tcpstore_reader_free(struct tcpstore_reader *reader)

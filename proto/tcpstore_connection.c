@@ -4,6 +4,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "proto/operation.h"
 #include "proto/tcpstore_native.h"
 
 /* A client that outruns the store, or does not read, is made to wait at these marks. */

@@ -1,6 +1,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "link/state.h"
+#include "proto/operation.h"
 
 enum {
     /* The store's own answer to a deadline names the culprits, so it is worth a short wait. */

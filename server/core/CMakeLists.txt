@@ -15,11 +15,14 @@ add_library(muster_core STATIC
   budget.c
   call.c
   core.c
+  hello.c
   hold.c
   intervene.c
   job.c
   journal.c
   outcome.c
+  peer.c
+  request.c
   session.c
   timer.c
   groups/arrive.c

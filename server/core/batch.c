@@ -1,5 +1,6 @@
 #include "server/core/batch.h"
 
+#include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,10 +23,8 @@ static uint8_t *grow(struct batch *batch, size_t size)
 
 static uint8_t *put_length(uint8_t *at, size_t length)
 {
-    for (int shift = 24; shift >= 0; shift -= 8) {
-        *at++ = (uint8_t)(length >> shift);
-    }
-    return at;
+    uint32_t word = htobe32((uint32_t)length);
+    return mempcpy(at, &word, sizeof word);
 }
 
 static uint8_t *add(struct batch *batch, enum change_kind kind, struct slice key, size_t value_size)
@@ -75,10 +74,10 @@ static bool take_slice(const struct batch *batch, size_t *at, struct slice *slic
     if (batch->size - *at < LENGTH_SIZE) {
         return false;
     }
-    size_t size = 0;
-    for (int i = 0; i < LENGTH_SIZE; i++) {
-        size = size << 8 | batch->bytes[(*at)++];
-    }
+    uint32_t word = 0;
+    memcpy(&word, batch->bytes + *at, sizeof word);
+    *at += sizeof word;
+    size_t size = be32toh(word);
     if (batch->size - *at < size) {
         return false;
     }
@@ -109,13 +108,8 @@ static int by_key_then_age(const void *left_pointer, const void *right_pointer)
     const struct slice *left = &((const struct change *)left_pointer)->key;
     const struct slice *right = &((const struct change *)right_pointer)->key;
     int order = memcmp(left->data, right->data, MIN(left->size, right->size));
-    if (order != 0) {
-        return order;
-    }
-    if (left->size != right->size) {
-        return left->size < right->size ? -1 : 1;
-    }
-    return (left->data > right->data) - (left->data < right->data);
+    order = order != 0 ? order : COMPARE(left->size, right->size);
+    return order != 0 ? order : COMPARE(left->data, right->data);
 }
 
 static bool starts_with(struct slice key, struct slice prefix)

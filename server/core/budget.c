@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
-#include "server/core/state.h"
+#include "server/core/job.h"
 
 enum {
     WHOLE = 16,
@@ -39,11 +39,15 @@ void budget_free(struct budget *budget)
     tally_drop(budget->memory);
 }
 
+static struct onlookers *find_onlookers(const struct core *core, const char *job)
+{
+    return TABLE_FIND(&core->onlookers_by_job, job, strlen(job), struct onlookers, by_job);
+}
+
 struct budget *budget_of_onlookers(struct core *core, const char *job)
 {
     size_t length = strlen(job);
-    struct onlookers *onlookers =
-        TABLE_FIND(&core->onlookers_by_job, job, length, struct onlookers, by_job);
+    struct onlookers *onlookers = find_onlookers(core, job);
     if (onlookers != NULL) {
         return &onlookers->budget;
     }
@@ -174,7 +178,7 @@ bool budget_check_waits(const struct budget *budget, uint64_t waits, struct text
                        "wait for less at once or raise the store's --max-job-waits", why);
 }
 
-bool budget_check_session(const struct budget *budget, struct text *why)
+static bool check_session(const struct budget *budget, struct text *why)
 {
     return (budget->job == NULL ||
             check_count(budget, budget->sessions + 1, limits_of(budget)->sessions, "clients",
@@ -203,7 +207,7 @@ bool budget_check_connection(const struct budget *budget, bool resuming, struct 
     return refused(budget, why);
 }
 
-bool budget_check_job(const struct budget *budget, struct text *why)
+static bool check_job(const struct budget *budget, struct text *why)
 {
     uint64_t limit = limits_of(budget)->jobs;
     if (budget->core->jobs_by_name.count < limit) {
@@ -214,4 +218,26 @@ bool budget_check_job(const struct budget *budget, struct text *why)
               " job%s; remove some, or raise its --max-jobs or lower its --job-ttl",
               phrase_owner(budget).chars, limit, PLURAL(limit));
     return refused(budget, why);
+}
+
+bool budget_check_newcomer(struct core *core, const char *name, const char *watched_job,
+                           struct text *why)
+{
+    /* This stands for a budget that only the newcomer would bring into being. */
+    struct tally nothing = {0};
+    struct budget unused = {.core = core, .job = name, .memory = &nothing, .key_memory = &nothing};
+    const struct job *job = job_find(core, name);
+    const struct budget *payer = job != NULL ? &job->budget : &unused;
+    if (name[0] == '\0') {
+        payer = &core->jobless_budget;
+    } else if (job == NULL && !check_job(&unused, why)) {
+        return false;
+    }
+    if (watched_job != NULL) {
+        const struct onlookers *onlookers = find_onlookers(core, watched_job);
+        unused.job = watched_job;
+        unused.of_onlookers = true;
+        payer = onlookers != NULL ? &onlookers->budget : &unused;
+    }
+    return check_session(payer, why) && budget_check_connection(payer, false, why);
 }

@@ -61,6 +61,8 @@ bool budget_check_memory(const struct budget *budget, uint64_t bytes, enum share
 bool budget_check_keys(const struct budget *budget, uint64_t keys, int64_t bytes, struct text *why);
 bool budget_check_groups(const struct budget *budget, uint64_t groups, struct text *why);
 bool budget_check_waits(const struct budget *budget, uint64_t waits, struct text *why);
-bool budget_check_session(const struct budget *budget, struct text *why);
 bool budget_check_connection(const struct budget *budget, bool resuming, struct text *why);
-bool budget_check_job(const struct budget *budget, struct text *why);
+
+/* One more session of job `name`, which may be new or empty. `watched_job` is its peer's. */
+bool budget_check_newcomer(struct core *core, const char *name, const char *watched_job,
+                           struct text *why);

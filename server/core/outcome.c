@@ -26,7 +26,7 @@ static int compare_slots(const void *left, const void *right)
 {
     const struct slot *a = left;
     const struct slot *b = right;
-    return (a->number > b->number) - (a->number < b->number);
+    return COMPARE(a->number, b->number);
 }
 
 size_t slots_memory(const struct slots *slots)

@@ -1,7 +1,8 @@
 /* A client, across its connections: its lease, its unfinished calls and the ranks it holds. */
 #pragma once
 
-#include "server/core/state.h"
+#include "server/core/peer.h"
+#include "server/core/status/history.h"
 
 struct session {
     struct core *core;
@@ -30,9 +31,11 @@ struct session {
     uint64_t highest_id;
 };
 
-/* Gives `peer` a new or resumed session, or dismisses it. */
-void session_hello(struct core *core, struct peer *peer, const Wire__Request *request);
-void session_admit(struct core *core, struct peer *peer, const char *job);
+/* `job` may be empty. The first has no lease, and the second can be resumed. NULL without memory.
+ */
+struct session *session_new(struct core *core, const char *job);
+struct session *session_open(struct core *core, const char *job, ProtobufCBinaryData id,
+                             uint32_t lease_ms);
 
 /* NULL if there is none with this id, of whatever length. */
 struct session *session_find(struct core *core, ProtobufCBinaryData id);
@@ -60,6 +63,7 @@ static inline bool session_is_silent(const struct session *session)
            session->core->now_ms - session->heard_ms > session->lease_ms / 2;
 }
 
+void session_attach(struct session *session, struct peer *peer);
 void session_detach(struct session *session);
 void session_goodbye(struct session *session);
 
@@ -71,5 +75,5 @@ void session_expel(struct session *session, const char *cause, struct outcome *f
 
 void session_notify(struct session *session, struct outcome *news);
 
-/* Detaches the peer and queues its last reply. Gives up the caller's share of `farewell`. */
-void peer_dismiss(struct core *core, struct peer *peer, struct outcome *farewell);
+/* Adds an event about its ranks, if it holds any. */
+void session_note(const struct session *session, enum event_kind kind, const char *what);

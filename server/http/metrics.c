@@ -265,7 +265,7 @@ static int compare_importance(const void *left, const void *right)
     const Wire__JobStatus *b = *(Wire__JobStatus *const *)right;
     int order = is_in_trouble(b) - is_in_trouble(a);
     order = order != 0 ? order : (b->clients > 0) - (a->clients > 0);
-    order = order != 0 ? order : (b->world_size > a->world_size) - (b->world_size < a->world_size);
+    order = order != 0 ? order : COMPARE(b->world_size, a->world_size);
     return order != 0 ? order : strcmp(a->name, b->name);
 }
 

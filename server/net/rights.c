@@ -1,36 +1,5 @@
 #include "server/net/rights.h"
 
-#define OP(name) [WIRE__REQUEST__OP_##name]
-
-/* A request without a row takes an admin. */
-static const enum right NEEDED[] = {
-    OP(_NOT_SET) = RIGHT_READ, /* From a newer client. The core answers that it does not know it. */
-    OP(HELLO) = RIGHT_READ,        OP(PING) = RIGHT_READ,         OP(GOODBYE) = RIGHT_READ,
-    OP(STATUS) = RIGHT_READ,       OP(EVENTS) = RIGHT_READ,       OP(NODES) = RIGHT_READ,
-    OP(MEMBERS) = RIGHT_READ,      OP(GET) = RIGHT_READ,          OP(WAIT) = RIGHT_READ,
-    OP(CHECK) = RIGHT_READ,        OP(LIST) = RIGHT_READ,         OP(WATCH) = RIGHT_READ,
-    OP(QUEUE_LENGTH) = RIGHT_READ,
-
-    OP(JOIN) = RIGHT_WRITE,        OP(ATTACH) = RIGHT_WRITE,      OP(LEAVE) = RIGHT_WRITE,
-    OP(MARK) = RIGHT_WRITE,        OP(ABORT) = RIGHT_WRITE,       OP(INTERVENE) = RIGHT_WRITE,
-    OP(ARRIVE) = RIGHT_WRITE,      OP(RELEASE) = RIGHT_WRITE,     OP(SET) = RIGHT_WRITE,
-    OP(ADD) = RIGHT_WRITE,         OP(COMPARE_SET) = RIGHT_WRITE, OP(APPEND) = RIGHT_WRITE,
-    OP(REMOVE) = RIGHT_WRITE,      OP(MEET) = RIGHT_WRITE,        OP(PUSH) = RIGHT_WRITE,
-    OP(POP) = RIGHT_WRITE,
-
-    OP(BACKUP) = RIGHT_ADMIN,      OP(RESTORE) = RIGHT_ADMIN,
-};
-
-static enum right right_for(const Wire__Request *request)
-{
-    /* A push wakes a single waiter for a queue, so a reader could take that turn from a writer. */
-    if (request->op_case == WIRE__REQUEST__OP_WAIT && request->wait->or_queues) {
-        return RIGHT_WRITE;
-    }
-    size_t op = request->op_case;
-    return op < LENGTH(NEEDED) && NEEDED[op] != RIGHT_NONE ? NEEDED[op] : RIGHT_ADMIN;
-}
-
 /* Found through the descriptor, so that no request added later can be overlooked. */
 static void *field_of(const ProtobufCFieldDescriptor *op, Wire__Request *request, const char *name)
 {
@@ -50,7 +19,7 @@ bool grant_allows(const struct grant *grant, Wire__Request *request, struct text
     }
     const ProtobufCFieldDescriptor *op =
         protobuf_c_message_descriptor_get_field(&wire__request__descriptor, request->op_case);
-    enum right needed = right_for(request);
+    enum right needed = request_right(request);
     if (grant->right < needed) {
         return text_fail(why,
                          needed == RIGHT_ADMIN

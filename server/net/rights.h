@@ -1,17 +1,9 @@
-/* What a client may do, and what each request takes. */
+/* What a client may do, and in which job. */
 #pragma once
 
 #include "base/text.h"
-#include "proto/message.h"
+#include "proto/operation.h"
 #include "proto/token.h"
-
-/* Each includes those before it. */
-enum right {
-    RIGHT_NONE,
-    RIGHT_READ,
-    RIGHT_WRITE,
-    RIGHT_ADMIN
-};
 
 struct grant {
     enum right right;

@@ -78,7 +78,7 @@ def victim(secret, worlds):
 
 
 def test_every_request_type_has_a_row_here_and_in_the_store():
-    rows = re.findall(r"OP\(([A-Z]\w+)\) = RIGHT_(\w+)", (ROOT / "server/net/rights.c").read_text())
+    rows = re.findall(r"OP\(([A-Z]\w+)\) = {RIGHT_(\w+)", (ROOT / "proto/operation.c").read_text())
     assert sorted(REQUESTS) == sorted(request_types())
     assert {op.lower(): right.lower() for op, right in rows} == {
         name: right for name, (right, _) in REQUESTS.items()

@@ -37,7 +37,7 @@ plant(forgotten_failures agree groups/channel.c "if (channel->has_failed)" "if (
 plant(failure_heard_twice agree groups/channel.c "if (instance->channel->heard_count > 0)" "if (false)")
 plant(reply_before_commit survive call.c "ledger_ticket(&session->core->ledger)" "0")
 plant(outcomes_not_stored once call.c "call->kept && session_is_durable(session)" "false")
-plant(late_hello_accepted once session.c "request->id < session->hello_id" "false")
+plant(late_hello_accepted once hello.c "request->id < session->hello_id" "false")
 plant(no_deadlines ends call.c "timeout_ms != WAIT_FOREVER" "false")
 plant(unfenced_reads fresh core.c "= config->durability" "= MIN(config->durability, CORE_DURABLE)")
 plant(short_leases lease session.c "MAX(lease_ms, SHORTEST_LEASE_MS)" "lease_ms / 2")

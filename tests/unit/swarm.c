@@ -1,9 +1,10 @@
 #include "tests/unit/swarm.h"
 
+#include "proto/operation.h"
+
 enum {
     LONGEST_WAIT_MS = 3 * SWARM_LEASE_MS,
-    JOB_TTL_MS = 5 * SWARM_LEASE_MS,
-    RETURN_MS = 10 * 1000 /* That a restarted store adds to each lease. */
+    JOB_TTL_MS = 5 * SWARM_LEASE_MS
 };
 
 #define EACH_ACTOR(actor, swarm)                                                                   \
@@ -293,7 +294,8 @@ void swarm_finish(struct swarm *swarm)
         end_session(actor);
     }
     if (!abruptly) {
-        swarm_wait(swarm, 2 * SWARM_LEASE_MS + JOB_TTL_MS + (swarm->durable ? RETURN_MS : 0));
+        swarm_wait(swarm,
+                   2 * SWARM_LEASE_MS + JOB_TTL_MS + (swarm->durable ? RESTART_GRACE_MS : 0));
         CHECK(swarm,
               (swarm->starved && swarm->durable) || core_next_deadline(swarm->core) == UINT64_MAX);
         CHECK(swarm, swarm->starved || standin_journal_count(&swarm->journal) <= 1);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "server/core/job.h"
 #include "server/core/keys/key_wait.h"
@@ -290,14 +289,10 @@ static bool add_to_counter(struct call *call, const struct entry *entry, int64_t
     return true;
 }
 
-struct digits {
-    char chars[24];
-};
-
-static ProtobufCBinaryData format_counter(struct digits *digits, int64_t number)
+static ProtobufCBinaryData format_counter(struct phrase *digits, int64_t number)
 {
-    return wire_bytes(digits->chars,
-                      (size_t)snprintf(digits->chars, sizeof digits->chars, "%" PRId64, number));
+    *digits = phrase_of("%" PRId64, number);
+    return wire_bytes(digits->chars, strlen(digits->chars));
 }
 
 void keys_add(struct call *call, const Wire__Request *request)
@@ -307,7 +302,7 @@ void keys_add(struct call *call, const Wire__Request *request)
         return;
     }
     Wire__Reply reply = WIRE__REPLY__INIT;
-    struct digits digits;
+    struct phrase digits;
     if (add_to_counter(call, entry, request->add->amount, request->add->lenient, &reply.number)) {
         write_and_reply(call, entry, 0, format_counter(&digits, reply.number), &reply);
     }
@@ -365,7 +360,7 @@ static int compare_keys(const void *left, const void *right)
     const ProtobufCBinaryData *a = left;
     const ProtobufCBinaryData *b = right;
     int order = memcmp(a->data, b->data, MIN(a->len, b->len));
-    return order != 0 ? order : (a->len > b->len) - (a->len < b->len);
+    return order != 0 ? order : COMPARE(a->len, b->len);
 }
 
 void keys_list(struct call *call, const Wire__Request *request)
@@ -441,7 +436,7 @@ static bool count_arrival(struct call *call, const Wire__Request *request, struc
         return false;
     }
     if (meet->counted) {
-        struct digits digits;
+        struct phrase digits;
         if (!make_room(call, entry, format_counter(&digits, *count).len)) {
             return false;
         }

@@ -357,17 +357,16 @@ static void depart(struct generation *generation, struct claim *claim, const str
 static void depart_all(struct generation *generation, struct claim *claim, const Wire__Leave *leave)
 {
     /* A launcher that goes before its work is over takes its whole node with it. */
-    struct run run = {.first = (int32_t)claim->first, .count = (int32_t)claim->count, .stride = 1};
-    struct ranks whole = {.runs = &run, .run_count = 1, .count = claim->count};
+    const struct ranks *whole = CLAIM_RANKS(claim);
     struct ranks alive = {0};
-    RANKS_EACH (each, &whole) {
+    RANKS_EACH (each, whole) {
         if (generation_is_alive(generation, each.rank)) {
             ranks_add(&alive, each.rank);
         }
     }
     bool node_fails =
         claim->terms.launcher && !claim->finished && claim->cause == NULL && alive.count == 0;
-    depart(generation, claim, alive.incomplete || node_fails ? &whole : &alive, leave);
+    depart(generation, claim, alive.incomplete || node_fails ? whole : &alive, leave);
     ranks_free(&alive);
 }
 

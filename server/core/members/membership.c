@@ -60,8 +60,7 @@ static bool admit_attempt(struct job *job, struct call *call, const Wire__Join *
     int order = 0;
     for (size_t i = 0; i < ATTEMPT_PARTS; i++) {
         attempt[i] = i < join->n_attempt ? join->attempt[i] : 0;
-        order =
-            order != 0 ? order : (attempt[i] > job->attempt[i]) - (attempt[i] < job->attempt[i]);
+        order = order != 0 ? order : COMPARE(attempt[i], job->attempt[i]);
     }
     bool idle = job_running(job) == NULL && job->lobby.claim_count == 0;
     if (order < 0 && !idle) {

@@ -1,7 +1,5 @@
 #include "server/core/members/placement.h"
 
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
-
 static const uint32_t NONE = UINT32_MAX;
 
 /* A launcher, or the workers of one host: neighbours among the sorted claims. */

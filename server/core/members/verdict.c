@@ -189,11 +189,9 @@ void verdict_on_loss(struct generation *generation, const struct claim *claim,
 void verdict_on_preemption(struct generation *generation, const struct claim *claim,
                            const Wire__Leave *leave)
 {
-    struct run run = {.first = (int32_t)claim->first, .count = (int32_t)claim->count, .stride = 1};
-    struct ranks whole = {.runs = &run, .run_count = 1, .count = claim->count};
     if (generation->verdict == RUNNING && ends_with_a_loss(generation) &&
         (generation->cause.text == NULL || leave->no_restart)) {
-        blame(generation, claim, &whole, leave);
+        blame(generation, claim, CLAIM_RANKS(claim), leave);
     }
 }
 

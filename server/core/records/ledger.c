@@ -1,12 +1,12 @@
 #include "server/core/records/ledger.h"
 
+#include <endian.h>
+
 struct record_key record_key(Stored__Kind kind, uint64_t owner, uint64_t serial)
 {
     struct record_key key = {{(uint8_t)kind}};
-    for (int i = 0; i < 8; i++) {
-        key.bytes[RECORD_PREFIX_SIZE - 1 - i] = (uint8_t)(owner >> 8 * i);
-        key.bytes[RECORD_KEY_SIZE - 1 - i] = (uint8_t)(serial >> 8 * i);
-    }
+    const uint64_t numbers[] = {htobe64(owner), htobe64(serial)};
+    memcpy(key.bytes + 1, numbers, sizeof numbers);
     return key;
 }
 

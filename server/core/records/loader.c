@@ -1,5 +1,6 @@
 #include "server/core/records/loader.h"
 
+#include <endian.h>
 #include <inttypes.h>
 
 #include "base/array.h"
@@ -7,10 +8,8 @@
 static uint64_t serial_of(const struct change *record)
 {
     uint64_t serial = 0;
-    for (size_t i = RECORD_PREFIX_SIZE; i < RECORD_KEY_SIZE; i++) {
-        serial = serial << 8 | record->key.data[i];
-    }
-    return serial;
+    memcpy(&serial, record->key.data + RECORD_PREFIX_SIZE, sizeof serial);
+    return be64toh(serial);
 }
 
 bool loader_damaged(struct loader *loader, const char *what)

@@ -1,5 +1,7 @@
 #include "server/core/records/save.h"
 
+#include <assert.h>
+
 #include "base/array.h"
 #include "server/core/groups/channel.h"
 #include "server/core/job.h"
@@ -9,6 +11,11 @@ enum {
     /* Up to this size, a copy of an outcome costs less than a record of its own. */
     LARGEST_COPIED_OUTCOME = 96
 };
+
+static_assert(MEMBER_ALIVE == (int)STORED__CLAIM__MEMBER__ALIVE &&
+                  MEMBER_LEFT == (int)STORED__CLAIM__MEMBER__LEFT &&
+                  MEMBER_LOST == (int)STORED__CLAIM__MEMBER__LOST,
+              "a member's state is stored as it is");
 
 struct writer {
     struct ledger *ledger;

@@ -157,11 +157,9 @@ void history_note_ranks(struct job *job, enum event_kind kind, const struct clai
                         const struct ranks *ranks, const char *what)
 {
     if (is_news(job, kind)) {
-        struct run run = {(int32_t)claim->first, (int32_t)claim->count, 1};
-        struct ranks whole = {.runs = &run, .run_count = 1, .count = claim->count};
         struct text text = {0};
-        text_add(&text, "%s (%s) %s", RANKS(ranks != NULL ? ranks : &whole), ESCAPED(claim->host),
-                 what);
+        text_add(&text, "%s (%s) %s", RANKS(ranks != NULL ? ranks : CLAIM_RANKS(claim)),
+                 ESCAPED(claim->host), what);
         add(job, kind, claim->host, text.chars);
     }
 }
@@ -239,7 +237,7 @@ static int compare_events(const void *left, const void *right)
 {
     uint64_t a = (*(Wire__Event *const *)left)->number;
     uint64_t b = (*(Wire__Event *const *)right)->number;
-    return (a > b) - (a < b);
+    return COMPARE(a, b);
 }
 
 static struct outcome *latest_of(Wire__History history)

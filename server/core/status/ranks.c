@@ -63,7 +63,7 @@ static int compare_progress(const void *left, const void *right)
 {
     uint64_t a = *(const uint64_t *)left;
     uint64_t b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
+    return COMPARE(a, b);
 }
 
 static Wire__Progress *describe_progress(struct arena *arena, const struct generation *generation)

@@ -1,6 +1,5 @@
 #include "server/journal/etcd/config.h"
 
-#include <strings.h>
 #include <unistd.h>
 
 #include "base/parse.h"
@@ -12,22 +11,12 @@ enum {
 
 const struct etcd_config ETCD_DEFAULTS = {.prefix = {"/muster/"}, .lease_ms = 5000};
 
-static bool skip(struct span *span, const char *start)
-{
-    size_t length = strlen(start);
-    if (span->length < length || strncasecmp(span->chars, start, length) != 0) {
-        return false;
-    }
-    *span = (struct span){span->chars + length, span->length - length};
-    return true;
-}
-
 static bool read_url(struct span url, struct phrase *canonical, struct text *why)
 {
     struct span host = url;
-    bool secure = skip(&host, "https://");
+    bool secure = span_skip(&host, "https://");
     if (!secure) {
-        skip(&host, "http://");
+        span_skip(&host, "http://");
     }
     while (host.length > 0 && host.chars[host.length - 1] == '/') {
         host.length--;
@@ -125,7 +114,7 @@ bool etcd_read_compaction(const char *value, void *compaction, struct text *why)
     struct span word = span_trimmed(value, strlen(value));
     for (size_t i = 0; i < LENGTH(NAMES); i++) {
         struct span rest = word;
-        if (skip(&rest, NAMES[i]) && rest.length == 0) {
+        if (span_skip(&rest, NAMES[i]) && rest.length == 0) {
             *(enum etcd_compaction *)compaction = (enum etcd_compaction)i;
             return true;
         }

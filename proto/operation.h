@@ -1,0 +1,21 @@
+/* What both ends must know of each operation in muster.proto. */
+#pragma once
+
+#include "proto/message.h"
+
+/* Starts the row of operation NAME in a table. */
+#define OP(NAME) [WIRE__REQUEST__OP_##NAME]
+
+/* Each includes those before it. The numbers go into the ids of stored sessions, so they stay. */
+enum right {
+    RIGHT_NONE = 0,
+    RIGHT_READ = 1,
+    RIGHT_WRITE = 2,
+    RIGHT_ADMIN = 3
+};
+
+/* What the sender's token must allow. */
+enum right request_right(const Wire__Request *request);
+
+/* Whether running the request twice could differ from running it once. */
+bool request_changes_state(const Wire__Request *request);

@@ -1,0 +1,87 @@
+#include "server/core/peer.h"
+
+#include "server/core/session.h"
+
+static void queue_farewell(struct core *core, struct peer *peer, struct outcome *farewell)
+{
+    peer->dismissed = true;
+    peer->farewell = farewell != NULL ? blob_share(farewell->body) : NULL;
+    /* Those that wait for no commit go first. */
+    list_append(peer->ticket != 0 ? &core->dismissed : core->dismissed.next, &peer->in_dismissed);
+    outcome_drop(farewell);
+}
+
+void peer_refuse(struct core *core, struct peer *peer, struct outcome *farewell)
+{
+    peer->ticket = ledger_ticket(&core->ledger);
+    queue_farewell(core, peer, farewell);
+}
+
+void peer_dismiss(struct core *core, struct peer *peer, struct outcome *farewell)
+{
+    if (peer->dismissed) {
+        outcome_drop(farewell);
+        return;
+    }
+    if (peer->session != NULL) {
+        session_detach(peer->session);
+    }
+    queue_farewell(core, peer, farewell);
+}
+
+void core_dismiss(struct core *core, struct peer *peer, Wire__Code code, const char *message)
+{
+    peer_dismiss(core, peer, outcome_failure(code, NULL, "%s", message));
+}
+
+void core_charge_buffers(struct core *core, struct peer *peer, size_t bytes)
+{
+    if (bytes == peer->buffers.bytes || peer->dismissed) {
+        return;
+    }
+    bool known = peer->session != NULL;
+    bool grown = bytes > peer->buffers.bytes;
+    struct budget *budget = known ? peer->session->budget : &core->strangers_budget;
+    charge_set(&peer->buffers, budget->memory, bytes);
+    struct text why;
+    if (grown && !budget_check_memory(budget, 0, known ? SHARE_UTMOST : SHARE_STRANGERS, &why)) {
+        core_dismiss(core, peer, known ? WIRE__CODE__TOO_LARGE : WIRE__CODE__UNAVAILABLE,
+                     why.chars);
+    }
+}
+
+const char *core_job_of(const struct peer *peer)
+{
+    return peer->session != NULL ? wire_string(peer->session->budget->job) : NULL;
+}
+
+void core_disconnect(struct core *core, struct peer *peer)
+{
+    (void)core;
+    charge_clear(&peer->buffers);
+    if (peer->session != NULL) {
+        session_detach(peer->session);
+    }
+    if (peer->dismissed) {
+        list_remove(&peer->in_dismissed);
+        blob_drop(peer->farewell);
+    }
+    *peer = (struct peer){0};
+}
+
+bool core_next_reply(struct core *core, struct core_reply *reply)
+{
+    struct peer *peer = LIST_FRONT(&core->dismissed, struct peer, in_dismissed);
+    if (peer == NULL || !ledger_allows(&core->ledger, peer->ticket)) {
+        return outbox_take(core, reply);
+    }
+    *reply = (struct core_reply){.peer = peer, .body = peer->farewell, .last = true};
+    peer->farewell = NULL;
+    list_remove(&peer->in_dismissed);
+    return true;
+}
+
+bool core_next_reply_to(struct peer *peer, struct core_reply *reply)
+{
+    return peer->session != NULL && outbox_take_for(peer->session, reply);
+}

@@ -1,0 +1,182 @@
+/* The way in: from a peer's request to the handler of its operation, exactly once. */
+#include <inttypes.h>
+
+#include "proto/operation.h"
+#include "server/core/groups/arrive.h"
+#include "server/core/hello.h"
+#include "server/core/intervene.h"
+#include "server/core/job.h"
+#include "server/core/keys/keys.h"
+#include "server/core/members/membership.h"
+#include "server/core/status/status.h"
+
+enum {
+    /* So many requests a client may have unfinished even when its job is out of memory. */
+    FEW_CALLS = 64
+};
+
+enum {
+    /* A session that named no job may ask it. */
+    JOBLESS = 1 << 0,
+    /* Its reply may be large. The others stay open to a job that is short of memory. */
+    FETCHES = 1 << 1,
+    /*
+     * A refused arrival would put its ranks out of step, and a refused leave would keep the job
+     * waiting for ever. So while the core is frozen, a member's goes unanswered, to be resent.
+     */
+    IN_STEP = 1 << 2,
+};
+
+struct handler {
+    void (*handle)(struct call *call, const Wire__Request *request);
+    unsigned traits;
+};
+
+static const struct handler HANDLERS[] = {
+    OP(PING) = {membership_ping, JOBLESS},
+    OP(STATUS) = {status_query, JOBLESS | FETCHES},
+    OP(EVENTS) = {history_query, JOBLESS | FETCHES},
+    OP(NODES) = {status_nodes, FETCHES},
+    OP(INTERVENE) = {intervene_handle, 0},
+
+    OP(JOIN) = {membership_join, IN_STEP},
+    OP(ATTACH) = {membership_attach, IN_STEP},
+    OP(LEAVE) = {membership_leave, IN_STEP},
+    OP(MARK) = {membership_mark, IN_STEP},
+    OP(ABORT) = {membership_abort, IN_STEP},
+
+    OP(ARRIVE) = {arrive_handle, IN_STEP},
+    OP(MEMBERS) = {group_members, FETCHES},
+    OP(RELEASE) = {group_release, IN_STEP},
+
+    OP(SET) = {keys_set, 0},
+    OP(GET) = {keys_get, FETCHES},
+    OP(WAIT) = {keys_wait, FETCHES},
+    OP(CHECK) = {keys_check, FETCHES},
+    OP(ADD) = {keys_add, 0},
+    OP(COMPARE_SET) = {keys_compare_set, FETCHES},
+    OP(APPEND) = {keys_append, 0},
+    OP(REMOVE) = {keys_remove, 0},
+    OP(LIST) = {keys_list, FETCHES},
+    OP(WATCH) = {keys_watch, FETCHES},
+    OP(MEET) = {keys_meet, 0},
+    OP(PUSH) = {keys_push, 0},
+    OP(POP) = {keys_pop, 0},
+    OP(QUEUE_LENGTH) = {keys_queue_length, FETCHES},
+};
+
+static struct handler handler_of(const Wire__Request *request)
+{
+    size_t op = request->op_case;
+    return op < LENGTH(HANDLERS) ? HANDLERS[op] : (struct handler){0};
+}
+
+static void forget_acknowledged(struct session *session, const Wire__Request *request)
+{
+    for (size_t i = 0; i < request->n_acks; i++) {
+        struct call *call = call_find(session, request->acks[i]);
+        if (call != NULL && call->outcome != NULL) {
+            call_free(call);
+        }
+    }
+}
+
+static void repeat_call(struct call *call, const Wire__Request *request)
+{
+    if (call->outcome != NULL) {
+        call_send(call);
+    } else if (request->cancel) {
+        call->canceller = generation_asker(call, request);
+        call->wait_type->interrupt(call, CALL_CANCELLED);
+    }
+}
+
+/* Whether the session may have another call. If not, it is dismissed, which ends its waits. */
+static bool check_calls(struct session *session)
+{
+    struct core *core = session->core;
+    struct text why;
+    if (session->call_count >= core->config.limits.calls) {
+        text_fail(&why,
+                  "this client has %" PRIu64 " unfinished requests, which is the limit; send fewer "
+                  "at once or raise the store's --max-client-requests",
+                  core->config.limits.calls);
+    } else if (session->call_count < FEW_CALLS ||
+               budget_check_memory(session->budget, 0, SHARE_UTMOST, &why)) {
+        return true;
+    }
+    core_dismiss(core, session->peer, WIRE__CODE__TOO_LARGE, why.chars);
+    return false;
+}
+
+static void start_call(struct session *session, const Wire__Request *request)
+{
+    struct core *core = session->core;
+    struct text why;
+    struct handler handler = handler_of(request);
+    if (core->ledger.frozen && (handler.traits & IN_STEP) != 0 && session->claim != NULL) {
+        session->postponed = true;
+        return;
+    }
+    if (!check_calls(session)) {
+        return;
+    }
+    bool changes = request_changes_state(request);
+    bool kept = changes && session->lease_ms > 0 && !core->ledger.frozen;
+    struct call *call = call_new(session, request->id, kept);
+    if (call == NULL) {
+        peer_dismiss(core, session->peer, NULL); /* The client reconnects and tries again. */
+        return;
+    }
+    if (handler.handle == NULL) {
+        CALL_FAIL(call, UNSUPPORTED,
+                  "this store (musterd %s) does not know the request; upgrade it", MUSTER_VERSION);
+    } else if (session->job == NULL && (handler.traits & JOBLESS) == 0) {
+        CALL_FAIL(call, INVALID,
+                  "no job was named, and this store holds many; set MUSTER_JOB, or pass --rdzv-id "
+                  "or --job");
+    } else if (session->postponed && request->op_case == WIRE__REQUEST__OP_PING) {
+        CALL_FAIL(call, UNAVAILABLE, "%s", core->frozen_for.chars);
+    } else if (changes && core->ledger.frozen) {
+        CALL_FAIL(call, UNAVAILABLE, "nothing was changed, because the store cannot write: %s",
+                  core->frozen_for.chars);
+    } else if (request->cancel && request->op_case != WIRE__REQUEST__OP_ARRIVE) {
+        CALL_FAIL(call, INTERRUPTED, "the request was interrupted");
+    } else if ((handler.traits & FETCHES) != 0 &&
+               !budget_check_memory(session->budget, 0, SHARE_WORKING, &why)) {
+        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
+    } else {
+        handler.handle(call, request);
+    }
+}
+
+void core_receive(struct core *core, struct peer *peer, const Wire__Request *request)
+{
+    struct session *session = peer->session;
+    bool hello = request->op_case == WIRE__REQUEST__OP_HELLO;
+    if (peer->dismissed) {
+        return;
+    }
+    if (request->id == 0 || hello != (session == NULL)) {
+        core_dismiss(core, peer, WIRE__CODE__PROTOCOL,
+                     "every request needs an id, and the first on a connection, and no other, must "
+                     "be a hello");
+        return;
+    }
+    if (hello) {
+        hello_handle(core, peer, request);
+        return;
+    }
+    if (request->op_case == WIRE__REQUEST__OP_GOODBYE) {
+        session_goodbye(session);
+        return;
+    }
+    session->heard_ms = core->now_ms;
+    forget_acknowledged(session, request);
+    struct call *known = call_find(session, request->id);
+    if (known != NULL) {
+        repeat_call(known, request);
+    } else {
+        start_call(session, request);
+    }
+}
