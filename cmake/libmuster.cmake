@@ -4,7 +4,10 @@ add_library(muster SHARED $<TARGET_OBJECTS:muster_sdk>)
 target_link_libraries(muster PRIVATE ${sdk_parts} ${sdk_system})
 # A name lookup's thread can outlive its link, so the code must stay mapped.
 target_link_options(muster PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
-set_target_properties(muster PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+set(symbol_versions ${CMAKE_CURRENT_LIST_DIR}/libmuster.map)
+target_link_options(muster PRIVATE LINKER:--version-script=${symbol_versions})
+set_target_properties(muster PROPERTIES
+  SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${symbol_versions})
 if(NOT SKBUILD) # In a wheel, each link would become a copy.
   set_target_properties(muster PROPERTIES VERSION ${PROJECT_VERSION})
 endif()

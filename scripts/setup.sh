@@ -81,7 +81,7 @@ need_deb_tools() {
 
 need_test_tools() {
     need c++:g++ openssl:openssl mpirun:openmpi-bin ip:iproute2 nft:nftables ps:procps \
-        bwrap:bubblewrap curl:curl git:git zsh:zsh fish:fish mandoc:mandoc jq:jq
+        bwrap:bubblewrap curl:curl git:git zsh:zsh fish:fish mandoc:mandoc abidiff:abigail-tools jq:jq
     need_etcd
 }
 

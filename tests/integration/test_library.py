@@ -52,7 +52,7 @@ def declared():
 
 def symbols(processes, *arguments):
     listing = processes.run("nm", "--defined-only", "--extern-only", *arguments).out
-    return set(re.findall(r"^\w+ [A-Za-z] ([^@\n]+)", listing, re.MULTILINE))
+    return set(re.findall(r"^\w+ [B-Za-z] ([^@\n]+)", listing, re.MULTILINE))  # A: a version.
 
 
 @pytest.mark.parametrize("language", LANGUAGES)

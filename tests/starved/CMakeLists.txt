@@ -13,7 +13,7 @@ target_link_libraries(test_starved PRIVATE
   muster_starvation muster_static muster_harness PkgConfig::cmocka)
 target_compile_definitions(test_starved PRIVATE
   STARVED_MUSTERD_PATH="$<TARGET_FILE:musterd-starved>"
-  EVERY_KIND_OF_RECORD="${PROJECT_SOURCE_DIR}/tests/formats/1/sqlite/data")
+  EVERY_KIND_OF_RECORD="${PROJECT_SOURCE_DIR}/tests/compatibility/releases/1.0.0/sqlite/data")
 add_dependencies(test_starved musterd-starved)
 set_target_properties(musterd-starved test_starved PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

@@ -1,17 +1,15 @@
 """A store's state with every kind of record: how to make it, and how to tell that it is whole.
 
-The files in tests/formats were made with write_state(), and never change. Whatever is added to it
-must be optional in check_state().
+The files of each release in tests/compatibility were made with write_state(), and never change.
+Whatever is added to it must be optional in check_state().
 """
 
 import ast
 import contextlib
 import pprint
 
-from support.paths import ROOT
 from support.wire import Caller
 
-FORMATS = ROOT / "tests/formats"
 FOREVER, HOUR_MS = 2**32 - 1, 3_600_000
 ALLGATHER, MESH, SPLIT, CREATE = 2, 4, 5, 8
 FAILED, STOPPED = 1, 1

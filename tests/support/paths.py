@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / "build"
+BUILD = Path(os.environ.get("MUSTER_TEST_BUILD", ROOT / "build"))
 
 # Where the store and the Python extension come from when a test also looks for memory errors.
 # ./dev test points it at the AddressSanitizer build.

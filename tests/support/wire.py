@@ -49,10 +49,26 @@ def split(data):
 
 
 @functools.cache
-def schema():
-    """From the compiler's descriptor of muster.proto: the fields of each message, by name."""
+def descriptor():
+    """muster.proto as the compiler describes it: a FileDescriptorSet."""
     command = "protoc-c", "--descriptor_set_out=/dev/stdout", "proto/muster.proto"
-    file = split(split(subprocess.check_output(command, cwd=ROOT))[1][0])
+    return subprocess.check_output(command, cwd=ROOT)
+
+
+def enums(descriptor):
+    """The values of each enum, under names such as "Code" and "Leave.Kind"."""
+    file = split(split(descriptor)[1][0])
+    scopes = {b"": file[5]} | {m[1][0] + b".": m.get(4, []) for m in map(split, file[4])}
+    return {
+        (scope + enum[1][0]).decode(): {v[1][0].decode(): v[2][0] for v in map(split, enum[2])}
+        for scope, found in scopes.items()
+        for enum in map(split, found)
+    }
+
+
+def messages(descriptor):
+    """The fields of each message, by name."""
+    file = split(split(descriptor)[1][0])
     return {
         message[1][0].decode(): {
             field[1][0].decode(): {
@@ -66,6 +82,11 @@ def schema():
         }
         for message in map(split, file[4])
     }
+
+
+@functools.cache
+def schema():
+    return messages(descriptor())
 
 
 def request_types():
