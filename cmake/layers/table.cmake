@@ -1,0 +1,45 @@
+# Who may include what. A file belongs to the layer that names it most closely: in full, without its
+# extension, or by a folder. It may include its own layer, those that the layer USES, and theirs.
+# A layer can only use earlier ones, so dependencies run one way.
+
+# The part of the C library that knows no socket, file or clock; then the rest, and other libraries.
+layer(plain_c <assert> <endian> <errno> <inttypes> <limits> <stdalign> <stdarg> <stdbool> <stddef>
+              <stdint> <stdlib> <string> <strings> <sys/param>)
+layer(system     <*>  USES plain_c)
+layer(protobuf_c <protobuf-c>)
+layer(libevent   <event2> <event>)
+layer(openssl    <openssl>)
+layer(jansson    <jansson>)
+layer(sqlite     <sqlite3>)
+layer(curl       <curl>)
+layer(systemd    <systemd>)
+layer(hwloc      <hwloc>)
+layer(python     <Python>)
+
+layer(base       base  USES plain_c)
+layer(base_system base/clock base/file base/log base/random base/thread
+                 base/ranks.c base/text.c # They format into memory with <stdio.h>.
+                 USES base system)
+
+layer(messages   proto/frame proto/message proto/muster proto/operation proto/tcpstore
+                 proto/tcpstore_native  USES base protobuf_c)
+layer(proto      proto       USES messages base_system libevent openssl)
+layer(json       proto/json  USES proto jansson)
+
+layer(core_api   server/core/batch.h server/core/core.h server/core/journal.h  USES messages)
+layer(core       server/core     USES core_api)
+layer(journal    server/journal  USES core_api proto curl jansson sqlite)
+layer(net        server/net      USES journal)
+layer(http       server/http     USES net json)
+layer(musterd    server          USES http systemd)
+
+layer(api        client/include   USES system)
+layer(common     client/common    USES api base_system)
+layer(layout     client/layout    USES common)
+layer(backends   client/backends  USES common)
+layer(group      client/sdk/group.h  USES backends)
+layer(link       client/link      USES common proto)
+layer(sdk        client/sdk       USES group layout link)
+layer(binding    client/python    USES group python)
+layer(run        client/run       USES link hwloc jansson)
+layer(storectl   client/storectl  USES backends json layout link)
