@@ -148,6 +148,9 @@ static void serve(struct tcpstore_connection *connection, const struct tcpstore_
             connection->handlers->greeted(connection->owner);
         }
     } else if (request->op == TCPSTORE_CANCEL_WAIT) {
+        if (connection->awaited.id != 0 && connection->handlers->timed_out != NULL) {
+            connection->handlers->timed_out(connection->owner);
+        }
         give_up_reply(connection);
         write_reply(connection, request->op, (struct tcpstore_reply){.number = 1});
     } else {

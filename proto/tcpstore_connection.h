@@ -21,6 +21,8 @@ struct tcpstore_handlers {
     bool (*send)(void *owner, Wire__Request *request, const struct tcpstore_request *origin);
     /* Ends the wait of request `id`. Its reply is no longer wanted, but harmless. */
     void (*cancel)(void *owner, uint64_t id);
+    /* Optional. The client has given up on its wait, which `cancel` is about to end. */
+    void (*timed_out)(void *owner);
     /* Optional. The client has shown that it speaks TCPStore, and has said which process it is. */
     void (*greeted)(void *owner);
     void (*pinged)(void *owner, uint32_t pid);

@@ -143,12 +143,15 @@ static bool load_identity(SSL_CTX *context, const struct tls_files *files, struc
                             why);
     }
     const char *key = files->key != NULL ? files->key : files->cert;
+    const char *remedy =
+        files->key != NULL
+            ? "it must hold that certificate's own private key, in PEM form and without a "
+              "passphrase"
+            : "no key file was given, and this one holds no usable key; add the store's --tls-key, "
+              "or a client's MUSTER_TLS_KEY";
     return (SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) == 1 &&
             SSL_CTX_check_private_key(context) == 1) ||
-           fail_to_load("key", key,
-                        "it must hold that certificate's own private key, in PEM form and without "
-                        "a passphrase",
-                        why);
+           fail_to_load("key", key, remedy, why);
 }
 
 static bool configure(SSL_CTX *context, const struct tls_files *files, bool server,

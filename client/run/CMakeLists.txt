@@ -21,6 +21,7 @@ add_executable(muster-run
   torch/dump_key.c
   torch/endpoint.c
   torch/peer.c
+  torch/timeouts.c
   workers/crew.c
   workers/keeper.c
   workers/master.c

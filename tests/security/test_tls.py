@@ -215,7 +215,8 @@ def test_unusable_files_are_named(processes, store, certificate, tmp_path):
         ([*certificate.flags, "--torch-listen=tls://127.0.0.1:0"], "has no TLS"),
         (["--tls-cert", tmp_path / "absent"], "No such file"),
         (["--tls-cert", key], "must hold a certificate"),
-        (["--tls-cert", cert], "own private key"),
+        (["--tls-cert", cert], "add the store's --tls-key"),
+        (["--tls-cert", cert, "--tls-key", cert], "own private key"),
         (locked.flags, "without a passphrase"),
         ([*certificate.flags, "--tls-client-ca", key], "must hold certificates"),
     ]:

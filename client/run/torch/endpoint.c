@@ -11,6 +11,7 @@
 #include "run/process.h"
 #include "run/torch/dump_key.h"
 #include "run/torch/peer.h"
+#include "run/torch/timeouts.h"
 
 enum {
     NO_WORKER = -1,
@@ -31,6 +32,7 @@ struct torch_endpoint {
     struct listener *listener;
     struct list clients;
     struct dump_key dump_key;
+    struct timeouts timeouts;
     uint64_t generation;
     uint32_t first_rank;
     uint16_t port;
@@ -59,6 +61,12 @@ struct call {
 static uint32_t rank_of(const struct client *client)
 {
     return client->endpoint->first_rank + (uint32_t)client->worker;
+}
+
+static struct phrase phrase_client(const struct client *client)
+{
+    return client->worker != NO_WORKER ? phrase_of("rank %u", rank_of(client))
+                                       : phrase_of("a local process");
 }
 
 static void call_free(struct call *call)
@@ -110,6 +118,12 @@ static void on_cancel(void *owner, uint64_t id)
             link_cancel(call->sent);
         }
     }
+}
+
+static void on_timed_out(void *owner)
+{
+    struct client *client = owner;
+    timeouts_explain(&client->endpoint->timeouts, phrase_client(client));
 }
 
 static int64_t worker_with_pid(const struct torch_endpoint *endpoint, pid_t pid)
@@ -172,8 +186,7 @@ static void client_free(struct client *client)
 static void on_failed(void *owner, const char *why)
 {
     struct client *client = owner;
-    say("closed the TCPStore connection of %s: %s",
-        client->worker != NO_WORKER ? PHRASE("rank %u", rank_of(client)) : "a local process", why);
+    say("closed the TCPStore connection of %s: %s", phrase_client(client).chars, why);
     client_free(client);
 }
 
@@ -212,8 +225,11 @@ static void client_new(struct torch_endpoint *endpoint, int fd)
 {
     static const struct stream_handlers STREAM_HANDLERS = {.received = on_received,
                                                            .closed = on_closed};
-    static const struct tcpstore_handlers HANDLERS = {
-        .send = on_send, .cancel = on_cancel, .pinged = on_pinged, .failed = on_failed};
+    static const struct tcpstore_handlers HANDLERS = {.send = on_send,
+                                                      .cancel = on_cancel,
+                                                      .timed_out = on_timed_out,
+                                                      .pinged = on_pinged,
+                                                      .failed = on_failed};
     struct client *client = malloc(sizeof *client);
     if (client == NULL) {
         close(fd);
@@ -260,7 +276,7 @@ static void on_accepted(void *owner, int fd)
 
 static const struct listener_handlers LISTENER_HANDLERS = {.accepted = on_accepted};
 
-muster_status torch_endpoint_new(struct event_base *base, struct link *link,
+muster_status torch_endpoint_new(struct event_base *base, struct link *link, const char *job,
                                  const Wire__Joined *joined, uint32_t processes,
                                  struct torch_endpoint **endpoint, muster_error *error)
 {
@@ -282,6 +298,7 @@ muster_status torch_endpoint_new(struct event_base *base, struct link *link,
     *made = (struct torch_endpoint){.base = base,
                                     .link = link,
                                     .dump_key = {.link = link, .generation = joined->generation},
+                                    .timeouts = {.link = link, .job = job},
                                     .generation = joined->generation,
                                     .first_rank = joined->rank,
                                     .port = endpoint_address(&bound).port,
@@ -306,6 +323,7 @@ void torch_endpoint_free(struct torch_endpoint *endpoint)
         client_free(client);
     }
     dump_key_stop(&endpoint->dump_key);
+    timeouts_stop(&endpoint->timeouts);
     free(endpoint);
 }
 

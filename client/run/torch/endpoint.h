@@ -15,9 +15,9 @@ struct torch_endpoint;
 
 /*
  * Listens on a fresh loopback port, for the launching user only. `joined` is the store's answer to
- * the launcher's join for `processes` workers. The link must outlive the endpoint.
+ * the launcher's join for `processes` workers. The link and `job` must outlive the endpoint.
  */
-muster_status torch_endpoint_new(struct event_base *base, struct link *link,
+muster_status torch_endpoint_new(struct event_base *base, struct link *link, const char *job,
                                  const Wire__Joined *joined, uint32_t processes,
                                  struct torch_endpoint **endpoint, muster_error *error);
 

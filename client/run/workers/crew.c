@@ -386,8 +386,8 @@ static bool open_endpoints(struct crew *crew, muster_error *error)
     return relay_new(config->base, config->link, launch->run_id, joined, launch->processes,
                      &crew->relay, error) == MUSTER_OK &&
            (launch->options->master_on_rank0 ||
-            torch_endpoint_new(config->base, config->link, joined, launch->processes, &crew->torch,
-                               error) == MUSTER_OK);
+            torch_endpoint_new(config->base, config->link, launch->job, joined, launch->processes,
+                               &crew->torch, error) == MUSTER_OK);
 }
 
 static void start(struct crew *crew)

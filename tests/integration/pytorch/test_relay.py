@@ -86,6 +86,26 @@ def test_status_names_ranks_that_never_connected_or_never_arrived(dist, store, l
     ]
 
 
+def test_a_wait_that_times_out_is_put_down_to_the_rank_that_is_late(launch):
+    worker = raw_worker("""
+        if rank == 1:
+            signal.pause()
+        client = connect()
+        for key in (b"first", b"second"):
+            client.ask(Op.WAIT, [key]).ask(Op.CANCEL_WAIT).take()
+        client.flush()
+        sys.exit(1)
+    """)
+    waiting, late = (
+        launch("--nnodes=2", *worker, env={"MUSTER_HOST": host}) for host in ("node0", "node1")
+    )
+    late.finish(1)
+    (note,) = [line for line in waiting.finish(1).err.splitlines() if "gave up waiting" in line]
+    assert note.startswith("muster-run: rank 0 gave up waiting: ")
+    assert '"first"' in note
+    assert note.endswith("which could come from rank 1 (node1, never connected)")
+
+
 def test_a_restart_starts_with_no_keys(launch):
     node = launch(
         "--max-restarts=1",

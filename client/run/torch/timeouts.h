@@ -1,0 +1,21 @@
+/*
+ * A PyTorch worker that times out can name only a key, and by failing first it takes the blame.
+ * So the launcher asks the store who held it up, while its wait still stands, and says that.
+ */
+#pragma once
+
+#include "link/link.h"
+
+/* Start one with its link and job, which must outlive it. */
+struct timeouts {
+    struct link *link;
+    const char *job;
+    struct link_call *query;
+    struct phrase worker; /* Whose timeout the query is for. */
+    uint64_t quiet_until_ms;
+};
+
+/* Call this before the wait is cancelled. Of timeouts that come close together, one is told. */
+void timeouts_explain(struct timeouts *timeouts, struct phrase worker);
+
+void timeouts_stop(struct timeouts *timeouts);
