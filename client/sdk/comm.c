@@ -13,8 +13,6 @@ enum {
     CLOSE_CHECK_MS = 100
 };
 
-static const char COLLECTIVE_NAME[] = "communicator";
-
 static muster_status copy_nccl_config(const void *config, struct wish *wish, muster_error *error)
 {
     size_t size = *(const size_t *)config;
@@ -190,7 +188,7 @@ muster_status comm_open_fresh(muster_group *group, const struct wish *wish, uint
         .axes = {{.size = group->size, .stride = 1}}, .axis_count = 1, .size = group->size};
     struct bootstrap bootstrap = {
         .parent = group,
-        .name = COLLECTIVE_NAME,
+        .name = COMM_OPEN_NAME,
         .deadline_ms = deadline_ms,
         .wish = *wish,
         .layout = &line,
@@ -210,7 +208,7 @@ static muster_status find_or_open(muster_group *home, int peer, muster_group *gr
     struct wish wish;
     muster_error cause;
     if (comm_read_config(group, config, &wish, &cause) != MUSTER_OK) {
-        return group_forfeit(group, COLLECTIVE_NAME, &cause, error);
+        return group_forfeit(group, COMM_OPEN_NAME, &cause, error);
     }
     *comm = comm_find(home, peer, wish.backend);
     if (*comm != NULL && !engine_is_stopped((*comm)->engine)) {
@@ -236,14 +234,9 @@ muster_status muster_comm_open(muster_group *group, const muster_comm_config *co
                : find_or_open(group, NO_PEER, group, config, timeout_ms, comm, error);
 }
 
-muster_status muster_comm_pair(muster_group *group, int peer, const muster_comm_config *config,
-                               int64_t timeout_ms, muster_comm **comm, muster_error *error)
+static muster_status select_pair(muster_group *group, int peer, muster_group **pair,
+                                 muster_error *error)
 {
-    *comm = NULL;
-    muster_status status = comm_group_usable(group, error);
-    if (status != MUSTER_OK) {
-        return status;
-    }
     if (peer < 0 || peer >= muster_size(group)) {
         return error_set(error, MUSTER_INVALID,
                          "peer %d is out of range for group %s; give 0 to %d", peer,
@@ -253,9 +246,30 @@ muster_status muster_comm_pair(muster_group *group, int peer, const muster_comm_
     int high = MAX(peer, muster_rank(group));
     struct run run = {.first = low, .count = low < high ? 2 : 1, .stride = MAX(high - low, 1)};
     struct ranks both = {.runs = &run, .run_count = 1, .count = (uint32_t)run.count};
+    return group_select(group, &both, PHRASE("%s(%d:%d)", group->name, low, high), pair, error);
+}
+
+void group_forfeit_pair(muster_group *group, int peer, const muster_error *cause)
+{
     muster_group *pair = NULL;
-    status = group_select(group, &both, PHRASE("%s(%d:%d)", group->name, low, high), &pair, error);
-    if (status == MUSTER_OK) {
+    select_pair(group, peer, &pair, NULL);
+    if (pair != NULL) {
+        group_forfeit(pair, COMM_OPEN_NAME, cause, NULL);
+        group_destroy(pair);
+    }
+}
+
+muster_status muster_comm_pair(muster_group *group, int peer, const muster_comm_config *config,
+                               int64_t timeout_ms, muster_comm **comm, muster_error *error)
+{
+    *comm = NULL;
+    muster_status status = comm_group_usable(group, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    muster_group *pair = NULL;
+    status = select_pair(group, peer, &pair, error);
+    if (pair != NULL) {
         status = find_or_open(group, peer, pair, config, timeout_ms, comm, error);
     }
     if (*comm == NULL || (*comm)->group != pair) {

@@ -153,7 +153,7 @@ muster_status muster_comm_split(muster_comm *parent, muster_group *child, int64_
         .parent = parent,
         .child = child,
         .voters = parent->group,
-        .name = "library split",
+        .name = COMM_SPLIT_NAME,
         .deadline_ms = group_deadline(parent->group, timeout_ms),
         .able = engine_driver(parent->engine)->can_split,
         .derivation = {.color = MUSTER_NO_COLOR, .key = child != NULL ? muster_rank(child) : 0},
@@ -233,7 +233,7 @@ muster_status muster_comm_shrink(muster_comm *parent, muster_group *survivors, i
         .parent = parent,
         .child = survivors,
         .voters = survivors,
-        .name = "library shrink",
+        .name = COMM_SHRINK_NAME,
         .deadline_ms = group_deadline(survivors, timeout_ms),
     };
     muster_error cause;

@@ -315,7 +315,6 @@ static muster_status compare_results(const muster_comm *comm, const struct ranks
 
 muster_status muster_comm_check(muster_comm *comm, int64_t timeout_ms, muster_error *error)
 {
-    static const char NAME[] = "communicator check";
     muster_status status = comm_usable(comm, error);
     if (status != MUSTER_OK) {
         return status;
@@ -329,10 +328,11 @@ muster_status muster_comm_check(muster_comm *comm, int64_t timeout_ms, muster_er
             error_no_memory(&cause);
         }
         free(gathered);
-        return group_forfeit(comm->group, NAME, &cause, error);
+        return group_forfeit(comm->group, COMM_CHECK_NAME, &cause, error);
     }
     /* The store can name a rank that is late, and the library cannot. */
-    status = muster_barrier(comm->group, NAME, group_left_ms(comm->group, deadline_ms), error);
+    status = muster_barrier(comm->group, COMM_CHECK_NAME, group_left_ms(comm->group, deadline_ms),
+                            error);
     int32_t rank = muster_rank(muster_world(comm->group));
     int64_t sum = rank + 1;
     if (status == MUSTER_OK) {

@@ -4,6 +4,7 @@
 #include "backends/group.h"
 #include "base/list.h"
 #include "base/ranks.h"
+#include "sdk/forfeit.h"
 
 /* Something made on a group, such as a mesh or a communicator, that cannot outlive it. */
 struct dependent {
@@ -84,10 +85,3 @@ struct exchange {
 /* `received` gets one item for each want, in order; NULL data where nobody offered the slot. */
 muster_status group_exchange(muster_group *group, const struct exchange *exchange,
                              uint64_t deadline_ms, muster_list *received, muster_error *error);
-
-/*
- * Takes the caller's turn in the collective `name` only to fail it for every member, so that a
- * local failure leaves no peer waiting. Copies `cause` to `error` and returns its status.
- */
-muster_status group_forfeit(muster_group *group, const char *name, const muster_error *cause,
-                            muster_error *error);

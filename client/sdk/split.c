@@ -129,6 +129,30 @@ muster_status muster_split_ranks(muster_group *parent, const char *name, const i
     return status;
 }
 
+/* Even a faulty list says which members would be left waiting, if the caller is among them. */
+static muster_status refuse_creation(muster_group *parent, const char *name,
+                                     const struct ranks *list, const muster_error *cause,
+                                     muster_error *error)
+{
+    muster_group *members = NULL;
+    if (list->incomplete || group_select(parent, list, name, &members, NULL) != MUSTER_OK) {
+        return error_copy(error, cause);
+    }
+    Wire__Arrive arrive = collective_start(WIRE__ARRIVE__KIND__CREATE, name, NULL);
+    collective_refuse(members, &arrive, cause->status, error, "%s", cause->message);
+    group_destroy(members);
+    return cause->status;
+}
+
+void group_forfeit_creation(muster_group *parent, const char *name, const int *ranks, size_t count,
+                            const muster_error *cause)
+{
+    struct ranks list = {0};
+    read_list(parent, ranks, count, &list, NULL);
+    refuse_creation(parent, name, &list, cause, NULL);
+    ranks_free(&list);
+}
+
 muster_status muster_group_create(muster_group *parent, const char *name, const int *ranks,
                                   size_t count, int64_t timeout_ms, muster_group **group,
                                   muster_error *error)
@@ -137,22 +161,17 @@ muster_status muster_group_create(muster_group *parent, const char *name, const 
     if (name == NULL || name[0] == '\0' || count == 0) {
         return error_set(error, MUSTER_INVALID, "a named group needs a name and at least one rank");
     }
-    Wire__Arrive arrive = collective_start(WIRE__ARRIVE__KIND__CREATE, name, NULL);
     struct ranks list = {0};
     muster_error cause;
-    muster_status checked = read_list(parent, ranks, count, &list, &cause);
-    /* Even a faulty list says which members would be left waiting, if the caller is among them. */
     muster_group *members = NULL;
-    muster_status status =
-        list.incomplete ? checked : group_select(parent, &list, name, &members, error);
+    muster_status status = read_list(parent, ranks, count, &list, &cause) == MUSTER_OK
+                               ? group_select(parent, &list, name, &members, error)
+                               : refuse_creation(parent, name, &list, &cause, error);
     ranks_free(&list);
-    if (checked != MUSTER_OK) {
-        status = members != NULL
-                     ? collective_refuse(members, &arrive, checked, error, "%s", cause.message)
-                     : error_copy(error, &cause);
-    } else if (members != NULL) {
+    if (members != NULL) {
+        Wire__Arrive arrive = collective_start(WIRE__ARRIVE__KIND__CREATE, name, NULL);
         status = make_group(members, &arrive, GROUP_NAMED, name, timeout_ms, group, error);
+        group_destroy(members);
     }
-    group_destroy(members);
     return status;
 }

@@ -23,6 +23,18 @@ def good_mesh(world):
     return world.mesh((2,))
 
 
+def good_pair(world):
+    return world.pair(1 - world.rank, backend="store")
+
+
+def good_creation(world):
+    return world.create_group("stage", [0, 1])
+
+
+def comm(world):
+    return world.comm(backend="store")
+
+
 @pytest.mark.parametrize(
     ("good", "bad", "kind"),
     [
@@ -48,6 +60,17 @@ def good_mesh(world):
         (lambda w: w.shrink(), lambda w: w.shrink(timeout=[]), TypeError),
         (lambda w: w.comm(backend="store"), lambda w: w.comm(backend=5), TypeError),
         (lambda w: w.comm(backend="store"), lambda w: w.comm(backend="smoke"), muster.Error),
+        (good_pair, lambda w: w.pair("0"), TypeError),
+        (good_pair, lambda w: w.pair(0, timeout=[]), TypeError),
+        (good_pair, lambda w: w.pair(0, backend=5), TypeError),
+        (good_pair, lambda w: w.pair(0, colour=1), TypeError),
+        (good_creation, lambda w: w.create_group("stage", [0, 1], timeout=[]), TypeError),
+        (good_creation, lambda w: w.create_group("stage", [0.0, 1.0]), TypeError),
+        (good_creation, lambda w: w.create_group("stage", [0, None, 1]), TypeError),
+        (good_creation, lambda w: w.create_group("stage", [0, 1, 2**40]), muster.Error),
+        (lambda w: comm(w).check(), lambda w: comm(w).check(timeout=[]), TypeError),
+        (lambda w: comm(w).split(None), lambda w: comm(w).split(None, timeout=[]), TypeError),
+        (lambda w: comm(w).split(None), lambda w: comm(w).split(0), AttributeError),
     ],
 )
 def test_one_ranks_bad_argument_fails_the_collective_for_all(worlds, good, bad, kind):
@@ -57,3 +80,34 @@ def test_one_ranks_bad_argument_fails_the_collective_for_all(worlds, good, bad, 
     assert (peer.status, peer.ranks) == ("PEER_FAILED", [1])
     assert str(culprit).removeprefix("rank 1: ") in str(peer)
     together(good, ranks)  # Each has had exactly one turn.
+
+
+def test_a_bad_argument_fails_a_communicators_shrink_for_all(worlds):
+    ranks = worlds(2)
+    comms = together(comm, ranks)
+    peer, culprit = outcomes(
+        lambda w: comms[w.rank].shrink(w, timeout=[] if w.rank == 1 else None), ranks
+    )
+    assert type(culprit) is TypeError
+    assert (peer.status, peer.ranks) == ("PEER_FAILED", [1])
+    assert [made.group.size for made in together(lambda w: comms[w.rank].shrink(w), ranks)] == [
+        2,
+        2,
+    ]
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        lambda w: w.pair(None),
+        lambda w: w.pair(7.0),
+        lambda w: w.create_group("stage", None),
+        lambda w: w.create_group("stage", ["first"]),
+    ],
+)
+def test_a_bad_argument_that_names_nobody_costs_no_turn(worlds, bad):
+    ranks = worlds(2)
+    with pytest.raises(TypeError):
+        bad(ranks[1])
+    assert [pair.group.size for pair in together(good_pair, ranks)] == [2, 2]
+    assert [group.size for group in together(good_creation, ranks)] == [2, 2]

@@ -115,8 +115,9 @@ class Comm(Wrapper):
 
     def split(self, child: Group | None, *, timeout: Seconds = None) -> Comm | MaybeNone:
         """A communicator for the result of `group.split()`, by the library's own split."""
-        group = None if child is None else child._handle
-        handle = _native.comm_split(self._handle, group, timeout)
+        handle = _native.comm_split(
+            self._handle, lambda: (None if child is None else child._handle, timeout)
+        )
         return None if handle is None else Comm(handle, self.group.world)
 
     def shrink(self, survivors: Group, *, timeout: Seconds = None) -> Comm:

@@ -121,7 +121,7 @@ class Group(Keys):
 
     def create_group(self, name: str, ranks: Ints, *, timeout: Seconds = None) -> Group:
         """Makes a named group, which lasts until free(). Only its members call."""
-        return self._child(_native.group_create(self._handle, name, timeout, ranks))
+        return self._child(_native.group_create(self._handle, name, ranks, timeout))
 
     def find_group(self, name: str) -> Group:
         """A group that the caller made with create_group()."""
@@ -177,7 +177,7 @@ class Group(Keys):
 
     def pair(self, peer: int, *, timeout: Seconds = None, **options: Unpack[CommOptions]) -> Comm:
         """Like comm(), for the caller and `peer` alone. The lower of them is rank 0 in it."""
-        handle = _native.comm_pair(self._handle, peer, timeout, *comm_config(**options))
+        handle = _native.comm_pair(self._handle, peer, lambda: (timeout, *comm_config(**options)))
         return Comm(handle, self.world)
 
     # Coordination

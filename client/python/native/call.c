@@ -1,7 +1,7 @@
 #include "call.h"
 
 #include "common/error.h"
-#include "sdk/group.h"
+#include "sdk/forfeit.h"
 
 /* The innermost call on this thread. */
 static _Thread_local struct call *current;
@@ -138,7 +138,7 @@ bool call_enter(struct call *call)
     if (call->failed) {
         return false;
     }
-    call->turn = NULL; /* From here on, the library tells the peers. */
+    call->turn.group = NULL; /* From here on, the library tells the peers. */
     release_gil(call);
     return true;
 }
@@ -223,6 +223,37 @@ static bool close_postponed(PyObject *capsules)
 
 /* --- The call as a whole */
 
+/* Who was meant, even by "1" or 1.0; or -1. */
+static int guess_rank(PyObject *given)
+{
+    PyObject *number = PyNumber_Long(given);
+    long rank = number == NULL ? -1 : PyLong_AsLong(number);
+    Py_XDECREF(number);
+    PyErr_Clear();
+    return rank >= 0 && rank <= INT_MAX ? (int)rank : -1;
+}
+
+static void tell_peers(struct call *call, const muster_error *cause)
+{
+    const struct turn *turn = &call->turn;
+    int peer = turn->peer == NULL ? -1 : guess_rank(turn->peer);
+    size_t count = turn->members == NULL ? 0 : (size_t)PyTuple_Size(turn->members);
+    int *members = calloc(count + 1, sizeof *members);
+    for (size_t i = 0; members != NULL && i < count; i++) {
+        members[i] = guess_rank(PyTuple_GetItem(turn->members, (Py_ssize_t)i));
+    }
+    release_gil(call);
+    if (turn->peer != NULL) {
+        group_forfeit_pair(turn->group, peer, cause);
+    } else if (turn->members == NULL) {
+        group_forfeit(turn->group, turn->name, cause, NULL);
+    } else if (members != NULL) {
+        group_forfeit_creation(turn->group, turn->name, members, count, cause);
+    }
+    acquire_gil(call);
+    free(members);
+}
+
 /* An argument could not even be converted. The peers hear of that as of any other bad one. */
 static void forfeit_turn(struct call *call)
 {
@@ -234,9 +265,7 @@ static void forfeit_turn(struct call *call)
     Py_XDECREF(text);
     PyErr_Clear();
 
-    release_gil(call);
-    group_forfeit(call->used[0]->object, call->turn, &cause, NULL);
-    acquire_gil(call);
+    tell_peers(call, &cause);
     exception_restore(exception);
 }
 
@@ -248,7 +277,7 @@ PyObject *call_binding(const struct binding *binding, PyObject *arguments)
     }
     current = &call;
     PyObject *result = binding->function(&call);
-    if (call.failed && call.turn != NULL) {
+    if (call.failed && call.turn.group != NULL) {
         forfeit_turn(&call);
     }
     if (call.interruption.type != NULL) {

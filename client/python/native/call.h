@@ -20,6 +20,15 @@ struct exception {
     PyObject *type, *value, *traceback;
 };
 
+/* The collective in which peers expect a call. If an argument fails, so does the collective. */
+struct turn {
+    muster_group *group; /* NULL if there is none. */
+    const char *name;
+    /* Where only some of the group take part, these say who, as the caller wrote it. */
+    PyObject *peer;
+    PyObject *members; /* A tuple. */
+};
+
 struct call {
     PyObject *arguments;
     Py_ssize_t taken;
@@ -29,7 +38,7 @@ struct call {
 
     struct handle *used[2]; /* The handles that were taken, in order. */
     struct handle *surveyed;
-    const char *turn; /* The collective of used[0] in which peers expect this call. */
+    struct turn turn;
 
     PyThreadState *thread;         /* While the GIL is released. */
     struct exception interruption; /* What a signal handler raised during the wait. */

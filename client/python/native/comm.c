@@ -1,6 +1,8 @@
 /* The bindings of muster/comm.h. */
 #include "configs.h"
 
+#include "sdk/forfeit.h"
+
 /* An ncclConfig_t starts with its own size, which the library goes by. */
 static const void *take_nccl_config(struct call *call)
 {
@@ -39,7 +41,7 @@ static PyObject *give_comm(struct call *call, muster_comm *comm)
 static PyObject *py_comm_open(struct call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
-    call->turn = group == NULL ? NULL : "communicator";
+    expect_turn(call, (struct turn){.group = group, .name = COMM_OPEN_NAME});
     take_from_function(call);
     int64_t timeout_ms = take_duration(call);
     muster_comm_config config = take_comm_config(call);
@@ -53,7 +55,10 @@ static PyObject *py_comm_open(struct call *call)
 static PyObject *py_comm_pair(struct call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
-    int peer = take_int(call);
+    PyObject *given = take_object(call);
+    expect_turn(call, (struct turn){.group = group, .peer = given});
+    int peer = int_of(call, given);
+    take_from_function(call);
     int64_t timeout_ms = take_duration(call);
     muster_comm_config config = take_comm_config(call);
     call_survey(call, call->used[0]);
@@ -63,30 +68,42 @@ static PyObject *py_comm_pair(struct call *call)
                : NULL;
 }
 
-typedef muster_status derive_function(muster_comm *parent, muster_group *group, int64_t timeout_ms,
-                                      muster_comm **comm, muster_error *error);
-
-static PyObject *derive_with(struct call *call, derive_function *derive)
+/* For a call that begins with the collective `name` on the communicator's group. */
+static muster_comm *take_comm_turn(struct call *call, const char *name)
 {
-    muster_comm *parent = take_handle(call, HANDLE_COMM);
-    muster_group *group = take_none(call) ? NULL : take_handle(call, HANDLE_GROUP);
-    int64_t timeout_ms = take_duration(call);
-    if (group != NULL) {
-        call_survey(call, call->used[1]);
+    muster_comm *comm = take_handle(call, HANDLE_COMM);
+    if (comm != NULL) {
+        expect_turn(call, (struct turn){.group = muster_comm_group(comm), .name = name});
     }
-    muster_comm *comm;
-    return RUN(call, derive(parent, group, timeout_ms, &comm, &call->error)) ? give_comm(call, comm)
-                                                                             : NULL;
+    return comm;
 }
 
 static PyObject *py_comm_split(struct call *call)
 {
-    return derive_with(call, muster_comm_split);
+    muster_comm *parent = take_comm_turn(call, COMM_SPLIT_NAME);
+    take_from_function(call);
+    muster_group *child = take_none(call) ? NULL : take_handle(call, HANDLE_GROUP);
+    int64_t timeout_ms = take_duration(call);
+    if (child != NULL) {
+        call_survey(call, call->used[1]);
+    }
+    muster_comm *comm;
+    return RUN(call, muster_comm_split(parent, child, timeout_ms, &comm, &call->error))
+               ? give_comm(call, comm)
+               : NULL;
 }
 
 static PyObject *py_comm_shrink(struct call *call)
 {
-    return derive_with(call, muster_comm_shrink);
+    muster_comm *parent = take_handle(call, HANDLE_COMM);
+    muster_group *survivors = take_handle(call, HANDLE_GROUP);
+    expect_turn(call, (struct turn){.group = survivors, .name = COMM_SHRINK_NAME});
+    int64_t timeout_ms = take_duration(call);
+    call_survey(call, call->used[1]);
+    muster_comm *comm;
+    return RUN(call, muster_comm_shrink(parent, survivors, timeout_ms, &comm, &call->error))
+               ? give_comm(call, comm)
+               : NULL;
 }
 
 static PyObject *py_comm_abort(struct call *call)
@@ -237,7 +254,7 @@ static PyObject *py_comm_batch(struct call *call)
 
 static PyObject *py_comm_check(struct call *call)
 {
-    muster_comm *comm = take_handle(call, HANDLE_COMM);
+    muster_comm *comm = take_comm_turn(call, COMM_CHECK_NAME);
     int64_t timeout_ms = take_duration(call);
     return RUN(call, muster_comm_check(comm, timeout_ms, &call->error)) ? give_none() : NULL;
 }

@@ -91,15 +91,19 @@ void *take_handle(struct call *call, enum handle_kind kind)
     return handle->object;
 }
 
+void expect_turn(struct call *call, struct turn turn)
+{
+    if (!call->failed) {
+        call->turn = turn;
+    }
+}
+
 struct turn take_turn(struct call *call, const char *default_name)
 {
-    struct turn turn;
-    turn.group = take_handle(call, HANDLE_GROUP);
-    turn.name = take_text_or_null(call);
-    if (!call->failed) {
-        call->turn = turn.name == NULL ? default_name : turn.name;
-    }
-    return turn;
+    muster_group *group = take_handle(call, HANDLE_GROUP);
+    const char *name = take_text_or_null(call);
+    expect_turn(call, (struct turn){.group = group, .name = name == NULL ? default_name : name});
+    return (struct turn){.group = group, .name = name};
 }
 
 /* --- Numbers */
@@ -311,14 +315,19 @@ PyObject *take_items(struct call *call, size_t *count)
     return items;
 }
 
+const int *ints_of(struct call *call, PyObject *tuple, size_t count)
+{
+    int *numbers = call_allocate(call, count, sizeof *numbers);
+    for (size_t i = 0; numbers != NULL && i < count; i++) {
+        numbers[i] = int_of(call, PyTuple_GetItem(tuple, (Py_ssize_t)i));
+    }
+    return numbers;
+}
+
 const int *take_ints(struct call *call, size_t *count)
 {
     PyObject *items = take_items(call, count);
-    int *numbers = call_allocate(call, *count, sizeof *numbers);
-    for (size_t i = 0; numbers != NULL && i < *count; i++) {
-        numbers[i] = int_of(call, PyTuple_GetItem(items, (Py_ssize_t)i));
-    }
-    return numbers;
+    return ints_of(call, items, *count);
 }
 
 const muster_view *take_views(struct call *call, size_t *count)

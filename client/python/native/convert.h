@@ -20,11 +20,10 @@ void take_from_function(struct call *call);
 
 void *take_handle(struct call *call, enum handle_kind kind);
 
-/* The group and name of a collective. If a later argument fails, so does the collective. */
-struct turn {
-    muster_group *group;
-    const char *name;
-};
+/* From here on, a bad argument fails the collective too. It does nothing after a failure. */
+void expect_turn(struct call *call, struct turn turn);
+
+/* Takes the group and name of a collective, and expects that turn. The name may be NULL. */
 struct turn take_turn(struct call *call, const char *default_name);
 
 bool take_bool(struct call *call);
@@ -53,6 +52,7 @@ struct buffer {
 struct buffer take_buffer(struct call *call, bool writable);
 struct buffer buffer_of(struct call *call, PyObject *object, bool writable);
 int int_of(struct call *call, PyObject *object);
+const int *ints_of(struct call *call, PyObject *tuple, size_t count);
 
 /* These take any iterable. take_items() returns a tuple. */
 PyObject *take_items(struct call *call, size_t *count);

@@ -98,14 +98,15 @@ static PyObject *py_split_ranks(struct call *call)
                : NULL;
 }
 
-/* Only the list says who the peers are, so before it is converted there is no turn to forfeit. */
 static PyObject *py_group_create(struct call *call)
 {
     size_t count;
     muster_group *group = take_handle(call, HANDLE_GROUP);
     const char *name = take_text(call);
+    PyObject *members = take_items(call, &count);
+    expect_turn(call, (struct turn){.group = group, .name = name, .members = members});
+    const int *ranks = ints_of(call, members, count);
     int64_t timeout_ms = take_duration(call);
-    const int *ranks = take_ints(call, &count);
     return RUN(call,
                muster_group_create(group, name, ranks, count, timeout_ms, &group, &call->error))
                ? give_group(call, group, KEPT)

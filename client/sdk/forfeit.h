@@ -1,0 +1,22 @@
+/* Failing a collective on purpose. Bindings do too, for arguments that never reach the library. */
+#pragma once
+
+#include "muster/muster.h"
+
+/* The collectives with which calls on communicators begin. */
+#define COMM_OPEN_NAME "communicator"
+#define COMM_SPLIT_NAME "library split"
+#define COMM_SHRINK_NAME "library shrink"
+#define COMM_CHECK_NAME "communicator check"
+
+/*
+ * Takes the caller's turn in the collective `name` only to fail it for every member, so that a
+ * local failure leaves no peer waiting. Copies `cause` to `error` and returns its status.
+ */
+muster_status group_forfeit(muster_group *group, const char *name, const muster_error *cause,
+                            muster_error *error);
+
+/* The same for muster_comm_pair() and muster_group_create(). Ranks out of range are not told. */
+void group_forfeit_pair(muster_group *group, int peer, const muster_error *cause);
+void group_forfeit_creation(muster_group *parent, const char *name, const int *ranks, size_t count,
+                            const muster_error *cause);
