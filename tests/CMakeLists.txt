@@ -16,6 +16,12 @@ target_compile_definitions(muster_harness PRIVATE MUSTERD_PATH="$<TARGET_FILE:mu
 target_link_libraries(muster_harness PUBLIC muster muster_link)
 add_dependencies(muster_harness musterd)
 
+add_library(muster_allocations STATIC support/allocations.c)
+target_link_libraries(muster_allocations PUBLIC muster_base)
+# The archive may be searched before any caller is linked, hence -u.
+target_link_options(muster_allocations INTERFACE LINKER:-u,__wrap_malloc
+  LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strdup,--wrap=strndup)
+
 add_subdirectory(bench)
 add_subdirectory(unit)
 add_subdirectory(sim)

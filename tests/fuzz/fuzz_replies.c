@@ -72,13 +72,13 @@ static void answer(uint64_t id)
             shutdown(store.fd, SHUT_WR);
             return;
         }
-        put_frame(step.payload, WIRE(Reply, reply, .id = step.tag == CUE_UNASKED ? 0 : id));
+        put_frame(step.payload, MESSAGE(Reply, reply, .id = step.tag == CUE_UNASKED ? 0 : id));
         if (step.tag != CUE_UNASKED) {
             return;
         }
     }
-    Wire__Error *over = WIRE(Error, error, .code = WIRE__CODE__STALE, .message = "the end");
-    put_frame((struct frame){FRAME_MAGIC, 0}, WIRE(Reply, reply, .error = over));
+    Wire__Error *over = MESSAGE(Error, error, .code = WIRE__CODE__STALE, .message = "the end");
+    put_frame((struct frame){FRAME_MAGIC, 0}, MESSAGE(Reply, reply, .error = over));
 }
 
 static void serve(void)
@@ -272,14 +272,14 @@ static void seed_with(uint32_t lease_ms, Wire__Reply *news)
     };
     ProtobufCBinaryData values[] = {BYTES("v"), BYTES("w")};
     int32_t runs[] = {0, 2, 1};
-    Wire__Reply *any =
-        WIRE(Reply, reply, .values = values, .data = BYTES("ab"), .revision = 1,
-             .ranks = WIRE(Ranks, ranks, .n_runs = LENGTH(runs), .runs = runs),
-             .places = WIRE(Places, places, .n_groups = 1, .groups = ONE(uint64_t, 1), .n_ranks = 1,
-                            .ranks = ONE(uint32_t, 0), .n_sizes = 1, .sizes = ONE(uint32_t, 2)),
-             .joined = WIRE(Joined, joined, .generation = 7, .world_size = 2),
-             .welcome = WIRE(Welcome, welcome, .version = PROTOCOL_VERSION, .lease_ms = lease_ms,
-                             .max_frame_bytes = 1024, .max_value_bytes = 64));
+    Wire__Reply *any = MESSAGE(
+        Reply, reply, .values = values, .data = BYTES("ab"), .revision = 1,
+        .ranks = MESSAGE(Ranks, ranks, .n_runs = LENGTH(runs), .runs = runs),
+        .places = MESSAGE(Places, places, .n_groups = 1, .groups = ONE(uint64_t, 1), .n_ranks = 1,
+                          .ranks = ONE(uint32_t, 0), .n_sizes = 1, .sizes = ONE(uint32_t, 2)),
+        .joined = MESSAGE(Joined, joined, .generation = 7, .world_size = 2),
+        .welcome = MESSAGE(Welcome, welcome, .version = PROTOCOL_VERSION, .lease_ms = lease_ms,
+                           .max_frame_bytes = 1024, .max_value_bytes = 64));
     struct script script = {0};
     for (int call = 0; call < CALLS; call++) {
         any->n_values = call == 11 ? 2 : 1; /* The multi-get. */
@@ -296,14 +296,15 @@ static void seed_with(uint32_t lease_ms, Wire__Reply *news)
 void fuzz_seeds(void)
 {
     int32_t runs[] = {1, 1, 1};
-    Wire__Ranks *one = WIRE(Ranks, ranks, .n_runs = LENGTH(runs), .runs = runs);
+    Wire__Ranks *one = MESSAGE(Ranks, ranks, .n_runs = LENGTH(runs), .runs = runs);
     Wire__Reply *news[] = {
-        WIRE(Reply, reply, ),
-        WIRE(Reply, reply,
-             .notice = WIRE(Notice, notice, .lost = one, .culprits = one, .cause = "rank 1 died")),
-        WIRE(Reply, reply,
-             .error =
-                 WIRE(Error, error, .code = WIRE__CODE__TIMEOUT, .message = "late", .ranks = one)),
+        MESSAGE(Reply, reply, ),
+        MESSAGE(Reply, reply,
+                .notice =
+                    MESSAGE(Notice, notice, .lost = one, .culprits = one, .cause = "rank 1 died")),
+        MESSAGE(Reply, reply,
+                .error = MESSAGE(Error, error, .code = WIRE__CODE__TIMEOUT, .message = "late",
+                                 .ranks = one)),
     };
     for (size_t i = 0; i < LENGTH(news); i++) {
         seed_with(0, news[i]);

@@ -57,7 +57,7 @@ static bool on_send(void *owner, Wire__Request *request, const struct tcpstore_r
 
 static void on_cancel(void *owner, uint64_t id)
 {
-    on_send(owner, WIRE(Request, request, .id = id, .cancel = true), NULL);
+    on_send(owner, MESSAGE(Request, request, .id = id, .cancel = true), NULL);
 }
 
 static void on_greeted(void *owner)

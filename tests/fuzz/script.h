@@ -5,15 +5,12 @@
 #pragma once
 
 #include "proto/frame.h"
-#include "proto/message.h"
+#include "tests/support/messages.h"
 
 enum {
     SCRIPT_CAPACITY = 4096
 };
 
-/* A message of type Wire__Type, with some of its fields. Strings that are left out are NULL. */
-#define WIRE(Type, type, ...)                                                                      \
-    (&(Wire__##Type){.base = PROTOBUF_C_MESSAGE_INIT(&wire__##type##__descriptor), __VA_ARGS__})
 #define BYTES(string) wire_bytes(string, sizeof(string) - 1)
 #define ONE(type, value) ((type[]){value})
 

@@ -6,6 +6,7 @@
 
 #include "server/core/timer.h"
 #include "tests/standins/journal.h"
+#include "tests/support/messages.h"
 
 enum {
     MOST_JOBS = 2,
@@ -187,12 +188,3 @@ void use_keys(struct lane *lane);
 void join(struct lane *lane);
 void arrive(struct lane *lane);
 void meet(struct lane *lane);
-
-/* A message that lasts until the end of the block. */
-#define MESSAGE(Type, type, ...)                                                                   \
-    (&(Wire__##Type){.base = PROTOBUF_C_MESSAGE_INIT(&wire__##type##__descriptor), __VA_ARGS__})
-
-static inline Wire__Code code_of(const Wire__Reply *reply)
-{
-    return reply->error != NULL ? reply->error->code : WIRE__CODE__OK;
-}

@@ -1,7 +1,5 @@
 add_library(muster_starvation OBJECT starvation.c)
-target_link_libraries(muster_starvation PUBLIC muster_proto)
-target_link_options(muster_starvation INTERFACE
-  LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strdup,--wrap=strndup)
+target_link_libraries(muster_starvation PUBLIC muster_allocations muster_proto)
 
 # musterd's own objects, linked once more.
 add_executable(musterd-starved $<TARGET_OBJECTS:musterd>)

@@ -10,10 +10,11 @@
 
 #include "tests/starved/starvation.h"
 #include "tests/starved/tour.h"
+#include "tests/support/scratch.h"
 #include "tests/support/testing.h"
 
 static long stride = 1;
-static char folder[] = "starved-XXXXXX";
+static char *folder;
 static atomic_long *countdown;
 
 static bool has_failed(void)
@@ -165,9 +166,11 @@ int main(int argc, char **argv)
     };
     stride = argc > 1 ? MAX(strtol(argv[1], NULL, 10), 1) : 1;
     setenv("ASAN_OPTIONS", "exitcode=99", 1); /* So that a leak is not taken for a refusal. */
-    EXPECT(mkdtemp(folder) != NULL);
+    folder = scratch_folder_new();
+    EXPECT(folder != NULL);
     countdown = starvation_map(PHRASE("%s/countdown", folder));
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     run((const char *[]){"rm", "-r", folder, NULL});
+    free(folder);
     return failed;
 }

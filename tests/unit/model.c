@@ -1,5 +1,7 @@
 #include "tests/unit/model.h"
 
+#include "tests/support/messages.h"
+
 /* Further behind than this, a latecomer may get an earlier failure's words. */
 enum {
     WORDED_APART = 16
@@ -110,11 +112,6 @@ static void check_success(struct swarm *swarm, const struct model_arrival *arriv
     for (size_t i = 0; i < reply->n_slots; i++) {
         CHECK(swarm, reply->values[i].data[0] == reply->slots[i]);
     }
-}
-
-static Wire__Code code_of(const Wire__Reply *reply)
-{
-    return reply->error != NULL ? reply->error->code : WIRE__CODE__OK;
 }
 
 void model_check(struct model *model)

@@ -1,5 +1,7 @@
 #include "tests/unit/swarm.h"
 
+#include "tests/support/allocations.h"
+
 #include "proto/operation.h"
 
 enum {
@@ -12,23 +14,15 @@ enum {
 #define EACH_PENDING(each, actor)                                                                  \
     for (struct pending *each = (actor)->pending; each < (actor)->pending + MOST_PENDING; each++)
 
-/* Set while the core of a starved swarm runs. The linker sends allocations through here. */
+/* Set while the core of a starved swarm runs. */
 static struct swarm *starving;
 
 #define IN_CORE(swarm, call) (starving = (swarm)->starved ? (swarm) : NULL, (call), starving = NULL)
 
-#define WRAP(type, name, parameters, arguments)                                                    \
-    type __real_##name parameters;                                                                 \
-    type __wrap_##name parameters;                                                                 \
-    type __wrap_##name parameters                                                                  \
-    {                                                                                              \
-        return starving != NULL && swarm_chance(starving, 1) ? NULL : __real_##name arguments;     \
-    }
-
-WRAP(void *, malloc, (size_t size), (size))
-WRAP(void *, calloc, (size_t count, size_t size), (count, size))
-WRAP(void *, reallocarray, (void *old, size_t count, size_t size), (old, count, size))
-WRAP(char *, strdup, (const char *string), (string))
+bool allocation_must_fail(void)
+{
+    return starving != NULL && swarm_chance(starving, 1);
+}
 
 void swarm_fail(const struct swarm *swarm, const char *what, const char *file, int line)
 {

@@ -1,4 +1,5 @@
 /* Seeded random operations on the real core. swarm.c and model.c hold the checks. */
+#include "tests/support/messages.h"
 #include "tests/unit/model.h"
 
 enum {
@@ -163,8 +164,6 @@ static void use_keys(struct trial *trial, struct actor *actor)
     ProtobufCBinaryData keys[] = {wire_bytes(&"abc"[PICK(3)], 1), wire_bytes(&"abc"[PICK(3)], 1)};
     size_t count = 1 + PICK(2);
     ProtobufCBinaryData values[] = {wire_bytes("1234567890", PICK(11)), wire_bytes("x", 1)};
-#define MESSAGE(Type, type, ...)                                                                   \
-    &(Wire__##Type){PROTOBUF_C_MESSAGE_INIT(&wire__##type##__descriptor), __VA_ARGS__}
     Wire__Key *key = MESSAGE(Key, key, keys[0]);
     Wire__Pair *pair = MESSAGE(Pair, pair, keys[0], values[0]);
     Wire__Keys *several = MESSAGE(Keys, keys, count, keys, CHANCE(30));

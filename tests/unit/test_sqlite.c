@@ -5,14 +5,15 @@
 #include <unistd.h>
 
 #include "server/journal/sqlite.h"
+#include "tests/support/scratch.h"
 #include "tests/support/testing.h"
 
 static const char *const FILES[] = {"journal.db", "tally"};
 
 static int make_folder(void **state)
 {
-    *state = strdup(P_tmpdir "/muster-XXXXXX");
-    return mkdtemp(*state) != NULL ? 0 : -1;
+    *state = scratch_folder_new();
+    return *state != NULL ? 0 : -1;
 }
 
 /* Fails if a clean close has left any other file. */
