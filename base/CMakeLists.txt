@@ -1,4 +1,5 @@
 add_library(muster_base STATIC
+  arena.c
   array.c
   blob.c
   hash.c

@@ -1,4 +1,4 @@
-/* Addresses as users write them, and the sockets behind them. */
+/* Addresses as users write them, and the endpoints that they stand for. */
 #pragma once
 
 #include <sys/socket.h>
@@ -46,20 +46,3 @@ bool address_resolve(const struct address *address, struct endpoints *endpoints,
 
 struct address endpoint_address(const struct endpoint *endpoint);
 bool endpoint_is_loopback(const struct endpoint *endpoint); /* Unix sockets count. */
-
-/* The functions below return a non-blocking, close-on-exec socket, or -1 with errno set. */
-
-/* The connection may still be in progress. */
-int socket_connect(const struct endpoint *endpoint);
-
-/* Port 0 takes a free one. A Unix socket file that nobody serves is replaced. */
-int socket_listen(const struct endpoint *endpoint, int backlog);
-
-/* Lets this process open as many sockets as its hard limit allows. For programs only. */
-void socket_raise_limit(void);
-
-/* Gives an inherited socket the settings of those above. */
-void socket_adopt(int fd);
-
-struct endpoint socket_local_endpoint(int fd);
-struct endpoint socket_peer_endpoint(int fd);

@@ -1,6 +1,7 @@
 /* Encoding and decoding the messages of muster.proto, and converting their parts. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/blob.h"
 #include "base/ranks.h"
 #include "proto/muster.pb-c.h"
@@ -24,23 +25,9 @@ enum {
                       .op_case = WIRE__REQUEST__OP_##NAME,                                         \
                       .field = (message)})
 
-/* Memory that is freed all at once. Start one with `= {0}`. */
-struct arena {
-    struct arena_block *blocks;
-    size_t used;
-    bool exhausted; /* Some allocation failed. */
-};
-
-void *arena_alloc(struct arena *arena, size_t size);
-void *arena_copy(struct arena *arena, const void *data, size_t size);
-char *arena_string(struct arena *arena, const char *string);
-
-/* Frees what was allocated but keeps a small block, so that steady use does not call malloc. */
-void arena_reset(struct arena *arena);
-void arena_free(struct arena *arena);
-
-/* NULL without memory. */
+/* NULL without memory. The second makes a Reply that holds only the error. */
 struct blob *message_encode(const ProtobufCMessage *message);
+struct blob *message_encode_error(Wire__Error error);
 
 /* The message lives in `arena`. NULL if the bytes are malformed or the arena is exhausted. */
 void *message_decode(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t size,
@@ -68,6 +55,14 @@ static inline char *wire_string(const char *string)
 static inline bool wire_bytes_equal(ProtobufCBinaryData left, ProtobufCBinaryData right)
 {
     return left.len == right.len && (left.len == 0 || memcmp(left.data, right.data, left.len) == 0);
+}
+
+static inline Wire__Error wire_error(Wire__Code code, const char *message)
+{
+    Wire__Error error = WIRE__ERROR__INIT;
+    error.code = code;
+    error.message = wire_string(message);
+    return error;
 }
 
 Wire__Ranks wire_ranks(const struct ranks *ranks);

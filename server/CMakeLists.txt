@@ -7,7 +7,9 @@ add_executable(musterd
   main.c
   net/backup.c
   net/burden.c
+  net/connection.c
   net/durability.c
+  net/gate.c
   net/guard.c
   net/handshakes.c
   net/keyring.c
@@ -17,6 +19,7 @@ add_executable(musterd
   net/torch.c
   net/turns.c
   options.c
+  sockets.c
 )
 target_link_libraries(musterd PRIVATE muster_core muster_http muster_journal muster_proto)
 

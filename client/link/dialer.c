@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
+#include "proto/socket.h"
 
 enum {
     FIRST_PAUSE_MS = 10

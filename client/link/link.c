@@ -17,7 +17,7 @@ enum {
     HANDSHAKE_MS = 4000,
     TLS_QUEUE_MS = 60000,
     HASTY_HANDSHAKE_MS = 1500,
-    RETURN_MS = 8000, /* A store that has loaded a session waits 10 s more than its lease. */
+    RETURN_MS = RESTART_GRACE_MS - 2000, /* The rest is for the handshake that succeeds. */
     HANDSHAKES_PER_LEASE = 4,
     LONGEST_PAUSE_MS = 1000,
     UPLOAD_BYTES = 4096,

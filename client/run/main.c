@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proto/socket.h"
 #include "run/hardware/hardware.h"
 #include "run/node.h"
 #include "run/output/sink.h"

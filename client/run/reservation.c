@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/hash.h"
-#include "proto/address.h"
+#include "proto/socket.h"
 
 /* Abstract sockets have the scope of ports, and go with their holder. Their names are short. */
 int reserve(const char *name)

@@ -94,9 +94,7 @@ struct outcome *outcome_failure(Wire__Code code, const struct ranks *culprits, c
     va_end(arguments);
 
     Wire__Ranks ranks = wire_ranks(culprits != NULL ? culprits : &(struct ranks){0});
-    Wire__Error error = WIRE__ERROR__INIT;
-    error.code = code;
-    error.message = text.chars;
+    Wire__Error error = wire_error(code, text.chars);
     error.ranks = &ranks;
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.error = &error;

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "proto/address.h"
+#include "proto/socket.h"
 #include "server/http/inquiry.h"
 #include "server/http/visitor.h"
 

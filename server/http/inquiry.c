@@ -44,9 +44,7 @@ static void finish(struct inquiry *inquiry, const Wire__Reply *reply)
 
 static void fail(struct inquiry *inquiry, const char *message)
 {
-    Wire__Error error = WIRE__ERROR__INIT;
-    error.code = WIRE__CODE__UNAVAILABLE;
-    error.message = wire_string(message);
+    Wire__Error error = wire_error(WIRE__CODE__UNAVAILABLE, message);
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.error = &error;
     finish(inquiry, &reply);
@@ -86,7 +84,7 @@ struct inquiry *inquiry_start(struct server *server, Wire__Request *request,
 {
     static const struct protocol PROTOCOL = {
         .size = sizeof(struct inquiry), .reply = on_reply, .closed = on_closed};
-    struct connection *connection = server_attach(server, &PROTOCOL);
+    struct connection *connection = connection_new(server, &PROTOCOL);
     if (connection == NULL) {
         return NULL;
     }

@@ -115,11 +115,11 @@ static void write_process(struct writer *writer, const struct server *server)
                "The limit on descriptors, of which each connection takes one.");
     add_single(writer, "muster_connections", (double)server->connection_count,
                "Open connections of clients.");
-    add_single(writer, "muster_connections_limit", (double)server->limits.connections,
+    add_single(writer, "muster_connections_limit", (double)server->config.limits.connections,
                "The most connections that the store takes.");
     add_single(writer, "muster_held_bytes", (double)core_memory(server->core),
                "Memory that counts against the store's limit.");
-    add_single(writer, "muster_held_limit_bytes", (double)server->limits.memory_bytes,
+    add_single(writer, "muster_held_limit_bytes", (double)server->config.limits.memory_bytes,
                "That limit.");
     add_single(writer, "muster_uptime_seconds", seconds(clock_now_ms() - server->started_ms),
                "Time since musterd started.");

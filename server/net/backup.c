@@ -17,12 +17,7 @@ struct transfer {
 
 static struct blob *failure(Wire__Code code, const char *message)
 {
-    Wire__Error error = WIRE__ERROR__INIT;
-    error.code = code;
-    error.message = wire_string(message);
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.error = &error;
-    return message_encode(&reply.base);
+    return message_encode_error(wire_error(code, message));
 }
 
 static struct blob *success(void)

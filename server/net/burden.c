@@ -49,16 +49,16 @@ static void close_strangers(struct server *server, uint64_t patience_ms, const c
 
 void burdens_tick(struct server *server)
 {
-    close_strangers(server, server->limits.handshake_ms,
+    close_strangers(server, server->config.limits.handshake_ms,
                     "check the network, or raise the store's --max-handshake-time");
     LIST_EACH (struct connection, connection, &server->burdens, burden.in_server) {
         burden_review(connection);
         uint64_t since_ms = connection->burden.unfinished_ms;
-        if (since_ms != 0 && server->now_ms - since_ms >= server->limits.frame_ms &&
+        if (since_ms != 0 && server->now_ms - since_ms >= server->config.limits.frame_ms &&
             connection->peer.session != NULL) {
             struct phrase why = phrase_of("a request was not whole within %s; check the network, "
                                           "or raise the store's --max-frame-time",
-                                          DURATION(server->limits.frame_ms));
+                                          DURATION(server->config.limits.frame_ms));
             log_line(LOG_WARNING, "dropping %s: %s", phrase_client(connection).chars, why.chars);
             connection_refuse(connection, WIRE__CODE__UNAVAILABLE, why.chars);
         }

@@ -60,9 +60,7 @@ static void receive_request(struct connection *connection, Wire__Request *reques
         log_line(LOG_WARNING, "refused %s: %s", phrase_client(connection).chars, why.chars);
         connection_refuse(connection, code, why.chars);
     } else {
-        Wire__Error error = WIRE__ERROR__INIT;
-        error.code = code;
-        error.message = why.chars;
+        Wire__Error error = wire_error(code, why.chars);
         Wire__Reply reply = WIRE__REPLY__INIT;
         reply.id = request->id;
         reply.error = &error;
@@ -73,7 +71,7 @@ static void receive_request(struct connection *connection, Wire__Request *reques
 /* Decoded, an empty string of two bytes takes 80, and a repeated field is copied each time. */
 static size_t decoding_room(const struct connection *connection, size_t size)
 {
-    const struct core_limits *limits = &connection->server->limits;
+    const struct core_limits *limits = &connection->server->config.limits;
     if (connection->peer.session == NULL) {
         return 8 * size + LARGEST_HELLO; /* Its list of ids is all that can grow. */
     }
@@ -100,7 +98,7 @@ static void receive_frame(struct connection *connection, struct frame frame)
                           "a frame is not a valid request; see muster.proto and docs/protocol.md");
     }
     arena_reset(&server->arena);
-    native_of(connection)->reader.max_size = (uint32_t)server->limits.frame_bytes;
+    native_of(connection)->reader.max_size = (uint32_t)server->config.limits.frame_bytes;
 }
 
 static void on_received(struct connection *connection, const uint8_t *data, size_t size)

@@ -3,49 +3,10 @@
 
 #include <event2/event.h>
 
-#include "proto/stream.h"
-#include "server/core/core.h"
-#include "server/net/burden.h"
+#include "server/net/connection.h"
 #include "server/net/durability.h"
 #include "server/net/guard.h"
 #include "server/net/handshakes.h"
-#include "server/net/turns.h"
-
-struct server;
-struct connection;
-
-/* Input that a protocol has taken, but not yet passed on. */
-struct intake {
-    size_t bytes;
-    bool unfinished; /* A request has begun, and the client owes the rest. */
-};
-
-/* What a connection speaks. A protocol's own state is a struct that starts with a connection. */
-struct protocol {
-    bool guarded; /* It carries tokens, and speaks TLS if the store does. */
-    size_t size;  /* Of that struct, which starts out zeroed. */
-    void (*opened)(struct connection *connection);
-    void (*received)(struct connection *connection, const uint8_t *data, size_t size);
-    struct intake (*intake)(struct connection *connection);
-    /* `reply->body` may be NULL, if it is the last. The connection is closed after that one. */
-    void (*reply)(struct connection *connection, const struct core_reply *reply);
-    /* The session still stands, so requests that were held back can be passed on. */
-    void (*closed)(struct connection *connection);
-};
-
-struct connection {
-    struct server *server;
-    const struct protocol *protocol;
-    struct stream *stream; /* NULL for a client inside this process. */
-    struct peer peer;
-    struct list in_server;
-    uint64_t opened_ms;
-    struct turn turn;
-    struct burden burden;
-    struct list in_strangers; /* Until it has a session. */
-    struct list in_handshakes;
-    struct transfer *transfer; /* Of a backup, or NULL. */
-};
 
 struct server {
     struct event_base *base;
@@ -53,7 +14,6 @@ struct server {
     struct core_config config;
     struct durability durability;
     struct guard *guard;
-    struct core_limits limits;
     struct arena arena; /* For decoding one message. */
 
     struct turns turns;
@@ -75,12 +35,6 @@ struct server *server_new(struct event_base *base, const struct core_config *con
                           struct guard *guard);
 void server_free(struct server *server);
 
-/* Takes ownership of the listening socket, even on failure. */
-bool server_listen(struct server *server, int fd, const struct protocol *protocol);
-
-/* A connection without a stream, which lasts until its last reply. NULL without memory. */
-struct connection *server_attach(struct server *server, const struct protocol *protocol);
-
 /* Ends the loop as soon as no client is connected. */
 void server_drain(struct server *server);
 
@@ -95,18 +49,3 @@ void server_review_connections(struct server *server);
 
 /* Sends the core's replies after the other events of this turn, so that they leave together. */
 void server_pump_soon(struct server *server);
-
-/* Passes input to the connection's protocol. The connection stays valid. */
-void connection_serve(struct connection *connection, struct frame input);
-
-/* The client's address. */
-struct phrase phrase_client(const struct connection *connection);
-
-/* Closes the connection once the current handler has returned, telling the client why. */
-void connection_refuse(struct connection *connection, Wire__Code code, const char *message);
-
-extern const struct protocol NATIVE_PROTOCOL;
-extern const struct protocol TORCH_PROTOCOL;
-
-/* The job whose keys the clients of TORCH_PROTOCOL share. */
-#define TORCH_JOB "tcpstore"

@@ -58,7 +58,7 @@ static void on_opened(struct connection *connection)
         .send = on_send, .cancel = on_cancel, .greeted = on_greeted, .failed = on_failed};
     struct server *server = connection->server;
     torch_of(connection)->client = tcpstore_connection_new(
-        server->base, connection->stream, server->limits.frame_bytes, &HANDLERS, connection);
+        server->base, connection->stream, server->config.limits.frame_bytes, &HANDLERS, connection);
     if (torch_of(connection)->client == NULL) {
         connection_refuse(connection, WIRE__CODE__UNAVAILABLE, "the store is out of memory");
     }

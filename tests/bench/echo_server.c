@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "proto/socket.h"
 #include "tests/bench/bench.h"
 
 static void watch(int poller, int fd)

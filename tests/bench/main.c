@@ -7,6 +7,7 @@
 
 #include "base/parse.h"
 #include "link/environment.h"
+#include "proto/socket.h"
 #include "tests/bench/crowd.h"
 
 static const char HELP[] =

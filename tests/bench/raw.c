@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/array.h"
+#include "proto/socket.h"
 
 struct raw *raw_of(struct visitor *visitor)
 {

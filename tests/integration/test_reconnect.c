@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "proto/address.h"
+#include "proto/socket.h"
 #include "tests/support/sdk.h"
 
 /* Carries one connection at a time. */

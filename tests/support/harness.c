@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "proto/address.h"
+#include "proto/socket.h"
 
 void expectation_failed(const char *file, int line, const char *format, ...)
 {

@@ -10,7 +10,7 @@
 #include <sys/fsuid.h>
 #include <unistd.h>
 
-#include "proto/address.h"
+#include "proto/socket.h"
 #include "run/torch/peer.h"
 
 static bool without_netlink;

@@ -5,7 +5,7 @@
 
 #include "base/array.h"
 #include "base/random.h"
-#include "proto/address.h"
+#include "proto/socket.h"
 #include "run/relay/state.h"
 
 struct blob *relay_encode(const Wire__Reply *reply)

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
+#include "proto/socket.h"
 #include "run/command.h"
 #include "run/output/sink.h"
 #include "run/process.h"

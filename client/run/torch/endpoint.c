@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/list.h"
-#include "proto/address.h"
 #include "proto/listener.h"
+#include "proto/socket.h"
 #include "proto/tcpstore_connection.h"
 #include "run/output/sink.h"
 #include "run/process.h"

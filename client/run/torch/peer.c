@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proto/address.h"
+#include "proto/socket.h"
 
 /* The peer's socket as the kernel has it. One that was closed has no inode, and claims root. */
 struct peer {

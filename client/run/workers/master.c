@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/random.h"
+#include "proto/socket.h"
 #include "run/reservation.h"
 
 /* Below the ports that the kernel hands out by itself, and those that torchrun defaults to. */

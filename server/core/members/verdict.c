@@ -94,9 +94,7 @@ static void dismiss_spares(struct generation *generation)
 {
     struct phrase message =
         phrase_of("job %s ended while this node was a spare", QUOTED(generation->job->name));
-    Wire__Error error = WIRE__ERROR__INIT;
-    error.code = WIRE__CODE__STALE;
-    error.message = message.chars;
+    Wire__Error error = wire_error(WIRE__CODE__STALE, message.chars);
     struct outcome *outcome = encode_notice(generation, &error);
     lobby_turn_away(generation->job, outcome);
     outcome_drop(outcome);

@@ -1,0 +1,21 @@
+/* Opening sockets, with the settings that all of ours have. */
+#pragma once
+
+#include "proto/address.h"
+
+/* The first two return a non-blocking, close-on-exec socket, or -1 with errno set. */
+
+/* The connection may still be in progress. */
+int socket_connect(const struct endpoint *endpoint);
+
+/* Port 0 takes a free one. A Unix socket file that nobody serves is replaced. */
+int socket_listen(const struct endpoint *endpoint, int backlog);
+
+/* Lets this process open as many sockets as its hard limit allows. For programs only. */
+void socket_raise_limit(void);
+
+/* Gives an inherited socket the settings of those above. */
+void socket_adopt(int fd);
+
+struct endpoint socket_local_endpoint(int fd);
+struct endpoint socket_peer_endpoint(int fd);

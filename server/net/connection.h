@@ -1,0 +1,78 @@
+/* One client of the store: from its socket to its protocol, and the core's replies back. */
+#pragma once
+
+#include "proto/stream.h"
+#include "server/core/core.h"
+#include "server/net/burden.h"
+#include "server/net/turns.h"
+
+enum {
+    /* One turn's share, so that a large job's answers cannot stall a small job. */
+    REPLIES_PER_TURN = 256,
+    REPLY_BYTES_PER_TURN = 4 << 20,
+};
+
+struct server;
+struct connection;
+
+/* Input that a protocol has taken, but not yet passed on. */
+struct intake {
+    size_t bytes;
+    bool unfinished; /* A request has begun, and the client owes the rest. */
+};
+
+/* What a connection speaks. A protocol's own state is a struct that starts with a connection. */
+struct protocol {
+    bool guarded; /* It carries tokens, and speaks TLS if the store does. */
+    size_t size;  /* Of that struct, which starts out zeroed. */
+    void (*opened)(struct connection *connection);
+    void (*received)(struct connection *connection, const uint8_t *data, size_t size);
+    struct intake (*intake)(struct connection *connection);
+    /* `reply->body` may be NULL, if it is the last. The connection is closed after that one. */
+    void (*reply)(struct connection *connection, const struct core_reply *reply);
+    /* The session still stands, so requests that were held back can be passed on. */
+    void (*closed)(struct connection *connection);
+};
+
+struct connection {
+    struct server *server;
+    const struct protocol *protocol;
+    struct stream *stream; /* NULL for a client inside this process. */
+    struct peer peer;
+    struct list in_server;
+    uint64_t opened_ms;
+    struct turn turn;
+    struct burden burden;
+    struct list in_strangers; /* Until it has a session. */
+    struct list in_handshakes;
+    struct transfer *transfer; /* Of a backup, or NULL. */
+};
+
+/* Takes ownership of `fd`. Without memory, that is closed. */
+void connection_accept(struct server *server, const struct protocol *protocol, int fd,
+                       bool encrypted);
+
+/* A connection without a stream, which lasts until its last reply. NULL without memory. */
+struct connection *connection_new(struct server *server, const struct protocol *protocol);
+
+/* Passes input to the connection's protocol. The connection stays valid. */
+void connection_serve(struct connection *connection, struct frame input);
+
+/* Sends a reply of the core's, drops its body, and after the last closes the connection. */
+void connection_deliver(struct core_reply *reply);
+
+/* The client's address. */
+struct phrase phrase_client(const struct connection *connection);
+
+/* Closes the connection once the current handler has returned, telling the client why. */
+void connection_refuse(struct connection *connection, Wire__Code code, const char *message);
+
+/* Closes it at once, and asks the client to try again. */
+void connection_turn_away(struct connection *connection);
+void connection_close(struct connection *connection);
+
+extern const struct protocol NATIVE_PROTOCOL;
+extern const struct protocol TORCH_PROTOCOL;
+
+/* The job whose keys the clients of TORCH_PROTOCOL share. */
+#define TORCH_JOB "tcpstore"

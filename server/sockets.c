@@ -1,0 +1,180 @@
+#include "server/sockets.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "proto/socket.h"
+#include "server/net/gate.h"
+
+/* Marks the sockets that are for server/http. */
+static const struct protocol HTTP_PROTOCOL = {.guarded = true};
+
+static const char *remedy_for(int error)
+{
+    switch (error) {
+    case EADDRINUSE:
+        return "stop the program that holds it, or choose another address";
+    case EADDRNOTAVAIL:
+        return "give an address of this machine";
+    case EACCES:
+        return "choose a port above 1023, or a path that this user may write";
+    default:
+        return "check the address";
+    }
+}
+
+static bool serve(struct server *server, int fd, const struct protocol *protocol, bool inherited,
+                  struct sockets *sockets)
+{
+    struct endpoint endpoint = socket_local_endpoint(fd);
+    struct socket *socket = &sockets->items[sockets->count++];
+    *socket = (struct socket){.address = endpoint_address(&endpoint), .protocol = protocol};
+    socket->address.is_tls = protocol->guarded && guard_encrypts(server->guard, &endpoint);
+    socket->is_local = endpoint_is_loopback(&endpoint);
+    socket->own_file = !inherited && socket->address.is_unix && socket->address.name[0] != '@';
+    if (protocol == &HTTP_PROTOCOL && socket->address.is_unix) {
+        /* libevent's HTTP server takes every client's address for an IP address. */
+        log_line(LOG_ERROR, "cannot serve HTTP on %s; give it HOST:PORT",
+                 ADDRESS(&socket->address));
+        close(fd);
+        return false;
+    }
+    if (protocol == &HTTP_PROTOCOL ? !http_listen(sockets->http, fd)
+                                   : !gate_open(server, fd, protocol)) {
+        log_line(LOG_ERROR, "out of memory");
+        return false;
+    }
+    return true;
+}
+
+static bool listen_on(struct server *server, const struct address *address,
+                      const struct protocol *protocol, int backlog, struct sockets *sockets)
+{
+    struct endpoints endpoints;
+    struct text why;
+    if (!address_resolve(address, &endpoints, &why)) {
+        log_line(LOG_ERROR, "cannot listen on %s: %s; give a numeric address", ADDRESS(address),
+                 why.chars);
+        return false;
+    }
+    for (size_t i = 0; i < endpoints.count; i++) {
+        if (!guard_may_listen(server->guard, &endpoints.items[i], protocol->guarded, &why)) {
+            log_line(LOG_ERROR, "will not listen on %s: %s", ADDRESS(address), why.chars);
+            return false;
+        }
+    }
+    if (address->is_tls && (!protocol->guarded || guard_tls(server->guard) == NULL)) {
+        log_line(LOG_ERROR, "cannot listen on %s: %s", ADDRESS(address),
+                 protocol->guarded ? "TLS needs --tls-cert" : "PyTorch's protocol has no TLS");
+        return false;
+    }
+    /* A name may stand for a family that this machine lacks; one of its addresses is enough. */
+    size_t opened_before = sockets->count;
+    for (size_t i = 0; i < endpoints.count; i++) {
+        int fd = socket_listen(&endpoints.items[i], backlog);
+        int error = errno;
+        bool absent = fd < 0 && (error == EADDRNOTAVAIL || error == EAFNOSUPPORT);
+        if (absent && (i + 1 < endpoints.count || sockets->count > opened_before)) {
+            continue;
+        }
+        if (fd < 0) {
+            log_line(LOG_ERROR, "cannot listen on %s: %s; %s", ADDRESS(address), strerror(error),
+                     remedy_for(error));
+            return false;
+        }
+        if (!serve(server, fd, protocol, false, sockets)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool inherit(struct server *server, int fd, const struct protocol *protocol,
+                    struct sockets *sockets)
+{
+    int listening = 0;
+    socklen_t size = sizeof listening;
+    if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) != 0 || listening == 0) {
+        log_line(LOG_ERROR,
+                 "--listen-fd %d is not a listening socket; pass one down, or use --listen", fd);
+        return false;
+    }
+    struct endpoint local = socket_local_endpoint(fd);
+    struct text why;
+    if (!guard_may_listen(server->guard, &local, true, &why)) {
+        struct address address = endpoint_address(&local);
+        log_line(LOG_ERROR, "will not serve the inherited socket at %s: %s", ADDRESS(&address),
+                 why.chars);
+        return false;
+    }
+    socket_adopt(fd);
+    return serve(server, fd, protocol, true, sockets);
+}
+
+bool sockets_open(struct sockets *sockets, struct server *server, const struct options *options)
+{
+    sockets->http = http_new(server, options->http_timeout_ms);
+    bool opened = sockets->http != NULL;
+    for (size_t i = 0; i < options->listen_fds.count && opened; i++) {
+        opened = inherit(server, options->listen_fds.items[i], &NATIVE_PROTOCOL, sockets);
+    }
+    for (size_t i = 0; i < options->listen.count && opened; i++) {
+        opened = listen_on(server, &options->listen.items[i], &NATIVE_PROTOCOL,
+                           (int)options->backlog, sockets);
+    }
+    for (size_t i = 0; i < options->torch_listen.count && opened; i++) {
+        opened = listen_on(server, &options->torch_listen.items[i], &TORCH_PROTOCOL,
+                           (int)options->backlog, sockets);
+    }
+    for (size_t i = 0; i < options->http_fds.count && opened; i++) {
+        opened = inherit(server, options->http_fds.items[i], &HTTP_PROTOCOL, sockets);
+    }
+    for (size_t i = 0; i < options->http.count && opened; i++) {
+        opened = listen_on(server, &options->http.items[i], &HTTP_PROTOCOL, (int)options->backlog,
+                           sockets);
+    }
+    return opened;
+}
+
+static void announce(const struct socket *socket)
+{
+    struct address address = socket->address;
+    if (socket->protocol == &HTTP_PROTOCOL) {
+        const char *scheme = address.is_tls ? "https" : "http";
+        address.is_tls = false;
+        log_line(LOG_INFO, "page and metrics listening on %s://%s", scheme, ADDRESS(&address));
+    } else {
+        bool torch = socket->protocol == &TORCH_PROTOCOL;
+        log_line(LOG_INFO, "%s listening on %s",
+                 torch ? "TCPStore, open to anyone," : "musterd " MUSTER_VERSION,
+                 ADDRESS(&address));
+    }
+}
+
+void sockets_announce(const struct sockets *sockets)
+{
+    for (size_t i = 0; i < sockets->count; i++) {
+        announce(&sockets->items[i]);
+    }
+}
+
+const struct address *sockets_main_address(const struct sockets *sockets)
+{
+    for (const struct socket *socket = sockets->items; socket < sockets->items + sockets->count;
+         socket++) {
+        if (socket->protocol == &NATIVE_PROTOCOL && !socket->is_local) {
+            return &socket->address;
+        }
+    }
+    return &sockets->items[0].address;
+}
+
+void sockets_close(struct sockets *sockets)
+{
+    http_free(sockets->http);
+    for (size_t i = 0; i < sockets->count; i++) {
+        if (sockets->items[i].own_file) {
+            unlink(sockets->items[i].address.name);
+        }
+    }
+}

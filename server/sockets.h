@@ -1,0 +1,26 @@
+/* Opens the sockets that musterd's options name, and says what is wrong if it cannot. */
+#pragma once
+
+#include "server/http/http.h"
+#include "server/options.h"
+
+/* Start one with `= {0}`. */
+struct sockets {
+    struct socket {
+        struct address address;
+        const struct protocol *protocol;
+        bool is_local, own_file;
+    } items[MOST_LISTENERS * (MOST_ENDPOINTS + 1) * 3];
+    size_t count;
+    struct http *http;
+};
+
+/* Logs a failure. Call sockets_close() in any case, before the server is freed. */
+bool sockets_open(struct sockets *sockets, struct server *server, const struct options *options);
+void sockets_close(struct sockets *sockets);
+
+/* Only once all else is ready, since that is what "listening" is taken to mean. */
+void sockets_announce(const struct sockets *sockets);
+
+/* The first of Muster's own protocol that other hosts can reach, if any. */
+const struct address *sockets_main_address(const struct sockets *sockets);
