@@ -75,6 +75,13 @@ THREADS_TEST(bad_settings_are_named, 1)
     config = rank_config(self->store, self->job, 0, 1 << 30);
     FAILS(muster_join(&config, &self->world, ERROR), MUSTER_TOO_LARGE);
     SAYS("--max-world-size");
+    config = rank_config(self->store, self->job, 0, 0);
+    FAILS(muster_join(&config, &self->world, ERROR), MUSTER_INVALID);
+    SAYS("a world of 0 is impossible");
+    config = own_config(self);
+    config.node_rank = -2;
+    FAILS(muster_join(&config, &self->world, ERROR), MUSTER_INVALID);
+    SAYS("node rank -2 is negative");
     config = own_config(self);
     config.threads = 2;
     FAILS(muster_join(&config, &self->world, ERROR), MUSTER_INVALID);

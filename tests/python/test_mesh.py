@@ -84,6 +84,15 @@ def test_a_mesh_can_open_its_communicators_at_once(worlds):
     assert together(train, worlds(4)) == [[2, 1, 6], [4, 1, 6], [2, 5, 6], [4, 5, 6]]
 
 
+def test_communicators_are_opened_for_whole_axes_only(worlds):
+    def open_part(world):
+        return world.mesh((2,), ("dp",), comms="dp{0}", backend="store")
+
+    for error in outcomes(open_part, worlds(2)):
+        assert isinstance(error, muster.Error)
+        assert "takes whole axes" in str(error)
+
+
 def test_allreduce_on_every_type_and_reduction(worlds):
     comms = open_comms(worlds(2))
 

@@ -130,6 +130,7 @@ void scenario_names(struct rank *me)
     OK(muster_group_create(me->world, name.chars, &me->rank, 1, WAIT, &solo, WHY));
     OK(muster_mesh_open(me->world, "8", &config, &mesh, WHY));
     EXPECT(strcmp(muster_mesh_name(mesh), "model") == 0 && muster_mesh_name(unnamed) == NULL);
+    EXPECT(muster_mesh_parent(mesh) == me->world);
     muster_free_named(solo);
     FAILS(muster_group_find(me->world, name.chars, &solo, WHY), MUSTER_NOT_FOUND, "solo");
     OK(muster_barrier(group_of(me, unnamed, NULL), NULL, WAIT, WHY));

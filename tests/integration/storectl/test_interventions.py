@@ -68,6 +68,8 @@ def test_each_intervention_outlasts_a_crash_of_the_store(processes, tmp_path):
         assert (status["state"], "no spare" in status["cause"]) == ("aborted", True)
 
         store.ctl("rm", "job", "--force")
+        # The emptied job lasts until storectl's own goodbye, which has no reply, is on disk.
+        wait_until(lambda: store.job("job") is None, "the end of storectl's session")
         store.crash_and_restart()
         assert store.status()["jobs"] == []
 
