@@ -53,7 +53,6 @@ struct core *core_new(const struct core_config *config, uint64_t now_ms)
     }
     *core = (struct core){
         .config = *config,
-        .started_ms = now_ms,
         .now_ms = now_ms,
         .record = RECORD(STORE, NULL),
         .ledger = {.durability = config->durability},

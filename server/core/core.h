@@ -66,7 +66,7 @@ struct core_reply {
     bool last;         /* Close the connection after sending `body`, which may then be NULL. */
 };
 
-/* NULL without memory. */
+/* Time counts from the store's start, which may be before this core's. NULL without memory. */
 struct core *core_new(const struct core_config *config, uint64_t now_ms);
 
 /* Every peer must have been disconnected. Accepts NULL. */

@@ -11,7 +11,7 @@
 struct core {
     struct core_config config;
     uint64_t id; /* Welcome.store */
-    uint64_t started_ms, now_ms;
+    uint64_t now_ms;
     uint64_t crowded_until_ms;
     uint64_t ids_drawn, events_noted;
     struct timers timers;

@@ -97,8 +97,11 @@ def test_different_world_sizes(store):
 
 def test_ranks_that_do_not_do_the_same(worlds):
     first, second = worlds(2)
-    for error in outcomes(lambda w: w.mesh((2,), names=("ab"[w.rank],)), (first, second)):
+    for error in outcomes(
+        lambda w: w.mesh("dp=2,tp=1", first_fastest=w.rank == 1), (first, second)
+    ):
         assert_covered(error, "members disagree on")
+        assert 'rank 1 (node) called mesh with "dp=2,tp=1; first fastest"' in str(error)
     for error in outcomes(lambda world: world.mesh((3,)), (first, second)):
         assert_covered(error, "the mesh … does not fit")
     for call, quote in (

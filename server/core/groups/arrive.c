@@ -255,8 +255,10 @@ static bool set_picks(struct call *call, const Wire__Arrive *arrive)
 static struct phrase phrase_side(const struct generation *generation, uint32_t rank,
                                  Wire__Arrive__Kind kind, const char *terms)
 {
+    /* Bare, the semicolons between a mesh's settings would seem to end the clause. */
     return phrase_of("%s called %s%s%s", MEMBER(generation, rank), collective_name(kind),
-                     terms[0] != '\0' ? " with " : "", ESCAPED(terms));
+                     terms[0] != '\0' ? " with " : "",
+                     strchr(terms, ';') != NULL ? QUOTED(terms) : ESCAPED(terms));
 }
 
 /* For an arrival that is parked already. Data is held, and copied twice more on the way out. */

@@ -198,7 +198,7 @@ void status_query(struct call *call, const Wire__Request *request)
     struct arena arena = {0};
     Wire__Status status = WIRE__STATUS__INIT;
     status.version = wire_string(MUSTER_VERSION);
-    status.uptime_ms = core->now_ms - core->started_ms;
+    status.uptime_ms = core->now_ms;
     status.max_connections = MIN(core->config.limits.connections, core->config.sockets);
     status.backlog = (uint32_t)core->config.backlog;
     status.cannot_write = core->frozen_for.chars;

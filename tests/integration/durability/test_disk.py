@@ -145,6 +145,14 @@ def test_the_write_that_finds_the_disk_full_blames_the_disk(processes, tmp_path)
         assert "address" not in said
 
 
+def test_loading_the_journal_again_does_not_look_like_a_restart(store, disk):
+    wait_until(lambda: store.status()["uptime_ms"] > 500, "the store to age")
+    disk.fail_once()
+    store.ctl("set", "--job=job", f"--timeout={PATIENCE}", "k", "v")
+    assert disk.has_failed()
+    assert store.status()["uptime_ms"] > 500
+
+
 def test_the_address_is_not_blamed_once_it_has_led_to_a_store(store):
     with muster.connect(store.addr, "job", timeout=PATIENCE) as keys:
         keys.set("k", "v")

@@ -118,6 +118,14 @@ def test_a_standing_store_at_the_endpoint_comes_before_muster_addr(launchers, st
     assert (site.job("j"), chosen.job("j")["state"]) == (None, "succeeded")
 
 
+def test_so_does_one_that_cannot_serve_yet(launchers, start_store):
+    site, chosen = start_store(), start_store(f"--etcd=127.0.0.1:{launchers.reserve_port()}")
+    flags = (f"--rdzv-endpoint={chosen.addr}", "--rdzv-id=j")
+    run = launchers.start(*flags, "true", env={"MUSTER_ADDR": site.addr})
+    run.wait_for_output(f"waiting for the store: {chosen.addr} turned the connection away.*etcd")
+    assert site.job("j") is None
+
+
 @pytest.mark.parametrize(
     "line", ["--master-port={}", "--rdzv-backend=c10d --rdzv-endpoint=localhost:{}"]
 )
