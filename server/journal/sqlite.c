@@ -171,9 +171,24 @@ static void disconnect(struct sqlite_journal *sqlite)
     sqlite->db = NULL;
 }
 
+/* SQLite has a limit of its own, counted with links resolved, and no error that names it. */
+static bool check_path(const struct folder *folder, struct text *why)
+{
+    char resolved[PATH_MAX];
+    size_t longest = (size_t)sqlite3_vfs_find(NULL)->mxPathname - strlen("/journal.db-journal");
+    return realpath(folder->path, resolved) == NULL || strlen(resolved) <= longest ||
+           text_fail(why,
+                     "the data folder's full path has %zu bytes, but SQLite takes %zu; choose a "
+                     "shorter one",
+                     strlen(resolved), longest);
+}
+
 static enum journal_result connect_database(struct sqlite_journal *sqlite)
 {
     const struct folder *folder = &sqlite->folder;
+    if (!check_path(folder, &sqlite->journal.why)) {
+        return JOURNAL_REFUSED;
+    }
     if (file_size(folder->database) == 0) {
         if (folder_tally(folder) > 0 || file_size(folder->log) > 0) {
             return damaged(sqlite, "journal.db is missing or empty");

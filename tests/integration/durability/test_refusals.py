@@ -76,6 +76,13 @@ def test_a_log_whose_end_was_torn_is_no_damage(store):
     assert store.ctl("get", "--job", "job", "k").out == "v\n"
 
 
+def test_the_longest_path_that_sqlite_takes(start_store, processes, tmp_path):
+    parent = tmp_path.resolve() / ("a" * 150) / ("b" * 150)
+    name = "c" * (493 - len(bytes(parent)) - 1)
+    start_store("--data-dir", parent / name).ctl("set", "--job", "job", "key", "value")
+    assert "has 494 bytes, but SQLite takes 493" in refusal(processes, parent / f"{name}c")
+
+
 def test_a_second_store_on_the_same_folder(store, processes):
     store.ctl("set", "--job", "job", "k", "v")
     message = refusal(processes, store.folder)
