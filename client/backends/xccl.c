@@ -5,6 +5,7 @@
 #include "backends/ccl.h"
 #include "backends/library.h"
 #include "base/parse.h"
+#include "common/gpus.h"
 
 struct xccl_id {
     char bytes[4096];
@@ -64,10 +65,20 @@ static muster_status xccl_prepare(struct driver *driver, const struct wish *wish
     }
     driver->can_split = xccl->split != NULL;
     driver->device = wish->device != MUSTER_UNSET ? wish->device : wish->local_rank;
-    /* The API cannot count devices. A mask of one is how a launcher assigns them. */
+    /* A mask of one is how a launcher assigns devices. */
     const char *mask = parse_env("ZE_AFFINITY_MASK");
     if (wish->device == MUSTER_UNSET && mask != NULL && strchr(mask, ',') == NULL) {
         driver->device = 0;
+    }
+    /* oneCCL cannot count devices, and reads past the end of its list if given one that it lacks.
+     */
+    int count = gpus_count_level_zero();
+    if (count > 0 && driver->device >= count) {
+        return error_set(
+            error, wish->device != MUSTER_UNSET ? MUSTER_INVALID : MUSTER_UNSUPPORTED,
+            "there is no GPU %d; this process sees %d. Start fewer ranks on this node, "
+            "or set the config's device",
+            driver->device, count);
     }
     snprintf(driver->device_name, sizeof driver->device_name, "number %d%s%.80s", driver->device,
              mask != NULL ? " of ZE_AFFINITY_MASK=" : "", mask != NULL ? mask : "");

@@ -127,6 +127,25 @@ static void ask_level_zero(struct gpus *gpus)
     }
 }
 
+int gpus_count_level_zero(void)
+{
+    struct level_zero ze;
+    void *drivers[MOST_GPUS];
+    uint32_t count = MOST_GPUS;
+    if (!open_level_zero(&ze) || ze.get_drivers(&count, drivers) != 0) {
+        return 0;
+    }
+    uint32_t most = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        void *devices[MOST_GPUS];
+        uint32_t found = MOST_GPUS;
+        if (ze.get_devices(drivers[i], &found, devices) == 0) {
+            most = MAX(most, found);
+        }
+    }
+    return (int)most;
+}
+
 static void ask_vendors(enum vendors vendors, struct gpus *gpus)
 {
     for (size_t i = 0; i < LENGTH(DRIVERS) && (vendors & NVIDIA_OR_AMD) != 0 && gpus->count == 0;

@@ -19,3 +19,6 @@ struct gpus {
 
 /* Those of the first of the vendors that has any. Forks, so the caller must have one thread. */
 struct gpus gpus_find(enum vendors vendors);
+
+/* The most devices that a driver of Level Zero has, or 0. It starts Level Zero in this process. */
+int gpus_count_level_zero(void);

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, wait_until
+from support import BUILD, ROOT, wait_until
 
 CPU_BACKENDS = ["store", "ucc", "xccl"]
 CUDA = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
@@ -67,6 +67,14 @@ def test_xccl_on_gpus_splits_but_has_no_portable_operations(start_ranks, backend
     for output in outputs(start_ranks(4, "handles", env=env)):
         assert re.search("MUSTER_UNSUPPORTED.*muster_comm_xccl", output)
     assert len(backends.calls("split")) == 4
+
+
+def test_xccl_is_not_asked_for_a_gpu_that_is_not_there(start_ranks, backends):
+    two_gpus = {"LD_LIBRARY_PATH": BUILD / "tests/lib/gpu_driver", "STANDIN_XPUS": 1}
+    env = backends.standin() | {"MUSTER_BACKEND": "xccl", "ZE_AFFINITY_MASK": None}
+    first, last = outputs(start_ranks(2, "--device=2", "report", env=env, odd={1: two_gpus}))
+    assert re.match("MUSTER_INVALID.*there is no GPU 2; this process sees 2", last)
+    assert first.startswith("MUSTER_PEER_FAILED, blaming [1]")
 
 
 @pytest.mark.parametrize(
