@@ -49,14 +49,16 @@ static void carry(struct proxy *proxy, int client, int store)
         bool lost = from_store && welcomed && atomic_load(&proxy->replies_to_lose) > 0;
         if (lost) {
             atomic_fetch_sub(&proxy->replies_to_lose, 1);
+        }
+        if (lost || atomic_load(&proxy->down)) {
             atomic_fetch_add(&proxy->cuts, 1);
+            return;
         }
         if (from_store && atomic_load(&proxy->successor) != NULL) {
             atomic_store(&proxy->store, atomic_exchange(&proxy->successor, NULL));
             return;
         }
-        if (size <= 0 || lost || atomic_load(&proxy->down) ||
-            send(from_store ? client : store, data, (size_t)size, MSG_NOSIGNAL) < 0) {
+        if (size <= 0 || send(from_store ? client : store, data, (size_t)size, MSG_NOSIGNAL) < 0) {
             return;
         }
         welcomed = welcomed || from_store;
@@ -92,6 +94,15 @@ static void proxy_stop(struct proxy *proxy)
     shutdown(proxy->listener, SHUT_RDWR);
     pthread_join(proxy->thread, NULL);
     close(proxy->listener);
+}
+
+/* Ends the outage once the next connection is cut, so that nothing sent before now gets through. */
+static void proxy_recover(struct proxy *proxy)
+{
+    for (int cuts = atomic_load(&proxy->cuts); atomic_load(&proxy->cuts) == cuts;) {
+        poll(NULL, 0, 1);
+    }
+    atomic_store(&proxy->down, false);
 }
 
 static void join_through(struct proxy *proxy, struct rank *self, int64_t lease_ms)
@@ -146,7 +157,7 @@ THREADS_TEST(a_call_that_expires_without_a_store_still_uses_up_its_instance, 2)
     join_through(&proxy, self, PATIENCE_MS);
     atomic_store(&proxy.down, true);
     FAILS(muster_barrier(self->world, "step", 50, ERROR), MUSTER_OUTCOME_UNKNOWN);
-    atomic_store(&proxy.down, false);
+    proxy_recover(&proxy);
     OK(muster_barrier(self->world, "step", FOREVER, ERROR));
     leave_through(&proxy, self);
 }
