@@ -68,6 +68,15 @@ def test_every_block_is_accounted_for():
     assert [each for each in every if each not in known and each.language != "text"] == []
 
 
+def run_on_standin_nccl(site, name, ranks):
+    """Builds NAME.c, and returns what that many ranks of it print."""
+    nccl = BUILD / "tests/lib/libstandin_nccl.so"
+    site.run(f"cc {name}.c {nccl} -o {name} $(pkg-config --cflags --libs muster)")
+    env = {"MUSTER_NCCL_LIBRARY": nccl, "MUSTER_CUDA_LIBRARY": nccl, "MUSTER_BACKEND": "auto"}
+    launch = f"muster-run --nproc-per-node={ranks} ./{name}"
+    return site.run(launch, STANDIN_FOLDER=site.folder, STANDIN_GPUS=ranks, **env)
+
+
 @shows("README.md", calls="muster_mesh_open")
 def test_the_three_calls_sum_along_tp_on_a_standin_for_nccl(site, calls):
     site.write(
@@ -90,11 +99,7 @@ def test_the_three_calls_sum_along_tp_on_a_standin_for_nccl(site, calls):
         }
         """.replace("CALLS", calls),
     )
-    nccl = BUILD / "tests/lib/libstandin_nccl.so"
-    site.run(f"cc three.c {nccl} -o three $(pkg-config --cflags --libs muster)")
-    env = {"MUSTER_NCCL_LIBRARY": nccl, "MUSTER_CUDA_LIBRARY": nccl, "MUSTER_BACKEND": "auto"}
-    launch = "muster-run --nproc-per-node=16 ./three"
-    assert site.run(launch, STANDIN_FOLDER=site.folder, STANDIN_GPUS=16, **env) == "8\n" * 16
+    assert run_on_standin_nccl(site, "three", 16) == "8\n" * 16
 
 
 @shows("README.md", launch="muster-run")
@@ -150,6 +155,16 @@ def test_launch_lines(site, one, two):
 def test_the_first_program(site, source, commands):
     site.write("trainer.c", source)
     assert_ranks(site.run(commands).replace(" is one of 3 along dp", ""), 6)
+
+
+@shows("docs/sdk.md", diff="-ncclUniqueId")
+@pytest.mark.parametrize("absent", "+-", ids=["before", "after"])
+def test_a_ported_trainer_sums_as_before_on_a_standin_for_nccl(site, diff, absent):
+    side = "\n".join(line[1:] for line in diff.splitlines() if not line.startswith(absent))
+    site.write("ported.c", f'#include "{ROOT}/tests/manual/porting.h"\nint main(void) {{{side}}}')
+    output = run_on_standin_nccl(site, "ported", 3)
+    assert_ranks(output.replace(" has the sum 3", ""), 3)
+    assert output.count(" has the sum 3") == 3
 
 
 def build_in_a_world(site, statements):
