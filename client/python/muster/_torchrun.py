@@ -178,6 +178,10 @@ class Handler(RendezvousHandler):
         self._dismiss_placeholder(failure="torchrun closed the rendezvous", final=True)
 
     def shutdown(self) -> bool:
+        # Some releases, such as 2.6, also call from the agent's _shutdown(), after a failure or a
+        # signal as after a success. Only the later call from the launcher says which it was.
+        if sys._getframe(1).f_code.co_name == "_shutdown":
+            return True
         # torchrun tells no outcome, but calls this while its failure is being raised.
         failure = sys.exception()
         if self._placeholder is None or self.num_nodes_waiting():

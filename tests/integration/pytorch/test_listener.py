@@ -14,7 +14,7 @@ def test_unmodified_workers_meet_at_the_listener(dist, processes, listener):
         dist.destroy_process_group()
     """
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": listener.port, "WORLD_SIZE": 2}
-    env["TORCHELASTIC_USE_AGENT_STORE"] = "True"
+    env |= {"TORCHELASTIC_USE_AGENT_STORE": "True", "TORCHELASTIC_RESTART_COUNT": 0}
     for worker in [processes.python(source, env={**env, "RANK": rank}) for rank in range(2)]:
         assert "sum 3" in worker.finish().out
 

@@ -29,15 +29,13 @@ def counts(node):
 
 @pytest.fixture
 def torchrun(dist, processes, store, tmp_path):
-    def start(host, source, *flags, endpoint=store.addr):
+    def start(host, source, *flags, endpoint=store.addr, run=("-m", "torch.distributed.run")):
         script = tmp_path / f"{host}.py"
         script.write_text(source)
         flags = "--rdzv-backend=muster", f"--rdzv-endpoint={endpoint}", "--rdzv-id=train", *flags
         env = {"MUSTER_HOST": host, "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}"}
         env["LOGLEVEL"] = "INFO"
-        return processes.start(
-            sys.executable, "-m", "torch.distributed.run", *flags, script, env=env
-        )
+        return processes.start(sys.executable, *run, *flags, script, env=env)
 
     return start
 
@@ -63,6 +61,24 @@ def test_a_failure_restarts_every_node_and_the_last_one_ends_them(store, torchru
     assert counts(a.finish(1)) == counts(b.finish(1)) == ["2 of 2"] * 2
     assert "torchrun's rank 1 exited with code 3" in a.err
     assert store.job("train")["state"] == "aborted"
+
+
+def test_an_agent_that_shuts_down_early_as_in_pytorch_2_6_still_reports_failure(store, torchrun):
+    standin = textwrap.dedent("""
+        from torch.distributed import run
+        from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElasticAgent
+
+        def _shutdown(agent, *args, stop_workers=LocalElasticAgent._shutdown, **options):
+            stop_workers(agent, *args, **options)
+            agent._rdzv_handler.shutdown()
+
+        LocalElasticAgent._shutdown = _shutdown
+        run.main()
+    """)
+    torchrun("a", "raise SystemExit(3)", run=("-c", standin)).finish(1)
+    job = store.job("train")
+    assert job["state"] == "aborted"
+    assert "torchrun's rank 0 exited with code 3" in job["cause"]
 
 
 def test_a_job_grows_and_shrinks(store, torchrun):
