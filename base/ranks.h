@@ -22,6 +22,12 @@ struct ranks {
     bool incomplete; /* An addition found no memory. */
 };
 
+/* A list of `size` consecutive ranks, which lasts until the end of the block. */
+#define RANK_RANGE(first, size)                                                                    \
+    (&(const struct ranks){.runs = &(struct run){(int32_t)(first), (int32_t)(size), 1},            \
+                           .run_count = 1,                                                         \
+                           .count = (size)})
+
 void ranks_add(struct ranks *ranks, uint32_t rank);
 void ranks_add_range(struct ranks *ranks, uint32_t first, uint32_t count);
 void ranks_free(struct ranks *ranks);

@@ -1,5 +1,5 @@
 # What every part of the client may use. It knows no wire.
-add_library(muster_common STATIC common/error.c common/gpus.c)
+add_library(muster_common STATIC common/apart.c common/error.c common/gpus.c)
 target_include_directories(muster_common PUBLIC . include)
 target_link_libraries(muster_common PUBLIC muster_base ${CMAKE_DL_LIBS})
 
@@ -18,6 +18,7 @@ set(layout_sources layout/family.c layout/layout.c layout/mesh_plan.c layout/syn
 
 add_library(muster_sdk OBJECT
   ${layout_sources}
+  backends/backend.c
   backends/ccl.c
   backends/cuda.c
   backends/engine.c

@@ -84,6 +84,7 @@ struct backend {
     bool blocks; /* It then has a `close`. */
     /* `open` waits for the other members in collectives named after the tag. */
     bool meets;
+    bool serves_gpus;
 
     /* Loads the library and chooses the device, on the caller's thread. It involves no peer. */
     muster_status (*prepare)(struct driver *driver, const struct wish *wish, muster_error *error);
@@ -107,3 +108,10 @@ struct backend {
 };
 
 extern const struct backend BACKEND_NCCL, BACKEND_XCCL, BACKEND_UCC, BACKEND_STORE;
+
+/* In the order in which "auto" tries them. */
+extern const struct backend *const BACKENDS[];
+extern const size_t BACKEND_COUNT;
+
+/* Reads a backend's name. "auto" gives NULL. */
+bool backend_find(const char *name, const struct backend **backend, struct text *why);

@@ -1,10 +1,8 @@
 #include "backends/engine.h"
 
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/clock.h"
-#include "base/parse.h"
 #include "base/thread.h"
 
 enum {
@@ -12,9 +10,6 @@ enum {
     /* For a job that can notice being cancelled to do so, and abort, before the caller goes on. */
     GRACE_MS = 250
 };
-
-static const struct backend *const BACKENDS[] = {&BACKEND_NCCL, &BACKEND_XCCL, &BACKEND_UCC,
-                                                 &BACKEND_STORE};
 
 struct engine {
     const struct backend *backend;
@@ -36,19 +31,6 @@ struct engine {
     muster_status status;
     muster_error error;
 };
-
-bool backend_find(const char *name, const struct backend **backend, struct text *why)
-{
-    struct span span = span_trimmed(name, strlen(name));
-    struct phrase word = phrase_escaped(span.chars, span.length, "");
-    *backend = NULL;
-    for (size_t i = 0; i < LENGTH(BACKENDS); i++) {
-        *backend = strcasecmp(word.chars, BACKENDS[i]->name) == 0 ? BACKENDS[i] : *backend;
-    }
-    return *backend != NULL || strcasecmp(word.chars, "auto") == 0 ||
-           text_fail(why, "there is no backend %s; use auto, nccl, xccl, ucc or store",
-                     QUOTED(name));
-}
 
 static muster_status prepare(const struct backend *backend, const struct wish *wish,
                              struct engine **out, muster_error *error)
@@ -83,7 +65,7 @@ muster_status engine_new(const struct wish *wish, struct engine **engine, muster
     }
     muster_error cause;
     muster_status status = MUSTER_UNSUPPORTED;
-    for (size_t i = 0; i < LENGTH(BACKENDS) && status == MUSTER_UNSUPPORTED; i++) {
+    for (size_t i = 0; i < BACKEND_COUNT && status == MUSTER_UNSUPPORTED; i++) {
         status = prepare(BACKENDS[i], wish, engine, &cause);
     }
     return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &cause);

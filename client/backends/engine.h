@@ -18,9 +18,6 @@ struct job {
     void *memory;
 };
 
-/* Reads a backend's name. "auto" gives NULL. */
-bool backend_find(const char *name, const struct backend **backend, struct text *why);
-
 /* Prepares the backend that is wished for, or else the first that can run. */
 muster_status engine_new(const struct wish *wish, struct engine **engine, muster_error *error);
 

@@ -5,10 +5,10 @@
 
 #include "muster/muster.h"
 
-/* The time on the job's clock, which stands still while an operator holds the job. */
-uint64_t group_now_ms(const muster_group *group);
-
-/* Turns a caller's timeout, which may be MUSTER_DEFAULT_TIMEOUT, into such a time, and back. */
+/*
+ * Turns a caller's timeout, which may be MUSTER_DEFAULT_TIMEOUT, into a time on the job's clock,
+ * and back. That clock stands still while an operator holds the job.
+ */
 uint64_t group_deadline(const muster_group *group, int64_t timeout_ms);
 uint32_t group_left_ms(const muster_group *group, uint64_t deadline_ms);
 

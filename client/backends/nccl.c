@@ -230,6 +230,7 @@ const struct backend BACKEND_NCCL = {
     .driver_size = sizeof(struct nccl),
     .id_size = sizeof(struct nccl_id),
     .blocks = true,
+    .serves_gpus = true,
     .prepare = nccl_prepare,
     .make_id = nccl_make_id,
     .open = nccl_open,

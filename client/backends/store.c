@@ -62,16 +62,16 @@ static muster_status check_size(const struct store *store, int peer, size_t sent
         return MUSTER_OK;
     }
     muster_group *world = muster_world(store->group);
-    struct run sender = {.count = 1, .stride = 1};
-    muster_status status = muster_translate_rank(store->group, peer, world, &sender.first, error);
+    int sender = 0;
+    muster_status status = muster_translate_rank(store->group, peer, world, &sender, error);
     if (status != MUSTER_OK) {
         return status;
     }
     error_set(
         error, MUSTER_MISMATCH,
         "rank %d sent %zu bytes on group %s where rank %d expected %zu; make the same call on both",
-        sender.first, sent, QUOTED(muster_group_name(store->group)), muster_rank(world), expected);
-    error_blame(error, &(struct ranks){.runs = &sender, .run_count = 1, .count = 1});
+        sender, sent, QUOTED(muster_group_name(store->group)), muster_rank(world), expected);
+    error_blame(error, RANK_RANGE(sender, 1));
     return MUSTER_MISMATCH;
 }
 

@@ -51,8 +51,7 @@ static muster_status ask_for_report(struct watchdog *watchdog, uint64_t now, mus
     }
     error_set(error, MUSTER_PEER_FAILED, "gave up %s because rank %s", watchdog->task,
               (char *)report.data);
-    struct run culprit = {.first = (int32_t)strtol(report.data, NULL, 10), .count = 1, .stride = 1};
-    error_blame(error, &(struct ranks){.runs = &culprit, .run_count = 1, .count = 1});
+    error_blame(error, RANK_RANGE(strtol(report.data, NULL, 10), 1));
     muster_bytes_free(&report);
     return MUSTER_PEER_FAILED;
 }

@@ -189,6 +189,7 @@ const struct backend BACKEND_XCCL = {
     .driver_size = sizeof(struct xccl),
     .id_size = sizeof(struct xccl_id),
     .blocks = true,
+    .serves_gpus = true,
     .prepare = xccl_prepare,
     .make_id = xccl_make_id,
     .open = xccl_open,

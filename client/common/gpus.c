@@ -4,11 +4,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "base/macros.h"
+#include "common/apart.h"
 
 /* The vendors' own libraries know best what CUDA_VISIBLE_DEVICES and its like leave visible. */
 static const struct driver {
@@ -146,34 +144,27 @@ int gpus_count_level_zero(void)
     return (int)most;
 }
 
-static void ask_vendors(enum vendors vendors, struct gpus *gpus)
+struct census {
+    enum vendors vendors;
+    struct gpus gpus;
+};
+
+static void ask_vendors(void *data)
 {
-    for (size_t i = 0; i < LENGTH(DRIVERS) && (vendors & NVIDIA_OR_AMD) != 0 && gpus->count == 0;
-         i++) {
+    struct census *census = data;
+    struct gpus *gpus = &census->gpus;
+    for (size_t i = 0;
+         i < LENGTH(DRIVERS) && (census->vendors & NVIDIA_OR_AMD) != 0 && gpus->count == 0; i++) {
         ask_driver(&DRIVERS[i], gpus);
     }
-    if ((vendors & INTEL) != 0 && gpus->count == 0) {
+    if ((census->vendors & INTEL) != 0 && gpus->count == 0) {
         ask_level_zero(gpus);
     }
 }
 
-/* In a child, as a driver once started keeps threads and much memory. */
 struct gpus gpus_find(enum vendors vendors)
 {
-    struct gpus gpus = {0};
-    struct gpus *shared =
-        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (shared == MAP_FAILED) {
-        return gpus;
-    }
-    pid_t child = fork();
-    if (child == 0) {
-        ask_vendors(vendors, shared);
-        _exit(0);
-    }
-    if (child > 0 && waitpid(child, NULL, 0) == child) {
-        gpus = *shared;
-    }
-    munmap(shared, sizeof *shared);
-    return gpus;
+    struct census census = {.vendors = vendors};
+    run_apart(ask_vendors, &census, sizeof census);
+    return census.gpus;
 }

@@ -122,7 +122,7 @@ muster_status alarm_check(struct alarm *alarm, const struct ranks *members, must
     return status;
 }
 
-static void *watch(void *argument)
+static void *call_back(void *argument)
 {
     struct alarm *alarm = argument;
     uint64_t told = 0;
@@ -168,7 +168,7 @@ muster_status alarm_set_callback(struct alarm *alarm, muster_alarm_callback *cal
     }
     if (callback != NULL) {
         swap_callback(alarm, callback, context);
-        int number = thread_start(&alarm->thread, "muster-alarm", watch, alarm);
+        int number = thread_start(&alarm->thread, "muster-alarm", call_back, alarm);
         if (number != 0) {
             swap_callback(alarm, NULL, NULL);
             status = error_set(error, MUSTER_NO_MEMORY, "cannot start the alarm's thread: %s",

@@ -225,7 +225,8 @@ static void wait_or_cancel(struct errand *errand)
 {
     struct client *client = errand->client;
     struct timespec until = clock_timespec(clock_now_ms() + INTERRUPT_POLL_MS);
-    if (pthread_cond_timedwait(&errand->finished, &client->lock, &until) == 0 || errand->done) {
+    if (pthread_cond_clockwait(&errand->finished, &client->lock, CLOCK_MONOTONIC, &until) == 0 ||
+        errand->done) {
         return;
     }
     pthread_mutex_unlock(&client->lock);
@@ -245,11 +246,7 @@ static muster_status run(struct errand *errand)
             errand->error, MUSTER_INVALID,
             "this handle was made before a fork and belongs to the parent; join or connect again");
     }
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&errand->finished, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    pthread_cond_init(&errand->finished, NULL);
     list_init(&errand->in_client);
 
     bool interruptible = (client->interrupted != NULL || errand->cancel != NULL) && !errand->posted;

@@ -46,9 +46,8 @@ static void forfeit(muster_group *group, Wire__Arrive__Kind kind, const char *na
 
 static void blame_self(const muster_group *group, muster_error *error)
 {
-    struct run own = {.first = (int32_t)group->world->group.rank, .count = 1, .stride = 1};
     if (error != NULL && error->rank_count == 0) {
-        error_blame(error, &(struct ranks){.runs = &own, .run_count = 1, .count = 1});
+        error_blame(error, RANK_RANGE(group->world->group.rank, 1));
     }
 }
 

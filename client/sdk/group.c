@@ -37,7 +37,7 @@ bool group_is_inherited(const muster_group *group)
     return client_is_inherited(group->world->client);
 }
 
-uint64_t group_now_ms(const muster_group *group)
+static uint64_t group_now_ms(const muster_group *group)
 {
     return job_clock_now_ms(client_clock(group->world->client));
 }
@@ -108,12 +108,13 @@ muster_group *group_new_stored(struct world *world, enum group_origin origin, co
     return group;
 }
 
-bool group_rebase(const muster_group *group, const struct ranks *ranks, struct ranks *in_base)
+/* Turns ranks of `group` into ranks of the stored group or world behind it. */
+static bool rebase(const muster_group *group, const struct ranks *ranks, struct ranks *in_base)
 {
-    struct run whole = {.first = 0, .count = (int32_t)group->size, .stride = 1};
-    struct ranks all = {.runs = &whole, .run_count = 1, .count = group->size};
     *in_base = (struct ranks){0};
-    ranks_add_picked(in_base, group->origin == GROUP_SELECTED ? &group->selection : &all, ranks);
+    ranks_add_picked(
+        in_base, group->origin == GROUP_SELECTED ? &group->selection : RANK_RANGE(0, group->size),
+        ranks);
     return !in_base->incomplete;
 }
 
@@ -128,7 +129,7 @@ muster_status group_select(muster_group *parent, const struct ranks *ranks, cons
     }
     muster_group *made =
         group_new(parent->world, GROUP_SELECTED, name, (uint32_t)rank, ranks->count);
-    if (made == NULL || !group_rebase(parent, ranks, &made->selection)) {
+    if (made == NULL || !rebase(parent, ranks, &made->selection)) {
         group_destroy(made);
         return error_no_memory(error);
     }

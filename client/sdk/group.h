@@ -13,13 +13,11 @@ struct dependent {
     void (*release)(struct dependent *dependent);
 };
 
-/* How a group came to be, for backends that can repeat the step on the parent's communicator. */
 enum group_origin {
     GROUP_WORLD,
-    GROUP_SPLIT,
-    GROUP_SHRUNK,
+    GROUP_SPLIT, /* Or shrunk. */
     GROUP_NAMED,
-    GROUP_SELECTED,
+    GROUP_SELECTED, /* Unlike the two above, the store does not hold it. */
 };
 
 struct muster_group {

@@ -62,7 +62,7 @@ muster_status muster_shrink(muster_group *group, const char *name, int64_t timeo
 {
     *survivors = NULL;
     Wire__Arrive arrive = collective_start(WIRE__ARRIVE__KIND__SHRINK, name, "shrink");
-    return make_group(group, &arrive, GROUP_SHRUNK, PHRASE("%s/survivors", group->name), timeout_ms,
+    return make_group(group, &arrive, GROUP_SPLIT, PHRASE("%s/survivors", group->name), timeout_ms,
                       survivors, error);
 }
 

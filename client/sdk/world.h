@@ -48,6 +48,3 @@ void group_release_dependents(muster_group *group);
 /* The caller's end of a group that the store has made. NULL without memory. */
 muster_group *group_new_stored(struct world *world, enum group_origin origin, const char *name,
                                uint64_t id, uint32_t rank, uint32_t size);
-
-/* Turns ranks of `group` into ranks of the stored group or world behind it. */
-bool group_rebase(const muster_group *group, const struct ranks *ranks, struct ranks *in_base);

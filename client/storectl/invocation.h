@@ -30,20 +30,6 @@ struct invocation {
     struct link *link;
 };
 
-struct command {
-    const char *name, *usage, *summary;
-    int least_arguments, most_arguments;
-    bool needs_job;
-    enum exit_status (*run)(struct invocation *invocation);
-};
-
-extern const struct command COMMAND_STATUS, COMMAND_SET, COMMAND_GET, COMMAND_ADD, COMMAND_DEL,
-    COMMAND_LIST, COMMAND_WAIT, COMMAND_BARRIER, COMMAND_MESH, COMMAND_TOKEN;
-extern const struct command COMMAND_JOBS, COMMAND_MEMBERS, COMMAND_GROUPS, COMMAND_KEYS,
-    COMMAND_STRAGGLERS, COMMAND_BRINGUP, COMMAND_EVENTS, COMMAND_DOCTOR;
-extern const struct command COMMAND_HOLD, COMMAND_RELEASE, COMMAND_EVICT, COMMAND_ABORT, COMMAND_RM;
-extern const struct command COMMAND_BACKUP, COMMAND_RESTORE;
-
 /* Sees successful replies only. */
 typedef enum exit_status reply_printer(struct invocation *invocation, const Wire__Reply *reply,
                                        void *context);

@@ -2,6 +2,7 @@
 #include <locale.h>
 #include <stdio.h>
 
+#include "storectl/command.h"
 #include "storectl/flags.h"
 
 /* A row without a command is a heading of the help, from which completion and manual are made. */

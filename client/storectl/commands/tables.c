@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "storectl/command.h"
 #include "storectl/view.h"
 
 #define FIELDS(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -40,7 +41,12 @@ static enum exit_status run_groups(struct invocation *invocation)
 }
 
 const struct command COMMAND_GROUPS = {
-    "groups", "[JOB]", "list a job's meshes and stored groups", 0, 1, false, run_groups};
+    .name = "groups",
+    .usage = "[JOB]",
+    .summary = "list a job's meshes and stored groups",
+    .most_arguments = 1,
+    .run = run_groups,
+};
 
 static enum exit_status print_keys(const Wire__JobStatus *job)
 {
@@ -73,8 +79,12 @@ static enum exit_status run_keys(struct invocation *invocation)
 }
 
 const struct command COMMAND_KEYS = {
-    "keys", "[JOB]", "list the keys of a job and of its generation, with their waiters", 0, 1,
-    false,  run_keys};
+    .name = "keys",
+    .usage = "[JOB]",
+    .summary = "list the keys of a job and of its generation, with their waiters",
+    .most_arguments = 1,
+    .run = run_keys,
+};
 
 static enum exit_status print_stragglers(const Wire__JobStatus *job)
 {
@@ -106,13 +116,12 @@ static enum exit_status run_stragglers(struct invocation *invocation)
 }
 
 const struct command COMMAND_STRAGGLERS = {
-    "stragglers",
-    "[JOB]",
-    "list the hosts that are last at collectives, and what that costs",
-    0,
-    1,
-    false,
-    run_stragglers};
+    .name = "stragglers",
+    .usage = "[JOB]",
+    .summary = "list the hosts that are last at collectives, and what that costs",
+    .most_arguments = 1,
+    .run = run_stragglers,
+};
 
 static void add_phase(struct grid *grid, const Wire__Phase *phase, uint64_t total_ms)
 {
@@ -160,4 +169,9 @@ static enum exit_status run_bringup(struct invocation *invocation)
 }
 
 const struct command COMMAND_BRINGUP = {
-    "bringup", "[JOB]", "show where a job's start-up time went", 0, 1, false, run_bringup};
+    .name = "bringup",
+    .usage = "[JOB]",
+    .summary = "show where a job's start-up time went",
+    .most_arguments = 1,
+    .run = run_bringup,
+};

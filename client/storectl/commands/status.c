@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "storectl/command.h"
 #include "storectl/view.h"
 
 /* A job of any size fits one screen, and so does a store of any size. */
@@ -319,8 +320,12 @@ static enum exit_status run_status(struct invocation *invocation)
 }
 
 const struct command COMMAND_STATUS = {
-    "status", "[JOB]",   "say who holds a job up, or which jobs need a look", 0, 1,
-    false,    run_status};
+    .name = "status",
+    .usage = "[JOB]",
+    .summary = "say who holds a job up, or which jobs need a look",
+    .most_arguments = 1,
+    .run = run_status,
+};
 
 static enum exit_status run_jobs(struct invocation *invocation)
 {
@@ -328,4 +333,8 @@ static enum exit_status run_jobs(struct invocation *invocation)
 }
 
 const struct command COMMAND_JOBS = {
-    "jobs", "", "list every job, the most worrying first", 0, 0, false, run_jobs};
+    .name = "jobs",
+    .usage = "",
+    .summary = "list every job, the most worrying first",
+    .run = run_jobs,
+};

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/parse.h"
+#include "storectl/command.h"
 #include "storectl/input.h"
 #include "storectl/json.h"
 
@@ -50,7 +51,14 @@ static enum exit_status run_set(struct invocation *invocation)
 }
 
 const struct command COMMAND_SET = {
-    "set", "KEY [VALUE]", "set a key, to standard input if no value is given", 1, 2, true, run_set};
+    .name = "set",
+    .usage = "KEY [VALUE]",
+    .summary = "set a key, to standard input if no value is given",
+    .least_arguments = 1,
+    .most_arguments = 2,
+    .needs_job = true,
+    .run = run_set,
+};
 
 static enum exit_status print_value(struct invocation *invocation, const Wire__Reply *reply,
                                     void *context)
@@ -75,7 +83,14 @@ static enum exit_status run_get(struct invocation *invocation)
 }
 
 const struct command COMMAND_GET = {
-    "get", "KEY", "print a value; with --timeout, wait for it", 1, 1, true, run_get};
+    .name = "get",
+    .usage = "KEY",
+    .summary = "print a value; with --timeout, wait for it",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .needs_job = true,
+    .run = run_get,
+};
 
 static enum exit_status print_sum(struct invocation *invocation, const Wire__Reply *reply,
                                   void *context)
@@ -102,8 +117,14 @@ static enum exit_status run_add(struct invocation *invocation)
 }
 
 const struct command COMMAND_ADD = {
-    "add", "KEY [AMOUNT]", "add to a counter (1 by default) and print the sum", 1, 2,
-    true,  run_add};
+    .name = "add",
+    .usage = "KEY [AMOUNT]",
+    .summary = "add to a counter (1 by default) and print the sum",
+    .least_arguments = 1,
+    .most_arguments = 2,
+    .needs_job = true,
+    .run = run_add,
+};
 
 static enum exit_status print_existed(struct invocation *invocation, const Wire__Reply *reply,
                                       void *context)
@@ -119,8 +140,15 @@ static enum exit_status run_del(struct invocation *invocation)
     return invocation_ask(invocation, REQUEST(REMOVE, remove, &key), print_existed, NULL);
 }
 
-const struct command COMMAND_DEL = {"del", "KEY",  "delete a key, if it exists", 1, 1,
-                                    true,  run_del};
+const struct command COMMAND_DEL = {
+    .name = "del",
+    .usage = "KEY",
+    .summary = "delete a key, if it exists",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .needs_job = true,
+    .run = run_del,
+};
 
 static enum exit_status print_keys(struct invocation *invocation, const Wire__Reply *reply,
                                    void *context)
@@ -152,8 +180,14 @@ static enum exit_status run_list(struct invocation *invocation)
     return invocation_ask(invocation, REQUEST(LIST, list, &list), print_keys, NULL);
 }
 
-const struct command COMMAND_LIST = {"list", "[PREFIX]", "print the keys, one a line", 0, 1,
-                                     true,   run_list};
+const struct command COMMAND_LIST = {
+    .name = "list",
+    .usage = "[PREFIX]",
+    .summary = "print the keys, one a line",
+    .most_arguments = 1,
+    .needs_job = true,
+    .run = run_list,
+};
 
 static enum exit_status run_wait(struct invocation *invocation)
 {
@@ -173,8 +207,14 @@ static enum exit_status run_wait(struct invocation *invocation)
 }
 
 const struct command COMMAND_WAIT = {
-    "wait", "KEY...", "wait until the keys exist (MUSTER_TIMEOUT, else 10m)", 1, INT_MAX,
-    true,   run_wait};
+    .name = "wait",
+    .usage = "KEY...",
+    .summary = "wait until the keys exist (MUSTER_TIMEOUT, else 10m)",
+    .least_arguments = 1,
+    .most_arguments = INT_MAX,
+    .needs_job = true,
+    .run = run_wait,
+};
 
 static enum exit_status run_barrier(struct invocation *invocation)
 {
@@ -190,5 +230,11 @@ static enum exit_status run_barrier(struct invocation *invocation)
 }
 
 const struct command COMMAND_BARRIER = {
-    "barrier", "NAME COUNT", "wait until COUNT callers are waiting under NAME", 2, 2,
-    true,      run_barrier};
+    .name = "barrier",
+    .usage = "NAME COUNT",
+    .summary = "wait until COUNT callers are waiting under NAME",
+    .least_arguments = 2,
+    .most_arguments = 2,
+    .needs_job = true,
+    .run = run_barrier,
+};

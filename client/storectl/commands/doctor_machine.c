@@ -3,15 +3,15 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <signal.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "backends/engine.h"
 #include "base/parse.h"
+#include "common/apart.h"
 #include "common/gpus.h"
-#include "storectl/doctor.h"
+#include "storectl/commands/doctor.h"
 
 enum {
     LEAST_FILES = 4096,
@@ -79,50 +79,43 @@ static int check_gpus(struct doctor *doctor)
     return gpus.count;
 }
 
+struct trial {
+    const struct backend *backend;
+    muster_error error;
+};
+
 /* The first step that a worker would take. The child is left to the library's own devices. */
-static _Noreturn void prepare_and_exit(const struct backend *backend, muster_error *error)
+static void prepare(void *data)
 {
+    struct trial *trial = data;
     alarm(PROBE_SECONDS);
     int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
     dup2(nowhere, STDOUT_FILENO);
     dup2(nowhere, STDERR_FILENO);
-    const struct wish wish = {.backend = backend, .device = MUSTER_UNSET, .local_size = 1};
-    struct driver *driver = calloc(1, backend->driver_size);
-    error->status =
-        driver != NULL ? backend->prepare(driver, &wish, error) : error_no_memory(error);
-    _exit(0);
+    const struct wish wish = {.backend = trial->backend, .device = MUSTER_UNSET, .local_size = 1};
+    struct engine *engine = NULL;
+    trial->error.status = engine_new(&wish, &engine, &trial->error);
 }
 
-/* In a child, since a vendor's library can crash or hang. */
 static muster_status probe(const struct backend *backend, muster_error *error)
 {
-    muster_error *shared =
-        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (shared == MAP_FAILED) {
-        return error_no_memory(error);
+    struct trial trial = {.backend = backend};
+    int status = run_apart(prepare, &trial, sizeof trial);
+    if (status < 0) {
+        return error_set(error, MUSTER_NO_MEMORY, "cannot start a process to try it: %s",
+                         strerror(errno));
     }
-    pid_t child = fork();
-    if (child == 0) {
-        prepare_and_exit(backend, shared);
+    if (status != 0) {
+        return error_set(error, MUSTER_BACKEND_FAILED,
+                         "it %s while starting; check the driver and the devices",
+                         WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM ? "hung" : "crashed");
     }
-    int status = 0;
-    if (child < 0 || waitpid(child, &status, 0) != child) {
-        error_set(shared, MUSTER_NO_MEMORY, "cannot start a process to try it: %s",
-                  strerror(errno));
-    } else if (status != 0) {
-        error_set(shared, MUSTER_BACKEND_FAILED,
-                  "it %s while starting; check the driver and the devices",
-                  WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM ? "hung" : "crashed");
-    }
-    *error = *shared;
-    munmap(shared, sizeof *shared);
-    return error->status;
+    return error_copy(error, &trial.error);
 }
 
 /* A library that is absent is a fault only if it was asked for, or there are GPUs to use it on. */
 static void check_libraries(struct doctor *doctor, int gpu_count)
 {
-    static const struct backend *const BACKENDS[] = {&BACKEND_NCCL, &BACKEND_XCCL, &BACKEND_UCC};
     const char *name = parse_env("MUSTER_BACKEND");
     const struct backend *chosen = NULL;
     struct text why = {0};
@@ -130,17 +123,21 @@ static void check_libraries(struct doctor *doctor, int gpu_count)
         doctor_report(doctor, "libraries", FINDING_FAILURE, "", "MUSTER_BACKEND: %s", why.chars);
     }
     bool gpus_served = gpu_count == 0;
-    for (size_t i = 0; i < LENGTH(BACKENDS); i++) {
+    for (size_t i = 0; i < BACKEND_COUNT; i++) {
+        const struct backend *backend = BACKENDS[i];
+        if (backend->prepare == NULL) {
+            continue; /* It needs no library. */
+        }
         muster_error error;
-        muster_status status = probe(BACKENDS[i], &error);
+        muster_status status = probe(backend, &error);
         enum finding trouble = status == MUSTER_UNSUPPORTED ? FINDING_NOTE : FINDING_WARNING;
         if (status == MUSTER_OK) {
-            doctor_report(doctor, "libraries", FINDING_OK, "", "%s can run", BACKENDS[i]->name);
+            doctor_report(doctor, "libraries", FINDING_OK, "", "%s can run", backend->name);
         } else {
-            doctor_report(doctor, "libraries", BACKENDS[i] == chosen ? FINDING_FAILURE : trouble,
-                          "", "%s: %s", BACKENDS[i]->name, error.message);
+            doctor_report(doctor, "libraries", backend == chosen ? FINDING_FAILURE : trouble, "",
+                          "%s: %s", backend->name, error.message);
         }
-        gpus_served = gpus_served || (status == MUSTER_OK && BACKENDS[i] != &BACKEND_UCC);
+        gpus_served = gpus_served || (status == MUSTER_OK && backend->serves_gpus);
     }
     if (!gpus_served) {
         doctor_report(doctor, "libraries", FINDING_WARNING,

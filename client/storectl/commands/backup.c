@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/array.h"
+#include "storectl/command.h"
 #include "storectl/input.h"
 #include "storectl/json.h"
 
@@ -139,7 +140,13 @@ static enum exit_status run_backup(struct invocation *invocation)
 }
 
 const struct command COMMAND_BACKUP = {
-    "backup", "FILE", "save the state of every job; - is standard output", 1, 1, false, run_backup};
+    .name = "backup",
+    .usage = "FILE",
+    .summary = "save the state of every job; - is standard output",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .run = run_backup,
+};
 
 static enum exit_status upload(struct invocation *invocation, ProtobufCBinaryData bytes)
 {
@@ -174,5 +181,10 @@ static enum exit_status run_restore(struct invocation *invocation)
 }
 
 const struct command COMMAND_RESTORE = {
-    "restore", "FILE",     "make a backup the store's state; - is standard input", 1, 1,
-    false,     run_restore};
+    .name = "restore",
+    .usage = "FILE",
+    .summary = "make a backup the store's state; - is standard input",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .run = run_restore,
+};

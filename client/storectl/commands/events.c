@@ -1,6 +1,7 @@
 /* `storectl events`: what has happened to jobs, and why. */
 #include <stdio.h>
 
+#include "storectl/command.h"
 #include "storectl/view.h"
 
 enum {
@@ -68,5 +69,9 @@ static enum exit_status run_events(struct invocation *invocation)
 }
 
 const struct command COMMAND_EVENTS = {
-    "events", "[JOB]",   "print recent joins, losses and restarts, with their causes", 0, 1,
-    false,    run_events};
+    .name = "events",
+    .usage = "[JOB]",
+    .summary = "print recent joins, losses and restarts, with their causes",
+    .most_arguments = 1,
+    .run = run_events,
+};

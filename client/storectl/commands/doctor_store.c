@@ -7,7 +7,7 @@
 #include "proto/address.h"
 #include "proto/token.h"
 #include "proto/token_file.h"
-#include "storectl/doctor.h"
+#include "storectl/commands/doctor.h"
 
 enum {
     SOON_SECONDS = 7 * 24 * 3600

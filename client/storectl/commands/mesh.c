@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "layout/layout.h"
+#include "storectl/command.h"
 #include "storectl/json.h"
 
 enum {
@@ -10,7 +11,7 @@ enum {
     SHOWN_COLUMNS = 16
 };
 
-struct view {
+struct drawing {
     const char *shape; /* NULL to show the meshes that the job has opened. */
     const char *job;
     uint32_t world_size;
@@ -63,14 +64,14 @@ static void draw(const muster_layout *layout, const uint32_t *world_ranks)
 }
 
 /* `hosts` is by rank in the layout, or NULL. Returns the same facts as JSON. */
-static json_t *describe_axis(const struct view *view, const muster_layout *layout, uint32_t index,
-                             const uint32_t *hosts)
+static json_t *describe_axis(const struct drawing *drawing, const muster_layout *layout,
+                             uint32_t index, const uint32_t *hosts)
 {
     const struct axis *axis = &layout->axes[index];
     uint32_t groups = layout->size / axis->size;
     struct family family = {.layout = layout, .axes = 1U << index};
     uint32_t crossing = hosts != NULL ? count_crossing(&family, hosts) : 0;
-    if (!view->as_json) {
+    if (!drawing->as_json) {
         printf("  %s: %u group%s of %u, stride %u", axis->name, groups, PLURAL(groups), axis->size,
                axis->stride);
         puts(hosts == NULL  ? ""
@@ -83,23 +84,23 @@ static json_t *describe_axis(const struct view *view, const muster_layout *layou
 }
 
 /* `members` are the world ranks of the group that the layout is over. */
-static enum exit_status show(struct view *view, const muster_layout *layout, const char *group,
-                             const struct ranks *members)
+static enum exit_status show(struct drawing *drawing, const muster_layout *layout,
+                             const char *group, const struct ranks *members)
 {
     uint32_t *world_ranks = calloc(members->count, 2 * sizeof *world_ranks);
     if (world_ranks == NULL) {
         return complain(EXIT_FAILED, "out of memory");
     }
-    uint32_t *hosts = view->hosts != NULL ? world_ranks + members->count : NULL;
+    uint32_t *hosts = drawing->hosts != NULL ? world_ranks + members->count : NULL;
     uint32_t count = 0;
     RANKS_EACH (each, members) {
         if (hosts != NULL) {
-            hosts[count] = view->hosts[each.rank];
+            hosts[count] = drawing->hosts[each.rank];
         }
         world_ranks[count++] = each.rank;
     }
-    if (!view->as_json) {
-        printf("%s%s: %u rank%s%s\n", json_array_size(view->meshes) > 0 ? "\n" : "",
+    if (!drawing->as_json) {
+        printf("%s%s: %u rank%s%s\n", json_array_size(drawing->meshes) > 0 ? "\n" : "",
                layout->shape.chars, layout->size, PLURAL(layout->size),
                group != NULL ? PHRASE(" of %s", ESCAPED(group)) : "");
         draw(layout, world_ranks);
@@ -108,33 +109,31 @@ static enum exit_status show(struct view *view, const muster_layout *layout, con
     json_t *axes = json_array();
     bool whole = true;
     for (uint32_t i = 0; i < layout->axis_count; i++) {
-        whole &= json_array_append_new(axes, describe_axis(view, layout, i, hosts)) == 0;
+        whole &= json_array_append_new(axes, describe_axis(drawing, layout, i, hosts)) == 0;
     }
     free(world_ranks);
     json_t *mesh =
         json_pack("{ss so* so}", "shape", layout->shape.chars, "group",
                   group != NULL ? json_of_bytes(group, strlen(group)) : NULL, "axes", axes);
-    whole &= json_array_append_new(view->meshes, mesh) == 0;
+    whole &= json_array_append_new(drawing->meshes, mesh) == 0;
     return whole ? EXIT_OK : complain(EXIT_FAILED, "out of memory");
 }
 
-static enum exit_status show_shape(struct view *view)
+static enum exit_status show_shape(struct drawing *drawing)
 {
     muster_layout *layout = NULL;
     muster_error error;
-    int size = view->hosts != NULL ? (int)view->world_size : MUSTER_UNSET;
-    if (muster_layout_new(view->shape, size, NULL, &layout, &error) != MUSTER_OK) {
+    int size = drawing->hosts != NULL ? (int)drawing->world_size : MUSTER_UNSET;
+    if (muster_layout_new(drawing->shape, size, NULL, &layout, &error) != MUSTER_OK) {
         return complain(EXIT_USAGE, "%s", error.message);
     }
-    struct run all = {.count = (int32_t)layout->size, .stride = 1};
     enum exit_status status =
-        show(view, layout, view->hosts != NULL ? "world" : NULL,
-             &(struct ranks){.runs = &all, .run_count = 1, .count = layout->size});
+        show(drawing, layout, drawing->hosts != NULL ? "world" : NULL, RANK_RANGE(0, layout->size));
     muster_layout_free(layout);
     return status;
 }
 
-static enum exit_status show_opened(struct view *view, const Wire__MeshStatus *mesh)
+static enum exit_status show_opened(struct drawing *drawing, const Wire__MeshStatus *mesh)
 {
     muster_layout *layout = NULL;
     muster_error error;
@@ -142,12 +141,12 @@ static enum exit_status show_opened(struct view *view, const Wire__MeshStatus *m
     enum exit_status status = EXIT_OK;
     if (layout_from_terms(mesh->shape, &layout, &error) != MUSTER_OK) {
         complain(EXIT_OK, "cannot draw the mesh %s: %s", QUOTED(mesh->shape), error.message);
-    } else if (!ranks_from_wire(mesh->ranks, view->world_size, &members) ||
+    } else if (!ranks_from_wire(mesh->ranks, drawing->world_size, &members) ||
                members.count < layout->offset + layout->size) {
         complain(EXIT_OK, "cannot draw the mesh %s: the store lists too few of its ranks",
                  QUOTED(mesh->shape));
     } else {
-        status = show(view, layout, mesh->group, &members);
+        status = show(drawing, layout, mesh->group, &members);
     }
     muster_layout_free(layout);
     return status;
@@ -157,21 +156,22 @@ static enum exit_status read_hosts(struct invocation *invocation, const Wire__Re
                                    void *context)
 {
     (void)invocation;
-    struct view *view = context;
+    struct drawing *drawing = context;
     struct ranks ranks;
     for (size_t i = 0; i < reply->n_nodes; i++) {
-        view->world_size +=
+        drawing->world_size +=
             ranks_from_wire(reply->nodes[i]->ranks, INT32_MAX, &ranks) ? ranks.count : 0;
     }
-    if ((view->hosts = calloc((size_t)view->world_size + 1, sizeof *view->hosts)) == NULL) {
+    if ((drawing->hosts = calloc((size_t)drawing->world_size + 1, sizeof *drawing->hosts)) ==
+        NULL) {
         return complain(EXIT_FAILED, "out of memory");
     }
     for (uint32_t i = 0; i < reply->n_nodes; i++) {
-        if (!ranks_from_wire(reply->nodes[i]->ranks, view->world_size, &ranks)) {
+        if (!ranks_from_wire(reply->nodes[i]->ranks, drawing->world_size, &ranks)) {
             return complain(EXIT_NO_STORE, "the store's list of nodes makes no sense");
         }
         RANKS_EACH (each, &ranks) {
-            view->hosts[each.rank] = i;
+            drawing->hosts[each.rank] = i;
         }
     }
     return EXIT_OK;
@@ -182,65 +182,70 @@ static enum exit_status read_job(struct invocation *invocation, const Wire__Repl
                                  void *context)
 {
     (void)invocation;
-    struct view *view = context;
+    struct drawing *drawing = context;
     const Wire__JobStatus *job =
         reply->status && reply->status->n_jobs ? reply->status->jobs[0] : NULL;
     if (job == NULL || job->generation == 0) {
-        return complain(EXIT_ABSENT, "job %s has not formed a world", QUOTED(view->job));
+        return complain(EXIT_ABSENT, "job %s has not formed a world", QUOTED(drawing->job));
     }
-    if (view->shape == NULL && job->n_meshes == 0) {
+    if (drawing->shape == NULL && job->n_meshes == 0) {
         return complain(EXIT_ABSENT, "job %s has opened no mesh; give a shape to try one on it",
-                        QUOTED(view->job));
+                        QUOTED(drawing->job));
     }
     enum exit_status status = EXIT_OK;
-    for (size_t i = 0; view->hosts != NULL && i < job->n_meshes && status == EXIT_OK; i++) {
-        status = show_opened(view, job->meshes[i]);
+    for (size_t i = 0; drawing->hosts != NULL && i < job->n_meshes && status == EXIT_OK; i++) {
+        status = show_opened(drawing, job->meshes[i]);
     }
     return status;
 }
 
-static enum exit_status show_job(struct invocation *invocation, struct view *view)
+static enum exit_status show_job(struct invocation *invocation, struct drawing *drawing)
 {
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
     Wire__Empty empty = WIRE__EMPTY__INIT;
-    query.job = wire_string(view->job);
+    query.job = wire_string(drawing->job);
     invocation->job = ""; /* Connecting as the job would create it. */
     enum exit_status status =
-        invocation_ask(invocation, REQUEST(STATUS, status, &query), read_job, view);
+        invocation_ask(invocation, REQUEST(STATUS, status, &query), read_job, drawing);
     if (status != EXIT_OK) {
         return status;
     }
     invocation_close(invocation);
-    invocation->job = view->job;
-    status = invocation_ask(invocation, REQUEST(NODES, nodes, &empty), read_hosts, view);
+    invocation->job = drawing->job;
+    status = invocation_ask(invocation, REQUEST(NODES, nodes, &empty), read_hosts, drawing);
     if (status != EXIT_OK) {
         return status;
     }
-    return view->shape != NULL
-               ? show_shape(view)
-               : invocation_ask(invocation, REQUEST(STATUS, status, &query), read_job, view);
+    return drawing->shape != NULL
+               ? show_shape(drawing)
+               : invocation_ask(invocation, REQUEST(STATUS, status, &query), read_job, drawing);
 }
 
 static enum exit_status run_mesh(struct invocation *invocation)
 {
-    struct view view = {.job = invocation->job, .as_json = invocation->json};
-    view.shape = invocation->argument_count > 0 ? invocation->arguments[0] : NULL;
-    if (view.shape == NULL && view.job[0] == '\0') {
-        view.job = invocation->environment.job;
+    struct drawing drawing = {.job = invocation->job, .as_json = invocation->json};
+    drawing.shape = invocation->argument_count > 0 ? invocation->arguments[0] : NULL;
+    if (drawing.shape == NULL && drawing.job[0] == '\0') {
+        drawing.job = invocation->environment.job;
     }
-    if (view.shape == NULL && view.job[0] == '\0') {
+    if (drawing.shape == NULL && drawing.job[0] == '\0') {
         return complain(EXIT_USAGE, "give a shape such as dp=2,tp=4, or --job JOB, or both");
     }
-    view.meshes = json_array();
-    enum exit_status status = view.job[0] != '\0' ? show_job(invocation, &view) : show_shape(&view);
-    if (status == EXIT_OK && view.as_json) {
-        status = json_print(json_pack("{sO}", "meshes", view.meshes));
+    drawing.meshes = json_array();
+    enum exit_status status =
+        drawing.job[0] != '\0' ? show_job(invocation, &drawing) : show_shape(&drawing);
+    if (status == EXIT_OK && drawing.as_json) {
+        status = json_print(json_pack("{sO}", "meshes", drawing.meshes));
     }
-    json_decref(view.meshes);
-    free(view.hosts);
+    json_decref(drawing.meshes);
+    free(drawing.hosts);
     return status;
 }
 
 const struct command COMMAND_MESH = {
-    "mesh", "[SHAPE]", "draw a mesh; with --job, show which of its axes cross hosts", 0, 1,
-    false,  run_mesh};
+    .name = "mesh",
+    .usage = "[SHAPE]",
+    .summary = "draw a mesh; with --job, show which of its axes cross hosts",
+    .most_arguments = 1,
+    .run = run_mesh,
+};

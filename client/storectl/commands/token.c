@@ -5,7 +5,7 @@
 
 #include "proto/token.h"
 #include "proto/token_file.h"
-#include "storectl/invocation.h"
+#include "storectl/command.h"
 
 static enum exit_status describe(const struct invocation *invocation, struct token *token)
 {

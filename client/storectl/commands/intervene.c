@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "base/parse.h"
+#include "storectl/command.h"
 #include "storectl/view.h"
 
 enum {
@@ -63,7 +64,12 @@ static enum exit_status run_hold(struct invocation *invocation)
 }
 
 const struct command COMMAND_HOLD = {
-    "hold", "JOB", "suspend a job's leases and deadlines, to debug it", 0, 1, false, run_hold};
+    .name = "hold",
+    .usage = "JOB",
+    .summary = "suspend a job's leases and deadlines, to debug it",
+    .most_arguments = 1,
+    .run = run_hold,
+};
 
 static enum exit_status run_release(struct invocation *invocation)
 {
@@ -71,15 +77,25 @@ static enum exit_status run_release(struct invocation *invocation)
 }
 
 const struct command COMMAND_RELEASE = {
-    "release", "JOB", "end a hold; every lease and deadline starts over", 0, 1, false, run_release};
+    .name = "release",
+    .usage = "JOB",
+    .summary = "end a hold; every lease and deadline starts over",
+    .most_arguments = 1,
+    .run = run_release,
+};
 
 static enum exit_status run_abort(struct invocation *invocation)
 {
     return ASK(invocation, ABORT, (Wire__Intervene)WIRE__INTERVENE__INIT);
 }
 
-const struct command COMMAND_ABORT = {"abort", "JOB",    "fail a job now, without a restart", 0, 1,
-                                      false,   run_abort};
+const struct command COMMAND_ABORT = {
+    .name = "abort",
+    .usage = "JOB",
+    .summary = "fail a job now, without a restart",
+    .most_arguments = 1,
+    .run = run_abort,
+};
 
 static enum exit_status run_evict(struct invocation *invocation)
 {
@@ -93,8 +109,7 @@ static enum exit_status run_evict(struct invocation *invocation)
         !parse_integer(invocation->rank, 0, INT32_MAX - 1, &rank, &why)) {
         return complain(EXIT_USAGE, "--rank: %s", why.chars);
     }
-    struct run run = {.first = (int32_t)rank, .count = 1, .stride = 1};
-    Wire__Ranks ranks = wire_ranks(&(struct ranks){.runs = &run, .run_count = 1});
+    Wire__Ranks ranks = wire_ranks(RANK_RANGE(rank, 1));
     Wire__Intervene evict = WIRE__INTERVENE__INIT;
     evict.host = wire_string(host);
     evict.ranks = invocation->rank != NULL ? &ranks : NULL;
@@ -102,8 +117,12 @@ static enum exit_status run_evict(struct invocation *invocation)
 }
 
 const struct command COMMAND_EVICT = {
-    "evict", "JOB [HOST]", "put a host out of a job, which restarts without it if it can", 0, 2,
-    false,   run_evict};
+    .name = "evict",
+    .usage = "JOB [HOST]",
+    .summary = "put a host out of a job, which restarts without it if it can",
+    .most_arguments = 2,
+    .run = run_evict,
+};
 
 static enum exit_status run_rm(struct invocation *invocation)
 {
@@ -112,5 +131,10 @@ static enum exit_status run_rm(struct invocation *invocation)
     return ASK(invocation, REMOVE, removal);
 }
 
-const struct command COMMAND_RM = {"rm",  "JOB", "delete a job with its keys and events", 0, 1,
-                                   false, run_rm};
+const struct command COMMAND_RM = {
+    .name = "rm",
+    .usage = "JOB",
+    .summary = "delete a job with its keys and events",
+    .most_arguments = 1,
+    .run = run_rm,
+};

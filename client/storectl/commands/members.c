@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <stdio.h>
 
+#include "storectl/command.h"
 #include "storectl/view.h"
 
 static const struct condition {
@@ -124,4 +125,9 @@ static enum exit_status run_members(struct invocation *invocation)
 }
 
 const struct command COMMAND_MEMBERS = {
-    "members", "[JOB]", "list a job's ranks by host and state", 0, 1, false, run_members};
+    .name = "members",
+    .usage = "[JOB]",
+    .summary = "list a job's ranks by host and state",
+    .most_arguments = 1,
+    .run = run_members,
+};

@@ -1,9 +1,10 @@
 /* `storectl doctor`: checks what a job on this machine would need, and says what to change. */
-#include "storectl/doctor.h"
+#include "storectl/commands/doctor.h"
 
 #include <stdio.h>
 
 #include "base/parse.h"
+#include "storectl/command.h"
 
 enum {
     DEFAULT_CLIENTS = 1024
@@ -65,5 +66,9 @@ static enum exit_status run_doctor(struct invocation *invocation)
 }
 
 const struct command COMMAND_DOCTOR = {
-    "doctor", "[CLIENTS]", "check this machine, and the store for so many clients (1024)", 0, 1,
-    false,    run_doctor};
+    .name = "doctor",
+    .usage = "[CLIENTS]",
+    .summary = "check this machine, and the store for so many clients (1024)",
+    .most_arguments = 1,
+    .run = run_doctor,
+};

@@ -1,0 +1,12 @@
+/* A vendor's library may crash, hang, or keep threads and much memory, so it is tried in a child.
+ */
+#pragma once
+
+#include <stddef.h>
+
+/*
+ * Runs `task` in a child process, on a copy of the `size` bytes at `data`, and copies them back
+ * however it ends. Returns its status as from waitpid(), or -1 with errno set. It forks, so the
+ * caller must have one thread.
+ */
+int run_apart(void (*task)(void *data), void *data, size_t size);
