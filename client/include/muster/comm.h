@@ -127,7 +127,10 @@ MUSTER_API const char *muster_comm_backend(const muster_comm *comm);
 /** -1 on the CPU. */
 MUSTER_API int muster_comm_device(const muster_comm *comm);
 
-/** The library's own handle, which stays Muster's to destroy. NULL for another backend or NULL. */
+/**
+ * The library's own handle, which stays Muster's to destroy. NULL for NULL or for another backend,
+ * which "auto" takes where there is no GPU: a program that needs one library names it as `backend`.
+ */
 MUSTER_API struct ncclComm *muster_comm_nccl(const muster_comm *comm);
 MUSTER_API struct onecclComm *muster_comm_xccl(const muster_comm *comm);
 MUSTER_API struct ucc_team *muster_comm_ucc_team(const muster_comm *comm);
