@@ -66,7 +66,7 @@ static void print_help(void)
          "  3  no such job, host or key, or the wait timed out\n"
          "  4  no store answered\n"
          "  5  the store does not accept the token or certificate\n"
-         "  6  only standby replicas answered");
+         "  6  only standbys answered");
 }
 
 static const struct command *find_command(const char *name)

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, ROOT
+from support import BUILD, PATIENCE, ROOT
 from support.installed import need_sandboxes
 
+LONG_PATIENCE = 5 * PATIENCE  # An example may start PyTorch, or dozens of workers.
 HOSTS = "localhost store.example node0 node1 node2 node3 etcd1 etcd2 etcd3"
 TRAINER = """
 import os, muster
@@ -55,7 +56,7 @@ class Site:
     def run(self, script, nodes=1, **env):
         """Runs a script on each of so many nodes, and returns all that they print."""
         started = [self.start(script, f"node{n}", **env) for n in range(nodes)]
-        return "".join(process.finish().out for process in started)
+        return "".join(process.finish(timeout=LONG_PATIENCE).out for process in started)
 
     def serve(self, script):
         """Starts a script that ends with a store, and waits until that listens."""

@@ -29,6 +29,9 @@ NOT_RUN = {
 }
 RUN = set()
 
+# A build of PyTorch for CUDA must not meet the stand-in for the driver.
+NO_GPU = {"LD_LIBRARY_PATH": None}
+
 # How long something took or has waited, which no two runs agree on.
 DURATION = re.compile(r"\b[\d.]+ (ms|s|min)\b")
 
@@ -254,7 +257,7 @@ def test_torchrun(site, site_store, launch):
     pytest.importorskip("torch")
     place = "'rank {RANK} of {WORLD_SIZE}\\n'.format_map(os.environ)"
     site.write("train.py", f"import os; os.write(1, {place}.encode())")
-    assert_ranks(site.run(launch, nodes=2), 16)
+    assert_ranks(site.run(launch, nodes=2, **NO_GPU), 16)
 
 
 @shows("docs/pytorch.md", serve="--torch-listen", launch="MASTER_ADDR=")
@@ -266,11 +269,11 @@ def test_pytorch_finds_its_store_in_three_ways(site, serve, launch, url, wrapped
     ways = {"plain": "torch.distributed.init_process_group()\n", "url": url, "wrapped": wrapped}
     steps = (
         f"os.environ['MUSTER_JOB'] = {job!r}\n{way}"
-        "torch.distributed.barrier(); torch.distributed.destroy_process_group()\n"
+        "torch.distributed.all_reduce(torch.ones(1)); torch.distributed.destroy_process_group()\n"
         for job, way in ways.items()
     )
     site.write("train.py", "import os, torch\n" + "".join(steps))
-    site.run(launch)
+    site.run(launch, **NO_GPU)
     jobs = json.loads(site.run("storectl jobs --json"))["jobs"]
     assert {job["name"] for job in jobs} == {"tcpstore", "url", "wrapped"}
 
@@ -286,7 +289,7 @@ def test_a_standing_store_serves_a_job_and_is_backed_up(site, serve, token, laun
     site.run("storectl set --job llama epoch 7", **admin)
     save, restore = backup.splitlines()
     site.run(f"{save}\nstorectl rm --force llama\n{restore}", **admin)
-    assert site.run("storectl get --job llama epoch", **admin) == "7\n"
+    assert site.run(f"storectl get --job llama --timeout={PATIENCE} epoch", **admin) == "7\n"
 
 
 @shows("docs/etcd.md", serve="musterd --listen")
