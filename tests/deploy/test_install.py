@@ -109,7 +109,7 @@ def test_the_debian_package_has_every_part_and_runs_a_job(trainers):
 def test_the_wheel_needs_nothing_but_python_and_libc(trainers):
     installed("wheel-tools")
     folder, home = trainers.folder, trainers.folder / "venv"
-    trainers.call(ROOT / "scripts/package", "wheel", ".", "-Ccmake.build-type=None")
+    trainers.call(ROOT / "scripts/package", "wheel", ".", "--config-settings=cmake.build-type=None")
     (wheel,) = folder.glob("muster_rendezvous-*-cp311-abi3-manylinux_*.whl")
     assert wheel.stat().st_size < 8 << 20
     assert any(re.search("licenses/libssl", name) for name in zipfile.ZipFile(wheel).namelist())

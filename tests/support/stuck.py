@@ -24,8 +24,10 @@ print(f"rank {world.rank} is process {os.getpid()}.", flush=True)
 for step in json.loads(sys.argv[1])[world.rank]:
     if step == "pause":
         signal.sigwait([signal.SIGUSR2])
+    elif isinstance(step, list):
+        world.barrier(step[0], timeout=step[1])
     else:
-        world.barrier(*step if isinstance(step, list) else [step])
+        world.barrier(step)
 world.leave()
 """
 

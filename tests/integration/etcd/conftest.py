@@ -13,9 +13,9 @@ def host():
         yield host
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def etcd(tmp_path_factory):
-    """One for all the tests that keep to their `prefix`."""
+    """One for the tests of a file that keep to their `prefix`."""
     folder = tmp_path_factory.mktemp("etcd")
     processes = Processes(folder)
     with contextlib.closing(Loopback()) as host:
