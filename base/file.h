@@ -1,5 +1,6 @@
 #pragma once
 
+#include <errno.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -25,4 +26,24 @@ static inline bool file_is_regular(const char *path)
 {
     struct stat file;
     return stat(path, &file) == 0 && S_ISREG(file.st_mode);
+}
+
+/* Reads up to `capacity` bytes from the start. Returns 0, or an errno value. */
+static inline int file_read(const char *path, void *bytes, size_t capacity, size_t *size)
+{
+    FILE *file = fopen(path, "re");
+    *size = file != NULL ? fread(bytes, 1, capacity, file) : 0;
+    int error = file == NULL || ferror(file) != 0 ? errno : 0;
+    if (file != NULL) {
+        fclose(file);
+    }
+    return error;
+}
+
+/* The start of a small file, such as those of /proc. Empty if it cannot be read. */
+static inline struct phrase file_phrase(const char *path)
+{
+    struct phrase phrase = {0};
+    file_read(path, phrase.chars, sizeof phrase.chars - 1, &(size_t){0});
+    return phrase;
 }

@@ -40,11 +40,6 @@ bool log_parse_format(const char *name, enum log_format *format, struct text *wh
            text_fail(why, "%s is not a format; use text or json", QUOTED(name));
 }
 
-bool log_enabled(enum log_level level)
-{
-    return level >= threshold;
-}
-
 /* Once a message is printable, JSON needs only its quotes and backslashes escaped. */
 static void print_json(const char *time, const char *level, const char *message)
 {
@@ -102,7 +97,7 @@ void log_close(void)
 
 void log_line(enum log_level level, const char *format, ...)
 {
-    if (!log_enabled(level)) {
+    if (level < threshold) {
         return;
     }
     struct text text = {0};

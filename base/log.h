@@ -27,5 +27,4 @@ void log_close(void);
 
 bool log_parse_level(const char *name, enum log_level *level, struct text *why);
 bool log_parse_format(const char *name, enum log_format *format, struct text *why);
-bool log_enabled(enum log_level level);
 void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -9,6 +9,8 @@
 enum {
     PROTOCOL_VERSION = 1,
     SESSION_ID_SIZE = 16,
+    LONGEST_NAME = 255, /* In bytes: of a job, a host, a topology, a group or a collective. */
+    DEFAULT_LEASE_MS = 10 * 1000,
     /*
      * What a store adds to the lease of each session that it has loaded, for the client to give up
      * on a store that has gone silent, and to find its successor.

@@ -7,9 +7,10 @@
 #include <openssl/types.h>
 
 #include "base/parse.h"
+#include "proto/message.h"
 
 enum {
-    TOKEN_LONGEST_JOB = 255,
+    TOKEN_LONGEST_JOB = LONGEST_NAME,
     TOKEN_SIGNATURE_SIZE = 32
 };
 

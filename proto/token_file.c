@@ -1,7 +1,6 @@
 #include "proto/token_file.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 #include "base/file.h"
 #include "base/parse.h"
@@ -61,12 +60,8 @@ bool token_lines_parse(const char *chars, size_t size, struct token_lines *lines
 bool token_lines_read(const char *path, struct token_lines *lines, struct text *why)
 {
     char chars[LARGEST_FILE + 1];
-    FILE *file = fopen(path, "re");
-    size_t size = file != NULL ? fread(chars, 1, sizeof chars, file) : 0;
-    int error = file == NULL || ferror(file) != 0 ? errno : 0;
-    if (file != NULL) {
-        fclose(file);
-    }
+    size_t size = 0;
+    int error = file_read(path, chars, sizeof chars, &size);
     /* A name that leads nowhere may well be the token itself, so it is not repeated. */
     if ((error == ENOENT || error == ENAMETOOLONG) && path[0] != '/' && path[0] != '.') {
         return text_fail(why, "there is no such token file in this folder; give its full path, "

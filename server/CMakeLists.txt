@@ -5,7 +5,6 @@ add_subdirectory(journal)
 add_executable(musterd
   capacity.c
   main.c
-  net/backup.c
   net/burden.c
   net/connection.c
   net/durability.c
@@ -17,6 +16,7 @@ add_executable(musterd
   net/rights.c
   net/server.c
   net/torch.c
+  net/transfer.c
   net/turns.c
   options.c
   sockets.c

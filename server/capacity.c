@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/parse.h"
 
@@ -16,16 +17,9 @@ enum {
 /* The file holds a number, or "max". */
 static uint64_t read_limit(const char *path)
 {
-    FILE *file = fopen(path, "re");
-    char line[32] = "";
     uint64_t bytes = 0;
     struct text why;
-    bool read =
-        file != NULL && fgets(line, sizeof line, file) != NULL && parse_size(line, &bytes, &why);
-    if (file != NULL) {
-        fclose(file);
-    }
-    return read ? bytes : UINT64_MAX;
+    return parse_size(file_phrase(path).chars, &bytes, &why) ? bytes : UINT64_MAX;
 }
 
 /* A group is bound by each one above it. A container sees its own as the root. */

@@ -2,11 +2,10 @@
 #pragma once
 
 #include "link/credentials.h"
+#include "proto/message.h"
 
 enum {
-    DEFAULT_LEASE_MS = 10 * 1000,
-    DEFAULT_TIMEOUT_MS = 10 * 60 * 1000,
-    LONGEST_NAME = 255
+    DEFAULT_TIMEOUT_MS = 10 * 60 * 1000
 };
 
 struct environment {

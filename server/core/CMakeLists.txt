@@ -49,6 +49,7 @@ add_library(muster_core STATIC
   status/history.c
   status/inquest.c
   status/pace.c
+  status/parts.c
   status/ranks.c
   status/status.c
   status/survey.c

@@ -2,10 +2,6 @@
 
 #include "server/core/job.h"
 
-enum {
-    DEFAULT_LEASE_MS = 10 * 1000
-};
-
 #define REFUSE(core, peer, code, ...)                                                              \
     peer_refuse(core, peer, outcome_failure(WIRE__CODE__##code, NULL, __VA_ARGS__))
 

@@ -8,7 +8,6 @@
 #include "server/core/status/history.h"
 
 enum {
-    LONGEST_NAME = 255,
     ATTEMPT_PARTS = 4
 };
 

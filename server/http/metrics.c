@@ -1,10 +1,10 @@
 #include "server/http/metrics.h"
 
-#include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 
 enum {
     /* Clients choose the names of jobs, so only this many get series of their own. */
@@ -93,12 +93,8 @@ static void write_identity(struct writer *writer, const struct server *server)
 
 static double resident_bytes(void)
 {
-    char line[128] = "";
-    FILE *file = fopen("/proc/self/statm", "re");
-    const char *second = file != NULL && fgets(line, sizeof line, file) ? strchr(line, ' ') : NULL;
-    if (file != NULL) {
-        fclose(file);
-    }
+    struct phrase statm = file_phrase("/proc/self/statm");
+    const char *second = strchr(statm.chars, ' ');
     return second != NULL ? strtod(second, NULL) * (double)sysconf(_SC_PAGESIZE) : 0;
 }
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "server/net/backup.h"
+#include "server/net/transfer.h"
 
 enum {
     LARGEST_HELLO = 1 << 20

@@ -5,6 +5,11 @@
 
 #include "base/array.h"
 
+/* Some neighbouring records. */
+struct shelf {
+    const struct change *first, *end;
+};
+
 static uint64_t serial_of(const struct change *record)
 {
     uint64_t serial = 0;
@@ -44,14 +49,15 @@ static const struct change *seek(const struct loader *loader, struct record_key 
     return loader->records + low;
 }
 
-struct shelf loader_find(const struct loader *loader, Stored__Kind kind, const struct record *owner)
+static struct shelf find(const struct loader *loader, Stored__Kind kind, const struct record *owner)
 {
     uint64_t serial = owner != NULL ? owner->serial : 0;
     return (struct shelf){seek(loader, record_key(kind, serial, 0)),
                           seek(loader, record_key(kind, serial + 1, 0))};
 }
 
-void *loader_decode(struct loader *loader, const struct change *record,
+/* The message lasts until the next call. */
+static void *decode(struct loader *loader, const struct change *record,
                     const ProtobufCMessageDescriptor *type)
 {
     arena_reset(&loader->arena);
@@ -71,9 +77,9 @@ bool loader_each(struct loader *loader, Stored__Kind kind, const struct record *
                  bool (*load)(struct loader *loader, const void *message, void *context),
                  void *context)
 {
-    struct shelf shelf = loader_find(loader, kind, owner);
+    struct shelf shelf = find(loader, kind, owner);
     for (const struct change *record = shelf.first; record < shelf.end; record++) {
-        const void *message = loader_decode(loader, record, type);
+        const void *message = decode(loader, record, type);
         if (message == NULL || !load(loader, message, context)) {
             return false;
         }
@@ -144,7 +150,7 @@ bool loader_outcome(struct loader *loader, const Stored__Outcome *stored, bool m
                    ? build_outcome(loader, stored, outcome)
                    : loader_damaged(loader, "an outcome with parts has no record of its own");
     }
-    struct shelf shelf = loader_find(loader, STORED__KIND__OUTCOME, NULL);
+    struct shelf shelf = find(loader, STORED__KIND__OUTCOME, NULL);
     const struct change *found = seek(loader, record_key(STORED__KIND__OUTCOME, 0, stored->serial));
     if (found >= shelf.end || serial_of(found) != stored->serial ||
         (loader->outcomes[found - shelf.first]->body == NULL && !may_have_parts)) {
@@ -198,7 +204,7 @@ bool loader_open(struct loader *loader, struct core *core, const struct batch *r
     if (!index_records(loader, records)) {
         return false;
     }
-    struct shelf shelf = loader_find(loader, STORED__KIND__OUTCOME, NULL);
+    struct shelf shelf = find(loader, STORED__KIND__OUTCOME, NULL);
     loader->outcomes = calloc((size_t)(shelf.end - shelf.first) + 1, sizeof(struct outcome *));
     if (loader->outcomes == NULL) {
         return loader_no_memory(loader);

@@ -18,25 +18,12 @@ struct loader {
     struct outcome **outcomes;   /* Those with records of their own, in the same order. */
 };
 
-/* Some neighbouring records. */
-struct shelf {
-    const struct change *first, *end;
-};
-
 /* Every function here that fails has set `why`. Call loader_close() in any case. */
 bool loader_open(struct loader *loader, struct core *core, const struct batch *records,
                  struct text *why);
 void loader_close(struct loader *loader);
 
-/* `owner` may be NULL. */
-struct shelf loader_find(const struct loader *loader, Stored__Kind kind,
-                         const struct record *owner);
-
-/* The message lasts until the next call. */
-void *loader_decode(struct loader *loader, const struct change *record,
-                    const ProtobufCMessageDescriptor *type);
-
-/* Calls `load` with each record's message and `context`, until one fails. */
+/* Calls `load` with each record's message and `context`, until one fails. `owner` may be NULL. */
 bool loader_each(struct loader *loader, Stored__Kind kind, const struct record *owner,
                  const ProtobufCMessageDescriptor *type,
                  bool (*load)(struct loader *loader, const void *message, void *context),

@@ -332,7 +332,8 @@ static void mark_blocked(struct member *member, const struct call *call, void *c
     member->scratch = 1;
 }
 
-const struct ranks *diagnose_idle(struct generation *generation)
+/* The living ranks that wait for nothing: only they can set a key that others wait for. */
+static const struct ranks *idle_ranks(struct generation *generation)
 {
     uint64_t now_ms = generation->job->core->now_ms;
     if (generation->idle_ms == now_ms) {
@@ -366,7 +367,7 @@ const struct ranks *diagnose_waiter(const struct waiter *waiter, struct text *te
     if (generation == NULL || (waiter->asker < 0 && waiter->space != &generation->keys)) {
         return &NOBODY;
     }
-    const struct ranks *idle = diagnose_idle(generation);
+    const struct ranks *idle = idle_ranks(generation);
     if (idle->count > 0) {
         text_add(text, ", which could come from ");
         diagnose_ranks(generation, idle, text);

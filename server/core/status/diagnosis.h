@@ -24,9 +24,6 @@ void diagnose_missing(struct generation *generation, const struct ranks *missing
 /* Collects, ascending, the world ranks that have joined the instance, or those that it awaits. */
 void diagnose_attendance(const struct instance *instance, bool joined, struct ranks *ranks);
 
-/* The living ranks that wait for nothing: only they can set a key that others wait for. */
-const struct ranks *diagnose_idle(struct generation *generation);
-
 /* Adds what a waiter lacks and who could provide it. Returns those ranks. */
 const struct ranks *diagnose_waiter(const struct waiter *waiter, struct text *text);
 

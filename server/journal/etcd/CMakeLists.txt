@@ -6,10 +6,10 @@ if(NOT MUSTER_HAVE_CURL)
 endif()
 
 target_sources(muster_etcd PRIVATE
+  compactor.c
   election.c
   etcd.c
   gateway.c
-  history.c
   kv.c
   lease.c
   libcurl.c

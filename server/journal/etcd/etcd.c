@@ -22,7 +22,7 @@ struct etcd {
     struct lease lease;
     struct log log;
     struct mirror mirror;
-    struct history history;
+    struct compactor compactor;
 
     bool full; /* No clean term could begin, so there is only reading. */
     struct text why_full;
@@ -106,7 +106,7 @@ static enum journal_result campaign(struct etcd *etcd, struct survey *survey)
         result = election_claim(gateway, &etcd->lease, etcd->address, json_array(), survey);
     }
     if (result == JOURNAL_FULL) {
-        history_reclaim(&etcd->history, gateway);
+        compactor_reclaim(&etcd->compactor, gateway);
     }
     return result;
 }
@@ -188,7 +188,7 @@ static enum journal_result commit(struct journal *journal, const struct batch *c
 static enum journal_result check(struct etcd *etcd)
 {
     if (etcd->full) {
-        history_reclaim(&etcd->history, &etcd->gateway);
+        compactor_reclaim(&etcd->compactor, &etcd->gateway);
     }
     struct survey survey;
     enum journal_result result = confirm(etcd, &survey);

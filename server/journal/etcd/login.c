@@ -1,8 +1,6 @@
 #include "server/journal/etcd/login.h"
 
-#include <errno.h>
-#include <stdio.h>
-
+#include "base/file.h"
 #include "base/parse.h"
 
 static json_t *parse(struct span line)
@@ -19,20 +17,14 @@ static json_t *parse(struct span line)
 json_t *login_read(const char *path, struct text *why)
 {
     char chars[4096];
-    FILE *file = fopen(path, "re");
-    size_t size = file != NULL ? fread(chars, 1, sizeof chars, file) : 0;
-    json_t *request = NULL;
-    if (file == NULL || ferror(file) != 0) {
-        text_fail(why, "--etcd-login-file: cannot read %s: %s", QUOTED(path), strerror(errno));
-    } else {
-        request = size < sizeof chars ? parse(span_trimmed(chars, size)) : NULL;
-        if (request == NULL) {
-            text_fail(why, "--etcd-login-file: %s must hold one line of USER:PASSWORD, in UTF-8",
-                      QUOTED(path));
-        }
-    }
-    if (file != NULL) {
-        fclose(file);
+    size_t size = 0;
+    int error = file_read(path, chars, sizeof chars, &size);
+    json_t *request = error == 0 && size < sizeof chars ? parse(span_trimmed(chars, size)) : NULL;
+    if (error != 0) {
+        text_fail(why, "--etcd-login-file: cannot read %s: %s", QUOTED(path), strerror(error));
+    } else if (request == NULL) {
+        text_fail(why, "--etcd-login-file: %s must hold one line of USER:PASSWORD, in UTF-8",
+                  QUOTED(path));
     }
     explicit_bzero(chars, sizeof chars);
     return request;

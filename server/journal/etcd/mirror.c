@@ -37,7 +37,7 @@ static void *fold_and_store(void *argument)
         mirror->result = log_replace(&mirror->gateway, log, &mirror->records);
         mirror->stored_bytes = mirror->records.size;
         if (mirror->result == JOURNAL_OK) {
-            history_compact(&mirror->history, &mirror->gateway);
+            compactor_compact(&mirror->compactor, &mirror->gateway);
         }
     }
     atomic_store(&mirror->folded, true);

@@ -6,7 +6,7 @@
 
 #include <pthread.h>
 
-#include "server/journal/etcd/history.h"
+#include "server/journal/etcd/compactor.h"
 #include "server/journal/etcd/log.h"
 
 struct mirror {
@@ -20,7 +20,7 @@ struct mirror {
     struct log log;
     uint64_t stored_bytes;
     uint64_t due_ms;
-    struct history history;
+    struct compactor compactor;
     enum journal_result result;
     struct text why;
     struct gateway gateway;

@@ -1,4 +1,4 @@
-#include "server/net/backup.h"
+#include "server/net/transfer.h"
 
 #include "server/core/journal.h"
 #include "server/journal/archive.h"

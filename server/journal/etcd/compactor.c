@@ -1,4 +1,4 @@
-#include "server/journal/etcd/history.h"
+#include "server/journal/etcd/compactor.h"
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -12,10 +12,10 @@ enum {
     LEAST_GAIN_PERCENT = 10,
 };
 
-static void warn_once(struct history *history, const char *cause)
+static void warn_once(struct compactor *compactor, const char *cause)
 {
-    if (!history->warned) {
-        history->warned = true;
+    if (!compactor->warned) {
+        compactor->warned = true;
         log_line(
             LOG_WARNING,
             "musterd does not compact etcd's history: %s. Have etcd do that with "
@@ -26,10 +26,10 @@ static void warn_once(struct history *history, const char *cause)
 }
 
 /* Looks at the gaps around our folders. In etcd, a zero byte stands for either end. */
-static bool is_ours_alone(struct history *history, struct gateway *gateway)
+static bool is_ours_alone(struct compactor *compactor, struct gateway *gateway)
 {
     static const char *const FOLDERS[] = {LOG_FOLDER, META_FOLDER, SNAPSHOT_FOLDER};
-    if (clock_now_ms() < history->shared_until_ms) {
+    if (clock_now_ms() < compactor->shared_until_ms) {
         return false;
     }
     for (size_t i = 0; i <= LENGTH(FOLDERS); i++) {
@@ -43,9 +43,9 @@ static bool is_ours_alone(struct history *history, struct gateway *gateway)
         bool shared = number_at(reply, "count") > 0;
         json_decref(reply);
         if (shared || gateway->denied) {
-            history->shared_until_ms = clock_now_ms() + SHARED_MS;
-            warn_once(history, shared ? "it holds keys of others, who may need theirs"
-                                      : "its user may not see whether others keep keys there");
+            compactor->shared_until_ms = clock_now_ms() + SHARED_MS;
+            warn_once(compactor, shared ? "it holds keys of others, who may need theirs"
+                                        : "its user may not see whether others keep keys there");
         }
         if (shared || result != JOURNAL_OK) {
             return false;
@@ -54,14 +54,15 @@ static bool is_ours_alone(struct history *history, struct gateway *gateway)
     return true;
 }
 
-static bool may_compact(struct history *history, struct gateway *gateway)
+static bool may_compact(struct compactor *compactor, struct gateway *gateway)
 {
     enum etcd_compaction choice = gateway->cluster->config.compaction;
-    return choice == COMPACT_ALWAYS || (choice == COMPACT_AUTO && is_ours_alone(history, gateway));
+    return choice == COMPACT_ALWAYS ||
+           (choice == COMPACT_AUTO && is_ours_alone(compactor, gateway));
 }
 
 /* It fails if that revision is compacted already, which is as good. */
-static void compact(struct history *history, struct gateway *gateway, bool wait)
+static void compact(struct compactor *compactor, struct gateway *gateway, bool wait)
 {
     struct survey survey;
     if (election_survey(gateway, &survey) != JOURNAL_OK) {
@@ -72,14 +73,14 @@ static void compact(struct history *history, struct gateway *gateway, bool wait)
     struct etcd_call call = {
         .path = "kv/compaction", .request = request, .slow_ms = wait ? SLOW_MS : 0};
     if (gateway_call(gateway, call, NULL) != JOURNAL_OK && gateway->denied) {
-        warn_once(history, "its user may not");
+        warn_once(compactor, "its user may not");
     }
 }
 
-void history_compact(struct history *history, struct gateway *gateway)
+void compactor_compact(struct compactor *compactor, struct gateway *gateway)
 {
-    if (may_compact(history, gateway)) {
-        compact(history, gateway, false);
+    if (may_compact(compactor, gateway)) {
+        compact(compactor, gateway, false);
     }
 }
 
@@ -123,14 +124,14 @@ static void disarm(struct gateway *gateway)
     json_decref(reply);
 }
 
-void history_reclaim(struct history *history, struct gateway *gateway)
+void compactor_reclaim(struct compactor *compactor, struct gateway *gateway)
 {
-    if (clock_now_ms() < history->reclaim_due_ms) {
+    if (clock_now_ms() < compactor->reclaim_due_ms) {
         return;
     }
     struct text why = *gateway->why;
-    if (may_compact(history, gateway)) {
-        compact(history, gateway, true);
+    if (may_compact(compactor, gateway)) {
+        compact(compactor, gateway, true);
         const struct etcd_urls *urls = &gateway->cluster->config.urls;
         bool shrunk = false;
         for (size_t i = 0; i < urls->count; i++) {
@@ -141,5 +142,5 @@ void history_reclaim(struct history *history, struct gateway *gateway)
         }
     }
     *gateway->why = why;
-    history->reclaim_due_ms = clock_now_ms() + RECLAIM_INTERVAL_MS;
+    compactor->reclaim_due_ms = clock_now_ms() + RECLAIM_INTERVAL_MS;
 }

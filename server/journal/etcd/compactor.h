@@ -8,13 +8,13 @@
 #include "server/journal/etcd/gateway.h"
 
 /* Start one with `= {0}`. */
-struct history {
+struct compactor {
     uint64_t shared_until_ms, reclaim_due_ms;
     bool warned;
 };
 
 /* Drops the revisions before the current one. */
-void history_compact(struct history *history, struct gateway *gateway);
+void compactor_compact(struct compactor *compactor, struct gateway *gateway);
 
 /* For an etcd that is full: compacts, shrinks the members' files, and if that helped, disarms. */
-void history_reclaim(struct history *history, struct gateway *gateway);
+void compactor_reclaim(struct compactor *compactor, struct gateway *gateway);

@@ -1,0 +1,34 @@
+#include "server/core/status/parts.h"
+
+Wire__Ranks *status_take_ranks(struct arena *arena, struct ranks *ranks, size_t most_runs)
+{
+    struct ranks start = {.run_count = MIN(ranks->run_count, most_runs)};
+    start.runs = arena_copy(arena, ranks->runs, start.run_count * sizeof *start.runs);
+    Wire__Ranks wire = wire_ranks(&start);
+    arena->exhausted = arena->exhausted || ranks->incomplete;
+    ranks_free(ranks);
+    return arena_copy(arena, &wire, sizeof wire);
+}
+
+Wire__Ranks *status_copy_ranks(struct arena *arena, const struct ranks *ranks)
+{
+    return status_take_ranks(
+        arena, &(struct ranks){.runs = ranks->runs, .run_count = ranks->run_count}, MOST_RUNS);
+}
+
+char *status_name_of_key(struct arena *arena, const struct entry *entry)
+{
+    ProtobufCBinaryData key = entry_key(entry);
+    struct phrase name = memchr(key.data, '\0', key.len) != NULL
+                             ? phrase_escaped(key.data, key.len, "")
+                             : phrase_of("%.*s", (int)key.len, key.data);
+    return arena_string(arena, name.chars);
+}
+
+bool status_has_spares(const struct job *job)
+{
+    const struct generation *running = job_running(job);
+    return running != NULL && running->terms.launcher &&
+           running->node_count == running->terms.max_nodes &&
+           running->verdict == WIRE__NOTICE__VERDICT__RUNNING;
+}
