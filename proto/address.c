@@ -220,3 +220,9 @@ bool endpoint_is_loopback(const struct endpoint *endpoint)
         return endpoint->storage.ss_family == AF_UNIX;
     }
 }
+
+bool address_is_loopback(const struct address *address)
+{
+    struct endpoints endpoints;
+    return address_resolve_now(address, &endpoints) && endpoint_is_loopback(&endpoints.items[0]);
+}

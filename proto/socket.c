@@ -115,6 +115,16 @@ int socket_listen(const struct endpoint *endpoint, int backlog)
     return fd;
 }
 
+int socket_listen_at(const struct address *address, int backlog)
+{
+    struct endpoints endpoints;
+    if (!address_resolve_now(address, &endpoints)) {
+        errno = EINVAL;
+        return -1;
+    }
+    return socket_listen(&endpoints.items[0], backlog);
+}
+
 void socket_raise_limit(void)
 {
     struct rlimit files;

@@ -10,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import BUILD, Processes, Store, Worlds  # noqa: E402
+from support.launchers import Launchers  # noqa: E402
 from support.network import Network  # noqa: E402
 
 # What would tell the code under test that it is part of somebody's job.
@@ -65,6 +66,13 @@ def worlds(store):
     worlds = Worlds(store)
     yield worlds
     worlds.leave()
+
+
+@pytest.fixture
+def launchers(processes, tmp_path):
+    """Starts launchers, and ends them after the test."""
+    with contextlib.closing(Launchers(processes, tmp_path)) as launchers:
+        yield launchers
 
 
 @pytest.fixture

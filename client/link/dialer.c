@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/random.h"
+#include "link/timer.h"
 #include "proto/socket.h"
 
 enum {
@@ -51,8 +51,9 @@ static void forget_if_old(const struct dialer *dialer, struct remark *remark)
 
 static void pause_for(struct dialer *dialer, uint32_t ms)
 {
-    struct timeval pause = clock_timeval(ms);
-    if (ms == 0 || event_add(&dialer->pause, &pause) != 0) {
+    if (ms > 0) {
+        timer_start(&dialer->pause, ms);
+    } else {
         event_active(&dialer->pause, EV_TIMEOUT, 0);
     }
 }
@@ -131,13 +132,11 @@ void dialer_succeeded(struct dialer *dialer)
 static bool read_leader(const struct dialer *dialer, const char *chars, struct address *leader)
 {
     struct text ignored;
-    struct endpoints endpoints;
     if (chars[0] == '\0' || !address_parse(chars, strlen(chars), DEFAULT_PORT, leader, &ignored)) {
         return false;
     }
     leader->is_tls = leader->is_tls || (dialer_address(dialer)->is_tls && !leader->is_unix);
-    return dialer->is_local || !address_resolve_now(leader, &endpoints) ||
-           !endpoint_is_loopback(&endpoints.items[0]);
+    return dialer->is_local || !address_is_loopback(leader);
 }
 
 /*

@@ -5,12 +5,15 @@ add_executable(muster-run
   main.c
   node.c
   options.c
+  path.c
   process.c
   reservation.c
   hardware/hardware.c
+  output/error_file.c
   output/logs.c
   output/outlets.c
   output/output.c
+  output/say.c
   output/sink.c
   relay/merge.c
   relay/places.c

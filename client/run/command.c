@@ -2,34 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/parse.h"
-
-bool path_format(char path[PATH_MAX], const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vsnprintf(path, PATH_MAX, format, arguments);
-    va_end(arguments);
-    if (length < 0 || length >= PATH_MAX) {
-        errno = ENAMETOOLONG;
-        return false;
-    }
-    return true;
-}
-
-bool command_find_sibling(const char *name, char path[PATH_MAX])
-{
-    char self[PATH_MAX] = "";
-    const char *slash =
-        readlink("/proc/self/exe", self, sizeof self - 1) > 0 ? strrchr(self, '/') : NULL;
-    return slash != NULL && path_format(path, "%.*s/%s", (int)(slash - self), self, name) &&
-           access(path, F_OK) == 0;
-}
+#include "run/path.h"
 
 /* 0, or why not as an errno value. */
 static int check_executable(const char *path)
@@ -119,7 +97,7 @@ static int find_python(char path[PATH_MAX], struct text *why)
         return code;
     }
     /* Like torchrun, one that is installed in a virtual environment belongs to it. */
-    if ((command_find_sibling("../pyvenv.cfg", path) && command_find_sibling("python3", path)) ||
+    if ((path_of_sibling("../pyvenv.cfg", path) && path_of_sibling("python3", path)) ||
         find_executable("python3", path) == 0 || find_executable("python", path) == 0) {
         return 0;
     }

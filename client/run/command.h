@@ -17,9 +17,3 @@ struct command {
 
 /* Returns 0, or the code to exit with. */
 int command_resolve(struct command *command, const struct options *options, struct text *why);
-
-/* The path of the file `name` in muster-run's own folder, if it exists. */
-bool command_find_sibling(const char *name, char path[PATH_MAX]);
-
-/* Returns whether it fitted. */
-bool path_format(char path[PATH_MAX], const char *format, ...) PRINTF_LIKE(2, 3);

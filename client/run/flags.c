@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "run/output/sink.h"
+#include "base/parse.h"
+#include "run/output/say.h"
 #include "run/process.h"
 
 enum {

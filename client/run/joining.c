@@ -1,7 +1,7 @@
 #include "run/joining.h"
 
-#include "run/output/sink.h"
-#include "run/timer.h"
+#include "link/timer.h"
+#include "run/output/say.h"
 
 enum {
     FIRST_PAUSE_MS = 1000,

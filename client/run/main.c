@@ -6,7 +6,7 @@
 #include "proto/socket.h"
 #include "run/hardware/hardware.h"
 #include "run/node.h"
-#include "run/output/sink.h"
+#include "run/output/say.h"
 
 /* Else the next file to be opened would be taken for one of them. */
 static void open_standard_streams(void)

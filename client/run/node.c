@@ -3,10 +3,12 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "link/timer.h"
 #include "run/joining.h"
+#include "run/output/error_file.h"
+#include "run/output/say.h"
 #include "run/output/sink.h"
 #include "run/process.h"
-#include "run/timer.h"
 #include "run/workers/crew.h"
 
 enum {

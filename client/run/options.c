@@ -6,8 +6,9 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/parse.h"
 #include "run/flags.h"
-#include "run/output/sink.h"
+#include "run/output/say.h"
 #include "run/relay/relay.h"
 
 enum {

@@ -12,7 +12,5 @@ int reserve(const char *name)
     struct address address = {.is_unix = true};
     snprintf(address.name, sizeof address.name, "@muster-reserved-%016" PRIx64,
              hash_bytes(&(struct hash_key){{0}}, name, strlen(name)));
-    struct endpoints endpoints;
-    address_resolve_now(&address, &endpoints);
-    return socket_listen(&endpoints.items[0], 1);
+    return socket_listen_at(&address, 1);
 }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/parse.h"
+#include "common/sized.h"
 #include "proto/address.h"
 
 static const char *either(const char *given, const char *otherwise)
@@ -22,18 +23,16 @@ static void name_after_master(struct environment *environment)
     const char *host = parse_env("MASTER_ADDR");
     const char *port = parse_env("MASTER_PORT");
     struct address master;
-    struct endpoints endpoints;
     struct text why;
     if (host == NULL || port == NULL || !address_parse(host, strlen(host), 0, &master, &why)) {
         return;
     }
-    bool local =
-        address_resolve_now(&master, &endpoints) && endpoint_is_loopback(&endpoints.items[0]);
     char machine[LONGEST_NAME + 1] = "";
     gethostname(machine, LONGEST_NAME);
     struct span digits = span_trimmed(port, strlen(port));
     snprintf(environment->job, sizeof environment->job, "%.240s:%.*s",
-             local ? machine : master.name, (int)MIN(digits.length, 10), digits.chars);
+             address_is_loopback(&master) ? machine : master.name, (int)MIN(digits.length, 10),
+             digits.chars);
 }
 
 /* A token and its file come from one place, as do a certificate and its key. */
@@ -57,18 +56,13 @@ muster_status settings_read(const muster_config *config, struct settings *settin
                             muster_error *error)
 {
     *settings = (struct settings){.config = MUSTER_CONFIG_INIT};
-    if (config != NULL &&
-        config->size < offsetof(muster_config, context) + sizeof config->context) {
-        return error_set(error, MUSTER_INVALID,
-                         "the config's size is %zu; start it from MUSTER_CONFIG_INIT",
-                         config->size);
-    }
-    if (config != NULL) {
-        memcpy(&settings->config, config, MIN(config->size, sizeof *config));
+    muster_status status = sized_read(&settings->config, config, "MUSTER_CONFIG_INIT", error);
+    if (status != MUSTER_OK) {
+        return status;
     }
     config = &settings->config;
     struct environment *environment = &settings->environment;
-    muster_status status = environment_read(environment, error);
+    status = environment_read(environment, error);
     if (environment->job[0] == '\0') {
         name_after_master(environment);
     }

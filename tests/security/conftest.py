@@ -2,7 +2,6 @@ import contextlib
 
 import pytest
 
-from support.launchers import Launchers
 from support.network import Network
 from support.security import Certificate, Secret
 
@@ -24,12 +23,6 @@ def store(start_store, secret):
 @pytest.fixture
 def certificate(tmp_path):
     return Certificate(tmp_path / "trial")
-
-
-@pytest.fixture
-def launchers(processes, tmp_path):
-    with contextlib.closing(Launchers(processes, tmp_path)) as launchers:
-        yield launchers
 
 
 @pytest.fixture

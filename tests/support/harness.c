@@ -60,9 +60,7 @@ void store_start(struct store *store, const char *const *flags)
 
 void store_start_program(struct store *store, const char *program, const char *const *flags)
 {
-    struct endpoints loopback;
-    address_resolve_now(&(struct address){.name = "127.0.0.1"}, &loopback);
-    int fd = socket_listen(&loopback.items[0], SOMAXCONN);
+    int fd = socket_listen_at(&(struct address){.name = "127.0.0.1"}, SOMAXCONN);
     EXPECT(fd >= 0);
     struct endpoint bound = socket_local_endpoint(fd);
     snprintf(store->addr, sizeof store->addr, "127.0.0.1:%u", endpoint_address(&bound).port);

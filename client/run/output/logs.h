@@ -1,7 +1,9 @@
-/* The launcher's folders, laid out like torchrun's, and the error files in them. */
+/* The launcher's folders, laid out like torchrun's. */
 #pragma once
 
-#include "run/command.h"
+#include <limits.h>
+
+#include "run/options.h"
 
 struct logs {
     char scratch[PATH_MAX]; /* The user's alone, and removed at the end. */
@@ -19,13 +21,3 @@ bool logs_create_worker_folder(const struct logs *logs, uint32_t attempt, uint32
 /* The path of a file of one worker, or with a negative `local_rank`, of the whole attempt. */
 void logs_path(const struct logs *logs, uint32_t attempt, int local_rank, const char *name,
                char path[PATH_MAX]);
-
-/* The traceback that PyTorch's @record left in an error file, or NULL. The caller frees it. */
-char *error_file_read(const char *path);
-
-/*
- * Writes the job's failure to the launcher's own TORCHELASTIC_ERROR_FILE, if it has one. Unless
- * NULL, `original` is the error file of the worker at fault.
- */
-void error_file_write(const char *original, const char *cause, const void *detail,
-                      size_t detail_size, int exit_code);

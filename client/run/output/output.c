@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/array.h"
-#include "run/timer.h"
+#include "link/timer.h"
 
 enum {
     READ_SIZE = 64 * 1024,

@@ -8,6 +8,9 @@
 
 #include "base/parse.h"
 
+/* Of the lines that the launcher itself writes. */
+#define OWN_PREFIX "muster-run: "
+
 struct sink;
 
 /*
@@ -39,9 +42,3 @@ void sink_write(struct sink *sink, struct span bytes);
  * writer, which carries on its own unfinished line and ends another's.
  */
 void sink_write_line(struct sink *sink, const char *prefix, struct span line);
-
-/* One line from the launcher itself, on standard error. */
-void say(const char *format, ...) PRINTF_LIKE(1, 2);
-
-/* Shows a worker's lines, indented and escaped, under what was just said. */
-void say_quoting(const void *lines, size_t size);

@@ -9,11 +9,12 @@ bool places_note(struct worker *worker, const Wire__Places *places)
     if (!ARRAY_RESERVE(worker->places, worker->place_capacity, worker->place_count + 1)) {
         return false;
     }
-    worker->places[worker->place_count++] = (struct place){places->groups[0], places->ranks[0]};
+    worker->places[worker->place_count++] =
+        (struct group_place){places->groups[0], places->ranks[0]};
     return true;
 }
 
-static struct place *find(const struct worker *worker, uint64_t group)
+static struct group_place *find(const struct worker *worker, uint64_t group)
 {
     for (size_t i = worker->place_count; i-- > 0;) {
         if (worker->places[i].group == group) {
@@ -25,7 +26,7 @@ static struct place *find(const struct worker *worker, uint64_t group)
 
 void places_forget(struct worker *worker, uint64_t group)
 {
-    struct place *place = find(worker, group);
+    struct group_place *place = find(worker, group);
     if (place != NULL) {
         *place = worker->places[--worker->place_count];
     }
@@ -36,6 +37,6 @@ int64_t places_rank_in(const struct worker *worker, uint64_t group)
     if (group == 0) {
         return worker->rank;
     }
-    const struct place *place = find(worker, group);
+    const struct group_place *place = find(worker, group);
     return place != NULL ? (int64_t)place->rank : -1;
 }

@@ -40,7 +40,7 @@ static void send_error(struct worker *worker, uint64_t id, muster_status status,
     stream_write_frame(worker->stream, &reply.base, NULL);
 }
 
-void errand_free(struct errand *errand)
+static void errand_free(struct errand *errand)
 {
     list_remove(&errand->in_worker);
     list_remove(&errand->in_batch);
@@ -373,9 +373,7 @@ static int listen_afresh(char *address, size_t size)
     struct address name = {.is_unix = true};
     snprintf(name.name, sizeof name.name, RELAY_SOCKET_PREFIX "%016" PRIx64, random);
     snprintf(address, size, "unix:%.32s", name.name);
-    struct endpoints endpoints;
-    address_resolve_now(&name, &endpoints);
-    return socket_listen(&endpoints.items[0], SOMAXCONN);
+    return socket_listen_at(&name, SOMAXCONN);
 }
 
 muster_status relay_new(struct event_base *base, struct link *link, const char *job,

@@ -33,7 +33,7 @@ struct relay {
     char job[];
 };
 
-struct place {
+struct group_place {
     uint64_t group;
     uint32_t rank;
 };
@@ -47,7 +47,7 @@ struct worker {
     uint32_t rank;
     uint64_t highest_id;
     struct list errands;
-    struct place *places; /* In the stored groups that it has not released. */
+    struct group_place *places; /* In the stored groups that it has not released. */
     size_t place_count, place_capacity;
 };
 
@@ -66,9 +66,8 @@ struct errand {
     bool cancelled;
 };
 
-/* Both free the errand. `body` is an encoded reply without an id, or NULL for "out of memory". */
+/* Frees the errand. `body` is an encoded reply without an id, or NULL for "out of memory". */
 void errand_answer(struct errand *errand, struct blob *body);
-void errand_free(struct errand *errand);
 
 /* Sends the request by itself. */
 void errand_forward(struct errand *errand, const Wire__Request *request);

@@ -6,8 +6,9 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/parse.h"
 #include "base/random.h"
-#include "run/output/sink.h"
+#include "run/output/say.h"
 #include "run/reservation.h"
 #include "run/store/probe.h"
 
@@ -84,11 +85,9 @@ static void name_job(struct store *store, const struct options *options,
         bool scheduled = environment->job[0] != '\0' && store->kind != STORE_ALONE;
         name = scheduled ? name_after_scheduler(environment) : random_name();
     } else if (!named && master != NULL) {
-        struct endpoints endpoints;
-        bool here =
-            address_resolve_now(master, &endpoints) && endpoint_is_loopback(endpoints.items);
-        name = phrase_of("%s%s%s:%u", name.chars, name.chars[0] != '\0' ? "@" : "",
-                         here ? environment->host : master->name, master->port);
+        name =
+            phrase_of("%s%s%s:%u", name.chars, name.chars[0] != '\0' ? "@" : "",
+                      address_is_loopback(master) ? environment->host : master->name, master->port);
     }
     snprintf(store->job, sizeof store->job, "%s", name.chars);
 }

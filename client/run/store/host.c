@@ -12,8 +12,8 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "proto/socket.h"
-#include "run/command.h"
-#include "run/output/sink.h"
+#include "run/output/say.h"
+#include "run/path.h"
 #include "run/process.h"
 #include "run/store/probe.h"
 #include "run/store/store.h"
@@ -69,7 +69,7 @@ static bool start_store(struct store *store, struct listeners *listeners, struct
         *word++ = numbers[i].chars;
     }
     char path[PATH_MAX];
-    pid_t pid = command_find_sibling("musterd", path)
+    pid_t pid = path_of_sibling("musterd", path)
                     ? process_start(path, prepare_store, &(struct store_start){listeners, words})
                     : -1;
     if (pid < 0) {

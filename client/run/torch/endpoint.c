@@ -7,7 +7,7 @@
 #include "proto/listener.h"
 #include "proto/socket.h"
 #include "proto/tcpstore_connection.h"
-#include "run/output/sink.h"
+#include "run/output/say.h"
 #include "run/process.h"
 #include "run/torch/dump_key.h"
 #include "run/torch/peer.h"
@@ -281,9 +281,7 @@ muster_status torch_endpoint_new(struct event_base *base, struct link *link, con
                                  struct torch_endpoint **endpoint, muster_error *error)
 {
     *endpoint = NULL;
-    struct endpoints loopback;
-    address_resolve_now(&(struct address){.name = TORCH_ENDPOINT_HOST}, &loopback);
-    int fd = socket_listen(&loopback.items[0], SOMAXCONN);
+    int fd = socket_listen_at(&(struct address){.name = TORCH_ENDPOINT_HOST}, SOMAXCONN);
     if (fd < 0) {
         return error_set(error, MUSTER_UNAVAILABLE,
                          "cannot listen on " TORCH_ENDPOINT_HOST " for PyTorch's workers: %s",

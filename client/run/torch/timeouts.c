@@ -1,7 +1,7 @@
 #include "run/torch/timeouts.h"
 
 #include "base/clock.h"
-#include "run/output/sink.h"
+#include "run/output/say.h"
 
 enum {
     QUIET_MS = 30 * 1000 /* Thousands of launchers may be asking, and some programs poll. */

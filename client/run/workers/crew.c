@@ -4,9 +4,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "link/timer.h"
+#include "run/output/error_file.h"
 #include "run/output/outlets.h"
+#include "run/output/say.h"
 #include "run/process.h"
-#include "run/timer.h"
 #include "run/torch/endpoint.h"
 #include "run/workers/master.h"
 

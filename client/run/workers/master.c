@@ -23,9 +23,7 @@ static bool reserve_port(uint16_t port, int *reservation)
     if (*reservation < 0) {
         return false;
     }
-    struct endpoints anywhere;
-    address_resolve_now(&(struct address){.name = "0.0.0.0", .port = port}, &anywhere);
-    int fd = socket_listen(&anywhere.items[0], 1);
+    int fd = socket_listen_at(&(struct address){.name = "0.0.0.0", .port = port}, 1);
     if (fd < 0) {
         close(*reservation);
         *reservation = -1;

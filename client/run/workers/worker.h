@@ -3,6 +3,7 @@
 
 #include <sched.h>
 
+#include "run/command.h"
 #include "run/output/logs.h"
 
 /* What holds for every worker that this launcher starts. */

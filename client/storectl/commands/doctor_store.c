@@ -61,12 +61,6 @@ static void pay_visit(const struct doctor *doctor, const struct address *address
     invocation_close(&alone);
 }
 
-static bool is_local(const struct address *address)
-{
-    struct endpoints endpoints;
-    return address_resolve_now(address, &endpoints) && endpoint_is_loopback(&endpoints.items[0]);
-}
-
 /* The link's words say which part refused. */
 static const char *check_behind(const struct visit *visit)
 {
@@ -97,7 +91,7 @@ static void check_tls(struct doctor *doctor, const struct address *address,
     } else if (!address->is_unix && (files->ca != NULL || files->cert != NULL)) {
         doctor_report(doctor, "tls", FINDING_WARNING, "give the store --tls-cert, and use tls://",
                       "MUSTER_TLS_* is set, but %s is reached without TLS", ADDRESS(address));
-    } else if (!is_local(address)) {
+    } else if (!address_is_loopback(address)) {
         doctor_report(doctor, "tls", FINDING_WARNING,
                       "unless you trust the network, give the store --tls-cert and use tls://",
                       "tokens and keys travel to %s unencrypted", ADDRESS(address));
@@ -141,8 +135,10 @@ static void check_token(struct doctor *doctor, const struct address *address)
     } else if (chars[0] != '\0') {
         doctor_report(doctor, "token", FINDING_OK, "", "the store accepts the token");
     } else {
-        doctor_report(doctor, "token", is_local(address) ? FINDING_OK : FINDING_WARNING,
-                      is_local(address) ? "" : "unless you trust the network, give it --token-file",
+        doctor_report(doctor, "token", address_is_loopback(address) ? FINDING_OK : FINDING_WARNING,
+                      address_is_loopback(address)
+                          ? ""
+                          : "unless you trust the network, give it --token-file",
                       "the store asks for none");
     }
     explicit_bzero(chars, sizeof chars);

@@ -3,7 +3,6 @@ import contextlib
 import pytest
 
 from support.durable import DurableStore
-from support.launchers import Launchers
 from support.standins import Disk
 
 
@@ -18,9 +17,3 @@ def store(processes, tmp_path, disk):
     """Here, the store has a data folder."""
     with contextlib.closing(DurableStore(processes, tmp_path / "data", env=disk.env)) as store:
         yield store
-
-
-@pytest.fixture
-def launchers(processes, tmp_path):
-    with contextlib.closing(Launchers(processes, tmp_path)) as launchers:
-        yield launchers

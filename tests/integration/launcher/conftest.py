@@ -1,14 +1,4 @@
-import contextlib
-
 import pytest
-
-from support.launchers import Launchers
-
-
-@pytest.fixture
-def launchers(processes, tmp_path):
-    with contextlib.closing(Launchers(processes, tmp_path)) as launchers:
-        yield launchers
 
 
 @pytest.fixture

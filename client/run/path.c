@@ -1,0 +1,29 @@
+#include "run/path.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+bool path_format(char path[PATH_MAX], const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path, PATH_MAX, format, arguments);
+    va_end(arguments);
+    if (length < 0 || length >= PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return false;
+    }
+    return true;
+}
+
+bool path_of_sibling(const char *name, char path[PATH_MAX])
+{
+    char self[PATH_MAX] = "";
+    const char *slash =
+        readlink("/proc/self/exe", self, sizeof self - 1) > 0 ? strrchr(self, '/') : NULL;
+    return slash != NULL && path_format(path, "%.*s/%s", (int)(slash - self), self, name) &&
+           access(path, F_OK) == 0;
+}

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "base/macros.h"
+
+/* The path of the file `name` in muster-run's own folder, if it exists. */
+bool path_of_sibling(const char *name, char path[PATH_MAX]);
+
+/* Returns whether it fitted. */
+bool path_format(char path[PATH_MAX], const char *format, ...) PRINTF_LIKE(2, 3);
