@@ -2,6 +2,7 @@
 
 import json
 import re
+import select
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
@@ -71,6 +72,7 @@ def test_a_job_that_uses_the_name_for_everything(store, worlds, name):
         outputs["hold"] = store.ctl("hold", f"--reason={name}", "--", name).out
         second.abort(name)
         outputs["barrier"], outputs["wait"] = (wait.result() for wait in waits)
+    select.select([first.alarm_fd], [], [], PATIENCE)  # The alarm may follow the waits' answers.
     outputs["health"] = error_of(first.health)
     look("aborted")
     outputs["rm"] = store.ctl("rm", "--", name, code=1).err
