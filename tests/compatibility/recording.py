@@ -187,6 +187,8 @@ def replay(path, port, listener=None):
                 connection.sendall(listener.translate(data) if listener else data)
             elif listener and data != wire.MAGIC:
                 actual = connection.reply_to(_id_of(data[4:]))
-                assert list(listener.differences(data[4:], actual)) == [], where
+                differences = "; ".join(listener.differences(data[4:], actual))
+                assert not differences, f"{where}: {differences}"
             else:
-                assert connection.take(len(data)) == data, where
+                actual = connection.take(len(data))
+                assert actual == data, f"{where}: it was {data!r} and is {actual!r}"

@@ -5,7 +5,7 @@ import pytest
 from compatibility.recording import Listener, replay, turns
 from support import wire
 from support.releases import RELEASES, each_release
-from support.tcpstore import Op
+from support.tcpstore import Op, RawClient
 
 
 @pytest.mark.parametrize(
@@ -34,6 +34,17 @@ def test_the_recordings_have_every_request_of(release):
     used = {number for data in frames for number in wire.split(data[4:])}
     assert [name for name, field in fields.items() if field["number"] not in used] == []
     assert {data[0] for data in sent(release / "tcpstore.txt")} == set(Op)
+
+
+def test_the_guard_fails_a_store_that_answers_otherwise(start_store):
+    store = start_store("--max-value-bytes=1K", "--torch-listen", "127.0.0.1:0")
+    with pytest.raises(AssertionError, match=r"keys.txt:4: Welcome.max_value_bytes .* is 1024"):
+        replay(RELEASES[0] / "native/keys.txt", store.port, Listener(wire.schema()))
+    port = int(store.addrs[1].rpartition(":")[2])
+    with RawClient(port) as other:
+        other.ask(Op.SET, b"n", b"1").flush()
+    with pytest.raises(AssertionError, match=r"tcpstore.txt:\d+: it was"):
+        replay(RELEASES[0] / "tcpstore.txt", port)
 
 
 JOINED = {"generation": 7, "rank": 3, "master_host": "n0"}
