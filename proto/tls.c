@@ -74,9 +74,11 @@ static bool expect_host(SSL *ssl, const char *host)
         name.chars[length - 1] = '\0';
     }
     SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    X509_VERIFY_PARAM *expected = SSL_get0_param(ssl);
     /* To OpenSSL, a leading dot would match any name below it, and an empty name any at all. */
-    return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), name.chars) == 1 ||
-           (name.chars[0] != '.' && length > 0 && SSL_set1_host(ssl, name.chars) == 1 &&
+    return X509_VERIFY_PARAM_set1_ip_asc(expected, name.chars) == 1 ||
+           (name.chars[0] != '.' && length > 0 &&
+            X509_VERIFY_PARAM_set1_host(expected, name.chars, 0) == 1 &&
             SSL_set_tlsext_host_name(ssl, name.chars) == 1);
 }
 

@@ -114,7 +114,7 @@ static bool load_tls(struct guard *guard, struct text *why)
     if (tls == NULL) {
         return false;
     }
-    if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(tls))) < 0) {
+    if (ASN1_TIME_cmp_time_t(X509_get0_notAfter(SSL_CTX_get0_certificate(tls)), time(NULL)) < 0) {
         log_line(LOG_WARNING, "the certificate %s has expired, so clients will refuse it; renew it",
                  QUOTED(guard->config.tls.cert));
     }

@@ -9,6 +9,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#if OPENSSL_VERSION_MAJOR >= 4
+#define OPENSSL_atexit(handler) ((void)(handler), puts("no clean-up at exit"))
+#endif
+
 static sem_t busy;
 static muster_keys *lasting;
 

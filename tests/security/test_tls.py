@@ -346,7 +346,10 @@ def test_a_host_that_started_openssl_keeps_its_errors_and_may_exit_at_once(proce
 
 def test_the_sdks_thread_does_not_end_while_openssl_cleans_up(processes, store, trust):
     env = {"MUSTER_ADDR": store.addr, "MUSTER_JOB": "job", **trust}
-    assert processes.run(program("openssl_host"), "late", env=env).out == "stayed\n"
+    said = processes.run(program("openssl_host"), "late", env=env).out
+    if said == "no clean-up at exit\n":
+        pytest.skip("OpenSSL 4 does not clean up at exit")
+    assert said == "stayed\n"
 
 
 def test_writing_to_a_dead_store_raises_no_signal(processes, store, trust):
