@@ -8,6 +8,7 @@ import signal
 import socket
 import ssl
 import threading
+import time
 
 import pytest
 
@@ -107,8 +108,10 @@ def test_the_stores_name_and_signer_are_verified(start_store, processes, certifi
 def test_an_expired_certificate_is_named_on_both_sides(start_store, processes, certificate):
     old = certificate.cert.with_name("old.pem")
     processes.run(
-        "openssl", "x509", "-in", certificate.cert, "-key", certificate.key, "-days=-1", "-out", old
+        "openssl", "x509", "-in", certificate.cert, "-key", certificate.key, "-days=0", "-out", old
     )
+    made = time.time()  # It lasts for this second. OpenSSL 3.6 refuses to make it less.
+    wait_until(lambda: time.time() > made + 1.1, "the certificate's end")
     store = start_store("--tls-cert", old, "--tls-key", certificate.key)
     assert "has expired" in store.log
     assert "has expired); renew it" in status(processes, store.addr, 5, MUSTER_TLS_CA=old)
