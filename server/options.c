@@ -231,8 +231,8 @@ static void print_help(void)
     }
     puts(
         "  --help, --version\n\n"
-        "A TIME is seconds, or has a unit: 500ms, 30s, 10m, 1h. A SIZE is bytes, or ends in K, M, "
-        "G or T.\n"
+        "A TIME is seconds, or has a unit: 500ms, 30s, 10m, 1h.\n"
+        "A SIZE is bytes, or ends in K, M, G or T.\n"
         "A flag that is not given is read from the environment: --job-ttl from MUSTERD_JOB_TTL.\n"
         "SIGHUP reloads the secrets and certificates, as does a change of their files.\n"
         "SIGTERM and SIGINT stop the store. After SIGUSR1 it stops when its last client has gone.");

@@ -70,8 +70,7 @@ static muster_status xccl_prepare(struct driver *driver, const struct wish *wish
     if (wish->device == MUSTER_UNSET && mask != NULL && strchr(mask, ',') == NULL) {
         driver->device = 0;
     }
-    /* oneCCL cannot count devices, and reads past the end of its list if given one that it lacks.
-     */
+    /* oneCCL cannot count devices, and reads past its list if given one that it lacks. */
     int count = gpus_count_level_zero();
     if (count > 0 && driver->device >= count) {
         return error_set(

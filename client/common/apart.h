@@ -1,5 +1,4 @@
-/* A vendor's library may crash, hang, or keep threads and much memory, so it is tried in a child.
- */
+/* A vendor's library may crash, hang, or keep threads and memory, so it is tried in a child. */
 #pragma once
 
 #include <stddef.h>

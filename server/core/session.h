@@ -31,8 +31,7 @@ struct session {
     uint64_t highest_id;
 };
 
-/* `job` may be empty. The first has no lease, and the second can be resumed. NULL without memory.
- */
+/* `job` may be empty. Only the second has a lease and can be resumed. NULL without memory. */
 struct session *session_new(struct core *core, const char *job);
 struct session *session_open(struct core *core, const char *job, ProtobufCBinaryData id,
                              uint32_t lease_ms);

@@ -43,11 +43,7 @@ struct claim *claim_new(const Wire__Join *join);
 void claim_free(struct claim *claim);
 
 /* All its ranks, as a list that lasts until the end of the block. */
-#define CLAIM_RANKS(claim)                                                                         \
-    (&(const struct ranks){.runs =                                                                 \
-                               &(struct run){(int32_t)(claim)->first, (int32_t)(claim)->count, 1}, \
-                           .run_count = 1,                                                         \
-                           .count = (claim)->count})
+#define CLAIM_RANKS(claim) RANK_RANGE((claim)->first, (claim)->count)
 
 /* Whether the terms fit in one world. If not, `why` shows both sides. */
 bool claims_agree(const struct claim *earlier, const struct claim *later, struct text *why);
