@@ -175,7 +175,11 @@ static void disconnect(struct sqlite_journal *sqlite)
 static bool check_path(const struct folder *folder, struct text *why)
 {
     char resolved[PATH_MAX];
-    size_t longest = (size_t)sqlite3_vfs_find(NULL)->mxPathname - strlen("/journal.db-journal");
+    const sqlite3_vfs *files = sqlite3_vfs_find(NULL);
+    if (files == NULL) {
+        return true; /* SQLite could not start, which opening will report. */
+    }
+    size_t longest = (size_t)files->mxPathname - strlen("/journal.db-journal");
     return realpath(folder->path, resolved) == NULL || strlen(resolved) <= longest ||
            text_fail(why,
                      "the data folder's full path has %zu bytes, but SQLite takes %zu; choose a "
