@@ -13,7 +13,7 @@ import time
 import pytest
 
 import muster
-from support import PATIENCE, Worlds, program, together
+from support import PATIENCE, Worlds, program, together, wait_until
 from support.durable import DurableStore
 from support.launchers import lines
 from support.security import Certificate, reload, replace
