@@ -26,7 +26,7 @@ add_library(muster_fuzz_script STATIC mutation.c script.c)
 target_link_libraries(muster_fuzz_script PUBLIC muster_messages)
 muster_fuzzer(replies muster_fuzz_script muster_sdk ${CMAKE_DL_LIBS}
   -Wl,--wrap=loop_new,--wrap=event_add,--wrap=socket_connect
-  -Wl,--wrap=pthread_create,--wrap=pthread_join,--wrap=pthread_cond_wait)
+  -Wl,--wrap=pthread_create,--wrap=sem_wait,--wrap=pthread_join,--wrap=pthread_cond_wait)
 
 add_library(muster_fuzz_stage STATIC plays.c stage.c)
 target_link_libraries(muster_fuzz_stage PUBLIC muster_fuzz_script muster_core)

@@ -6,6 +6,7 @@
  * call that would wait for it runs its loop instead.
  */
 #include <pthread.h>
+#include <semaphore.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -110,6 +111,7 @@ int __wrap_event_add(struct event *event, const struct timeval *delay);
 int __wrap_socket_connect(const struct endpoint *endpoint);
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *how, void *(*run)(void *),
                           void *argument);
+int __wrap_sem_wait(sem_t *served);
 int __wrap_pthread_join(pthread_t thread, void **result);
 int __wrap_pthread_cond_wait(pthread_cond_t *condition, pthread_mutex_t *lock);
 
@@ -145,6 +147,12 @@ int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *how, void *(*
     (void)run;
     (void)argument;
     *thread = pthread_self();
+    return 0;
+}
+
+int __wrap_sem_wait(sem_t *served)
+{
+    (void)served;
     return 0;
 }
 
