@@ -12,7 +12,7 @@ from support import BUILD, ROOT, wait_until
 # Counts the workers of its generation in the store, which shows any key from another one.
 COUNT = f"""
 import ctypes, os, signal, sys
-ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: a killed torchrun leaves its workers.
+ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG, for when torchrun is killed.
 sys.path.insert(0, {str(ROOT / "tests")!r})
 from support.tcpstore import *
 size, attempt = int(os.environ["WORLD_SIZE"]), int(os.environ["TORCHELASTIC_RESTART_COUNT"])
