@@ -12,7 +12,7 @@ DEPS = Path(os.environ.get("MUSTER_DEPS") or Path.home() / ".cache/muster")
 def installed(name):
     """A folder of $MUSTER_DEPS. Without it, the test skips."""
     if not (DEPS / name / ".ready").exists():
-        pytest.skip(f"{DEPS / name} is missing; ./dev test sets it up")
+        pytest.skip(f"{DEPS / name} is missing; docs/development.md says what installs it")
     return DEPS / name
 
 

@@ -6,7 +6,7 @@ from support.installed import DEPS
 
 def installed(path):
     if not path.exists():
-        pytest.skip(f"{path} is missing; ./dev test installs it")
+        pytest.skip(f"{path} is missing; docs/development.md says what installs it")
     return path
 
 
