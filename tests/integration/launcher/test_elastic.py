@@ -81,7 +81,8 @@ def test_nodes_join_and_leave_without_spending_restarts(launchers, node):
     m.wait_for_output("rank 0 of 4 restart 0")
     n.wait_for_output("rank 1 of 4 restart 0")
     assert "joined the job" in m.err
-    b.wait_for_output("of 4")
+    for each in (a, b):  # The restart could otherwise end a worker before it has printed.
+        each.wait_for_output("of 4")
     b.terminate()
     b.finish(143)
     a.wait_for_output(r"(?s)of 4.*rank 2 of 3 restart 0")
