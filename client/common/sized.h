@@ -3,9 +3,12 @@
 
 #include "common/error.h"
 
-/* Copies what both sides know of `given`, which may be NULL, over the defaults in `config`. */
-static inline muster_status sized_read(void *config, const void *given, const char *initializer,
-                                       muster_error *error)
+/*
+ * Copies what both sides know of `given`, which may be NULL, over the defaults in `config`.
+ * `last_at` is the offset of the first release's last field, which every program's config has.
+ */
+static inline muster_status sized_read(void *config, const void *given, size_t last_at,
+                                       const char *initializer, muster_error *error)
 {
     enum {
         LARGEST = 4096
@@ -15,7 +18,7 @@ static inline muster_status sized_read(void *config, const void *given, const ch
     }
     size_t ours = *(size_t *)config;
     size_t theirs = *(const size_t *)given;
-    if (theirs <= sizeof(size_t) || theirs > LARGEST || theirs % sizeof(size_t) != 0) {
+    if (theirs <= last_at || theirs > LARGEST || theirs % sizeof(size_t) != 0) {
         return error_set(error, MUSTER_INVALID, "a config has size %zu; start it from %s", theirs,
                          initializer);
     }

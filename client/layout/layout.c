@@ -182,7 +182,9 @@ muster_status muster_layout_new(const char *shape, int rank_count,
 {
     *layout = NULL;
     muster_layout_config settings = MUSTER_LAYOUT_CONFIG_INIT;
-    muster_status status = sized_read(&settings, config, "MUSTER_LAYOUT_CONFIG_INIT", error);
+    muster_status status =
+        sized_read(&settings, config, offsetof(muster_layout_config, arrangement_count),
+                   "MUSTER_LAYOUT_CONFIG_INIT", error);
     if (status != MUSTER_OK) {
         return status;
     }

@@ -28,7 +28,8 @@ muster_status comm_read_config(const muster_group *group, const muster_comm_conf
                                struct wish *wish, muster_error *error)
 {
     muster_comm_config given = MUSTER_COMM_CONFIG_INIT;
-    muster_status status = sized_read(&given, config, "MUSTER_COMM_CONFIG_INIT", error);
+    muster_status status = sized_read(&given, config, offsetof(muster_comm_config, nccl_config),
+                                      "MUSTER_COMM_CONFIG_INIT", error);
     *wish = (struct wish){
         .device = given.device,
         .local_rank = muster_local_rank(group),
@@ -200,6 +201,13 @@ muster_status comm_open_fresh(muster_group *group, const struct wish *wish, uint
     return status;
 }
 
+/* NULL unless asking for it again would return it at once, without a word to the peers. */
+static muster_comm *find_open(muster_group *home, int peer, const struct backend *backend)
+{
+    muster_comm *comm = comm_find(home, peer, backend);
+    return comm != NULL && !engine_is_stopped(comm->engine) ? comm : NULL;
+}
+
 /* `group` is `home`, or the pair that `peer` makes in it. */
 static muster_status find_or_open(muster_group *home, int peer, muster_group *group,
                                   const muster_comm_config *config, int64_t timeout_ms,
@@ -208,10 +216,12 @@ static muster_status find_or_open(muster_group *home, int peer, muster_group *gr
     struct wish wish;
     muster_error cause;
     if (comm_read_config(group, config, &wish, &cause) != MUSTER_OK) {
-        return group_forfeit(group, COMM_OPEN_NAME, &cause, error);
+        return find_open(home, peer, wish.backend) != NULL
+                   ? error_copy(error, &cause)
+                   : group_forfeit(group, COMM_OPEN_NAME, &cause, error);
     }
-    *comm = comm_find(home, peer, wish.backend);
-    if (*comm != NULL && !engine_is_stopped((*comm)->engine)) {
+    *comm = find_open(home, peer, wish.backend);
+    if (*comm != NULL) {
         return MUSTER_OK;
     }
     muster_status status =
@@ -249,10 +259,19 @@ static muster_status select_pair(muster_group *group, int peer, muster_group **p
     return group_select(group, &both, PHRASE("%s(%d:%d)", group->name, low, high), pair, error);
 }
 
+void group_forfeit_comm(muster_group *group, const muster_error *cause)
+{
+    if (find_open(group, NO_PEER, NULL) == NULL) {
+        group_forfeit(group, COMM_OPEN_NAME, cause, NULL);
+    }
+}
+
 void group_forfeit_pair(muster_group *group, int peer, const muster_error *cause)
 {
     muster_group *pair = NULL;
-    select_pair(group, peer, &pair, NULL);
+    if (find_open(group, peer, NULL) == NULL) {
+        select_pair(group, peer, &pair, NULL);
+    }
     if (pair != NULL) {
         group_forfeit(pair, COMM_OPEN_NAME, cause, NULL);
         group_destroy(pair);

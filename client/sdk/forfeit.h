@@ -16,7 +16,11 @@
 muster_status group_forfeit(muster_group *group, const char *name, const muster_error *cause,
                             muster_error *error);
 
-/* The same for muster_comm_pair() and muster_group_create(). Ranks out of range are not told. */
+/*
+ * The same for muster_comm_open(), muster_comm_pair() and muster_group_create(). Ranks out of range
+ * are not told. Nor is anybody while a communicator is open, since asking for that takes no turn.
+ */
+void group_forfeit_comm(muster_group *group, const muster_error *cause);
 void group_forfeit_pair(muster_group *group, int peer, const muster_error *cause);
 void group_forfeit_creation(muster_group *parent, const char *name, const int *ranks, size_t count,
                             const muster_error *cause);

@@ -291,7 +291,8 @@ muster_status muster_mesh_open(muster_group *parent, const char *shape,
     }
     muster_error cause;
     muster_mesh_config settings = MUSTER_MESH_CONFIG_INIT;
-    status = sized_read(&settings, config, "MUSTER_MESH_CONFIG_INIT", &cause);
+    status = sized_read(&settings, config, offsetof(muster_mesh_config, comm),
+                        "MUSTER_MESH_CONFIG_INIT", &cause);
     struct bootstrap bootstrap = {
         .parent = parent,
         .name = settings.name != NULL ? settings.name : "mesh",

@@ -56,7 +56,8 @@ muster_status settings_read(const muster_config *config, struct settings *settin
                             muster_error *error)
 {
     *settings = (struct settings){.config = MUSTER_CONFIG_INIT};
-    muster_status status = sized_read(&settings->config, config, "MUSTER_CONFIG_INIT", error);
+    muster_status status = sized_read(&settings->config, config, offsetof(muster_config, context),
+                                      "MUSTER_CONFIG_INIT", error);
     if (status != MUSTER_OK) {
         return status;
     }

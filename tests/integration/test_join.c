@@ -92,6 +92,10 @@ THREADS_TEST(bad_settings_are_named, 1)
     SAYS("\"host:port\" is not an address");
     FAILS(muster_join(&(muster_config){0}, &self->world, ERROR), MUSTER_INVALID);
     SAYS("MUSTER_CONFIG_INIT");
+    config = own_config(self);
+    config.size = offsetof(muster_config, context);
+    FAILS(muster_join(&config, &self->world, ERROR), MUSTER_INVALID);
+    SAYS("MUSTER_CONFIG_INIT");
 }
 
 THREADS_TEST(a_newer_attempt_takes_over_at_once_and_finds_the_jobs_keys, 1)

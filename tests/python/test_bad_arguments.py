@@ -96,6 +96,19 @@ def test_a_bad_argument_fails_a_communicators_shrink_for_all(worlds):
     ]
 
 
+@pytest.mark.parametrize("mistake", [{"backend": 5}, {"backend": "smoke"}, {"device": -7}])
+@pytest.mark.parametrize(
+    "ask", [lambda w, **how: w.comm(**how), lambda w, **how: w.pair(1 - w.rank, **how)]
+)
+def test_asking_badly_for_an_open_communicator_costs_no_turn(worlds, ask, mistake):
+    ranks = worlds(2)
+    opened = together(lambda w: ask(w, backend="store"), ranks)
+    with pytest.raises((TypeError, muster.Error)):
+        ask(ranks[1], **{"backend": "store", **mistake})
+    together(lambda w: opened[w.rank].free(), ranks)
+    assert [c.group.size for c in together(lambda w: ask(w, backend="store"), ranks)] == [2, 2]
+
+
 @pytest.mark.parametrize(
     "bad",
     [

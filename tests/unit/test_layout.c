@@ -91,6 +91,7 @@ static void a_bad_config_is_refused_with_its_cause(void **state)
         const char *cause;
     } cases[] = {
         {{0}, "MUSTER_LAYOUT_CONFIG_INIT"},
+        {{.size = offsetof(muster_layout_config, arrangement_count)}, "MUSTER_LAYOUT_CONFIG_INIT"},
         {{size, false, 8, NULL, 0}, "offset 8"},
         {{size, false, -2, NULL, 0}, "offset -2"},
         {{size, false, 7, NULL, 0}, "takes 2 ranks but has 1"},

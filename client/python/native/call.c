@@ -236,17 +236,19 @@ static int guess_rank(PyObject *given)
 static void tell_peers(struct call *call, const muster_error *cause)
 {
     const struct turn *turn = &call->turn;
-    int peer = turn->peer == NULL ? -1 : guess_rank(turn->peer);
-    size_t count = turn->members == NULL ? 0 : (size_t)PyTuple_Size(turn->members);
+    int peer = turn->kind == TURN_PAIR ? guess_rank(turn->who) : -1;
+    size_t count = turn->kind == TURN_CREATION ? (size_t)PyTuple_Size(turn->who) : 0;
     int *members = calloc(count + 1, sizeof *members);
     for (size_t i = 0; members != NULL && i < count; i++) {
-        members[i] = guess_rank(PyTuple_GetItem(turn->members, (Py_ssize_t)i));
+        members[i] = guess_rank(PyTuple_GetItem(turn->who, (Py_ssize_t)i));
     }
     release_gil(call);
-    if (turn->peer != NULL) {
-        group_forfeit_pair(turn->group, peer, cause);
-    } else if (turn->members == NULL) {
+    if (turn->kind == TURN_PLAIN) {
         group_forfeit(turn->group, turn->name, cause, NULL);
+    } else if (turn->kind == TURN_COMM) {
+        group_forfeit_comm(turn->group, cause);
+    } else if (turn->kind == TURN_PAIR) {
+        group_forfeit_pair(turn->group, peer, cause);
     } else if (members != NULL) {
         group_forfeit_creation(turn->group, turn->name, members, count, cause);
     }

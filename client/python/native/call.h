@@ -23,10 +23,14 @@ struct exception {
 /* The collective in which peers expect a call. If an argument fails, so does the collective. */
 struct turn {
     muster_group *group; /* NULL if there is none. */
+    enum {
+        TURN_PLAIN,
+        TURN_COMM,
+        TURN_PAIR,
+        TURN_CREATION
+    } kind;
     const char *name;
-    /* Where only some of the group take part, these say who, as the caller wrote it. */
-    PyObject *peer;
-    PyObject *members; /* A tuple. */
+    PyObject *who; /* A pair's peer, or a creation's tuple of members, as the caller wrote it. */
 };
 
 struct call {

@@ -41,7 +41,7 @@ static PyObject *give_comm(struct call *call, muster_comm *comm)
 static PyObject *py_comm_open(struct call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
-    expect_turn(call, (struct turn){.group = group, .name = COMM_OPEN_NAME});
+    expect_turn(call, (struct turn){.group = group, .kind = TURN_COMM});
     take_from_function(call);
     int64_t timeout_ms = take_duration(call);
     muster_comm_config config = take_comm_config(call);
@@ -56,7 +56,7 @@ static PyObject *py_comm_pair(struct call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     PyObject *given = take_object(call);
-    expect_turn(call, (struct turn){.group = group, .peer = given});
+    expect_turn(call, (struct turn){.group = group, .kind = TURN_PAIR, .who = given});
     int peer = int_of(call, given);
     take_from_function(call);
     int64_t timeout_ms = take_duration(call);

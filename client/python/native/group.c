@@ -104,7 +104,8 @@ static PyObject *py_group_create(struct call *call)
     muster_group *group = take_handle(call, HANDLE_GROUP);
     const char *name = take_text(call);
     PyObject *members = take_items(call, &count);
-    expect_turn(call, (struct turn){.group = group, .name = name, .members = members});
+    expect_turn(call,
+                (struct turn){.group = group, .kind = TURN_CREATION, .name = name, .who = members});
     const int *ranks = ints_of(call, members, count);
     int64_t timeout_ms = take_duration(call);
     return RUN(call,

@@ -181,7 +181,9 @@ void scenario_refusals(struct rank *me)
     config = me->mesh;
     config.comm = &comm;
     expect_culprit(me, "dp=2,tp=4", &config, "no backend \"gloo\"");
-    config.size = 0;
+    comm.size = offsetof(muster_comm_config, nccl_config);
+    expect_culprit(me, "dp=2,tp=4", &config, "MUSTER_COMM_CONFIG_INIT");
+    config.size = offsetof(muster_mesh_config, comm);
     expect_culprit(me, "dp=2,tp=4", &config, "MUSTER_MESH_CONFIG_INIT");
 
     muster_mesh *mesh = NULL;
