@@ -64,6 +64,7 @@ struct core *core_new(const struct core_config *config, uint64_t now_ms)
     table_init(&core->onlookers_by_job, &config->seed);
     table_init(&core->calls_by_id, &config->seed);
     list_init(&core->jobs);
+    list_init(&core->unswept);
     list_init(&core->sessions);
     list_init(&core->outboxes);
     list_init(&core->held);
@@ -115,8 +116,16 @@ void core_advance(struct core *core, uint64_t now_ms)
     timers_fire(&core->timers, now_ms);
 }
 
+void core_end_turn(struct core *core)
+{
+    generations_sweep(core);
+}
+
 uint64_t core_next_deadline(const struct core *core)
 {
+    if (!list_empty(&core->unswept)) {
+        return core->now_ms;
+    }
     return core->timers.first != NULL ? core->timers.first->due_ms : UINT64_MAX;
 }
 

@@ -75,7 +75,13 @@ void core_free(struct core *core);
 /* Sets the time, which never goes back, and acts on every deadline that has passed. */
 void core_advance(struct core *core, uint64_t now_ms);
 
-/* When core_advance() next has work, or UINT64_MAX. It may be the present. */
+/*
+ * Works out what the departures since the last call mean for those who stay. That takes time in
+ * proportion to their jobs, so call it after a turn's requests, and not after each.
+ */
+void core_end_turn(struct core *core);
+
+/* When either of those next has work, or UINT64_MAX. It may be the present. */
 uint64_t core_next_deadline(const struct core *core);
 
 void core_receive(struct core *core, struct peer *peer, const Wire__Request *request);

@@ -24,6 +24,7 @@ bool core_seal(struct core *core, struct batch *changes)
     assert(ledger->sealed == ledger->committed);
     /* A loss and its effects on groups and waits belong in one batch. */
     timers_fire(&core->timers, core->now_ms);
+    core_end_turn(core);
     *changes = (struct batch){0};
     if (!ledger->frozen) {
         save_changed(core, changes);

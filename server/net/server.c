@@ -71,6 +71,7 @@ static void on_pump(evutil_socket_t fd, short what, void *argument)
     bool more = turns_advance(&server->turns);
     server->taking_turns = false;
     server_advance(server);
+    core_end_turn(server->core);
     durability_commit(server);
     more = send_replies(server) || more;
     /* A timer of zero, unlike event_active(), lets the loop look at its sockets first. */

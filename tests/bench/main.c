@@ -17,6 +17,7 @@ static const char HELP[] =
     "  bringup     connect, join, and bring up a dp=*,pp=8,tp=8 mesh with 128-byte ids\n"
     "  barrier, allgather, split, add\n"
     "              one round, after connecting and joining\n"
+    "  collapse    every rank fails, after a split, and those still there are told of it\n"
     "  gloo        the requests of PyTorch's gloo start-up, as the worker that RANK, WORLD_SIZE,\n"
     "              MASTER_ADDR and MASTER_PORT describe\n"
     "As a real worker, placed by its environment:\n"

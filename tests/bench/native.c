@@ -113,6 +113,8 @@ static void on_mesh(void *context, const Wire__Reply *reply)
     visitor_done(visitor);
 }
 
+static void split(struct visitor *visitor);
+
 static void on_joined(void *context, const Wire__Reply *reply)
 {
     struct visitor *visitor = context;
@@ -125,6 +127,8 @@ static void on_joined(void *context, const Wire__Reply *reply)
     native_of(visitor)->generation = reply->joined->generation;
     if (visitor->crowd->workload.layout != NULL) {
         arrive(visitor, WIRE__ARRIVE__KIND__MESH, contribute_mesh, on_mesh);
+    } else if (strcmp(visitor->crowd->options->work, "collapse") == 0) {
+        split(visitor);
     } else {
         visitor_done(visitor);
     }
@@ -240,11 +244,22 @@ static void add(struct visitor *visitor)
     ask(visitor, REQUEST(ADD, add, &message), on_sum);
 }
 
-static void leave(struct visitor *visitor)
+static void depart(struct visitor *visitor, Wire__Leave__Kind kind)
 {
     Wire__Leave message = WIRE__LEAVE__INIT;
+    message.kind = kind;
     message.all = true;
     ask(visitor, REQUEST(LEAVE, leave, &message), on_done);
+}
+
+static void leave(struct visitor *visitor)
+{
+    depart(visitor, WIRE__LEAVE__KIND__DONE);
+}
+
+static void fail(struct visitor *visitor)
+{
+    depart(visitor, WIRE__LEAVE__KIND__FAILED);
 }
 
 static void close_link(struct visitor *visitor)
@@ -269,5 +284,7 @@ const struct driver NATIVE_DRIVERS[] = {
     DRIVER("allgather", true, allgather),
     DRIVER("split", true, split),
     DRIVER("add", false, add),
+    {"muster", "collapse", sizeof(struct native), true, join, fail, visitor_done, close_link,
+     counts},
     {0},
 };

@@ -228,7 +228,7 @@ class Case:
     @property
     def rounds(self) -> int:
         """Small cases take more, so that a hiccup weighs as little in them."""
-        if self.work == "bringup":
+        if self.work in ("bringup", "collapse"):
             return 1
         return 3 if self.ranks // self.per_connection > 2_048 else 10
 

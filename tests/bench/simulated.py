@@ -21,6 +21,7 @@ LEVEL = 1 / 1.1  # "Within 10%", as a speed-up.
 BASELINE = Case("bringup", "TCPStore", LARGE)
 MILLION = Case("bringup", "Muster", 1_048_576, 64)
 CROWD = Case("bringup", "Muster", 131_072, 8)
+COLLAPSE = Case("collapse", "Muster", 131_072, 8)
 
 
 def judge_speed(
@@ -83,7 +84,7 @@ def judge_growth(results: Results, small: Case, large: Case) -> None:
 
 
 def scale(results: Results) -> None:
-    theirs, crowd, million = results.measure(BASELINE, CROWD, MILLION)
+    theirs, crowd, million, collapse = results.measure(BASELINE, CROWD, MILLION, COLLAPSE)
     for case, ours, most in ((CROWD, crowd, 1), (MILLION, million, 2)):
         share = ours["seconds"] / theirs["seconds"]
         results.judge(
@@ -94,6 +95,13 @@ def scale(results: Results) -> None:
         )
     peak = million["peak_mb"]
     results.judge(f"{MILLION}: the store's memory", f"{peak:.0f} MB", "under 400 MB", peak < 400)
+    share = collapse["seconds"] / crowd["seconds"]
+    results.judge(
+        f"{COLLAPSE}, 8 a connection",
+        f"{duration(collapse['seconds'])}, {share:.2f} of their bring-up",
+        "under 2",
+        share < 2,
+    )
     for work in ("bringup", "barrier", "split"):
         judge_growth(results, Case(work, "Muster", 12_800, 8), Case(work, "Muster", 128_000, 8))
     for work, peer in (("add", "Muster"), ("barrier", "echo")):

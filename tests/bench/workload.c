@@ -74,7 +74,7 @@ void workload_init(struct workload *workload, const struct options *options)
             fill(workload->gathered + (size_t)rank * GATHERED_SIZE, GATHERED_SIZE, rank);
         }
     }
-    if (strcmp(options->work, "split") == 0) {
+    if (strcmp(options->work, "split") == 0 || strcmp(options->work, "collapse") == 0) {
         plan_split(workload);
     }
 }

@@ -85,6 +85,7 @@ static void commit(struct stage *stage)
 static void take_replies(struct stage *stage)
 {
     core_advance(stage->core, stage->now_ms);
+    core_end_turn(stage->core);
     commit(stage);
     struct core_reply reply;
     while (core_next_reply(stage->core, &reply)) {

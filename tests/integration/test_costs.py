@@ -55,6 +55,11 @@ def test_a_random_split_of_16384_ranks_sends_each_a_reply_of_constant_size(bench
     assert bench("split", 16384, 4)["bytes_received_per_rank"] < 12
 
 
+def test_thousands_of_ranks_can_fail_at_once(bench, store):
+    assert bench("collapse", 16384, 8, "--job=doomed")["round_trips"] == 1
+    assert store.job("doomed")["state"] == "failed"
+
+
 def test_the_benchmark_speaks_tcpstore_correctly(start_store, bench):
     for work, peer in [
         ("bringup", "tcpstore"),

@@ -55,6 +55,7 @@ static void on_wake(struct timer *timer)
 {
     struct store *store = OWNER(timer, struct store, wake);
     advance(store);
+    core_end_turn(store->core); /* Only here, so that requests of one moment share a turn. */
     finish_turn(store);
 }
 

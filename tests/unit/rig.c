@@ -8,6 +8,9 @@ static struct client *client_of(struct peer *peer)
 static void deliver(struct rig *rig)
 {
     core_advance(rig->core, rig->now_ms);
+    if (!rig->mid_turn) {
+        core_end_turn(rig->core);
+    }
     for (struct core_reply sent; core_next_reply(rig->core, &sent); blob_drop(sent.body)) {
         struct client *client = client_of(sent.peer);
         Wire__Reply *reply = sent.body != NULL

@@ -29,6 +29,7 @@ struct client {
 struct rig {
     struct core *core;
     uint64_t now_ms;
+    bool mid_turn;      /* Else each request is a turn of its own. */
     struct arena arena; /* Holds every reply until the test ends. */
     struct client clients[MOST_CLIENTS];
     struct client observer;

@@ -219,6 +219,7 @@ void swarm_wait(struct swarm *swarm, uint32_t ms)
         }
         swarm->now_ms = MIN(until_ms, swarm->now_ms + SWARM_LEASE_MS / 2);
         IN_CORE(swarm, core_advance(swarm->core, swarm->now_ms));
+        IN_CORE(swarm, core_end_turn(swarm->core));
         swarm_deliver(swarm);
     } while (swarm->now_ms < until_ms);
 

@@ -206,6 +206,62 @@ static void a_group_can_be_made_without_the_rank_that_never_came(void **state)
     assert_succeeded(client_take(&rig->clients[0], id));
 }
 
+static void leave(struct client *client, Wire__Leave__Kind kind)
+{
+    Wire__Leave message = WIRE__LEAVE__INIT;
+    message.kind = kind;
+    message.all = true;
+    assert_succeeded(client_ask(client, REQUEST(LEAVE, leave, &message)));
+}
+
+static void a_group_lasts_until_its_last_holder_has_freed_it_or_gone(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 5, 1);
+    uint64_t id = create_first(rig, 0, 4);
+    for (uint32_t rank = 1; rank < 4; rank++) {
+        create_first(rig, rank, 4);
+    }
+    Wire__Release release = WIRE__RELEASE__INIT;
+    release.id = client_take(&rig->clients[0], id)->places->groups[0];
+    release.n_ranks = 1;
+    release.ranks = (uint32_t[]){2};
+    assert_succeeded(client_ask(&rig->clients[2], REQUEST(RELEASE, release, &release)));
+    leave(&rig->clients[3], WIRE__LEAVE__KIND__FAILED);
+    leave(&rig->clients[0], WIRE__LEAVE__KIND__DONE);
+    assert_int_equal(rig_status(rig)->n_groups, 1);
+    leave(&rig->clients[1], WIRE__LEAVE__KIND__DONE);
+    assert_int_equal(rig_status(rig)->n_groups, 0);
+}
+
+static void the_losses_of_one_turn_are_worked_out_together(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 4, 1);
+    struct client *survivor = &rig->clients[0];
+    uint64_t id = client_barrier(survivor, "b", 0, 0);
+    rig->mid_turn = true;
+    leave(&rig->clients[1], WIRE__LEAVE__KIND__FAILED);
+    leave(&rig->clients[2], WIRE__LEAVE__KIND__FAILED);
+    assert_null(survivor->notice);
+    assert_int_equal(core_next_deadline(rig->core), rig->now_ms);
+    rig->mid_turn = false;
+    rig_wait(rig, 1);
+    assert_ranks(survivor->notice->lost, "1-2");
+    assert_ranks(client_take(survivor, id)->error->ranks, "1-2");
+}
+
+static void a_loss_in_the_same_turn_keeps_a_collective_from_completing(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 2, 1);
+    client_barrier(&rig->clients[1], "b", 1, 0);
+    rig->mid_turn = true;
+    leave(&rig->clients[1], WIRE__LEAVE__KIND__FAILED);
+    assert_failed(client_take(&rig->clients[0], client_barrier(&rig->clients[0], "b", 0, 0)),
+                  WIRE__CODE__PEER_LOST, "rank 1");
+}
+
 static void an_error_stays_short_in_a_huge_job(void **state)
 {
     enum {
@@ -238,6 +294,9 @@ int main(void)
         RIG_TEST(an_exchange_gives_each_caller_only_what_it_wants),
         RIG_TEST(a_shrink_leaves_out_a_member_that_arrived_and_then_died),
         RIG_TEST(a_group_can_be_made_without_the_rank_that_never_came),
+        RIG_TEST(a_group_lasts_until_its_last_holder_has_freed_it_or_gone),
+        RIG_TEST(the_losses_of_one_turn_are_worked_out_together),
+        RIG_TEST(a_loss_in_the_same_turn_keeps_a_collective_from_completing),
         RIG_TEST(an_error_stays_short_in_a_huge_job),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

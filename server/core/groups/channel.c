@@ -197,8 +197,9 @@ void channel_prune(struct channel *channel)
 
 bool channel_has_lost(const struct channel *channel, uint32_t rank)
 {
-    return !generation_is_alive(channel->generation, channel->members[rank]) ||
-           (channel->base != NULL && channel->base->released[channel->in_base[rank]]);
+    return channel->base != NULL
+               ? !group_is_held_by(channel->base, channel->in_base[rank])
+               : !generation_is_alive(channel->generation, channel->members[rank]);
 }
 
 struct instance *channel_instance(const struct channel *channel, uint32_t number)
@@ -424,7 +425,7 @@ static bool count_excused(struct instance *instance)
 {
     const struct channel *channel = instance->channel;
     const struct group *base = channel->base;
-    if (channel->generation->gone == 0 && (base == NULL || base->holders == base->size)) {
+    if (channel->generation->gone == 0 && (base == NULL || !base->any_released)) {
         return false;
     }
     bool any = false;

@@ -31,7 +31,7 @@ struct group *group_new(struct generation *generation, uint64_t id, const char *
         generation->last_group_id = id;
         generation_touch(generation);
     }
-    group->size = group->holders = size;
+    group->size = size;
     group->released = (bool *)&group->members[size];
     group->name = memcpy(&group->released[size], name, name_size);
     group->named = named;
@@ -64,12 +64,22 @@ void group_free(struct group *group)
     free(group);
 }
 
+/* Nobody comes back, so over the group's life each member is passed over once. */
+static bool find_holder(struct group *group)
+{
+    while (group->holder < group->size && !group_is_held_by(group, group->holder)) {
+        group->holder++;
+    }
+    return group->holder < group->size;
+}
+
 void group_free_if_unused(struct group *group)
 {
-    if (group->holders == 0) {
-        give_up_name(group);
+    if (find_holder(group)) {
+        return;
     }
-    if (group->holders == 0 && group->channels == 0) {
+    give_up_name(group);
+    if (group->channels == 0) {
         group_free(group);
     }
 }
@@ -123,8 +133,7 @@ void group_members(struct call *call, const Wire__Request *request)
 void group_let_go(struct group *group, uint32_t rank)
 {
     if (!group->released[rank]) {
-        group->released[rank] = true;
-        group->holders--;
+        group->released[rank] = group->any_released = true;
         touch(group);
     }
 }
@@ -180,11 +189,6 @@ bool mesh_record(struct generation *generation, const char *shape, const char *g
 void groups_sweep(struct generation *generation)
 {
     LIST_EACH (struct group, group, &generation->groups, in_generation) {
-        for (uint32_t rank = 0; rank < group->size; rank++) {
-            if (!generation_is_alive(generation, group->members[rank])) {
-                group_let_go(group, rank);
-            }
-        }
         group_free_if_unused(group);
     }
 }

@@ -18,9 +18,9 @@ struct group {
     struct charge charge;
 
     uint32_t size;
-    uint32_t holders;  /* Living members that have not released it. */
+    uint32_t holder;   /* No member before this one holds it. */
     uint32_t channels; /* They read `released`, so they keep the group. */
-    bool *released;
+    bool *released, any_released;
     struct outcome *listing; /* Its members, once somebody has asked. */
     uint32_t members[];      /* World ranks. */
 };
@@ -42,7 +42,12 @@ struct group *group_new(struct generation *generation, uint64_t id, const char *
 void group_free(struct group *group);
 void group_free_if_unused(struct group *group);
 
-/* The member no longer holds the group. */
+static inline bool group_is_held_by(const struct group *group, uint32_t rank)
+{
+    return !group->released[rank] && generation_is_alive(group->generation, group->members[rank]);
+}
+
+/* The member has freed the group. */
 void group_let_go(struct group *group, uint32_t rank);
 
 struct group *group_find(const struct generation *generation, uint64_t id);
@@ -55,7 +60,7 @@ void group_release(struct call *call, const Wire__Request *request);
 bool mesh_record(struct generation *generation, const char *shape, const char *group,
                  const uint32_t *members, uint32_t size);
 
-/* Lets go of every group on behalf of the members that are gone. */
+/* Frees the groups whose last holders are gone. */
 void groups_sweep(struct generation *generation);
 
 /* After channels_clear(). */

@@ -11,7 +11,7 @@
 
 static void sweep(struct generation *generation)
 {
-    timer_cancel(&generation->job->core->timers, &generation->sweep);
+    list_remove(&generation->in_unswept);
     if (generation->news_due) {
         generation->news_due = false;
         verdict_announce(generation);
@@ -23,16 +23,17 @@ static void sweep(struct generation *generation)
     }
 }
 
-static void on_sweep(struct timer *timer)
+void generations_sweep(struct core *core)
 {
-    sweep(OWNER(timer, struct generation, sweep));
+    while (!list_empty(&core->unswept)) {
+        sweep(LIST_FRONT(&core->unswept, struct generation, in_unswept));
+    }
 }
 
 void generation_schedule_sweep(struct generation *generation)
 {
-    struct core *core = generation->job->core;
-    if (!timer_is_set(&generation->sweep)) {
-        timer_set(&core->timers, &generation->sweep, core->now_ms);
+    if (list_empty(&generation->in_unswept)) {
+        list_append(&generation->job->core->unswept, &generation->in_unswept);
     }
 }
 
@@ -69,7 +70,6 @@ struct generation *generation_blank(struct job *job)
         .job = job,
         .record = RECORD(GENERATION, &job->record),
         .threads = 1,
-        .sweep = {.fire = on_sweep},
         .idle_ms = UINT64_MAX,
     };
     const struct hash_key *seed = &job->core->config.seed;
@@ -77,6 +77,7 @@ struct generation *generation_blank(struct job *job)
     table_init(&generation->groups_by_id, seed);
     table_init(&generation->groups_by_name, seed);
     table_init(&generation->channels_by_key, seed);
+    list_init(&generation->in_unswept);
     list_init(&generation->groups);
     list_init(&generation->channels);
     list_init(&generation->meshes);
@@ -201,6 +202,7 @@ void generation_free(struct generation *generation)
         return;
     }
     assert(generation->retired);
+    list_remove(&generation->in_unswept);
     struct ledger *ledger = &generation->job->core->ledger;
     records_drop_all(ledger, STORED__KIND__CLAIM, &generation->record);
     for (uint32_t i = 0; i < generation->claim_count; i++) {

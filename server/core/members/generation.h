@@ -50,7 +50,7 @@ struct generation {
     bool retired;            /* Only status still looks at it. */
 
     /* Departures come in floods, so their effect on groups and waits is worked out once a turn. */
-    struct timer sweep;
+    struct list in_unswept;
     bool members_changed, news_due;
 
     struct keyspace keys;
@@ -129,4 +129,6 @@ void generation_abandon(struct claim *claim, const char *cause);
 void generation_abort(struct generation *generation, int32_t rank, const char *message);
 void generation_fence(struct generation *generation, const char *cause);
 
+/* A sweep tells the members of losses, and applies departures and releases to waits and groups. */
 void generation_schedule_sweep(struct generation *generation);
+void generations_sweep(struct core *core);
