@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,14 @@ def clean_environment():
         # PyTorch looks up its sockets' names. No query may leave the machine, or hold up a test.
         patch.setenv("RES_OPTIONS", "attempts:0")
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def clean_signals():
+    """nohup and a script's `&` ignore these. Children would inherit that, but not a handler."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
