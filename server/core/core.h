@@ -52,7 +52,7 @@ struct core_config {
 struct peer {
     struct session *session;
     const char *watched_job; /* The caller sets it before an onlooker's hello; see budget.h. */
-    bool dismissed;
+    bool dismissed, delayed;
     struct list in_dismissed;
     struct blob *farewell;
     struct charge buffers;
@@ -97,6 +97,9 @@ void core_admit(struct core *core, struct peer *peer, const char *job);
  * such sessions outlast their leases, though by no more than the limit on a handshake.
  */
 void core_note_crowd(struct core *core);
+
+/* Whether the store is putting off the peer's input. That time does not count as its silence. */
+void core_note_delay(struct core *core, struct peer *peer, bool delayed);
 
 /* Ends a connection from outside, with an error as its last reply. */
 void core_dismiss(struct core *core, struct peer *peer, Wire__Code code, const char *message);

@@ -12,6 +12,7 @@ static void unplug(struct session *session)
 {
     session->budget->connections--;
     session->core->connections--;
+    session->heard_ms = session->core->now_ms - session_silent_ms(session);
     session->peer->session = NULL;
     session->peer = NULL;
     LIST_EACH (struct call, call, &session->calls, in_session) {
@@ -111,7 +112,8 @@ static void on_lease(struct timer *timer)
     if (hold_suspends(session->job, session->lease_ms)) {
         return;
     }
-    uint64_t ends_ms = (must_stay(session) ? core->now_ms : session->heard_ms) + session->lease_ms;
+    uint64_t silent_ms = must_stay(session) ? 0 : session_silent_ms(session);
+    uint64_t ends_ms = core->now_ms - silent_ms + session->lease_ms;
     if (session->peer == NULL) {
         uint64_t latest_ms = ends_ms + core->config.limits.handshake_ms;
         ends_ms = MAX(ends_ms, MIN(core->crowded_until_ms, latest_ms));

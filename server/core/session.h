@@ -55,11 +55,16 @@ static inline void session_touch(struct session *session)
     }
 }
 
+static inline uint64_t session_silent_ms(const struct session *session)
+{
+    bool delayed = session->peer != NULL && session->peer->delayed;
+    return delayed ? 0 : session->core->now_ms - session->heard_ms;
+}
+
 /* Whether it is disconnected, or has missed a heartbeat, of which three come to a lease. */
 static inline bool session_is_silent(const struct session *session)
 {
-    return session->peer == NULL ||
-           session->core->now_ms - session->heard_ms > session->lease_ms / 2;
+    return session->peer == NULL || session_silent_ms(session) > session->lease_ms / 2;
 }
 
 void session_attach(struct session *session, struct peer *peer);

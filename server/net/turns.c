@@ -72,6 +72,7 @@ static void hold(struct connection *connection, struct frame input)
     }
     memcpy(turn->held + turn->size, input.data, input.size);
     turn->size += input.size;
+    core_note_delay(connection->server->core, &connection->peer, true);
     if (turn->size >= PAUSE_FROM) {
         stream_pause(connection->stream, true);
     }
@@ -96,11 +97,14 @@ static void serve(struct connection *connection, struct frame input)
     }
 }
 
+static bool is_busy(const struct turns *turns, const struct tenant *tenant)
+{
+    return tenant != NULL && (!list_empty(&tenant->queue) || time_left_us(turns, tenant) == 0);
+}
+
 void turns_receive(struct connection *connection, struct frame input)
 {
-    const struct tenant *tenant = connection->turn.tenant;
-    if (tenant != NULL &&
-        (!list_empty(&tenant->queue) || time_left_us(&connection->server->turns, tenant) == 0)) {
+    if (is_busy(&connection->server->turns, connection->turn.tenant)) {
         hold(connection, input);
     } else {
         serve(connection, input);
@@ -109,8 +113,12 @@ void turns_receive(struct connection *connection, struct frame input)
 
 bool turns_yield(struct connection *connection, struct frame rest)
 {
-    bool over = rest.size > 0 && clock_now_us() >= connection->server->turns.slice_ends_us &&
-                tenant_of(connection) != NULL;
+    const struct turns *turns = &connection->server->turns;
+    /* What comes with a hello stands in line too, or clients that reconnect would pass the rest. */
+    bool is_new = connection->turn.tenant == NULL;
+    const struct tenant *tenant = rest.size > 0 ? tenant_of(connection) : NULL;
+    bool over = tenant != NULL &&
+                ((is_new && is_busy(turns, tenant)) || clock_now_us() >= turns->slice_ends_us);
     if (over) {
         hold(connection, rest);
     }
@@ -125,6 +133,7 @@ static void serve_held(struct connection *connection)
     list_remove(&turn->in_tenant);
     turn->held = NULL;
     turn->size = turn->capacity = 0;
+    core_note_delay(connection->server->core, &connection->peer, false);
     stream_pause(connection->stream, turn->hung_up);
     serve(connection, input);
     free(held);

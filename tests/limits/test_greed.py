@@ -212,6 +212,27 @@ def test_costly_requests_take_turns_with_other_jobs(shared_store):
         assert store.job("hog")["job_keys"] == 100_000
 
 
+def test_a_newcomer_stands_in_line_and_its_lease_waits_with_it(shared_store):
+    store = shared_store(sanitized=True)
+    count = {"key": "served", "amount": 2}  # 1, in zigzag form.
+    with contextlib.ExitStack() as stack:
+
+        def connect(lease_ms):
+            return stack.enter_context(Caller(store.addr, job="hog", lease_ms=lease_ms))
+
+        hogs = [connect(600_000) for _ in range(200)]
+        keep_busy(store, hogs[0], 0)
+        for hog in hogs:
+            hog.ask(ping={})
+            hog.queue(add=count)
+            for _ in range(20):
+                hog.queue(list={"prefix": "none", "count_only": 1})
+        for hog in hogs:
+            hog.send()
+        # The line takes 2 ms a connection, which is four such leases.
+        assert connect(100).ask(add=count).get("number") == 2 * (len(hogs) + 1)
+
+
 def test_requests_that_wait_their_turn_are_served_after_their_client_has_gone(shared_store):
     store = shared_store(sanitized=True)
     with Caller(store.addr, job="hog", lease_ms=600_000) as caller:

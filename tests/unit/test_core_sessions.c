@@ -101,6 +101,24 @@ static void a_member_survives_until_the_last_millisecond_of_its_lease(void **sta
     assert_int_equal(client_connect(rig, 1, 0)->farewell->code, WIRE__CODE__STALE);
 }
 
+static void time_in_which_the_store_puts_a_member_off_is_not_its_silence(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 3, 1);
+    for (size_t i = 1; i < 3; i++) {
+        rig->clients[i].quiet = true;
+        core_note_delay(rig->core, &rig->clients[i].peer, true);
+    }
+    rig_wait(rig, 3 * LEASE_MS + 1);
+    assert_ranks(rig_status(rig)->members->alive, "0-2");
+    core_note_delay(rig->core, &rig->clients[1].peer, false);
+    client_drop(&rig->clients[2]);
+    rig_wait(rig, LEASE_MS - 1);
+    assert_ranks(rig_status(rig)->members->lost, "");
+    rig_wait(rig, 1);
+    assert_ranks(rig_status(rig)->members->lost, "1-2");
+}
+
 static void wait_in_a_crowd(struct rig *rig, uint32_t ms)
 {
     for (uint32_t waited_ms = 0; waited_ms < ms; waited_ms += 1000) {
@@ -224,6 +242,7 @@ int main(void)
         RIG_TEST(a_resent_arrival_counts_once),
         RIG_TEST(a_disconnected_pop_takes_no_item),
         RIG_TEST(a_member_survives_until_the_last_millisecond_of_its_lease),
+        RIG_TEST(time_in_which_the_store_puts_a_member_off_is_not_its_silence),
         RIG_TEST(news_that_came_during_a_disconnect_is_repeated),
         RIG_TEST(a_crowd_stretches_the_lease_of_a_disconnected_member_up_to_a_limit),
         RIG_TEST(a_claim_on_a_disconnected_members_rank_waits_out_its_lease),

@@ -42,7 +42,7 @@ static const char *condition_of(const struct generation *generation, uint32_t ra
         return member->state == MEMBER_LOST ? "lost" : "left";
     }
     if (session_is_silent(session)) {
-        *silent_ms = session->core->now_ms - session->heard_ms;
+        *silent_ms = session_silent_ms(session);
         return session->peer == NULL ? "disconnected" : "silent";
     }
     if (member->stopped) {

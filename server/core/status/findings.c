@@ -157,7 +157,7 @@ static Wire__Culprit *describe_culprit(struct arena *arena, const struct survey 
     culprit.ranks = status_take_ranks(arena, &ranks, MOST_RUNS);
     culprit.condition = wire_string(condition_name(condition));
     if (claim->session != NULL) {
-        culprit.silent_ms = generation->job->core->now_ms - claim->session->heard_ms;
+        culprit.silent_ms = session_silent_ms(claim->session);
     }
     return arena_copy(arena, &culprit, sizeof culprit);
 }

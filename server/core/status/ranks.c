@@ -7,8 +7,7 @@ Wire__Node *status_of_claim(struct arena *arena, const struct claim *claim, cons
     node.host = wire_string(claim->host);
     node.topology = wire_string(claim->topology);
     node.state = wire_string(state);
-    node.silent_ms =
-        claim->session != NULL ? claim->session->core->now_ms - claim->session->heard_ms : 0;
+    node.silent_ms = claim->session != NULL ? session_silent_ms(claim->session) : 0;
     return arena_copy(arena, &node, sizeof node);
 }
 
