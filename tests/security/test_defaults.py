@@ -158,7 +158,8 @@ def test_the_relay_keeps_a_worker_to_its_job_and_rank(launchers, store, secret):
             own = {{"ranks": [1 - rank]}}
             assert "error" not in caller.ask(**common, arrive={{**own, "group": stored}})
             assert "error" not in caller.ask(**common, release=own | stored)
-            print(*(job["name"] for job in caller.ask(status={{}})["status"]["jobs"]))
+            names = " ".join(job["name"] for job in caller.ask(status={{}})["status"]["jobs"])
+            sys.stdout.write(names + "\\n")  # In one write, as the workers share their output.
         """,
     )
     store.ctl("set", "--job=other", "key", "value", "--token-file", secret.path)

@@ -27,6 +27,8 @@ class Launchers:
         self._reserved = contextlib.ExitStack()
         self._started = []
         self.folder = folder
+        # Launchers reserve job names on the whole host, so tests that run at once need ids apart.
+        self.slurm_job_id = os.getpid()
 
     def start(self, *words, script=None, host=None, env=None, via=(), **options):
         """`script` is the workers' shell script, and `via` a command that runs the launcher."""

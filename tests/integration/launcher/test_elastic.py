@@ -187,7 +187,7 @@ def test_a_requeued_job_forms_at_once_and_finds_its_keys(launchers, store, hosts
         env = {
             "MUSTER_ADDR": store.addr,
             "MUSTER_LEASE": "1h",
-            "SLURM_JOB_ID": 41,
+            "SLURM_JOB_ID": launchers.slurm_job_id,
             "SLURM_RESTART_COUNT": restart_count,
         }
         return [

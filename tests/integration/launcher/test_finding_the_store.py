@@ -149,12 +149,14 @@ def test_unnamed_jobs_never_share_a_world_at_a_site_s_store(launchers, store, li
         each.finish()
 
 
-@pytest.mark.parametrize(("nodes", "name"), [(1, "slurm-41"), (2, "slurm-41@a")])
+@pytest.mark.parametrize(("nodes", "suffix"), [(1, ""), (2, "@a")])
 def test_one_node_jobs_are_named_after_the_scheduler_s_yet_never_merge(
-    launchers, store, nodes, name
+    launchers, store, nodes, suffix
 ):
+    job_id = launchers.slurm_job_id
+    name = f"slurm-{job_id}{suffix}"
     for step, expected in enumerate([name, f"{name}+2"]):
-        env = {"SLURM_JOB_ID": 41, "SLURM_JOB_NUM_NODES": nodes, "SLURM_STEP_ID": step}
+        env = {"SLURM_JOB_ID": job_id, "SLURM_JOB_NUM_NODES": nodes, "SLURM_STEP_ID": step}
         env["MUSTER_ADDR"] = store.addr
         run = launchers.start(script="echo $MUSTER_JOB; await never", env=env, host="a")
         assert run.wait_for_output(r"\A.+")[0] == expected
