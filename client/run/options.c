@@ -274,13 +274,6 @@ static void note_idle_flags(const struct options *options)
         say("note: with --standalone, the endpoint and the master's address have no effect");
     } else if (options->endpoint != NULL && has_master && !options->master_on_rank0) {
         say("note: with --rdzv-endpoint, --master-addr and --master-port have no effect");
-    } else if (options->max_nodes == 1 && has_master && !options->master_on_rank0 &&
-               options->is_host != 0 && !options->per_task) {
-        say("note: on one node, --master-addr and --master-port have no effect without "
-            "--master=rank0");
-    }
-    if (options->local_addr != NULL && !options->master_on_rank0) {
-        say("note: --local-addr has no effect without --master=rank0: nobody connects to a node");
     }
     if (options->keep_survivors && options->max_restarts > 0) {
         say("note: with --keep-survivors, --max-restarts has no effect");

@@ -55,7 +55,9 @@ struct options {
     bool module, no_python, run_path;
     const char *role;
     bool master_on_rank0;
+    const char *master_allow; /* CIDR,... as it was typed. */
     const char *local_addr;
+    bool no_hook;
     bool virtual_local_rank;
     enum binding binding;
     const char *signal_names;

@@ -132,9 +132,9 @@ static bool set_number(const char *name, uint32_t value)
 
 static bool set_ranks(const struct assignment *assignment, struct place place)
 {
-    return set_number("RANK", assignment->rank) && set_number("ROLE_RANK", assignment->rank) &&
+    return set_number("RANK", assignment->rank) && set_number("ROLE_RANK", assignment->role_rank) &&
            set_number("WORLD_SIZE", assignment->world_size) &&
-           set_number("ROLE_WORLD_SIZE", assignment->world_size) &&
+           set_number("ROLE_WORLD_SIZE", assignment->role_size) &&
            set_number("LOCAL_RANK", place.local_rank) &&
            set_number("LOCAL_WORLD_SIZE", place.local_size) &&
            set_number("GROUP_RANK", place.node_rank) &&
@@ -164,8 +164,24 @@ static bool set_store_variables(const struct launch *launch, const struct assign
     struct text run = {0};
     text_add(&run, assignment->generation > 1 ? "%s-%u" : "%s", launch->run_id,
              assignment->generation);
-    return set("MUSTER_ADDR", assignment->relay.chars) && set("MUSTER_JOB", launch->run_id) &&
+    return set("MUSTER_ADDR", assignment->gateway.chars) && set("MUSTER_JOB", launch->run_id) &&
            set("INFINI_RUN_ID", run.chars);
+}
+
+/* Python loads the hook from the front of PYTHONPATH. The hook then undoes both settings. */
+static bool set_hook_variables(const struct launch *launch, const struct assignment *assignment)
+{
+    if (launch->hook[0] == '\0' || assignment->gateway_port == 0) {
+        return true;
+    }
+    const char *old = getenv("PYTHONPATH");
+    char *path = NULL;
+    if (asprintf(&path, old != NULL && *old != '\0' ? "%s:%s" : "%s", launch->hook, old) < 0) {
+        return false;
+    }
+    bool done = set("PYTHONPATH", path) && set_number("MUSTER_HOOK_PORT", assignment->gateway_port);
+    free(path);
+    return done;
 }
 
 bool worker_devices_suffice(uint32_t workers, struct text *why)
@@ -201,7 +217,7 @@ static bool set_environment(const struct launch *launch, const struct assignment
                             struct place place)
 {
     return set_ranks(assignment, place) && set_torch_variables(launch, assignment) &&
-           set_store_variables(launch, assignment) &&
+           set_store_variables(launch, assignment) && set_hook_variables(launch, assignment) &&
            (place.local_size == 1 || setenv("OMP_NUM_THREADS", "1", 0) == 0) &&
            (!launch->options->virtual_local_rank ||
             (narrow_devices(place.local_rank) && set("LOCAL_RANK", "0")));

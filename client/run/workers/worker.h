@@ -15,6 +15,7 @@ struct launch {
     struct logs logs;
     const char *job; /* Empty if it has no name. */
     const char *run_id;
+    char hook[PATH_MAX]; /* The folder that holds the worker hook; empty without one. */
 };
 
 /* What one generation means for one worker. It goes to the keeper as bytes, so has no pointer. */
@@ -22,8 +23,10 @@ struct assignment {
     uint32_t attempt; /* How often this launcher has started workers before. */
     uint32_t generation, restarts;
     uint32_t rank, world_size, local_rank, node_rank, node_count;
+    uint32_t role_rank, role_size;
     struct address master;
-    struct phrase relay;
+    struct phrase gateway; /* Its address for the SDK. */
+    uint16_t gateway_port; /* Its loopback port for PyTorch; 0 without one. */
 };
 
 /* A worker's place on its host, and the host's in the job. */

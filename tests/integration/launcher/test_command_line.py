@@ -175,8 +175,6 @@ def test_a_bad_default_names_its_variable(launchers):
         "--start-method=fork",
         "--event-log-handler=console",
         "--rdzv-conf=read_timeout=5",
-        "--local-addr=127.0.0.1",
-        "--master-port=29501",
         "--duplicate-stdout-filters=x",
     ],
 )
