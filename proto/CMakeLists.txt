@@ -22,6 +22,7 @@ set_source_files_properties(${generated}/proto/muster.pb-c.c PROPERTIES COMPILE_
 
 add_library(muster_proto STATIC
   address.c
+  backlog.c
   listener.c
   socket.c
   stream.c

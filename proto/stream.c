@@ -15,10 +15,12 @@ enum {
     READ_SIZE = 128 * 1024,
     SHARE_FROM = 2048, /* Below this, copying is cheaper than a reference. */
     MOST_PIECES = 64,
+    CONGESTED_FROM = 4 * 1024 * 1024,
 };
 
 struct stream {
     struct event readable, writable;
+    struct event *drained; /* The owner's, while it waits for the congestion to end. */
     struct evbuffer *output;
     struct tls *tls;
     const struct stream_handlers *handlers;
@@ -217,6 +219,10 @@ static void on_writable(evutil_socket_t fd, short what, void *argument)
         stream->handlers->closed(stream->owner, stream->error);
         return;
     }
+    if (stream->drained != NULL && backlog_of(stream) < CONGESTED_FROM) {
+        event_active(stream->drained, EV_TIMEOUT, 0);
+        stream->drained = NULL;
+    }
     update_reading(stream);
 }
 
@@ -350,6 +356,15 @@ void stream_limit(struct stream *stream, size_t backlog, uint32_t stall_ms)
 {
     stream->most_backlog = backlog;
     stream->stall_ms = stall_ms;
+}
+
+bool stream_is_congested(struct stream *stream, struct event *drained)
+{
+    bool congested = backlog_of(stream) >= CONGESTED_FROM;
+    if (congested) {
+        stream->drained = drained;
+    }
+    return congested;
 }
 
 bool stream_is_reading(const struct stream *stream)

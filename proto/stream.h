@@ -70,6 +70,12 @@ void stream_pause(struct stream *stream, bool paused);
  */
 void stream_limit(struct stream *stream, size_t backlog, uint32_t stall_ms);
 
+/*
+ * Whether so much is unsent that the owner should take no more requests from this peer. If so,
+ * `drained` is made active once that is over, which a peer's hanging up also brings about.
+ */
+bool stream_is_congested(struct stream *stream, struct event *drained);
+
 /* False while it is paused, or has too much to send. */
 bool stream_is_reading(const struct stream *stream);
 

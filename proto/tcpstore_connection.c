@@ -2,17 +2,14 @@
 
 #include <event2/event_struct.h>
 
-#include "base/array.h"
-#include "base/clock.h"
+#include "proto/backlog.h"
 #include "proto/operation.h"
 #include "proto/tcpstore_native.h"
 
-/* A client that outruns the store, or does not read, is made to wait at these marks. */
+/* A client that outruns the store is made to wait at these marks. */
 enum {
     MOST_WRITES = 1024,
     MOST_WRITE_BYTES = 4 * 1024 * 1024,
-    MOST_UNSENT_BYTES = 4 * 1024 * 1024,
-    UNSENT_RECHECK_MS = 5
 };
 
 /* The lowest bit of an id tells a write, so that no record of each one is needed. */
@@ -22,14 +19,11 @@ enum {
 
 struct tcpstore_connection {
     struct stream *stream;
-    struct event later; /* Goes on from the loop after an answer. */
+    struct event later; /* Goes on from the loop, after an answer or a congestion. */
     const struct tcpstore_handlers *handlers;
     void *owner;
     struct tcpstore_reader reader;
-
-    /* Input that has to wait its turn. */
-    uint8_t *backlog;
-    size_t backlog_start, backlog_end, backlog_capacity;
+    struct backlog backlog;
 
     uint64_t sequence;
     struct awaited {
@@ -38,9 +32,8 @@ struct tcpstore_connection {
         ProtobufCBinaryData expected;
     } awaited;
     size_t writes, write_bytes; /* Since the store last caught up. */
-    uint64_t replied_bytes;
 
-    bool hung_up;
+    bool held, hung_up;
     bool failed, reported;
     char *why; /* NULL if there was no memory for it. */
 };
@@ -61,7 +54,6 @@ static void fail_no_memory(struct tcpstore_connection *connection)
 static void write_bytes(void *context, const void *data, size_t size)
 {
     struct tcpstore_connection *connection = context;
-    connection->replied_bytes += size;
     stream_write(connection->stream, data, size);
 }
 
@@ -76,11 +68,6 @@ static void write_reply(struct tcpstore_connection *connection, enum tcpstore_op
 static bool is_parked(const struct tcpstore_connection *connection)
 {
     return connection->awaited.op == TCPSTORE_WAIT || connection->awaited.op == TCPSTORE_BARRIER;
-}
-
-static bool is_congested(const struct tcpstore_connection *connection)
-{
-    return connection->replied_bytes - stream_counts(connection->stream).sent > MOST_UNSENT_BYTES;
 }
 
 static void stop_awaiting(struct tcpstore_connection *connection)
@@ -161,15 +148,18 @@ static void serve(struct tcpstore_connection *connection, const struct tcpstore_
     }
 }
 
-static bool may_start(const struct tcpstore_connection *connection, uint8_t opcode)
+static bool may_start(struct tcpstore_connection *connection, uint8_t opcode)
 {
+    if (connection->held) {
+        return false;
+    }
     if (!tcpstore_has_reply(opcode)) {
         return connection->writes < MOST_WRITES && connection->write_bytes < MOST_WRITE_BYTES;
     }
     if (connection->awaited.id != 0) {
         return opcode == TCPSTORE_CANCEL_WAIT && is_parked(connection);
     }
-    return !is_congested(connection);
+    return !stream_is_congested(connection->stream, &connection->later);
 }
 
 /* Serves requests from the front of `input` until one has to wait. */
@@ -194,55 +184,29 @@ static void consume(struct tcpstore_connection *connection, struct frame *input)
     }
 }
 
-static size_t backlog_size(const struct tcpstore_connection *connection)
-{
-    return connection->backlog_end - connection->backlog_start;
-}
-
 static void add_to_backlog(struct tcpstore_connection *connection, struct frame input)
 {
-    size_t size = backlog_size(connection);
-    if (size + input.size > connection->reader.max_size && is_parked(connection)) {
+    size_t size = backlog_size(&connection->backlog) + input.size;
+    if (size > connection->reader.max_size && is_parked(connection)) {
         fail(connection, "it sent too much behind a wait that has not ended");
-        return;
-    }
-    if (connection->backlog_start > 0) {
-        memmove(connection->backlog, connection->backlog + connection->backlog_start, size);
-        connection->backlog_start = 0;
-        connection->backlog_end = size;
-    }
-    if (!ARRAY_RESERVE(connection->backlog, connection->backlog_capacity, size + input.size)) {
+    } else if (!backlog_add(&connection->backlog, input)) {
         fail_no_memory(connection);
-        return;
     }
-    memcpy(connection->backlog + size, input.data, input.size);
-    connection->backlog_end += input.size;
 }
 
 static void consume_backlog(struct tcpstore_connection *connection)
 {
-    if (backlog_size(connection) == 0) {
-        return;
-    }
-    struct frame input = {connection->backlog + connection->backlog_start,
-                          backlog_size(connection)};
-    consume(connection, &input);
-    connection->backlog_start = connection->backlog_end - input.size;
-    if (input.size == 0) {
-        free(connection->backlog);
-        connection->backlog = NULL;
-        connection->backlog_start = connection->backlog_end = connection->backlog_capacity = 0;
+    struct frame input = backlog_front(&connection->backlog);
+    if (input.size > 0) {
+        consume(connection, &input);
+        backlog_keep(&connection->backlog, input.size);
     }
 }
 
 /* Ends every turn. If it returns false, the connection may be gone. */
 static bool settle(struct tcpstore_connection *connection)
 {
-    bool behind = backlog_size(connection) > 0;
-    struct timeval recheck = clock_timeval(UNSENT_RECHECK_MS);
-    if (behind && is_congested(connection) && event_add(&connection->later, &recheck) != 0) {
-        fail_no_memory(connection);
-    }
+    bool behind = backlog_size(&connection->backlog) > 0;
     if (!connection->failed) {
         /* A wait may never end, so only reading on shows that its client has gone. */
         stream_pause(connection->stream, behind && !is_parked(connection));
@@ -260,7 +224,7 @@ bool tcpstore_connection_receive(struct tcpstore_connection *connection, const u
                                  size_t size)
 {
     struct frame input = {data, size};
-    if (backlog_size(connection) == 0) {
+    if (backlog_size(&connection->backlog) == 0) {
         consume(connection, &input);
     }
     if (input.size > 0 && !connection->failed) {
@@ -271,7 +235,7 @@ bool tcpstore_connection_receive(struct tcpstore_connection *connection, const u
 
 size_t tcpstore_connection_held(const struct tcpstore_connection *connection)
 {
-    return connection->backlog_end + connection->reader.held + connection->awaited.expected.len;
+    return connection->backlog.end + connection->reader.held + connection->awaited.expected.len;
 }
 
 bool tcpstore_connection_is_owed(const struct tcpstore_connection *connection)
@@ -313,9 +277,17 @@ void tcpstore_connection_free(struct tcpstore_connection *connection)
     give_up_reply(connection);
     event_del(&connection->later);
     tcpstore_reader_free(&connection->reader);
-    free(connection->backlog);
+    backlog_keep(&connection->backlog, 0);
     free(connection->why);
     free(connection);
+}
+
+void tcpstore_connection_hold(struct tcpstore_connection *connection, bool held)
+{
+    connection->held = held;
+    if (!held) {
+        event_active(&connection->later, EV_TIMEOUT, 0);
+    }
 }
 
 static void fail_request(struct tcpstore_connection *connection, const char *name,
@@ -347,7 +319,7 @@ void tcpstore_connection_answer(struct tcpstore_connection *connection, uint64_t
         stop_awaiting(connection);
     }
     /* A timer of zero lets the loop serve others between two requests of a long backlog. */
-    if (connection->failed || (backlog_size(connection) > 0 &&
+    if (connection->failed || (backlog_size(&connection->backlog) > 0 &&
                                event_add(&connection->later, &(struct timeval){0}) != 0)) {
         event_active(&connection->later, EV_TIMEOUT, 0);
     }

@@ -50,6 +50,9 @@ bool tcpstore_connection_receive(struct tcpstore_connection *connection, const u
 size_t tcpstore_connection_held(const struct tcpstore_connection *connection);
 bool tcpstore_connection_is_owed(const struct tcpstore_connection *connection);
 
+/* While it is held, further requests wait. It calls no handler. */
+void tcpstore_connection_hold(struct tcpstore_connection *connection, bool held);
+
 /* Takes the store's reply to request `id`, even from within `send`. It calls no handler. */
 void tcpstore_connection_answer(struct tcpstore_connection *connection, uint64_t id,
                                 const Wire__Reply *reply);
