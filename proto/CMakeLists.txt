@@ -23,8 +23,11 @@ set_source_files_properties(${generated}/proto/muster.pb-c.c PROPERTIES COMPILE_
 add_library(muster_proto STATIC
   address.c
   backlog.c
+  handover.c
+  ip.c
   listener.c
   socket.c
+  socket_owner.c
   stream.c
   tcpstore_connection.c
   tls.c

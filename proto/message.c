@@ -59,6 +59,15 @@ void *message_decode(const ProtobufCMessageDescriptor *type, const uint8_t *data
     return message_decode_within(type, data, size, arena, &(size_t){SIZE_MAX});
 }
 
+bool message_read(struct frame_reader *reader, struct frame *input,
+                  const ProtobufCMessageDescriptor *type, struct arena *arena, void **message)
+{
+    struct frame frame;
+    enum frame_result result = frame_read(reader, input, &frame);
+    *message = result == FRAME_READY ? message_decode(type, frame.data, frame.size, arena) : NULL;
+    return result == FRAME_NEEDS_MORE || *message != NULL;
+}
+
 void *message_new(const ProtobufCMessageDescriptor *type, struct arena *arena)
 {
     void *message = arena_alloc(arena, type->sizeof_message);

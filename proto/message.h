@@ -4,6 +4,7 @@
 #include "base/arena.h"
 #include "base/blob.h"
 #include "base/ranks.h"
+#include "proto/frame.h"
 #include "proto/muster.pb-c.h"
 
 enum {
@@ -38,6 +39,13 @@ void *message_decode(const ProtobufCMessageDescriptor *type, const uint8_t *data
 /* The same, taking at most `*room` bytes of the arena. That becomes 0 if it was too little. */
 void *message_decode_within(const ProtobufCMessageDescriptor *type, const uint8_t *data,
                             size_t size, struct arena *arena, size_t *room);
+
+/*
+ * Takes the next frame off the front of `input` and decodes it. `*message` is NULL if the frame is
+ * not whole yet. False if the input is malformed or too large, or memory has run out.
+ */
+bool message_read(struct frame_reader *reader, struct frame *input,
+                  const ProtobufCMessageDescriptor *type, struct arena *arena, void **message);
 
 /* An initialised message in `arena`, or NULL. */
 void *message_new(const ProtobufCMessageDescriptor *type, struct arena *arena);

@@ -15,6 +15,7 @@ add_executable(musterd
   net/native.c
   net/rights.c
   net/server.c
+  net/sorter.c
   net/torch.c
   net/transfer.c
   net/turns.c

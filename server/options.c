@@ -184,6 +184,8 @@ static const struct flag FLAGS[] = {
      "remove a job after this long without clients (1h)"},
     {"private", "JOB", read_name, AT(core.only_job),
      "serve only this job, as muster-run's own store does"},
+    {"handover-fd", "N", read_descriptor, AT(handover_fds),
+     "with --private, pass PyTorch's connections to muster-run over this socket"},
     {"log-level", "LEVEL", read_level, AT(log_level), "debug, info, warning or error (info)"},
     {"log-format", "FORMAT", read_format, AT(log_format), "text or json (text)"},
     {"max-key-bytes", "SIZE", read_size, AT(core.limits.key_bytes), "largest key (16K)"},

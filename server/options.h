@@ -24,6 +24,7 @@ struct descriptors {
 struct options {
     struct addresses listen;
     struct descriptors listen_fds;
+    struct descriptors handover_fds; /* The last counts. */
     struct addresses torch_listen;
     struct addresses http;
     struct descriptors http_fds; /* From systemd. */

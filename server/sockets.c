@@ -111,6 +111,18 @@ static bool inherit(struct server *server, int fd, const struct protocol *protoc
     return serve(server, fd, protocol, true, sockets);
 }
 
+/* The first of Muster's own protocol that other hosts can reach, or NULL. */
+static const struct socket *find_main_socket(const struct sockets *sockets)
+{
+    for (const struct socket *socket = sockets->items; socket < sockets->items + sockets->count;
+         socket++) {
+        if (socket->protocol == &NATIVE_PROTOCOL && !socket->is_local) {
+            return socket;
+        }
+    }
+    return NULL;
+}
+
 bool sockets_open(struct sockets *sockets, struct server *server, const struct options *options)
 {
     sockets->http = http_new(server, options->http_timeout_ms);
@@ -132,6 +144,13 @@ bool sockets_open(struct sockets *sockets, struct server *server, const struct o
     for (size_t i = 0; i < options->http.count && opened; i++) {
         opened = listen_on(server, &options->http.items[i], &HTTP_PROTOCOL, (int)options->backlog,
                            sockets);
+    }
+    if (options->handover_fds.count > 0) {
+        server->handover = options->handover_fds.items[options->handover_fds.count - 1];
+    }
+    if (opened && find_main_socket(sockets) == NULL) {
+        server->config.loopback_only = true;
+        core_note_loopback_only(server->core);
     }
     return opened;
 }
@@ -160,13 +179,8 @@ void sockets_announce(const struct sockets *sockets)
 
 const struct address *sockets_main_address(const struct sockets *sockets)
 {
-    for (const struct socket *socket = sockets->items; socket < sockets->items + sockets->count;
-         socket++) {
-        if (socket->protocol == &NATIVE_PROTOCOL && !socket->is_local) {
-            return &socket->address;
-        }
-    }
-    return &sockets->items[0].address;
+    const struct socket *socket = find_main_socket(sockets);
+    return &(socket != NULL ? socket : sockets->items)->address;
 }
 
 void sockets_close(struct sockets *sockets)

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "link/state.h"
+#include "proto/socket.h"
 
 enum {
     BEATS_PER_LEASE = 3,
@@ -519,6 +520,16 @@ const Wire__Welcome *link_welcome(const struct link *link)
 const struct tls *link_tls(const struct link *link)
 {
     return link->stream != NULL ? stream_tls(link->stream) : NULL;
+}
+
+struct endpoint link_local_endpoint(const struct link *link)
+{
+    return socket_local_endpoint(stream_fd(link->stream));
+}
+
+struct endpoint link_peer_endpoint(const struct link *link)
+{
+    return socket_peer_endpoint(stream_fd(link->stream));
 }
 
 bool link_refused_by_private(const struct link *link)

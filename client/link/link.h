@@ -12,6 +12,7 @@
 
 #include "link/credentials.h"
 #include "link/job_clock.h"
+#include "proto/address.h"
 #include "proto/message.h"
 #include "proto/stream.h"
 
@@ -86,6 +87,10 @@ const Wire__Welcome *link_welcome(const struct link *link);
 
 /* Of the current connection. NULL if there is none, or it is not encrypted. */
 const struct tls *link_tls(const struct link *link);
+
+/* The two ends of the current connection. Only while link_trouble() is NULL. */
+struct endpoint link_local_endpoint(const struct link *link);
+struct endpoint link_peer_endpoint(const struct link *link);
 
 /* Whether it was a launcher's private store that broke the link. */
 bool link_refused_by_private(const struct link *link);

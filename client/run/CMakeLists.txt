@@ -1,33 +1,47 @@
+# The hook's sources are built in, so that muster-run stays one file.
+set(hook ${CMAKE_CURRENT_SOURCE_DIR}/hook)
+set_source_files_properties(hook/hook.c PROPERTIES
+  COMPILE_DEFINITIONS HOOK_FOLDER="${hook}"
+  OBJECT_DEPENDS "${hook}/_muster_hook.py;${hook}/sitecustomize.py"
+)
+
 add_executable(muster-run
   command.c
   flags.c
   joining.c
+  listeners.c
   main.c
+  master.c
   node.c
   options.c
   path.c
   process.c
   reservation.c
+  gateway/admission.c
+  gateway/client.c
+  gateway/dump_key.c
+  gateway/gateway.c
+  gateway/merge.c
+  gateway/native.c
+  gateway/places.c
+  gateway/tcpstore.c
+  gateway/timeouts.c
+  gateway/vouchers.c
+  gateway/vouching.c
+  gateway/window.c
   hardware/hardware.c
+  hook/hook.c
   output/error_file.c
   output/logs.c
   output/outlets.c
   output/output.c
   output/say.c
   output/sink.c
-  relay/merge.c
-  relay/places.c
-  relay/relay.c
   store/choose.c
   store/host.c
   store/probe.c
-  torch/dump_key.c
-  torch/endpoint.c
-  torch/peer.c
-  torch/timeouts.c
   workers/crew.c
   workers/keeper.c
-  workers/master.c
   workers/worker.c
 )
 target_link_libraries(muster-run PRIVATE muster_link PkgConfig::jansson)

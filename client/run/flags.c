@@ -216,6 +216,25 @@ READER(read_master)
     return choice >= 0;
 }
 
+READER(read_host)
+{
+    struct address *host = field;
+    return value[0] == '\0' ||
+           (address_parse(value, strlen(value), 0, host, why) &&
+            (!host->is_unix || text_fail(why, "give a host name or an IP address")));
+}
+
+READER(read_networks)
+{
+    struct phrase item;
+    while (next_item(&value, ',', &item)) {
+        if (!networks_add(field, item.chars, why)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 READER(read_binding)
 {
     int choice = choose(value, "node, socket, exclusive, core-complex", why);
@@ -317,8 +336,8 @@ const struct flag FLAGS[] = {
     {"master", 0, "relay|rank0", "who serves MASTER_ADDR: the launcher (relay) or rank 0's worker",
      .read = read_master},
     {"master-allow", 0, "CIDR,...", "also let these addresses use the store at MASTER_ADDR",
-     INTO(read_string, master_allow)},
-    {"local-addr", 0, "HOST", "how other nodes reach this one", INTO(read_string, local_addr)},
+     INTO(read_networks, master_allow)},
+    {"local-addr", 0, "HOST", "how other nodes reach this one", INTO(read_host, local_addr)},
     {"no-hook", 0, NULL, "do not load the hook into Python workers", INTO(read_switch, no_hook)},
     {"virtual-local-rank", 0, NULL, "give each worker LOCAL_RANK=0 and one visible GPU",
      INTO(read_switch, virtual_local_rank)},

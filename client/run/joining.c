@@ -75,7 +75,7 @@ static void on_progress_due(evutil_socket_t fd, short what, void *argument)
     schedule_progress(joining);
 }
 
-static bool send_join(struct joining *joining);
+static void try_joining(struct joining *joining);
 
 /* A run that was killed before we came only fails when its lease ends. That is not our failure. */
 static bool follows_a_dead_run(const struct joining *joining, const Wire__Notice *notice)
@@ -103,7 +103,9 @@ static void on_answer(void *context, const Wire__Reply *reply)
 {
     struct joining *joining = context;
     joining->join = NULL;
-    if (reply->error == NULL || !should_try_again(joining, reply) || !send_join(joining)) {
+    if (reply->error != NULL && should_try_again(joining, reply)) {
+        try_joining(joining);
+    } else {
         joining_stop(joining);
         joining->answered(joining->owner, reply);
     }
@@ -112,6 +114,9 @@ static void on_answer(void *context, const Wire__Reply *reply)
 static bool send_join(struct joining *joining)
 {
     const struct options *options = joining->launch->options;
+    Wire__Master master = master_to_wire(joining->master);
+    struct endpoint store = link_peer_endpoint(joining->link);
+    struct phrase store_host = phrase_ip(ip_port_of(&store).ip);
     Wire__Index last = WIRE__INDEX__INIT;
     last.value = (uint32_t)joining->last_node_rank;
     Wire__Launcher launcher = WIRE__LAUNCHER__INIT;
@@ -121,6 +126,9 @@ static bool send_join(struct joining *joining)
     launcher.max_restarts = options->max_restarts;
     launcher.keep_survivors = options->keep_survivors;
     launcher.last_node_rank = joining->last_node_rank >= 0 ? &last : NULL;
+    launcher.role = wire_string(options->role);
+    launcher.master = &master;
+    launcher.store_host = wire_string(endpoint_is_loopback(&store) ? NULL : store_host.chars);
 
     Wire__Index pin = WIRE__INDEX__INIT;
     pin.value = (uint32_t)joining->node_rank;
@@ -136,30 +144,78 @@ static bool send_join(struct joining *joining)
     Wire__Request *request = REQUEST(JOIN, join, &join);
     request->timeout_ms = options->join_timeout_ms;
     joining->join = link_send(joining->link, request, on_answer, joining);
-
-    joining->may_renew = false;
-    joining->pause_ms = MIN(FIRST_PAUSE_MS, options->join_timeout_ms / 2 + 1);
-    schedule_progress(joining);
     return joining->join != NULL;
 }
 
+static void fail(struct joining *joining, const char *why)
+{
+    Wire__Error error = wire_error(WIRE__CODE__UNAVAILABLE, why);
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.error = &error;
+    joining_stop(joining);
+    joining->answered(joining->owner, &reply);
+}
+
+static void offer_and_join(struct joining *joining)
+{
+    struct text why;
+    if (!master_offer(joining->master, joining->link, joining->node_rank, &why)) {
+        fail(joining, why.chars);
+    } else if (!send_join(joining)) {
+        fail(joining, "out of memory");
+    }
+}
+
+static void on_store_reached(void *context, const Wire__Reply *reply)
+{
+    struct joining *joining = context;
+    joining->join = NULL;
+    if (link_trouble(joining->link) == NULL) {
+        offer_and_join(joining);
+    } else {
+        fail(joining, reply->error->message);
+    }
+}
+
+/* A join tells by which address this node reaches the store, so it waits for a connection. */
+static void try_joining(struct joining *joining)
+{
+    uint32_t timeout_ms = joining->launch->options->join_timeout_ms;
+    joining->may_renew = false;
+    joining->pause_ms = MIN(FIRST_PAUSE_MS, timeout_ms / 2 + 1);
+    schedule_progress(joining);
+    if (link_trouble(joining->link) == NULL) {
+        offer_and_join(joining);
+        return;
+    }
+    Wire__Ping ping = WIRE__PING__INIT;
+    Wire__Request *request = REQUEST(PING, ping, &ping);
+    request->timeout_ms = timeout_ms;
+    joining->join = link_send(joining->link, request, on_store_reached, joining);
+    if (joining->join == NULL) {
+        fail(joining, "out of memory");
+    }
+}
+
 void joining_init(struct joining *joining, struct event_base *base, struct link *link,
-                  const struct launch *launch, link_reply_handler *answered, void *owner)
+                  const struct launch *launch, struct master *master, link_reply_handler *answered,
+                  void *owner)
 {
     *joining = (struct joining){.link = link,
                                 .launch = launch,
+                                .master = master,
                                 .answered = answered,
                                 .owner = owner,
                                 .node_rank = launch->options->node_rank};
     evtimer_assign(&joining->progress_timer, base, on_progress_due, joining);
 }
 
-bool joining_start(struct joining *joining, int last_node_rank)
+void joining_start(struct joining *joining, int last_node_rank)
 {
     joining->last_node_rank = last_node_rank;
     joining->since_ms = clock_now_ms();
     joining->standing_by = false;
-    return send_join(joining);
+    try_joining(joining);
 }
 
 void joining_stop(struct joining *joining)

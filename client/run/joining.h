@@ -4,11 +4,13 @@
 #include <event2/event_struct.h>
 
 #include "link/link.h"
+#include "run/master.h"
 #include "run/workers/worker.h"
 
 struct joining {
     struct link *link;
     const struct launch *launch;
+    struct master *master;
     link_reply_handler *answered;
     void *owner;
 
@@ -24,10 +26,11 @@ struct joining {
 
 /* `answered` gets the store's last word on each joining_start(). */
 void joining_init(struct joining *joining, struct event_base *base, struct link *link,
-                  const struct launch *launch, link_reply_handler *answered, void *owner);
+                  const struct launch *launch, struct master *master, link_reply_handler *answered,
+                  void *owner);
 
-/* `last_node_rank` is -1 the first time. False without memory. */
-bool joining_start(struct joining *joining, int last_node_rank);
+/* `last_node_rank` is -1 the first time. If it fails at once, `answered` runs before it returns. */
+void joining_start(struct joining *joining, int last_node_rank);
 
 /* `answered` will not run. */
 void joining_stop(struct joining *joining);

@@ -5,6 +5,7 @@
 
 #include "proto/socket.h"
 #include "run/hardware/hardware.h"
+#include "run/hook/hook.h"
 #include "run/node.h"
 #include "run/output/say.h"
 
@@ -71,6 +72,9 @@ static int plan(struct launch *launch, struct store *store, struct text *why)
     int code = command_resolve(&launch->command, launch->options, why);
     if (code == 0 && !logs_create(&launch->logs, launch->options, launch->run_id, why)) {
         return EXIT_FAILURE;
+    }
+    if (code == 0 && !launch->options->no_hook) {
+        hook_install(launch->logs.scratch, launch->hook);
     }
     return code;
 }

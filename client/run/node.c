@@ -25,6 +25,7 @@ struct node {
     struct event_base *base;
     struct link *link; /* NULL once we have left the job. */
     struct joining joining;
+    struct master master;
 
     struct crew *crew; /* NULL while joining. */
     uint32_t attempts;
@@ -139,8 +140,8 @@ static void on_noticed(void *owner, const Wire__Notice *notice)
     if (node->crew == NULL || notice->generation != node->generation) {
         return;
     }
-    if (crew_relay(node->crew) != NULL) {
-        relay_noticed(crew_relay(node->crew), notice);
+    if (crew_gateway(node->crew) != NULL) {
+        gateway_noticed(crew_gateway(node->crew), notice);
     }
     if (node->exit_code != UNDECIDED) {
         return;
@@ -157,8 +158,8 @@ static void on_noticed(void *owner, const Wire__Notice *notice)
 static void on_held(void *owner, uint32_t ms)
 {
     struct node *node = owner;
-    if (node->crew != NULL && crew_relay(node->crew) != NULL) {
-        relay_held(crew_relay(node->crew), ms);
+    if (node->crew != NULL && crew_gateway(node->crew) != NULL) {
+        gateway_held(crew_gateway(node->crew), ms);
     }
     if (ms > 0) {
         say("an operator holds the job: for up to %s, no lease or deadline runs", DURATION(ms));
@@ -188,10 +189,12 @@ static void on_join_answered(void *owner, const Wire__Reply *reply)
     node->verdict = WIRE__NOTICE__VERDICT__RUNNING;
     node->lost_shown = 0;
     node->signed_off = false;
+    master_settle(&node->master, reply->joined);
     struct crew_config config = {.base = node->base,
                                  .link = node->link,
                                  .keeper = node->keeper,
                                  .launch = node->launch,
+                                 .master = &node->master,
                                  .attempt = node->attempts++,
                                  .hosts_store = node->store->pid != 0,
                                  .ended = &node->step};
@@ -204,17 +207,17 @@ static void on_join_answered(void *owner, const Wire__Reply *reply)
 static void on_pinging(void *owner, Wire__Ping *ping)
 {
     struct node *node = owner;
-    if (node->crew != NULL && crew_relay(node->crew) != NULL) {
+    if (node->crew != NULL && crew_gateway(node->crew) != NULL) {
         crew_check_stopped(node->crew);
-        relay_pinging(crew_relay(node->crew), ping);
+        gateway_pinging(crew_gateway(node->crew), ping);
     }
 }
 
 static void on_broken(void *owner, const muster_error *error)
 {
     struct node *node = owner;
-    if (node->crew != NULL && crew_relay(node->crew) != NULL) {
-        relay_broken(crew_relay(node->crew), error);
+    if (node->crew != NULL && crew_gateway(node->crew) != NULL) {
+        gateway_broken(crew_gateway(node->crew), error);
     }
     give_up(node, error->message);
 }
@@ -334,6 +337,7 @@ static void leave(struct node *node)
     evtimer_del(&node->outage_timer);
     crew_free(node->crew);
     node->crew = NULL;
+    master_release(&node->master);
     link_free(node->link);
     node->link = NULL;
     timer_start(&node->wait_timer, QUIET_WAIT_MS);
@@ -347,9 +351,7 @@ static void rejoin(struct node *node)
     evtimer_del(&node->wait_timer);
     crew_free(node->crew);
     node->crew = NULL;
-    if (!joining_start(&node->joining, (int)node->node_rank)) {
-        give_up(node, "out of memory");
-    }
+    joining_start(&node->joining, (int)node->node_rank);
 }
 
 static void act_without_workers(struct node *node)
@@ -436,10 +438,12 @@ static void run(struct node *node)
         node->exit_code = error.status == MUSTER_INVALID ? EXIT_USAGE : EXIT_FAILURE;
         return;
     }
-    joining_init(&node->joining, node->base, node->link, node->launch, on_join_answered, node);
-    if (event_add(&node->signals, NULL) != 0 || !sinks_start(node->base, on_drained, node) ||
-        !joining_start(&node->joining, -1)) {
+    joining_init(&node->joining, node->base, node->link, node->launch, &node->master,
+                 on_join_answered, node);
+    if (event_add(&node->signals, NULL) != 0 || !sinks_start(node->base, on_drained, node)) {
         give_up(node, "out of memory, threads or file descriptors");
+    } else {
+        joining_start(&node->joining, -1);
     }
     event_base_dispatch(node->base);
     sinks_stop();
@@ -457,6 +461,7 @@ int node_run(const struct launch *launch, struct keeper *keeper, struct store *s
         say("out of memory or file descriptors");
         return EXIT_FAILURE;
     }
+    master_init(&node.master, launch->options, store);
     int signals = open_signals(launch->options);
     event_assign(&node.signals, node.base, signals, EV_READ | EV_PERSIST, on_signal, &node);
     event_assign(&node.step, node.base, -1, 0, on_step, &node);

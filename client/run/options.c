@@ -8,8 +8,8 @@
 
 #include "base/parse.h"
 #include "run/flags.h"
+#include "run/gateway/gateway.h"
 #include "run/output/say.h"
-#include "run/relay/relay.h"
 
 enum {
     FIRST_FLAG = 256, /* What getopt returns for FLAGS[0]. */
@@ -147,11 +147,12 @@ static bool apply(struct options *options, const struct flag *flag, const char *
     return true;
 }
 
-/* A launcher that a worker starts runs a job of its own, which that worker's relay cannot serve. */
+/* A launcher that a worker starts runs a job of its own, which that worker's gateway cannot serve.
+ */
 static void forget_outer_job(void)
 {
     const char *addr = parse_env("MUSTER_ADDR");
-    if (addr != NULL && strstr(addr, "unix:" RELAY_SOCKET_PREFIX) == addr) {
+    if (addr != NULL && strstr(addr, "unix:" GATEWAY_SOCKET_PREFIX) == addr) {
         unsetenv("MUSTER_ADDR");
         unsetenv("MUSTER_JOB");
         unsetenv("TORCHELASTIC_RUN_ID");

@@ -4,7 +4,7 @@
 #include <signal.h>
 
 #include "link/environment.h"
-#include "proto/address.h"
+#include "proto/ip.h"
 
 enum {
     MOST_PROCESSES = 1024,
@@ -55,8 +55,8 @@ struct options {
     bool module, no_python, run_path;
     const char *role;
     bool master_on_rank0;
-    const char *master_allow; /* CIDR,... as it was typed. */
-    const char *local_addr;
+    struct networks master_allow; /* CIDR,... as it was typed. */
+    struct address local_addr;    /* Its name is empty if none was given. */
     bool no_hook;
     bool virtual_local_rank;
     enum binding binding;

@@ -36,6 +36,7 @@ add_library(muster_core STATIC
   members/claim.c
   members/generation.c
   members/lobby.c
+  members/master.c
   members/membership.c
   members/placement.c
   members/verdict.c

@@ -45,6 +45,11 @@ void core_report(struct core *core, bool bad_news, const char *format, ...)
     }
 }
 
+void core_note_loopback_only(struct core *core)
+{
+    core->config.loopback_only = true;
+}
+
 struct core *core_new(const struct core_config *config, uint64_t now_ms)
 {
     struct core *core = malloc(sizeof *core);

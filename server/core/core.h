@@ -42,6 +42,7 @@ struct core_config {
     uint32_t job_ttl_ms;
     uint64_t sockets, backlog; /* What the system allows. Only status looks at them. */
     const char *only_job;      /* For a launcher's private store; else NULL. Not copied. */
+    bool loopback_only;        /* No other host can connect. Only messages look at it. */
 
     /* Optional. Told what an operator would want in a log, already escaped. */
     void (*report)(void *context, bool bad_news, const char *message);
@@ -68,6 +69,9 @@ struct core_reply {
 
 /* Time counts from the store's start, which may be before this core's. NULL without memory. */
 struct core *core_new(const struct core_config *config, uint64_t now_ms);
+
+/* Sets `loopback_only`, which is known only once the sockets are open. */
+void core_note_loopback_only(struct core *core);
 
 /* Every peer must have been disconnected. Accepts NULL. */
 void core_free(struct core *core);

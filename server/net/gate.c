@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "proto/listener.h"
 #include "proto/socket.h"
+#include "server/net/sorter.h"
 
 enum {
     WARNING_INTERVAL_MS = 60 * 1000
@@ -22,7 +23,11 @@ struct gate {
 static void on_accepted(void *owner, int fd)
 {
     const struct gate *gate = owner;
-    connection_accept(gate->server, gate->protocol, fd, gate->encrypted);
+    if (gate->server->handover >= 0 && gate->protocol == &NATIVE_PROTOCOL && !gate->encrypted) {
+        sorter_take(gate->server, fd);
+    } else {
+        connection_accept(gate->server, gate->protocol, fd, gate->encrypted);
+    }
 }
 
 static void on_exhausted(void *owner, int error)

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "server/net/gate.h"
+#include "server/net/sorter.h"
 
 enum {
     /* The loop wakes every tick, so a longer gap means that the store itself was held up. */
@@ -99,10 +100,15 @@ struct server *server_new(struct event_base *base, const struct core_config *con
     if (server == NULL) {
         return NULL;
     }
-    *server = (struct server){
-        .base = base, .config = *config, .guard = guard, .now_ms = 1, .checked_ms = clock_now_ms()};
+    *server = (struct server){.base = base,
+                              .config = *config,
+                              .guard = guard,
+                              .handover = -1,
+                              .now_ms = 1,
+                              .checked_ms = clock_now_ms()};
     server->started_ms = server->checked_ms;
     list_init(&server->gates);
+    list_init(&server->unsorted);
     list_init(&server->connections);
     list_init(&server->strangers);
     list_init(&server->burdens);
@@ -123,6 +129,7 @@ struct server *server_new(struct event_base *base, const struct core_config *con
 void server_free(struct server *server)
 {
     gates_close(server);
+    sorter_close(server);
     LIST_EACH (struct connection, connection, &server->connections, in_server) {
         connection_close(connection);
     }

@@ -19,7 +19,8 @@ struct server {
     struct turns turns;
     bool taking_turns;
     struct handshakes handshakes;
-    struct list gates, connections, strangers, burdens;
+    struct list gates, unsorted, connections, strangers, burdens;
+    int handover;            /* A private store's channel to its launcher's gateway, or -1. */
     size_t connection_count; /* Of those with a stream. */
     struct event *pump, *tick;
     uint64_t now_ms;     /* The store's own clock, which skips the time in which it was stalled. */

@@ -14,7 +14,14 @@ import threading
 
 import muster
 
-GREETING = "MASTER_ADDR", "MASTER_PORT", "GROUP_RANK", "GROUP_WORLD_SIZE"
+GREETING = "MASTER_ADDR", "MASTER_PORT", "GROUP_RANK", "GROUP_WORLD_SIZE", "MUSTER_HOOK", "PYTHONPATH"
+
+
+def greeting() -> dict[str, str]:
+    """From the environment as muster-run gave it, before the hook took itself out."""
+    with open("/proc/self/environ", "rb") as file:
+        pairs = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
+    return {name: value for name, _, value in pairs if name in GREETING}
 
 
 def pass_on_stop(agent: socket.socket) -> None:
@@ -25,12 +32,12 @@ def pass_on_stop(agent: socket.socket) -> None:
 
 def main(agent_path: str) -> str | None:
     """Returns the failure to exit with."""
-    # Staying on after SIGTERM keeps the endpoint up until torchrun has stopped its workers.
+    # Staying on after SIGTERM keeps the gateway up until torchrun has stopped its workers.
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     agent = socket.socket(socket.AF_UNIX)
     with contextlib.suppress(ConnectionError, FileNotFoundError):
         agent.connect(agent_path)
-        agent.sendall(json.dumps([os.environ[name] for name in GREETING]).encode() + b"\n")
+        agent.sendall(json.dumps(greeting()).encode() + b"\n")
     stop = threading.Thread(target=pass_on_stop, args=(agent,), daemon=True)
     stop.start()
     try:

@@ -1,7 +1,7 @@
 """The rendezvous backend behind `torchrun --rdzv-backend=muster`.
 
-torchrun keeps its workers. Beside it runs a muster-run that forms each generation and serves its
-TCPStore endpoint, and whose one worker is a placeholder that answers to this module.
+torchrun keeps its workers. Beside it runs a muster-run that forms each generation and serves
+PyTorch's store, and whose one worker is a placeholder that answers to this module.
 """
 
 from __future__ import annotations
@@ -39,6 +39,8 @@ _NO_LIMIT = 2**31 - 1  # torchrun counts the restarts.
 _STOP_SECONDS = 120  # For torchrun to stop its workers, which it gives 30 s.
 _POLL_SECONDS = 0.05
 _LONGEST_POLL_SECONDS = 0.5
+_LAUNCHER_SETTINGS = "PET_MASTER_ALLOW", "PET_NO_HOOK"  # Flags that torchrun does not have.
+_HOOK_VARIABLES = "MUSTER_HOOK", "PYTHONPATH"
 
 
 def _find_launcher() -> str:
@@ -56,6 +58,7 @@ def _launcher_flags(parameters: RendezvousParameters) -> list[str]:
         f"--rdzv-endpoint={parameters.endpoint}",
         f"--rdzv-id={parameters.run_id}",
         f"--rdzv-conf={','.join(settings)}",
+        f"--local-addr={parameters.local_addr or ''}",
         f"--nnodes={parameters.min_nodes}:{parameters.max_nodes}",
         f"--max-restarts={_NO_LIMIT}",
         f"--shutdown-timeout={_STOP_SECONDS}",
@@ -65,12 +68,17 @@ def _launcher_flags(parameters: RendezvousParameters) -> list[str]:
 def _start_launcher(parameters: RendezvousParameters, agent_path: str) -> subprocess.Popen[bytes]:
     placeholder = sys.executable, "-P", "-m", "muster._placeholder", agent_path
     for_torchrun = "PET_", "TORCHELASTIC_"
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _LAUNCHER_SETTINGS or not name.startswith(for_torchrun)
+    }
     prctl = ctypes.CDLL(None).prctl
     return subprocess.Popen(
         [_find_launcher(), *_launcher_flags(parameters), "--no-python", *placeholder],
-        env={key: value for key, value in os.environ.items() if not key.startswith(for_torchrun)},
+        env=env,
         stdin=subprocess.DEVNULL,
-        # On a signal torchrun never calls shutdown(), and its workers need the endpoint to the
+        # On a signal torchrun never calls shutdown(), and its workers need the gateway to the
         # last. So the launcher gets no signal from the terminal, but one when torchrun has gone.
         start_new_session=True,
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),  # noqa: PLW1509
@@ -126,6 +134,7 @@ class Handler(RendezvousHandler):
         path = os.path.join(self._folder.name, "agent")
         self._listener = socket.create_server(path, family=socket.AF_UNIX)
         self._launcher = _start_launcher(parameters, path)
+        self._before_hook = {name: os.environ.get(name) for name in _HOOK_VARIABLES}
         weakref.finalize(self, self._launcher.terminate)
 
     def get_backend(self) -> str:
@@ -162,10 +171,23 @@ class Handler(RendezvousHandler):
             # This restarts the job, unless it is restarting already.
             self._dismiss_placeholder(failure="a worker of torchrun failed on this node")
             greeting = self._next_placeholder()
-        host, port, rank, size = greeting[0], *map(int, greeting[1:])
+        master = greeting["MASTER_ADDR"], int(greeting["MASTER_PORT"])
+        gateway = master
+        if "MUSTER_HOOK" in greeting:
+            gateway = "127.0.0.1", int(greeting["MUSTER_HOOK"].split()[-1])
+            # torchrun's workers inherit these.
+            os.environ.update({name: greeting[name] for name in _HOOK_VARIABLES})
         assert self._placeholder is not None
-        store = _AgentStore(host, port, self._placeholder)
-        return RendezvousInfo(store, rank, size, RendezvousStoreInfo(host, port))
+        store = _AgentStore(*gateway, self._placeholder)
+        rank, size = int(greeting["GROUP_RANK"]), int(greeting["GROUP_WORLD_SIZE"])
+        return RendezvousInfo(store, rank, size, RendezvousStoreInfo(*master))
+
+    def _remove_hook(self) -> None:
+        for name, value in self._before_hook.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
     def num_nodes_waiting(self) -> int:
         """Anything but 0 makes torchrun stop its workers and come back, spending no restart."""
@@ -191,8 +213,12 @@ class Handler(RendezvousHandler):
         else:
             self._dismiss_placeholder(failure=_describe(failure), final=True)
         self._listener.close()
-        self._launcher.wait()  # With a private store, it stays until the other nodes are done.
+        code = self._launcher.wait()  # It stays until the other nodes are done.
         self._folder.cleanup()
+        self._remove_hook()
+        if failure is None and code != 0:
+            # The workers here have finished, but the job has not. torchrun would exit 0.
+            raise SystemExit("the job did not succeed; muster-run has said why, above")
         return True
 
 

@@ -12,11 +12,6 @@
 #include "run/reservation.h"
 #include "run/store/probe.h"
 
-enum {
-    STATIC_PORT = 29500, /* torchrun's defaults. */
-    C10D_PORT = 29400,
-};
-
 static bool read_master_address(const struct options *options, struct address *address,
                                 struct text *why)
 {
@@ -117,6 +112,7 @@ static void choose_standing(struct store *store, const struct options *options, 
         struct text why;
         if (probe(store->addr.chars, &environment->credentials, options->join_timeout_ms, &why) ==
             STANDING_STORE) {
+            store->line.port = 0;
             name_job(store, options, NULL);
             return;
         }
@@ -127,6 +123,9 @@ static void choose_standing(struct store *store, const struct options *options, 
     }
     /* The store's own address is common to all its jobs. */
     bool is_master = store->endpoint.port != 0 && !is_listed(&store->endpoint, environment->addr);
+    if (is_listed(&store->line, environment->addr)) {
+        store->line.port = 0;
+    }
     name_job(store, options, is_master ? &store->endpoint : NULL);
     store->addr = (struct text){0};
     text_add(&store->addr, "%s", environment->addr);
@@ -134,14 +133,24 @@ static void choose_standing(struct store *store, const struct options *options, 
 
 bool store_choose(struct store *store, const struct options *options, struct text *why)
 {
-    *store = (struct store){0};
-    bool has_master = options->master_addr != NULL || options->master_port >= 0;
+    *store = (struct store){.handover = -1};
     bool by_endpoint = !options->standalone && options->endpoint != NULL;
-    bool by_master =
-        !by_endpoint && has_master && (options->max_nodes > 1 || options->is_host == 0);
+    bool has_master = !by_endpoint && (options->master_addr != NULL || options->master_port >= 0);
+    bool by_master = has_master && (options->max_nodes > 1 || options->is_host == 0);
     if ((by_endpoint && !read_endpoint(store, options, why)) ||
-        (by_master && !read_master_address(options, &store->endpoint, why))) {
+        (has_master && !read_master_address(options, &store->line, why))) {
         return false;
+    }
+    if (by_master) {
+        store->endpoint = store->line;
+    } else if (by_endpoint) {
+        store->line = store->endpoint;
+    }
+    store->spells_loopback = (by_endpoint || options->master_addr != NULL) &&
+                             !store->line.is_unix && address_is_loopback(&store->line);
+    if (options->standalone || !options_are_static(options) || store->line.is_unix ||
+        store->line.is_tls) {
+        store->line.port = 0;
     }
     /* A private store has no certificate. */
     bool hostable = store->addr.length == 0 && !store->endpoint.is_tls;

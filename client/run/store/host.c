@@ -1,8 +1,6 @@
 /* The private store: whether this launcher is to host one, and its process. */
 #include <errno.h>
 #include <fcntl.h>
-#include <ifaddrs.h>
-#include <netinet/in.h>
 #include <poll.h>
 #include <stdio.h>
 #include <strings.h>
@@ -11,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "proto/socket.h"
+#include "run/listeners.h"
 #include "run/output/say.h"
 #include "run/path.h"
 #include "run/process.h"
@@ -19,28 +17,16 @@
 #include "run/store/store.h"
 
 enum {
-    BACKLOG = 65535,
     FIRST_PAUSE_MS = 10,
     LONGEST_PAUSE_MS = 1000,
     QUIET_MS = 3000,
 };
 
-struct listeners {
-    size_t count;
-    int fds[MOST_ENDPOINTS];
-};
-
 struct store_start {
     const struct listeners *listeners;
+    int handover;
     char *const *words;
 };
-
-static void close_listeners(struct listeners *listeners)
-{
-    while (listeners->count > 0) {
-        close(listeners->fds[--listeners->count]);
-    }
-}
 
 static char *const *prepare_store(const void *context)
 {
@@ -53,64 +39,45 @@ static char *const *prepare_store(const void *context)
     for (size_t i = 0; i < start->listeners->count; i++) {
         fcntl(start->listeners->fds[i], F_SETFD, 0);
     }
+    if (start->handover >= 0) {
+        fcntl(start->handover, F_SETFD, 0);
+    }
     return start->words;
 }
 
 /* It finds its token in the environment, and the launcher warns if there is none. */
-static bool start_store(struct store *store, struct listeners *listeners, struct text *why)
+static bool start_store(struct store *store, struct listeners *listeners, bool hands_over,
+                        struct text *why)
 {
-    struct phrase numbers[MOST_ENDPOINTS];
-    char *words[2 * MOST_ENDPOINTS + 7] = {"musterd",     "--private", (char *)store_run_id(store),
-                                           "--log-level", "error",     "--insecure"};
+    struct phrase numbers[MOST_ENDPOINTS + 1];
+    char *words[2 * LENGTH(numbers) + 7] = {"musterd",     "--private", (char *)store_run_id(store),
+                                            "--log-level", "error",     "--insecure"};
     char **word = &words[6];
     for (size_t i = 0; i < listeners->count; i++) {
         numbers[i] = phrase_of("%d", listeners->fds[i]);
         *word++ = "--listen-fd";
         *word++ = numbers[i].chars;
     }
+    int ends[2] = {-1, -1};
+    if (hands_over && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0) {
+        numbers[MOST_ENDPOINTS] = phrase_of("%d", ends[1]);
+        *word++ = "--handover-fd";
+        *word++ = numbers[MOST_ENDPOINTS].chars;
+    }
     char path[PATH_MAX];
-    pid_t pid = path_of_sibling("musterd", path)
-                    ? process_start(path, prepare_store, &(struct store_start){listeners, words})
-                    : -1;
+    struct store_start start = {listeners, ends[1], words};
+    pid_t pid = path_of_sibling("musterd", path) ? process_start(path, prepare_store, &start) : -1;
     if (pid < 0) {
         text_fail(why,
                   "cannot start a private store (%s); install musterd beside muster-run, or set "
                   "MUSTER_ADDR to a running one",
                   strerror(errno));
     }
-    close_listeners(listeners);
+    listeners_close(listeners);
+    close(ends[1]);
+    store->handover = ends[0];
     store->pid = MAX(pid, 0);
     return pid > 0;
-}
-
-static bool is_own_address(const struct endpoint *endpoint)
-{
-    struct ifaddrs *interfaces = NULL;
-    bool own = endpoint_is_loopback(endpoint);
-    if (own || getifaddrs(&interfaces) != 0) {
-        return own;
-    }
-    struct address wanted = endpoint_address(endpoint);
-    own = strcmp(wanted.name, "0.0.0.0") == 0 || strcmp(wanted.name, "::") == 0;
-    for (const struct ifaddrs *each = interfaces; each != NULL && !own; each = each->ifa_next) {
-        if (each->ifa_addr != NULL && each->ifa_addr->sa_family == endpoint->storage.ss_family) {
-            struct endpoint mine = {.size = endpoint->size};
-            memcpy(&mine.storage, each->ifa_addr, mine.size);
-            own = strcmp(endpoint_address(&mine).name, wanted.name) == 0;
-        }
-    }
-    freeifaddrs(interfaces);
-    return own;
-}
-
-static bool any_is_own(const struct endpoints *endpoints)
-{
-    for (size_t i = 0; i < endpoints->count; i++) {
-        if (is_own_address(&endpoints->items[i])) {
-            return true;
-        }
-    }
-    return false;
 }
 
 static bool is_own_name(const char *name)
@@ -119,51 +86,12 @@ static bool is_own_name(const char *name)
     return gethostname(own, sizeof own - 1) == 0 && strcasecmp(name, own) == 0;
 }
 
-/* Returns 0 or an errno value. An address family that the host lacks is passed over. */
-static int listen_on_all(const struct endpoints *endpoints, struct listeners *listeners)
-{
-    int error = 0;
-    for (size_t i = 0; i < endpoints->count && error != EADDRINUSE; i++) {
-        int fd = socket_listen(&endpoints->items[i], BACKLOG);
-        if (fd >= 0) {
-            listeners->fds[listeners->count++] = fd;
-        } else {
-            error = errno;
-        }
-    }
-    if (error == EADDRINUSE) {
-        close_listeners(listeners);
-    }
-    return listeners->count > 0 ? 0 : error;
-}
-
-static int listen_at(const struct address *address, struct listeners *listeners)
-{
-    struct endpoints endpoints;
-    address_resolve_now(address, &endpoints);
-    return listen_on_all(&endpoints, listeners);
-}
-
-static int listen_everywhere(uint16_t port, struct listeners *listeners)
-{
-    int error = listen_at(&(struct address){.name = "::", .port = port}, listeners);
-    int only_v6 = 0;
-    if (error == 0) {
-        getsockopt(listeners->fds[0], IPPROTO_IPV6, IPV6_V6ONLY, &only_v6,
-                   &(socklen_t){sizeof only_v6});
-    }
-    if ((error != 0 && error != EADDRINUSE) || only_v6 != 0) {
-        error = listen_at(&(struct address){.name = "0.0.0.0", .port = port}, listeners);
-    }
-    return error;
-}
-
 static bool open_alone(struct store *store, const char *scratch, struct text *why)
 {
     struct address address = {.is_unix = true};
     snprintf(address.name, sizeof address.name, "%.200s/store", scratch);
     struct listeners listeners = {0};
-    int error = listen_at(&address, &listeners);
+    int error = listeners_open_at(&listeners, &address);
     if (error != 0) {
         return text_fail(why, "cannot start a store at %s (%s); point TMPDIR at a local folder",
                          ADDRESS(&address), strerror(error));
@@ -171,7 +99,7 @@ static bool open_alone(struct store *store, const char *scratch, struct text *wh
     store->kind = STORE_ALONE;
     store->addr = (struct text){0};
     text_add(&store->addr, "unix:%s", address.name);
-    return start_store(store, &listeners, why);
+    return start_store(store, &listeners, false, why);
 }
 
 enum progress {
@@ -234,15 +162,15 @@ static enum progress try_endpoint(struct store *store, const struct options *opt
         text_add(why, "; check the endpoint");
         return NOT_YET; /* A name may be slow to appear, even one for this host. */
     }
-    bool bindable = any_is_own(&endpoints);
+    bool bindable = endpoints_are_here(&endpoints);
     if (!own && !bindable && !is_master_in_disguise(store, options, why)) {
         return SETTLED;
     }
     /* What a name means here, often a loopback address, says little of how others arrive. */
     bool exactly = literal && bindable;
     struct listeners listeners = {0};
-    int error = exactly ? listen_on_all(&endpoints, &listeners)
-                        : listen_everywhere(address->port, &listeners);
+    int error = exactly ? listeners_open(&listeners, &endpoints)
+                        : listeners_open_everywhere(&listeners, address->port);
     store->addr = (struct text){0};
     if (!exactly && (error == 0 || (own && !address_resolve(address, &endpoints, why)))) {
         text_add(&store->addr, "localhost:%u", address->port);
@@ -250,8 +178,11 @@ static enum progress try_endpoint(struct store *store, const struct options *opt
         text_add(&store->addr, "%s", ADDRESS(address));
     }
     if (error == 0) {
-        warn_if_open(store, options, !exactly || !endpoint_is_loopback(&endpoints.items[0]));
-        return start_store(store, &listeners, why) ? SETTLED : FAILED;
+        bool exposed = !exactly || !endpoint_is_loopback(&endpoints.items[0]);
+        warn_if_open(store, options, exposed);
+        bool is_master_port = store->line.port != 0 && !options->master_on_rank0 &&
+                              (exposed || options->master_allow.count == 0);
+        return start_store(store, &listeners, is_master_port, why) ? SETTLED : FAILED;
     }
     if (error == EADDRINUSE || error == EACCES) {
         return meet_holder(store, options, scratch, timeout_ms, why);
@@ -290,14 +221,16 @@ static bool open_at_endpoint(struct store *store, const struct options *options,
 bool store_open(struct store *store, const struct options *options, const char *scratch,
                 struct text *why)
 {
-    switch (store->kind) {
-    case STORE_AT_ENDPOINT:
-        return open_at_endpoint(store, options, scratch, why);
-    case STORE_ALONE:
+    if (store->kind == STORE_ALONE) {
         return open_alone(store, scratch, why);
-    default:
-        return true;
     }
+    if (store->kind == STORE_AT_ENDPOINT && !open_at_endpoint(store, options, scratch, why)) {
+        return false;
+    }
+    if (store->pid == 0 && options->environment.addr == NULL) {
+        store->line.port = 0; /* It leads to somebody else's store. */
+    }
+    return true;
 }
 
 void store_dismiss(const struct store *store)

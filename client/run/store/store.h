@@ -5,6 +5,11 @@
 
 #include "run/options.h"
 
+enum {
+    STATIC_PORT = 29500, /* torchrun's defaults. */
+    C10D_PORT = 29400,
+};
+
 struct store {
     enum {
         STORE_STANDING,    /* Somebody else runs it. */
@@ -13,6 +18,11 @@ struct store {
     } kind;
     struct address endpoint;
     bool is_master; /* The endpoint is a --master-addr, and this is the node that it should name. */
+    /* What a static line names as MASTER_ADDR and MASTER_PORT. The port is 0 if it names nothing,
+     * or a store that another process runs. Final after store_open(). */
+    struct address line;
+    bool spells_loopback;       /* The user wrote such an address for the endpoint or the master. */
+    int handover;               /* Brings PyTorch's connections from the private store, or is -1. */
     struct text addr;           /* For the link. Complete after store_open(). */
     char job[LONGEST_NAME + 1]; /* Empty if nothing names the job: only a private store will do. */
     pid_t pid;                  /* Of the private store while it runs; else 0. */

@@ -9,8 +9,6 @@
 #include "run/output/outlets.h"
 #include "run/output/say.h"
 #include "run/process.h"
-#include "run/torch/endpoint.h"
-#include "run/workers/master.h"
 
 enum {
     /* What workers leave behind, such as a pipeline's end, often finishes by itself. */
@@ -34,12 +32,9 @@ struct member {
 
 struct crew {
     struct crew_config config;
-    Wire__Joined joined; /* With the first worker's place on its host, and without the string. */
-    struct relay *relay;
-    struct torch_endpoint *torch;
+    Wire__Joined joined; /* With the first worker's place on its host, and without pointers. */
+    struct gateway *gateway;
     struct outlets *outlets;
-    struct link_call *master_call;
-    int master_reservation; /* Or -1. */
 
     enum crew_state state;
     enum urgency urgency;
@@ -147,12 +142,6 @@ static void finish(struct crew *crew, enum crew_state state)
 
 static void ask_to_end(struct crew *crew, int signal, pid_t sender)
 {
-    if (crew->master_call != NULL) {
-        link_cancel(crew->master_call);
-        link_forget(crew->master_call);
-        crew->master_call = NULL;
-        finish(crew, CREW_GONE);
-    }
     if (crew->state != CREW_WORKING) {
         return;
     }
@@ -278,9 +267,7 @@ static void on_changed(void *owner, uint32_t local_rank, int status)
     if (--crew->running == 0) {
         timer_start(&crew->sweep_timer, SWEEP_AFTER_MS);
     }
-    if (crew->torch != NULL) {
-        torch_endpoint_exited(crew->torch, local_rank);
-    }
+    gateway_worker_exited(crew->gateway, local_rank);
     struct span tail = outlets_catch_up(crew->outlets, local_rank);
     if (crew->preempted_by != 0 || (status == 0 && crew->urgency == LEFT_ALONE)) {
         struct phrase cause;
@@ -293,7 +280,7 @@ static void on_changed(void *owner, uint32_t local_rank, int status)
 static void on_emptied(void *owner)
 {
     struct crew *crew = owner;
-    if (crew->running == 0 && crew->master_call == NULL) {
+    if (crew->running == 0) {
         finish(crew, CREW_GONE);
     }
 }
@@ -337,13 +324,11 @@ static bool start_member(struct crew *crew, const struct assignment *assignment)
     }
     crew->members[local_rank].pid = pid;
     crew->running++;
-    if (crew->torch != NULL) {
-        torch_endpoint_started(crew->torch, local_rank, pid);
-    }
+    gateway_worker_started(crew->gateway, local_rank, pid);
     return true;
 }
 
-static void start_members(struct crew *crew, const struct address *master)
+static void start_members(struct crew *crew)
 {
     const Wire__Joined *joined = &crew->joined;
     struct assignment assignment = {
@@ -354,60 +339,37 @@ static void start_members(struct crew *crew, const struct address *master)
         .world_size = joined->world_size,
         .node_rank = joined->node_rank,
         .node_count = joined->node_count,
-        .master = *master,
-        .relay = phrase_of("%s", relay_address(crew->relay)),
+        .role_rank = joined->role_size > 0 ? joined->role_rank : joined->rank,
+        .role_size = joined->role_size > 0 ? joined->role_size : joined->world_size,
+        .master = crew->config.master->address,
+        .gateway = phrase_of("%s", gateway_address(crew->gateway)),
+        .gateway_port = gateway_port(crew->gateway),
     };
     while (assignment.local_rank < crew->config.launch->processes &&
            start_member(crew, &assignment)) {
         assignment.local_rank++;
         assignment.rank++;
+        assignment.role_rank++;
     }
 }
 
-static void on_master_known(void *context, const Wire__Reply *reply)
+static void start(struct crew *crew, uint32_t launchers)
 {
-    struct crew *crew = context;
-    crew->master_call = NULL;
-    struct address master;
-    struct text why;
-    if (reply->error != NULL || reply->n_values != 1) {
-        fail_to_start(crew, 0, EXIT_FAILURE, reply->error != NULL ? reply->error->message : "");
-    } else if (!address_parse((const char *)reply->values[0].data, reply->values[0].len, 0, &master,
-                              &why)) {
-        fail_to_start(crew, 0, EXIT_FAILURE, why.chars);
-    } else {
-        start_members(crew, &master);
-    }
-}
-
-static bool open_endpoints(struct crew *crew, muster_error *error)
-{
-    const Wire__Joined *joined = &crew->joined;
     const struct crew_config *config = &crew->config;
-    const struct launch *launch = config->launch;
-    return relay_new(config->base, config->link, launch->run_id, joined, launch->processes,
-                     &crew->relay, error) == MUSTER_OK &&
-           (launch->options->master_on_rank0 ||
-            torch_endpoint_new(config->base, config->link, launch->job, joined, launch->processes,
-                               &crew->torch, error) == MUSTER_OK);
-}
-
-static void start(struct crew *crew)
-{
-    muster_error error;
     struct text why;
-    if (!open_endpoints(crew, &error)) {
-        fail_to_start(crew, 0, EXIT_FAILURE, error.message);
-    } else if (crew->torch != NULL) {
-        start_members(crew, &(struct address){.name = TORCH_ENDPOINT_HOST,
-                                              .port = torch_endpoint_port(crew->torch)});
+    crew->gateway = gateway_new(&(struct gateway_config){.base = config->base,
+                                                         .link = config->link,
+                                                         .job = config->launch->job,
+                                                         .run_id = config->launch->run_id,
+                                                         .processes = config->launch->processes,
+                                                         .launchers = launchers,
+                                                         .joined = &crew->joined,
+                                                         .master = config->master},
+                                &why);
+    if (crew->gateway != NULL) {
+        start_members(crew);
     } else {
-        crew->master_call =
-            master_agree(crew->config.link, crew->config.launch->options, &crew->joined,
-                         &crew->master_reservation, on_master_known, crew, &why);
-        if (crew->master_call == NULL) {
-            fail_to_start(crew, 0, EXIT_FAILURE, why.chars);
-        }
+        fail_to_start(crew, 0, EXIT_FAILURE, why.chars);
     }
 }
 
@@ -431,12 +393,12 @@ struct crew *crew_new(const struct crew_config *config, const Wire__Joined *join
     crew->joined.node_rank = place.node_rank;
     crew->joined.node_count = place.node_count;
     crew->joined.master_host = "";
+    crew->joined.master = NULL;
     crew->outlets = outlets;
-    crew->master_reservation = -1;
     evtimer_assign(&crew->urgency_timer, config->base, on_urgency_grows, crew);
     evtimer_assign(&crew->sweep_timer, config->base, on_sweep_due, crew);
     keeper_watch(config->keeper, config->base, &HANDLERS, crew);
-    start(crew);
+    start(crew, joined->node_count);
     return crew;
 }
 
@@ -445,17 +407,10 @@ void crew_free(struct crew *crew)
     if (crew == NULL) {
         return;
     }
-    if (crew->master_call != NULL) {
-        link_forget(crew->master_call);
-    }
-    if (crew->master_reservation >= 0) {
-        close(crew->master_reservation);
-    }
     keeper_watch(crew->config.keeper, NULL, NULL, NULL);
     evtimer_del(&crew->sweep_timer);
     evtimer_del(&crew->urgency_timer);
-    torch_endpoint_free(crew->torch);
-    relay_free(crew->relay);
+    gateway_free(crew->gateway);
     outlets_free(crew->outlets);
     blob_drop(crew->failure.detail);
     free(crew);
@@ -471,9 +426,9 @@ const struct failure *crew_failure(const struct crew *crew)
     return crew->failure.exit_code != 0 ? &crew->failure : NULL;
 }
 
-struct relay *crew_relay(const struct crew *crew)
+struct gateway *crew_gateway(const struct crew *crew)
 {
-    return crew->relay;
+    return crew->gateway;
 }
 
 void crew_resume_output(struct crew *crew)

@@ -1,11 +1,11 @@
 /*
- * This node's workers of one generation: starts them with their endpoints, carries their output,
+ * This node's workers of one generation: starts them with their gateway, carries their output,
  * tells the store how each ends, and stops them.
  */
 #pragma once
 
 #include "link/link.h"
-#include "run/relay/relay.h"
+#include "run/gateway/gateway.h"
 #include "run/workers/keeper.h"
 
 struct crew;
@@ -15,6 +15,7 @@ struct crew_config {
     struct link *link;
     struct keeper *keeper;
     const struct launch *launch;
+    struct master *master; /* Settled for this generation. */
     uint32_t attempt;
     bool hosts_store;
     struct event *ended; /* Made active when crew_state() leaves CREW_WORKING. */
@@ -47,7 +48,7 @@ enum crew_state crew_state(const struct crew *crew);
 const struct failure *crew_failure(const struct crew *crew);
 
 /* For the link's events. NULL if the crew could not start. */
-struct relay *crew_relay(const struct crew *crew);
+struct gateway *crew_gateway(const struct crew *crew);
 
 /* After `delay_ms`, asks the workers to end; after the grace period, kills them. */
 void crew_stop(struct crew *crew, uint32_t delay_ms);

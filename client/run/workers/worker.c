@@ -176,10 +176,13 @@ static bool set_hook_variables(const struct launch *launch, const struct assignm
     }
     const char *old = getenv("PYTHONPATH");
     char *path = NULL;
-    if (asprintf(&path, old != NULL && *old != '\0' ? "%s:%s" : "%s", launch->hook, old) < 0) {
+    if (asprintf(&path, old != NULL && *old != '\0' ? "%s:%s" : "%s/", launch->hook, old) < 0) {
         return false;
     }
-    bool done = set("PYTHONPATH", path) && set_number("MUSTER_HOOK_PORT", assignment->gateway_port);
+    struct text route = {0};
+    text_add(&route, "%s %u %s %u", assignment->master.name, assignment->master.port,
+             assignment->gateway.chars, assignment->gateway_port);
+    bool done = set("PYTHONPATH", path) && set("MUSTER_HOOK", route.chars);
     free(path);
     return done;
 }

@@ -278,15 +278,28 @@ void key_waits_fail(struct keyspace *space, struct outcome *outcome, bool member
     }
 }
 
+static void set_asker(struct waiter *waiter, int32_t asker)
+{
+    waiter->asker = asker;
+    if (waiter->kind == KEY_COUNTED_MEET) {
+        call_touch(waiter->call);
+    }
+}
+
 void key_waits_disown(struct session *session)
 {
     LIST_EACH (struct call, call, &session->calls, in_session) {
         if (call->wait_type == &KEY_WAIT_TYPE) {
-            struct waiter *waiter = call->wait;
-            waiter->asker = -1;
-            if (waiter->kind == KEY_COUNTED_MEET) {
-                call_touch(call);
-            }
+            set_asker(call->wait, -1);
+        }
+    }
+}
+
+void key_waits_renumber(struct keyspace *space, uint32_t threads)
+{
+    LIST_EACH (struct waiter, waiter, &space->waiters, in_space) {
+        if (waiter->asker > 0) {
+            set_asker(waiter, waiter->asker * (int32_t)threads);
         }
     }
 }

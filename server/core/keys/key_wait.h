@@ -53,6 +53,9 @@ void key_waits_fail(struct keyspace *space, struct outcome *outcome, bool member
 /* The session no longer holds ranks, so its waits speak for none. */
 void key_waits_disown(struct session *session);
 
+/* Each process has become `threads` ranks, and its waits speak for the first of them. */
+void key_waits_renumber(struct keyspace *space, uint32_t threads);
+
 /* The waiter behind a call. NULL if it is not parked on keys, or only watches. */
 const struct waiter *key_waiter(const struct call *call);
 

@@ -1,5 +1,7 @@
 #include "server/core/members/claim.h"
 
+#include "server/core/members/master.h"
+
 static int32_t pin_of(const Wire__Index *index)
 {
     return index != NULL ? (int32_t)MIN(index->value, INT32_MAX) : UNPINNED;
@@ -25,12 +27,19 @@ struct claim *claim_new(const Wire__Join *join)
 {
     size_t host_size = strlen(join->host) + 1;
     size_t topology_size = strlen(join->topology) + 1;
-    struct claim *claim = malloc(sizeof *claim + host_size + topology_size);
-    if (claim == NULL) {
+    const char *role = join->launcher != NULL ? join->launcher->role : "";
+    size_t role_size = strlen(role) + 1;
+    bool offers = join->launcher != NULL && join->launcher->master != NULL;
+    struct master_offer *offer = offers ? master_offer_new(join->launcher) : NULL;
+    struct claim *claim = malloc(sizeof *claim + host_size + topology_size + role_size);
+    if (claim == NULL || (offers && offer == NULL)) {
+        free(claim);
+        free(offer);
         return NULL;
     }
     *claim = (struct claim){
         .terms = terms_of(join),
+        .offer = offer,
         .count = join->count,
         .rank_pin = join->launcher == NULL ? pin_of(join->rank) : UNPINNED,
         .node_pin = pin_of(join->node_rank),
@@ -39,12 +48,14 @@ struct claim *claim_new(const Wire__Join *join)
     };
     claim->host = memcpy(claim->names, join->host, host_size);
     claim->topology = memcpy(claim->names + host_size, join->topology, topology_size);
+    claim->role = memcpy(claim->names + host_size + topology_size, role, role_size);
     list_init(&claim->in_lobby);
     return claim;
 }
 
 void claim_free(struct claim *claim)
 {
+    free(claim->offer);
     free(claim->cause);
     free(claim);
 }

@@ -23,12 +23,13 @@ struct claim {
     struct record record; /* Once it is in a generation. */
 
     struct terms terms;
-    const char *host, *topology;
+    const char *host, *topology, *role;
+    struct master_offer *offer; /* A launcher's, until its generation starts. Else NULL. */
     uint32_t count;
     int32_t rank_pin, node_pin, local_pin, last_node;
     uint32_t arrival; /* Breaks ties in placement. */
 
-    uint32_t first, node, local_rank, local_size;
+    uint32_t first, node, local_rank, local_size, role_rank, role_size;
     uint32_t alive;
     bool finished; /* A launcher that only waits for the verdict. */
     char *cause;   /* Of its latest loss. */

@@ -6,6 +6,7 @@
 #include "server/core/groups/channel.h"
 #include "server/core/job.h"
 #include "server/core/keys/key_wait.h"
+#include "server/core/members/master.h"
 #include "server/core/members/placement.h"
 #include "server/core/members/verdict.h"
 
@@ -94,7 +95,8 @@ void generation_charge(struct generation *generation)
     size_t bytes = generation_memory(generation->size);
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         const struct claim *claim = generation->claims[i];
-        bytes += sizeof *claim + strlen(claim->host) + strlen(claim->topology) + OVERHEAD_BYTES;
+        bytes += sizeof *claim + strlen(claim->host) + strlen(claim->topology) +
+                 strlen(claim->role) + OVERHEAD_BYTES;
     }
     charge_set(&generation->charge, generation->job->budget.memory, bytes);
 }
@@ -144,8 +146,8 @@ struct generation *generation_new(struct job *job, struct claim **claims, size_t
     return generation;
 }
 
-struct outcome *generation_joined(const struct generation *generation, const struct claim *claim,
-                                  uint32_t rank)
+static Wire__Joined describe_place(const struct generation *generation, const struct claim *claim,
+                                   uint32_t rank)
 {
     Wire__Joined joined = WIRE__JOINED__INIT;
     joined.generation = generation->id;
@@ -158,9 +160,39 @@ struct outcome *generation_joined(const struct generation *generation, const str
     joined.local_rank = claim->local_rank + rank - claim->first;
     joined.restarts = generation->job->restarts;
     joined.master_host = wire_string(generation->claims[0]->host);
+    return joined;
+}
+
+static struct outcome *outcome_of_place(Wire__Joined joined)
+{
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.joined = &joined;
     return outcome_of(&reply);
+}
+
+struct outcome *generation_joined(const struct generation *generation, const struct claim *claim,
+                                  uint32_t rank)
+{
+    return outcome_of_place(describe_place(generation, claim, rank));
+}
+
+static void answer_joins(struct generation *generation)
+{
+    Wire__Master master;
+    bool has_master = master_choose(generation->claims, generation->claim_count, &master);
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        struct claim *claim = generation->claims[i];
+        Wire__Joined joined = describe_place(generation, claim, claim->first);
+        joined.master = has_master ? &master : NULL;
+        joined.role_rank = claim->role_rank;
+        joined.role_size = claim->role_size;
+        call_settle(claim->call, outcome_of_place(joined));
+        claim->call = NULL;
+    }
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        free(generation->claims[i]->offer);
+        generation->claims[i]->offer = NULL;
+    }
 }
 
 void generation_start(struct generation *generation)
@@ -186,9 +218,8 @@ void generation_start(struct generation *generation)
         claim->alive = claim->count;
         claim->record = RECORD(CLAIM, &generation->record);
         generation_touch_claim(generation, claim);
-        call_settle(claim->call, generation_joined(generation, claim, claim->first));
-        claim->call = NULL;
     }
+    answer_joins(generation);
     struct phrase formed =
         phrase_of("generation %u: %u rank%s on %u node%s", generation->number, generation->size,
                   PLURAL(generation->size), generation->node_count, PLURAL(generation->node_count));
@@ -252,9 +283,16 @@ struct generation *generation_of(struct call *call, const Wire__Request *request
 int32_t generation_asker(const struct call *call, const Wire__Request *request)
 {
     const struct claim *claim = call_session(call)->claim;
-    bool own = request->asker != NULL && claim != NULL && claim->call == NULL &&
-               request->asker->value - claim->first < claim->count;
-    return own ? (int32_t)request->asker->value : -1;
+    if (request->asker == NULL || claim == NULL || claim->call != NULL) {
+        return -1;
+    }
+    const struct generation *generation = call_session(call)->job->generation;
+    uint64_t rank = request->asker->value;
+    rank *= request->asker_is_process ? generation->threads : 1;
+    /* The launcher at MASTER_ADDR forwards the requests of other nodes' workers too. */
+    bool allowed =
+        claim->terms.launcher ? rank < generation->size : rank - claim->first < claim->count;
+    return allowed ? (int32_t)rank : -1;
 }
 
 bool generation_settle_threads(struct generation *generation, uint32_t threads)
@@ -282,6 +320,8 @@ bool generation_settle_threads(struct generation *generation, uint32_t threads)
             claim->local_size *= threads;
             generation_touch_claim(generation, claim);
         }
+        key_waits_renumber(&generation->keys, threads);
+        key_waits_renumber(&generation->job->keys, threads);
         generation_charge(generation);
     }
     generation->threads = threads;

@@ -110,7 +110,7 @@ void generation_free(struct generation *generation);
 /* The running generation that the request names. If NULL, the call has been refused. */
 struct generation *generation_of(struct call *call, const Wire__Request *request);
 
-/* The world rank that a request comes from, or -1 if it names none of the session's. */
+/* The world rank that a request comes from, or -1 if it names none that it may. */
 int32_t generation_asker(const struct call *call, const Wire__Request *request);
 
 struct outcome *generation_joined(const struct generation *generation, const struct claim *claim,

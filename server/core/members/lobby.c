@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "server/core/job.h"
+#include "server/core/members/master.h"
 #include "server/core/members/verdict.h"
 #include "server/core/status/diagnosis.h"
 
@@ -217,6 +218,10 @@ void lobby_describe(const struct job *job, struct ranks *missing, struct text *t
     if (job->restarting && job->generation != NULL && present < needed) {
         describe_absentees(lobby, job->generation, text);
     }
+    if (terms->launcher && present < needed && job->core->config.loopback_only) {
+        text_add(text, "; the store listens on loopback only, so a node on another host needs it "
+                       "at an address that both can reach");
+    }
     if (terms->launcher) {
         ranks_free(&absent);
     }
@@ -256,7 +261,12 @@ static void interrupt_join(struct call *call, enum interruption why)
 
 static const struct wait_type JOIN_WAIT = {.interrupt = interrupt_join};
 
-/* Pinned and returning claims come before the others, so that it is spares who go on waiting. */
+static bool has_a_place(const struct claim *claim)
+{
+    return seat_of(claim) != UNPINNED || claim->last_node != UNPINNED || master_is_named(claim);
+}
+
+/* Claims that have a place come before the others, so that it is spares who go on waiting. */
 static size_t choose(const struct lobby *lobby, struct claim **chosen, uint64_t *size)
 {
     const struct terms *terms = &first_claim(lobby)->terms;
@@ -265,8 +275,7 @@ static size_t choose(const struct lobby *lobby, struct claim **chosen, uint64_t 
         LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
             bool fits = terms->launcher ? count < terms->max_nodes
                                         : *size + claim->count <= terms->world_size;
-            if (fits &&
-                (seat_of(claim) != UNPINNED || claim->last_node != UNPINNED) == (favoured == 1)) {
+            if (fits && has_a_place(claim) == (favoured == 1)) {
                 chosen[count++] = claim;
                 *size += claim->count;
             }

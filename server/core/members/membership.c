@@ -3,14 +3,32 @@
 #include <inttypes.h>
 
 #include "server/core/job.h"
+#include "server/core/members/master.h"
+
+static bool check_launcher(const Wire__Launcher *launcher, struct text *why)
+{
+    const Wire__Master *master = launcher->master;
+    if (launcher->min_nodes < 1 || launcher->min_nodes > launcher->max_nodes) {
+        return text_fail(why, "%u to %u is no number of nodes; give MIN:MAX with 1 <= MIN <= MAX",
+                         launcher->min_nodes, launcher->max_nodes);
+    }
+    if (strlen(launcher->role) > LONGEST_NAME) {
+        return text_fail(why, "the role %s is too long; the most is %d bytes",
+                         QUOTED(launcher->role), LONGEST_NAME);
+    }
+    if (master != NULL && (MAX(strlen(master->host), strlen(launcher->store_host)) > LONGEST_NAME ||
+                           master->secret.len > LONGEST_MASTER_SECRET)) {
+        return text_fail(why, "a master's host has at most %d bytes, and its secret %d",
+                         LONGEST_NAME, LONGEST_MASTER_SECRET);
+    }
+    return true;
+}
 
 static bool check_sizes(const Wire__Join *join, struct text *why)
 {
     const Wire__Launcher *launcher = join->launcher;
-    if (launcher != NULL &&
-        (launcher->min_nodes < 1 || launcher->min_nodes > launcher->max_nodes)) {
-        return text_fail(why, "%u to %u is no number of nodes; give MIN:MAX with 1 <= MIN <= MAX",
-                         launcher->min_nodes, launcher->max_nodes);
+    if (launcher != NULL && !check_launcher(launcher, why)) {
+        return false;
     }
     if (launcher != NULL && join->node_rank != NULL &&
         join->node_rank->value >= launcher->max_nodes) {

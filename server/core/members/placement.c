@@ -1,5 +1,7 @@
 #include "server/core/members/placement.h"
 
+#include "server/core/members/master.h"
+
 static const uint32_t NONE = UINT32_MAX;
 
 /* A launcher, or the workers of one host: neighbours among the sorted claims. */
@@ -55,13 +57,28 @@ static uint32_t find_nodes(struct claim **claims, size_t count, struct node *nod
     return found;
 }
 
-/* Pinned nodes get their places, then returning ones theirs; the others fill the gaps in order. */
+/* Reasons for a node to have a certain place, strongest first. */
+enum reason {
+    PINNED,
+    NAMED_AS_MASTER,
+    RETURNING,
+    REASON_COUNT
+};
+
+static int32_t place_wanted(const struct claim *claim, enum reason reason)
+{
+    if (reason == NAMED_AS_MASTER) {
+        return master_is_named(claim) ? 0 : UNPINNED;
+    }
+    return reason == PINNED ? claim->node_pin : claim->last_node;
+}
+
+/* Nodes that want no place, or one that is taken, fill the gaps in order. */
 static void order_nodes(struct node *nodes, uint32_t count, struct node **order)
 {
-    for (int pass = 0; pass < 2; pass++) {
+    for (enum reason reason = 0; reason < REASON_COUNT; reason++) {
         for (struct node *node = nodes; node < nodes + count; node++) {
-            uint32_t place =
-                (uint32_t)(pass == 0 ? node->claims[0]->node_pin : node->claims[0]->last_node);
+            uint32_t place = (uint32_t)place_wanted(node->claims[0], reason);
             if (!node->ordered && place < count && order[place] == NULL) {
                 order[place] = node;
                 node->ordered = true;
@@ -187,6 +204,28 @@ static void number_nodes(struct claim **claims, size_t count, struct node *nodes
     }
 }
 
+static int compare_roles(const void *left, const void *right)
+{
+    int order = strcmp((*(struct claim *const *)left)->role, (*(struct claim *const *)right)->role);
+    return order != 0 ? order : compare_ranks(left, right);
+}
+
+/* Counts the ranks of each role from 0, in the order of the world's. */
+static void number_roles(struct claim **claims, size_t count)
+{
+    qsort(claims, count, sizeof(struct claim *), compare_roles);
+    for (size_t start = 0, end = 0; start < count; start = end) {
+        uint32_t size = 0;
+        for (; end < count && strcmp(claims[end]->role, claims[start]->role) == 0; end++) {
+            claims[end]->role_rank = size;
+            size += claims[end]->count;
+        }
+        for (size_t i = start; i < end; i++) {
+            claims[i]->role_size = size;
+        }
+    }
+}
+
 enum placement_result placement_assign(struct claim **claims, size_t count, uint32_t size,
                                        uint32_t *node_count)
 {
@@ -200,6 +239,9 @@ enum placement_result placement_assign(struct claim **claims, size_t count, uint
         *node_count = find_nodes(claims, count, nodes);
         order_nodes(nodes, *node_count, order);
         result = seat_all(&floor, claims, count, order, *node_count) ? PLACED : PLACEMENT_NO_ROOM;
+    }
+    if (result == PLACED && claims[0]->terms.launcher) {
+        number_roles(claims, count);
     }
     if (result == PLACED) {
         number_nodes(claims, count, nodes);

@@ -185,6 +185,10 @@ void diagnose_missing(struct generation *generation, const struct ranks *missing
         }
         visited = claim;
     }
+    /* These may have come through another node's launcher. */
+    LIST_EACH (struct waiter, waiter, &generation->keys.waiters, in_space) {
+        visit_blocked(waiter->call, generation->members, mark_elsewhere, &elsewhere);
+    }
     struct ranks waiting[SHOWN_WAITS] = {0};
     RANKS_EACH (each, missing) {
         uint8_t *mark = &generation->members[each.rank].scratch;

@@ -16,20 +16,27 @@ struct tale {
     struct text summary;
 };
 
+static const struct waiter *waiter_of_rank(const struct keyspace *space, uint32_t rank)
+{
+    LIST_EACH (struct waiter, waiter, &space->waiters, in_space) {
+        if (waiter->asker == (int32_t)rank && waiter->kind != KEY_WATCH) {
+            return waiter;
+        }
+    }
+    return NULL;
+}
+
 /* The wait on keys that the tale has come to. */
 static const struct waiter *waiter_in(const struct tale *tale)
 {
+    const struct generation *generation = tale->inquest->survey->generation;
+    const struct waiter *waiter = NULL;
     if (tale->before.count > 0) {
         uint32_t rank = ranks_at(&tale->before, 0);
-        const struct claim *claim = generation_claim(tale->inquest->survey->generation, rank);
-        LIST_EACH (struct call, call, &claim->session->calls, in_session) {
-            const struct waiter *waiter = key_waiter(call);
-            if (waiter != NULL && waiter->asker == (int32_t)rank) {
-                return waiter;
-            }
-        }
+        waiter = waiter_of_rank(&generation->keys, rank);
+        waiter = waiter != NULL ? waiter : waiter_of_rank(&generation->job->keys, rank);
     }
-    return tale->inquest->oldest_waiter;
+    return waiter != NULL ? waiter : tale->inquest->oldest_waiter;
 }
 
 static void tell_the_gone(const struct survey *survey, struct text *text)

@@ -101,7 +101,17 @@ def test_an_agent_in_its_exit_barrier_does_not_wait_for_a_dead_peer(torchrun):
     a, b = (torchrun(host, source, "--nnodes=2") for host in "ab")
     a.wait_for_output("Waiting .* for other agents")
     b.terminate()
-    assert "the other agents will not come" in a.finish().err
+    assert "the other agents will not come" in a.finish(1).err
+
+
+def test_a_node_that_has_finished_shares_a_later_failure(torchrun, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    source = COUNT + f'host == "a" or open({str(gate)!r}).close() or sys.exit(3)'
+    a, b = (torchrun(host, source, "--nnodes=2") for host in "ab")
+    a.wait_for_output("Waiting .* for other agents")
+    gate.open("w").close()
+    b.finish(1)
+    assert "torchrun's rank 1 exited with code 3" in a.finish(1).err
 
 
 def test_a_spare_that_is_never_needed_succeeds(store, torchrun, tmp_path):

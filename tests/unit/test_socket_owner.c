@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "proto/socket.h"
-#include "run/torch/peer.h"
+#include "proto/socket_owner.h"
 
 static bool without_netlink;
 
@@ -37,9 +37,9 @@ static struct endpoint endpoint_at(const char *host, uint16_t port)
     return endpoints.items[0];
 }
 
-static void check_peer_from(const char *host)
+static void check_peer_from(const char *host, const char *served_at)
 {
-    struct endpoint any = endpoint_at("127.0.0.1", 0);
+    struct endpoint any = endpoint_at(served_at, 0);
     int listener = socket_listen(&any, 1);
     struct endpoint bound = socket_local_endpoint(listener);
     struct endpoint target = endpoint_at(host, endpoint_address(&bound).port);
@@ -54,12 +54,10 @@ static void check_peer_from(const char *host)
     int accepted = accept(listener, NULL, NULL);
 
     uid_t user = 0;
-    struct text why = {0};
-    assert_true(peer_user(accepted, &user, &why));
+    assert_true(socket_peer_owner(accepted, &user, &(pid_t){0}));
     assert_int_equal(user, owner);
     close(client);
-    assert_false(peer_user(accepted, &user, &why));
-    assert_string_equal(why.chars, "it closed before its user could be checked");
+    assert_false(socket_peer_owner(accepted, &user, &(pid_t){0}));
     close(accepted);
     close(listener);
 }
@@ -67,9 +65,11 @@ static void check_peer_from(const char *host)
 static void only_an_open_peer_has_a_user(void **state)
 {
     without_netlink = *state != NULL;
-    check_peer_from("127.0.0.1");
+    check_peer_from("127.0.0.1", "127.0.0.1");
     if (access("/proc/net/tcp6", F_OK) == 0) {
-        check_peer_from("::ffff:127.0.0.1");
+        check_peer_from("::ffff:127.0.0.1", "127.0.0.1");
+        check_peer_from("127.0.0.1", "::ffff:127.0.0.1");
+        check_peer_from("::1", "::1");
     }
 }
 

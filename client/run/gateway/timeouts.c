@@ -1,4 +1,4 @@
-#include "run/torch/timeouts.h"
+#include "run/gateway/timeouts.h"
 
 #include "base/clock.h"
 #include "run/output/say.h"

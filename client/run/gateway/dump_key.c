@@ -1,4 +1,4 @@
-#include "run/torch/dump_key.h"
+#include "run/gateway/dump_key.h"
 
 static const char KEY[] = "/exception_dump";
 

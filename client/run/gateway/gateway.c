@@ -1,0 +1,185 @@
+/* Opens and closes the gateway, and knows which worker a process belongs to. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/random.h"
+#include "proto/socket.h"
+#include "run/gateway/admission.h"
+#include "run/gateway/native.h"
+#include "run/gateway/vouchers.h"
+#include "run/gateway/vouching.h"
+#include "run/process.h"
+
+/* ---- Workers ---- */
+
+static int64_t worker_with_pid(const struct gateway *gateway, pid_t pid)
+{
+    for (uint32_t i = 0; pid > 0 && i < gateway->config.processes; i++) {
+        if (gateway->workers[i].pid == pid) {
+            return gateway->config.joined->rank + i;
+        }
+    }
+    return NOBODY;
+}
+
+/* A worker is often a shell around the real program, and a daemon keeps only its group. */
+int64_t gateway_find_worker(const struct gateway *gateway, pid_t pid)
+{
+    int64_t process = pid > 0 ? worker_with_pid(gateway, getpgid(pid)) : NOBODY;
+    for (; process == NOBODY && pid > 1; pid = process_parent(pid)) {
+        process = worker_with_pid(gateway, pid);
+    }
+    return process;
+}
+
+static bool mark_connected(const struct gateway *gateway, uint32_t process)
+{
+    Wire__Mark mark = WIRE__MARK__INIT;
+    mark.kind = WIRE__MARK__KIND__CONNECTED;
+    mark.n_processes = 1;
+    mark.processes = &process;
+    Wire__Request *request = REQUEST(MARK, mark, &mark);
+    request->timeout_ms = WAIT_FOREVER;
+    request->generation = gateway->config.joined->generation;
+    return link_send(gateway->config.link, request, NULL, NULL) != NULL;
+}
+
+int64_t gateway_note_connection(struct gateway *gateway, pid_t pid)
+{
+    int64_t process = gateway_find_worker(gateway, pid);
+    if (process != NOBODY) {
+        struct worker *worker = &gateway->workers[process - gateway->config.joined->rank];
+        worker->connected = worker->connected || mark_connected(gateway, (uint32_t)process);
+    }
+    return process;
+}
+
+bool gateway_is_local(const struct gateway *gateway, struct ip ip)
+{
+    return ip_is_loopback(ip) || ips_contain(&gateway->own_ips, ip);
+}
+
+void gateway_worker_started(struct gateway *gateway, uint32_t local_rank, pid_t pid)
+{
+    gateway->workers[local_rank].pid = pid;
+}
+
+void gateway_worker_exited(struct gateway *gateway, uint32_t local_rank)
+{
+    gateway->workers[local_rank].pid = 0;
+    int64_t process = gateway->config.joined->rank + local_rank;
+    LIST_EACH (struct client, client, &gateway->clients, in_gateway) {
+        if (client->process == process || client->process == NOBODY) {
+            client_catch_up(client);
+        }
+    }
+}
+
+/* ---- Opening and closing ---- */
+
+static void on_unix_accepted(void *gateway, int fd)
+{
+    client_new(gateway, &NATIVE_CODEC, fd);
+}
+
+/* An abstract socket leaves no file behind, even when the launcher is killed. */
+static bool serve_native(struct gateway *gateway)
+{
+    static const struct listener_handlers HANDLERS = {.accepted = on_unix_accepted};
+    uint64_t random = 0;
+    random_fill(&random, sizeof random);
+    struct address name = {.is_unix = true};
+    snprintf(name.name, sizeof name.name, GATEWAY_SOCKET_PREFIX "%016" PRIx64, random);
+    snprintf(gateway->address, sizeof gateway->address, "unix:%.40s", name.name);
+    int fd = socket_listen_at(&name, SOMAXCONN);
+    gateway->unix_listener =
+        fd >= 0 ? listener_new(gateway->config.base, fd, &HANDLERS, gateway) : NULL;
+    return gateway->unix_listener != NULL && merge_init(gateway);
+}
+
+static bool serve_tcpstore(struct gateway *gateway)
+{
+    struct master *master = gateway->config.master;
+    ips_of_host(&gateway->own_ips);
+    gateway->admission = admission_new(gateway);
+    int fd = gateway->admission != NULL
+                 ? socket_listen_at(&(struct address){.name = "127.0.0.1"}, SOMAXCONN)
+                 : -1;
+    if (fd < 0) {
+        return false;
+    }
+    struct endpoint bound = socket_local_endpoint(fd);
+    gateway->port = ip_port_of(&bound).port;
+    bool ready = admission_listen(gateway->admission, fd);
+    while (ready && master->listeners.count > 0) {
+        ready =
+            admission_listen(gateway->admission, master->listeners.fds[--master->listeners.count]);
+    }
+    if (ready && master->is_ours && master->handover >= 0) {
+        ready = admission_take_handovers(gateway->admission, master->handover);
+    }
+    if (!ready || gateway->config.launchers == 1) {
+        return ready;
+    }
+    gateway->vouchers = master->is_ours ? vouchers_new(gateway) : NULL;
+    gateway->vouching = vouching_new(gateway);
+    return gateway->vouching != NULL && (gateway->vouchers != NULL || !master->is_ours);
+}
+
+struct gateway *gateway_new(const struct gateway_config *config, struct text *why)
+{
+    struct gateway *gateway =
+        calloc(1, sizeof *gateway + config->processes * sizeof(struct worker));
+    if (gateway == NULL) {
+        text_fail(why, "out of memory");
+        return NULL;
+    }
+    gateway->config = *config;
+    gateway->threads = 1;
+    gateway->dump_key =
+        (struct dump_key){.link = config->link, .generation = config->joined->generation};
+    gateway->timeouts = (struct timeouts){.link = config->link, .job = config->job};
+    list_init(&gateway->clients);
+    list_init(&gateway->batches);
+    if (!serve_native(gateway) ||
+        (!config->master->options->master_on_rank0 && !serve_tcpstore(gateway))) {
+        text_fail(why, "cannot open a socket for the workers: %s", strerror(errno));
+        gateway_free(gateway);
+        return NULL;
+    }
+    return gateway;
+}
+
+void gateway_free(struct gateway *gateway)
+{
+    if (gateway == NULL) {
+        return;
+    }
+    listener_free(gateway->unix_listener);
+    admission_free(gateway->admission);
+    LIST_EACH (struct client, client, &gateway->clients, in_gateway) {
+        client_free(client);
+    }
+    vouchers_free(gateway->vouchers);
+    vouching_free(gateway->vouching);
+    merge_free(gateway);
+    dump_key_stop(&gateway->dump_key);
+    timeouts_stop(&gateway->timeouts);
+    arena_free(&gateway->arena);
+    blob_drop(gateway->notice);
+    free(gateway->reporters);
+    free(gateway->progress);
+    free(gateway);
+}
+
+const char *gateway_address(const struct gateway *gateway)
+{
+    return gateway->address;
+}
+
+uint16_t gateway_port(const struct gateway *gateway)
+{
+    return gateway->port;
+}

@@ -1,0 +1,54 @@
+/*
+ * The node's gateway serves one generation's workers over the launcher's link to the store. It has
+ * a codec for each wire that they speak: Muster's own, and PyTorch's TCPStore protocol.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "link/link.h"
+#include "run/master.h"
+
+#define GATEWAY_SOCKET_PREFIX "@muster-gateway-"
+
+struct gateway;
+
+/* What it points to must outlive the gateway. */
+struct gateway_config {
+    struct event_base *base;
+    struct link *link;
+    const char *job, *run_id; /* The job's name at the store, and for the workers. */
+    uint32_t processes;       /* On this node. */
+    uint32_t launchers;       /* In the generation. */
+    /* The store's answer to the launcher's join. Workers are given the place on a node that it has,
+     * which the launcher may have corrected. */
+    const Wire__Joined *joined;
+    struct master *master; /* Settled. The gateway takes over its sockets. */
+};
+
+/* NULL, with `why`, on failure. */
+struct gateway *gateway_new(const struct gateway_config *config, struct text *why);
+
+/* Disconnects the workers and cancels their waits. Accepts NULL. */
+void gateway_free(struct gateway *gateway);
+
+/* For the workers' MUSTER_ADDR. */
+const char *gateway_address(const struct gateway *gateway);
+
+/* The loopback port at which the hook finds PyTorch's store. 0 with --master=rank0. */
+uint16_t gateway_port(const struct gateway *gateway);
+
+/* Connections from `pid` and its descendants are that worker's from now on. */
+void gateway_worker_started(struct gateway *gateway, uint32_t local_rank, pid_t pid);
+
+/*
+ * Call this before telling the store of the exit. PyTorch does not wait for its writes, so a
+ * worker's last ones may still be unread, and this passes them on.
+ */
+void gateway_worker_exited(struct gateway *gateway, uint32_t local_rank);
+
+/* The launcher hands on these events of its link. */
+void gateway_noticed(struct gateway *gateway, const Wire__Notice *notice);
+void gateway_held(struct gateway *gateway, uint32_t ms);
+void gateway_pinging(struct gateway *gateway, Wire__Ping *ping);
+void gateway_broken(struct gateway *gateway, const muster_error *error);

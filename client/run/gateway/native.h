@@ -1,0 +1,66 @@
+/*
+ * Shared by the parts of the codec for Muster's own protocol: native.c serves requests, merge.c
+ * merges arrivals, places.c knows who is who in stored groups, and window.c paces the client.
+ */
+#pragma once
+
+#include <event2/event_struct.h>
+
+#include "proto/backlog.h"
+#include "run/gateway/client.h"
+
+struct group_place {
+    uint64_t group;
+    uint32_t rank;
+};
+
+struct native_client {
+    struct client client;
+    struct frame_reader reader;
+    struct backlog backlog;
+    struct event resume; /* Goes on with the backlog. */
+    bool welcomed;
+    uint64_t highest_id;
+
+    size_t window_used;
+    struct link_call *fence;
+    uint64_t fenced_id;       /* The highest request that was sent ahead of the fence. */
+    struct blob *unread_body; /* The latest reply, while the client is slow to read. */
+
+    struct group_place *places; /* In the stored groups that it has not released. */
+    size_t place_count, place_capacity;
+};
+
+static inline struct native_client *native_of(struct client *client)
+{
+    return OWNER(client, struct native_client, client);
+}
+
+/* A reply as native_answer() takes it, or NULL without memory. */
+struct blob *native_encode(const Wire__Reply *reply);
+
+/* Frees the request. `body` is an encoded reply without an id, or NULL for "out of memory". */
+void native_answer(struct forwarded_request *forwarded, struct blob *body);
+
+/* Sends the request by itself. */
+void native_forward(struct forwarded_request *forwarded, const Wire__Request *request);
+
+/* Whether the client's next request may start. If not, `resume` is made active when it may. */
+bool window_is_open(struct native_client *native);
+void window_charge(struct forwarded_request *forwarded, const Wire__Request *request);
+void window_release(struct forwarded_request *forwarded);
+
+/* Notes the place that a reply gives the client. Accepts NULL. False without memory. */
+bool places_note(struct native_client *native, const Wire__Places *places);
+void places_forget(struct native_client *native, uint64_t group);
+
+/* -1 if it has none. Group 0 is the world. */
+int64_t places_rank_in(const struct native_client *native, uint64_t group);
+
+/* Sends the arrival within a millisecond, with any others for the same collective. */
+void merge_arrival(struct forwarded_request *forwarded, const Wire__Request *request);
+void merge_cancel(struct forwarded_request *forwarded);
+
+/* Even after a failure, merge_free() must follow. */
+bool merge_init(struct gateway *gateway);
+void merge_free(struct gateway *gateway);

@@ -1,0 +1,54 @@
+/* The gateway's state, which its parts share. */
+#pragma once
+
+#include "base/list.h"
+#include "proto/listener.h"
+#include "run/gateway/dump_key.h"
+#include "run/gateway/gateway.h"
+#include "run/gateway/timeouts.h"
+
+enum {
+    NOBODY = -1 /* In place of a rank. */
+};
+
+struct gateway {
+    struct gateway_config config;
+    struct list clients;
+    struct arena arena; /* For decoding one message. */
+    struct ips own_ips;
+    struct listener *unix_listener;
+    char address[64];
+    uint16_t port;
+
+    /* For Muster's own wire. */
+    uint32_t threads; /* Ranks in each process; 1 until a worker attaches with more. */
+    struct blob *notice;
+    struct list batches; /* Of arrivals: gathering, or at the store. */
+    struct event *merge_timer;
+    bool merge_timer_set;
+    /* The latest progress that each rank has reported, in the form that a Ping takes. */
+    uint32_t *reporters;
+    uint64_t *progress;
+    size_t reporter_count, reporter_capacity, progress_capacity;
+
+    /* For PyTorch's. The three are NULL where they are not needed. */
+    struct admission *admission;
+    struct vouchers *vouchers;
+    struct vouching *vouching;
+    struct dump_key dump_key;
+    struct timeouts timeouts;
+
+    struct worker {
+        pid_t pid; /* 0 unless it runs. */
+        bool connected;
+    } workers[];
+};
+
+/* The RANK of this node's worker that `pid` is or descends from, or NOBODY. */
+int64_t gateway_find_worker(const struct gateway *gateway, pid_t pid);
+
+/* The same for a process that has reached PyTorch's store, which the store is then told. */
+int64_t gateway_note_connection(struct gateway *gateway, pid_t pid);
+
+/* Whether a connection from `ip` comes from this host. */
+bool gateway_is_local(const struct gateway *gateway, struct ip ip);

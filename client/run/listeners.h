@@ -1,0 +1,17 @@
+/* The listening sockets of one port, of which a host needs one for each address or family. */
+#pragma once
+
+#include "proto/address.h"
+
+/* Start one with `= {0}`. */
+struct listeners {
+    size_t count;
+    int fds[MOST_ENDPOINTS];
+};
+
+/* Each returns 0 or an errno value. An address family that the host lacks is passed over. */
+int listeners_open(struct listeners *listeners, const struct endpoints *endpoints);
+int listeners_open_at(struct listeners *listeners, const struct address *numeric);
+int listeners_open_everywhere(struct listeners *listeners, uint16_t port);
+
+void listeners_close(struct listeners *listeners);

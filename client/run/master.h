@@ -1,0 +1,42 @@
+/*
+ * The workers' MASTER_ADDR and MASTER_PORT. Each launcher offers an address with its join, and
+ * holds that port already. The store chooses one for the generation, and tells them all.
+ */
+#pragma once
+
+#include "link/link.h"
+#include "run/listeners.h"
+#include "run/store/store.h"
+
+enum {
+    MASTER_SECRET_SIZE = 16
+};
+
+struct master {
+    const struct options *options;
+    const struct store *store;
+    struct address line; /* This host's name on the line, and a static line's port; or empty. */
+    int handover;        /* From the private store, if that holds the line's port. Else -1. */
+
+    /* Our offer, and once it is settled the generation's. */
+    struct address address;
+    uint8_t secret[MASTER_SECRET_SIZE];
+    bool named, is_ours;
+    struct listeners listeners;
+    int reservation; /* Keeps other launchers off the port and those after it. Or -1. */
+};
+
+/* Call it once the store is open. It may block for a name lookup. */
+void master_init(struct master *master, const struct options *options, const struct store *store);
+
+/* Opens a port for the next generation. The link must be connected. `pin` is a node rank, or -1. */
+bool master_offer(struct master *master, const struct link *link, int pin, struct text *why);
+
+/* The offer as a join carries it. It borrows from `master`. */
+Wire__Master master_to_wire(const struct master *master);
+
+/* Takes the store's choice, and gives our port up unless that is it. */
+void master_settle(struct master *master, const Wire__Joined *joined);
+
+/* Gives the port up, unless the gateway has taken it. */
+void master_release(struct master *master);

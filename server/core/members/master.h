@@ -1,0 +1,24 @@
+/* Chooses a generation's MASTER_ADDR and MASTER_PORT among those that its launchers offer. */
+#pragma once
+
+#include "server/core/members/claim.h"
+
+enum {
+    LONGEST_MASTER_SECRET = 32
+};
+
+/* A copy of a join's Launcher.master and Launcher.store_host, in one allocation. */
+struct master_offer {
+    Wire__Master master;
+    char *store_host;
+    char bytes[];
+};
+
+/* NULL without memory. The launcher must have a master. */
+struct master_offer *master_offer_new(const Wire__Launcher *launcher);
+
+/* Whether the launch line names the claim's node as the master. */
+bool master_is_named(const struct claim *claim);
+
+/* `claims` are in rank order, and `master` borrows from them. False if none fits. */
+bool master_choose(struct claim *const *claims, size_t count, Wire__Master *master);
