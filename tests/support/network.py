@@ -1,9 +1,14 @@
 import contextlib
 import os
 import subprocess
+import tempfile
 import uuid
+from pathlib import Path
 
 import pytest
+
+# Takes a file of hosts, a host name and a command. It execs, so signals reach the command.
+AS_HOST = 'mount --bind "$1" /etc/hosts && hostname "$2" && shift 2 && exec "$@"'
 
 
 def ip(*words):
@@ -22,6 +27,8 @@ class Network:
         except (OSError, subprocess.CalledProcessError) as error:
             pytest.skip(f"network namespaces need iproute2 and root: {error}")
         ip("-n", self._switch, "link", "add", "bridge0", "up", "type", "bridge")
+        self._names = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory())) / "hosts"
+        self._names.write_text("127.0.0.1 localhost\n")
 
     def _add_namespace(self, name):
         namespace = f"{self._stem}-{name}"
@@ -30,8 +37,11 @@ class Network:
         ip("-n", namespace, "link", "set", "lo", "up")
         return namespace
 
-    def add_host(self):
-        """Returns its address, on eth0, and the words that run a command there."""
+    def add_host(self, name=None):
+        """Returns its address, on eth0, and the words that run a command there.
+
+        With a name, that is its host name, and every other host with a name resolves it.
+        """
         self._count += 1
         port, address = f"port{self._count}", f"192.0.2.{self._count}"
         host = self._add_namespace(str(self._count))
@@ -39,7 +49,12 @@ class Network:
         ip("-n", self._switch, "link", "set", port, "master", "bridge0", "up")
         ip("-n", host, "address", "add", f"{address}/24", "dev", "eth0")
         ip("-n", host, "link", "set", "eth0", "up")
-        return address, ("ip", "netns", "exec", host)
+        via = ("ip", "netns", "exec", host)
+        if name:
+            with self._names.open("a") as names:
+                names.write(f"{address} {name}\n")
+            via += ("unshare", "-mu", "sh", "-c", AS_HOST, "sh", str(self._names), name)
+        return address, via
 
     def close(self):
         self._cleanup.close()
