@@ -41,7 +41,7 @@ if(SKBUILD OR NOT MUSTER_PROGRAMS)
   return()
 endif()
 
-install(FILES CONTRIBUTING.md LICENSE README.md SECURITY.md TYPE DOC)
+install(FILES CHANGELOG.md CONTRIBUTING.md LICENSE README.md SECURITY.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY deploy/grafana deploy/helm deploy/prometheus deploy/slurm
   DESTINATION ${CMAKE_INSTALL_DATADIR}/muster)

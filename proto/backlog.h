@@ -12,8 +12,10 @@ struct backlog {
 /* Valid until the backlog changes. */
 static inline struct frame backlog_front(const struct backlog *backlog)
 {
-    return (struct frame){backlog->data != NULL ? backlog->data + backlog->start : NULL,
-                          backlog->end - backlog->start};
+    if (backlog->data == NULL) {
+        return (struct frame){0};
+    }
+    return (struct frame){backlog->data + backlog->start, backlog->end - backlog->start};
 }
 
 static inline size_t backlog_size(const struct backlog *backlog)

@@ -6,7 +6,7 @@
 enum {
     /* The store's own answer to a deadline names the culprits, so it is worth a short wait. */
     GRACE_MS = 2000,
-    RELAY_GRACE_MS = 2 * GRACE_MS + 1000,
+    GATEWAY_GRACE_MS = 2 * GRACE_MS + 1000,
     /* Larger requests wait for the welcome, which says how large they may be. */
     LARGEST_UNWELCOMED = 64 * 1024,
     ENVELOPE_BYTES = 32,
@@ -269,7 +269,7 @@ static bool grant_grace(struct link_call *call)
         return false;
     }
     call->graced = true;
-    return start_timer(call, link->welcome.lease_ms > 0 ? GRACE_MS : RELAY_GRACE_MS);
+    return start_timer(call, link->welcome.lease_ms > 0 ? GRACE_MS : GATEWAY_GRACE_MS);
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *argument)

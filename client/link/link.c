@@ -13,7 +13,7 @@
 enum {
     BEATS_PER_LEASE = 3,
     LONGEST_BEAT_MS = 5000,
-    RELAY_BEAT_MS = 1000,      /* These only carry progress. */
+    GATEWAY_BEAT_MS = 1000,    /* These only carry progress. */
     SHORTEST_SILENCE_MS = 500, /* That counts as a dead connection. */
     HANDSHAKE_MS = 4000,
     TLS_QUEUE_MS = 60000,
@@ -58,14 +58,14 @@ static void give_up(struct link *link, const muster_error *error)
     }
 }
 
-static bool is_relayed(const struct link *link)
+static bool is_via_gateway(const struct link *link)
 {
     return link->welcome.version != 0 && link->welcome.lease_ms == 0;
 }
 
 static void try_again(struct link *link, const char *how)
 {
-    if (is_relayed(link)) {
+    if (is_via_gateway(link)) {
         muster_error error;
         error_set(
             &error, MUSTER_STALE,
@@ -108,8 +108,9 @@ static void schedule_pulse(struct link *link, uint32_t ms)
 
 static uint32_t beat_ms(const struct link *link)
 {
-    return is_relayed(link) ? RELAY_BEAT_MS
-                            : MIN(link->welcome.lease_ms / BEATS_PER_LEASE + 1, LONGEST_BEAT_MS);
+    return is_via_gateway(link)
+               ? GATEWAY_BEAT_MS
+               : MIN(link->welcome.lease_ms / BEATS_PER_LEASE + 1, LONGEST_BEAT_MS);
 }
 
 /*
@@ -155,7 +156,7 @@ static bool peer_is_silent(struct link *link)
     bool heard = now.received > link->at_beat.received;
     link->silent_ms = heard || uploading ? 0 : link->silent_ms + beat_ms(link);
     link->at_beat = now;
-    return link->silent_ms >= SHORTEST_SILENCE_MS && !is_relayed(link);
+    return link->silent_ms >= SHORTEST_SILENCE_MS && !is_via_gateway(link);
 }
 
 /* After a plain close, the kernel would deliver our old requests once the peer is back. */
@@ -271,7 +272,7 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
     muster_error error;
     bool turned_away =
         reply->id == 0 && reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE;
-    bool standing = !reply->flag && !is_relayed(link);
+    bool standing = !reply->flag && !is_via_gateway(link);
     if (turned_away && standing) {
         on_put_off(link, reply->error);
     } else if (turned_away) {

@@ -187,6 +187,10 @@ static void run_gloo(const struct options *given)
         die("gloo needs RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT");
     }
     struct phrase addr = phrase_of("%s:%s", parse_env("MASTER_ADDR"), parse_env("MASTER_PORT"));
+    const char *hook = parse_env("MUSTER_HOOK");
+    if (hook != NULL) { /* As the hook would, dial the node's own gateway, whose port comes last. */
+        addr = phrase_of("127.0.0.1:%s", strrchr(hook, ' ') + 1);
+    }
     options.peer = "tcpstore";
     options.addr = addr.chars;
     options.ranks = (uint32_t)placement.world_size;

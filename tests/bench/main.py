@@ -23,7 +23,7 @@ SECTIONS = {
     "add": simulated.add,
     "scale": simulated.scale,
     "costs": simulated.costs,
-    "relays": real.relays,
+    "gateways": real.gateways,
     "launching": real.launching,
     "delay": delay.delayed,
     "durability": durability.durability,

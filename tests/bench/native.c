@@ -1,4 +1,4 @@
-/* Muster's side: the SDK's connection core and mesh plan, and the relay's merging of arrivals. */
+/* Muster's side: the SDK's connection core and mesh plan, and the gateway's merging of arrivals. */
 #include <inttypes.h>
 
 #include "link/arrival.h"

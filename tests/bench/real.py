@@ -51,7 +51,7 @@ def time_launch() -> Figures:
         return {"seconds": max(worker["ready_at"] for worker in workers) - start}
 
 
-def gloo_behind_relays() -> Figures:
+def gloo_behind_gateways() -> Figures:
     with musterd() as server:
         start, before = time.monotonic(), server.cpu_seconds()
         with launched(server, NODES, EACH, "gloo") as launchers:
@@ -86,30 +86,30 @@ def latency_direct() -> Figures:
             return await_figures(worker)
 
 
-def latency_relayed() -> Figures:
+def latency_via_gateway() -> Figures:
     with musterd() as server, launched(server, 1, 1, *LATENCY) as launchers:
         return collect(launchers, 1)[0]
 
 
-def relays(results: Results) -> None:
-    launch, ours, theirs, direct, relayed = results.observe(
+def gateways(results: Results) -> None:
+    launch, ours, theirs, direct, forwarded = results.observe(
         {
             "launch to mesh": time_launch,
-            "gloo behind relays": gloo_behind_relays,
+            "gloo behind gateways": gloo_behind_gateways,
             "gloo on TCPStore": gloo_on_tcpstore,
             "latency, direct": latency_direct,
-            "latency, relayed": latency_relayed,
+            "latency, via a gateway": latency_via_gateway,
         }
     )
     share = ours["cpu"] / theirs["cpu"]
     results.judge(
-        f"gloo's start-up requests, {RANKS} workers behind {NODES} relays: server CPU",
+        f"gloo's start-up requests, {RANKS} workers behind {NODES} gateways: server CPU",
         f"{share:.2f} of TCPStore's ({duration(ours['cpu'])} to {duration(theirs['cpu'])})",
         "at most 0.5",
         share <= 0.5,
     )
     results.judge(
-        "the same: wall time, with every worker and relay sharing the load's cores",
+        "the same: wall time, with every worker and gateway sharing the load's cores",
         f"{duration(ours['seconds'])} to TCPStore's {duration(theirs['seconds'])}",
     )
     results.judge(
@@ -117,9 +117,9 @@ def relays(results: Results) -> None:
         duration(launch["seconds"]),
     )
     results.judge(
-        "what the relay adds to one request",
-        f"{duration(relayed['seconds'] - direct['seconds'])} "
-        f"({duration(relayed['seconds'])} to {duration(direct['seconds'])} direct)",
+        "what the gateway adds to one request",
+        f"{duration(forwarded['seconds'] - direct['seconds'])} "
+        f"({duration(forwarded['seconds'])} to {duration(direct['seconds'])} direct)",
     )
 
 

@@ -22,7 +22,7 @@ INDEX = "batch.kubernetes.io/job-completion-index"
 # is to be replaced take until the key "saved" is.
 TRAINER = """
 trap 'echo saving; [ $RANK -lt 2 ] || storectl wait saved; exit' TERM
-data_parallel && echo "trained as rank $RANK" || exit
+data_parallel && echo "trained as rank $RANK with $MASTER_ADDR" || exit
 storectl wait finish & wait $!
 """
 TRAINING = {
@@ -98,6 +98,7 @@ def run_job(kubelet, store, values):
     pods = [kubelet.run("gpu-z", f"{INDEX}=0"), kubelet.run("gpu-a", f"{INDEX}=1")]
     for pod in pods:
         wait_for_lines(pod.process, "trained", 2)
+        assert pod.process.out.count(f" with {pods[0].address}\n") == 2
     return job, pods
 
 

@@ -119,7 +119,7 @@ def test_one_node_warns_only_if_its_store_is_exposed(launchers, host):
         assert ("MUSTER_TOKEN" in launchers.run(*flags, script="true", via=there).err) == warns
 
 
-def test_the_relay_keeps_a_worker_to_its_job_and_rank(launchers, store, secret):
+def test_the_gateway_keeps_a_worker_to_its_job_and_rank(launchers, store, secret):
     worker = launchers.write(
         "worker.py",
         f"""if True:

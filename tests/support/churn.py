@@ -24,7 +24,7 @@ FAILS_ONCE = """
 storectl barrier "attempt-$TORCHELASTIC_RESTART_COUNT" 2
 [ "$TORCHELASTIC_RESTART_COUNT$RANK" != 01 ]
 """
-# Rank 0 tells where its launcher's relay is, and fails when it is asked to.
+# Rank 0 tells where its launcher's gateway is, and fails when it is asked to.
 RESIDENT_RANK = """
 import muster, os, signal
 world = muster.join()

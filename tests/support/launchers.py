@@ -2,14 +2,30 @@ import contextlib
 import os
 import signal
 import socket
+import sys
+import textwrap
 import uuid
 from pathlib import Path
 
-from support.paths import SANITIZED
+from support.paths import ROOT, SANITIZED
 from support.waiting import wait_until
 
 # For workers' shell scripts: `await NAME` returns once the test has called release("NAME").
 PRELUDE = 'await() { until [ -e "$1" ]; do sleep 0.02; done; }\n'
+
+# Workers that need no PyTorch start much sooner. So does one module without its package.
+RAW_WORKER = f"""
+import os, signal, socket, struct, sys, time, types
+sys.modules["support"] = types.ModuleType("support")
+sys.modules["support"].__path__ = [{str(ROOT / "tests/support")!r}]
+from support.tcpstore import *
+rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+def say(*words):
+    os.write(1, " ".join(map(str, words)).encode() + b"\\n")
+def wait_for(name):
+    while not os.path.exists(name):
+        time.sleep(0.02)
+"""
 
 # A finding must not pass for an expected failure, and stand-ins may be preloaded.
 SANITIZERS = {
@@ -85,6 +101,11 @@ class Launchers:
             for pid in self.alive():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
+
+
+def raw_worker(source):
+    """The words for a Python program that has all of support.tcpstore."""
+    return sys.executable, "-u", "-c", RAW_WORKER + textwrap.dedent(source)
 
 
 def said(launcher):

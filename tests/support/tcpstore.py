@@ -1,5 +1,6 @@
 """A TCPStore client at the level of bytes, for what PyTorch's own client would never send."""
 
+import os
 import socket
 import struct
 from enum import IntEnum
@@ -29,11 +30,11 @@ def request(op, *fields):
 
 
 class RawClient(socket.socket):
-    def __init__(self, port, greeting=GREETING):
-        super().__init__()
+    def __init__(self, port, greeting=GREETING, host="127.0.0.1"):
+        super().__init__(socket.AF_INET6 if ":" in host else socket.AF_INET)
         self.settimeout(PATIENCE)
         self.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.connect(("127.0.0.1", port))
+        self.connect((host, port))
         self.sendall(greeting)
 
     def ask(self, op, *fields):
@@ -64,3 +65,11 @@ class RawClient(socket.socket):
             return self.recv(1) == b""
         except ConnectionResetError:
             return True
+
+
+def connect_as_worker():
+    """Dials MASTER_ADDR, and says which process it is, as PyTorch does."""
+    hello = GREETING + struct.pack("=BI", Op.PING, os.getpid())
+    client = RawClient(int(os.environ["MASTER_PORT"]), hello, os.environ["MASTER_ADDR"])
+    client.take(4)
+    return client

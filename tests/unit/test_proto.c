@@ -1,5 +1,6 @@
 #include "proto/address.h"
 #include "proto/frame.h"
+#include "proto/ip.h"
 #include "proto/message.h"
 #include "tests/support/testing.h"
 
@@ -99,6 +100,32 @@ static void addresses_are_read_as_people_type_them(void **state)
     }
 }
 
+static void networks_hold_the_addresses_under_their_prefix(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *network, *inside, *outside;
+    } CASES[] = {
+        {"10.1.2.3", "10.1.2.3", "10.1.2.4"},
+        {" 10.1.2.3 / 8 ", "10.255.0.1", "11.0.0.1"},
+        {"10.0.4.0/22", "10.0.7.255", "10.0.8.0"},
+        {"0.0.0.0/0", "203.0.113.9", "fd00::1"},
+        {"fd00:0:0:10::/60", "fd00:0:0:1f::1", "fd00:0:0:20::1"},
+        {"::/0", "::1", "127.0.0.1"},
+    };
+    struct text why;
+    for (size_t i = 0; i < LENGTH(CASES); i++) {
+        struct networks networks = {0};
+        struct networks probes = {0};
+        assert_true(networks_add(&networks, CASES[i].network, &why));
+        assert_true(networks_add(&probes, CASES[i].inside, &why));
+        assert_true(networks_add(&probes, CASES[i].outside, &why));
+        assert_string_equal(IP(probes.items[0].first), CASES[i].inside);
+        assert_true(networks_contain(&networks, probes.items[0].first));
+        assert_false(networks_contain(&networks, probes.items[1].first));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -106,6 +133,7 @@ int main(void)
         cmocka_unit_test(strangers_are_told_by_their_first_byte_and_sizes_reserve_nothing),
         cmocka_unit_test(malformed_rank_lists_are_refused),
         cmocka_unit_test(addresses_are_read_as_people_type_them),
+        cmocka_unit_test(networks_hold_the_addresses_under_their_prefix),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -14,7 +14,14 @@ import threading
 
 import muster
 
-GREETING = "MASTER_ADDR", "MASTER_PORT", "GROUP_RANK", "GROUP_WORLD_SIZE", "MUSTER_HOOK", "PYTHONPATH"
+GREETING = (
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "GROUP_RANK",
+    "GROUP_WORLD_SIZE",
+    "MUSTER_HOOK",
+    "PYTHONPATH",
+)
 
 
 def greeting() -> dict[str, str]:

@@ -147,12 +147,11 @@ static void on_caller_event(evutil_socket_t fd, short what, void *argument)
     uint8_t first = 0;
     if (caller->awaits_greeting) {
         refuse_stranger(caller);
-    } else if (recv(fd, &first, 1, MSG_PEEK) != 1) {
+    } else if (recv(fd, &first, 1, MSG_PEEK) != 1 ||
+               (first == GREETING_FIRST_BYTE && gateway->vouchers == NULL)) {
         close(caller_release(caller));
-    } else if (first == GREETING_FIRST_BYTE && gateway->vouchers != NULL) {
-        vouchers_accept(gateway->vouchers, caller_release(caller));
     } else if (first == GREETING_FIRST_BYTE) {
-        close(caller_release(caller));
+        vouchers_accept(gateway->vouchers, caller_release(caller));
     } else {
         evtimer_assign(&caller->event, gateway->config.base, on_caller_event, caller);
         timer_start(&caller->event, PATIENCE_MS);

@@ -1,4 +1,4 @@
-"""The relay of a real muster-run, between libmuster workers and a real store."""
+"""The gateway of a real muster-run, between libmuster workers and a real store."""
 
 import contextlib
 import os
@@ -70,7 +70,7 @@ class Node:
             )
             for _ in range(4):
                 string = Connection(listener.accept()[0].detach())
-                rank, pid, self.relay = string.recv()
+                rank, pid, self.gateway = string.recv()
                 self._strings[rank], self.pids[rank] = string, pid
 
     def tell(self, expression, ranks=range(4)):
@@ -86,14 +86,14 @@ class Node:
         return self.answers(ranks)
 
     def unread_arrivals(self):
-        command = ["ss", "-xH", "state", "established", "src", self.relay.removeprefix("unix:")]
+        command = ["ss", "-xH", "state", "established", "src", self.gateway.removeprefix("unix:")]
         rows = subprocess.check_output(command, text=True).splitlines()
         return sum(int(row.split()[1]) > len(NAME) for row in rows)
 
     @contextlib.contextmanager
     def together(self, expression, ranks=range(4)):
         """Stops the launcher until the block ends, so that it finds all the arrivals at once."""
-        # A lone arrival leaves by the relay's timer, which therefore cannot split the next batch.
+        # A lone arrival leaves by the gateway's timer, which therefore cannot split the next batch.
         self.ask("world.barrier('alone', timeout=0)", ranks[:1])
         self.launcher.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, self.launcher.pid, os.WSTOPPED)
@@ -247,7 +247,7 @@ def test_another_user_is_refused(start_node, processes):
     stranger = processes.python(f"""
         import os, muster
         os.setuid({NOBODY})
-        muster.connect({node.relay!r}, "job").set("planted", b"")
+        muster.connect({node.gateway!r}, "job").set("planted", b"")
     """)
     assert "serves only the user who started it" in stranger.finish(1).err
     assert node.ask("world.job_keys.check(['planted'])", [0]) == [False]

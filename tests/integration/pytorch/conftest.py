@@ -36,8 +36,8 @@ def launch(processes, store):
 
 
 @pytest.fixture
-def start_relays(launch):
-    """Starts nodes whose workers idle, so that the test can use their endpoints."""
+def start_gateways(launch):
+    """Starts nodes whose workers idle, so that the test can use their gateways."""
 
     nodes = []
 
@@ -55,8 +55,8 @@ def start_relays(launch):
 
 
 @pytest.fixture
-def relay(start_relays):
-    return start_relays(1)[0]
+def gateway(start_gateways):
+    return start_gateways(1)[0]
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def listener(torch_store):
     return Server(int(torch_store.addrs[1].rpartition(":")[2]), torch_store.process)
 
 
-@pytest.fixture(params=["relay", "listener"])
+@pytest.fixture(params=["gateway", "listener"])
 def server(request):
     """Each of Muster's two TCPStore servers."""
     return request.getfixturevalue(request.param)

@@ -93,9 +93,9 @@ def script(seed):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
-def test_all_three_servers_give_the_same_answers(dist, relay, listener, seed):
+def test_all_three_servers_give_the_same_answers(dist, gateway, listener, seed):
     theirs = dist.TCPStore("127.0.0.1", 0, is_master=True, timeout=LONG)
-    clients = [Client(dist, port) for port in (theirs.port, relay.port, listener.port)]
+    clients = [Client(dist, port) for port in (theirs.port, gateway.port, listener.port)]
     answers = []
     for number, step in enumerate(script(seed)):
         expected, *ours = (client.run(*step) for client in clients)

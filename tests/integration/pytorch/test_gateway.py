@@ -1,4 +1,4 @@
-"""What the launcher's TCPStore endpoint adds to the protocol."""
+"""What the launcher's gateway adds to the protocol."""
 
 import os
 import select
@@ -10,33 +10,17 @@ from datetime import timedelta
 
 import pytest
 
-from support import PATIENCE, ROOT, wait_until
+from support import PATIENCE, wait_until
+from support.launchers import raw_worker
 from support.tcpstore import GREETING, Op, request
 
 NOBODY = 65534
 ALARM = b"/exception_dump"
 
-# Workers that need no PyTorch start much sooner.
-RAW_WORKER = f"""
-import os, signal, struct, sys
-sys.path.insert(0, {str(ROOT / "tests")!r})
-from support.tcpstore import *
-rank = int(os.environ["RANK"])
-def connect():
-    hello = GREETING + struct.pack("=BI", Op.PING, os.getpid())
-    client = RawClient(int(os.environ["MASTER_PORT"]), hello)
-    client.take(4)
-    return client
-"""
 
-
-def raw_worker(source):
-    return "--no-python", sys.executable, "-u", "-c", RAW_WORKER + textwrap.dedent(source)
-
-
-def test_an_exception_dump_on_one_node_shows_on_all(dist, start_relays):
+def test_an_exception_dump_on_one_node_shows_on_all(dist, start_gateways):
     timeout = timedelta(seconds=PATIENCE)
-    here, there = (dist.TCPStore("127.0.0.1", r.port, timeout=timeout) for r in start_relays(2))
+    here, there = (dist.TCPStore("127.0.0.1", r.port, timeout=timeout) for r in start_gateways(2))
     for _ in range(3):
         for client in (here, there) * 3:
             assert not client.check(["exception_dump"])
@@ -48,8 +32,8 @@ def test_an_exception_dump_on_one_node_shows_on_all(dist, start_relays):
         wait_until(lambda: not here.check(["exception_dump"]), "the first node to see it go")
 
 
-def test_the_exception_dump_poll_does_not_reach_the_store(store, relay, connect):
-    client = connect(relay.port)
+def test_the_exception_dump_poll_does_not_reach_the_store(store, gateway, connect):
+    client = connect(gateway.port)
     assert client.ask(Op.CHECK, [ALARM]).take() == b"\1"
     store.process.send_signal(signal.SIGSTOP)
     for _ in range(100):
@@ -90,7 +74,7 @@ def test_a_wait_that_times_out_is_put_down_to_the_rank_that_is_late(launch):
     worker = raw_worker("""
         if rank == 1:
             signal.pause()
-        client = connect()
+        client = connect_as_worker()
         for key in (b"first", b"second"):
             client.ask(Op.WAIT, [key]).ask(Op.CANCEL_WAIT).take()
         client.flush()
@@ -110,7 +94,7 @@ def test_a_restart_starts_with_no_keys(launch):
     node = launch(
         "--max-restarts=1",
         *raw_worker("""
-            client = connect()
+            client = connect_as_worker()
             print("count", client.ask(Op.ADD, b"n", 1).number())
             sys.exit(os.environ["TORCHELASTIC_RESTART_COUNT"] == "0")
         """),
@@ -120,7 +104,7 @@ def test_a_restart_starts_with_no_keys(launch):
 
 def test_the_last_writes_of_a_node_that_exits_arrive(launch):
     worker = raw_worker("""
-        client = connect()
+        client = connect_as_worker()
         if rank == 0:
             client.sendall(request(Op.APPEND, b"log", b"x" * 500) * 3000)
             client.ask(Op.SET, b"end", b"")
@@ -135,7 +119,7 @@ def test_the_last_writes_of_a_node_that_exits_arrive(launch):
 def test_a_closed_connection_is_explained_with_its_rank(launch):
     worker = raw_worker("""
         if rank == 1:
-            assert connect().ask(Op.SET, b"n", b"text").ask(Op.ADD, b"n", 1).was_closed()
+            assert connect_as_worker().ask(Op.SET, b"n", b"text").ask(Op.ADD, b"n", 1).was_closed()
     """)
     node = launch("--nproc-per-node=2", *worker).finish()
     assert "closed the TCPStore connection of rank 1: its ADD failed" in node.err
@@ -143,22 +127,22 @@ def test_a_closed_connection_is_explained_with_its_rank(launch):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 @pytest.mark.parametrize("hangs_up_first", [False, True])
-def test_another_user_is_refused(processes, relay, connect, hangs_up_first):
+def test_another_user_is_refused(processes, gateway, connect, hangs_up_first):
     if hangs_up_first:  # The kernel shows a closed socket as root's.
-        relay.process.send_signal(signal.SIGSTOP)
+        gateway.process.send_signal(signal.SIGSTOP)
     stranger = processes.python(f"""
         import contextlib, os, socket
         os.setuid({NOBODY})
         with socket.socket() as client, contextlib.suppress(ConnectionError):
-            client.connect((b"127.0.0.1", {relay.port}))
+            client.connect((b"127.0.0.1", {gateway.port}))
             client.sendall({GREETING + request(Op.ADD, b"planted", 1)!r})
             assert {hangs_up_first} or client.recv(1) == b""
     """)
     stranger.finish()
-    relay.process.send_signal(signal.SIGCONT)
+    gateway.process.send_signal(signal.SIGCONT)
     reason = "closed before its user" if hangs_up_first else f"comes from user {NOBODY}"
-    relay.process.wait_for_output(f"refused a TCPStore connection: it {reason}")
-    assert connect(relay.port).ask(Op.NUM_KEYS).number() == 0
+    gateway.process.wait_for_output(f"refused a TCPStore connection: it {reason}")
+    assert connect(gateway.port).ask(Op.NUM_KEYS).number() == 0
 
 
 def carry(near, port, until):
@@ -173,9 +157,9 @@ def carry(near, port, until):
 
 def test_requests_outlast_a_cut_between_launcher_and_store(store, launch):
     worker = raw_worker("""
-        waiter = connect().ask(Op.WAIT, [b"scissors"])
+        waiter = connect_as_worker().ask(Op.WAIT, [b"scissors"])
         waiter.ask(Op.SET, b"ready", b"")
-        client = connect()
+        client = connect_as_worker()
         client.ask(Op.WAIT, [b"ready"]).take()
         assert client.ask(Op.ADD, b"scissors", 1).ask(Op.APPEND, b"log", b"snip").number() == 1
         assert client.ask(Op.GET, b"log").value() == b"snip"

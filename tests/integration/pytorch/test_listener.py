@@ -1,7 +1,7 @@
 """musterd --torch-listen, for clients outside muster-run."""
 
 from support import program
-from support.tcpstore import RELEASED, Op
+from support.tcpstore import RELEASED, Op, request
 
 
 def test_unmodified_workers_meet_at_the_listener(dist, processes, listener):
@@ -37,3 +37,14 @@ def test_the_stores_own_limits_apply(start_store, connect):
 def test_help_and_log_say_that_it_is_open(processes, torch_store):
     assert "no authentication" in processes.run(program("musterd"), "--help").out
     assert f"open to anyone, listening on {torch_store.addrs[1]}" in torch_store.log
+
+
+def test_a_client_that_pipelines_large_gets_and_hangs_up_is_forgotten(
+    torch_store, listener, connect
+):
+    client = connect(listener.port).ask(Op.SET, b"big", bytes(8 << 20))
+    client.sendall(request(Op.GET, b"big") * 20)
+    client.take()
+    assert torch_store.job("tcpstore")["clients"] == 1
+    client.close()
+    torch_store.wait_for_job("tcpstore", lambda job: job["clients"] == 0)

@@ -1,4 +1,4 @@
-"""A held job outlasts its leases and deadlines: the store's, the relay's and the SDK's."""
+"""A held job outlasts its leases and deadlines: the store's, the gateway's and the SDK's."""
 
 import array
 import signal
@@ -11,8 +11,8 @@ from support import stuck, together
 from support.durable import DurableStore
 from support.installed import installed
 
-# How long past a deadline a client waits for the store's word, and a worker for its relay's.
-GRACE, RELAY_GRACE = 2, 5
+# How long past a deadline a client waits for the store's word, and a worker for its gateway's.
+GRACE, GATEWAY_GRACE = 2, 5
 
 
 def waited(seconds, count=1):
@@ -29,7 +29,7 @@ def test_a_held_job_survives_a_frozen_node_and_a_restart_of_the_store(processes,
     job.launchers[1].send_signal(signal.SIGSTOP)
     for rank in range(4):
         job.signal_rank(rank, signal.SIGUSR2)
-    store.wait_for_job("job", waited(1 + RELAY_GRACE + 0.5))
+    store.wait_for_job("job", waited(1 + GATEWAY_GRACE + 0.5))
     assert "ranks 2-3 (all of node1, silent for" in store.ctl("status").out
 
     store.crash_and_restart()
