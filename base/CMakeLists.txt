@@ -2,6 +2,7 @@ add_library(muster_base STATIC
   arena.c
   array.c
   blob.c
+  cgroup.c
   hash.c
   log.c
   parse.c

@@ -1,10 +1,10 @@
 #include "server/capacity.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/cgroup.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/parse.h"
@@ -14,52 +14,6 @@ enum {
     SPARE_FILES = 256
 };
 
-/* The file holds a number, or "max". */
-static uint64_t read_limit(const char *path)
-{
-    uint64_t bytes = 0;
-    struct text why;
-    return parse_size(file_phrase(path).chars, &bytes, &why) ? bytes : UINT64_MAX;
-}
-
-/* A group is bound by each one above it. A container sees its own as the root. */
-static uint64_t group_limit(const char *root, char *group, const char *name)
-{
-    uint64_t least = UINT64_MAX;
-    for (char *end = group + strcspn(group, "\n"); end != NULL; end = strrchr(group, '/')) {
-        *end = '\0';
-        struct text path = {0};
-        text_add(&path, "%s%s/%s", root, group, name);
-        uint64_t limit = read_limit(path.chars);
-        least = MIN(least, limit);
-    }
-    return least;
-}
-
-static uint64_t control_group_memory(void)
-{
-    static const char UNIFIED[] = "0::";
-    static const char LEGACY[] = ":memory:";
-    FILE *groups = fopen("/proc/self/cgroup", "re");
-    if (groups == NULL) {
-        return UINT64_MAX;
-    }
-    uint64_t least = UINT64_MAX;
-    for (char line[TEXT_CAPACITY]; fgets(line, sizeof line, groups) != NULL;) {
-        char *legacy = strstr(line, LEGACY);
-        uint64_t limit = UINT64_MAX;
-        if (strncmp(line, UNIFIED, strlen(UNIFIED)) == 0) {
-            limit = group_limit("/sys/fs/cgroup", line + strlen(UNIFIED), "memory.max");
-        } else if (legacy != NULL) {
-            limit = group_limit("/sys/fs/cgroup/memory", legacy + strlen(LEGACY),
-                                "memory.limit_in_bytes");
-        }
-        least = MIN(least, limit);
-    }
-    fclose(groups);
-    return least;
-}
-
 uint64_t capacity_memory(void)
 {
     struct rlimit space = {.rlim_cur = RLIM_INFINITY};
@@ -67,7 +21,7 @@ uint64_t capacity_memory(void)
     getrlimit(RLIMIT_AS, &space);
     getrlimit(RLIMIT_DATA, &data);
     uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t group = control_group_memory();
+    uint64_t group = cgroup_memory_limit();
     return MIN(MIN(machine, group), MIN(space.rlim_cur, data.rlim_cur));
 }
 
@@ -86,7 +40,10 @@ uint64_t capacity_connections(void)
 
 uint64_t capacity_backlog(void)
 {
-    return read_limit("/proc/sys/net/core/somaxconn");
+    uint64_t length = 0;
+    struct text why;
+    bool known = parse_size(file_phrase("/proc/sys/net/core/somaxconn").chars, &length, &why);
+    return known ? length : UINT64_MAX;
 }
 
 void capacity_check_connections(uint64_t connections)

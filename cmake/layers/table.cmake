@@ -17,7 +17,7 @@ layer(hwloc      <hwloc>)
 layer(python     <Python>)
 
 layer(base       base  USES plain_c)
-layer(base_system base/clock base/file base/log base/random base/thread
+layer(base_system base/cgroup base/clock base/file base/log base/random base/thread
                  base/ranks.c base/text.c # They format into memory with <stdio.h>.
                  USES base system)
 
