@@ -4,21 +4,64 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <sys/wait.h>
 
 #include "base/macros.h"
 #include "common/apart.h"
 
-/* The vendors' own libraries know best what CUDA_VISIBLE_DEVICES and its like leave visible. */
-static const struct driver {
-    const char *library, *init, *count, *device, *bus_id;
-} DRIVERS[] = {
-    {"libcuda.so.1", "cuInit", "cuDeviceGetCount", "cuDeviceGet", "cuDeviceGetPCIBusId"},
-    {"libamdhip64.so", "hipInit", "hipGetDeviceCount", "hipDeviceGet", "hipDeviceGetPCIBusId"},
+enum {
+    NO_DEVICE = 100, /* To both CUDA and HIP. */
+    CUDA_STUB_LIBRARY = 34,
+    HIP_INVALID_DEVICE = 101,
 };
 
-static void ask_driver(const struct driver *driver, struct gpus *gpus)
+/* The vendors' own libraries know best what CUDA_VISIBLE_DEVICES and its like leave visible. */
+static const struct driver {
+    const char *libraries[6]; /* The names that it goes by, up to a NULL. */
+    const char *init, *count, *device, *bus_id;
+    int also_no_device;
+} DRIVERS[] = {
+    {{"libcuda.so.1"},
+     "cuInit",
+     "cuDeviceGetCount",
+     "cuDeviceGet",
+     "cuDeviceGetPCIBusId",
+     CUDA_STUB_LIBRARY},
+    /* Only ROCm's development package has the name without a version. */
+    {{"libamdhip64.so", "libamdhip64.so.8", "libamdhip64.so.7", "libamdhip64.so.6",
+      "libamdhip64.so.5"},
+     "hipInit",
+     "hipGetDeviceCount",
+     "hipDeviceGet",
+     "hipDeviceGetPCIBusId",
+     HIP_INVALID_DEVICE},
+};
+
+struct census {
+    enum vendors vendors;
+    struct phrase library; /* The last one tried, to be blamed for a crash. */
+    struct gpus gpus;
+};
+
+/* NULL if it is not installed, or is broken, which is a failure. */
+static void *load(const char *name, struct census *census)
 {
-    void *library = dlopen(driver->library, RTLD_LAZY);
+    census->library = phrase_of("%s", name);
+    void *library = dlopen(name, RTLD_LAZY);
+    const char *error = library == NULL ? dlerror() : NULL;
+    /* Of a library that it has found, the loader gives the path, or names what that needs. */
+    if (error != NULL && strstr(error, PHRASE("%s:", name)) != error) {
+        census->gpus.failure = phrase_of("%s cannot be loaded (%s)", name, ESCAPED(error));
+    }
+    return library;
+}
+
+static void ask_driver(const struct driver *driver, struct census *census)
+{
+    void *library = NULL;
+    for (const char *const *name = driver->libraries; *name != NULL && library == NULL; name++) {
+        library = load(*name, census);
+    }
     if (library == NULL) {
         return;
     }
@@ -30,9 +73,20 @@ static void ask_driver(const struct driver *driver, struct gpus *gpus)
     *(void **)&get_count = dlsym(library, driver->count);
     *(void **)&get_device = dlsym(library, driver->device);
     *(void **)&get_bus_id = dlsym(library, driver->bus_id);
+    struct gpus *gpus = &census->gpus;
+    if (init == NULL || get_count == NULL || get_device == NULL || get_bus_id == NULL) {
+        gpus->failure = phrase_of("%s lacks a driver's functions", census->library.chars);
+        return;
+    }
     int count = 0;
-    if (init == NULL || get_count == NULL || get_device == NULL || get_bus_id == NULL ||
-        init(0) != 0 || get_count(&count) != 0) {
+    int error = init(0);
+    const char *call = error != 0 ? driver->init : driver->count;
+    error = error != 0 ? error : get_count(&count);
+    if (error != 0) {
+        if (error != NO_DEVICE && error != driver->also_no_device) {
+            gpus->failure =
+                phrase_of("%s() of %s gave error %d", call, census->library.chars, error);
+        }
         return;
     }
     gpus->count = MIN(count, MOST_GPUS);
@@ -47,6 +101,7 @@ enum {
     ZE_INTEGRATED = 1,
     ZE_DEVICE_PROPERTIES = 0x3,
     ZE_PCI_PROPERTIES = 0x10008,
+    ZE_UNINITIALIZED = 0x78000001, /* The loader has found no driver with a device. */
 };
 
 struct ze_device_properties {
@@ -71,9 +126,9 @@ struct level_zero {
     int (*get_pci)(void *device, struct ze_pci_properties *properties);
 };
 
-static bool open_level_zero(struct level_zero *ze)
+static bool open_level_zero(struct level_zero *ze, struct census *census)
 {
-    void *library = dlopen("libze_loader.so.1", RTLD_LAZY);
+    void *library = load("libze_loader.so.1", census);
     if (library == NULL) {
         return false;
     }
@@ -82,8 +137,17 @@ static bool open_level_zero(struct level_zero *ze)
     *(void **)&ze->get_devices = dlsym(library, "zeDeviceGet");
     *(void **)&ze->get_properties = dlsym(library, "zeDeviceGetProperties");
     *(void **)&ze->get_pci = dlsym(library, "zeDevicePciGetPropertiesExt");
-    return ze->init != NULL && ze->get_drivers != NULL && ze->get_devices != NULL &&
-           ze->get_properties != NULL && ze->init(ZE_GPUS_ONLY) == 0;
+    if (ze->init == NULL || ze->get_drivers == NULL || ze->get_devices == NULL ||
+        ze->get_properties == NULL) {
+        census->gpus.failure = phrase_of("%s lacks a driver's functions", census->library.chars);
+        return false;
+    }
+    int error = ze->init(ZE_GPUS_ONLY);
+    if (error != 0 && error != ZE_UNINITIALIZED) {
+        census->gpus.failure =
+            phrase_of("zeInit() of %s gave error %#x", census->library.chars, (unsigned)error);
+    }
+    return error == 0;
 }
 
 static void add_intel_gpus(const struct level_zero *ze, void *driver, bool integrated,
@@ -110,12 +174,13 @@ static void add_intel_gpus(const struct level_zero *ze, void *driver, bool integ
 }
 
 /* Like PyTorch, takes one driver's GPUs, and integrated ones only for want of others. */
-static void ask_level_zero(struct gpus *gpus)
+static void ask_level_zero(struct census *census)
 {
+    struct gpus *gpus = &census->gpus;
     struct level_zero ze;
     void *drivers[MOST_GPUS];
     uint32_t count = MOST_GPUS;
-    if (!open_level_zero(&ze) || ze.get_drivers(&count, drivers) != 0) {
+    if (!open_level_zero(&ze, census) || ze.get_drivers(&count, drivers) != 0) {
         return;
     }
     for (int integrated = 0; integrated <= 1; integrated++) {
@@ -130,7 +195,7 @@ int gpus_count_level_zero(void)
     struct level_zero ze;
     void *drivers[MOST_GPUS];
     uint32_t count = MOST_GPUS;
-    if (!open_level_zero(&ze) || ze.get_drivers(&count, drivers) != 0) {
+    if (!open_level_zero(&ze, &(struct census){0}) || ze.get_drivers(&count, drivers) != 0) {
         return 0;
     }
     uint32_t most = 0;
@@ -144,27 +209,28 @@ int gpus_count_level_zero(void)
     return (int)most;
 }
 
-struct census {
-    enum vendors vendors;
-    struct gpus gpus;
-};
-
 static void ask_vendors(void *data)
 {
     struct census *census = data;
     struct gpus *gpus = &census->gpus;
     for (size_t i = 0;
          i < LENGTH(DRIVERS) && (census->vendors & NVIDIA_OR_AMD) != 0 && gpus->count == 0; i++) {
-        ask_driver(&DRIVERS[i], gpus);
+        ask_driver(&DRIVERS[i], census);
     }
-    if ((census->vendors & INTEL) != 0 && gpus->count == 0) {
-        ask_level_zero(gpus);
+    if (gpus->count > 0) {
+        gpus->failure = (struct phrase){0};
+    } else if ((census->vendors & INTEL) != 0 && gpus->failure.chars[0] == '\0') {
+        ask_level_zero(census); /* After a failure, the CPU's own graphics would only hide it. */
     }
 }
 
 struct gpus gpus_find(enum vendors vendors)
 {
     struct census census = {.vendors = vendors};
-    run_apart(ask_vendors, &census, sizeof census);
+    int status = run_apart(ask_vendors, &census, sizeof census);
+    if (status > 0) {
+        const char *how = WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it called exit()";
+        return (struct gpus){.failure = phrase_of("%s crashed (%s)", census.library.chars, how)};
+    }
     return census.gpus;
 }

@@ -1,6 +1,8 @@
 /* The GPUs that workers will see. */
 #pragma once
 
+#include "base/text.h"
+
 enum {
     MOST_GPUS = 64,
     BUS_ID_SIZE = 32
@@ -15,6 +17,7 @@ enum vendors {
 struct gpus {
     int count;
     char bus_ids[MOST_GPUS][BUS_ID_SIZE]; /* Such as "0000:3B:00.0"; empty where unknown. */
+    struct phrase failure; /* If there are none because an installed driver failed, how it did. */
 };
 
 /* Those of the first of the vendors that has any. Forks, so the caller must have one thread. */

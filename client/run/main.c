@@ -5,6 +5,7 @@
 
 #include "proto/socket.h"
 #include "run/hardware/hardware.h"
+#include "run/hardware/sharing.h"
 #include "run/hook/hook.h"
 #include "run/node.h"
 #include "run/output/say.h"
@@ -45,12 +46,13 @@ static void prepare_signals(struct options *options)
     sigprocmask(SIG_BLOCK, &forwarded, NULL);
 }
 
-static bool fit_to_hardware(struct launch *launch, struct text *why)
+static bool fit_to_hardware(struct launch *launch, struct worker_count *count, struct text *why)
 {
     const struct options *options = launch->options;
-    if (!hardware_count_processes(options, &launch->processes, why)) {
+    if (!hardware_count_workers(options, count, why)) {
         return false;
     }
+    launch->processes = count->workers;
     uint32_t on_host = worker_place(launch, &(struct assignment){0}).local_size;
     if (options->virtual_local_rank && !worker_devices_suffice(on_host, why)) {
         return false;
@@ -62,9 +64,10 @@ static bool fit_to_hardware(struct launch *launch, struct text *why)
 }
 
 /* Checks all that can be checked before anything starts. Returns 0 or the exit code. */
-static int plan(struct launch *launch, struct store *store, struct text *why)
+static int plan(struct launch *launch, struct store *store, struct worker_count *count,
+                struct text *why)
 {
-    if (!store_choose(store, launch->options, why) || !fit_to_hardware(launch, why)) {
+    if (!store_choose(store, launch->options, why) || !fit_to_hardware(launch, count, why)) {
         return EXIT_USAGE;
     }
     launch->job = store->job;
@@ -79,12 +82,13 @@ static int plan(struct launch *launch, struct store *store, struct text *why)
     return code;
 }
 
-static int run(const struct launch *launch, struct store *store)
+static int run(const struct launch *launch, struct store *store, struct worker_count count)
 {
     struct text why;
     int code = EXIT_FAILURE;
     struct keeper *keeper = keeper_new(launch, &why);
     socket_raise_limit(); /* Only now, so that workers have the limit that the user set. */
+    warn_of_shared_gpus(launch->options, launch->job, count);
     if (keeper != NULL && store_open(store, launch->options, launch->logs.scratch, &why)) {
         code = node_run(launch, keeper, store);
     } else {
@@ -109,9 +113,10 @@ int main(int argc, char **argv)
 
     struct launch launch = {.options = &options};
     struct store store;
-    int code = plan(&launch, &store, &why);
+    struct worker_count count;
+    int code = plan(&launch, &store, &count, &why);
     if (code == 0) {
-        code = run(&launch, &store);
+        code = run(&launch, &store, count);
     } else {
         say("%s", why.chars);
     }

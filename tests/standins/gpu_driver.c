@@ -1,4 +1,8 @@
-/* A stand-in for NVIDIA's driver library, with as many GPUs as STANDIN_GPUS says. */
+/*
+ * A stand-in for NVIDIA's driver library and for AMD's, with as many GPUs as STANDIN_GPUS says.
+ * STANDIN_CUDA_ERROR is what NVIDIA's answers when it starts; a negative one is a signal to die of.
+ */
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -6,10 +10,25 @@ int cuInit(unsigned flags);
 int cuDeviceGetCount(int *count);
 int cuDeviceGet(int *device, int index);
 int cuDeviceGetPCIBusId(char *id, int size, int device);
+int hipInit(unsigned flags);
+int hipGetDeviceCount(int *count) __attribute__((alias("cuDeviceGetCount")));
+int hipDeviceGet(int *device, int index) __attribute__((alias("cuDeviceGet")));
+int hipDeviceGetPCIBusId(char *id, int size, int device)
+    __attribute__((alias("cuDeviceGetPCIBusId")));
+
+int hipInit(unsigned flags)
+{
+    return flags == 0 ? 0 : 1;
+}
 
 int cuInit(unsigned flags)
 {
-    return flags == 0 ? 0 : 1;
+    const char *setting = getenv("STANDIN_CUDA_ERROR");
+    int error = setting != NULL ? (int)strtol(setting, NULL, 10) : 0;
+    if (error < 0) {
+        raise(-error);
+    }
+    return flags == 0 ? error : 1;
 }
 
 int cuDeviceGetCount(int *count)

@@ -1,4 +1,7 @@
-/* A stand-in for Intel's loader, with as many GPUs as STANDIN_XPUS says and an integrated one. */
+/*
+ * A stand-in for Intel's loader, with as many GPUs as STANDIN_XPUS says and an integrated one.
+ * STANDIN_ZE_ERROR is what it answers when it starts.
+ */
 #include <stdint.h>
 #include <stdlib.h>
 
@@ -17,7 +20,14 @@ static char integrated, discrete;
 
 int zeInit(uint32_t flags)
 {
-    return flags == 1 && getenv("STANDIN_XPUS") != NULL ? 0 : 1;
+    enum {
+        UNINITIALIZED = 0x78000001
+    };
+    const char *error = getenv("STANDIN_ZE_ERROR");
+    if (error != NULL) {
+        return (int)strtol(error, NULL, 0);
+    }
+    return flags == 1 && getenv("STANDIN_XPUS") != NULL ? 0 : UNINITIALIZED;
 }
 
 int zeDriverGet(uint32_t *count, void **drivers)

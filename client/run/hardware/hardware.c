@@ -1,33 +1,51 @@
+/* Counts the workers of --nproc-per-node=cpu, gpu, xpu and auto. */
 #include "run/hardware/hardware.h"
 
 #include <unistd.h>
 
+#include "base/cgroup.h"
 #include "common/gpus.h"
 
 static int count_cpus(void)
 {
     cpu_set_t allowed;
     bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
-    return known ? CPU_COUNT(&allowed) : (int)sysconf(_SC_NPROCESSORS_ONLN);
+    long cpus = known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+    uint64_t quota = cgroup_cpu_limit();
+    return (int)MIN((uint64_t)cpus, quota);
 }
 
-bool hardware_count_processes(const struct options *options, uint32_t *processes, struct text *why)
+/* Only `auto` may find none. */
+static bool count_gpus(int wanted, int *count, struct text *why)
 {
-    int count = options->processes;
-    if (count == ONE_PER_GPU || count == ONE_PER_XPU) {
-        bool intel = count == ONE_PER_XPU;
-        count = gpus_find(intel ? INTEL : NVIDIA_OR_AMD).count;
-        if (count == 0) {
-            return text_fail(why,
-                             "--nproc-per-node: no %s GPU is visible here; check the driver and "
-                             "%s, or give a number",
-                             intel ? "Intel" : "NVIDIA or AMD",
-                             intel ? "ZE_AFFINITY_MASK" : "CUDA_VISIBLE_DEVICES");
-        }
-    } else if (count == ONE_PER_GPU_OR_CPU) {
-        count = gpus_find(ANY_VENDOR).count;
+    bool intel = wanted == ONE_PER_XPU;
+    bool any = wanted == ONE_PER_GPU_OR_CPU;
+    struct gpus gpus = gpus_find(any ? ANY_VENDOR : intel ? INTEL : NVIDIA_OR_AMD);
+    *count = gpus.count;
+    if (gpus.failure.chars[0] != '\0') {
+        return text_fail(why,
+                         "--nproc-per-node: the GPU driver is installed but fails: %s; see what "
+                         "nvidia-smi, rocm-smi or xpu-smi says and repair the driver, or give "
+                         "\"cpu\" or a number",
+                         gpus.failure.chars);
     }
-    count = count > 0 ? count : count_cpus();
-    *processes = (uint32_t)MIN(count, MOST_PROCESSES);
+    return gpus.count > 0 || any ||
+           text_fail(why,
+                     "--nproc-per-node: no %s GPU is visible here; check the driver and %s, or "
+                     "give a number",
+                     intel ? "Intel" : "NVIDIA or AMD",
+                     intel ? "ZE_AFFINITY_MASK" : "CUDA_VISIBLE_DEVICES");
+}
+
+bool hardware_count_workers(const struct options *options, struct worker_count *count,
+                            struct text *why)
+{
+    int wanted = options->processes;
+    int gpus = 0;
+    if (wanted < 0 && wanted != ONE_PER_CPU && !count_gpus(wanted, &gpus, why)) {
+        return false;
+    }
+    int workers = wanted > 0 ? wanted : gpus > 0 ? gpus : count_cpus();
+    *count = (struct worker_count){(uint32_t)MIN(workers, MOST_PROCESSES), gpus > 0};
     return true;
 }

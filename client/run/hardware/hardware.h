@@ -5,8 +5,14 @@
 
 #include "run/options.h"
 
+struct worker_count {
+    uint32_t workers;
+    bool per_gpu; /* It is the number of GPUs, so each worker is sure to take one. */
+};
+
 /* The number that --nproc-per-node stands for. */
-bool hardware_count_processes(const struct options *options, uint32_t *processes, struct text *why);
+bool hardware_count_workers(const struct options *options, struct worker_count *count,
+                            struct text *why);
 
 /* The CPUs of each of `count` local ranks, in an array that the caller frees. */
 cpu_set_t *hardware_bind(enum binding binding, uint32_t count, struct text *why);
