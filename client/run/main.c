@@ -89,7 +89,7 @@ static int run(const struct launch *launch, struct store *store, struct worker_c
     struct keeper *keeper = keeper_new(launch, &why);
     socket_raise_limit(); /* Only now, so that workers have the limit that the user set. */
     warn_of_shared_gpus(launch->options, launch->job, count);
-    if (keeper != NULL && store_open(store, launch->options, launch->logs.scratch, &why)) {
+    if (keeper != NULL && store_open(store, launch->options, launch->logs.sockets.chars, &why)) {
         code = node_run(launch, keeper, store);
     } else {
         say("%s", why.chars);

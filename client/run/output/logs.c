@@ -2,37 +2,22 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/parse.h"
+#include "proto/socket.h"
 #include "run/output/say.h"
 #include "run/path.h"
 
 enum {
-    /* A socket's path has 107 bytes, and the private store's goes into the scratch folder. */
-    LONGEST_SCRATCH_PARENT = 80,
+    LONGEST_SOCKET_FOLDER = 96, /* A socket's whole path has 107 bytes. */
     ROOM_FOR_FILES = 64,
 };
-
-static bool create_scratch(struct logs *logs, struct text *why)
-{
-    const char *parents[] = {parse_env("TMPDIR"), "/tmp", "/dev/shm"};
-    for (size_t i = 0; i < LENGTH(parents); i++) {
-        const char *parent = parents[i];
-        if (parent != NULL && parent[0] == '/' && strlen(parent) <= LONGEST_SCRATCH_PARENT &&
-            strchr(parent, ',') == NULL &&
-            path_format(logs->scratch, "%s/muster-run-XXXXXX", parent) &&
-            mkdtemp(logs->scratch) != NULL) {
-            return true;
-        }
-    }
-    logs->scratch[0] = '\0';
-    return text_fail(why, "cannot create a temporary folder (%s); point TMPDIR at a writable one",
-                     strerror(errno));
-}
 
 static bool create_folders(const char *path)
 {
@@ -58,19 +43,114 @@ static struct phrase as_file_name(const char *name)
     return safe;
 }
 
-/* The path is absolute, as workers may change their directory. */
-static bool create_run_folder(struct logs *logs, const char *parent, const char *run_id,
-                              struct text *why)
+/* A folder that could be made may still be on a full disk. */
+static bool takes_files(const char *folder)
+{
+    char path[PATH_MAX];
+    path_format(path, "%s/probe", folder);
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0) {
+        return false;
+    }
+    bool written = write(fd, "", 1) == 1;
+    close(fd);
+    unlink(path);
+    return written;
+}
+
+/* Makes STEM and a random ending in `parent`. Its path is absolute, as workers may chdir(). */
+static bool create_private_folder(char path[PATH_MAX], const char *parent, const char *stem)
 {
     char absolute[PATH_MAX];
-    if (!create_folders(parent) || realpath(parent, absolute) == NULL ||
-        !path_format(logs->folder, "%s/%s_XXXXXX", absolute, as_file_name(run_id).chars) ||
-        mkdtemp(logs->folder) == NULL) {
-        return text_fail(why, "cannot create a log folder in %s (%s); give another --log-dir",
-                         QUOTED(parent), strerror(errno));
+    if (realpath(parent, absolute) == NULL ||
+        !path_format(path, "%s/%sXXXXXX", strcmp(absolute, "/") != 0 ? absolute : "", stem)) {
+        return false;
     }
-    return strlen(logs->folder) < PATH_MAX - ROOM_FOR_FILES ||
-           text_fail(why, "the path %s is too long; give another --log-dir", QUOTED(parent));
+    if (strlen(path) >= PATH_MAX - ROOM_FOR_FILES) {
+        errno = ENAMETOOLONG;
+        return false;
+    }
+    return mkdtemp(path) != NULL;
+}
+
+/* Names the scratch folder for sockets, and tries one, since some file systems have none. */
+static bool takes_sockets(struct logs *logs)
+{
+    int folder = -1; /* Stays open for as long as the name is used. */
+    logs->sockets = phrase_of("%s", logs->scratch);
+    if (strlen(logs->scratch) > LONGEST_SOCKET_FOLDER || strchr(logs->scratch, ',') != NULL) {
+        folder = open(logs->scratch, O_PATH | O_CLOEXEC);
+        logs->sockets = phrase_of("/proc/self/fd/%d", folder);
+    }
+    struct address probe = {.is_unix = true};
+    snprintf(probe.name, sizeof probe.name, "%.200s/probe", logs->sockets.chars);
+    int fd = socket_listen_at(&probe, 1);
+    if (fd >= 0) {
+        close(fd);
+        unlink(probe.name);
+    } else if (folder >= 0) {
+        close(folder);
+    }
+    return fd >= 0;
+}
+
+static bool create_scratch_in(struct logs *logs, const char *parent)
+{
+    if (parent == NULL || !create_private_folder(logs->scratch, parent, "muster-run-")) {
+        return false;
+    }
+    bool usable = takes_files(logs->scratch) && takes_sockets(logs);
+    if (!usable) {
+        rmdir(logs->scratch);
+    }
+    return usable;
+}
+
+/* Where Python's tempfile, and so torchrun, looks before it takes the current folder. */
+#define TEMPORARY_FOLDERS                                                                          \
+    parse_env("TMPDIR"), parse_env("TEMP"), parse_env("TMP"), "/tmp", "/var/tmp", "/usr/tmp"
+
+static bool fail_for_want_of_folder(struct text *why)
+{
+    return text_fail(why, "cannot create a temporary folder in TMPDIR, /tmp, /var/tmp or the "
+                          "current folder; point TMPDIR or --log-dir at a writable one");
+}
+
+/* `log_folder` may be NULL. */
+static bool create_scratch(struct logs *logs, const char *log_folder, struct text *why)
+{
+    const char *parents[] = {TEMPORARY_FOLDERS, "/dev/shm", log_folder, "."};
+    for (size_t i = 0; i < LENGTH(parents); i++) {
+        if (create_scratch_in(logs, parents[i])) {
+            return true;
+        }
+    }
+    logs->scratch[0] = '\0';
+    return fail_for_want_of_folder(why);
+}
+
+static bool create_run_folder(struct logs *logs, const char *parent, const char *run_id)
+{
+    return create_private_folder(logs->folder, parent, PHRASE("%s_", as_file_name(run_id).chars));
+}
+
+static bool create_temporary_run_folder(struct logs *logs, const char *run_id, struct text *why)
+{
+    const char *parents[] = {TEMPORARY_FOLDERS, "."};
+    if (parents[0] != NULL) {
+        create_folders(parents[0]);
+    }
+    for (size_t i = 0; i < LENGTH(parents); i++) {
+        if (parents[i] == NULL || !create_run_folder(logs, parents[i], run_id)) {
+            continue;
+        }
+        if (takes_files(logs->folder)) {
+            say("logs are in %s", ESCAPED(logs->folder));
+            return true;
+        }
+        rmdir(logs->folder);
+    }
+    return fail_for_want_of_folder(why);
 }
 
 static bool writes_logs(const struct options *options)
@@ -86,19 +166,17 @@ static bool writes_logs(const struct options *options)
 bool logs_create(struct logs *logs, const struct options *options, const char *run_id,
                  struct text *why)
 {
-    logs->discarded = options->log_dir != NULL && strcmp(options->log_dir, "/dev/null") == 0;
-    if (options->log_dir != NULL && !logs->discarded) {
-        return create_run_folder(logs, options->log_dir, run_id, why) && create_scratch(logs, why);
+    const char *given = options->log_dir;
+    logs->discarded = given != NULL && strcmp(given, "/dev/null") == 0;
+    if (logs->discarded || (given == NULL && !writes_logs(options))) {
+        return create_scratch(logs, NULL, why) && path_format(logs->folder, "%s", logs->scratch);
     }
-    if (logs->discarded || !writes_logs(options)) {
-        return create_scratch(logs, why) && path_format(logs->folder, "%s", logs->scratch);
+    if (given != NULL && !(create_folders(given) && create_run_folder(logs, given, run_id))) {
+        return text_fail(why, "cannot create a log folder in %s (%s); give another --log-dir",
+                         QUOTED(given), strerror(errno));
     }
-    const char *temporary = parse_env("TMPDIR");
-    if (!create_run_folder(logs, temporary != NULL ? temporary : "/tmp", run_id, why)) {
-        return false;
-    }
-    say("logs are in %s", ESCAPED(logs->folder));
-    return create_scratch(logs, why);
+    return (given != NULL || create_temporary_run_folder(logs, run_id, why)) &&
+           create_scratch(logs, logs->folder, why);
 }
 
 static int remove_entry(const char *path, const struct stat *file, int type, struct FTW *walk)

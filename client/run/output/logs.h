@@ -7,6 +7,7 @@
 
 struct logs {
     char scratch[PATH_MAX]; /* The user's alone, and removed at the end. */
+    struct phrase sockets;  /* The launcher's name for `scratch` in a socket's address. */
     char folder[PATH_MAX]; /* Holds attempt_N/LOCAL_RANK/. The scratch folder, if no log is kept. */
     bool discarded;        /* --log-dir=/dev/null */
 };

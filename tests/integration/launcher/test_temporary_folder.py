@@ -1,0 +1,67 @@
+"""Where the launcher keeps its own files, when the usual places are of no use."""
+
+from pathlib import Path
+
+import pytest
+
+from support import program
+from support.launchers import said
+
+# The lone private store has its socket in that folder.
+SCRIPT = f'{program("storectl")} set key value >&2; echo "${{TORCHELASTIC_ERROR_FILE%/attempt*}}"'
+UNSET = dict.fromkeys(["TMPDIR", "TEMP", "TMP"])
+
+
+def parent_of_files(launchers, *flags, env, **options):
+    run = launchers.run(*flags, "--rdzv-id=job", script=SCRIPT, env=UNSET | env, **options)
+    return Path(run.out.strip()).parent
+
+
+def read_only(*mounts):
+    """Runs a command where nothing is writable but what bwrap's `mounts` make so."""
+    return ["bwrap", "--die-with-parent", "--ro-bind", "/", "/", "--proc", "/proc",
+            "--dev-bind", "/dev", "/dev", "--tmpfs", "/dev/shm", "--remount-ro", "/dev/shm",
+            *mounts]  # fmt: skip
+
+
+@pytest.mark.parametrize("name", ["relative", "a,b", "with space", "/".join(["x" * 200] * 3)])
+def test_any_tmpdir_will_do(launchers, name):
+    folder = launchers.folder / name
+    folder.mkdir(parents=True)
+    assert parent_of_files(launchers, env={"TMPDIR": name}) == folder
+    assert list(folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("flags", [[], ["--redirects=2"]])
+@pytest.mark.parametrize("variable", ["TEMP", "TMP"])
+def test_an_unusable_tmpdir_is_passed_over_as_python_does(launchers, flags, variable):
+    env = {"TMPDIR": launchers.write("file", ""), variable: launchers.folder}
+    assert parent_of_files(launchers, *flags, env=env) == launchers.folder
+
+
+@pytest.mark.parametrize("flags", [[], ["--redirects=2"]])
+def test_a_full_tmpdir_is_passed_over(launchers, flags):
+    (launchers.folder / "full").mkdir()
+    fill = 'mount -t tmpfs -o size=4k none full && echo >full/file && exec "$@"'
+    via = ["unshare", "--map-root-user", "--mount", "sh", "-c", fill, "sh"]
+    env = {"TMPDIR": "full", "TMP": launchers.folder}
+    assert parent_of_files(launchers, *flags, env=env, via=via) == launchers.folder
+
+
+def test_the_current_folder_is_the_last_resort(launchers):
+    via = read_only("--bind", launchers.folder, launchers.folder)
+    assert parent_of_files(launchers, env={}, via=via) == launchers.folder
+    assert list(launchers.folder.iterdir()) == []
+
+
+def test_a_log_folder_is_enough(launchers):
+    logs = launchers.folder / "logs"
+    logs.mkdir()
+    via = read_only("--bind", logs, logs)
+    assert parent_of_files(launchers, "--log-dir=logs", env={}, via=via) == logs
+    assert [path.name for path in logs.glob("*/*")] == ["attempt_0"]
+
+
+def test_without_any_writable_folder_it_says_what_to_do(launchers):
+    run = launchers.run("true", env=UNSET, via=read_only(), code=1)
+    assert said(run)[0].endswith("point TMPDIR or --log-dir at a writable one")
