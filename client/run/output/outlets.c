@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "run/output/terminal.h"
+
 enum {
     STREAMS = 2 /* Stream 0 is descriptor 1, and bit 1 in the options. */
 };
@@ -79,22 +81,25 @@ static bool choose_route(struct outlets *outlets, const struct assignment *assig
                                              (int)assignment->local_rank, name, &route->file, why);
 }
 
-/* Returns the worker's end, or -1. */
+/* Returns the worker's end, or -1. `errors` is its end of standard error, once that is open. */
 static int open_stream(struct outlets *outlets, const struct assignment *assignment, int fd,
-                       struct text *why)
+                       int errors, struct text *why)
 {
     struct output_route route;
     if (!choose_route(outlets, assignment, fd, &route, why)) {
         return -1;
     }
+    bool untouched = route.console != NULL && route.file == NULL && !route.prefixed;
     int end = -1;
-    if (fd == STDOUT_FILENO && route.console != NULL && route.file == NULL && !route.prefixed) {
-        /* Nothing is to be done with it, so the worker keeps the terminal. */
-        end = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (fd == STDOUT_FILENO && untouched) {
+        /* On one screen, a line that overtook a progress bar's redrawing would garble both. */
+        bool together = isatty(errors) == 1 && terminal_has_both_streams();
+        end = fcntl(together ? errors : fd, F_DUPFD_CLOEXEC, 0);
         if (end < 0) {
             text_fail(why, "cannot pass on standard output (%s)", strerror(errno));
         }
     } else {
+        route.terminal = untouched && isatty(fd) == 1;
         outlets->outputs[assignment->local_rank][fd - 1] =
             output_new(outlets->base, &route, &end, why);
     }
@@ -108,15 +113,15 @@ bool outlets_open(struct outlets *outlets, const struct assignment *assignment, 
                                    assignment->local_rank, why)) {
         return false;
     }
-    fds[0] = open_stream(outlets, assignment, STDOUT_FILENO, why);
-    if (fds[0] < 0) {
+    fds[1] = open_stream(outlets, assignment, STDERR_FILENO, -1, why);
+    if (fds[1] < 0) {
         return false;
     }
-    fds[1] = open_stream(outlets, assignment, STDERR_FILENO, why);
-    if (fds[1] < 0) {
-        close(fds[0]);
+    fds[0] = open_stream(outlets, assignment, STDOUT_FILENO, fds[1], why);
+    if (fds[0] < 0) {
+        close(fds[1]);
     }
-    return fds[1] >= 0;
+    return fds[0] >= 0;
 }
 
 struct span outlets_catch_up(struct outlets *outlets, uint32_t local_rank)

@@ -2,27 +2,31 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/array.h"
 #include "link/timer.h"
+#include "run/output/terminal.h"
 
 enum {
     READ_SIZE = 64 * 1024,
     LONGEST_HELD = 256 * 1024,
     LONGEST_FILTER = 1024,
+    MOST_IN_TERMINAL = 128 * 1024,
     TAIL_SIZE = 4096,
     TAIL_LINES = 20,
     /* How long an unfinished line waits for its end. It may be a prompt or a progress bar. */
+    TERMINAL_HOLD_MS = 10,
     PLAIN_HOLD_MS = 100,
     PREFIXED_HOLD_MS = 1000,
 };
 
 struct output {
     struct output_route route;
-    struct event readable, hold_timer;
+    struct event readable, hold_timer, resized;
     int fd;
     bool ended;
     char *held;
@@ -90,7 +94,8 @@ static void hold(struct output *output, struct span bytes)
 
 static void start_hold_timer(struct output *output)
 {
-    timer_start(&output->hold_timer, output->route.prefixed ? PREFIXED_HOLD_MS : PLAIN_HOLD_MS);
+    uint32_t ms = output->route.prefixed ? PREFIXED_HOLD_MS : PLAIN_HOLD_MS;
+    timer_start(&output->hold_timer, output->route.terminal ? TERMINAL_HOLD_MS : ms);
 }
 
 static void on_held_too_long(evutil_socket_t fd, short what, void *argument)
@@ -158,8 +163,10 @@ static size_t read_some(struct output *output)
 /* Takes what the pipe holds now and no more, as a child of the worker may write for ever. */
 static void catch_up(struct output *output)
 {
-    int unread = 0;
-    ioctl(output->fd, FIONREAD, &unread);
+    int unread = MOST_IN_TERMINAL; /* A terminal counts only a part of what it holds. */
+    if (!output->route.terminal) {
+        ioctl(output->fd, FIONREAD, &unread);
+    }
     for (size_t taken = 0, size = 1; taken < (size_t)unread && size > 0; taken += size) {
         size = read_some(output);
     }
@@ -178,12 +185,21 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
     }
 }
 
+static void on_resized(evutil_socket_t signal, short what, void *argument)
+{
+    (void)signal;
+    (void)what;
+    const struct output *output = argument;
+    terminal_copy_size(output->fd);
+}
+
 struct output *output_new(struct event_base *base, const struct output_route *route, int *write_end,
                           struct text *why)
 {
     int ends[2];
     struct output *output = calloc(1, sizeof *output);
-    if (output == NULL || pipe2(ends, O_CLOEXEC) != 0) {
+    bool terminal = output != NULL && route->terminal && terminal_open(ends);
+    if (output == NULL || (!terminal && pipe2(ends, O_CLOEXEC) != 0)) {
         text_fail(why, "cannot make a pipe for its output (%s)", strerror(errno));
         sink_close(route->file);
         free(output);
@@ -191,9 +207,15 @@ struct output *output_new(struct event_base *base, const struct output_route *ro
     }
     evutil_make_socket_nonblocking(ends[0]);
     output->route = *route;
+    output->route.terminal = terminal;
     output->fd = ends[0];
     event_assign(&output->readable, base, output->fd, EV_READ | EV_PERSIST, on_readable, output);
     evtimer_assign(&output->hold_timer, base, on_held_too_long, output);
+    evsignal_assign(&output->resized, base, SIGWINCH, on_resized, output);
+    if (terminal) {
+        evsignal_add(&output->resized, NULL);
+        terminal_copy_size(output->fd);
+    }
     output_resume(output);
     *write_end = ends[1];
     return output;
@@ -206,6 +228,7 @@ void output_free(struct output *output)
     }
     catch_up(output);
     event_del(&output->readable);
+    event_del(&output->resized);
     close(output->fd);
     sink_close(output->route.file);
     free(output->held);
@@ -225,9 +248,12 @@ struct span output_tail(struct output *output)
         return (struct span){"", 0};
     }
     catch_up(output);
+    bool cut = output->tail_length == TAIL_SIZE;
+    if (output->route.terminal) {
+        output->tail_length = terminal_strip_escapes(output->tail, output->tail_length);
+    }
     const char *end = output->tail + output->tail_length;
     const char *start = output->tail;
-    bool cut = output->tail_length == TAIL_SIZE;
     size_t lines = 0;
     for (const char *at = end; at > output->tail && lines < TAIL_LINES; at--) {
         if (at < end && at[-1] == '\n') {

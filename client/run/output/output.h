@@ -11,6 +11,7 @@ struct output_route {
     struct sink *console;
     struct sink *filtered; /* Gets the prefixed lines that hold one of `filters`. */
     const char *filters;   /* Comma-separated; two commas stand for one in a filter. */
+    bool terminal; /* The console is standard error, a terminal, and the worker is to see one. */
     bool prefixed;
     struct phrase prefix;
 };
