@@ -12,12 +12,6 @@
 
 #include "base/array.h"
 
-struct process {
-    pid_t pid, parent, group, session;
-    char state;
-    bool descends;
-};
-
 pid_t process_start(const char *path, char *const *(*prepare)(const void *context),
                     const void *context)
 {
@@ -62,7 +56,7 @@ static bool read_process(pid_t pid, struct process *process)
     }
     *process = (struct process){.pid = pid, .state = at[2]};
     process->parent = (pid_t)strtol(at + 3, &at, 10);
-    process->group = (pid_t)strtol(at, &at, 10);
+    (void)strtol(at, &at, 10);
     process->session = (pid_t)strtol(at, &at, 10);
     return true;
 }
@@ -90,6 +84,12 @@ bool process_is_stopped(pid_t pid)
 {
     struct process process;
     return read_process(pid, &process) && (process.state == 'T' || process.state == 't');
+}
+
+bool process_is_uninterruptible(pid_t pid)
+{
+    struct process process;
+    return read_process(pid, &process) && process.state == 'D';
 }
 
 /* Not so in a new PID namespace that has kept its parent's mounts. */
@@ -144,26 +144,30 @@ static void mark_descendants(struct process *processes, size_t count)
     }
 }
 
-size_t process_signal_descendants(int signal, const pid_t *spared, size_t spared_count)
+struct processes process_descendants(void)
 {
-    struct process *processes = NULL;
-    size_t count = list_processes(&processes);
-    if (count == 0) {
-        return 0;
+    struct processes found = {0};
+    size_t count = list_processes(&found.items);
+    if (count > 0) {
+        mark_descendants(found.items, count);
     }
-    mark_descendants(processes, count);
-    size_t signalled = 0;
     for (size_t i = 0; i < count; i++) {
-        bool wanted = processes[i].descends;
-        for (size_t k = 0; k < spared_count && wanted; k++) {
-            wanted = processes[i].group != spared[k];
-        }
-        if (wanted && kill(processes[i].pid, signal) == 0) {
-            signalled++;
+        if (found.items[i].descends) {
+            found.items[found.count++] = found.items[i];
         }
     }
-    free(processes);
-    return signalled;
+    return found;
+}
+
+size_t process_kill_descendants(void)
+{
+    struct processes descendants = process_descendants();
+    size_t killed = 0;
+    for (size_t i = 0; i < descendants.count; i++) {
+        killed += kill(descendants.items[i].pid, SIGKILL) == 0 ? 1 : 0;
+    }
+    free(descendants.items);
+    return killed;
 }
 
 struct phrase phrase_signal(int signal)

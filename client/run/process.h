@@ -23,11 +23,25 @@ bool process_is_slurms(pid_t pid);
 /* By a signal, or by a debugger. */
 bool process_is_stopped(pid_t pid);
 
-/*
- * Signals the caller's descendants outside its own session, but for the process groups in
- * `spared`. Returns how many there were.
- */
-size_t process_signal_descendants(int signal, const pid_t *spared, size_t spared_count);
+/* In a sleep that no signal ends, as in a hung driver or file system. */
+bool process_is_uninterruptible(pid_t pid);
+
+struct process {
+    pid_t pid, parent, session;
+    char state;
+    bool descends;
+};
+
+struct processes {
+    size_t count;
+    struct process *items; /* The caller frees them. */
+};
+
+/* The caller's descendants outside its own session. None if /proc is of no use. */
+struct processes process_descendants(void);
+
+/* Kills those. Returns how many there were. */
+size_t process_kill_descendants(void);
 
 struct phrase phrase_signal(int signal);
 #define SIGNAL_NAME(signal) (phrase_signal(signal).chars) /* "SIGTERM" */

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "run/process.h"
+#include "run/workers/recipients.h"
 
 enum {
     NOBODY_LEFT = -1,
@@ -49,12 +50,12 @@ union descriptors {
 struct ward {
     const struct launch *launch;
     int orders, news, children;
-    bool killing;
-    pid_t running[MOST_PROCESSES];    /* By local rank; 0 once reaped. */
-    pid_t terminated[MOST_PROCESSES]; /* The groups that have been asked to end. */
+    bool sweeping, killing;
+    pid_t running[MOST_PROCESSES]; /* By local rank; 0 once reaped. */
+    struct pids asked;             /* The processes that have been asked to end. */
 };
 
-static void signal_workers(const struct ward *ward, int signal)
+static void signal_groups(const struct ward *ward, int signal)
 {
     for (uint32_t i = 0; i < ward->launch->processes; i++) {
         if (ward->running[i] != 0) {
@@ -67,18 +68,61 @@ static void signal_workers(const struct ward *ward, int signal)
  * Slurm signals only its tasks at some sites, and all their descendants at others. There a second
  * copy would cut short a worker's checkpoint. We can tell which it is by getting one ourselves.
  */
-static void pass_on(const struct ward *ward, const struct order *order)
+static bool sender_reached_all(const struct order *order)
 {
     sigset_t awaited;
     sigemptyset(&awaited);
     sigaddset(&awaited, order->signal);
     siginfo_t copy;
-    bool reached_all = process_is_slurms(order->sender) &&
-                       sigtimedwait(&awaited, &copy, &(struct timespec){0, OWN_COPY_NS}) > 0 &&
-                       copy.si_pid == order->sender;
-    if (!reached_all) {
-        signal_workers(ward, order->signal);
+    return process_is_slurms(order->sender) &&
+           sigtimedwait(&awaited, &copy, &(struct timespec){0, OWN_COPY_NS}) > 0 &&
+           copy.si_pid == order->sender;
+}
+
+static void pass_on(struct ward *ward, const struct order *order)
+{
+    bool terminating = order->kind == ORDER_TERMINATE;
+    int signal = sender_reached_all(order) ? 0 : order->signal;
+    struct processes descendants = process_descendants();
+    if (descendants.count == 0) {
+        signal_groups(ward, signal); /* Without /proc, a wrapper's children can't be told apart. */
     }
+    struct pids warned = {0};
+    struct pids *recipients = terminating ? &ward->asked : &warned;
+    size_t first = recipients->count;
+    for (uint32_t i = 0; i < ward->launch->processes && descendants.count > 0; i++) {
+        if (ward->running[i] != 0) {
+            recipients_add(recipients, &descendants, ward->running[i], order->signal, terminating);
+        }
+    }
+    for (size_t i = first; i < recipients->count; i++) {
+        kill(recipients->items[i], signal);
+    }
+    free(warned.items);
+    free(descendants.items);
+}
+
+/* An orphan may be a trainer that is saving, so its own helpers wait until they are orphans too. */
+static void sweep(struct ward *ward)
+{
+    struct processes descendants = process_descendants();
+    struct pids recipients = {0};
+    pid_t self = getpid();
+    for (size_t i = 0; i < descendants.count; i++) {
+        const struct process *each = &descendants.items[i];
+        if (each->parent == self && !pids_hold(&ward->asked, each->pid)) {
+            recipients_add(&recipients, &descendants, each->pid, SIGTERM, true);
+        }
+    }
+    for (size_t i = 0; i < recipients.count; i++) {
+        if (!pids_hold(&ward->asked, recipients.items[i])) {
+            pids_add(&ward->asked, recipients.items[i]);
+            kill(recipients.items[i], SIGTERM);
+            kill(recipients.items[i], SIGCONT);
+        }
+    }
+    free(recipients.items);
+    free(descendants.items);
 }
 
 static void tell(const struct ward *ward, int local_rank, int status)
@@ -102,8 +146,10 @@ static bool reap(struct ward *ward)
     }
     if (pid == 0 && ward->killing) {
         /* Each death brings us back here, to catch what was forked in the meantime. */
-        signal_workers(ward, SIGKILL);
-        process_signal_descendants(SIGKILL, NULL, 0);
+        signal_groups(ward, SIGKILL);
+        process_kill_descendants();
+    } else if (pid == 0 && ward->sweeping) {
+        sweep(ward);
     }
     return pid == 0;
 }
@@ -112,9 +158,9 @@ static void spawn(struct ward *ward, const struct assignment *assignment, const 
 {
     pid_t pid = worker_start(ward->launch, assignment, fds);
     pid_t answer = pid > 0 ? pid : -errno;
-    ward->killing = false;
+    ward->sweeping = ward->killing = false;
+    ward->asked.count = 0;
     ward->running[assignment->local_rank] = MAX(pid, 0);
-    ward->terminated[assignment->local_rank] = 0;
     close(fds[0]);
     close(fds[1]);
     send(ward->orders, &answer, sizeof answer, MSG_NOSIGNAL);
@@ -145,13 +191,11 @@ static bool obey(struct ward *ward)
         break;
     case ORDER_TERMINATE:
         pass_on(ward, &order);
-        signal_workers(ward, SIGCONT);
-        for (uint32_t i = 0; i < ward->launch->processes; i++) {
-            ward->terminated[i] = MAX(ward->terminated[i], ward->running[i]);
-        }
+        signal_groups(ward, SIGCONT);
         break;
     case ORDER_SWEEP:
-        process_signal_descendants(SIGTERM, ward->terminated, ward->launch->processes);
+        ward->sweeping = true;
+        sweep(ward);
         break;
     case ORDER_KILL:
         ward->killing = true;
@@ -261,7 +305,7 @@ static void bury(struct keeper *keeper)
     }
     waitpid(keeper->pid, &status, 0);
     keeper->pid = 0;
-    while (status != 0 && process_signal_descendants(SIGKILL, NULL, 0) > 0) {
+    while (status != 0 && process_kill_descendants() > 0) {
         waitpid(-1, NULL, 0);
     }
 }
@@ -356,4 +400,16 @@ void keeper_sweep(struct keeper *keeper)
 void keeper_kill(struct keeper *keeper)
 {
     give(keeper, &(struct order){.kind = ORDER_KILL});
+}
+
+void keeper_reap_strays(const struct keeper *keeper, pid_t store)
+{
+    for (;;) {
+        siginfo_t child = {0};
+        waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT);
+        if (child.si_pid == 0 || child.si_pid == keeper->pid || child.si_pid == store) {
+            return;
+        }
+        waitpid(child.si_pid, NULL, 0);
+    }
 }

@@ -37,7 +37,7 @@ void keeper_watch(struct keeper *keeper, struct event_base *base,
 pid_t keeper_spawn(struct keeper *keeper, const struct assignment *assignment, const int fds[2]);
 
 /*
- * Signals the process group of each running worker, unless `sender` has reached them itself. That
+ * Signals each running worker as recipients.h says, unless `sender` has reached them itself. That
  * is who signalled the launcher, or 0 if nobody did.
  */
 void keeper_forward(struct keeper *keeper, int signal, pid_t sender);
@@ -45,8 +45,14 @@ void keeper_forward(struct keeper *keeper, int signal, pid_t sender);
 /* The same, to ask them to end. */
 void keeper_terminate(struct keeper *keeper, int signal, pid_t sender);
 
-/* Sends SIGTERM to the descendants that keeper_terminate() has not reached. */
+/* Sends SIGTERM to the orphans that have not been asked to end, and from now on to new ones. */
 void keeper_sweep(struct keeper *keeper);
 
 /* Kills every descendant. */
 void keeper_kill(struct keeper *keeper);
+
+/*
+ * Reaps the launcher's ended children, but for the keeper and `store`. As a container's first
+ * process, the launcher inherits every orphan in it.
+ */
+void keeper_reap_strays(const struct keeper *keeper, pid_t store);

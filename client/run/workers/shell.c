@@ -1,0 +1,106 @@
+#include "run/workers/shell.h"
+
+#include <regex.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+enum {
+    BASH_SCRIPT_FD = 255,
+    LONGEST_SCRIPT = 64 * 1024,
+};
+
+/* By its executable, since a script's process is named after the script. */
+bool is_shell(pid_t pid)
+{
+    static const char SHELLS[] = " sh ash bash busybox csh dash fish ksh mksh tcsh zsh ";
+    char path[PATH_MAX] = "";
+    if (readlink(PHRASE("/proc/%d/exe", pid), path, sizeof path - 1) <= 0) {
+        return false;
+    }
+    const char *name = basename(path);
+    int length = (int)strcspn(name, " -0123456789"); /* "bash (deleted)", "zsh-5.9", "ksh93" */
+    const char *rest = name + length;
+    bool versioned = rest[strspn(rest, "-.0123456789")] == '\0' || *rest == ' ';
+    return versioned && strstr(SHELLS, PHRASE(" %.*s ", length, name)) != NULL;
+}
+
+/* `set` is "SigCgt", "SigIgn" or "SigBlk": the signals that it catches, ignores or blocks. */
+static bool in_set(pid_t pid, const char *set, int signal)
+{
+    FILE *status = fopen(PHRASE("/proc/%d/status", pid), "re");
+    if (status == NULL) {
+        return false;
+    }
+    uint64_t mask = 0;
+    for (char line[128]; fgets(line, sizeof line, status) != NULL;) {
+        if (strncmp(line, set, strlen(set)) == 0) {
+            mask = strtoull(line + strlen(set) + 1, NULL, 16);
+        }
+    }
+    fclose(status);
+    return (mask >> (signal - 1) & 1) != 0;
+}
+
+/* Looks for a line such as `trap 'save' USR1 TERM` in a file, or in a command line. */
+static bool has_trap_line(const char *path, int signal)
+{
+    char text[LONGEST_SCRIPT];
+    size_t size = 0;
+    if (!file_is_regular(path) || file_read(path, text, sizeof text - 1, &size) != 0) {
+        return false;
+    }
+    for (char *at = text; (at = memchr(at, '\0', size - (size_t)(at - text))) != NULL;) {
+        *at = '\n';
+    }
+    text[size] = '\0';
+    regex_t trap;
+    if (regcomp(
+            &trap,
+            PHRASE("^([^#]*\\W)?trap\\s.*\\s(SIG)?%s(\\s+\\w+)*\\s*([;#]|$)", sigabbrev_np(signal)),
+            REG_EXTENDED | REG_ICASE | REG_NOSUB) != 0) {
+        return false;
+    }
+    bool found = false;
+    for (char *rest = text; rest != NULL && !found;) {
+        const char *line = strsep(&rest, "\n");
+        found = strstr(line, "trap") != NULL && regexec(&trap, line, 0, NULL, 0) == 0;
+    }
+    regfree(&trap);
+    return found;
+}
+
+bool handles_signal(pid_t pid, int signal)
+{
+    bool caught = in_set(pid, "SigCgt", signal);
+    if (!is_shell(pid)) {
+        /* It may block the signal to wait for it, but the mask hides that during the wait. */
+        return caught || in_set(pid, "SigBlk", signal) ||
+               strstr(file_phrase(PHRASE("/proc/%d/wchan", pid)).chars, "sigtimedwait") != NULL;
+    }
+    /*
+     * Shells catch SIGINT for their own ends. Under an EXIT trap bash catches every fatal signal,
+     * even SIGSYS, only to run that trap and die. Then nothing but the script's text can tell.
+     */
+    if (caught && (signal == SIGINT || in_set(pid, "SigCgt", SIGSYS))) {
+        return has_trap_line(PHRASE("/proc/%d/fd/%d", pid, BASH_SCRIPT_FD), signal) ||
+               has_trap_line(PHRASE("/proc/%d/cmdline", pid), signal);
+    }
+    return caught;
+}
+
+bool ignores_signal(pid_t pid, int signal)
+{
+    return in_set(pid, "SigIgn", signal);
+}
+
+/*
+ * POSIX has such a command start with SIGINT and SIGQUIT ignored. Programs often take the first
+ * back, while bash always ignores the second.
+ */
+bool runs_in_background(pid_t pid)
+{
+    return ignores_signal(pid, is_shell(pid) ? SIGINT : SIGQUIT);
+}

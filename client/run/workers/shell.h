@@ -1,0 +1,15 @@
+/* What /proc tells of the shell that runs a wrapper script, and of the commands that it starts. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+bool is_shell(pid_t pid);
+
+/* Whether a process would act on the signal. For a shell, whether its script has a trap for it. */
+bool handles_signal(pid_t pid, int signal);
+
+bool ignores_signal(pid_t pid, int signal);
+
+/* Whether its shell started it with `&`. */
+bool runs_in_background(pid_t pid);
