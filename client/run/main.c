@@ -73,13 +73,20 @@ static int plan(struct launch *launch, struct store *store, struct worker_count 
     launch->job = store->job;
     launch->run_id = store_run_id(store);
     int code = command_resolve(&launch->command, launch->options, why);
-    if (code == 0 && !logs_create(&launch->logs, launch->options, launch->run_id, why)) {
+    if (code != 0) {
+        return code;
+    }
+    if (!logs_create(&launch->logs, launch->options, launch->run_id, why)) {
         return EXIT_FAILURE;
     }
-    if (code == 0 && !launch->options->no_hook) {
+    if (!watchdog_configure(&launch->watchdog, launch->options, launch->logs.scratch, why)) {
+        logs_remove_scratch(&launch->logs);
+        return EXIT_USAGE;
+    }
+    if (!launch->options->no_hook) {
         hook_install(launch->logs.scratch, launch->hook);
     }
-    return code;
+    return 0;
 }
 
 static int run(const struct launch *launch, struct store *store, struct worker_count count)
@@ -96,6 +103,7 @@ static int run(const struct launch *launch, struct store *store, struct worker_c
     }
     store_kill(store);
     keeper_free(keeper);
+    timer_file_remove(launch->watchdog.timer_file);
     logs_remove_scratch(&launch->logs);
     return code;
 }

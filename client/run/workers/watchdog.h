@@ -1,0 +1,39 @@
+/*
+ * torchrun's two ways to end a stuck worker: the timers that it sets for itself, with
+ * TORCHELASTIC_ENABLE_FILE_TIMER, and TORCHELASTIC_UNINTERRUPTIBLE_STATE_TIMEOUT.
+ */
+#pragma once
+
+#include <event2/event.h>
+
+#include "run/options.h"
+#include "run/workers/timer_file.h"
+
+struct watchdog_config {
+    int timer_file;              /* Or -1. The launcher removes it at the end. */
+    uint32_t uninterruptible_ms; /* Or 0. */
+    uint32_t grace_ms;           /* From a timer's signal to SIGKILL. */
+};
+
+/* Reads the variables, and sets that for the workers, so call it before the keeper starts. */
+bool watchdog_configure(struct watchdog_config *config, const struct options *options,
+                        const char *scratch, struct text *why);
+
+/* Watches one generation's workers. It costs nothing unless a variable has switched it on. */
+struct watchdog;
+
+/* A worker has failed by getting stuck, and has ended or been killed. `cause` follows its rank. */
+typedef void watchdog_handler(void *owner, uint32_t local_rank, const char *cause,
+                              uint32_t exit_code);
+
+/* NULL without memory. */
+struct watchdog *watchdog_new(struct event_base *base, const struct watchdog_config *config,
+                              uint32_t workers, watchdog_handler *stuck, void *owner);
+
+/* Accepts NULL. */
+void watchdog_free(struct watchdog *watchdog);
+
+void watchdog_started(struct watchdog *watchdog, uint32_t local_rank, uint32_t rank, pid_t pid);
+
+/* Calls the handler if a timer of this worker had expired. */
+void watchdog_exited(struct watchdog *watchdog, uint32_t local_rank);
