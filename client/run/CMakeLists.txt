@@ -30,6 +30,7 @@ add_executable(muster-run
   gateway/vouching.c
   gateway/window.c
   hardware/hardware.c
+  hardware/sharing.c
   hook/hook.c
   output/error_file.c
   output/logs.c
@@ -37,11 +38,16 @@ add_executable(muster-run
   output/output.c
   output/say.c
   output/sink.c
+  output/terminal.c
   store/choose.c
   store/host.c
   store/probe.c
   workers/crew.c
   workers/keeper.c
+  workers/recipients.c
+  workers/shell.c
+  workers/timer_file.c
+  workers/watchdog.c
   workers/worker.c
 )
 target_link_libraries(muster-run PRIVATE muster_link PkgConfig::jansson)

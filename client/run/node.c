@@ -300,6 +300,7 @@ static void on_signal(evutil_socket_t fd, short what, void *argument)
             schedule_step(node);
         }
     }
+    keeper_reap_orphans(node->keeper, node->store->pid);
 }
 
 static int open_signals(const struct options *options)

@@ -9,7 +9,7 @@ import sys
 
 _folder = os.path.dirname(__file__)
 _route = os.environ.pop("MUSTER_HOOK", None)
-if _route is not None and sys.version_info >= (3, 8):  # noqa: UP036
+if _route is not None and sys.version_info >= (3, 8):
     import _muster_hook
 
     _muster_hook.install(_route)

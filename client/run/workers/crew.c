@@ -35,6 +35,7 @@ struct crew {
     Wire__Joined joined; /* With the first worker's place on its host, and without pointers. */
     struct gateway *gateway;
     struct outlets *outlets;
+    struct watchdog *watchdog;
 
     enum crew_state state;
     enum urgency urgency;
@@ -256,6 +257,14 @@ static void report_failed_exit(struct crew *crew, uint32_t local_rank, int statu
     free(traceback);
 }
 
+static void on_stuck(void *owner, uint32_t local_rank, const char *cause, uint32_t exit_code)
+{
+    struct crew *crew = owner;
+    if (crew->urgency == LEFT_ALONE) {
+        fail(crew, local_rank, 1, cause, exit_code, outlets_catch_up(crew->outlets, local_rank));
+    }
+}
+
 static void on_changed(void *owner, uint32_t local_rank, int status)
 {
     struct crew *crew = owner;
@@ -268,6 +277,7 @@ static void on_changed(void *owner, uint32_t local_rank, int status)
         timer_start(&crew->sweep_timer, SWEEP_AFTER_MS);
     }
     gateway_worker_exited(crew->gateway, local_rank);
+    watchdog_exited(crew->watchdog, local_rank);
     struct span tail = outlets_catch_up(crew->outlets, local_rank);
     if (crew->preempted_by != 0 || (status == 0 && crew->urgency == LEFT_ALONE)) {
         struct phrase cause;
@@ -325,6 +335,7 @@ static bool start_member(struct crew *crew, const struct assignment *assignment)
     crew->members[local_rank].pid = pid;
     crew->running++;
     gateway_worker_started(crew->gateway, local_rank, pid);
+    watchdog_started(crew->watchdog, local_rank, assignment->rank, pid);
     return true;
 }
 
@@ -378,7 +389,10 @@ struct crew *crew_new(const struct crew_config *config, const Wire__Joined *join
     static const struct keeper_handlers HANDLERS = {on_changed, on_emptied, on_keeper_lost};
     struct crew *crew = calloc(1, sizeof *crew + config->launch->processes * sizeof(struct member));
     struct outlets *outlets = outlets_new(config->base, config->launch);
-    if (crew == NULL || outlets == NULL) {
+    struct watchdog *watchdog = watchdog_new(config->base, &config->launch->watchdog,
+                                             config->launch->processes, on_stuck, crew);
+    if (crew == NULL || outlets == NULL || watchdog == NULL) {
+        watchdog_free(watchdog);
         free(crew);
         outlets_free(outlets);
         return NULL;
@@ -395,6 +409,7 @@ struct crew *crew_new(const struct crew_config *config, const Wire__Joined *join
     crew->joined.master_host = "";
     crew->joined.master = NULL;
     crew->outlets = outlets;
+    crew->watchdog = watchdog;
     evtimer_assign(&crew->urgency_timer, config->base, on_urgency_grows, crew);
     evtimer_assign(&crew->sweep_timer, config->base, on_sweep_due, crew);
     keeper_watch(config->keeper, config->base, &HANDLERS, crew);
@@ -411,6 +426,7 @@ void crew_free(struct crew *crew)
     evtimer_del(&crew->sweep_timer);
     evtimer_del(&crew->urgency_timer);
     gateway_free(crew->gateway);
+    watchdog_free(crew->watchdog);
     outlets_free(crew->outlets);
     blob_drop(crew->failure.detail);
     free(crew);

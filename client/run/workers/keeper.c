@@ -402,7 +402,7 @@ void keeper_kill(struct keeper *keeper)
     give(keeper, &(struct order){.kind = ORDER_KILL});
 }
 
-void keeper_reap_strays(const struct keeper *keeper, pid_t store)
+void keeper_reap_orphans(const struct keeper *keeper, pid_t store)
 {
     for (;;) {
         siginfo_t child = {0};

@@ -55,4 +55,4 @@ void keeper_kill(struct keeper *keeper);
  * Reaps the launcher's ended children, but for the keeper and `store`. As a container's first
  * process, the launcher inherits every orphan in it.
  */
-void keeper_reap_strays(const struct keeper *keeper, pid_t store);
+void keeper_reap_orphans(const struct keeper *keeper, pid_t store);

@@ -5,6 +5,7 @@
 
 #include "run/command.h"
 #include "run/output/logs.h"
+#include "run/workers/watchdog.h"
 
 /* What holds for every worker that this launcher starts. */
 struct launch {
@@ -13,6 +14,7 @@ struct launch {
     uint32_t processes;
     cpu_set_t *cpus; /* By place on the host; NULL without --numa-binding. */
     struct logs logs;
+    struct watchdog_config watchdog;
     const char *job; /* Empty if it has no name. */
     const char *run_id;
     char hook[PATH_MAX]; /* The folder that holds the worker hook; empty without one. */

@@ -1,5 +1,6 @@
-"""MASTER_ADDR and MASTER_PORT: what workers get, and that the generation's keys are served there."""
+"""MASTER_ADDR and MASTER_PORT: what workers get, and that the job's keys are served there."""
 
+import itertools
 import socket
 import subprocess
 
@@ -193,7 +194,7 @@ def test_one_node_gets_the_port_that_it_names_or_is_told_why_not(launchers):
 def test_the_ports_after_a_free_one_are_left_to_the_job(launchers):
     jobs = [launchers.start(script="echo $MASTER_PORT; await go") for _ in range(24)]
     ports = sorted(int(job.wait_for_output(r"^\d+$")[0]) for job in jobs)
-    assert min(after - port for port, after in zip(ports, ports[1:], strict=False)) >= 4
+    assert min(after - port for port, after in itertools.pairwise(ports)) >= 4
 
 
 def test_a_node_that_cannot_reach_the_address_says_so_and_runs_on(launchers, hosts, start, site):
