@@ -7,6 +7,7 @@ set_source_files_properties(hook/hook.c PROPERTIES
 
 add_executable(muster-run
   command.c
+  command_line.c
   flags.c
   joining.c
   listeners.c
@@ -17,6 +18,7 @@ add_executable(muster-run
   path.c
   process.c
   reservation.c
+  template.c
   gateway/admission.c
   gateway/client.c
   gateway/dump_key.c

@@ -1,3 +1,4 @@
+/* Decides whether the program runs under Python, and finds the file to execute. */
 #include "run/command.h"
 
 #include <errno.h>
@@ -8,6 +9,23 @@
 
 #include "base/parse.h"
 #include "run/path.h"
+#include "run/template.h"
+
+enum {
+    MOST_PYTHON_WORDS = 5 /* Before the program: python -u -c RUN_PATH START_METHOD. */
+};
+
+/*
+ * For --run-path. torchrun runs the script in a multiprocessing child of its own, so sys.path
+ * starts with torchrun's folder, which is Python's, and the child's start method is the default.
+ */
+static char RUN_PATH[] = "import os, sys\n"
+                         "if sys.path[0] == '': sys.path[0] = os.path.dirname(sys.executable)\n"
+                         "import faulthandler, multiprocessing, runpy\n"
+                         "faulthandler.enable()\n"
+                         "multiprocessing.set_start_method(sys.argv[1])\n"
+                         "del sys.argv[:2]\n"
+                         "runpy.run_path(sys.argv[0], run_name='__main__')";
 
 /* 0, or why not as an errno value. */
 static int check_executable(const char *path)
@@ -105,17 +123,20 @@ static int find_python(char path[PATH_MAX], struct text *why)
     return EXIT_NOT_FOUND;
 }
 
-static int find_program(const struct options *options, bool python, char path[PATH_MAX],
-                        struct text *why)
+/* `script` is the program's name with its macros filled in. */
+static int find_program(const struct options *options, const char *script, bool *python,
+                        char path[PATH_MAX], struct text *why)
 {
-    const char *name = options->words[0];
-    if (!python) {
-        int error = find_executable(name, path);
-        return error != 0 ? explain(name, error, why) : 0;
+    /* As in "-- -O train.py", the program may be a flag for Python. */
+    bool is_file = options->run_path || (!options->module && script[0] != '-');
+    *python = options->run_path || (!options->no_python && (!is_file || looks_like_python(script)));
+    if (!*python) {
+        int error = find_executable(options->words[0], path);
+        return error != 0 ? explain(options->words[0], error, why) : 0;
     }
-    if (!options->module && access(name, R_OK) != 0) {
+    if (is_file && access(script, R_OK) != 0) {
         int error = errno;
-        text_fail(why, "cannot read the script %s (%s); check its path", QUOTED(name),
+        text_fail(why, "cannot read the script %s (%s); check its path", QUOTED(script),
                   strerror(error));
         return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
     }
@@ -124,28 +145,34 @@ static int find_program(const struct options *options, bool python, char path[PA
 
 int command_resolve(struct command *command, const struct options *options, struct text *why)
 {
-    bool python = options->module || options->run_path ||
-                  (!options->no_python && looks_like_python(options->words[0]));
-    int code = find_program(options, python, command->path, why);
-    if (code != 0) {
-        return code;
-    }
-    size_t count = 0;
+    size_t count = 1;
     while (options->words[count] != NULL) {
         count++;
     }
-    char **word = command->words = calloc(count + 4, sizeof *word);
-    if (word == NULL) {
+    char **word = command->words = calloc(count + MOST_PYTHON_WORDS + 1, sizeof *word);
+    /* Each worker may have a script of its own. The first one's stands for them all. */
+    char *script = template_expand(options->words[0], &(struct macro){"local_rank", "0"}, 1, "$");
+    if (word == NULL || script == NULL) {
+        free(script);
         text_fail(why, "out of memory");
         return EXIT_FAILURE;
     }
+    bool python = false;
+    int code = find_program(options, script, &python, command->path, why);
+    free(script);
     if (python) {
         *word++ = command->path;
         *word++ = "-u";
-        if (options->module || options->words[0][0] == '-') {
-            *word++ = options->module ? "-m" : "--";
-        }
+    }
+    /* torchrun cannot run any other line, so there a shell may keep its own "$$". */
+    command->two_dollars = python || options->no_python ? "$" : "$$";
+    if (options->run_path) {
+        *word++ = "-c";
+        *word++ = RUN_PATH;
+        *word++ = options->start_method != NULL ? options->start_method : "spawn";
+    } else if (options->module) {
+        *word++ = "-m";
     }
     memcpy(word, options->words, count * sizeof *word);
-    return 0;
+    return code;
 }

@@ -12,7 +12,8 @@ enum {
 
 struct command {
     char path[PATH_MAX];
-    char **words; /* The caller frees the array. */
+    char **words;            /* The caller frees the array. */
+    const char *two_dollars; /* What "$$" in them becomes. */
 };
 
 /* Returns 0, or the code to exit with. */

@@ -1,5 +1,7 @@
+/* The table of flags, the readers of their values, and the help. */
 #include "run/flags.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -77,19 +79,35 @@ static bool parse_truth(const char *string, bool *truth, struct text *why)
 }
 
 #define READER(name)                                                                               \
-    static bool name(__attribute__((unused)) struct options *options,                              \
-                     __attribute__((unused)) void *field, const char *value,                       \
-                     __attribute__((unused)) struct text *why)
+    static bool name(                                                                              \
+        __attribute__((unused)) struct options *options, __attribute__((unused)) void *field,      \
+        __attribute__((unused)) const char *value, __attribute__((unused)) struct text *why)
 
 READER(read_switch)
 {
-    return parse_truth(value, field, why);
+    int64_t number = 0;
+    if (!parse_integer(value, INT64_MIN, INT64_MAX, &number, why)) {
+        return parse_truth(value, field, why);
+    }
+    *(bool *)field = number != 0;
+    return true;
 }
 
 READER(read_string)
 {
-    *(const char **)field = value[0] != '\0' ? value : NULL;
+    *(const char **)field = value;
     return true;
+}
+
+/* An empty value leaves the default. */
+READER(read_optional)
+{
+    return value[0] == '\0' || read_string(options, field, value, why);
+}
+
+READER(read_integer)
+{
+    return parse_int(value, -INT32_MAX, INT32_MAX, field, why);
 }
 
 READER(read_count)
@@ -107,14 +125,32 @@ READER(read_duration)
     return parse_duration(value, field, why);
 }
 
-READER(check_duration)
+/* torchrun takes any float, such as 1e-2. */
+READER(check_interval)
 {
-    return parse_duration(value, &(uint32_t){0}, why);
+    char *end = NULL;
+    return (strtod(value, &end) > 0 && *end == '\0') || parse_duration(value, &(uint32_t){0}, why);
 }
 
-READER(check_start_method)
+READER(read_start_method)
 {
-    return choose(value, "spawn, fork, forkserver", why) >= 0;
+    static char *const METHODS[] = {"spawn", "fork", "forkserver"};
+    int choice = choose(value, "spawn, fork, forkserver", why);
+    options->start_method = choice >= 0 ? METHODS[choice] : NULL;
+    return choice >= 0;
+}
+
+READER(check_logs_specs)
+{
+    return strcmp(value, "default") == 0 ||
+           text_fail(why,
+                     "muster-run loads no Python plug-ins; use --log-dir, --redirects and --tee");
+}
+
+READER(refuse_completion)
+{
+    return text_fail(
+        why, "muster-run has no completion script; in bash, try: complete -F _longopt muster-run");
 }
 
 READER(read_nodes)
@@ -146,11 +182,14 @@ READER(read_processes)
 
 READER(read_backend)
 {
+    options->backend = value;
+    if (options->standalone) {
+        return true; /* That flag is read first, and overrides any backend. */
+    }
     if (strncmp(value, "etcd", strlen("etcd")) == 0) {
         return text_fail(why, "muster-run meets at a musterd, not at etcd; drop this flag and "
                               "point --rdzv-endpoint at a musterd or at one of the job's nodes");
     }
-    options->backend = value;
     return choose(value, "static, c10d, muster", why) >= 0;
 }
 
@@ -195,7 +234,7 @@ READER(read_settings)
     struct phrase key;
     while (next_item(&value, ',', &key)) {
         const char *setting = cut_at(key.chars, '=');
-        if (setting == NULL) {
+        if (setting == NULL || *setting == '\0') {
             return text_fail(why, "%s has no value; write KEY=VALUE,KEY=VALUE", QUOTED(key.chars));
         }
         if (!read_setting(options, &keep_alive, key.chars, setting, why)) {
@@ -213,6 +252,7 @@ READER(read_master)
 {
     int choice = choose(value, "relay, rank0", why);
     options->master_on_rank0 = choice == 1;
+    options->master_chosen = true;
     return choice >= 0;
 }
 
@@ -265,8 +305,9 @@ READER(read_signals)
 READER(read_streams)
 {
     uint8_t *by_rank = field;
-    struct phrase item;
-    while (next_item(&value, ',', &item)) {
+    struct phrase item = {""};
+    next_item(&value, ',', &item); /* If there is none, the empty item is refused. */
+    do {
         const char *after_rank = cut_at(item.chars, ':');
         int rank = 0;
         int streams = 0;
@@ -277,7 +318,7 @@ READER(read_streams)
                              why->chars);
         }
         memset(by_rank + rank, streams, after_rank != NULL ? 1 : MOST_PROCESSES);
-    }
+    } while (next_item(&value, ',', &item));
     return true;
 }
 
@@ -286,94 +327,128 @@ READER(read_shown_ranks)
     struct phrase item;
     for (bool first = true; next_item(&value, ',', &item); first = false) {
         int rank = 0;
-        if (!parse_int(item.chars, 0, MOST_PROCESSES - 1, &rank, why)) {
+        if (!parse_int(item.chars, INT32_MIN, INT32_MAX, &rank, why)) {
             return false;
         }
         if (first) {
             memset(options->muted, true, sizeof options->muted);
         }
-        options->muted[rank] = false;
+        if (rank >= 0 && rank < MOST_PROCESSES) {
+            options->muted[rank] = false;
+        }
     }
     return true;
+}
+
+static void print_help(void)
+{
+    puts("Usage: muster-run [FLAG]... PROGRAM [ARGUMENT]...\n\n"
+         "Starts this node's workers of a distributed job and watches over them, in place of\n"
+         "torchrun. A Python script runs under Python, and anything else by itself.");
+    for (const struct flag *flag = FLAGS; flag < FLAGS + FLAG_COUNT && flag->help != NULL; flag++) {
+        if (flag->heading != NULL) {
+            printf("\n%s:\n", flag->heading);
+        }
+        printf("  %-32s %s\n",
+               PHRASE("%s--%s %s", flag->letter != 0 ? PHRASE("-%c, ", flag->letter) : "",
+                      flag->name, flag->value != NULL ? flag->value : ""),
+               flag->help);
+    }
+    puts("\nAlso --help and --version. Flags may be spelt with underscores, and PET_NNODES and\n"
+         "the like give their defaults. A TIME is seconds, or has a unit: 500ms, 30s, 10m, 1h.\n"
+         "MUSTER_ADDR names a standing store. MUSTER_TOKEN or MUSTER_TOKEN_FILE holds the job's\n"
+         "token, and MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY serve a tls:// address.\n"
+         "The exit status is that of the first worker to fail.");
+}
+
+static void print_version(void)
+{
+    puts("muster-run " MUSTER_VERSION);
 }
 
 #define INTO(reader, member) .read = (reader), .offset = offsetof(struct options, member)
 
 const struct flag FLAGS[] = {
-    {"nnodes", 0, "N|MIN:MAX", "how many nodes the job runs on (1)", .read = read_nodes,
+    {"nnodes", "N|MIN:MAX", "how many nodes the job runs on (1)", .read = read_nodes,
      .heading = "The job"},
-    {"nproc-per-node", 0, "N", "workers on this node; also gpu, xpu, cpu or auto (1)",
+    {"nproc-per-node", "N", "workers on this node; also gpu, xpu, cpu or auto (1)",
      .read = read_processes},
-    {"node-rank", 0, "N", "pins this node's place; otherwise the store chooses",
-     INTO(read_count, node_rank)},
-    {"rdzv-id", 0, "NAME", "the job's name (MUSTER_JOB)", INTO(read_string, id)},
-    {"max-restarts", 0, "N", "failures that the whole job may restart from (0)",
+    {"node-rank", "N", "pins this node's place; otherwise the store chooses",
+     INTO(read_integer, node_rank)},
+    {"rdzv-id", "NAME", "the job's name (MUSTER_JOB)", INTO(read_optional, id)},
+    {"max-restarts", "N", "failures that the whole job may restart from (0)",
      INTO(read_count, max_restarts)},
-    {"keep-survivors", 0, NULL, "after a failure, let the other workers run on",
-     INTO(read_switch, keep_survivors)},
-    {"per-task", 0, NULL, "run one worker, as one task of srun or mpirun",
-     INTO(read_switch, per_task)},
+    {"keep-survivors", NULL, "after a failure, let the other workers run on",
+     INTO(read_switch, keep_survivors), .own = true},
+    {"per-task", NULL, "run one worker, as one task of srun or mpirun", INTO(read_switch, per_task),
+     .own = true},
 
-    {"rdzv-endpoint", 0, "HOST:PORT", "the store; one is started if that is here and free",
-     INTO(read_string, endpoint), .heading = "The store"},
-    {"master-addr", 0, "HOST", "the same, as a static torchrun line gives it",
+    {"rdzv-endpoint", "HOST:PORT", "the store; one is started if that is here and free",
+     INTO(read_optional, endpoint), .heading = "The store"},
+    {"master-addr", "HOST", "the same, as a static torchrun line gives it",
      INTO(read_string, master_addr)},
-    {"master-port", 0, "PORT", "its port (29500)", INTO(read_port, master_port)},
-    {"standalone", 0, NULL, "run on this node alone, whatever the endpoint",
+    {"master-port", "PORT", "its port (29500)", INTO(read_port, master_port)},
+    {"standalone", NULL, "run on this node alone, whatever the endpoint",
      INTO(read_switch, standalone)},
-    {"rdzv-backend", 0, "NAME", "static, c10d or muster; all meet at the store",
-     .read = read_backend},
-    {"rdzv-conf", 0, "KEY=VALUE,...", "such as join_timeout=600,last_call_timeout=30",
+    {"rdzv-backend", "NAME", "static, c10d or muster; all meet at the store", .read = read_backend},
+    {"rdzv-conf", "KEY=VALUE,...", "such as join_timeout=600,last_call_timeout=30",
      .read = read_settings},
 
-    {"module", 'm', NULL, "run PROGRAM as a Python module", INTO(read_switch, module),
+    {"module", NULL, "run PROGRAM as a Python module", .letter = 'm', INTO(read_switch, module),
      .heading = "The workers"},
-    {"no-python", 0, NULL, "execute PROGRAM itself, even a Python script",
+    {"no-python", NULL, "execute PROGRAM itself, even a Python script",
      INTO(read_switch, no_python)},
-    {"run-path", 0, NULL, "run PROGRAM with Python, whatever it looks like",
-     INTO(read_switch, run_path)},
-    {"role", 0, "NAME", "for ROLE_NAME and line prefixes (default)", INTO(read_string, role)},
-    {"master", 0, "relay|rank0", "who serves MASTER_ADDR: the launcher (relay) or rank 0's worker",
-     .read = read_master},
-    {"master-allow", 0, "CIDR,...", "also let these addresses use the store at MASTER_ADDR",
-     INTO(read_networks, master_allow)},
-    {"local-addr", 0, "HOST", "how other nodes reach this one", INTO(read_host, local_addr)},
-    {"no-hook", 0, NULL, "do not load the hook into Python workers", INTO(read_switch, no_hook)},
-    {"virtual-local-rank", 0, NULL, "give each worker LOCAL_RANK=0 and one visible GPU",
+    {"run-path", NULL, "run PROGRAM with Python's runpy.run_path()", INTO(read_switch, run_path)},
+    {"role", "NAME", "for ROLE_NAME and line prefixes (default)", INTO(read_string, role)},
+    {"master", "relay|rank0", "who serves MASTER_ADDR: the launcher (relay) or rank 0's worker",
+     .read = read_master, .own = true},
+    {"master-allow", "CIDR,...", "also let these addresses use the store at MASTER_ADDR",
+     INTO(read_networks, master_allow), .own = true},
+    {"local-addr", "HOST", "how other nodes reach this one", INTO(read_host, local_addr)},
+    {"no-hook", NULL, "do not load the hook into Python workers", INTO(read_switch, no_hook),
+     .own = true},
+    {"virtual-local-rank", NULL, "give each worker LOCAL_RANK=0 and one visible GPU",
      INTO(read_switch, virtual_local_rank)},
-    {"numa-binding", 0, "MODE", "node, socket, exclusive or core-complex", .read = read_binding},
-    {"signals-to-handle", 0, "LIST", "those that stop the job (SIGTERM,SIGINT,SIGHUP,SIGQUIT)",
+    {"numa-binding", "MODE", "node, socket, exclusive or core-complex", .read = read_binding},
+    {"signals-to-handle", "LIST", "those that stop the job (SIGTERM,SIGINT,SIGHUP,SIGQUIT)",
      .read = read_signals},
-    {"shutdown-timeout", 0, "TIME", "from asking workers to stop until SIGKILL (30s)",
+    {"shutdown-timeout", "TIME", "from asking workers to stop until SIGKILL (30s)",
      INTO(read_duration, grace_ms)},
 
-    {"log-dir", 0, "DIR", "where logs and error files go", INTO(read_string, log_dir),
+    {"log-dir", "DIR", "where logs and error files go", INTO(read_optional, log_dir),
      .heading = "Their output"},
-    {"redirects", 'r', "STREAMS", "to files: 1 stdout, 2 stderr, 3 both; by rank 0:1,1:2",
+    {"redirects", "STREAMS", "to files: 1 stdout, 2 stderr, 3 both; by rank 0:1,1:2", .letter = 'r',
      INTO(read_streams, redirected)},
-    {"tee", 't', "STREAMS", "to files and, with a prefix, to the console",
+    {"tee", "STREAMS", "to files and, with a prefix, to the console", .letter = 't',
      INTO(read_streams, teed)},
-    {"log-line-prefix-template", 0, "TEXT", "with ${role_name} ${local_rank} ${rank} ${hostname}",
-     INTO(read_string, prefix_template)},
-    {"local-ranks-filter", 0, "LIST", "the local ranks that the console shows",
+    {"log-line-prefix-template", "TEXT", "with ${role_name} ${local_rank} ${rank} ${hostname}",
+     INTO(read_optional, prefix_template), .variable = VARIABLE_VERBATIM},
+    {"local-ranks-filter", "LIST", "the local ranks that the console shows",
      .read = read_shown_ranks},
-    {"duplicate-stdout-filters", 0, "LIST", "copy teed lines with these to filtered_stdout.log",
-     INTO(read_string, stdout_filters)},
-    {"duplicate-stderr-filters", 0, "LIST", "the same for filtered_stderr.log",
-     INTO(read_string, stderr_filters)},
+    {"duplicate-stdout-filters", "LIST", "copy teed lines with these to filtered_stdout.log",
+     INTO(read_optional, stdout_filters), .variable = VARIABLE_VERBATIM},
+    {"duplicate-stderr-filters", "LIST", "the same for filtered_stderr.log",
+     INTO(read_optional, stderr_filters), .variable = VARIABLE_VERBATIM},
 
-    {"monitor-interval", .value = "", .read = check_duration,
+    {"monitor-interval", .value = "", .read = check_interval,
      .note = "muster-run learns of an exit as it happens"},
-    {"start-method", .value = "", .read = check_start_method,
-     .note = "each worker is a program of its own"},
+    {"start-method", .value = "", .read = read_start_method},
     {"event-log-handler", .value = "", .note = "muster-run loads no Python plug-ins"},
-    {"logs-specs", .value = "",
-     .refusal = "muster-run loads no Python plug-ins; use --log-dir, --redirects and --tee"},
-    {"print-completion", .value = "",
-     .refusal =
-         "muster-run has no completion script; in bash, try: complete -F _longopt muster-run"},
+    {"logs-specs", .value = "", .read = check_logs_specs, .variable = VARIABLE_NONE},
+    {"print-completion", .value = "", .read = refuse_completion, .variable = VARIABLE_NONE},
+    {"help", .letter = 'h', .print = print_help, .variable = VARIABLE_NONE},
+    {"version", .print = print_version, .variable = VARIABLE_NONE, .own = true},
 };
 
 const size_t FLAG_COUNT = LENGTH(FLAGS);
 
 _Static_assert(LENGTH(FLAGS) <= MOST_FLAGS, "raise MOST_FLAGS");
+
+struct phrase flag_with_underscores(const struct flag *flag)
+{
+    struct phrase spelt = phrase_of("%s", flag->name);
+    for (char *dash = strchr(spelt.chars, '-'); dash != NULL; dash = strchr(dash, '-')) {
+        *dash = '_';
+    }
+    return spelt;
+}

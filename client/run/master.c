@@ -27,7 +27,7 @@ static void set_host(struct address *address, const char *host)
 
 static bool may_have_other_hosts(const struct options *options, const struct store *store)
 {
-    return options->master_allow.count > 0 || (options->max_nodes > 1 && store->pid == 0);
+    return store_invites_others(store, options) || (options->max_nodes > 1 && store->pid == 0);
 }
 
 void master_init(struct master *master, const struct options *options, const struct store *store)
@@ -41,7 +41,9 @@ void master_init(struct master *master, const struct options *options, const str
     if (!hosts_store && !(resolves && endpoints_are_here(&endpoints))) {
         return;
     }
-    master->line.port = store->line.port;
+    /* As under torchrun, a lone node that names no port does not take the default one. */
+    bool names_port = options->endpoint != NULL || options->master_port >= 0;
+    master->line.port = names_port || options->max_nodes > 1 ? store->line.port : 0;
     if (resolves && !ip_is_wildcard(ip_port_of(endpoints.items).ip) &&
         !(address_is_loopback(named) && may_have_other_hosts(options, store))) {
         set_host(&master->line, named->name);
@@ -54,8 +56,7 @@ void master_init(struct master *master, const struct options *options, const str
 static bool stays_on_loopback(const struct master *master, const struct link *link)
 {
     const struct options *options = master->options;
-    return master->store->spells_loopback && options->master_allow.count == 0 &&
-           options->local_addr.name[0] == '\0' &&
+    return master->store->spells_loopback && options->local_addr.name[0] == '\0' &&
            (options->max_nodes == 1 || link_welcome(link)->is_private);
 }
 
@@ -122,8 +123,10 @@ static struct phrase host_for_others(const struct networks *networks)
             return phrase_ip(own.items[i]);
         }
     }
-    struct phrase name = {""};
-    gethostname(name.chars, sizeof name.chars - 1);
+    struct phrase name = {"127.0.0.1"};
+    if (!ip_is_loopback(networks->items[0].first)) {
+        gethostname(name.chars, sizeof name.chars - 1);
+    }
     return name;
 }
 
@@ -141,7 +144,7 @@ static struct phrase own_host(const struct master *master, const struct link *li
     if (!endpoint_is_loopback(&local)) {
         return phrase_ip(ip_port_of(&local).ip);
     }
-    if (options->max_nodes == 1 && options->master_allow.count > 0) {
+    if (options->max_nodes == 1 && store_invites_others(master->store, options)) {
         return host_for_others(&options->master_allow);
     }
     return phrase_of("%s", options->max_nodes == 1 ? "127.0.0.1" : "");

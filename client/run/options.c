@@ -1,144 +1,62 @@
+/* Gathers the options from flags, variables and defaults, and checks them against each other. */
 #include "run/options.h"
 
 #include <ctype.h>
-#include <getopt.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "base/parse.h"
-#include "run/flags.h"
+#include "run/command_line.h"
 #include "run/gateway/gateway.h"
 #include "run/output/say.h"
 
 enum {
-    FIRST_FLAG = 256, /* What getopt returns for FLAGS[0]. */
+    STATIC_JOIN_MS = 900 * 1000, /* torchrun's defaults. */
     DEFAULT_LAST_CALL_MS = 30 * 1000,
     DEFAULT_GRACE_MS = 30 * 1000,
 };
 
-static _Noreturn void show_help(void)
-{
-    puts("Usage: muster-run [FLAG]... PROGRAM [ARGUMENT]...\n\n"
-         "Starts this node's workers of a distributed job and watches over them, in place of\n"
-         "torchrun. A Python script runs under Python, and anything else by itself.");
-    for (const struct flag *flag = FLAGS; flag < FLAGS + FLAG_COUNT && flag->help != NULL; flag++) {
-        if (flag->heading != NULL) {
-            printf("\n%s:\n", flag->heading);
-        }
-        printf("  %-32s %s\n",
-               PHRASE("%s--%s %s", flag->letter != 0 ? PHRASE("-%c, ", flag->letter) : "",
-                      flag->name, flag->value != NULL ? flag->value : ""),
-               flag->help);
-    }
-    puts("\nAlso --help and --version. Flags may be spelt with underscores, and PET_NNODES and\n"
-         "the like give their defaults. A TIME is seconds, or has a unit: 500ms, 30s, 10m, 1h.\n"
-         "MUSTER_ADDR names a standing store. MUSTER_TOKEN or MUSTER_TOKEN_FILE holds the job's\n"
-         "token, and MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY serve a tls:// address.\n"
-         "The exit status is that of the first worker to fail.");
-    exit(EXIT_SUCCESS);
-}
-
-static struct phrase with_underscores(const char *name)
-{
-    struct phrase spelt = phrase_of("%s", name);
-    for (char *dash = strchr(spelt.chars, '-'); dash != NULL; dash = strchr(dash, '-')) {
-        *dash = '_';
-    }
-    return spelt;
-}
+/* Until the options are settled, these mark what no flag has given. */
+static const int NO_RANK = INT32_MIN;
+static const uint32_t NO_TIME = UINT32_MAX;
 
 static struct phrase variable_of(const struct flag *flag)
 {
-    struct phrase variable = phrase_of("PET_%s", with_underscores(flag->name).chars);
+    struct phrase variable = phrase_of("PET_%s", flag_with_underscores(flag).chars);
     for (char *at = variable.chars; *at != '\0'; at++) {
         *at = (char)toupper(*at);
     }
     return variable;
 }
 
-/* The table in getopt's terms. */
-struct grammar {
-    struct option words[2 * MOST_FLAGS + 3];
-    struct phrase underscored[MOST_FLAGS];
-    struct text letters;
-};
-
-static void build_grammar(struct grammar *grammar)
+/* Leaves `value` NULL if the flag's variable gives none. Workers inherit the variable unchanged. */
+static bool read_variable(const struct flag *flag, const char **value, struct text *why)
 {
-    struct option *word = grammar->words;
-    *word++ = (struct option){"help", no_argument, NULL, 'h'};
-    *word++ = (struct option){"version", no_argument, NULL, 'V'};
-    text_add(&grammar->letters, "+:h");
-    for (size_t i = 0; i < FLAG_COUNT; i++) {
-        int takes = FLAGS[i].value != NULL ? required_argument : no_argument;
-        grammar->underscored[i] = with_underscores(FLAGS[i].name);
-        *word++ = (struct option){FLAGS[i].name, takes, NULL, FIRST_FLAG + (int)i};
-        *word++ = (struct option){grammar->underscored[i].chars, takes, NULL, FIRST_FLAG + (int)i};
-        if (FLAGS[i].letter != 0) {
-            text_add(&grammar->letters, "%c%s", FLAGS[i].letter, takes ? ":" : "");
-        }
+    struct phrase name = variable_of(flag);
+    if (flag->variable != VARIABLE_NONE) {
+        *value = parse_env(name.chars);
     }
-}
-
-static const struct flag *flag_of(int code)
-{
-    for (size_t i = 0; i < FLAG_COUNT; i++) {
-        if (code == FIRST_FLAG + (int)i || (code != 0 && code == FLAGS[i].letter)) {
-            return &FLAGS[i];
-        }
-    }
-    return NULL;
-}
-
-static bool explain_misuse(const char *word, struct text *why)
-{
-    const struct flag *flag = flag_of(optopt);
-    if (flag == NULL) {
-        /* Without its value, which may be a token. */
-        return text_fail(why, "%s is not a flag, or is short for several; see muster-run --help",
-                         QUOTED_BYTES(word, strcspn(word, "=")));
-    }
-    return text_fail(why, "--%s %s; see muster-run --help", flag->name,
-                     flag->value != NULL ? "needs a value" : "takes no value");
-}
-
-/* Finds the last value of each flag, and leaves `optind` at the program. */
-static bool collect_values(int argc, char **argv, const char *values[], struct text *why)
-{
-    struct grammar grammar = {0};
-    build_grammar(&grammar);
-    for (;;) {
-        const char *word = argv[optind];
-        int code = getopt_long(argc, argv, grammar.letters.chars, grammar.words, NULL);
-        const struct flag *flag = flag_of(code);
-        if (flag != NULL && flag->value != NULL) {
-            values[flag - FLAGS] = optarg + (code < FIRST_FLAG && optarg[0] == '=' ? 1 : 0);
-        } else if (flag != NULL) {
-            values[flag - FLAGS] = "1";
-        } else if (code == 'h') {
-            show_help();
-        } else if (code == 'V') {
-            puts("muster-run " MUSTER_VERSION);
-            exit(EXIT_SUCCESS);
-        } else {
-            return code == -1 || explain_misuse(word, why);
-        }
-    }
-}
-
-static bool apply(struct options *options, const struct flag *flag, const char *value,
-                  struct text *why)
-{
-    struct phrase source = value != NULL ? phrase_of("--%s", flag->name) : variable_of(flag);
-    value = value != NULL ? value : parse_env_trimmed(source.chars);
-    if (value == NULL) {
+    if (*value == NULL || flag->variable == VARIABLE_VERBATIM) {
         return true;
     }
-    if (flag->refusal != NULL) {
-        return text_fail(why, "%s: %s", source.chars, flag->refusal);
+    struct span trimmed = span_trimmed(*value, strlen(*value));
+    *value = strndup(trimmed.chars, trimmed.length);
+    return *value != NULL || text_fail(why, "out of memory");
+}
+
+/* `value` comes in as the command line's, or NULL to let the flag's variable give it. */
+static bool apply(struct options *options, const struct flag *flag, const char **value,
+                  struct text *why)
+{
+    bool typed = *value != NULL;
+    if (!typed && !read_variable(flag, value, why)) {
+        return false;
     }
-    if (flag->read != NULL && !flag->read(options, (char *)options + flag->offset, value, why)) {
+    if (*value == NULL) {
+        return true;
+    }
+    struct phrase source = typed ? phrase_of("--%s", flag->name) : variable_of(flag);
+    if (flag->read != NULL && !flag->read(options, (char *)options + flag->offset, *value, why)) {
         return text_fail(why, "%s: %s", source.chars, why->chars);
     }
     if (flag->note != NULL) {
@@ -147,8 +65,7 @@ static bool apply(struct options *options, const struct flag *flag, const char *
     return true;
 }
 
-/* A launcher that a worker starts runs a job of its own, which that worker's gateway cannot serve.
- */
+/* A launcher that a worker starts runs a job of its own, which the outer gateway cannot serve. */
 static void forget_outer_job(void)
 {
     const char *addr = parse_env("MUSTER_ADDR");
@@ -162,14 +79,18 @@ static void forget_outer_job(void)
 
 static bool set_defaults(struct options *options, struct text *why)
 {
+    const char *prefix = getenv("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
     *options = (struct options){
-        .node_rank = -1,
+        .node_rank = NO_RANK,
         .master_port = -1,
         .is_host = -1,
+        .join_timeout_ms = NO_TIME,
         .last_call_ms = DEFAULT_LAST_CALL_MS,
+        .role = "default",
         .signal_names = "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
-        .grace_ms = DEFAULT_GRACE_MS,
-        .prefix_template = parse_env("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"),
+        .grace_ms = NO_TIME,
+        .prefix_template =
+            prefix != NULL && *prefix != '\0' ? prefix : "[${role_name}${local_rank}]:",
     };
     sigemptyset(&options->terminating);
     sigaddset(&options->terminating, SIGTERM);
@@ -183,17 +104,13 @@ static bool set_defaults(struct options *options, struct text *why)
         return text_fail(why, "%s", error.message);
     }
     options->lease_ms = options->environment.lease_ms;
-    options->join_timeout_ms = options->environment.timeout_ms;
-
-    const char *grace = parse_env("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
-    return grace == NULL || parse_duration(grace, &options->grace_ms, why) ||
-           text_fail(why, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT: %s", why->chars);
+    return true;
 }
 
 /* To the store, each task is a node with one worker. */
 static bool settle_task(struct options *options, struct text *why)
 {
-    if (options->max_nodes > 0 || options->processes != 0 || options->node_rank >= 0) {
+    if (options->max_nodes > 0 || options->processes != 0 || options->node_rank != NO_RANK) {
         return text_fail(why, "--per-task takes the job's shape from srun or mpirun; drop "
                               "--nnodes, --nproc-per-node and --node-rank");
     }
@@ -236,17 +153,63 @@ static bool settle_nodes(struct options *options, struct text *why)
                          options->min_nodes);
     }
     options->max_nodes = options->standalone ? 1 : options->max_nodes;
-    if (options->node_rank < (int)options->max_nodes) {
+    return true;
+}
+
+/* torchrun moves a static line to c10d if it is for one node and names no port. */
+static bool static_under_torchrun(const struct options *options)
+{
+    return options_are_static(options) && !options->standalone &&
+           (options->max_nodes > 1 || options->endpoint != NULL || options->master_port >= 0);
+}
+
+static bool settle_node_rank(struct options *options, struct text *why)
+{
+    if (options->node_rank >= 0 && options->node_rank < (int)options->max_nodes) {
         return true;
     }
-    if (options_are_static(options)) {
-        return text_fail(why, "--node-rank: %d is out of range for %u node%s; give 0 to %u",
-                         options->node_rank, options->max_nodes, PLURAL(options->max_nodes),
-                         options->max_nodes - 1);
+    if (options->node_rank != NO_RANK) {
+        if (static_under_torchrun(options)) {
+            return text_fail(why, "--node-rank: %d is out of range for %u node%s; give 0 to %u",
+                             options->node_rank, options->max_nodes, PLURAL(options->max_nodes),
+                             options->max_nodes - 1);
+        }
+        say("note: --node-rank %d is out of range, so the store will choose", options->node_rank);
     }
-    say("note: --node-rank %d is out of range, so the store will choose", options->node_rank);
     options->node_rank = -1;
     return true;
+}
+
+static bool settle_master(struct options *options, struct text *why)
+{
+    bool is_static = static_under_torchrun(options);
+    if (options->master_addr != NULL && options->master_addr[0] == '\0') {
+        if (is_static && options->endpoint == NULL) {
+            return text_fail(why, "--master-addr is empty; give the first node's name or address");
+        }
+        options->master_addr = NULL;
+    }
+    /* With this, torchrun's c10d backend leaves MASTER_PORT for rank 0 to serve. */
+    const char *unshared = getenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE");
+    if (!is_static && !options->master_chosen && unshared != NULL && strcmp(unshared, "1") == 0) {
+        options->master_on_rank0 = true;
+    }
+    return true;
+}
+
+static bool settle_timeouts(struct options *options, struct text *why)
+{
+    if (options->join_timeout_ms == NO_TIME) {
+        bool torchruns = static_under_torchrun(options) && parse_env("MUSTER_TIMEOUT") == NULL;
+        options->join_timeout_ms = torchruns ? STATIC_JOIN_MS : options->environment.timeout_ms;
+    }
+    if (options->grace_ms != NO_TIME) {
+        return true;
+    }
+    options->grace_ms = DEFAULT_GRACE_MS;
+    const char *grace = parse_env("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+    return grace == NULL || parse_duration(grace, &options->grace_ms, why) ||
+           text_fail(why, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT: %s", why->chars);
 }
 
 /* Where each node has an srun of its own, their steps differ, yet none is a newer attempt. */
@@ -276,6 +239,9 @@ static void note_idle_flags(const struct options *options)
     } else if (options->endpoint != NULL && has_master && !options->master_on_rank0) {
         say("note: with --rdzv-endpoint, --master-addr and --master-port have no effect");
     }
+    if (options->start_method != NULL && !options->run_path) {
+        say("note: --start-method has no effect without --run-path");
+    }
     if (options->keep_survivors && options->max_restarts > 0) {
         say("note: with --keep-survivors, --max-restarts has no effect");
     }
@@ -287,24 +253,22 @@ static void note_idle_flags(const struct options *options)
 
 static bool settle(struct options *options, struct text *why)
 {
-    if (options->words[0] == NULL) {
-        return text_fail(why, "there is no program to run; see muster-run --help");
-    }
-    if (options->module && (options->no_python || options->run_path)) {
-        return text_fail(why, "--module does not go with --no-python or --run-path; give one");
+    if (options->module && options->no_python && !options->run_path) {
+        return text_fail(why, "--module does not go with --no-python; give one");
     }
     if (options->id != NULL && strlen(options->id) > LONGEST_NAME) {
         return text_fail(why, "--rdzv-id: %s is too long; the most is %d bytes",
                          QUOTED(options->id), LONGEST_NAME);
     }
-    if ((options->per_task && !settle_task(options, why)) || !settle_nodes(options, why)) {
+    if ((options->per_task && !settle_task(options, why)) || !settle_nodes(options, why) ||
+        !settle_node_rank(options, why) || !settle_master(options, why) ||
+        !settle_timeouts(options, why)) {
         return false;
     }
     if (options->id != NULL && strcmp(options->id, "none") == 0) {
         options->id = NULL; /* torchrun's word for it, which scripts pass on. */
     }
     options->processes = options->processes != 0 ? options->processes : 1;
-    options->role = options->role != NULL ? options->role : "default";
     settle_attempt(options);
     note_idle_flags(options);
     return true;
@@ -312,13 +276,14 @@ static bool settle(struct options *options, struct text *why)
 
 bool options_read(struct options *options, int argc, char **argv, struct text *why)
 {
-    const char *values[MOST_FLAGS] = {0};
-    if (!collect_values(argc, argv, values, why) || !set_defaults(options, why)) {
+    static const char *values[MOST_FLAGS]; /* Owns the copies that the options point into. */
+    char **words = command_line_split(argv + MIN(argc, 1), values, why);
+    if (words == NULL || !set_defaults(options, why)) {
         return false;
     }
-    options->words = argv + optind;
+    options->words = words;
     for (size_t i = 0; i < FLAG_COUNT; i++) {
-        if (!apply(options, &FLAGS[i], values[i], why)) {
+        if (!apply(options, &FLAGS[i], &values[i], why)) {
             return false;
         }
     }

@@ -53,10 +53,12 @@ struct options {
     /* The workers */
     char **words; /* The program and its arguments. */
     bool module, no_python, run_path;
+    char *start_method; /* Of Python's multiprocessing, with run_path. */
     const char *role;
     bool master_on_rank0;
-    struct networks master_allow; /* CIDR,... as it was typed. */
-    struct address local_addr;    /* Its name is empty if none was given. */
+    bool master_chosen; /* --master was given. */
+    struct networks master_allow;
+    struct address local_addr; /* Its name is empty if none was given. */
     bool no_hook;
     bool virtual_local_rank;
     enum binding binding;

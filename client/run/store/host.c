@@ -181,7 +181,7 @@ static enum progress try_endpoint(struct store *store, const struct options *opt
         bool exposed = !exactly || !endpoint_is_loopback(&endpoints.items[0]);
         warn_if_open(store, options, exposed);
         bool is_master_port = store->line.port != 0 && !options->master_on_rank0 &&
-                              (exposed || options->master_allow.count == 0);
+                              (exposed || !store_invites_others(store, options));
         return start_store(store, &listeners, is_master_port, why) ? SETTLED : FAILED;
     }
     if (error == EADDRINUSE || error == EACCES) {

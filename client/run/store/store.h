@@ -31,6 +31,12 @@ struct store {
 /* Fails only if the command line does not say where to meet. */
 bool store_choose(struct store *store, const struct options *options, struct text *why);
 
+/* Whether MASTER_ADDR must suit other jobs' hosts: --master-allow, on a line without loopback. */
+static inline bool store_invites_others(const struct store *store, const struct options *options)
+{
+    return options->master_allow.count > 0 && !store->spells_loopback;
+}
+
 /* The name for workers to see. */
 const char *store_run_id(const struct store *store);
 

@@ -1,3 +1,4 @@
+/* Starts one worker, with the arguments and environment that torchrun would give it. */
 #include "run/workers/worker.h"
 
 #include <errno.h>
@@ -7,45 +8,13 @@
 
 #include "base/parse.h"
 #include "run/process.h"
+#include "run/template.h"
 
 struct start {
     const struct launch *launch;
     const struct assignment *assignment;
     const int *fds;
 };
-
-struct macro {
-    const char *name, *value;
-};
-
-/* Replaces each macro's name with its value. The caller frees the result; NULL without memory. */
-static char *expand(const char *pattern, const struct macro *macros, size_t count)
-{
-    char *result = NULL;
-    size_t size = 0;
-    FILE *out = open_memstream(&result, &size);
-    if (out == NULL) {
-        return NULL;
-    }
-    while (*pattern != '\0') {
-        size_t i = 0;
-        while (i < count && strncmp(pattern, macros[i].name, strlen(macros[i].name)) != 0) {
-            i++;
-        }
-        if (i < count) {
-            fputs(macros[i].value, out);
-            pattern += strlen(macros[i].name);
-        } else {
-            fputc(*pattern++, out);
-        }
-    }
-    bool failed = ferror(out) != 0;
-    if (fclose(out) != 0 || failed) {
-        free(result);
-        return NULL;
-    }
-    return result;
-}
 
 static uint32_t number_in(const char *variable, uint32_t otherwise)
 {
@@ -108,13 +77,11 @@ struct phrase worker_prefix(const struct launch *launch, const struct assignment
     struct phrase role = phrase_escaped(options->role, strlen(options->role), "");
     const char *hostname = options->environment.host;
     struct phrase host = phrase_escaped(hostname, strlen(hostname), "");
-    const struct macro macros[] = {{"${role_name}", role.chars},
-                                   {"${local_rank}", local_rank.chars},
-                                   {"${rank}", rank.chars},
-                                   {"${hostname}", host.chars}};
-    const char *pattern = options->prefix_template;
-    char *expanded =
-        expand(pattern != NULL ? pattern : "[${role_name}${local_rank}]:", macros, LENGTH(macros));
+    const struct macro macros[] = {{"role_name", role.chars},
+                                   {"local_rank", local_rank.chars},
+                                   {"rank", rank.chars},
+                                   {"hostname", host.chars}};
+    char *expanded = template_expand(options->prefix_template, macros, LENGTH(macros), "$");
     struct phrase prefix = phrase_of("%s", expanded != NULL ? expanded : "");
     free(expanded);
     return prefix;
@@ -190,7 +157,7 @@ static bool set_hook_variables(const struct launch *launch, const struct assignm
 bool worker_devices_suffice(uint32_t workers, struct text *why)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    uint32_t count = visible != NULL && *visible != '\0' ? 1 : 0;
+    uint32_t count = 1;
     for (const char *at = visible; at != NULL && *at != '\0'; at++) {
         count += *at == ',' ? 1 : 0;
     }
@@ -252,7 +219,8 @@ static char *const *prepare(const void *context)
     }
     struct phrase local_rank = phrase_of("%u", place.local_rank);
     for (char **word = launch->command.words + 1; *word != NULL; word++) {
-        *word = expand(*word, &(struct macro){"${local_rank}", local_rank.chars}, 1);
+        *word = template_expand(*word, &(struct macro){"local_rank", local_rank.chars}, 1,
+                                launch->command.two_dollars);
         if (*word == NULL) {
             return NULL;
         }

@@ -3,12 +3,16 @@
 import os
 import re
 import shutil
+import socket
+import string
 import sys
 
 import pytest
 
 from support import BUILD, ROOT, program
 from support.launchers import lines, said
+from support.standins import StoppedClock
+from support.waiting import wait_until
 
 PRINT_ARGUMENTS = """
 import sys
@@ -107,6 +111,29 @@ def test_python_programs_run_unbuffered_with_their_arguments(launchers, words):
     assert lines(run) == ["True --nnodes r0 $HOME;*", "True --nnodes r1 $HOME;*"]
 
 
+def test_run_path_runs_a_script_as_runpy_does(launchers):
+    (launchers.folder / "sub").mkdir()
+    source = (
+        "import multiprocessing, sys\n"
+        "assert multiprocessing.get_start_method() == 'spawn'\n"
+        "assert sys.modules['__main__'].__dict__ is globals()\n"
+        "print(sys.argv, sys.path[0], __name__, __file__, repr(__package__), __loader__)"
+    )
+    launchers.write("sub/train.py", source)
+    launchers.write("runpy.py", "raise SystemExit('the working folder is in sys.path')")
+    run = launchers.run("--run-path", "-m", "--no-python", "sub/train.py", "-c", env=PYTHON)
+    beside_python = os.path.dirname(sys.executable)
+    assert run.out == f"['sub/train.py', '-c'] {beside_python} __main__ sub/train.py '' None\n"
+
+
+def test_a_prefix_is_a_python_template(launchers):
+    prefix = "$rank ${rank}s $ranks $$rank $$$rank ${rank $role_name.$hostname/$local_rank $ "
+    env = {"PET_LOG_LINE_PREFIX_TEMPLATE": prefix}
+    run = launchers.run("--tee=1", "--log-dir=logs", "echo", "x", env=env, host="n1")
+    macros = {"rank": 0, "local_rank": 0, "role_name": "default", "hostname": "n1"}
+    assert run.out == string.Template(prefix).safe_substitute(macros) + "x\n"
+
+
 def test_other_programs_need_no_flag(launchers):
     launchers.write("go", "#!/bin/sh\necho shell $1", 0o755)
     launchers.write("odd.py", "#!/bin/sh\necho forced", 0o755)
@@ -122,13 +149,17 @@ def test_other_programs_need_no_flag(launchers):
         (["--frobnicate", "true"], 2, '"--frobnicate" is not a flag'),
         (["--rdzv=1", "true"], 2, "short for several"),
         (["--nnodes"], 2, "--nnodes needs a value"),
+        (["--rdzv_id", "--nproc_per_node=2", "true"], 2, "--rdzv-id needs a value"),
+        (["--role", "--", "true"], 2, "--role needs a value"),
+        (["-mx", "true"], 2, '"-mx" is not a flag'),
+        (["--nnodes=2", "--master-addr=", "true"], 2, "--master-addr is empty"),
         (["--standalone=1", "true"], 2, "--standalone takes no value"),
         (["--nnodes=4:2", "true"], 2, "--nnodes: "),
         (["--nnodes=\x1b[2J\n", "true"], 2, r'"\x1b[2J\n" is not a whole number'),
         (["--nnodes=2", "true"], 2, "--rdzv-endpoint"),
         (["--nnodes=2", "--rdzv-endpoint=localhost:0", "true"], 2, "other than 0"),
         (["--nnodes=2", "--standalone", "true"], 2, "--standalone runs on one node"),
-        (["--node-rank=1", "true"], 2, "out of range for 1 node"),
+        (["--node-rank=1", "--master-port=0", "true"], 2, "out of range for 1 node"),
         (["--nproc-per-node=0", "true"], 2, "--nproc-per-node: "),
         (["--nproc-per-node=gpu", "true"], 2, "GPU is visible"),
         (["--nproc-per-node=xpu", "true"], 2, "no Intel GPU"),
@@ -164,8 +195,39 @@ def test_bad_input_gets_one_message(launchers, words, code, expected):
     assert launchers.alive() == {}
 
 
-def test_a_bad_default_names_its_variable(launchers):
-    assert "PET_NNODES: " in launchers.run("true", env={"PET_NNODES": "x"}, code=2).err
+@pytest.mark.parametrize("value", ["x", "0"])
+def test_a_bad_default_names_its_variable(launchers, value):
+    assert "PET_NNODES: " in launchers.run("true", env={"PET_NNODES": value}, code=2).err
+
+
+def test_own_flags_may_be_shortened_where_torchrun_has_no_use_for_it(launchers):
+    assert "--no-hook takes no value" in launchers.run("--no-h=1", code=2).err
+    assert "--master-allow needs a value" in launchers.run("--master-al", code=2).err
+    assert "--master needs a value" in launchers.run("--master", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "time"),
+    [
+        ([], {}, "15 min"),
+        (["--rdzv-backend=c10d"], {}, "10 min"),
+        ([], {"MUSTER_TIMEOUT": "10m"}, "10 min"),
+        (["--rdzv-conf=timeout=720"], {"MUSTER_TIMEOUT": "10m"}, "12 min"),
+    ],
+)
+def test_how_long_a_node_waits_to_join(launchers, flags, env, time):
+    clock = StoppedClock(launchers.folder / "clock")
+    with socket.socket() as taken:  # No store listens there, and none can be started.
+        taken.bind(("127.0.0.1", 0))
+        line = ("--nnodes=2", f"--rdzv-endpoint=127.0.0.1:{taken.getsockname()[1]}", *flags)
+        node = launchers.start(*line, "true", env=clock.env | env)
+
+        def gave_up():
+            clock.advance(3600 * 1000)
+            return node.poll() is not None
+
+        wait_until(gave_up, "the launcher to give up")
+    assert f"no store was found in {time}" in node.finish(code=1).err
 
 
 @pytest.mark.parametrize(
@@ -258,11 +320,11 @@ def start_tasks(launchers, *words, pmi=False, **options):
 
 
 @pytest.mark.parametrize("pmi", [False, True])
-def test_each_task_of_srun_gets_its_place_and_an_endpoint(launchers, pmi):
+def test_each_task_of_srun_gets_its_place_and_the_same_port(launchers, pmi):
     script = "echo $RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE $GROUP_RANK $GROUP_WORLD_SIZE"
     tasks = start_tasks(launchers, pmi=pmi, script=f"{script}; echo $MASTER_PORT >&2")
     assert [task.out for task in tasks] == [f"{r} 4 {r % 2} 2 {r // 2} 2\n" for r in range(4)]
-    assert len({re.search(r"^\d+$", task.err, re.MULTILINE)[0] for task in tasks}) == 4
+    assert len({re.search(r"^\d+$", task.err, re.MULTILINE)[0] for task in tasks}) == 1
 
 
 def test_each_task_of_mpirun_gets_its_place(launchers):
