@@ -2,7 +2,9 @@
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
+#include <stdlib.h>
 
+#include "base/array.h"
 #include "base/parse.h"
 
 enum {
@@ -62,21 +64,24 @@ struct phrase phrase_ip(struct ip ip)
     return phrase;
 }
 
-void ips_of_host(struct ips *ips)
+struct ips ips_of_host(void)
 {
+    struct ips ips = {0};
+    size_t capacity = 0;
     struct ifaddrs *interfaces = NULL;
-    ips->count = 0;
     if (getifaddrs(&interfaces) != 0) {
-        return;
+        return ips;
     }
     for (const struct ifaddrs *each = interfaces; each != NULL; each = each->ifa_next) {
         struct ip ip =
             each->ifa_addr != NULL ? read_socket_address(each->ifa_addr).ip : (struct ip){{0}};
-        if (!ip_is_wildcard(ip) && !ip_is_loopback(ip) && ips->count < MOST_HOST_IPS) {
-            ips->items[ips->count++] = ip;
+        if (!ip_is_wildcard(ip) && !ip_is_loopback(ip) &&
+            ARRAY_RESERVE(ips.items, capacity, ips.count + 1)) {
+            ips.items[ips.count++] = ip;
         }
     }
     freeifaddrs(interfaces);
+    return ips;
 }
 
 bool ips_contain(const struct ips *ips, struct ip ip)
@@ -91,15 +96,14 @@ bool ips_contain(const struct ips *ips, struct ip ip)
 
 bool endpoints_are_here(const struct endpoints *endpoints)
 {
-    struct ips own;
-    ips_of_host(&own);
-    for (size_t i = 0; i < endpoints->count; i++) {
+    struct ips own = ips_of_host();
+    bool here = false;
+    for (size_t i = 0; i < endpoints->count && !here; i++) {
         struct ip ip = ip_port_of(&endpoints->items[i]).ip;
-        if (ip_is_loopback(ip) || ip_is_wildcard(ip) || ips_contain(&own, ip)) {
-            return true;
-        }
+        here = ip_is_loopback(ip) || ip_is_wildcard(ip) || ips_contain(&own, ip);
     }
-    return false;
+    free(own.items);
+    return here;
 }
 
 bool networks_add(struct networks *networks, const char *cidr, struct text *why)

@@ -6,7 +6,6 @@
 #include "proto/address.h"
 
 enum {
-    MOST_HOST_IPS = 256,
     MOST_NETWORKS = 64
 };
 
@@ -33,11 +32,11 @@ struct phrase phrase_ip(struct ip ip);
 
 struct ips {
     size_t count;
-    struct ip items[MOST_HOST_IPS];
+    struct ip *items;
 };
 
-/* The addresses of this host's interfaces, without loopback. */
-void ips_of_host(struct ips *ips);
+/* The addresses of this host's interfaces, without loopback. The caller frees the items. */
+struct ips ips_of_host(void);
 bool ips_contain(const struct ips *ips, struct ip ip);
 
 /* Whether any of the endpoints leads to this host. */

@@ -84,7 +84,7 @@ static int plan(struct launch *launch, struct store *store, struct worker_count 
         return EXIT_USAGE;
     }
     if (!launch->options->no_hook) {
-        hook_install(launch->logs.scratch, launch->hook);
+        hook_install(&launch->command, launch->logs.scratch, launch->hook);
     }
     return 0;
 }

@@ -116,18 +116,17 @@ static bool open_free_port(struct master *master, const struct link *link, struc
 /* For the networks of --master-allow, when nothing else tells how this host is reached. */
 static struct phrase host_for_others(const struct networks *networks)
 {
-    struct ips own;
-    ips_of_host(&own);
-    for (size_t i = 0; i < own.count; i++) {
-        if (networks_contain(networks, own.items[i])) {
-            return phrase_ip(own.items[i]);
-        }
+    struct ips own = ips_of_host();
+    size_t i = 0;
+    while (i < own.count && !networks_contain(networks, own.items[i])) {
+        i++;
     }
-    struct phrase name = {"127.0.0.1"};
-    if (!ip_is_loopback(networks->items[0].first)) {
-        gethostname(name.chars, sizeof name.chars - 1);
+    struct phrase host = i < own.count ? phrase_ip(own.items[i]) : phrase_of("127.0.0.1");
+    if (i == own.count && !ip_is_loopback(networks->items[0].first)) {
+        gethostname(host.chars, sizeof host.chars - 1);
     }
-    return name;
+    free(own.items);
+    return host;
 }
 
 /* Empty if the store is on this host too: it then learns the address from the other launchers. */
@@ -166,6 +165,9 @@ static bool offer_for_rank0(struct master *master, const struct link *link, int 
 static bool open_line_port(struct master *master, const struct link *link, int pin)
 {
     if (master->handover >= 0) {
+        /* Scripts also dial localhost. This fails if the store listens there itself. */
+        struct address localhost = {.name = "localhost", .port = master->line.port};
+        listeners_open_at(&master->listeners, &localhost);
         master->address.port = master->line.port;
         return true;
     }

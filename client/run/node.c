@@ -34,6 +34,7 @@ struct node {
     Wire__Notice__Verdict verdict;
     uint32_t lost_shown;
     bool signed_off;
+    bool lingered; /* MASTER_ADDR has been served for a grace period after our own workers. */
 
     int exit_code; /* Once it is decided, we are on our way out. */
     bool signalled;
@@ -41,7 +42,7 @@ struct node {
 
     /* Nothing is freed from a handler: each makes `step` active, which acts on the state. */
     struct event step;
-    struct event signals, outage_timer, wait_timer, parting_timer;
+    struct event signals, outage_timer, wait_timer, linger_timer, parting_timer;
 };
 
 static void schedule_step(struct node *node)
@@ -188,7 +189,7 @@ static void on_join_answered(void *owner, const Wire__Reply *reply)
     node->node_rank = reply->joined->node_rank;
     node->verdict = WIRE__NOTICE__VERDICT__RUNNING;
     node->lost_shown = 0;
-    node->signed_off = false;
+    node->signed_off = node->lingered = false;
     master_settle(&node->master, reply->joined);
     struct crew_config config = {.base = node->base,
                                  .link = node->link,
@@ -277,6 +278,9 @@ static void on_terminating_signal(struct node *node, int signal, pid_t sender)
     if (!node->signalled) {
         say("got %s; stopping", SIGNAL_NAME(signal));
     }
+    if (node->signalled && signal == SIGINT) {
+        event_active(&node->linger_timer, EV_TIMEOUT, 0);
+    }
     node->signalled = true;
     decide(node, 128 + signal);
     if (node->crew != NULL) {
@@ -324,13 +328,38 @@ static void on_signed_off(void *context, const Wire__Reply *reply)
     schedule_step(node);
 }
 
+/* Workers elsewhere may be saving a checkpoint through this node's MASTER_ADDR. */
+static bool must_linger(struct node *node)
+{
+    const struct options *options = node->launch->options;
+    struct gateway *gateway = node->crew != NULL ? crew_gateway(node->crew) : NULL;
+    if (gateway == NULL || node->lingered || options->keep_survivors ||
+        link_trouble(node->link) != NULL || !gateway_is_needed(gateway)) {
+        evtimer_del(&node->linger_timer);
+        return false;
+    }
+    if (!evtimer_pending(&node->linger_timer, NULL)) {
+        timer_start(&node->linger_timer, options->grace_ms);
+    }
+    return true;
+}
+
+static void on_lingered(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    struct node *node = argument;
+    node->lingered = true;
+    schedule_step(node);
+}
+
 static void leave(struct node *node)
 {
     if (node->signalled && node->crew != NULL && !node->signed_off) {
         node->signed_off = true;
         node->may_leave = crew_sign_off(node->crew, on_signed_off, node) == NULL;
     }
-    if (!node->may_leave) {
+    if (!node->may_leave || must_linger(node)) {
         return;
     }
     /* Other nodes need our store through their own grace period, if they have workers to stop. */
@@ -349,6 +378,9 @@ static void leave(struct node *node)
 
 static void rejoin(struct node *node)
 {
+    if (must_linger(node)) {
+        return;
+    }
     evtimer_del(&node->wait_timer);
     crew_free(node->crew);
     node->crew = NULL;
@@ -468,6 +500,7 @@ int node_run(const struct launch *launch, struct keeper *keeper, struct store *s
     event_assign(&node.step, node.base, -1, 0, on_step, &node);
     evtimer_assign(&node.outage_timer, node.base, on_outage_too_long, &node);
     evtimer_assign(&node.wait_timer, node.base, on_long_wait, &node);
+    evtimer_assign(&node.linger_timer, node.base, on_lingered, &node);
     evtimer_assign(&node.parting_timer, node.base, on_parting_over, node.base);
     run(&node);
     event_base_free(node.base);

@@ -102,7 +102,7 @@ static bool serve_native(struct gateway *gateway)
 static bool serve_tcpstore(struct gateway *gateway)
 {
     struct master *master = gateway->config.master;
-    ips_of_host(&gateway->own_ips);
+    gateway->own_ips = ips_of_host();
     gateway->admission = admission_new(gateway);
     int fd = gateway->admission != NULL
                  ? socket_listen_at(&(struct address){.name = "127.0.0.1"}, SOMAXCONN)
@@ -169,9 +169,27 @@ void gateway_free(struct gateway *gateway)
     timeouts_stop(&gateway->timeouts);
     arena_free(&gateway->arena);
     blob_drop(gateway->notice);
+    free(gateway->own_ips.items);
     free(gateway->reporters);
     free(gateway->progress);
     free(gateway);
+}
+
+bool gateway_is_needed(struct gateway *gateway)
+{
+    if (gateway->vouchers == NULL) {
+        return false;
+    }
+    const struct blob *notice = gateway->notice;
+    const Wire__Reply *reply =
+        notice != NULL
+            ? message_decode(&wire__reply__descriptor, notice->data, notice->size, &gateway->arena)
+            : NULL;
+    struct ranks lost = {0};
+    ranks_from_wire(reply != NULL ? reply->notice->lost : NULL, INT32_MAX, &lost);
+    bool needed = vouchers_are_at_work(gateway->vouchers, &lost);
+    arena_reset(&gateway->arena);
+    return needed;
 }
 
 const char *gateway_address(const struct gateway *gateway)

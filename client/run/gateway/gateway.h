@@ -24,6 +24,7 @@ struct gateway_config {
      * which the launcher may have corrected. */
     const Wire__Joined *joined;
     struct master *master; /* Settled. The gateway takes over its sockets. */
+    struct event *changed; /* Made active when gateway_is_needed() may have become false. */
 };
 
 /* NULL, with `why`, on failure. */
@@ -31,6 +32,9 @@ struct gateway *gateway_new(const struct gateway_config *config, struct text *wh
 
 /* Disconnects the workers and cancels their waits. Accepts NULL. */
 void gateway_free(struct gateway *gateway);
+
+/* Whether it serves MASTER_ADDR, and other nodes' workers may still be using that. */
+bool gateway_is_needed(struct gateway *gateway);
 
 /* For the workers' MUSTER_ADDR. */
 const char *gateway_address(const struct gateway *gateway);

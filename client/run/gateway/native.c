@@ -396,6 +396,7 @@ void gateway_noticed(struct gateway *gateway, const Wire__Notice *notice)
     }
     blob_drop(gateway->notice);
     gateway->notice = body;
+    event_active(gateway->config.changed, 0, 0);
     LIST_EACH (struct client, client, &gateway->clients, in_gateway) {
         if (client->codec == &NATIVE_CODEC && client->rank != NOBODY) {
             send_reply(native_of(client), 0, body);

@@ -30,6 +30,8 @@ struct voucher {
     struct event deadline;
     bool started; /* Its first byte has been skipped. */
     bool behind_nat;
+    uint32_t rank, count;       /* Of its workers. */
+    struct ip_port destination; /* Where its greeting arrived. */
     struct ip *ips; /* Where it is seen, and then its host's own. NULL until it has greeted. */
     size_t ip_count;
 };
@@ -103,13 +105,15 @@ struct caller_query *vouchers_ask(struct vouchers *vouchers, int fd, uint32_t pi
     message.id = ++vouchers->last_id;
     message.source = ip_to_wire(&source.ip);
     message.source_port = source.port;
-    message.destination = ip_to_wire(&destination.ip);
     message.destination_port = destination.port;
     message.pid = pid;
 
     size_t asked = 0;
     LIST_EACH (struct voucher, voucher, &vouchers->greeted, in_vouchers) {
         if (is_at(voucher, source.ip)) {
+            bool as_greeted = ip_equal(destination.ip, voucher->destination.ip) &&
+                              destination.port == voucher->destination.port;
+            message.destination = as_greeted ? wire_bytes(NULL, 0) : ip_to_wire(&destination.ip);
             stream_write_frame(voucher->stream, &message.base, NULL);
             asked++;
         }
@@ -137,6 +141,7 @@ static void voucher_free(struct voucher *voucher)
     frame_reader_reset(&voucher->reader);
     free(voucher->ips);
     free(voucher);
+    event_active(vouchers->gateway->config.changed, 0, 0);
 }
 
 static bool take_greeting(struct voucher *voucher, const Wire__Greeting *greeting)
@@ -156,6 +161,10 @@ static bool take_greeting(struct voucher *voucher, const Wire__Greeting *greetin
     for (size_t i = 0; i < greeting->n_addresses; i++) {
         voucher->ips[voucher->ip_count++] = ip_from_wire(greeting->addresses[i]);
     }
+    struct endpoint local = socket_local_endpoint(stream_fd(voucher->stream));
+    voucher->destination = ip_port_of(&local);
+    voucher->rank = greeting->rank;
+    voucher->count = greeting->count;
     voucher->behind_nat = !ip_equal(voucher->ips[0], ip_from_wire(greeting->source));
     event_del(&voucher->deadline);
     list_remove(&voucher->in_vouchers);
@@ -230,6 +239,27 @@ void vouchers_accept(struct vouchers *vouchers, int fd)
 bool vouchers_are_complete(const struct vouchers *vouchers)
 {
     return vouchers->greeted_count >= vouchers->gateway->config.launchers;
+}
+
+static bool has_workers(const struct voucher *voucher, const struct ranks *lost)
+{
+    uint32_t threads = voucher->vouchers->gateway->threads;
+    for (uint32_t i = 0; i < MIN(voucher->count, MOST_PROCESSES); i++) {
+        if (ranks_index(lost, (voucher->rank + i) * threads) < 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool vouchers_are_at_work(const struct vouchers *vouchers, const struct ranks *lost)
+{
+    LIST_EACH (struct voucher, voucher, &vouchers->greeted, in_vouchers) {
+        if (voucher->rank != vouchers->gateway->config.joined->rank && has_workers(voucher, lost)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 bool vouchers_are_behind_nat(const struct vouchers *vouchers, struct ip ip)

@@ -20,6 +20,9 @@ void vouchers_accept(struct vouchers *vouchers, int fd);
 /* Whether every launcher of the generation has greeted. */
 bool vouchers_are_complete(const struct vouchers *vouchers);
 
+/* Whether another launcher may have workers: it is connected, and not all of them are `lost`. */
+bool vouchers_are_at_work(const struct vouchers *vouchers, const struct ranks *lost);
+
 /* Whether a launcher is seen at `ip` through NAT. It cannot recognise its connections then. */
 bool vouchers_are_behind_nat(const struct vouchers *vouchers, struct ip ip);
 

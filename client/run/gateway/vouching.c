@@ -13,7 +13,8 @@
 enum {
     LONGEST_PAUSE_MS = 2000,
     QUIET_MS = 10 * 1000,
-    KEEP_ALIVE_S = 60 /* Firewalls forget a connection that is idle for minutes. */
+    MOST_ADDRESSES = 256, /* In a greeting. The one that it comes from counts in any case. */
+    KEEP_ALIVE_S = 60     /* Firewalls forget a connection that is idle for minutes. */
 };
 
 struct vouching {
@@ -29,10 +30,11 @@ static bool find_owner(const struct vouching *vouching, const Wire__CallerQuery 
     struct ip_port source = {ip_from_wire(query->source), (uint16_t)query->source_port};
     struct ip_port destination = {ip_from_wire(query->destination),
                                   (uint16_t)query->destination_port};
-    /* Behind a forwarded port, the gateway has another address than the one that we dial. */
-    struct endpoint dialed = socket_peer_endpoint(stream_fd(vouching->stream));
-    return socket_owner(source, destination, user) ||
-           socket_owner(source, ip_port_of(&dialed), user);
+    if (query->destination.len == 0) {
+        struct endpoint dialed = socket_peer_endpoint(stream_fd(vouching->stream));
+        destination = ip_port_of(&dialed);
+    }
+    return socket_owner(source, destination, user);
 }
 
 static void answer(struct vouching *vouching, const Wire__CallerQuery *query)
@@ -88,14 +90,17 @@ static void greet(struct vouching *vouching)
     const struct master *master = gateway->config.master;
     struct endpoint local = socket_local_endpoint(stream_fd(vouching->stream));
     struct ip source = ip_port_of(&local).ip;
-    ProtobufCBinaryData addresses[MOST_HOST_IPS];
-    for (size_t i = 0; i < gateway->own_ips.count; i++) {
+    ProtobufCBinaryData addresses[MOST_ADDRESSES];
+    size_t count = MIN(gateway->own_ips.count, LENGTH(addresses));
+    for (size_t i = 0; i < count; i++) {
         addresses[i] = ip_to_wire(&gateway->own_ips.items[i]);
     }
     Wire__Greeting greeting = WIRE__GREETING__INIT;
     greeting.secret = wire_bytes(master->secret, sizeof master->secret);
     greeting.source = ip_to_wire(&source);
-    greeting.n_addresses = gateway->own_ips.count;
+    greeting.n_addresses = count;
+    greeting.rank = gateway->config.joined->rank;
+    greeting.count = gateway->config.processes;
     greeting.addresses = addresses;
     stream_write(vouching->stream, &(uint8_t){GREETING_FIRST_BYTE}, 1);
     stream_write(vouching->stream, FRAME_MAGIC, FRAME_MAGIC_SIZE);

@@ -1,9 +1,12 @@
 #include "run/hook/hook.h"
 
+#include <regex.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "run/path.h"
 
 /* Declares `symbol` as the text of a file in this folder. */
@@ -17,6 +20,10 @@
 EMBED(HOOK_SOURCE, "_muster_hook.py");
 EMBED(SITECUSTOMIZE_SOURCE, "sitecustomize.py");
 
+enum {
+    WORDS_BEFORE_SCRIPT = 4 /* As in: env bash -e script. Later files are the script's data. */
+};
+
 static bool write_file(const char *folder, const char *name, const char *text)
 {
     char path[PATH_MAX];
@@ -25,11 +32,37 @@ static bool write_file(const char *folder, const char *name, const char *text)
     return file != NULL && fclose(file) == 0 && written;
 }
 
-void hook_install(const char *scratch, char folder[PATH_MAX])
+/* Whether a wrapper script would act otherwise if PYTHONPATH were no longer empty. */
+static bool tests_python_path(const struct command *command)
+{
+    static const char TEST[] = "\\$\\{PYTHONPATH:?([+=]|-[^}])|-[nz] +\"?\\$\\{?PYTHONPATH";
+    regex_t test;
+    if (parse_env("PYTHONPATH") != NULL || regcomp(&test, TEST, REG_EXTENDED | REG_NOSUB) != 0) {
+        return false;
+    }
+    bool found = false;
+    /* The script is the program, an argument, or the file that an argument names. */
+    for (char **word = command->words; *word != NULL && !found; word++) {
+        const char *path = word == command->words ? command->path : *word;
+        char script[64 * 1024];
+        size_t size = 0;
+        if (word < command->words + WORDS_BEFORE_SCRIPT && file_is_regular(path)) {
+            file_read(path, script, sizeof script - 1, &size);
+        }
+        script[size] = '\0';
+        found = (strstr(script, "PYTHONPATH") != NULL && regexec(&test, script, 0, NULL, 0) == 0) ||
+                regexec(&test, *word, 0, NULL, 0) == 0;
+    }
+    regfree(&test);
+    return found;
+}
+
+void hook_install(const struct command *command, const char *scratch, char folder[PATH_MAX])
 {
     /* PYTHONPATH has no way to quote its separator. */
-    if (strchr(scratch, ':') != NULL || !path_format(folder, "%s/muster-hook", scratch) ||
-        mkdir(folder, 0700) != 0 || !write_file(folder, "_muster_hook.py", HOOK_SOURCE) ||
+    if (strchr(scratch, ':') != NULL || tests_python_path(command) ||
+        !path_format(folder, "%s/muster-hook", scratch) || mkdir(folder, 0700) != 0 ||
+        !write_file(folder, "_muster_hook.py", HOOK_SOURCE) ||
         !write_file(folder, "sitecustomize.py", SITECUSTOMIZE_SOURCE)) {
         folder[0] = '\0';
     }

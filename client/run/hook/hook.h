@@ -1,8 +1,10 @@
 /* The worker hook: Python files that each worker's interpreter finds through PYTHONPATH. */
 #pragma once
 
-#include <limits.h>
+#include "run/command.h"
 
-/* Writes them into a new folder in `scratch`. Nothing depends on it: on failure `folder` is empty.
+/*
+ * Writes them into a new folder in `scratch`. Nothing depends on the hook, so `folder` is left
+ * empty if that fails, or if the hook would change what `command` does.
  */
-void hook_install(const char *scratch, char folder[PATH_MAX]);
+void hook_install(const struct command *command, const char *scratch, char folder[PATH_MAX]);

@@ -375,7 +375,8 @@ static void start(struct crew *crew, uint32_t launchers)
                                                          .processes = config->launch->processes,
                                                          .launchers = launchers,
                                                          .joined = &crew->joined,
-                                                         .master = config->master},
+                                                         .master = config->master,
+                                                         .changed = config->ended},
                                 &why);
     if (crew->gateway != NULL) {
         start_members(crew);

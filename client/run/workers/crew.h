@@ -18,7 +18,7 @@ struct crew_config {
     struct master *master; /* Settled for this generation. */
     uint32_t attempt;
     bool hosts_store;
-    struct event *ended; /* Made active when crew_state() leaves CREW_WORKING. */
+    struct event *ended; /* Made active when crew_state() or gateway_is_needed() changes. */
 };
 
 enum crew_state {

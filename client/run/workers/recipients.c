@@ -57,17 +57,21 @@ static bool is_downstream(const struct processes *all, pid_t pid)
     return false;
 }
 
-/* time(1) and system() ignore SIGINT while they wait, and expect their child to get it. */
-static bool is_wrapper(const struct search *search, pid_t pid)
+/*
+ * time(1) and system() ignore SIGINT while they wait, and expect their child to get it. A warning
+ * also passes any program that it would kill, such as a Python script that runs the trainer.
+ */
+static bool may_be_wrapper(const struct search *search, pid_t pid)
 {
-    return is_shell(pid) || (search->terminating && ignores_signal(pid, search->signal));
+    return is_shell(pid) || (search->terminating ? ignores_signal(pid, search->signal)
+                                                 : !handles_signal(pid, search->signal));
 }
 
 /* Whether the process handles the signal, or wraps one that does. */
 static bool is_handled(const struct search *search, pid_t pid)
 {
     bool handled = handles_signal(pid, search->signal);
-    size_t count = is_wrapper(search, pid) ? search->all->count : 0;
+    size_t count = may_be_wrapper(search, pid) ? search->all->count : 0;
     for (size_t i = 0; i < count && !handled; i++) {
         const struct process *each = &search->all->items[i];
         handled = each->parent == pid && is_handled(search, each->pid);
@@ -94,7 +98,7 @@ static void visit(const struct search *search, pid_t pid)
     if (!handled && is_spared(search, pid)) {
         return;
     }
-    if (!is_wrapper(search, pid)) {
+    if (!may_be_wrapper(search, pid) || !(handled || search->terminating || is_shell(pid))) {
         pids_add(search->recipients, pid);
         return;
     }

@@ -56,7 +56,15 @@ import colorsys
 @pytest.mark.parametrize("own_sitecustomize", [False, True])
 @pytest.mark.parametrize(
     "wrapper",
-    [None, "", "export PYTHONPATH=$PYTHONPATH:/more", "export PYTHONPATH=/more:$PYTHONPATH"],
+    [
+        None,
+        "",
+        "export PYTHONPATH=$PYTHONPATH:/more",
+        "export PYTHONPATH=/more:$PYTHONPATH",
+        "export PYTHONPATH=/more${PYTHONPATH:+:$PYTHONPATH}",
+        "export PYTHONPATH=${PYTHONPATH:-/more}",
+        '[ -z "$PYTHONPATH" ] && export PYTHONPATH=/more',
+    ],
 )
 def test_a_script_sees_what_it_would_without_a_launcher(
     launchers, processes, own_sitecustomize, wrapper

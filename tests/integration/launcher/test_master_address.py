@@ -1,11 +1,14 @@
 """MASTER_ADDR and MASTER_PORT: what workers get, and that the job's keys are served there."""
 
 import itertools
+import os
+import signal
 import socket
 import subprocess
 
 import pytest
 
+from support import wait_until
 from support.launchers import lines, raw_worker, said
 
 # All meet in the store at MASTER_ADDR. Rank 0 also hosts a service on the next port.
@@ -136,6 +139,56 @@ def test_each_generation_starts_empty_at_the_line_s_port(hosts, start, site, pri
     """)
     nodes = [start(name, *flags, *worker, env={} if private else site.env) for name in "ab"]
     assert lines(*(node.finish() for node in nodes)) == ["29500 2"] * 4
+
+
+@pytest.mark.parametrize("ending", ["signal", "crash"])
+def test_the_first_node_serves_until_the_others_have_saved(launchers, hosts, start, ending):
+    worker = raw_worker("""
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        connect_as_worker().ask(Op.BARRIER, b"up", size).take()
+        say("up", os.getpid())
+        signal.sigwait({signal.SIGTERM})
+        if rank == 1:
+            say("saving")
+            wait_for("go")
+            say("saved", connect_as_worker().ask(Op.ADD, b"saved", 1).number())
+    """)
+    nodes = [start(name, "--nnodes=2", "--master-addr=a", *worker) for name in "ab"]
+    first_worker, _ = (int(node.wait_for_output(r"^up (\d+)")[1]) for node in nodes)
+    if ending == "signal":
+        nodes[0].terminate()
+    else:
+        os.kill(first_worker, signal.SIGKILL)
+    nodes[1].wait_for_output("saving")
+    launchers.release("go")
+    for node in nodes:
+        node.finish(143 if ending == "signal" else 137)
+    assert "saved 1" in nodes[1].out
+
+
+def test_a_node_that_has_died_does_not_hold_up_the_first(launchers, hosts, start, site):
+    flags = ("--nnodes=1:2", "--max-restarts=1", "--shutdown-timeout=1h")
+    options = {"script": "echo of $WORLD_SIZE; await never", "env": site.env | {"MUSTER_LEASE": 2}}
+    first, other = (start(name, *flags, **options) for name in "ab")
+    other.wait_for_output("of 2")
+    connected = [*hosts["a"][1], "ss", "-Htn", "state", "established", "dst", hosts["b"][0]]
+    wait_until(lambda: subprocess.check_output(connected), "its greeting")
+    other.send_signal(signal.SIGSTOP)
+    first.wait_for_output("of 1")
+
+
+def test_the_first_node_s_port_is_open_on_its_loopback_too(hosts, start):
+    worker = raw_worker("""
+        say(RawClient(29500).ask(Op.ADD, b"n", 1).number())
+    """)
+    assert start("a", f"--rdzv-endpoint={hosts['a'][0]}:29500", *worker).finish().out == "1\n"
+
+
+def test_a_host_knows_its_own_among_hundreds_of_addresses(hosts, start):
+    commands = "".join(f"address add 10.0.{i // 256}.{i % 256} dev lo\n" for i in range(600))
+    subprocess.run([*hosts["a"][1], "ip", "-batch", "-"], input=commands, text=True, check=True)
+    run = start("a", f"--rdzv-endpoint={hosts['a'][0]}:29500", *MEET)
+    assert agreed(run) == (hosts["a"][0], 29500, "a")
 
 
 @pytest.mark.parametrize("mode", ["relay", "rank0"])

@@ -65,6 +65,11 @@ def test_a_trainer_saves_while_its_loader_lives(launchers, name, shell, wrapper)
     assert save(launchers, name, wrapper, shell) == SAVED
 
 
+def test_a_warning_passes_a_wrapper_that_is_no_shell(launchers):
+    call = "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))"
+    assert save(launchers, "USR1", f"exec {sys.executable} -c '{call}' {TRAIN}") == SAVED
+
+
 @pytest.mark.parametrize("name", ["USR1", "TERM"])
 @pytest.mark.parametrize(
     "wrapper",
