@@ -218,7 +218,8 @@ void lobby_describe(const struct job *job, struct ranks *missing, struct text *t
     if (job->restarting && job->generation != NULL && present < needed) {
         describe_absentees(lobby, job->generation, text);
     }
-    if (terms->launcher && present < needed && job->core->config.loopback_only) {
+    if (terms->launcher && present < needed && !job->restarting &&
+        job->core->config.loopback_only) {
         text_add(text, "; the store listens on loopback only, so a node on another host needs it "
                        "at an address that both can reach");
     }
