@@ -10,6 +10,11 @@ oneccl_wheels=(oneccl==2021.17.2 impi-rt==2021.17.2 intel-sycl-rt==2025.3.2
     intel-cmplr-lib-rt==2025.3.2 intel-cmplr-lib-ur==2025.3.2)
 kubernetes_packages=(kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0)
 wheel_tools=(auditwheel==6.8.2 patchelf==0.19.3.0 scikit-build-core==1.2.1 wheel==0.48.0)
+# The newest PyTorch on PyPI with what trains on it, and the oldest that docs/pytorch.md claims.
+frameworks=(torch==2.16.0 transformers==5.27.1 accelerate==1.16.0 lightning==2.6.6
+    deepspeed==0.20.4 torchft==0.2.0
+    opentelemetry-sdk==1.39.1) # torchft imports a class that the newest lacks.
+oldest_torch=(torch==2.3.0 numpy==1.26.4)
 clang_version=14 # Other versions format and warn differently.
 
 note() {
@@ -190,18 +195,30 @@ need_python() {
         fail "could not install scripts/requirements.txt into $venv"
 }
 
-create_wheel_tools() {
-    local folder=$MUSTER_DEPS/wheel-tools
+# create_environment NAME PYTHON PACKAGE... takes the system's Python if it cannot have that version.
+create_environment() {
+    local folder=$MUSTER_DEPS/$1
     if conda_client >/dev/null; then
-        conda_create "$folder" python=3.13 pip
+        conda_create "$folder" "python=$2" pip
     else
         need_system_python && python3 -m venv --clear "$folder"
-    fi && venv=$folder pip_install "${wheel_tools[@]}"
+    fi || return
+    note "installing from PyPI into $folder: ${*:3}"
+    venv=$folder pip_install "${@:3}"
 }
 
 need_wheel_tools() {
-    once wheel-tools/.ready "${wheel_tools[*]}" create_wheel_tools ||
+    once wheel-tools/.ready "${wheel_tools[*]}" \
+        create_environment wheel-tools 3.13 "${wheel_tools[@]}" ||
         fail "could not install ${wheel_tools[*]}, which need Python 3.11 or newer"
+}
+
+need_frameworks() {
+    once frameworks/.ready "${frameworks[*]}" create_environment frameworks 3.12 "${frameworks[@]}" ||
+        fail "could not install ${frameworks[*]}"
+    once oldest-torch/.ready "${oldest_torch[*]}" \
+        create_environment oldest-torch 3.12 "${oldest_torch[@]}" ||
+        fail "could not install ${oldest_torch[*]}, which need Python 3.12 or older, or micromamba"
 }
 
 need_kubernetes() {
