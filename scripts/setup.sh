@@ -216,9 +216,10 @@ need_wheel_tools() {
 need_frameworks() {
     once frameworks/.ready "${frameworks[*]}" create_environment frameworks 3.12 "${frameworks[@]}" ||
         fail "could not install ${frameworks[*]}"
+    # That torchrun crashes under Python 3.12, and there are no wheels for later ones.
     once oldest-torch/.ready "${oldest_torch[*]}" \
-        create_environment oldest-torch 3.12 "${oldest_torch[@]}" ||
-        fail "could not install ${oldest_torch[*]}, which need Python 3.12 or older, or micromamba"
+        create_environment oldest-torch 3.11 "${oldest_torch[@]}" ||
+        fail "could not install ${oldest_torch[*]}, which need Python 3.11, or micromamba"
 }
 
 need_kubernetes() {
