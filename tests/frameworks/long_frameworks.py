@@ -44,9 +44,12 @@ def test_ddp_resumes_after_a_restart(new_cluster, once, environment, line, launc
     flags = ["--max-restarts=1"]
 
     def under_torchrun():
+        cluster = new_cluster(python)
+        if environment == "oldest-torch":
+            # Its c10d rendezvous closes when a node comes back to restart.
+            return cluster.run(TORCHRUN, "static", "ddp.py", flags=flags)
         # Restarted workers race with their predecessors' addresses in the store that torchrun
         # keeps. Only on a c10d line can it be told to keep none.
-        cluster = new_cluster(python)
         cluster.env["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = 1
         return cluster.run(TORCHRUN, "c10d", "ddp.py", flags=flags)
 
