@@ -53,6 +53,10 @@ struct core_config {
 struct peer {
     struct session *session;
     const char *watched_job; /* The caller sets it before an onlooker's hello; see budget.h. */
+    /* The caller sets this too: the store is private and has no token, and the client is not its
+     * user on its host. It may only join as one of the job's launchers, and has no other right
+     * until then. */
+    bool guest;
     bool dismissed, delayed;
     struct list in_dismissed;
     struct blob *farewell;
