@@ -9,6 +9,7 @@ add_library(muster_link STATIC
   link/credentials.c
   link/dialer.c
   link/environment.c
+  link/identity.c
   link/link.c
   link/lookup.c
 )

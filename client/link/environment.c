@@ -49,8 +49,7 @@ static muster_status read_duration(const char *variable, uint32_t *ms, muster_er
     return MUSTER_OK;
 }
 
-/* -1 outside a step. */
-static int64_t slurm_step(void)
+int64_t environment_slurm_step(void)
 {
     int64_t step = -1;
     read_number("SLURM_STEPID", 0, FIRST_PSEUDO_STEP - 1, &step, NULL);
@@ -58,39 +57,56 @@ static int64_t slurm_step(void)
     return step;
 }
 
-static muster_status read_job(char job[LONGEST_NAME + 1], muster_error *error)
+struct phrase environment_mpi_run(void)
+{
+    /* Open MPI 4 numbers jobs in 16 bits, but the address of its mpirun is unique. */
+    const char *mpirun = parse_env("OMPI_MCA_orte_hnp_uri");
+    if (mpirun != NULL) {
+        return phrase_of("%016" PRIx64,
+                         hash_bytes(&(struct hash_key){{0}}, mpirun, strlen(mpirun)));
+    }
+    const char *name = wire_string(parse_env("PMIX_NAMESPACE"));
+    struct span span = span_trimmed(name, strlen(name));
+    return phrase_of("%.*s", (int)MIN(span.length, 240), span.chars);
+}
+
+static muster_status read_job(struct environment *environment, muster_error *error)
 {
     static const struct {
-        const char *variable, *prefix;
+        const char *variable, *prefix; /* A scheduler's id has a prefix. */
     } SOURCES[] = {
         {"MUSTER_JOB", ""},         {"TORCHELASTIC_RUN_ID", ""}, {"INFINI_RUN_ID", ""},
         {"SLURM_JOB_ID", "slurm-"}, {"PBS_JOBID", "pbs-"},       {"LSB_JOBID", "lsf-"},
         {"PALS_APID", "pals-"},
     };
+    char *job = environment->job;
     muster_status status = MUSTER_OK;
-    for (size_t i = 0; i < LENGTH(SOURCES) && status == MUSTER_OK; i++) {
+    for (size_t i = 0; i < LENGTH(SOURCES) && status == MUSTER_OK && job[0] == '\0'; i++) {
         status = read_name(SOURCES[i].variable, SOURCES[i].prefix, job, error);
-        if (i > 0 && strcmp(job, "none") == 0 && parse_env("MUSTER_JOB") == NULL) {
+        if (i > 0 && strcmp(job, "none") == 0) {
             job[0] = '\0'; /* torchrun's default, which every unnamed job shares. */
         }
+        environment->job_is_given = job[0] != '\0' && SOURCES[i].prefix[0] == '\0';
     }
-    /* Open MPI 4 numbers jobs in 16 bits, but the address of its mpirun is unique. */
-    const char *mpirun = parse_env("OMPI_MCA_orte_hnp_uri");
-    if (job[0] == '\0' && mpirun != NULL) {
-        snprintf(job, LONGEST_NAME + 1, "mpi-%016" PRIx64,
-                 hash_bytes(&(struct hash_key){{0}}, mpirun, strlen(mpirun)));
+    /* The elements of an LSF array share their job's id. */
+    int64_t element = 0;
+    read_number("LSB_JOBINDEX", 0, INT64_MAX, &element, NULL);
+    if (!environment->job_is_given && strncmp(job, "lsf-", strlen("lsf-")) == 0 && element > 0) {
+        snprintf(job, LONGEST_NAME + 1, "%s", PHRASE("%.200s.%" PRId64, job, element));
     }
-    return status != MUSTER_OK ? status : read_name("PMIX_NAMESPACE", "mpi-", job, error);
+    if (job[0] == '\0' && environment_mpi_run().chars[0] != '\0') {
+        snprintf(job, LONGEST_NAME + 1, "mpi-%.240s", environment_mpi_run().chars);
+    }
+    return status;
 }
 
-static muster_status read_attempt(uint64_t attempt[2], muster_error *error)
+static muster_status read_attempt(struct environment *environment, muster_error *error)
 {
     bool given = parse_env("MUSTER_ATTEMPT") != NULL;
     int64_t count = 0;
     muster_status status =
         read_number(given ? "MUSTER_ATTEMPT" : "SLURM_RESTART_COUNT", 0, INT64_MAX, &count, error);
-    attempt[0] = (uint64_t)count;
-    attempt[1] = given ? 0 : (uint64_t)MAX(slurm_step(), 0);
+    *(given ? &environment->attempt : &environment->requeues) = (uint64_t)count;
     return status;
 }
 
@@ -106,16 +122,17 @@ muster_status environment_read(struct environment *environment, muster_error *er
         .lease_ms = DEFAULT_LEASE_MS,
         .timeout_ms = DEFAULT_TIMEOUT_MS,
     };
-    muster_status status = read_job(environment->job, error);
+    muster_status status = read_job(environment, error);
     status = status != MUSTER_OK ? status : read_name("MUSTER_HOST", "", environment->host, error);
     status = status != MUSTER_OK ? status
                                  : read_name("MUSTER_TOPOLOGY", "", environment->topology, error);
-    status = status != MUSTER_OK ? status : read_attempt(environment->attempt, error);
+    status = status != MUSTER_OK ? status : read_attempt(environment, error);
     status =
         status != MUSTER_OK ? status : read_duration("MUSTER_LEASE", &environment->lease_ms, error);
     status = status != MUSTER_OK ? status
                                  : read_duration("MUSTER_TIMEOUT", &environment->timeout_ms, error);
-    if (environment->host[0] == '\0') {
+    environment->host_is_given = environment->host[0] != '\0';
+    if (!environment->host_is_given) {
         gethostname(environment->host, LONGEST_NAME);
     }
     return status;
@@ -163,7 +180,7 @@ static const struct source SOURCES[] = {
 static const char *size_variable(const struct source *source)
 {
     if ((source->rank != NULL && parse_env(source->rank) == NULL) ||
-        (strcmp(source->family, "slurm") == 0 && slurm_step() < 0)) {
+        (strcmp(source->family, "slurm") == 0 && environment_slurm_step() < 0)) {
         return NULL;
     }
     for (size_t i = 0; i < LENGTH(source->sizes) && source->sizes[i] != NULL; i++) {

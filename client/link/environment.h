@@ -9,17 +9,25 @@ enum {
 };
 
 struct environment {
-    const char *addr;                /* MUSTER_ADDR, or NULL. */
-    char job[LONGEST_NAME + 1];      /* MUSTER_JOB or a run's or scheduler's id; else empty. */
-    char host[LONGEST_NAME + 1];     /* MUSTER_HOST or the host name. */
-    char topology[LONGEST_NAME + 1]; /* MUSTER_TOPOLOGY, or empty. */
-    uint64_t attempt[2];             /* MUSTER_ATTEMPT, or Slurm's restart count and step. */
+    const char *addr;                 /* MUSTER_ADDR, or NULL. */
+    char job[LONGEST_NAME + 1];       /* MUSTER_JOB or a run's or scheduler's id; else empty. */
+    char host[LONGEST_NAME + 1];      /* MUSTER_HOST or the host name. */
+    char topology[LONGEST_NAME + 1];  /* MUSTER_TOPOLOGY, or empty. */
+    uint64_t attempt;                 /* MUSTER_ATTEMPT, or 0. */
+    uint64_t requeues;                /* Slurm's restart count, unless MUSTER_ATTEMPT is set. */
+    bool job_is_given, host_is_given; /* By the user, or for the job, by another launcher's line. */
     uint32_t lease_ms, timeout_ms;
     struct credentials credentials; /* MUSTER_TOKEN, MUSTER_TOKEN_FILE and MUSTER_TLS_*. */
 };
 
 /* Fails with MUSTER_INVALID, naming the variable. */
 muster_status environment_read(struct environment *environment, muster_error *error);
+
+/* The number of this Slurm step, or -1 outside one. */
+int64_t environment_slurm_step(void);
+
+/* Open MPI's or PMIx's name for this run of mpirun, or empty. */
+struct phrase environment_mpi_run(void);
 
 /* Each is -1 where unknown. */
 struct placement {

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "base/parse.h"
 #include "run/path.h"
 #include "run/template.h"
@@ -143,6 +144,39 @@ static int find_program(const struct options *options, const char *script, bool 
     return find_python(path, why);
 }
 
+static struct phrase base_name(const char *path)
+{
+    size_t end = strlen(path);
+    while (end > 1 && path[end - 1] == '/') {
+        end--;
+    }
+    const char *slash = memrchr(path, '/', end);
+    const char *name = slash != NULL ? slash + 1 : path;
+    return phrase_of("%.*s", (int)(path + end - name), name);
+}
+
+/* In "python -u train.py" and "bash run.sh", the script is the program. In "sh -c TEXT", none is.
+ */
+static void identify(struct command *command, char *const *words)
+{
+    struct phrase name = base_name(words[0]);
+    bool interprets = words[0][0] == '-' || strncmp(name.chars, "python", strlen("python")) == 0 ||
+                      strcmp(name.chars, "sh") == 0 || strcmp(name.chars, "bash") == 0;
+    char *const *word = words + 1;
+    while (interprets && *word != NULL && (*word)[0] == '-' && (*word)[strlen(*word) - 1] != 'c') {
+        word++;
+    }
+    if (interprets && *word != NULL && (*word)[0] != '-' && strstr(name.chars, ".py") == NULL) {
+        words = word;
+    }
+    command->program = base_name(words[0]);
+    struct hash_key chain = {{0}};
+    while (*++words != NULL) {
+        chain.words[0] = hash_bytes(&chain, *words, strlen(*words));
+    }
+    command->arguments_hash = chain.words[0];
+}
+
 int command_resolve(struct command *command, const struct options *options, struct text *why)
 {
     size_t count = 1;
@@ -157,6 +191,7 @@ int command_resolve(struct command *command, const struct options *options, stru
         text_fail(why, "out of memory");
         return EXIT_FAILURE;
     }
+    identify(command, options->words);
     bool python = false;
     int code = find_program(options, script, &python, command->path, why);
     free(script);

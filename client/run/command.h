@@ -14,6 +14,10 @@ struct command {
     char path[PATH_MAX];
     char **words;            /* The caller frees the array. */
     const char *two_dollars; /* What "$$" in them becomes. */
+
+    /* What tells this job from another of the same name. */
+    struct phrase program; /* The base name of the script, module or executable. */
+    uint64_t arguments_hash;
 };
 
 /* Returns 0, or the code to exit with. */

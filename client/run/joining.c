@@ -1,5 +1,6 @@
 #include "run/joining.h"
 
+#include "base/parse.h"
 #include "link/timer.h"
 #include "run/output/say.h"
 
@@ -77,14 +78,6 @@ static void on_progress_due(evutil_socket_t fd, short what, void *argument)
 
 static void try_joining(struct joining *joining);
 
-/* A run that was killed before we came only fails when its lease ends. That is not our failure. */
-static bool follows_a_dead_run(const struct joining *joining, const Wire__Notice *notice)
-{
-    return notice != NULL && notice->verdict == WIRE__NOTICE__VERDICT__FAILED &&
-           notice->exit_code == 0 && !notice->aborted && joining->last_node_rank < 0 &&
-           !joining->saw_it_live;
-}
-
 static bool should_try_again(struct joining *joining, const Wire__Reply *reply)
 {
     const Wire__Error *error = reply->error;
@@ -95,8 +88,7 @@ static bool should_try_again(struct joining *joining, const Wire__Reply *reply)
         joining->node_rank = -1;
         return true;
     }
-    return follows_a_dead_run(joining, reply->notice) ||
-           (error->code == WIRE__CODE__TIMEOUT && joining->may_renew);
+    return error->code == WIRE__CODE__TIMEOUT && joining->may_renew;
 }
 
 static void on_answer(void *context, const Wire__Reply *reply)
@@ -136,8 +128,9 @@ static bool send_join(struct joining *joining)
     join.host = wire_string(options->environment.host);
     join.topology = wire_string(options->environment.topology);
     join.count = joining->launch->processes;
-    join.n_attempt = LENGTH(options->environment.attempt);
-    join.attempt = (uint64_t *)options->environment.attempt;
+    join.n_attempt = 1;
+    join.attempt = (uint64_t *)&options->environment.attempt;
+    join.identity = &joining->identity.wire;
     join.node_rank = joining->node_rank >= 0 ? &pin : NULL;
     join.launcher = &launcher;
 
@@ -197,6 +190,19 @@ static void try_joining(struct joining *joining)
     }
 }
 
+static void read_identity(struct identity *identity, const struct launch *launch)
+{
+    const struct options *options = launch->options;
+    identity_read(identity, &options->environment,
+                  (struct demand){.tasks = options->max_nodes,
+                                  .nodes = options->per_task ? 0 : options->max_nodes,
+                                  .pinned = options->node_rank >= 0});
+    identity->wire.program = wire_string(launch->command.program.chars);
+    identity->wire.arguments = launch->command.arguments_hash;
+    identity->wire.standalone = options->standalone;
+    identity->wire.name_is_derived = options->id == NULL && parse_env("MUSTER_JOB") == NULL;
+}
+
 void joining_init(struct joining *joining, struct event_base *base, struct link *link,
                   const struct launch *launch, struct master *master, link_reply_handler *answered,
                   void *owner)
@@ -207,6 +213,7 @@ void joining_init(struct joining *joining, struct event_base *base, struct link 
                                 .answered = answered,
                                 .owner = owner,
                                 .node_rank = launch->options->node_rank};
+    read_identity(&joining->identity, launch);
     evtimer_assign(&joining->progress_timer, base, on_progress_due, joining);
 }
 

@@ -3,6 +3,7 @@
 
 #include <event2/event_struct.h>
 
+#include "link/identity.h"
 #include "link/link.h"
 #include "run/master.h"
 #include "run/workers/worker.h"
@@ -11,6 +12,7 @@ struct joining {
     struct link *link;
     const struct launch *launch;
     struct master *master;
+    struct identity identity;
     link_reply_handler *answered;
     void *owner;
 

@@ -212,15 +212,6 @@ static bool settle_timeouts(struct options *options, struct text *why)
            text_fail(why, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT: %s", why->chars);
 }
 
-/* Where each node has an srun of its own, their steps differ, yet none is a newer attempt. */
-static void settle_attempt(struct options *options)
-{
-    const char *tasks = parse_env("SLURM_STEP_NUM_TASKS");
-    if (tasks != NULL && strtoul(tasks, NULL, 10) < options->max_nodes) {
-        options->environment.attempt[1] = 0;
-    }
-}
-
 static bool tees(const struct options *options, int fd)
 {
     for (size_t i = 0; i < MOST_PROCESSES; i++) {
@@ -269,7 +260,6 @@ static bool settle(struct options *options, struct text *why)
         options->id = NULL; /* torchrun's word for it, which scripts pass on. */
     }
     options->processes = options->processes != 0 ? options->processes : 1;
-    settle_attempt(options);
     note_idle_flags(options);
     return true;
 }

@@ -68,9 +68,11 @@ muster_status settings_read(const muster_config *config, struct settings *settin
         name_after_master(environment);
     }
     if (config->attempt >= 0) {
-        environment->attempt[0] = (uint64_t)config->attempt;
-        environment->attempt[1] = 0;
+        environment->attempt = (uint64_t)config->attempt;
+        environment->requeues = 0;
     }
+    environment->job_is_given = environment->job_is_given || either(config->job, NULL) != NULL;
+    environment->host_is_given = environment->host_is_given || either(config->host, NULL) != NULL;
     settings->link = (struct link_config){
         .addr = either(config->addr, either(environment->addr, "127.0.0.1")),
         .job = either(config->job, environment->job),

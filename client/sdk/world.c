@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include "base/parse.h"
+#include "link/identity.h"
+
 enum {
     LEAVE_TIMEOUT_MS = 2000
 };
@@ -110,13 +113,24 @@ static muster_status join(struct world *world, struct settings *settings,
             (int)(((int64_t)getpid() % PROCESSES_TOLD_APART * config->threads + config->thread) %
                   INT32_MAX);
     }
+    const struct environment *environment = &settings->environment;
+    const char *restarts = parse_env("TORCHELASTIC_RESTART_COUNT");
+    struct identity identity;
+    identity_read(
+        &identity, environment,
+        (struct demand){.tasks = (uint32_t)(placement->world_size / MAX(config->threads, 1))});
+    identity.wire.name_is_derived = !environment->job_is_given;
+    identity.wire.restarted = restarts != NULL && strtol(restarts, NULL, 10) > 0;
+
     Wire__Index pins[3];
     Wire__Join join = WIRE__JOIN__INIT;
     join.host = world->host;
     join.topology = wire_string(settings->topology);
     join.count = 1;
-    join.n_attempt = LENGTH(settings->environment.attempt);
-    join.attempt = settings->environment.attempt;
+    join.n_attempt = 1;
+    join.attempt = &settings->environment.attempt;
+    join.identity = &identity.wire;
+    join.machine = environment->host_is_given ? 0 : identity_machine();
     join.world_size = (uint32_t)placement->world_size;
     join.rank = index_of(&pins[0], placement->rank);
     join.node_rank = index_of(&pins[1], config->node_rank);

@@ -33,8 +33,10 @@ add_library(muster_core STATIC
   keys/key_wait.c
   keys/keys.c
   keys/keyspace.c
+  members/admission.c
   members/claim.c
   members/generation.c
+  members/identity.c
   members/lobby.c
   members/master.c
   members/membership.c

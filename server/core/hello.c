@@ -58,6 +58,13 @@ static bool private_job_is_over(struct core *core)
             generation->verdict == WIRE__NOTICE__VERDICT__FAILED);
 }
 
+/* Guests are compared with the store's own launcher, so that must have joined first. */
+static bool private_job_has_begun(struct core *core)
+{
+    const struct job *job = job_find(core, wire_string(core->config.only_job));
+    return job != NULL && (job->generation != NULL || job->lobby.claim_count > 0);
+}
+
 static bool check_hello(struct core *core, struct peer *peer, const Wire__Hello *hello)
 {
     const char *only_job = core->config.only_job;
@@ -73,6 +80,8 @@ static bool check_hello(struct core *core, struct peer *peer, const Wire__Hello 
                QUOTED(hello->job), LONGEST_NAME);
     } else if (hello->store == 0 && private_job_is_over(core)) {
         REFUSE(core, peer, UNAVAILABLE, "it is the private store of a job that has ended");
+    } else if (peer->guest && hello->store == 0 && !private_job_has_begun(core)) {
+        REFUSE(core, peer, UNAVAILABLE, "it is a private store whose own launcher has yet to join");
     } else if (only_job != NULL && hello->job[0] != '\0' && strcmp(hello->job, only_job) != 0) {
         REFUSE(core, peer, DENIED,
                "this store is private to another job, so it cannot serve %s; give each job an "

@@ -109,6 +109,14 @@ static bool check_calls(struct session *session)
     return false;
 }
 
+static bool is_barred(const struct session *session, const Wire__Request *request)
+{
+    bool joins = request->op_case == WIRE__REQUEST__OP_JOIN && request->join->launcher != NULL &&
+                 request->join->identity != NULL && request->join->identity->uid != NULL;
+    return session->peer->guest && !session->admitted && !joins &&
+           request->op_case != WIRE__REQUEST__OP_PING;
+}
+
 static void start_call(struct session *session, const Wire__Request *request)
 {
     struct core *core = session->core;
@@ -131,6 +139,11 @@ static void start_call(struct session *session, const Wire__Request *request)
     if (handler.handle == NULL) {
         CALL_FAIL(call, UNSUPPORTED,
                   "this store (musterd %s) does not know the request; upgrade it", MUSTER_VERSION);
+    } else if (is_barred(session, request)) {
+        CALL_FAIL(call, DENIED,
+                  "this is a launcher's private store, which serves only its job's launchers, and "
+                  "its own user on its own host; run this there, or start the job with a "
+                  "MUSTER_TOKEN and set the same here");
     } else if (session->job == NULL && (handler.traits & JOBLESS) == 0) {
         CALL_FAIL(call, INVALID,
                   "no job was named, and this store holds many; set MUSTER_JOB, or pass --rdzv-id "

@@ -14,6 +14,7 @@ struct session {
     struct claim *claim;  /* In the lobby or in a generation. */
     struct outcome *news; /* The latest notice. */
     bool fenced;          /* A newer attempt took over, so even the job's keys are closed to it. */
+    bool admitted;        /* A join of its has been let into the lobby, so it is no guest. */
     bool postponed;       /* The frozen core has passed over a request, which must be sent again. */
 
     uint8_t id[SESSION_ID_SIZE];

@@ -66,16 +66,17 @@ def _launcher_flags(parameters: RendezvousParameters) -> list[str]:
 
 
 def _start_launcher(parameters: RendezvousParameters, agent_path: str) -> subprocess.Popen[bytes]:
-    placeholder = sys.executable, "-P", "-m", "muster._placeholder", agent_path
     for_torchrun = "PET_", "TORCHELASTIC_"
     env = {
         name: value
         for name, value in os.environ.items()
         if name in _LAUNCHER_SETTINGS or not name.startswith(for_torchrun)
     }
+    # These differ by node, so they must not be arguments, which tell one job from another.
+    env |= {"PYTHON_EXEC": sys.executable, "PYTHONSAFEPATH": "1", "MUSTER_AGENT": agent_path}
     prctl = ctypes.CDLL(None).prctl
     return subprocess.Popen(
-        [_find_launcher(), *_launcher_flags(parameters), "--no-python", *placeholder],
+        [_find_launcher(), *_launcher_flags(parameters), "-m", "muster._placeholder"],
         env=env,
         stdin=subprocess.DEVNULL,
         # On a signal torchrun never calls shutdown(), and its workers need the gateway to the

@@ -60,7 +60,8 @@ static struct phrase name_after_scheduler(const struct environment *environment)
                                    one_host ? "" : environment->host);
     for (unsigned number = 1;; number++) {
         struct phrase name = number == 1 ? stem : phrase_of("%s+%u", stem.chars, number);
-        if (reserve(PHRASE("job %" PRIu64 " %s", environment->attempt[0], name.chars)) >= 0) {
+        if (reserve(PHRASE("job %" PRIu64 " %s", environment->attempt + environment->requeues,
+                           name.chars)) >= 0) {
             return name;
         }
         if (errno != EADDRINUSE) {

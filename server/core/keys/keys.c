@@ -355,6 +355,22 @@ void keys_remove(struct call *call, const Wire__Request *request)
     entry_unpin(entry);
 }
 
+void keys_erase_all(struct keyspace *space)
+{
+    struct entry *entry = LIST_FRONT(&space->entries, struct entry, in_space);
+    while (entry != NULL) {
+        entry->pins++;
+        entry_drop_items(entry);
+        if (entry_exists(entry)) {
+            entry_erase(entry);
+            key_wait_value_changed(entry);
+        }
+        struct entry *next = LIST_AFTER(&space->entries, entry, struct entry, in_space);
+        entry_unpin(entry);
+        entry = next;
+    }
+}
+
 static int compare_keys(const void *left, const void *right)
 {
     const ProtobufCBinaryData *a = left;

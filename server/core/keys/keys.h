@@ -17,3 +17,8 @@ void keys_meet(struct call *call, const Wire__Request *request);
 void keys_push(struct call *call, const Wire__Request *request);
 void keys_pop(struct call *call, const Wire__Request *request);
 void keys_queue_length(struct call *call, const Wire__Request *request);
+
+struct keyspace;
+
+/* Removes every value and queued item. Waits stay, and watches see their keys go. */
+void keys_erase_all(struct keyspace *space);

@@ -207,20 +207,33 @@ bool entry_push(struct entry *entry, ProtobufCBinaryData data)
     return true;
 }
 
+static void drop_oldest_item(struct entry *entry)
+{
+    struct item *item = OWNER(entry->items.next, struct item, in_queue);
+    list_remove(&item->in_queue);
+    record_drop(ledger_of(entry->space), &item->record);
+    entry->item_count--;
+    entry->item_bytes -= item->size;
+    count_stored(entry, item->size, -1);
+    charge_entry(entry);
+    free(item);
+}
+
 struct outcome *entry_pop(struct entry *entry)
 {
     assert(entry->item_count > 0);
-    struct item *item = OWNER(entry->items.next, struct item, in_queue);
+    const struct item *item = OWNER(entry->items.next, struct item, in_queue);
     struct outcome *outcome =
         outcome_of_value(wire_bytes(item->data, item->size), (int64_t)entry->item_count);
     if (outcome != NULL) {
-        list_remove(&item->in_queue);
-        record_drop(ledger_of(entry->space), &item->record);
-        entry->item_count--;
-        entry->item_bytes -= item->size;
-        count_stored(entry, item->size, -1);
-        charge_entry(entry);
-        free(item);
+        drop_oldest_item(entry);
     }
     return outcome;
+}
+
+void entry_drop_items(struct entry *entry)
+{
+    while (entry->item_count > 0) {
+        drop_oldest_item(entry);
+    }
 }

@@ -95,3 +95,5 @@ bool entry_push(struct entry *entry, ProtobufCBinaryData data);
 
 /* Takes the oldest item as the reply to a pop. Without memory, NULL, and the item stays. */
 struct outcome *entry_pop(struct entry *entry);
+
+void entry_drop_items(struct entry *entry);

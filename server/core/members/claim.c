@@ -1,5 +1,6 @@
 #include "server/core/members/claim.h"
 
+#include "server/core/members/identity.h"
 #include "server/core/members/master.h"
 
 static int32_t pin_of(const Wire__Index *index)
@@ -23,6 +24,19 @@ struct terms terms_of(const Wire__Join *join)
     };
 }
 
+/* Labels that differ only in case or white space are one label. */
+static const char *copy_topology(char *to, const char *typed)
+{
+    char *end = to;
+    for (; *typed != '\0'; typed++) {
+        if (strchr(" \t\r\n", *typed) == NULL) {
+            *end++ = (char)(*typed >= 'A' && *typed <= 'Z' ? *typed - 'A' + 'a' : *typed);
+        }
+    }
+    *end = '\0';
+    return to;
+}
+
 struct claim *claim_new(const Wire__Join *join)
 {
     size_t host_size = strlen(join->host) + 1;
@@ -32,7 +46,10 @@ struct claim *claim_new(const Wire__Join *join)
     bool offers = join->launcher != NULL && join->launcher->master != NULL;
     struct master_offer *offer = offers ? master_offer_new(join->launcher) : NULL;
     struct claim *claim = malloc(sizeof *claim + host_size + topology_size + role_size);
-    if (claim == NULL || (offers && offer == NULL)) {
+    Wire__Identity *identity = join->identity != NULL ? identity_copy(join->identity) : NULL;
+    if (claim == NULL || (offers && offer == NULL) ||
+        (join->identity != NULL && identity == NULL)) {
+        free(identity);
         free(claim);
         free(offer);
         return NULL;
@@ -40,6 +57,9 @@ struct claim *claim_new(const Wire__Join *join)
     *claim = (struct claim){
         .terms = terms_of(join),
         .offer = offer,
+        .identity = identity,
+        .attempt = join->n_attempt > 0 ? join->attempt[0] : 0,
+        .machine = join->machine,
         .count = join->count,
         .rank_pin = join->launcher == NULL ? pin_of(join->rank) : UNPINNED,
         .node_pin = pin_of(join->node_rank),
@@ -47,7 +67,7 @@ struct claim *claim_new(const Wire__Join *join)
         .last_node = join->launcher != NULL ? pin_of(join->launcher->last_node_rank) : UNPINNED,
     };
     claim->host = memcpy(claim->names, join->host, host_size);
-    claim->topology = memcpy(claim->names + host_size, join->topology, topology_size);
+    claim->topology = copy_topology(claim->names + host_size, join->topology);
     claim->role = memcpy(claim->names + host_size + topology_size, role, role_size);
     list_init(&claim->in_lobby);
     return claim;
@@ -55,6 +75,10 @@ struct claim *claim_new(const Wire__Join *join)
 
 void claim_free(struct claim *claim)
 {
+    if (claim == NULL) {
+        return;
+    }
+    free(claim->identity);
     free(claim->offer);
     free(claim->cause);
     free(claim);

@@ -25,6 +25,9 @@ struct claim {
     struct terms terms;
     const char *host, *topology, *role;
     struct master_offer *offer; /* A launcher's, until its generation starts. Else NULL. */
+    Wire__Identity *identity;   /* NULL if its join had none. */
+    uint64_t attempt, machine;
+    const char *node_name; /* Scratch for placement. */
     uint32_t count;
     int32_t rank_pin, node_pin, local_pin, last_node;
     uint32_t arrival; /* Breaks ties in placement. */
@@ -41,7 +44,7 @@ struct terms terms_of(const Wire__Join *join);
 
 /* NULL without memory. The join must have been checked. */
 struct claim *claim_new(const Wire__Join *join);
-void claim_free(struct claim *claim);
+void claim_free(struct claim *claim); /* Accepts NULL. */
 
 /* All its ranks, as a list that lasts until the end of the block. */
 #define CLAIM_RANKS(claim) RANK_RANGE((claim)->first, (claim)->count)

@@ -6,6 +6,8 @@
 #include "server/core/groups/channel.h"
 #include "server/core/job.h"
 #include "server/core/keys/key_wait.h"
+#include "server/core/keys/keys.h"
+#include "server/core/members/identity.h"
 #include "server/core/members/master.h"
 #include "server/core/members/placement.h"
 #include "server/core/members/verdict.h"
@@ -96,7 +98,7 @@ void generation_charge(struct generation *generation)
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         const struct claim *claim = generation->claims[i];
         bytes += sizeof *claim + strlen(claim->host) + strlen(claim->topology) +
-                 strlen(claim->role) + OVERHEAD_BYTES;
+                 strlen(claim->role) + identity_size(claim->identity) + OVERHEAD_BYTES;
     }
     charge_set(&generation->charge, generation->job->budget.memory, bytes);
 }
@@ -200,6 +202,9 @@ void generation_start(struct generation *generation)
     struct job *job = generation->job;
     if (!job->restarting) {
         job_start_afresh(job);
+        if (job->generation != NULL && !identity_keeps_keys(job->generation, generation)) {
+            keys_erase_all(&job->keys);
+        }
     }
     job->restarting = job->lobby_was_lost = false;
     pace_on_forming(generation);

@@ -4,33 +4,14 @@
 #include <inttypes.h>
 
 #include "server/core/job.h"
+#include "server/core/members/admission.h"
 #include "server/core/members/master.h"
 #include "server/core/members/verdict.h"
 #include "server/core/status/diagnosis.h"
 
-/* Those who gave up are remembered, so that errors go on naming the ones who never came. */
-enum seat {
-    SEAT_EMPTY,
-    SEAT_TAKEN,
-    SEAT_GIVEN_UP
-};
-
 static struct claim *first_claim(const struct lobby *lobby)
 {
     return LIST_FRONT(&lobby->claims, struct claim, in_lobby);
-}
-
-static int32_t seat_of(const struct claim *claim)
-{
-    return claim->terms.launcher ? claim->node_pin : claim->rank_pin;
-}
-
-static uint32_t seats_needed(const struct claim *claim)
-{
-    if (seat_of(claim) == UNPINNED) {
-        return 0;
-    }
-    return claim->terms.launcher ? 1 : claim->count;
 }
 
 static void mark_seats(struct lobby *lobby, const struct claim *claim, enum seat seat)
@@ -331,12 +312,16 @@ void lobby_review(struct job *job)
     const struct terms *terms = &first_claim(lobby)->terms;
     struct generation *running = job_running(job);
     if (running != NULL) {
-        if (terms->launcher && verdict_allows_growth(running) &&
+        if (terms->launcher && !lobby->is_next_run && verdict_allows_growth(running) &&
             (running->node_count + lobby->claim_count >= terms->max_nodes ||
              last_call_is_over(job, terms))) {
             verdict_on_growth(running, first_claim(lobby), lobby->claim_count);
         }
         return;
+    }
+    if (lobby->is_next_run) {
+        lobby->is_next_run = false;
+        job_start_afresh(job);
     }
     if (!terms->launcher) {
         if (lobby->rank_count >= terms->world_size) {
@@ -353,84 +338,6 @@ void lobby_review(struct job *job)
     if (lobby->claim_count >= terms->max_nodes || all_back || last_call_is_over(job, terms)) {
         form(job);
     }
-}
-
-/* The claim that holds one of the seats that `claim` pins, and that shows no sign of going. */
-static const struct claim *find_rival(const struct job *job, const struct claim *claim)
-{
-    const struct lobby *lobby = &job->lobby;
-    uint32_t from = (uint32_t)seat_of(claim);
-    uint32_t count = seats_needed(claim);
-    if (count > 0 && lobby->seats != NULL &&
-        memchr(lobby->seats + from, SEAT_TAKEN, count) != NULL) {
-        LIST_EACH (struct claim, other, &lobby->claims, in_lobby) {
-            uint32_t other_from = (uint32_t)seat_of(other);
-            if (seats_needed(other) > 0 && other_from < from + count &&
-                from < other_from + seats_needed(other)) {
-                return other;
-            }
-        }
-    }
-    const struct generation *running = job_running(job);
-    if (running == NULL || running->verdict != WIRE__NOTICE__VERDICT__RUNNING ||
-        running->cause.preempted) {
-        return NULL;
-    }
-    bool by_node = claim->terms.launcher && running->terms.launcher;
-    for (uint32_t seat = from;
-         seat < from + count && seat < (by_node ? running->claim_count : running->size); seat++) {
-        const struct claim *holder =
-            by_node ? running->claims[seat] : generation_claim(running, seat);
-        bool holds = by_node ? holder->node_pin == claim->node_pin && !holder->finished
-                             : generation_is_alive(running, seat);
-        if (holds && holder->session != NULL && !session_is_silent(holder->session)) {
-            return holder;
-        }
-    }
-    return NULL;
-}
-
-static void add_pinned(struct ranks *ranks, const struct claim *claim)
-{
-    if (claim->rank_pin != UNPINNED) {
-        ranks_add(ranks, (uint32_t)claim->rank_pin);
-    }
-}
-
-/* Answers the call and returns false if the claim does not fit with the others. */
-static bool fits_in(struct job *job, struct call *call, const struct claim *claim)
-{
-    struct text why;
-    const struct generation *running = job_running(job);
-    const struct claim *waiting = first_claim(&job->lobby);
-    if (running != NULL && running->terms.launcher && verdict_is_open(running) &&
-        !claims_agree(running->claims[0], claim, &why)) {
-        CALL_FAIL(call, MISMATCH, "job %s is already running: %s", QUOTED(job->name), why.chars);
-        return false;
-    }
-    if (waiting != NULL && !claims_agree(waiting, claim, &why)) {
-        /* Either side may be the wrong one, so both are told. */
-        struct ranks sides = {0};
-        add_pinned(&sides, waiting);
-        add_pinned(&sides, claim);
-        struct outcome *mismatch = outcome_failure(
-            WIRE__CODE__MISMATCH, &sides, "job %s cannot form: %s", QUOTED(job->name), why.chars);
-        ranks_free(&sides);
-        history_note_failure(job, mismatch);
-        lobby_turn_away(job, mismatch);
-        call_settle(call, mismatch);
-        return false;
-    }
-    const struct claim *rival = find_rival(job, claim);
-    if (rival != NULL) {
-        CALL_FAIL(
-            call, CONFLICT,
-            "%s %d of job %s is claimed twice, first from %s and now from %s; give each %s its "
-            "own, or give unrelated jobs different names",
-            claim->terms.launcher ? "node rank" : "rank", seat_of(claim), QUOTED(job->name),
-            ESCAPED(rival->host), ESCAPED(claim->host), claim->terms.launcher ? "node" : "worker");
-    }
-    return rival == NULL;
 }
 
 static bool put_in(struct job *job, struct claim *claim)
@@ -455,10 +362,41 @@ static bool put_in(struct job *job, struct claim *claim)
     return true;
 }
 
+/* The run that these claims took for dead goes on, so each is its spare or is refused. */
+static void recheck_next_run(struct job *job)
+{
+    struct lobby *lobby = &job->lobby;
+    if (!lobby->is_next_run || !verdict_is_open(job->generation)) {
+        return;
+    }
+    lobby->is_next_run = false;
+    LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
+        struct outcome *refusal = NULL;
+        if (!admission_fits_run(job, claim, &refusal)) {
+            call_settle(claim->call, refusal);
+            withdraw(job, claim);
+        }
+    }
+}
+
+void lobby_on_member_heard(struct job *job)
+{
+    if (job->lobby.is_next_run) {
+        recheck_next_run(job);
+        lobby_review(job);
+    }
+}
+
 void lobby_enter(struct call *call, struct claim *claim, uint32_t timeout_ms)
 {
     struct session *session = call_session(call);
-    if (!fits_in(session->job, call, claim)) {
+    struct outcome *refusal = NULL;
+    bool is_next_run = !admission_finds_run(session->job, claim);
+    if (!is_next_run) {
+        recheck_next_run(session->job);
+    }
+    if (!admission_allows(session->job, claim, &refusal)) {
+        call_settle(call, refusal);
         claim_free(claim);
         return;
     }
@@ -467,6 +405,8 @@ void lobby_enter(struct call *call, struct claim *claim, uint32_t timeout_ms)
         call_answer(call, NULL);
         return;
     }
+    session->job->lobby.is_next_run = is_next_run;
+    session->admitted = true;
     claim->session = session;
     claim->call = call;
     session->claim = claim;

@@ -5,11 +5,33 @@
 
 struct job;
 
+/* Those who gave up are remembered, so that errors go on naming the ones who never came. */
+enum seat {
+    SEAT_EMPTY,
+    SEAT_TAKEN,
+    SEAT_GIVEN_UP
+};
+
+static inline int32_t seat_of(const struct claim *claim)
+{
+    return claim->terms.launcher ? claim->node_pin : claim->rank_pin;
+}
+
+static inline uint32_t seats_needed(const struct claim *claim)
+{
+    if (seat_of(claim) == UNPINNED) {
+        return 0;
+    }
+    return claim->terms.launcher ? 1 : claim->count;
+}
+
 struct lobby {
     struct list claims; /* In order of arrival. All agree on their terms. */
     uint32_t claim_count, arrivals;
     uint64_t rank_count;
     uint64_t since_ms;
+    /* They came while the last run had ended or was not heard, so they are no spares of it. */
+    bool is_next_run;
 
     /* A seat is what a claim can pin: a rank for workers, a node rank for launchers. */
     uint8_t *seats;
@@ -24,6 +46,9 @@ void lobby_init(struct lobby *lobby);
 
 /* Takes over `claim`, and parks its call or refuses it. lobby_review() must follow. */
 void lobby_enter(struct call *call, struct claim *claim, uint32_t timeout_ms);
+
+/* A member of the running generation has been heard. Claims that took it for dead must fit it. */
+void lobby_on_member_heard(struct job *job);
 
 /* Forms the next generation, or ends the current one to grow it, if the time has come. */
 void lobby_review(struct job *job);

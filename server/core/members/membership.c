@@ -3,6 +3,8 @@
 #include <inttypes.h>
 
 #include "server/core/job.h"
+#include "server/core/members/admission.h"
+#include "server/core/members/identity.h"
 #include "server/core/members/master.h"
 
 static bool check_launcher(const Wire__Launcher *launcher, struct text *why)
@@ -46,10 +48,12 @@ static bool check_sizes(const Wire__Join *join, struct text *why)
                          join->rank->value, join->world_size, join->world_size - join->count);
     }
     if (MAX(strlen(join->host), strlen(join->topology)) > LONGEST_NAME ||
+        (join->identity != NULL && !identity_fits(join->identity)) ||
         join->n_attempt > ATTEMPT_PARTS) {
-        return text_fail(
-            why, "a host name and a topology have at most %d bytes, and an attempt %d parts",
-            LONGEST_NAME, ATTEMPT_PARTS);
+        return text_fail(why,
+                         "a host name, a topology and each part of an identity have at most %d "
+                         "bytes, and an attempt %d parts",
+                         LONGEST_NAME, ATTEMPT_PARTS);
     }
     return true;
 }
@@ -63,47 +67,6 @@ static bool check_world_size(const struct core *core, const Wire__Join *join, st
                      "a world of %u is over the limit of %" PRIu64
                      " ranks; raise the store's --max-world-size",
                      least, core->config.limits.world_size);
-}
-
-static struct phrase phrase_attempt(const uint64_t parts[ATTEMPT_PARTS])
-{
-    return parts[1] == 0 ? phrase_of("attempt %" PRIu64, parts[0])
-                         : phrase_of("attempt %" PRIu64 ".%" PRIu64, parts[0], parts[1]);
-}
-
-/* A newer attempt fences the job's current one. Returns false, having answered, for an older. */
-static bool admit_attempt(struct job *job, struct call *call, const Wire__Join *join)
-{
-    uint64_t attempt[ATTEMPT_PARTS] = {0};
-    int order = 0;
-    for (size_t i = 0; i < ATTEMPT_PARTS; i++) {
-        attempt[i] = i < join->n_attempt ? join->attempt[i] : 0;
-        order = order != 0 ? order : COMPARE(attempt[i], job->attempt[i]);
-    }
-    bool idle = job_running(job) == NULL && job->lobby.claim_count == 0;
-    if (order < 0 && !idle) {
-        CALL_FAIL(call, STALE, "this is %s of job %s, but %s has taken over; stop this one",
-                  phrase_attempt(attempt).chars, QUOTED(job->name),
-                  phrase_attempt(job->attempt).chars);
-        return false;
-    }
-    if (order > 0 && !idle) {
-        struct phrase cause =
-            phrase_of("%s of the job has taken over", phrase_attempt(attempt).chars);
-        struct outcome *fenced =
-            outcome_failure(WIRE__CODE__STALE, NULL, "%s; stop this one", cause.chars);
-        lobby_turn_away(job, fenced);
-        outcome_drop(fenced);
-        if (job_running(job) != NULL) {
-            generation_fence(job->generation, cause.chars);
-        }
-    }
-    bool returning = join->launcher != NULL && join->launcher->last_node_rank != NULL;
-    if (order != 0 || (idle && !returning)) {
-        job_start_afresh(job);
-    }
-    memcpy(job->attempt, attempt, sizeof attempt);
-    return true;
 }
 
 void membership_join(struct call *call, const Wire__Request *request)
@@ -123,7 +86,15 @@ void membership_join(struct call *call, const Wire__Request *request)
         CALL_FAIL(call, INVALID, "this session is already joining; wait for that answer");
         return;
     }
-    if (!admit_attempt(job, call, request->join)) {
+    uint64_t attempt[ATTEMPT_PARTS] = {0};
+    for (size_t i = 0; i < request->join->n_attempt; i++) {
+        attempt[i] = request->join->attempt[i];
+    }
+    struct outcome *refusal = NULL;
+    struct claim *claim = claim_new(request->join);
+    if (claim == NULL || !admission_settle_attempt(job, claim, attempt, &refusal)) {
+        claim_free(claim);
+        call_settle(call, refusal);
         return;
     }
     if (session->claim != NULL) {
@@ -132,12 +103,7 @@ void membership_join(struct call *call, const Wire__Request *request)
     session_notify(session, NULL);
     session->fenced = false;
     session_touch(session);
-    struct claim *claim = claim_new(request->join);
-    if (claim != NULL) {
-        lobby_enter(call, claim, request->timeout_ms);
-    } else {
-        call_answer(call, NULL);
-    }
+    lobby_enter(call, claim, request->timeout_ms);
     lobby_review(job);
 }
 
@@ -342,12 +308,17 @@ void membership_abort(struct call *call, const Wire__Request *request)
 void membership_ping(struct call *call, const Wire__Request *request)
 {
     const Wire__Ping *ping = request->ping;
-    const struct claim *claim = call_session(call)->claim;
+    const struct session *session = call_session(call);
+    const struct claim *claim = session->claim;
     call_succeed(call);
-    if (claim == NULL || claim->call != NULL || ping->n_ranks == 0) {
+    if (claim == NULL || claim->call != NULL) {
         return;
     }
-    struct generation *generation = call_session(call)->job->generation;
+    lobby_on_member_heard(session->job);
+    if (ping->n_ranks == 0) {
+        return;
+    }
+    struct generation *generation = session->job->generation;
     if (generation->progress == NULL) {
         generation->progress = calloc(generation->size, sizeof *generation->progress);
     }

@@ -4,7 +4,7 @@
 
 static const uint32_t NONE = UINT32_MAX;
 
-/* A launcher, or the workers of one host: neighbours among the sorted claims. */
+/* A launcher, or the workers of one machine: neighbours among the sorted claims. */
 struct node {
     struct claim **claims;
     size_t count;
@@ -25,7 +25,27 @@ static int compare_nodes(const struct claim *a, const struct claim *b)
         return COMPARE((uint32_t)a->node_pin, (uint32_t)b->node_pin);
     }
     int order = text_compare_natural(a->topology, b->topology);
-    return order != 0 ? order : text_compare_natural(a->host, b->host);
+    order = order != 0 ? order : text_compare_natural(a->node_name, b->node_name);
+    return order != 0 ? order : COMPARE(a->machine, b->machine);
+}
+
+static int compare_machines(const void *left, const void *right)
+{
+    const struct claim *a = *(struct claim *const *)left;
+    const struct claim *b = *(struct claim *const *)right;
+    return a->machine != b->machine ? COMPARE(a->machine, b->machine)
+                                    : text_compare_natural(a->host, b->host);
+}
+
+/* The containers of one machine may each have a host name. Their node sorts by the first. */
+static void name_nodes(struct claim **claims, size_t count)
+{
+    qsort(claims, count, sizeof(struct claim *), compare_machines);
+    for (size_t i = 0; i < count; i++) {
+        bool shared =
+            i > 0 && claims[i]->machine != 0 && claims[i]->machine == claims[i - 1]->machine;
+        claims[i]->node_name = shared ? claims[i - 1]->node_name : claims[i]->host;
+    }
 }
 
 static int compare_claims(const void *left, const void *right)
@@ -235,6 +255,7 @@ enum placement_result placement_assign(struct claim **claims, size_t count, uint
     enum placement_result result = PLACEMENT_NO_MEMORY;
     if (nodes != NULL && order != NULL && floor.owners != NULL) {
         memset(floor.owners, 0xff, size * sizeof *floor.owners);
+        name_nodes(claims, count);
         qsort(claims, count, sizeof(struct claim *), compare_claims);
         *node_count = find_nodes(claims, count, nodes);
         order_nodes(nodes, *node_count, order);

@@ -90,12 +90,23 @@ void verdict_announce(struct generation *generation)
     outcome_drop(news);
 }
 
+/* A spare shares the job's outcome, but not a success in which it could never have had a part. */
 static void dismiss_spares(struct generation *generation)
 {
-    struct phrase message =
-        phrase_of("job %s ended while this node was a spare", QUOTED(generation->job->name));
+    const struct terms *terms = &generation->terms;
+    const char *name = generation->job->name;
+    bool usable =
+        !terms->keep_survivors && (terms->max_restarts > 0 || terms->min_nodes < terms->max_nodes);
+    struct phrase message = phrase_of("job %s ended while this node was a spare", QUOTED(name));
     Wire__Error error = wire_error(WIRE__CODE__STALE, message.chars);
-    struct outcome *outcome = encode_notice(generation, &error);
+    struct outcome *outcome =
+        usable || generation->verdict != SUCCEEDED
+            ? encode_notice(generation, &error)
+            : outcome_failure(WIRE__CODE__STALE, NULL,
+                              "this launcher's program never ran: job %s was full, has ended, and "
+                              "had no restart that could have used a spare; if this is another "
+                              "job, give it a name of its own",
+                              QUOTED(name));
     lobby_turn_away(generation->job, outcome);
     outcome_drop(outcome);
 }
@@ -125,7 +136,7 @@ static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
     generation_touch(generation);
     job_touch(job);
     tell_members(generation);
-    if (generation->terms.launcher && verdict != RESTART) {
+    if (generation->terms.launcher && verdict != RESTART && !job->lobby.is_next_run) {
         dismiss_spares(generation);
     }
 }
@@ -136,7 +147,7 @@ static void decide_on_loss(struct generation *generation)
     const struct terms *terms = &generation->terms;
     struct job *job = generation->job;
     bool replaceable = terms->min_nodes < terms->max_nodes || terms->max_restarts > 0 ||
-                       job->lobby.claim_count > 0;
+                       (job->lobby.claim_count > 0 && !job->lobby.is_next_run);
     if (!generation->cause.no_restart &&
         (preempted ? replaceable : job->restarts < terms->max_restarts)) {
         job->restarts += preempted ? 0 : 1;

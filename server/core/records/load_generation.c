@@ -51,7 +51,11 @@ static bool load_claim(struct loader *loader, const void *message, void *context
         (session == NULL || session->job != generation->job || session->claim != NULL)) {
         return loader_damaged(loader, "the claim's session is missing, or has another");
     }
+    Wire__Launcher launcher = WIRE__LAUNCHER__INIT;
+    launcher.role = stored->role;
     Wire__Join join = WIRE__JOIN__INIT;
+    join.launcher = generation->terms.launcher ? &launcher : NULL;
+    join.identity = stored->identity;
     join.host = stored->host;
     join.topology = stored->topology;
     join.count = (uint32_t)count;
@@ -66,6 +70,7 @@ static bool load_claim(struct loader *loader, const void *message, void *context
         return loader_no_memory(loader);
     }
     claim->terms = generation->terms;
+    claim->attempt = stored->attempt;
     claim->first = generation->size;
     claim->node = stored->node;
     claim->local_rank = stored->local_rank;

@@ -259,6 +259,9 @@ static void save_claim(struct writer *writer, struct record *record)
     stored.local_size = claim->local_size;
     stored.finished = claim->finished;
     stored.cause = wire_string(claim->cause);
+    stored.role = wire_string(claim->role);
+    stored.identity = claim->identity;
+    stored.attempt = claim->attempt;
     put(writer, record, &stored.base);
 }
 

@@ -125,9 +125,11 @@ def test_a_spare_replaces_a_dead_node_and_the_others_keep_their_ranks(launchers,
 
 
 def test_a_spare_outwaits_the_join_timeout_and_ends_with_the_job(launchers, node, store):
-    working = node("a", script="echo ready; await go")
+    working = node("a", "--max-restarts=1", script="echo ready; await go")
     working.wait_for_output("ready")
-    spare = node("z", "--rdzv-conf=join_timeout=2", script="echo ran")
+    spare = node(
+        "z", "--max-restarts=1", "--rdzv-conf=join_timeout=2", script="echo ready; await go"
+    )
     spare.wait_for_output("standing by as a spare")
     since = store.status()["uptime_ms"]
     wait_until(lambda: store.status()["uptime_ms"] > since + 1500)
@@ -223,7 +225,7 @@ def test_a_job_can_be_run_again_while_its_killed_run_has_a_lease(node):
 def test_a_spare_shares_the_failure_of_a_job_that_may_not_restart(node):
     killed = node("a", script="echo ready; await never", env=SHORT_LEASE)
     killed.wait_for_output("ready")
-    spare = node("z", "true")
+    spare = node("z", script="echo ready; await never")
     spare.wait_for_output("standing by as a spare")
     killed.kill()
     assert "the job failed: rank 0 (a)" in spare.finish(1).err

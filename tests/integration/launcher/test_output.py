@@ -173,8 +173,14 @@ main()
 """,
     )
     env = {"PYTHON_EXEC": sys.executable, "TORCHELASTIC_ERROR_FILE": "a.json"}
-    failing = node("a", "--nnodes=2", "fail.py", env=env)
-    other = node("b", "--nnodes=2", script="await never", env={"TORCHELASTIC_ERROR_FILE": "b.json"})
+    failing = node("a", "--nnodes=2", "--node-rank=0", "fail.py", env=env)
+    other = node(
+        "b",
+        "--nnodes=2",
+        "--node-rank=1",
+        script="await never",
+        env={"TORCHELASTIC_ERROR_FILE": "b.json"},
+    )
     assert re.search(r"\| Traceback.*\| ValueError: bad batch\n$", other.finish(1).err, re.DOTALL)
     failing.finish(1)
     here, there = (

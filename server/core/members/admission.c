@@ -1,0 +1,225 @@
+#include "server/core/members/admission.h"
+
+#include <inttypes.h>
+
+#include "server/core/members/identity.h"
+#include "server/core/members/verdict.h"
+
+#define REFUSE(refusal, code, ...)                                                                 \
+    (*(refusal) = outcome_failure(WIRE__CODE__##code, NULL, __VA_ARGS__), false)
+
+/* ---- Attempts ---- */
+
+static struct phrase phrase_attempt(const uint64_t parts[ATTEMPT_PARTS])
+{
+    return parts[1] == 0 ? phrase_of("attempt %" PRIu64, parts[0])
+                         : phrase_of("attempt %" PRIu64 ".%" PRIu64, parts[0], parts[1]);
+}
+
+/* Of those that wait or run, the latest in the claim's own scheduler job; or with `any`, of all. */
+static const struct claim *find_predecessor(const struct job *job, const struct claim *claim,
+                                            bool any)
+{
+    LIST_EACH (struct claim, other, &job->lobby.claims, in_lobby) {
+        if (any || identity_same_scheduler_job(other, claim)) {
+            return other;
+        }
+    }
+    const struct generation *running = job_running(job);
+    for (uint32_t i = 0; running != NULL && i < running->claim_count; i++) {
+        if (any || identity_same_scheduler_job(running->claims[i], claim)) {
+            return running->claims[i];
+        }
+    }
+    return NULL;
+}
+
+static void fence(struct job *job, const char *attempt)
+{
+    struct phrase cause = phrase_of("%s of the job has taken over", attempt);
+    struct outcome *fenced =
+        outcome_failure(WIRE__CODE__STALE, NULL, "%s; stop this one", cause.chars);
+    lobby_turn_away(job, fenced);
+    outcome_drop(fenced);
+    if (job_running(job) != NULL) {
+        generation_fence(job->generation, cause.chars);
+    }
+}
+
+bool admission_settle_attempt(struct job *job, const struct claim *claim,
+                              const uint64_t attempt[ATTEMPT_PARTS], struct outcome **refusal)
+{
+    int order = 0;
+    for (size_t i = 0; i < ATTEMPT_PARTS && order == 0; i++) {
+        order = COMPARE(attempt[i], job->attempt[i]);
+    }
+    struct phrase ours = phrase_attempt(attempt);
+    struct phrase theirs = phrase_attempt(job->attempt);
+    const struct claim *current = find_predecessor(job, claim, true);
+    const struct claim *sibling =
+        claim->identity != NULL ? find_predecessor(job, claim, false) : NULL;
+    if (order == 0 && sibling != NULL) {
+        order = COMPARE(claim->identity->requeues, sibling->identity->requeues);
+        ours = phrase_of("attempt %" PRIu64, claim->identity->requeues);
+        theirs = phrase_of("attempt %" PRIu64, sibling->identity->requeues);
+    }
+    struct text why;
+    if (order != 0 && current != NULL && !identity_same_user(current, claim, &why)) {
+        return REFUSE(refusal, MISMATCH, "job %s is taken: %s", QUOTED(job->name), why.chars);
+    }
+    if (order < 0 && current != NULL) {
+        return REFUSE(refusal, STALE, "this is %s of job %s, but %s has taken over; stop this one",
+                      ours.chars, QUOTED(job->name), theirs.chars);
+    }
+    if (order > 0 && current != NULL) {
+        fence(job, ours.chars);
+    }
+    if (order != 0 || (current == NULL && claim->last_node == UNPINNED)) {
+        job_start_afresh(job);
+    }
+    memcpy(job->attempt, attempt, sizeof job->attempt);
+    return true;
+}
+
+/* ---- The running job ---- */
+
+bool admission_finds_run(const struct job *job, const struct claim *claim)
+{
+    const struct generation *running = job_running(job);
+    if (running == NULL || claim->last_node != UNPINNED) {
+        return true;
+    }
+    if (!verdict_is_open(running)) {
+        return false;
+    }
+    /* A private store has one run, and a spare speaks for the run that it waits for. */
+    bool heard = job->core->config.only_job != NULL ||
+                 (job->lobby.claim_count > 0 && !job->lobby.is_next_run);
+    for (uint32_t i = 0; i < running->claim_count && !heard; i++) {
+        const struct session *session = running->claims[i]->session;
+        heard = session != NULL && !session_is_silent(session);
+    }
+    return heard;
+}
+
+bool admission_fits_run(const struct job *job, const struct claim *claim, struct outcome **refusal)
+{
+    const struct generation *generation = job->generation;
+    if (identity_is_returning(generation, claim)) {
+        return true;
+    }
+    struct comparison comparison = {.newcomer = claim, .formed = true};
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        if (!comparison_add(&comparison, generation->claims[i])) {
+            break;
+        }
+    }
+    struct text why;
+    return (comparison_admits(&comparison, &why) &&
+            (!generation->terms.launcher || claims_agree(generation->claims[0], claim, &why))) ||
+           REFUSE(refusal, MISMATCH, "job %s is already running: %s", QUOTED(job->name), why.chars);
+}
+
+/* ---- The claims that wait ---- */
+
+static bool fits_lobby(const struct job *job, const struct claim *claim, struct outcome **refusal)
+{
+    struct comparison comparison = {.newcomer = claim};
+    LIST_EACH (struct claim, other, &job->lobby.claims, in_lobby) {
+        if (!comparison_add(&comparison, other)) {
+            break;
+        }
+    }
+    struct text why;
+    return comparison_admits(&comparison, &why) ||
+           REFUSE(refusal, MISMATCH, "job %s is already forming: %s", QUOTED(job->name), why.chars);
+}
+
+/* The claim that holds one of the seats that `claim` pins, and that shows no sign of going. */
+static const struct claim *find_rival(const struct job *job, const struct claim *claim)
+{
+    const struct lobby *lobby = &job->lobby;
+    uint32_t from = (uint32_t)seat_of(claim);
+    uint32_t count = seats_needed(claim);
+    if (count > 0 && lobby->seats != NULL &&
+        memchr(lobby->seats + from, SEAT_TAKEN, count) != NULL) {
+        LIST_EACH (struct claim, other, &lobby->claims, in_lobby) {
+            uint32_t other_from = (uint32_t)seat_of(other);
+            if (seats_needed(other) > 0 && other_from < from + count &&
+                from < other_from + seats_needed(other)) {
+                return other;
+            }
+        }
+    }
+    const struct generation *running = job_running(job);
+    if (running == NULL || running->verdict != WIRE__NOTICE__VERDICT__RUNNING ||
+        running->cause.preempted) {
+        return NULL;
+    }
+    bool by_node = claim->terms.launcher && running->terms.launcher;
+    for (uint32_t seat = from;
+         seat < from + count && seat < (by_node ? running->claim_count : running->size); seat++) {
+        const struct claim *holder =
+            by_node ? running->claims[seat] : generation_claim(running, seat);
+        bool holds = by_node ? holder->node_pin == claim->node_pin && !holder->finished
+                             : generation_is_alive(running, seat);
+        if (holds && holder->session != NULL && !session_is_silent(holder->session)) {
+            return holder;
+        }
+    }
+    return NULL;
+}
+
+static void add_pinned(struct ranks *ranks, const struct claim *claim)
+{
+    if (claim->rank_pin != UNPINNED) {
+        ranks_add(ranks, (uint32_t)claim->rank_pin);
+    }
+}
+
+/* Either side may be the wrong one, so both are told. */
+static bool agrees_with_lobby(struct job *job, const struct claim *claim, struct outcome **refusal)
+{
+    const struct claim *waiting = LIST_FRONT(&job->lobby.claims, struct claim, in_lobby);
+    struct text why;
+    if (waiting == NULL || claims_agree(waiting, claim, &why)) {
+        return true;
+    }
+    struct ranks sides = {0};
+    add_pinned(&sides, waiting);
+    add_pinned(&sides, claim);
+    *refusal = outcome_failure(WIRE__CODE__MISMATCH, &sides, "job %s cannot form: %s",
+                               QUOTED(job->name), why.chars);
+    ranks_free(&sides);
+    history_note_failure(job, *refusal);
+    lobby_turn_away(job, *refusal);
+    return false;
+}
+
+/* Whether the job's latest generation is the run that a newcomer would belong to. */
+static bool run_goes_on(const struct job *job, const struct claim *claim)
+{
+    const struct generation *running = job_running(job);
+    if (running != NULL) {
+        return verdict_is_open(running) && admission_finds_run(job, claim);
+    }
+    return job->generation != NULL && (job->restarting || job->core->config.only_job != NULL) &&
+           job->generation->terms.launcher;
+}
+
+bool admission_allows(struct job *job, const struct claim *claim, struct outcome **refusal)
+{
+    bool fits = run_goes_on(job, claim) ? admission_fits_run(job, claim, refusal)
+                                        : fits_lobby(job, claim, refusal);
+    if (!fits || !agrees_with_lobby(job, claim, refusal)) {
+        return false;
+    }
+    const struct claim *rival = find_rival(job, claim);
+    return rival == NULL ||
+           REFUSE(refusal, CONFLICT,
+                  "%s %d of job %s is claimed twice, first from %s and now from %s; give each %s "
+                  "its own, or give unrelated jobs different names",
+                  claim->terms.launcher ? "node rank" : "rank", seat_of(claim), QUOTED(job->name),
+                  ESCAPED(rival->host), ESCAPED(claim->host),
+                  claim->terms.launcher ? "node" : "worker");
+}
