@@ -18,7 +18,7 @@ bool screen_is_terminal(void);
 void screen_print(enum colour colour, const char *format, ...) PRINTF_LIKE(2, 3);
 
 enum {
-    MOST_COLUMNS = 8
+    MOST_COLUMNS = 9
 };
 
 /* Start one with `= {0}`. */

@@ -2,6 +2,10 @@
 
 #include <assert.h>
 
+enum {
+    LEFTOVERS_TTL_MS = 60 * 60 * 1000
+};
+
 struct job *job_find(struct core *core, const char *name)
 {
     return TABLE_FIND(&core->jobs_by_name, name, strlen(name), struct job, by_name);
@@ -14,11 +18,24 @@ struct outcome *job_unknown(const char *name)
                            QUOTED(name));
 }
 
+/* How long the job stays without clients; 0 is for ever. */
+static uint32_t ttl_of(const struct job *job)
+{
+    const struct core_config *config = &job->core->config;
+    uint32_t limited_ms = config->job_ttl_ms != 0 ? config->job_ttl_ms : LEFTOVERS_TTL_MS;
+    if (list_empty(&job->keys.entries)) {
+        return MIN(limited_ms, LEFTOVERS_TTL_MS);
+    }
+    /* PyTorch's clients never clean up, and expect their keys to end with their store. */
+    bool is_torch = config->torch_job != NULL && strcmp(job->name, config->torch_job) == 0;
+    return is_torch ? limited_ms : config->job_ttl_ms;
+}
+
 static void on_ttl(struct timer *timer)
 {
     struct job *job = OWNER(timer, struct job, ttl);
     core_report(job->core, false, "job %s is removed after %s without clients", QUOTED(job->name),
-                DURATION(job->core->config.job_ttl_ms));
+                DURATION(ttl_of(job)));
     job_free(job);
 }
 
@@ -77,10 +94,11 @@ void job_release(struct job *job)
     if (--job->sessions > 0) {
         return;
     }
+    job->idle_since_ms = core->now_ms;
     if (job_is_empty(job)) {
         job_free(job); /* A mistyped name should not linger in status. */
-    } else {
-        timer_set(&core->timers, &job->ttl, core->now_ms + core->config.job_ttl_ms);
+    } else if (ttl_of(job) != 0) {
+        timer_set(&core->timers, &job->ttl, core->now_ms + ttl_of(job));
     }
 }
 

@@ -72,7 +72,7 @@ def test_a_full_job_still_works_when_another_has_taken_all_it_can(lone_store):
 
 
 def test_what_a_job_held_is_given_back(shared_store):
-    store = shared_store("--http", "127.0.0.1:0", "--job-ttl=0")
+    store = shared_store("--http", "127.0.0.1:0", "--job-ttl=1ms")
     worlds = Worlds(store)
     for world in worlds(1, "hog"):
         world.job_keys.queue_push("queue", bytes(MB))

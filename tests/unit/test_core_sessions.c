@@ -1,4 +1,5 @@
 /* Hellos, resends, leases and the life of a job. */
+#include "server/core/job.h"
 #include "tests/unit/rig.h"
 
 static Wire__Add add_one(void)
@@ -233,6 +234,68 @@ static void a_job_without_clients_is_removed_after_its_ttl(void **state)
     assert_null(rig_status(rig));
 }
 
+enum {
+    HOUR_MS = 60 * 60 * 1000
+};
+
+static void say_goodbye(struct client *client)
+{
+    client_send(client, REQUEST(GOODBYE, goodbye, &(Wire__Empty)WIRE__EMPTY__INIT));
+}
+
+static void leave_a_key(struct rig *rig)
+{
+    Wire__Add add = add_one();
+    client_ask(client_connect(rig, 0, 0), REQUEST(ADD, add, &add));
+    say_goodbye(&rig->clients[0]);
+}
+
+static void assert_removed_after(struct rig *rig, uint64_t ms)
+{
+    rig_wait(rig, ms - 1);
+    assert_non_null(rig_status(rig));
+    rig_wait(rig, 1);
+    assert_null(rig_status(rig));
+}
+
+static void without_a_ttl_keys_stay(void **state)
+{
+    struct rig *rig = *state;
+    rig->core->config.job_ttl_ms = 0;
+    rig_wait(rig, HOUR_MS);
+    leave_a_key(rig);
+    rig_wait(rig, 3ULL * HOUR_MS);
+    assert_int_equal(rig_status(rig)->job_keys, 1);
+    assert_int_equal(rig_status(rig)->idle_ms, 3 * HOUR_MS);
+}
+
+static void without_a_ttl_a_job_without_keys_goes_after_an_hour(void **state)
+{
+    struct rig *rig = *state;
+    rig->core->config.job_ttl_ms = 0;
+    rig_form(rig, 1, 1);
+    say_goodbye(&rig->clients[0]);
+    assert_removed_after(rig, HOUR_MS);
+}
+
+static void a_long_ttl_keeps_no_job_without_keys(void **state)
+{
+    struct rig *rig = *state;
+    rig->core->config.job_ttl_ms = 24 * HOUR_MS;
+    rig_form(rig, 1, 1);
+    say_goodbye(&rig->clients[0]);
+    assert_removed_after(rig, HOUR_MS);
+}
+
+static void without_a_ttl_the_keys_of_torch_listen_go_after_an_hour(void **state)
+{
+    struct rig *rig = *state;
+    rig->core->config.job_ttl_ms = 0;
+    rig->core->config.torch_job = "job";
+    leave_a_key(rig);
+    assert_removed_after(rig, HOUR_MS);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -251,6 +314,10 @@ int main(void)
         RIG_TEST(every_join_that_times_out_names_the_rank_that_never_came),
         RIG_TEST(closing_a_connection_withdraws_its_join),
         RIG_TEST(a_job_without_clients_is_removed_after_its_ttl),
+        RIG_TEST(without_a_ttl_keys_stay),
+        RIG_TEST(without_a_ttl_a_job_without_keys_goes_after_an_hour),
+        RIG_TEST(a_long_ttl_keeps_no_job_without_keys),
+        RIG_TEST(without_a_ttl_the_keys_of_torch_listen_go_after_an_hour),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -266,7 +266,8 @@ static enum exit_status print_jobs(const Wire__Status *status, size_t most)
     }
     struct grid grid = {0};
     size_t shown = 0;
-    GRID_ADD(&grid, BOLD, "JOB", "STATE", "GEN", "RANKS", "NODES", "DIAGNOSIS");
+    GRID_ADD(&grid, BOLD, "JOB", "STATE", "GEN", "RANKS", "NODES", "KEYS", "BYTES", "IDLE",
+             "DIAGNOSIS");
     for (enum health health = DEADLOCKED; health <= HEALTHY; health++) {
         for (size_t i = 0; i < status->n_jobs && shown < most; i++) {
             const Wire__JobStatus *job = status->jobs[i];
@@ -275,7 +276,9 @@ static enum exit_status print_jobs(const Wire__Status *status, size_t most)
                          ESCAPED(job->name),
                          PHRASE("%s%s", job->state, job->hold_ms > 0 ? ", held" : ""),
                          PHRASE("%u", job->generation), PHRASE("%u", job->world_size),
-                         PHRASE("%u", job->node_count), headline_of(job));
+                         PHRASE("%u", job->node_count), PHRASE("%" PRIu64, job->stored_keys),
+                         PHRASE("%" PRIu64, job->stored_bytes),
+                         job->clients == 0 ? DURATION(job->idle_ms) : "-", headline_of(job));
                 shown++;
             }
         }
@@ -335,6 +338,6 @@ static enum exit_status run_jobs(struct invocation *invocation)
 const struct command COMMAND_JOBS = {
     .name = "jobs",
     .usage = "",
-    .summary = "list every job, the most worrying first",
+    .summary = "list every job and what it holds, the most worrying first",
     .run = run_jobs,
 };

@@ -118,6 +118,9 @@ static Wire__JobStatus *describe_job(struct arena *arena, struct job *job,
     totals.ranks_lost = job->history.ranks_lost;
     status.totals = arena_copy(arena, &totals, sizeof totals);
     status.job_keys = job->keys.value_count;
+    status.stored_keys = job->budget.keys;
+    status.stored_bytes = job->budget.stored_bytes;
+    status.idle_ms = job->sessions == 0 ? job->core->now_ms - job->idle_since_ms : 0;
     if (generation != NULL) {
         generation->idle_ms = UINT64_MAX; /* Status shows this moment, not this millisecond. */
         status.generation = generation->number;

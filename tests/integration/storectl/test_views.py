@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import muster
 from support import program, stuck, together, wait_until
 from support.durable import DurableStore
 
@@ -75,12 +76,20 @@ def test_several_jobs_make_a_table_with_the_worst_first(processes, store, worlds
     worlds(1, job="fine")
     stuck.stopped_rank(processes, store)
     assert screen("status") == [
-        "JOB STATE GEN RANKS NODES DIAGNOSIS",
-        'stopped running 1 4 2 barrier "step" has waited T for rank 3 (node1, stopped)',
-        "fine running 1 1 1",
+        "JOB STATE GEN RANKS NODES KEYS BYTES IDLE DIAGNOSIS",
+        'stopped running 1 4 2 0 0 - barrier "step" has waited T for rank 3 (node1, stopped)',
+        "fine running 1 1 1 0 0 -",
     ]
     assert "one of the store's 2 jobs" in store.ctl("members", code=USAGE).err
     assert screen("members", env={"MUSTER_JOB": "fine"})[1:] == ["node 0 busy"]
+
+
+def test_jobs_shows_what_an_old_job_holds(store, screen):
+    with muster.connect(store.addr, "old") as keys:
+        keys.set("key", "value")
+        keys.queue_push("q", "item")
+    store.wait_for_job("old", lambda job: job["idle_ms"] > 0)
+    assert screen("jobs")[1:] == ["old idle 0 0 0 2 13 T"]
 
 
 def test_a_store_of_many_jobs_stays_on_one_screen(store, screen):
