@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "proto/socket.h"
 #include "server/net/gate.h"
 
@@ -23,15 +24,18 @@ static const char *remedy_for(int error)
     }
 }
 
-static bool serve(struct server *server, int fd, const struct protocol *protocol, bool inherited,
-                  struct sockets *sockets)
+/* `asked` is the address as it was given, or NULL for an inherited socket. */
+static bool serve(struct server *server, int fd, const struct protocol *protocol,
+                  const struct address *asked, struct sockets *sockets)
 {
     struct endpoint endpoint = socket_local_endpoint(fd);
     struct socket *socket = &sockets->items[sockets->count++];
     *socket = (struct socket){.address = endpoint_address(&endpoint), .protocol = protocol};
     socket->address.is_tls = protocol->guarded && guard_encrypts(server->guard, &endpoint);
     socket->is_local = endpoint_is_loopback(&endpoint);
-    socket->own_file = !inherited && socket->address.is_unix && socket->address.name[0] != '@';
+    socket->own_file = asked != NULL && asked->is_unix && asked->name[0] != '@';
+    socket->is_marked = !socket->address.is_unix && (asked == NULL || asked->port != 0);
+    marker_init(&socket->marker, ip_port_of(&endpoint));
     if (protocol == &HTTP_PROTOCOL && socket->address.is_unix) {
         /* libevent's HTTP server takes every client's address for an IP address. */
         log_line(LOG_ERROR, "cannot serve HTTP on %s; give it HOST:PORT",
@@ -82,7 +86,7 @@ static bool listen_on(struct server *server, const struct address *address,
                      remedy_for(error));
             return false;
         }
-        if (!serve(server, fd, protocol, false, sockets)) {
+        if (!serve(server, fd, protocol, address, sockets)) {
             return false;
         }
     }
@@ -108,7 +112,7 @@ static bool inherit(struct server *server, int fd, const struct protocol *protoc
         return false;
     }
     socket_adopt(fd);
-    return serve(server, fd, protocol, true, sockets);
+    return serve(server, fd, protocol, NULL, sockets);
 }
 
 /* The first of Muster's own protocol that other hosts can reach, or NULL. */
@@ -155,6 +159,35 @@ bool sockets_open(struct sockets *sockets, struct server *server, const struct o
     return opened;
 }
 
+static bool refresh_markers(struct sockets *sockets)
+{
+    bool refreshed = true;
+    for (size_t i = 0; i < sockets->count; i++) {
+        refreshed &= !sockets->items[i].is_marked || marker_refresh(&sockets->items[i].marker);
+    }
+    return refreshed;
+}
+
+static void on_marking(evutil_socket_t fd, short what, void *sockets)
+{
+    (void)fd;
+    (void)what;
+    refresh_markers(sockets);
+}
+
+void sockets_mark(struct sockets *sockets, struct event_base *base)
+{
+    if (!refresh_markers(sockets)) {
+        log_line(LOG_WARNING,
+                 "cannot leave a marker (%s), so a launcher on this host could take the store's "
+                 "port while it restarts; set MUSTER_MARKER_DIR, for both, to a folder they share",
+                 strerror(errno));
+    }
+    struct timeval interval = clock_timeval(MARKER_REFRESH_MS);
+    event_assign(&sockets->marking, base, -1, EV_PERSIST, on_marking, sockets);
+    event_add(&sockets->marking, &interval);
+}
+
 static void announce(const struct socket *socket)
 {
     struct address address = socket->address;
@@ -186,7 +219,12 @@ const struct address *sockets_main_address(const struct sockets *sockets)
 void sockets_close(struct sockets *sockets)
 {
     http_free(sockets->http);
+    if (event_initialized(&sockets->marking)) {
+        event_del(&sockets->marking);
+        refresh_markers(sockets);
+    }
     for (size_t i = 0; i < sockets->count; i++) {
+        marker_close(&sockets->items[i].marker);
         if (sockets->items[i].own_file) {
             unlink(sockets->items[i].address.name);
         }

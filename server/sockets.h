@@ -1,6 +1,9 @@
 /* Opens the sockets that musterd's options name, and says what is wrong if it cannot. */
 #pragma once
 
+#include <event2/event_struct.h>
+
+#include "proto/marker.h"
 #include "server/http/http.h"
 #include "server/options.h"
 
@@ -10,14 +13,20 @@ struct sockets {
         struct address address;
         const struct protocol *protocol;
         bool is_local, own_file;
+        bool is_marked; /* The store will want the same port after a restart. */
+        struct marker marker;
     } items[MOST_LISTENERS * (MOST_ENDPOINTS + 1) * 3];
     size_t count;
     struct http *http;
+    struct event marking;
 };
 
 /* Logs a failure. Call sockets_close() in any case, before the server is freed. */
 bool sockets_open(struct sockets *sockets, struct server *server, const struct options *options);
 void sockets_close(struct sockets *sockets);
+
+/* Keeps launchers off a standing store's ports, from now until a minute after it has gone. */
+void sockets_mark(struct sockets *sockets, struct event_base *base);
 
 /* Only once all else is ready, since that is what "listening" is taken to mean. */
 void sockets_announce(const struct sockets *sockets);

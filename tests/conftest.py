@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import uuid
 from pathlib import Path
 
 import pytest
@@ -22,14 +23,30 @@ JOB_VARIABLES = re.compile(
 )
 
 
+def isolate_stores(patch, tmp_path_factory):
+    folder = str(tmp_path_factory.mktemp(uuid.uuid4().hex, numbered=False))
+    patch.delenv("STATE_DIRECTORY", raising=False)
+    patch.setenv("XDG_STATE_HOME", folder)
+    patch.setenv("MUSTER_MARKER_DIR", folder)
+
+
 @pytest.fixture(autouse=True, scope="session")
-def clean_environment():
+def clean_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in list(filter(JOB_VARIABLES.fullmatch, os.environ)):
             patch.delenv(name)
         patch.setenv("PYTHONPATH", str(BUILD / "python"), prepend=os.pathsep)
         # PyTorch looks up its sockets' names. No query may leave the machine, or hold up a test.
         patch.setenv("RES_OPTIONS", "attempts:0")
+        isolate_stores(patch, tmp_path_factory)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def isolated_stores(clean_environment, tmp_path_factory):
+    """A test that gets an earlier one's port must find neither its state nor its marker."""
+    with pytest.MonkeyPatch.context() as patch:
+        isolate_stores(patch, tmp_path_factory)
         yield
 
 

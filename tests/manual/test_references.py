@@ -69,7 +69,7 @@ def test_functions_are_in_the_public_headers(page):
 
 @each_page
 def test_variables_constants_and_metrics_are_in_the_source(page):
-    known = source("client", "server", "cmake", "scripts") + read("CMakeLists.txt")
+    known = source("client", "proto", "server", "cmake", "scripts") + read("CMakeLists.txt")
     named = set(re.findall(r"\b(?:MUSTER|muster)_\w+", read(page))) - {"muster_test"}
     # CMake puts these together from the names of the libraries.
     named = {name.removeprefix("MUSTER_WITH_") for name in named}
