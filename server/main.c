@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "proto/socket.h"
 #include "server/capacity.h"
+#include "server/default_folder.h"
 #include "server/journal/etcd/etcd.h"
 #include "server/journal/sqlite.h"
 #include "server/net/server.h"
@@ -18,6 +19,19 @@ static void report(void *context, bool bad_news, const char *message)
     log_line(bad_news ? LOG_WARNING : LOG_INFO, "%s", message);
 }
 
+static struct journal *open_default_journal(const struct options *options, struct text *why)
+{
+    char path[PATH_MAX];
+    struct journal *journal =
+        default_folder(options, path, why) ? sqlite_journal_open(path, why) : NULL;
+    if (journal != NULL) {
+        log_line(LOG_INFO, "keeping the state in %s", QUOTED(path));
+    } else {
+        text_add(why, "; name a folder with --data-dir, or keep nothing with --in-memory");
+    }
+    return journal;
+}
+
 static bool open_journal(struct server *server, const struct options *options,
                          const struct sockets *sockets)
 {
@@ -28,8 +42,10 @@ static bool open_journal(struct server *server, const struct options *options,
     } else if (options->etcd.urls.count > 0) {
         struct phrase address = etcd_advertised(&options->etcd, sockets_main_address(sockets));
         journal = etcd_journal_new(&options->etcd, address.chars, &why);
-    } else {
+    } else if (options->in_memory || options->core.only_job != NULL) {
         return true;
+    } else {
+        journal = open_default_journal(options, &why);
     }
     if (journal == NULL) {
         log_line(LOG_ERROR, "%s", why.chars);
@@ -76,9 +92,13 @@ static bool run(struct server *server, const struct options *options)
     ready =
         ready && sockets_open(&sockets, server, options) && open_journal(server, options, &sockets);
     if (ready) {
+        bool standing = options->core.only_job == NULL;
+        if (standing) {
+            sockets_mark(&sockets, server->base);
+        }
         sockets_announce(&sockets);
         /* A launcher may be a service itself, for which its store must not speak. */
-        struct systemd *systemd = options->core.only_job == NULL ? systemd_start(server) : NULL;
+        struct systemd *systemd = standing ? systemd_start(server) : NULL;
         log_limit_repeats(options->log_repeats);
         ready =
             event_base_dispatch(server->base) == 0 && server->durability.service != SERVICE_FAILED;
@@ -109,6 +129,7 @@ int main(int argc, char **argv)
     socket_raise_limit();
     options.core.sockets = capacity_connections();
     options.core.backlog = MIN(options.backlog, capacity_backlog());
+    options.core.torch_job = options.torch_listen.count > 0 ? TORCH_JOB : NULL;
     options.core.report = report;
     random_fill(&options.core.seed, sizeof options.core.seed);
 

@@ -163,7 +163,8 @@ static const struct flag FLAGS[] = {
     {"tls-client-ca", "FILE", read_name, AT(guard.tls.ca),
      "demand client certificates signed by one of these"},
     {"data-dir", "DIR", read_name, AT(data_dir),
-     "keep the state in this folder, so that jobs survive a restart"},
+     "keep the state here ($STATE_DIRECTORY, or under ~/.local/state/muster)"},
+    {"in-memory", NULL, NULL, AT(in_memory), "keep nothing on disk: a restart loses every job"},
     {"etcd", "URL,...", etcd_read_urls, AT(etcd.urls),
      "keep the state in etcd, where several stores elect a leader"},
     {"advertise", "ADDR", etcd_read_advertised, AT(etcd.advertised),
@@ -181,7 +182,7 @@ static const struct flag FLAGS[] = {
     {"backlog", "N", read_count, AT(backlog),
      "clients that may queue to connect (net.core.somaxconn)"},
     {"job-ttl", "TIME", read_duration, AT(core.job_ttl_ms),
-     "remove a job after this long without clients (1h)"},
+     "remove a job and its keys after this long without clients (0: never)"},
     {"private", "JOB", read_name, AT(core.only_job),
      "serve only this job, as muster-run's own store does"},
     {"handover-fd", "N", read_descriptor, AT(handover_fds),
@@ -348,8 +349,7 @@ int options_read(int argc, char **argv, struct options *options)
     enum {
         HELP = 'h',
         VERSION = 'V',
-        FIRST_FLAG = 256,
-        HOUR_MS = 60 * 60 * 1000
+        FIRST_FLAG = 256
     };
     *options = (struct options){
         .http_timeout_ms = 20 * 1000,
@@ -357,7 +357,7 @@ int options_read(int argc, char **argv, struct options *options)
         .etcd = ETCD_DEFAULTS,
         .log_level = LOG_INFO,
         .log_repeats = 20,
-        .core = {.limits = CORE_DEFAULT_LIMITS, .job_ttl_ms = HOUR_MS},
+        .core = {.limits = CORE_DEFAULT_LIMITS},
     };
     /* The other half is for the journal's copies, for decoding, and for the allocator's waste. */
     options->core.limits.memory_bytes = capacity_memory() / 2;
@@ -409,6 +409,11 @@ int options_read(int argc, char **argv, struct options *options)
     }
     if (options->data_dir != NULL && options->etcd.urls.count > 0) {
         return usage_error("--data-dir and --etcd are two places for one state; give one of them");
+    }
+    if (options->in_memory && (options->data_dir != NULL || options->etcd.urls.count > 0)) {
+        return usage_error(PHRASE("--in-memory keeps nothing, but %s keeps the state; give one of "
+                                  "them, as a flag or as a variable",
+                                  options->data_dir != NULL ? "--data-dir" : "--etcd"));
     }
     if (!etcd_check(&options->etcd, &why)) {
         return usage_error(why.chars);

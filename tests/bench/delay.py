@@ -96,7 +96,7 @@ def delayed_link() -> Iterator[tuple[list[str], list[str]]]:
 
 def bring_up(peer: str) -> Figures:
     addr = f"{SERVER}:{PORT}"
-    server = [BIN / "musterd", f"--listen={addr}", "--insecure"]
+    server = [BIN / "musterd", f"--listen={addr}", "--insecure", "--in-memory"]
     if peer == "tcpstore":
         server = [sys.executable, "-c", TCPSTORE]
     load = [BIN / "muster-bench", "bringup", f"--addr={addr}", f"--peer={peer}", f"--ranks={RANKS}"]

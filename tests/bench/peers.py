@@ -112,6 +112,8 @@ def reserved_port() -> Iterator[int]:
 def musterd_at(port: int, *flags: str, listener: str = "--listen") -> Iterator[Server]:
     native = [] if listener == "--listen" else ["--listen=127.0.0.1:0"]
     command = [BIN / "musterd", "--log-level=error", f"{listener}=127.0.0.1:{port}", *native]
+    if not any(flag.startswith(("--data-dir", "--etcd")) for flag in flags):
+        command.append("--in-memory")
     with started([*command, *flags], SERVER_CORES) as process:
         await_listener(port)
         yield Server(process.pid, port, process.wait)

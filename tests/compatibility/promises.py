@@ -136,7 +136,9 @@ def of_the_output(store, folder):
 
 
 def of_the_log(processes):
-    store = processes.start(program("musterd"), "--listen=127.0.0.1:0", "--log-format=json")
+    store = processes.start(
+        program("musterd"), "--listen=127.0.0.1:0", "--in-memory", "--log-format=json"
+    )
     yield from of_json(
         "musterd --log-format json: ", json.loads(store.wait_for_output(".*\\}$")[0])
     )

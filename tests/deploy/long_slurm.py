@@ -12,7 +12,7 @@ from support.slurm import NODES, PER_GPU, PER_NODE, WORLD, Slurm, either_script
 @pytest.fixture
 def standing(slurm):
     """The environment of a site whose store is on the head node."""
-    store = slurm.start("head", "musterd", "--listen=head:29600", "--insecure")
+    store = slurm.start("head", "musterd", "--listen=head:29600", "--in-memory", "--insecure")
     store.wait_for_output("listening on")
     return {"MUSTER_ADDR": "head"}
 
@@ -96,7 +96,9 @@ def test_tasks_that_are_dealt_out_in_turn_keep_slurms_ranks(slurm):
 
 def test_a_name_and_its_token_serve_one_job_after_another(slurm):
     (slurm.folder / "secret").write_text("a secret that is long enough for a store\n")
-    store = slurm.start("head", "musterd", "--listen=head:29600", "--token-file=secret")
+    store = slurm.start(
+        "head", "musterd", "--listen=head:29600", "--in-memory", "--token-file=secret"
+    )
     store.wait_for_output("listening on")
     token = slurm.run("storectl", "token", "--token-file=secret", "llama")
     env = {"MUSTER_ADDR": "head", "MUSTER_JOB": "llama", "MUSTER_TOKEN": token}

@@ -98,7 +98,11 @@ def test_told_to_use_loopback_the_store_binds_only_that(store):
 
 def test_by_default_store_and_clients_meet_on_loopback(processes, private_network):
     store = processes.start(
-        *private_network, "sh", "-c", 'ip link set lo up && exec "$0"', program("musterd")
+        *private_network,
+        "sh",
+        "-c",
+        'ip link set lo up && exec "$0" --in-memory',
+        program("musterd"),
     )
     store.wait_for_output(r"listening on 127\.0\.0\.1:29600$")
     assert listening_sockets(store.pid) == [f"0100007F:{29600:04X}"]
@@ -196,7 +200,7 @@ def test_an_early_client_does_not_take_the_stores_port_and_meet_itself(
     script = """
         ip link set lo up && echo 40000 40000 > /proc/sys/net/ipv4/ip_local_port_range
         "$0" --addr "$2" status
-        exec "$1" --listen "$2"
+        exec "$1" --listen "$2" --in-memory
     """
     programs = program("storectl"), program("musterd")
     both = processes.start(*private_network, "sh", "-c", script, *programs, addr)

@@ -89,6 +89,18 @@ def test_only_a_job_without_clients_is_removed_after_its_ttl(start_store):
     wait_until(lambda: store.status()["jobs"] == [], "the second job's removal")
 
 
+@pytest.mark.parametrize("flags", [[], ["--job-ttl=0"]])
+def test_kept_jobs_fill_the_store_until_one_is_removed(start_store, flags):
+    store = start_store("--max-jobs=1", *flags)
+    store.ctl("set", "--job=old", "key", "value")
+    refusal = store.ctl("set", "--job=new", "key", "value", code=1).err
+    assert all(remedy in refusal for remedy in ("storectl jobs", "storectl rm", "--job-ttl"))
+    assert "old" in store.ctl("jobs").out
+    store.ctl("rm", "old")
+    wait_until(lambda: store.status()["jobs"] == [], "the job's removal")
+    store.ctl("set", "--job=new", "key", "value")
+
+
 def test_log_lines_have_time_and_level_and_keep_names_as_text(store):
     muster.join(store.addr, "a\nb\x1b[2J", 1, host="c\rd").leave()
     store.stop()
@@ -99,7 +111,9 @@ def test_log_lines_have_time_and_level_and_keep_names_as_text(store):
 
 def test_a_higher_log_level_drops_the_lower(processes, tmp_path_factory):
     addr = f"unix:{tmp_path_factory.mktemp('s')}/socket"
-    store = processes.start(program("musterd"), "--listen", addr, "--log-level=warning")
+    store = processes.start(
+        program("musterd"), "--listen", addr, "--in-memory", "--log-level=warning"
+    )
     muster.join(addr, "job", 1, timeout=PATIENCE).leave()
     store.terminate()
     assert store.finish().err == ""

@@ -20,7 +20,7 @@ def test_every_flag_with_a_number_is_read_from_its_variable(processes):
 
 def test_a_store_runs_from_its_environment_alone(processes):
     env = {"MUSTERD_LISTEN": "127.0.0.1:0", "MUSTERD_LOG_FORMAT": " JSON\r", "MUSTERD_BACKLOG": ""}
-    store = processes.start(program("musterd"), env=env)
+    store = processes.start(program("musterd"), env=env | {"MUSTERD_IN_MEMORY": "true"})
     store.wait_for_output(r'"message":"musterd \S+ listening on 127.0.0.1:\d+"')
 
 
@@ -41,7 +41,9 @@ def test_a_misspelt_variable_is_pointed_out_without_its_value(start_store):
 
 
 def test_each_json_line_parses_whatever_the_names(processes):
-    store = processes.start(program("musterd"), "--listen=127.0.0.1:0", "--log-format=json")
+    store = processes.start(
+        program("musterd"), "--listen=127.0.0.1:0", "--in-memory", "--log-format=json"
+    )
     addr = store.wait_for_output(r'listening on ([^"]+)')[1]
     muster.join(addr, 'é"}\n\\\x1b', 1, host="\u202e").leave()
     store.terminate()

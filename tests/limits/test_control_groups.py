@@ -36,7 +36,7 @@ def test_the_store_takes_half_of_its_control_groups_memory(processes, tmp_path, 
     store = processes.start(
         *("bwrap", "--die-with-parent", "--dev-bind", "/", "/"),
         *("--bind", tmp_path / "proc", "/proc", "--bind", tmp_path / "cgroup", "/sys/fs/cgroup"),
-        *(program("musterd"), "--listen=127.0.0.1:0", "--log-level=debug"),
+        *(program("musterd"), "--listen=127.0.0.1:0", "--in-memory", "--log-level=debug"),
     )
     store.wait_for_output("listening on")
     assert f"--max-memory is {100 * MB}\n" in store.err

@@ -80,7 +80,8 @@ def test_the_first_client_activates_it_and_each_socket_keeps_its_role(processes,
         web, native = free_port(stack), free_port(stack)
         service = processes.start(
             *("systemd-socket-activate", "-l", web, "-l", native, "--fdname=http:musterd.socket"),
-            *("-E", "NOTIFY_SOCKET", SANITIZED / "bin/musterd"),
+            *("-E", "NOTIFY_SOCKET", "-E", "MUSTER_MARKER_DIR"),
+            *(SANITIZED / "bin/musterd", "--in-memory"),
             env=manager.env,
         )
         service.wait_for_output(r"(?s)(Listening on.*){2}")

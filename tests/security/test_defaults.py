@@ -28,7 +28,7 @@ os.execv(sys.argv[3], sys.argv[3:])
 
 def test_beyond_loopback_a_store_needs_tokens_or_consent(processes, secret, host):
     address, there = host
-    musterd = program("musterd"), "--listen=127.0.0.1:0"
+    musterd = program("musterd"), "--listen=127.0.0.1:0", "--in-memory"
     doors = {
         "listen": (*musterd, f"--listen={address}:0"),
         "everywhere": (*musterd, "--listen=0.0.0.0:0"),

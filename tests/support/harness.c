@@ -67,9 +67,13 @@ void store_start_program(struct store *store, const char *program, const char *c
 
     struct phrase descriptor = phrase_of("%d", fd);
     const char *arguments[32] = {program, "--log-level", "error", "--listen-fd", descriptor.chars};
-    for (size_t i = 0; flags != NULL && flags[i] != NULL; i++) {
-        arguments[5 + i] = flags[i];
+    size_t count = 5;
+    bool durable = false;
+    for (; flags != NULL && *flags != NULL; flags++) {
+        arguments[count++] = *flags;
+        durable |= strcmp(*flags, "--data-dir") == 0;
     }
+    arguments[count] = durable ? NULL : "--in-memory";
     store->pid = fork();
     if (store->pid == 0) {
         sigset_t early;

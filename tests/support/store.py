@@ -8,6 +8,7 @@ from support.waiting import PATIENCE, wait_until
 
 LISTENING = re.compile(r"listening on (.+)$", re.MULTILINE)
 LISTENERS = "--listen", "--listen-fd", "--torch-listen", "--http"
+JOURNALS = "--data-dir", "--etcd"
 
 
 class Store:
@@ -18,6 +19,8 @@ class Store:
         self._processes = processes
         musterd = musterd or SANITIZED / "bin/musterd"
         flags = [*(word for addr in listen for word in ("--listen", addr)), *map(str, flags)]
+        if not any(word.partition("=")[0] in JOURNALS for word in flags):
+            flags.append("--in-memory")
         listeners = sum(word in LISTENERS for word in flags)
         self.process = processes.start(*via, musterd, *flags, **options)
         self.process.wait_for_output(rf"(?s)(listening on [^\n]+\n.*?){{{listeners}}}")

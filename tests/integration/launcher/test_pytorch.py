@@ -63,7 +63,9 @@ def test_two_hosts_resume_after_a_worker_is_killed(launchers, network, expected)
 
 def test_a_spare_resumes_for_a_killed_host(launchers, network, processes, expected):
     address, via = network.add_host()
-    processes.start(*via, program("musterd"), "--listen", f"{address}:29400", "--insecure")
+    processes.start(
+        *via, program("musterd"), "--listen", f"{address}:29400", "--insecure", "--in-memory"
+    )
 
     def start(host):
         line = f"--nnodes=2 --max-restarts=1 --rdzv-endpoint={address}"
