@@ -26,6 +26,7 @@ add_library(muster_proto STATIC
   handover.c
   ip.c
   listener.c
+  marker.c
   socket.c
   socket_owner.c
   stream.c

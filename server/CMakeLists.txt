@@ -4,6 +4,7 @@ add_subdirectory(journal)
 
 add_executable(musterd
   capacity.c
+  default_folder.c
   main.c
   net/burden.c
   net/connection.c

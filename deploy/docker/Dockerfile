@@ -19,5 +19,6 @@ RUN apt-get update \
 USER 29600:29600
 # The store will not start on these addresses until it is given --token-file or --insecure.
 ENV MUSTERD_LISTEN=0.0.0.0:29600 MUSTERD_HTTP=0.0.0.0:29680
+ENV STATE_DIRECTORY=/var/lib/muster
 EXPOSE 29600 29680
 ENTRYPOINT ["musterd"]

@@ -215,7 +215,8 @@ static bool check_job(const struct budget *budget, struct text *why)
     }
     text_fail(why,
               "the store has no room for %s: it holds its limit of %" PRIu64
-              " job%s; remove some, or raise its --max-jobs or lower its --job-ttl",
+              " job%s; find idle ones with `storectl jobs` and `storectl rm` them, or raise its "
+              "--max-jobs, or have them expire with --job-ttl",
               phrase_owner(budget).chars, limit, PLURAL(limit));
     return refused(budget, why);
 }

@@ -39,7 +39,8 @@ struct core_config {
     struct hash_key seed; /* Secret. It keys the hash tables and yields every random id. */
     struct core_limits limits;
     enum core_durability durability;
-    uint32_t job_ttl_ms;
+    uint32_t job_ttl_ms;       /* 0 keeps a job's keys for ever. */
+    const char *torch_job;     /* The job of --torch-listen, or NULL. Not copied. */
     uint64_t sockets, backlog; /* What the system allows. Only status looks at them. */
     const char *only_job;      /* For a launcher's private store; else NULL. Not copied. */
     bool loopback_only;        /* No other host can connect. Only messages look at it. */

@@ -19,6 +19,7 @@ struct job {
     struct budget budget;
     struct charge charge;
     struct timer ttl;
+    uint64_t idle_since_ms; /* When its last session ended. */
     struct outbox outbox;
     struct record record;
 

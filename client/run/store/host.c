@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
+#include "proto/marker.h"
 #include "run/listeners.h"
 #include "run/output/say.h"
 #include "run/path.h"
@@ -169,8 +170,13 @@ static enum progress try_endpoint(struct store *store, const struct options *opt
     /* What a name means here, often a loopback address, says little of how others arrive. */
     bool exactly = literal && bindable;
     struct listeners listeners = {0};
-    int error = exactly ? listeners_open(&listeners, &endpoints)
+    struct text restarting;
+    bool marked = marker_find(exactly ? &endpoints : NULL, address->port, &restarting);
+    int error = EADDRINUSE; /* A standing store's port is taken even while it is closed. */
+    if (!marked) {
+        error = exactly ? listeners_open(&listeners, &endpoints)
                         : listeners_open_everywhere(&listeners, address->port);
+    }
     store->addr = (struct text){0};
     if (!exactly && (error == 0 || (own && !address_resolve(address, &endpoints, why)))) {
         text_add(&store->addr, "localhost:%u", address->port);
@@ -185,7 +191,11 @@ static enum progress try_endpoint(struct store *store, const struct options *opt
         return start_store(store, &listeners, is_master_port, why) ? SETTLED : FAILED;
     }
     if (error == EADDRINUSE || error == EACCES) {
-        return meet_holder(store, options, scratch, timeout_ms, why);
+        enum progress progress = meet_holder(store, options, scratch, timeout_ms, why);
+        if (progress == NOT_YET && marked) {
+            text_fail(why, "%s (%s)", restarting.chars, why->chars);
+        }
+        return progress;
     }
     text_fail(why, "cannot start a store at %s (%s); choose another endpoint", ADDRESS(address),
               strerror(error));

@@ -59,6 +59,8 @@ spec:
             {{- end }}
             {{- if $volume }}
             - --data-dir=/var/lib/muster/data
+            {{- else if not $etcd.endpoints }}
+            - --in-memory
             {{- end }}
             {{- if $etcd.endpoints }}
             - {{ print "--etcd=" (join "," $etcd.endpoints) | quote }}
