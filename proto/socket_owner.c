@@ -16,6 +16,19 @@ struct lookup {
     bool open;
 };
 
+/* Kept open, as a crowd asks once for each connection, and may have taken every descriptor. */
+static struct {
+    int fd;
+    bool works;
+} diag = {.fd = -1};
+
+void socket_owner_prepare(void)
+{
+    if (diag.fd < 0) {
+        diag.fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    }
+}
+
 /* The kernel's tables hold an address as four words, or as the last of them alone. */
 static size_t copy_words(struct ip ip, bool short_form, uint32_t words[4])
 {
@@ -47,21 +60,20 @@ static bool ask_sock_diag(struct lookup *lookup)
         struct nlmsghdr header;
         struct inet_diag_msg body;
     } answer;
-    int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    if (fd < 0) {
-        return false;
-    }
-    bool answered = send(fd, &query, sizeof query, 0) == sizeof query &&
-                    recv(fd, &answer, sizeof answer, 0) == sizeof answer &&
-                    answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY;
-    close(fd);
+    socket_owner_prepare();
+    ssize_t size = send(diag.fd, &query, sizeof query, 0) == sizeof query
+                       ? recv(diag.fd, &answer, sizeof answer, 0)
+                       : -1;
+    bool answered = size == sizeof answer && answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY;
     if (answered) {
         /* When the connection is gone, the kernel offers whatever listens on its port. */
         lookup->open =
             answer.body.idiag_inode != 0 && answer.body.id.idiag_dport == query.body.id.idiag_dport;
         lookup->user = answer.body.idiag_uid;
+        diag.works = true;
     }
-    return answered;
+    /* A kernel without tcp_diag gives the same error as for a socket that it does not have. */
+    return size > 0 && diag.works;
 }
 
 static const char *skip_fields(const char *line, int count)

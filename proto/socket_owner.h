@@ -1,9 +1,12 @@
-/* Asks the kernel which user a socket on this host belongs to. */
+/* Asks the kernel which user a socket on this host belongs to. For one thread only. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "proto/ip.h"
+
+/* Takes the descriptor that look-ups use, which the first of them would do otherwise. */
+void socket_owner_prepare(void);
 
 /* False if this host has no open TCP socket that is connected from `source` to `destination`. */
 bool socket_owner(struct ip_port source, struct ip_port destination, uid_t *user);
