@@ -1,12 +1,15 @@
 #include "proto/token_file.h"
 
+#include <ctype.h>
 #include <errno.h>
 
 #include "base/file.h"
 #include "base/parse.h"
 
 enum {
-    LARGEST_FILE = 16 << 10
+    LARGEST_FILE = 16 << 10,
+    SHORTEST_SECRET = 16,
+    FEWEST_CHANGES = 3,
 };
 
 /* `why` follows the token's source in a sentence. */
@@ -29,6 +32,31 @@ static bool copy_token(struct span line, char token[LONGEST_TOKEN + 1], struct t
     return true;
 }
 
+/* Random text keeps changing between digits, small letters and capitals. A title does not. */
+static size_t count_changes(const char *line)
+{
+    size_t count = 0;
+    for (const unsigned char *at = (const unsigned char *)line; *at != '\0'; at++) {
+        count += (isdigit(at[0]) && isalpha(at[1])) || (isalpha(at[0]) && isdigit(at[1])) ||
+                 (islower(at[0]) && isupper(at[1]));
+    }
+    return count;
+}
+
+/* Every line opens the store, so none may be a title or a note. `why` follows "line 3". */
+static bool check_secret(const char *line, struct text *why)
+{
+    const char *fault = strchr(line, ' ') != NULL        ? "has a space in it"
+                        : strlen(line) < SHORTEST_SECRET ? "is short enough to guess"
+                        : count_changes(line) < FEWEST_CHANGES
+                            ? "is no random mix of letters and digits"
+                            : NULL;
+    return fault == NULL || text_fail(why,
+                                      "does not look like a secret, as it %s; start a comment with "
+                                      "#, and make a secret with `openssl rand -hex 32`",
+                                      fault);
+}
+
 bool token_lines_parse(const char *chars, size_t size, struct token_lines *lines, struct text *why)
 {
     lines->count = 0;
@@ -48,7 +76,8 @@ bool token_lines_parse(const char *chars, size_t size, struct token_lines *lines
             return text_fail(why, "has more than %d lines; remove those that are out of use",
                              MOST_TOKEN_LINES);
         }
-        if (!copy_token(line, lines->items[lines->count++], why)) {
+        char *item = lines->items[lines->count++];
+        if (!copy_token(line, item, why) || !check_secret(item, why)) {
             return text_fail(why, "is unusable: line %zu %s", number, why->chars);
         }
     }

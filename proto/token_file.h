@@ -1,6 +1,6 @@
 /*
  * Files of secrets or tokens, one a line, as any editor saves them. Blank lines, and those that
- * start with #, are passed over. No message quotes a line.
+ * start with #, are passed over, and every other must look like a secret. No message quotes a line.
  */
 #pragma once
 

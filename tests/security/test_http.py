@@ -82,7 +82,7 @@ def test_forms_of_the_header_and_rotation(start_store, secret):
     bad = secret.text, "Bearer", "Basic", "Basic !", basic(secret.text), basic(":" + "x" * 3000)
     assert [get(store, "/api/status", header)[0] for header in good] == [200] * len(good)
     assert [get(store, "/api/status", header)[0] for header in bad] == [401] * len(bad)
-    replace(secret.path, "the secret that follows the first")
+    replace(secret.path, "7b0e5c2a9d4f1836")
     reload(store, "reloaded the secrets")
     assert get(store, "/api/status", good[0])[0] == 401
 

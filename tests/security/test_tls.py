@@ -79,7 +79,7 @@ def test_launchers_run_a_job_over_tls_with_a_token(start_store, certificate, sec
     store = start_store(*certificate.flags, "--token-file", secret.path)
     env = {"MUSTER_TLS_CA": certificate.cert, "MUSTER_TOKEN": secret.token("job")}
     flags = f"--rdzv-endpoint={store.addr}", "--rdzv-id=job", "--nnodes=2", "--no-python"
-    script = f"env -u MUSTER_TOKEN {program('storectl')} add key"
+    script = f"{program('storectl')} add key"
     nodes = [launchers.start(*flags, script=script, host=host, env=env) for host in "ab"]
     assert lines(*(node.finish() for node in nodes)) == ["1", "2"]
 
@@ -167,7 +167,7 @@ def test_a_reconnecting_client_reads_its_files_again_from_any_folder(
         replace(certificate.key, new.key.read_bytes())
         store.process.wait_for_output("reloaded the certificate")  # With no signal.
         for path in (token, secret.path):
-            replace(path, "a secret that forces a reconnect")
+            replace(path, "5d1e8a07c3f9b264")
         store.process.wait_for_output("1 connection lost")
         assert keys.add("key", 1) == 2
 

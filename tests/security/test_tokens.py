@@ -15,7 +15,7 @@ from support.durable import DurableStore
 from support.security import reload, replace, sign
 from support.standins import WallClock
 
-NEW_SECRET = "the secret that follows the first"
+NEW_SECRET = "7b0e5c2a9d4f1836"
 
 
 def refusal(store, token, job="job"):
@@ -129,8 +129,12 @@ BAD_FILES = {
     "binary": (b"# raw\r\n\r\nhush-hush\0\x81", "line 3 has a character that is not printable"),
     "no-break space": ("hush-hush\xa0".encode(), "at byte 10"),
     "long": (b"hush-hush" * 200, "longer than the limit"),
-    "many": (b"hush-hush\n" * 9, "more than 8 lines"),
+    "many": (b"hush-hush-1a2b3c4d\n" * 9, "more than 8 lines"),
     "huge": (b"hush-hush\n" * 9999, "too large"),
+    "a title": (b"The hush-hush 4a7f1c secret\n7b0e5c2a9d4f1836", "line 1 does not look like"),
+    "a title in one word": (b"#\nhush-hush-cluster-2026\n7b0e5c2a9d4f1836", "line 2 does not look"),
+    "a rule": (b"7b0e5c2a9d4f1836\n" + b"=" * 40, "line 2 does not look like a secret"),
+    "short": (b"hush1a2b3c", "short enough to guess"),
     "a job's": (sign("secret", "hush-hush").encode(), "holds a job's token"),
 }
 
@@ -145,11 +149,11 @@ def test_an_unusable_secret_stops_the_store_without_being_shown(processes, secre
     assert "hush" not in log.replace(str(secret.path), "")
 
 
-def test_a_short_secret_works_with_a_warning(start_store, secret):
-    secret.path.write_text("letmein")
-    store = start_store("--token-file", secret.path)
-    assert "short enough to guess" in store.log
-    assert refusal(store, "letmein") is None
+def test_a_title_signs_no_token_and_is_no_clients_token(processes, store, secret, tmp_path):
+    (titled := tmp_path / "titled").write_text(f"Muster production secret\n{secret.text}\n")
+    signing = processes.run(program("storectl"), "token", "--token-file", titled, "job", code=1)
+    for result in (signing, store.ctl("status", "--token-file", titled, code=2)):
+        assert "line 1 does not look like a secret" in result.err
 
 
 def test_a_running_job_lives_through_a_rotation(store, secret, worlds, tmp_path):
