@@ -137,6 +137,11 @@ bool token_write(EVP_MAC_CTX *signer, const struct token *token, const char *sec
         text_add(text, is_plain(*at) ? "%c" : "~%02x", (uint8_t)*at);
     }
     text_add(text, ".%s.%" PRId64, token->read_only ? "ro" : "rw", token->expires);
+    return token_sign(signer, secret, text);
+}
+
+bool token_sign(EVP_MAC_CTX *signer, const char *secret, struct text *text)
+{
     uint8_t signature[TOKEN_SIGNATURE_SIZE];
     if (!sign(signer, (struct span){text->chars, text->length}, secret, signature)) {
         return false;
@@ -146,4 +151,16 @@ bool token_write(EVP_MAC_CTX *signer, const struct token *token, const char *sec
         text_add(text, "%02x", signature[i]);
     }
     return true;
+}
+
+bool token_prove(EVP_MAC_CTX *signer, const char *token, const struct challenge *challenge,
+                 uint8_t proof[TOKEN_SIGNATURE_SIZE])
+{
+    /* No claims start like this, so no challenge can make a secret's holder sign a token. */
+    struct text message = {0};
+    text_add(&message, "muster proof %s ", challenge->transport);
+    for (size_t i = 0; i < sizeof challenge->nonce; i++) {
+        text_add(&message, "%02x", challenge->nonce[i]);
+    }
+    return sign(signer, (struct span){message.chars, message.length}, token, proof);
 }

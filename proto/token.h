@@ -11,7 +11,8 @@
 
 enum {
     TOKEN_LONGEST_JOB = LONGEST_NAME,
-    TOKEN_SIGNATURE_SIZE = 32
+    TOKEN_SIGNATURE_SIZE = 32,
+    TOKEN_NONCE_SIZE = 32
 };
 
 struct token {
@@ -27,8 +28,7 @@ struct token {
 /* Reads the form alone. Nothing in `token` can be believed before token_is_signed(). */
 bool token_parse(const char *chars, size_t length, struct token *token);
 
-/* What the two below work with; reusing it spares OpenSSL's look-ups. Free with EVP_MAC_CTX_free().
- */
+/* What those below work with; reuse spares OpenSSL's look-ups. Free with EVP_MAC_CTX_free(). */
 EVP_MAC_CTX *token_signer_new(void);
 
 /* Takes the same time wherever the signature is wrong. */
@@ -37,3 +37,21 @@ bool token_is_signed(EVP_MAC_CTX *signer, const struct token *token, const char 
 /* False without memory. */
 bool token_write(EVP_MAC_CTX *signer, const struct token *token, const char *secret,
                  struct text *text);
+
+/* Makes a token of the claims in `text`, by adding their signature. False without memory. */
+bool token_sign(EVP_MAC_CTX *signer, const char *secret, struct text *text);
+
+/* What a store asks of a client that will not show its token. It serves for one connection. */
+struct challenge {
+    const char *transport; /* So that a proof made in the clear cannot open a TLS connection. */
+    uint8_t nonce[TOKEN_NONCE_SIZE];
+};
+
+static inline const char *token_transport(bool is_unix, bool is_tls)
+{
+    return is_unix ? "unix" : is_tls ? "tls" : "tcp";
+}
+
+/* Answers a challenge with a secret or a job's token. False without memory. */
+bool token_prove(EVP_MAC_CTX *signer, const char *token, const struct challenge *challenge,
+                 uint8_t proof[TOKEN_SIGNATURE_SIZE]);

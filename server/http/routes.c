@@ -1,5 +1,6 @@
 /* What each path answers, and to whom. */
 #include <arpa/inet.h>
+#include <event2/bufferevent.h>
 #include <strings.h>
 
 #include "proto/json.h"
@@ -17,6 +18,12 @@ static const char *header_of(const struct visitor *visitor, const char *name)
 static const char *query_of(const struct visitor *visitor)
 {
     return evhttp_uri_get_query(evhttp_request_get_evhttp_uri(visitor->request));
+}
+
+static int socket_of(const struct visitor *visitor)
+{
+    struct evhttp_connection *connection = evhttp_request_get_connection(visitor->request);
+    return bufferevent_getfd(evhttp_connection_get_bufferevent(connection));
 }
 
 static void answer_word(struct visitor *visitor, enum http_status status, const char *word)
@@ -205,6 +212,10 @@ static bool admit(struct visitor *visitor)
                        "a store without tokens is not served under the name %s; use localhost or "
                        "an address, or give it --token-file",
                        QUOTED(host));
+        return false;
+    }
+    if (!guard_admit_user(guard, socket_of(visitor), true, &why)) {
+        visitor_refuse(visitor, STATUS_FORBIDDEN, "%s", why.chars);
         return false;
     }
     if (!guard_admit_http(guard, header_of(visitor, "Authorization"), visitor->tls, &visitor->grant,

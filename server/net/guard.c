@@ -4,16 +4,17 @@
 #include <openssl/ssl.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/list.h"
 #include "base/log.h"
+#include "proto/socket_owner.h"
 
 enum {
-    REVIEW_MS = 500,
-    SHORT_SECRET = 16
+    REVIEW_MS = 500
 };
 
 /* Sums of what stat() says of some files: when they were read, and at the last review. */
@@ -69,18 +70,11 @@ static bool read_secrets(const char *path, struct token_lines *secrets, struct t
         return false;
     }
     for (size_t i = 0; i < secrets->count; i++) {
-        size_t length = strlen(secrets->items[i]);
-        if (token_parse(secrets->items[i], length, &(struct token){0})) {
+        if (token_parse(secrets->items[i], strlen(secrets->items[i]), &(struct token){0})) {
             return text_fail(why,
                              "the token file %s holds a job's token; give the secret that such "
                              "tokens are made from",
                              QUOTED(path));
-        }
-        if (length < SHORT_SECRET) {
-            log_line(
-                LOG_WARNING,
-                "a secret in %s is short enough to guess; make one with `openssl rand -hex 32`",
-                QUOTED(path));
         }
     }
     return true;
@@ -231,6 +225,7 @@ struct guard *guard_new(struct event_base *base, const struct guard_config *conf
     }
     *guard = (struct guard){.config = *config, .is_private = is_private, .next_expiry = INT64_MAX};
     list_init(&guard->admissions);
+    socket_owner_prepare();
     event_assign(&guard->review, base, -1, EV_PERSIST, on_review, guard);
     if (!start(guard, why)) {
         guard_free(guard);
@@ -270,6 +265,39 @@ bool guard_has_tokens(const struct guard *guard)
     return guard->keyring != NULL;
 }
 
+static bool is_owner_or_root(uid_t user)
+{
+    return user == geteuid() || user == 0;
+}
+
+bool guard_admit_user(const struct guard *guard, int fd, bool has_tokens, struct text *why)
+{
+    if ((has_tokens && guard->keyring != NULL) || guard->config.insecure || guard->is_private) {
+        return true;
+    }
+    uid_t user = 0;
+    bool known = socket_peer_owner(fd, &user, &(pid_t){0});
+    if (known && is_owner_or_root(user)) {
+        return true;
+    }
+    text_fail(why,
+              "%s serves only its own user (uid %u) and root, not %s; run the client as that "
+              "user, or start musterd with %s--insecure to serve every user of this machine",
+              has_tokens ? "a store without tokens" : "--torch-listen", geteuid(),
+              known ? PHRASE("uid %u", user) : "a client whose user the kernel does not tell",
+              has_tokens ? "--token-file, or with " : "");
+    /* The kernel also forgets the user of a client that has merely hung up. */
+    log_line(known ? LOG_WARNING : LOG_DEBUG, "refused a client: %s", why->chars);
+    return false;
+}
+
+bool guard_is_guest(const struct guard *guard, int fd)
+{
+    uid_t user = 0;
+    return guard->is_private && guard->keyring == NULL &&
+           !(socket_peer_owner(fd, &user, &(pid_t){0}) && is_owner_or_root(user));
+}
+
 bool guard_encrypts(const struct guard *guard, const struct endpoint *local)
 {
     return guard->tls != NULL && local->storage.ss_family != AF_UNIX;
@@ -280,12 +308,16 @@ SSL_CTX *guard_tls(const struct guard *guard)
     return guard->tls;
 }
 
-static bool admit(struct guard *guard, Wire__Request *request, struct pass *pass, struct text *why)
+static bool admit(struct guard *guard, Wire__Request *request, const struct challenge *challenge,
+                  struct pass *pass, struct text *why)
 {
     if (request->op_case != WIRE__REQUEST__OP_HELLO) {
         return text_fail(why, "the first request must be a hello, with a token");
     }
-    if (keyring_admit(guard->keyring, request->hello->token, time(NULL), pass, why)) {
+    const Wire__Hello *hello = request->hello;
+    if (challenge != NULL
+            ? keyring_admit_proof(guard->keyring, hello, challenge, time(NULL), pass, why)
+            : keyring_admit(guard->keyring, hello->token, time(NULL), pass, why)) {
         return grant_allows(&pass->grant, request, why);
     }
     return guard->is_private &&
@@ -294,7 +326,8 @@ static bool admit(struct guard *guard, Wire__Request *request, struct pass *pass
                           "job an endpoint of its own");
 }
 
-Wire__Code guard_check(struct guard *guard, Wire__Request *request, struct admission **admission,
+Wire__Code guard_check(struct guard *guard, Wire__Request *request,
+                       const struct challenge *challenge, struct admission **admission,
                        revocation_handler *revoked, void *owner, struct text *why)
 {
     if (request->op_case == WIRE__REQUEST__OP_HELLO && guard->keyring == NULL) {
@@ -308,7 +341,7 @@ Wire__Code guard_check(struct guard *guard, Wire__Request *request, struct admis
                                                                      : WIRE__CODE__DENIED;
     }
     struct pass pass = {0};
-    if (!admit(guard, request, &pass, why)) {
+    if (!admit(guard, request, challenge, &pass, why)) {
         return WIRE__CODE__DENIED;
     }
     request->hello->token = wire_string(NULL);

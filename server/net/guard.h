@@ -35,6 +35,15 @@ bool guard_may_listen(const struct guard *guard, const struct endpoint *local, b
 
 bool guard_has_tokens(const struct guard *guard);
 
+/*
+ * Where no token is asked for, a standing store serves only its own user and root, unless it is
+ * --insecure. `has_tokens` is as above, and `fd` is the client's connection. Logs a refusal.
+ */
+bool guard_admit_user(const struct guard *guard, int fd, bool has_tokens, struct text *why);
+
+/* Whether the client at `fd` is a guest of a private store; see struct peer. */
+bool guard_is_guest(const struct guard *guard, int fd);
+
 /* Whether clients of this socket must speak TLS. */
 bool guard_encrypts(const struct guard *guard, const struct endpoint *local);
 
@@ -52,9 +61,11 @@ typedef void revocation_handler(void *owner);
 /*
  * Checks a connection's requests, from its hello on, and may change them as grant_allows() and
  * keyring_bind_session() do. `*admission` starts as NULL, and stays so until a hello has passed, or
- * for good without tokens. Returns OK, DENIED or, without memory, UNAVAILABLE.
+ * for good without tokens. `challenge` is the one that the connection was sent, or NULL.
+ * Returns OK, DENIED or, without memory, UNAVAILABLE.
  */
-Wire__Code guard_check(struct guard *guard, Wire__Request *request, struct admission **admission,
+Wire__Code guard_check(struct guard *guard, Wire__Request *request,
+                       const struct challenge *challenge, struct admission **admission,
                        revocation_handler *revoked, void *owner, struct text *why);
 
 /* The token's job, if it is read-only or the hello names no job. Else, and for NULL, NULL. */

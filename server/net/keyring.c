@@ -4,6 +4,11 @@
 #include <openssl/evp.h>
 #include <time.h>
 
+static const char WRONG_SECRET[] = "the token is wrong: it is neither this store's secret nor a "
+                                   "whole token from `storectl token`; check MUSTER_TOKEN";
+static const char WRONG_SIGNATURE[] = "the token is wrong: it was not made from a secret that this "
+                                      "store now holds; get a new one with `storectl token`";
+
 struct keyring {
     struct token_lines secrets;
     uint8_t fingerprints[MOST_TOKEN_LINES][FINGERPRINT_SIZE];
@@ -97,8 +102,7 @@ static bool admit_job(struct keyring *keyring, const struct token *token, int64_
         i++;
     }
     if (i == keyring->secrets.count) {
-        return text_fail(why, "the token is wrong: it was not made from a secret that this store "
-                              "now holds; get a new one with `storectl token`");
+        return text_fail(why, "%s", WRONG_SIGNATURE);
     }
     pass->expires = token->expires;
     if (has_expired(pass, now)) {
@@ -137,8 +141,7 @@ bool keyring_admit(struct keyring *keyring, const char *token, int64_t now, stru
     }
     struct token parsed;
     if (!token_parse(token, strlen(token), &parsed)) {
-        return text_fail(why, "the token is wrong: it is neither this store's secret nor a whole "
-                              "token from `storectl token`; check MUSTER_TOKEN");
+        return text_fail(why, "%s", WRONG_SECRET);
     }
     if (!admit_job(keyring, &parsed, now, pass, why)) {
         return false;
@@ -146,6 +149,34 @@ bool keyring_admit(struct keyring *keyring, const char *token, int64_t now, stru
     memcpy(keyring->latest_token, sum, sizeof sum);
     keyring->latest_pass = *pass;
     return true;
+}
+
+static bool proves(struct keyring *keyring, ProtobufCBinaryData proof,
+                   const struct challenge *challenge, const char *token)
+{
+    uint8_t right[TOKEN_SIGNATURE_SIZE];
+    return proof.len == sizeof right && token_prove(keyring->signer, token, challenge, right) &&
+           CRYPTO_memcmp(proof.data, right, sizeof right) == 0;
+}
+
+bool keyring_admit_proof(struct keyring *keyring, const Wire__Hello *hello,
+                         const struct challenge *challenge, int64_t now, struct pass *pass,
+                         struct text *why)
+{
+    /* The client holds one of the secrets, or the token that one of them makes of its claims. */
+    for (size_t i = 0; i < keyring->secrets.count; i++) {
+        const char *secret = keyring->secrets.items[i];
+        if (proves(keyring, hello->proof, challenge, secret)) {
+            return keyring_admit(keyring, secret, now, pass, why);
+        }
+        struct text token = {0};
+        text_add(&token, "%.*s", LONGEST_TOKEN, hello->claims);
+        if (token.length > 0 && token_sign(keyring->signer, secret, &token) &&
+            proves(keyring, hello->proof, challenge, token.chars)) {
+            return keyring_admit(keyring, token.chars, now, pass, why);
+        }
+    }
+    return text_fail(why, "%s", hello->claims[0] != '\0' ? WRONG_SIGNATURE : WRONG_SECRET);
 }
 
 bool keyring_bind_session(struct keyring *keyring, const struct grant *grant, Wire__Hello *hello)

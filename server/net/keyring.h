@@ -27,6 +27,11 @@ void keyring_free(struct keyring *keyring);
 bool keyring_admit(struct keyring *keyring, const char *token, int64_t now, struct pass *pass,
                    struct text *why);
 
+/* The same for the token whose proof the hello has. */
+bool keyring_admit_proof(struct keyring *keyring, const Wire__Hello *hello,
+                         const struct challenge *challenge, int64_t now, struct pass *pass,
+                         struct text *why);
+
 /* Whether a pass, perhaps from an earlier keyring, is still good. */
 bool keyring_honours(const struct keyring *keyring, const struct pass *pass, int64_t now);
 

@@ -2,6 +2,8 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "base/random.h"
+#include "proto/socket.h"
 #include "server/net/transfer.h"
 
 enum {
@@ -12,7 +14,8 @@ struct native {
     struct connection connection;
     struct frame_reader reader;
     struct admission *admission;
-    bool sent_magic;
+    struct challenge challenge; /* Its transport is NULL until it has been sent. */
+    bool screened, sent_magic;
 };
 
 static struct native *native_of(struct connection *connection)
@@ -43,12 +46,51 @@ static void on_revoked(void *connection)
                       "the token has expired, or its secret was withdrawn");
 }
 
+/* Asks the kernel who the client is. Returns false, having refused it, if it is not served. */
+static bool screen(struct connection *connection)
+{
+    const struct guard *guard = connection->server->guard;
+    int fd = stream_fd(connection->stream);
+    struct text why;
+    native_of(connection)->screened = true;
+    connection->peer.guest = guard_is_guest(guard, fd);
+    if (!guard_admit_user(guard, fd, true, &why)) {
+        connection_refuse(connection, WIRE__CODE__DENIED, why.chars);
+        return false;
+    }
+    return true;
+}
+
+static void send_challenge(struct connection *connection, uint64_t id)
+{
+    struct challenge *challenge = &native_of(connection)->challenge;
+    struct endpoint local = socket_local_endpoint(stream_fd(connection->stream));
+    challenge->transport =
+        token_transport(local.storage.ss_family == AF_UNIX, stream_tls(connection->stream) != NULL);
+    random_fill(challenge->nonce, sizeof challenge->nonce);
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.id = id;
+    reply.challenge = wire_bytes(challenge->nonce, sizeof challenge->nonce);
+    send_reply(connection, &reply, NULL);
+}
+
 static void receive_request(struct connection *connection, Wire__Request *request)
 {
     struct server *server = connection->server;
-    struct admission **admission = &native_of(connection)->admission;
+    struct native *native = native_of(connection);
+    if (!native->screened && !screen(connection)) {
+        return;
+    }
+    struct admission **admission = &native->admission;
+    bool challenged = native->challenge.transport != NULL;
+    if (request->op_case == WIRE__REQUEST__OP_HELLO && request->hello->wants_challenge &&
+        guard_has_tokens(server->guard) && *admission == NULL && !challenged) {
+        send_challenge(connection, request->id);
+        return;
+    }
     struct text why;
-    Wire__Code code = guard_check(server->guard, request, admission, on_revoked, connection, &why);
+    Wire__Code code = guard_check(server->guard, request, challenged ? &native->challenge : NULL,
+                                  admission, on_revoked, connection, &why);
     if (code == WIRE__CODE__OK && request->op_case == WIRE__REQUEST__OP_HELLO) {
         connection->peer.watched_job = admission_watched_job(*admission, request->hello);
     }

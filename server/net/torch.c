@@ -57,6 +57,11 @@ static void on_opened(struct connection *connection)
     static const struct tcpstore_handlers HANDLERS = {
         .send = on_send, .cancel = on_cancel, .greeted = on_greeted, .failed = on_failed};
     struct server *server = connection->server;
+    struct text why;
+    if (!guard_admit_user(server->guard, stream_fd(connection->stream), false, &why)) {
+        connection_refuse(connection, WIRE__CODE__DENIED, why.chars);
+        return;
+    }
     torch_of(connection)->client = tcpstore_connection_new(
         server->base, connection->stream, server->config.limits.frame_bytes, &HANDLERS, connection);
     if (torch_of(connection)->client == NULL) {

@@ -1,0 +1,110 @@
+"""Loopback is not trust: whom a store without tokens serves on its own machine."""
+
+import os
+import sys
+import uuid
+
+import pytest
+
+from support import ROOT, program
+from support.web import Site
+
+NOBODY = 65534
+
+# Whatever it needs is loaded first, since the other user may not be able to read it.
+VISIT = f"""
+import encodings.idna, os, sys, types
+sys.path.append({str(ROOT / "tests")!r})
+import muster
+from support.tcpstore import GREETING, Op, RawClient, request
+from support.web import Site
+
+user, door, addr = sys.argv[1:]
+os.setuid(int(user))
+if door == "native":
+    try:
+        muster.connect(addr, "job").set("key", "value")
+        print("served")
+    except muster.Error as error:
+        print(error.status, error)
+elif door == "torch":
+    client = RawClient(int(addr.rpartition(":")[2]), GREETING + request(Op.ADD, b"visits", 1))
+    print("closed" if client.was_closed() else "served")
+else:
+    response = Site(types.SimpleNamespace(addrs=[addr])).get(door, None)
+    print("served" if response.status == 200 else f"{{response.status}} {{response.text}}")
+"""
+
+
+@pytest.fixture
+def visit(processes):
+    if os.geteuid() != 0:
+        pytest.skip("acting as another user needs root")
+
+    def run(user, door, addr, via=()):
+        return processes.run(*via, sys.executable, "-c", VISIT, user, door, addr).out.strip()
+
+    return run
+
+
+@pytest.mark.parametrize("listen", ["127.0.0.1:0", "[::1]:0", "unix:@"])
+def test_the_native_port_refuses_another_user(start_store, visit, listen):
+    listen += uuid.uuid4().hex if listen == "unix:@" else ""
+    store = start_store(listen=[listen])
+    refusal = visit(NOBODY, "native", store.addr)
+    assert refusal.startswith("DENIED")
+    assert all(words in refusal for words in (f"not uid {NOBODY}", "--token-file", "--insecure"))
+    assert store.status()["jobs"] == []
+    assert visit(0, "native", store.addr) == "served"
+    assert visit(NOBODY, "native", start_store("--insecure").addr) == "served"
+
+
+def test_a_store_serves_its_own_user_and_root(start_store, visit):
+    # The capability only lets it read the build, wherever that is.
+    keep = "--inh-caps=+dac_override", "--ambient-caps=+dac_override"
+    via = "setpriv", f"--reuid={NOBODY}", *keep
+    store = start_store(via=via, musterd=program("musterd"))
+    served = [visit(user, "native", store.addr) == "served" for user in (NOBODY, 0, NOBODY - 1)]
+    assert served == [True, True, False]
+
+
+@pytest.mark.parametrize("tokens", [False, True])
+def test_pytorchs_port_refuses_another_user_with_or_without_tokens(
+    start_store, visit, secret, tokens
+):
+    flags = "--torch-listen", "127.0.0.1:0", *(["--token-file", secret.path] if tokens else [])
+    store = start_store(*flags)
+    addr = store.addrs[1].split()[0]
+    assert [visit(user, "torch", addr) for user in (NOBODY, 0)] == ["closed", "served"]
+    assert "--insecure" in store.log
+    addr = start_store(*flags, "--insecure").addrs[1].split()[0]
+    assert visit(NOBODY, "torch", addr) == "served"
+
+
+def test_http_shows_another_user_only_the_probes(start_store, visit):
+    url = Site(start_store("--http", "127.0.0.1:0")).url
+    for path in ("/metrics", "/api/status", "/api/events", "/api/jobs"):
+        refusal = visit(NOBODY, path, url)
+        assert refusal.startswith("403") and "--insecure" in refusal
+    assert [visit(NOBODY, path, url) for path in ("/healthz", "/readyz")] == ["served"] * 2
+    assert visit(0, "/api/status", url) == "served"
+    url = Site(start_store("--http", "127.0.0.1:0", "--insecure")).url
+    assert visit(NOBODY, "/api/status", url) == "served"
+
+
+def test_a_token_stands_in_for_the_user(store, visit, secret):
+    via = "env", f"MUSTER_TOKEN={secret.token('job')}"
+    assert visit(NOBODY, "native", store.addr, via) == "served"
+
+
+def test_a_private_store_knows_its_owner_by_any_address_of_its_host(launchers, network, visit):
+    (address, there), (_, elsewhere) = network.add_host("node"), network.add_host()
+    flags = "--rdzv-endpoint=node:29400", "--rdzv-id=job", "--no-python"
+    launcher = launchers.start(*flags, script="echo up; await go", via=there)
+    launcher.wait_for_output("^up")
+    for addr in (f"{address}:29400", "127.0.0.1:29400"):
+        assert visit(0, "native", addr, there) == "served"
+        assert visit(NOBODY, "native", addr, there).startswith("DENIED")
+    assert visit(0, "native", f"{address}:29400", elsewhere).startswith("DENIED")
+    launchers.release("go")
+    assert "warning" not in launcher.finish().err
