@@ -97,7 +97,7 @@ bool link_fits(const struct link *link, const Wire__Request *request)
 /* Without a first welcome, a resend could not tell a session that was forgotten from a new one. */
 static bool needs_welcome(const struct link_call *call)
 {
-    return call->body->size > LARGEST_UNWELCOMED ||
+    return call->link->awaits_challenge || call->body->size > LARGEST_UNWELCOMED ||
            (call->link->welcome.version == 0 && must_not_repeat(call));
 }
 
@@ -281,6 +281,48 @@ static void on_timer(evutil_socket_t fd, short what, void *argument)
     }
 }
 
+/* The words with which a request tells of a failure, or NULL. */
+static char *failure_of(const Wire__Request *request)
+{
+    switch (request->op_case) {
+    case WIRE__REQUEST__OP_ABORT:
+        return request->abort->message;
+    case WIRE__REQUEST__OP_ARRIVE:
+        return request->arrive->failure;
+    case WIRE__REQUEST__OP_INTERVENE:
+        return request->intervene->reason;
+    case WIRE__REQUEST__OP_LEAVE:
+        return request->leave->cause;
+    default:
+        return NULL;
+    }
+}
+
+/* The store repeats a failure to other nodes, onlookers and its journal, so tokens are masked. */
+static struct blob *encode(const struct link *link, const Wire__Request *request)
+{
+    struct blob *body = message_encode(&request->base);
+    bool is_leave = request->op_case == WIRE__REQUEST__OP_LEAVE;
+    if (body == NULL || (wire_string(failure_of(request))[0] == '\0' && !is_leave)) {
+        return body;
+    }
+    struct arena arena = {0};
+    Wire__Request *copy =
+        message_decode(&wire__request__descriptor, body->data, body->size, &arena);
+    blob_drop(body);
+    body = NULL;
+    if (copy != NULL) {
+        char *words = wire_string(failure_of(copy));
+        link_mask_tokens(link, words, strlen(words));
+        if (is_leave) {
+            link_mask_tokens(link, copy->leave->detail.data, copy->leave->detail.len);
+        }
+        body = message_encode(&copy->base);
+    }
+    arena_free(&arena);
+    return body;
+}
+
 struct link_call *link_send(struct link *link, const Wire__Request *request,
                             link_reply_handler *handler, void *context)
 {
@@ -297,7 +339,7 @@ struct link_call *link_send(struct link *link, const Wire__Request *request,
         .id = ++link->last_id,
         .op = request->op_case,
         .changes_state = request_changes_state(request),
-        .body = message_encode(&bare.base),
+        .body = encode(link, &bare),
         .timeout_ms = request->timeout_ms,
         .handler = handler,
         .context = context,

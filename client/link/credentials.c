@@ -1,16 +1,20 @@
 #include "link/credentials.h"
 
 #include <limits.h>
+#include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "proto/tls_state.h"
 #include "proto/token_file.h"
+#include "proto/token_mask.h"
 
 struct wallet {
     char *token; /* NULL if there is none. */
     const char *token_file;
+    enum trust trust;
     struct tls_files files;
     SSL_CTX *tls;
     bool tls_is_current;
@@ -74,6 +78,7 @@ muster_status wallet_new(const struct credentials *credentials, struct wallet **
         wallet_free(made);
         return error_no_memory(error);
     }
+    made->trust = credentials->trust;
     *wallet = made;
     return MUSTER_OK;
 }
@@ -90,15 +95,69 @@ void wallet_free(struct wallet *wallet)
     }
 }
 
-const char *wallet_token(struct wallet *wallet, bool renew)
+void wallet_renew(struct wallet *wallet)
 {
     char token[LONGEST_TOKEN + 1];
     struct text ignored;
-    if (renew && wallet->token_file != NULL && file_is_regular(wallet->token_file) &&
+    if (wallet->token_file != NULL && file_is_regular(wallet->token_file) &&
         token_choose(NULL, wallet->token_file, token, &ignored)) {
         keep_token(wallet, token);
     }
-    return wallet->token != NULL ? wallet->token : "";
+}
+
+static bool may_show(const struct wallet *wallet, const struct address *address)
+{
+    if (address->is_tls) {
+        return true; /* The peer's certificate is checked first. */
+    }
+    if (wallet->trust != TRUST_STORE) {
+        return false;
+    }
+    /* Only a job's token is surely a standing store's. Any other may be a private store's. */
+    const struct tls_files *files = &wallet->files;
+    bool wants_tls = files->ca != NULL || files->cert != NULL || files->key != NULL;
+    return address->is_unix ||
+           (!wants_tls && token_parse(wallet->token, strlen(wallet->token), &(struct token){0}));
+}
+
+void wallet_present(const struct wallet *wallet, const struct address *address, Wire__Hello *hello)
+{
+    if (wallet->token == NULL || wallet_withholds(wallet)) {
+        return;
+    }
+    if (may_show(wallet, address)) {
+        hello->token = wallet->token;
+    } else {
+        hello->wants_challenge = true;
+    }
+}
+
+bool wallet_prove(const struct wallet *wallet, const struct challenge *challenge,
+                  struct proof *proof)
+{
+    struct token token;
+    proof->claims = (struct text){0};
+    if (token_parse(wallet->token, strlen(wallet->token), &token)) {
+        text_add(&proof->claims, "%.*s", (int)token.claims.length, token.claims.chars);
+    }
+    if (!tls_enter()) {
+        return false;
+    }
+    EVP_MAC_CTX *signer = token_signer_new();
+    bool proved = signer != NULL && token_prove(signer, wallet->token, challenge, proof->bytes);
+    EVP_MAC_CTX_free(signer);
+    tls_leave();
+    return proved;
+}
+
+bool wallet_withholds(const struct wallet *wallet)
+{
+    return wallet->token != NULL && wallet->trust == TRUST_NONE;
+}
+
+void wallet_mask(const struct wallet *wallet, void *data, size_t size)
+{
+    token_mask(data, size, wire_string(wallet->token));
 }
 
 SSL_CTX *wallet_tls(struct wallet *wallet, struct text *why)

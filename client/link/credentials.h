@@ -2,13 +2,23 @@
 #pragma once
 
 #include "common/error.h"
+#include "proto/address.h"
 #include "proto/tls.h"
+#include "proto/token.h"
 
-/* Each may be NULL. */
+/* How far the user has vouched for an address. */
+enum trust {
+    TRUST_STORE,    /* It was given as a store's. */
+    TRUST_ENDPOINT, /* It is a launcher's endpoint, where whoever comes first listens. */
+    TRUST_NONE,     /* The token is meant for another address. */
+};
+
+/* Each string may be NULL. */
 struct credentials {
     const char *token;
     const char *token_file; /* Counts only without a token. */
     struct tls_files tls;   /* For tls:// addresses. */
+    enum trust trust;
 };
 
 /* A link's own copy of them, in the form last read. */
@@ -21,8 +31,26 @@ muster_status wallet_new(const struct credentials *credentials, struct wallet **
 /* Accepts NULL. */
 void wallet_free(struct wallet *wallet);
 
-/* Empty if there is none. With `renew` it comes from its file, if that can still be read. */
-const char *wallet_token(struct wallet *wallet, bool renew);
+/* Reads the token's file again, if there is one and it can still be read. */
+void wallet_renew(struct wallet *wallet);
+
+/* Has a connection's first hello show the token, ask for a challenge, or do neither. */
+void wallet_present(const struct wallet *wallet, const struct address *address, Wire__Hello *hello);
+
+struct proof {
+    uint8_t bytes[TOKEN_SIGNATURE_SIZE];
+    struct text claims; /* Empty unless it is of a job's token. */
+};
+
+/* False if OpenSSL fails. */
+bool wallet_prove(const struct wallet *wallet, const struct challenge *challenge,
+                  struct proof *proof);
+
+/* Whether there is a token that this link may neither show nor prove. */
+bool wallet_withholds(const struct wallet *wallet);
+
+/* token_mask() with this wallet's token. */
+void wallet_mask(const struct wallet *wallet, void *data, size_t size);
 
 /* For connecting to a tls:// address. If its files can no longer be read, the last one serves. */
 SSL_CTX *wallet_tls(struct wallet *wallet, struct text *why);

@@ -39,7 +39,7 @@ static void hang_up(struct link *link, bool heeded)
     link->has_strays = link->has_strays || reached;
     stream_free(link->stream);
     link->stream = NULL;
-    link->ready = link->excused = false;
+    link->ready = link->excused = link->awaits_challenge = false;
     event_del(&link->pulse);
 }
 
@@ -237,6 +237,7 @@ static void on_welcome(struct link *link, const Wire__Welcome *welcome)
     link->welcome = *welcome;
     link->welcome.base.n_unknown_fields = 0;
     link->ready = true;
+    link->awaits_challenge = false;
     link->slow_handshakes = 0;
     link->at_beat = (struct traffic){0};
     dialer_succeeded(&link->dialer);
@@ -267,9 +268,66 @@ muster_status error_from_wire(muster_error *error, const Wire__Error *wire)
     return status;
 }
 
-static void on_reply(struct link *link, const Wire__Reply *reply)
+/* `hello` comes with the credentials. False without memory. */
+static bool say_hello(struct link *link, Wire__Hello hello)
+{
+    hello.min_version = hello.max_version = PROTOCOL_VERSION;
+    hello.session = wire_bytes(link->session, sizeof link->session);
+    hello.job = link->job;
+    hello.lease_ms = link->lease_ms;
+    hello.store = link->welcome.store;
+    bool described = calls_describe(link, &hello);
+    if (described) {
+        link->hello_id = calls_write_untracked(link, REQUEST(HELLO, hello, &hello));
+        link->awaits_challenge = hello.wants_challenge;
+        calls_flush(link);
+    }
+    free(hello.unanswered);
+    return described;
+}
+
+static void on_challenge(struct link *link, const uint8_t nonce[TOKEN_NONCE_SIZE])
+{
+    const struct address *address = dialer_address(&link->dialer);
+    struct challenge challenge = {.transport = token_transport(address->is_unix, address->is_tls)};
+    memcpy(challenge.nonce, nonce, sizeof challenge.nonce);
+    struct proof proof;
+    if (!wallet_prove(link->wallet, &challenge, &proof)) {
+        try_again(link, "was dropped because OpenSSL cannot set up HMAC-SHA256");
+        return;
+    }
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.proof = wire_bytes(proof.bytes, sizeof proof.bytes);
+    hello.claims = proof.claims.chars;
+    if (!say_hello(link, hello)) {
+        try_again(link, "was dropped for lack of memory");
+    }
+}
+
+/* A store that asks for a token cannot know that we have one, and why we kept it. */
+static void on_refused(struct link *link, const Wire__Reply *reply)
 {
     muster_error error;
+    bool denied = error_from_wire(&error, reply->error) == MUSTER_DENIED;
+    bool wants_token = denied && strstr(reply->error->message, "needs a token") != NULL;
+    struct phrase store = phrase_address(dialer_address(&link->dialer));
+    if (wants_token && wallet_withholds(link->wallet)) {
+        error_set(&error, MUSTER_DENIED,
+                  "the store at %s needs a token, but with MUSTER_ADDR set the token goes only "
+                  "there; unset MUSTER_ADDR, or make it the same as the endpoint",
+                  store.chars);
+    } else if (wants_token && link->awaits_challenge) {
+        error_set(&error, MUSTER_DENIED,
+                  "the store at %s takes no proof of a token, and the token itself is not sent "
+                  "this way; upgrade the store, or reach it through tls://",
+                  store.chars);
+    }
+    link->refused_by_private = reply->flag;
+    give_up(link, &error);
+}
+
+static void on_reply(struct link *link, const Wire__Reply *reply)
+{
     bool turned_away =
         reply->id == 0 && reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE;
     bool standing = !reply->flag && !is_via_gateway(link);
@@ -278,15 +336,15 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
     } else if (turned_away) {
         try_again(link, PHRASE("turned the connection away (%s)", reply->error->message));
     } else if (reply->id == 0 && reply->error != NULL) {
-        error_from_wire(&error, reply->error);
-        link->refused_by_private = reply->flag;
-        give_up(link, &error);
+        on_refused(link, reply);
     } else if (reply->id == 0 && reply->hold != NULL) {
         on_hold(link, reply->hold->ms);
     } else if (reply->id == 0) {
         if (reply->notice != NULL && link->handlers.noticed != NULL) {
             link->handlers.noticed(link->owner, reply->notice);
         }
+    } else if (link->awaits_challenge && reply->challenge.len == TOKEN_NONCE_SIZE) {
+        on_challenge(link, reply->challenge.data);
     } else if (reply->id == link->hello_id) {
         on_welcome(link, reply->welcome);
     } else if (reply->id != link->ping_id) {
@@ -365,29 +423,6 @@ static void on_closed(void *owner, int error)
                          : dialer_explain(error).chars);
 }
 
-static bool say_hello(struct link *link)
-{
-    Wire__Hello hello = WIRE__HELLO__INIT;
-    hello.min_version = hello.max_version = PROTOCOL_VERSION;
-    hello.session = wire_bytes(link->session, sizeof link->session);
-    hello.job = link->job;
-    /* A private store knows only the token with which its job began. */
-    bool renew = link->welcome.version != 0 && !link->welcome.is_private;
-    hello.token = wire_string(wallet_token(link->wallet, renew));
-    hello.lease_ms = link->lease_ms;
-    hello.store = link->welcome.store;
-    bool described = calls_describe(link, &hello);
-    if (described) {
-        Wire__Request request = WIRE__REQUEST__INIT;
-        request.op_case = WIRE__REQUEST__OP_HELLO;
-        request.hello = &hello;
-        stream_write(link->stream, FRAME_MAGIC, FRAME_MAGIC_SIZE);
-        link->hello_id = calls_write_untracked(link, &request);
-    }
-    free(hello.unanswered);
-    return described;
-}
-
 /* If this fails, the connection is gone. */
 static bool start_tls(struct link *link, const char *host)
 {
@@ -406,6 +441,18 @@ static bool start_tls(struct link *link, const char *host)
     return tls != NULL;
 }
 
+static bool open_conversation(struct link *link)
+{
+    /* A private store knows only the token with which its job began. */
+    if (link->welcome.version != 0 && !link->welcome.is_private) {
+        wallet_renew(link->wallet);
+    }
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    wallet_present(link->wallet, dialer_address(&link->dialer), &hello);
+    stream_write(link->stream, FRAME_MAGIC, FRAME_MAGIC_SIZE);
+    return say_hello(link, hello);
+}
+
 static void on_dialed(void *owner, int fd)
 {
     static const struct stream_handlers HANDLERS = {.received = on_received, .closed = on_closed};
@@ -416,11 +463,10 @@ static void on_dialed(void *owner, int fd)
     if (link->stream != NULL && address->is_tls && !start_tls(link, address->name)) {
         return;
     }
-    if (link->stream == NULL || !say_hello(link)) {
+    if (link->stream == NULL || !open_conversation(link)) {
         try_again(link, "was dropped for lack of memory");
         return;
     }
-    calls_flush(link);
     link->at_beat = (struct traffic){0};
     link->waited_ms = 0;
     schedule_pulse(link, handshake_ms(link));
@@ -491,7 +537,7 @@ void link_free(struct link *link)
     }
     /* The store knows strays by their session, which is therefore left to its lease if it can be.
      */
-    if (link->stream != NULL && (link->member || !link->has_strays)) {
+    if (link->stream != NULL && !link->awaits_challenge && (link->member || !link->has_strays)) {
         Wire__Empty empty = WIRE__EMPTY__INIT;
         Wire__Request request = WIRE__REQUEST__INIT;
         request.op_case = WIRE__REQUEST__OP_GOODBYE;
@@ -531,6 +577,11 @@ struct endpoint link_local_endpoint(const struct link *link)
 struct endpoint link_peer_endpoint(const struct link *link)
 {
     return socket_peer_endpoint(stream_fd(link->stream));
+}
+
+void link_mask_tokens(const struct link *link, void *data, size_t size)
+{
+    wallet_mask(link->wallet, data, size);
 }
 
 bool link_refused_by_private(const struct link *link)

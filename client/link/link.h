@@ -92,6 +92,9 @@ const struct tls *link_tls(const struct link *link);
 struct endpoint link_local_endpoint(const struct link *link);
 struct endpoint link_peer_endpoint(const struct link *link);
 
+/* Overwrites the link's own token, and any job's. link_send() does so in the words of a failure. */
+void link_mask_tokens(const struct link *link, void *data, size_t size);
+
 /* Whether it was a launcher's private store that broke the link. */
 bool link_refused_by_private(const struct link *link);
 

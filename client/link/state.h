@@ -25,6 +25,7 @@ struct link {
     struct dialer dialer;
     struct stream *stream; /* NULL between attempts. */
     bool ready;            /* This connection has been welcomed. */
+    bool awaits_challenge; /* Its hello asked for one, and nothing may follow that yet. */
     struct phrase trouble; /* What link_trouble() last returned. */
     bool excused; /* Instead, `trouble` has the store's reason for leaving requests unanswered. */
     struct frame_reader reader;

@@ -1,13 +1,12 @@
 """What is open without being asked for. Anything beyond loopback is in a namespace of our own."""
 
-import re
 import sys
 from pathlib import Path
 
 import pytest
 
 from support import ROOT, program
-from support.launchers import lines, said
+from support.launchers import lines
 from support.security import sign
 
 INHERIT = """
@@ -103,20 +102,6 @@ def test_a_private_store_takes_its_token_from_a_file_too(processes, launchers, m
     processes.run(program("storectl"), "--addr", addr, "status", "--token-file", secret.path)
     launchers.release("go")
     assert [node.finish().out for node in nodes] == ["up\n"] * 2
-
-
-def test_without_a_token_its_host_warns_in_one_line(meeting):
-    _, start = meeting
-    nodes = [start(host, script="true", MUSTER_TOKEN="") for host in "ab"]
-    (warning,) = (line for node in nodes for line in said(node.finish()) if "warning" in line)
-    assert re.fullmatch(r"warning: anyone who reaches port \d+ .* MUSTER_TOKEN .*", warning)
-
-
-def test_one_node_warns_only_if_its_store_is_exposed(launchers, host):
-    address, there = host
-    for endpoint, warns in (("127.0.0.1", False), (address, True)):
-        flags = f"--rdzv-endpoint={endpoint}:29400", "--no-python"
-        assert ("MUSTER_TOKEN" in launchers.run(*flags, script="true", via=there).err) == warns
 
 
 def test_the_gateway_keeps_a_worker_to_its_job_and_rank(launchers, store, secret):

@@ -104,6 +104,19 @@ static bool is_listed(const struct address *address, const char *list)
     return listed;
 }
 
+static bool are_listed(const char *some, const char *list)
+{
+    struct address *addresses = NULL;
+    size_t count = 0;
+    struct text ignored;
+    bool listed = address_parse_list(some, &addresses, &count, &ignored);
+    for (size_t i = 0; i < count && listed; i++) {
+        listed = is_listed(&addresses[i], list);
+    }
+    free(addresses);
+    return listed;
+}
+
 /* With MUSTER_ADDR, an endpoint where no store stands serves only to name the job. */
 static void choose_standing(struct store *store, const struct options *options, bool addressed)
 {
@@ -111,7 +124,9 @@ static void choose_standing(struct store *store, const struct options *options, 
     store->kind = STORE_STANDING;
     if (addressed && options->endpoint != NULL) {
         struct text why;
-        if (probe(store->addr.chars, &environment->credentials, options->join_timeout_ms, &why) ==
+        bool same = are_listed(store->addr.chars, environment->addr);
+        store->credentials.trust = same ? TRUST_STORE : TRUST_NONE;
+        if (probe(store->addr.chars, &store->credentials, options->join_timeout_ms, &why) ==
             STANDING_STORE) {
             store->line.port = 0;
             name_job(store, options, NULL);
@@ -130,11 +145,13 @@ static void choose_standing(struct store *store, const struct options *options, 
     name_job(store, options, is_master ? &store->endpoint : NULL);
     store->addr = (struct text){0};
     text_add(&store->addr, "%s", environment->addr);
+    store->credentials.trust = TRUST_STORE;
 }
 
 bool store_choose(struct store *store, const struct options *options, struct text *why)
 {
-    *store = (struct store){.handover = -1};
+    *store = (struct store){.handover = -1, .credentials = options->environment.credentials};
+    store->credentials.trust = TRUST_ENDPOINT;
     bool by_endpoint = !options->standalone && options->endpoint != NULL;
     bool has_master = !by_endpoint && (options->master_addr != NULL || options->master_port >= 0);
     bool by_master = has_master && (options->max_nodes > 1 || options->is_host == 0);

@@ -46,7 +46,7 @@ static char *const *prepare_store(const void *context)
     return start->words;
 }
 
-/* It finds its token in the environment, and the launcher warns if there is none. */
+/* It finds its token in the environment. Without one it still admits no stranger. */
 static bool start_store(struct store *store, struct listeners *listeners, bool hands_over,
                         struct text *why)
 {
@@ -113,7 +113,7 @@ enum progress {
 static enum progress meet_holder(struct store *store, const struct options *options,
                                  const char *scratch, uint32_t timeout_ms, struct text *why)
 {
-    switch (probe(store->addr.chars, &options->environment.credentials, timeout_ms, why)) {
+    switch (probe(store->addr.chars, &store->credentials, timeout_ms, why)) {
     case NOBODY:
         return NOT_YET;
     case STRANGER:
@@ -132,23 +132,12 @@ static bool is_master_in_disguise(const struct store *store, const struct option
 {
     uint32_t timeout_ms = MIN(options->join_timeout_ms, QUIET_MS);
     if (!store->is_master ||
-        probe(store->addr.chars, &options->environment.credentials, timeout_ms, why) != NOBODY) {
+        probe(store->addr.chars, &store->credentials, timeout_ms, why) != NOBODY) {
         return false;
     }
     say("note: no store answers at %s, so as node rank 0 this launcher hosts one",
         ESCAPED(store->addr.chars));
     return true;
-}
-
-static void warn_if_open(const struct store *store, const struct options *options, bool exposed)
-{
-    const struct credentials *credentials = &options->environment.credentials;
-    if (credentials->token == NULL && credentials->token_file == NULL &&
-        (exposed || options->max_nodes > 1)) {
-        say("warning: anyone who reaches port %u can tamper with this job; set MUSTER_TOKEN to the "
-            "same secret on every node",
-            store->endpoint.port);
-    }
 }
 
 /* Of several launchers on the endpoint's host, the one that gets the port is the store's host. */
@@ -185,7 +174,6 @@ static enum progress try_endpoint(struct store *store, const struct options *opt
     }
     if (error == 0) {
         bool exposed = !exactly || !endpoint_is_loopback(&endpoints.items[0]);
-        warn_if_open(store, options, exposed);
         bool is_master_port = store->line.port != 0 && !options->master_on_rank0 &&
                               (exposed || !store_invites_others(store, options));
         return start_store(store, &listeners, is_master_port, why) ? SETTLED : FAILED;

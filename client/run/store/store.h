@@ -21,9 +21,10 @@ struct store {
     /* What a static line names as MASTER_ADDR and MASTER_PORT. The port is 0 if it names nothing,
      * or a store that another process runs. Final after store_open(). */
     struct address line;
-    bool spells_loopback;       /* The user wrote such an address for the endpoint or the master. */
-    int handover;               /* Brings PyTorch's connections from the private store, or is -1. */
-    struct text addr;           /* For the link. Complete after store_open(). */
+    bool spells_loopback; /* The user wrote such an address for the endpoint or the master. */
+    int handover;         /* Brings PyTorch's connections from the private store, or is -1. */
+    struct text addr;     /* For the link. Complete after store_open(). */
+    struct credentials credentials; /* For the link, with the trust that `addr` has earned. */
     char job[LONGEST_NAME + 1]; /* Empty if nothing names the job: only a private store will do. */
     pid_t pid;                  /* Of the private store while it runs; else 0. */
 };
