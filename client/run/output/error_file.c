@@ -55,8 +55,30 @@ static json_t *string_of(const void *data, size_t size)
     return string;
 }
 
-void error_file_write(const char *original, const char *cause, const void *detail,
-                      size_t detail_size, int exit_code)
+static bool mask_tokens(const struct link *link, json_t *value)
+{
+    bool masked = true;
+    if (json_is_string(value)) {
+        struct blob *copy = blob_copy(json_string_value(value), json_string_length(value));
+        if (copy == NULL) {
+            return false;
+        }
+        link_mask_tokens(link, copy->data, copy->size);
+        masked = json_string_setn(value, (const char *)copy->data, copy->size) == 0;
+        blob_drop(copy);
+    }
+    for (size_t i = 0; i < json_array_size(value) && masked; i++) {
+        masked = mask_tokens(link, json_array_get(value, i));
+    }
+    for (void *at = json_object_iter(value); at != NULL && masked;
+         at = json_object_iter_next(value, at)) {
+        masked = mask_tokens(link, json_object_iter_value(at));
+    }
+    return masked;
+}
+
+void error_file_write(const struct link *link, const char *original, const char *cause,
+                      const void *detail, size_t detail_size, int exit_code)
 {
     const char *path = parse_env("TORCHELASTIC_ERROR_FILE");
     if (path == NULL) {
@@ -70,7 +92,7 @@ void error_file_write(const char *original, const char *cause, const void *detai
                          PHRASE("%lld", (long long)time(NULL)));
     }
     json_object_set_new(json_object_get(root, "message"), "errorCode", json_integer(exit_code));
-    if (root == NULL || json_dump_file(root, path, 0) != 0) {
+    if (root == NULL || !mask_tokens(link, root) || json_dump_file(root, path, 0) != 0) {
         say("cannot write TORCHELASTIC_ERROR_FILE, %s (%s)", QUOTED(path), strerror(errno));
     }
     json_decref(root);

@@ -9,6 +9,7 @@
 
 #include "base/array.h"
 #include "link/timer.h"
+#include "proto/token_mask.h"
 #include "run/output/terminal.h"
 
 enum {
@@ -253,7 +254,7 @@ struct span output_tail(struct output *output)
         output->tail_length = terminal_strip_escapes(output->tail, output->tail_length);
     }
     const char *end = output->tail + output->tail_length;
-    const char *start = output->tail;
+    const char *start = output->tail + (cut ? token_remnant(output->tail, output->tail_length) : 0);
     size_t lines = 0;
     for (const char *at = end; at > output->tail && lines < TAIL_LINES; at--) {
         if (at < end && at[-1] == '\n') {

@@ -214,16 +214,31 @@ void crew_preempt(struct crew *crew, int signal, pid_t sender)
 
 /* ---- Failures and other ends ---- */
 
+/* The end of `detail`, whose tokens are masked before the cut can split one. NULL without memory.
+ */
+static struct blob *quote(const struct crew *crew, struct span detail)
+{
+    struct blob *whole = blob_copy(detail.chars, detail.length);
+    if (whole == NULL) {
+        return NULL;
+    }
+    link_mask_tokens(crew->config.link, whole->data, whole->size);
+    size_t size = MIN(whole->size, LONGEST_DETAIL);
+    struct blob *end = blob_copy(whole->data + whole->size - size, size);
+    blob_drop(whole);
+    return end;
+}
+
 static void fail(struct crew *crew, uint32_t first, uint32_t count, const char *cause,
                  uint32_t exit_code, struct span detail)
 {
     const struct launch *launch = crew->config.launch;
-    size_t size = MIN(detail.length, LONGEST_DETAIL);
+    struct blob *quoted = quote(crew, detail);
     Wire__Leave leave = WIRE__LEAVE__INIT;
     leave.kind = WIRE__LEAVE__KIND__FAILED;
     leave.cause = wire_string(cause);
     leave.exit_code = exit_code;
-    leave.detail = wire_bytes(detail.chars + detail.length - size, size);
+    leave.detail = quoted != NULL ? wire_bytes(quoted->data, quoted->size) : wire_bytes(NULL, 0);
     send_leave(crew, leave, first, count);
 
     struct failure *failure = &crew->failure;
@@ -231,10 +246,11 @@ static void fail(struct crew *crew, uint32_t first, uint32_t count, const char *
         text_add(&failure->sentence, "rank %u (%s) %s", crew->joined.rank + first,
                  ESCAPED(launch->options->environment.host), cause);
         failure->exit_code = exit_code;
-        failure->detail = blob_copy(leave.detail.data, size);
+        failure->detail = quoted != NULL ? blob_share(quoted) : NULL;
         logs_path(&launch->logs, crew->config.attempt, (int)first, "error.json",
                   failure->error_file);
     }
+    blob_drop(quoted);
     if (!launch->options->keep_survivors) {
         crew_stop(crew, 0);
     }

@@ -135,6 +135,13 @@ static bool set_store_variables(const struct launch *launch, const struct assign
            set("INFINI_RUN_ID", run.chars);
 }
 
+/* The gateway speaks for a worker, which could only spill these. */
+static bool unset_credentials(void)
+{
+    return unsetenv("MUSTER_TOKEN") == 0 && unsetenv("MUSTER_TOKEN_FILE") == 0 &&
+           unsetenv("MUSTER_TLS_CERT") == 0 && unsetenv("MUSTER_TLS_KEY") == 0;
+}
+
 /* Python loads the hook from the front of PYTHONPATH. The hook then undoes both settings. */
 static bool set_hook_variables(const struct launch *launch, const struct assignment *assignment)
 {
@@ -187,7 +194,8 @@ static bool set_environment(const struct launch *launch, const struct assignment
                             struct place place)
 {
     return set_ranks(assignment, place) && set_torch_variables(launch, assignment) &&
-           set_store_variables(launch, assignment) && set_hook_variables(launch, assignment) &&
+           set_store_variables(launch, assignment) && unset_credentials() &&
+           set_hook_variables(launch, assignment) &&
            (place.local_size == 1 || setenv("OMP_NUM_THREADS", "1", 0) == 0) &&
            (!launch->options->virtual_local_rank ||
             (narrow_devices(place.local_rank) && set("LOCAL_RANK", "0")));
