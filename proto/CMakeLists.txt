@@ -35,6 +35,7 @@ add_library(muster_proto STATIC
   tls_context.c
   token.c
   token_file.c
+  token_mask.c
 )
 target_link_libraries(muster_proto PUBLIC muster_messages PkgConfig::muster_sdk_needs)
 

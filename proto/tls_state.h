@@ -1,4 +1,4 @@
-/* Shared by tls_context.c, which readies OpenSSL, and tls.c, which runs connections. */
+/* For whatever uses OpenSSL inside a host program. tls_context.c readies it. */
 #pragma once
 
 #include "proto/tls.h"

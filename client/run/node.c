@@ -76,7 +76,7 @@ static void give_up(struct node *node, const char *reason)
         say_quoting(failure->detail->data, failure->detail->size);
     }
     int exit_code = failure != NULL ? (int)failure->exit_code : EXIT_FAILURE;
-    error_file_write(NULL, reason, NULL, 0, exit_code);
+    error_file_write(node->link, NULL, reason, NULL, 0, exit_code);
     decide(node, exit_code);
     if (node->crew != NULL) {
         crew_stop(node->crew, 0);
@@ -114,8 +114,8 @@ static void fail_with(struct node *node, const Wire__Notice *notice)
     bool is_own =
         own != NULL && own->detail != NULL &&
         wire_bytes_equal(wire_bytes(own->detail->data, own->detail->size), notice->detail);
-    error_file_write(is_own ? own->error_file : NULL, notice->cause, notice->detail.data,
-                     notice->detail.len, exit_code);
+    error_file_write(node->link, is_own ? own->error_file : NULL, notice->cause,
+                     notice->detail.data, notice->detail.len, exit_code);
     decide(node, exit_code);
 }
 
@@ -460,7 +460,7 @@ static void run(struct node *node)
     const struct options *options = node->launch->options;
     struct link_config config = {.addr = node->store->addr.chars,
                                  .job = node->launch->job,
-                                 .credentials = options->environment.credentials,
+                                 .credentials = node->store->credentials,
                                  .lease_ms = options->lease_ms};
     if (node->store->kind == STORE_ALONE) {
         config.lease_ms = INT32_MAX; /* Nobody waits for this node, so Ctrl-Z need not end it. */

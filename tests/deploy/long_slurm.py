@@ -95,7 +95,7 @@ def test_tasks_that_are_dealt_out_in_turn_keep_slurms_ranks(slurm):
 
 
 def test_a_name_and_its_token_serve_one_job_after_another(slurm):
-    (slurm.folder / "secret").write_text("a secret that is long enough for a store\n")
+    (slurm.folder / "secret").write_text("0123456789abcdef" * 4)
     store = slurm.start(
         "head", "musterd", "--listen=head:29600", "--in-memory", "--token-file=secret"
     )
