@@ -12,5 +12,6 @@ add_library(muster_base STATIC
   table.c
   tally.c
   text.c
+  variables.c
 )
 target_include_directories(muster_base PUBLIC ${PROJECT_SOURCE_DIR})

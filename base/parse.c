@@ -176,6 +176,13 @@ bool parse_size(const char *string, uint64_t *bytes, struct text *why)
     return true;
 }
 
+bool parse_folder(const char *string, struct text *why)
+{
+    return string[0] != '~' ||
+           text_fail(why, "%s starts with a ~ that no shell has expanded; write the full path",
+                     QUOTED(string));
+}
+
 const char *parse_env(const char *name)
 {
     const char *value = getenv(name);

@@ -28,6 +28,9 @@ bool parse_long_duration(const char *string, uint64_t *ms, struct text *why);
 /* "4096" is bytes; K, M, G and T (also Ki, KiB, KB and so on) are powers of 1024. */
 bool parse_size(const char *string, uint64_t *bytes, struct text *why);
 
+/* Refuses a leading ~, which a shell leaves alone in --flag=~/path. */
+bool parse_folder(const char *string, struct text *why);
+
 /* getenv(), but an empty or blank variable counts as unset. */
 const char *parse_env(const char *name);
 

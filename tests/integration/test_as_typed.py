@@ -1,4 +1,4 @@
-"""Addresses, durations and mesh specs as people type them, wherever they can be given."""
+"""Addresses, durations, mesh specs and variables as people type them, wherever they are given."""
 
 import datetime
 import json
@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 import muster
-from support import PATIENCE, program
+from support import PATIENCE, ROOT, program
 
 BOM = "\ufeff"
 ADDRESSES = [
@@ -51,6 +51,21 @@ SHAPES = [
     "dp=2,tp=4,",
 ]
 NO_SHAPES = {"dp=2;tp=4": "expected a comma", "dp=2,dp=4": "two axes", "dp=,tp=4": "a size"}
+# What follows the = in a file of variables, as docker hands it on. systemd removes only the quotes.
+SHELL_SYNTAX = {
+    '"llama"': "starts with a quote",
+    " 'llama' # ours\r": "starts with a quote",
+    "\u201cllama\u201d": "starts with a quote",
+    "llama # ours": "ends in a # comment",
+    "llama\t#ours": "ends in a # comment",
+    "# llama": "ends in a # comment",
+    "~": "has a ~",
+    "~/llama": "has a ~",
+    "unix:~/llama": "has a ~",
+    "$HOME/llama": r"has a \$",
+    "$(cat llama)": r"has a \$",
+    "llama-${USER}": r"has a \$",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -193,3 +208,64 @@ def test_variables_from_a_file_with_windows_line_endings(store, processes, monke
     nodes = {job["name"]: (job["nodes"][0]["host"], job["nodes"][0]["topology"]) for job in jobs}
     assert nodes == {"launched": ("node", "rack"), "master:29500": ("node", "rack")}
     world.leave()
+
+
+def documented_variables():
+    table = (ROOT / "docs/reference.md").read_text().partition("## Environment variables")[2]
+    return sorted(set(re.findall(r"`(MUSTER_[A-Z_]+)`", table)))
+
+
+@pytest.mark.parametrize(("typed", "cause"), SHELL_SYNTAX.items())
+def test_clients_refuse_what_only_a_shell_would_have_read(processes, monkeypatch, typed, cause):
+    names = documented_variables()
+    assert {"MUSTER_JOB", "MUSTER_TOKEN", "MUSTER_NCCL_LIBRARY"} < set(names)
+    if "~" in typed or typed.find("$") > 0:
+        names.remove("MUSTER_TOKEN")
+    for name in names:
+        with pytest.raises(muster.Error, match=f"{name} {cause}") as refusal:
+            join_with_environment(monkeypatch, **{name: typed})
+        assert "llama" not in str(refusal.value)
+    for executable, word in ("storectl", "status"), ("muster-run", "true"):
+        failed = processes.run(program(executable), word, env={"MUSTER_JOB": typed}, code=2)
+        assert re.search(f"MUSTER_JOB {cause}", failed.err)
+
+
+@pytest.mark.parametrize(("typed", "cause"), SHELL_SYNTAX.items())
+def test_the_store_refuses_what_only_a_shell_would_have_read(processes, tmp_path, typed, cause):
+    (folder := tmp_path / "empty").mkdir()
+    for name in "MUSTERD_DATA_DIR", "MUSTERD_ETCD_PREFIX", "MUSTERD_JOB_TTL", "MUSTER_TOKEN_FILE":
+        failed = processes.run(program("musterd"), env={name: typed}, cwd=folder, code=2)
+        assert re.search(f"{name} {cause}", failed.err)
+    assert list(folder.iterdir()) == []
+
+
+def test_no_folder_is_named_after_a_tilde(processes, tmp_path):
+    (folder := tmp_path / "empty").mkdir()
+    for (executable, *words), env in (
+        (("musterd", "--data-dir=~"), {}),
+        (("muster-run", "--log-dir=~/logs", "true"), {}),
+        (("muster-run", "true"), {"PET_LOG_DIR": "~/logs"}),
+    ):
+        failed = processes.run(program(executable), *words, env=env, cwd=folder, code=2)
+        assert "write the full path" in failed.err
+    env = {"TMPDIR": "~/tmp", "TEMP": tmp_path, "MUSTER_ADDR": None}
+    processes.run(program("muster-run"), "--redirects=3", "true", env=env, cwd=folder)
+    assert list(folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["run#3", "it's", "a~b", "5$"])
+def test_a_name_that_a_shell_would_leave_alone_is_taken(store, monkeypatch, name):
+    world = join_with_environment(monkeypatch, MUSTER_ADDR=store.addr, MUSTER_JOB=name)
+    assert world.job == name
+    world.leave()
+
+
+def test_a_random_token_may_have_any_sign_inside(start_store):
+    env = {"MUSTER_TOKEN": "~a$b#c'd0123456789"}
+    assert start_store(env=env).ctl("add", "--job=job", "key", env=env).out == "1\n"
+
+
+def test_workers_take_any_name_that_their_launcher_was_given(store, processes):
+    launcher = program("muster-run"), "--rdzv-id='run' #3"
+    processes.run(*launcher, program("storectl"), "add", "key", env={"MUSTER_ADDR": store.addr})
+    assert store.ctl("get", "--job='run' #3", "key").out == "1\n"
