@@ -1,6 +1,6 @@
 # The store, storectl and muster-run. From the root of the repository:
 #
-#     docker build -f deploy/docker/Dockerfile -t muster:1.0.0 .
+#     docker build -f deploy/docker/Dockerfile -t muster:2.0.0 .
 
 FROM debian:trixie-slim AS build
 WORKDIR /src
@@ -19,6 +19,7 @@ RUN apt-get update \
 USER 29600:29600
 # The store will not start on these addresses until it is given --token-file or --insecure.
 ENV MUSTERD_LISTEN=0.0.0.0:29600 MUSTERD_HTTP=0.0.0.0:29680
+# The user has no home, so the journal goes here. Mount a volume on it.
 ENV STATE_DIRECTORY=/var/lib/muster
 EXPOSE 29600 29680
 ENTRYPOINT ["musterd"]

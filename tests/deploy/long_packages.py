@@ -119,10 +119,10 @@ def test_the_dockerfile_s_steps_make_a_store_that_serves(processes, network, tra
     assert not (image.folder / "etc/muster").exists()
     assert "--insecure" in image.start(*image.entrypoint).finish(1).err
 
-    (image.folder / "tmp/token").write_text("a secret that is long enough for a store\n")
+    (image.folder / "tmp/token").write_text("a-secret-that-is-long-enough-for-a-store\n")
     (address, at_store), (_, at_node) = network.add_host(), network.add_host()
-    flags = "--token-file=/tmp/token", "--data-dir=/var/lib/muster"
-    image.start(*image.entrypoint, *flags, via=at_store).wait_for_output("listening on")
+    store = image.start(*image.entrypoint, "--token-file=/tmp/token", via=at_store)
+    store.wait_for_output("listening on")
     token = image.shell("storectl token --token-file /tmp/token job").out
 
     # The first stage has a compiler, so this is also where Debian 13 gets its trainers.
@@ -132,3 +132,4 @@ def test_the_dockerfile_s_steps_make_a_store_that_serves(processes, network, tra
     run_job(builder, "muster-run", "/trainers/c_muster", via=at_node)
     status = builder.shell("storectl status --json", via=at_node).out
     assert [job["name"] for job in json.loads(status)["jobs"]] == ["job"]
+    assert (image.folder / "var/lib/muster/journal.db").exists()

@@ -87,14 +87,19 @@ def run_store(kubelet, machine):
     return pod
 
 
-def run_job(kubelet, store, values):
-    """Follows docs/deploying.md. The machines' names sort against the pods' indexes."""
-    namespace = kubelet.namespace
+def install_job(namespace, store, values):
+    """Follows docs/deploying.md. Returns the job's name."""
     job = f"{namespace.name}.llama"
     token = store.exec("storectl", "token", "--token-file", "/etc/muster/token/token", job)
     source = f"--from-file=token={namespace.write(token)}"
     namespace.kubectl("create", "secret", "generic", "llama-token", source)
     namespace.helm("install", "llama", JOB, values={**TRAINING, **values})
+    return job
+
+
+def run_job(kubelet, store, values):
+    """The machines' names sort against the pods' indexes."""
+    job = install_job(kubelet.namespace, store, values)
     pods = [kubelet.run("gpu-z", f"{INDEX}=0"), kubelet.run("gpu-a", f"{INDEX}=1")]
     for pod in pods:
         wait_for_lines(pod.process, "trained", 2)
@@ -137,7 +142,7 @@ def test_the_api_server_takes_the_store_with_every_option(namespace):
         "tokenSecret": "123",
         "tlsSecret": "tls",
         "ipv6": True,
-        "extraArgs": ["--job-ttl", 600],
+        "extraArgs": ["--job-ttl", "600"],
         "networkPolicy": {"clients": [], "monitors": [{"namespaceSelector": {}}]},
         "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
     }
@@ -150,7 +155,7 @@ def test_the_api_server_takes_the_job_with_every_option(namespace):
     everything = {
         **TRAINING,
         **PLACING,
-        "command": ["train.py", "--steps", 100, "a: b"],
+        "command": ["train.py", "--steps", "100", "a: b"],
         "store": {"addr": "tls://[::1]:1", "caSecret": "ca"},
         "podLabels": {"team": "1"},
         "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
@@ -170,8 +175,45 @@ def test_values_that_cannot_work_are_refused(namespace):
         (STORE, {**IMAGE, "replica": 2}, "'replica' not allowed"),
         (JOB, {"image": "a"}, "set command"),
         (JOB, {**TRAINING, "nodes": 0}, "nodes"),
+        (JOB, {**TRAINING, "store": {"caSecret": "ca"}}, "write it as tls://"),
     ]:
         assert advice in namespace.helm("template", "x", chart, values=values, code=1).err
+
+
+@pytest.mark.parametrize("typed", ["1000000", "1.10", "010", "no", "~", "{a: b}"])
+def test_what_yaml_does_not_read_as_text_is_refused(namespace, typed):
+    for chart, base, line, advice in [
+        (JOB, TRAINING, "command: [a, %s]", r"command\[1\] was read as .* put it in quotes"),
+        (JOB, TRAINING, "env: [{name: A, value: %s}]", "env.0.value.*string"),
+        (JOB, TRAINING, "nodeSelector: {a: %s}", "nodeSelector.a.*string"),
+        (STORE, IMAGE, "extraArgs: [a, %s]", r"extraArgs\[1\] was read as .* put it in quotes"),
+    ]:
+        values = {name: value for name, value in base.items() if not line.startswith(name)}
+        words = "template", "x", chart, "-f", namespace.write(line % typed)
+        assert re.search(advice, namespace.helm(*words, values=values, code=1).err)
+
+
+def test_an_image_s_tag_is_text(namespace):
+    values = {"image": {"repository": "a", "tag": 20260101}}
+    refusal = namespace.helm("template", "x", STORE, values=values, code=1)
+    assert re.search("image.tag.*string", refusal.err)
+
+
+def test_a_store_without_a_volume_is_in_memory_and_its_flags_stay_as_typed(namespace):
+    values = {**IMAGE, "persistence": {"enabled": False}, "extraArgs": ["$(POD_NAME)"]}
+    pod = dry_run(namespace, STORE, values)["StatefulSet"]["spec"]["template"]["spec"]
+    assert pod["containers"][0]["args"][-2:] == ["--in-memory", "$$(POD_NAME)"]
+
+
+def test_a_trainer_gets_its_words_as_typed_and_the_id_of_its_job(namespace, kubelet):
+    namespace.helm("install", "muster", STORE, values=IMAGE)
+    store = run_store(kubelet, "cpu-1")
+    words = ["010", "1.10", "null", "", "$(NODE_RANK)", "$$", "a$", '"a" # \\b']
+    script = 'printf "<%s>" "$MUSTER_SCHEDULER_JOB" "$@"; echo'
+    install_job(namespace, store, {"nodes": 1, "command": ["sh", "-c", script, "sh", *words]})
+    uid = namespace.get("job", "llama")["metadata"]["uid"]
+    output = kubelet.run("gpu-a", f"{INDEX}=0").finish().out
+    assert "".join(f"<{word}>" for word in [uid, *words]) in output
 
 
 def test_a_job_outlives_its_store_s_pod_and_one_of_its_own(namespace, kubelet):

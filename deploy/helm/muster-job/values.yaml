@@ -1,7 +1,8 @@
 # Your trainer's image, with muster-run on its PATH. Required.
 image: ""
 imagePullSecrets: []
-# What follows muster-run's flags, such as [train.py, --lr=3e-4]. Required.
+# What follows muster-run's flags, such as [train.py, --lr=3e-4, --steps, "1000"]. Required.
+# Each word reaches muster-run as typed, $(NAME) too. Quote what YAML would not take for text.
 command: []
 
 nodes: 2
@@ -19,6 +20,7 @@ store:
   caSecret: ""
 
 # The job's name in the store, which its token must be for. NAMESPACE.RELEASE if empty.
+# A later job of this name finds its keys, until `storectl rm`.
 name: ""
 
 # Failures of workers or machines that the job restarts from, in the same pods. An eviction spends
@@ -29,6 +31,7 @@ backoffLimit: 6
 # The seconds that stopped workers have for saving a checkpoint.
 shutdownSeconds: 30
 
+# As in a pod's spec, so $(NAME) stands for an earlier variable.
 env: []
 volumes: []
 volumeMounts: []

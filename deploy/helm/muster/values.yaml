@@ -1,7 +1,7 @@
 image:
   # Where you have pushed the image of deploy/docker/Dockerfile. Required.
   repository: ""
-  # The chart's appVersion if empty.
+  # The chart's appVersion if empty. Quote one that looks like a number.
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
@@ -11,7 +11,7 @@ replicas: 1
 
 # The volume of a store without etcd.
 persistence:
-  # Without a volume, running jobs do not survive a restart of the store.
+  # Without a volume the state is in memory, and a restart of the store loses all jobs and keys.
   enabled: true
   size: 8Gi
   # The cluster's default if empty.
@@ -38,7 +38,7 @@ tlsSecret: ""
 # Listen on IPv6 too.
 ipv6: false
 
-# More flags for musterd, such as [--job-ttl=24h].
+# More flags for musterd, such as [--job-ttl=24h]. Each word reaches it as typed.
 extraArgs: []
 
 networkPolicy:

@@ -1,6 +1,15 @@
 {{- if not .Values.command }}
 {{- fail "set command to the program and its arguments, as in --set 'command={train.py,--lr=3e-4}'" }}
 {{- end }}
+{{- /* YAML has made 8 of 010, and 1.1 of 1.10, before a template sees them. */}}
+{{- range $index, $word := .Values.command }}
+{{- if not (kindIs "string" $word) }}
+{{- fail (printf "command[%d] was read as %s, which may not be what you typed; put it in quotes, or use --set-string" $index (toJson $word)) }}
+{{- end }}
+{{- end }}
+{{- if and .Values.store.caSecret (not (hasPrefix "tls://" (trim .Values.store.addr | lower))) }}
+{{- fail "store.caSecret is set, but store.addr asks for no TLS; write it as tls://NAME.NAMESPACE.svc" }}
+{{- end }}
 {{- $resources := deepCopy .Values.resources }}
 {{- with .Values.gpuResource }}
 {{- $resources = merge $resources (dict "limits" (dict . $.Values.workersPerNode)) }}
@@ -47,7 +56,8 @@ spec:
             - --nproc-per-node={{ int .Values.workersPerNode }}
             - --max-restarts={{ int .Values.maxRestarts }}
             - --shutdown-timeout={{ int .Values.shutdownSeconds }}
-          args: {{ toStrings .Values.command | toJson }}
+          # Kubernetes would expand $(NAME) and $$.
+          args: {{ toJson .Values.command | replace "$" "$$" }}
           env:
             - name: NODE_RANK
               valueFrom:
@@ -58,10 +68,15 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            # Pods of another Job never join these, even under the same name.
+            - name: MUSTER_SCHEDULER_JOB
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
             - name: MUSTER_ADDR
               value: {{ quote .Values.store.addr }}
             - name: MUSTER_JOB
-              value: {{ .Values.name | default (print .Release.Namespace "." .Release.Name) | quote }}
+              value: {{ .Values.name | default (print .Release.Namespace "." .Release.Name) | replace "$" "$$" | quote }}
             - name: MUSTER_TOKEN_FILE
               value: /etc/muster/token/token
             {{- if .Values.store.caSecret }}

@@ -36,3 +36,8 @@ labels:
 {{- define "muster.tokenSecret" -}}
 {{ .Values.tokenSecret | default (include "muster.name" .) }}
 {{- end }}
+
+{{/* A string that reaches a container as it is. Kubernetes would expand $(NAME) and $$ in it. */}}
+{{- define "muster.literal" -}}
+{{ replace "$" "$$" . | toJson }}
+{{- end }}

@@ -3,6 +3,12 @@
 {{- if and (gt (int .Values.replicas) 1) (not $etcd.endpoints) }}
 {{- fail "replicas that share no etcd would be unrelated stores; set etcd.endpoints, or replicas=1" }}
 {{- end }}
+{{- /* YAML has made 8 of 010, and 1.1 of 1.10, before a template sees them. */}}
+{{- range $index, $word := .Values.extraArgs }}
+{{- if not (kindIs "string" $word) }}
+{{- fail (printf "extraArgs[%d] was read as %s, which may not be what you typed; put it in quotes, or use --set-string" $index (toJson $word)) }}
+{{- end }}
+{{- end }}
 {{- $volume := and .Values.persistence.enabled (not $etcd.endpoints) }}
 {{- $everywhere := .Values.ipv6 | ternary "[::]" "0.0.0.0" }}
 {{- $self := printf "$(POD_NAME).%s-replicas.%s.svc:29600" $name .Release.Namespace }}
@@ -63,8 +69,8 @@ spec:
             - --in-memory
             {{- end }}
             {{- if $etcd.endpoints }}
-            - {{ print "--etcd=" (join "," $etcd.endpoints) | quote }}
-            - {{ print "--etcd-prefix=" ($etcd.prefix | default (printf "/muster/%s/%s/" .Release.Namespace $name)) | quote }}
+            - {{ print "--etcd=" (join "," $etcd.endpoints) | include "muster.literal" }}
+            - {{ print "--etcd-prefix=" ($etcd.prefix | default (printf "/muster/%s/%s/" .Release.Namespace $name)) | include "muster.literal" }}
             - --advertise={{ $self }}
             {{- end }}
             {{- if $etcd.caSecret }}
@@ -78,7 +84,7 @@ spec:
             - --etcd-login-file=/etc/muster/etcd-login/login
             {{- end }}
             {{- range .Values.extraArgs }}
-            - {{ quote . }}
+            - {{ include "muster.literal" . }}
             {{- end }}
           env:
             - name: POD_NAME
