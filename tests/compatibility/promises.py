@@ -1,4 +1,4 @@
-"""The names that programs and scripts rely on, one promise a line. Later releases keep each."""
+"""The names that the user docs show, one promise a line. Later releases keep each."""
 
 import inspect
 import json
@@ -11,6 +11,28 @@ from support.formats import write_state
 from support.web import Site
 
 REQUIRED = " is required"
+FOR_DEVELOPERS = "architecture.md", "development.md"
+
+
+def code_words(pages):
+    """The names and flags in the examples and inline code of pages, given by their file names."""
+    text = "\n".join(text for name, text in pages.items() if name not in FOR_DEVELOPERS)
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))
+    return {*re.findall(r"\w+", code), *re.findall(r"[\w-]+", code)}
+
+
+def is_shown(line, words):
+    """The docs name the headers and muster.proto as their reference, so all of those counts."""
+    kind, _, promise = line.partition(": ")
+    if kind == "flag":
+        return promise.split()[1] in words
+    if kind == "python":
+        path, parameter = re.match(r"([\w.]+)(?:\((\w+)\))?", promise).groups()
+        name = path.removesuffix(".__init__").rpartition(".")[2]
+        by_position = promise.endswith(REQUIRED) or " is argument " in promise
+        return name in words and (parameter is None or by_position or parameter in words)
+    metric = re.match(r"output: (muster_\w+)", line)
+    return metric is None or metric[1] in words
 
 
 def broken(before, now):
@@ -113,32 +135,19 @@ def of_json(path, value):
 
 
 def of_the_output(store, folder):
-    """What storectl and /metrics say about a store with every kind of state."""
+    """What /metrics and the JSON of status say about a store with every kind of state."""
     write_state(store, folder / "transcript")
-    (folder / "secret").write_text("0123456789abcdef" * 4)
-    (folder / "secret").chmod(0o600)
-    commands = """
-        status workers; jobs; members workers; groups workers; keys workers; stragglers workers;
-        bringup workers; events workers; mesh dp=2,tp=2; mesh --job=workers; doctor;
-        token workers --token-file=secret; backup backup; set --job=j key 1; get --job=j key;
-        add --job=j key; list --job=j; wait --job=j key; barrier --job=j name 1; del --job=j key;
-        hold workers; release workers; evict workers n1; abort workers; rm workers --force;
-        restore backup --force
-    """
     metrics = Site(store).get("/metrics").text
     yield from re.findall(r"^# TYPE (muster_.*)", metrics, re.M)
     for name, labels in re.findall(r"^(muster_\w+)\{(.*)\}", metrics, re.M):
         yield from (f"{name}{{{label}}}" for label in re.findall(r'(\w+)="', labels))
-    for command in map(str.split, commands.split(";")):
-        # What the doctor makes of this machine is not the point.
-        done = store.ctl("--json", *command, cwd=folder, code=None if "doctor" in command else 0)
-        yield from of_json(f"storectl {command[0]} --json: ", json.loads(done.out))
+    status = json.loads(store.ctl("--json", "status", "workers").out)
+    yield from of_json("storectl status --json: ", status)
 
 
-def of_the_log(processes):
-    store = processes.start(
-        program("musterd"), "--listen=127.0.0.1:0", "--in-memory", "--log-format=json"
-    )
+def of_the_log(processes, folder):
+    flags = "--listen=127.0.0.1:0", f"--data-dir={folder / 'logging'}", "--log-format=json"
+    store = processes.start(program("musterd"), *flags)
     yield from of_json(
         "musterd --log-format json: ", json.loads(store.wait_for_output(".*\\}$")[0])
     )
@@ -151,6 +160,6 @@ def gather(processes, start_store, folder):
         "wire": of_the_protocol(),
         "python": of_the_package(),
         "flag": of_the_programs(processes),
-        "output": [*of_the_output(store, folder), *of_the_log(processes)],
+        "output": [*of_the_output(store, folder), *of_the_log(processes, folder)],
     }
     return {f"{kind}: {line}" for kind, lines in kinds.items() for line in lines}

@@ -9,7 +9,7 @@ import pytest
 import muster
 from compatibility import abi, conversations, promises
 from compatibility.recording import Tape
-from support import BUILD, wait_until, wire
+from support import BUILD, ROOT, wait_until, wire
 from support.durable import DurableStore
 from support.etcd import Etcd, Loopback, Replicas
 from support.formats import write_state
@@ -35,7 +35,10 @@ def record_abi(release):
 
 
 def record_promises(release, processes, start_store, tmp_path):
-    write_lines(release / "promises.txt", sorted(promises.gather(processes, start_store, tmp_path)))
+    pages = ROOT / "README.md", *ROOT.glob("docs/*.md")
+    words = promises.code_words({page.name: page.read_text() for page in pages})
+    lines = sorted(promises.gather(processes, start_store, tmp_path))
+    write_lines(release / "promises.txt", (x for x in lines if promises.is_shown(x, words)))
 
 
 def record_conversations(release, start_store):

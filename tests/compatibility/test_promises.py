@@ -1,4 +1,4 @@
-"""No name that an earlier release made public has gone, or changed its meaning."""
+"""No name that the user docs of an earlier release showed has gone, or changed its meaning."""
 
 import pytest
 
@@ -30,3 +30,25 @@ def test_the_guard_tells_additions_to_a_signature_from_changes(function, is_comp
     before = set(promises.of_a_function("get", lambda key, timeout=None: 0))
     now = {*promises.of_a_function("get", function), *promises.of_a_function("new", lambda key: 0)}
     assert (promises.broken(before, now) == []) == is_compatible
+
+
+@pytest.mark.parametrize(
+    ("line", "is_promised"),
+    [
+        ("flag: musterd --data-dir VALUE", True),
+        ("flag: musterd --handover-fd VALUE", False),
+        ("python: muster.Keys.get(key) is argument 1", True),
+        ("python: muster.Keys.get(key) is a keyword", False),
+        ("python: muster.Keys.get(timeout) is a keyword", True),
+        ("python: muster.Keys.__eq__", False),
+        ("output: muster_jobs{state}", True),
+        ("output: muster_other gauge", False),
+        ("c: muster_join", True),
+    ],
+)
+def test_only_what_the_user_docs_show_is_recorded(line, is_promised):
+    pages = {
+        "guide.md": "Give `--data-dir` a key. `muster_jobs`\n```python\nw.get(k, timeout=1)\n```",
+        "architecture.md": "`--handover-fd`",
+    }
+    assert promises.is_shown(line, promises.code_words(pages)) == is_promised
