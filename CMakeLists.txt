@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(muster VERSION 1.0.0 LANGUAGES C DESCRIPTION "Rendezvous for distributed training")
+project(muster VERSION 2.0.0 LANGUAGES C DESCRIPTION "Rendezvous for distributed training")
+set(MUSTER_ABI 1) # The number in the soname, which rises only if programs must be rebuilt.
 
 # As part of another project, the default is the library alone.
 include(CMakeDependentOption)

@@ -10,7 +10,7 @@ install(DIRECTORY client/include/muster TYPE INCLUDE)
 if(SKBUILD)
   # A wheel holds no links, so the name for the linker is a script. An archive would be of no use
   # without those of the libraries that the wheel bundles.
-  file(WRITE ${PROJECT_BINARY_DIR}/libmuster.so "INPUT(libmuster.so.${PROJECT_VERSION_MAJOR})\n")
+  file(WRITE ${PROJECT_BINARY_DIR}/libmuster.so "INPUT(libmuster.so.${MUSTER_ABI})\n")
   install(FILES ${PROJECT_BINARY_DIR}/libmuster.so TYPE LIB)
   install(TARGETS muster EXPORT muster-shared LIBRARY NAMELINK_SKIP ${headers})
 else()
@@ -20,7 +20,8 @@ else()
 endif()
 install(EXPORT muster-shared NAMESPACE muster:: DESTINATION ${package_dir})
 
-write_basic_package_version_file(muster-config-version.cmake COMPATIBILITY SameMajorVersion)
+# A program written for an earlier release builds with this one, whatever their major versions.
+write_basic_package_version_file(muster-config-version.cmake COMPATIBILITY AnyNewerVersion)
 configure_file(cmake/muster-config.cmake.in muster-config.cmake @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/muster-config.cmake
               ${PROJECT_BINARY_DIR}/muster-config-version.cmake DESTINATION ${package_dir})

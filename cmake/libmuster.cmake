@@ -7,9 +7,9 @@ target_link_options(muster PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
 set(symbol_versions ${CMAKE_CURRENT_LIST_DIR}/libmuster.map)
 target_link_options(muster PRIVATE LINKER:--version-script=${symbol_versions})
 set_target_properties(muster PROPERTIES
-  SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${symbol_versions})
+  SOVERSION ${MUSTER_ABI} LINK_DEPENDS ${symbol_versions})
 if(NOT SKBUILD) # In a wheel, each link would become a copy.
-  set_target_properties(muster PROPERTIES VERSION ${PROJECT_VERSION})
+  set_target_properties(muster PROPERTIES VERSION ${MUSTER_ABI}.${PROJECT_VERSION})
 endif()
 
 # An archive would expose every internal name, so its parts become one object first.

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/parse.h"
+#include "base/variables.h"
 #include "server/capacity.h"
 #include "server/systemd.h"
 
@@ -141,6 +142,11 @@ static bool read_name(const char *value, void *field, struct text *why)
     return value[0] != '\0' || text_fail(why, "the name is empty");
 }
 
+static bool read_folder(const char *value, void *field, struct text *why)
+{
+    return read_name(value, field, why) && parse_folder(value, why);
+}
+
 #define AT(field) offsetof(struct options, field)
 
 static const struct flag FLAGS[] = {
@@ -162,7 +168,7 @@ static const struct flag FLAGS[] = {
     {"tls-key", "FILE", read_name, AT(guard.tls.key), "its private key (in the same file)"},
     {"tls-client-ca", "FILE", read_name, AT(guard.tls.ca),
      "demand client certificates signed by one of these"},
-    {"data-dir", "DIR", read_name, AT(data_dir),
+    {"data-dir", "DIR", read_folder, AT(data_dir),
      "keep the state here ($STATE_DIRECTORY, or under ~/.local/state/muster)"},
     {"in-memory", NULL, NULL, AT(in_memory), "keep nothing on disk: a restart loses every job"},
     {"etcd", "URL,...", etcd_read_urls, AT(etcd.urls),
@@ -266,6 +272,10 @@ static struct phrase variable_of(const struct flag *flag)
 static bool read_environment(const bool given[LENGTH(FLAGS)], struct options *options,
                              struct text *why)
 {
+    if (!variables_check(VARIABLE_PREFIX, NULL, why) ||
+        !variables_check("MUSTER_TOKEN", NULL, why)) {
+        return false;
+    }
     for (size_t i = 0; i < LENGTH(FLAGS); i++) {
         struct phrase variable = variable_of(&FLAGS[i]);
         const char *value = given[i] ? NULL : parse_env_trimmed(variable.chars);

@@ -7,6 +7,7 @@
 
 #include "base/hash.h"
 #include "base/parse.h"
+#include "base/variables.h"
 
 /* Slurm gives its batch script and interactive shell step ids from here up. */
 static const int64_t FIRST_PSEUDO_STEP = 0xfffffff0;
@@ -110,6 +111,18 @@ static muster_status read_attempt(struct environment *environment, muster_error 
     return status;
 }
 
+static muster_status check_variables(muster_error *error)
+{
+    /* A launcher sets both of these to its --rdzv-id, which may be any text. */
+    const char *job = parse_env("MUSTER_JOB");
+    const char *run_id = parse_env("TORCHELASTIC_RUN_ID");
+    bool launched = job != NULL && run_id != NULL && strcmp(job, run_id) == 0;
+    struct text why;
+    return variables_check("MUSTER_", launched ? "MUSTER_JOB" : NULL, &why)
+               ? MUSTER_OK
+               : error_set(error, MUSTER_INVALID, "%s", why.chars);
+}
+
 muster_status environment_read(struct environment *environment, muster_error *error)
 {
     *environment = (struct environment){
@@ -122,7 +135,8 @@ muster_status environment_read(struct environment *environment, muster_error *er
         .lease_ms = DEFAULT_LEASE_MS,
         .timeout_ms = DEFAULT_TIMEOUT_MS,
     };
-    muster_status status = read_job(environment, error);
+    muster_status status = check_variables(error);
+    status = status != MUSTER_OK ? status : read_job(environment, error);
     status = status != MUSTER_OK ? status : read_name("MUSTER_HOST", "", environment->host, error);
     status = status != MUSTER_OK ? status
                                  : read_name("MUSTER_TOPOLOGY", "", environment->topology, error);

@@ -247,6 +247,9 @@ static bool settle(struct options *options, struct text *why)
     if (options->module && options->no_python && !options->run_path) {
         return text_fail(why, "--module does not go with --no-python; give one");
     }
+    if (options->log_dir != NULL && !parse_folder(options->log_dir, why)) {
+        return text_fail(why, "--log-dir or PET_LOG_DIR: %s", why->chars);
+    }
     if (options->id != NULL && strlen(options->id) > LONGEST_NAME) {
         return text_fail(why, "--rdzv-id: %s is too long; the most is %d bytes",
                          QUOTED(options->id), LONGEST_NAME);

@@ -118,7 +118,8 @@ def test_the_launcher_and_its_log_folder(processes, tmp_path, name):
     logs = tmp_path / "a/b/logs"
     flags = f"--rdzv-id={name}", f"--role={name}", "--tee=3", f"--log-dir={logs}"
     flags += ("--log-line-prefix-template=${role_name} on ${hostname}: ",)
-    env = {"MUSTER_HOST": name, "TORCHELASTIC_ERROR_FILE": tmp_path / "error.json"}
+    host = name.replace("$", "")  # A variable with ${HOME} in it is refused.
+    env = {"MUSTER_HOST": host, "TORCHELASTIC_ERROR_FILE": tmp_path / "error.json"}
     worker = "sh", "-c", "echo out; echo err >&2; exit 3"
     launcher = processes.run(program("muster-run"), *flags, *worker, env=env, cwd=tmp_path, code=3)
     assert_text(launcher.out, "standard output")

@@ -13,7 +13,9 @@ FOLDERS = "base", "client", "cmake", "deploy", "examples", "proto", "scripts", "
 PROGRAMS = "musterd", "muster-run", "storectl", "muster-bench"
 OTHER_PROGRAMS_FLAGS = {
     "cmake": "--install --prefix",
+    "docker": "--env-file",
     "etcd": "--auto-compaction-retention --client-cert-auth",
+    "helm": "--set-string",
     "pkg-config": "--static",
     "sbatch": "--gpus-per-node --ntasks-per-node --signal",
     "torchrun": "--event-log-handler --logs-specs --monitor-interval "

@@ -186,7 +186,8 @@ class Pod:
         return value
 
     def _expand(self, text):
-        return re.sub(r"\$\((\w+)\)", lambda match: self._env.get(match[1], match[0]), text)
+        known = {"$$": "$"} | {f"$({name})": value for name, value in self._env.items()}
+        return re.sub(r"\$\$|\$\(\w+\)", lambda match: known.get(match[0], match[0]), text)
 
     def _volume(self, name):
         (volume,) = (each for each in self._spec["volumes"] if each["name"] == name)

@@ -14,7 +14,7 @@
 #endif
 
 /** The release that these headers belong to. muster_version() tells that of the library. */
-#define MUSTER_VERSION_MAJOR 1
+#define MUSTER_VERSION_MAJOR 2
 #define MUSTER_VERSION_MINOR 0
 #define MUSTER_VERSION_PATCH 0
 
@@ -109,7 +109,7 @@ MUSTER_API int muster_error_rank(const muster_error *error, int index);
 /** Such as "MUSTER_TIMEOUT". Never NULL. */
 MUSTER_API const char *muster_status_name(muster_status status);
 
-/** The version of the loaded library, such as "1.0.0". */
+/** The version of the loaded library, such as "2.0.0". */
 MUSTER_API const char *muster_version(void);
 
 #endif

@@ -137,7 +137,7 @@ static bool create_run_folder(struct logs *logs, const char *parent, const char 
 static bool create_temporary_run_folder(struct logs *logs, const char *run_id, struct text *why)
 {
     const char *parents[] = {TEMPORARY_FOLDERS, "."};
-    if (parents[0] != NULL) {
+    if (parents[0] != NULL && parents[0][0] != '~') {
         create_folders(parents[0]);
     }
     for (size_t i = 0; i < LENGTH(parents); i++) {
