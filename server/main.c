@@ -121,7 +121,6 @@ int main(int argc, char **argv)
         return status;
     }
     log_setup(options.log_level, options.log_format);
-    options_warn_of_misspellings();
     options_log_limits(&options);
     capacity_check_connections(options.core.limits.connections);
     signal(SIGPIPE, SIG_IGN); /* Nobody may be reading the log. */

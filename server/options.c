@@ -162,7 +162,7 @@ static const struct flag FLAGS[] = {
      "close an HTTP connection after this long without a request (20s)"},
     {"token-file", "FILE", read_name, AT(guard.token_file),
      "admit only the secrets in this file, and tokens made from them"},
-    {"insecure", NULL, NULL, AT(guard.insecure), "listen beyond loopback without tokens"},
+    {"insecure", NULL, NULL, AT(guard.insecure), "without tokens, serve any user and any host"},
     {"tls-cert", "FILE", read_name, AT(guard.tls.cert),
      "speak TLS on TCP sockets, with this PEM certificate and its chain"},
     {"tls-key", "FILE", read_name, AT(guard.tls.key), "its private key (in the same file)"},
@@ -269,23 +269,6 @@ static struct phrase variable_of(const struct flag *flag)
     return name;
 }
 
-static bool read_environment(const bool given[LENGTH(FLAGS)], struct options *options,
-                             struct text *why)
-{
-    if (!variables_check(VARIABLE_PREFIX, NULL, why) ||
-        !variables_check("MUSTER_TOKEN", NULL, why)) {
-        return false;
-    }
-    for (size_t i = 0; i < LENGTH(FLAGS); i++) {
-        struct phrase variable = variable_of(&FLAGS[i]);
-        const char *value = given[i] ? NULL : parse_env_trimmed(variable.chars);
-        if (value != NULL && !set_flag(&FLAGS[i], value, options, why)) {
-            return text_fail(why, "%s: %s", variable.chars, why->chars);
-        }
-    }
-    return true;
-}
-
 static bool is_misspelt(const char *variable)
 {
     /* Kubernetes describes a service named musterd in variables such as MUSTERD_SERVICE_HOST. */
@@ -297,15 +280,33 @@ static bool is_misspelt(const char *variable)
     return !known;
 }
 
-void options_warn_of_misspellings(void)
+/* A store that ignored MUSTERD_TLS_CRT or MUSTERD_TOKENFILE would serve in the open. */
+static bool check_spelling(struct text *why)
 {
     for (char **entry = environ; *entry != NULL; entry++) {
         struct phrase variable = phrase_escaped(*entry, strcspn(*entry, "="), "");
         if (is_misspelt(variable.chars)) {
-            log_line(LOG_WARNING, "ignoring %s, which names no flag; see `musterd --help`",
-                     variable.chars);
+            return text_fail(why, "%s names no flag; correct it or unset it", variable.chars);
         }
     }
+    return true;
+}
+
+static bool read_environment(const bool given[LENGTH(FLAGS)], struct options *options,
+                             struct text *why)
+{
+    if (!check_spelling(why) || !variables_check(VARIABLE_PREFIX, NULL, why) ||
+        !variables_check("MUSTER_TOKEN", NULL, why)) {
+        return false;
+    }
+    for (size_t i = 0; i < LENGTH(FLAGS); i++) {
+        struct phrase variable = variable_of(&FLAGS[i]);
+        const char *value = given[i] ? NULL : parse_env_trimmed(variable.chars);
+        if (value != NULL && !set_flag(&FLAGS[i], value, options, why)) {
+            return text_fail(why, "%s: %s", variable.chars, why->chars);
+        }
+    }
+    return true;
 }
 
 void options_log_limits(const struct options *options)
@@ -425,7 +426,7 @@ int options_read(int argc, char **argv, struct options *options)
                                   "them, as a flag or as a variable",
                                   options->data_dir != NULL ? "--data-dir" : "--etcd"));
     }
-    if (!etcd_check(&options->etcd, &why)) {
+    if (!etcd_check(&options->etcd, options->guard.insecure, &why)) {
         return usage_error(why.chars);
     }
     return fit_frame(&options->core.limits, &why) ? -1 : usage_error(why.chars);

@@ -43,8 +43,5 @@ struct options {
 /* Returns -1 to go on, or the status to exit with, having printed help, the version or an error. */
 int options_read(int argc, char **argv, struct options *options);
 
-/* Logs each MUSTERD_ variable that stands for no flag. */
-void options_warn_of_misspellings(void);
-
 /* At the debug level, since some are worked out from the system. */
 void options_log_limits(const struct options *options);

@@ -74,6 +74,15 @@ static void send_challenge(struct connection *connection, uint64_t id)
     send_reply(connection, &reply, NULL);
 }
 
+/* A valid token stands in for the user, whose name may differ from one container to the next. */
+static void forget_user(Wire__Identity *identity)
+{
+    if (identity != NULL) {
+        identity->user = "";
+        identity->uid = NULL;
+    }
+}
+
 static void receive_request(struct connection *connection, Wire__Request *request)
 {
     struct server *server = connection->server;
@@ -93,6 +102,9 @@ static void receive_request(struct connection *connection, Wire__Request *reques
                                   admission, on_revoked, connection, &why);
     if (code == WIRE__CODE__OK && request->op_case == WIRE__REQUEST__OP_HELLO) {
         connection->peer.watched_job = admission_watched_job(*admission, request->hello);
+    }
+    if (*admission != NULL && request->op_case == WIRE__REQUEST__OP_JOIN) {
+        forget_user(request->join->identity);
     }
     if (code == WIRE__CODE__OK && transfer_wants(connection, request)) {
         transfer_receive(connection, request);

@@ -34,10 +34,16 @@ def test_a_private_store_ignores_the_environment(start_store):
     assert "{" not in store.log
 
 
-def test_a_misspelt_variable_is_pointed_out_without_its_value(start_store):
-    store = start_store(env={"MUSTERD_JOBTTL": "secret", "MUSTERD_SERVICE_HOST": "10.0.0.1"})
-    assert re.findall(r"ignoring (\w+)", store.log) == ["MUSTERD_JOBTTL"]
-    assert "secret" not in store.log
+def test_a_misspelt_variable_is_refused_without_its_value(processes):
+    env = {"MUSTERD_TLS_CRT": "sesame"}
+    message = processes.run(program("musterd"), "--in-memory", env=env, code=2).err
+    assert "MUSTERD_TLS_CRT names no flag" in message
+    assert "sesame" not in message
+
+
+def test_the_variables_of_a_kubernetes_service_are_no_flags(start_store):
+    env = {"MUSTERD_SERVICE_HOST": "10.0.0.1", "MUSTERD_PORT_29600_TCP": "tcp://10.0.0.1:29600"}
+    assert start_store(env=env).status()["jobs"] == []
 
 
 def test_each_json_line_parses_whatever_the_names(processes):

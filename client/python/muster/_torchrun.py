@@ -41,6 +41,7 @@ _POLL_SECONDS = 0.05
 _LONGEST_POLL_SECONDS = 0.5
 _LAUNCHER_SETTINGS = "PET_MASTER_ALLOW", "PET_NO_HOOK"  # Flags that torchrun does not have.
 _HOOK_VARIABLES = "MUSTER_HOOK", "PYTHONPATH"
+_CREDENTIALS = "MUSTER_TOKEN", "MUSTER_TOKEN_FILE", "MUSTER_TLS_CERT", "MUSTER_TLS_KEY"
 
 
 def _find_launcher() -> str:
@@ -135,7 +136,9 @@ class Handler(RendezvousHandler):
         path = os.path.join(self._folder.name, "agent")
         self._listener = socket.create_server(path, family=socket.AF_UNIX)
         self._launcher = _start_launcher(parameters, path)
-        self._before_hook = {name: os.environ.get(name) for name in _HOOK_VARIABLES}
+        self._environment = {name: os.environ.get(name) for name in _HOOK_VARIABLES}
+        # The launcher speaks for torchrun's workers, which would inherit these.
+        self._environment |= {name: os.environ.pop(name, None) for name in _CREDENTIALS}
         weakref.finalize(self, self._launcher.terminate)
 
     def get_backend(self) -> str:
@@ -183,8 +186,8 @@ class Handler(RendezvousHandler):
         rank, size = int(greeting["GROUP_RANK"]), int(greeting["GROUP_WORLD_SIZE"])
         return RendezvousInfo(store, rank, size, RendezvousStoreInfo(*master))
 
-    def _remove_hook(self) -> None:
-        for name, value in self._before_hook.items():
+    def _restore_environment(self) -> None:
+        for name, value in self._environment.items():
             if value is None:
                 os.environ.pop(name, None)
             else:
@@ -216,7 +219,7 @@ class Handler(RendezvousHandler):
         self._listener.close()
         code = self._launcher.wait()  # It stays until the other nodes are done.
         self._folder.cleanup()
-        self._remove_hook()
+        self._restore_environment()
         if failure is None and code != 0:
             # The workers here have finished, but the job has not. torchrun would exit 0.
             raise SystemExit("the job did not succeed; muster-run has said why, above")

@@ -14,6 +14,7 @@
 #include "storectl/json.h"
 
 enum {
+    MAGIC_BYTES = 8,
     PIECE_BYTES = 1 << 20,
     PIECE_TIMEOUT_MS = 60 * 1000,
 };
@@ -114,6 +115,21 @@ static bool save(const char *path, ProtobufCBinaryData bytes)
     return replace_file(realpath(path, target) != NULL ? target : path, bytes);
 }
 
+/* Whether `path` holds something of the user's. Every backup starts as this one does. */
+static bool holds_other_data(const char *path, ProtobufCBinaryData backup)
+{
+    struct stat status;
+    if (strcmp(path, "-") == 0 || stat(path, &status) != 0 || !S_ISREG(status.st_mode) ||
+        status.st_size == 0) {
+        return false;
+    }
+    uint8_t start[MAGIC_BYTES];
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t size = read(fd, start, MIN(sizeof start, backup.len));
+    close(fd);
+    return size <= 0 || memcmp(start, backup.data, (size_t)size) != 0;
+}
+
 static enum exit_status run_backup(struct invocation *invocation)
 {
     const char *path = invocation->arguments[0];
@@ -130,6 +146,11 @@ static enum exit_status run_backup(struct invocation *invocation)
         status = invocation_ask(invocation, request, keep_piece, &download);
     }
     invocation_close(invocation);
+    if (status == EXIT_OK && holds_other_data(path, download.bytes)) {
+        status =
+            complain(EXIT_FAILED, "%s exists and is no backup; remove it, or name another file",
+                     QUOTED(path));
+    }
     if (status == EXIT_OK) {
         status = save(path, download.bytes)
                      ? report_size(invocation, download.bytes.len)

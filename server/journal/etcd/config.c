@@ -122,7 +122,16 @@ bool etcd_read_compaction(const char *value, void *compaction, struct text *why)
     return text_fail(why, "%s is not a choice; give auto, always or never", QUOTED(value));
 }
 
-bool etcd_check(const struct etcd_config *config, struct text *why)
+static bool is_on_loopback(const char *url)
+{
+    const char *host = url + strlen("http://");
+    struct address address;
+    struct text unused;
+    return address_parse(host, strlen(host), ETCD_PORT, &address, &unused) &&
+           address_is_loopback(&address);
+}
+
+bool etcd_check(const struct etcd_config *config, bool insecure, struct text *why)
 {
     bool wants_tls = config->ca_file != NULL || config->cert_file != NULL;
     bool tuned = wants_tls || config->key_file != NULL || config->login_file != NULL ||
@@ -136,11 +145,18 @@ bool etcd_check(const struct etcd_config *config, struct text *why)
     if (config->cert_file == NULL && config->key_file != NULL) {
         return text_fail(why, "--etcd-key is of no use alone; add --etcd-cert");
     }
-    for (size_t i = 0; i < config->urls.count && wants_tls; i++) {
+    for (size_t i = 0; i < config->urls.count; i++) {
         const char *url = config->urls.items[i].chars;
-        if (strncmp(url, "https:", strlen("https:")) != 0) {
+        bool plain = strncmp(url, "https:", strlen("https:")) != 0;
+        if (plain && wants_tls) {
             return text_fail(
                 why, "--etcd: %s would not use the certificates; start it with https://", url);
+        }
+        if (plain && config->login_file != NULL && !insecure && !is_on_loopback(url)) {
+            return text_fail(why,
+                             "--etcd: %s would get the password in clear; start it with https://, "
+                             "or give --insecure",
+                             url);
         }
     }
     return true;

@@ -35,5 +35,5 @@ bool etcd_read_compaction(const char *value, void *compaction, struct text *why)
 /* Where clients are sent while this store leads, given the socket that suits them best. */
 struct phrase etcd_advertised(const struct etcd_config *config, const struct address *listener);
 
-/* Whether the flags make sense together. */
-bool etcd_check(const struct etcd_config *config, struct text *why);
+/* Whether the flags make sense together. With `insecure`, a password may cross plain HTTP. */
+bool etcd_check(const struct etcd_config *config, bool insecure, struct text *why);

@@ -112,6 +112,16 @@ def test_a_backup_that_fails_leaves_the_last_one(store, backup):
     assert list(backup.parent.glob("backup*")) == [backup]
 
 
+def test_a_backup_replaces_only_another(store, backup, tmp_path):
+    (script := tmp_path / "train.py").write_text("import torch\n")
+    assert "exists and is no backup" in store.ctl("backup", script, code=1).err
+    assert script.read_text() == "import torch\n"
+    before = backup.read_bytes()
+    fill(store)
+    store.ctl("backup", backup)
+    assert len(backup.read_bytes()) > len(before)
+
+
 def test_only_an_administrator_may(start_store, backup, tmp_path):
     secrets = tmp_path / "secrets"
     secrets.write_text(os.urandom(32).hex())

@@ -29,6 +29,7 @@ URL = "--etcd=http://127.0.0.1:1"
         ([URL, "--advertise=0.0.0.0:29600"], 2, "names no host"),
         ([URL, "--etcd-ca=ca.pem"], 2, "start it with https://"),
         ([URL, "--etcd-key=key.pem"], 2, "add --etcd-cert"),
+        (["--etcd=etcd.invalid", "--etcd-login-file=login"], 2, "the password in clear"),
         (["--etcd-lease=9"], 2, "add --etcd URL"),
         (["--etcd=https://127.0.0.1:1", "--etcd-ca=absent"], 1, 'cannot read "absent"'),
         ([URL, "--etcd-login-file=absent"], 1, 'cannot read "absent"'),

@@ -10,6 +10,7 @@ import pytest
 
 from support import program
 from support.launchers import PRELUDE, lines
+from support.security import Secret
 
 STORECTL = program("storectl")
 OTHER_USER = ("unshare", "--user", "--map-user=4321", "--map-group=4321")
@@ -96,6 +97,18 @@ def test_nodes_of_one_job_may_differ(launchers, scripts, node, first, second):
         node(h, "--nnodes=2", *words, env=slurm(41)) for h, words in (("a", first), ("b", second))
     ]
     assert [each.finish().out.split()[1] for each in nodes] == ["0", "1"]
+
+
+def test_a_token_stands_in_for_the_user(launchers, start_store, tmp_path):
+    secret = Secret(tmp_path / "secret")
+    store = start_store("--token-file", secret.path)
+    flags = f"--rdzv-endpoint={store.addr}", "--rdzv-id=job", "--nnodes=2"
+    options = {"script": "echo $RANK", "env": {"MUSTER_TOKEN": secret.text}}
+    nodes = [
+        launchers.start(*flags, host="a", **options),
+        launchers.start(*flags, host="b", via=OTHER_USER, **options),
+    ]
+    assert [each.finish().out for each in nodes] == ["0\n", "1\n"]
 
 
 @pytest.mark.parametrize("allocation", [slurm(42, nodes=1), slurm(41, 3, step=1, tasks=1), {}])

@@ -30,11 +30,13 @@ def counts(node):
 
 @pytest.fixture
 def torchrun(dist, processes, store, tmp_path):
-    def start(host, source, *flags, endpoint=store.addr, run=("-m", "torch.distributed.run")):
+    def start(
+        host, source, *flags, endpoint=store.addr, run=("-m", "torch.distributed.run"), **env
+    ):
         script = tmp_path / f"{host}.py"
         script.write_text(source)
         flags = "--rdzv-backend=muster", f"--rdzv-endpoint={endpoint}", "--rdzv-id=train", *flags
-        env = {"MUSTER_HOST": host, "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}"}
+        env |= {"MUSTER_HOST": host, "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}"}
         env["LOGLEVEL"] = "INFO"
         return processes.start(sys.executable, *run, *flags, script, env=env)
 
@@ -128,6 +130,12 @@ def test_a_spare_that_is_never_needed_succeeds(store, torchrun, tmp_path):
 
 def test_one_node_needs_no_standing_store(torchrun):
     assert counts(torchrun("a", COUNT, endpoint="127.0.0.1:0").finish()) == ["1 of 1"]
+
+
+def test_workers_do_not_inherit_the_token(torchrun):
+    source = "import os; print('has', os.environ.get('MUSTER_TOKEN'))"
+    node = torchrun("a", source, endpoint="", MUSTER_TOKEN="0123456789abcdef" * 2)
+    assert "has None" in node.finish().out
 
 
 def test_a_bad_setting_is_explained(torchrun):
