@@ -285,7 +285,7 @@ static bool check_spelling(struct text *why)
 {
     for (char **entry = environ; *entry != NULL; entry++) {
         struct phrase variable = phrase_escaped(*entry, strcspn(*entry, "="), "");
-        if (is_misspelt(variable.chars)) {
+        if (is_misspelt(variable.chars) && parse_env(variable.chars) != NULL) {
             return text_fail(why, "%s names no flag; correct it or unset it", variable.chars);
         }
     }

@@ -1,6 +1,7 @@
 /* Decides whether the program runs under Python, and finds the file to execute. */
 #include "run/command.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -155,20 +156,45 @@ static struct phrase base_name(const char *path)
     return phrase_of("%.*s", (int)(path + end - name), name);
 }
 
-/* In "python -u train.py" and "bash run.sh", the script is the program. In "sh -c TEXT", none is.
- */
-static void identify(struct command *command, char *const *words)
+static bool is_wrapper(const char *name)
 {
-    struct phrase name = base_name(words[0]);
-    bool interprets = words[0][0] == '-' || strncmp(name.chars, "python", strlen("python")) == 0 ||
-                      strcmp(name.chars, "sh") == 0 || strcmp(name.chars, "bash") == 0;
+    static const char *const WRAPPERS[] = {
+        "sh",   "bash",  "env",    "nice", "time", "stdbuf",    "taskset",     "numactl",   "gdb",
+        "nsys", "conda", "poetry", "pixi", "uv",   "apptainer", "singularity", "micromamba"};
+    bool found = name[0] == '-' ||
+                 (strncmp(name, "python", strlen("python")) == 0 && strstr(name, ".py") == NULL);
+    for (size_t i = 0; i < LENGTH(WRAPPERS); i++) {
+        found = found || strcmp(name, WRAPPERS[i]) == 0;
+    }
+    return found;
+}
+
+static bool is_script(const char *word)
+{
+    const char *suffix = strrchr(word, '.');
+    return suffix != NULL && strpbrk(word, " =") == NULL &&
+           (strcmp(suffix, ".py") == 0 || strcmp(suffix, ".sh") == 0);
+}
+
+/* What a wrapper runs: a script or module, else its first operand. In "sh -c TEXT", nothing. */
+static char *const *find_wrapped(char *const *words)
+{
+    for (char *const *word = words + 1; *word != NULL; word++) {
+        if (is_script(*word) || (strcmp(word[-1], "-m") == 0 && isalpha((uint8_t) * *word) != 0)) {
+            return word;
+        }
+    }
     char *const *word = words + 1;
-    while (interprets && *word != NULL && (*word)[0] == '-' && (*word)[strlen(*word) - 1] != 'c') {
+    while (*word != NULL && (*word)[0] == '-' && (*word)[strlen(*word) - 1] != 'c') {
         word++;
     }
-    if (interprets && *word != NULL && (*word)[0] != '-' && strstr(name.chars, ".py") == NULL) {
-        words = word;
-    }
+    bool names_file = *word != NULL && (*word)[0] != '-' && access(*word, F_OK) == 0;
+    return names_file ? word : words;
+}
+
+static void identify(struct command *command, char *const *words)
+{
+    words = is_wrapper(base_name(words[0]).chars) ? find_wrapped(words) : words;
     command->program = base_name(words[0]);
     struct hash_key chain = {{0}};
     while (*++words != NULL) {

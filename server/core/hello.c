@@ -58,11 +58,18 @@ static bool private_job_is_over(struct core *core)
             generation->verdict == WIRE__NOTICE__VERDICT__FAILED);
 }
 
-/* Guests are compared with the store's own launcher, so that must have joined first. */
+/*
+ * Guests are compared with the store's own launcher, so that gets a head start. It is short, since
+ * that launcher is a guest itself under a kernel that does not tell who owns a socket.
+ */
 static bool private_job_has_begun(struct core *core)
 {
+    enum {
+        HEAD_START_MS = 5000
+    };
     const struct job *job = job_find(core, wire_string(core->config.only_job));
-    return job != NULL && (job->generation != NULL || job->lobby.claim_count > 0);
+    return core->now_ms > HEAD_START_MS ||
+           (job != NULL && (job->generation != NULL || job->lobby.claim_count > 0));
 }
 
 static bool check_hello(struct core *core, struct peer *peer, const Wire__Hello *hello)

@@ -72,7 +72,7 @@ def meeting(launchers):
     return addr, start
 
 
-@pytest.mark.parametrize("token", ["# any words will do", sign("a site's secret", "job")])
+@pytest.mark.parametrize("token", ["any words will do", sign("a site's secret", "job")])
 def test_a_private_store_admits_only_the_launchers_token(processes, launchers, meeting, token):
     addr, start = meeting
     nodes = [start(host, MUSTER_TOKEN=token) for host in "ab"]

@@ -60,4 +60,4 @@ def main(agent_path: str) -> str | None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(os.environ["MUSTER_AGENT"]))
+    sys.exit(main(os.environ["TORCHRUN_AGENT_SOCKET"]))

@@ -19,6 +19,7 @@ import sys
 import sysconfig
 import tempfile
 import time
+import traceback
 import weakref
 from collections.abc import Callable
 from datetime import timedelta
@@ -66,6 +67,15 @@ def _launcher_flags(parameters: RendezvousParameters) -> list[str]:
     ]
 
 
+def _command_of_workers() -> list[str]:
+    """torchrun tells a backend nothing of it, but the function that asked for us has it."""
+    for frame, _ in traceback.walk_stack(None):
+        entrypoint = frame.f_locals.get("entrypoint")
+        if frame.f_code.co_name == "launch_agent" and isinstance(entrypoint, str):
+            return [os.path.basename(entrypoint), *map(str, frame.f_locals.get("args", ()))]
+    return []
+
+
 def _start_launcher(parameters: RendezvousParameters, agent_path: str) -> subprocess.Popen[bytes]:
     for_torchrun = "PET_", "TORCHELASTIC_"
     env = {
@@ -74,10 +84,15 @@ def _start_launcher(parameters: RendezvousParameters, agent_path: str) -> subpro
         if name in _LAUNCHER_SETTINGS or not name.startswith(for_torchrun)
     }
     # These differ by node, so they must not be arguments, which tell one job from another.
-    env |= {"PYTHON_EXEC": sys.executable, "PYTHONSAFEPATH": "1", "MUSTER_AGENT": agent_path}
+    env |= {
+        "PYTHON_EXEC": sys.executable,
+        "PYTHONSAFEPATH": "1",
+        "TORCHRUN_AGENT_SOCKET": agent_path,
+    }
+    placeholder = "-m", "muster._placeholder", *_command_of_workers()
     prctl = ctypes.CDLL(None).prctl
     return subprocess.Popen(
-        [_find_launcher(), *_launcher_flags(parameters), "-m", "muster._placeholder"],
+        [_find_launcher(), *_launcher_flags(parameters), *placeholder],
         env=env,
         stdin=subprocess.DEVNULL,
         # On a signal torchrun never calls shutdown(), and its workers need the gateway to the

@@ -34,6 +34,20 @@ static const struct claim *find_predecessor(const struct job *job, const struct 
     return NULL;
 }
 
+/* A requeue speaks for its own scheduler job, which may be a mere spare or a part of the world. */
+static bool is_one_scheduler_job(const struct job *job, const struct claim *claim)
+{
+    const struct generation *running = job_running(job);
+    bool same = true;
+    for (uint32_t i = 0; running != NULL && i < running->claim_count; i++) {
+        same = same && identity_same_scheduler_job(running->claims[i], claim);
+    }
+    LIST_EACH (struct claim, other, &job->lobby.claims, in_lobby) {
+        same = same && (running != NULL || identity_same_scheduler_job(other, claim));
+    }
+    return same;
+}
+
 static void fence(struct job *job, const char *attempt)
 {
     struct phrase cause = phrase_of("%s of the job has taken over", attempt);
@@ -60,11 +74,12 @@ bool admission_settle_attempt(struct job *job, const struct claim *claim,
         claim->identity != NULL ? find_predecessor(job, claim, false) : NULL;
     if (order == 0 && sibling != NULL) {
         order = COMPARE(claim->identity->requeues, sibling->identity->requeues);
+        order = order > 0 && !is_one_scheduler_job(job, claim) ? 0 : order;
         ours = phrase_of("attempt %" PRIu64, claim->identity->requeues);
         theirs = phrase_of("attempt %" PRIu64, sibling->identity->requeues);
     }
     struct text why;
-    if (order != 0 && current != NULL && !identity_same_user(current, claim, &why)) {
+    if (order != 0 && current != NULL && !identity_may_supersede(current, claim, &why)) {
         return REFUSE(refusal, MISMATCH, "job %s is taken: %s", QUOTED(job->name), why.chars);
     }
     if (order < 0 && current != NULL) {
@@ -74,7 +89,7 @@ bool admission_settle_attempt(struct job *job, const struct claim *claim,
     if (order > 0 && current != NULL) {
         fence(job, ours.chars);
     }
-    if (order != 0 || (current == NULL && claim->last_node == UNPINNED)) {
+    if (order != 0 || (current == NULL && !job->restarting)) {
         job_start_afresh(job);
     }
     memcpy(job->attempt, attempt, sizeof job->attempt);
@@ -85,18 +100,18 @@ bool admission_settle_attempt(struct job *job, const struct claim *claim,
 
 bool admission_finds_run(const struct job *job, const struct claim *claim)
 {
-    const struct generation *running = job_running(job);
-    if (running == NULL || claim->last_node != UNPINNED) {
+    const struct generation *last = job->generation;
+    if ((job_running(job) == NULL && !job->restarting) || claim->last_node != UNPINNED) {
         return true;
     }
-    if (!verdict_is_open(running)) {
+    if (!verdict_is_open(last)) {
         return false;
     }
     /* A private store has one run, and a spare speaks for the run that it waits for. */
     bool heard = job->core->config.only_job != NULL ||
                  (job->lobby.claim_count > 0 && !job->lobby.is_next_run);
-    for (uint32_t i = 0; i < running->claim_count && !heard; i++) {
-        const struct session *session = running->claims[i]->session;
+    for (uint32_t i = 0; i < last->claim_count && !heard; i++) {
+        const struct session *session = last->claims[i]->session;
         heard = session != NULL && !session_is_silent(session);
     }
     return heard;
@@ -204,7 +219,7 @@ static bool run_goes_on(const struct job *job, const struct claim *claim)
         return verdict_is_open(running) && admission_finds_run(job, claim);
     }
     return job->generation != NULL && (job->restarting || job->core->config.only_job != NULL) &&
-           job->generation->terms.launcher;
+           job->generation->terms.launcher && admission_finds_run(job, claim);
 }
 
 bool admission_allows(struct job *job, const struct claim *claim, struct outcome **refusal)

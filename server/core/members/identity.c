@@ -130,7 +130,7 @@ static bool refuse(const struct claim *member, const struct claim *newcomer, con
     return false;
 }
 
-bool identity_same_user(const struct claim *member, const struct claim *newcomer, struct text *why)
+static bool same_user(const struct claim *member, const struct claim *newcomer, struct text *why)
 {
     const Wire__Identity *a = member->identity;
     const Wire__Identity *b = newcomer->identity;
@@ -140,6 +140,17 @@ bool identity_same_user(const struct claim *member, const struct claim *newcomer
     bool named = a->user[0] != '\0' && b->user[0] != '\0';
     return (named ? same(a->user, b->user) : a->uid->value == b->uid->value) ||
            refuse(member, newcomer, "their users differ", why);
+}
+
+bool identity_may_supersede(const struct claim *member, const struct claim *newcomer,
+                            struct text *why)
+{
+    bool stranger = member->identity != NULL && newcomer->identity != NULL &&
+                    newcomer->terms.max_nodes == 1 &&
+                    !identity_same_scheduler_job(member, newcomer) &&
+                    !same(member->identity->program, newcomer->identity->program);
+    return stranger ? refuse(member, newcomer, "their programs differ", why)
+                    : same_user(member, newcomer, why);
 }
 
 /* What could hold the whole job is a run of its own, such as a sweep's next. The rest are spares.
@@ -178,8 +189,10 @@ static bool check_program(const struct comparison *comparison, struct text *why)
                            : "their programs differ, which takes a --node-rank or --role for each",
                       why);
     }
-    return peer->identity->arguments == newcomer->identity->arguments ||
-           (!lone && comparison->same_job != NULL) ||
+    /* A step that is too small for an elastic job may still be a run of its own. */
+    bool elastic = newcomer->terms.min_nodes < newcomer->terms.max_nodes;
+    const struct claim *kin = elastic && !pinned ? comparison->same_step : comparison->same_job;
+    return peer->identity->arguments == newcomer->identity->arguments || (!lone && kin != NULL) ||
            refuse(peer, newcomer, "their programs' arguments differ", why);
 }
 
@@ -193,7 +206,7 @@ bool comparison_admits(const struct comparison *comparison, struct text *why)
     if (first->identity->standalone || newcomer->identity->standalone) {
         return refuse(first, newcomer, "a job with --standalone has no other launcher", why);
     }
-    return identity_same_user(first, newcomer, why) && check_origin(comparison, why) &&
+    return same_user(first, newcomer, why) && check_origin(comparison, why) &&
            check_program(comparison, why);
 }
 

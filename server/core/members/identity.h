@@ -27,8 +27,9 @@ bool comparison_add(struct comparison *comparison, const struct claim *member);
 /* Whether the newcomer is of the members' job. If not, `why` shows both sides. */
 bool comparison_admits(const struct comparison *comparison, struct text *why);
 
-/* The same for their users alone. */
-bool identity_same_user(const struct claim *member, const struct claim *newcomer, struct text *why);
+/* The same for a newer attempt, which may differ in more. */
+bool identity_may_supersede(const struct claim *member, const struct claim *newcomer,
+                            struct text *why);
 
 /* Whether both run in one scheduler job, and so can compare how often that was requeued. */
 bool identity_same_scheduler_job(const struct claim *a, const struct claim *b);

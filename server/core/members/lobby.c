@@ -14,6 +14,11 @@ static struct claim *first_claim(const struct lobby *lobby)
     return LIST_FRONT(&lobby->claims, struct claim, in_lobby);
 }
 
+bool lobby_is_restart(const struct job *job)
+{
+    return job->restarting && job->generation != NULL && !job->lobby.is_next_run;
+}
+
 static void mark_seats(struct lobby *lobby, const struct claim *claim, enum seat seat)
 {
     assert(lobby->seats != NULL);
@@ -196,10 +201,10 @@ void lobby_describe(const struct job *job, struct ranks *missing, struct text *t
     text_add(text, "; %" PRIu64 " of %u %ss joined", present,
              present >= needed ? lobby->seat_count : needed, noun);
     describe_hosts(lobby, text);
-    if (job->restarting && job->generation != NULL && present < needed) {
+    if (lobby_is_restart(job) && present < needed) {
         describe_absentees(lobby, job->generation, text);
     }
-    if (terms->launcher && present < needed && !job->restarting &&
+    if (terms->launcher && present < needed && !lobby_is_restart(job) &&
         job->core->config.loopback_only) {
         text_add(text, "; the store listens on loopback only, so a node on another host needs it "
                        "at an address that both can reach");
@@ -285,6 +290,10 @@ static void form(struct job *job)
         outcome_drop(failure);
         return;
     }
+    if (lobby->is_next_run) {
+        lobby->is_next_run = false;
+        job_start_afresh(job);
+    }
     for (size_t i = 0; i < generation->claim_count; i++) {
         take_out(job, generation->claims[i], SEAT_EMPTY);
     }
@@ -319,10 +328,8 @@ void lobby_review(struct job *job)
         }
         return;
     }
-    if (lobby->is_next_run) {
-        lobby->is_next_run = false;
-        job_start_afresh(job);
-    }
+    /* A run that is between generations may yet come back, until its successor forms. */
+    lobby->is_next_run = lobby->is_next_run && job->restarting;
     if (!terms->launcher) {
         if (lobby->rank_count >= terms->world_size) {
             form(job);
@@ -334,7 +341,7 @@ void lobby_review(struct job *job)
         return;
     }
     /* In a restart, every node that could come back has, or the old generation would still run. */
-    bool all_back = job->restarting && !job->lobby_was_lost;
+    bool all_back = lobby_is_restart(job) && !job->lobby_was_lost;
     if (lobby->claim_count >= terms->max_nodes || all_back || last_call_is_over(job, terms)) {
         form(job);
     }

@@ -44,6 +44,9 @@ struct lobby {
 
 void lobby_init(struct lobby *lobby);
 
+/* Whether the claims that wait are for the next generation of a run that has had one. */
+bool lobby_is_restart(const struct job *job);
+
 /* Takes over `claim`, and parks its call or refuses it. lobby_review() must follow. */
 void lobby_enter(struct call *call, struct claim *claim, uint32_t timeout_ms);
 

@@ -94,7 +94,7 @@ static const char *state_of(const struct job *job)
     static const char *const VERDICTS[] = {"running", "restarting", "failed", "succeeded",
                                            "fenced"};
     if (job_running(job) == NULL && job->lobby.claim_count > 0) {
-        return job->restarting ? "restarting" : "forming";
+        return lobby_is_restart(job) ? "restarting" : "forming";
     }
     if (job->generation == NULL) {
         return "idle";

@@ -116,10 +116,9 @@ def test_a_backup_replaces_only_another(store, backup, tmp_path):
     (script := tmp_path / "train.py").write_text("import torch\n")
     assert "exists and is no backup" in store.ctl("backup", script, code=1).err
     assert script.read_text() == "import torch\n"
-    before = backup.read_bytes()
-    fill(store)
+    store.ctl("--job=later", "set", "key", "a later value")
     store.ctl("backup", backup)
-    assert len(backup.read_bytes()) > len(before)
+    assert b"a later value" in backup.read_bytes()
 
 
 def test_only_an_administrator_may(start_store, backup, tmp_path):

@@ -29,8 +29,9 @@ def store(start_store):
 
 @pytest.fixture
 def scripts(launchers):
-    for name in ("train", "evaluate"):
-        launchers.write(name, f"#!/bin/sh\n{PRELUDE}echo {name} $RANK; await go", 0o755)
+    for name in ("train", "evaluate", "train.sh", "evaluate.sh"):
+        word = name.removesuffix(".sh")
+        launchers.write(name, f"#!/bin/sh\n{PRELUDE}echo {word} $RANK; await go", 0o755)
 
 
 @pytest.mark.parametrize("stage", ["forming", "running"])
@@ -39,6 +40,11 @@ def scripts(launchers):
     [
         ({}, {"words": ["./evaluate"]}, ("train", "evaluate", "programs differ")),
         ({"words": ["sh", "train"]}, {"words": ["sh", "-e", "evaluate"]}, ("train", "evaluate")),
+        (
+            {"words": ["env", "A=1", "sh", "train.sh"]},
+            {"words": ["env", "A=1", "sh", "evaluate.sh"]},
+            ("train.sh", "evaluate.sh"),
+        ),
         ({}, {"via": OTHER_USER}, ("user root", "user 4321")),
         ({}, {"via": OTHER_USER, "env": {"MUSTER_ATTEMPT": 9}}, ("users differ",)),
         ({"env": slurm(41)}, {"env": slurm(42)}, ("Slurm job 41", "Slurm job 42")),
@@ -123,6 +129,52 @@ def test_a_spare_may_come_from_a_smaller_allocation(launchers, node, allocation)
     launchers.release("go")
     kept.finish()
     spare.finish()
+
+
+def test_a_requeued_spare_does_not_take_the_job_over(launchers, node, store):
+    flags = ("--nnodes=2", "--max-restarts=1")
+    members = [node(host, *flags, script=HOLD, env=slurm(41)) for host in "ab"]
+    members[0].wait_for_output("ready")
+    for requeues in range(2):
+        spare = node("z", *flags, script=HOLD, env=slurm(42, 1, SLURM_RESTART_COUNT=requeues))
+        spare.wait_for_output("standing by as a spare")
+    launchers.release("go")
+    assert [each.finish().out for each in members] == ["ready\n"] * 2
+
+
+def test_parallel_steps_with_an_elastic_line_stay_apart(scripts, node, store):
+    node("a", "--nnodes=2:4", "./train", "--lr=0", env=slurm(41, 4, step=0, tasks=2))
+    store.wait_for_job("job", lambda job: job["waiting"])
+    other = node("b", "--nnodes=2:4", "./train", "--lr=1", env=slurm(41, 4, step=1, tasks=2))
+    assert "arguments differ" in other.finish(1).err
+
+
+def test_a_replacement_that_beats_the_survivors_to_a_restarted_store_joins_their_run(
+    launchers, start_store, tmp_path
+):
+    flags = ("--data-dir", tmp_path / "state")
+    store = start_store(*flags)
+    env = slurm(launchers.slurm_job_id) | {"MUSTER_ADDR": store.addr}
+    report = f'echo count $TORCHELASTIC_RESTART_COUNT $({STORECTL} add "runs$RANK"); await go'
+    script = f"[ $TORCHELASTIC_RESTART_COUNT = 0 ] && exit 1; {report}"
+
+    def start(host):
+        return launchers.start("--nnodes=2", "--max-restarts=1", script=script, env=env, host=host)
+
+    survivor, lost = start("a"), start("b")
+    for each in (survivor, lost):
+        each.wait_for_output("count 1 1")
+    lost.terminate()
+    lost.finish(143)
+    name = f"slurm-{launchers.slurm_job_id}"
+    store.wait_for_job(name, lambda job: job["waiting"])
+    survivor.send_signal(signal.SIGSTOP)
+    store.kill()
+    store = start_store(*flags, listen=[store.addr])
+    replacement = start("c")
+    store.wait_for_job(name, lambda job: job["waiting"])
+    survivor.send_signal(signal.SIGCONT)
+    replacement.wait_for_output("count 1 2")
 
 
 @pytest.mark.parametrize(

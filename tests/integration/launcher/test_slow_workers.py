@@ -77,7 +77,11 @@ def test_a_slow_reader_that_hangs_up_leaves_no_connection(launcher, wire):
     def count_descriptors():
         return len(list(Path(f"/proc/{launcher.pid}/fd").iterdir()))
 
-    before = count_descriptors()
+    with RawClient(
+        int(launcher.port)
+    ) as first:  # The launcher keeps the socket that names callers.
+        first.ask(Op.ADD, b"n", 1).take()
+        before = count_descriptors() - 1
     if wire == "native":
         with Caller(launcher.addr) as worker:
             worker.ask(set={"keys": [b"big"], "values": [value(1)]})

@@ -35,8 +35,8 @@ with expires(after=3600, scope="epoch", client=client()):
     with expires(after=0.1, scope="step 7", client=client()):
         signal.pause()
 """
-    stuck = node("a", "--nnodes=2", *with_client(source), env=TIMER)
-    other = node("b", "--nnodes=2", script="await never")
+    stuck = node("a", "--nnodes=2", "--node-rank=0", *with_client(source), env=TIMER)
+    other = node("b", "--nnodes=2", "--node-rank=1", script="await never")
     for each in stuck, other:
         assert 'failed: rank 0 (a) let its timer "step 7" expire' in each.finish(137).err
     assert said(stuck)[0].startswith('timer "step 7" of rank 0 has expired; sending SIGKILL to')

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import textwrap
+import zlib
 
 import pytest
 
@@ -33,8 +34,9 @@ def torchrun(dist, processes, store, tmp_path):
     def start(
         host, source, *flags, endpoint=store.addr, run=("-m", "torch.distributed.run"), **env
     ):
-        script = tmp_path / f"{host}.py"
-        script.write_text(source)
+        script = tmp_path / f"{zlib.crc32(source.encode())}.py"
+        if not script.exists():
+            script.write_text(source)
         flags = "--rdzv-backend=muster", f"--rdzv-endpoint={endpoint}", "--rdzv-id=train", *flags
         env |= {"MUSTER_HOST": host, "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}"}
         env["LOGLEVEL"] = "INFO"
@@ -123,6 +125,7 @@ def test_a_spare_that_is_never_needed_succeeds(store, torchrun, tmp_path):
     worker.wait_for_output("counted")
     spare = torchrun("b", source)
     store.wait_for_job("train", lambda job: job["waiting"])
+    assert "is not of the same job" in torchrun("c", "print('another job')").finish(1).err
     gate.open("w").close()
     worker.finish()
     assert counts(spare.finish()) == []
