@@ -46,6 +46,7 @@ add_executable(muster-run
   store/probe.c
   workers/crew.c
   workers/keeper.c
+  workers/pause.c
   workers/recipients.c
   workers/shell.c
   workers/timer_file.c

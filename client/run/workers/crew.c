@@ -153,7 +153,7 @@ static void ask_to_end(struct crew *crew, int signal, pid_t sender)
     }
 }
 
-static void kill_all(struct crew *crew)
+void crew_kill(struct crew *crew)
 {
     if (crew->state == CREW_WORKING && crew->urgency < KILLED) {
         crew->urgency = KILLED;
@@ -173,7 +173,7 @@ static void on_urgency_grows(evutil_socket_t fd, short what, void *argument)
         say("killing the %s still here after %s",
             crew->running > 0 ? "workers that are" : "workers' children that are",
             DURATION(crew->config.launch->options->grace_ms));
-        kill_all(crew);
+        crew_kill(crew);
     } else {
         finish(crew, CREW_STUCK);
     }
@@ -202,7 +202,7 @@ void crew_preempt(struct crew *crew, int signal, pid_t sender)
 {
     /* Schedulers repeat their signals, but a second Ctrl-C is a person out of patience. */
     if (crew->preempted_by != 0 && signal == SIGINT) {
-        kill_all(crew);
+        crew_kill(crew);
         return;
     }
     if (crew->preempted_by == 0) {

@@ -56,6 +56,9 @@ void crew_stop(struct crew *crew, uint32_t delay_ms);
 /* The same, with the signal that the launcher got. Their ends then spend no restart. */
 void crew_preempt(struct crew *crew, int signal, pid_t sender);
 
+/* Kills them at once, with no chance to save. The store hears of no failure. */
+void crew_kill(struct crew *crew);
+
 /* Says that the node's work is over: done, or preempted. `handler` may be NULL. */
 struct link_call *crew_sign_off(struct crew *crew, link_reply_handler *handler, void *context);
 

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "run/process.h"
+#include "run/workers/pause.h"
 #include "run/workers/recipients.h"
 
 enum {
@@ -28,9 +29,11 @@ struct order {
         ORDER_TERMINATE,
         ORDER_SWEEP,
         ORDER_KILL,
+        ORDER_PERMIT,
     } kind;
     int signal;
     pid_t sender;
+    uint64_t until_ms;
     struct assignment assignment;
 };
 
@@ -53,7 +56,14 @@ struct ward {
     bool sweeping, killing;
     pid_t running[MOST_PROCESSES]; /* By local rank; 0 once reaped. */
     struct pids asked;             /* The processes that have been asked to end. */
+    struct pause pause;
 };
+
+/* A stopped process must go on to act on a signal, but not while it has no permit to run. */
+static int waking_signal(const struct ward *ward)
+{
+    return pause_is_on(&ward->pause) ? 0 : SIGCONT;
+}
 
 static void signal_groups(const struct ward *ward, int signal)
 {
@@ -118,7 +128,7 @@ static void sweep(struct ward *ward)
         if (!pids_hold(&ward->asked, recipients.items[i])) {
             pids_add(&ward->asked, recipients.items[i]);
             kill(recipients.items[i], SIGTERM);
-            kill(recipients.items[i], SIGCONT);
+            kill(recipients.items[i], waking_signal(ward));
         }
     }
     free(recipients.items);
@@ -191,7 +201,7 @@ static bool obey(struct ward *ward)
         break;
     case ORDER_TERMINATE:
         pass_on(ward, &order);
-        signal_groups(ward, SIGCONT);
+        signal_groups(ward, waking_signal(ward));
         break;
     case ORDER_SWEEP:
         ward->sweeping = true;
@@ -200,6 +210,9 @@ static bool obey(struct ward *ward)
     case ORDER_KILL:
         ward->killing = true;
         kill(getpid(), SIGCHLD);
+        break;
+    case ORDER_PERMIT:
+        ward->pause.until_ms = order.until_ms;
         break;
     }
     return true;
@@ -216,7 +229,7 @@ static void serve(struct ward *ward)
     struct pollfd sources[] = {{.fd = ward->children, .events = POLLIN},
                                {.fd = ward->orders, .events = POLLIN}};
     for (;;) {
-        if (poll(sources, LENGTH(sources), -1) < 0) {
+        if (poll(sources, LENGTH(sources), pause_enforce(&ward->pause)) < 0) {
             continue;
         }
         if (sources[0].revents != 0) {
@@ -246,6 +259,7 @@ static _Noreturn void keep(const struct launch *launch, int orders, int news)
     struct ward ward = {.launch = launch,
                         .orders = orders,
                         .news = news,
+                        .pause.until_ms = UINT64_MAX,
                         .children = signalfd(-1, &signals, SFD_CLOEXEC)};
     if (ward.children >= 0) {
         serve(&ward);
@@ -400,6 +414,17 @@ void keeper_sweep(struct keeper *keeper)
 void keeper_kill(struct keeper *keeper)
 {
     give(keeper, &(struct order){.kind = ORDER_KILL});
+}
+
+void keeper_permit(struct keeper *keeper, uint64_t until_ms)
+{
+    give(keeper, &(struct order){.kind = ORDER_PERMIT, .until_ms = until_ms});
+}
+
+bool keeper_has_died(const struct keeper *keeper)
+{
+    struct pollfd news = {.fd = keeper->news};
+    return poll(&news, 1, 0) > 0;
 }
 
 void keeper_reap_orphans(const struct keeper *keeper, pid_t store)

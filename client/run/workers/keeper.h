@@ -51,6 +51,11 @@ void keeper_sweep(struct keeper *keeper);
 /* Kills every descendant. */
 void keeper_kill(struct keeper *keeper);
 
+/* Workers run until this time of clock_now_ms(), and are then paused. At first it is UINT64_MAX. */
+void keeper_permit(struct keeper *keeper, uint64_t until_ms);
+
+bool keeper_has_died(const struct keeper *keeper);
+
 /*
  * Reaps the launcher's ended children, but for the keeper and `store`. As a container's first
  * process, the launcher inherits every orphan in it.
