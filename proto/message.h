@@ -11,6 +11,8 @@ enum {
     PROTOCOL_VERSION = 1,
     SESSION_ID_SIZE = 16,
     LONGEST_NAME = 255, /* In bytes: of a job, a host, a topology, a group or a collective. */
+    MOST_MEMBER_WITNESSES = 7,
+    MOST_SPARE_WITNESSES = 4,
     DEFAULT_LEASE_MS = 10 * 1000,
     /*
      * What a store adds to the lease of each session that it has loaded, for the client to give up

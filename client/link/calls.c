@@ -381,6 +381,14 @@ void link_cancel_for(struct link_call *call, uint32_t rank)
     }
 }
 
+void link_wait_forever(struct link_call *call)
+{
+    if (!call->cancelled && !call->too_large && !call->link->broken) {
+        call->timeout_ms = WAIT_FOREVER;
+        event_del(&call->timer);
+    }
+}
+
 void link_forget(struct link_call *call)
 {
     call->handler = NULL;

@@ -253,6 +253,11 @@ void dialer_stop(struct dialer *dialer)
     dialer->lookup = NULL;
 }
 
+void dialer_restart(struct dialer *dialer)
+{
+    pause_for(dialer, 0);
+}
+
 void dialer_free(struct dialer *dialer)
 {
     dialer_stop(dialer);

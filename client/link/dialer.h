@@ -56,8 +56,9 @@ void dialer_referred(struct dialer *dialer, const char *leader);
 /* The socket led to a standing store, which asked for another try because of `reason`. */
 void dialer_turned_away(struct dialer *dialer, const char *reason);
 
-/* Dials no more. */
+/* Dials no more, until it is restarted at the same address. */
 void dialer_stop(struct dialer *dialer);
+void dialer_restart(struct dialer *dialer);
 
 /* The address that is being tried, or was last. */
 const struct address *dialer_address(const struct dialer *dialer);

@@ -191,6 +191,20 @@ static void on_slow_handshake(struct link *link)
                       : "did not answer the connection attempt");
 }
 
+void link_beat(struct link *link)
+{
+    if (!link->ready) {
+        return;
+    }
+    Wire__Ping ping = WIRE__PING__INIT;
+    if (link->handlers.pinging != NULL) {
+        link->handlers.pinging(link->owner, &ping);
+    }
+    link->asked_ms = clock_now_ms();
+    link->ping_id = calls_write_untracked(link, REQUEST(PING, ping, &ping));
+    schedule_pulse(link, beat_ms(link));
+}
+
 static void on_pulse(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
@@ -204,15 +218,15 @@ static void on_pulse(evutil_socket_t fd, short what, void *argument)
         abandon(link, "stopped answering");
         return;
     }
-    Wire__Ping ping = WIRE__PING__INIT;
-    if (link->handlers.pinging != NULL) {
-        link->handlers.pinging(link->owner, &ping);
+    link_beat(link);
+}
+
+static void on_renewed(struct link *link)
+{
+    link->renewed_ms = link->asked_ms;
+    if (link->handlers.renewed != NULL) {
+        link->handlers.renewed(link->owner);
     }
-    Wire__Request request = WIRE__REQUEST__INIT;
-    request.op_case = WIRE__REQUEST__OP_PING;
-    request.ping = &ping;
-    link->ping_id = calls_write_untracked(link, &request);
-    schedule_pulse(link, beat_ms(link));
 }
 
 static void on_hold(struct link *link, uint32_t ms)
@@ -245,6 +259,7 @@ static void on_welcome(struct link *link, const Wire__Welcome *welcome)
     on_hold(link, welcome->hold_ms);
     calls_flush(link);
     schedule_pulse(link, beat_ms(link));
+    on_renewed(link);
     if (link->handlers.welcomed != NULL) {
         link->handlers.welcomed(link->owner, &link->welcome);
     }
@@ -278,6 +293,7 @@ static bool say_hello(struct link *link, Wire__Hello hello)
     hello.store = link->welcome.store;
     bool described = calls_describe(link, &hello);
     if (described) {
+        link->asked_ms = clock_now_ms();
         link->hello_id = calls_write_untracked(link, REQUEST(HELLO, hello, &hello));
         link->awaits_challenge = hello.wants_challenge;
         calls_flush(link);
@@ -323,6 +339,7 @@ static void on_refused(struct link *link, const Wire__Reply *reply)
                   store.chars);
     }
     link->refused_by_private = reply->flag;
+    link->expired = error.status == MUSTER_STALE && !link->ready;
     give_up(link, &error);
 }
 
@@ -349,9 +366,10 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
         on_welcome(link, reply->welcome);
     } else if (reply->id != link->ping_id) {
         calls_on_reply(link, reply);
-    } else if (reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE) {
-        link->excused = true;
-        link->trouble = phrase_of("%s", reply->error->message);
+    } else {
+        link->excused = reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE;
+        link->trouble = phrase_of("%s", link->excused ? reply->error->message : "");
+        on_renewed(link);
     }
 }
 
@@ -552,6 +570,40 @@ void link_free(struct link *link)
     wallet_free(link->wallet);
     free(link->failure);
     free(link);
+}
+
+bool link_has_expired(const struct link *link)
+{
+    return link->expired;
+}
+
+void link_start_over(struct link *link)
+{
+    assert(link->expired);
+    calls_free(link);
+    free(link->failure);
+    link->failure = NULL;
+    link->acks = NULL;
+    link->ack_count = link->ack_capacity = 0;
+    link->broken = link->expired = link->member = link->has_strays = false;
+    random_fill(link->session, sizeof link->session);
+    dialer_restart(&link->dialer);
+}
+
+uint64_t link_renewed_ms(const struct link *link)
+{
+    return link->renewed_ms;
+}
+
+const char *link_excuse(const struct link *link)
+{
+    return link->excused ? link->trouble.chars : NULL;
+}
+
+bool link_found_port_closed(const struct link *link)
+{
+    const char *trouble = link->dialer.trouble;
+    return trouble != NULL && strstr(trouble, dialer_explain(ECONNREFUSED).chars) != NULL;
 }
 
 const struct job_clock *link_clock(const struct link *link)

@@ -42,7 +42,9 @@ struct link_handlers {
     void (*held)(void *owner, uint32_t ms);
     /* A heartbeat is about to leave; the owner may point it at progress to report. */
     void (*pinging)(void *owner, Wire__Ping *ping);
-    /* The session is over for good. Every call, pending or later, fails with this error. */
+    /* The store has answered a hello or a heartbeat; see link_renewed_ms() and link_excuse(). */
+    void (*renewed)(void *owner);
+    /* The session is over. Every call, pending or later, fails with this error. */
     void (*broken)(void *owner, const muster_error *error);
 };
 
@@ -79,8 +81,29 @@ void link_cancel(struct link_call *call);
 /* The same for an arrival of several ranks, of which the world rank `rank` gave up. */
 void link_cancel_for(struct link_call *call, uint32_t rank);
 
+/* Only the store's answer ends the call from now on, however long the store is away. */
+void link_wait_forever(struct link_call *call);
+
 /* The handler will not run. The request itself stands, unless it was cancelled before. */
 void link_forget(struct link_call *call);
+
+/* Whether it broke because the store ended the session while the link was out of touch. */
+bool link_has_expired(const struct link *link);
+
+/* Gives such a link a new session with the same store. Pending calls are dropped unanswered. */
+void link_start_over(struct link *link);
+
+/* Sends the next heartbeat now, if there is a store. */
+void link_beat(struct link *link);
+
+/* The store's count of the lease started no earlier than this, by clock_now_ms(). */
+uint64_t link_renewed_ms(const struct link *link);
+
+/* Why the store, though connected, leaves requests unanswered. NULL unless it does. */
+const char *link_excuse(const struct link *link);
+
+/* Whether the last attempt to connect found that nothing listens at the store's address. */
+bool link_found_port_closed(const struct link *link);
 
 /* The latest welcome, or NULL before the first. */
 const Wire__Welcome *link_welcome(const struct link *link);

@@ -19,7 +19,7 @@ struct link {
     struct job_clock clock;
     bool member;
     bool has_strays; /* What an earlier connection sent may still be on its way. */
-    bool broken, refused_by_private;
+    bool broken, expired, refused_by_private;
     muster_error *failure; /* Why it is broken. NULL without memory. */
 
     struct dialer dialer;
@@ -40,6 +40,7 @@ struct link {
     } at_beat;
     uint32_t silent_ms;
     uint64_t hello_id, ping_id;
+    uint64_t asked_ms, renewed_ms; /* When the latest of those left, and the latest answered. */
 
     uint64_t last_id;
     struct list calls; /* In order of id. */

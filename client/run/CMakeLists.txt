@@ -6,8 +6,10 @@ set_source_files_properties(hook/hook.c PROPERTIES
 )
 
 add_executable(muster-run
+  agent.c
   command.c
   command_line.c
+  decisions.c
   flags.c
   joining.c
   listeners.c
@@ -44,6 +46,8 @@ add_executable(muster-run
   store/choose.c
   store/host.c
   store/probe.c
+  witness/permits.c
+  witness/queries.c
   workers/crew.c
   workers/keeper.c
   workers/pause.c

@@ -1,5 +1,7 @@
 #include "run/joining.h"
 
+#include <errno.h>
+
 #include "base/parse.h"
 #include "link/timer.h"
 #include "run/output/say.h"
@@ -30,7 +32,7 @@ static void on_status(void *context, const Wire__Reply *reply)
         return;
     }
     const Wire__JobStatus *job = reply->status->jobs[0];
-    bool running = strcmp(job->state, "running") == 0;
+    bool running = strcmp(job->state, "running") == 0 || strcmp(job->state, "paused") == 0;
     const struct options *options = joining->launch->options;
     joining->saw_it_live = joining->saw_it_live || (running && any_is_connected(job->members));
     bool spare = running && joining->saw_it_live &&
@@ -40,7 +42,6 @@ static void on_status(void *context, const Wire__Reply *reply)
             job->node_count, PLURAL(job->node_count));
     }
     joining->standing_by = spare;
-    joining->may_renew = joining->may_renew || running;
     if (running && !joining->saw_it_live) {
         say("waiting for the leases of generation %u, whose nodes are all disconnected",
             job->generation);
@@ -76,54 +77,52 @@ static void on_progress_due(evutil_socket_t fd, short what, void *argument)
     schedule_progress(joining);
 }
 
-static void try_joining(struct joining *joining);
-
-static bool should_try_again(struct joining *joining, const Wire__Reply *reply)
-{
-    const Wire__Error *error = reply->error;
-    if (error->code == WIRE__CODE__CONFLICT && joining->node_rank >= 0 &&
-        !options_are_static(joining->launch->options)) {
-        /* torchrun ignores the flag with this backend, so lines that work may repeat a value. */
-        say("note: --node-rank %d is taken, so the store will choose", joining->node_rank);
-        joining->node_rank = -1;
-        return true;
-    }
-    return error->code == WIRE__CODE__TIMEOUT && joining->may_renew;
-}
-
 static void on_answer(void *context, const Wire__Reply *reply)
 {
     struct joining *joining = context;
     joining->join = NULL;
-    if (reply->error != NULL && should_try_again(joining, reply)) {
-        try_joining(joining);
-    } else {
-        joining_stop(joining);
-        joining->answered(joining->owner, reply);
-    }
+    joining->standing_by = joining->standing_by && reply->joined == NULL;
+    joining_stop(joining);
+    joining->answered(joining->owner, reply);
 }
 
-static bool send_join(struct joining *joining)
+/* Empty where the store is on this host, since each of the others has its own way there. */
+static struct phrase witness_host(const struct joining *joining)
+{
+    const char *given = joining->launch->options->local_addr.name;
+    struct endpoint local = link_local_endpoint(joining->link);
+    return given[0] != '\0' || endpoint_is_loopback(&local) ? phrase_of("%s", given)
+                                                            : phrase_ip(ip_port_of(&local).ip);
+}
+
+static bool send_join(struct joining *joining, uint16_t witness_port)
 {
     const struct options *options = joining->launch->options;
     Wire__Master master = master_to_wire(joining->master);
     struct endpoint store = link_peer_endpoint(joining->link);
     struct phrase store_host = phrase_ip(ip_port_of(&store).ip);
     Wire__Index last = WIRE__INDEX__INIT;
-    last.value = (uint32_t)joining->last_node_rank;
+    last.value = (uint32_t)joining->order.last_node;
+    struct phrase own_host = witness_host(joining);
+    Wire__Witness witness = WIRE__WITNESS__INIT;
+    witness.host = own_host.chars;
+    witness.port = witness_port;
     Wire__Launcher launcher = WIRE__LAUNCHER__INIT;
     launcher.min_nodes = options->min_nodes;
     launcher.max_nodes = options->max_nodes;
     launcher.last_call_ms = options->last_call_ms;
     launcher.max_restarts = options->max_restarts;
     launcher.keep_survivors = options->keep_survivors;
-    launcher.last_node_rank = joining->last_node_rank >= 0 ? &last : NULL;
+    launcher.last_node_rank = joining->order.last_node >= 0 ? &last : NULL;
     launcher.role = wire_string(options->role);
     launcher.master = &master;
     launcher.store_host = wire_string(endpoint_is_loopback(&store) ? NULL : store_host.chars);
+    launcher.join_timeout_ms = MAX(options->join_timeout_ms, 1);
+    launcher.run = joining->order.run;
+    launcher.witness = witness_port != 0 ? &witness : NULL;
 
     Wire__Index pin = WIRE__INDEX__INIT;
-    pin.value = (uint32_t)joining->node_rank;
+    pin.value = (uint32_t)joining->order.pin;
     Wire__Join join = WIRE__JOIN__INIT;
     join.host = wire_string(options->environment.host);
     join.topology = wire_string(options->environment.topology);
@@ -131,18 +130,18 @@ static bool send_join(struct joining *joining)
     join.n_attempt = 1;
     join.attempt = (uint64_t *)&options->environment.attempt;
     join.identity = &joining->identity.wire;
-    join.node_rank = joining->node_rank >= 0 ? &pin : NULL;
+    join.node_rank = joining->order.pin >= 0 ? &pin : NULL;
     join.launcher = &launcher;
 
     Wire__Request *request = REQUEST(JOIN, join, &join);
-    request->timeout_ms = options->join_timeout_ms;
+    request->timeout_ms = joining->order.run != 0 ? WAIT_FOREVER : options->join_timeout_ms;
     joining->join = link_send(joining->link, request, on_answer, joining);
     return joining->join != NULL;
 }
 
 static void fail(struct joining *joining, const char *why)
 {
-    Wire__Error error = wire_error(WIRE__CODE__UNAVAILABLE, why);
+    Wire__Error error = wire_error(WIRE__CODE__INVALID, why);
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.error = &error;
     joining_stop(joining);
@@ -151,10 +150,16 @@ static void fail(struct joining *joining, const char *why)
 
 static void offer_and_join(struct joining *joining)
 {
+    struct queries *queries = joining->order.queries;
+    bool loopback_only = link_welcome(joining->link)->is_private &&
+                         master_stays_on_loopback(joining->master, joining->link);
+    uint16_t witness_port = queries != NULL ? queries_listen(queries, loopback_only) : 0;
     struct text why;
-    if (!master_offer(joining->master, joining->link, joining->node_rank, &why)) {
+    if (queries != NULL && witness_port == 0) {
+        fail(joining, PHRASE("cannot open a port for the job's other nodes (%s)", strerror(errno)));
+    } else if (!master_offer(joining->master, joining->link, joining->order.pin, &why)) {
         fail(joining, why.chars);
-    } else if (!send_join(joining)) {
+    } else if (!send_join(joining, witness_port)) {
         fail(joining, "out of memory");
     }
 }
@@ -171,10 +176,11 @@ static void on_store_reached(void *context, const Wire__Reply *reply)
 }
 
 /* A join tells by which address this node reaches the store, so it waits for a connection. */
-static void try_joining(struct joining *joining)
+void joining_start(struct joining *joining, const struct join_order *order)
 {
     uint32_t timeout_ms = joining->launch->options->join_timeout_ms;
-    joining->may_renew = false;
+    joining->order = *order;
+    joining->since_ms = clock_now_ms();
     joining->pause_ms = MIN(FIRST_PAUSE_MS, timeout_ms / 2 + 1);
     schedule_progress(joining);
     if (link_trouble(joining->link) == NULL) {
@@ -207,22 +213,17 @@ void joining_init(struct joining *joining, struct event_base *base, struct link 
                   const struct launch *launch, struct master *master, link_reply_handler *answered,
                   void *owner)
 {
-    *joining = (struct joining){.link = link,
-                                .launch = launch,
-                                .master = master,
-                                .answered = answered,
-                                .owner = owner,
-                                .node_rank = launch->options->node_rank};
+    *joining = (struct joining){
+        .link = link, .launch = launch, .master = master, .answered = answered, .owner = owner};
     read_identity(&joining->identity, launch);
     evtimer_assign(&joining->progress_timer, base, on_progress_due, joining);
 }
 
-void joining_start(struct joining *joining, int last_node_rank)
+void joining_wait_forever(struct joining *joining)
 {
-    joining->last_node_rank = last_node_rank;
-    joining->since_ms = clock_now_ms();
-    joining->standing_by = false;
-    try_joining(joining);
+    if (joining->join != NULL) {
+        link_wait_forever(joining->join);
+    }
 }
 
 void joining_stop(struct joining *joining)

@@ -6,7 +6,14 @@
 #include "link/identity.h"
 #include "link/link.h"
 #include "run/master.h"
+#include "run/witness/queries.h"
 #include "run/workers/worker.h"
+
+struct join_order {
+    int pin, last_node;      /* -1 for none. */
+    uint64_t run;            /* That this launcher is of, or 0. Its wait then has no deadline. */
+    struct queries *queries; /* Where it answers as a witness. NULL if the job needs none. */
+};
 
 struct joining {
     struct link *link;
@@ -16,23 +23,25 @@ struct joining {
     link_reply_handler *answered;
     void *owner;
 
-    int node_rank, last_node_rank; /* -1 for none. */
+    struct join_order order;
     struct link_call *join, *query;
     struct event progress_timer;
     uint64_t since_ms;
     uint32_t pause_ms;
     bool standing_by;
     bool saw_it_live; /* The job has run without us, on a node that was connected. */
-    bool may_renew; /* The job has run without us during this join, so its timeout is no failure. */
 };
 
-/* `answered` gets the store's last word on each joining_start(). */
+/* `answered` gets the store's answer to each joining_start(). */
 void joining_init(struct joining *joining, struct event_base *base, struct link *link,
                   const struct launch *launch, struct master *master, link_reply_handler *answered,
                   void *owner);
 
-/* `last_node_rank` is -1 the first time. If it fails at once, `answered` runs before it returns. */
-void joining_start(struct joining *joining, int last_node_rank);
+/* If it fails at once, `answered` runs before this returns. */
+void joining_start(struct joining *joining, const struct join_order *order);
+
+/* The launcher has turned out to be of a run, so a store that is away does not end its join. */
+void joining_wait_forever(struct joining *joining);
 
 /* `answered` will not run. */
 void joining_stop(struct joining *joining);

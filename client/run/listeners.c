@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
+#include "proto/ip.h"
 #include "proto/socket.h"
 
 enum {
@@ -41,11 +42,18 @@ int listeners_open_everywhere(struct listeners *listeners, uint16_t port)
     if (error == 0) {
         getsockopt(listeners->fds[0], IPPROTO_IPV6, IPV6_V6ONLY, &only_v6,
                    &(socklen_t){sizeof only_v6});
+        port = listeners_port(listeners);
     }
     if ((error != 0 && error != EADDRINUSE) || only_v6 != 0) {
         error = listeners_open_at(listeners, &(struct address){.name = "0.0.0.0", .port = port});
     }
     return error;
+}
+
+uint16_t listeners_port(const struct listeners *listeners)
+{
+    struct endpoint local = socket_local_endpoint(listeners->fds[0]);
+    return ip_port_of(&local).port;
 }
 
 void listeners_close(struct listeners *listeners)

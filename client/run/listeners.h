@@ -14,4 +14,7 @@ int listeners_open(struct listeners *listeners, const struct endpoints *endpoint
 int listeners_open_at(struct listeners *listeners, const struct address *numeric);
 int listeners_open_everywhere(struct listeners *listeners, uint16_t port);
 
+/* Of an open set. */
+uint16_t listeners_port(const struct listeners *listeners);
+
 void listeners_close(struct listeners *listeners);

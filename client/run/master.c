@@ -52,8 +52,7 @@ void master_init(struct master *master, const struct options *options, const str
 
 /* ---- The port ---- */
 
-/* The user has spelt out loopback, and no other host can be of the job. */
-static bool stays_on_loopback(const struct master *master, const struct link *link)
+bool master_stays_on_loopback(const struct master *master, const struct link *link)
 {
     const struct options *options = master->options;
     return master->store->spells_loopback && options->local_addr.name[0] == '\0' &&
@@ -71,8 +70,9 @@ static bool open_port(struct master *master, const struct link *link, uint16_t p
     if (master->reservation < 0) {
         return false;
     }
-    errno = stays_on_loopback(master, link) ? listeners_open_at(&master->listeners, &loopback)
-                                            : listeners_open_everywhere(&master->listeners, port);
+    errno = master_stays_on_loopback(master, link)
+                ? listeners_open_at(&master->listeners, &loopback)
+                : listeners_open_everywhere(&master->listeners, port);
     if (errno != 0) {
         master_release(master);
         return false;

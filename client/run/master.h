@@ -29,6 +29,9 @@ struct master {
 /* Call it once the store is open. It may block for a name lookup. */
 void master_init(struct master *master, const struct options *options, const struct store *store);
 
+/* Whether the user has spelt out loopback, and no other host can be of the job. */
+bool master_stays_on_loopback(const struct master *master, const struct link *link);
+
 /* Opens a port for the next generation. The link must be connected. `pin` is a node rank, or -1. */
 bool master_offer(struct master *master, const struct link *link, int pin, struct text *why);
 

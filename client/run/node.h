@@ -1,4 +1,5 @@
-/* The launcher's life: join, run a generation's workers, follow the store's verdict, and again. */
+/* The launcher's loop: its agent, its signals, and the wait for its private store and last output.
+ */
 #pragma once
 
 #include "run/store/store.h"

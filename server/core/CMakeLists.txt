@@ -33,6 +33,7 @@ add_library(muster_core STATIC
   keys/key_wait.c
   keys/keys.c
   keys/keyspace.c
+  members/absence.c
   members/admission.c
   members/claim.c
   members/generation.c
@@ -41,7 +42,9 @@ add_library(muster_core STATIC
   members/master.c
   members/membership.c
   members/placement.c
+  members/run.c
   members/verdict.c
+  members/witnesses.c
   records/ledger.c
   records/load.c
   records/load_generation.c

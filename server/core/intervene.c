@@ -2,6 +2,7 @@
 
 #include "server/core/job.h"
 #include "server/core/keys/key_wait.h"
+#include "server/core/members/admission.h"
 #include "server/core/members/verdict.h"
 
 /* Such as "evicted by an operator (bad memory)". */
@@ -101,6 +102,7 @@ static void evict_session(struct eviction *eviction, struct session *session)
         record(session->job, EVENT_EVICTED, claim->host,
                PHRASE("%s %s", ESCAPED(claim->host), cause.chars));
     }
+    admission_bar(session->job, claim);
     if (claim->call == NULL) {
         ranks_add_range(&eviction->evicted, claim->first, claim->count);
         Wire__Leave leave = WIRE__LEAVE__INIT;

@@ -56,6 +56,7 @@ static struct job *job_new(struct core *core, const char *name)
     outbox_init(&job->outbox);
     keyspace_init(&job->keys, job, &job->record);
     lobby_init(&job->lobby);
+    absence_init(&job->absence);
     history_init(&job->history);
     table_add(&core->jobs_by_name, &job->by_name, job->name, length);
     list_append(&core->jobs, &job->in_core);
@@ -109,6 +110,8 @@ void job_free(struct job *job)
     record_drop(&job->core->ledger, &job->record);
     timer_cancel(&job->core->timers, &job->ttl);
     timer_cancel(&job->core->timers, &job->hold.end);
+    lobby_free(job);
+    absence_free(job);
     list_remove(&job->outbox.in_core);
     list_remove(&job->in_core);
     table_remove(&job->core->jobs_by_name, &job->by_name);

@@ -2,13 +2,16 @@
 #pragma once
 
 #include "server/core/hold.h"
+#include "server/core/members/absence.h"
 #include "server/core/members/generation.h"
 #include "server/core/members/lobby.h"
+#include "server/core/members/run.h"
 #include "server/core/session.h"
 #include "server/core/status/history.h"
 
 enum {
-    ATTEMPT_PARTS = 4
+    ATTEMPT_PARTS = 4,
+    EVICTIONS_KEPT = 16
 };
 
 struct job {
@@ -30,6 +33,9 @@ struct job {
     uint32_t restarts;
     bool restarting;     /* Its launchers were told to join again. */
     bool lobby_was_lost; /* With a store, since the last generation formed. */
+    struct ending ending;
+    uint64_t evicted[EVICTIONS_KEPT]; /* Identity.process of the latest launchers to be evicted. */
+    struct absence absence;
     struct hold hold;
     struct history history;
 

@@ -184,7 +184,7 @@ void core_receive(struct core *core, struct peer *peer, const Wire__Request *req
         session_goodbye(session);
         return;
     }
-    session->heard_ms = core->now_ms;
+    session_hear(session);
     forget_acknowledged(session, request);
     struct call *known = call_find(session, request->id);
     if (known != NULL) {

@@ -118,6 +118,9 @@ static void on_lease(struct timer *timer)
         uint64_t latest_ms = ends_ms + core->config.limits.handshake_ms;
         ends_ms = MAX(ends_ms, MIN(core->crowded_until_ms, latest_ms));
     }
+    if (ends_ms <= core->now_ms && absence_excuses(session)) {
+        ends_ms = core->now_ms + session->lease_ms;
+    }
     if (ends_ms > core->now_ms) {
         timer_set(&core->timers, timer, ends_ms);
         return;
@@ -204,8 +207,14 @@ void session_attach(struct session *session, struct peer *peer)
     session->budget->connections++;
     session->core->connections++;
     session->peer = peer;
-    session->heard_ms = session->core->now_ms;
     peer->session = session;
+    session_hear(session);
+}
+
+void session_hear(struct session *session)
+{
+    session->heard_ms = session->core->now_ms;
+    absence_on_heard(session);
 }
 
 void session_notify(struct session *session, struct outcome *news)

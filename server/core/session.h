@@ -68,6 +68,9 @@ static inline bool session_is_silent(const struct session *session)
     return session->peer == NULL || session_silent_ms(session) > session->lease_ms / 2;
 }
 
+/* Its client has given a sign of life. */
+void session_hear(struct session *session);
+
 void session_attach(struct session *session, struct peer *peer);
 void session_detach(struct session *session);
 void session_goodbye(struct session *session);

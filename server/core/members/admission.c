@@ -101,7 +101,7 @@ bool admission_settle_attempt(struct job *job, const struct claim *claim,
 bool admission_finds_run(const struct job *job, const struct claim *claim)
 {
     const struct generation *last = job->generation;
-    if ((job_running(job) == NULL && !job->restarting) || claim->last_node != UNPINNED) {
+    if ((job_running(job) == NULL && !job->restarting) || claim->has_run || claim->run != 0) {
         return true;
     }
     if (!verdict_is_open(last)) {
@@ -120,7 +120,8 @@ bool admission_finds_run(const struct job *job, const struct claim *claim)
 bool admission_fits_run(const struct job *job, const struct claim *claim, struct outcome **refusal)
 {
     const struct generation *generation = job->generation;
-    if (identity_is_returning(generation, claim)) {
+    if (identity_is_returning(generation, claim) &&
+        claim->node_pin == generation->claims[claim->last_node]->node_pin) {
         return true;
     }
     struct comparison comparison = {.newcomer = claim, .formed = true};
@@ -156,7 +157,7 @@ static const struct claim *find_rival(const struct job *job, const struct claim 
     const struct lobby *lobby = &job->lobby;
     uint32_t from = (uint32_t)seat_of(claim);
     uint32_t count = seats_needed(claim);
-    if (count > 0 && lobby->seats != NULL &&
+    if (count > 0 && lobby->seats != NULL && from + count <= lobby->seat_count &&
         memchr(lobby->seats + from, SEAT_TAKEN, count) != NULL) {
         LIST_EACH (struct claim, other, &lobby->claims, in_lobby) {
             uint32_t other_from = (uint32_t)seat_of(other);
@@ -222,10 +223,39 @@ static bool run_goes_on(const struct job *job, const struct claim *claim)
            job->generation->terms.launcher && admission_finds_run(job, claim);
 }
 
-bool admission_allows(struct job *job, const struct claim *claim, struct outcome **refusal)
+/* ---- Evictions ---- */
+
+void admission_bar(struct job *job, const struct claim *claim)
 {
-    bool fits = run_goes_on(job, claim) ? admission_fits_run(job, claim, refusal)
-                                        : fits_lobby(job, claim, refusal);
+    if (claim->terms.launcher && claim->identity != NULL) {
+        memmove(job->evicted + 1, job->evicted, sizeof job->evicted - sizeof *job->evicted);
+        job->evicted[0] = claim->identity->process;
+        job_touch(job);
+    }
+}
+
+/* One that was out of touch at the time takes its eviction for the end of a lease. */
+static bool was_evicted(const struct job *job, const struct claim *claim)
+{
+    bool found = false;
+    for (size_t i = 0; i < LENGTH(job->evicted) && claim->identity != NULL; i++) {
+        found = found || (job->evicted[i] != 0 && job->evicted[i] == claim->identity->process);
+    }
+    return found;
+}
+
+bool admission_allows(struct job *job, struct claim *claim, struct outcome **refusal)
+{
+    if (was_evicted(job, claim)) {
+        return REFUSE(refusal, STALE,
+                      "this launcher got evicted by an operator; it is out of job %s",
+                      QUOTED(job->name));
+    }
+    bool goes_on = run_goes_on(job, claim);
+    if (goes_on && claim->run != 0 && find_rival(job, claim) != NULL) {
+        claim->node_pin = UNPINNED; /* It was replaced while it was away, so it is a spare now. */
+    }
+    bool fits = goes_on ? admission_fits_run(job, claim, refusal) : fits_lobby(job, claim, refusal);
     if (!fits || !agrees_with_lobby(job, claim, refusal)) {
         return false;
     }

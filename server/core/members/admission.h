@@ -16,5 +16,8 @@ bool admission_finds_run(const struct job *job, const struct claim *claim);
 /* Whether it is of the job that is running, as a member or a spare. */
 bool admission_fits_run(const struct job *job, const struct claim *claim, struct outcome **refusal);
 
-/* Whether it fits that job, if it is found, and the claims that wait. */
-bool admission_allows(struct job *job, const struct claim *claim, struct outcome **refusal);
+/* Whether it fits that job, if it is found, and the claims that wait. It may lose its pin. */
+bool admission_allows(struct job *job, struct claim *claim, struct outcome **refusal);
+
+/* Keeps the launcher of an evicted claim from coming back. */
+void admission_bar(struct job *job, const struct claim *claim);

@@ -21,6 +21,7 @@ struct terms terms_of(const Wire__Join *join)
         .last_call_ms = launcher->last_call_ms,
         .max_restarts = launcher->max_restarts,
         .keep_survivors = launcher->keep_survivors != 0,
+        .join_timeout_ms = launcher->join_timeout_ms,
     };
 }
 
@@ -60,6 +61,8 @@ struct claim *claim_new(const Wire__Join *join)
         .identity = identity,
         .attempt = join->n_attempt > 0 ? join->attempt[0] : 0,
         .machine = join->machine,
+        .run = join->launcher != NULL ? join->launcher->run : 0,
+        .has_run = join->launcher != NULL && join->launcher->last_node_rank != NULL,
         .count = join->count,
         .rank_pin = join->launcher == NULL ? pin_of(join->rank) : UNPINNED,
         .node_pin = pin_of(join->node_rank),

@@ -14,6 +14,7 @@ struct terms {
     uint32_t min_nodes, max_nodes;
     uint32_t last_call_ms, max_restarts;
     bool keep_survivors;
+    uint32_t join_timeout_ms; /* 0 where a lease is final. */
 };
 
 struct claim {
@@ -27,6 +28,9 @@ struct claim {
     struct master_offer *offer; /* A launcher's, until its generation starts. Else NULL. */
     Wire__Identity *identity;   /* NULL if its join had none. */
     uint64_t attempt, machine;
+    uint64_t run;          /* That a launcher knows itself to be of, or 0. */
+    uint32_t released;     /* As in its latest Ping. */
+    bool has_run;          /* The launcher has been a member. */
     const char *node_name; /* Scratch for placement. */
     uint32_t count;
     int32_t rank_pin, node_pin, local_pin, last_node;
@@ -36,6 +40,9 @@ struct claim {
     uint32_t alive;
     bool finished; /* A launcher that only waits for the verdict. */
     char *cause;   /* Of its latest loss. */
+    bool is_witness;
+    bool given_up;       /* For its silence, so its launcher may not know that it is out. */
+    uint64_t overdue_ms; /* When its lease ran out, if it has not been heard since. Else 0. */
 
     char names[];
 };

@@ -11,6 +11,7 @@
 #include "server/core/members/master.h"
 #include "server/core/members/placement.h"
 #include "server/core/members/verdict.h"
+#include "server/core/members/witnesses.h"
 
 static void sweep(struct generation *generation)
 {
@@ -182,12 +183,17 @@ static void answer_joins(struct generation *generation)
 {
     Wire__Master master;
     bool has_master = master_choose(generation->claims, generation->claim_count, &master);
+    struct witness_list witnesses;
+    witnesses_appoint(generation, &witnesses);
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         struct claim *claim = generation->claims[i];
         Wire__Joined joined = describe_place(generation, claim, claim->first);
         joined.master = has_master ? &master : NULL;
         joined.role_rank = claim->role_rank;
         joined.role_size = claim->role_size;
+        joined.run = generation->run;
+        joined.n_witnesses = witnesses.count;
+        joined.witnesses = witnesses.pointers;
         call_settle(claim->call, outcome_of_place(joined));
         claim->call = NULL;
     }
@@ -200,6 +206,7 @@ static void answer_joins(struct generation *generation)
 void generation_start(struct generation *generation)
 {
     struct job *job = generation->job;
+    run_continue(job, generation);
     if (!job->restarting) {
         job_start_afresh(job);
         if (job->generation != NULL && !identity_keeps_keys(job->generation, generation)) {
@@ -225,6 +232,9 @@ void generation_start(struct generation *generation)
         generation_touch_claim(generation, claim);
     }
     answer_joins(generation);
+    if (generation->run != 0 && job->lobby.claim_count > 0) {
+        verdict_schedule_notice(generation); /* Those that are left over are its spares. */
+    }
     struct phrase formed =
         phrase_of("generation %u: %u rank%s on %u node%s", generation->number, generation->size,
                   PLURAL(generation->size), generation->node_count, PLURAL(generation->node_count));
@@ -356,6 +366,10 @@ static void release_claim(struct generation *generation, struct claim *claim)
     generation_touch_claim(generation, claim);
     generation->present--;
     generation->finished -= claim->finished ? 1 : 0;
+    if (generation->run != 0 && generation->terms.keep_survivors &&
+        generation->verdict == WIRE__NOTICE__VERDICT__RUNNING) {
+        verdict_schedule_notice(generation); /* Nobody must count on it as a witness. */
+    }
 }
 
 static void remove_ranks(struct generation *generation, struct claim *claim,

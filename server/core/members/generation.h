@@ -30,6 +30,7 @@ struct root_cause {
 struct generation {
     struct job *job;
     uint64_t id;
+    uint64_t run; /* The id of its run's first generation. 0 where a lease is final. */
     uint32_t number;
     struct terms terms;
     struct charge charge;
@@ -38,6 +39,7 @@ struct generation {
     struct claim **claims; /* By rank. */
     uint32_t claim_count, node_count;
     uint32_t present, finished; /* Claims that still have a session; those of them that are done. */
+    uint32_t given_up;          /* Claims. */
     struct member *members;
     uint64_t *progress; /* NULL until some is reported. */
     uint32_t size, gone, lost;

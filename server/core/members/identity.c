@@ -212,7 +212,7 @@ bool comparison_admits(const struct comparison *comparison, struct text *why)
 
 /* ---- Earlier generations ---- */
 
-static bool same_process(const struct claim *a, const struct claim *b)
+bool identity_same_process(const struct claim *a, const struct claim *b)
 {
     return a->identity != NULL && b->identity != NULL &&
            a->identity->process == b->identity->process;
@@ -221,7 +221,7 @@ static bool same_process(const struct claim *a, const struct claim *b)
 bool identity_is_returning(const struct generation *generation, const struct claim *claim)
 {
     return generation != NULL && (uint32_t)claim->last_node < generation->claim_count &&
-           same_process(generation->claims[claim->last_node], claim);
+           identity_same_process(generation->claims[claim->last_node], claim);
 }
 
 /* Workers without a launcher tell of no restart, so it has to be recognised. */
@@ -233,7 +233,7 @@ static bool workers_run_on(const struct generation *last, const struct claim *cl
         (claim->identity->step[0] != '\0' && identity_same_scheduler_job(former, claim) &&
          same(former->identity->step, claim->identity->step));
     for (uint32_t i = 0; i < last->claim_count && !same_run; i++) {
-        same_run = same_process(last->claims[i], claim);
+        same_run = identity_same_process(last->claims[i], claim);
     }
     return same_run;
 }

@@ -34,6 +34,8 @@ bool identity_may_supersede(const struct claim *member, const struct claim *newc
 /* Whether both run in one scheduler job, and so can compare how often that was requeued. */
 bool identity_same_scheduler_job(const struct claim *a, const struct claim *b);
 
+bool identity_same_process(const struct claim *a, const struct claim *b);
+
 /* Whether the launcher was a member of `generation`, and is joining again. */
 bool identity_is_returning(const struct generation *generation, const struct claim *claim);
 

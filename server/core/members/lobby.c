@@ -5,8 +5,10 @@
 
 #include "server/core/job.h"
 #include "server/core/members/admission.h"
+#include "server/core/members/identity.h"
 #include "server/core/members/master.h"
 #include "server/core/members/verdict.h"
+#include "server/core/members/witnesses.h"
 #include "server/core/status/diagnosis.h"
 
 static struct claim *first_claim(const struct lobby *lobby)
@@ -34,10 +36,28 @@ static void on_last_call(struct timer *timer)
     lobby_review(job);
 }
 
+static void on_spare_gone(struct timer *timer)
+{
+    struct generation *running = job_running(OWNER(timer, struct job, lobby.spare_gone));
+    if (running != NULL && running->verdict == WIRE__NOTICE__VERDICT__RUNNING) {
+        verdict_schedule_notice(running);
+    }
+}
+
+static void on_restart_deadline(struct timer *timer);
+
 void lobby_init(struct lobby *lobby)
 {
-    *lobby = (struct lobby){.last_call = {.fire = on_last_call}};
+    *lobby = (struct lobby){.last_call = {.fire = on_last_call},
+                            .restart_deadline = {.fire = on_restart_deadline},
+                            .spare_gone = {.fire = on_spare_gone}};
     list_init(&lobby->claims);
+}
+
+void lobby_free(struct job *job)
+{
+    timer_cancel(&job->core->timers, &job->lobby.restart_deadline);
+    timer_cancel(&job->core->timers, &job->lobby.spare_gone);
 }
 
 static void forget_timeout(struct lobby *lobby)
@@ -63,16 +83,29 @@ static void take_out(struct job *job, struct claim *claim, enum seat seat)
     if (lobby->claim_count == 0) {
         reset_last_call(job);
         forget_timeout(lobby);
+        timer_cancel(&job->core->timers, &lobby->restart_deadline);
         free(lobby->seats);
-        lobby_init(lobby);
+        lobby->seats = NULL;
+        lobby->seat_count = lobby->arrivals = 0;
+        lobby->is_next_run = false;
     }
 }
 
 static void withdraw(struct job *job, struct claim *claim)
 {
+    if (job_running(job) != NULL && job->generation->run != 0 && !job->lobby.is_next_run) {
+        timer_set(&job->core->timers, &job->lobby.spare_gone,
+                  job->core->now_ms + claim->session->lease_ms);
+    }
     take_out(job, claim, SEAT_GIVEN_UP);
     claim->session->claim = NULL;
     claim_free(claim);
+}
+
+void lobby_refuse(struct job *job, struct claim *claim, struct outcome *outcome)
+{
+    call_settle(claim->call, outcome);
+    withdraw(job, claim);
 }
 
 void lobby_turn_away(struct job *job, struct outcome *outcome)
@@ -215,21 +248,51 @@ void lobby_describe(const struct job *job, struct ranks *missing, struct text *t
     *missing = absent;
 }
 
+static void describe_timeout(const struct job *job, uint64_t since_ms, struct ranks *missing,
+                             struct text *text)
+{
+    text_add(text, "joining job %s timed out after %s waiting for ", QUOTED(job->name),
+             DURATION(job->core->now_ms - since_ms));
+    lobby_describe(job, missing, text);
+    text_add(text, "; check that every member was started with this store and job name, or raise "
+                   "the timeout");
+}
+
 static struct outcome *timeout_of(struct job *job, const struct call *call)
 {
     if (job->lobby.timeout == NULL) {
         struct ranks missing = {0};
         struct text text = {0};
-        lobby_describe(job, &missing, &text);
-        job->lobby.timeout = outcome_failure(
-            WIRE__CODE__TIMEOUT, &missing,
-            "joining job %s timed out after %s waiting for %s; check that every member was started "
-            "with this store and job name, or raise the timeout",
-            QUOTED(job->name), DURATION(job->core->now_ms - call->since_ms), text.chars);
+        describe_timeout(job, call->since_ms, &missing, &text);
+        job->lobby.timeout = outcome_failure(WIRE__CODE__TIMEOUT, &missing, "%s", text.chars);
         ranks_free(&missing);
         history_note_failure(job, job->lobby.timeout);
     }
     return job->lobby.timeout;
+}
+
+static void start_restart_deadline(struct job *job)
+{
+    job->lobby.restart_since_ms = job->core->now_ms;
+    timer_set(&job->core->timers, &job->lobby.restart_deadline,
+              job->core->now_ms + job->generation->terms.join_timeout_ms);
+}
+
+static void on_restart_deadline(struct timer *timer)
+{
+    struct job *job = OWNER(timer, struct job, lobby.restart_deadline);
+    if (!lobby_is_restart(job)) {
+        return;
+    }
+    if (hold_left_ms(job) > 0) {
+        start_restart_deadline(job);
+        return;
+    }
+    struct ranks missing = {0};
+    struct text text = {0};
+    describe_timeout(job, job->lobby.restart_since_ms, &missing, &text);
+    verdict_on_timeout(job->generation, text.chars, &missing);
+    ranks_free(&missing);
 }
 
 static void interrupt_join(struct call *call, enum interruption why)
@@ -248,9 +311,18 @@ static void interrupt_join(struct call *call, enum interruption why)
 
 static const struct wait_type JOIN_WAIT = {.interrupt = interrupt_join};
 
-static bool has_a_place(const struct claim *claim)
+enum priority {
+    NEWCOMER,
+    HAS_A_PLACE,
+    HAS_A_SEAT,
+};
+
+static enum priority priority_of(const struct claim *claim)
 {
-    return seat_of(claim) != UNPINNED || claim->last_node != UNPINNED || master_is_named(claim);
+    if (seat_of(claim) != UNPINNED) {
+        return HAS_A_SEAT;
+    }
+    return claim->last_node != UNPINNED || master_is_named(claim) ? HAS_A_PLACE : NEWCOMER;
 }
 
 /* Claims that have a place come before the others, so that it is spares who go on waiting. */
@@ -258,11 +330,11 @@ static size_t choose(const struct lobby *lobby, struct claim **chosen, uint64_t 
 {
     const struct terms *terms = &first_claim(lobby)->terms;
     size_t count = 0;
-    for (int favoured = 1; favoured >= 0; favoured--) {
+    for (int priority = HAS_A_SEAT; priority >= NEWCOMER; priority--) {
         LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
             bool fits = terms->launcher ? count < terms->max_nodes
                                         : *size + claim->count <= terms->world_size;
-            if (fits && has_a_place(claim) == (favoured == 1)) {
+            if (fits && (int)priority_of(claim) == priority) {
                 chosen[count++] = claim;
                 *size += claim->count;
             }
@@ -299,6 +371,7 @@ static void form(struct job *job)
     }
     reset_last_call(job);
     forget_timeout(lobby);
+    timer_cancel(&job->core->timers, &lobby->restart_deadline);
     generation_start(generation);
 }
 
@@ -320,7 +393,13 @@ void lobby_review(struct job *job)
     }
     const struct terms *terms = &first_claim(lobby)->terms;
     struct generation *running = job_running(job);
+    if (lobby_is_restart(job) && job->generation->run != 0 &&
+        job->generation->present < job->generation->claim_count &&
+        !timer_is_set(&lobby->restart_deadline)) {
+        start_restart_deadline(job);
+    }
     if (running != NULL) {
+        absence_reconsider(job);
         if (terms->launcher && !lobby->is_next_run && verdict_allows_growth(running) &&
             (running->node_count + lobby->claim_count >= terms->max_nodes ||
              last_call_is_over(job, terms))) {
@@ -336,7 +415,8 @@ void lobby_review(struct job *job)
         }
         return;
     }
-    if (lobby->claim_count < terms->min_nodes) {
+    if (lobby->claim_count < terms->min_nodes ||
+        (lobby_is_restart(job) && !witnesses_have_released(job))) {
         reset_last_call(job);
         return;
     }
@@ -380,9 +460,11 @@ static void recheck_next_run(struct job *job)
     LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
         struct outcome *refusal = NULL;
         if (!admission_fits_run(job, claim, &refusal)) {
-            call_settle(claim->call, refusal);
-            withdraw(job, claim);
+            lobby_refuse(job, claim, refusal);
         }
+    }
+    if (job->generation->run != 0) {
+        verdict_schedule_notice(job->generation);
     }
 }
 
@@ -391,6 +473,36 @@ void lobby_on_member_heard(struct job *job)
     if (job->lobby.is_next_run) {
         recheck_next_run(job);
         lobby_review(job);
+    }
+}
+
+void lobby_on_released(struct job *job, struct claim *claim, uint32_t number)
+{
+    if (number > claim->released) {
+        claim->released = number;
+        lobby_review(job);
+    }
+}
+
+/* Tells a launcher which run it is of, and the others of a new witness. */
+static void introduce(struct job *job, struct claim *claim)
+{
+    struct generation *last = job->generation;
+    bool is_returning = identity_is_returning(last, claim);
+    struct claim *former = is_returning ? last->claims[claim->last_node] : NULL;
+    if (former == NULL) {
+        claim->last_node = UNPINNED; /* Its place in an older generation has gone to another. */
+    } else if (former->given_up && former->is_witness && job->restarting) {
+        former->given_up = false; /* It knows now, so it is as good a witness as one that left. */
+        last->given_up--;
+        generation_touch_claim(last, former);
+    }
+    if (witnesses_include_latest_spare(job)) {
+        verdict_schedule_notice(last);
+    } else if (former == NULL || former->given_up) {
+        struct outcome *news = verdict_notice(last, NULL);
+        session_notify(claim->session, news);
+        outcome_drop(news);
     }
 }
 
@@ -419,4 +531,10 @@ void lobby_enter(struct call *call, struct claim *claim, uint32_t timeout_ms)
     session->claim = claim;
     call_park(call, &JOIN_WAIT, claim, timeout_ms);
     history_note_join(session->job, claim);
+    session_hear(session);
+    const struct generation *last = session->job->generation;
+    if (!is_next_run && last != NULL && last->run != 0 &&
+        (!last->retired || session->job->restarting)) {
+        introduce(session->job, claim);
+    }
 }

@@ -40,9 +40,14 @@ struct lobby {
     struct timer last_call;
     bool last_call_over;
     struct outcome *timeout; /* Good until another claim arrives. */
+
+    struct timer restart_deadline; /* The whole run's, so that its launchers all end alike. */
+    uint64_t restart_since_ms;
+    struct timer spare_gone; /* A spare that only reconnects must stay a witness. */
 };
 
 void lobby_init(struct lobby *lobby);
+void lobby_free(struct job *job);
 
 /* Whether the claims that wait are for the next generation of a run that has had one. */
 bool lobby_is_restart(const struct job *job);
@@ -55,6 +60,12 @@ void lobby_on_member_heard(struct job *job);
 
 /* Forms the next generation, or ends the current one to grow it, if the time has come. */
 void lobby_review(struct job *job);
+
+/* Takes note of a waiting launcher's Ping.released. */
+void lobby_on_released(struct job *job, struct claim *claim, uint32_t number);
+
+/* Answers and removes one claim. Gives up the caller's share of `outcome`. */
+void lobby_refuse(struct job *job, struct claim *claim, struct outcome *outcome);
 
 /* Answers and removes every claim. */
 void lobby_turn_away(struct job *job, struct outcome *outcome);

@@ -5,8 +5,10 @@ struct master_offer *master_offer_new(const Wire__Launcher *launcher)
     const Wire__Master *given = launcher->master;
     size_t host_size = strlen(given->host) + 1;
     size_t store_host_size = strlen(launcher->store_host) + 1;
+    const char *witness_host = launcher->witness != NULL ? launcher->witness->host : "";
+    size_t witness_host_size = strlen(witness_host) + 1;
     struct master_offer *offer =
-        malloc(sizeof *offer + host_size + store_host_size + given->secret.len);
+        malloc(sizeof *offer + host_size + store_host_size + witness_host_size + given->secret.len);
     if (offer == NULL) {
         return NULL;
     }
@@ -15,8 +17,12 @@ struct master_offer *master_offer_new(const Wire__Launcher *launcher)
     offer->master.named = given->named;
     offer->master.host = memcpy(offer->bytes, given->host, host_size);
     offer->store_host = memcpy(offer->bytes + host_size, launcher->store_host, store_host_size);
+    wire__witness__init(&offer->witness);
+    offer->witness.host =
+        memcpy(offer->store_host + store_host_size, witness_host, witness_host_size);
+    offer->witness.port = launcher->witness != NULL ? launcher->witness->port : 0;
     if (given->secret.len > 0) {
-        void *secret = offer->store_host + store_host_size;
+        void *secret = offer->witness.host + witness_host_size;
         offer->master.secret =
             wire_bytes(memcpy(secret, given->secret.data, given->secret.len), given->secret.len);
     }

@@ -7,10 +7,11 @@ enum {
     LONGEST_MASTER_SECRET = 32
 };
 
-/* A copy of a join's Launcher.master and Launcher.store_host, in one allocation. */
+/* A copy of a join's Launcher.master, store_host and witness, in one allocation. */
 struct master_offer {
     Wire__Master master;
     char *store_host;
+    Wire__Witness witness; /* Its port is 0 if there is none. */
     char bytes[];
 };
 

@@ -23,7 +23,8 @@ static bool check_launcher(const Wire__Launcher *launcher, struct text *why)
         return text_fail(why, "a master's host has at most %d bytes, and its secret %d",
                          LONGEST_NAME, LONGEST_MASTER_SECRET);
     }
-    return true;
+    return launcher->witness == NULL || strlen(launcher->witness->host) <= LONGEST_NAME ||
+           text_fail(why, "a witness's host has at most %d bytes", LONGEST_NAME);
 }
 
 static bool check_sizes(const Wire__Join *join, struct text *why)
@@ -92,7 +93,8 @@ void membership_join(struct call *call, const Wire__Request *request)
     }
     struct outcome *refusal = NULL;
     struct claim *claim = claim_new(request->join);
-    if (claim == NULL || !admission_settle_attempt(job, claim, attempt, &refusal)) {
+    if (claim == NULL || run_has_ended(job, claim, &refusal) ||
+        !admission_settle_attempt(job, claim, attempt, &refusal)) {
         claim_free(claim);
         call_settle(call, refusal);
         return;
@@ -103,7 +105,13 @@ void membership_join(struct call *call, const Wire__Request *request)
     session_notify(session, NULL);
     session->fenced = false;
     session_touch(session);
-    lobby_enter(call, claim, request->timeout_ms);
+    /* Leaving may have ended the run. */
+    if (run_has_ended(job, claim, &refusal)) {
+        claim_free(claim);
+        call_settle(call, refusal);
+    } else {
+        lobby_enter(call, claim, request->timeout_ms);
+    }
     lobby_review(job);
 }
 
@@ -309,9 +317,13 @@ void membership_ping(struct call *call, const Wire__Request *request)
 {
     const Wire__Ping *ping = request->ping;
     const struct session *session = call_session(call);
-    const struct claim *claim = session->claim;
+    struct claim *claim = session->claim;
     call_succeed(call);
-    if (claim == NULL || claim->call != NULL) {
+    if (claim == NULL) {
+        return;
+    }
+    if (claim->call != NULL) {
+        lobby_on_released(session->job, claim, ping->released);
         return;
     }
     lobby_on_member_heard(session->job);

@@ -1,6 +1,7 @@
 #include "server/core/members/verdict.h"
 
 #include "server/core/job.h"
+#include "server/core/members/witnesses.h"
 
 #define RUNNING WIRE__NOTICE__VERDICT__RUNNING
 #define RESTART WIRE__NOTICE__VERDICT__RESTART
@@ -43,13 +44,22 @@ static void set_cause(struct generation *generation, const char *text, const str
     }
 }
 
-static void tell_members(struct generation *generation)
+void verdict_schedule_notice(struct generation *generation)
 {
     generation->news_due = true;
     generation_schedule_sweep(generation);
 }
 
-static struct outcome *encode_notice(const struct generation *generation, Wire__Error *error)
+static void list_gone_nodes(const struct generation *generation, struct ranks *nodes)
+{
+    for (uint32_t i = 0; i < generation->claim_count && generation->terms.keep_survivors; i++) {
+        if (generation->claims[i]->session == NULL) {
+            ranks_add(nodes, generation->claims[i]->node);
+        }
+    }
+}
+
+struct outcome *verdict_notice(const struct generation *generation, Wire__Error *error)
 {
     const struct root_cause *cause = &generation->cause;
     struct ranks lost = {0};
@@ -71,44 +81,44 @@ static struct outcome *encode_notice(const struct generation *generation, Wire__
                                           : wire_bytes(NULL, 0);
     notice.aborted = generation->aborted != NULL;
     notice.restarts = generation->job->restarts;
+
+    struct ranks gone = {0};
+    list_gone_nodes(generation, &gone);
+    Wire__Ranks gone_nodes = wire_ranks(&gone);
+    struct witness_list spares;
+    witnesses_among_spares(generation->job, &spares);
+    if (generation->run != 0) {
+        notice.run = generation->run;
+        notice.number = generation->number;
+        notice.awaited = wire_string(generation->job->absence.report);
+        notice.gone_nodes = &gone_nodes;
+        notice.n_witnesses = spares.count;
+        notice.witnesses = spares.pointers;
+    }
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.notice = &notice;
     reply.error = error;
     struct outcome *outcome = outcome_of(&reply);
+    ranks_free(&gone);
     ranks_free(&lost);
     return outcome;
 }
 
 void verdict_announce(struct generation *generation)
 {
-    struct outcome *news = encode_notice(generation, NULL);
+    const struct lobby *lobby = &generation->job->lobby;
+    struct outcome *news = verdict_notice(generation, NULL);
     for (uint32_t i = 0; i < generation->claim_count && news != NULL; i++) {
         if (generation->claims[i]->session != NULL) {
             session_notify(generation->claims[i]->session, news);
         }
     }
+    LIST_EACH (struct claim, spare, &lobby->claims, in_lobby) {
+        if (news != NULL && generation->run != 0 && !lobby->is_next_run) {
+            session_notify(spare->session, news);
+        }
+    }
     outcome_drop(news);
-}
-
-/* A spare shares the job's outcome, but not a success in which it could never have had a part. */
-static void dismiss_spares(struct generation *generation)
-{
-    const struct terms *terms = &generation->terms;
-    const char *name = generation->job->name;
-    bool usable =
-        !terms->keep_survivors && (terms->max_restarts > 0 || terms->min_nodes < terms->max_nodes);
-    struct phrase message = phrase_of("job %s ended while this node was a spare", QUOTED(name));
-    Wire__Error error = wire_error(WIRE__CODE__STALE, message.chars);
-    struct outcome *outcome =
-        usable || generation->verdict != SUCCEEDED
-            ? encode_notice(generation, &error)
-            : outcome_failure(WIRE__CODE__STALE, NULL,
-                              "this launcher's program never ran: job %s was full, has ended, and "
-                              "had no restart that could have used a spare; if this is another "
-                              "job, give it a name of its own",
-                              QUOTED(name));
-    lobby_turn_away(generation->job, outcome);
-    outcome_drop(outcome);
 }
 
 static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
@@ -135,10 +145,11 @@ static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
     job->restarting = verdict == RESTART;
     generation_touch(generation);
     job_touch(job);
-    tell_members(generation);
+    verdict_schedule_notice(generation);
     if (generation->terms.launcher && verdict != RESTART && !job->lobby.is_next_run) {
-        dismiss_spares(generation);
+        run_dismiss_lobby(job);
     }
+    absence_reconsider(job);
 }
 
 static void decide_on_loss(struct generation *generation)
@@ -186,7 +197,7 @@ void verdict_on_loss(struct generation *generation, const struct claim *claim,
     if (generation->verdict != RUNNING) {
         return;
     }
-    tell_members(generation);
+    verdict_schedule_notice(generation);
     if (generation->cause.text == NULL) {
         blame(generation, claim, ranks, leave);
     }
@@ -238,12 +249,18 @@ void verdict_on_abort(struct generation *generation, int32_t rank, const char *m
     generation->aborted =
         aborted != NULL ? aborted : outcome_share(generation->job->core->no_memory);
     generation_touch(generation);
-    tell_members(generation);
+    verdict_schedule_notice(generation);
     if (verdict_is_open(generation)) {
         set_cause(generation, text.chars, &ranks);
         decide(generation, FAILED);
     }
     ranks_free(&ranks);
+}
+
+void verdict_on_timeout(struct generation *generation, const char *cause, const struct ranks *ranks)
+{
+    set_cause(generation, cause, ranks);
+    decide(generation, FAILED);
 }
 
 void verdict_on_fence(struct generation *generation, const char *cause)

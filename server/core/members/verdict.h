@@ -21,10 +21,18 @@ void verdict_on_growth(struct generation *generation, const struct claim *newcom
 void verdict_on_abort(struct generation *generation, int32_t rank, const char *message);
 void verdict_on_fence(struct generation *generation, const char *cause);
 
+/* The job has waited for a node, or for a restart, as long as it may. */
+void verdict_on_timeout(struct generation *generation, const char *cause,
+                        const struct ranks *ranks);
+
 /* Every node that is still present has finished its work. */
 void verdict_on_finish(struct generation *generation);
 
-/* Sends every member the current notice. */
+/* The current notice, with an `error` unless that is NULL. NULL without memory. */
+struct outcome *verdict_notice(const struct generation *generation, Wire__Error *error);
+
+/* Sends that to every member and spare: now, or with the next sweep. */
 void verdict_announce(struct generation *generation);
+void verdict_schedule_notice(struct generation *generation);
 
 void root_cause_free(struct root_cause *cause);

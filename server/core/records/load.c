@@ -158,6 +158,13 @@ static bool load_job(struct loader *loader, const void *message, void *context)
     memcpy(job->attempt, stored->attempt, sizeof job->attempt);
     job->restarts = stored->restarts;
     job->restarting = stored->restarting;
+    for (size_t i = 0; i < MIN(stored->n_evicted, EVICTIONS_KEPT); i++) {
+        job->evicted[i] = stored->evicted[i];
+    }
+    if (stored->ending != NULL) {
+        job->ending = (struct ending){stored->ending->run, stored->ending->verdict,
+                                      stored->ending->exit_code};
+    }
     hold_restore(job, stored->hold_ms);
     job->lobby_was_lost = stored->restarting;
     job->keys.erased_revision = stored->erased_revision;

@@ -76,6 +76,9 @@ static bool load_claim(struct loader *loader, const void *message, void *context
     claim->local_rank = stored->local_rank;
     claim->local_size = stored->local_size;
     claim->finished = stored->finished;
+    claim->is_witness = stored->is_witness;
+    claim->given_up = stored->given_up;
+    generation->given_up += claim->given_up ? 1 : 0;
     claim->record = RECORD(CLAIM, &generation->record);
     loader_adopt(loader, &claim->record);
     seat_members(generation, claim, stored->members.data);
@@ -268,6 +271,7 @@ static bool fill_generation(struct loader *loader, const Stored__Generation *sto
     join.launcher = stored->launcher;
     generation->terms = terms_of(&join);
     generation->id = stored->id;
+    generation->run = stored->run;
     generation->number = stored->number;
     generation->threads = MAX(stored->threads, 1);
     generation->threads_settled = stored->threads > 0;

@@ -165,6 +165,15 @@ static void save_job(struct writer *writer, struct record *record)
     stored.restarting = job->restarting;
     stored.hold_ms = job->hold.ms;
     stored.erased_revision = job->keys.erased_revision;
+    stored.evicted = job->evicted;
+    while (stored.n_evicted < EVICTIONS_KEPT && job->evicted[stored.n_evicted] != 0) {
+        stored.n_evicted++;
+    }
+    Stored__Ending ending = STORED__ENDING__INIT;
+    ending.run = job->ending.run;
+    ending.verdict = job->ending.verdict;
+    ending.exit_code = job->ending.exit_code;
+    stored.ending = ending.run != 0 ? &ending : NULL;
     put(writer, record, &stored.base);
 }
 
@@ -191,6 +200,7 @@ static void save_generation(struct writer *writer, struct record *record)
     launcher.last_call_ms = terms->last_call_ms;
     launcher.max_restarts = terms->max_restarts;
     launcher.keep_survivors = terms->keep_survivors;
+    launcher.join_timeout_ms = terms->join_timeout_ms;
 
     const struct blob *detail = generation->cause.detail;
     Wire__Ranks culprits = wire_ranks(&generation->cause.ranks);
@@ -205,6 +215,7 @@ static void save_generation(struct writer *writer, struct record *record)
     Stored__Outcome aborted;
     Stored__Generation stored = STORED__GENERATION__INIT;
     stored.id = generation->id;
+    stored.run = generation->run;
     stored.number = generation->number;
     stored.world_size = terms->world_size;
     stored.launcher = terms->launcher ? &launcher : NULL;
@@ -262,6 +273,8 @@ static void save_claim(struct writer *writer, struct record *record)
     stored.role = wire_string(claim->role);
     stored.identity = claim->identity;
     stored.attempt = claim->attempt;
+    stored.is_witness = claim->is_witness;
+    stored.given_up = claim->given_up;
     put(writer, record, &stored.base);
 }
 

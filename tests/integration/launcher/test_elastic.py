@@ -162,9 +162,9 @@ except muster.Error as error:
     assert {each.wait_for_output(r"count 1 (\d+)")[1] for each in (a, c)} == {"1", "2"}
     launchers.release("late")
     b.send_signal(signal.SIGCONT)
-    assert "lease" in b.finish(1).err
-    assert b.out.count("count") == 1
+    b.wait_for_output("standing by as a spare")
     launchers.release("go")
+    assert b.finish().out.count("count") == 1
     assert all(each.finish().out.endswith("count 1 2\n") for each in (a, c))
 
 

@@ -57,7 +57,7 @@ def test_each_intervention_outlasts_a_crash_of_the_store(processes, tmp_path):
         store.ctl("evict", "job", "node1")
         store.crash_and_restart()
         job.launchers[1].send_signal(signal.SIGCONT)
-        assert "an operator put it out" in job.launchers[1].finish(code=1).err
+        assert "evicted by an operator" in job.launchers[1].finish(code=1).err
         status = store.wait_for_job("job", lambda job: job["waiting"])
         assert status["diagnosis"]["summary"].endswith("from node0; not back: node1")
 
