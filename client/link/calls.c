@@ -381,12 +381,19 @@ void link_cancel_for(struct link_call *call, uint32_t rank)
     }
 }
 
-void link_wait_forever(struct link_call *call)
+bool link_amend(struct link_call *call, const Wire__Request *request)
 {
+    struct blob *body = encode(call->link, request);
+    if (body == NULL) {
+        return false;
+    }
+    blob_drop(call->body);
+    call->body = body;
     if (!call->cancelled && !call->too_large && !call->link->broken) {
         call->timeout_ms = WAIT_FOREVER;
         event_del(&call->timer);
     }
+    return true;
 }
 
 void link_forget(struct link_call *call)

@@ -258,7 +258,7 @@ static void on_welcome(struct link *link, const Wire__Welcome *welcome)
     wallet_doubt_tls(link->wallet);
     on_hold(link, welcome->hold_ms);
     calls_flush(link);
-    schedule_pulse(link, beat_ms(link));
+    schedule_pulse(link, clock_left_ms(link->asked_ms + beat_ms(link)));
     on_renewed(link);
     if (link->handlers.welcomed != NULL) {
         link->handlers.welcomed(link->owner, &link->welcome);

@@ -81,8 +81,8 @@ void link_cancel(struct link_call *call);
 /* The same for an arrival of several ranks, of which the world rank `rank` gave up. */
 void link_cancel_for(struct link_call *call, uint32_t rank);
 
-/* Only the store's answer ends the call from now on, however long the store is away. */
-void link_wait_forever(struct link_call *call);
+/* What is resent from now on is `request`, and it has no deadline. False without memory. */
+bool link_amend(struct link_call *call, const Wire__Request *request);
 
 /* The handler will not run. The request itself stands, unless it was cancelled before. */
 void link_forget(struct link_call *call);

@@ -1,7 +1,6 @@
 #include "run/agent.h"
 
 #include "link/timer.h"
-#include "run/decisions.h"
 #include "run/joining.h"
 #include "run/output/error_file.h"
 #include "run/output/say.h"
@@ -25,7 +24,7 @@ struct agent {
     struct crew *crew; /* NULL between generations. */
     uint32_t attempts;
     uint64_t permit_ms; /* As the keeper has it. */
-    bool is_signing_off, had_workers;
+    bool is_signing_off;
 
     /* What has been said. */
     bool said_outage, said_pause, said_awaited;
@@ -196,9 +195,7 @@ static void on_noticed(void *owner, const Wire__Notice *notice)
     } else if (news == NEWS_SUCCEEDED) {
         on_decided(agent);
     }
-    if (agent->decisions.permits.run != 0) {
-        joining_wait_forever(&agent->joining);
-    }
+    joining_learn_run(&agent->joining, agent->decisions.permits.run);
     schedule_step(agent);
 }
 
@@ -405,7 +402,6 @@ static void end_generation(struct agent *agent)
 
 static void leave(struct agent *agent)
 {
-    agent->had_workers = agent->crew != NULL;
     end_generation(agent);
     master_release(&agent->master);
     queries_free(agent->queries);
@@ -556,15 +552,9 @@ void agent_resume_output(struct agent *agent)
     }
 }
 
-struct agent_outcome agent_outcome(const struct agent *agent)
+const struct decisions *agent_decisions(const struct agent *agent)
 {
-    const struct decisions *decisions = &agent->decisions;
-    return (struct agent_outcome){
-        .has_left = decisions->has_left,
-        .exit_code = decisions->exit_code != UNDECIDED ? decisions->exit_code : EXIT_FAILURE,
-        .signalled = decisions->signalled,
-        .had_workers = agent->had_workers,
-    };
+    return &agent->decisions;
 }
 
 /* ---- Starting ---- */

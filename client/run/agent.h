@@ -6,6 +6,7 @@
 
 #include <event2/event.h>
 
+#include "run/decisions.h"
 #include "run/store/store.h"
 #include "run/workers/keeper.h"
 
@@ -32,10 +33,4 @@ void agent_on_keeper_died(struct agent *agent);
 void agent_give_up(struct agent *agent, const char *reason);
 void agent_resume_output(struct agent *agent);
 
-struct agent_outcome {
-    bool has_left;
-    int exit_code;
-    bool signalled, had_workers; /* When it left. */
-};
-
-struct agent_outcome agent_outcome(const struct agent *agent);
+const struct decisions *agent_decisions(const struct agent *agent);

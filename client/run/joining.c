@@ -95,7 +95,8 @@ static struct phrase witness_host(const struct joining *joining)
                                                             : phrase_ip(ip_port_of(&local).ip);
 }
 
-static bool send_join(struct joining *joining, uint16_t witness_port)
+/* Or amends the one that has been sent. */
+static bool send_join(struct joining *joining)
 {
     const struct options *options = joining->launch->options;
     Wire__Master master = master_to_wire(joining->master);
@@ -106,7 +107,7 @@ static bool send_join(struct joining *joining, uint16_t witness_port)
     struct phrase own_host = witness_host(joining);
     Wire__Witness witness = WIRE__WITNESS__INIT;
     witness.host = own_host.chars;
-    witness.port = witness_port;
+    witness.port = joining->witness_port;
     Wire__Launcher launcher = WIRE__LAUNCHER__INIT;
     launcher.min_nodes = options->min_nodes;
     launcher.max_nodes = options->max_nodes;
@@ -119,7 +120,7 @@ static bool send_join(struct joining *joining, uint16_t witness_port)
     launcher.store_host = wire_string(endpoint_is_loopback(&store) ? NULL : store_host.chars);
     launcher.join_timeout_ms = MAX(options->join_timeout_ms, 1);
     launcher.run = joining->order.run;
-    launcher.witness = witness_port != 0 ? &witness : NULL;
+    launcher.witness = witness.port != 0 ? &witness : NULL;
 
     Wire__Index pin = WIRE__INDEX__INIT;
     pin.value = (uint32_t)joining->order.pin;
@@ -134,6 +135,9 @@ static bool send_join(struct joining *joining, uint16_t witness_port)
     join.launcher = &launcher;
 
     Wire__Request *request = REQUEST(JOIN, join, &join);
+    if (joining->join != NULL) {
+        return link_amend(joining->join, request);
+    }
     request->timeout_ms = joining->order.run != 0 ? WAIT_FOREVER : options->join_timeout_ms;
     joining->join = link_send(joining->link, request, on_answer, joining);
     return joining->join != NULL;
@@ -153,13 +157,13 @@ static void offer_and_join(struct joining *joining)
     struct queries *queries = joining->order.queries;
     bool loopback_only = link_welcome(joining->link)->is_private &&
                          master_stays_on_loopback(joining->master, joining->link);
-    uint16_t witness_port = queries != NULL ? queries_listen(queries, loopback_only) : 0;
+    joining->witness_port = queries != NULL ? queries_listen(queries, loopback_only) : 0;
     struct text why;
-    if (queries != NULL && witness_port == 0) {
+    if (queries != NULL && joining->witness_port == 0) {
         fail(joining, PHRASE("cannot open a port for the job's other nodes (%s)", strerror(errno)));
     } else if (!master_offer(joining->master, joining->link, joining->order.pin, &why)) {
         fail(joining, why.chars);
-    } else if (!send_join(joining, witness_port)) {
+    } else if (!send_join(joining)) {
         fail(joining, "out of memory");
     }
 }
@@ -219,10 +223,13 @@ void joining_init(struct joining *joining, struct event_base *base, struct link 
     evtimer_assign(&joining->progress_timer, base, on_progress_due, joining);
 }
 
-void joining_wait_forever(struct joining *joining)
+void joining_learn_run(struct joining *joining, uint64_t run)
 {
-    if (joining->join != NULL) {
-        link_wait_forever(joining->join);
+    if (joining->join != NULL && joining->order.run != run && link_trouble(joining->link) == NULL) {
+        joining->order.run = run;
+        if (!send_join(joining)) {
+            fail(joining, "out of memory");
+        }
     }
 }
 

@@ -24,6 +24,7 @@ struct joining {
     void *owner;
 
     struct join_order order;
+    uint16_t witness_port;
     struct link_call *join, *query;
     struct event progress_timer;
     uint64_t since_ms;
@@ -40,8 +41,8 @@ void joining_init(struct joining *joining, struct event_base *base, struct link 
 /* If it fails at once, `answered` runs before this returns. */
 void joining_start(struct joining *joining, const struct join_order *order);
 
-/* The launcher has turned out to be of a run, so a store that is away does not end its join. */
-void joining_wait_forever(struct joining *joining);
+/* A join that has to be resent is then for this run alone, and outlasts a store that is away. */
+void joining_learn_run(struct joining *joining, uint64_t run);
 
 /* `answered` will not run. */
 void joining_stop(struct joining *joining);

@@ -25,7 +25,7 @@ struct node {
 
 static void end_if_done(const struct node *node)
 {
-    if (agent_outcome(node->agent).has_left && node->store->pid == 0 && sinks_empty()) {
+    if (agent_decisions(node->agent)->has_left && node->store->pid == 0 && sinks_empty()) {
         event_base_loopbreak(node->base);
     }
 }
@@ -52,7 +52,7 @@ static void on_signal(evutil_socket_t fd, short what, void *argument)
             keeper_forward(node->keeper, signal, (pid_t)info.ssi_pid);
         } else if (signal == SIGCHLD) {
             on_child_changed(node);
-        } else if (agent_outcome(node->agent).has_left) {
+        } else if (agent_decisions(node->agent)->has_left) {
             event_base_loopbreak(node->base);
         } else {
             agent_preempt(node->agent, signal, (pid_t)info.ssi_pid);
@@ -77,11 +77,11 @@ static void on_left(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct node *node = argument;
-    struct agent_outcome outcome = agent_outcome(node->agent);
+    const struct decisions *decisions = agent_decisions(node->agent);
     timer_start(&node->wait_timer, QUIET_WAIT_MS);
-    if (outcome.signalled) {
+    if (decisions->signalled) {
         /* Other nodes need our store through their own grace period, if they have workers. */
-        uint32_t parting_ms = outcome.had_workers ? node->launch->options->grace_ms : 0;
+        uint32_t parting_ms = decisions->generation != 0 ? node->launch->options->grace_ms : 0;
         timer_start(&node->parting_timer, MAX(parting_ms, SHORTEST_PARTING_MS));
     }
     end_if_done(node);
@@ -130,11 +130,11 @@ static int run(struct node *node)
     }
     event_base_dispatch(node->base);
     sinks_stop();
-    exit_code = agent_outcome(node->agent).exit_code;
+    exit_code = agent_decisions(node->agent)->exit_code;
     agent_free(node->agent);
     event_del(&node->signals);
     close(signals);
-    return exit_code;
+    return exit_code != UNDECIDED ? exit_code : EXIT_FAILURE;
 }
 
 int node_run(const struct launch *launch, struct keeper *keeper, struct store *store)

@@ -113,7 +113,7 @@ struct outcome *outcome_of_slots(struct slots *slots)
     return outcome_new((struct outcome){.slots = kept});
 }
 
-struct outcome *outcome_of_places(struct place *places, size_t count)
+struct outcome *outcome_of_places(struct group_place *places, size_t count)
 {
     return outcome_new((struct outcome){.places = places, .place_count = count});
 }
@@ -175,8 +175,8 @@ static struct blob *render_slots(const struct slots *slots, const uint32_t *want
     return message_encode(&reply.base);
 }
 
-static struct blob *render_places(const struct place *all, const uint32_t *ranks, size_t count,
-                                  struct arena *arena)
+static struct blob *render_places(const struct group_place *all, const uint32_t *ranks,
+                                  size_t count, struct arena *arena)
 {
     Wire__Places places = WIRE__PLACES__INIT;
     places.n_groups = places.n_ranks = places.n_sizes = count;

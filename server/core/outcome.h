@@ -27,7 +27,7 @@ void slots_sort(struct slots *slots);
 void slots_free(struct slots *slots);
 
 /* Where a split put one rank. Group 0 means nowhere. */
-struct place {
+struct group_place {
     uint64_t group;
     uint32_t rank, size;
 };
@@ -37,8 +37,8 @@ struct outcome {
     size_t owners;
     Wire__Code code;
     struct blob *body;
-    struct slots *slots;  /* Sorted. */
-    struct place *places; /* By rank in the parent group. */
+    struct slots *slots;        /* Sorted. */
+    struct group_place *places; /* By rank in the parent group. */
     size_t place_count;
     struct charge charge;
 
@@ -57,7 +57,7 @@ struct outcome *outcome_failure(Wire__Code code, const struct ranks *culprits, c
 
 /* These take over their argument's memory, even on failure. */
 struct outcome *outcome_of_slots(struct slots *slots);
-struct outcome *outcome_of_places(struct place *places, size_t count);
+struct outcome *outcome_of_places(struct group_place *places, size_t count);
 
 /*
  * Counts its memory, unless somebody does already. An encoded reply is counted until the last

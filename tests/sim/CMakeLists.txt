@@ -1,22 +1,38 @@
-add_library(muster_sim OBJECT client.c collectives.c keys.c main.c network.c sim.c store.c workload.c)
+add_library(muster_sim OBJECT client.c collectives.c keys.c main.c network.c runner.c sim.c
+  store.c workload.c)
 target_link_libraries(muster_sim PUBLIC muster_standin_journal)
 
-function(simulator name)
+set(run ${PROJECT_SOURCE_DIR}/client/run)
+add_library(muster_sim_agent STATIC
+  ${run}/agent.c ${run}/decisions.c ${run}/joining.c ${run}/witness/permits.c ${run}/witness/queries.c)
+target_link_libraries(muster_sim_agent PUBLIC muster_link)
+
+add_library(muster_sim_launchers OBJECT runner.c launchers/absent.c launchers/checks.c
+  launchers/loop.c launchers/main.c launchers/scenario.c launchers/sockets.c launchers/store.c
+  launchers/workers.c)
+target_link_libraries(muster_sim_launchers PUBLIC muster_sim_agent muster_standin_journal)
+# The stand-ins come first, and so win over the libraries' own functions.
+target_link_options(muster_sim_launchers INTERFACE LINKER:--allow-multiple-definition)
+
+function(simulator name library)
   add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE muster_sim)
+  target_link_libraries(${name} PRIVATE ${library})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 endfunction()
 
-simulator(muster-sim)
+simulator(muster-sim muster_sim)
+simulator(muster-sim-launchers muster_sim_launchers)
 if(MUSTER_SANITIZE)
   add_test(NAME simulator COMMAND muster-sim 300)
+  add_test(NAME simulator_of_launchers COMMAND muster-sim-launchers 200)
   return()
 endif()
 add_test(NAME simulator COMMAND muster-sim)
+add_test(NAME simulator_of_launchers COMMAND muster-sim-launchers)
 
-# Links the simulator with one file of the core gone wrong, and expects `check` to notice.
+# Links the simulator `library` with one file under `folder` gone wrong, and expects `check` to notice.
 function(plant bug check file right wrong)
-  set(source ${PROJECT_SOURCE_DIR}/server/core/${file})
+  set(source ${PROJECT_SOURCE_DIR}/${folder}/${file})
   add_custom_command(
     OUTPUT ${bug}.c
     COMMAND ${CMAKE_COMMAND} -DSOURCE=${source} -DTARGET=${bug}.c "-DRIGHT=${right}"
@@ -25,10 +41,12 @@ function(plant bug check file right wrong)
     VERBATIM
   )
   set_source_files_properties(${bug}.c PROPERTIES COMPILE_OPTIONS "-w;-O0;-g0")
-  simulator(sim-${bug} ${bug}.c)
+  simulator(sim-${bug} ${library} ${bug}.c)
   add_test(NAME simulator_catches_${bug} COMMAND sim-${bug} --expect ${check})
 endfunction()
 
+set(library muster_sim)
+set(folder server/core)
 plant(overlapping_ranks ranks members/placement.c "owners[first + i] =" "owners[first] =")
 plant(release_one_short early groups/channel.c
   "else if (instance->arrived + instance->excused == channel->size)"
@@ -44,3 +62,13 @@ plant(short_leases lease session.c "MAX(lease_ms, SHORTEST_LEASE_MS)" "lease_ms 
 plant(leaked_items journal keys/keyspace.c "record_drop(ledger_of(entry->space), &item->record)"
   "record_disown(&item->record)")
 plant(kinds_confused sane groups/arrive.c "arrive->kind != instance->kind" "arrive->kind == instance->kind")
+
+set(library muster_sim_launchers)
+plant(hasty_store way members/absence.c "session->lease_ms < DEFAULT_LEASE_MS" "session != NULL")
+plant(runs_forgotten rerun members/run.c "if (claim->run == 0 ||" "if (true ||")
+plant(spares_fail alike members/run.c "return usable ||" "return")
+set(folder client/run)
+plant(promises_broken holders decisions.c "decisions->permits.promised_until_ms)" "0)")
+plant(permits_too_long holders witness/permits.c "renewed_ms + permits->lease_ms -"
+  "renewed_ms + 2 * permits->lease_ms -")
+plant(witnesses_not_asked unharmed decisions.c "return ACTION_ASK_WITNESSES" "return ACTION_WAIT")

@@ -120,7 +120,6 @@ struct job {
     bool popped[MOST_CLIENTS * LANES * MOST_STEPS];
 };
 
-/* What the runs got to, which shows that the checks had something to look at. */
 struct tallies {
     uint64_t requests, completed, failed, cuts, stalls, resends, deaths, evictions;
     uint64_t crashes_before_commit, crashes_after_commit, failovers;

@@ -49,18 +49,37 @@ void permits_on_joined(struct permits *permits, const Wire__Joined *joined, cons
     }
 }
 
+static bool is_at(const struct witness *witness, const struct address *address)
+{
+    return witness->address.port == address->port &&
+           strcmp(witness->address.name, address->name) == 0;
+}
+
+static void note_promise(struct permits *permits, const struct address *address, uint64_t until_ms)
+{
+    for (size_t i = 0; i < permits->witness_count; i++) {
+        struct witness *witness = &permits->witnesses[i];
+        if (is_at(witness, address)) {
+            witness->promised_until_ms = MAX(witness->promised_until_ms, until_ms);
+        }
+    }
+}
+
 static void replace_spares(struct permits *permits, const Wire__Notice *notice,
                            const char *store_host)
 {
-    size_t members = 0;
-    for (size_t i = 0; i < permits->witness_count; i++) {
-        if (permits->witnesses[i].node >= 0) {
-            permits->witnesses[members++] = permits->witnesses[i];
+    const struct permits before = *permits;
+    permits->witness_count = 0;
+    for (size_t i = 0; i < before.witness_count; i++) {
+        if (before.witnesses[i].node >= 0) {
+            permits->witnesses[permits->witness_count++] = before.witnesses[i];
         }
     }
-    permits->witness_count = members;
     for (size_t i = 0; i < MIN(notice->n_witnesses, MOST_SPARE_WITNESSES); i++) {
         add_witness(permits, notice->witnesses[i], store_host);
+    }
+    for (size_t i = 0; i < before.witness_count; i++) {
+        note_promise(permits, &before.witnesses[i].address, before.witnesses[i].promised_until_ms);
     }
 }
 
@@ -145,12 +164,8 @@ void permits_on_testimony(struct permits *permits, const struct address *witness
         return;
     }
     permits->revoked = permits->revoked || kind == WIRE__TESTIMONY__KIND__GONE_ON;
-    for (size_t i = 0; i < permits->witness_count && kind == WIRE__TESTIMONY__KIND__RUNNING; i++) {
-        struct witness *each = &permits->witnesses[i];
-        if (each->address.port == witness->port && strcmp(each->address.name, witness->name) == 0) {
-            uint64_t until_ms = asked_ms + query->promise_ms - query->promise_ms / 10;
-            each->promised_until_ms = MAX(each->promised_until_ms, until_ms);
-        }
+    if (kind == WIRE__TESTIMONY__KIND__RUNNING) {
+        note_promise(permits, witness, asked_ms + query->promise_ms - query->promise_ms / 10);
     }
 }
 

@@ -138,7 +138,7 @@ static int compare_ballots(const void *left, const void *right)
 
 /* Makes a group of `size` ballots and notes their places. */
 static bool make_group(const struct instance *instance, const struct ballot *ballots, uint32_t size,
-                       struct place *places)
+                       struct group_place *places)
 {
     const struct channel *channel = instance->channel;
     bool named = instance->kind == WIRE__ARRIVE__KIND__CREATE;
@@ -151,7 +151,7 @@ static bool make_group(const struct instance *instance, const struct ballot *bal
                                     named ? channel->name : description.chars, named, size);
     for (uint32_t i = 0; i < size && group != NULL; i++) {
         group->members[i] = channel->members[ballots[i].rank];
-        places[ballots[i].rank] = (struct place){.group = group->id, .rank = i, .size = size};
+        places[ballots[i].rank] = (struct group_place){.group = group->id, .rank = i, .size = size};
     }
     return group != NULL;
 }
@@ -167,7 +167,8 @@ static bool check_budget(const struct instance *instance, struct text *why)
         groups += first && ballots[i].color != NO_COLOR ? 1 : 0;
     }
     const struct budget *budget = &instance->channel->generation->job->budget;
-    uint64_t bytes = groups * group_memory(0) + group_memory(size) + size * sizeof(struct place);
+    uint64_t bytes =
+        groups * group_memory(0) + group_memory(size) + size * sizeof(struct group_place);
     return budget_check_groups(budget, groups, why) &&
            budget_check_memory(budget, bytes, SHARE_WORKING, why);
 }
@@ -187,7 +188,7 @@ struct outcome *split_conclude(struct instance *instance)
                                why.chars);
     }
 
-    struct outcome *outcome = outcome_of_places(calloc(size + 1, sizeof(struct place)), size);
+    struct outcome *outcome = outcome_of_places(calloc(size + 1, sizeof(struct group_place)), size);
     uint64_t first_id = generation->last_group_id + 1;
     for (uint32_t start = 0, end = 0; start < size && outcome != NULL; start = end) {
         while (end < size && ballots[end].color == ballots[start].color) {

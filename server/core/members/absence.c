@@ -180,9 +180,9 @@ static void report(struct job *job, const struct roll *roll)
     absence->report = NULL;
     if (roll->needed > 0) {
         struct text text = {0};
-        text_add(&text, "%s %s; %s, so it waits for up to %s", phrase_needed(roll).chars,
+        text_add(&text, "%s %s; the job %s for up to %s", phrase_needed(roll).chars,
                  phrase_silence(roll->longest).chars,
-                 paused ? "no launcher of the job is heard" : "the job cannot go on without that",
+                 paused ? "is paused, as none of its launchers is heard," : "waits for that",
                  DURATION(job->generation->terms.join_timeout_ms));
         absence->report = strdup(text.chars);
         core_report(job->core, true, "job %s: %s", QUOTED(job->name), text.chars);

@@ -109,9 +109,9 @@ static struct outcome *build_slots(const Stored__Outcome *stored)
 
 static struct outcome *build_places(const Stored__Outcome *stored)
 {
-    struct place *places = calloc(stored->n_groups + 1, sizeof *places);
+    struct group_place *places = calloc(stored->n_groups + 1, sizeof *places);
     for (size_t i = 0; i < stored->n_groups && places != NULL; i++) {
-        places[i] = (struct place){stored->groups[i], stored->numbers[i], stored->sizes[i]};
+        places[i] = (struct group_place){stored->groups[i], stored->numbers[i], stored->sizes[i]};
     }
     return outcome_of_places(places, stored->n_groups);
 }

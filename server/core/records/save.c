@@ -93,7 +93,7 @@ static void describe_slots(struct writer *writer, const struct slots *slots,
     }
 }
 
-static void describe_places(struct writer *writer, const struct place *places, size_t count,
+static void describe_places(struct writer *writer, const struct group_place *places, size_t count,
                             Stored__Outcome *stored)
 {
     stored->form = STORED__OUTCOME__FORM__PLACES;

@@ -1,0 +1,67 @@
+/* What the agent also calls, and the simulator has no use for. */
+#include "run/output/error_file.h"
+#include "run/output/say.h"
+#include "run/process.h"
+#include "run/workers/crew.h"
+
+/* NOLINTBEGIN(misc-unused-parameters, readability-non-const-parameter) */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+struct gateway *crew_gateway(const struct crew *crew)
+{
+    return NULL;
+}
+void crew_check_stopped(struct crew *crew)
+{
+}
+void crew_resume_output(struct crew *crew)
+{
+}
+bool gateway_is_needed(struct gateway *gateway)
+{
+    return false;
+}
+void gateway_noticed(struct gateway *gateway, const Wire__Notice *notice)
+{
+}
+void gateway_held(struct gateway *gateway, uint32_t ms)
+{
+}
+void gateway_pinging(struct gateway *gateway, Wire__Ping *ping)
+{
+}
+void gateway_broken(struct gateway *gateway, const muster_error *error)
+{
+}
+void master_init(struct master *master, const struct options *options, const struct store *store)
+{
+}
+bool master_stays_on_loopback(const struct master *master, const struct link *link)
+{
+    return false;
+}
+bool master_offer(struct master *master, const struct link *link, int pin, struct text *why)
+{
+    return true;
+}
+void master_settle(struct master *master, const Wire__Joined *joined)
+{
+}
+void master_release(struct master *master)
+{
+}
+void store_dismiss(const struct store *store)
+{
+}
+void say_quoting(const void *lines, size_t size)
+{
+}
+void error_file_write(const struct link *link, const char *original, const char *cause,
+                      const void *detail, size_t detail_size, int exit_code)
+{
+}
+struct phrase phrase_signal(int signal)
+{
+    return phrase_of("signal %d", signal);
+}
+/* NOLINTEND(misc-unused-parameters, readability-non-const-parameter) */

@@ -1,0 +1,195 @@
+/* What must hold, whatever the faults. */
+#include <assert.h>
+
+#include "server/core/job.h"
+#include "server/core/members/verdict.h"
+#include "tests/sim/launchers/world.h"
+
+/* The job's latest generation, as the batch on its way to the journal has it. */
+static struct {
+    struct generation_record generation;
+    Wire__Notice__Verdict verdict;
+    uint32_t exit_code;
+    bool had_no_way;
+    struct ending ending;
+} sealed;
+
+static const struct generation_record *find_generation(uint64_t id)
+{
+    for (uint32_t i = 0; i < world.generation_count; i++) {
+        if (world.generations[i].id == id) {
+            return &world.generations[i];
+        }
+    }
+    return NULL;
+}
+
+static struct run_record *run_of(uint64_t id)
+{
+    for (uint32_t i = 0; i < world.run_count; i++) {
+        if (world.runs[i].id == id) {
+            return &world.runs[i];
+        }
+    }
+    assert(world.run_count < LENGTH(world.runs));
+    world.runs[world.run_count] = (struct run_record){id, UNDECIDED};
+    return &world.runs[world.run_count++];
+}
+
+/* ---- Holders ---- */
+
+/* The members of its generation, and the spares that it has heard of. */
+static uint32_t hosts_known_to(const host *node, const struct generation_record *generation)
+{
+    uint32_t known = generation->hosts;
+    const struct permits *permits = &node->decisions->permits;
+    for (size_t i = 0; i < permits->witness_count; i++) {
+        known |= 1U << strtoul(strrchr(permits->witnesses[i].address.name, '.') + 1, NULL, 10);
+    }
+    return known;
+}
+
+/* The exceptions in docs/guarantees.md. */
+static bool may_overlap(const host *node, const struct generation_record *old,
+                        const struct generation_record *new)
+{
+    const struct options *terms = &world.terms;
+    bool was_fixed = terms->max_restarts == 0 && terms->min_nodes == terms->max_nodes;
+    return old->run != new->run || (hosts_known_to(node, old) & new->hosts) == 0 ||
+           (was_fixed && node->was_ended);
+}
+
+void check_holders(void)
+{
+    EACH_LAUNCHER(a)
+    {
+        EACH_LAUNCHER(b)
+        {
+            if (workers_run(a) && workers_run(b)) {
+                const struct generation_record *old = find_generation(workers_generation(a));
+                const struct generation_record *new = find_generation(workers_generation(b));
+                CHECK(HOLDERS, old >= new || may_overlap(a, old, new));
+            }
+        }
+    }
+}
+
+void check_start(host *node, const Wire__Joined *joined)
+{
+    CHECK(RERUN, node->run == 0 || node->run == joined->run);
+    node->has_worked = true;
+    check_holders();
+}
+
+/* A witness that is not yet up to date with the generation cannot speak for it. */
+void check_pause(const host *node)
+{
+    const struct permits *own = &node->decisions->permits;
+    bool all_agree = own->over < own->number && world.now_ms > node->permit_ms;
+    EACH_LAUNCHER(other)
+    {
+        all_agree = all_agree && other->agent != NULL &&
+                    other->heard_of_generation_ms + DEFAULT_LEASE_MS < node->permit_ms &&
+                    other->decisions->permits.number == own->number &&
+                    other->decisions->permits.over == own->over;
+    }
+    CHECK(UNHARMED, !(world.only_store_faults && all_agree));
+}
+
+/* ---- Verdicts ---- */
+
+static bool had_no_way(const struct job *job, uint32_t hosts)
+{
+    const struct options *terms = &world.terms;
+    const struct generation *generation = job->generation;
+    uint32_t usable = 0;
+    bool lost_a_member = false;
+    bool has_survivor = false;
+    EACH_LAUNCHER(node)
+    {
+        bool is_member = (hosts >> node->index & 1) != 0;
+        usable += !node->was_ended && node->agent != NULL && node->run == generation->run ? 1 : 0;
+        lost_a_member = lost_a_member || (is_member && node->was_ended);
+        has_survivor = has_survivor || (is_member && !node->was_ended && !node->has_crashed);
+    }
+    bool out_of_restarts = job->restarts == terms->max_restarts;
+    if (generation->aborted != NULL) {
+        return world.was_aborted;
+    }
+    if (terms->keep_survivors) {
+        return !has_survivor || generation->given_up > 0;
+    }
+    return usable < terms->min_nodes ||
+           (out_of_restarts && (lost_a_member || generation->cause.exit_code == CRASH_CODE));
+}
+
+void check_sealed(struct core *core)
+{
+    const struct job *job = job_find(core, JOB);
+    const struct generation *generation = job != NULL ? job->generation : NULL;
+    sealed.generation = (struct generation_record){0};
+    if (generation == NULL) {
+        return;
+    }
+    sealed.generation = (struct generation_record){.id = generation->id, .run = generation->run};
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        sealed.generation.hosts |= 1U << generation->claims[i]->identity->process;
+    }
+    sealed.verdict = generation->verdict;
+    sealed.exit_code = generation->cause.exit_code;
+    sealed.had_no_way = generation->verdict == WIRE__NOTICE__VERDICT__FAILED &&
+                        had_no_way(job, sealed.generation.hosts);
+    sealed.ending = job->ending;
+}
+
+static void end_run(uint64_t id, Wire__Notice__Verdict verdict, uint32_t exit_code)
+{
+    struct run_record *run = run_of(id);
+    if (run->exit_code == UNDECIDED) {
+        bool succeeded = verdict == WIRE__NOTICE__VERDICT__SUCCEEDED;
+        run->exit_code = succeeded ? 0 : (int)MAX(exit_code, 1);
+        tallies.successes += succeeded ? 1 : 0;
+        tallies.failures += verdict == WIRE__NOTICE__VERDICT__FAILED ? 1 : 0;
+        tallies.takeovers += verdict == WIRE__NOTICE__VERDICT__FENCED ? 1 : 0;
+    }
+}
+
+void check_committed(void)
+{
+    if (sealed.generation.id == 0) {
+        return;
+    }
+    bool is_open = run_of(sealed.generation.run)->exit_code == UNDECIDED;
+    if (find_generation(sealed.generation.id) == NULL) {
+        CHECK(RERUN, is_open);
+        assert(world.generation_count < LENGTH(world.generations));
+        world.generations[world.generation_count++] = sealed.generation;
+        tallies.generations++;
+    }
+    if (sealed.ending.run != 0) {
+        end_run(sealed.ending.run, sealed.ending.verdict, sealed.ending.exit_code);
+    }
+    if (is_open && sealed.verdict > WIRE__NOTICE__VERDICT__RESTART) {
+        CHECK(WAY, sealed.verdict != WIRE__NOTICE__VERDICT__FAILED || sealed.had_no_way);
+        end_run(sealed.generation.run, sealed.verdict, sealed.exit_code);
+    }
+}
+
+void check_exits(void)
+{
+    const struct options *terms = &world.terms;
+    bool uses_spares =
+        !terms->keep_survivors && (terms->max_restarts > 0 || terms->min_nodes < terms->max_nodes);
+    EACH_LAUNCHER(node)
+    {
+        if (node->run == 0 || node->was_ended || node->agent != NULL) {
+            continue;
+        }
+        const struct run_record *run = run_of(node->run);
+        bool is_remembered = run + 2 >= world.runs + world.run_count;
+        bool was_useless = !uses_spares && !node->has_worked && run->exit_code == 0;
+        CHECK(WAY, run->exit_code != UNDECIDED);
+        CHECK(ALIKE, node->exit_code == run->exit_code ||
+                         (node->exit_code == 1 && (was_useless || !is_remembered)));
+    }
+}
