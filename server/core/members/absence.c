@@ -44,7 +44,9 @@ static struct roll call_roll(const struct job *job)
     struct roll roll = {0};
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         const struct claim *claim = generation->claims[i];
-        bool has_left = claim->session == NULL && !claim->given_up && !is_running(generation);
+        /* Its silence stops those who ask it, unless they are told to do without it. */
+        bool has_left =
+            claim->session == NULL && !claim->given_up && !generation->terms.keep_survivors;
         roll.has_witness = roll.has_witness || (claim->is_witness && (is_heard(claim) || has_left));
         roll.members_heard += is_heard(claim) ? 1 : 0;
         roll.overdue += is_overdue(claim) ? 1 : 0;

@@ -183,8 +183,9 @@ static void answer_joins(struct generation *generation)
 {
     Wire__Master master;
     bool has_master = master_choose(generation->claims, generation->claim_count, &master);
-    struct witness_list witnesses;
+    struct witness_list witnesses = {0};
     witnesses_appoint(generation, &witnesses);
+    witnesses_among_spares(generation->job, &witnesses);
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         struct claim *claim = generation->claims[i];
         Wire__Joined joined = describe_place(generation, claim, claim->first);

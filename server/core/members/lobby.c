@@ -307,11 +307,15 @@ static void interrupt_join(struct call *call, enum interruption why)
         call_free(call);
     }
     withdraw(job, claim);
+    if (lobby_is_restart(job) && job->generation->given_up == job->generation->claim_count) {
+        lobby_review(job); /* The others may have been waiting for this one's release. */
+    }
 }
 
 static const struct wait_type JOIN_WAIT = {.interrupt = interrupt_join};
 
 enum priority {
+    SILENT,
     NEWCOMER,
     HAS_A_PLACE,
     HAS_A_SEAT,
@@ -322,6 +326,9 @@ static enum priority priority_of(const struct claim *claim)
     if (seat_of(claim) != UNPINNED) {
         return HAS_A_SEAT;
     }
+    if (claim->terms.launcher && session_is_silent(claim->session)) {
+        return SILENT;
+    }
     return claim->last_node != UNPINNED || master_is_named(claim) ? HAS_A_PLACE : NEWCOMER;
 }
 
@@ -330,7 +337,7 @@ static size_t choose(const struct lobby *lobby, struct claim **chosen, uint64_t 
 {
     const struct terms *terms = &first_claim(lobby)->terms;
     size_t count = 0;
-    for (int priority = HAS_A_SEAT; priority >= NEWCOMER; priority--) {
+    for (int priority = HAS_A_SEAT; priority >= SILENT; priority--) {
         LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
             bool fits = terms->launcher ? count < terms->max_nodes
                                         : *size + claim->count <= terms->world_size;

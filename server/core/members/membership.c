@@ -100,6 +100,7 @@ void membership_join(struct call *call, const Wire__Request *request)
         return;
     }
     if (session->claim != NULL) {
+        claim->has_run = claim->terms.launcher;
         generation_abandon(session->claim, "went on to the next generation");
     }
     session_notify(session, NULL);

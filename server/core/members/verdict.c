@@ -85,7 +85,7 @@ struct outcome *verdict_notice(const struct generation *generation, Wire__Error 
     struct ranks gone = {0};
     list_gone_nodes(generation, &gone);
     Wire__Ranks gone_nodes = wire_ranks(&gone);
-    struct witness_list spares;
+    struct witness_list spares = {0};
     witnesses_among_spares(generation->job, &spares);
     if (generation->run != 0) {
         notice.run = generation->run;

@@ -20,7 +20,6 @@ void witnesses_appoint(struct generation *generation, struct witness_list *list)
 {
     uint64_t last = generation->claim_count - 1;
     uint64_t steps = MIN(last, MOST_MEMBER_WITNESSES - 1);
-    list->count = 0;
     for (uint64_t step = 0; step <= steps; step++) {
         struct claim *claim = generation->claims[step == 0 ? 0 : step * last / steps];
         Wire__Index *node = &list->nodes[list->count];
@@ -42,7 +41,6 @@ static bool spares_suffice(const struct job *job)
 
 void witnesses_among_spares(const struct job *job, struct witness_list *list)
 {
-    list->count = 0;
     uint32_t left = spares_suffice(job) ? MOST_SPARE_WITNESSES : 0;
     LIST_EACH (struct claim, spare, &job->lobby.claims, in_lobby) {
         if (left-- == 0) {

@@ -8,18 +8,18 @@
 
 #include "server/core/members/generation.h"
 
-/* Borrows from the claims' offers. */
+/* Start one with a `count` of 0. It borrows from the claims' offers. */
 struct witness_list {
     size_t count;
-    Wire__Witness *pointers[MOST_MEMBER_WITNESSES];
-    Wire__Witness items[MOST_MEMBER_WITNESSES];
+    Wire__Witness *pointers[MOST_MEMBER_WITNESSES + MOST_SPARE_WITNESSES];
+    Wire__Witness items[MOST_MEMBER_WITNESSES + MOST_SPARE_WITNESSES];
     Wire__Index nodes[MOST_MEMBER_WITNESSES];
 };
 
-/* Marks and lists some of a new generation's claims. */
+/* Marks and adds some of a new generation's claims. */
 void witnesses_appoint(struct generation *generation, struct witness_list *list);
 
-/* Lists the first spares, if there are enough to take the whole job over. */
+/* Adds the first spares, if there are enough to take the whole job over. */
 void witnesses_among_spares(const struct job *job, struct witness_list *list);
 
 /* Whether the latest spare to come has changed that list. */

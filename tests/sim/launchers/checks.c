@@ -38,10 +38,19 @@ static struct run_record *run_of(uint64_t id)
 
 /* ---- Holders ---- */
 
-/* The members of its generation, and the spares that it has heard of. */
-static uint32_t hosts_known_to(const host *node, const struct generation_record *generation)
+/* The members of its generation, and the spares that it has heard of or is about to. */
+static uint32_t hosts_known_to(const host *node)
 {
-    uint32_t known = generation->hosts;
+    if (node->crew == NULL) {
+        uint32_t known = ~0U;
+        for (uint32_t i = 0; i < world.generation_count; i++) {
+            const struct generation_record *each = &world.generations[i];
+            bool is_due = i + 1 >= node->number && (each->hosts >> node->index & 1) != 0;
+            known &= is_due ? each->hosts | each->spares : ~0U;
+        }
+        return known;
+    }
+    uint32_t known = find_generation(workers_generation(node))->hosts;
     const struct permits *permits = &node->decisions->permits;
     for (size_t i = 0; i < permits->witness_count; i++) {
         known |= 1U << strtoul(strrchr(permits->witnesses[i].address.name, '.') + 1, NULL, 10);
@@ -55,7 +64,7 @@ static bool may_overlap(const host *node, const struct generation_record *old,
 {
     const struct options *terms = &world.terms;
     bool was_fixed = terms->max_restarts == 0 && terms->min_nodes == terms->max_nodes;
-    return old->run != new->run || (hosts_known_to(node, old) & new->hosts) == 0 ||
+    return old->run != new->run || (new->known_to >> node->index & 1) == 0 ||
            (was_fixed && node->was_ended);
 }
 
@@ -135,6 +144,10 @@ void check_sealed(struct core *core)
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         sealed.generation.hosts |= 1U << generation->claims[i]->identity->process;
     }
+    LIST_EACH (struct claim, spare, &job->lobby.claims, in_lobby) {
+        bool suffice = job->lobby.claim_count >= world.terms.min_nodes;
+        sealed.generation.spares |= suffice ? 1U << spare->identity->process : 0;
+    }
     sealed.verdict = generation->verdict;
     sealed.exit_code = generation->cause.exit_code;
     sealed.had_no_way = generation->verdict == WIRE__NOTICE__VERDICT__FAILED &&
@@ -163,6 +176,11 @@ void check_committed(void)
     if (find_generation(sealed.generation.id) == NULL) {
         CHECK(RERUN, is_open);
         assert(world.generation_count < LENGTH(world.generations));
+        EACH_LAUNCHER(node)
+        {
+            bool knows = (hosts_known_to(node) & sealed.generation.hosts) != 0;
+            sealed.generation.known_to |= knows ? 1U << node->index : 0;
+        }
         world.generations[world.generation_count++] = sealed.generation;
         tallies.generations++;
     }

@@ -67,7 +67,8 @@ typedef struct event_base host;
 
 struct generation_record {
     uint64_t id, run;
-    uint32_t hosts; /* A bit for each. */
+    uint32_t hosts, spares; /* A bit for each. */
+    uint32_t known_to;      /* The hosts that knew of one of those when it formed. */
 };
 
 struct run_record {
