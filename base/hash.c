@@ -28,24 +28,55 @@ static inline void absorb(uint64_t v[4], uint64_t word)
     v[0] ^= word;
 }
 
-uint64_t hash_bytes(const struct hash_key *key, const void *data, size_t size)
+struct hasher hasher_start(const struct hash_key *key)
 {
-    uint64_t v[4] = {key->words[0] ^ 0x736f6d6570736575, key->words[1] ^ 0x646f72616e646f6d,
-                     key->words[0] ^ 0x6c7967656e657261, key->words[1] ^ 0x7465646279746573};
+    return (struct hasher){
+        .state = {key->words[0] ^ 0x736f6d6570736575, key->words[1] ^ 0x646f72616e646f6d,
+                  key->words[0] ^ 0x6c7967656e657261, key->words[1] ^ 0x7465646279746573}};
+}
+
+static inline void add_byte(struct hasher *hasher, uint64_t byte)
+{
+    hasher->tail |= byte << hasher->size % sizeof hasher->tail * 8;
+    if (++hasher->size % sizeof hasher->tail == 0) {
+        absorb(hasher->state, hasher->tail);
+        hasher->tail = 0;
+    }
+}
+
+void hasher_add(struct hasher *hasher, const void *data, size_t size)
+{
+    struct hasher now = *hasher; /* `data` cannot alias a copy, which so stays in registers. */
     const uint8_t *bytes = data;
     size_t at = 0;
+    for (; at < size && now.size % sizeof now.tail != 0; at++) {
+        add_byte(&now, bytes[at]);
+    }
     for (uint64_t word = 0; at + sizeof word <= size; at += sizeof word) {
         memcpy(&word, bytes + at, sizeof word);
-        absorb(v, le64toh(word));
+        absorb(now.state, le64toh(word));
+        now.size += sizeof word;
     }
-    uint64_t last = (uint64_t)size << 56;
-    for (unsigned shift = 0; at < size; at++, shift += 8) {
-        last |= (uint64_t)bytes[at] << shift;
+    for (; at < size; at++) {
+        add_byte(&now, bytes[at]);
     }
-    absorb(v, last);
+    *hasher = now;
+}
+
+uint64_t hasher_finish(struct hasher hasher)
+{
+    uint64_t *v = hasher.state;
+    absorb(v, hasher.size << 56 | hasher.tail);
     v[2] ^= 0xff;
     mix(v);
     mix(v);
     mix(v);
     return v[0] ^ v[1] ^ v[2] ^ v[3];
+}
+
+uint64_t hash_bytes(const struct hash_key *key, const void *data, size_t size)
+{
+    struct hasher hasher = hasher_start(key);
+    hasher_add(&hasher, data, size);
+    return hasher_finish(hasher);
 }

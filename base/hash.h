@@ -9,3 +9,14 @@ struct hash_key {
 
 /* SipHash-1-3. Without the key, a client cannot choose names that collide. */
 uint64_t hash_bytes(const struct hash_key *key, const void *data, size_t size);
+
+/* The same hash, of bytes that come in pieces. */
+struct hasher {
+    uint64_t state[4];
+    uint64_t tail; /* The bytes of a word that is not full yet. */
+    uint64_t size;
+};
+
+struct hasher hasher_start(const struct hash_key *key);
+void hasher_add(struct hasher *hasher, const void *data, size_t size);
+uint64_t hasher_finish(struct hasher hasher);

@@ -30,6 +30,7 @@ static const struct operation OPERATIONS[] = {
     OP(PUSH) = {RIGHT_WRITE, CHANGES},        OP(POP) = {RIGHT_WRITE, CHANGES},
 
     OP(BACKUP) = {RIGHT_ADMIN, READS},        OP(RESTORE) = {RIGHT_ADMIN, CHANGES},
+    OP(SALVAGE) = {RIGHT_ADMIN, CHANGES},
 };
 
 /* One without a row is taken for the worst. */

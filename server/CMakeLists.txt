@@ -14,8 +14,10 @@ add_executable(musterd
   net/handshakes.c
   net/keyring.c
   net/native.c
+  net/restoration.c
   net/rights.c
   net/server.c
+  net/snapshot.c
   net/sorter.c
   net/torch.c
   net/transfer.c

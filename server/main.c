@@ -1,12 +1,14 @@
 /* musterd: puts the store together from its options, and runs it until it is told to stop. */
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 
 #include "base/random.h"
 #include "proto/socket.h"
 #include "server/capacity.h"
 #include "server/default_folder.h"
 #include "server/journal/etcd/etcd.h"
+#include "server/journal/rescue.h"
 #include "server/journal/sqlite.h"
 #include "server/net/server.h"
 #include "server/options.h"
@@ -113,6 +115,17 @@ static bool run(struct server *server, const struct options *options)
     return ready;
 }
 
+static int salvage(const struct options *options)
+{
+    struct text report;
+    if (!rescue_folder(options->data_dir, options->salvage, &report)) {
+        log_line(LOG_ERROR, "%s", report.chars);
+        return EXIT_FAILURE;
+    }
+    puts(report.chars);
+    return EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv)
 {
     struct options options;
@@ -121,6 +134,9 @@ int main(int argc, char **argv)
         return status;
     }
     log_setup(options.log_level, options.log_format);
+    if (options.salvage != NULL) {
+        return salvage(&options);
+    }
     options_log_limits(&options);
     capacity_check_connections(options.core.limits.connections);
     signal(SIGPIPE, SIG_IGN); /* Nobody may be reading the log. */

@@ -170,6 +170,8 @@ static const struct flag FLAGS[] = {
      "demand client certificates signed by one of these"},
     {"data-dir", "DIR", read_folder, AT(data_dir),
      "keep the state here ($STATE_DIRECTORY, or under ~/.local/state/muster)"},
+    {"salvage", "FILE", read_name, AT(salvage),
+     "serve nobody: write what is whole in --data-dir to this new backup"},
     {"in-memory", NULL, NULL, AT(in_memory), "keep nothing on disk: a restart loses every job"},
     {"etcd", "URL,...", etcd_read_urls, AT(etcd.urls),
      "keep the state in etcd, where several stores elect a leader"},
@@ -425,6 +427,9 @@ int options_read(int argc, char **argv, struct options *options)
         return usage_error(PHRASE("--in-memory keeps nothing, but %s keeps the state; give one of "
                                   "them, as a flag or as a variable",
                                   options->data_dir != NULL ? "--data-dir" : "--etcd"));
+    }
+    if (options->salvage != NULL && options->data_dir == NULL) {
+        return usage_error("--salvage reads a data folder; name it with --data-dir");
     }
     if (!etcd_check(&options->etcd, options->guard.insecure, &why)) {
         return usage_error(why.chars);

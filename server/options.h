@@ -30,6 +30,7 @@ struct options {
     struct descriptors http_fds; /* From systemd. */
     uint32_t http_timeout_ms;
     const char *data_dir;
+    const char *salvage;
     bool in_memory;
     struct etcd_config etcd;
     uint64_t backlog;

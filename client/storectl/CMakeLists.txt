@@ -15,6 +15,8 @@ add_executable(storectl
   commands/keys.c
   commands/members.c
   commands/mesh.c
+  commands/restore.c
+  commands/salvage.c
   commands/status.c
   commands/tables.c
   commands/token.c

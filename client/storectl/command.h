@@ -12,7 +12,7 @@ struct command {
 };
 
 /* backup.c */
-extern const struct command COMMAND_BACKUP, COMMAND_RESTORE;
+extern const struct command COMMAND_BACKUP;
 /* doctor.c */
 extern const struct command COMMAND_DOCTOR;
 /* events.c */
@@ -26,6 +26,10 @@ extern const struct command COMMAND_SET, COMMAND_GET, COMMAND_ADD, COMMAND_DEL, 
 extern const struct command COMMAND_MEMBERS;
 /* mesh.c */
 extern const struct command COMMAND_MESH;
+/* restore.c */
+extern const struct command COMMAND_RESTORE;
+/* salvage.c */
+extern const struct command COMMAND_SALVAGE;
 /* status.c */
 extern const struct command COMMAND_STATUS, COMMAND_JOBS;
 /* tables.c */

@@ -55,6 +55,8 @@ static const struct flag FLAGS[] = {
     {"--reason", "TEXT", read_string, AT(reason), "abort, evict, hold, release",
      "why, for the job's errors and events"},
     {"--force", NULL, NULL, AT(force), "rm, restore", "go ahead, though it ends running jobs"},
+    {"--data-dir", "DIR", read_string, AT(data_dir), "salvage",
+     "a folder that musterd refuses, to save as the backup FILE"},
     {"--raw", NULL, NULL, AT(raw), "get", "print the exact bytes, with no newline"},
     {"--read-only", NULL, NULL, AT(read_only), "token", "one that can look but not change"},
     {"--expires", "TIME", read_string, AT(expires), "token", "one that ends after this long"},

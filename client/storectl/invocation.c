@@ -121,6 +121,25 @@ enum exit_status invocation_ask(struct invocation *invocation, const Wire__Reque
     return status;
 }
 
+enum exit_status invocation_ignore(struct invocation *invocation, const Wire__Reply *reply,
+                                   void *context)
+{
+    (void)invocation;
+    (void)reply;
+    (void)context;
+    return EXIT_OK;
+}
+
+enum exit_status invocation_begin_transfer(struct invocation *invocation)
+{
+    enum {
+        TRANSFER_LEASE_MS = 10 * 60 * 1000
+    };
+    invocation->environment.lease_ms = MAX(invocation->environment.lease_ms, TRANSFER_LEASE_MS);
+    Wire__Ping ping = WIRE__PING__INIT;
+    return invocation_ask(invocation, REQUEST(PING, ping, &ping), invocation_ignore, NULL);
+}
+
 void invocation_close(struct invocation *invocation)
 {
     link_free(invocation->link);

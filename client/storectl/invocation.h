@@ -16,7 +16,7 @@ enum exit_status {
 
 struct invocation {
     const char *addr, *job; /* `job` may be empty. */
-    const char *prefix, *rank, *reason, *token_file, *expires;
+    const char *prefix, *rank, *reason, *token_file, *expires, *data_dir;
     bool help, version, json, raw, watch, follow, force, read_only;
     bool has_timeout;
     uint32_t timeout_ms, interval_ms, hold_ms;
@@ -41,6 +41,15 @@ typedef enum exit_status reply_printer(struct invocation *invocation, const Wire
  */
 enum exit_status invocation_ask(struct invocation *invocation, const Wire__Request *request,
                                 reply_printer *print, void *context);
+
+/* A `print` that prints nothing, even with --json. */
+reply_printer invocation_ignore;
+
+/*
+ * Connects for requests that may take long. A store that is down is reported at once, and one that
+ * is up keeps the session while a slow file or pipe holds this process up.
+ */
+enum exit_status invocation_begin_transfer(struct invocation *invocation);
 
 void invocation_close(struct invocation *invocation);
 

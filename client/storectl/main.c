@@ -32,6 +32,7 @@ static const struct {
     {.command = &COMMAND_TOKEN},
     {.command = &COMMAND_BACKUP},
     {.command = &COMMAND_RESTORE},
+    {.command = &COMMAND_SALVAGE},
     {.heading = "A job's keys, for scripts"},
     {.command = &COMMAND_SET},
     {.command = &COMMAND_GET},

@@ -45,10 +45,12 @@ add_library(muster_core STATIC
   members/run.c
   members/verdict.c
   members/witnesses.c
+  records/damage.c
   records/ledger.c
   records/load.c
   records/load_generation.c
   records/loader.c
+  records/salvage.c
   records/save.c
   status/diagnosis.c
   status/findings.c

@@ -55,6 +55,15 @@ uint8_t *batch_add_room(struct batch *batch, struct slice key, size_t value_size
     return add(batch, CHANGE_PUT, key, value_size);
 }
 
+void batch_add_damaged(struct batch *batch, struct slice key, struct slice value)
+{
+    uint8_t *room = batch_add_room(batch, key, 1 + value.size);
+    if (room != NULL) {
+        *room = DAMAGE_MARK;
+        memcpy(room + 1, value.data, value.size);
+    }
+}
+
 void batch_append(struct batch *batch, const void *bytes, size_t size)
 {
     uint8_t *room = size > 0 ? grow(batch, size) : NULL;

@@ -13,7 +13,9 @@
 
 enum {
     /* Of batches and the records in them. A journal stores it, and refuses a newer one. */
-    JOURNAL_FORMAT = 1
+    JOURNAL_FORMAT = 1,
+    /* Goes before a value that a journal knows to be damaged. No sound record starts with it. */
+    DAMAGE_MARK = 0x07,
 };
 
 struct slice {
@@ -30,6 +32,11 @@ struct change {
     struct slice key, value;
 };
 
+static inline bool change_is_damaged(const struct change *change)
+{
+    return change->value.size > 0 && change->value.data[0] == DAMAGE_MARK;
+}
+
 /* Start one with `= {0}`. It shares no memory, so it can be handed to another thread. */
 struct batch {
     uint8_t *bytes;
@@ -37,10 +44,18 @@ struct batch {
     bool incomplete; /* An addition found no memory. */
 };
 
+/* Takes a long series of changes a few at a time. `take` empties the batch. */
+struct drain {
+    void (*take)(struct drain *drain, struct batch *changes);
+};
+
 void batch_add(struct batch *batch, struct change change);
 
 /* Adds a put and returns the room for its value, or NULL without memory. */
 uint8_t *batch_add_room(struct batch *batch, struct slice key, size_t value_size);
+
+/* Adds a put whose value has failed its checksum. */
+void batch_add_damaged(struct batch *batch, struct slice key, struct slice value);
 
 /* Adds encoded changes, or any part of them. */
 void batch_append(struct batch *batch, const void *bytes, size_t size);

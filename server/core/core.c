@@ -1,6 +1,7 @@
 #include "server/core/core.h"
 
 #include "server/core/job.h"
+#include "server/core/records/damage.h"
 
 const struct core_limits CORE_DEFAULT_LIMITS = {
     .key_bytes = 16 << 10,
@@ -69,6 +70,7 @@ struct core *core_new(const struct core_config *config, uint64_t now_ms)
     table_init(&core->onlookers_by_job, &config->seed);
     table_init(&core->calls_by_id, &config->seed);
     list_init(&core->jobs);
+    list_init(&core->damaged_jobs);
     list_init(&core->unswept);
     list_init(&core->sessions);
     list_init(&core->outboxes);
@@ -102,6 +104,7 @@ void core_free(struct core *core)
     LIST_EACH (struct job, job, &core->jobs, in_core) {
         job_free(job);
     }
+    damaged_jobs_free(core);
     table_clear(&core->jobs_by_name);
     table_clear(&core->sessions_by_id);
     table_clear(&core->calls_by_id);

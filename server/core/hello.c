@@ -1,6 +1,7 @@
 #include "server/core/hello.h"
 
 #include "server/core/job.h"
+#include "server/core/records/damage.h"
 
 #define REFUSE(core, peer, code, ...)                                                              \
     peer_refuse(core, peer, outcome_failure(WIRE__CODE__##code, NULL, __VA_ARGS__))
@@ -158,7 +159,8 @@ static struct session *resume(struct session *session, struct peer *peer,
 
 void hello_handle(struct core *core, struct peer *peer, const Wire__Request *request)
 {
-    if (!check_hello(core, peer, request->hello)) {
+    if (!check_hello(core, peer, request->hello) ||
+        !damage_check(core, peer, request->hello->job)) {
         return;
     }
     struct session *known = session_find(core, request->hello->session);
@@ -175,7 +177,7 @@ void hello_handle(struct core *core, struct peer *peer, const Wire__Request *req
 
 void core_admit(struct core *core, struct peer *peer, const char *job)
 {
-    if (!check_room(core, peer, job)) {
+    if (!damage_check(core, peer, job) || !check_room(core, peer, job)) {
         return;
     }
     struct session *session = session_new(core, job);

@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "server/core/records/damage.h"
+#include "server/core/records/loader.h"
 #include "server/core/records/save.h"
 #include "server/core/session.h"
 
@@ -9,6 +11,26 @@ enum {
     /* Of removals that no reply waits for, before they get a commit of their own. */
     MOST_IDLE_BYTES = 64 * 1024
 };
+
+void core_take_office(struct core *core, const struct core_config *config)
+{
+    core->config.report = config->report;
+    LIST_EACH (struct damaged_job, job, &core->damaged_jobs, in_core) {
+        struct text notice = damage_notice(job);
+        core_report(core, true, "%s", notice.chars);
+    }
+}
+
+uint64_t core_id(const struct core *core)
+{
+    return core->id;
+}
+
+void core_set_id(struct core *core, uint64_t id)
+{
+    core->id = id;
+    record_touch(&core->ledger, &core->record);
+}
 
 bool core_wants_commit(const struct core *core)
 {
@@ -57,13 +79,34 @@ void core_freeze(struct core *core, const char *reason)
 bool core_snapshot(struct core *core, struct batch *records)
 {
     struct batch unsorted = {0};
-    save_all(core, &unsorted);
+    save_all(core, &unsorted, NULL);
+    damaged_jobs_save(core, &unsorted, NULL);
     bool whole = batch_fold(&unsorted, records);
     batch_free(&unsorted);
     return whole;
 }
 
+bool core_stream(struct core *core, struct drain *drain)
+{
+    struct batch latest = {0};
+    save_all(core, &latest, drain);
+    damaged_jobs_save(core, &latest, drain);
+    bool whole = !latest.incomplete;
+    batch_free(&latest);
+    return whole;
+}
+
+bool core_is_snapshot_key(struct slice key)
+{
+    return loader_takes(&(struct change){.kind = CHANGE_PUT, .key = key}) &&
+           key.data[0] != STORED__KIND__STORE;
+}
+
 size_t core_job_count(const struct core *core)
 {
-    return core->jobs_by_name.count;
+    size_t count = core->jobs_by_name.count;
+    LIST_EACH (struct damaged_job, job, &core->damaged_jobs, in_core) {
+        count++;
+    }
+    return count;
 }

@@ -13,6 +13,19 @@
  */
 bool core_load(struct core *core, const struct batch *records, struct text *why);
 
+/*
+ * The same, but a job with a damaged record is set aside, and the others are loaded. The core
+ * reports nothing until core_take_office(), so any thread may do this.
+ */
+bool core_recover(struct core *core, const struct batch *records, struct text *why);
+
+/* Makes a recovered core report as `config` says, starting with the jobs that it has set aside. */
+void core_take_office(struct core *core, const struct core_config *config);
+
+/* Welcome.store. It can be set only before the first client comes. */
+uint64_t core_id(const struct core *core);
+void core_set_id(struct core *core, uint64_t id);
+
 /* Whether there is anything for core_seal(), and no batch is on its way. */
 bool core_wants_commit(const struct core *core);
 
@@ -35,4 +48,11 @@ void core_freeze(struct core *core, const char *reason);
  */
 bool core_snapshot(struct core *core, struct batch *records);
 
+/* The same records, in no order, and never more than one in memory. */
+bool core_stream(struct core *core, struct drain *drain);
+
+/* Whether a snapshot could have a record under that key. */
+bool core_is_snapshot_key(struct slice key);
+
+/* Damaged ones count too. */
 size_t core_job_count(const struct core *core);

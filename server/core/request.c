@@ -8,6 +8,7 @@
 #include "server/core/job.h"
 #include "server/core/keys/keys.h"
 #include "server/core/members/membership.h"
+#include "server/core/records/salvage.h"
 #include "server/core/status/status.h"
 
 enum {
@@ -38,6 +39,7 @@ static const struct handler HANDLERS[] = {
     OP(EVENTS) = {history_query, JOBLESS | FETCHES},
     OP(NODES) = {status_nodes, FETCHES},
     OP(INTERVENE) = {intervene_handle, 0},
+    OP(SALVAGE) = {salvage_handle, JOBLESS},
 
     OP(JOIN) = {membership_join, IN_STEP},
     OP(ATTACH) = {membership_attach, IN_STEP},

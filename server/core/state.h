@@ -26,6 +26,7 @@ struct core {
 
     struct table jobs_by_name;
     struct list jobs;
+    struct list damaged_jobs;
     struct list unswept; /* Generations. */
     struct table sessions_by_id;
     struct list sessions;

@@ -2,8 +2,6 @@
 
 #include <endian.h>
 
-#include "base/hash.h"
-
 static const char MAGIC[] = "MUSTERBK";
 
 enum {
@@ -17,14 +15,34 @@ static uint64_t checksum_of(const uint8_t *bytes, size_t size)
     return htobe64(hash_bytes(&(struct hash_key){0}, bytes, size));
 }
 
-bool archive_pack(const struct batch *records, struct batch *archive)
+void archive_begin(struct archive_writer *writer)
 {
     uint32_t format = htobe32(JOURNAL_FORMAT);
-    batch_append(archive, MAGIC, MAGIC_SIZE);
-    batch_append(archive, &format, sizeof format);
-    batch_append(archive, records->bytes, records->size);
-    uint64_t checksum = checksum_of(archive->bytes, archive->size);
-    batch_append(archive, &checksum, CHECKSUM_SIZE);
+    writer->unread = (struct batch){0};
+    writer->checksum = hasher_start(&(struct hash_key){0});
+    archive_add(writer, MAGIC, MAGIC_SIZE);
+    archive_add(writer, &format, sizeof format);
+}
+
+void archive_add(struct archive_writer *writer, const void *bytes, size_t size)
+{
+    hasher_add(&writer->checksum, bytes, size);
+    batch_append(&writer->unread, bytes, size);
+}
+
+void archive_end(struct archive_writer *writer)
+{
+    uint64_t checksum = htobe64(hasher_finish(writer->checksum));
+    batch_append(&writer->unread, &checksum, CHECKSUM_SIZE);
+}
+
+bool archive_pack(const struct batch *records, struct batch *archive)
+{
+    struct archive_writer writer;
+    archive_begin(&writer);
+    archive_add(&writer, records->bytes, records->size);
+    archive_end(&writer);
+    *archive = writer.unread;
     return !archive->incomplete;
 }
 

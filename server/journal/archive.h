@@ -4,10 +4,23 @@
  */
 #pragma once
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "server/core/batch.h"
 
-/* Fills an empty `archive`. False without memory. */
+/* A backup being written. Its reader may take bytes out of `unread` at any time. */
+struct archive_writer {
+    struct batch unread;
+    struct hasher checksum;
+};
+
+void archive_begin(struct archive_writer *writer);
+
+/* Adds encoded records, in any order, or any part of them. */
+void archive_add(struct archive_writer *writer, const void *bytes, size_t size);
+void archive_end(struct archive_writer *writer);
+
+/* All three at once. Fills an empty `archive`. False without memory. */
 bool archive_pack(const struct batch *records, struct batch *archive);
 
 /* Fills `records`, which the caller frees in any case. */

@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/hash.h"
 #include "server/journal/folder.h"
+#include "server/journal/row.h"
 
 enum {
     APPLICATION_ID = 0x4D757374, /* "Must" */
@@ -73,19 +73,11 @@ static struct sqlite_journal *sqlite_of(struct journal *journal)
     return OWNER(journal, struct sqlite_journal, journal);
 }
 
-/* SQLite has checksums only in its log, and they end with the checkpoint. */
-static sqlite3_int64 checksum_of(struct slice key, struct slice value)
-{
-    struct hash_key chain = {0};
-    chain.words[0] = hash_bytes(&chain, key.data, key.size);
-    return (sqlite3_int64)(hash_bytes(&chain, value.data, value.size) >> 1);
-}
-
 static enum journal_result damaged(struct sqlite_journal *sqlite, const char *how)
 {
     text_fail(&sqlite->journal.why,
-              "the data folder %s is damaged: %s. It has been left as it is; move it aside, and "
-              "start afresh or use `storectl restore`",
+              "the data folder %s is damaged: %s. It has been left as it is; `storectl salvage "
+              "--data-dir` makes a backup of what is whole, to restore in a new folder",
               QUOTED(sqlite->folder.path), ESCAPED(how));
     return JOURNAL_REFUSED;
 }
@@ -275,24 +267,21 @@ static enum journal_result check_whole(struct sqlite_journal *sqlite)
     return JOURNAL_OK;
 }
 
-static struct slice column(sqlite3_stmt *statement, int index)
-{
-    const uint8_t *data = sqlite3_column_blob(statement, index);
-    return (struct slice){data != NULL ? data : (const uint8_t *)"",
-                          (size_t)sqlite3_column_bytes(statement, index)};
-}
-
 static enum journal_result read_records(struct sqlite_journal *sqlite, struct batch *records)
 {
     sqlite3_stmt *read = sqlite->statements[READ];
     while (sqlite3_step(read) == SQLITE_ROW) {
-        struct change record = {CHANGE_PUT, column(read, 0), column(read, 1)};
-        batch_add(records, record);
-        if (records->incomplete || sqlite3_errcode(sqlite->db) == SQLITE_NOMEM) {
+        struct change record = {CHANGE_PUT, row_bytes(read, 0), row_bytes(read, 1)};
+        if (sqlite3_errcode(sqlite->db) == SQLITE_NOMEM) {
             return result_of(sqlite, SQLITE_NOMEM);
         }
-        if (sqlite3_column_int64(read, 2) != checksum_of(record.key, record.value)) {
-            return damaged(sqlite, "a record does not match its checksum");
+        if (sqlite3_column_int64(read, 2) == row_checksum(record.key, record.value)) {
+            batch_add(records, record);
+        } else {
+            batch_add_damaged(records, record.key, record.value);
+        }
+        if (records->incomplete) {
+            return result_of(sqlite, SQLITE_NOMEM);
         }
     }
     return result_of(sqlite, sqlite3_reset(read));
@@ -357,7 +346,7 @@ static int apply(struct sqlite_journal *sqlite, struct change change)
     enum statement which = change.kind == CHANGE_PUT ? PUT : DELETE;
     int code = bind_bytes(sqlite, which, 1, change.key);
     if (code == SQLITE_OK && which == PUT) {
-        sqlite3_bind_int64(sqlite->statements[PUT], 3, checksum_of(change.key, change.value));
+        sqlite3_bind_int64(sqlite->statements[PUT], 3, row_checksum(change.key, change.value));
         code = bind_bytes(sqlite, PUT, 2, change.value);
     }
     return code != SQLITE_OK ? code : run(sqlite, which);

@@ -57,7 +57,7 @@ static struct core *load_core(const struct server *server, const struct batch *r
     struct core *core = new_core(server, false);
     if (core == NULL) {
         text_fail(why, "out of memory");
-    } else if (!core_load(core, records, why)) {
+    } else if (!core_recover(core, records, why)) {
         core_free(core);
         core = NULL;
     }
@@ -215,27 +215,13 @@ void durability_commit(struct server *server)
     }
 }
 
-bool durability_replace(struct server *server, const struct batch *records,
-                        replacement_handler *done, struct text *why)
+void durability_replace(struct server *server, struct core *core, struct batch *changes,
+                        replacement_handler *done)
 {
-    struct durability *durability = &server->durability;
-    if (durability->service != SERVICE_READY) {
-        return text_fail(why, "%s", durability->why.chars);
-    }
-    if (durability->replacement.core != NULL) {
-        return text_fail(why, "another restore is under way");
-    }
-    struct core *core = load_core(server, records, why);
-    if (core == NULL) {
-        return text_fail(why, "cannot load the backup: %s", why->chars);
-    }
-    durability->replacement = (struct replacement){.core = core, .done = done};
-    if (durability->driver != NULL) {
-        batch_add(&durability->replacement.changes, (struct change){.kind = CHANGE_DELETE_PREFIX});
-        batch_append(&durability->replacement.changes, records->bytes, records->size);
-    }
+    server->durability.replacement =
+        (struct replacement){.core = core, .changes = *changes, .done = done};
+    *changes = (struct batch){0};
     server_pump_soon(server);
-    return true;
 }
 
 bool durability_stalled(const struct durability *durability, uint64_t real_ms)

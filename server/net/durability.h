@@ -67,9 +67,12 @@ bool durability_start(struct server *server, struct journal *journal);
 /* Hands the journal what has changed, unless a batch is on its way already. */
 void durability_commit(struct server *server);
 
-/* Starts to make `records` the whole state, with or without a journal. `done` runs later. */
-bool durability_replace(struct server *server, const struct batch *records,
-                        replacement_handler *done, struct text *why);
+/*
+ * For a store that is ready. Starts to make `core` the whole state, by way of `changes` if there is
+ * a journal. Takes both, and leaves `changes` empty. `done` runs later.
+ */
+void durability_replace(struct server *server, struct core *core, struct batch *changes,
+                        replacement_handler *done);
 
 /* Whether clients have been waiting so long for a commit that the time should not count. */
 bool durability_stalled(const struct durability *durability, uint64_t real_ms);

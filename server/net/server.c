@@ -2,7 +2,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "server/core/journal.h"
 #include "server/net/gate.h"
+#include "server/net/restoration.h"
 #include "server/net/sorter.h"
 
 enum {
@@ -38,6 +40,7 @@ void server_replace_core(struct server *server, struct core *core)
     }
     core_free(server->core);
     server->core = core;
+    core_take_office(core, &server->config);
     server->checked_ms = clock_now_ms();
 }
 
@@ -133,6 +136,7 @@ void server_free(struct server *server)
     LIST_EACH (struct connection, connection, &server->connections, in_server) {
         connection_close(connection);
     }
+    restoration_free(server->restoration);
     durability_stop(server);
     core_free(server->core);
     if (server->pump != NULL) {

@@ -13,6 +13,7 @@ struct server {
     struct core *core; /* Ask it nothing unless service_has_state(). A journal may replace it. */
     struct core_config config;
     struct durability durability;
+    struct restoration *restoration; /* A backup that is being loaded, or NULL. */
     struct guard *guard;
     struct arena arena; /* For decoding one message. */
 

@@ -1,7 +1,7 @@
 /*
  * The requests of `storectl backup` and `restore`. They concern the core as a whole, so they stop
- * short of it. A ping goes in their place, and the answer leaves when the ping's would: once what
- * it shows is durable, and from a store that still leads.
+ * short of it. A ping goes in their place, and the answer leaves no sooner than the ping's would:
+ * once what it shows is durable, and from a store that still leads.
  */
 #pragma once
 
@@ -15,7 +15,7 @@ static inline bool transfer_wants(const struct connection *connection, const Wir
 
 void transfer_receive(struct connection *connection, const Wire__Request *request);
 
-/* What to send in place of the core's reply. It lasts until the next request. */
+/* What to send in place of the core's reply. It lasts until the next request. NULL: nothing yet. */
 struct blob *transfer_reply(struct transfer *transfer, const struct core_reply *reply);
 
 /* Accepts NULL. */

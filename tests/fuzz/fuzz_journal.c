@@ -90,7 +90,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     write_journal((struct frame){data, size}, &changes);
     stage_open(&stage, CORE_DURABLE);
     stage.tampered = true;
-    if (core_load(stage.core, fold(&changes, &records) ? &records : &changes, &why)) {
+    if (core_recover(stage.core, fold(&changes, &records) ? &records : &changes, &why)) {
         play(&stage, (struct frame){data, size});
         stage_close(&stage);
     } else {

@@ -86,7 +86,33 @@ static void it_holds_what_its_changes_fold_to(void **state)
     batch_free(&history);
 }
 
-/* Whichever bit goes bad, the store either refuses the folder or has lost nothing. */
+static bool slices_equal(struct slice left, struct slice right)
+{
+    return left.size == right.size && memcmp(left.data, right.data, left.size) == 0;
+}
+
+/* How many records are marked as damaged, or -1 if one is wrong or missing without a mark. */
+static int count_marked(const struct batch *loaded, const struct batch *expected)
+{
+    int marked = 0;
+    size_t offset = 0;
+    struct change wanted;
+    struct change found;
+    for (size_t at = 0; batch_next(expected, &at, &wanted);) {
+        if (!batch_next(loaded, &offset, &found) || !slices_equal(found.key, wanted.key)) {
+            return -1;
+        }
+        if (!slices_equal(found.value, wanted.value)) {
+            if (!change_is_damaged(&found)) {
+                return -1;
+            }
+            marked++;
+        }
+    }
+    return offset == loaded->size ? marked : -1;
+}
+
+/* Whichever bit goes bad, the store refuses the folder, marks the record, or has lost nothing. */
 static void no_flipped_bit_goes_unnoticed(void **state)
 {
     unsigned seed = 2;
@@ -105,6 +131,7 @@ static void no_flipped_bit_goes_unnoticed(void **state)
     FILE *file = fopen(path.chars, "rb+");
     size_t size = fread(image, 1, sizeof image, file);
     int refusals = 0;
+    int marks = 0;
     for (int round = 0; round < 1500; round++) {
         /* Every other flip is in the head of a page, where the structure is. */
         size_t at = (size_t)rand_r(&seed) % size;
@@ -119,14 +146,15 @@ static void no_flipped_bit_goes_unnoticed(void **state)
         journal = sqlite_journal_open(*state, &why);
         enum journal_result result = journal->type->load(journal, &loaded);
         refusals += result == JOURNAL_REFUSED;
-        if (result != JOURNAL_REFUSED && (result != JOURNAL_OK || loaded.size != expected.size ||
-                                          memcmp(loaded.bytes, expected.bytes, loaded.size) != 0)) {
+        int marked = result == JOURNAL_OK ? count_marked(&loaded, &expected) : -1;
+        marks += marked > 0;
+        if (result != JOURNAL_REFUSED && marked < 0) {
             fail_msg("bit %#x of byte %zu gave result %d: %s", bit, at, result, journal->why.chars);
         }
         journal->type->close(journal);
         batch_free(&loaded);
     }
-    assert_true(refusals > 500);
+    assert_true(refusals > 100 && marks > 100);
     fclose(file);
     batch_free(&expected);
     batch_free(&changes);

@@ -1,20 +1,31 @@
 /* Builds jobs, sessions, keys and calls from their records. */
+#include <inttypes.h>
+
 #include "server/core/job.h"
 #include "server/core/journal.h"
 #include "server/core/keys/key_wait.h"
+#include "server/core/records/damage.h"
 #include "server/core/records/loader.h"
 
-static bool load_store(struct loader *loader, const void *message, void *context)
+/* Even a damaged id is worth a try: a wrong one turns old clients away, as a new one would. */
+static bool load_store(struct loader *loader, const struct change *record)
 {
-    const Stored__Store *stored = message;
-    struct core *core = context;
-    if (stored->id == 0 || core->record.serial != 0) {
+    struct core *core = loader->core;
+    loader->latest = record;
+    if (core->record.serial != 0) {
         return loader_damaged(loader, "the store has no single id");
     }
-    core->id = stored->id;
-    core->ids_drawn = stored->ids_drawn;
+    bool sound = loader_decode(loader, record, &stored__store__descriptor) != NULL;
+    const Stored__Store *stored = loader_guess(loader, record, &stored__store__descriptor);
     loader_adopt(loader, &core->record);
-    return true;
+    if (stored != NULL && stored->id != 0) {
+        core->id = stored->id;
+        core->ids_drawn = stored->ids_drawn;
+    }
+    if (!sound || stored == NULL || stored->id == 0) {
+        record_touch(&core->ledger, &core->record);
+    }
+    return !loader->exhausted;
 }
 
 static bool load_key(struct loader *loader, const void *message, void *context)
@@ -53,6 +64,14 @@ static bool load_item(struct loader *loader, const void *message, void *context)
     }
     entry_unpin(entry);
     return pushed || loader_no_memory(loader);
+}
+
+bool load_key_or_item(struct loader *loader, const struct change *record, struct keyspace *space)
+{
+    bool is_key = record->key.data[0] == STORED__KIND__KEY;
+    const void *message = loader_decode(
+        loader, record, is_key ? &stored__key__descriptor : &stored__item__descriptor);
+    return message != NULL && (is_key ? load_key : load_item)(loader, message, space);
 }
 
 static bool load_keyspace(struct loader *loader, struct keyspace *space)
@@ -143,12 +162,55 @@ static bool load_session(struct loader *loader, const void *message, void *conte
     return loader_outcome(loader, stored->news, false, &session->news);
 }
 
-static bool load_job(struct loader *loader, const void *message, void *context)
+/* The sessions of the job that is being loaded are the core's newest. NULL after the oldest. */
+static struct session *session_before(const struct job *job, const struct list *link)
 {
-    const Stored__Job *stored = message;
-    struct core *core = context;
-    if (stored->name[0] == '\0' || strlen(stored->name) > LONGEST_NAME ||
-        job_find(core, stored->name) != NULL || stored->n_attempt != ATTEMPT_PARTS) {
+    struct session *session =
+        link->prev != &job->core->sessions ? OWNER(link->prev, struct session, in_core) : NULL;
+    return session != NULL && session->job == job ? session : NULL;
+}
+
+static bool load_calls(struct loader *loader, struct job *job)
+{
+    struct list *oldest = &job->core->sessions;
+    while (session_before(job, oldest) != NULL) {
+        oldest = oldest->prev;
+    }
+    bool loaded = true;
+    for (struct list *link = oldest; loaded && link != &job->core->sessions; link = link->next) {
+        struct session *session = OWNER(link, struct session, in_core);
+        loaded = loader_each(loader, STORED__KIND__CALL, &session->record,
+                             &stored__call__descriptor, load_call, session);
+    }
+    return loaded;
+}
+
+void load_undo(struct job *job)
+{
+    struct core *core = job->core;
+    enum core_durability durability = core->ledger.durability;
+    core->ledger.durability = CORE_VOLATILE;
+    for (struct session *session; (session = session_before(job, &core->sessions)) != NULL;) {
+        session_end(session, "lost their job");
+    }
+    job->sessions--;
+    job_free(job);
+    core->ledger.durability = durability;
+}
+
+static bool is_free_name(struct core *core, const char *name)
+{
+    return name[0] != '\0' && strlen(name) <= LONGEST_NAME && job_find(core, name) == NULL;
+}
+
+static bool load_job(struct loader *loader, const struct change *record)
+{
+    struct core *core = loader->core;
+    const Stored__Job *stored = loader_decode(loader, record, &stored__job__descriptor);
+    if (stored == NULL) {
+        return false;
+    }
+    if (!is_free_name(core, stored->name) || stored->n_attempt != ATTEMPT_PARTS) {
         return loader_damaged(loader, "the job is there twice, or lacks a name or an attempt");
     }
     struct job *job = job_acquire(core, stored->name);
@@ -172,28 +234,74 @@ static bool load_job(struct loader *loader, const void *message, void *context)
     bool loaded = loader_each(loader, STORED__KIND__SESSION, &job->record,
                               &stored__session__descriptor, load_session, job) &&
                   load_generation(loader, job) && load_keyspace(loader, &job->keys) &&
-                  (job_running(job) == NULL || load_keyspace(loader, &job->generation->keys));
-    job_release(job);
+                  (job_running(job) == NULL || load_keyspace(loader, &job->generation->keys)) &&
+                  load_calls(loader, job);
+    if (loaded) {
+        job_release(job);
+    } else {
+        load_undo(job);
+    }
+    return loaded;
+}
+
+static bool load_record(struct loader *loader, const struct change *record)
+{
+    switch (record->key.data[0]) {
+    case STORED__KIND__STORE:
+        return load_store(loader, record);
+    case STORED__KIND__JOB:
+        if (load_job(loader, record)) {
+            return true;
+        }
+        break;
+    default: /* Owners come first in the order of keys, and have taken what is theirs. */
+        loader->latest = record;
+        loader_damaged(loader, "it belongs to nothing");
+    }
+    return !loader->exhausted && loader_set_aside(loader, record) != NULL;
+}
+
+/* Sound jobs have the first pick, since a damaged name may be anyone's. */
+static void name_damaged(struct loader *loader, struct damaged_job *job)
+{
+    struct core *core = loader->core;
+    struct change first;
+    const Stored__Job *stored =
+        batch_next(&job->records, &(size_t){0}, &first) && first.key.data[0] == STORED__KIND__JOB
+            ? loader_guess(loader, &first, &stored__job__descriptor)
+            : NULL;
+    const char *name = stored != NULL ? stored->name : "";
+    struct phrase made_up;
+    for (uint64_t n = job->serial;
+         !is_free_name(core, name) || damaged_job_find(core, name) != NULL; n++) {
+        made_up = phrase_of("damaged-%" PRIu64, n);
+        name = made_up.chars;
+    }
+    memcpy(job->name, name, strlen(name) + 1);
+}
+
+static bool load_all(struct core *core, const struct batch *records, struct text *why)
+{
+    struct loader loader;
+    bool loaded = loader_open(&loader, core, records, why);
+    for (size_t i = 0; loaded && i < loader.count; i++) {
+        loaded = loader.placed[i] || load_record(&loader, &loader.records[i]);
+    }
+    LIST_EACH (struct damaged_job, job, &core->damaged_jobs, in_core) {
+        name_damaged(&loader, job);
+    }
+    loader_close(&loader);
+    core->ledger.urgent = !list_empty(&core->ledger.changed) || core->ledger.removals.size > 0;
     return loaded;
 }
 
 bool core_load(struct core *core, const struct batch *records, struct text *why)
 {
-    struct loader loader;
-    bool loaded =
-        loader_open(&loader, core, records, why) &&
-        loader_each(&loader, STORED__KIND__STORE, NULL, &stored__store__descriptor, load_store,
-                    core) &&
-        loader_each(&loader, STORED__KIND__JOB, NULL, &stored__job__descriptor, load_job, core);
-    LIST_EACH (struct session, session, &core->sessions, in_core) {
-        loaded = loaded && loader_each(&loader, STORED__KIND__CALL, &session->record,
-                                       &stored__call__descriptor, load_call, session);
-    }
-    if (loaded && loader.decoded != loader.count) {
-        loader.latest = NULL;
-        loaded = loader_damaged(&loader, "some records belong to nothing, or are of a newer kind");
-    }
-    loader_close(&loader);
-    core->ledger.urgent = !list_empty(&core->ledger.changed) || core->ledger.removals.size > 0;
-    return loaded;
+    return load_all(core, records, why) && list_empty(&core->damaged_jobs);
+}
+
+bool core_recover(struct core *core, const struct batch *records, struct text *why)
+{
+    core->config.report = NULL;
+    return load_all(core, records, why);
 }

@@ -4,17 +4,28 @@
 #include <inttypes.h>
 
 #include "base/array.h"
+#include "server/core/records/damage.h"
 
 /* Some neighbouring records. */
 struct shelf {
     const struct change *first, *end;
 };
 
-static uint64_t serial_of(const struct change *record)
+static uint64_t number_at(const uint8_t *bytes)
 {
-    uint64_t serial = 0;
-    memcpy(&serial, record->key.data + RECORD_PREFIX_SIZE, sizeof serial);
-    return be64toh(serial);
+    uint64_t number = 0;
+    memcpy(&number, bytes, sizeof number);
+    return be64toh(number);
+}
+
+uint64_t loader_serial_of(const struct change *record)
+{
+    return number_at(record->key.data + RECORD_PREFIX_SIZE);
+}
+
+uint64_t loader_owner_of(const struct change *record)
+{
+    return number_at(record->key.data + 1);
 }
 
 bool loader_damaged(struct loader *loader, const char *what)
@@ -22,7 +33,7 @@ bool loader_damaged(struct loader *loader, const char *what)
     const struct change *latest = loader->latest;
     text_fail(loader->why, "the stored state is damaged%s: %s",
               latest == NULL ? ""
-                             : PHRASE(" at record %" PRIu64 " of kind %u", serial_of(latest),
+                             : PHRASE(" at record %" PRIu64 " of kind %u", loader_serial_of(latest),
                                       latest->key.data[0]),
               what);
     return false;
@@ -30,6 +41,7 @@ bool loader_damaged(struct loader *loader, const char *what)
 
 bool loader_no_memory(struct loader *loader)
 {
+    loader->exhausted = true;
     text_fail(loader->why, "there is not enough memory for the stored state");
     return false;
 }
@@ -49,21 +61,30 @@ static const struct change *seek(const struct loader *loader, struct record_key 
     return loader->records + low;
 }
 
-static struct shelf find(const struct loader *loader, Stored__Kind kind, const struct record *owner)
+static struct shelf find(const struct loader *loader, Stored__Kind kind, uint64_t owner)
 {
-    uint64_t serial = owner != NULL ? owner->serial : 0;
-    return (struct shelf){seek(loader, record_key(kind, serial, 0)),
-                          seek(loader, record_key(kind, serial + 1, 0))};
+    return (struct shelf){seek(loader, record_key(kind, owner, 0)),
+                          seek(loader, record_key(kind, owner + 1, 0))};
 }
 
-/* The message lasts until the next call. */
-static void *decode(struct loader *loader, const struct change *record,
+void *loader_guess(struct loader *loader, const struct change *record,
+                   const ProtobufCMessageDescriptor *type)
+{
+    size_t skipped = change_is_damaged(record) ? 1 : 0;
+    arena_reset(&loader->arena);
+    return message_decode(type, record->value.data + skipped, record->value.size - skipped,
+                          &loader->arena);
+}
+
+void *loader_decode(struct loader *loader, const struct change *record,
                     const ProtobufCMessageDescriptor *type)
 {
-    arena_reset(&loader->arena);
     loader->latest = record;
-    loader->decoded++;
-    void *message = message_decode(type, record->value.data, record->value.size, &loader->arena);
+    if (change_is_damaged(record)) {
+        loader_damaged(loader, "it does not match its checksum");
+        return NULL;
+    }
+    void *message = loader_guess(loader, record, type);
     if (message == NULL && loader->arena.exhausted) {
         loader_no_memory(loader);
     } else if (message == NULL) {
@@ -77,9 +98,10 @@ bool loader_each(struct loader *loader, Stored__Kind kind, const struct record *
                  bool (*load)(struct loader *loader, const void *message, void *context),
                  void *context)
 {
-    struct shelf shelf = find(loader, kind, owner);
+    struct shelf shelf = find(loader, kind, owner != NULL ? owner->serial : 0);
     for (const struct change *record = shelf.first; record < shelf.end; record++) {
-        const void *message = decode(loader, record, type);
+        loader->placed[record - loader->records] = true;
+        const void *message = loader_decode(loader, record, type);
         if (message == NULL || !load(loader, message, context)) {
             return false;
         }
@@ -87,10 +109,69 @@ bool loader_each(struct loader *loader, Stored__Kind kind, const struct record *
     return true;
 }
 
+struct gathering {
+    struct loader *loader;
+    struct batch records;
+    bool strays_only; /* Their owner may be a sound job, which keeps what it has loaded. */
+};
+
+static void gather(struct gathering *gathering, const struct change *record)
+{
+    bool *placed = &gathering->loader->placed[record - gathering->loader->records];
+    if (!*placed || !gathering->strays_only) {
+        batch_add(&gathering->records, *record);
+    }
+    *placed = true;
+}
+
+/* Adds the records of the kinds from `first` on that `owner` has. */
+static void gather_owned(struct gathering *gathering, uint64_t owner, Stored__Kind first)
+{
+    for (Stored__Kind kind = first; kind <= STORED__KIND__CALL; kind++) {
+        struct shelf shelf = find(gathering->loader, kind, owner);
+        for (const struct change *record = shelf.first; record < shelf.end; record++) {
+            gather(gathering, record);
+        }
+    }
+}
+
+/* Only sessions and generations own records in their turn. */
+static void gather_job(struct gathering *gathering, uint64_t job)
+{
+    gather_owned(gathering, job, STORED__KIND__SESSION);
+    for (Stored__Kind kind = STORED__KIND__SESSION; kind <= STORED__KIND__GENERATION; kind++) {
+        struct shelf shelf = find(gathering->loader, kind, job);
+        for (const struct change *record = shelf.first; record < shelf.end; record++) {
+            gather_owned(gathering, loader_serial_of(record), STORED__KIND__CLAIM);
+        }
+    }
+}
+
+struct damaged_job *loader_set_aside(struct loader *loader, const struct change *record)
+{
+    struct core *core = loader->core;
+    struct damaged_job *job = calloc(1, sizeof *job);
+    if (job == NULL) {
+        loader_no_memory(loader);
+        return NULL;
+    }
+    list_append(&core->damaged_jobs, &job->in_core);
+    job->cause = phrase_of("%s", loader->why->chars);
+    bool stray = record->key.data[0] != STORED__KIND__JOB;
+    job->serial = stray ? loader_owner_of(record) : loader_serial_of(record);
+    struct gathering gathering = {.loader = loader, .strays_only = stray};
+    gather(&gathering, record);
+    gather_job(&gathering, job->serial);
+    bool whole = batch_fold(&gathering.records, &job->records);
+    batch_free(&gathering.records);
+    charge_set(&job->charge, core->memory, sizeof *job + job->records.size);
+    return whole || loader_no_memory(loader) ? job : NULL;
+}
+
 void loader_adopt(struct loader *loader, struct record *record)
 {
     record_disown(record);
-    record->serial = serial_of(loader->latest);
+    record->serial = loader_serial_of(loader->latest);
 }
 
 static struct outcome *build_slots(const Stored__Outcome *stored)
@@ -150,25 +231,40 @@ bool loader_outcome(struct loader *loader, const Stored__Outcome *stored, bool m
                    ? build_outcome(loader, stored, outcome)
                    : loader_damaged(loader, "an outcome with parts has no record of its own");
     }
-    struct shelf shelf = find(loader, STORED__KIND__OUTCOME, NULL);
+    struct shelf shelf = find(loader, STORED__KIND__OUTCOME, 0);
     const struct change *found = seek(loader, record_key(STORED__KIND__OUTCOME, 0, stored->serial));
-    if (found >= shelf.end || serial_of(found) != stored->serial ||
+    if (found >= shelf.end || loader_serial_of(found) != stored->serial ||
+        loader->outcomes[found - shelf.first] == NULL ||
         (loader->outcomes[found - shelf.first]->body == NULL && !may_have_parts)) {
-        return loader_damaged(loader, "its outcome is missing");
+        return loader_damaged(loader, "its outcome is missing or damaged");
     }
     *outcome = outcome_share(loader->outcomes[found - shelf.first]);
     return true;
 }
 
-static bool load_outcome(struct loader *loader, const void *message, void *context)
+/* A damaged one stays NULL, and harms only the job that refers to it. */
+static void load_outcome(struct loader *loader, const struct change *record,
+                         struct outcome **outcome)
 {
-    struct outcome **outcome = &loader->outcomes[(*(size_t *)context)++];
-    if (!build_outcome(loader, message, outcome)) {
+    loader->placed[record - loader->records] = true;
+    const Stored__Outcome *stored = loader_decode(loader, record, &stored__outcome__descriptor);
+    if (stored != NULL && build_outcome(loader, stored, outcome)) {
+        loader_adopt(loader, &(*outcome)->record);
+        (*outcome)->ledger = &loader->core->ledger;
+    }
+}
+
+/* The store, outcomes and jobs have no owner, and all else has one. */
+bool loader_takes(const struct change *record)
+{
+    if (record->kind != CHANGE_PUT || record->key.size != RECORD_KEY_SIZE) {
         return false;
     }
-    loader_adopt(loader, &(*outcome)->record);
-    (*outcome)->ledger = &loader->core->ledger;
-    return true;
+    uint8_t kind = record->key.data[0];
+    uint64_t owner = loader_owner_of(record);
+    return kind >= STORED__KIND__STORE && kind <= STORED__KIND__CALL &&
+           loader_serial_of(record) - 1 < INT64_MAX &&
+           (kind <= STORED__KIND__JOB ? owner == 0 : owner - 1 < INT64_MAX);
 }
 
 static bool index_records(struct loader *loader, const struct batch *records)
@@ -182,13 +278,13 @@ static bool index_records(struct loader *loader, const struct batch *records)
         if (!batch_next(records, &offset, record)) {
             return offset == records->size || loader_damaged(loader, "it is cut short");
         }
-        if (record->kind != CHANGE_PUT || record->key.size != RECORD_KEY_SIZE ||
-            serial_of(record) - 1 >= INT64_MAX ||
+        if (!loader_takes(record) ||
             (loader->count > 0 &&
              memcmp(record[-1].key.data, record->key.data, RECORD_KEY_SIZE) >= 0)) {
             return loader_damaged(loader, "a key is malformed or out of order");
         }
-        ledger->last_serial = MAX(ledger->last_serial, serial_of(record));
+        ledger->last_serial = MAX(ledger->last_serial, loader_serial_of(record));
+        ledger->last_serial = MAX(ledger->last_serial, loader_owner_of(record));
         loader->count++;
     }
     return loader_no_memory(loader);
@@ -204,21 +300,29 @@ bool loader_open(struct loader *loader, struct core *core, const struct batch *r
     if (!index_records(loader, records)) {
         return false;
     }
-    struct shelf shelf = find(loader, STORED__KIND__OUTCOME, NULL);
+    struct shelf shelf = find(loader, STORED__KIND__OUTCOME, 0);
     loader->outcomes = calloc((size_t)(shelf.end - shelf.first) + 1, sizeof(struct outcome *));
-    if (loader->outcomes == NULL) {
+    loader->placed = calloc(loader->count + 1, sizeof *loader->placed);
+    if (loader->outcomes == NULL || loader->placed == NULL) {
         return loader_no_memory(loader);
     }
-    return loader_each(loader, STORED__KIND__OUTCOME, NULL, &stored__outcome__descriptor,
-                       load_outcome, &(size_t){0});
+    for (const struct change *record = shelf.first; record < shelf.end; record++) {
+        load_outcome(loader, record, &loader->outcomes[loader->outcome_count++]);
+    }
+    return !loader->exhausted;
 }
 
 void loader_close(struct loader *loader)
 {
-    /* Those that no record refers to any more leave the journal with this. */
-    for (size_t i = 0; loader->outcomes != NULL && loader->outcomes[i] != NULL; i++) {
-        outcome_drop(loader->outcomes[i]);
+    /* Those that no record refers to any more leave the journal, unless a damaged job's might. */
+    for (size_t i = 0; i < loader->outcome_count; i++) {
+        struct outcome *outcome = loader->outcomes[i];
+        if (outcome != NULL && outcome->owners == 1 && !list_empty(&loader->core->damaged_jobs)) {
+            record_disown(&outcome->record);
+        }
+        outcome_drop(outcome);
     }
+    free(loader->placed);
     free(loader->outcomes);
     free(loader->records);
     arena_free(&loader->arena);

@@ -22,6 +22,7 @@ struct writer {
     struct batch *batch;
     struct arena arena; /* For one record. */
     uint64_t snapshot;  /* Its number, or 0 for the journal. */
+    struct drain *drain;
 };
 
 /* An array that grows for the length of one record. Start one with `= {0}`. */
@@ -47,7 +48,11 @@ static void put(struct writer *writer, struct record *record, const ProtobufCMes
     if (writer->batch->incomplete) {
         return;
     }
-    struct record_key key = record_key_of(writer->ledger, record);
+    /* Nothing refers to these, and numbering them would make a forked store copy their pages. */
+    bool leaf = record->kind == STORED__KIND__KEY || record->kind == STORED__KIND__ITEM;
+    struct record copy = *record;
+    struct record_key key =
+        record_key_of(writer->ledger, writer->drain != NULL && leaf ? &copy : record);
     uint8_t *room = batch_add_room(writer->batch, (struct slice){key.bytes, sizeof key.bytes},
                                    protobuf_c_message_get_packed_size(message));
     if (room != NULL) {
@@ -447,6 +452,9 @@ static void save(struct writer *writer, struct record *record)
     };
     SAVERS[record->kind](writer, record);
     arena_reset(&writer->arena);
+    if (writer->drain != NULL) {
+        writer->drain->take(writer->drain, writer->batch);
+    }
 }
 
 void save_changed(struct core *core, struct batch *changes)
@@ -499,10 +507,12 @@ static void save_whole_session(struct writer *writer, struct session *session)
     }
 }
 
-void save_all(struct core *core, struct batch *records)
+void save_all(struct core *core, struct batch *records, struct drain *drain)
 {
-    struct writer writer = {
-        .ledger = &core->ledger, .batch = records, .snapshot = ++core->ledger.snapshots};
+    struct writer writer = {.ledger = &core->ledger,
+                            .batch = records,
+                            .drain = drain,
+                            .snapshot = ++core->ledger.snapshots};
     LIST_EACH (struct job, job, &core->jobs, in_core) {
         save(&writer, &job->record);
         save_keyspace(&writer, &job->keys);

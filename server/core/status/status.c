@@ -1,7 +1,9 @@
 #include "server/core/status/status.h"
 
 #include "server/core/groups/group.h"
+#include "server/core/journal.h"
 #include "server/core/keys/key_wait.h"
+#include "server/core/records/damage.h"
 #include "server/core/status/parts.h"
 
 enum {
@@ -150,6 +152,18 @@ static Wire__JobStatus *describe_job(struct arena *arena, struct job *job,
     return arena_copy(arena, &status, sizeof status);
 }
 
+static Wire__JobStatus *describe_damaged(struct arena *arena, struct damaged_job *job)
+{
+    struct text notice = damage_notice(job);
+    Wire__JobStatus status = WIRE__JOB_STATUS__INIT;
+    status.name = job->name;
+    status.state = wire_string("damaged");
+    status.cause = arena_copy(arena, notice.chars, notice.length + 1);
+    status.totals = NEW(arena, totals);
+    status.stored_bytes = job->records.size;
+    return arena_copy(arena, &status, sizeof status);
+}
+
 static void reply_from(struct call *call, const Wire__Reply *reply, struct arena *arena)
 {
     call_settle(call, arena->exhausted ? NULL : outcome_of(reply));
@@ -161,7 +175,8 @@ void status_query(struct call *call, const Wire__Request *request)
     struct core *core = call_session(call)->core;
     const char *name = request->status->no_jobs ? "" : request->status->job;
     struct job *only = name[0] != '\0' ? job_find(core, name) : NULL;
-    if (name[0] != '\0' && only == NULL && !request->status->or_none) {
+    struct damaged_job *damaged = damaged_job_find(core, name);
+    if (name[0] != '\0' && only == NULL && damaged == NULL && !request->status->or_none) {
         call_settle(call, job_unknown(name));
         return;
     }
@@ -172,10 +187,15 @@ void status_query(struct call *call, const Wire__Request *request)
     status.max_connections = MIN(core->config.limits.connections, core->config.sockets);
     status.backlog = (uint32_t)core->config.backlog;
     status.cannot_write = core->frozen_for.chars;
-    status.jobs = NEW_LIST(&arena, only != NULL ? 1 : core->jobs_by_name.count);
+    status.jobs = NEW_LIST(&arena, name[0] != '\0' ? 1 : core_job_count(core));
     if (only != NULL && status.jobs != NULL) {
         status.jobs[status.n_jobs++] = describe_job(&arena, only, request->status);
+    } else if (damaged != NULL && status.jobs != NULL) {
+        status.jobs[status.n_jobs++] = describe_damaged(&arena, damaged);
     } else if (name[0] == '\0' && !request->status->no_jobs && status.jobs != NULL) {
+        LIST_EACH (struct damaged_job, job, &core->damaged_jobs, in_core) {
+            status.jobs[status.n_jobs++] = describe_damaged(&arena, job);
+        }
         LIST_EACH (struct job, job, &core->jobs, in_core) {
             status.jobs[status.n_jobs++] =
                 describe_job(&arena, job, &(Wire__StatusQuery)WIRE__STATUS_QUERY__INIT);

@@ -17,6 +17,7 @@ target_sources(muster_etcd PRIVATE
   login.c
   mirror.c
   post.c
+    sums.c
 )
 # libcurl itself is loaded at run time.
 target_include_directories(muster_etcd SYSTEM PRIVATE ${muster_CURL_INCLUDE_DIRS})

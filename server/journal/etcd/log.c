@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "base/parse.h"
 #include "server/journal/etcd/kv.h"
+#include "server/journal/etcd/sums.h"
 
 #define HEX "%016" PRIx64
 
@@ -127,6 +128,7 @@ static enum journal_result read_series(struct gateway *gateway, const char *fold
                                        struct position at, struct position end, struct batch *bytes)
 {
     enum journal_result result = JOURNAL_OK;
+    size_t start = bytes->size;
     while (result == JOURNAL_OK && at.chunks < end.chunks) {
         uint64_t count = MIN(end.chunks - at.chunks, CHUNKS_PER_READ);
         json_t *reply = NULL;
@@ -138,8 +140,11 @@ static enum journal_result read_series(struct gateway *gateway, const char *fold
         }
         json_decref(reply);
     }
-    if (result == JOURNAL_OK && (at.chunks != end.chunks || at.checksum != end.checksum)) {
-        return log_fail_damaged(gateway, PHRASE("the checksum of %s is wrong", folder));
+    if (result == JOURNAL_OK && (at.chunks != end.chunks || at.checksum != end.checksum) &&
+        !sums_mark_damage(bytes, start)) {
+        return bytes->incomplete
+                   ? gateway_no_memory(gateway)
+                   : log_fail_damaged(gateway, PHRASE("the checksum of %s is wrong", folder));
     }
     return result;
 }
@@ -227,10 +232,22 @@ static enum journal_result write_series(struct gateway *gateway, struct log *log
     }
 }
 
+static enum journal_result write_summed(struct gateway *gateway, struct log *log, struct log next,
+                                        enum marker marker, const struct batch *changes)
+{
+    struct batch summed = {0};
+    sums_add(changes, &summed);
+    enum journal_result result = summed.incomplete
+                                     ? gateway_no_memory(gateway)
+                                     : write_series(gateway, log, next, marker, &summed);
+    batch_free(&summed);
+    return result;
+}
+
 enum journal_result log_append(struct gateway *gateway, struct log *log,
                                const struct batch *changes)
 {
-    return write_series(gateway, log, *log, HEAD, changes);
+    return write_summed(gateway, log, *log, HEAD, changes);
 }
 
 enum journal_result log_replace(struct gateway *gateway, struct log *log,
@@ -239,5 +256,5 @@ enum journal_result log_replace(struct gateway *gateway, struct log *log,
     struct log next = *log;
     next.base = log->head;
     next.snapshot = (struct position){0};
-    return write_series(gateway, log, next, BASE, records);
+    return write_summed(gateway, log, next, BASE, records);
 }

@@ -11,7 +11,7 @@
  *   snapshot/BASE/N      from 0
  *
  * Other numbers are 16 hexadecimal digits. A checksum is SipHash-1-3 of the last chunk, keyed with
- * the checksum and the count of those before it.
+ * the checksum and the count of those before it. sums.h adds one for each change.
  */
 #pragma once
 

@@ -1,13 +1,16 @@
 """storectl backup and restore."""
 
+import contextlib
 import os
+import re
 import resource
 import stat
+from pathlib import Path
 
 import pytest
 
 import muster
-from support import PATIENCE
+from support import PATIENCE, program, wait_until
 
 LARGE = os.urandom(3_000_000)  # More than one piece.
 
@@ -131,3 +134,110 @@ def test_only_an_administrator_may(start_store, backup, tmp_path):
     guarded.ctl("restore", backup, env=as_a_job, code=5)
     guarded.ctl("restore", backup, "--token-file", secrets)
     guarded.ctl("backup", tmp_path / "other", "--token-file", secrets)
+
+
+MIB = 1 << 20
+
+
+def kibibytes(pid, file, field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/{file}").read_text())[1])
+
+
+def children(store):
+    pid = store.process.pid
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
+def write_many(store, byte):
+    with muster.connect(store.addr, "job", timeout=PATIENCE) as keys:
+        for i in range(64):
+            keys.set(f"k{i}", byte * MIB)
+
+
+@pytest.fixture
+def begin_backup(processes, tmp_path):
+    """Starts one into a pipe, and returns it with the pipe's other end, which has bytes to read."""
+
+    def begin(store):
+        os.mkfifo(tmp_path / "pipe")
+        process = processes.start(
+            program("storectl"), "--addr", store.addr, "backup", tmp_path / "pipe"
+        )
+        pipe = (tmp_path / "pipe").open("rb")
+        pipe.peek()
+        return process, pipe
+
+    return begin
+
+
+def test_a_backup_streams_one_moment_while_the_store_goes_on(start_store, begin_backup, tmp_path):
+    store = start_store()
+    write_many(store, b"a")
+    store.ctl("set", "--job=last", "k", "before")
+    process, pipe = begin_backup(store)
+    with pipe:
+        store.ctl("set", "--job=last", "k", "after")
+        store.ctl("del", "--job=job", "k63")
+        most = pipe.read(48 * MIB)
+        (child,) = children(store)
+        assert kibibytes(child, "smaps_rollup", "Private_Dirty") << 10 < 24 * MIB
+        assert kibibytes(process.pid, "status", "VmHWM") << 10 < 24 * MIB
+        (tmp_path / "backup").write_bytes(most + pipe.read())
+    process.finish()
+    wait_until(lambda: not children(store))
+    store.ctl("restore", "--force", tmp_path / "backup")
+    assert store.ctl("get", "--job=last", "k").out == "before\n"
+    assert store.ctl("get", "--job=job", "--raw", "k63").out_bytes == b"a" * MIB
+
+
+def test_a_backup_that_would_take_too_much_memory_is_given_up(start_store, begin_backup):
+    store = start_store("--max-memory=400M")
+    write_many(store, b"a")
+    process, pipe = begin_backup(store)
+    with pipe:
+        write_many(store, b"b")
+        (child,) = children(store)
+        wait_until(lambda: ") Z " in Path(f"/proc/{child}/stat").read_text())
+        pipe.read()
+    process.finish(code=1)
+    assert "more than a tenth" in process.err
+
+
+def test_a_backup_under_way_does_not_keep_the_next_store_out(store, begin_backup):
+    fill(store)
+    with begin_backup(store)[1]:
+        store.crash_and_restart()
+    assert_filled(store)
+
+
+def test_a_restore_whose_answer_is_lost_is_reported_as_it_ended(store, processes, disk, backup):
+    store.stop()
+    store.start()
+    store.ctl("status")
+    disk.stall()
+    process = processes.start(program("storectl"), "--addr", store.addr, "restore", backup)
+    wait_until(disk.is_holding_a_sync)
+    store.kill()
+    disk.resume()
+    store.start()
+    code = process.wait(PATIENCE)
+    assert code == (0 if store.status()["jobs"] else 1), process.report()
+    assert code == 0 or "nothing was restored" in process.err
+
+
+def test_a_restore_outlasts_the_timeout_of_its_request(store, processes, disk, backup):
+    def sockets():
+        with contextlib.suppress(FileNotFoundError):
+            return {fd.readlink() for fd in Path(f"/proc/{process.pid}/fd").iterdir()}
+        return None
+
+    store.ctl("set", "--job=old", "k", "v")
+    disk.stall()
+    flags = "--addr", store.addr, "--timeout=1s", "--force"
+    process = processes.start(program("storectl"), *flags, "restore", backup)
+    wait_until(disk.is_holding_a_sync)
+    first = sockets()
+    wait_until(lambda: sockets() != first)
+    disk.resume()
+    process.finish()
+    assert_filled(store)

@@ -47,7 +47,6 @@ def remove(name):
         ("stop", execute("PRAGMA user_version = 2"), "format 2, which is newer"),
         ("stop", execute("PRAGMA application_id = 7"), "not a journal of Muster's"),
         ("stop", execute("DROP TABLE records"), "no such table"),
-        ("stop", rewrite("journal.db", rot), "does not match its checksum"),
         ("stop", rewrite("journal.db", lambda data: data[: len(data) // 2]), "malformed"),
         ("stop", rewrite("journal.db", lambda data: b"notes\n" * 999), "not a database"),
         ("stop", remove("journal.db"), "missing or empty"),

@@ -1,0 +1,238 @@
+#include "server/net/snapshot.h"
+
+#include <errno.h>
+#include <event2/event_struct.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "server/core/journal.h"
+#include "server/journal/archive.h"
+
+enum {
+    PIECE_BYTES = 1 << 20,
+    REVIEW_MS = 250,
+    LEAST_ALLOWANCE = 48 << 20, /* SQLite's cache alone may change by 32 MiB. */
+    EXIT_OUTGROWN = 3,
+};
+
+/* What the child sends before each encoded reply. */
+struct envelope {
+    uint64_t size, end_offset;
+};
+
+struct child {
+    struct drain drain;
+    struct archive_writer archive;
+    int fd;
+    uint64_t offset;
+    uint64_t allowance, review_ms;
+    size_t largest_record; /* Its own buffers for that are no part of the allowance. */
+};
+
+struct snapshot {
+    snapshot_handler *handler;
+    void *owner;
+    pid_t child; /* 0 once it is reaped. */
+    struct event readable;
+    uint64_t offset; /* Of the next piece. */
+    struct envelope envelope;
+    struct blob *reply; /* NULL while the envelope is being read. */
+    size_t filled;      /* Of either. */
+};
+
+/* A page that the store changes or frees becomes the child's alone. */
+static void review_memory(struct child *child)
+{
+    static const char FIELD[] = "Private_Dirty:";
+    if (clock_now_ms() < child->review_ms) {
+        return;
+    }
+    char usage[4096] = "";
+    file_read("/proc/self/smaps_rollup", usage, sizeof usage - 1, &(size_t){0});
+    const char *field = strstr(usage, FIELD);
+    uint64_t own = field != NULL ? strtoull(field + strlen(FIELD), NULL, 10) << 10 : 0;
+    if (own > child->allowance + 2 * child->largest_record) {
+        _exit(EXIT_OUTGROWN);
+    }
+    child->review_ms = clock_now_ms() + REVIEW_MS;
+}
+
+static void send_all(struct child *child, const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        review_memory(child);
+        poll(&(struct pollfd){.fd = child->fd, .events = POLLOUT}, 1, REVIEW_MS);
+        ssize_t sent = send(child->fd, (const uint8_t *)bytes + done, size - done, MSG_NOSIGNAL);
+        if (sent < 0 && errno != EAGAIN) {
+            _exit(EXIT_FAILURE);
+        }
+        done += (size_t)MAX(sent, 0);
+    }
+}
+
+static void send_piece(struct child *child, bool last)
+{
+    static uint8_t encoded[2 * PIECE_BYTES];
+    struct batch *unread = &child->archive.unread;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.data = wire_bytes(unread->bytes, unread->size);
+    reply.flag = last;
+    if (unread->incomplete) {
+        _exit(EXIT_FAILURE);
+    }
+    child->offset += unread->size;
+    struct envelope envelope = {wire__reply__pack(&reply, encoded), child->offset};
+    send_all(child, &envelope, sizeof envelope);
+    send_all(child, encoded, envelope.size);
+    unread->size = 0;
+}
+
+static void take_records(struct drain *drain, struct batch *records)
+{
+    struct child *child = OWNER(drain, struct child, drain);
+    child->largest_record = MAX(child->largest_record, records->size);
+    for (size_t done = 0; done < records->size;) {
+        size_t size = MIN(records->size - done, PIECE_BYTES - child->archive.unread.size);
+        archive_add(&child->archive, records->bytes + done, size);
+        done += size;
+        if (child->archive.unread.size == PIECE_BYTES) {
+            send_piece(child, false);
+        }
+    }
+    records->size = 0;
+}
+
+/* The store's sockets and its lock on the data folder must end with the store. */
+static void close_all_but(int kept)
+{
+    dup2(kept, STDIN_FILENO);
+    closefrom(STDIN_FILENO + 1);
+}
+
+_Noreturn static void run_child(struct server *server, int fd)
+{
+    const struct core_limits *limits = &server->config.limits;
+    struct child child = {.drain = {take_records},
+                          .fd = STDIN_FILENO,
+                          .allowance = MAX(limits->memory_bytes / 10, LEAST_ALLOWANCE)};
+    close_all_but(fd);
+    archive_begin(&child.archive);
+    if (!core_stream(server->core, &child.drain)) {
+        _exit(EXIT_FAILURE);
+    }
+    archive_end(&child.archive);
+    send_piece(&child, true);
+    _exit(EXIT_SUCCESS);
+}
+
+/* Returns its exit code, or -1. */
+static int reap(struct snapshot *snapshot)
+{
+    int status = -1;
+    if (snapshot->child > 0) {
+        kill(snapshot->child, SIGKILL);
+        waitpid(snapshot->child, &status, 0);
+        snapshot->child = 0;
+    }
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+static struct blob *explain_end(struct snapshot *snapshot)
+{
+    return message_encode_error(wire_error(
+        WIRE__CODE__NO_MEMORY,
+        reap(snapshot) == EXIT_OUTGROWN
+            ? "the backup was given up, because the state changed by more than a tenth of the "
+              "store's --max-memory while it was read; write it to a faster place, or raise that"
+            : "the process that wrote the backup was killed or ran out of memory; try again"));
+}
+
+static void hand_over(struct snapshot *snapshot, struct blob *reply)
+{
+    event_del(&snapshot->readable);
+    snapshot->handler(snapshot->owner, reply);
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *argument)
+{
+    (void)what;
+    struct snapshot *snapshot = argument;
+    struct blob *reply = snapshot->reply;
+    uint8_t *into = reply != NULL ? reply->data : (uint8_t *)&snapshot->envelope;
+    size_t size = reply != NULL ? reply->size : sizeof snapshot->envelope;
+    ssize_t got = read(fd, into + snapshot->filled, size - snapshot->filled);
+    if (got == 0 || (got < 0 && errno != EAGAIN)) {
+        hand_over(snapshot, explain_end(snapshot));
+        return;
+    }
+    snapshot->filled += (size_t)MAX(got, 0);
+    if (snapshot->filled < size) {
+        return;
+    }
+    snapshot->filled = 0;
+    snapshot->reply = reply == NULL ? blob_new(snapshot->envelope.size) : NULL;
+    if (snapshot->reply == NULL) {
+        snapshot->offset = reply != NULL ? snapshot->envelope.end_offset : UINT64_MAX;
+        hand_over(snapshot, reply);
+    }
+}
+
+/* The store's signal handlers must never run in the child. */
+static pid_t start_child(struct server *server, int fd)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pid_t child = fork();
+    if (child == 0) {
+        run_child(server, fd);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return child;
+}
+
+struct snapshot *snapshot_new(struct server *server, snapshot_handler *handler, void *owner)
+{
+    int fds[2];
+    struct snapshot *snapshot = malloc(sizeof *snapshot);
+    if (snapshot == NULL ||
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, fds) != 0) {
+        free(snapshot);
+        return NULL;
+    }
+    *snapshot =
+        (struct snapshot){.handler = handler, .owner = owner, .child = start_child(server, fds[1])};
+    int error = errno;
+    close(fds[1]);
+    event_assign(&snapshot->readable, server->base, fds[0], EV_READ | EV_PERSIST, on_readable,
+                 snapshot);
+    if (snapshot->child < 0) {
+        snapshot_free(snapshot);
+        errno = error;
+        return NULL;
+    }
+    return snapshot;
+}
+
+bool snapshot_fetch(struct snapshot *snapshot, uint64_t offset)
+{
+    return offset == snapshot->offset && event_add(&snapshot->readable, NULL) == 0;
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+    if (snapshot != NULL) {
+        event_del(&snapshot->readable);
+        close(event_get_fd(&snapshot->readable));
+        reap(snapshot);
+        blob_drop(snapshot->reply);
+        free(snapshot);
+    }
+}
