@@ -13,8 +13,8 @@ enum {
     PATIENCE_MS = 5000,
 };
 
-static const char *const JOB_STATES[] = {"idle",      "forming", "running", "restarting",
-                                         "succeeded", "failed",  "aborted", "fenced"};
+static const char *const JOB_STATES[] = {"idle",      "forming", "running", "paused", "restarting",
+                                         "succeeded", "failed",  "aborted", "fenced", "damaged"};
 
 struct writer {
     struct evbuffer *out;

@@ -101,6 +101,9 @@ static const char *state_of(const struct job *job)
     if (job->generation == NULL) {
         return "idle";
     }
+    if (job->absence.paused && job->generation->verdict == WIRE__NOTICE__VERDICT__RUNNING) {
+        return "paused";
+    }
     return job->generation->aborted != NULL ? "aborted" : VERDICTS[job->generation->verdict];
 }
 

@@ -30,7 +30,7 @@ export function verdict({ state, diagnosis, hold_ms }) {
   if (diagnosis?.kind === "unwell" || diagnosis?.waited_ms >= PATIENCE_MS) {
     return { tone: "warn", word: diagnosis.kind };
   }
-  if (state === "restarting") return { tone: "warn", word: state };
+  if (state === "restarting" || state === "paused") return { tone: "warn", word: state };
   return { tone: state === "running" || state === "forming" ? "good" : "quiet", word: state };
 }
 
