@@ -1,12 +1,17 @@
 #include "base/log.h"
 
+#include <inttypes.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <strings.h>
 #include <time.h>
 
 #include "base/clock.h"
 #include "base/repeats.h"
+#include "base/spool.h"
+
+/* Each takes the time, the level and the message. */
+#define TEXT_LINE "%s %-7s %s"
+#define JSON_LINE "{\"time\":\"%s\",\"level\":\"%s\",\"message\":\"%s\"}"
 
 static const char *const NAMES[] = {"debug", "info", "warning", "error"};
 
@@ -14,12 +19,6 @@ static enum log_level threshold = LOG_INFO;
 static enum log_format style = LOG_TEXT;
 static struct repeats repeats;
 static pthread_mutex_t repeats_lock = PTHREAD_MUTEX_INITIALIZER;
-
-void log_setup(enum log_level least, enum log_format format)
-{
-    threshold = least;
-    style = format;
-}
 
 bool log_parse_level(const char *name, enum log_level *level, struct text *why)
 {
@@ -54,23 +53,42 @@ static void print_json(const char *time, const char *level, const char *message)
         *end++ = *at;
     }
     *end = '\0';
-    fprintf(stderr, "{\"time\":\"%s\",\"level\":\"%s\",\"message\":\"%s\"}\n", time, level,
-            escaped);
+    spool_add(JSON_LINE, time, level, escaped);
 }
 
-static void print_line(int level, const char *line)
+static struct phrase time_now(void)
 {
     struct timespec now;
     struct tm utc;
     char stamp[32];
     clock_gettime(CLOCK_REALTIME, &now);
     strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
-    struct phrase time = phrase_of("%s.%03ldZ", stamp, now.tv_nsec / 1000000);
+    return phrase_of("%s.%03ldZ", stamp, now.tv_nsec / 1000000);
+}
+
+static void print_line(int level, const char *line)
+{
     if (style == LOG_JSON) {
-        print_json(time.chars, NAMES[level], line);
+        print_json(time_now().chars, NAMES[level], line);
     } else {
-        fprintf(stderr, "%s %-7s %s\n", time.chars, NAMES[level], line);
+        spool_add(TEXT_LINE, time_now().chars, NAMES[level], line);
     }
+}
+
+static struct phrase notice_of(uint64_t dropped)
+{
+    return phrase_of(style == LOG_JSON ? JSON_LINE : TEXT_LINE, time_now().chars,
+                     NAMES[LOG_WARNING],
+                     PHRASE("dropped %" PRIu64 " line%s here that standard error did not take; "
+                            "check what reads or stores this log",
+                            dropped, PLURAL(dropped)));
+}
+
+void log_setup(enum log_level least, enum log_format format)
+{
+    threshold = least;
+    style = format;
+    spool_start(notice_of);
 }
 
 void log_limit_repeats(uint64_t most)

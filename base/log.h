@@ -15,7 +15,7 @@ enum log_format {
     LOG_JSON /* One object a line, with "time", "level" and "message". */
 };
 
-/* Lines below `least` are dropped. */
+/* Call it once. Lines below `least` are dropped, and from now on none waits for its reader. */
 void log_setup(enum log_level least, enum log_format format);
 
 /* From now on, prints at most `most` like lines in ten seconds. Debug lines are not counted. */

@@ -12,6 +12,19 @@
 
 #include "base/array.h"
 
+pid_t process_fork(void)
+{
+    pid_t parent = getpid();
+    pid_t pid = fork();
+    if (pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (getppid() != parent) {
+            _exit(EXIT_FAILURE);
+        }
+    }
+    return pid;
+}
+
 pid_t process_start(const char *path, char *const *(*prepare)(const void *context),
                     const void *context)
 {
@@ -19,11 +32,9 @@ pid_t process_start(const char *path, char *const *(*prepare)(const void *contex
     if (pipe2(failure, O_CLOEXEC) != 0) {
         return -1;
     }
-    pid_t parent = getpid();
-    pid_t pid = fork();
+    pid_t pid = process_fork();
     if (pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        char *const *arguments = getppid() == parent ? prepare(context) : NULL;
+        char *const *arguments = prepare(context);
         if (arguments != NULL) {
             execv(path, arguments);
         }

@@ -6,10 +6,13 @@
 
 #include "base/text.h"
 
+/* fork() for a child that dies with the calling thread. */
+pid_t process_fork(void);
+
 /*
- * Runs `path` in a child that dies with the caller, which must have one thread. `prepare` runs in
- * the child and returns its arguments, or NULL with errno set. Returns -1, with errno set, if the
- * program did not start.
+ * Runs `path` in such a child, and waits for the exec. The caller must have one thread. `prepare`
+ * runs in the child and returns its arguments, or NULL with errno set. Returns -1, with errno set,
+ * if the program did not start.
  */
 pid_t process_start(const char *path, char *const *(*prepare)(const void *context),
                     const void *context);

@@ -1,28 +1,91 @@
 #include "run/output/error_file.h"
 
 #include <errno.h>
+#include <event2/buffer.h>
 #include <jansson.h>
-#include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/parse.h"
+#include "link/timer.h"
+#include "run/output/fetch.h"
 #include "run/output/say.h"
+#include "run/output/sink.h"
 
 enum {
-    LARGEST_ERROR_FILE = 1024 * 1024
+    LARGEST_ERROR_FILE = 1024 * 1024,
+    /* The report waits meanwhile, and a rank that fails for want of this one could get the blame.
+     */
+    PATIENCE_MS = 1000,
 };
 
-static json_t *load(const char *path)
+struct error_file_reader {
+    struct event readable, deadline;
+    struct evbuffer *content;
+    error_file_handler *handler;
+    void *context;
+};
+
+void error_file_cancel(struct error_file_reader *reader)
 {
-    struct stat file;
-    bool plain = stat(path, &file) == 0 && S_ISREG(file.st_mode);
-    return plain && file.st_size <= LARGEST_ERROR_FILE ? json_load_file(path, JSON_ALLOW_NUL, NULL)
-                                                       : NULL;
+    if (reader != NULL) {
+        event_del(&reader->deadline);
+        event_del(&reader->readable);
+        close(event_get_fd(&reader->readable));
+        evbuffer_free(reader->content);
+        free(reader);
+    }
 }
 
-char *error_file_read(const char *path)
+static void on_progress(evutil_socket_t fd, short what, void *argument)
 {
-    json_t *root = load(path);
+    struct error_file_reader *reader = argument;
+    fd = event_get_fd(&reader->readable);
+    int size = 0;
+    while ((size = evbuffer_read(reader->content, fd, -1)) > 0) {
+    }
+    if (size < 0 && errno == EAGAIN && what == EV_READ) {
+        return;
+    }
+    size_t length = evbuffer_get_length(reader->content);
+    const char *chars = size == 0 ? (const char *)evbuffer_pullup(reader->content, -1) : NULL;
+    char *json = chars != NULL ? strndup(chars, length) : NULL;
+    error_file_handler *handler = reader->handler;
+    void *context = reader->context;
+    error_file_cancel(reader);
+    handler(context, json);
+}
+
+struct error_file_reader *error_file_read(struct event_base *base, const char *path,
+                                          error_file_handler *handler, void *context)
+{
+    struct error_file_reader *reader = malloc(sizeof *reader);
+    struct evbuffer *content = reader != NULL ? evbuffer_new() : NULL;
+    int fd = content != NULL ? fetch_start(path, LARGEST_ERROR_FILE) : -1;
+    if (fd < 0) {
+        if (content != NULL) {
+            evbuffer_free(content);
+        }
+        free(reader);
+        return NULL;
+    }
+    *reader =
+        (struct error_file_reader){.content = content, .handler = handler, .context = context};
+    event_assign(&reader->readable, base, fd, EV_READ | EV_PERSIST, on_progress, reader);
+    evtimer_assign(&reader->deadline, base, on_progress, reader);
+    event_add(&reader->readable, NULL);
+    timer_start(&reader->deadline, PATIENCE_MS);
+    return reader;
+}
+
+static json_t *parse(const char *json)
+{
+    return json != NULL ? json_loads(json, JSON_ALLOW_NUL, NULL) : NULL;
+}
+
+char *error_file_traceback(const char *json)
+{
+    json_t *root = parse(json);
     json_t *message = json_object_get(root, "message");
     json_t *candidates[] = {json_object_get(json_object_get(message, "extraInfo"), "py_callstack"),
                             json_object_get(message, "message"), message};
@@ -84,7 +147,7 @@ void error_file_write(const struct link *link, const char *original, const char 
     if (path == NULL) {
         return;
     }
-    json_t *root = original != NULL ? load(original) : NULL;
+    json_t *root = parse(original);
     if (!json_is_object(json_object_get(root, "message"))) {
         json_decref(root);
         root = json_pack("{s{sos{soss}}}", "message", "message", string_of(cause, strlen(cause)),
@@ -92,8 +155,14 @@ void error_file_write(const struct link *link, const char *original, const char 
                          PHRASE("%lld", (long long)time(NULL)));
     }
     json_object_set_new(json_object_get(root, "message"), "errorCode", json_integer(exit_code));
-    if (root == NULL || !mask_tokens(link, root) || json_dump_file(root, path, 0) != 0) {
-        say("cannot write TORCHELASTIC_ERROR_FILE, %s (%s)", QUOTED(path), strerror(errno));
+    char *json = root != NULL && mask_tokens(link, root) ? json_dumps(root, 0) : NULL;
+    struct sink *sink = json != NULL ? sink_create(path, SINK_DOCUMENT) : NULL;
+    if (sink != NULL) {
+        sink_write(sink, (struct span){json, strlen(json)});
+        sink_close(sink);
+    } else {
+        say("cannot write TORCHELASTIC_ERROR_FILE, %s (out of memory)", QUOTED(path));
     }
+    free(json);
     json_decref(root);
 }

@@ -3,12 +3,25 @@
 
 #include "link/link.h"
 
-/* The traceback that PyTorch's @record left in an error file, or NULL. The caller frees it. */
-char *error_file_read(const char *path);
+struct error_file_reader;
+
+/* `json` is what the file holds, which the handler frees. NULL if it is missing, or too slow. */
+typedef void error_file_handler(void *context, char *json);
+
+/* The handler runs from the loop within a second, and that ends the reader. NULL without means. */
+struct error_file_reader *error_file_read(struct event_base *base, const char *path,
+                                          error_file_handler *handler, void *context);
+
+/* The handler will not run. Accepts NULL. */
+void error_file_cancel(struct error_file_reader *reader);
+
+/* The traceback that PyTorch's @record left there, or NULL. The caller frees it. Accepts NULL. */
+char *error_file_traceback(const char *json);
 
 /*
- * Writes the job's failure to the launcher's own TORCHELASTIC_ERROR_FILE, if it has one. Unless
- * NULL, `original` is the error file of the worker at fault. Tokens are masked as `link` does it.
+ * Writes the job's failure to the launcher's own TORCHELASTIC_ERROR_FILE, if it has one, through a
+ * sink. Unless NULL, `original` is what the error file of the worker at fault holds. Tokens are
+ * masked as `link` does it.
  */
 void error_file_write(const struct link *link, const char *original, const char *cause,
                       const void *detail, size_t detail_size, int exit_code);

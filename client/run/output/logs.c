@@ -205,11 +205,9 @@ void logs_path(const struct logs *logs, uint32_t attempt, int local_rank, const 
                 local_rank >= 0 ? PHRASE("%d/", local_rank) : "", name);
 }
 
-bool logs_create_worker_folder(const struct logs *logs, uint32_t attempt, uint32_t local_rank,
-                               struct text *why)
+bool logs_create_folder_of(const char *file)
 {
     char path[PATH_MAX];
-    logs_path(logs, attempt, (int)local_rank, "", path);
-    return mkdir(path, 0777) == 0 || create_folders(path) ||
-           text_fail(why, "cannot create the log folder %s (%s)", QUOTED(path), strerror(errno));
+    return path_format(path, "%.*s", (int)(strrchr(file, '/') - file), file) &&
+           (mkdir(path, 0777) == 0 || errno == EEXIST || create_folders(path));
 }

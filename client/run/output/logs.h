@@ -16,8 +16,8 @@ bool logs_create(struct logs *logs, const struct options *options, const char *r
                  struct text *why);
 void logs_remove_scratch(const struct logs *logs);
 
-bool logs_create_worker_folder(const struct logs *logs, uint32_t attempt, uint32_t local_rank,
-                               struct text *why);
+/* For a path from logs_path(). It waits for the file system, and sets errno if it fails. */
+bool logs_create_folder_of(const char *file);
 
 /* The path of a file of one worker, or with a negative `local_rank`, of the whole attempt. */
 void logs_path(const struct logs *logs, uint32_t attempt, int local_rank, const char *name,

@@ -48,8 +48,8 @@ static bool open_log(const struct logs *logs, uint32_t attempt, int local_rank, 
     }
     char path[PATH_MAX];
     logs_path(logs, attempt, local_rank, name, path);
-    *sink = sink_create(path, why);
-    return *sink != NULL;
+    *sink = sink_create(path, SINK_LOG);
+    return *sink != NULL || text_fail(why, "out of memory");
 }
 
 static bool choose_route(struct outlets *outlets, const struct assignment *assignment, int fd,
@@ -81,47 +81,40 @@ static bool choose_route(struct outlets *outlets, const struct assignment *assig
                                              (int)assignment->local_rank, name, &route->file, why);
 }
 
-/* Returns the worker's end, or -1. `errors` is its end of standard error, once that is open. */
-static int open_stream(struct outlets *outlets, const struct assignment *assignment, int fd,
-                       int errors, struct text *why)
+static bool open_stream(struct outlets *outlets, const struct assignment *assignment, int fd,
+                        struct streams *streams, struct text *why)
 {
     struct output_route route;
     if (!choose_route(outlets, assignment, fd, &route, why)) {
-        return -1;
+        return false;
     }
     bool untouched = route.console != NULL && route.file == NULL && !route.prefixed;
-    int end = -1;
     if (fd == STDOUT_FILENO && untouched) {
         /* On one screen, a line that overtook a progress bar's redrawing would garble both. */
-        bool together = isatty(errors) == 1 && terminal_has_both_streams();
-        end = fcntl(together ? errors : fd, F_DUPFD_CLOEXEC, 0);
-        if (end < 0) {
-            text_fail(why, "cannot pass on standard output (%s)", strerror(errno));
+        if (isatty(streams->errors) != 1 || !terminal_has_both_streams()) {
+            return true;
         }
-    } else {
-        route.terminal = untouched && isatty(fd) == 1;
-        outlets->outputs[assignment->local_rank][fd - 1] =
-            output_new(outlets->base, &route, &end, why);
+        streams->output = fcntl(streams->errors, F_DUPFD_CLOEXEC, 0);
+        return streams->output >= 0 ||
+               text_fail(why, "cannot pass on standard output (%s)", strerror(errno));
     }
-    return end;
+    route.terminal = untouched && isatty(fd) == 1;
+    struct output **output = &outlets->outputs[assignment->local_rank][fd - 1];
+    *output = output_new(outlets->base, &route,
+                         fd == STDOUT_FILENO ? &streams->output : &streams->errors, why);
+    return *output != NULL;
 }
 
-bool outlets_open(struct outlets *outlets, const struct assignment *assignment, int fds[2],
-                  struct text *why)
+bool outlets_open(struct outlets *outlets, const struct assignment *assignment,
+                  struct streams *streams, struct text *why)
 {
-    if (!logs_create_worker_folder(&outlets->launch->logs, assignment->attempt,
-                                   assignment->local_rank, why)) {
-        return false;
+    *streams = NO_STREAMS;
+    bool opened = open_stream(outlets, assignment, STDERR_FILENO, streams, why) &&
+                  open_stream(outlets, assignment, STDOUT_FILENO, streams, why);
+    if (!opened) {
+        streams_close(*streams);
     }
-    fds[1] = open_stream(outlets, assignment, STDERR_FILENO, -1, why);
-    if (fds[1] < 0) {
-        return false;
-    }
-    fds[0] = open_stream(outlets, assignment, STDOUT_FILENO, fds[1], why);
-    if (fds[0] < 0) {
-        close(fds[1]);
-    }
-    return fds[0] >= 0;
+    return opened;
 }
 
 struct span outlets_catch_up(struct outlets *outlets, uint32_t local_rank)

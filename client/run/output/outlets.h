@@ -12,9 +12,9 @@ struct outlets *outlets_new(struct event_base *base, const struct launch *launch
 /* Passes on what is left. Accepts NULL. */
 void outlets_free(struct outlets *outlets);
 
-/* Makes one worker's log folder, and its standard output and error, which the caller closes. */
-bool outlets_open(struct outlets *outlets, const struct assignment *assignment, int fds[2],
-                  struct text *why);
+/* Makes one worker's streams, which the caller closes. */
+bool outlets_open(struct outlets *outlets, const struct assignment *assignment,
+                  struct streams *streams, struct text *why);
 
 /* Passes on all that the worker has written. Returns the last lines of its standard error. */
 struct span outlets_catch_up(struct outlets *outlets, uint32_t local_rank);

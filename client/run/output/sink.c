@@ -2,28 +2,47 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "base/array.h"
+#include "base/file.h"
 #include "base/list.h"
 #include "base/thread.h"
+#include "run/output/logs.h"
+#include "run/output/say.h"
+#include "run/output/terminal.h"
 
 enum {
     FULL_FROM = 1024 * 1024
 };
 
+/* Each has its own thread, so that one that is stalled leaves the others free. */
+enum lane_id {
+    LANE_OUTPUT,
+    LANE_ERRORS,
+    LANE_FILES,
+    LANES
+};
+
+struct lane {
+    pthread_t thread;
+    pthread_cond_t work;
+    struct list due;
+};
+
 struct backlog {
     char *chars;
     size_t length, capacity;
+    bool incomplete; /* For want of memory. */
 };
 
 struct sink {
-    int fd;
-    struct phrase name;
+    enum lane_id lane;
+    enum sink_kind kind;
+    char *path; /* NULL for a standard stream. */
+    int fd;     /* -1 until the file is open. */
     bool failed;
 
     bool mid_line;
@@ -37,70 +56,114 @@ struct sink {
 
 static struct {
     pthread_mutex_t lock;
-    pthread_cond_t work;
-    pthread_t thread;
-    struct list due;
-    size_t waiting; /* Bytes. */
+    struct lane lanes[LANES];
+    size_t lane_count; /* Of those that have their thread. */
+    size_t waiting;    /* Bytes. */
+    size_t turns;      /* Of sinks: those that are due, and those being taken. */
     bool stopping;
 
-    struct event *drained_event; /* NULL while there is no thread. */
+    struct event *drained_event; /* NULL while there are no threads. */
     int drained_fd;
     void (*drained)(void *owner);
-} writer = {.lock = PTHREAD_MUTEX_INITIALIZER,
-            .work = PTHREAD_COND_INITIALIZER,
-            .due = {&writer.due, &writer.due}};
+} writer = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void write_out(struct sink *sink, const char *chars, size_t length)
+static void complain(struct sink *sink, int error)
 {
-    while (length > 0) {
-        ssize_t written = write(sink->fd, chars, length);
-        if (written >= 0) {
-            chars += written;
-            length -= (size_t)written;
-        } else if (errno == EAGAIN) {
-            poll(&(struct pollfd){.fd = sink->fd, .events = POLLOUT}, 1, -1);
-        } else if (errno != EINTR) {
-            if (!sink->failed && errno != EPIPE) {
-                dprintf(STDERR_FILENO, "%scannot write to %s (%s); output is being lost\n",
-                        OWN_PREFIX, sink->name.chars, strerror(errno));
-            }
-            sink->failed = true;
-            return;
-        }
+    bool is_news = !sink->failed && error != EPIPE;
+    sink->failed = true;
+    if (is_news) {
+        const char *stream = sink->fd == STDOUT_FILENO ? "standard output" : "standard error";
+        say("cannot write to %s (%s); output is being lost",
+            sink->path != NULL ? QUOTED(sink->path) : stream, strerror(error));
     }
 }
 
-static void *write_backlogs(void *unused)
+static bool open_file(struct sink *sink)
 {
+    int flags = O_WRONLY | O_CREAT | O_CLOEXEC | (sink->kind == SINK_LOG ? O_APPEND : O_TRUNC);
+    if (sink->kind != SINK_LOG || logs_create_folder_of(sink->path)) {
+        sink->fd = open(sink->path, flags, 0666);
+    }
+    return sink->fd >= 0;
+}
+
+/* All that can block. The caller does not hold the lock. */
+static void deliver(struct sink *sink, struct backlog backlog, bool closing)
+{
+    if ((sink->fd < 0 && !open_file(sink)) ||
+        !file_write_all(sink->fd, backlog.chars, backlog.length)) {
+        complain(sink, errno);
+    } else if (backlog.incomplete) {
+        complain(sink, ENOMEM);
+    }
+    free(backlog.chars);
+    if (closing) {
+        if (sink->fd >= 0 && close(sink->fd) != 0) {
+            complain(sink, errno);
+        }
+        free(sink->path);
+        free(sink);
+    }
+}
+
+/* The caller holds the lock, which is let go meanwhile. */
+static void take_turn(struct sink *sink)
+{
+    struct backlog taken = sink->backlog;
+    bool closing = sink->closing;
+    sink->backlog = (struct backlog){0};
+    sink->due = false;
+    pthread_mutex_unlock(&writer.lock);
+    deliver(sink, taken, closing);
     pthread_mutex_lock(&writer.lock);
-    while (!writer.stopping || !list_empty(&writer.due)) {
-        struct sink *sink = LIST_FRONT(&writer.due, struct sink, link);
+    writer.waiting -= taken.length;
+    writer.turns--;
+}
+
+static void *serve_lane(void *argument)
+{
+    struct lane *lane = argument;
+    pthread_mutex_lock(&writer.lock);
+    while (!writer.stopping) {
+        struct sink *sink = LIST_FRONT(&lane->due, struct sink, link);
         if (sink == NULL) {
-            pthread_cond_wait(&writer.work, &writer.lock);
+            pthread_cond_wait(&lane->work, &writer.lock);
             continue;
         }
-        struct backlog taken = sink->backlog;
-        bool closing = sink->closing;
-        sink->backlog = (struct backlog){0};
-        sink->due = false;
         list_remove(&sink->link);
-        pthread_mutex_unlock(&writer.lock);
-
-        write_out(sink, taken.chars, taken.length);
-        free(taken.chars);
-        if (closing) {
-            close(sink->fd);
-            free(sink);
-        }
-
-        pthread_mutex_lock(&writer.lock);
-        writer.waiting -= taken.length;
-        if (writer.waiting == 0) {
+        take_turn(sink);
+        if (list_empty(&lane->due)) {
             eventfd_write(writer.drained_fd, 1);
         }
     }
     pthread_mutex_unlock(&writer.lock);
-    return unused;
+    return NULL;
+}
+
+static bool start_lanes(void)
+{
+    for (; writer.lane_count < LANES; writer.lane_count++) {
+        struct lane *lane = &writer.lanes[writer.lane_count];
+        list_init(&lane->due);
+        pthread_cond_init(&lane->work, NULL);
+        if (thread_start(&lane->thread, "muster-output", serve_lane, lane) != 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void stop_lanes(void)
+{
+    pthread_mutex_lock(&writer.lock);
+    writer.stopping = true;
+    pthread_mutex_unlock(&writer.lock);
+    while (writer.lane_count > 0) {
+        struct lane *lane = &writer.lanes[--writer.lane_count];
+        pthread_cond_signal(&lane->work);
+        pthread_join(lane->thread, NULL);
+    }
+    close(writer.drained_fd);
 }
 
 static void on_drained(evutil_socket_t fd, short what, void *owner)
@@ -118,17 +181,19 @@ bool sinks_start(struct event_base *base, void (*drained)(void *owner), void *ow
     if (writer.drained_fd < 0) {
         return false;
     }
+    if (terminal_has_both_streams()) {
+        sink_standard(STDOUT_FILENO)->lane = LANE_ERRORS; /* Their order shows. */
+    }
     struct event *event =
         event_new(base, writer.drained_fd, EV_READ | EV_PERSIST, on_drained, owner);
-    if (event != NULL && event_add(event, NULL) == 0 &&
-        thread_start(&writer.thread, "muster-output", write_backlogs, NULL) == 0) {
+    if (event != NULL && event_add(event, NULL) == 0 && start_lanes()) {
         writer.drained_event = event;
         return true;
     }
     if (event != NULL) {
         event_free(event);
     }
-    close(writer.drained_fd);
+    stop_lanes();
     return false;
 }
 
@@ -140,62 +205,61 @@ void sinks_stop(void)
     event_free(writer.drained_event);
     writer.drained_event = NULL;
     if (sinks_empty()) {
-        pthread_mutex_lock(&writer.lock);
-        writer.stopping = true;
-        pthread_cond_signal(&writer.work);
-        pthread_mutex_unlock(&writer.lock);
-        pthread_join(writer.thread, NULL);
-        close(writer.drained_fd);
+        stop_lanes();
     }
-}
-
-static size_t bytes_waiting(void)
-{
-    pthread_mutex_lock(&writer.lock);
-    size_t waiting = writer.waiting;
-    pthread_mutex_unlock(&writer.lock);
-    return waiting;
 }
 
 bool sinks_empty(void)
 {
-    return bytes_waiting() == 0;
+    pthread_mutex_lock(&writer.lock);
+    bool empty = writer.turns == 0;
+    pthread_mutex_unlock(&writer.lock);
+    return empty;
 }
 
 bool sinks_full(void)
 {
-    return bytes_waiting() >= FULL_FROM;
+    pthread_mutex_lock(&writer.lock);
+    bool full = writer.waiting >= FULL_FROM;
+    pthread_mutex_unlock(&writer.lock);
+    return full;
 }
 
 struct sink *sink_standard(int fd)
 {
-    static struct sink output = {.fd = STDOUT_FILENO, .name = {"standard output"}};
-    static struct sink errors = {.fd = STDERR_FILENO, .name = {"standard error"}};
+    static struct sink output = {.lane = LANE_OUTPUT, .fd = STDOUT_FILENO};
+    static struct sink errors = {.lane = LANE_ERRORS, .fd = STDERR_FILENO};
     return fd == STDOUT_FILENO ? &output : &errors;
 }
 
-struct sink *sink_create(const char *path, struct text *why)
-{
-    struct sink *sink = calloc(1, sizeof *sink);
-    int fd = sink != NULL ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666) : -1;
-    if (fd < 0) {
-        text_fail(why, "cannot create the log %s (%s)", QUOTED(path), strerror(errno));
-        free(sink);
-        return NULL;
-    }
-    sink->fd = fd;
-    sink->name = phrase_of("%s", QUOTED(path));
-    return sink;
-}
-
-/* The caller holds the lock. */
-static void make_due(struct sink *sink)
+/* Has the sink take a turn, and lets go of the lock. */
+static void submit(struct sink *sink)
 {
     if (!sink->due) {
         sink->due = true;
-        list_append(&writer.due, &sink->link);
-        pthread_cond_signal(&writer.work);
+        writer.turns++;
+        if (writer.lane_count > 0) {
+            list_append(&writer.lanes[sink->lane].due, &sink->link);
+            pthread_cond_signal(&writer.lanes[sink->lane].work);
+        } else {
+            take_turn(sink);
+        }
     }
+    pthread_mutex_unlock(&writer.lock);
+}
+
+struct sink *sink_create(const char *path, enum sink_kind kind)
+{
+    struct sink *sink = malloc(sizeof *sink);
+    char *copy = strdup(path);
+    if (sink == NULL || copy == NULL) {
+        free(copy);
+        free(sink);
+        return NULL;
+    }
+    *sink = (struct sink){.lane = LANE_FILES, .kind = kind, .path = copy, .fd = -1};
+    sink_write(sink, (struct span){"", 0}); /* So that the file is there from the start. */
+    return sink;
 }
 
 void sink_close(struct sink *sink)
@@ -203,8 +267,7 @@ void sink_close(struct sink *sink)
     if (sink != NULL) {
         pthread_mutex_lock(&writer.lock);
         sink->closing = true;
-        make_due(sink);
-        pthread_mutex_unlock(&writer.lock);
+        submit(sink);
     }
 }
 
@@ -214,16 +277,14 @@ static void append(struct sink *sink, const char *chars, size_t length)
     if (length == 0) {
         return;
     }
-    sink->mid_line = chars[length - 1] != '\n';
-    if (writer.drained_event == NULL ||
-        !ARRAY_RESERVE(backlog->chars, backlog->capacity, backlog->length + length)) {
-        write_out(sink, chars, length); /* Blocking is better than losing it. */
+    if (!ARRAY_RESERVE(backlog->chars, backlog->capacity, backlog->length + length)) {
+        backlog->incomplete = true;
         return;
     }
+    sink->mid_line = chars[length - 1] != '\n';
     memcpy(backlog->chars + backlog->length, chars, length);
     backlog->length += length;
     writer.waiting += length;
-    make_due(sink);
 }
 
 void sink_write(struct sink *sink, struct span bytes)
@@ -231,7 +292,7 @@ void sink_write(struct sink *sink, struct span bytes)
     pthread_mutex_lock(&writer.lock);
     append(sink, bytes.chars, bytes.length);
     sink->line_prefix = NULL;
-    pthread_mutex_unlock(&writer.lock);
+    submit(sink);
 }
 
 void sink_write_line(struct sink *sink, const char *prefix, struct span line)
@@ -245,5 +306,5 @@ void sink_write_line(struct sink *sink, const char *prefix, struct span line)
     }
     append(sink, line.chars, line.length);
     sink->line_prefix = prefix;
-    pthread_mutex_unlock(&writer.lock);
+    submit(sink);
 }

@@ -1,6 +1,6 @@
 /*
- * Where the launcher's output goes: its own two streams, and log files. A thread does the writing,
- * so that a stalled terminal or file server cannot cost the node its lease.
+ * Where the launcher's output goes: its own two streams, and log files. Threads open, write and
+ * close them, so that a stalled terminal or file server cannot cost the node its lease.
  */
 #pragma once
 
@@ -14,12 +14,12 @@
 struct sink;
 
 /*
- * Starts the thread; until then, writes block. `drained` runs from the loop whenever all that was
- * written has left.
+ * Starts the threads; until then, writes block. `drained` runs from the loop whenever one of them
+ * has caught up.
  */
 bool sinks_start(struct event_base *base, void (*drained)(void *owner), void *owner);
 
-/* Ends the thread, unless it is stuck with bytes that nobody takes. */
+/* Ends the threads, unless one is stuck with bytes that nobody takes. */
 void sinks_stop(void);
 
 bool sinks_empty(void);
@@ -30,7 +30,13 @@ bool sinks_full(void);
 /* For STDOUT_FILENO or STDERR_FILENO. */
 struct sink *sink_standard(int fd);
 
-struct sink *sink_create(const char *path, struct text *why);
+enum sink_kind {
+    SINK_LOG,     /* Appended to, in a folder that is made if need be. */
+    SINK_DOCUMENT /* Replaced. */
+};
+
+/* NULL without memory. If the file cannot be made or written, standard error says so later. */
+struct sink *sink_create(const char *path, enum sink_kind kind);
 
 /* Closes a created sink once its bytes have left. Accepts NULL. */
 void sink_close(struct sink *sink);

@@ -1,14 +1,13 @@
 #include "run/workers/crew.h"
 
-#include <errno.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include "link/timer.h"
 #include "run/output/error_file.h"
 #include "run/output/outlets.h"
 #include "run/output/say.h"
 #include "run/process.h"
+#include "run/workers/reports.h"
 
 enum {
     /* What workers leave behind, such as a pipeline's end, often finishes by itself. */
@@ -26,8 +25,11 @@ enum urgency {
 };
 
 struct member {
+    struct crew *crew;
     pid_t pid; /* 0 unless it is running. */
     bool stopped;
+    struct report report;
+    struct error_file_reader *reader; /* While its report waits for its error file. */
 };
 
 struct crew {
@@ -42,82 +44,78 @@ struct crew {
     int preempted_by;
     struct event urgency_timer, sweep_timer;
     struct failure failure;
-    uint32_t running;
+    struct member *culprit; /* Whose failure that is. */
+    struct reports reports;
+    struct report warning, sign_off;
+    uint32_t ordered; /* So many members have had their turn to start. */
+    uint32_t running, reading;
+    bool emptied; /* The keeper has nobody left. */
     struct member members[];
 };
 
 /* ---- Telling the store ---- */
 
-/* However long the store is away, it must hear of this. */
-static void tell(const struct crew *crew, Wire__Request *request)
+static void describe_good_leave(const struct crew *crew, struct report *report)
 {
-    request->generation = crew->joined.generation;
-    request->timeout_ms = WAIT_FOREVER;
-    link_send(crew->config.link, request, NULL, NULL);
-}
-
-/* For `count` workers from the `first`. */
-static void send_leave(const struct crew *crew, Wire__Leave leave, uint32_t first, uint32_t count)
-{
-    uint32_t ranks[MOST_PROCESSES];
-    for (uint32_t i = 0; i < count; i++) {
-        ranks[i] = crew->joined.rank + first + i;
-    }
-    leave.n_processes = count;
-    leave.processes = ranks;
-    tell(crew, REQUEST(LEAVE, leave, &leave));
-}
-
-static Wire__Leave good_leave(const struct crew *crew, struct phrase *cause)
-{
-    Wire__Leave leave = WIRE__LEAVE__INIT;
+    *report = (struct report){.leave = WIRE__LEAVE__INIT};
     if (crew->preempted_by != 0) {
-        *cause = phrase_of("stopped because %s got %s",
-                           crew->config.hosts_store ? "the launcher that hosts the store"
-                                                    : "the launcher",
-                           SIGNAL_NAME(crew->preempted_by));
-        leave.kind = WIRE__LEAVE__KIND__PREEMPTED;
-        leave.cause = cause->chars;
-        leave.no_restart = crew->config.hosts_store;
-        leave.exit_code = 128 + (uint32_t)crew->preempted_by;
+        report->cause = phrase_of("stopped because %s got %s",
+                                  crew->config.hosts_store ? "the launcher that hosts the store"
+                                                           : "the launcher",
+                                  SIGNAL_NAME(crew->preempted_by));
+        report->leave.kind = WIRE__LEAVE__KIND__PREEMPTED;
+        report->leave.no_restart = crew->config.hosts_store;
+        report->leave.exit_code = 128 + (uint32_t)crew->preempted_by;
     }
-    return leave;
 }
 
 /* Workers elsewhere may fail, for want of ours, before any of ours has exited. */
-static void warn_of_preemption(const struct crew *crew)
+static void warn_of_preemption(struct crew *crew)
 {
-    struct phrase cause;
-    Wire__Leave leave = good_leave(crew, &cause);
-    leave.impending = true;
     if (crew->state == CREW_WORKING) {
-        tell(crew, REQUEST(LEAVE, leave, &leave));
+        describe_good_leave(crew, &crew->warning);
+        crew->warning.leave.impending = true;
+        reports_file(&crew->reports, &crew->warning);
     }
 }
 
 struct link_call *crew_sign_off(struct crew *crew, link_reply_handler *handler, void *context)
 {
-    struct phrase cause;
-    Wire__Leave leave = good_leave(crew, &cause);
-    leave.all = true;
-    Wire__Request *request = REQUEST(LEAVE, leave, &leave);
+    struct report report;
+    describe_good_leave(crew, &report);
+    report.leave.all = true;
+    if (handler == NULL) {
+        if (crew->sign_off.reports == NULL) {
+            crew->sign_off = report;
+            reports_file(&crew->reports, &crew->sign_off);
+        }
+        return NULL;
+    }
+    reports_flush(&crew->reports);
+    report.leave.cause = report.cause.chars;
+    Wire__Request *request = REQUEST(LEAVE, leave, &report.leave);
     request->generation = crew->joined.generation;
-    request->timeout_ms = handler != NULL ? SIGN_OFF_MS : WAIT_FOREVER;
+    request->timeout_ms = SIGN_OFF_MS;
     return link_send(crew->config.link, request, handler, context);
 }
 
+/* Without memory, the next crew_check_stopped() makes up for it. */
 static void note_stopped(struct crew *crew, uint32_t local_rank, bool stopped)
 {
     if (crew->members[local_rank].stopped == stopped) {
         return;
     }
-    crew->members[local_rank].stopped = stopped;
     uint32_t rank = crew->joined.rank + local_rank;
     Wire__Mark mark = WIRE__MARK__INIT;
     mark.kind = stopped ? WIRE__MARK__KIND__STOPPED : WIRE__MARK__KIND__RESUMED;
     mark.n_processes = 1;
     mark.processes = &rank;
-    tell(crew, REQUEST(MARK, mark, &mark));
+    Wire__Request *request = REQUEST(MARK, mark, &mark);
+    request->generation = crew->joined.generation;
+    request->timeout_ms = WAIT_FOREVER;
+    if (link_send(crew->config.link, request, NULL, NULL) != NULL) {
+        crew->members[local_rank].stopped = stopped;
+    }
 }
 
 void crew_check_stopped(struct crew *crew)
@@ -138,6 +136,14 @@ static void finish(struct crew *crew, enum crew_state state)
         evtimer_del(&crew->urgency_timer);
         evtimer_del(&crew->sweep_timer);
         event_active(crew->config.ended, 0, 0);
+    }
+}
+
+/* Not before every failure is on its way to the store. */
+static void finish_if_gone(struct crew *crew)
+{
+    if (crew->emptied && crew->reading == 0) {
+        finish(crew, CREW_GONE);
     }
 }
 
@@ -229,56 +235,200 @@ static struct blob *quote(const struct crew *crew, struct span detail)
     return end;
 }
 
-static void fail(struct crew *crew, uint32_t first, uint32_t count, const char *cause,
-                 uint32_t exit_code, struct span detail)
+/* Whether the node goes on after what has happened so far. */
+static bool carries_on(const struct crew *crew)
 {
-    const struct launch *launch = crew->config.launch;
-    struct blob *quoted = quote(crew, detail);
-    Wire__Leave leave = WIRE__LEAVE__INIT;
-    leave.kind = WIRE__LEAVE__KIND__FAILED;
-    leave.cause = wire_string(cause);
-    leave.exit_code = exit_code;
-    leave.detail = quoted != NULL ? wire_bytes(quoted->data, quoted->size) : wire_bytes(NULL, 0);
-    send_leave(crew, leave, first, count);
+    return crew->urgency == LEFT_ALONE &&
+           (crew->culprit == NULL || crew->config.launch->options->keep_survivors);
+}
 
-    struct failure *failure = &crew->failure;
-    if (failure->exit_code == 0) {
-        text_add(&failure->sentence, "rank %u (%s) %s", crew->joined.rank + first,
-                 ESCAPED(launch->options->environment.host), cause);
-        failure->exit_code = exit_code;
-        failure->detail = quoted != NULL ? blob_share(quoted) : NULL;
-        logs_path(&launch->logs, crew->config.attempt, (int)first, "error.json",
-                  failure->error_file);
+static void set_detail(struct member *member, struct span detail)
+{
+    struct crew *crew = member->crew;
+    struct blob *quoted = quote(crew, detail);
+    if (quoted == NULL) {
+        return;
     }
-    blob_drop(quoted);
-    if (!launch->options->keep_survivors) {
+    blob_drop(member->report.detail);
+    member->report.detail = quoted;
+    if (member == crew->culprit) {
+        crew->failure.detail = quoted;
+    }
+}
+
+/* Files a failure, which stays unfinished until send_failure(). */
+static void file_failure(struct member *member, const char *cause, uint32_t exit_code,
+                         struct span detail)
+{
+    struct crew *crew = member->crew;
+    struct report *report = &member->report;
+    report->leave.kind = WIRE__LEAVE__KIND__FAILED;
+    report->leave.exit_code = exit_code;
+    report->cause = phrase_of("%s", cause);
+    report->unfinished = true;
+    if (crew->culprit == NULL) {
+        crew->culprit = member;
+        crew->failure.exit_code = exit_code;
+        text_add(&crew->failure.sentence, "rank %u (%s) %s", report->rank,
+                 ESCAPED(crew->config.launch->options->environment.host), cause);
+    }
+    set_detail(member, detail);
+    reports_file(&crew->reports, report);
+}
+
+/* The others are stopped only now, lest a rank that misses them be blamed first. */
+static void send_failure(struct member *member)
+{
+    struct crew *crew = member->crew;
+    member->report.unfinished = false;
+    reports_flush(&crew->reports);
+    if (!crew->config.launch->options->keep_survivors) {
         crew_stop(crew, 0);
     }
 }
 
+static void fail(struct member *member, const char *cause, uint32_t exit_code, struct span detail)
+{
+    file_failure(member, cause, exit_code, detail);
+    send_failure(member);
+}
+
+static void fail_to_start(struct member *member, uint32_t exit_code, const char *why)
+{
+    if (carries_on(member->crew)) {
+        fail(member, "could not be started", exit_code, (struct span){why, strlen(why)});
+    }
+}
+
+static void on_error_file(void *context, char *json)
+{
+    struct member *member = context;
+    struct crew *crew = member->crew;
+    member->reader = NULL;
+    crew->reading--;
+    char *traceback = error_file_traceback(json);
+    if (traceback != NULL) {
+        set_detail(member, (struct span){traceback, strlen(traceback)});
+    }
+    free(traceback);
+    if (member == crew->culprit) {
+        crew->failure.error_file = json;
+    } else {
+        free(json);
+    }
+    send_failure(member);
+    finish_if_gone(crew);
+}
+
 static void report_failed_exit(struct crew *crew, uint32_t local_rank, int status, struct span tail)
 {
+    struct member *member = &crew->members[local_rank];
+    if (WIFSIGNALED(status)) {
+        file_failure(member, PHRASE("was killed by %s", SIGNAL_NAME(WTERMSIG(status))),
+                     128 + (uint32_t)WTERMSIG(status), tail);
+    } else {
+        file_failure(member, PHRASE("exited with code %d", WEXITSTATUS(status)),
+                     (uint32_t)WEXITSTATUS(status), tail);
+    }
     char path[PATH_MAX];
     logs_path(&crew->config.launch->logs, crew->config.attempt, (int)local_rank, "error.json",
               path);
-    char *traceback = error_file_read(path);
-    struct span detail = traceback != NULL ? (struct span){traceback, strlen(traceback)} : tail;
-    if (WIFSIGNALED(status)) {
-        fail(crew, local_rank, 1, PHRASE("was killed by %s", SIGNAL_NAME(WTERMSIG(status))),
-             128 + (uint32_t)WTERMSIG(status), detail);
+    member->reader = error_file_read(crew->config.base, path, on_error_file, member);
+    if (member->reader != NULL) {
+        crew->reading++;
     } else {
-        fail(crew, local_rank, 1, PHRASE("exited with code %d", WEXITSTATUS(status)),
-             (uint32_t)WEXITSTATUS(status), detail);
+        send_failure(member);
     }
-    free(traceback);
+}
+
+/* Failures that wait for an error file make do with their last lines. */
+static void stop_reading(struct crew *crew)
+{
+    for (uint32_t i = 0; i < crew->config.launch->processes; i++) {
+        error_file_cancel(crew->members[i].reader);
+        crew->members[i].reader = NULL;
+        crew->members[i].report.unfinished = false;
+    }
+    crew->reading = 0;
+    reports_flush(&crew->reports);
+}
+
+static void report_exit(struct crew *crew, uint32_t local_rank, int status)
+{
+    struct report *report = &crew->members[local_rank].report;
+    struct span tail = outlets_catch_up(crew->outlets, local_rank);
+    if (report->reports != NULL) {
+        return;
+    }
+    if (crew->preempted_by != 0 || (status == 0 && carries_on(crew))) {
+        describe_good_leave(crew, report);
+        report->rank = crew->joined.rank + local_rank;
+        reports_file(&crew->reports, report);
+    } else if (carries_on(crew)) {
+        report_failed_exit(crew, local_rank, status, tail);
+    }
 }
 
 static void on_stuck(void *owner, uint32_t local_rank, const char *cause, uint32_t exit_code)
 {
     struct crew *crew = owner;
-    if (crew->urgency == LEFT_ALONE) {
-        fail(crew, local_rank, 1, cause, exit_code, outlets_catch_up(crew->outlets, local_rank));
+    if (carries_on(crew)) {
+        fail(&crew->members[local_rank], cause, exit_code,
+             outlets_catch_up(crew->outlets, local_rank));
     }
+}
+
+/* ---- Starting ---- */
+
+static struct assignment assignment_of(const struct crew *crew, uint32_t local_rank)
+{
+    const Wire__Joined *joined = &crew->joined;
+    return (struct assignment){
+        .attempt = crew->config.attempt,
+        .generation = joined->number,
+        .restarts = joined->restarts,
+        .rank = joined->rank + local_rank,
+        .local_rank = local_rank,
+        .world_size = joined->world_size,
+        .node_rank = joined->node_rank,
+        .node_count = joined->node_count,
+        .role_rank = (joined->role_size > 0 ? joined->role_rank : joined->rank) + local_rank,
+        .role_size = joined->role_size > 0 ? joined->role_size : joined->world_size,
+        .master = crew->config.master->address,
+        .gateway = phrase_of("%s", gateway_address(crew->gateway)),
+        .gateway_port = gateway_port(crew->gateway),
+    };
+}
+
+/* One at a time, with the loop free between them. None runs before the gateway knows them all. */
+static void spawn_next(struct crew *crew)
+{
+    while (carries_on(crew) && crew->ordered < crew->config.launch->processes) {
+        struct assignment assignment = assignment_of(crew, crew->ordered++);
+        struct streams streams;
+        struct text why;
+        if (outlets_open(crew->outlets, &assignment, &streams, &why)) {
+            keeper_spawn(crew->config.keeper, &assignment, streams);
+            crew->running++;
+            crew->emptied = false;
+            return;
+        }
+        fail_to_start(&crew->members[assignment.local_rank], EXIT_FAILURE, why.chars);
+    }
+    if (carries_on(crew)) {
+        keeper_release(crew->config.keeper);
+    }
+}
+
+/* ---- The keeper's news ---- */
+
+static void on_spawned(void *owner, uint32_t local_rank, pid_t pid)
+{
+    struct crew *crew = owner;
+    crew->members[local_rank].pid = pid;
+    gateway_worker_started(crew->gateway, local_rank, pid);
+    watchdog_started(crew->watchdog, local_rank, crew->joined.rank + local_rank, pid);
+    spawn_next(crew);
 }
 
 static void on_changed(void *owner, uint32_t local_rank, int status)
@@ -288,97 +438,47 @@ static void on_changed(void *owner, uint32_t local_rank, int status)
         note_stopped(crew, local_rank, WIFSTOPPED(status));
         return;
     }
+    bool was_awaited = crew->members[local_rank].pid == 0;
     crew->members[local_rank].pid = 0;
-    if (--crew->running == 0) {
-        timer_start(&crew->sweep_timer, SWEEP_AFTER_MS);
-    }
+    crew->running--;
     gateway_worker_exited(crew->gateway, local_rank);
     watchdog_exited(crew->watchdog, local_rank);
-    struct span tail = outlets_catch_up(crew->outlets, local_rank);
-    if (crew->preempted_by != 0 || (status == 0 && crew->urgency == LEFT_ALONE)) {
-        struct phrase cause;
-        send_leave(crew, good_leave(crew, &cause), local_rank, 1);
-    } else if (crew->urgency == LEFT_ALONE) {
-        report_failed_exit(crew, local_rank, status, tail);
+    report_exit(crew, local_rank, status);
+    if (was_awaited) {
+        spawn_next(crew);
     }
+    if (crew->running == 0) {
+        timer_start(&crew->sweep_timer, SWEEP_AFTER_MS);
+    }
+}
+
+static void on_misfired(void *owner, uint32_t local_rank, struct mishap mishap)
+{
+    struct crew *crew = owner;
+    struct member *member = &crew->members[local_rank];
+    struct text why;
+    uint32_t code =
+        worker_explain(crew->config.launch, crew->config.attempt, local_rank, mishap, &why);
+    if (member->report.reports == NULL) {
+        fail_to_start(member, code, why.chars);
+    }
+    on_changed(crew, local_rank, W_EXITCODE((int)code, 0));
 }
 
 static void on_emptied(void *owner)
 {
     struct crew *crew = owner;
-    if (crew->running == 0) {
-        finish(crew, CREW_GONE);
-    }
+    crew->emptied = crew->running == 0;
+    finish_if_gone(crew);
 }
 
 static void on_keeper_lost(void *owner)
 {
+    stop_reading(owner);
     finish(owner, CREW_ABANDONED);
 }
 
-/* ---- Starting ---- */
-
-static void fail_to_start(struct crew *crew, uint32_t first, uint32_t exit_code, const char *why)
-{
-    fail(crew, first, crew->config.launch->processes - first, "could not be started", exit_code,
-         (struct span){why, strlen(why)});
-    if (crew->running == 0) {
-        finish(crew, CREW_GONE);
-    }
-}
-
-static bool start_member(struct crew *crew, const struct assignment *assignment)
-{
-    uint32_t local_rank = assignment->local_rank;
-    struct text why;
-    int fds[2];
-    if (!outlets_open(crew->outlets, assignment, fds, &why)) {
-        fail_to_start(crew, local_rank, EXIT_FAILURE, why.chars);
-        return false;
-    }
-    pid_t pid = keeper_spawn(crew->config.keeper, assignment, fds);
-    int error = errno;
-    close(fds[0]);
-    close(fds[1]);
-    if (pid < 0) {
-        bool unknown_kind = error == ENOENT || error == ENOEXEC;
-        text_fail(&why, "cannot run %s: %s%s", QUOTED(crew->config.launch->command.path),
-                  strerror(error), unknown_kind ? "; if it is a script, check its #! line" : "");
-        fail_to_start(crew, local_rank, error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN,
-                      why.chars);
-        return false;
-    }
-    crew->members[local_rank].pid = pid;
-    crew->running++;
-    gateway_worker_started(crew->gateway, local_rank, pid);
-    watchdog_started(crew->watchdog, local_rank, assignment->rank, pid);
-    return true;
-}
-
-static void start_members(struct crew *crew)
-{
-    const Wire__Joined *joined = &crew->joined;
-    struct assignment assignment = {
-        .attempt = crew->config.attempt,
-        .generation = joined->number,
-        .restarts = joined->restarts,
-        .rank = joined->rank,
-        .world_size = joined->world_size,
-        .node_rank = joined->node_rank,
-        .node_count = joined->node_count,
-        .role_rank = joined->role_size > 0 ? joined->role_rank : joined->rank,
-        .role_size = joined->role_size > 0 ? joined->role_size : joined->world_size,
-        .master = crew->config.master->address,
-        .gateway = phrase_of("%s", gateway_address(crew->gateway)),
-        .gateway_port = gateway_port(crew->gateway),
-    };
-    while (assignment.local_rank < crew->config.launch->processes &&
-           start_member(crew, &assignment)) {
-        assignment.local_rank++;
-        assignment.rank++;
-        assignment.role_rank++;
-    }
-}
+/* ---- The crew as a whole ---- */
 
 static void start(struct crew *crew, uint32_t launchers)
 {
@@ -395,15 +495,18 @@ static void start(struct crew *crew, uint32_t launchers)
                                                          .changed = config->ended},
                                 &why);
     if (crew->gateway != NULL) {
-        start_members(crew);
-    } else {
-        fail_to_start(crew, 0, EXIT_FAILURE, why.chars);
+        spawn_next(crew);
     }
+    for (uint32_t i = 0; i < config->launch->processes && crew->gateway == NULL; i++) {
+        fail_to_start(&crew->members[i], EXIT_FAILURE, why.chars);
+    }
+    finish_if_gone(crew);
 }
 
 struct crew *crew_new(const struct crew_config *config, const Wire__Joined *joined)
 {
-    static const struct keeper_handlers HANDLERS = {on_changed, on_emptied, on_keeper_lost};
+    static const struct keeper_handlers HANDLERS = {on_spawned, on_misfired, on_changed, on_emptied,
+                                                    on_keeper_lost};
     struct crew *crew = calloc(1, sizeof *crew + config->launch->processes * sizeof(struct member));
     struct outlets *outlets = outlets_new(config->base, config->launch);
     struct watchdog *watchdog = watchdog_new(config->base, &config->launch->watchdog,
@@ -427,6 +530,12 @@ struct crew *crew_new(const struct crew_config *config, const Wire__Joined *join
     crew->joined.master = NULL;
     crew->outlets = outlets;
     crew->watchdog = watchdog;
+    crew->emptied = true;
+    for (uint32_t i = 0; i < config->launch->processes; i++) {
+        crew->members[i] = (struct member){
+            .crew = crew, .report = {.leave = WIRE__LEAVE__INIT, .rank = joined->rank + i}};
+    }
+    reports_init(&crew->reports, config->base, config->link, joined->generation);
     evtimer_assign(&crew->urgency_timer, config->base, on_urgency_grows, crew);
     evtimer_assign(&crew->sweep_timer, config->base, on_sweep_due, crew);
     keeper_watch(config->keeper, config->base, &HANDLERS, crew);
@@ -442,10 +551,15 @@ void crew_free(struct crew *crew)
     keeper_watch(crew->config.keeper, NULL, NULL, NULL);
     evtimer_del(&crew->sweep_timer);
     evtimer_del(&crew->urgency_timer);
+    stop_reading(crew);
+    reports_stop(&crew->reports);
     gateway_free(crew->gateway);
     watchdog_free(crew->watchdog);
     outlets_free(crew->outlets);
-    blob_drop(crew->failure.detail);
+    for (uint32_t i = 0; i < crew->config.launch->processes; i++) {
+        blob_drop(crew->members[i].report.detail);
+    }
+    free(crew->failure.error_file);
     free(crew);
 }
 

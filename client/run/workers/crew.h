@@ -33,13 +33,13 @@ struct failure {
     struct text sentence; /* "rank 3 (node7) exited with code 3" */
     uint32_t exit_code;
     struct blob *detail;
-    char error_file[PATH_MAX];
+    char *error_file; /* What its error file holds, or NULL. */
 };
 
-/* Workers that cannot start count as failed. NULL without memory. */
+/* The workers start from the loop. Those that cannot count as failed. NULL without memory. */
 struct crew *crew_new(const struct crew_config *config, const Wire__Joined *joined);
 
-/* Accepts NULL. */
+/* Call it while the link is still there. No call refers to the crew afterwards. Accepts NULL. */
 void crew_free(struct crew *crew);
 
 enum crew_state crew_state(const struct crew *crew);
@@ -59,7 +59,10 @@ void crew_preempt(struct crew *crew, int signal, pid_t sender);
 /* Kills them at once, with no chance to save. The store hears of no failure. */
 void crew_kill(struct crew *crew);
 
-/* Says that the node's work is over: done, or preempted. `handler` may be NULL. */
+/*
+ * Says that the node's work is over: done, or preempted. With a `handler` that has a deadline, and
+ * the result is as from link_send(). Without, it is repeated until the store has it, and NULL.
+ */
 struct link_call *crew_sign_off(struct crew *crew, link_reply_handler *handler, void *context);
 
 /* Tells the store of workers that a debugger has stopped or released, which no signal reports. */

@@ -12,19 +12,26 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/file.h"
 #include "run/process.h"
+#include "run/workers/outbox.h"
 #include "run/workers/pause.h"
 #include "run/workers/recipients.h"
 
 enum {
-    NOBODY_LEFT = -1,
-    OWN_COPY_NS = 250 * 1000 * 1000,
-    PARTING_MS = 1000 /* A killed process may be stuck in a driver for much longer. */
+    OWN_COPY_MS = 250,
+    SCRIPTS_MS = 2000, /* For reading the scripts of all wrappers. */
+    PARTING_MS = 1000  /* A killed process may be stuck in a driver for much longer. */
 };
+
+/* What a spawned worker waits for. */
+#define RELEASE_SIGNAL SIGRTMIN
 
 struct order {
     enum {
-        ORDER_SPAWN, /* Comes with two descriptors. Answered with a pid, or a negated errno. */
+        ORDER_SPAWN, /* Comes with the streams. */
+        ORDER_RELEASE,
         ORDER_FORWARD,
         ORDER_TERMINATE,
         ORDER_SWEEP,
@@ -37,25 +44,37 @@ struct order {
     struct assignment assignment;
 };
 
-/* Small enough that a pipe holds all that MOST_PROCESSES workers cause while they start. */
 struct news {
-    int local_rank; /* Or NOBODY_LEFT. */
+    enum {
+        NEWS_SPAWNED,
+        NEWS_MISFIRED,
+        NEWS_CHANGED,
+        NEWS_EMPTIED,
+    } kind;
+    uint32_t attempt, local_rank;
+    pid_t pid;
     int status;
-};
-
-union descriptors {
-    struct cmsghdr header;
-    char space[CMSG_SPACE(sizeof(int[2]))];
+    struct mishap mishap;
 };
 
 /* ---- In the keeper ---- */
 
+struct child {
+    pid_t pid; /* 0 once reaped. */
+    uint32_t attempt;
+    bool held; /* It has yet to be released. */
+    struct mishap mishap;
+};
+
 struct ward {
     const struct launch *launch;
-    int orders, news, children;
-    bool sweeping, killing;
-    pid_t running[MOST_PROCESSES]; /* By local rank; 0 once reaped. */
-    struct pids asked;             /* The processes that have been asked to end. */
+    int orders, children;
+    int births[2]; /* A pipe for the news of workers that have not yet run their program. */
+    struct outbox news;
+    uint32_t attempt;
+    bool releasing, sweeping, killing;
+    struct child workers[MOST_PROCESSES]; /* By local rank. */
+    struct pids asked;                    /* The processes that have been asked to end. */
     struct pause pause;
 };
 
@@ -68,31 +87,40 @@ static int waking_signal(const struct ward *ward)
 static void signal_groups(const struct ward *ward, int signal)
 {
     for (uint32_t i = 0; i < ward->launch->processes; i++) {
-        if (ward->running[i] != 0) {
-            kill(-ward->running[i], signal);
+        pid_t pid = ward->workers[i].pid;
+        if (pid != 0 && kill(-pid, signal) != 0) {
+            kill(pid, signal); /* It is too young to have a group. */
         }
     }
+}
+
+/* The end of a wait of `ms`, which must not keep us from pausing the workers in time. */
+static uint64_t deadline_in(struct ward *ward, uint32_t ms)
+{
+    int calm_ms = pause_enforce(&ward->pause);
+    return clock_now_ms() + (calm_ms < 0 ? ms : MIN(ms, (uint32_t)calm_ms));
 }
 
 /*
  * Slurm signals only its tasks at some sites, and all their descendants at others. There a second
  * copy would cut short a worker's checkpoint. We can tell which it is by getting one ourselves.
  */
-static bool sender_reached_all(const struct order *order)
+static bool sender_reached_all(struct ward *ward, const struct order *order)
 {
     sigset_t awaited;
     sigemptyset(&awaited);
     sigaddset(&awaited, order->signal);
     siginfo_t copy;
-    return process_is_slurms(order->sender) &&
-           sigtimedwait(&awaited, &copy, &(struct timespec){0, OWN_COPY_NS}) > 0 &&
+    struct timespec patience = clock_timespec(clock_left_ms(deadline_in(ward, OWN_COPY_MS)));
+    return process_is_slurms(order->sender) && sigtimedwait(&awaited, &copy, &patience) > 0 &&
            copy.si_pid == order->sender;
 }
 
 static void pass_on(struct ward *ward, const struct order *order)
 {
     bool terminating = order->kind == ORDER_TERMINATE;
-    int signal = sender_reached_all(order) ? 0 : order->signal;
+    int signal = sender_reached_all(ward, order) ? 0 : order->signal;
+    uint64_t deadline_ms = deadline_in(ward, SCRIPTS_MS);
     struct processes descendants = process_descendants();
     if (descendants.count == 0) {
         signal_groups(ward, signal); /* Without /proc, a wrapper's children can't be told apart. */
@@ -101,8 +129,9 @@ static void pass_on(struct ward *ward, const struct order *order)
     struct pids *recipients = terminating ? &ward->asked : &warned;
     size_t first = recipients->count;
     for (uint32_t i = 0; i < ward->launch->processes && descendants.count > 0; i++) {
-        if (ward->running[i] != 0) {
-            recipients_add(recipients, &descendants, ward->running[i], order->signal, terminating);
+        if (ward->workers[i].pid != 0) {
+            recipients_add(recipients, &descendants, ward->workers[i].pid, order->signal,
+                           terminating, deadline_ms);
         }
     }
     for (size_t i = first; i < recipients->count; i++) {
@@ -115,13 +144,14 @@ static void pass_on(struct ward *ward, const struct order *order)
 /* An orphan may be a trainer that is saving, so its own helpers wait until they are orphans too. */
 static void sweep(struct ward *ward)
 {
+    uint64_t deadline_ms = deadline_in(ward, SCRIPTS_MS);
     struct processes descendants = process_descendants();
     struct pids recipients = {0};
     pid_t self = getpid();
     for (size_t i = 0; i < descendants.count; i++) {
         const struct process *each = &descendants.items[i];
         if (each->parent == self && !pids_hold(&ward->asked, each->pid)) {
-            recipients_add(&recipients, &descendants, each->pid, SIGTERM, true);
+            recipients_add(&recipients, &descendants, each->pid, SIGTERM, true, deadline_ms);
         }
     }
     for (size_t i = 0; i < recipients.count; i++) {
@@ -135,10 +165,37 @@ static void sweep(struct ward *ward)
     free(descendants.items);
 }
 
-static void tell(const struct ward *ward, int local_rank, int status)
+static void tell(struct ward *ward, struct news news)
 {
-    /* This fails only once the launcher is gone, which its socket will show. */
-    (void)!write(ward->news, &(struct news){local_rank, status}, sizeof(struct news));
+    outbox_send(&ward->news, &news, sizeof news, NO_STREAMS);
+}
+
+static void hear_births(struct ward *ward)
+{
+    for (struct news news; read(ward->births[0], &news, sizeof news) == sizeof news;) {
+        struct child *worker = &ward->workers[news.local_rank];
+        if (worker->pid == news.pid && news.kind == NEWS_SPAWNED) {
+            tell(ward, news);
+        } else if (worker->pid == news.pid) {
+            worker->mishap = news.mishap;
+        }
+    }
+}
+
+static void note_change(struct ward *ward, uint32_t local_rank, int status)
+{
+    struct child *worker = &ward->workers[local_rank];
+    bool ended = WIFEXITED(status) || WIFSIGNALED(status);
+    hear_births(ward);
+    bool misfired = ended && worker->mishap.step != MISHAP_NONE;
+    tell(ward, (struct news){.kind = misfired ? NEWS_MISFIRED : NEWS_CHANGED,
+                             .attempt = worker->attempt,
+                             .local_rank = local_rank,
+                             .status = status,
+                             .mishap = worker->mishap});
+    if (ended) {
+        *worker = (struct child){0};
+    }
 }
 
 /* Returns whether any process is left. */
@@ -148,9 +205,8 @@ static bool reap(struct ward *ward)
     pid_t pid = 0;
     while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0) {
         for (uint32_t i = 0; i < ward->launch->processes; i++) {
-            if (ward->running[i] == pid) {
-                ward->running[i] = WIFEXITED(status) || WIFSIGNALED(status) ? 0 : pid;
-                tell(ward, (int)i, status);
+            if (ward->workers[i].pid == pid) {
+                note_change(ward, i, status);
             }
         }
     }
@@ -164,37 +220,83 @@ static bool reap(struct ward *ward)
     return pid == 0;
 }
 
-static void spawn(struct ward *ward, const struct assignment *assignment, const int fds[2])
+/* Other signals act meanwhile as they would on the worker. */
+static void await_release(const struct launch *launch)
 {
-    pid_t pid = worker_start(ward->launch, assignment, fds);
-    pid_t answer = pid > 0 ? pid : -errno;
-    ward->sweeping = ward->killing = false;
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, RELEASE_SIGNAL);
+    worker_reset_signals(launch);
+    sigprocmask(SIG_SETMASK, &signals, NULL);
+    while (sigwaitinfo(&signals, NULL) < 0) {
+    }
+    sigprocmask(SIG_UNBLOCK, &signals, NULL);
+}
+
+/* In the child, which alone waits for the log folder and the exec. */
+static _Noreturn void become_worker(const struct ward *ward, const struct assignment *assignment,
+                                    struct streams streams, struct news news)
+{
+    close(ward->orders);
+    close(ward->news.fd);
+    setsid(); /* From here on, a pause finds it. */
+    news.kind = NEWS_SPAWNED;
+    news.pid = getpid();
+    file_write_all(ward->births[1], (const char *)&news, sizeof news);
+    await_release(ward->launch);
+    news.kind = NEWS_MISFIRED;
+    news.mishap = worker_exec(ward->launch, assignment, streams);
+    file_write_all(ward->births[1], (const char *)&news, sizeof news);
+    _exit(EXIT_CANNOT_RUN);
+}
+
+static void spawn(struct ward *ward, const struct assignment *assignment, struct streams streams)
+{
+    struct news news = {.attempt = assignment->attempt, .local_rank = assignment->local_rank};
+    errno = EMFILE; /* If the streams did not arrive. */
+    pid_t pid = streams.errors >= 0 ? process_fork() : -1;
+    if (pid == 0) {
+        become_worker(ward, assignment, streams, news);
+    }
+    if (pid < 0) {
+        news.kind = NEWS_MISFIRED;
+        news.mishap = (struct mishap){MISHAP_EXEC, errno};
+        tell(ward, news);
+        kill(getpid(), SIGCHLD); /* To see whether anybody is left. */
+    }
+    streams_close(streams);
+    ward->workers[assignment->local_rank] =
+        (struct child){.pid = MAX(pid, 0), .attempt = assignment->attempt, .held = pid > 0};
+    ward->attempt = assignment->attempt;
+    ward->releasing = ward->sweeping = ward->killing = false;
     ward->asked.count = 0;
-    ward->running[assignment->local_rank] = MAX(pid, 0);
-    close(fds[0]);
-    close(fds[1]);
-    send(ward->orders, &answer, sizeof answer, MSG_NOSIGNAL);
+}
+
+static void release(struct ward *ward)
+{
+    ward->releasing = false;
+    for (uint32_t i = 0; i < ward->launch->processes; i++) {
+        if (ward->workers[i].held) {
+            ward->workers[i].held = false;
+            kill(ward->workers[i].pid, RELEASE_SIGNAL);
+        }
+    }
 }
 
 /* Returns false once the launcher is gone. */
 static bool obey(struct ward *ward)
 {
     struct order order;
-    union descriptors control = {0};
-    struct msghdr message = {.msg_iov = &(struct iovec){&order, sizeof order},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    if (recvmsg(ward->orders, &message, MSG_CMSG_CLOEXEC) != sizeof order) {
+    struct streams streams;
+    if (!outbox_receive(ward->orders, &order, sizeof order, &streams)) {
         return false;
     }
-    int fds[2] = {-1, -1};
     switch (order.kind) {
     case ORDER_SPAWN:
-        if (control.header.cmsg_len == CMSG_LEN(sizeof fds)) {
-            memcpy(fds, CMSG_DATA(&control.header), sizeof fds);
-        }
-        spawn(ward, &order.assignment, fds);
+        spawn(ward, &order.assignment, streams);
+        break;
+    case ORDER_RELEASE:
+        ward->releasing = true;
         break;
     case ORDER_FORWARD:
         pass_on(ward, &order);
@@ -226,16 +328,23 @@ static void await_child(const struct ward *ward)
 
 static void serve(struct ward *ward)
 {
-    struct pollfd sources[] = {{.fd = ward->children, .events = POLLIN},
-                               {.fd = ward->orders, .events = POLLIN}};
     for (;;) {
+        if (ward->releasing && !ward->killing && !pause_is_on(&ward->pause)) {
+            release(ward);
+        }
+        struct pollfd sources[] = {
+            {.fd = ward->children, .events = POLLIN},
+            {.fd = ward->orders, .events = POLLIN},
+            {.fd = ward->births[0], .events = POLLIN},
+            {.fd = outbox_flush(&ward->news) ? -1 : ward->news.fd, .events = POLLOUT}};
         if (poll(sources, LENGTH(sources), pause_enforce(&ward->pause)) < 0) {
             continue;
         }
+        hear_births(ward);
         if (sources[0].revents != 0) {
             await_child(ward);
             if (!reap(ward)) {
-                tell(ward, NOBODY_LEFT, 0);
+                tell(ward, (struct news){.kind = NEWS_EMPTIED, .attempt = ward->attempt});
             }
         }
         if (sources[1].revents != 0 && !obey(ward)) {
@@ -258,10 +367,10 @@ static _Noreturn void keep(const struct launch *launch, int orders, int news)
     sigaddset(&signals, SIGCHLD);
     struct ward ward = {.launch = launch,
                         .orders = orders,
-                        .news = news,
                         .pause.until_ms = UINT64_MAX,
                         .children = signalfd(-1, &signals, SFD_CLOEXEC)};
-    if (ward.children >= 0) {
+    outbox_init(&ward.news, news);
+    if (ward.children >= 0 && pipe2(ward.births, O_CLOEXEC | O_NONBLOCK) == 0) {
         serve(&ward);
         ward.killing = true;
         while (reap(&ward)) {
@@ -276,8 +385,10 @@ static _Noreturn void keep(const struct launch *launch, int orders, int news)
 
 struct keeper {
     pid_t pid;
-    int orders, news;
-    struct event readable;
+    struct outbox orders;
+    int news;
+    uint32_t attempt; /* News of an earlier one is for nobody. */
+    struct event readable, writable;
     const struct keeper_handlers *handlers;
     void *owner;
 };
@@ -287,7 +398,8 @@ struct keeper *keeper_new(const struct launch *launch, struct text *why)
     int orders[2] = {-1, -1};
     int news[2] = {-1, -1};
     struct keeper *keeper = malloc(sizeof *keeper);
-    bool ready = keeper != NULL && pipe2(news, O_CLOEXEC) == 0 &&
+    bool ready = keeper != NULL &&
+                 socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, news) == 0 &&
                  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, orders) == 0;
     pid_t pid = ready ? fork() : -1;
     if (pid == 0) {
@@ -306,7 +418,8 @@ struct keeper *keeper_new(const struct launch *launch, struct text *why)
         return NULL;
     }
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    *keeper = (struct keeper){.pid = pid, .orders = orders[0], .news = news[0]};
+    *keeper = (struct keeper){.pid = pid, .news = news[0]};
+    outbox_init(&keeper->orders, orders[0]);
     return keeper;
 }
 
@@ -330,7 +443,7 @@ void keeper_free(struct keeper *keeper)
         return;
     }
     keeper_watch(keeper, NULL, NULL, NULL);
-    close(keeper->orders);
+    outbox_close(&keeper->orders);
     if (poll(&(struct pollfd){.fd = keeper->news}, 1, PARTING_MS) > 0) {
         bury(keeper);
     }
@@ -347,11 +460,40 @@ static void on_news(evutil_socket_t fd, short what, void *argument)
         event_del(&keeper->readable);
         bury(keeper);
         keeper->handlers->lost(keeper->owner);
-    } else if (news.local_rank == NOBODY_LEFT) {
-        keeper->handlers->emptied(keeper->owner);
-    } else {
-        keeper->handlers->changed(keeper->owner, (uint32_t)news.local_rank, news.status);
+        return;
     }
+    if (news.attempt != keeper->attempt) {
+        return;
+    }
+    switch (news.kind) {
+    case NEWS_SPAWNED:
+        keeper->handlers->spawned(keeper->owner, news.local_rank, news.pid);
+        break;
+    case NEWS_MISFIRED:
+        keeper->handlers->misfired(keeper->owner, news.local_rank, news.mishap);
+        break;
+    case NEWS_CHANGED:
+        keeper->handlers->changed(keeper->owner, news.local_rank, news.status);
+        break;
+    case NEWS_EMPTIED:
+        keeper->handlers->emptied(keeper->owner);
+        break;
+    }
+}
+
+/* While nobody watches there are no workers, so orders can wait for the next. */
+static void flush_orders(struct keeper *keeper)
+{
+    if (!outbox_flush(&keeper->orders) && keeper->handlers != NULL) {
+        event_add(&keeper->writable, NULL);
+    }
+}
+
+static void on_writable(evutil_socket_t fd, short what, void *keeper)
+{
+    (void)fd;
+    (void)what;
+    flush_orders(keeper);
 }
 
 void keeper_watch(struct keeper *keeper, struct event_base *base,
@@ -359,41 +501,39 @@ void keeper_watch(struct keeper *keeper, struct event_base *base,
 {
     if (keeper->handlers != NULL) {
         event_del(&keeper->readable);
+        event_del(&keeper->writable);
     }
     keeper->handlers = handlers;
     keeper->owner = owner;
     if (handlers != NULL) {
         event_assign(&keeper->readable, base, keeper->news, EV_READ | EV_PERSIST, on_news, keeper);
+        event_assign(&keeper->writable, base, keeper->orders.fd, EV_WRITE, on_writable, keeper);
         event_add(&keeper->readable, NULL);
+        flush_orders(keeper);
     }
 }
 
-pid_t keeper_spawn(struct keeper *keeper, const struct assignment *assignment, const int fds[2])
+static void give_with(struct keeper *keeper, const struct order *order, struct streams streams)
 {
-    struct order order = {.kind = ORDER_SPAWN, .assignment = *assignment};
-    union descriptors control = {.space = ""};
-    control.header = (struct cmsghdr){
-        .cmsg_len = CMSG_LEN(sizeof(int[2])), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(&control.header), fds, sizeof(int[2]));
-    struct msghdr message = {.msg_iov = &(struct iovec){&order, sizeof order},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    if (sendmsg(keeper->orders, &message, MSG_NOSIGNAL) < 0) {
-        return -1;
-    }
-    pid_t answer = -EPIPE;
-    recv(keeper->orders, &answer, sizeof answer, 0);
-    if (answer < 0) {
-        errno = -answer;
-        return -1;
-    }
-    return answer;
+    outbox_send(&keeper->orders, order, sizeof *order, streams);
+    flush_orders(keeper);
 }
 
-static void give(const struct keeper *keeper, const struct order *order)
+static void give(struct keeper *keeper, const struct order *order)
 {
-    send(keeper->orders, order, sizeof *order, MSG_NOSIGNAL);
+    give_with(keeper, order, NO_STREAMS);
+}
+
+void keeper_spawn(struct keeper *keeper, const struct assignment *assignment,
+                  struct streams streams)
+{
+    keeper->attempt = assignment->attempt;
+    give_with(keeper, &(struct order){.kind = ORDER_SPAWN, .assignment = *assignment}, streams);
+}
+
+void keeper_release(struct keeper *keeper)
+{
+    give(keeper, &(struct order){.kind = ORDER_RELEASE});
 }
 
 void keeper_forward(struct keeper *keeper, int signal, pid_t sender)

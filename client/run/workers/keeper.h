@@ -12,6 +12,10 @@
 struct keeper;
 
 struct keeper_handlers {
+    /* A worker's process is there, and waits for keeper_release(). It may also end before this. */
+    void (*spawned)(void *owner, uint32_t local_rank, pid_t pid);
+    /* A worker could not run its program, and is gone. */
+    void (*misfired)(void *owner, uint32_t local_rank, struct mishap mishap);
     /* A worker ended, stopped or continued. `status` is as from waitpid(). */
     void (*changed)(void *owner, uint32_t local_rank, int status);
     /* Every worker started so far is gone, with all its descendants. */
@@ -33,8 +37,12 @@ void keeper_free(struct keeper *keeper);
 void keeper_watch(struct keeper *keeper, struct event_base *base,
                   const struct keeper_handlers *handlers, void *owner);
 
-/* Starts a worker with these standard output and error. -1, with errno set, if it cannot. */
-pid_t keeper_spawn(struct keeper *keeper, const struct assignment *assignment, const int fds[2]);
+/* Makes a worker's process, and takes over `streams`. Like all that follow, it does not wait. */
+void keeper_spawn(struct keeper *keeper, const struct assignment *assignment,
+                  struct streams streams);
+
+/* Lets the spawned workers run their program, as soon as they have a permit. */
+void keeper_release(struct keeper *keeper);
 
 /*
  * Signals each running worker as recipients.h says, unless `sender` has reached them itself. That

@@ -1,5 +1,6 @@
 #include "run/workers/recipients.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@ struct search {
     const struct processes *all;
     int signal;
     bool terminating;
+    uint64_t deadline_ms;
     bool worker_handles;
 };
 
@@ -35,9 +37,10 @@ bool pids_hold(const struct pids *pids, pid_t pid)
 /* The inode of the pipe that a descriptor stands for, or 0. */
 static ino_t pipe_at(pid_t pid, int fd)
 {
-    struct stat file;
-    bool known = stat(PHRASE("/proc/%d/fd/%d", pid, fd), &file) == 0;
-    return known && S_ISFIFO(file.st_mode) ? file.st_ino : 0;
+    struct statx file; /* Asks no file server. */
+    bool known = statx(AT_FDCWD, PHRASE("/proc/%d/fd/%d", pid, fd), AT_STATX_DONT_SYNC,
+                       STATX_TYPE | STATX_INO, &file) == 0;
+    return known && S_ISFIFO(file.stx_mode) ? file.stx_ino : 0;
 }
 
 /* Whether it reads what one of the others prints, as `tee` does. Its children do not count. */
@@ -63,14 +66,15 @@ static bool is_downstream(const struct processes *all, pid_t pid)
  */
 static bool may_be_wrapper(const struct search *search, pid_t pid)
 {
-    return is_shell(pid) || (search->terminating ? ignores_signal(pid, search->signal)
-                                                 : !handles_signal(pid, search->signal));
+    return is_shell(pid) ||
+           (search->terminating ? ignores_signal(pid, search->signal)
+                                : !handles_signal(pid, search->signal, search->deadline_ms));
 }
 
 /* Whether the process handles the signal, or wraps one that does. */
 static bool is_handled(const struct search *search, pid_t pid)
 {
-    bool handled = handles_signal(pid, search->signal);
+    bool handled = handles_signal(pid, search->signal, search->deadline_ms);
     size_t count = may_be_wrapper(search, pid) ? search->all->count : 0;
     for (size_t i = 0; i < count && !handled; i++) {
         const struct process *each = &search->all->items[i];
@@ -106,7 +110,7 @@ static void visit(const struct search *search, pid_t pid)
      * A shell without a trap is passed over, unless it would only go on to its next command: when
      * the signal kills what it runs, or is SIGINT, for which a shell waits until that has ended.
      */
-    bool trapped = handles_signal(pid, search->signal);
+    bool trapped = handles_signal(pid, search->signal, search->deadline_ms);
     bool must_end = search->terminating && (!handled || search->signal == SIGINT);
     if (trapped || (must_end && !ignores_signal(pid, search->signal))) {
         pids_add(search->recipients, pid);
@@ -121,9 +125,9 @@ static void visit(const struct search *search, pid_t pid)
 }
 
 void recipients_add(struct pids *recipients, const struct processes *all, pid_t worker, int signal,
-                    bool terminating)
+                    bool terminating, uint64_t deadline_ms)
 {
-    struct search search = {recipients, all, signal, terminating, false};
+    struct search search = {recipients, all, signal, terminating, deadline_ms, false};
     search.worker_handles = is_handled(&search, worker);
     visit(&search, worker);
 }

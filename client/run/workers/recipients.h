@@ -18,7 +18,8 @@ bool pids_hold(const struct pids *pids, pid_t pid);
 
 /*
  * Adds those among `all` that get `signal` for `worker`, parents first. A signal that is not
- * `terminating` is a warning, which the worker is meant to survive.
+ * `terminating` is a warning, which the worker is meant to survive. It waits for no script
+ * beyond the deadline.
  */
 void recipients_add(struct pids *recipients, const struct processes *all, pid_t worker, int signal,
-                    bool terminating);
+                    bool terminating, uint64_t deadline_ms);

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
+#include "run/output/fetch.h"
 
 enum {
     BASH_SCRIPT_FD = 255,
@@ -44,14 +46,28 @@ static bool in_set(pid_t pid, const char *set, int signal)
     return (mask >> (signal - 1) & 1) != 0;
 }
 
+/* Returns how much of the file has come by the deadline. */
+static size_t read_until(const char *path, char *text, size_t most, uint64_t deadline_ms)
+{
+    struct pollfd source = {.fd = fetch_start(path, most), .events = POLLIN};
+    if (source.fd < 0) {
+        return 0;
+    }
+    size_t size = 0;
+    ssize_t more = 0;
+    while (poll(&source, 1, (int)clock_left_ms(deadline_ms)) > 0 &&
+           (more = read(source.fd, text + size, most - size)) > 0) {
+        size += (size_t)more;
+    }
+    close(source.fd);
+    return size;
+}
+
 /* Looks for a line such as `trap 'save' USR1 TERM` in a file, or in a command line. */
-static bool has_trap_line(const char *path, int signal)
+static bool has_trap_line(const char *path, int signal, uint64_t deadline_ms)
 {
     char text[LONGEST_SCRIPT];
-    size_t size = 0;
-    if (!file_is_regular(path) || file_read(path, text, sizeof text - 1, &size) != 0) {
-        return false;
-    }
+    size_t size = read_until(path, text, sizeof text - 1, deadline_ms);
     for (char *at = text; (at = memchr(at, '\0', size - (size_t)(at - text))) != NULL;) {
         *at = '\n';
     }
@@ -72,7 +88,7 @@ static bool has_trap_line(const char *path, int signal)
     return found;
 }
 
-bool handles_signal(pid_t pid, int signal)
+bool handles_signal(pid_t pid, int signal, uint64_t deadline_ms)
 {
     bool caught = in_set(pid, "SigCgt", signal);
     if (!is_shell(pid)) {
@@ -85,8 +101,8 @@ bool handles_signal(pid_t pid, int signal)
      * even SIGSYS, only to run that trap and die. Then nothing but the script's text can tell.
      */
     if (caught && (signal == SIGINT || in_set(pid, "SigCgt", SIGSYS))) {
-        return has_trap_line(PHRASE("/proc/%d/fd/%d", pid, BASH_SCRIPT_FD), signal) ||
-               has_trap_line(PHRASE("/proc/%d/cmdline", pid), signal);
+        return has_trap_line(PHRASE("/proc/%d/fd/%d", pid, BASH_SCRIPT_FD), signal, deadline_ms) ||
+               has_trap_line(PHRASE("/proc/%d/cmdline", pid), signal, deadline_ms);
     }
     return caught;
 }

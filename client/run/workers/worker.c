@@ -7,14 +7,7 @@
 #include <unistd.h>
 
 #include "base/parse.h"
-#include "run/process.h"
 #include "run/template.h"
-
-struct start {
-    const struct launch *launch;
-    const struct assignment *assignment;
-    const int *fds;
-};
 
 static uint32_t number_in(const char *variable, uint32_t otherwise)
 {
@@ -201,44 +194,62 @@ static bool set_environment(const struct launch *launch, const struct assignment
             (narrow_devices(place.local_rank) && set("LOCAL_RANK", "0")));
 }
 
-static void reset_signals(const struct options *options)
+void worker_reset_signals(const struct launch *launch)
 {
     for (int number = 1; number < NSIG; number++) {
-        if (number == SIGPIPE || sigismember(&options->terminating, number) == 1) {
+        if (number == SIGPIPE || sigismember(&launch->options->terminating, number) == 1) {
             signal(number, SIG_DFL);
         }
     }
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-static char *const *prepare(const void *context)
+static bool prepare(const struct launch *launch, const struct assignment *assignment,
+                    struct streams streams)
 {
-    const struct start *start = context;
-    const struct launch *launch = start->launch;
-    struct place place = worker_place(launch, start->assignment);
-    setsid();
-    if (dup2(start->fds[0], STDOUT_FILENO) < 0 || dup2(start->fds[1], STDERR_FILENO) < 0 ||
-        !set_environment(launch, start->assignment, place) ||
+    struct place place = worker_place(launch, assignment);
+    if ((streams.output >= 0 && dup2(streams.output, STDOUT_FILENO) < 0) ||
+        dup2(streams.errors, STDERR_FILENO) < 0 || !set_environment(launch, assignment, place) ||
         (launch->cpus != NULL &&
          sched_setaffinity(0, sizeof(cpu_set_t), &launch->cpus[place.local_rank]) != 0)) {
-        return NULL;
+        return false;
     }
     struct phrase local_rank = phrase_of("%u", place.local_rank);
     for (char **word = launch->command.words + 1; *word != NULL; word++) {
         *word = template_expand(*word, &(struct macro){"local_rank", local_rank.chars}, 1,
                                 launch->command.two_dollars);
         if (*word == NULL) {
-            return NULL;
+            return false;
         }
     }
-    reset_signals(launch->options);
-    return launch->command.words;
+    return true;
 }
 
-pid_t worker_start(const struct launch *launch, const struct assignment *assignment,
-                   const int fds[2])
+struct mishap worker_exec(const struct launch *launch, const struct assignment *assignment,
+                          struct streams streams)
 {
-    return process_start(launch->command.path, prepare, &(struct start){launch, assignment, fds});
+    char folder[PATH_MAX];
+    logs_path(&launch->logs, assignment->attempt, (int)assignment->local_rank, "", folder);
+    if (!logs_create_folder_of(folder)) {
+        return (struct mishap){MISHAP_FOLDER, errno};
+    }
+    if (prepare(launch, assignment, streams)) {
+        execv(launch->command.path, launch->command.words);
+    }
+    return (struct mishap){MISHAP_EXEC, errno};
+}
+
+uint32_t worker_explain(const struct launch *launch, uint32_t attempt, uint32_t local_rank,
+                        struct mishap mishap, struct text *why)
+{
+    if (mishap.step == MISHAP_FOLDER) {
+        char folder[PATH_MAX];
+        logs_path(&launch->logs, attempt, (int)local_rank, "", folder);
+        text_fail(why, "cannot create the log folder %s (%s)", QUOTED(folder),
+                  strerror(mishap.error));
+        return EXIT_FAILURE;
+    }
+    bool unknown_kind = mishap.error == ENOENT || mishap.error == ENOEXEC;
+    text_fail(why, "cannot run %s: %s%s", QUOTED(launch->command.path), strerror(mishap.error),
+              unknown_kind ? "; if it is a script, check its #! line" : "");
+    return mishap.error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }

@@ -5,6 +5,7 @@
 
 #include "run/command.h"
 #include "run/output/logs.h"
+#include "run/workers/streams.h"
 #include "run/workers/watchdog.h"
 
 /* What holds for every worker that this launcher starts. */
@@ -41,9 +42,26 @@ struct place worker_place(const struct launch *launch, const struct assignment *
 /* For --virtual-local-rank. */
 bool worker_devices_suffice(uint32_t workers, struct text *why);
 
-/* `fds` become its standard output and error. -1, with errno set, if it did not start. */
-pid_t worker_start(const struct launch *launch, const struct assignment *assignment,
-                   const int fds[2]);
+/* Why a worker did not start. */
+struct mishap {
+    enum {
+        MISHAP_NONE,
+        MISHAP_FOLDER,
+        MISHAP_EXEC,
+    } step;
+    int error;
+};
+
+/* Turns this process into the worker. It may wait long, and returns only if it fails. */
+struct mishap worker_exec(const struct launch *launch, const struct assignment *assignment,
+                          struct streams streams);
+
+/* Puts a mishap into words, and returns the exit code for it. */
+uint32_t worker_explain(const struct launch *launch, uint32_t attempt, uint32_t local_rank,
+                        struct mishap mishap, struct text *why);
+
+/* Gives this process the signal handlers that a worker starts with. */
+void worker_reset_signals(const struct launch *launch);
 
 /* For its teed lines. */
 struct phrase worker_prefix(const struct launch *launch, const struct assignment *assignment);

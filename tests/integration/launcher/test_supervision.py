@@ -38,6 +38,27 @@ def test_every_launcher_names_the_first_failure(launchers, node, ending, code, c
     assert launchers.alive() == {}
 
 
+def test_a_report_is_cut_to_what_the_store_takes(launchers, start_store):
+    store = start_store("--max-value-bytes=1K", "--max-frame-bytes=5K")
+    script = r"""printf '{"message": "%s end"}' "$(seq -s ' ' 5000)" >$TORCHELASTIC_ERROR_FILE"""
+    where = f"--rdzv-endpoint={store.addr}", "--rdzv-id=job"
+    run = launchers.run(*where, script=f"{script}; exit 3", host="a", code=3)
+    assert "the job failed: rank 0 (a) exited with code 3\n    | " in run.err
+    assert "did not take" not in run.err
+
+
+def test_a_program_that_cannot_run_is_reported_once(launchers):
+    script = launchers.write("train.sh", "#!/no/such/shell\n", 0o755)
+    run = launchers.run("--nproc-per-node=4", "--no-python", script, code=127)
+    assert run.err.count("could not be started\n    | cannot run") == 1
+
+
+def test_a_log_folder_that_cannot_be_made_is_reported(launchers):
+    script = "touch ${TORCHELASTIC_ERROR_FILE%/attempt_0/*}/attempt_1; exit 3"
+    run = launchers.run("--max-restarts=1", "--log-dir=logs", script=script, code=1)
+    assert "could not be started\n    | cannot create the log folder" in run.err
+
+
 def test_a_node_that_has_finished_shares_a_later_failure(launchers, node, store):
     script = "[ $RANK = 0 ] || { await go; exit 8; }"
     nodes = [node(host, "--nnodes=2", script=script) for host in "ab"]

@@ -1,0 +1,111 @@
+#include "run/workers/outbox.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+struct parcel {
+    struct list link;
+    struct streams streams;
+    size_t size;
+    char message[];
+};
+
+union descriptors {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(struct streams))];
+};
+
+void outbox_init(struct outbox *outbox, int fd)
+{
+    outbox->fd = fd;
+    list_init(&outbox->parcels);
+}
+
+void outbox_close(struct outbox *outbox)
+{
+    LIST_EACH (struct parcel, parcel, &outbox->parcels, link) {
+        streams_close(parcel->streams);
+        free(parcel);
+    }
+    close(outbox->fd);
+}
+
+static bool send_with(int fd, const void *message, size_t size, struct streams streams)
+{
+    struct iovec body = {(void *)message, size};
+    struct msghdr header = {.msg_iov = &body, .msg_iovlen = 1};
+    union descriptors control = {.space = ""};
+    if (streams.errors >= 0) {
+        size_t bytes = streams.output >= 0 ? sizeof streams : sizeof streams.errors;
+        control.header = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(CMSG_DATA(&control.header), &streams, bytes);
+        header.msg_control = &control;
+        header.msg_controllen = CMSG_SPACE(bytes);
+    }
+    return sendmsg(fd, &header, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
+}
+
+/* Returns false if it must be tried again. That the receiver is gone shows elsewhere. */
+static bool dispatch(int fd, const void *message, size_t size, struct streams streams)
+{
+    bool sent = send_with(fd, message, size, streams);
+    if (!sent && errno == ETOOMANYREFS) {
+        sent = send_with(fd, message, size, NO_STREAMS); /* The start fails, and says so. */
+    }
+    if (!sent && (errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM)) {
+        return false;
+    }
+    streams_close(streams);
+    return true;
+}
+
+bool outbox_flush(struct outbox *outbox)
+{
+    LIST_EACH (struct parcel, parcel, &outbox->parcels, link) {
+        if (!dispatch(outbox->fd, parcel->message, parcel->size, parcel->streams)) {
+            return false;
+        }
+        list_remove(&parcel->link);
+        free(parcel);
+    }
+    return true;
+}
+
+void outbox_send(struct outbox *outbox, const void *message, size_t size, struct streams streams)
+{
+    while (!outbox_flush(outbox) || !dispatch(outbox->fd, message, size, streams)) {
+        struct parcel *parcel = malloc(sizeof *parcel + size);
+        if (parcel != NULL) {
+            *parcel = (struct parcel){.streams = streams, .size = size};
+            memcpy(parcel->message, message, size);
+            list_append(&outbox->parcels, &parcel->link);
+            return;
+        }
+        poll(&(struct pollfd){.fd = outbox->fd, .events = POLLOUT}, 1, -1);
+    }
+}
+
+bool outbox_receive(int fd, void *message, size_t size, struct streams *streams)
+{
+    union descriptors control = {.space = ""};
+    struct msghdr header = {.msg_iov = &(struct iovec){message, size},
+                            .msg_iovlen = 1,
+                            .msg_control = &control,
+                            .msg_controllen = sizeof control};
+    *streams = NO_STREAMS;
+    if (recvmsg(fd, &header, MSG_CMSG_CLOEXEC) != (ssize_t)size) {
+        return false;
+    }
+    if (control.header.cmsg_len > CMSG_LEN(0)) {
+        memcpy(streams, CMSG_DATA(&control.header), control.header.cmsg_len - CMSG_LEN(0));
+    }
+    if ((header.msg_flags & MSG_CTRUNC) != 0) {
+        streams_close(*streams);
+        *streams = NO_STREAMS;
+    }
+    return true;
+}

@@ -1,0 +1,43 @@
+/*
+ * Tells the store how a generation's workers have left, in that order. A report needs no memory to
+ * be filed, is cut to what the store takes, and is repeated until the store has it.
+ */
+#pragma once
+
+#include <event2/event_struct.h>
+
+#include "base/list.h"
+#include "link/link.h"
+
+struct reports {
+    struct link *link;
+    uint64_t generation;
+    struct list open; /* Those that the store has yet to take. */
+    struct event retry_timer;
+    bool complained;
+};
+
+/* The owner keeps it until reports_stop(), and fills in the first part. */
+struct report {
+    Wire__Leave leave; /* Without its pointers. It is for `rank`, unless impending or for all. */
+    uint32_t rank;
+    struct phrase cause;
+    struct blob *detail; /* May be NULL. */
+    bool unfinished;     /* It holds up itself and the later ones. */
+
+    struct reports *reports; /* NULL until it is filed. */
+    struct list link;
+    struct link_call *call;
+    uint32_t setbacks;
+};
+
+void reports_init(struct reports *reports, struct event_base *base, struct link *link,
+                  uint64_t generation);
+
+/* What is on its way stands, but nothing refers to the reports any more. */
+void reports_stop(struct reports *reports);
+
+void reports_file(struct reports *reports, struct report *report);
+
+/* Sends what can be sent. Call it when a report is no longer unfinished. */
+void reports_flush(struct reports *reports);
