@@ -9,6 +9,7 @@ add_library(muster_base STATIC
   random.c
   ranks.c
   repeats.c
+  spool.c
   table.c
   tally.c
   text.c

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -46,4 +47,21 @@ static inline struct phrase file_phrase(const char *path)
     struct phrase phrase = {0};
     file_read(path, phrase.chars, sizeof phrase.chars - 1, &(size_t){0});
     return phrase;
+}
+
+/* Waits for room even if another process has made `fd` non-blocking. Sets errno if it fails. */
+static inline bool file_write_all(int fd, const char *chars, size_t length)
+{
+    while (length > 0) {
+        ssize_t written = write(fd, chars, length);
+        if (written >= 0) {
+            chars += written;
+            length -= (size_t)written;
+        } else if (errno == EAGAIN) {
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        } else if (errno != EINTR) {
+            return false;
+        }
+    }
+    return true;
 }

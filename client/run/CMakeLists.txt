@@ -37,6 +37,7 @@ add_executable(muster-run
   hardware/sharing.c
   hook/hook.c
   output/error_file.c
+  output/fetch.c
   output/logs.c
   output/outlets.c
   output/output.c
@@ -50,8 +51,10 @@ add_executable(muster-run
   witness/queries.c
   workers/crew.c
   workers/keeper.c
+  workers/outbox.c
   workers/pause.c
   workers/recipients.c
+  workers/reports.c
   workers/shell.c
   workers/timer_file.c
   workers/watchdog.c

@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from support import wait_until
 from support.standins import StoppedClock
 from support.wire import Caller
 
@@ -58,7 +59,7 @@ def test_the_time_for_reading_a_reply(shared_store, clock, ms):
         get = caller.queue(get={"keys": ["large"]})
         caller.send()
         let_pass(ms, clock, store)
-        assert ("--max-stall-time" in store.log) == (ms >= LIMIT_MS)
+        wait_until(lambda: ("--max-stall-time" in store.log) == (ms >= LIMIT_MS))
         assert ms >= LIMIT_MS or not complaint(caller.reply_to(get))
 
 
@@ -73,8 +74,9 @@ def test_like_log_lines(shared_store, clock, count):
         for _ in range(count):
             offend()
         let_pass(9999, clock, store)
-        assert (store.log.count("at a limit"), "left out" in store.log) == (min(count, 3), False)
+        wait_until(lambda: store.log.count("at a limit") == min(count, 3))
+        assert "left out" not in store.log
         let_pass(LIMIT_MS, clock, store)
-        assert re.findall(r"left out (\d+) more", store.log) == ["1"] * (count > 3)
+        wait_until(lambda: re.findall(r"left out (\d+) more", store.log) == ["1"] * (count > 3))
         offend()
-        assert store.log.count("at a limit") == count + 1
+        wait_until(lambda: store.log.count("at a limit") == count + 1)

@@ -10,7 +10,7 @@ import time
 import pytest
 
 import muster
-from support import PATIENCE
+from support import PATIENCE, wait_until
 from support.tcpstore import Op, RawClient, request
 from support.wire import MAGIC, Caller
 
@@ -55,7 +55,7 @@ def test_a_request_must_be_finished_in_time(shared_store):
     with takes_the_limit(), RawClient(store.torch_port) as client:
         client.sendall(request(Op.SET, b"key", b"value")[:-1])
         assert client.was_closed()
-    assert store.log.count("--max-frame-time") == 2
+    wait_until(lambda: store.log.count("--max-frame-time") == 2)
 
 
 def test_a_trickle_does_not_put_that_time_off(shared_store):

@@ -1,5 +1,5 @@
 # Stand-ins for parts of the system, which pytest's tests load with LD_PRELOAD.
-foreach(name disk resolver stopped_clock wall_clock)
+foreach(name disk file_server resolver stopped_clock wall_clock)
   add_library(standin_${name} MODULE ${name}.c)
   target_link_libraries(standin_${name} PRIVATE ${CMAKE_DL_LIBS})
   set_target_properties(standin_${name} PROPERTIES

@@ -89,3 +89,20 @@ class Disk:
 
     def has_failed(self):
         return not (self._folder / "fail").exists()
+
+
+class FileServer:
+    """Launchers in `folder` hang on paths that hold `part`, until resume()."""
+
+    def __init__(self, folder, part):
+        self._folder = folder
+        self.env = {
+            "LD_PRELOAD": BUILD / "tests/lib/libstandin_file_server.so",
+            "STANDIN_PATHS": part,
+        }
+
+    def is_holding_a_call(self):
+        return (self._folder / "stalled").exists()
+
+    def resume(self):
+        (self._folder / "resume").touch()

@@ -65,6 +65,7 @@ static bool dispatch(int fd, const void *message, size_t size, struct streams st
 
 bool outbox_flush(struct outbox *outbox)
 {
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that freed ones were unlinked.
     LIST_EACH (struct parcel, parcel, &outbox->parcels, link) {
         if (!dispatch(outbox->fd, parcel->message, parcel->size, parcel->streams)) {
             return false;
