@@ -220,6 +220,8 @@ static const struct flag FLAGS[] = {
     {"max-jobs", "N", read_count, AT(core.limits.jobs), "most jobs (65536)"},
     {"max-memory", "SIZE", read_memory, AT(core.limits.memory_bytes),
      "memory that jobs share (half of what the system allows)"},
+    {"max-journal", "SIZE", read_memory, AT(core.limits.journal_bytes),
+     "journal that jobs share (its disk, or 2/5 of etcd's quota)"},
     {"max-connections", "N", read_count, AT(core.limits.connections),
      "connections that jobs share (the limit on open files, less 256)"},
     {"max-handshake-time", "TIME", read_timeout, AT(core.limits.handshake_ms),

@@ -11,7 +11,8 @@ enum {
     SHARE_OF_ONLOOKERS = 4, /* Of what a job would get. */
     /* An operator must be able to ask a full store who has filled it. */
     SPARE_CONNECTIONS = 16,
-    SPARE_BYTES = 1 << 20
+    SPARE_BYTES = 1 << 20,
+    RECORD_BYTES = 64 /* What a key takes in a journal beside its own bytes. */
 };
 
 struct onlookers {
@@ -101,18 +102,22 @@ static uint64_t allotment(const struct budget *budget, uint64_t share, uint64_t 
     return budget->job == NULL ? MAX(share, spare) : share;
 }
 
+/* Others can shrink a share to less than the job has `stored`. It must still be able to work. */
+static uint64_t working_share(uint64_t limit, uint64_t others, uint64_t stored, enum share share)
+{
+    uint64_t bytes = share_of(limit, others, share);
+    if (share > SHARE_STORING && others + stored < limit) {
+        bytes = MAX(bytes, stored + share_of(limit, others + stored, 2 * (share - SHARE_STORING)));
+    }
+    return bytes;
+}
+
 static uint64_t memory_share(const struct budget *budget, enum share share)
 {
     uint64_t limit = limits_of(budget)->memory_bytes;
     uint64_t others = budget->core->memory->bytes - budget->memory->bytes;
-    uint64_t bytes = share_of(limit, others, share);
-    /* Others can shrink the share to less than the job has stored. It must still be able to work.
-     */
-    uint64_t stored = budget->key_memory->bytes;
-    if (share > SHARE_STORING && others + stored < limit) {
-        bytes = MAX(bytes, stored + share_of(limit, others + stored, 2 * (share - SHARE_STORING)));
-    }
-    return allotment(budget, bytes, SPARE_BYTES);
+    return allotment(budget, working_share(limit, others, budget->key_memory->bytes, share),
+                     SPARE_BYTES);
 }
 
 bool budget_has_room(const struct budget *budget, uint64_t bytes, enum share share)
@@ -142,6 +147,35 @@ bool budget_check_memory(const struct budget *budget, uint64_t bytes, enum share
     return refused(budget, why);
 }
 
+void budget_count_key(struct budget *budget, uint64_t bytes, int64_t sign)
+{
+    budget->keys += (uint64_t)sign;
+    budget->stored_bytes += (uint64_t)sign * bytes;
+    budget->core->journal_bytes += (uint64_t)sign * (bytes + RECORD_BYTES);
+}
+
+bool budget_check_journal(const struct budget *budget, uint64_t bytes, enum share share,
+                          struct text *why)
+{
+    const struct core *core = budget->core;
+    uint64_t given = limits_of(budget)->journal_bytes;
+    uint64_t limit = given != 0 ? given : core->journal_capacity;
+    uint64_t stored = budget->stored_bytes + budget->keys * RECORD_BYTES;
+    uint64_t most = working_share(limit, core->journal_bytes - stored, stored, share);
+    /* Whoever has filled the journal, a small job can still start, and any job can still meet. */
+    most = MAX(most, SPARE_BYTES + (share > SHARE_STORING ? stored : 0));
+    if (limit == 0 || stored + bytes <= most) {
+        return true;
+    }
+    text_fail(why,
+              "%s would take %" PRIu64 " bytes of the store's journal, but the fair share for this "
+              "is %" PRIu64 " of %" PRIu64 "; delete keys, `storectl rm` other jobs, or %s",
+              phrase_owner(budget).chars, stored + bytes, most, limit,
+              given != 0 ? "raise the store's --max-journal"
+                         : "give the store's disk or etcd more room (see --max-journal)");
+    return refused(budget, why);
+}
+
 static bool check_count(const struct budget *budget, uint64_t count, uint64_t limit,
                         const char *what, const char *remedy, struct text *why)
 {
@@ -156,13 +190,15 @@ static bool check_count(const struct budget *budget, uint64_t count, uint64_t li
 bool budget_check_keys(const struct budget *budget, uint64_t keys, int64_t bytes, struct text *why)
 {
     const struct core_limits *limits = limits_of(budget);
+    int64_t growth = bytes + (int64_t)keys * RECORD_BYTES;
     /* A job that is over a limit, since that was lowered, may still do what adds nothing. */
     return (keys == 0 ||
             check_count(budget, budget->keys + keys, limits->job_keys, "keys and queue items",
                         "delete some or raise the store's --max-job-keys", why)) &&
            (bytes <= 0 || check_count(budget, budget->stored_bytes + (uint64_t)bytes,
                                       limits->job_bytes, "bytes of keys and values",
-                                      "delete some or raise the store's --max-job-bytes", why));
+                                      "delete some or raise the store's --max-job-bytes", why)) &&
+           (growth <= 0 || budget_check_journal(budget, (uint64_t)growth, SHARE_STORING, why));
 }
 
 bool budget_check_groups(const struct budget *budget, uint64_t groups, struct text *why)

@@ -19,7 +19,8 @@ enum {
 
 /*
  * A job gets a share, in sixteenths, of the memory that the others leave, so it can never take the
- * last of it. One that has stored all it may can therefore still read, wait and delete.
+ * last of it. One that has stored all it may can therefore still read, wait and delete. The same
+ * goes for the journal.
  */
 enum share {
     SHARE_STRANGERS = 1, /* For all connections that have yet to say hello. */
@@ -53,11 +54,16 @@ struct budget *budget_of_onlookers(struct core *core, const char *job);
 /* Frees it, if it is the onlookers' and none of them is left. */
 void budget_review(struct budget *budget);
 
+/* Counts a key or an item of so many bytes in, or with a `sign` of -1, out. */
+void budget_count_key(struct budget *budget, uint64_t bytes, int64_t sign);
+
 bool budget_has_room(const struct budget *budget, uint64_t bytes, enum share share);
 
 /* Each of these refusals names its limit and the flag that sets it. */
 bool budget_check_memory(const struct budget *budget, uint64_t bytes, enum share share,
                          struct text *why);
+bool budget_check_journal(const struct budget *budget, uint64_t bytes, enum share share,
+                          struct text *why);
 bool budget_check_keys(const struct budget *budget, uint64_t keys, int64_t bytes, struct text *why);
 bool budget_check_groups(const struct budget *budget, uint64_t groups, struct text *why);
 bool budget_check_waits(const struct budget *budget, uint64_t waits, struct text *why);

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <event2/event_struct.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -85,9 +86,13 @@ static void commit(struct driver *driver, const struct batch *changes, struct dr
     struct journal *journal = driver->journal;
     if (changes->incomplete) {
         text_fail(&journal->why, "the store is out of memory");
+        news->result = JOURNAL_UNSURE;
+    } else if (driver->full && changes->size > 0 && journal->type->purge != NULL) {
+        news->result = journal->type->purge(journal, changes);
+    } else {
+        news->result = journal->type->commit(journal, changes);
     }
     news->event = DRIVER_COMMITTED;
-    news->result = changes->incomplete ? JOURNAL_UNSURE : journal->type->commit(journal, changes);
     if (news->result != JOURNAL_OK) {
         fail(driver, DRIVER_LOST, news);
     }
@@ -206,10 +211,21 @@ void driver_commit(struct driver *driver, struct batch *changes)
     *changes = (struct batch){0};
 }
 
+uint64_t driver_capacity(const struct driver *driver)
+{
+    return driver->journal->capacity;
+}
+
+void driver_note_silence(struct driver *driver, uint64_t silent_ms)
+{
+    atomic_store_explicit(&driver->journal->silent_ms, silent_ms, memory_order_relaxed);
+}
+
 struct driver *driver_new(struct event_base *base, struct journal *journal, driver_handler *handler,
                           void *owner)
 {
     int error = ENOMEM;
+    journal->silent_ms = UINT64_MAX;
     struct driver *driver = malloc(sizeof *driver);
     if (driver == NULL) {
         goto close_journal;

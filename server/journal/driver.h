@@ -41,5 +41,9 @@ void driver_free(struct driver *driver);
  */
 void driver_commit(struct driver *driver, struct batch *changes);
 
+/* See `struct journal`. */
+uint64_t driver_capacity(const struct driver *driver);
+void driver_note_silence(struct driver *driver, uint64_t silent_ms);
+
 /* For when the loop has ended: blocks until there is news, and runs the handler. */
 void driver_wait(struct driver *driver);

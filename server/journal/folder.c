@@ -69,7 +69,8 @@ bool folder_open(struct folder *folder, const char *path, struct text *why)
     snprintf(folder->path, sizeof folder->path, "%s", path);
     folder->tally_fd = -1;
     if (join(folder->database, path, "journal.db") && join(folder->log, path, "journal.db-wal") &&
-        join(tally, path, "tally") && make_with_parents(folder->path)) {
+        join(folder->ballast, path, "ballast") && join(tally, path, "tally") &&
+        make_with_parents(folder->path)) {
         folder->tally_fd = open(tally, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
     }
     if (folder->tally_fd < 0) {

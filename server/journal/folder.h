@@ -11,7 +11,7 @@
 
 struct folder {
     char path[PATH_MAX];
-    char database[PATH_MAX], log[PATH_MAX];
+    char database[PATH_MAX], log[PATH_MAX], ballast[PATH_MAX];
     int tally_fd; /* Its lock keeps other stores out. */
 };
 

@@ -10,12 +10,15 @@
 
 #include "server/journal/folder.h"
 #include "server/journal/row.h"
+#include "server/core/journal.h"
+#include "server/journal/room.h"
 
 enum {
     APPLICATION_ID = 0x4D757374, /* "Must" */
     LONGEST_LOG_BYTES = 8 << 20, /* SQLite reuses a log of about half that. */
     SPARE_PAGES = 256,
     PAGES_PER_VACUUM = 8192,
+    RECORDS_PER_SLICE = 65536,
 };
 
 /* An exclusive connection keeps the log's index in its own memory, so there is no -shm file. */
@@ -41,7 +44,9 @@ enum statement {
     DELETE,
     DELETE_RANGE,
     DELETE_REST,
+    DELETE_SLICE,
     COUNT,
+    PAGES,
     COMMIT,
     READ,
     STATEMENTS
@@ -54,7 +59,10 @@ static const char *const SQL[STATEMENTS] = {
     [DELETE] = "DELETE FROM records WHERE key = ?1",
     [DELETE_RANGE] = "DELETE FROM records WHERE key >= ?1 AND key < ?2",
     [DELETE_REST] = "DELETE FROM records WHERE key >= ?1",
+    [DELETE_SLICE] = ("DELETE FROM records WHERE key IN "
+                      "(SELECT key FROM records WHERE key >= ?1 AND key < ?2 LIMIT ?3)"),
     [COUNT] = "UPDATE journal SET commits = commits + 1",
+    [PAGES] = "PRAGMA page_count",
     [COMMIT] = "COMMIT",
     [READ] = "SELECT key, value, checksum FROM records ORDER BY key",
 };
@@ -62,6 +70,8 @@ static const char *const SQL[STATEMENTS] = {
 struct sqlite_journal {
     struct journal journal;
     struct folder folder;
+    struct room room;
+    int64_t page_bytes;
     sqlite3 *db; /* NULL between a failure and the next load. */
     sqlite3_stmt *statements[STATEMENTS];
     uint64_t commits;
@@ -85,7 +95,8 @@ static enum journal_result damaged(struct sqlite_journal *sqlite, const char *ho
 static enum journal_result out_of_room(struct sqlite_journal *sqlite, const char *cause)
 {
     sqlite->full = true;
-    text_fail(&sqlite->journal.why, "the data folder %s is full (%s); make room on its disk",
+    text_fail(&sqlite->journal.why,
+              "the data folder %s is full (%s); make room on its disk, or `storectl rm` a job",
               QUOTED(sqlite->folder.path), cause);
     return JOURNAL_FULL;
 }
@@ -161,6 +172,7 @@ static void disconnect(struct sqlite_journal *sqlite)
     }
     sqlite3_close(sqlite->db);
     sqlite->db = NULL;
+    room_close(&sqlite->room);
 }
 
 /* SQLite has a limit of its own, counted with links resolved, and no error that names it. */
@@ -291,6 +303,7 @@ static enum journal_result read_records(struct sqlite_journal *sqlite, struct ba
 static enum journal_result settle(struct sqlite_journal *sqlite)
 {
     enum journal_result result = result_of(sqlite, checkpoint(sqlite));
+    room_take_ballast(&sqlite->room);
     /* The log is synced first, which is enough. */
     return result == JOURNAL_FULL ? JOURNAL_OK : result;
 }
@@ -318,13 +331,13 @@ static int bind_bytes(struct sqlite_journal *sqlite, enum statement which, int i
 }
 
 /* The keys with a prefix end where its last byte that can be raised has been. */
-static int delete_prefix(struct sqlite_journal *sqlite, struct slice prefix)
+static int delete_prefix(struct sqlite_journal *sqlite, enum statement range, struct slice prefix)
 {
     size_t size = prefix.size;
     while (size > 0 && prefix.data[size - 1] == UINT8_MAX) {
         size--;
     }
-    enum statement which = size > 0 ? DELETE_RANGE : DELETE_REST;
+    enum statement which = size > 0 ? range : DELETE_REST;
     int code = bind_bytes(sqlite, which, 1, prefix);
     if (code == SQLITE_OK && size > 0) {
         uint8_t *end = malloc(size);
@@ -341,7 +354,7 @@ static int delete_prefix(struct sqlite_journal *sqlite, struct slice prefix)
 static int apply(struct sqlite_journal *sqlite, struct change change)
 {
     if (change.kind == CHANGE_DELETE_PREFIX) {
-        return delete_prefix(sqlite, change.key);
+        return delete_prefix(sqlite, DELETE_RANGE, change.key);
     }
     enum statement which = change.kind == CHANGE_PUT ? PUT : DELETE;
     int code = bind_bytes(sqlite, which, 1, change.key);
@@ -352,36 +365,94 @@ static int apply(struct sqlite_journal *sqlite, struct change change)
     return code != SQLITE_OK ? code : run(sqlite, which);
 }
 
-/* After a failure the connection is given up, which rolls the transaction back. */
-static enum journal_result commit(struct journal *journal, const struct batch *changes)
+static int reserve(struct sqlite_journal *sqlite)
 {
-    struct sqlite_journal *sqlite = sqlite_of(journal);
-    if (changes->size == 0) {
-        return JOURNAL_OK;
+    if (sqlite->page_bytes == 0) {
+        query(sqlite, "PRAGMA page_size", &sqlite->page_bytes);
     }
+    sqlite3_stmt *statement = sqlite->statements[PAGES];
+    int64_t pages = sqlite3_step(statement) == SQLITE_ROW ? sqlite3_column_int64(statement, 0) : 0;
+    int code = sqlite3_reset(statement);
+    return code != SQLITE_OK || room_reserve(&sqlite->room, (uint64_t)(pages * sqlite->page_bytes))
+               ? code
+               : SQLITE_IOERR;
+}
+
+static enum journal_result transact(struct sqlite_journal *sqlite, const struct batch *changes)
+{
     int code = run(sqlite, BEGIN);
     struct change change;
     for (size_t offset = 0; code == SQLITE_OK && batch_next(changes, &offset, &change);) {
         code = apply(sqlite, change);
     }
     code = code != SQLITE_OK ? code : run(sqlite, COUNT);
+    code = code != SQLITE_OK ? code : reserve(sqlite);
     code = code != SQLITE_OK ? code : run(sqlite, COMMIT);
     enum journal_result result = result_of(sqlite, code);
     if (result == JOURNAL_OK) {
         folder_set_tally(&sqlite->folder, ++sqlite->commits);
-    } else {
+    }
+    return result;
+}
+
+/* After a failure the connection is given up, which rolls the transaction back. */
+static enum journal_result commit(struct journal *journal, const struct batch *changes)
+{
+    struct sqlite_journal *sqlite = sqlite_of(journal);
+    enum journal_result result = changes->size > 0 ? transact(sqlite, changes) : JOURNAL_OK;
+    if (result != JOURNAL_OK) {
         disconnect(sqlite);
     }
     return result;
 }
 
-/* Only a write can tell whether there is room: quotas and limits do not show in free space. */
-static enum journal_result probe(struct sqlite_journal *sqlite)
+/* Gives free pages back to the disk: as many as the log has room to move. */
+static int vacuum(struct sqlite_journal *sqlite)
 {
-    checkpoint(sqlite); /* That makes room, if it works. */
-    sqlite->full = false;
-    return result_of(sqlite, run_script(sqlite, "UPDATE journal SET probe = randomblob(65536);"
-                                                "UPDATE journal SET probe = NULL"));
+    int code = SQLITE_FULL;
+    for (int pages = PAGES_PER_VACUUM; pages > 0 && code == SQLITE_FULL; pages /= 2) {
+        code = run_script(sqlite, PHRASE("PRAGMA incremental_vacuum(%d)", pages));
+    }
+    return code != SQLITE_OK ? code : checkpoint(sqlite);
+}
+
+/* The log takes each page that a deletion touches. So each slice makes the room for a larger one.
+ */
+static enum journal_result delete_in_slices(struct sqlite_journal *sqlite, struct slice prefix)
+{
+    for (int count = RECORDS_PER_SLICE;;) {
+        sqlite3_bind_int(sqlite->statements[DELETE_SLICE], 3, count);
+        enum journal_result result = result_of(sqlite, delete_prefix(sqlite, DELETE_SLICE, prefix));
+        if (result == JOURNAL_FULL && count > 1) {
+            count /= 2;
+            continue;
+        }
+        if (result != JOURNAL_OK || sqlite3_changes(sqlite->db) == 0) {
+            return result;
+        }
+        int code = checkpoint(sqlite);
+        result = result_of(sqlite, code != SQLITE_OK ? code : vacuum(sqlite));
+        if (result != JOURNAL_OK && result != JOURNAL_FULL) {
+            return result;
+        }
+        count = MIN(2 * count, RECORDS_PER_SLICE);
+    }
+}
+
+static enum journal_result purge(struct journal *journal, const struct batch *changes)
+{
+    struct sqlite_journal *sqlite = sqlite_of(journal);
+    room_drop_ballast(&sqlite->room);
+    enum journal_result result = JOURNAL_OK;
+    struct change change;
+    for (size_t offset = 0; result == JOURNAL_OK && batch_next(changes, &offset, &change);) {
+        result = core_may_divide(change) ? delete_in_slices(sqlite, change.key) : JOURNAL_OK;
+    }
+    if (result != JOURNAL_OK) {
+        disconnect(sqlite);
+        return result;
+    }
+    return commit(journal, changes);
 }
 
 static int shrink(struct sqlite_journal *sqlite)
@@ -390,22 +461,35 @@ static int shrink(struct sqlite_journal *sqlite)
     int64_t spare = 0;
     int code = query(sqlite, "PRAGMA page_count", &pages);
     code = code != SQLITE_OK ? code : query(sqlite, "PRAGMA freelist_count", &spare);
-    bool wasteful = spare > SPARE_PAGES + pages / 4;
-    if (code == SQLITE_OK && wasteful) {
-        code = run_script(sqlite, PHRASE("PRAGMA incremental_vacuum(%d)", PAGES_PER_VACUUM));
+    if (code != SQLITE_OK) {
+        return code;
     }
-    if (code == SQLITE_OK && (wasteful || file_size(sqlite->folder.log) > LONGEST_LOG_BYTES)) {
-        code = checkpoint(sqlite);
+    if (spare > SPARE_PAGES + (sqlite->full ? 0 : pages / 4)) {
+        return vacuum(sqlite);
     }
-    return code;
+    return file_size(sqlite->folder.log) > LONGEST_LOG_BYTES ? checkpoint(sqlite) : SQLITE_OK;
+}
+
+/* Only a write can tell whether there is room: quotas and limits do not show in free space. */
+static enum journal_result probe(struct sqlite_journal *sqlite)
+{
+    /* These two make room, if they work. */
+    checkpoint(sqlite);
+    shrink(sqlite);
+    room_take_ballast(&sqlite->room);
+    sqlite->full = false;
+    return result_of(sqlite, run_script(sqlite, "UPDATE journal SET probe = randomblob(65536);"
+                                                "UPDATE journal SET probe = NULL"));
 }
 
 static enum journal_result tend(struct journal *journal)
 {
     struct sqlite_journal *sqlite = sqlite_of(journal);
+    journal->capacity = room_capacity(&sqlite->room);
     if (sqlite->full) {
         return probe(sqlite);
     }
+    room_take_ballast(&sqlite->room);
     /* Tidying takes room of its own. Without that, commits may still fit, deletions among them. */
     enum journal_result result = result_of(sqlite, shrink(sqlite));
     sqlite->full = false;
@@ -426,7 +510,7 @@ static void close_journal(struct journal *journal)
 struct journal *sqlite_journal_open(const char *folder, struct text *why)
 {
     static const struct journal_type TYPE = {
-        .load = load, .commit = commit, .tend = tend, .close = close_journal};
+        .load = load, .commit = commit, .purge = purge, .tend = tend, .close = close_journal};
     struct sqlite_journal *sqlite = calloc(1, sizeof *sqlite);
     if (sqlite == NULL) {
         text_fail(why, "out of memory");
@@ -436,6 +520,8 @@ struct journal *sqlite_journal_open(const char *folder, struct text *why)
         free(sqlite);
         return NULL;
     }
+    room_init(&sqlite->room, &sqlite->folder);
+    sqlite->journal.capacity = room_capacity(&sqlite->room);
     sqlite->journal.type = &TYPE;
     return &sqlite->journal;
 }

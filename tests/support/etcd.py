@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import socket
+from pathlib import Path
 
 from support.installed import installed
 from support.store import Store
@@ -13,6 +14,11 @@ from support.waiting import wait_until
 
 # With these, etcd grants leases as short as a second.
 QUICK = "--heartbeat-interval", 50, "--election-timeout", 500
+
+
+def etcd_program(name):
+    """From the folder in MUSTER_TEST_ETCD, which is how other releases are tried."""
+    return Path(os.environ.get("MUSTER_TEST_ETCD") or installed("etcd") / "usr/bin") / name
 
 
 class Loopback:
@@ -45,7 +51,7 @@ class Member:
     def start(self):
         self.process = self._processes.start(
             *self.host.via,
-            installed("etcd") / "usr/bin/etcd",
+            etcd_program("etcd"),
             f"--name={self.name}",
             f"--listen-client-urls={self.url}",
             f"--advertise-client-urls={self.url}",
@@ -83,13 +89,27 @@ class Etcd:
         """Runs etcdctl, and returns what it prints."""
         return self._processes.run(
             *self.members[0].host.via,
-            installed("etcd") / "usr/bin/etcdctl",
+            etcd_program("etcdctl"),
             f"--endpoints={self.urls}",
             "--dial-timeout=30s",
             "--command-timeout=30s",
             *arguments,
             **options,
         ).out
+
+    def add_learner(self, host, folder):
+        learner = Member(self._processes, host, "learner", "http")
+        self.ctl("member", "add", learner.name, "--learner", f"--peer-urls={learner.peer_url}")
+        peers = ",".join(f"{each.name}={each.peer_url}" for each in [*self.members, learner])
+        learner.flags = (
+            f"--initial-cluster={peers}",
+            "--initial-cluster-state=existing",
+            f"--data-dir={folder / learner.name}",
+            *QUICK,
+        )
+        learner.start()
+        learner.wait_until_serving()
+        return learner
 
     def dump(self, prefix="/muster/"):
         """The keys under `prefix`, without it, and their values."""

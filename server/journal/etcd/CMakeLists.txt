@@ -16,8 +16,10 @@ target_sources(muster_etcd PRIVATE
   log.c
   login.c
   mirror.c
+  plea.c
   post.c
     sums.c
+  quota.c
 )
 # libcurl itself is loaded at run time.
 target_include_directories(muster_etcd SYSTEM PRIVATE ${muster_CURL_INCLUDE_DIRS})

@@ -85,7 +85,7 @@ void compactor_compact(struct compactor *compactor, struct gateway *gateway)
 }
 
 /* The quota applies to a member's file, which keeps its free pages until it is defragmented. */
-static bool shrink(struct gateway *gateway, const struct phrase *url)
+static bool shrink(struct gateway *gateway, const struct phrase *url, unsigned least_gain_percent)
 {
     struct etcd_call call = {
         .path = "maintenance/status", .request = json_object(), .once = true, .only_url = url};
@@ -94,7 +94,7 @@ static bool shrink(struct gateway *gateway, const struct phrase *url)
     uint64_t size = number_at(reply, "dbSize");
     uint64_t used = number_at(reply, "dbSizeInUse");
     json_decref(reply);
-    if (used == 0 || used > size - size * LEAST_GAIN_PERCENT / 100) {
+    if (used == 0 || used > size - size * least_gain_percent / 100) {
         return false;
     }
     call.path = "maintenance/defragment";
@@ -124,18 +124,16 @@ static void disarm(struct gateway *gateway)
     json_decref(reply);
 }
 
-void compactor_reclaim(struct compactor *compactor, struct gateway *gateway)
+static void reclaim(struct compactor *compactor, struct gateway *gateway,
+                    unsigned least_gain_percent)
 {
-    if (clock_now_ms() < compactor->reclaim_due_ms) {
-        return;
-    }
     struct text why = *gateway->why;
     if (may_compact(compactor, gateway)) {
         compact(compactor, gateway, true);
         const struct etcd_urls *urls = &gateway->cluster->config.urls;
         bool shrunk = false;
         for (size_t i = 0; i < urls->count; i++) {
-            shrunk = shrink(gateway, &urls->items[i]) || shrunk;
+            shrunk = shrink(gateway, &urls->items[i], least_gain_percent) || shrunk;
         }
         if (shrunk) {
             disarm(gateway);
@@ -143,4 +141,16 @@ void compactor_reclaim(struct compactor *compactor, struct gateway *gateway)
     }
     *gateway->why = why;
     compactor->reclaim_due_ms = clock_now_ms() + RECLAIM_INTERVAL_MS;
+}
+
+void compactor_reclaim(struct compactor *compactor, struct gateway *gateway)
+{
+    if (clock_now_ms() >= compactor->reclaim_due_ms) {
+        reclaim(compactor, gateway, LEAST_GAIN_PERCENT);
+    }
+}
+
+void compactor_scrape(struct compactor *compactor, struct gateway *gateway)
+{
+    reclaim(compactor, gateway, 0);
 }

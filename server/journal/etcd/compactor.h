@@ -18,3 +18,6 @@ void compactor_compact(struct compactor *compactor, struct gateway *gateway);
 
 /* For an etcd that is full: compacts, shrinks the members' files, and if that helped, disarms. */
 void compactor_reclaim(struct compactor *compactor, struct gateway *gateway);
+
+/* The same, at once and however little it gains: a removal needs only a little. */
+void compactor_scrape(struct compactor *compactor, struct gateway *gateway);

@@ -30,6 +30,10 @@ static bool take_item(const struct gateway *gateway, const json_t *item, struct 
         survey->lease = number_at(item, "lease");
         return take_text(item, survey->leader, sizeof survey->leader);
     }
+    if (kv_is(gateway, item, PLEA_KEY)) {
+        survey->plea = number_at(item, "mod_revision");
+        return take_text(item, survey->pleader, sizeof survey->pleader);
+    }
     struct phrase *text = kv_is(gateway, item, FORMAT_KEY) ? &survey->format : NULL;
     for (size_t i = 0; i < MARKER_COUNT && text == NULL; i++) {
         text = kv_is(gateway, item, MARKER_KEYS[i]) ? &survey->markers[i] : NULL;
@@ -106,28 +110,34 @@ static enum journal_result look_again(struct gateway *gateway, enum journal_resu
     return result;
 }
 
-static enum journal_result claim_once(struct gateway *gateway, json_t *steps,
-                                      const struct survey *survey, uint64_t *term)
+static enum journal_result transact_as_surveyed(struct gateway *gateway, json_t *steps,
+                                                const struct survey *survey, uint64_t *revision)
 {
     json_t *conditions =
         json_pack("[o, o, o]", kv_if_revision(gateway, LEADER_KEY, survey->term),
                   kv_if_holds(gateway, MARKER_KEYS[HEAD], survey->markers[HEAD].chars),
                   kv_if_holds(gateway, MARKER_KEYS[BASE], survey->markers[BASE].chars));
-    return transact(gateway, conditions, json_incref(steps), term);
+    return transact(gateway, conditions, json_incref(steps), revision);
+}
+
+void election_try(struct gateway *gateway, json_t *steps, const struct survey *survey)
+{
+    struct text why = *gateway->why;
+    transact_as_surveyed(gateway, steps, survey, &(uint64_t){0});
+    json_decref(steps);
+    *gateway->why = why;
 }
 
 enum journal_result election_claim(struct gateway *gateway, const struct lease *lease,
                                    const char *address, json_t *steps, struct survey *survey)
 {
-    steps = kv_join(steps,
-                    json_pack("[{s:{s:o, s:o, s:I}}]", "request_put", "key",
-                              kv_key(gateway, LEADER_KEY), "value",
-                              kv_bytes(address, strlen(address)), "lease", (json_int_t)lease->id));
+    steps =
+        kv_join(steps, json_pack("[o]", kv_put_leased(gateway, LEADER_KEY, address, lease->id)));
     enum journal_result result = JOURNAL_OK;
     uint64_t term = 0;
     /* If an earlier try got through unseen, or a straggler did, we lead but must claim again. */
     for (int tries = 0; result == JOURNAL_OK && term == 0; tries++) {
-        result = claim_once(gateway, steps, survey, &term);
+        result = transact_as_surveyed(gateway, steps, survey, &term);
         if (term != 0 || (result != JOURNAL_OK && result != JOURNAL_FULL)) {
             break;
         }
@@ -153,6 +163,9 @@ enum journal_result election_write(struct gateway *gateway, struct fenced_write 
     const char *key = MARKER_KEYS[write.marker];
     json_t *conditions = json_pack("[o, o]", kv_if_revision(gateway, LEADER_KEY, write.term),
                                    kv_if_holds(gateway, key, write.before));
+    if (write.needs != NULL) {
+        conditions = kv_join(conditions, json_pack("[o]", kv_if_exists(gateway, write.needs)));
+    }
     if (write.after != NULL) {
         write.steps =
             kv_join(write.steps, json_pack("[o]", kv_put_text(gateway, key, write.after)));

@@ -10,6 +10,7 @@
 #define META_FOLDER "meta/"
 #define FORMAT_KEY META_FOLDER "format"
 #define LEADER_KEY META_FOLDER "leader"
+#define PLEA_KEY META_FOLDER "plea"
 
 /* Each commits a series of chunks; see log.h. */
 enum marker {
@@ -25,6 +26,8 @@ struct survey {
     struct phrase format, markers[MARKER_COUNT];
     char leader[JOURNAL_LEADER_SIZE];
     uint64_t term, lease; /* 0 while nobody leads. */
+    char pleader[JOURNAL_LEADER_SIZE];
+    uint64_t plea; /* The revision of the latest, or 0. */
     uint64_t revision;
 };
 
@@ -38,11 +41,15 @@ enum journal_result election_survey(struct gateway *gateway, struct survey *surv
 enum journal_result election_claim(struct gateway *gateway, const struct lease *lease,
                                    const char *address, json_t *steps, struct survey *survey);
 
+/* Does `steps` if all is still as `survey` says, and releases them. Leaves `why` alone. */
+void election_try(struct gateway *gateway, json_t *steps, const struct survey *survey);
+
 struct fenced_write {
     uint64_t term;
     enum marker marker;
     const char *before;
     const char *after; /* What the marker is to hold, or NULL if it stays. */
+    const char *needs; /* A key that must exist, or NULL. */
     json_t *steps;     /* The write releases them. */
 };
 

@@ -8,6 +8,8 @@
 #include "base/clock.h"
 #include "server/journal/etcd/login.h"
 #include "server/journal/etcd/mirror.h"
+#include "server/journal/etcd/plea.h"
+#include "server/journal/etcd/quota.h"
 
 enum {
     CHECKS_PER_LEASE = 5, /* So that even an idle leader soon learns that it is none. */
@@ -23,6 +25,9 @@ struct etcd {
     struct log log;
     struct mirror mirror;
     struct compactor compactor;
+    struct quota quota;
+    struct pleas pleas;
+    uint64_t abstain_until_ms; /* After stepping down. */
 
     bool full; /* No clean term could begin, so there is only reading. */
     struct text why_full;
@@ -45,6 +50,9 @@ static enum journal_result stand_by(struct etcd *etcd, const struct survey *surv
     snprintf(etcd->journal.leader, sizeof etcd->journal.leader, "%s",
              elsewhere ? survey->leader : "");
     lease_release(&etcd->lease, &etcd->gateway);
+    if (elsewhere && survey->term != 0) {
+        pleas_make(&etcd->pleas, &etcd->gateway, survey, etcd->address, etcd->journal.silent_ms);
+    }
     return elsewhere ? election_fail_lost(&etcd->gateway, survey)
                      : gateway_fail(&etcd->gateway, JOURNAL_STANDBY,
                                     "standing by: an earlier store at %s still holds the lease; if "
@@ -64,7 +72,12 @@ static enum journal_result begin_writing(struct etcd *etcd, struct survey *surve
     if (!etcd->full) {
         return result;
     }
-    return leads(etcd, survey) ? JOURNAL_OK : election_fail_lost(gateway, survey);
+    if (!leads(etcd, survey)) {
+        return election_fail_lost(gateway, survey);
+    }
+    /* Alone, the deletions pass. Half a snapshot may be just what has filled etcd. */
+    election_try(gateway, log_sweep(gateway, survey, &etcd->log), survey);
+    return JOURNAL_OK;
 }
 
 /* Writes nothing but the leader's key until the journal has proved sound. */
@@ -94,6 +107,8 @@ static enum journal_result take_over(struct etcd *etcd, struct survey *survey,
     }
     if (result == JOURNAL_OK) {
         mirror_fill(&etcd->mirror, &etcd->log, records, stored_bytes);
+        etcd->journal.capacity = quota_capacity(&etcd->quota, gateway);
+        etcd->pleas = (struct pleas){0};
     }
     return result;
 }
@@ -125,7 +140,7 @@ static enum journal_result load(struct journal *journal, struct batch *records)
         return result; /* We keep the lease, and may so lead on when etcd is back. */
     }
     result = log_locate(gateway, &survey, &etcd->log);
-    if (result == JOURNAL_OK && survey.term == 0) {
+    if (result == JOURNAL_OK && survey.term == 0 && clock_now_ms() >= etcd->abstain_until_ms) {
         result = campaign(etcd, &survey);
     }
     if (result == JOURNAL_STANDBY || (result == JOURNAL_OK && !leads(etcd, &survey))) {
@@ -185,23 +200,60 @@ static enum journal_result commit(struct journal *journal, const struct batch *c
     return result;
 }
 
+/* For a journal that is full. It stays so, with JOURNAL_OK, unless etcd has room by now. */
+static enum journal_result resume_writing(struct etcd *etcd)
+{
+    struct survey survey;
+    enum journal_result result = confirm(etcd, &survey);
+    if (result != JOURNAL_OK) {
+        return result;
+    }
+    /* The mirror's thread has not run since the load, so only a straggler moves the base. */
+    struct log seen;
+    log_locate(&etcd->gateway, &survey, &seen);
+    return seen.base.chunks == etcd->log.base.chunks ? begin_writing(etcd, &survey)
+                                                     : election_fail_disturbed(&etcd->gateway);
+}
+
+/* A removal too is added to the log. It is the snapshot after it that makes room. */
+static enum journal_result purge(struct journal *journal, const struct batch *changes)
+{
+    struct etcd *etcd = etcd_of(journal);
+    enum journal_result result = JOURNAL_OK;
+    if (etcd->full) {
+        compactor_scrape(&etcd->compactor, &etcd->gateway);
+        result = resume_writing(etcd);
+    }
+    return result == JOURNAL_OK ? commit(journal, changes) : result;
+}
+
+static enum journal_result step_down(struct etcd *etcd, const struct survey *survey)
+{
+    uint32_t lease_ms = etcd->cluster.config.lease_ms;
+    etcd->abstain_until_ms = clock_now_ms() + lease_ms;
+    lease_release(&etcd->lease, &etcd->gateway);
+    return gateway_fail(&etcd->gateway, JOURNAL_STANDBY,
+                        "standing by: no client has reached this store for %s, while %s hears "
+                        "them; check the network, and that --advertise is right",
+                        DURATION(lease_ms), ESCAPED(survey->pleader));
+}
+
 static enum journal_result check(struct etcd *etcd)
 {
+    struct gateway *gateway = &etcd->gateway;
     if (etcd->full) {
-        compactor_reclaim(&etcd->compactor, &etcd->gateway);
+        compactor_reclaim(&etcd->compactor, gateway);
+        return resume_writing(etcd);
     }
     struct survey survey;
     enum journal_result result = confirm(etcd, &survey);
-    if (result == JOURNAL_OK && etcd->full) {
-        /* The mirror's thread has not run since the load, so only a straggler moves the base. */
-        struct log seen;
-        log_locate(&etcd->gateway, &survey, &seen);
-        result = seen.base.chunks == etcd->log.base.chunks
-                     ? begin_writing(etcd, &survey)
-                     : election_fail_disturbed(&etcd->gateway);
+    if (result != JOURNAL_OK) {
+        return result;
     }
-    etcd->checked_ms = clock_now_ms();
-    return result;
+    etcd->journal.capacity = quota_capacity(&etcd->quota, gateway);
+    return pleas_prevail(&etcd->pleas, gateway, &survey, etcd->journal.silent_ms)
+               ? step_down(etcd, &survey)
+               : JOURNAL_OK;
 }
 
 static enum journal_result tend(struct journal *journal)
@@ -209,8 +261,11 @@ static enum journal_result tend(struct journal *journal)
     struct etcd *etcd = etcd_of(journal);
     uint32_t interval_ms =
         etcd->full ? ROOM_INTERVAL_MS : etcd->cluster.config.lease_ms / CHECKS_PER_LEASE;
-    bool due = clock_now_ms() - etcd->checked_ms >= interval_ms;
-    enum journal_result result = due ? check(etcd) : JOURNAL_OK;
+    enum journal_result result = JOURNAL_OK;
+    if (clock_now_ms() - etcd->checked_ms >= interval_ms) {
+        result = check(etcd);
+        etcd->checked_ms = clock_now_ms();
+    }
     if (result != JOURNAL_OK) {
         return result;
     }
@@ -258,6 +313,7 @@ struct journal *etcd_journal_new(const struct etcd_config *config, const char *a
     static const struct journal_type TYPE = {.shared = true,
                                              .load = load,
                                              .commit = commit,
+                                             .purge = purge,
                                              .tend = tend,
                                              .interrupt = interrupt,
                                              .close = close_journal};

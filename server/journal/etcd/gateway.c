@@ -21,7 +21,6 @@ enum grpc_code {
     GRPC_INVALID_ARGUMENT = 3,
     GRPC_NOT_FOUND = 5,
     GRPC_PERMISSION_DENIED = 7,
-    GRPC_FAILED_PRECONDITION = 9,
     GRPC_OUT_OF_RANGE = 11,
     GRPC_UNAUTHENTICATED = 16,
 };
@@ -93,8 +92,9 @@ static enum verdict judge_error(struct gateway *gateway, const char *url, const 
                  QUOTED(gateway->cluster->config.prefix.chars));
         return DENIED;
     }
-    bool final = code == GRPC_INVALID_ARGUMENT || code == GRPC_NOT_FOUND ||
-                 code == GRPC_FAILED_PRECONDITION || code == GRPC_OUT_OF_RANGE;
+    /* A failed precondition is the member's own: it is a learner, or too old, or not the leader. */
+    bool final =
+        code == GRPC_INVALID_ARGUMENT || code == GRPC_NOT_FOUND || code == GRPC_OUT_OF_RANGE;
     return final ? REJECTED : UNABLE;
 }
 
@@ -234,14 +234,19 @@ static enum verdict ask_around(struct gateway *gateway, const struct etcd_call *
     return overall;
 }
 
+static uint32_t try_ms(const struct gateway *gateway)
+{
+    uint32_t lease_ms = gateway->cluster->config.lease_ms;
+    return MIN(MAX(lease_ms / TRIES_PER_LEASE, SHORTEST_TRY_MS), LONGEST_TRY_MS);
+}
+
 static enum verdict persist(struct gateway *gateway, const struct etcd_call *call, const char *body,
                             json_t **reply)
 {
     uint32_t lease_ms = gateway->cluster->config.lease_ms;
     uint64_t deadline_ms =
         clock_now_ms() + MIN(MAX(lease_ms, SHORTEST_PATIENCE_MS), LONGEST_PATIENCE_MS);
-    struct post post = {.body = body};
-    post.connect_ms = MIN(MAX(lease_ms / TRIES_PER_LEASE, SHORTEST_TRY_MS), LONGEST_TRY_MS);
+    struct post post = {.body = body, .connect_ms = try_ms(gateway)};
     post.timeout_ms =
         post.connect_ms + call->slow_ms + (uint32_t)(strlen(body) / SLOWEST_BYTES_PER_MS);
     for (bool first = true;; first = false) {
@@ -288,6 +293,24 @@ enum journal_result gateway_call(struct gateway *gateway, struct etcd_call call,
     default:
         return JOURNAL_UNSURE;
     }
+}
+
+bool gateway_metric(struct gateway *gateway, const char *name, double *value)
+{
+    struct text url = {0};
+    text_add(&url, "%s/metrics", gateway->cluster->config.urls.items[gateway->member].chars);
+    struct post post = {.url = url.chars, .body = "", .connect_ms = try_ms(gateway)};
+    post.timeout_ms = 2 * post.connect_ms;
+    poster_send(&gateway->poster, &post);
+    batch_append(&post.answer, "", 1);
+    struct phrase label = phrase_of("\n%s ", name);
+    bool answered = post.result == POST_ANSWERED && post.status == 200 && !post.answer.incomplete;
+    const char *line = answered ? strstr((const char *)post.answer.bytes, label.chars) : NULL;
+    if (line != NULL) {
+        *value = strtod(line + strlen(label.chars), NULL);
+    }
+    batch_free(&post.answer);
+    return line != NULL;
 }
 
 void gateway_open(struct gateway *gateway, struct cluster *cluster, struct text *why)

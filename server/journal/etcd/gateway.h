@@ -23,7 +23,7 @@ struct gateway {
     struct cluster *cluster;
     struct text *why; /* Every failure, in these calls and those built on them, is told here. */
     atomic_bool stop; /* From any thread: calls fail soon. */
-    /* Why the last call failed: etcd takes no request of that size, or none from us. */
+    /* Why the last call failed: the request or its reply was too large, or we are not allowed. */
     bool too_large, denied;
 
     struct poster poster;
@@ -44,6 +44,9 @@ void gateway_close(struct gateway *gateway);
 
 /* With JOURNAL_OK, the caller releases `*reply`, unless it passed NULL. */
 enum journal_result gateway_call(struct gateway *gateway, struct etcd_call call, json_t **reply);
+
+/* One of the Prometheus metrics of the member that answered last. Leaves `why` alone. */
+bool gateway_metric(struct gateway *gateway, const char *name, double *value);
 
 /* Sets `why` and returns `result`. */
 enum journal_result gateway_fail(struct gateway *gateway, enum journal_result result,

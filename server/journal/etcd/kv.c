@@ -45,6 +45,13 @@ json_t *kv_put_text(const struct gateway *gateway, const char *name, const char 
     return kv_put(gateway, name, text, strlen(text));
 }
 
+json_t *kv_put_leased(const struct gateway *gateway, const char *name, const char *text,
+                      uint64_t lease)
+{
+    return json_pack("{s:{s:o, s:o, s:I}}", "request_put", "key", kv_key(gateway, name), "value",
+                     kv_bytes(text, strlen(text)), "lease", (json_int_t)lease);
+}
+
 json_t *kv_delete(const struct gateway *gateway, const char *from, const char *to)
 {
     return json_pack("{s:o}", "request_delete_range", kv_range(gateway, from, to));
@@ -54,6 +61,12 @@ json_t *kv_if_revision(const struct gateway *gateway, const char *name, uint64_t
 {
     return json_pack("{s:o, s:s, s:I}", "key", kv_key(gateway, name), "target", "MOD",
                      "mod_revision", (json_int_t)revision);
+}
+
+json_t *kv_if_exists(const struct gateway *gateway, const char *name)
+{
+    return json_pack("{s:o, s:s, s:s, s:i}", "key", kv_key(gateway, name), "target", "MOD",
+                     "result", "GREATER", "mod_revision", 0);
 }
 
 json_t *kv_if_holds(const struct gateway *gateway, const char *name, const char *text)

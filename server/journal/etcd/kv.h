@@ -18,10 +18,13 @@ json_t *kv_range(const struct gateway *gateway, const char *from, const char *to
 /* Steps of a transaction. */
 json_t *kv_put(const struct gateway *gateway, const char *name, const void *data, size_t size);
 json_t *kv_put_text(const struct gateway *gateway, const char *name, const char *text);
+json_t *kv_put_leased(const struct gateway *gateway, const char *name, const char *text,
+                      uint64_t lease);
 json_t *kv_delete(const struct gateway *gateway, const char *from, const char *to);
 
 /* Conditions of a transaction. A missing key has revision 0, and holds "". */
 json_t *kv_if_revision(const struct gateway *gateway, const char *name, uint64_t revision);
+json_t *kv_if_exists(const struct gateway *gateway, const char *name);
 json_t *kv_if_holds(const struct gateway *gateway, const char *name, const char *text);
 
 /* Joins two arrays, and releases them. */

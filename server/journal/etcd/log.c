@@ -15,6 +15,8 @@ enum {
     LARGEST_CHUNK = 256 * 1024,
     SMALLEST_CHUNK = 1024,
     CHUNKS_PER_READ = 64,
+    /* The gateway of etcd 3.4.0 to 3.4.16 passes on no reply over 4 MiB. */
+    CHUNKS_PER_CAPPED_READ = (4 << 20) / LARGEST_CHUNK - 1,
     READ_MS = 10000,
 };
 
@@ -129,11 +131,17 @@ static enum journal_result read_series(struct gateway *gateway, const char *fold
 {
     enum journal_result result = JOURNAL_OK;
     size_t start = bytes->size;
+    uint64_t most = CHUNKS_PER_READ;
     while (result == JOURNAL_OK && at.chunks < end.chunks) {
-        uint64_t count = MIN(end.chunks - at.chunks, CHUNKS_PER_READ);
+        uint64_t count = MIN(end.chunks - at.chunks, most);
         json_t *reply = NULL;
         result = read_page(gateway, chunk_key(folder, at.chunks).chars,
                            chunk_key(folder, at.chunks + count).chars, (int)count, &reply);
+        if (result != JOURNAL_OK && gateway->too_large && count > CHUNKS_PER_CAPPED_READ) {
+            most = CHUNKS_PER_CAPPED_READ;
+            result = JOURNAL_OK;
+            continue;
+        }
         const json_t *items = json_object_get(reply, "kvs");
         for (size_t i = 0; i < count && result == JOURNAL_OK; i++) {
             result = take_chunk(gateway, json_array_get(items, i), folder, &at, bytes);
@@ -215,9 +223,14 @@ static enum journal_result write_series(struct gateway *gateway, struct log *log
         if (last && marker == BASE) {
             steps = kv_join(steps, drop_before(gateway, next.base.chunks));
         }
-        enum journal_result result =
-            election_write(gateway, (struct fenced_write){log->term, marker, before.chars,
-                                                          last ? after.chars : NULL, steps});
+        struct phrase previous = chunk_key(folder.chars, at.chunks - 1);
+        enum journal_result result = election_write(
+            gateway, (struct fenced_write){.term = log->term,
+                                           .marker = marker,
+                                           .before = before.chars,
+                                           .after = last ? after.chars : NULL,
+                                           .needs = offset > 0 ? previous.chars : NULL,
+                                           .steps = steps});
         if (result != JOURNAL_OK && gateway->too_large && size > SMALLEST_CHUNK) {
             next.chunk_size = size / 2;
             *end = at;

@@ -5,6 +5,7 @@
  *
  *   meta/format          JOURNAL_FORMAT, in decimal
  *   meta/leader          the leader's address; see election.h
+ *   meta/plea            the address of a standby that hears clients; see plea.h
  *   meta/head            the end of the log, as CHUNKS CHECKSUM
  *   meta/base            where the snapshot ends in the log, then its own end, in the same form
  *   log/N                from the base up to the head
@@ -38,7 +39,10 @@ enum journal_result log_locate(struct gateway *gateway, const struct survey *sur
 enum journal_result log_read(struct gateway *gateway, const struct survey *survey,
                              const struct log *log, struct batch *changes);
 
-/* Steps for the start of a term: they drop unfinished writes, or set up a new journal. */
+/*
+ * Steps that drop unfinished writes, or set up a new journal. Each chunk of a write needs the one
+ * before it, so no straggler can finish a write that was dropped.
+ */
 json_t *log_sweep(const struct gateway *gateway, const struct survey *survey,
                   const struct log *log);
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -77,18 +78,29 @@ def test_the_folder_s_size_follows_the_live_state(store):
 
 
 @contextlib.contextmanager
-def small_file_system(processes, folder):
-    """Gives a store, and what makes room for it."""
+def store_on_tmpfs(processes, folder, size, *flags):
     folder.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder]).returncode != 0:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder]).returncode:
         pytest.skip("mounting a small file system needs root")
     try:
-        ballast = folder / "ballast"
-        ballast.write_bytes(bytes(7 * MEBIBYTE))
-        with contextlib.closing(DurableStore(processes, folder / "data")) as store:
-            yield store, ballast.unlink
+        with contextlib.closing(DurableStore(processes, folder / "data", *flags)) as store:
+            yield store
     finally:
         subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def crowd(folder, leaving):
+    """Fills the disk as another program would."""
+    other = folder / "other"
+    other.write_bytes(bytes(shutil.disk_usage(folder).free - leaving))
+    return other
+
+
+@contextlib.contextmanager
+def small_file_system(processes, folder):
+    """Gives a store, and what makes room for it."""
+    with store_on_tmpfs(processes, folder, "8m") as store:
+        yield store, crowd(folder, leaving=MEBIBYTE).unlink
 
 
 @contextlib.contextmanager
@@ -135,6 +147,85 @@ def test_a_full_disk_fails_writes_with_the_reason_until_there_is_room(
         store.crash_and_restart()
         assert keys.multi_get([*written, "count"]) == [*written.values(), b"1"]
         worlds.leave()
+
+
+def hoard(store, job, size, at_once=1):
+    """Stores until it is refused, and returns how much, and why."""
+    with muster.connect(store.addr, job, timeout=PATIENCE) as keys:
+        for turn in range(1000):
+            try:
+                keys.multi_set({f"k{turn}.{i}": bytes(size) for i in range(at_once)})
+            except muster.Error as error:
+                return turn * at_once * size, error
+    raise AssertionError("there was no limit")
+
+
+def test_a_job_gets_half_of_what_the_others_leave_of_the_disk(processes, tmp_path):
+    with store_on_tmpfs(processes, tmp_path / "small", "32m") as store:
+        for job, share in ("first", 16), ("second", 8):
+            stored, error = hoard(store, job, MEBIBYTE // 4)
+            assert error.status == "TOO_LARGE"
+            assert f'job "{job}" would take' in str(error)
+            assert "bytes of the store's journal" in str(error)
+            assert share - 1 <= stored / MEBIBYTE <= share
+        store.ctl("set", "--job=small", "k", "v")
+        assert "takes no changes" not in store.log
+
+
+def test_a_collective_s_data_counts_against_the_share_of_the_journal(processes, tmp_path):
+    with contextlib.closing(DurableStore(processes, tmp_path / "data", "--max-journal=4M")) as store:
+        worlds = Worlds(store)
+        both = worlds(2)
+
+        def gather(world):
+            with pytest.raises(muster.Error, match="raise the store's --max-journal"):
+                world.allgather(bytes(2 * MEBIBYTE))
+            return world.allgather(bytes(MEBIBYTE))
+
+        assert together(gather, both) == [[bytes(MEBIBYTE)] * 2] * 2
+        worlds.leave()
+
+
+@pytest.mark.parametrize(("size", "at_once"), [(MEBIBYTE, 1), (300, 1000)])
+def test_removing_a_job_frees_a_full_disk(processes, tmp_path, size, at_once):
+    folder = tmp_path / "small"
+    with store_on_tmpfs(processes, folder, "16m", "--max-journal=1G") as store:
+        store.ctl("set", "--job=job", "k", "v")
+        stored, error = hoard(store, "hog", size, at_once)
+        assert "or `storectl rm` a job" in str(error)
+        with contextlib.suppress(OSError):  # The store probes for room meanwhile.
+            crowd(folder, leaving=0)
+        store.ctl("rm", "hog", "--force", f"--timeout={PATIENCE}")
+        wait_until(lambda: shutil.disk_usage(folder).free > stored - 2 * MEBIBYTE, "the room")
+        with muster.connect(store.addr, "job", timeout=PATIENCE) as keys:
+            wait_until(lambda: succeeds(keys.add, "count", 1), "writes to work again")
+            store.crash_and_restart()
+            assert keys.multi_get(["k", "count"]) == [b"v", b"1"]
+        assert "hog" not in store.ctl("jobs").out
+
+
+def test_waits_on_a_full_journal_end_and_name_the_cause(processes, tmp_path):
+    waits = [
+        lambda world: world.barrier(),
+        lambda world: world.split(0),
+        lambda world: world.set("k", "v"),
+        lambda world: world.get("unset"),
+        lambda world: world.abort("enough"),
+    ]
+
+    def fail(wait, world):
+        with pytest.raises(muster.Error, match=r"is full \(File too large\)"):
+            wait(world)
+        world.leave()
+
+    with limited_files(processes, tmp_path / "data") as (store, _):
+        # No heartbeat, which would bring the cause too, is due before these deadlines.
+        worlds = [muster.join(store.addr, f"job{i}", 1, 0, timeout=1) for i in range(len(waits))]
+        resource.prlimit(store.process.pid, resource.RLIMIT_FSIZE, (8192, resource.RLIM_INFINITY))
+        store.ctl("set", "--job=other", "k", "v", code=4)
+        with ThreadPoolExecutor(len(waits)) as pool:
+            list(pool.map(fail, waits, worlds))
+        assert "is full" in store.ctl("wait", "--job=other", "--timeout=0.1", "k", code=None).err
 
 
 def test_the_write_that_finds_the_disk_full_blames_the_disk(processes, tmp_path):

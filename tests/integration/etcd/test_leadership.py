@@ -1,17 +1,19 @@
 """Several stores on one etcd: who answers, and how clients find it."""
 
 import contextlib
+import http.server
 import itertools
 import signal
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import muster
 from support import PATIENCE, Worlds, program, together, wait_until
-from support.etcd import QUICK, Etcd, Replica
+from support.etcd import QUICK, Etcd, Replica, Replicas
 from support.failovers import Machine
 from support.network import Network
 from support.wire import Caller
@@ -217,3 +219,58 @@ def test_members_of_two_clusters_are_not_mixed(etcd, start_etcd, processes, host
     store.process.wait_for_output("belongs to another etcd cluster")
     assert etcd.dump(prefix) == {}
     store.stop()
+
+
+def test_a_learner_is_passed_over(start_etcd, start_store, host, tmp_path):
+    etcd = start_etcd()
+    learner = etcd.add_learner(host, tmp_path)
+    store = start_store("--etcd", f"{learner.url},{etcd.urls}")
+    assert store.ctl("add", *JOB, "n").out == "1\n"
+    assert "learner" not in store.log
+
+
+def test_a_member_whose_own_precondition_fails_is_passed_over(etcd, start_store, prefix):
+    class Learner(http.server.BaseHTTPRequestHandler):
+        """Answers as one of etcd 3.6 does."""
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(400)
+            self.end_headers()
+            self.wfile.write(b'{"code":9, "message":"etcdserver: rpc not supported for learner"}')
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Learner) as learner:
+        threading.Thread(target=learner.serve_forever, daemon=True).start()
+        urls = f"127.0.0.1:{learner.server_port},{etcd.urls}"
+        store = start_store("--etcd", urls, "--etcd-prefix", prefix)
+        assert store.ctl("add", *JOB, "n").out == "1\n"
+        learner.shutdown()
+
+
+def test_a_leader_that_no_client_reaches_steps_down(processes, tmp_path):
+    with contextlib.closing(Network()) as network:
+        *servers, client = (Machine(network) for _ in range(3))
+        etcd = Etcd(processes, tmp_path, servers[:1], *QUICK)
+        stores = Replicas(processes, etcd, servers, "--insecure", lease=2)
+        leader, (standby,) = stores.leader(), stores.standbys()
+        add = *client.via, program("storectl"), f"--addr={stores.addr}", "add", *JOB, "n"
+        assert processes.run(*add).out == "1\n"
+        with leader.host.cut_off(client):
+            assert processes.run(*add).out == "2\n"
+            assert stores.settle() is standby
+        assert f"no client has reached this store for 2 s, while {standby.addr} hears" in leader.log
+        stores.close()
+
+
+def test_a_leader_stays_while_the_standby_s_clients_reach_it(etcd, start_stores, prefix):
+    stores = start_stores(etcd, 2, lease=2)
+    leader, (standby,) = stores.leader(), stores.standbys()
+    began = time.monotonic()
+    while time.monotonic() < began + 1:
+        standby.ctl("add", *JOB, "n")
+    assert etcd.dump(prefix)["meta/plea"].decode() == standby.addr
+    for _ in range(6):  # For more than a lease, only a probe comes.
+        with socket.create_connection(("127.0.0.1", standby.port)) as probe:
+            probe.sendall(b"GET / HTTP/1.0\r\n\r\n")
+        time.sleep(0.5)
+    assert leader.events() == ["ready"]

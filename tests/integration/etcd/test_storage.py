@@ -1,5 +1,6 @@
 """What lies in etcd: its limits, its size, and what is refused."""
 
+import contextlib
 import json
 import random
 
@@ -113,6 +114,13 @@ def fill(keys):
     raise AssertionError("etcd never filled")
 
 
+def succeeds(function, *arguments):
+    with contextlib.suppress(muster.Error):
+        function(*arguments)
+        return True
+    return False
+
+
 def can_write(keys):
     try:
         return keys.add("n", 1)
@@ -128,6 +136,8 @@ def test_a_full_etcd_serves_reads_until_the_operator_has_made_room(start_etcd, s
         last = fill(keys)
         assert keys.get("k") == last
         assert not can_write(keys)
+        refusal = stores[0].ctl("rm", "job", "--force", "--timeout", PATIENCE, code=None)
+        assert "database space exceeded" in refusal.err
         (status,) = json.loads(etcd.ctl("endpoint", "status", "--write-out=json"))
         etcd.ctl("compact", "--physical", status["Status"]["header"]["revision"])
         etcd.ctl("defrag")
@@ -147,6 +157,45 @@ def test_a_full_etcd_that_the_store_may_compact_is_given_room(start_etcd, start_
         wait_until(lambda: can_write(keys), "room")
         assert keys.get("k") == b"v"
     assert "disarmed its NOSPACE alarm" in store.log
+
+
+def hoard(stores, job, size=MIB // 4):
+    """Stores until it is refused, and returns how much, and why."""
+    with muster.connect(stores.addr, job, timeout=PATIENCE) as keys:
+        for count in range(1000):
+            try:
+                keys.set(f"k{count}", bytes(size))
+            except muster.Error as error:
+                return count * size, error
+    raise AssertionError("there was no limit")
+
+
+def test_a_job_gets_half_of_what_the_others_leave_of_etcd(start_etcd, start_stores):
+    etcd = start_etcd(f"--quota-backend-bytes={40 * MIB}")
+    stores = start_stores(etcd, 2)
+    first, error = hoard(stores, "first")
+    assert (first, error.status) == (8 * MIB - MIB // 4, "TOO_LARGE")
+    assert "bytes of the store's journal" in str(error)
+    leader = hand_over(stores)
+    assert hoard(stores, "second")[0] == 4 * MIB
+    leader.ctl("rm", "first", "--force")
+    assert hoard(stores, "third")[0] == 6 * MIB - MIB // 4
+    assert etcd.ctl("alarm", "list") == ""
+
+
+def test_removing_a_job_frees_a_full_etcd(start_etcd, start_stores):
+    etcd = start_etcd(f"--quota-backend-bytes={16 * MIB}")
+    (store,) = stores = start_stores(etcd, 1, "--max-journal=1G")
+    store.ctl("set", *JOB, "k", "v")
+    stored, error = hoard(stores, "hog", size=2 * MIB)
+    assert "database space exceeded" in str(error)
+    store.ctl("rm", "hog", "--force", "--timeout", PATIENCE)
+    with connect(stores) as keys:
+        wait_until(lambda: can_write(keys), "room")
+        wait_until(lambda: succeeds(keys.set, "large", bytes(stored // 2)), "the hog's room")
+    hand_over(stores)
+    assert store.ctl("get", *JOB, "k").out == "v\n"
+    assert "hog" not in store.ctl("jobs").out
 
 
 def chunk(number):

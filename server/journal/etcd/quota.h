@@ -1,0 +1,13 @@
+/* How much of the jobs' state fits into etcd. */
+#pragma once
+
+#include "server/journal/etcd/gateway.h"
+
+/* Start one with `= {0}`. */
+struct quota {
+    uint64_t bytes; /* 0 until etcd has told. */
+    uint64_t due_ms;
+};
+
+/* Asks etcd now and then, since it may be restarted with another quota. */
+uint64_t quota_capacity(struct quota *quota, struct gateway *gateway);
