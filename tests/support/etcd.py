@@ -1,11 +1,14 @@
 """A real etcd, and stores that share it."""
 
 import base64
+import contextlib
+import http.server
 import json
 import os
 import re
 import signal
 import socket
+import threading
 from pathlib import Path
 
 from support.installed import installed
@@ -133,6 +136,25 @@ class Etcd:
             return None
 
         return wait_until(find, "etcd to have a leader")
+
+
+@contextlib.contextmanager
+def imitation(answer):
+    """Plays a member of another release. `answer(path, body)` gives the status and the body."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            status, body = answer(self.path, self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 class Replica(Store):

@@ -173,7 +173,9 @@ def test_a_job_gets_half_of_what_the_others_leave_of_the_disk(processes, tmp_pat
 
 
 def test_a_collective_s_data_counts_against_the_share_of_the_journal(processes, tmp_path):
-    with contextlib.closing(DurableStore(processes, tmp_path / "data", "--max-journal=4M")) as store:
+    with contextlib.closing(
+        DurableStore(processes, tmp_path / "data", "--max-journal=4M")
+    ) as store:
         worlds = Worlds(store)
         both = worlds(2)
 

@@ -1,7 +1,6 @@
 """Several stores on one etcd: who answers, and how clients find it."""
 
 import contextlib
-import http.server
 import itertools
 import signal
 import socket
@@ -13,7 +12,7 @@ import pytest
 
 import muster
 from support import PATIENCE, Worlds, program, together, wait_until
-from support.etcd import QUICK, Etcd, Replica, Replicas
+from support.etcd import QUICK, Etcd, Replica, imitation
 from support.failovers import Machine
 from support.network import Network
 from support.wire import Caller
@@ -229,37 +228,23 @@ def test_a_learner_is_passed_over(start_etcd, start_store, host, tmp_path):
     assert "learner" not in store.log
 
 
-def test_a_member_whose_own_precondition_fails_is_passed_over(etcd, start_store, prefix):
-    class Learner(http.server.BaseHTTPRequestHandler):
-        """Answers as one of etcd 3.6 does."""
-
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            self.send_response(400)
-            self.end_headers()
-            self.wfile.write(b'{"code":9, "message":"etcdserver: rpc not supported for learner"}')
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Learner) as learner:
-        threading.Thread(target=learner.serve_forever, daemon=True).start()
-        urls = f"127.0.0.1:{learner.server_port},{etcd.urls}"
-        store = start_store("--etcd", urls, "--etcd-prefix", prefix)
+def test_a_learner_of_etcd_3_6_is_passed_over(etcd, start_store, prefix):
+    refusal = b'{"code":9, "message":"etcdserver: rpc not supported for learner"}'
+    with imitation(lambda *_: (400, refusal)) as learner:
+        store = start_store("--etcd", f"{learner},{etcd.urls}", "--etcd-prefix", prefix)
         assert store.ctl("add", *JOB, "n").out == "1\n"
-        learner.shutdown()
 
 
-def test_a_leader_that_no_client_reaches_steps_down(processes, tmp_path):
-    with contextlib.closing(Network()) as network:
-        *servers, client = (Machine(network) for _ in range(3))
-        etcd = Etcd(processes, tmp_path, servers[:1], *QUICK)
-        stores = Replicas(processes, etcd, servers, "--insecure", lease=2)
-        leader, (standby,) = stores.leader(), stores.standbys()
-        add = *client.via, program("storectl"), f"--addr={stores.addr}", "add", *JOB, "n"
-        assert processes.run(*add).out == "1\n"
-        with leader.host.cut_off(client):
-            assert processes.run(*add).out == "2\n"
-            assert stores.settle() is standby
-        assert f"no client has reached this store for 2 s, while {standby.addr} hears" in leader.log
-        stores.close()
+def test_a_leader_that_no_client_reaches_steps_down(etcd, start_store, host, prefix):
+    flags = "--etcd", etcd.urls, "--etcd-prefix", prefix, "--etcd-lease=2"
+    leader = start_store(*flags, f"--advertise={host.address}:{host.port()}")  # Nobody listens.
+    leader.process.wait_for_output("ready: ")
+    leader.ctl("add", *JOB, "n")
+    standby = start_store(*flags)
+    assert standby.ctl("add", *JOB, "n").out == "2\n"
+    leader.process.wait_for_output(f"reached this store for 2 s, while {standby.addr} hears")
+    assert leader.ctl("add", *JOB, "n").out == "3\n"
+    assert etcd.dump(prefix)["meta/leader"].decode() == standby.addr
 
 
 def test_a_leader_stays_while_the_standby_s_clients_reach_it(etcd, start_stores, prefix):

@@ -1,13 +1,16 @@
 """What lies in etcd: its limits, its size, and what is refused."""
 
 import contextlib
+import http.client
 import json
 import random
+from urllib.parse import urlsplit
 
 import pytest
 
 import muster
 from support import PATIENCE, SANITIZED, program, wait_until
+from support.etcd import imitation
 
 MIB = 1 << 20
 JOB = "--job", "job", "--timeout", PATIENCE
@@ -58,6 +61,32 @@ def test_an_etcd_that_takes_only_small_requests(start_etcd, start_stores):
         hand_over(stores)
         assert keys.get("k") == value
         assert len(keys.list_keys()) == 1001
+
+
+def test_an_etcd_that_gives_only_small_replies(etcd, start_stores, start_store, prefix):
+    refused = []
+
+    def answer_as_3_4_16(path, request):
+        with contextlib.closing(http.client.HTTPConnection(urlsplit(etcd.urls).netloc)) as member:
+            member.request("POST", path, request)
+            reply = member.getresponse()
+            body = reply.read()
+        if len(body) * 3 // 4 <= 4 * MIB:
+            return reply.status, body
+        refused.append(path)
+        return 429, b'{"code":8, "message":"grpc: received message larger than max"}'
+
+    (store,) = stores = start_stores(etcd, 1)
+    value = random.Random(1).randbytes(5 * MIB)
+    with connect(stores) as keys:
+        keys.set("k", value)
+    store.stop()
+    with imitation(answer_as_3_4_16) as url:
+        store = start_store("--etcd", url, "--etcd-prefix", prefix)
+        with connect(store) as keys:
+            assert keys.get("k") == value
+        store.stop()
+    assert refused
 
 
 def test_a_backup_moves_state_onto_etcd_and_replaces_what_was_there(
