@@ -264,11 +264,16 @@ void calls_on_hold(struct link *link)
 
 static bool grant_grace(struct link_call *call)
 {
-    const struct link *link = call->link;
+    struct link *link = call->link;
     if (!link->ready || call->graced || call->too_large) {
         return false;
     }
     call->graced = true;
+    if (call->changes_state && link->welcome.lease_ms > 0) {
+        /* A store that cannot write says so to a ping, and the next beat may come too late. */
+        Wire__Ping ping = WIRE__PING__INIT;
+        link->ping_id = calls_write_untracked(link, REQUEST(PING, ping, &ping));
+    }
     return start_timer(call, link->welcome.lease_ms > 0 ? GRACE_MS : GATEWAY_GRACE_MS);
 }
 

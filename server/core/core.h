@@ -19,8 +19,9 @@ struct core_limits {
     /* For each job. */
     uint64_t world_size, job_keys, job_bytes, groups, waits, sessions;
 
-    /* For the store. A job gets a share of the last two. */
+    /* For the store. A job gets a share of the last three. */
     uint64_t jobs, memory_bytes, connections;
+    uint64_t journal_bytes; /* 0 leaves it to core_note_capacity(). */
 
     /* The caller enforces these. The core tells clients the first. */
     uint64_t frame_bytes;

@@ -115,6 +115,11 @@ static bool check_room(struct core *core, struct peer *peer, const char *job)
 /* If NULL, the peer is dismissed. */
 static struct session *begin(struct core *core, struct peer *peer, const Wire__Hello *hello)
 {
+    if (hello->resume_only && core->ledger.frozen) {
+        REFUSE(core, peer, STALE, "the store has no record of this process, and cannot write: %s",
+               core->frozen_for.chars);
+        return NULL;
+    }
     if (hello->resume_only) {
         REFUSE(core, peer, STALE,
                "the store gave this process up while it was out of touch: its lease of %s ran out, "

@@ -182,6 +182,7 @@ static void remove_job(struct call *call, struct job *job, const Wire__Intervene
     hold_set(job, 0);
     job_empty(job);
     job_start_afresh(job);
+    job->core->ledger.purging = true;
     call_succeed(call);
 }
 

@@ -37,7 +37,8 @@ bool core_wants_commit(const struct core *core)
     const struct ledger *ledger = &core->ledger;
     bool changed = ledger->urgent || ledger->removals.size > MOST_IDLE_BYTES;
     return ledger->sealed == ledger->committed &&
-           ((changed && !ledger->frozen) || (ledger->asked && ledger->durability == CORE_SHARED));
+           ((changed && ledger_writes(ledger)) ||
+            (ledger->asked && ledger->durability == CORE_SHARED));
 }
 
 bool core_seal(struct core *core, struct batch *changes)
@@ -48,9 +49,9 @@ bool core_seal(struct core *core, struct batch *changes)
     timers_fire(&core->timers, core->now_ms);
     core_end_turn(core);
     *changes = (struct batch){0};
-    if (!ledger->frozen) {
+    if (ledger_writes(ledger)) {
         save_changed(core, changes);
-        ledger->urgent = false;
+        ledger->urgent = ledger->purging = false;
     }
     ledger->asked = false;
     ledger->sealed++;
@@ -61,6 +62,17 @@ void core_committed(struct core *core)
 {
     core->ledger.committed = core->ledger.sealed;
     outboxes_release(core);
+}
+
+void core_note_capacity(struct core *core, uint64_t bytes)
+{
+    core->journal_capacity = bytes;
+}
+
+bool core_may_divide(struct change change)
+{
+    return change.kind == CHANGE_DELETE_PREFIX && change.key.size == RECORD_PREFIX_SIZE &&
+           (change.key.data[0] == STORED__KIND__KEY || change.key.data[0] == STORED__KIND__ITEM);
 }
 
 void core_freeze(struct core *core, const char *reason)

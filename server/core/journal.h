@@ -35,10 +35,16 @@ bool core_seal(struct core *core, struct batch *changes);
 /* The sealed batch is durable, so the replies that waited for it can be taken. */
 void core_committed(struct core *core);
 
+/* How many bytes of records the journal can hold, of which each job gets a share. 0 is no limit. */
+void core_note_capacity(struct core *core, uint64_t bytes);
+
+/* Whether the change deletes keys or items, so that the records load after any part of it. */
+bool core_may_divide(struct change change);
+
 /*
  * For a core just loaded from a journal that is full. Until it is called again with NULL, reads
  * are served and no lease runs out. Members' arrivals and news of their ranks go unanswered, and
- * whatever else would change a record is refused with `reason`.
+ * whatever else would change a record is refused with `reason`, except for removing a job.
  */
 void core_freeze(struct core *core, const char *reason);
 

@@ -119,6 +119,12 @@ static bool is_barred(const struct session *session, const Wire__Request *reques
            request->op_case != WIRE__REQUEST__OP_PING;
 }
 
+static bool makes_room(const Wire__Request *request)
+{
+    return request->op_case == WIRE__REQUEST__OP_INTERVENE &&
+           request->intervene->kind == WIRE__INTERVENE__KIND__REMOVE;
+}
+
 static void start_call(struct session *session, const Wire__Request *request)
 {
     struct core *core = session->core;
@@ -132,7 +138,8 @@ static void start_call(struct session *session, const Wire__Request *request)
         return;
     }
     bool changes = request_changes_state(request);
-    bool kept = changes && session->lease_ms > 0 && !core->ledger.frozen;
+    bool no_room = changes && core->ledger.frozen && !makes_room(request);
+    bool kept = changes && session->lease_ms > 0 && !no_room;
     struct call *call = call_new(session, request->id, kept);
     if (call == NULL) {
         peer_dismiss(core, session->peer, NULL); /* The client reconnects and tries again. */
@@ -152,7 +159,7 @@ static void start_call(struct session *session, const Wire__Request *request)
                   "or --job");
     } else if (session->postponed && request->op_case == WIRE__REQUEST__OP_PING) {
         CALL_FAIL(call, UNAVAILABLE, "%s", core->frozen_for.chars);
-    } else if (changes && core->ledger.frozen) {
+    } else if (no_room) {
         CALL_FAIL(call, UNAVAILABLE, "nothing was changed, because the store cannot write: %s",
                   core->frozen_for.chars);
     } else if (request->cancel && request->op_case != WIRE__REQUEST__OP_ARRIVE) {

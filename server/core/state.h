@@ -20,6 +20,7 @@ struct core {
     struct text frozen_for;
 
     struct tally *memory;
+    uint64_t journal_bytes, journal_capacity; /* What all keys take there, and what fits or 0. */
     struct budget jobless_budget, strangers_budget;
     struct table onlookers_by_job;
     uint64_t connections; /* That have a session. */

@@ -25,6 +25,10 @@ struct journal {
     struct text why; /* Cause and remedy of the last result other than JOURNAL_OK. */
     char leader[JOURNAL_LEADER_SIZE]; /* With JOURNAL_STANDBY: the address that it advertises, if
                                          known. */
+
+    /* The event loop uses these two as well. */
+    _Atomic uint64_t capacity;  /* About how many bytes of records fit in all, or 0 if unknown. */
+    _Atomic uint64_t silent_ms; /* Since the store heard a client. Its own stalls do not count. */
 };
 
 struct journal_type {
@@ -39,6 +43,12 @@ struct journal_type {
 
     /* Durable on JOURNAL_OK, and begun and ended as the only writer. */
     enum journal_result (*commit)(struct journal *journal, const struct batch *changes);
+
+    /*
+     * Optional. Stands in for commit() while the journal is full, when a batch can only be an
+     * operator's removal. It uses the last reserves, and if it fails may have deleted a part.
+     */
+    enum journal_result (*purge)(struct journal *journal, const struct batch *changes);
 
     /* Housekeeping, a few times a second after a load. JOURNAL_FULL for as long as that lasts. */
     enum journal_result (*tend)(struct journal *journal);

@@ -15,7 +15,12 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
 {
     struct connection *connection = owner;
     struct server *server = connection->server;
-    if (!service_has_state(server->durability.service)) {
+    bool serving = service_has_state(server->durability.service);
+    /* A standby counts only those who will follow it to the leader, which a probe will not. */
+    if (serving || (size >= FRAME_MAGIC_SIZE && memcmp(data, FRAME_MAGIC, FRAME_MAGIC_SIZE) == 0)) {
+        server->durability.heard_ms = server->now_ms;
+    }
+    if (!serving) {
         connection_turn_away(connection);
         return;
     }

@@ -79,6 +79,17 @@ static void end_replacement(struct server *server, const struct driver_news *fai
     server_replace_core(server, replacement.core);
 }
 
+void durability_review(struct server *server)
+{
+    const struct durability *durability = &server->durability;
+    if (durability->driver != NULL) {
+        core_note_capacity(server->core, driver_capacity(durability->driver));
+        driver_note_silence(durability->driver, durability->heard_ms != 0
+                                                    ? server->now_ms - durability->heard_ms
+                                                    : UINT64_MAX);
+    }
+}
+
 static void on_loaded(struct server *server, const struct driver_news *news)
 {
     struct durability *durability = &server->durability;
@@ -91,6 +102,8 @@ static void on_loaded(struct server *server, const struct driver_news *news)
         return;
     }
     server_replace_core(server, core);
+    durability->heard_ms = server->now_ms;
+    durability_review(server);
     durability->counts.loads++;
     durability->leader[0] = '\0';
     if (news->result == JOURNAL_FULL) {

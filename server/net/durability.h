@@ -33,6 +33,7 @@ struct durability {
     struct text why;                  /* Unless it is ready. */
     char leader[JOURNAL_LEADER_SIZE]; /* On standby, if known. */
     struct journal_counts counts;
+    uint64_t heard_ms; /* When a client was last read, by the store's clock, or 0. */
 
     bool committing;
     size_t commit_bytes;
@@ -63,6 +64,9 @@ static inline bool service_is_ready(enum service service)
 
 /* For a new server. Takes ownership of `journal`, even on failure, which sets errno. */
 bool durability_start(struct server *server, struct journal *journal);
+
+/* Tells the core how much the journal holds, and the journal how long no client was heard. */
+void durability_review(struct server *server);
 
 /* Hands the journal what has changed, unless a batch is on its way already. */
 void durability_commit(struct server *server);

@@ -76,6 +76,7 @@ static void on_pump(evutil_socket_t fd, short what, void *argument)
     server->taking_turns = false;
     server_advance(server);
     core_end_turn(server->core);
+    durability_review(server);
     durability_commit(server);
     more = send_replies(server) || more;
     /* A timer of zero, unlike event_active(), lets the loop look at its sockets first. */

@@ -385,5 +385,5 @@ def test_the_page_the_help_and_the_store_agree(processes, start_store):
     store = start_store("--log-level=debug")
     applied = dict(re.findall(r"(--max-[a-z-]+) is (\d+)", store.log))
     assert applied.keys() == offered.keys()
-    for flag in offered.keys() - {"--max-memory", "--max-connections"}:
+    for flag in offered.keys() - {"--max-memory", "--max-journal", "--max-connections"}:
         assert amount(listed[flag]) == amount(offered[flag]) == int(applied[flag]), flag

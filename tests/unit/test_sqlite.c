@@ -8,7 +8,7 @@
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"
 
-static const char *const FILES[] = {"journal.db", "tally"};
+static const char *const FILES[] = {"journal.db", "tally", "ballast"};
 
 static int make_folder(void **state)
 {

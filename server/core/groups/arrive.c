@@ -272,8 +272,10 @@ static bool check_budget(const struct instance *instance, const Wire__Arrive *ar
     }
     bool last = instance->arrived == instance->channel->size;
     return (last || budget_check_waits(budget, 0, why)) &&
-           (bytes == 0 || budget_check_memory(budget, 3 * bytes + 2 * instance->offered.size,
-                                              SHARE_WORKING, why));
+           (bytes == 0 ||
+            (budget_check_memory(budget, 3 * bytes + 2 * instance->offered.size, SHARE_WORKING,
+                                 why) &&
+             budget_check_journal(budget, bytes + instance->offered.size, SHARE_WORKING, why)));
 }
 
 /* Returns false, and sets `failure`, if the arrival fails the instance. */

@@ -28,9 +28,7 @@ static void charge_entry(struct entry *entry)
 /* Counts a value or an item of `size` bytes in, or with a `sign` of -1, out. */
 static void count_stored(const struct entry *entry, size_t size, int64_t sign)
 {
-    struct budget *budget = &entry->space->job->budget;
-    budget->keys += (uint64_t)sign;
-    budget->stored_bytes += (uint64_t)sign * (entry_key(entry).len + size);
+    budget_count_key(&entry->space->job->budget, entry_key(entry).len + size, sign);
 }
 
 static void forget_answer(struct entry *entry)

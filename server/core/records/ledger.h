@@ -41,6 +41,7 @@ struct ledger {
     bool urgent; /* Since the last seal: something changed that a reply could show. */
     bool asked;  /* Since the last seal: a reply was queued. */
     bool frozen;
+    bool purging; /* Since the last seal: a job was removed, which even a full journal takes. */
     uint64_t snapshots;
 };
 
@@ -69,6 +70,11 @@ struct record_key record_key_of(struct ledger *ledger, struct record *record);
 /* Takes the next changed record, or NULL. */
 struct record *ledger_next_changed(struct ledger *ledger);
 
+static inline bool ledger_writes(const struct ledger *ledger)
+{
+    return !ledger->frozen || ledger->purging;
+}
+
 /* What to keep with a reply as it is queued, for ledger_allows(). */
 static inline uint64_t ledger_ticket(struct ledger *ledger)
 {
@@ -81,5 +87,5 @@ static inline bool ledger_allows(const struct ledger *ledger, uint64_t ticket)
 {
     return ticket <= ledger->committed ||
            (ledger->durability != CORE_SHARED && ledger->sealed == ledger->committed &&
-            (!ledger->urgent || ledger->frozen));
+            (!ledger->urgent || !ledger_writes(ledger)));
 }

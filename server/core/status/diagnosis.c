@@ -399,9 +399,13 @@ struct outcome *diagnose_key_timeout(const struct waiter *waiter)
     }
     struct text text = {0};
     const struct ranks *suspects = diagnose_waiter(waiter, &text);
+    if (job->core->ledger.frozen) {
+        text_add(&text, ", while the store cannot write: %s", job->core->frozen_for.chars);
+    } else {
+        text_add(&text, "; check the name, or raise the timeout");
+    }
     struct outcome *outcome =
-        outcome_failure(WIRE__CODE__TIMEOUT, suspects,
-                        "timed out after %s waiting for %s; check the name, or raise the timeout",
+        outcome_failure(WIRE__CODE__TIMEOUT, suspects, "timed out after %s waiting for %s",
                         DURATION(waited_ms), text.chars);
     history_note_failure(job, waiter->call->timeout_ms > LONGEST_POLL_MS ? outcome : NULL);
     return outcome;

@@ -104,5 +104,5 @@ def test_a_new_folder_is_its_owner_s_alone(start_store, tmp_path, path):
     start_store("--data-dir", path, cwd=tmp_path).ctl("set", "--job", "job", "k", "v")
     folder = tmp_path / path
     modes = {each.name: stat.S_IMODE(each.stat().st_mode) for each in folder.iterdir()}
-    assert modes == {"journal.db": 0o600, "journal.db-wal": 0o600, "tally": 0o600}
+    assert modes == dict.fromkeys(["ballast", "journal.db", "journal.db-wal", "tally"], 0o600)
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
