@@ -83,10 +83,11 @@ static void report_own_failure(struct agent *agent, const char *reason)
     on_decided(agent);
 }
 
-static void suffer(struct agent *agent, enum mishap mishap, const char *reason)
+static void suffer(struct agent *agent, enum setback setback, const char *reason)
 {
     const struct failure *failure = failure_of(agent);
-    if (decisions_on_mishap(&agent->decisions, mishap, failure != NULL ? failure->exit_code : 0)) {
+    if (decisions_on_setback(&agent->decisions, setback,
+                             failure != NULL ? failure->exit_code : 0)) {
         report_own_failure(agent, reason);
     }
     schedule_step(agent);
@@ -94,12 +95,12 @@ static void suffer(struct agent *agent, enum mishap mishap, const char *reason)
 
 void agent_give_up(struct agent *agent, const char *reason)
 {
-    suffer(agent, MISHAP_LOCAL, reason);
+    suffer(agent, SETBACK_LOCAL, reason);
 }
 
 void agent_on_store_died(struct agent *agent)
 {
-    suffer(agent, MISHAP_STATE_LOST, "the job cannot go on, as its private store has died");
+    suffer(agent, SETBACK_STATE_LOST, "the job cannot go on, as its private store has died");
 }
 
 /* A crew hears of this by itself, once it has buried the workers. */
@@ -319,10 +320,10 @@ static void on_broken(void *owner, const muster_error *error)
     if (gateway_of(agent) != NULL) {
         gateway_broken(gateway_of(agent), error);
     }
-    enum mishap mishap = error->status == MUSTER_STALE        ? MISHAP_EVICTED
-                         : error->status == MUSTER_STATE_LOST ? MISHAP_STATE_LOST
-                                                              : MISHAP_LOCAL;
-    suffer(agent, mishap, error->message);
+    enum setback setback = error->status == MUSTER_STALE        ? SETBACK_EVICTED
+                           : error->status == MUSTER_STATE_LOST ? SETBACK_STATE_LOST
+                                                                : SETBACK_LOCAL;
+    suffer(agent, setback, error->message);
 }
 
 static void on_disconnected(void *owner)

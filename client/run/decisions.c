@@ -151,10 +151,10 @@ void decisions_on_signal(struct decisions *decisions, int signal)
     decide(decisions, 128 + (uint32_t)signal);
 }
 
-bool decisions_on_mishap(struct decisions *decisions, enum mishap mishap, uint32_t failure_code)
+bool decisions_on_setback(struct decisions *decisions, enum setback setback, uint32_t failure_code)
 {
-    decisions->ousted = decisions->ousted || mishap == MISHAP_EVICTED;
-    if (mishap == MISHAP_STATE_LOST) {
+    decisions->ousted = decisions->ousted || setback == SETBACK_EVICTED;
+    if (setback == SETBACK_STATE_LOST) {
         permits_lift(&decisions->permits);
     }
     return decide_failure(decisions, failure_code);
@@ -203,8 +203,8 @@ static bool has_waited_enough(struct decisions *decisions, const struct facts *f
 
 static void give_up(struct decisions *decisions, const struct facts *facts)
 {
-    enum mishap mishap = facts->store == STORE_HAS_ENDED ? MISHAP_STATE_LOST : MISHAP_LOCAL;
-    decisions_on_mishap(decisions, mishap, facts->failure_code);
+    enum setback setback = facts->store == STORE_HAS_ENDED ? SETBACK_STATE_LOST : SETBACK_LOCAL;
+    decisions_on_setback(decisions, setback, facts->failure_code);
     /* Workers that are paused for good can make no use of a grace period. */
     if (facts->now_ms >= permits_expiry(&decisions->permits, facts->renewed_ms)) {
         decisions->ousted = true;

@@ -107,14 +107,14 @@ enum news decisions_on_notice(struct decisions *decisions, const Wire__Notice *n
 
 void decisions_on_signal(struct decisions *decisions, int signal);
 
-enum mishap {
-    MISHAP_LOCAL,
-    MISHAP_EVICTED,    /* The job goes on without this node, for good. */
-    MISHAP_STATE_LOST, /* It cannot go on at all. */
+enum setback {
+    SETBACK_LOCAL,
+    SETBACK_EVICTED,    /* The job goes on without this node, for good. */
+    SETBACK_STATE_LOST, /* It cannot go on at all. */
 };
 
 /* The node cannot go on. Returns whether that has decided the exit code. */
-bool decisions_on_mishap(struct decisions *decisions, enum mishap mishap, uint32_t failure_code);
+bool decisions_on_setback(struct decisions *decisions, enum setback setback, uint32_t failure_code);
 
 /* Call it after each of those and whenever the facts change, until it returns ACTION_WAIT. */
 enum action decisions_step(struct decisions *decisions, const struct facts *facts);
