@@ -26,9 +26,6 @@ bool identity_fits(const Wire__Identity *identity)
 
 size_t identity_size(const Wire__Identity *identity)
 {
-    if (identity == NULL) {
-        return 0;
-    }
     char *const *strings[] = STRINGS_OF(identity);
     size_t size = sizeof(struct kept_identity);
     for (size_t i = 0; i < LENGTH(strings); i++) {

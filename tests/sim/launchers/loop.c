@@ -61,10 +61,10 @@ int event_add(struct event *event, const struct timeval *timeout)
     return 0;
 }
 
-void event_active(struct event *event, int what, short calls)
+void event_active(struct event *event, int res, short ncalls)
 {
-    (void)what;
-    (void)calls;
+    (void)res;
+    (void)ncalls;
     timer_set(&world.timers, &slot_of(event)->timer, world.now_ms);
 }
 
@@ -88,10 +88,10 @@ void loop_after(struct event *event, host *owner, uint64_t ms, void (*fire)(void
     timer_set(&world.timers, &slot_of(event)->timer, world.now_ms + ms);
 }
 
-int clock_gettime(clockid_t clock, struct timespec *now)
+int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
-    (void)clock;
-    *now = clock_timespec(world.now_ms);
+    (void)clock_id;
+    *tp = clock_timespec(world.now_ms);
     return 0;
 }
 

@@ -16,14 +16,16 @@ enum {
     LONGEST_BACKOFF_MS = 3000 /* Of a retransmission. */
 };
 
+enum packet_kind {
+    SYN,
+    DATA,
+    FIN,
+    REFUSAL,
+};
+
 struct packet {
     struct list in_stream;
-    enum {
-        SYN,
-        DATA,
-        FIN,
-        REFUSAL,
-    } kind;
+    enum packet_kind kind;
     size_t size;
     uint8_t data[];
 };
@@ -65,7 +67,7 @@ static void drop_inbox(struct stream *stream)
 
 static void on_arrival(void *argument);
 
-static void send_packet(struct stream *from, int kind, const void *data, size_t size)
+static void send_packet(struct stream *from, enum packet_kind kind, const void *data, size_t size)
 {
     struct stream *to = from->peer;
     if (from->home->is_off || (kind == DATA && !from->is_open)) {
@@ -112,17 +114,20 @@ static void on_arrival(void *argument)
     uint64_t healed_ms = stream->home->cut_until_ms[stream->remote->index];
     if (stream->home->is_off) {
         drop_inbox(stream);
-    } else if (healed_ms > world.now_ms) {
+        return;
+    }
+    if (healed_ms > world.now_ms) {
         loop_after(&stream->arrival, stream->home,
                    healed_ms - world.now_ms + pick(LONGEST_BACKOFF_MS), on_arrival, stream);
         return;
     }
-    while (!list_empty(&stream->inbox)) {
-        struct packet *packet = LIST_FRONT(&stream->inbox, struct packet, in_stream);
-        list_remove(&packet->in_stream);
-        deliver(stream, packet);
-        free(packet);
+    struct packet *packet = OWNER(stream->inbox.next, struct packet, in_stream);
+    list_remove(&packet->in_stream);
+    if (!list_empty(&stream->inbox)) {
+        loop_after(&stream->arrival, stream->home, 0, on_arrival, stream);
     }
+    deliver(stream, packet);
+    free(packet);
 }
 
 int socket_connect(const struct endpoint *endpoint)
@@ -168,12 +173,12 @@ struct endpoint socket_peer_endpoint(int fd)
 }
 
 /* The link only asks for a reset, and for the kernel's queues, which are empty here. */
-int setsockopt(int fd, int level, int name, const void *value, socklen_t size)
+int setsockopt(int fd, int level, int optname, const void *optval, socklen_t optlen)
 {
     (void)level;
-    (void)value;
-    (void)size;
-    stream_of(fd)->resets = name == SO_LINGER;
+    (void)optval;
+    (void)optlen;
+    stream_of(fd)->resets = optname == SO_LINGER;
     return 0;
 }
 
