@@ -32,6 +32,11 @@ add_library(muster_fuzz_stage STATIC plays.c stage.c)
 target_link_libraries(muster_fuzz_stage PUBLIC muster_fuzz_script muster_core)
 muster_fuzzer(frames muster_fuzz_stage)
 muster_fuzzer(tcpstore muster_fuzz_stage muster_proto)
+target_sources(fuzz_tcpstore PRIVATE script_tcpstore.c)
+muster_fuzzer(gateway muster_fuzz_stage muster_link -Wl,--wrap=socket_connect)
+file(GLOB gateway CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/client/run/gateway/*.c)
+target_sources(fuzz_gateway PRIVATE
+  script_tcpstore.c ${gateway} ${PROJECT_SOURCE_DIR}/client/run/process.c)
 muster_fuzzer(journal muster_fuzz_stage)
 target_sources(fuzz_journal PRIVATE ${PROJECT_SOURCE_DIR}/server/journal/archive.c)
 

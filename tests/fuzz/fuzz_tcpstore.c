@@ -7,6 +7,7 @@
 
 #include "proto/tcpstore_connection.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/script_tcpstore.h"
 #include "tests/fuzz/stage.h"
 
 enum {
@@ -150,33 +151,14 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned
     return script_mutate(untyped, data, size, most, seed);
 }
 
-static void collect(void *context, const void *data, size_t size)
-{
-    struct script *bytes = context;
-    memcpy(bytes->bytes + bytes->size, data, size);
-    bytes->size += size;
-}
-
-static void add_request(struct script *script, uint8_t client, enum tcpstore_op op)
-{
-    ProtobufCBinaryData strings[] = {BYTES("k"), BYTES("1")};
-    bool keyless = op == TCPSTORE_VALIDATE || op == TCPSTORE_NUM_KEYS || op == TCPSTORE_PING ||
-                   op == TCPSTORE_CANCEL_WAIT || op == TCPSTORE_LIST_KEYS;
-    struct tcpstore_request request = {op, keyless ? 0 : 1, strings + 1, strings,
-                                       op == TCPSTORE_VALIDATE ? TCPSTORE_MAGIC : 2};
-    struct script encoded = {0};
-    tcpstore_write_request(&request, collect, &encoded);
-    script_add(script, client, encoded.bytes, encoded.size);
-}
-
 void fuzz_seeds(void)
 {
     for (int first = TCPSTORE_SET; first < TCPSTORE_OP_COUNT; first++) {
         struct script script = {0};
-        add_request(&script, 0, TCPSTORE_VALIDATE);
-        add_request(&script, 0, (enum tcpstore_op)first);
+        script_add_tcpstore(&script, 0, TCPSTORE_VALIDATE);
+        script_add_tcpstore(&script, 0, (enum tcpstore_op)first);
         for (int op = 0; op < TCPSTORE_OP_COUNT; op++) {
-            add_request(&script, 1, (enum tcpstore_op)op);
+            script_add_tcpstore(&script, 1, (enum tcpstore_op)op);
         }
         fuzz_seed(script.bytes, script.size);
     }
