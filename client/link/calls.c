@@ -94,11 +94,14 @@ bool link_fits(const struct link *link, const Wire__Request *request)
     return fits_frame(link, wire__request__get_packed_size(request));
 }
 
-/* Without a first welcome, a resend could not tell a session that was forgotten from a new one. */
+/*
+ * A hello that may begin a session must have no change behind it: the network could deliver both
+ * long after the session has ended. A member's hello can only resume one.
+ */
 static bool needs_welcome(const struct link_call *call)
 {
     return call->link->awaits_challenge || call->body->size > LARGEST_UNWELCOMED ||
-           (call->link->welcome.version == 0 && must_not_repeat(call));
+           (!call->link->member && must_not_repeat(call));
 }
 
 static void write_if_allowed(struct link_call *call)
