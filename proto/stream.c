@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <event2/buffer.h>
 #include <event2/event_struct.h>
+#include <linux/sockios.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -381,4 +383,15 @@ size_t stream_buffered(const struct stream *stream)
 struct stream_counts stream_counts(const struct stream *stream)
 {
     return stream->counts;
+}
+
+struct stream_traffic stream_traffic(const struct stream *stream)
+{
+    int unread = 0;
+    int queued = 0;
+    ioctl(stream->fd, SIOCINQ, &unread);
+    ioctl(stream->fd, SIOCOUTQ, &queued);
+    return (struct stream_traffic){.received = (int64_t)stream->counts.received + unread,
+                                   .delivered = (int64_t)stream->counts.sent - queued,
+                                   .queued = queued};
 }

@@ -88,3 +88,12 @@ struct stream_counts {
 };
 
 struct stream_counts stream_counts(const struct stream *stream);
+
+/* How far bytes have really come. It takes two system calls. */
+struct stream_traffic {
+    int64_t received;  /* With those that wait in the kernel to be read. */
+    int64_t delivered; /* That the peer's kernel has acknowledged. */
+    int64_t queued;    /* That it has yet to. */
+};
+
+struct stream_traffic stream_traffic(const struct stream *stream);

@@ -142,12 +142,17 @@ void core_note_crowd(struct core *core)
     core->crowded_until_ms = core->now_ms + CROWD_MS;
 }
 
-void core_note_delay(struct core *core, struct peer *peer, bool delayed)
+void core_note_life(struct core *core, struct peer *peer)
 {
-    peer->delayed = delayed;
     if (peer->session != NULL) {
         peer->session->heard_ms = core->now_ms;
     }
+}
+
+void core_note_delay(struct core *core, struct peer *peer, bool delayed)
+{
+    peer->delayed = delayed;
+    core_note_life(core, peer);
 }
 
 uint64_t core_memory(const struct core *core)

@@ -108,6 +108,9 @@ void core_admit(struct core *core, struct peer *peer, const char *job);
  */
 void core_note_crowd(struct core *core);
 
+/* Bytes have moved that no request has come of yet. That renews the lease as a request would. */
+void core_note_life(struct core *core, struct peer *peer);
+
 /* Whether the store is putting off the peer's input. That time does not count as its silence. */
 void core_note_delay(struct core *core, struct peer *peer, bool delayed);
 

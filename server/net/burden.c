@@ -6,7 +6,8 @@
 enum {
     /* What a session is charged anyway covers this much, so most requests need no charge. */
     CHARGED_FROM = 1024,
-    HURRIED_HANDSHAKE_MS = 2000
+    HURRIED_HANDSHAKE_MS = 2000,
+    REASSURE_FROM_MS = 100 /* Well within the shortest silence that a client takes for death. */
 };
 
 void burden_review(struct connection *connection)
@@ -30,6 +31,31 @@ void burden_review(struct connection *connection)
         list_remove(&burden->in_server);
     } else if (list_empty(&burden->in_server)) {
         list_append(&server->burdens, &burden->in_server);
+        struct stream_counts counts = stream_counts(connection->stream);
+        burden->at_tick = (struct stream_traffic){.received = (int64_t)counts.received,
+                                                  .delivered = (int64_t)counts.sent};
+    }
+}
+
+/*
+ * Pings wait behind a large request, and go unread during a large reply. What a client's kernel
+ * takes counts only then, as it also takes bytes for a process that is stopped.
+ */
+static void note_traffic(struct connection *connection)
+{
+    struct server *server = connection->server;
+    struct burden *burden = &connection->burden;
+    struct stream_traffic now = stream_traffic(connection->stream);
+    bool sends = now.received > burden->at_tick.received;
+    bool takes = now.delivered > burden->at_tick.delivered;
+    burden->at_tick = now;
+    if (sends || (takes && !stream_is_reading(connection->stream))) {
+        core_note_life(server->core, &connection->peer);
+    }
+    bool slow =
+        burden->unfinished_ms != 0 && server->now_ms - burden->unfinished_ms >= REASSURE_FROM_MS;
+    if (sends && slow && connection->protocol->reassure != NULL) {
+        connection->protocol->reassure(connection);
     }
 }
 
@@ -53,6 +79,9 @@ void burdens_tick(struct server *server)
                     "check the network, or raise the store's --max-handshake-time");
     LIST_EACH (struct connection, connection, &server->burdens, burden.in_server) {
         burden_review(connection);
+        if (connection->peer.session != NULL) {
+            note_traffic(connection);
+        }
         uint64_t since_ms = connection->burden.unfinished_ms;
         if (since_ms != 0 && server->now_ms - since_ms >= server->config.limits.frame_ms &&
             connection->peer.session != NULL) {

@@ -1,12 +1,14 @@
 /*
  * What slow and silent clients may cost. A connection's buffers count against its job's memory,
- * and it has only so long to say hello and to finish a request that it has begun.
+ * and it has only so long to say hello and to finish a request that it has begun. While its bytes
+ * move, it is not silent.
  */
 #pragma once
 
 #include <stdint.h>
 
 #include "base/list.h"
+#include "proto/stream.h"
 
 struct server;
 struct connection;
@@ -15,12 +17,13 @@ struct connection;
 struct burden {
     struct list in_server;  /* While it has buffers, or a request is unfinished. */
     uint64_t unfinished_ms; /* Since when. A protocol clears it whenever a request is whole. */
+    struct stream_traffic at_tick;
 };
 
 /* After a connection's buffers may have grown. It may be refused, but stays valid. */
 void burden_review(struct connection *connection);
 
-/* Closes the connections whose time is up. */
+/* Notes whose bytes have moved, and closes the connections whose time is up. */
 void burdens_tick(struct server *server);
 
 /* When descriptors have run out: makes room by closing those that are slow to say hello. */

@@ -194,6 +194,12 @@ static struct intake intake_of(struct connection *connection)
     return (struct intake){.bytes = reader->held, .unfinished = reader->prefix_seen > 0};
 }
 
+/* The client cannot see that for itself where a proxy has taken all its bytes. */
+static void reassure(struct connection *connection)
+{
+    send_reply(connection, &(Wire__Reply)WIRE__REPLY__INIT, NULL);
+}
+
 static void on_reply(struct connection *connection, const struct core_reply *reply)
 {
     struct transfer *transfer = connection->transfer;
@@ -220,6 +226,7 @@ const struct protocol NATIVE_PROTOCOL = {
     .opened = on_opened,
     .received = on_received,
     .intake = intake_of,
+    .reassure = reassure,
     .reply = on_reply,
     .closed = on_closed,
 };
