@@ -9,16 +9,22 @@
 #include "base/clock.h"
 #include "base/list.h"
 #include "base/thread.h"
+#include "link/timer.h"
 #include "proto/tls.h"
 
 enum {
-    INTERRUPT_POLL_MS = 100
+    POLL_MS = 100,
+    LOOKOUT_MS = 3000, /* A store that starts along with its job is up by then. */
+    REMINDER_MS = 30 * 1000
 };
 
 struct client {
     pid_t pid;
     bool (*interrupted)(void *context);
+    void (*unreachable)(void *context, const char *why);
     void *context;
+    const struct link_handlers *handlers;
+    void *owner;
     atomic_size_t value_limit;
 
     pthread_t thread;
@@ -28,10 +34,12 @@ struct client {
     struct link *link;
     int doorbell;
     struct event rung;
+    struct event lookout; /* For a store that is out of reach, until the first call ends. */
 
     pthread_mutex_t lock;
     struct list errands; /* That the thread has yet to look at. */
     bool stopping;
+    char *trouble; /* That the caller has yet to be told of, or NULL. */
 };
 
 /* One blocking call. It lives on its caller's stack. */
@@ -57,20 +65,36 @@ static void finish(struct errand *errand, muster_status status)
     struct client *client = errand->client;
     pthread_mutex_lock(&client->lock);
     list_remove(&errand->in_client);
+    free(client->trouble);
+    client->trouble = NULL;
     errand->status = status;
     errand->done = true;
     pthread_cond_signal(&errand->finished);
     pthread_mutex_unlock(&client->lock);
 }
 
+/* No notice need come of a generation that is gone, so the owner hears before the caller does. */
+static void report_end(const struct client *client, const Wire__Error *wire)
+{
+    if (client->handlers != NULL && client->handlers->broken != NULL) {
+        muster_error error;
+        error_from_wire(&error, wire);
+        client->handlers->broken(client->owner, &error);
+    }
+}
+
 static void on_reply(void *context, const Wire__Reply *reply)
 {
     struct errand *errand = context;
+    event_del(&errand->client->lookout);
     const Wire__Welcome *welcome = link_welcome(errand->client->link);
     if (welcome != NULL) {
         atomic_store(&errand->client->value_limit, welcome->max_value_bytes);
     }
     muster_status status = error_from_wire(errand->error, reply->error);
+    if (status == MUSTER_ABORTED || status == MUSTER_STALE) {
+        report_end(errand->client, reply->error);
+    }
     if (status == MUSTER_OK && errand->reader != NULL) {
         status = errand->reader(reply, errand->out, errand->error);
     }
@@ -113,6 +137,21 @@ static void on_rung(evutil_socket_t fd, short what, void *argument)
     pthread_mutex_unlock(&client->lock);
 }
 
+static void on_lookout(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    struct client *client = argument;
+    const char *trouble = link_trouble(client->link);
+    if (trouble != NULL) {
+        pthread_mutex_lock(&client->lock);
+        free(client->trouble);
+        client->trouble = strdup(trouble);
+        pthread_mutex_unlock(&client->lock);
+    }
+    timer_start(&client->lookout, trouble != NULL ? REMINDER_MS : LOOKOUT_MS);
+}
+
 static void *serve(void *argument)
 {
     struct client *client = argument;
@@ -132,6 +171,7 @@ static void free_parts(struct client *client)
     link_free(client->link);
     if (client->base != NULL) {
         event_del(&client->rung);
+        event_del(&client->lookout);
         event_base_free(client->base);
     }
     if (client->doorbell >= 0) {
@@ -139,6 +179,7 @@ static void free_parts(struct client *client)
     }
     sem_destroy(&client->served);
     pthread_mutex_destroy(&client->lock);
+    free(client->trouble);
     free(client);
 }
 
@@ -150,7 +191,7 @@ static muster_status fail_to_start(int number, muster_error *error)
 }
 
 static muster_status start(struct client *client, const struct link_config *config,
-                           const struct link_handlers *handlers, void *owner, muster_error *error)
+                           muster_error *error)
 {
     client->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     client->base = client->doorbell >= 0 ? loop_new() : NULL;
@@ -159,10 +200,14 @@ static muster_status start(struct client *client, const struct link_config *conf
     }
     event_assign(&client->rung, client->base, client->doorbell, EV_READ | EV_PERSIST, on_rung,
                  client);
-    if (event_add(&client->rung, NULL) != 0) {
+    evtimer_assign(&client->lookout, client->base, on_lookout, client);
+    struct timeval delay = clock_timeval(LOOKOUT_MS);
+    if (event_add(&client->rung, NULL) != 0 ||
+        (client->unreachable != NULL && event_add(&client->lookout, &delay) != 0)) {
         return error_no_memory(error);
     }
-    muster_status status = link_new(client->base, config, handlers, owner, &client->link, error);
+    muster_status status =
+        link_new(client->base, config, client->handlers, client->owner, &client->link, error);
     if (status != MUSTER_OK) {
         return status;
     }
@@ -181,11 +226,14 @@ muster_status client_new(const struct link_config *link_config,
     }
     made->pid = getpid();
     made->interrupted = config->interrupted;
+    made->unreachable = config->unreachable;
     made->context = config->context;
+    made->handlers = handlers;
+    made->owner = owner;
     pthread_mutex_init(&made->lock, NULL);
     sem_init(&made->served, 0, 0);
     list_init(&made->errands);
-    muster_status status = start(made, link_config, handlers, owner, error);
+    muster_status status = start(made, link_config, error);
     if (status != MUSTER_OK) {
         free_parts(made);
         return status;
@@ -220,16 +268,22 @@ static void hand_over(struct errand *errand)
     eventfd_write(errand->client->doorbell, 1);
 }
 
-/* With the lock held. The user's callback runs without it. */
+/* With the lock held. The user's callbacks run without it. */
 static void wait_or_cancel(struct errand *errand)
 {
     struct client *client = errand->client;
-    struct timespec until = clock_timespec(clock_now_ms() + INTERRUPT_POLL_MS);
+    struct timespec until = clock_timespec(clock_now_ms() + POLL_MS);
     if (pthread_cond_clockwait(&errand->finished, &client->lock, CLOCK_MONOTONIC, &until) == 0 ||
         errand->done) {
         return;
     }
+    char *trouble = client->trouble;
+    client->trouble = NULL;
     pthread_mutex_unlock(&client->lock);
+    if (trouble != NULL) {
+        client->unreachable(client->context, trouble);
+        free(trouble);
+    }
     bool interrupted = client_is_interrupted(client) || (errand->cancel != NULL && *errand->cancel);
     pthread_mutex_lock(&client->lock);
     if (interrupted && !errand->done) {
@@ -249,11 +303,12 @@ static muster_status run(struct errand *errand)
     pthread_cond_init(&errand->finished, NULL);
     list_init(&errand->in_client);
 
-    bool interruptible = (client->interrupted != NULL || errand->cancel != NULL) && !errand->posted;
+    bool polls =
+        client->interrupted != NULL || client->unreachable != NULL || errand->cancel != NULL;
     pthread_mutex_lock(&client->lock);
     hand_over(errand);
     while (!errand->done) {
-        if (interruptible && !errand->cancelled) {
+        if (polls && !errand->posted && !errand->cancelled) {
             wait_or_cancel(errand);
         } else {
             pthread_cond_wait(&errand->finished, &client->lock);

@@ -11,7 +11,10 @@ struct client;
 /* Runs on the client's thread while the caller is blocked. It sees successful replies only. */
 typedef muster_status client_reader(const Wire__Reply *reply, void *out, muster_error *error);
 
-/* The handlers run on the client's thread. Of `config`, only the interruption is used. */
+/*
+ * The handlers run on the client's thread. `broken` is also told when a call fails with ABORTED or
+ * STALE. Of `config`, only the callbacks are used, and `unreachable` only during the first call.
+ */
 muster_status client_new(const struct link_config *link_config,
                          const struct link_handlers *handlers, void *owner,
                          const muster_config *config, struct client **client, muster_error *error);

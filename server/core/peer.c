@@ -1,6 +1,6 @@
 #include "server/core/peer.h"
 
-#include "server/core/session.h"
+#include "server/core/job.h"
 
 static void queue_farewell(struct core *core, struct peer *peer, struct outcome *farewell)
 {
@@ -81,7 +81,15 @@ bool core_next_reply(struct core *core, struct core_reply *reply)
     return true;
 }
 
+/* It goes out at the end of the turn, and a failure that it explains must not overtake it. */
+static bool awaits_news(const struct session *session)
+{
+    const struct generation *generation = session->job != NULL ? session->job->generation : NULL;
+    return generation != NULL && generation->news_due;
+}
+
 bool core_next_reply_to(struct peer *peer, struct core_reply *reply)
 {
-    return peer->session != NULL && outbox_take_for(peer->session, reply);
+    return peer->session != NULL && !awaits_news(peer->session) &&
+           outbox_take_for(peer->session, reply);
 }

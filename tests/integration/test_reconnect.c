@@ -245,6 +245,35 @@ THREADS_TEST(time_in_which_the_store_is_stopped_costs_nobody_their_lease, 1)
     OK(muster_barrier(self->world, NULL, FOREVER, ERROR));
 }
 
+struct outage {
+    struct proxy proxy;
+    pthread_t joiner;
+    int reports;
+};
+
+static void end_outage(void *context, const char *why)
+{
+    struct outage *outage = context;
+    EXPECT(pthread_equal(pthread_self(), outage->joiner));
+    EXPECT_TEXT(why, outage->proxy.addr.chars);
+    outage->reports++;
+    atomic_store(&outage->proxy.down, false);
+}
+
+THREADS_TEST(a_join_without_a_store_says_so_and_goes_on, 1)
+{
+    struct outage outage = {.joiner = pthread_self()};
+    proxy_start(&outage.proxy, self->store);
+    atomic_store(&outage.proxy.down, true);
+    muster_config config = rank_config(self->store, self->job, 0, 1);
+    config.addr = outage.proxy.addr.chars;
+    config.unreachable = end_outage;
+    config.context = &outage;
+    OK(muster_join(&config, &self->world, ERROR));
+    EXPECT(outage.reports == 1);
+    leave_through(&outage.proxy, self);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -254,6 +283,7 @@ int main(void)
         cmocka_unit_test(a_store_that_restarted_is_never_taken_for_the_old_one),
         cmocka_unit_test(a_first_change_takes_effect_once_though_the_welcome_is_lost),
         cmocka_unit_test(time_in_which_the_store_is_stopped_costs_nobody_their_lease),
+        cmocka_unit_test(a_join_without_a_store_says_so_and_goes_on),
     };
     return cmocka_run_group_tests(tests, store_setup, store_teardown);
 }

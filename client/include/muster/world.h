@@ -60,14 +60,21 @@ typedef struct muster_config {
      * call ends with MUSTER_INTERRUPTED; a collective then fails for the other members too.
      */
     bool (*interrupted)(void *context);
-    void *context;
+    void *context; /**< For both callbacks. */
+
+    /**
+     * If set, a thread that is joining or connecting calls it when it has had no store for three
+     * seconds, and then twice a minute, while it goes on trying. `why` names the address and the
+     * cause, for people, and lasts for the call.
+     */
+    void (*unreachable)(void *context, const char *why);
 } muster_config;
 
 #define MUSTER_CONFIG_INIT                                                                         \
     {                                                                                              \
         sizeof(muster_config), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, MUSTER_UNSET, \
             MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET, MUSTER_UNSET,    \
-            MUSTER_UNSET, NULL, NULL                                                               \
+            MUSTER_UNSET, NULL, NULL, NULL                                                         \
     }
 
 /**

@@ -133,6 +133,31 @@ bool call_is_interrupted(void *unused)
     return call->interruption.type != NULL || is_closed(call);
 }
 
+void call_log_unreachable(void *unused, const char *why)
+{
+    (void)unused;
+    struct call *call = current;
+    if (call->interruption.type != NULL || !Py_IsInitialized()) {
+        return; /* Taking the GIL during the shutdown would end a daemon thread in mid-call. */
+    }
+    acquire_gil(call);
+    PyObject *logging = PyImport_ImportModule("logging");
+    PyObject *logger =
+        logging == NULL ? NULL : PyObject_CallMethod(logging, "getLogger", "s", "muster");
+    PyObject *result = logger == NULL
+                           ? NULL
+                           : PyObject_CallMethod(logger, "warning", "sN",
+                                                 "muster: still waiting for the store: %s",
+                                                 PyUnicode_FromFormat("%s", why));
+    if (result == NULL) {
+        call->interruption = exception_take(); /* A signal handler may have run meanwhile. */
+    }
+    Py_XDECREF(result);
+    Py_XDECREF(logger);
+    Py_XDECREF(logging);
+    release_gil(call);
+}
+
 bool call_enter(struct call *call)
 {
     if (call->failed) {

@@ -69,6 +69,9 @@ bool call_return(struct call *call, muster_status status);
 /* For muster_config.interrupted: runs signal handlers, and notices a close by another thread. */
 bool call_is_interrupted(void *unused);
 
+/* For muster_config.unreachable: warns through the logger "muster". */
+void call_log_unreachable(void *unused, const char *why);
+
 /* Fails the call with a muster.Error, unless it has failed already. Returns NULL. */
 PyObject *call_fail(struct call *call, muster_status status, const char *format, ...)
     PRINTF_LIKE(3, 4);

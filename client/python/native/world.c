@@ -7,6 +7,7 @@ static muster_config take_config(struct call *call)
 {
     muster_config config = MUSTER_CONFIG_INIT;
     config.interrupted = call_is_interrupted;
+    config.unreachable = call_log_unreachable;
     config.addr = take_text_or_null(call);
     config.job = take_text_or_null(call);
     config.token = take_text_or_null(call);
