@@ -2,8 +2,6 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
 
 #include "base/clock.h"
 #include "base/random.h"
@@ -130,19 +128,6 @@ static uint32_t handshake_ms(const struct link *link)
     return MIN(ms << doublings, (RETURN_MS + lease_ms / 2) / MAX(others, 1));
 }
 
-/* What waits to be read counts, since a busy loop may come to its timers first. */
-static struct traffic measure_traffic(const struct stream *stream)
-{
-    int unread = 0;
-    int queued = 0;
-    ioctl(stream_fd(stream), SIOCINQ, &unread);
-    ioctl(stream_fd(stream), SIOCOUTQ, &queued);
-    struct stream_counts counts = stream_counts(stream);
-    return (struct traffic){.received = (int64_t)counts.received + unread,
-                            .delivered = (int64_t)counts.sent - queued,
-                            .queued = queued};
-}
-
 /*
  * Silence is counted in beats, so that time in which this process was stopped is none. It is
  * excused while the last ping waits behind an upload that is getting on. That writes succeed is no
@@ -150,7 +135,7 @@ static struct traffic measure_traffic(const struct stream *stream)
  */
 static bool peer_is_silent(struct link *link)
 {
-    struct traffic now = measure_traffic(link->stream);
+    struct stream_traffic now = stream_traffic(link->stream);
     bool uploading = link->at_beat.queued > UPLOAD_BYTES &&
                      now.delivered > link->at_beat.delivered + UPLOAD_BYTES;
     bool heard = now.received > link->at_beat.received;
@@ -177,7 +162,7 @@ static bool may_be_in_line(const struct link *link)
 
 static void on_slow_handshake(struct link *link)
 {
-    struct traffic now = measure_traffic(link->stream);
+    struct stream_traffic now = stream_traffic(link->stream);
     link->waited_ms += handshake_ms(link);
     if (now.received > link->at_beat.received || may_be_in_line(link)) {
         link->at_beat = now;
@@ -253,7 +238,7 @@ static void on_welcome(struct link *link, const Wire__Welcome *welcome)
     link->ready = true;
     link->awaits_challenge = false;
     link->slow_handshakes = 0;
-    link->at_beat = (struct traffic){0};
+    link->at_beat = (struct stream_traffic){0};
     dialer_succeeded(&link->dialer);
     wallet_doubt_tls(link->wallet);
     on_hold(link, welcome->hold_ms);
@@ -291,6 +276,7 @@ static bool say_hello(struct link *link, Wire__Hello hello)
     hello.job = link->job;
     hello.lease_ms = link->lease_ms;
     hello.store = link->welcome.store;
+    hello.incarnation = link->welcome.incarnation;
     bool described = calls_describe(link, &hello);
     if (described) {
         link->asked_ms = clock_now_ms();
@@ -485,7 +471,7 @@ static void on_dialed(void *owner, int fd)
         try_again(link, "was dropped for lack of memory");
         return;
     }
-    link->at_beat = (struct traffic){0};
+    link->at_beat = (struct stream_traffic){0};
     link->waited_ms = 0;
     schedule_pulse(link, handshake_ms(link));
 }

@@ -35,9 +35,7 @@ struct link {
     struct event pulse;       /* Times the handshake, then the heartbeats. */
     unsigned slow_handshakes; /* That have timed out since the last welcome. */
     uint32_t waited_ms;       /* For the handshake of this connection. */
-    struct traffic {
-        int64_t received, delivered, queued;
-    } at_beat;
+    struct stream_traffic at_beat;
     uint32_t silent_ms;
     uint64_t hello_id, ping_id;
     uint64_t asked_ms, renewed_ms; /* When the latest of those left, and the latest answered. */

@@ -35,6 +35,7 @@ static void welcome(struct session *session, uint64_t id)
     Wire__Welcome welcome = WIRE__WELCOME__INIT;
     welcome.version = PROTOCOL_VERSION;
     welcome.store = core->id;
+    welcome.incarnation = session->incarnation;
     welcome.lease_ms = session->lease_ms;
     welcome.hold_ms = hold_left_ms(session->job);
     welcome.is_private = core->config.only_job != NULL;
@@ -162,16 +163,28 @@ static struct session *resume(struct session *session, struct peer *peer,
     return session;
 }
 
+/*
+ * A hello that the network held back can begin an ended session again. That has none of the
+ * outcomes that would keep resends from running twice.
+ */
+static struct session *find_own(struct core *core, const Wire__Hello *hello)
+{
+    struct session *session = session_find(core, hello->session);
+    bool particular = session != NULL && hello->resume_only && hello->incarnation != 0;
+    return particular && hello->incarnation != session->incarnation ? NULL : session;
+}
+
 void hello_handle(struct core *core, struct peer *peer, const Wire__Request *request)
 {
     if (!check_hello(core, peer, request->hello) ||
         !damage_check(core, peer, request->hello->job)) {
         return;
     }
-    struct session *known = session_find(core, request->hello->session);
+    struct session *known = find_own(core, request->hello);
     struct session *session =
         known != NULL ? resume(known, peer, request) : begin(core, peer, request->hello);
     if (session != NULL) {
+        session->incarnation = known != NULL ? known->incarnation : request->id;
         session->hello_id = request->id;
         session_touch(session);
         timer_set(&core->timers, &session->lease, core->now_ms + session->lease_ms);

@@ -217,6 +217,19 @@ void session_hear(struct session *session)
     absence_on_heard(session);
 }
 
+/* So that a client which is told of a loss or an abort has had the notice of it. */
+static void put_failures_last(struct session *session)
+{
+    LIST_EACH (struct call, call, &session->calls, in_session) {
+        Wire__Code code = call->outcome != NULL ? call->outcome->code : WIRE__CODE__OK;
+        if ((code == WIRE__CODE__PEER_LOST || code == WIRE__CODE__ABORTED) &&
+            !list_empty(&call->in_line)) {
+            list_remove(&call->in_line);
+            call_send(call);
+        }
+    }
+}
+
 void session_notify(struct session *session, struct outcome *news)
 {
     if (news != session->news) {
@@ -233,5 +246,6 @@ void session_notify(struct session *session, struct outcome *news)
     struct call *call = session->peer != NULL && news != NULL ? call_new(session, 0, false) : NULL;
     if (call != NULL) {
         call_answer(call, news);
+        put_failures_last(session);
     }
 }

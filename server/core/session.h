@@ -21,7 +21,8 @@ struct session {
     struct table_link by_id;
     struct list in_core;
     struct record record;
-    uint64_t hello_id; /* Of its latest hello. */
+    uint64_t hello_id;    /* Of its latest hello. */
+    uint64_t incarnation; /* The id of the hello that began it. */
 
     uint32_t lease_ms; /* 0 for one that ends with its connection. */
     uint64_t heard_ms;

@@ -41,11 +41,19 @@ static uint64_t transmit_untracked(struct client *client, Wire__Request *request
     return request->id;
 }
 
+/* A change must not follow a hello that could begin a session. */
+static bool needs_welcome(const struct lane *lane)
+{
+    return lane->request != NULL && !lane->client->member &&
+           lane->request->op_case != WIRE__REQUEST__OP_JOIN;
+}
+
 void client_resend(struct lane *lane, bool cancel)
 {
-    if (lane->request == NULL) {
+    if (lane->request == NULL || (needs_welcome(lane) && !lane->client->welcomed)) {
         return;
     }
+    lane->reached = lane->reached || lane->client->connection != NULL;
     Wire__Request request = *lane->request;
     uint64_t waited_ms = lane->client->sim->now_ms - lane->sent_ms;
     request.timeout_ms -= (uint32_t)MIN(waited_ms, request.timeout_ms);
@@ -65,7 +73,8 @@ void client_send(struct lane *lane, const Wire__Request *request, uint32_t timeo
     lane->request->timeout_ms = timeout_ms;
     lane->sent_ms = client->sim->now_ms;
     lane->answered = answered;
-    transmit(client, *lane->request);
+    lane->reached = false;
+    client_resend(lane, false);
 }
 
 static void hang_up(struct client *client)
@@ -75,6 +84,7 @@ static void hang_up(struct client *client)
         client->connection->client = NULL;
     }
     client->connection = NULL;
+    client->welcomed = false;
     client->ack_count = 0;
 }
 
@@ -104,18 +114,21 @@ static void on_dial(struct timer *timer)
         lanes[1] = &client->lanes[0];
     }
     uint64_t unanswered[LANES];
-    uint32_t session[SESSION_ID_SIZE / 4] = {(uint32_t)(client->job - sim->jobs), client->index};
+    uint32_t session[SESSION_ID_SIZE / 4] = {(uint32_t)(client->job - sim->jobs), client->index,
+                                             client->sessions};
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.min_version = hello.max_version = PROTOCOL_VERSION;
     hello.session = wire_bytes(session, sizeof session);
     hello.job = client->job->name;
     hello.lease_ms = LEASE_MS;
     hello.store = client->store_id;
+    hello.incarnation = client->incarnation;
     hello.resume_only = client->member;
     hello.unanswered = unanswered;
     EACH_LANE (lane, client) {
         if (lane->request != NULL) {
             unanswered[hello.n_unanswered++] = lane->request->id;
+            hello.resume_only = hello.resume_only || (needs_welcome(lane) && lane->reached);
         }
     }
     client->hello_id = transmit_untracked(client, REQUEST(HELLO, hello, &hello));
@@ -187,6 +200,13 @@ void client_receive(struct client *client, const Wire__Reply *reply)
         on_farewell(client, reply->error->code);
     } else if (reply->id == client->hello_id) {
         client->store_id = reply->welcome->store;
+        client->incarnation = reply->welcome->incarnation;
+        client->welcomed = true;
+        EACH_LANE (lane, client) {
+            if (needs_welcome(lane)) {
+                client_resend(lane, false);
+            }
+        }
     }
     EACH_LANE (lane, client) {
         if (reply != NULL && lane->request != NULL && lane->request->id == reply->id) {

@@ -47,7 +47,7 @@ static void on_number(struct lane *lane, const Wire__Reply *reply)
     check_count(lane, reply->number);
 }
 
-static void add_own(struct lane *lane)
+void add_own(struct lane *lane)
 {
     ask(lane, REQUEST(ADD, add, MESSAGE(Add, add, .key = own_key(lane, 'n'), .amount = 1)),
         ++lane->counter, on_number);

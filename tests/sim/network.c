@@ -55,7 +55,8 @@ struct connection *network_connect(struct client *client, struct store *store)
     list_append(&sim->connections, &connection->in_sim);
     if (sim->faults_left > 0 && sim_chance(sim, 5)) {
         sim->tallies->stalls++;
-        network_stall(connection, sim_pick(sim, 6000)); /* So its hello may come after the next. */
+        /* So its hello may come after the next, or after the end of its session. */
+        network_stall(connection, sim_pick(sim, LONGEST_STALL_MS));
     }
     return connection;
 }

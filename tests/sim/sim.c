@@ -5,8 +5,6 @@
 
 enum {
     MOST_FAULTS = 16,
-    /* Below the lease: an abandoned connection that outlives its session could open a new one. */
-    LONGEST_STALL_MS = 8000,
     END_OF_TIME_MS = 3600 * 1000
 };
 
@@ -67,7 +65,7 @@ static void on_fault(struct timer *timer)
 {
     struct sim *sim = OWNER(timer, struct sim, fault);
     struct job *job = &sim->jobs[sim_pick(sim, sim->job_count)];
-    struct client *client = &job->clients[sim_pick(sim, job->client_count)];
+    struct client *client = &job->clients[sim_pick(sim, job->client_count + 1)];
     struct store *store = store_leading(sim);
     bool serving = store != NULL && store->paused_until_ms <= sim->now_ms;
     if (serving && sim->durability != CORE_VOLATILE && sim_chance(sim, 35)) {

@@ -17,6 +17,7 @@ enum {
     MEETINGS = 2,
     MOST_STEPS = 30, /* To a lane, besides those. */
     LEASE_MS = 10 * 1000,
+    LONGEST_STALL_MS = 4 * LEASE_MS,
 };
 
 enum check {
@@ -67,6 +68,7 @@ struct lane {
     struct timer think;
     Wire__Request *request; /* NULL unless it waits. */
     uint64_t sent_ms;
+    bool reached; /* A connection has carried it. */
     void (*answered)(struct lane *lane, const Wire__Reply *reply);
     bool finished;
 
@@ -84,7 +86,9 @@ struct client {
     bool onlooker; /* Slow, and only reads keys, so it may stay on with a deposed leader. */
 
     struct connection *connection;
-    uint64_t last_id, hello_id, store_id, heard_ms;
+    bool welcomed;     /* On that connection. */
+    uint32_t sessions; /* That it has ended. */
+    uint64_t last_id, hello_id, store_id, incarnation, heard_ms;
     uint64_t acks[2 * LANES];
     size_t ack_count;
     struct timer dial, beat;
@@ -106,7 +110,7 @@ struct instance {
 
 struct job {
     char name[8];
-    struct client clients[MOST_CLIENTS];
+    struct client clients[MOST_CLIENTS + 1]; /* After the members, a visitor that never joins. */
     uint32_t client_count, size;
     uint64_t generation;
     uint32_t seated; /* A bit for each rank. */
@@ -184,6 +188,7 @@ void workload_start(struct sim *sim, struct job *job);
 
 /* keys.c and collectives.c. Each sends one request, and checks its reply. */
 void use_keys(struct lane *lane);
+void add_own(struct lane *lane);
 void join(struct lane *lane);
 void arrive(struct lane *lane);
 void meet(struct lane *lane);

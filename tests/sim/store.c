@@ -120,7 +120,7 @@ static void on_boot(struct timer *timer)
         sim_fail(sim, CHECK_JOURNAL, why.chars, __FILE__, __LINE__);
     }
     for (struct job *job = sim->jobs; job < sim->jobs + sim->job_count; job++) {
-        for (uint32_t i = 0; i < job->client_count; i++) {
+        for (uint32_t i = 0; i <= job->client_count; i++) {
             job->clients[i].reached_ms = sim->now_ms;
         }
     }
@@ -176,7 +176,7 @@ static void lose_contact(struct store *store)
         sim->tallies->crashes_before_commit++;
     }
     for (struct job *job = sim->jobs; job < sim->jobs + sim->job_count; job++) {
-        for (uint32_t i = 0; i < job->client_count; i++) {
+        for (uint32_t i = 0; i <= job->client_count; i++) {
             note_silence(&job->clients[i]);
         }
     }

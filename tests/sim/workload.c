@@ -42,6 +42,39 @@ static void on_think(struct timer *timer)
     }
 }
 
+/* The visitor counts, goes, and comes back once nothing of its own can be left in the network. */
+static void on_visit(struct timer *timer)
+{
+    struct lane *lane = OWNER(timer, struct lane, think);
+    struct client *client = lane->client;
+    if (lane->steps > 0) {
+        if (lane->finished) {
+            lane->finished = false;
+            client_start(client);
+        }
+        lane->steps--;
+        add_own(lane);
+        return;
+    }
+    client_stop(client, true);
+    lane->finished = true;
+    if (client->sessions++ == 0) {
+        lane->steps = 1;
+        sim_after(client->sim, timer, 2 * (uint64_t)LONGEST_STALL_MS);
+    }
+}
+
+static void start_visitor(struct sim *sim, struct job *job)
+{
+    struct client *client = &job->clients[job->client_count];
+    *client = (struct client){.sim = sim, .job = job, .index = job->client_count};
+    for (size_t i = 0; i < LANES; i++) {
+        client->lanes[i] = (struct lane){
+            .client = client, .think = {.fire = on_visit}, .steps = MOST_STEPS, .finished = true};
+    }
+    sim_after(sim, &client->lanes[LANES - 1].think, 0); /* That one uses the job's keys. */
+}
+
 void workload_start(struct sim *sim, struct job *job)
 {
     static const Wire__Arrive__Kind KINDS[] = {
@@ -69,4 +102,5 @@ void workload_start(struct sim *sim, struct job *job)
         client_start(&job->clients[i]);
         join(&job->clients[i].lanes[0]);
     }
+    start_visitor(sim, job);
 }

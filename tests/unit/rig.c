@@ -40,13 +40,17 @@ static void say_hello(struct client *client, const char *job, uint64_t unanswere
     hello.job = wire_string(job);
     hello.lease_ms = LEASE_MS;
     hello.store = client->store;
+    hello.incarnation = client->incarnation;
     hello.resume_only = client->generation != 0;
     hello.n_unanswered = unanswered != 0 ? 1 : 0;
     hello.unanswered = &unanswered;
     client->connected = true;
     const Wire__Reply *reply =
         client_take(client, client_send(client, REQUEST(HELLO, hello, &hello)));
-    client->store = reply != NULL ? reply->welcome->store : client->store;
+    if (reply != NULL) {
+        client->store = reply->welcome->store;
+        client->incarnation = reply->welcome->incarnation;
+    }
 }
 
 int rig_setup(void **state)

@@ -19,7 +19,7 @@ struct client {
     struct peer peer;
     bool connected;
     bool quiet; /* Sends no heartbeats. */
-    uint64_t last_id, store, generation;
+    uint64_t last_id, store, incarnation, generation;
     const Wire__Reply *inbox[INBOX_SIZE];
     size_t inbox_count;
     const Wire__Notice *notice;

@@ -142,6 +142,22 @@ static void a_crowd_stretches_the_lease_of_a_disconnected_member_up_to_a_limit(v
     assert_int_equal(client_connect(rig, 2, 0)->farewell->code, WIRE__CODE__STALE);
 }
 
+static void a_session_that_a_held_hello_began_again_is_not_resumed(void **state)
+{
+    struct rig *rig = *state;
+    rig_form(rig, 1, 1);
+    struct client *client = &rig->clients[0];
+    client_drop(client);
+    rig_wait(rig, LEASE_MS);
+    struct client member = *client;
+    client->generation = 0; /* The held hello is from before its join. */
+    client_drop(client_connect(rig, 0, 0));
+    client->generation = member.generation;
+    client->incarnation = member.incarnation;
+    assert_non_null(client_connect(rig, 0, 0)->farewell);
+    assert_int_equal(client->farewell->code, WIRE__CODE__STALE);
+}
+
 static void news_that_came_during_a_disconnect_is_repeated(void **state)
 {
     struct rig *rig = *state;
@@ -306,6 +322,7 @@ int main(void)
         RIG_TEST(a_disconnected_pop_takes_no_item),
         RIG_TEST(a_member_survives_until_the_last_millisecond_of_its_lease),
         RIG_TEST(time_in_which_the_store_puts_a_member_off_is_not_its_silence),
+        RIG_TEST(a_session_that_a_held_hello_began_again_is_not_resumed),
         RIG_TEST(news_that_came_during_a_disconnect_is_repeated),
         RIG_TEST(a_crowd_stretches_the_lease_of_a_disconnected_member_up_to_a_limit),
         RIG_TEST(a_claim_on_a_disconnected_members_rank_waits_out_its_lease),

@@ -158,6 +158,7 @@ static bool load_session(struct loader *loader, const void *message, void *conte
     }
     session->fenced = stored->fenced;
     session->hello_id = stored->hello_id;
+    session->incarnation = stored->incarnation;
     loader_adopt(loader, &session->record);
     return loader_outcome(loader, stored->news, false, &session->news);
 }

@@ -191,6 +191,7 @@ static void save_session(struct writer *writer, struct record *record)
     stored.lease_ms = session->lease_ms;
     stored.fenced = session->fenced;
     stored.hello_id = session->hello_id;
+    stored.incarnation = session->incarnation;
     stored.news = refer_to(writer, session->news, &news);
     put(writer, record, &stored.base);
 }

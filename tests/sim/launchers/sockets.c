@@ -2,7 +2,6 @@
 #include <arpa/inet.h>
 #include <assert.h>
 #include <errno.h>
-#include <sys/ioctl.h>
 
 #include "base/array.h"
 #include "proto/listener.h"
@@ -172,20 +171,13 @@ struct endpoint socket_peer_endpoint(int fd)
     return endpoint_of(stream_of(fd)->remote);
 }
 
-/* The link only asks for a reset, and for the kernel's queues, which are empty here. */
+/* The link only asks for a reset. */
 int setsockopt(int fd, int level, int optname, const void *optval, socklen_t optlen)
 {
     (void)level;
     (void)optval;
     (void)optlen;
     stream_of(fd)->resets = optname == SO_LINGER;
-    return 0;
-}
-
-int ioctl(int fd, unsigned long request, ...)
-{
-    (void)fd;
-    (void)request;
     return 0;
 }
 
@@ -241,6 +233,13 @@ void stream_write_frame(struct stream *stream, const ProtobufCMessage *head, str
 struct stream_counts stream_counts(const struct stream *stream)
 {
     return stream->is_established ? stream->counts : (struct stream_counts){0};
+}
+
+struct stream_traffic stream_traffic(const struct stream *stream)
+{
+    struct stream_counts counts = stream_counts(stream);
+    return (struct stream_traffic){.received = (int64_t)counts.received,
+                                   .delivered = (int64_t)counts.sent};
 }
 
 int stream_fd(const struct stream *stream)
