@@ -185,7 +185,8 @@ static void on_noticed(void *owner, const Wire__Notice *notice)
         is_bad_news) {
         gateway_noticed(gateway_of(agent), notice);
     }
-    enum news news = decisions_on_notice(&agent->decisions, notice, store_host(agent).chars);
+    enum news news = decisions_on_notice(&agent->decisions, notice, store_host(agent).chars,
+                                         clock_now_ms() - link_renewed_ms(agent->link));
     if (news == NEWS_RUNNING) {
         announce_losses(agent, notice);
         announce_awaited(agent, notice);

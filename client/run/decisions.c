@@ -60,9 +60,9 @@ static enum news follow_final_verdict(struct decisions *decisions, const Wire__N
 }
 
 enum news decisions_on_notice(struct decisions *decisions, const Wire__Notice *notice,
-                              const char *store_host)
+                              const char *store_host, uint64_t unrenewed_ms)
 {
-    permits_on_notice(&decisions->permits, notice, store_host);
+    permits_on_notice(&decisions->permits, notice, store_host, unrenewed_ms);
     if (decisions->generation == 0 || notice->generation != decisions->generation) {
         return NEWS_NONE;
     }

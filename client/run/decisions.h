@@ -102,8 +102,10 @@ void decisions_free(struct decisions *decisions);
 /* `store_host` is the numeric address at which this node reaches the store. */
 enum news decisions_on_answer(struct decisions *decisions, const Wire__Reply *to_join,
                               const char *store_host, uint64_t now_ms);
+
+/* `unrenewed_ms` have passed since link_renewed_ms(). */
 enum news decisions_on_notice(struct decisions *decisions, const Wire__Notice *notice,
-                              const char *store_host);
+                              const char *store_host, uint64_t unrenewed_ms);
 
 void decisions_on_signal(struct decisions *decisions, int signal);
 

@@ -31,7 +31,12 @@ static void on_joined(struct lane *lane, const Wire__Reply *reply)
         return;
     }
     job->generation = job->generation != 0 ? job->generation : joined->generation;
-    CHECK(sim, SURVIVE, joined->generation == job->generation);
+    if (joined->generation != job->generation) {
+        /* Given up as above, it has formed another world with a join that the network held back. */
+        CHECK(sim, SURVIVE, client->longest_silence_ms >= LEASE_MS);
+        client_stop(client, true);
+        return;
+    }
     /* The claims add up to the world, so ranks that fit in it and do not overlap leave no gap. */
     CHECK(sim, RANKS, joined->world_size == job->size);
     CHECK(sim, RANKS, joined->rank + client->count <= job->size);

@@ -29,14 +29,35 @@ static bool follow(struct permits *permits, uint64_t run, uint32_t number)
     return run != 0 && number == permits->number;
 }
 
-static void add_witness(struct permits *permits, const Wire__Witness *wire, const char *store_host)
+static struct witness witness_of(const Wire__Witness *wire, const char *store_host)
 {
-    if (permits->witness_count < LENGTH(permits->witnesses)) {
-        struct witness *witness = &permits->witnesses[permits->witness_count++];
-        *witness = (struct witness){.address.port = (uint16_t)wire->port,
-                                    .node = wire->node != NULL ? (int32_t)wire->node->value : -1};
-        snprintf(witness->address.name, sizeof witness->address.name, "%s",
-                 wire->host[0] != '\0' ? wire->host : store_host);
+    struct witness witness = {.address.port = (uint16_t)wire->port,
+                              .node = wire->node != NULL ? (int32_t)wire->node->value : -1};
+    snprintf(witness.address.name, sizeof witness.address.name, "%s",
+             wire->host[0] != '\0' ? wire->host : store_host);
+    return witness;
+}
+
+static struct witness *find_witness(struct permits *permits, const struct address *address)
+{
+    for (size_t i = 0; i < permits->witness_count; i++) {
+        struct witness *witness = &permits->witnesses[i];
+        if (witness->address.port == address->port &&
+            strcmp(witness->address.name, address->name) == 0) {
+            return witness;
+        }
+    }
+    return NULL;
+}
+
+/* One that is known already keeps the later of the two promises. */
+static void add_witness(struct permits *permits, struct witness witness)
+{
+    struct witness *known = find_witness(permits, &witness.address);
+    if (known != NULL) {
+        known->promised_until_ms = MAX(known->promised_until_ms, witness.promised_until_ms);
+    } else if (permits->witness_count < LENGTH(permits->witnesses)) {
+        permits->witnesses[permits->witness_count++] = witness;
     }
 }
 
@@ -45,45 +66,34 @@ void permits_on_joined(struct permits *permits, const Wire__Joined *joined, cons
     permits->node = joined->node_rank;
     bool is_latest = follow(permits, joined->run, joined->number);
     for (size_t i = 0; i < joined->n_witnesses && is_latest; i++) {
-        add_witness(permits, joined->witnesses[i], store_host);
-    }
-}
-
-static bool is_at(const struct witness *witness, const struct address *address)
-{
-    return witness->address.port == address->port &&
-           strcmp(witness->address.name, address->name) == 0;
-}
-
-static void note_promise(struct permits *permits, const struct address *address, uint64_t until_ms)
-{
-    for (size_t i = 0; i < permits->witness_count; i++) {
-        struct witness *witness = &permits->witnesses[i];
-        if (is_at(witness, address)) {
-            witness->promised_until_ms = MAX(witness->promised_until_ms, until_ms);
-        }
+        add_witness(permits, witness_of(joined->witnesses[i], store_host));
     }
 }
 
 static void replace_spares(struct permits *permits, const Wire__Notice *notice,
-                           const char *store_host)
+                           const char *store_host, uint64_t unrenewed_ms)
 {
+    /* A notice that may be old frees of no witness, as the job may have gone on since. */
+    bool may_be_old = unrenewed_ms > permits->lease_ms / 2;
     const struct permits before = *permits;
     permits->witness_count = 0;
     for (size_t i = 0; i < before.witness_count; i++) {
         if (before.witnesses[i].node >= 0) {
-            permits->witnesses[permits->witness_count++] = before.witnesses[i];
+            add_witness(permits, before.witnesses[i]);
         }
     }
-    for (size_t i = 0; i < MIN(notice->n_witnesses, MOST_SPARE_WITNESSES); i++) {
-        add_witness(permits, notice->witnesses[i], store_host);
+    for (size_t i = 0; i < notice->n_witnesses; i++) {
+        add_witness(permits, witness_of(notice->witnesses[i], store_host));
     }
     for (size_t i = 0; i < before.witness_count; i++) {
-        note_promise(permits, &before.witnesses[i].address, before.witnesses[i].promised_until_ms);
+        if (may_be_old || find_witness(permits, &before.witnesses[i].address) != NULL) {
+            add_witness(permits, before.witnesses[i]);
+        }
     }
 }
 
-void permits_on_notice(struct permits *permits, const Wire__Notice *notice, const char *store_host)
+void permits_on_notice(struct permits *permits, const Wire__Notice *notice, const char *store_host,
+                       uint64_t unrenewed_ms)
 {
     if (!follow(permits, notice->run, notice->number)) {
         return;
@@ -92,7 +102,7 @@ void permits_on_notice(struct permits *permits, const Wire__Notice *notice, cons
         permits->over = notice->number;
         return;
     }
-    replace_spares(permits, notice, store_host);
+    replace_spares(permits, notice, store_host, unrenewed_ms);
     struct ranks gone;
     if (ranks_from_wire(notice->gone_nodes, INT32_MAX, &gone)) {
         ranks_free(&permits->gone_nodes);
@@ -164,8 +174,10 @@ void permits_on_testimony(struct permits *permits, const struct address *witness
         return;
     }
     permits->revoked = permits->revoked || kind == WIRE__TESTIMONY__KIND__GONE_ON;
-    if (kind == WIRE__TESTIMONY__KIND__RUNNING) {
-        note_promise(permits, witness, asked_ms + query->promise_ms - query->promise_ms / 10);
+    struct witness *known = find_witness(permits, witness);
+    if (known != NULL && kind == WIRE__TESTIMONY__KIND__RUNNING) {
+        uint64_t until_ms = asked_ms + query->promise_ms - query->promise_ms / 10;
+        known->promised_until_ms = MAX(known->promised_until_ms, until_ms);
     }
 }
 

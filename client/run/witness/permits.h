@@ -42,7 +42,10 @@ void permits_free(struct permits *permits);
 
 /* `store_host` is the numeric address at which this node reaches the store. */
 void permits_on_joined(struct permits *permits, const Wire__Joined *joined, const char *store_host);
-void permits_on_notice(struct permits *permits, const Wire__Notice *notice, const char *store_host);
+
+/* `unrenewed_ms` have passed since link_renewed_ms(). */
+void permits_on_notice(struct permits *permits, const Wire__Notice *notice, const char *store_host,
+                       uint64_t unrenewed_ms);
 
 /* ---- As a member. `renewed_ms` is as from link_renewed_ms(). ---- */
 
