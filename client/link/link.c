@@ -185,8 +185,12 @@ void link_beat(struct link *link)
     if (link->handlers.pinging != NULL) {
         link->handlers.pinging(link->owner, &ping);
     }
-    link->asked_ms = clock_now_ms();
-    link->ping_id = calls_write_untracked(link, REQUEST(PING, ping, &ping));
+    uint64_t id = calls_write_untracked(link, REQUEST(PING, ping, &ping));
+    /* On a slow link an answer may take several beats, and must count when it comes. */
+    if (link->renewed_ms == link->asked_ms) {
+        link->asked_ms = clock_now_ms();
+        link->ping_id = id;
+    }
     schedule_pulse(link, beat_ms(link));
 }
 

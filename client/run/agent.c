@@ -313,7 +313,8 @@ static void on_renewed(void *owner)
 static void on_broken(void *owner, const muster_error *error)
 {
     struct agent *agent = owner;
-    if (link_has_expired(agent->link)) {
+    /* Without a run, which an older store does not name, it could not tell if its job has ended. */
+    if (link_has_expired(agent->link) && agent->decisions.permits.run != 0) {
         joining_stop(&agent->joining);
         schedule_step(agent);
         return;

@@ -247,7 +247,8 @@ static enum action steer_workers(struct decisions *decisions, const struct facts
 static bool must_linger(struct decisions *decisions, const struct facts *facts)
 {
     if (decisions->generation == 0 || !facts->gateway_is_needed || facts->store != STORE_SERVES ||
-        decisions->config.keep_survivors || decisions->ousted) {
+        decisions->config.keep_survivors || decisions->ousted ||
+        decisions->verdict == WIRE__NOTICE__VERDICT__SUCCEEDED) {
         return false;
     }
     if (decisions->linger_until_ms == 0) {

@@ -104,6 +104,9 @@ static void evict_session(struct eviction *eviction, struct session *session)
     }
     admission_bar(session->job, claim);
     if (claim->call == NULL) {
+        /* One that is out of touch does not hear of this, so it is no witness for the others. */
+        claim->given_up = claim->terms.launcher && session_is_silent(session);
+        session->job->generation->given_up += claim->given_up ? 1 : 0;
         ranks_add_range(&eviction->evicted, claim->first, claim->count);
         Wire__Leave leave = WIRE__LEAVE__INIT;
         leave.kind = WIRE__LEAVE__KIND__PREEMPTED;

@@ -8,10 +8,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "server/journal/folder.h"
-#include "server/journal/row.h"
 #include "server/core/journal.h"
+#include "server/journal/folder.h"
 #include "server/journal/room.h"
+#include "server/journal/row.h"
 
 enum {
     APPLICATION_ID = 0x4D757374, /* "Must" */

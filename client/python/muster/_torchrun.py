@@ -35,6 +35,8 @@ from torch.distributed.elastic.rendezvous.api import (
     RendezvousStoreInfo,
 )
 
+from muster._mirror import Mirror
+
 _PR_SET_PDEATHSIG = 1
 _NO_LIMIT = 2**31 - 1  # torchrun counts the restarts.
 _STOP_SECONDS = 120  # For torchrun to stop its workers, which it gives 30 s.
@@ -147,6 +149,7 @@ class Handler(RendezvousHandler):
     def __init__(self, parameters: RendezvousParameters) -> None:
         self._run_id = parameters.run_id
         self._placeholder: socket.socket | None = None
+        self._mirror: Mirror | None = None
         self._folder = tempfile.TemporaryDirectory(prefix="muster-")  # Closed to other users.
         path = os.path.join(self._folder.name, "agent")
         self._listener = socket.create_server(path, family=socket.AF_UNIX)
@@ -167,6 +170,9 @@ class Handler(RendezvousHandler):
         return True
 
     def _dismiss_placeholder(self, **order: object) -> None:
+        if self._mirror is not None:
+            self._mirror.stop()
+            self._mirror = None
         if self._placeholder is not None:
             with self._placeholder, contextlib.suppress(OSError):
                 self._placeholder.sendall(json.dumps(order).encode() + b"\n")
@@ -197,6 +203,8 @@ class Handler(RendezvousHandler):
             # torchrun's workers inherit these.
             os.environ.update({name: greeting[name] for name in _HOOK_VARIABLES})
         assert self._placeholder is not None
+        credentials = self._placeholder.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4)
+        self._mirror = Mirror(int.from_bytes(credentials, sys.byteorder), self._launcher.pid)
         store = _AgentStore(*gateway, self._placeholder)
         rank, size = int(greeting["GROUP_RANK"]), int(greeting["GROUP_WORLD_SIZE"])
         return RendezvousInfo(store, rank, size, RendezvousStoreInfo(*master))

@@ -334,7 +334,7 @@ def test_topology_labels_that_differ_in_case_or_spaces_are_one(node):
 
 # ---- Pairs of launches, drawn at random ----
 
-# Each worker tells whose key it finds among the job's. One in a mixed world would hold up the other's.
+# Each worker tells whose key it finds among the job's. In a mixed world it would hold others up.
 PROBE = f"""#!/bin/sh
 {PRELUDE}
 found=$({STORECTL} get owner 2>/dev/null)

@@ -2,9 +2,11 @@
 
 import os
 import re
+import signal
 import sys
 import textwrap
 import zlib
+from pathlib import Path
 
 import pytest
 
@@ -133,6 +135,30 @@ def test_a_spare_that_is_never_needed_succeeds(store, torchrun, tmp_path):
 
 def test_one_node_needs_no_standing_store(torchrun):
     assert counts(torchrun("a", COUNT, endpoint="127.0.0.1:0").finish()) == ["1 of 1"]
+
+
+def test_the_workers_of_a_node_that_is_given_up_are_paused_and_then_killed(store, torchrun):
+    source = """
+import os, signal
+signal.signal(signal.SIGTERM, lambda *_: print("saving", flush=True))
+print("worker", os.getpid(), flush=True)
+while True:
+    signal.pause()
+"""
+    node = torchrun("a", source, MUSTER_LEASE=3)
+    worker = int(node.wait_for_output(r"worker (\d+)")[1])
+    spare = torchrun("b", source, MUSTER_LEASE=3)
+    spare.wait_for_output("standing by as a spare")
+    children = Path(f"/proc/{node.pid}/task/{node.pid}/children").read_text().split()
+    (launcher,) = (int(pid) for pid in children if int(pid) != worker)
+    os.kill(launcher, signal.SIGSTOP)
+    try:
+        wait_until(lambda: ") T " in Path(f"/proc/{worker}/stat").read_text(), "a pause")
+        spare.wait_for_output("worker")
+    finally:
+        os.kill(launcher, signal.SIGCONT)
+    wait_until(lambda: not Path(f"/proc/{worker}").exists(), "the worker's end")
+    assert "saving" not in node.out
 
 
 def test_workers_do_not_inherit_the_token(torchrun):
