@@ -22,6 +22,7 @@ class Network:
         self._stem = f"muster-{os.getpid()}-{uuid.uuid4().hex[:6]}"
         self._cleanup = contextlib.ExitStack()
         self._count = 0
+        self._ports, self._hosts = {}, {}
         try:
             self._switch = self._add_namespace("switch")
         except (OSError, subprocess.CalledProcessError) as error:
@@ -49,12 +50,33 @@ class Network:
         ip("-n", self._switch, "link", "set", port, "master", "bridge0", "up")
         ip("-n", host, "address", "add", f"{address}/24", "dev", "eth0")
         ip("-n", host, "link", "set", "eth0", "up")
+        self._ports[address], self._hosts[address] = port, host
         via = ("ip", "netns", "exec", host)
         if name:
             with self._names.open("a") as names:
                 names.write(f"{address} {name}\n")
             via += ("unshare", "-mu", "sh", "-c", AS_HOST, "sh", str(self._names), name)
         return address, via
+
+    @contextlib.contextmanager
+    def cut(self, *addresses):
+        """These hosts reach nobody. Their links stay up, so only silence tells them."""
+        for address in addresses:
+            ip("-n", self._switch, "link", "set", self._ports[address], "nomaster")
+        try:
+            yield
+        finally:
+            for address in addresses:
+                ip("-n", self._switch, "link", "set", self._ports[address], "master", "bridge0")
+
+    @contextlib.contextmanager
+    def cut_between(self, address, other):
+        """Nothing that `other` sends reaches `address`. Both still reach the rest."""
+        ip("-n", self._hosts[other], "route", "add", "blackhole", address)
+        try:
+            yield
+        finally:
+            ip("-n", self._hosts[other], "route", "delete", "blackhole", address)
 
     def close(self):
         self._cleanup.close()
