@@ -19,6 +19,8 @@ class Record:
     exits: dict[str, tuple[float, int]] = field(default_factory=dict)  # When and how, by host.
     wakings: list[tuple[str, float]] = field(default_factory=list)
     traces: list[Trace] = field(default_factory=list)
+    # Hosts that were out of touch when their job ended, and its private store with it.
+    stranded: set[str] = field(default_factory=set)
 
     def since_waking(self, host, time):
         wakings = [at for each, at in self.wakings if each == host and at <= time]
@@ -33,7 +35,7 @@ class Record:
 
 
 def violations(plan, record):
-    codes = {code for _, code in record.exits.values()}
+    codes = {code for host, (_, code) in record.exits.items() if host not in record.stranded}
     first_exit = min((time for time, _ in record.exits.values()), default=float("inf"))
     finishers = sum(trace.saw_the_end for trace in record.traces)
 

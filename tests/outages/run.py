@@ -9,12 +9,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
-from outages.checks import Record, violations
+from outages.checks import WAKING_SECONDS, Record, violations
 from outages.plan import MOST_NODES
 from support.sites import Job, Site
 from support.suspension import family
 
 PATIENCE = 150  # A job's start or end may have to outwait two faults of its store.
+STRANDED = "it ended with the launcher that hosted it"
 
 
 class CalledOff(Exception):
@@ -44,6 +45,7 @@ class Campaign:
         self.faults = []  # Those that were injected.
         self.jobs = []  # The plan, the number of workers, and the violations of each.
         self.wakings = []  # How long each given-up worker ran after its node woke.
+        self.stranded = []
         self.peak_memory = 0
 
     def _sleep(self, seconds):
@@ -105,7 +107,9 @@ class Campaign:
         while any(waiter.is_alive() for waiter in waiters) and time.monotonic() < deadline:
             self._sleep(0.2)
         record.traces = job.traces()
-        self.wakings += [seconds for _, seconds in record.late_runs() if seconds < PATIENCE]
+        record.stranded = {node.name for node in nodes if STRANDED in node.launcher.err}
+        self.stranded += record.stranded
+        self.wakings += [seconds for _, seconds in record.late_runs() if seconds <= WAKING_SECONDS]
         return len(record.traces), list(violations(plan, record))
 
     def _run_lane(self, site, number, plans, hosts):

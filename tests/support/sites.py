@@ -109,7 +109,9 @@ class Job:
             self.add_node(host=next(hosts, None))
         wait_until(lambda: all(map(self.traces, self.nodes)), "the workers to start", timeout)
         for _ in range(spares):
-            self.add_node(host=next(hosts, None)).launcher.wait_for_output("standing by", timeout)
+            self.add_node(host=next(hosts, None))
+        for spare in self.nodes[members:]:
+            spare.launcher.wait_for_output("standing by", timeout)
         return self.nodes
 
     def traces(self, node=None):

@@ -73,9 +73,13 @@ def finish_untouched(job, workers):
     slow_disk=(Site.slow_disk,),
 )
 def an_outage_of_the_store_pauses_no_worker(site, outage):
-    shapes = (FIXED, 0), (ELASTIC, 0), (SURVIVORS, 0), (RESTARTS, 2)
-    for number, (flags, spares) in enumerate(shapes):
-        site.add_job(*flags, name=f"job{number}").start(2, spares)
+    for number, flags in enumerate((FIXED, ELASTIC, SURVIVORS)):
+        job = site.add_job(*flags, name=f"job{number}")
+        job.add_node()
+        job.add_node()
+    site.add_job(*RESTARTS).start(2, spares=2)
+    for job in site.jobs:
+        job.wait_for_workers(2)
     with outage(site):
         work_past_a_lease(site.jobs[-1])
     for job in site.jobs:
@@ -178,6 +182,22 @@ def an_elastic_job_shrinks_and_takes_its_node_back(site):
     job.end()
     job.finish()
     assert [(each.got_sigterm, each.restarts) for each in job.traces(lost)] == [(0, 0), (0, 1)]
+
+
+@scenario()
+def a_node_that_comes_back_takes_no_rank_from_one_that_cannot_know(site):
+    job = site.add_job(*ELASTIC)
+    first, second = job.start(2)
+    with contextlib.ExitStack() as first_outage:
+        first_outage.enter_context(job.cut(first))
+        job.wait_for_workers(3)
+        with job.cut(second):
+            first_outage.close()
+            first.launcher.wait_for_output(rf"{second.name}, silent for (1[4-9]|[2-9]\d) s")
+            assert len(job.traces()) == 3
+    job.wait_for_workers(5)
+    job.end()
+    job.finish()
 
 
 @scenario()
