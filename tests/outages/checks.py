@@ -38,12 +38,15 @@ def violations(plan, record):
     codes = {code for host, (_, code) in record.exits.items() if host not in record.stranded}
     first_exit = min((time for time, _ in record.exits.values()), default=float("inf"))
     finishers = sum(trace.saw_the_end for trace in record.traces)
+    # A job whose survivors fail too reports its first loss.
+    lost_ranks = "--keep-survivors" in plan.shape.flags and finishers < plan.shape.members
+    expected = {plan.exit_code, 1} if lost_ranks and plan.exit_code else {plan.exit_code}
 
     if len(record.exits) < plan.shape.members + plan.shape.spares:
         yield "hung: not every launcher exited"
     if first_exit < record.told_to_end or not finishers:
         yield "lost: it ended before its workers did"
-    elif plan.exit_code not in codes:
+    elif not codes & expected:
         yield f"lost: its workers exited {plan.exit_code}, and its launchers {codes}"
     if len(codes) > 1:
         yield f"unlike exits: {codes}"

@@ -184,16 +184,16 @@ def an_elastic_job_shrinks_and_takes_its_node_back(site):
     assert [(each.got_sigterm, each.restarts) for each in job.traces(lost)] == [(0, 0), (0, 1)]
 
 
-@scenario()
-def a_node_that_comes_back_takes_no_rank_from_one_that_cannot_know(site):
+@scenario(cut=(Job.cut,), heard_but_deaf=(Job.cut_from_store,))
+def a_node_that_comes_back_takes_no_rank_from_one_that_cannot_know(site, cut):
     job = site.add_job(*ELASTIC)
     first, second = job.start(2)
     with contextlib.ExitStack() as first_outage:
         first_outage.enter_context(job.cut(first))
         job.wait_for_workers(3)
-        with job.cut(second):
+        with cut(job, second):
             first_outage.close()
-            first.launcher.wait_for_output(rf"{second.name}, silent for (1[4-9]|[2-9]\d) s")
+            first.launcher.wait_for_output(rf"{second.name}, \w+ for (1[4-9]|[2-9]\d) s")
             assert len(job.traces()) == 3
     job.wait_for_workers(5)
     job.end()
