@@ -12,9 +12,11 @@ enum {
 struct roll {
     uint32_t members_heard, spares_heard;
     uint32_t overdue;
+    uint64_t latest_overdue_ms;
     uint32_t needed;             /* Overdue nodes that the job cannot just do without. */
     const struct claim *longest; /* Of those, the one that has been overdue the longest. */
     bool has_witness;            /* One that has heard, or will hear, that the job goes on. */
+    bool has_successor;          /* A spare that may take the job from all its members. */
 };
 
 static bool is_running(const struct generation *generation)
@@ -38,6 +40,41 @@ static bool is_needed(const struct generation *generation, const struct claim *c
     return is_overdue(claim) && !(claim->finished && is_running(generation));
 }
 
+static uint64_t process_of(const struct claim *claim)
+{
+    return claim->identity != NULL ? claim->identity->process : 0;
+}
+
+/*
+ * Members that are cut off stop only for a spare that they know of. Whoever starts a new launcher
+ * takes that risk, but a launcher that is merely back from an outage must not.
+ */
+static bool may_succeed(const struct absence *absence, const struct claim *spare)
+{
+    bool may = spare->run == 0 || !absence->has_heard_member;
+    for (size_t i = 0; i < LENGTH(absence->known_spares); i++) {
+        may = may || absence->known_spares[i] == process_of(spare);
+    }
+    return may;
+}
+
+/* A member may be heard for a while after it has stopped hearing, but not for a whole lease. */
+static void note_known_spares(const struct session *member)
+{
+    struct job *job = member->job;
+    struct absence *absence = &job->absence;
+    size_t count = 0;
+    absence->has_heard_member = true;
+    memset(absence->known_spares, 0, sizeof absence->known_spares);
+    LIST_EACH (struct claim, spare, &job->lobby.claims, in_lobby) {
+        if (count == LENGTH(absence->known_spares) ||
+            job->core->now_ms < spare->call->since_ms + member->lease_ms) {
+            return;
+        }
+        absence->known_spares[count++] = process_of(spare);
+    }
+}
+
 static struct roll call_roll(const struct job *job)
 {
     const struct generation *generation = job->generation;
@@ -50,13 +87,17 @@ static struct roll call_roll(const struct job *job)
         roll.has_witness = roll.has_witness || (claim->is_witness && (is_heard(claim) || has_left));
         roll.members_heard += is_heard(claim) ? 1 : 0;
         roll.overdue += is_overdue(claim) ? 1 : 0;
+        roll.latest_overdue_ms = MAX(roll.latest_overdue_ms, claim->overdue_ms);
         if (is_needed(generation, claim) &&
             (roll.needed++ == 0 || claim->overdue_ms < roll.longest->overdue_ms)) {
             roll.longest = claim;
         }
     }
     LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        roll.spares_heard += is_heard(claim) && !job->lobby.is_next_run ? 1 : 0;
+        if (is_heard(claim) && !job->lobby.is_next_run) {
+            roll.spares_heard++;
+            roll.has_successor = roll.has_successor || may_succeed(&job->absence, claim);
+        }
     }
     return roll;
 }
@@ -86,6 +127,13 @@ static bool giving_up_helps(const struct job *job, const struct roll *roll)
                : may_restart(job) && roll->members_heard + roll->spares_heard >= terms->min_nodes;
 }
 
+static bool only_spares_are_left(const struct job *job, const struct roll *roll)
+{
+    const struct generation *generation = job->generation;
+    return roll->overdue + generation->given_up == generation->claim_count &&
+           (wants_haste(roll) || roll->spares_heard >= generation->terms.min_nodes);
+}
+
 /* Whether the overdue nodes' workers are sure to have stopped before others take their ranks. */
 static bool giving_up_is_safe(const struct job *job, const struct roll *roll)
 {
@@ -94,9 +142,10 @@ static bool giving_up_is_safe(const struct job *job, const struct roll *roll)
     bool ends_job = !generation->terms.keep_survivors && !may_restart(job);
     bool was_stopping = roll->needed == 1 && cause->preempted && !roll->longest->is_witness &&
                         ranks_index(&cause->ranks, roll->longest->first) >= 0;
-    bool spares_take_over =
-        roll->overdue + generation->given_up == generation->claim_count &&
-        (wants_haste(roll) || roll->spares_heard >= generation->terms.min_nodes);
+    bool members_have_quit =
+        job->core->now_ms >= roll->latest_overdue_ms + generation->terms.join_timeout_ms;
+    bool spares_take_over = only_spares_are_left(job, roll) &&
+                            (wants_haste(roll) || roll->has_successor || members_have_quit);
     return roll->has_witness || ends_job || was_stopping || spares_take_over;
 }
 
@@ -220,15 +269,16 @@ static void on_review(struct timer *timer)
     }
     uint32_t lease_ms = roll.longest->session->lease_ms;
     bool had_a_chance = now_ms >= job->absence.resumed_ms + lease_ms;
-    if (!verdict_is_open(generation) ||
-        (had_a_chance && giving_up_helps(job, &roll) && giving_up_is_safe(job, &roll))) {
+    bool helps = giving_up_helps(job, &roll);
+    if (!verdict_is_open(generation) || (had_a_chance && helps && giving_up_is_safe(job, &roll))) {
         give_up_needed(generation, roll.needed);
         absence_reconsider(job);
     } else if (roll.overdue == generation->present && next_run_is_ready(job)) {
         generation_fence(generation, "a new run of the job has taken over, as none of this one's "
                                      "launchers was heard");
         lobby_review(job);
-    } else if (now_ms + lease_ms >= roll.longest->overdue_ms + generation->terms.join_timeout_ms) {
+    } else if (now_ms + lease_ms >= roll.longest->overdue_ms + generation->terms.join_timeout_ms &&
+               !(helps && only_spares_are_left(job, &roll))) {
         time_out(job, &roll);
     } else {
         report(job, &roll);
@@ -289,4 +339,7 @@ void absence_on_heard(struct session *session)
     }
     absence->heard_ms = now_ms;
     claim->overdue_ms = 0;
+    if (claim->call == NULL) {
+        note_known_spares(session);
+    }
 }

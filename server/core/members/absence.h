@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "proto/message.h"
 #include "server/core/timer.h"
 
 struct job;
@@ -17,6 +18,10 @@ struct absence {
     bool paused;         /* Nobody is heard. */
     char *report;        /* For Notice.awaited, or NULL. */
     struct timer review;
+
+    /* The processes of the spares that the member last heard has as its witnesses. */
+    uint64_t known_spares[MOST_SPARE_WITNESSES];
+    bool has_heard_member;
 };
 
 void absence_init(struct absence *absence);
