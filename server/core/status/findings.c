@@ -279,7 +279,7 @@ void status_add_diagnosis(struct arena *arena, const struct job *job, struct sur
     Wire__Diagnosis diagnosis = WIRE__DIAGNOSIS__INIT;
     struct tale tale = {.inquest = &inquest};
     enum grade grade = GRADE_NONE;
-    if (inquest.start != NULL) {
+    if (inquest.survey != NULL && inquest.start != NULL) {
         grade = inquest.start->grade;
         diagnosis.waited_ms = job->core->now_ms - inquest.start->since_ms;
         tell_chain(arena, &tale, &diagnosis);
