@@ -51,7 +51,7 @@ static uint64_t process_of(const struct claim *claim)
  */
 static bool may_succeed(const struct absence *absence, const struct claim *spare)
 {
-    bool may = spare->run == 0 || !absence->has_heard_member;
+    bool may = spare->run == 0;
     for (size_t i = 0; i < LENGTH(absence->known_spares); i++) {
         may = may || absence->known_spares[i] == process_of(spare);
     }
@@ -62,16 +62,18 @@ static bool may_succeed(const struct absence *absence, const struct claim *spare
 static void note_known_spares(const struct session *member)
 {
     struct job *job = member->job;
-    struct absence *absence = &job->absence;
+    uint64_t known[MOST_SPARE_WITNESSES] = {0};
     size_t count = 0;
-    absence->has_heard_member = true;
-    memset(absence->known_spares, 0, sizeof absence->known_spares);
     LIST_EACH (struct claim, spare, &job->lobby.claims, in_lobby) {
-        if (count == LENGTH(absence->known_spares) ||
+        if (count == LENGTH(known) ||
             job->core->now_ms < spare->call->since_ms + member->lease_ms) {
-            return;
+            break;
         }
-        absence->known_spares[count++] = process_of(spare);
+        known[count++] = process_of(spare);
+    }
+    if (memcmp(known, job->absence.known_spares, sizeof known) != 0 && !job->core->ledger.frozen) {
+        memcpy(job->absence.known_spares, known, sizeof known);
+        job_touch(job);
     }
 }
 

@@ -10,7 +10,7 @@
 struct job;
 struct session;
 
-/* None of this is stored: after a restart of the store, leases and deadlines start over. */
+/* Only `known_spares` is stored: after a restart of the store, leases and deadlines start over. */
 struct absence {
     uint64_t heard_ms;   /* When any launcher or spare of the run was last heard. */
     uint64_t resumed_ms; /* When one was heard after none had been. */
@@ -21,7 +21,6 @@ struct absence {
 
     /* The processes of the spares that the member last heard has as its witnesses. */
     uint64_t known_spares[MOST_SPARE_WITNESSES];
-    bool has_heard_member;
 };
 
 void absence_init(struct absence *absence);

@@ -216,6 +216,7 @@ void generation_start(struct generation *generation)
         }
     }
     job->restarting = job->lobby_was_lost = false;
+    memset(job->absence.known_spares, 0, sizeof job->absence.known_spares);
     pace_on_forming(generation);
     generation_free(job->generation);
     job->generation = generation;

@@ -224,6 +224,9 @@ static bool load_job(struct loader *loader, const struct change *record)
     for (size_t i = 0; i < MIN(stored->n_evicted, EVICTIONS_KEPT); i++) {
         job->evicted[i] = stored->evicted[i];
     }
+    for (size_t i = 0; i < MIN(stored->n_known_spares, MOST_SPARE_WITNESSES); i++) {
+        job->absence.known_spares[i] = stored->known_spares[i];
+    }
     if (stored->ending != NULL) {
         job->ending = (struct ending){stored->ending->run, stored->ending->verdict,
                                       stored->ending->exit_code};

@@ -159,6 +159,15 @@ static void save_store(struct writer *writer, struct record *record)
     put(writer, record, &stored.base);
 }
 
+static size_t count_processes(const uint64_t *processes, size_t capacity)
+{
+    size_t count = 0;
+    while (count < capacity && processes[count] != 0) {
+        count++;
+    }
+    return count;
+}
+
 static void save_job(struct writer *writer, struct record *record)
 {
     struct job *job = OWNER(record, struct job, record);
@@ -171,9 +180,10 @@ static void save_job(struct writer *writer, struct record *record)
     stored.hold_ms = job->hold.ms;
     stored.erased_revision = job->keys.erased_revision;
     stored.evicted = job->evicted;
-    while (stored.n_evicted < EVICTIONS_KEPT && job->evicted[stored.n_evicted] != 0) {
-        stored.n_evicted++;
-    }
+    stored.n_evicted = count_processes(job->evicted, LENGTH(job->evicted));
+    stored.known_spares = job->absence.known_spares;
+    stored.n_known_spares =
+        count_processes(job->absence.known_spares, LENGTH(job->absence.known_spares));
     Stored__Ending ending = STORED__ENDING__INIT;
     ending.run = job->ending.run;
     ending.verdict = job->ending.verdict;
