@@ -48,6 +48,7 @@ REQUESTS = {
     "pop": ("write", KEY),
     "backup": ("admin", {}),
     "restore": ("admin", {"last": 1, "force": 1}),
+    "salvage": ("admin", {}),
 }
 
 

@@ -171,7 +171,7 @@ def begin_backup(processes, tmp_path):
 
 
 def test_a_backup_streams_one_moment_while_the_store_goes_on(start_store, begin_backup, tmp_path):
-    store = start_store()
+    store = start_store(musterd=program("musterd"))  # A sanitizer's own memory would count.
     write_many(store, b"a")
     store.ctl("set", "--job=last", "k", "before")
     process, pipe = begin_backup(store)

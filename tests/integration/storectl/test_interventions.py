@@ -89,10 +89,11 @@ def test_a_full_journal_is_the_culprit_and_refuses_interventions(processes, tmp_
         assert "is stuck: it waits for the store, which cannot write" in lines[0]
         assert lines[-1].startswith("the store takes no changes: the data folder")
         assert "a store that takes no changes" in store.ctl("doctor", code=REFUSED).out
-        for words in ["hold"], ["evict", "node1"], ["abort"], ["rm", "--force"]:
+        for words in ["hold"], ["evict", "node1"], ["abort"]:
             assert (
                 "nothing was changed" in store.ctl(words[0], "job", *words[1:], code=NO_STORE).err
             )
+        assert "cannot write" in store.ctl("rm", "job", "--force", code=1).err
         limit(resource.RLIM_INFINITY)
         job.finish()
 
