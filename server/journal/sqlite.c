@@ -443,6 +443,8 @@ static enum journal_result purge(struct journal *journal, const struct batch *ch
 {
     struct sqlite_journal *sqlite = sqlite_of(journal);
     room_drop_ballast(&sqlite->room);
+    /* Commits in the log may need room in the database, before deletions take it all. */
+    checkpoint(sqlite);
     enum journal_result result = JOURNAL_OK;
     struct change change;
     for (size_t offset = 0; result == JOURNAL_OK && batch_next(changes, &offset, &change);) {
