@@ -284,7 +284,10 @@ static void on_restart_deadline(struct timer *timer)
     if (!lobby_is_restart(job)) {
         return;
     }
-    if (hold_left_ms(job) > 0) {
+    /* Silent nodes have a deadline of their own, after which those who wait may take over. */
+    bool awaits_only_those =
+        job->absence.awaited > 0 && job->lobby.claim_count >= job->generation->terms.min_nodes;
+    if (hold_left_ms(job) > 0 || awaits_only_those) {
         start_restart_deadline(job);
         return;
     }
