@@ -154,7 +154,7 @@ while True:
     os.kill(launcher, signal.SIGSTOP)
     try:
         wait_until(lambda: ") T " in Path(f"/proc/{worker}/stat").read_text(), "a pause")
-        spare.wait_for_output(r"worker \d+")
+        os.kill(int(spare.wait_for_output(r"worker (\d+)")[1]), signal.SIGKILL)
     finally:
         os.kill(launcher, signal.SIGCONT)
     wait_until(lambda: not Path(f"/proc/{worker}").exists(), "the worker's end")
