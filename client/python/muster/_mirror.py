@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import signal
+import socket
+import sys
 import threading
 from pathlib import Path
 
@@ -40,7 +43,9 @@ def _signal(pids: list[int], number: int) -> None:
 class Mirror:
     """Follows one placeholder, which ends by itself only after stop()."""
 
-    def __init__(self, placeholder: int, launcher: int) -> None:
+    def __init__(self, placeholder: socket.socket, launcher: int) -> None:
+        credentials = placeholder.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4)
+        self._pid = int.from_bytes(credentials, sys.byteorder)
         self._placeholder = placeholder
         self._launcher = launcher
         self._stopped = threading.Event()
@@ -50,21 +55,27 @@ class Mirror:
     def _workers(self) -> list[int]:
         return _descendants(os.getpid(), but=self._launcher)
 
+    def follow_death(self) -> bool:
+        """Kills the workers if the placeholder was killed, and returns whether it was."""
+        hangup = select.poll()
+        hangup.register(self._placeholder, select.POLLHUP)
+        if not hangup.poll(0):
+            return False
+        _signal(self._workers(), signal.SIGKILL)
+        return True
+
     def _follow(self) -> None:
         paused: list[int] = []
-        while not self._stopped.wait(_POLL_SECONDS):
-            state = _state(self._placeholder)
-            if state == "Z":
-                _signal(self._workers(), signal.SIGKILL)
-                return
-            if state == "T":
+        while not self._stopped.wait(_POLL_SECONDS) and not self.follow_death():
+            if _state(self._pid) == "T":
                 running = [pid for pid in self._workers() if _state(pid) not in "Tt"]
                 _signal(running, signal.SIGSTOP)
                 paused += running
-            else:
+            elif _state(self._pid) == "S":  # One that was killed runs for a moment, to exit.
                 _signal(paused, signal.SIGCONT)
                 paused = []
-        _signal(paused, signal.SIGCONT)
+        if not self.follow_death():
+            _signal(paused, signal.SIGCONT)
 
     def stop(self) -> None:
         self._stopped.set()

@@ -203,8 +203,7 @@ class Handler(RendezvousHandler):
             # torchrun's workers inherit these.
             os.environ.update({name: greeting[name] for name in _HOOK_VARIABLES})
         assert self._placeholder is not None
-        credentials = self._placeholder.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4)
-        self._mirror = Mirror(int.from_bytes(credentials, sys.byteorder), self._launcher.pid)
+        self._mirror = Mirror(self._placeholder, self._launcher.pid)
         store = _AgentStore(*gateway, self._placeholder)
         rank, size = int(greeting["GROUP_RANK"]), int(greeting["GROUP_WORLD_SIZE"])
         return RendezvousInfo(store, rank, size, RendezvousStoreInfo(*master))
@@ -218,7 +217,11 @@ class Handler(RendezvousHandler):
 
     def num_nodes_waiting(self) -> int:
         """Anything but 0 makes torchrun stop its workers and come back, spending no restart."""
-        return int(self._placeholder is not None and _is_readable(self._placeholder, 0))
+        if self._placeholder is None or not _is_readable(self._placeholder, 0):
+            return 0
+        if self._mirror is not None:
+            self._mirror.follow_death()  # Before torchrun's SIGTERM, on which they might save.
+        return 1
 
     def is_closed(self) -> bool:
         return self._launcher.poll() is not None
