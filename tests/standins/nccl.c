@@ -24,6 +24,8 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #pragma GCC visibility push(default)
 
+int cudaGetDevice(int *current);
+
 enum {
     MOST_RANKS = 16,
     MOST_COMMS = 1024,
@@ -52,7 +54,6 @@ struct receipt {
 static struct comm comms[MOST_COMMS];
 static atomic_int comm_count;
 
-static _Thread_local int device = -1;
 static _Thread_local bool grouped;
 static _Thread_local struct receipt deferred[4];
 static _Thread_local size_t deferred_count;
@@ -117,6 +118,8 @@ static bool all_arrived(struct comm *comm)
 static int found(struct comm **out, const char *name, int size, int rank, bool blocking,
                  const char *call)
 {
+    int device = -1;
+    cudaGetDevice(&device);
     assert(device >= 0 && size <= MOST_RANKS && comm_count < MOST_COMMS);
     if (has_fault("fail")) {
         return SYSTEM_ERROR;
@@ -360,68 +363,3 @@ ONECCL(GroupEnd);
 ONECCL(GetErrorString);
 
 #endif
-
-int cudaGetDeviceCount(int *count)
-{
-    const char *gpus = getenv("STANDIN_GPUS");
-    *count = gpus != NULL ? (int)strtol(gpus, NULL, 10) : 64;
-    return 0;
-}
-
-int cudaSetDevice(int chosen)
-{
-    int count = 0;
-    cudaGetDeviceCount(&count);
-    device = chosen;
-    return chosen >= count;
-}
-
-int onecclSetDevice(uint32_t chosen)
-{
-    return cudaSetDevice((int)chosen);
-}
-
-int cudaDeviceGetPCIBusId(char *id, int size, int chosen)
-{
-    snprintf(id, (size_t)size, "0000:%02x:00.0", chosen);
-    return 0;
-}
-
-int cudaMalloc(void **memory, size_t size)
-{
-    *memory = malloc(size);
-    return *memory == NULL;
-}
-
-int cudaFree(void *memory)
-{
-    free(memory);
-    return 0;
-}
-
-int cudaMemcpyAsync(void *to, const void *from, size_t size, int direction, void *stream)
-{
-    memcpy(to, from, size);
-    return 0;
-}
-
-int cudaStreamCreateWithFlags(void **stream, unsigned flags)
-{
-    *stream = comms;
-    return 0;
-}
-
-int cudaStreamQuery(void *stream)
-{
-    return 0;
-}
-
-int cudaStreamDestroy(void *stream)
-{
-    return 0;
-}
-
-const char *cudaGetErrorString(int result)
-{
-    return "the stand-in's error";
-}

@@ -4,7 +4,7 @@ target_link_libraries(mesh_ranks PRIVATE muster::muster_static muster_proto)
 set_target_properties(mesh_ranks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 foreach(standin standin_nccl standin_old_nccl)
-  add_library(${standin} MODULE ../../standins/nccl.c)
+  add_library(${standin} MODULE ../../standins/cuda.c ../../standins/nccl.c)
   target_include_directories(${standin} PRIVATE ${PROJECT_SOURCE_DIR}/client ${PROJECT_SOURCE_DIR}/client/include)
   # TSan cannot see the lock under which libc frees a detached thread's dynamic TLS.
   target_compile_options(${standin} PRIVATE -ftls-model=initial-exec)
