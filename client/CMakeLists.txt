@@ -17,8 +17,8 @@ target_link_libraries(muster_link PUBLIC muster_common muster_proto Threads::Thr
 
 set(layout_sources layout/family.c layout/layout.c layout/mesh_plan.c layout/syntax.c)
 
-add_library(muster_sdk OBJECT
-  ${layout_sources}
+# Apart from the SDK, so that storectl's link proves that they call nothing of it.
+add_library(muster_backends STATIC
   backends/backend.c
   backends/ccl.c
   backends/cuda.c
@@ -29,27 +29,37 @@ add_library(muster_sdk OBJECT
   backends/ucc.c
   backends/watchdog.c
   backends/xccl.c
+)
+target_link_libraries(muster_backends PUBLIC muster_common Threads::Threads)
+
+add_library(muster_sdk OBJECT
+  ${layout_sources}
   sdk/alarm.c
   sdk/bootstrap.c
   sdk/bytes.c
   sdk/client.c
   sdk/collective.c
   sdk/comm.c
+  sdk/comm_close.c
   sdk/comm_derive.c
   sdk/comm_operations.c
   sdk/coordination.c
+  sdk/device_claims.c
   sdk/group.c
+  sdk/group_watchdog.c
   sdk/keys.c
   sdk/mesh.c
   sdk/settings.c
   sdk/split.c
   sdk/status.c
+  sdk/store_oob.c
+  sdk/unique_ids.c
   sdk/world.c
 )
-target_link_libraries(muster_sdk PUBLIC muster_link)
+target_link_libraries(muster_sdk PUBLIC muster_backends muster_link)
 
 # What libmuster contains besides muster_sdk, and what it needs from the system.
-set(sdk_parts muster_link muster_common muster_proto muster_messages muster_base)
+set(sdk_parts muster_backends muster_link muster_common muster_proto muster_messages muster_base)
 set(sdk_system PkgConfig::muster_sdk_needs Threads::Threads ${CMAKE_DL_LIBS})
 include(${PROJECT_SOURCE_DIR}/cmake/libmuster.cmake)
 

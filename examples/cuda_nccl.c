@@ -22,15 +22,26 @@ static void must(int result, const char *call)
 
 #define MUST(call) must((int)(call), #call)
 
-/* Without this, losing a rank would leave the others in cudaStreamSynchronize() for ever. */
+/* Ends an NCCL call that waits for a lost rank, as the first all-reduce can while it connects. */
 static void on_alarm(void *mesh, const muster_error *alarm)
 {
     fprintf(stderr, "%s\n", alarm->message);
     muster_mesh_abort(mesh);
 }
 
-static float sum_on_device(ncclComm_t nccl, float own)
+/* With NCCL 2.28.7 or newer, cudaStreamSynchronize() would do: the alarm stops the kernel. */
+static void synchronize(cudaStream_t stream, muster_comm *comm)
 {
+    while (cudaStreamQuery(stream) == cudaErrorNotReady) {
+        if (muster_health(muster_comm_group(comm), NULL) != MUSTER_OK) {
+            muster_comm_abort(comm);
+        }
+    }
+}
+
+static float sum_on_device(muster_comm *comm, float own)
+{
+    ncclComm_t nccl = muster_comm_nccl(comm);
     float numbers[COUNT];
     for (int i = 0; i < COUNT; i++) {
         numbers[i] = own;
@@ -41,7 +52,7 @@ static float sum_on_device(ncclComm_t nccl, float own)
     MUST(cudaStreamCreate(&stream));
     MUST(cudaMemcpy(buffer, numbers, sizeof numbers, cudaMemcpyHostToDevice));
     MUST(ncclAllReduce(buffer, buffer, COUNT, ncclFloat, ncclSum, nccl, stream));
-    MUST(cudaStreamSynchronize(stream));
+    synchronize(stream, comm);
     MUST(cudaMemcpy(numbers, buffer, sizeof numbers, cudaMemcpyDeviceToHost));
     MUST(cudaStreamDestroy(stream));
     MUST(cudaFree(buffer));
@@ -62,12 +73,12 @@ int main(void)
     check(muster_mesh_open(world, "dp=*", &config, &mesh, &error), &error); /* Selects the GPU. */
     check(muster_on_alarm(world, on_alarm, mesh, &error), &error);
 
-    ncclComm_t nccl = muster_comm_nccl(muster_mesh_comm(mesh, "dp"));
-    float sum = sum_on_device(nccl, (float)muster_rank(world) + 1);
+    float sum = sum_on_device(muster_mesh_comm(mesh, "dp"), (float)muster_rank(world) + 1);
     check(muster_health(world, &error), &error); /* An aborted all-reduce ends with no result. */
 
     int size = muster_size(world);
     muster_print_on_master(world, stdout, "1 to %d sum to %g\n", size, sum);
+    check(muster_on_alarm(world, NULL, NULL, &error), &error);
     muster_leave(world);
     return (int)sum == size * (size + 1) / 2 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

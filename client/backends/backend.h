@@ -1,10 +1,11 @@
 /*
- * What a collective library must do for a communicator. Backends know groups, not the wire, and
- * reach their libraries only through dlopen().
+ * What a collective library must do for a communicator. Backends call nothing of the SDK but what
+ * it hands them, and reach their libraries only through dlopen().
  */
 #pragma once
 
-#include "backends/watchdog.h"
+#include "backends/oob.h"
+#include "muster/muster.h"
 
 /* What the caller asked for. It owns no memory. */
 struct wish {
@@ -21,7 +22,8 @@ struct driver {
     /* Set by `prepare`. */
     int device;            /* -1 on the CPU. */
     char device_name[128]; /* Ranks of one node must differ in it, unless it is empty. */
-    bool takes_many_ids, can_split, can_shrink;
+    bool takes_many_ids, can_split, can_shrink, can_revoke;
+    bool nonblocking; /* Whether the handle will be, whatever was asked for. */
 
     /* Set by `open` and `derive`. */
     void *handle, *context;
@@ -30,11 +32,10 @@ struct driver {
     bool stranded;
 };
 
-struct founding {
-    muster_group *group; /* Not for backends that block. */
+struct init_args {
+    const struct oob *oob; /* Not for backends that block. */
     uint32_t rank, size;
-    const char *tag; /* The same for all members, and used for nothing else in the store. */
-    void *ids;       /* End to end. */
+    void *ids; /* End to end. */
     uint32_t id_count;
 };
 
@@ -80,17 +81,18 @@ struct backend {
     const char *name;
     size_t driver_size;
     size_t id_size; /* 0 if it needs none. */
-    /* Its calls can hang. They run on a thread that may be left behind, so they get no group. */
+    /* An id is a listening thread, which ends only when an init has used it. */
+    bool ids_listen;
+    /* Its calls can hang. They run on a thread that may be left behind, so they use no `oob`. */
     bool blocks; /* It then has a `close`. */
-    /* `open` waits for the other members in collectives named after the tag. */
-    bool meets;
+    bool opens_out_of_band;
     bool serves_gpus;
 
     /* Loads the library and chooses the device, on the caller's thread. It involves no peer. */
     muster_status (*prepare)(struct driver *driver, const struct wish *wish, muster_error *error);
     muster_status (*make_id)(struct driver *driver, void *id, muster_error *error);
 
-    muster_status (*open)(struct driver *driver, const struct founding *founding,
+    muster_status (*open)(struct driver *driver, const struct init_args *args,
                           struct watchdog *watchdog, muster_error *error);
     /* `child` is prepared, or NULL if the caller gets none. */
     muster_status (*derive)(struct driver *parent, struct driver *child,
@@ -98,13 +100,18 @@ struct backend {
                             muster_error *error);
     muster_status (*run)(struct driver *driver, const struct operation *operation,
                          struct watchdog *watchdog, muster_error *error);
+    /* If `can_revoke`: stops the work of any thread on an open handle, and frees nothing. */
+    void (*revoke)(struct driver *driver);
+
     /*
-     * Optional. Releases whatever there is by now. It may hang, and must not use the group.
-     * `*abort` may become true meanwhile.
+     * Optional, for a library whose orderly `close` cannot be given up. Waits for the program's
+     * pending work without touching the handle. `close` then follows once all members have drained.
      */
-    void (*close)(struct driver *driver, const atomic_bool *abort);
+    void (*drain)(struct driver *driver);
+    /* Optional. Releases whatever there is by now, when no other thread uses it. It may hang. */
+    void (*close)(struct driver *driver, bool abort);
     /* Optional. Runs on the caller's thread beside each orderly `close`, to meet the members. */
-    void (*take_leave)(struct driver *driver, muster_group *group);
+    void (*take_leave)(struct driver *driver, struct watchdog *watchdog);
 };
 
 extern const struct backend BACKEND_NCCL, BACKEND_XCCL, BACKEND_UCC, BACKEND_STORE;

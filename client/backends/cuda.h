@@ -13,6 +13,7 @@ enum {
 /* Start one with `= {0}`. */
 struct cuda {
     int (*device_count)(int *count);
+    int (*synchronize)(void);
     int (*set_device)(int device);
     int (*bus_id)(char *id, int size, int device);
     int (*allocate)(void **memory, size_t size);

@@ -7,25 +7,43 @@
 
 enum {
     WAKE_EVERY_MS = 20,
-    /* For a job that can notice being cancelled to do so, and abort, before the caller goes on. */
+    /* For a call that can notice being cancelled to do so, before it is revoked. */
+    NOTICE_MS = 100,
+    /* For a failed call to stop, before the caller goes on. */
     GRACE_MS = 250
+};
+
+/* Of a step that is taken at most once, on a thread of its own. */
+enum progress {
+    NOT_STARTED,
+    RUNNING,
+    FINISHED
 };
 
 struct engine {
     const struct backend *backend;
     struct driver *driver;
     atomic_int owners;
-    atomic_bool stopped, aborting;
+    atomic_bool stopped;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    bool claimed; /* A caller is inside engine_run(). */
-    bool working; /* The backend is inside a job. */
-    bool closing, closed;
+    bool claimed; /* `caller` is inside engine_run(). */
+    bool working; /* The backend is inside a call. */
+    pthread_t caller;
+    bool opened, aborted;
+    bool may_close; /* The program is not using the handle. */
+    enum progress draining, revoking, closing;
+    enum {
+        LENT_TO_NONE,
+        LENT_TO_BORROWER,
+        LENT_TO_SEVERAL
+    } lent;
+    pthread_t borrower;
 
-    /* The job in hand, copied because it may outlast its caller. */
-    struct job job;
-    struct founding founding;
+    /* The call in hand, copied because it may outlast its caller. */
+    struct engine_call call;
+    struct init_args init;
     struct derivation derivation;
     struct operation operation;
     muster_status status;
@@ -81,15 +99,14 @@ void engine_release(struct engine *engine)
 {
     /* A failed derivation's child goes last, since the parent's library may write to it. */
     while (engine != NULL && atomic_fetch_sub(&engine->owners, 1) == 1) {
-        if (!engine->closed && engine->backend->close != NULL) {
-            engine->aborting = true;
-            engine->backend->close(engine->driver, &engine->aborting);
+        if (engine->closing == NOT_STARTED && engine->backend->close != NULL) {
+            engine->backend->close(engine->driver, true);
         }
         if (!engine->driver->stranded) {
-            free(engine->job.memory);
+            free(engine->call.memory);
             free(engine->driver);
         }
-        struct engine *child = engine->job.child;
+        struct engine *child = engine->call.child;
         pthread_cond_destroy(&engine->changed);
         pthread_mutex_destroy(&engine->lock);
         free(engine);
@@ -112,6 +129,22 @@ bool engine_is_stopped(const struct engine *engine)
     return atomic_load(&engine->stopped);
 }
 
+const struct driver *engine_lend(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    bool stopped = engine_is_stopped(engine);
+    if (!stopped && engine->lent == LENT_TO_NONE) {
+        engine->lent = LENT_TO_BORROWER;
+        engine->borrower = pthread_self();
+    } else if (!stopped && !pthread_equal(engine->borrower, pthread_self())) {
+        engine->lent = LENT_TO_SEVERAL;
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return stopped ? NULL : engine->driver;
+}
+
+/* ---- Threads, and waiting for them ---- */
+
 /* The thread gets a share of the engine. */
 static bool spawn(struct engine *engine, void *(*run)(void *engine))
 {
@@ -125,89 +158,200 @@ static bool spawn(struct engine *engine, void *(*run)(void *engine))
     return started;
 }
 
-static void *close_main(void *argument)
+static bool has_no_call(const struct engine *engine)
 {
-    struct engine *engine = argument;
-    engine->backend->close(engine->driver, &engine->aborting);
+    return !engine->working;
+}
+
+static bool has_drained(const struct engine *engine)
+{
+    return engine->draining != RUNNING;
+}
+
+static bool is_idle(const struct engine *engine)
+{
+    return !engine->working && engine->revoking != RUNNING && engine->closing != RUNNING;
+}
+
+static bool await(struct engine *engine, bool (*condition)(const struct engine *engine),
+                  uint64_t deadline_ms)
+{
+    struct timespec until = clock_timespec(deadline_ms);
     pthread_mutex_lock(&engine->lock);
-    engine->closed = true;
-    pthread_cond_broadcast(&engine->changed);
+    while (!condition(engine) &&
+           pthread_cond_clockwait(&engine->changed, &engine->lock, CLOCK_MONOTONIC, &until) == 0) {
+    }
+    bool reached = condition(engine);
+    pthread_mutex_unlock(&engine->lock);
+    return reached;
+}
+
+static muster_status await_watched(struct engine *engine,
+                                   bool (*condition)(const struct engine *engine),
+                                   struct watchdog *watchdog, muster_error *error)
+{
+    muster_status status = MUSTER_OK;
+    while (status == MUSTER_OK && !await(engine, condition, clock_now_ms() + WAKE_EVERY_MS)) {
+        status = watchdog_check(watchdog, error);
+    }
+    return status;
+}
+
+bool engine_has_call(struct engine *engine)
+{
+    return !await(engine, has_no_call, 0);
+}
+
+bool engine_await_idle(struct engine *engine, uint64_t deadline_ms)
+{
+    return await(engine, is_idle, deadline_ms);
+}
+
+/* ---- Stopping ---- */
+
+static void advance_locked(struct engine *engine);
+
+/* The last act of a step's thread. */
+static void *finish_step(struct engine *engine, enum progress *step)
+{
+    pthread_mutex_lock(&engine->lock);
+    *step = FINISHED;
+    advance_locked(engine);
     pthread_mutex_unlock(&engine->lock);
     engine_release(engine);
     return NULL;
 }
 
-/* With the lock held. Without a thread, closing falls to the last owner. */
-static void stop_locked(struct engine *engine, bool abort)
+static void *drain_main(void *argument)
 {
-    engine->stopped = true;
-    if (abort || engine->working) {
-        engine->aborting = true;
-    }
-    if (engine->backend->close == NULL) {
-        engine->closed = true;
-    } else if (!engine->working && !engine->closing) {
-        engine->closing = spawn(engine, close_main);
-    }
+    struct engine *engine = argument;
+    engine->backend->drain(engine->driver);
+    return finish_step(engine, &engine->draining);
 }
 
-void engine_stop(struct engine *engine, bool abort)
+static void *revoke_main(void *argument)
 {
-    pthread_mutex_lock(&engine->lock);
-    stop_locked(engine, abort);
-    pthread_mutex_unlock(&engine->lock);
+    struct engine *engine = argument;
+    await(engine, has_no_call, clock_now_ms() + NOTICE_MS);
+    engine->backend->revoke(engine->driver);
+    return finish_step(engine, &engine->revoking);
 }
 
-/* Whether `*flag` has the value `wanted` by the deadline. */
-static bool await(struct engine *engine, const bool *flag, bool wanted, uint64_t deadline_ms)
+/* `aborted` no longer changes. */
+static void *close_main(void *argument)
 {
-    struct timespec until = clock_timespec(deadline_ms);
-    pthread_mutex_lock(&engine->lock);
-    while (*flag != wanted &&
-           pthread_cond_clockwait(&engine->changed, &engine->lock, CLOCK_MONOTONIC, &until) == 0) {
-    }
-    bool reached = *flag == wanted;
-    pthread_mutex_unlock(&engine->lock);
-    return reached;
+    struct engine *engine = argument;
+    engine->backend->close(engine->driver, engine->aborted);
+    return finish_step(engine, &engine->closing);
 }
 
-bool engine_await_close(struct engine *engine, uint64_t deadline_ms)
+static bool is_ready_to_close(const struct engine *engine)
 {
-    return await(engine, &engine->closed, true, deadline_ms);
+    return engine->may_close && is_idle(engine) && engine->closing == NOT_STARTED &&
+           engine->backend->close != NULL;
 }
 
-/* Returns whether the engine is to close. With `will_close`, that is left to the caller. */
-static bool finish_work(struct engine *engine, muster_status status, bool will_close)
+/* Takes the step that a change of state allows. Without a thread, closing falls to the last owner.
+ */
+static void advance_locked(struct engine *engine)
 {
-    pthread_mutex_lock(&engine->lock);
-    engine->status = status;
-    engine->working = false;
-    bool harmless = status == MUSTER_OK || status == MUSTER_INVALID || status == MUSTER_UNSUPPORTED;
-    bool ends = !harmless || engine_is_stopped(engine);
-    if (ends) {
-        engine->closing = will_close;
-        stop_locked(engine, true);
+    if (is_ready_to_close(engine)) {
+        engine->closing = spawn(engine, close_main) ? RUNNING : NOT_STARTED;
+    } else if (engine->aborted && engine->opened && engine->driver->can_revoke &&
+               engine->revoking == NOT_STARTED && engine->closing == NOT_STARTED) {
+        engine->revoking = spawn(engine, revoke_main) ? RUNNING : NOT_STARTED;
     }
     pthread_cond_broadcast(&engine->changed);
-    pthread_mutex_unlock(&engine->lock);
-    return ends;
 }
+
+/*
+ * A handle that the program has is only revoked. A library that cannot revoke stops its work only
+ * by freeing: that is safe on the one thread that has the handle, and a non-blocking one's
+ * contract.
+ */
+static bool abort_may_close(const struct engine *engine, pthread_t asker)
+{
+    bool is_borrower = engine->lent == LENT_TO_BORROWER && pthread_equal(engine->borrower, asker);
+    return engine->lent == LENT_TO_NONE ||
+           (!engine->driver->can_revoke && (is_borrower || engine->driver->nonblocking));
+}
+
+static void mark_aborted(struct engine *engine, pthread_t asker)
+{
+    if (engine->closing == NOT_STARTED) {
+        engine->stopped = engine->aborted = true;
+        engine->may_close |= abort_may_close(engine, asker);
+    }
+}
+
+void engine_abort(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    mark_aborted(engine, pthread_self());
+    advance_locked(engine);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+void engine_close(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    engine->stopped = engine->may_close = true;
+    if (engine->working) {
+        engine->aborted = true;
+    }
+    advance_locked(engine);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+muster_status engine_drain(struct engine *engine, struct watchdog *watchdog, muster_error *error)
+{
+    pthread_mutex_lock(&engine->lock);
+    bool started = spawn(engine, drain_main);
+    engine->draining = started ? RUNNING : NOT_STARTED;
+    pthread_mutex_unlock(&engine->lock);
+    return started ? await_watched(engine, has_drained, watchdog, error) : error_no_memory(error);
+}
+
+/* ---- Calls ---- */
 
 static muster_status work(struct engine *engine, struct watchdog *watchdog)
 {
     const struct backend *backend = engine->backend;
-    const struct job *job = &engine->job;
-    if (job->founding != NULL) {
-        return backend->open(engine->driver, &engine->founding, watchdog, &engine->error);
+    const struct engine_call *call = &engine->call;
+    if (call->init != NULL) {
+        return backend->open(engine->driver, &engine->init, watchdog, &engine->error);
     }
-    if (job->operation != NULL) {
+    if (call->operation != NULL) {
         return backend->run(engine->driver, &engine->operation, watchdog, &engine->error);
     }
-    return backend->derive(engine->driver, job->child != NULL ? job->child->driver : NULL,
+    return backend->derive(engine->driver, call->child != NULL ? call->child->driver : NULL,
                            &engine->derivation, watchdog, &engine->error);
 }
 
-/* NCCL keeps an unfinished call's state in the calling thread, so that thread must abort it. */
+/* Returns whether the calling thread, which offers to, is to close the engine. */
+static bool finish_work(struct engine *engine, muster_status status, bool offers_to_close)
+{
+    pthread_mutex_lock(&engine->lock);
+    engine->status = status;
+    engine->working = false;
+    if (status == MUSTER_OK) {
+        engine->opened = true;
+        if (engine->call.child != NULL) {
+            engine->call.child->opened = true; /* No other thread has it yet. */
+        }
+    } else if (status != MUSTER_INVALID && status != MUSTER_UNSUPPORTED && engine->claimed) {
+        mark_aborted(engine, engine->caller);
+    }
+    bool closes = offers_to_close && is_ready_to_close(engine);
+    if (closes) {
+        engine->closing = RUNNING;
+    }
+    advance_locked(engine);
+    pthread_mutex_unlock(&engine->lock);
+    return closes;
+}
+
+/* Older NCCLs keep an unfinished call's state in the calling thread, so that thread aborts it. */
 static void *work_main(void *argument)
 {
     struct engine *engine = argument;
@@ -219,7 +363,7 @@ static void *work_main(void *argument)
     return NULL;
 }
 
-static muster_status claim(struct engine *engine, const struct job *job, const char *task,
+static muster_status claim(struct engine *engine, const struct engine_call *call, const char *task,
                            muster_error *error)
 {
     pthread_mutex_lock(&engine->lock);
@@ -227,11 +371,12 @@ static muster_status claim(struct engine *engine, const struct job *job, const c
     bool taken = engine->claimed;
     if (!stopped && !taken) {
         engine->claimed = engine->working = true;
-        engine->job = *job;
-        engine->job.child = job->child != NULL ? engine_share(job->child) : NULL;
-        engine->founding = job->founding ? *job->founding : (struct founding){0};
-        engine->derivation = job->derivation ? *job->derivation : (struct derivation){0};
-        engine->operation = job->operation ? *job->operation : (struct operation){0};
+        engine->caller = pthread_self();
+        engine->call = *call;
+        engine->call.child = call->child != NULL ? engine_share(call->child) : NULL;
+        engine->init = call->init ? *call->init : (struct init_args){0};
+        engine->derivation = call->derivation ? *call->derivation : (struct derivation){0};
+        engine->operation = call->operation ? *call->operation : (struct operation){0};
     }
     pthread_mutex_unlock(&engine->lock);
     if (stopped) {
@@ -244,29 +389,29 @@ static muster_status claim(struct engine *engine, const struct job *job, const c
                               task);
 }
 
-/* A stopped engine keeps its last job, which the library may not be done with. */
+/* A stopped engine keeps its last call, which the library may not be done with. */
 static void unclaim(struct engine *engine, muster_status status)
 {
-    struct job job = {0};
+    struct engine_call call = {0};
     pthread_mutex_lock(&engine->lock);
     engine->claimed = false;
     if (status == MUSTER_OK || !engine_is_stopped(engine)) {
-        job = engine->job;
-        engine->job = (struct job){0};
+        call = engine->call;
+        engine->call = (struct engine_call){0};
     }
     pthread_mutex_unlock(&engine->lock);
-    engine_release(job.child);
+    engine_release(call.child);
     if (status != MUSTER_OK) {
-        free(job.memory);
+        free(call.memory);
     }
 }
 
-muster_status engine_run(struct engine *engine, const struct job *job, struct watchdog *watchdog,
-                         muster_error *error)
+muster_status engine_run(struct engine *engine, const struct engine_call *call,
+                         struct watchdog *watchdog, muster_error *error)
 {
-    muster_status status = claim(engine, job, watchdog->task, error);
+    muster_status status = claim(engine, call, watchdog->task, error);
     if (status != MUSTER_OK) {
-        free(job->memory);
+        free(call->memory);
         return status;
     }
     watchdog->cancelled = &engine->stopped;
@@ -277,17 +422,16 @@ muster_status engine_run(struct engine *engine, const struct job *job, struct wa
                   "cannot start a thread for %s; raise this process's limits", watchdog->task);
         finish_work(engine, MUSTER_NO_MEMORY, false);
     }
-    while (status == MUSTER_OK &&
-           !await(engine, &engine->working, false, clock_now_ms() + WAKE_EVERY_MS)) {
-        status = watchdog_check(watchdog, error);
-    }
+    status = await_watched(engine, has_no_call, watchdog, error);
     if (status != MUSTER_OK) {
-        engine_stop(engine, true);
+        engine_abort(engine);
     } else if (engine->status != MUSTER_OK) {
         status = error_copy(error, &engine->error);
+    } else if (engine_is_stopped(engine) && call->operation != NULL) {
+        status = watchdog_check(watchdog, error); /* A kernel that was stopped leaves no result. */
     }
     if (status != MUSTER_OK && engine_is_stopped(engine)) {
-        engine_await_close(engine, clock_now_ms() + GRACE_MS);
+        engine_await_idle(engine, clock_now_ms() + GRACE_MS);
     }
     unclaim(engine, status);
     return status;

@@ -1,6 +1,7 @@
 /*
- * Runs one communicator's backend so that the caller's deadline always holds. A call that can hang
- * gets a thread, which is left behind if need be and cleans up should the call ever return.
+ * Runs one communicator's backend so that the caller's deadline always holds, and so that a handle
+ * is never freed under a thread that uses it. A call that can hang gets a thread, which is left
+ * behind if need be and cleans up should the call ever return.
  */
 #pragma once
 
@@ -9,12 +10,12 @@
 struct engine;
 
 /* Exactly one of the three is set. */
-struct job {
-    const struct founding *founding;
+struct engine_call {
+    const struct init_args *init;
     const struct derivation *derivation;
     const struct operation *operation;
     struct engine *child; /* Of a derivation; may be NULL. */
-    /* The block that the arrays above are in. If the job fails, the engine frees it. */
+    /* The block that the arrays above are in. If the call fails, the engine frees it. */
     void *memory;
 };
 
@@ -28,16 +29,29 @@ void engine_release(struct engine *engine);
 const struct backend *engine_backend(const struct engine *engine);
 struct driver *engine_driver(const struct engine *engine);
 
-/* Any failure but MUSTER_INVALID and MUSTER_UNSUPPORTED stops the engine. */
-muster_status engine_run(struct engine *engine, const struct job *job, struct watchdog *watchdog,
-                         muster_error *error);
+/* The driver, for the program itself to use its handles on this thread. NULL once stopped. */
+const struct driver *engine_lend(struct engine *engine);
+
+/* Any failure but MUSTER_INVALID and MUSTER_UNSUPPORTED aborts the engine. */
+muster_status engine_run(struct engine *engine, const struct engine_call *call,
+                         struct watchdog *watchdog, muster_error *error);
+
+/* Runs the backend's `drain`. */
+muster_status engine_drain(struct engine *engine, struct watchdog *watchdog, muster_error *error);
 
 /*
- * Starts closing, once the job in hand has given up, or turns an orderly close into an abort.
- * Any thread may call, and it never waits.
+ * Stops the work in hand as far as the library safely can, and closes unless the program may still
+ * be using the handle. Any thread may call, and it never waits.
  */
-void engine_stop(struct engine *engine, bool abort);
+void engine_abort(struct engine *engine);
+
+/* Starts closing, as the program has done with the handle. It is orderly unless it was aborted. */
+void engine_close(struct engine *engine);
+
 bool engine_is_stopped(const struct engine *engine);
 
-/* Whether it has closed by the deadline. */
-bool engine_await_close(struct engine *engine, uint64_t deadline_ms);
+/* Whether the library is inside a call, perhaps one that its caller has given up. */
+bool engine_has_call(struct engine *engine);
+
+/* Whether, by the deadline, no call, revocation or closing is under way. */
+bool engine_await_idle(struct engine *engine, uint64_t deadline_ms);

@@ -10,16 +10,15 @@ struct nccl {
     struct driver driver;
     struct ccl_calls ccl;
     int (*make_id)(void *id);
-    int (*init)(void **comm, int size, struct nccl_id id, int rank);
+    int (*init)(void **comm, int size, struct nccl_id id, int rank, void *config);
     int (*async_error)(void *comm, int *result);
     int (*abort)(void *comm);
     int (*destroy)(void *comm);
     /* Older releases lack these. */
-    int (*init_config)(void **comm, int size, struct nccl_id id, int rank, void *config);
     int (*init_scalable)(void **comm, int size, int rank, int id_count, void *ids, void *config);
-    int (*finalize)(void *comm);
     int (*split)(void *comm, int color, int key, void **child, void *config);
     int (*shrink)(void *comm, int *excluded, int count, void **child, void *config, int flags);
+    int (*revoke)(void *comm, int flags);
 
     struct cuda cuda;
     void *no_child; /* Where a split that gives the caller nothing may write, even later. */
@@ -32,15 +31,14 @@ struct nccl {
 static const struct symbol SYMBOLS[] = {
     CCL_SYMBOLS(struct nccl, "nccl"),
     {"ncclGetUniqueId", offsetof(struct nccl, make_id), false},
-    {"ncclCommInitRank", offsetof(struct nccl, init), false},
+    {"ncclCommInitRankConfig", offsetof(struct nccl, init), false},
     {"ncclCommGetAsyncError", offsetof(struct nccl, async_error), false},
     {"ncclCommAbort", offsetof(struct nccl, abort), false},
     {"ncclCommDestroy", offsetof(struct nccl, destroy), false},
-    {"ncclCommInitRankConfig", offsetof(struct nccl, init_config), true},
     {"ncclCommInitRankScalable", offsetof(struct nccl, init_scalable), true},
-    {"ncclCommFinalize", offsetof(struct nccl, finalize), true},
     {"ncclCommSplit", offsetof(struct nccl, split), true},
     {"ncclCommShrink", offsetof(struct nccl, shrink), true},
+    {"ncclCommRevoke", offsetof(struct nccl, revoke), true},
 };
 
 static const struct library LIBRARY = {
@@ -72,14 +70,7 @@ static void default_config(struct nccl *nccl)
 
 static muster_status configure(struct nccl *nccl, const struct wish *wish, muster_error *error)
 {
-    bool given = wish->nccl_config[0] != 0;
-    if (nccl->init_config == NULL && (given || wish->nonblocking)) {
-        /* "auto" would take MUSTER_UNSUPPORTED as a reason to move the job to the CPU. */
-        return error_set(error, wish->backend != NULL ? MUSTER_UNSUPPORTED : MUSTER_INVALID,
-                         "%s needs NCCL 2.14 or later",
-                         given ? "passing a config" : "a non-blocking communicator");
-    }
-    if (given) {
+    if (wish->nccl_config[0] != 0) {
         memcpy(nccl->config.words, wish->nccl_config, sizeof nccl->config.words);
     } else {
         default_config(nccl);
@@ -89,6 +80,8 @@ static muster_status configure(struct nccl *nccl, const struct wish *wish, muste
                          "nccl_config is not one; start it from NCCL_CONFIG_INITIALIZER");
     }
     nccl->config.head.blocking = !wish->nonblocking;
+    const char *forced = parse_env("NCCL_COMM_BLOCKING");
+    nccl->driver.nonblocking = forced != NULL ? strcmp(forced, "0") == 0 : wish->nonblocking;
     return MUSTER_OK;
 }
 
@@ -105,6 +98,7 @@ static muster_status nccl_prepare(struct driver *driver, const struct wish *wish
     driver->takes_many_ids = nccl->init_scalable != NULL;
     driver->can_split = nccl->split != NULL;
     driver->can_shrink = nccl->shrink != NULL;
+    driver->can_revoke = nccl->revoke != NULL;
     return status != MUSTER_OK ? status : configure(nccl, wish, error);
 }
 
@@ -134,28 +128,27 @@ static muster_status settle(struct nccl *nccl, int result, const char *call,
     return ccl_result(&nccl->ccl, result, call, error);
 }
 
-static int start_init(struct nccl *nccl, const struct founding *founding)
+static int start_init(struct nccl *nccl, const struct init_args *args)
 {
     void **handle = &nccl->driver.handle;
-    const struct nccl_id *id = founding->ids;
-    int size = (int)founding->size;
-    int rank = (int)founding->rank;
-    if (founding->id_count > 1) {
-        return nccl->init_scalable(handle, size, rank, (int)founding->id_count, founding->ids,
+    const struct nccl_id *id = args->ids;
+    int size = (int)args->size;
+    int rank = (int)args->rank;
+    if (args->id_count > 1) {
+        return nccl->init_scalable(handle, size, rank, (int)args->id_count, args->ids,
                                    &nccl->config);
     }
-    return nccl->init_config != NULL ? nccl->init_config(handle, size, *id, rank, &nccl->config)
-                                     : nccl->init(handle, size, *id, rank);
+    return nccl->init(handle, size, *id, rank, &nccl->config);
 }
 
-static muster_status nccl_open(struct driver *driver, const struct founding *founding,
+static muster_status nccl_open(struct driver *driver, const struct init_args *args,
                                struct watchdog *watchdog, muster_error *error)
 {
     struct nccl *nccl = nccl_of(driver);
     muster_status status = cuda_select(&nccl->cuda, driver->device, error);
     return status != MUSTER_OK
                ? status
-               : settle(nccl, start_init(nccl, founding), "NCCL's init", watchdog, error);
+               : settle(nccl, start_init(nccl, args), "NCCL's init", watchdog, error);
 }
 
 static muster_status nccl_derive(struct driver *parent, struct driver *child,
@@ -178,7 +171,7 @@ static muster_status nccl_derive(struct driver *parent, struct driver *child,
                                                 : settle(nccl_of(child), 0, call, watchdog, error);
 }
 
-static muster_status drain(struct nccl *nccl, struct watchdog *watchdog, muster_error *error)
+static muster_status await_stream(struct nccl *nccl, struct watchdog *watchdog, muster_error *error)
 {
     for (;;) {
         bool idle = false;
@@ -204,31 +197,46 @@ static muster_status nccl_run(struct driver *driver, const struct operation *ope
         status = settle(nccl, result, "NCCL's operation", watchdog, error);
     }
     /* A copy to pageable memory blocks, so it must not be queued behind work that may hang. */
-    status = status != MUSTER_OK ? status : drain(nccl, watchdog, error);
+    status = status != MUSTER_OK ? status : await_stream(nccl, watchdog, error);
     status = status != MUSTER_OK ? status : cuda_download(cuda, operation, error);
-    return status != MUSTER_OK ? status : drain(nccl, watchdog, error);
+    return status != MUSTER_OK ? status : await_stream(nccl, watchdog, error);
 }
 
-static void nccl_close(struct driver *driver, const atomic_bool *abort)
+static void nccl_revoke(struct driver *driver)
 {
     struct nccl *nccl = nccl_of(driver);
-    if (driver->handle == NULL) {
-        return;
-    }
     cuda_select(&nccl->cuda, driver->device, NULL);
-    bool orderly = !*abort;
-    if (orderly && nccl->finalize != NULL) {
-        struct watchdog watchdog = {.task = "closing", .cancelled = abort};
-        orderly = settle(nccl, nccl->finalize(driver->handle), "", &watchdog, NULL) == MUSTER_OK;
+    int result = nccl->revoke(driver->handle, NCCL_ABI_REVOKE_DEFAULT);
+    settle(nccl, result, "ncclCommRevoke", &(struct watchdog){0}, NULL);
+}
+
+/*
+ * ncclCommDestroy() and ncclCommFinalize() wait for pending kernels and for the node's other ranks,
+ * and NCCL refuses to revoke them. So both waits are made beforehand, where they can be given up.
+ */
+static void nccl_drain(struct driver *driver)
+{
+    struct cuda *cuda = &nccl_of(driver)->cuda;
+    if (cuda_select(cuda, driver->device, NULL) == MUSTER_OK) {
+        cuda->synchronize();
     }
-    (orderly ? nccl->destroy : nccl->abort)(driver->handle);
-    cuda_close(&nccl->cuda);
+}
+
+static void nccl_close(struct driver *driver, bool abort)
+{
+    struct nccl *nccl = nccl_of(driver);
+    if (driver->handle != NULL) {
+        cuda_select(&nccl->cuda, driver->device, NULL);
+        (abort ? nccl->abort : nccl->destroy)(driver->handle);
+        cuda_close(&nccl->cuda);
+    }
 }
 
 const struct backend BACKEND_NCCL = {
     .name = "nccl",
     .driver_size = sizeof(struct nccl),
     .id_size = sizeof(struct nccl_id),
+    .ids_listen = true,
     .blocks = true,
     .serves_gpus = true,
     .prepare = nccl_prepare,
@@ -236,5 +244,7 @@ const struct backend BACKEND_NCCL = {
     .open = nccl_open,
     .derive = nccl_derive,
     .run = nccl_run,
+    .revoke = nccl_revoke,
+    .drain = nccl_drain,
     .close = nccl_close,
 };

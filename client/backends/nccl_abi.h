@@ -6,6 +6,7 @@
 enum {
     NCCL_ABI_IN_PROGRESS = 7,
     NCCL_ABI_SHRINK_ABORT = 1,
+    NCCL_ABI_REVOKE_DEFAULT = 0,
     NCCL_ABI_CONFIG_VERSION = 21400 /* The release whose config is the one below. */
 };
 

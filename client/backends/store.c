@@ -1,24 +1,23 @@
 /* The last resort: every byte goes through the store, and each rank does the sums itself. */
+#include <stdlib.h>
+
 #include "backends/backend.h"
 
 enum {
-    PIECE_SIZE = 64 * 1024,
-    POP_SLICE_MS = 200
+    PIECE_SIZE = 64 * 1024
 };
 
 struct store {
     struct driver driver;
-    muster_group *group;
-    struct phrase tag;
+    const struct oob *oob;
 };
 
-static muster_status store_open(struct driver *driver, const struct founding *founding,
+static muster_status store_open(struct driver *driver, const struct init_args *args,
                                 struct watchdog *watchdog, muster_error *error)
 {
     (void)watchdog, (void)error;
-    struct store *store = OWNER(driver, struct store, driver);
-    store->group = founding->group;
-    store->tag = phrase_of("%s", founding->tag);
+    OWNER(driver, struct store, driver)->oob = args->oob;
+    driver->size = (int)args->size;
     return MUSTER_OK;
 }
 
@@ -42,7 +41,8 @@ DEFINE_REDUCE(reduce_int64, int64_t, uint64_t)
 DEFINE_REDUCE(reduce_float32, float, float)
 DEFINE_REDUCE(reduce_float64, double, double)
 
-static void reduce(const struct operation *operation, uint8_t *into, muster_view from)
+static void reduce(const struct operation *operation, uint8_t *into, const uint8_t *from,
+                   size_t size)
 {
     static void (*const REDUCERS[])(uint8_t *, const uint8_t *, muster_reduction) = {
         [MUSTER_INT32] = reduce_int32,
@@ -50,103 +50,50 @@ static void reduce(const struct operation *operation, uint8_t *into, muster_view
         [MUSTER_FLOAT32] = reduce_float32,
         [MUSTER_FLOAT64] = reduce_float64,
     };
-    for (size_t at = 0; at < from.size; at += type_size(operation->type)) {
-        REDUCERS[operation->type](into + at, (const uint8_t *)from.data + at, operation->reduction);
+    for (size_t at = 0; at < size; at += type_size(operation->type)) {
+        REDUCERS[operation->type](into + at, from + at, operation->reduction);
     }
 }
 
-static muster_status check_size(const struct store *store, int peer, size_t sent, size_t expected,
-                                muster_error *error)
+static muster_status run_piece(const struct store *store, const struct operation *operation,
+                               size_t at, size_t size, struct watchdog *watchdog,
+                               muster_error *error)
 {
-    if (sent == expected) {
-        return MUSTER_OK;
+    const struct oob *oob = store->oob;
+    if (operation->kind == OPERATION_BROADCAST) {
+        return oob->broadcast(oob, operation->data + at, size, operation->root, watchdog, error);
     }
-    muster_group *world = muster_world(store->group);
-    int sender = 0;
-    muster_status status = muster_translate_rank(store->group, peer, world, &sender, error);
-    if (status != MUSTER_OK) {
-        return status;
+    size_t members = (size_t)store->driver.size;
+    uint8_t *all = calloc(members, size);
+    if (all == NULL) {
+        return error_no_memory(error);
     }
-    error_set(
-        error, MUSTER_MISMATCH,
-        "rank %d sent %zu bytes on group %s where rank %d expected %zu; make the same call on both",
-        sender, sent, QUOTED(muster_group_name(store->group)), muster_rank(world), expected);
-    error_blame(error, RANK_RANGE(sender, 1));
-    return MUSTER_MISMATCH;
-}
-
-/* Every collective is an allgather, one piece at a time. */
-static muster_status gather_piece(const struct store *store, const struct operation *operation,
-                                  size_t at, size_t size, struct watchdog *watchdog,
-                                  muster_error *error)
-{
-    muster_view own = muster_data(operation->data + at, operation->input_size > 0 ? size : 0);
-    muster_list all;
-    muster_status status = group_allgather(store->group, store->tag.chars, own,
-                                           group_left_ms(store->group, watchdog->deadline_ms),
-                                           watchdog->cancelled, &all, error);
-    if (status != MUSTER_OK && *watchdog->cancelled) {
-        return watchdog_check(watchdog, error);
-    }
-    for (size_t i = 0; i < all.count && status == MUSTER_OK; i++) {
-        bool silent = operation->kind == OPERATION_BROADCAST && (int)i != operation->root;
-        status = check_size(store, (int)i, all.items[i].size, silent ? 0 : size, error);
-        if (status != MUSTER_OK || silent || operation->output_size == 0) {
-            continue;
-        }
-        uint8_t *output = operation->data + operation->input_size + at;
+    uint8_t *output = operation->data + operation->input_size + at;
+    muster_status status = oob->allgather(oob, operation->data + at, all, size, watchdog, error);
+    for (size_t i = 0; i < members && status == MUSTER_OK; i++) {
         if (operation->kind == OPERATION_ALLREDUCE && i > 0) {
-            reduce(operation, output, all.items[i]);
+            reduce(operation, output, all + i * size, size);
         } else {
-            output += operation->kind == OPERATION_ALLGATHER ? i * operation->count : 0;
-            memcpy(output, all.items[i].data, size);
+            memcpy(output + i * operation->count, all + i * size, size);
         }
     }
-    muster_list_free(&all);
-    return status;
-}
-
-static muster_status move_piece(const struct store *store, const struct transfer *transfer,
-                                uint8_t *data, size_t size, struct watchdog *watchdog,
-                                muster_error *error)
-{
-    int rank = muster_rank(store->group);
-    struct phrase queue =
-        phrase_of("%s/%d>%d", store->tag.chars, transfer->send ? rank : transfer->peer,
-                  transfer->send ? transfer->peer : rank);
-    muster_keys *keys = muster_generation_keys(store->group);
-    if (transfer->send) {
-        return muster_queue_push(keys, muster_text(queue.chars), muster_data(data, size), error);
-    }
-    /* A queue knows nothing of members, so the wait pauses to ask after them. */
-    muster_bytes item;
-    muster_error cause;
-    while (muster_queue_pop(keys, muster_text(queue.chars),
-                            MIN(group_left_ms(store->group, watchdog->deadline_ms), POP_SLICE_MS),
-                            &item, &cause) != MUSTER_OK) {
-        bool waiting = cause.status == MUSTER_TIMEOUT || cause.status == MUSTER_UNAVAILABLE;
-        muster_status status =
-            waiting ? watchdog_check(watchdog, error) : error_copy(error, &cause);
-        if (status != MUSTER_OK) {
-            return status;
-        }
-    }
-    muster_status status = check_size(store, transfer->peer, item.size, size, error);
-    memcpy(data, item.data, MIN(item.size, size));
-    muster_bytes_free(&item);
+    free(all);
     return status;
 }
 
 static muster_status move_all(const struct store *store, const struct operation *operation,
                               bool sends, struct watchdog *watchdog, muster_error *error)
 {
+    const struct oob *oob = store->oob;
     muster_status status = MUSTER_OK;
     for (size_t i = 0; i < operation->transfer_count; i++) {
         const struct transfer *transfer = &operation->transfers[i];
         for (size_t at = 0; transfer->send == sends && at < transfer->size && status == MUSTER_OK;
              at += PIECE_SIZE) {
-            status = move_piece(store, transfer, operation->data + transfer->offset + at,
-                                MIN(transfer->size - at, PIECE_SIZE), watchdog, error);
+            uint8_t *data = operation->data + transfer->offset + at;
+            size_t size = MIN(transfer->size - at, PIECE_SIZE);
+            status = sends ? oob->send(oob, data, size, transfer->peer, error)
+                           : oob->receive(oob, data, size, transfer->peer, watchdog, error);
         }
     }
     return status;
@@ -163,7 +110,7 @@ static muster_status store_run(struct driver *driver, const struct operation *op
     }
     size_t size = operation->kind == OPERATION_ALLREDUCE ? operation->input_size : operation->count;
     for (size_t at = 0; at < size && status == MUSTER_OK; at += PIECE_SIZE) {
-        status = gather_piece(store, operation, at, MIN(size - at, PIECE_SIZE), watchdog, error);
+        status = run_piece(store, operation, at, MIN(size - at, PIECE_SIZE), watchdog, error);
     }
     return status;
 }

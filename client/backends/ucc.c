@@ -28,12 +28,11 @@ struct ucc {
     void *library;
     int rank;
     int32_t census[2];
+    const struct oob *oob;
     /* For the allgathers of `open`. */
-    const struct founding *founding;
-    uint64_t deadline_ms;
+    struct watchdog *opening;
     muster_error store_error;
     /* For the barrier of `close`. */
-    struct phrase farewell;
     atomic_bool disconnected, dismissed;
 };
 
@@ -93,19 +92,11 @@ static muster_status ucc_prepare(struct driver *driver, const struct wish *wish,
 static int oob_allgather(void *input, void *output, size_t size, void *info, void **request)
 {
     struct ucc *ucc = info;
-    muster_list all;
     *request = ucc;
-    ucc->disconnected = ucc->founding == NULL;
-    if (ucc->founding == NULL || ucc->store_error.status != MUSTER_OK) {
-        return 0;
+    ucc->disconnected = ucc->opening == NULL;
+    if (ucc->opening != NULL && ucc->store_error.status == MUSTER_OK) {
+        ucc->oob->allgather(ucc->oob, input, output, size, ucc->opening, &ucc->store_error);
     }
-    muster_allgather(ucc->founding->group, ucc->founding->tag, muster_data(input, size),
-                     group_left_ms(ucc->founding->group, ucc->deadline_ms), &all,
-                     &ucc->store_error);
-    for (size_t i = 0; i < all.count; i++) {
-        memcpy((char *)output + i * size, all.items[i].data, MIN(size, all.items[i].size));
-    }
-    muster_list_free(&all);
     return 0;
 }
 
@@ -266,30 +257,28 @@ static muster_status count_members(struct ucc *ucc, uint32_t size, struct watchd
                            "UCC cannot reach every member; check UCX_TLS and UCX_NET_DEVICES");
 }
 
-static muster_status ucc_open(struct driver *driver, const struct founding *founding,
+static muster_status ucc_open(struct driver *driver, const struct init_args *args,
                               struct watchdog *watchdog, muster_error *error)
 {
     struct ucc *ucc = ucc_of(driver);
-    struct ucc_abi_oob oob = {oob_allgather, oob_test,       oob_release,
-                              ucc,           founding->size, founding->rank};
-    ucc->farewell = phrase_of("%s/close", founding->tag);
-    ucc->founding = founding;
-    ucc->deadline_ms = watchdog->deadline_ms;
-    ucc->rank = (int)founding->rank;
+    struct ucc_abi_oob oob = {oob_allgather, oob_test, oob_release, ucc, args->size, args->rank};
+    ucc->oob = args->oob;
+    ucc->opening = watchdog;
+    ucc->rank = (int)args->rank;
     muster_status status = check(ucc, create_context(ucc, oob), "to make a context", error);
     status = status != MUSTER_OK ? status : create_team(ucc, oob, watchdog, error);
-    ucc->founding = NULL;
+    ucc->opening = NULL;
     if (ucc->store_error.status != MUSTER_OK) {
         return error_copy(error, &ucc->store_error);
     }
-    return status != MUSTER_OK ? status : count_members(ucc, founding->size, watchdog, error);
+    return status != MUSTER_OK ? status : count_members(ucc, args->size, watchdog, error);
 }
 
 /* After an abort, a thread of the program may still be polling the context. */
-static void ucc_close(struct driver *driver, const atomic_bool *abort)
+static void ucc_close(struct driver *driver, bool abort)
 {
     struct ucc *ucc = ucc_of(driver);
-    if (driver->stranded || (*abort && driver->handle != NULL)) {
+    if (driver->stranded || (abort && driver->handle != NULL)) {
         return;
     }
     while (driver->handle != NULL && ucc->team_destroy(driver->handle) == UCC_ABI_IN_PROGRESS) {
@@ -305,24 +294,19 @@ static void ucc_close(struct driver *driver, const atomic_bool *abort)
 }
 
 /* A rank must keep answering until the others have closed their connections to it. */
-static void ucc_take_leave(struct driver *driver, muster_group *group)
+static void ucc_take_leave(struct driver *driver, struct watchdog *watchdog)
 {
-    enum {
-        PATIENCE_MS = 5000
-    };
     struct ucc *ucc = ucc_of(driver);
-    struct watchdog watchdog = {
-        .group = group, .task = "closing", .deadline_ms = group_deadline(group, PATIENCE_MS)};
-    while (!ucc->disconnected && watchdog_pause(&watchdog, NULL) == MUSTER_OK) {
+    while (!ucc->disconnected && watchdog_pause(watchdog, NULL) == MUSTER_OK) {
     }
-    muster_barrier(group, ucc->farewell.chars, group_left_ms(group, watchdog.deadline_ms), NULL);
+    ucc->oob->closing_barrier(ucc->oob, watchdog, NULL);
     ucc->dismissed = true;
 }
 
 const struct backend BACKEND_UCC = {
     .name = "ucc",
     .driver_size = sizeof(struct ucc),
-    .meets = true,
+    .opens_out_of_band = true,
     .prepare = ucc_prepare,
     .open = ucc_open,
     .run = ucc_run,

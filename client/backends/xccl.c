@@ -96,7 +96,7 @@ static muster_status xccl_make_id(struct driver *driver, void *id, muster_error 
     return ccl_result(&xccl->ccl, xccl->make_id(id), "onecclGetUniqueId", error);
 }
 
-static muster_status xccl_open(struct driver *driver, const struct founding *founding,
+static muster_status xccl_open(struct driver *driver, const struct init_args *args,
                                struct watchdog *watchdog, muster_error *error)
 {
     (void)watchdog;
@@ -105,10 +105,10 @@ static muster_status xccl_open(struct driver *driver, const struct founding *fou
     if (status != MUSTER_OK) {
         return status;
     }
-    xccl->rank = (int)founding->rank;
-    const struct xccl_id *id = founding->ids;
+    xccl->rank = (int)args->rank;
+    const struct xccl_id *id = args->ids;
     void *handle = NULL;
-    int result = xccl->init(&handle, founding->size, *id, (int)founding->rank);
+    int result = xccl->init(&handle, args->size, *id, (int)args->rank);
     driver->handle = result == 0 ? handle : NULL;
     return ccl_result(&xccl->ccl, result, "onecclCommInitRank", error);
 }
@@ -176,9 +176,9 @@ static muster_status xccl_run(struct driver *driver, const struct operation *ope
 }
 
 /* oneCCL has no abort, and destroying what another thread is stuck in would crash. */
-static void xccl_close(struct driver *driver, const atomic_bool *abort)
+static void xccl_close(struct driver *driver, bool abort)
 {
-    if (driver->handle != NULL && !*abort) {
+    if (driver->handle != NULL && !abort) {
         xccl_of(driver)->destroy(driver->handle);
     }
 }

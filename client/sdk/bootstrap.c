@@ -1,44 +1,21 @@
 #include "sdk/bootstrap.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/random.h"
-
-enum {
-    /* Devices are compared among this many ranks of a node. */
-    MOST_NEIGHBOURS = 256,
-    SHOWN_DEBTORS = 3
-};
-
-/* What a rank with a GPU tells the others on its node. */
-struct device_claim {
-    int32_t rank;
-    char name[sizeof(((struct driver *)0)->device_name)];
-};
-
-struct opening {
-    struct mesh_part part;
-    uint32_t id_count;
-    size_t first_want;
-};
+#include "sdk/device_claims.h"
+#include "sdk/unique_ids.h"
 
 /* The state of one bootstrap_run(). */
-struct course {
-    struct bootstrap *job;
-    const struct backend *backend; /* NULL if no communicator is wanted. */
-    uint32_t ranks_per_id;         /* UINT32_MAX if the library takes one id. */
-    struct opening openings[MOST_PARTS];
+struct opening {
+    struct bootstrap *bootstrap;
+    struct mesh_part parts[MOST_PARTS]; /* For each communicator. */
+    size_t opened;
 
-    uint32_t offers[MOST_PARTS + 2];
-    muster_view values[MOST_PARTS + 2];
-    size_t offer_count;
-    uint32_t *wants;
-    size_t want_count, neighbour_count;
+    struct slots slots; /* The first want is the token. */
     uint64_t token;
-    struct device_claim claim;
-    char *own_ids;
-    muster_list received;
+    struct unique_ids ids;
+    struct device_claims claims;
 };
 
 uint64_t token_new(void)
@@ -57,352 +34,205 @@ uint64_t token_read(muster_view offered)
     return token;
 }
 
-static uint32_t count_ids(const struct course *course, uint32_t size)
-{
-    return course->backend->id_size == 0 ? 0 : (size - 1) / course->ranks_per_id + 1;
-}
-
-/* The rank that NCCL expects to have made id `index`. */
-static uint32_t id_maker(uint32_t index, uint32_t id_count, uint32_t size)
-{
-    return index * (size / id_count) + MIN(index, size % id_count);
-}
-
-static bool makes_id(const struct course *course, const struct mesh_part *part)
-{
-    uint32_t count = count_ids(course, part->size);
-    for (uint32_t i = 0; i < count; i++) {
-        if (id_maker(i, count, part->size) == part->rank) {
-            return true;
-        }
-    }
-    return false;
-}
-
 /* Settles the backend. A rank without a cell does so too, to agree on the terms. */
-static muster_status choose_backend(struct course *course, muster_error *error)
+static muster_status choose_backend(struct opening *opening, muster_error *error)
 {
-    struct wish *wish = &course->job->wish;
+    struct wish *wish = &opening->bootstrap->wish;
     struct engine *probe = NULL;
     muster_status status = engine_new(wish, &probe, error);
     if (status == MUSTER_OK) {
-        const struct driver *driver = engine_driver(probe);
-        course->backend = wish->backend = engine_backend(probe);
-        course->ranks_per_id = driver->takes_many_ids ? wish->ranks_per_id : UINT32_MAX;
-        course->claim.rank = muster_rank(muster_world(course->job->parent));
-        memcpy(course->claim.name, driver->device_name, sizeof course->claim.name);
+        wish->backend = engine_backend(probe);
+        opening->ids.ranks_per_id =
+            engine_driver(probe)->takes_many_ids ? wish->ranks_per_id : UINT32_MAX;
         engine_release(probe);
     }
     return status;
 }
 
-static muster_status prepare_comms(struct course *course, muster_error *error)
+static muster_status prepare_comms(struct opening *opening, muster_error *error)
 {
-    struct bootstrap *job = course->job;
-    int32_t cell = layout_cell(job->layout, muster_rank(job->parent));
+    struct bootstrap *bootstrap = opening->bootstrap;
+    const muster_layout *layout = bootstrap->layout;
+    int32_t cell = layout_cell(layout, muster_rank(bootstrap->parent));
     struct mesh_part parts[MOST_PARTS];
-    size_t count = cell < 0 ? 0 : mesh_plan(job->layout, job->wanted, (uint32_t)cell, parts);
+    size_t count = cell < 0 ? 0 : mesh_plan(layout, bootstrap->wanted, (uint32_t)cell, parts);
     for (size_t i = 0; i < count; i++) {
         size_t first = 0;
-        while (job->groups[first] != job->groups[i]) {
+        while (bootstrap->groups[first] != bootstrap->groups[i]) {
             first++;
         }
         if (first < i) {
             continue;
         }
-        muster_status status =
-            comm_new(job->groups[i], &job->wish, &job->comms[job->comm_count], error);
+        muster_status status = comm_new(bootstrap->groups[i], &bootstrap->wish,
+                                        &bootstrap->comms[bootstrap->comm_count], error);
         if (status != MUSTER_OK) {
             return status;
         }
-        course->openings[job->comm_count++] =
-            (struct opening){.part = parts[i], .id_count = count_ids(course, parts[i].size)};
+        opening->parts[bootstrap->comm_count++] = parts[i];
     }
     return MUSTER_OK;
 }
 
-static void offer(struct course *course, uint32_t slot, const void *data, size_t size)
+static muster_status plan_exchange(struct opening *opening, muster_error *error)
 {
-    course->offers[course->offer_count] = slot;
-    course->values[course->offer_count++] = muster_data(data, size);
-}
-
-static muster_status trade_ids(struct course *course, size_t index, muster_error *error)
-{
-    struct opening *opening = &course->openings[index];
-    const struct mesh_part *part = &opening->part;
-    opening->first_want = course->want_count;
-    for (uint32_t i = 0; i < opening->id_count; i++) {
-        uint32_t maker = id_maker(i, opening->id_count, part->size);
-        course->wants[course->want_count++] = part->slot + maker * part->slot_stride;
+    const struct bootstrap *bootstrap = opening->bootstrap;
+    struct slots *slots = &opening->slots;
+    size_t most_wants = 1 + MOST_CLAIMS;
+    for (size_t i = 0; i < bootstrap->comm_count; i++) {
+        most_wants += unique_ids_count(&opening->ids, opening->parts[i].size);
     }
-    if (!makes_id(course, part)) {
-        return MUSTER_OK;
-    }
-    char *id = course->own_ids + index * course->backend->id_size;
-    offer(course, part->slot + part->rank * part->slot_stride, id, course->backend->id_size);
-    return course->backend->make_id(engine_driver(course->job->comms[index]->engine), id, error);
-}
-
-static void trade_devices(struct course *course)
-{
-    const struct wish *wish = &course->job->wish;
-    uint64_t first =
-        SLOT_FIRST_DEVICE + (uint64_t)muster_node_rank(course->job->parent) * MOST_NEIGHBOURS;
-    if (course->claim.name[0] == '\0' || course->job->comm_count == 0 || wish->local_size < 2 ||
-        wish->local_size > MOST_NEIGHBOURS || first > UINT32_MAX - MOST_NEIGHBOURS) {
-        return;
-    }
-    offer(course, (uint32_t)first + (uint32_t)wish->local_rank, &course->claim,
-          sizeof course->claim);
-    course->neighbour_count = (size_t)wish->local_size;
-    for (uint32_t i = 0; i < course->neighbour_count; i++) {
-        course->wants[course->want_count++] = (uint32_t)first + i;
-    }
-}
-
-/* The wants are the ids, then the token, then the neighbours' devices. */
-static muster_status plan_trade(struct course *course, muster_error *error)
-{
-    const struct bootstrap *job = course->job;
-    size_t most_wants = 1 + MOST_NEIGHBOURS;
-    for (size_t i = 0; i < job->comm_count; i++) {
-        most_wants += course->openings[i].id_count;
-    }
-    course->wants = calloc(most_wants, sizeof *course->wants);
-    course->own_ids = calloc(job->comm_count * course->backend->id_size + 1, 1);
-    if (course->wants == NULL || course->own_ids == NULL) {
+    slots->wants = calloc(most_wants, sizeof *slots->wants);
+    if (slots->wants == NULL) {
         return error_no_memory(error);
     }
+    slots_want(slots, SLOT_TOKEN);
+    if (bootstrap->parent->rank == 0) {
+        opening->token = token_new();
+        slots_offer(slots, SLOT_TOKEN, &opening->token, sizeof opening->token);
+    }
+    device_claims_plan(&opening->claims, bootstrap, slots);
     muster_status status = MUSTER_OK;
-    for (size_t i = 0; i < job->comm_count && status == MUSTER_OK; i++) {
-        status = trade_ids(course, i, error);
+    for (size_t i = 0; i < bootstrap->comm_count && status == MUSTER_OK; i++) {
+        status = unique_ids_plan(&opening->ids, i, &opening->parts[i], slots, error);
     }
-    if (job->parent->rank == 0) {
-        course->token = token_new();
-        offer(course, SLOT_TOKEN, &course->token, sizeof course->token);
-    }
-    course->wants[course->want_count++] = SLOT_TOKEN;
-    trade_devices(course);
     return status;
 }
 
-static void add_terms(const struct course *course, struct text *terms)
+static void add_terms(const struct opening *opening, struct text *terms)
 {
-    const struct bootstrap *job = course->job;
-    if (job->is_mesh) {
-        layout_add_terms(job->layout, terms);
+    const struct bootstrap *bootstrap = opening->bootstrap;
+    const muster_layout *layout = bootstrap->layout;
+    if (bootstrap->is_mesh) {
+        layout_add_terms(layout, terms);
     }
-    if (course->backend == NULL) {
+    if (bootstrap->wanted == 0) {
         return;
     }
-    text_add(terms, "%s%s", job->is_mesh ? "; " : "", course->backend->name);
-    struct family family = {.layout = job->layout, .axes = job->wanted & (PLAN_WHOLE - 1)};
-    if (family.axes != (1U << job->layout->axis_count) - 1) {
+    text_add(terms, "%s%s", bootstrap->is_mesh ? "; " : "", bootstrap->wish.backend->name);
+    struct family family = {.layout = layout, .axes = bootstrap->wanted & (PLAN_WHOLE - 1)};
+    if (family.axes != (1U << layout->axis_count) - 1) {
         text_add(terms, " on %s", family.axes != 0 ? phrase_family(&family).chars : "no axis");
     }
-    text_add(terms, "%s", job->wanted & PLAN_WHOLE ? " and the whole" : "");
-    if (job->layout->size > course->ranks_per_id) {
-        text_add(terms, "; %u ranks per id", course->ranks_per_id);
+    text_add(terms, "%s", bootstrap->wanted & PLAN_WHOLE ? " and the whole" : "");
+    if (layout->size > opening->ids.ranks_per_id) {
+        text_add(terms, "; %u ranks per id", opening->ids.ranks_per_id);
     }
 }
 
-/* Adds the groups whose ids `rank` of the parent was to bring. */
-static void add_debts(const struct course *course, int rank, struct text *groups)
+static muster_status exchange(struct opening *opening, muster_error *error)
 {
-    const struct bootstrap *job = course->job;
-    int32_t cell = layout_cell(job->layout, rank);
-    struct mesh_part parts[MOST_PARTS];
-    size_t count = cell < 0 ? 0 : mesh_plan(job->layout, job->wanted, (uint32_t)cell, parts);
-    for (size_t i = 0; i < count; i++) {
-        struct family family = {.layout = job->layout, .axes = parts[i].axes};
-        if (parts[i].size > 1 && makes_id(course, &parts[i])) {
-            text_add(groups, "%s%s", groups->length > 0 ? " and " : "",
-                     job->is_mesh ? phrase_group(&family, (uint32_t)cell).chars
-                                  : QUOTED(job->parent->name));
-        }
-    }
-}
-
-static void name_debtors(const struct course *course, muster_error *error)
-{
-    const struct ranks *members = NULL;
-    if (course->backend == NULL || group_members(course->job->parent, &members, NULL) != 0) {
-        return;
-    }
-    struct text message = {0};
-    text_add(&message, "%s", error->message);
-    int shown = 0;
-    for (int i = 0, late = 0; shown < SHOWN_DEBTORS && (late = muster_error_rank(error, i)) >= 0;
-         i++) {
-        struct text groups = {0};
-        add_debts(course, ranks_index(members, (uint32_t)late), &groups);
-        if (groups.length > 0) {
-            text_add(&message, "; rank %d owes the %s id of group %s", late, course->backend->name,
-                     groups.chars);
-            shown++;
-        }
-    }
-    memcpy(error->message, message.chars, sizeof error->message);
-}
-
-static muster_status trade(struct course *course, muster_error *error)
-{
-    const struct bootstrap *job = course->job;
+    const struct bootstrap *bootstrap = opening->bootstrap;
+    struct slots *slots = &opening->slots;
     struct text terms = {0};
-    add_terms(course, &terms);
+    add_terms(opening, &terms);
     struct exchange exchange = {
-        .name = job->name,
+        .name = bootstrap->name,
         .terms = terms.chars,
-        .is_mesh = job->is_mesh,
-        .offers = course->offers,
-        .values = course->values,
-        .offer_count = course->offer_count,
-        .wants = course->wants,
-        .want_count = course->want_count,
+        .is_mesh = bootstrap->is_mesh,
+        .offers = slots->offers,
+        .values = slots->values,
+        .offer_count = slots->offer_count,
+        .wants = slots->wants,
+        .want_count = slots->want_count,
     };
-    muster_status status =
-        group_exchange(job->parent, &exchange, job->deadline_ms, &course->received, error);
-    if (status == MUSTER_TIMEOUT) {
-        name_debtors(course, error);
-    }
-    return status;
+    return group_exchange(bootstrap->parent, &exchange, bootstrap->deadline_ms, &slots->received,
+                          error);
 }
 
-static bool read_claim(const struct course *course, size_t neighbour, struct device_claim *claim)
-{
-    muster_view item =
-        course->received.items[course->want_count - course->neighbour_count + neighbour];
-    if (item.size == sizeof *claim) {
-        memcpy(claim, item.data, sizeof *claim);
-        claim->name[sizeof claim->name - 1] = '\0';
-    }
-    return item.size == sizeof *claim;
-}
-
-static muster_status compare_devices(const struct course *course, muster_error *error)
-{
-    struct device_claim one;
-    struct device_claim other;
-    for (size_t i = 0; i < course->neighbour_count; i++) {
-        struct ranks sharers = {0};
-        for (size_t j = i; j < course->neighbour_count && read_claim(course, i, &one); j++) {
-            if (read_claim(course, j, &other) && strcmp(one.name, other.name) == 0) {
-                ranks_add(&sharers, (uint32_t)other.rank);
-            }
-        }
-        bool shared = sharers.count > 1;
-        if (shared) {
-            error_set(error, MUSTER_CONFLICT,
-                      "%s on %s use the same GPU, %s; let each see only its own, or set "
-                      "the config's device",
-                      RANKS(&sharers), ESCAPED(muster_host(course->job->parent)),
-                      ESCAPED(one.name));
-            error_blame(error, &sharers);
-        }
-        ranks_free(&sharers);
-        if (shared) {
-            return MUSTER_CONFLICT;
-        }
-    }
-    return MUSTER_OK;
-}
-
-static struct phrase phrase_tag(const struct course *course, size_t index)
-{
-    return phrase_of("%s/%016" PRIx64 "/%u", course->backend->name, course->token,
-                     course->openings[index].part.slot);
-}
-
-static muster_status open_comm(const struct course *course, size_t index, struct watchdog watchdog,
+static muster_status open_next(struct opening *opening, struct group_watchdog watchdog,
                                muster_error *error)
 {
-    const struct opening *opening = &course->openings[index];
-    muster_comm *comm = course->job->comms[index];
-    size_t id_size = course->backend->id_size;
-    char *ids = malloc(opening->id_count * id_size + 1);
-    if (ids == NULL) {
-        return error_no_memory(error);
-    }
-    for (uint32_t i = 0; i < opening->id_count; i++) {
-        muster_view id = course->received.items[opening->first_want + i];
-        if (id.size != id_size) {
-            free(ids);
-            return error_set(error, MUSTER_PROTOCOL, "an id of group %s has %zu bytes, not %zu",
-                             QUOTED(comm->group->name), id.size, id_size);
-        }
-        memcpy(ids + i * id_size, id.data, id_size);
-    }
-    struct phrase tag = phrase_tag(course, index);
+    muster_comm *comm = opening->bootstrap->comms[opening->opened];
     struct phrase task =
-        phrase_of("opening %s for group %s", course->backend->name, QUOTED(comm->group->name));
-    watchdog.task = task.chars;
-    struct founding founding = {comm->group, comm->group->rank, comm->group->size, tag.chars,
-                                ids,         opening->id_count};
-    muster_status status = engine_run(
-        comm->engine, &(struct job){.founding = &founding, .memory = ids}, &watchdog, error);
+        phrase_of("opening %s for group %s", muster_comm_backend(comm), QUOTED(comm->group->name));
+    watchdog.base.task = task.chars;
+    struct init_args args = {
+        .oob = &comm->channel.oob, .rank = comm->group->rank, .size = comm->group->size};
+    muster_status status =
+        unique_ids_collect(&opening->ids, opening->opened, &opening->slots, &args, error);
     if (status == MUSTER_OK) {
-        free(ids);
+        struct engine_call call = {.init = &args, .memory = args.ids};
+        status = engine_run(comm->engine, &call, &watchdog.base, error);
+    }
+    if (status == MUSTER_OK) {
+        free(args.ids);
+        opening->opened++;
     }
     return status;
 }
 
 /* All ranks open their communicators in the order of the plan, so none waits in a circle. */
-static muster_status open_comms(struct course *course, muster_error *error)
+static muster_status open_comms(struct opening *opening, muster_error *error)
 {
-    const struct bootstrap *job = course->job;
-    course->token =
-        token_read(course->received.items[course->want_count - course->neighbour_count - 1]);
-    struct watchdog watchdog = {
-        .group = job->parent, .deadline_ms = job->deadline_ms, .token = course->token};
-    muster_status status = compare_devices(course, error);
-    size_t opened = 0;
-    while (status == MUSTER_OK && opened < job->comm_count) {
-        status = open_comm(course, opened, watchdog, error);
-        opened += status == MUSTER_OK;
+    const struct bootstrap *bootstrap = opening->bootstrap;
+    uint64_t token = token_read(opening->slots.received.items[0]);
+    for (size_t i = 0; i < bootstrap->comm_count; i++) {
+        comm_set_channel(bootstrap->comms[i], token, opening->parts[i].slot);
+    }
+    struct group_watchdog watchdog =
+        group_watchdog_new(bootstrap->parent, NULL, bootstrap->deadline_ms, token);
+    muster_status status = device_claims_compare(&opening->claims, &opening->slots,
+                                                 muster_host(bootstrap->parent), error);
+    while (status == MUSTER_OK && opening->opened < bootstrap->comm_count) {
+        status = open_next(opening, watchdog, error);
     }
     if (status != MUSTER_OK) {
-        watchdog_report(&watchdog, error);
+        group_watchdog_report(&watchdog, error);
     }
-    for (size_t i = opened; i < job->comm_count && course->backend->meets; i++) {
-        group_forfeit(job->comms[i]->group, phrase_tag(course, i).chars, error, NULL);
+    for (size_t i = opening->opened;
+         i < bootstrap->comm_count && bootstrap->wish.backend->opens_out_of_band; i++) {
+        store_oob_fail_allgather(&bootstrap->comms[i]->channel, error);
     }
     return status;
 }
 
-static muster_status run(struct course *course, muster_error *error)
+/* The store fails a collective for all its members or for none. */
+static bool failed_for_all(muster_status status)
 {
-    const struct bootstrap *job = course->job;
-    if (job->wanted == 0) {
-        return trade(course, error);
+    return status == MUSTER_TIMEOUT || status == MUSTER_MISMATCH || status == MUSTER_PEER_FAILED ||
+           status == MUSTER_PEER_LOST;
+}
+
+static muster_status run(struct opening *opening, muster_error *error)
+{
+    const struct bootstrap *bootstrap = opening->bootstrap;
+    if (bootstrap->wanted == 0) {
+        return exchange(opening, error);
     }
-    muster_status status = choose_backend(course, error);
-    status = status != MUSTER_OK ? status : prepare_comms(course, error);
-    status = status != MUSTER_OK ? status : plan_trade(course, error);
+    muster_status status = choose_backend(opening, error);
+    status = status != MUSTER_OK ? status : prepare_comms(opening, error);
+    status = status != MUSTER_OK ? status : plan_exchange(opening, error);
     if (status != MUSTER_OK) {
-        return group_forfeit(job->parent, job->name, error, error);
+        unique_ids_keep(&opening->ids);
+        return group_forfeit(bootstrap->parent, bootstrap->name, error, error);
     }
-    status = trade(course, error);
-    return status != MUSTER_OK ? status : open_comms(course, error);
+    status = exchange(opening, error);
+    if (status == MUSTER_TIMEOUT) {
+        unique_ids_name_missing(&opening->ids, error);
+    }
+    if (failed_for_all(status)) {
+        unique_ids_keep(&opening->ids);
+    }
+    return status != MUSTER_OK ? status : open_comms(opening, error);
 }
 
 muster_status bootstrap_run(struct bootstrap *bootstrap, muster_error *error)
 {
-    struct course course = {.job = bootstrap};
+    struct opening opening = {.bootstrap = bootstrap, .ids.bootstrap = bootstrap};
     muster_error cause;
-    muster_status status = run(&course, &cause);
-    muster_list_free(&course.received);
-    free(course.wants);
-    free(course.own_ids);
-    if (status == MUSTER_OK) {
-        return MUSTER_OK;
+    muster_status status = run(&opening, &cause);
+    muster_list_free(&opening.slots.received);
+    free(opening.slots.wants);
+    if (status != MUSTER_OK) {
+        /* The peers may never finish theirs, so nothing is closed in good order. */
+        for (size_t i = 0; i < bootstrap->comm_count; i++) {
+            engine_abort(bootstrap->comms[i]->engine);
+        }
+        while (bootstrap->comm_count > 0) {
+            muster_comm_free(bootstrap->comms[--bootstrap->comm_count]);
+        }
     }
-    /* The peers may never finish theirs, so nothing is closed in good order. */
-    for (size_t i = 0; i < bootstrap->comm_count; i++) {
-        engine_stop(bootstrap->comms[i]->engine, true);
-    }
-    while (bootstrap->comm_count > 0) {
-        muster_comm_free(bootstrap->comms[--bootstrap->comm_count]);
-    }
-    return error_copy(error, &cause);
+    unique_ids_free(&opening.ids, opening.opened);
+    return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &cause);
 }

@@ -2,12 +2,7 @@
 #pragma once
 
 #include "sdk/comm.h"
-
-enum {
-    /* Rank 0 offers a random number, which names this one occasion to all members. */
-    SLOT_TOKEN = PLAN_SLOTS,
-    SLOT_FIRST_DEVICE
-};
+#include "sdk/slots.h"
 
 struct bootstrap {
     muster_group *parent;

@@ -1,6 +1,7 @@
-/* The life of a communicator: its config, its place on a group, and its end. */
+/* A communicator's config, its opening, and its place on a group. */
 #include "sdk/comm.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -8,9 +9,7 @@
 #include "sdk/bootstrap.h"
 
 enum {
-    DEFAULT_RANKS_PER_ID = 128,
-    CLOSE_TIMEOUT_MS = 25 * 1000, /* An abort may follow. */
-    CLOSE_CHECK_MS = 100
+    DEFAULT_RANKS_PER_ID = 128
 };
 
 static muster_status copy_nccl_config(const void *config, struct wish *wish, muster_error *error)
@@ -91,6 +90,13 @@ muster_status comm_new(muster_group *group, const struct wish *wish, muster_comm
     return MUSTER_OK;
 }
 
+void comm_set_channel(muster_comm *comm, uint64_t token, uint32_t number)
+{
+    const char *backend = engine_backend(comm->engine)->name;
+    comm->channel =
+        store_oob_new(comm->group, phrase_of("%s/%016" PRIx64 "/%u", backend, token, number));
+}
+
 void comm_keep(muster_comm *comm)
 {
     struct timespec now;
@@ -130,7 +136,7 @@ void comm_abort_all(muster_group *home)
     group_lock(home);
     LIST_EACH (struct dependent, dependent, &home->dependents, link) {
         if (comm_of(dependent) != NULL) {
-            engine_stop(comm_of(dependent)->engine, true);
+            engine_abort(comm_of(dependent)->engine);
         }
     }
     group_unlock(home);
@@ -144,7 +150,7 @@ static struct engine *find_closing(muster_group *home)
     LIST_EACH (struct dependent, dependent, &home->dependents, link) {
         muster_comm *comm = comm_of(dependent);
         if (closing == NULL && comm != NULL && engine_is_stopped(comm->engine) &&
-            !engine_await_close(comm->engine, 0)) {
+            !engine_await_idle(comm->engine, 0)) {
             closing = engine_share(comm->engine);
         }
     }
@@ -156,7 +162,7 @@ void comm_await_all(muster_group *home, uint64_t deadline_ms)
 {
     struct engine *engine = NULL;
     for (bool in_time = true; in_time && (engine = find_closing(home)) != NULL;) {
-        in_time = engine_await_close(engine, deadline_ms);
+        in_time = engine_await_idle(engine, deadline_ms);
         engine_release(engine);
     }
 }
@@ -297,52 +303,6 @@ muster_status muster_comm_pair(muster_group *group, int peer, const muster_comm_
     return status;
 }
 
-void muster_comm_abort(muster_comm *comm)
-{
-    if (comm_usable(comm, NULL) == MUSTER_OK) {
-        engine_stop(comm->engine, true);
-        engine_await_close(comm->engine, clock_now_ms() + ABORT_TIMEOUT_MS);
-    }
-}
-
-/* Gives up when a member is lost, since the library may be waiting for it. */
-static bool close_in_order(muster_comm *comm)
-{
-    if (muster_health(comm->group, NULL) != MUSTER_OK) {
-        return false;
-    }
-    struct watchdog watchdog = {.group = comm->group,
-                                .task = "closing",
-                                .deadline_ms = group_deadline(comm->group, CLOSE_TIMEOUT_MS)};
-    engine_stop(comm->engine, false);
-    const struct backend *backend = engine_backend(comm->engine);
-    if (backend->take_leave != NULL) {
-        backend->take_leave(engine_driver(comm->engine), comm->group);
-    }
-    while (!engine_await_close(comm->engine, clock_now_ms() + CLOSE_CHECK_MS)) {
-        if (watchdog_check(&watchdog, NULL) != MUSTER_OK) {
-            return false;
-        }
-    }
-    return true;
-}
-
-void muster_comm_free(muster_comm *comm)
-{
-    if (comm_usable(comm, NULL) != MUSTER_OK) {
-        return;
-    }
-    group_disown(comm->home, &comm->dependent);
-    if (!engine_is_stopped(comm->engine) && !close_in_order(comm)) {
-        muster_comm_abort(comm);
-    }
-    engine_release(comm->engine);
-    if (comm->peer != NO_PEER) {
-        group_destroy(comm->group);
-    }
-    free(comm);
-}
-
 muster_group *muster_comm_group(const muster_comm *comm)
 {
     return comm->group;
@@ -358,29 +318,30 @@ int muster_comm_device(const muster_comm *comm)
     return engine_driver(comm->engine)->device;
 }
 
-static const struct driver *live_driver(const muster_comm *comm, const struct backend *backend)
+static const struct driver *borrow_driver(const muster_comm *comm, const struct backend *backend)
 {
     static const struct driver NONE = {0};
-    bool live = comm != NULL && comm->wish.backend == backend && !engine_is_stopped(comm->engine);
-    return live ? engine_driver(comm->engine) : &NONE;
+    bool suits = comm != NULL && comm->wish.backend == backend;
+    const struct driver *driver = suits ? engine_lend(comm->engine) : NULL;
+    return driver != NULL ? driver : &NONE;
 }
 
 struct ncclComm *muster_comm_nccl(const muster_comm *comm)
 {
-    return live_driver(comm, &BACKEND_NCCL)->handle;
+    return borrow_driver(comm, &BACKEND_NCCL)->handle;
 }
 
 struct onecclComm *muster_comm_xccl(const muster_comm *comm)
 {
-    return live_driver(comm, &BACKEND_XCCL)->handle;
+    return borrow_driver(comm, &BACKEND_XCCL)->handle;
 }
 
 struct ucc_team *muster_comm_ucc_team(const muster_comm *comm)
 {
-    return live_driver(comm, &BACKEND_UCC)->handle;
+    return borrow_driver(comm, &BACKEND_UCC)->handle;
 }
 
 struct ucc_context *muster_comm_ucc_context(const muster_comm *comm)
 {
-    return live_driver(comm, &BACKEND_UCC)->context;
+    return borrow_driver(comm, &BACKEND_UCC)->context;
 }

@@ -3,7 +3,8 @@
 
 #include "backends/engine.h"
 #include "layout/mesh_plan.h"
-#include "sdk/group.h"
+#include "sdk/group_watchdog.h"
+#include "sdk/store_oob.h"
 
 enum {
     NO_PEER = -1,
@@ -17,7 +18,8 @@ struct muster_comm {
     muster_group *home;
     int peer;
     struct engine *engine;
-    struct wish wish; /* With the backend filled in, for those that inherit it. */
+    struct wish wish;         /* With the backend filled in, for those that inherit it. */
+    struct store_oob channel; /* Has no group until the members have agreed to open. */
     uint64_t opened_ns;
 };
 
@@ -28,6 +30,10 @@ muster_status comm_read_config(const muster_group *group, const muster_comm_conf
 /* Prepares a communicator, which muster_comm_free() accepts at any stage. */
 muster_status comm_new(muster_group *group, const struct wish *wish, muster_comm **comm,
                        muster_error *error);
+
+/* `token` names the occasion on which it is opened, and `number` tells it from others opened then.
+ */
+void comm_set_channel(muster_comm *comm, uint64_t token, uint32_t number);
 
 /* Hands an opened communicator to its home. */
 void comm_keep(muster_comm *comm);

@@ -43,10 +43,8 @@ static muster_status ask_library(struct request *request, uint64_t token, muster
 {
     struct phrase task =
         phrase_of("in the %s of group %s", request->name, QUOTED(request->parent->group->name));
-    struct watchdog watchdog = {.group = request->voters,
-                                .task = task.chars,
-                                .deadline_ms = request->deadline_ms,
-                                .token = token};
+    struct group_watchdog watchdog =
+        group_watchdog_new(request->voters, task.chars, request->deadline_ms, token);
     muster_error cause;
     muster_status status = MUSTER_OK;
     muster_comm *made = NULL;
@@ -54,13 +52,16 @@ static muster_status ask_library(struct request *request, uint64_t token, muster
         status = comm_new(request->child, &request->parent->wish, &made, &cause);
     }
     if (status == MUSTER_OK) {
-        struct job job = {.derivation = &request->derivation,
-                          .child = made != NULL ? made->engine : NULL,
-                          .memory = request->derivation.excluded};
-        status = engine_run(request->parent->engine, &job, &watchdog, &cause);
-        request->derivation.excluded = status == MUSTER_OK ? job.memory : NULL;
+        struct engine_call call = {.derivation = &request->derivation,
+                                   .child = made != NULL ? made->engine : NULL,
+                                   .memory = request->derivation.excluded};
+        status = engine_run(request->parent->engine, &call, &watchdog.base, &cause);
+        request->derivation.excluded = status == MUSTER_OK ? call.memory : NULL;
     }
     if (status == MUSTER_OK) {
+        if (made != NULL) {
+            comm_set_channel(made, token, 0);
+        }
         *comm = made;
         return MUSTER_OK;
     }
@@ -68,7 +69,7 @@ static muster_status ask_library(struct request *request, uint64_t token, muster
         engine_release(made->engine); /* The parent's engine aborts it, after itself. */
         free(made);
     }
-    watchdog_report(&watchdog, &cause);
+    group_watchdog_report(&watchdog, &cause);
     return error_copy(error, &cause);
 }
 

@@ -40,11 +40,10 @@ static muster_status run(muster_comm *comm, const struct operation *operation, v
                                         [OPERATION_TRANSFERS] = "a send or receive"};
     struct phrase task =
         phrase_of("running %s on group %s", NAMES[operation->kind], QUOTED(comm->group->name));
-    struct watchdog watchdog = {.group = comm->group,
-                                .task = task.chars,
-                                .deadline_ms = group_deadline(comm->group, timeout_ms)};
-    muster_status status = engine_run(
-        comm->engine, &(struct job){.operation = operation, .memory = memory}, &watchdog, error);
+    struct group_watchdog watchdog =
+        group_watchdog_new(comm->group, task.chars, group_deadline(comm->group, timeout_ms), 0);
+    struct engine_call call = {.operation = operation, .memory = memory};
+    muster_status status = engine_run(comm->engine, &call, &watchdog.base, error);
     /* A library that trips over a dead peer does not say who it was. */
     muster_status health =
         status == MUSTER_BACKEND_FAILED ? muster_health(comm->group, error) : MUSTER_OK;

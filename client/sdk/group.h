@@ -1,7 +1,8 @@
 /* What the rest of the library may know of a group. Nothing here mentions the wire. */
 #pragma once
 
-#include "backends/group.h"
+#include <stdatomic.h>
+
 #include "base/list.h"
 #include "base/ranks.h"
 #include "sdk/forfeit.h"
@@ -43,6 +44,16 @@ void group_unlock(const muster_group *group);
 void group_adopt(muster_group *group, struct dependent *dependent);
 void group_disown(muster_group *group, struct dependent *dependent);
 
+/*
+ * Turns a caller's timeout, which may be MUSTER_DEFAULT_TIMEOUT, into a time on the job's clock,
+ * and back. That clock stands still while an operator holds the job.
+ */
+uint64_t group_deadline(const muster_group *group, int64_t timeout_ms);
+uint32_t group_left_ms(const muster_group *group, uint64_t deadline_ms);
+
+/* Asks muster_config.interrupted. For loops that poll a collective library. */
+bool group_is_interrupted(const muster_group *group);
+
 /* Whether this is a forked child, where handles must be left alone. */
 bool group_is_inherited(const muster_group *group);
 
@@ -64,6 +75,11 @@ muster_status group_members(muster_group *group, const struct ranks **members, m
 
 /* Frees the groups from muster_group_create(), newest first. */
 void group_free_named(muster_group *any);
+
+/* muster_allgather(), interrupted once another thread sets `*cancel`, which may be NULL. */
+muster_status group_allgather(muster_group *group, const char *name, muster_view data,
+                              int64_t timeout_ms, const atomic_bool *cancel, muster_list *received,
+                              muster_error *error);
 
 /*
  * The general collective: members offer values under numbered slots and get the slots that they

@@ -21,5 +21,4 @@ add_executable(storectl
   commands/tables.c
   commands/token.c
 )
-# `doctor` tries the SDK's own backends.
-target_link_libraries(storectl PRIVATE muster_sdk muster_json ${CMAKE_DL_LIBS})
+target_link_libraries(storectl PRIVATE muster_backends muster_json muster_layout muster_link)

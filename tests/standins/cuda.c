@@ -1,5 +1,5 @@
 /*
- * A stand-in for the CUDA runtime. Device memory is host memory, and streams are always idle.
+ * A stand-in for the CUDA runtime. Device memory is host memory.
  *
  *   STANDIN_GPUS  how many there are (64)
  */
@@ -61,22 +61,6 @@ int cudaFree(void *memory)
 int cudaMemcpyAsync(void *to, const void *from, size_t size, int direction, void *stream)
 {
     memcpy(to, from, size);
-    return 0;
-}
-
-int cudaStreamCreateWithFlags(void **stream, unsigned flags)
-{
-    *stream = &device;
-    return 0;
-}
-
-int cudaStreamQuery(void *stream)
-{
-    return 0;
-}
-
-int cudaStreamDestroy(void *stream)
-{
     return 0;
 }
 

@@ -1,15 +1,19 @@
 /*
- * A stand-in for NCCL and the CUDA runtime, and for oneCCL on a GPU. It shows what Muster asks of
- * them and how it copes with faults, and nothing about the real libraries. Device memory is host
- * memory, streams are always idle, and messages are files.
+ * A stand-in for NCCL, and for oneCCL on a GPU. It shows what Muster asks of them and how it copes
+ * with faults, and nothing about the real libraries. Messages are files.
+ *
+ * It blocks where NCCL's source does: in init, split and shrink, in the first collective of each
+ * kind, and in finalize and destroy. It refuses to revoke those two. It ends the process if a
+ * handle is freed under another thread, or used afterwards.
  *
  *   STANDIN_FOLDER  where messages go, and a `log` of calls
- *   STANDIN_GPUS    how many there are (64)
- *   STANDIN_FAULT   "fail" or "hang" in init, "miscount" in sums, "tainted" to refuse a shrink, or
- *                   "linger" never to finish a non-blocking finalize
+ *   STANDIN_FAULT   "fail" or "hang" in init, split and shrink; "miscount" in sums; "tainted" to
+ *                   refuse a shrink; or "graph" for a CUDA graph that lives until a file of that
+ *                   name is in the folder
  *
- * With STANDIN_OLD defined it has only what NCCL 2.10 has.
+ * With STANDIN_OLD defined it has only what NCCL 2.14 has.
  */
+#undef NDEBUG
 #include <assert.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -19,17 +23,19 @@
 #include "backends/ccl.h"
 #include "backends/nccl_abi.h"
 #include "base/random.h"
+#include "streams.h"
 
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #pragma GCC visibility push(default)
 
-int cudaGetDevice(int *current);
-
 enum {
     MOST_RANKS = 16,
     MOST_COMMS = 1024,
+    MOST_GROUPED = 8,
     SYSTEM_ERROR = 2,
+    INTERNAL_ERROR = 3,
+    INVALID_ARGUMENT = 4,
     INVALID_USAGE = 5,
     REMOTE_ERROR = 6
 };
@@ -37,32 +43,65 @@ enum {
 struct comm {
     char name[128];
     int rank, size;
-    pid_t founder; /* The thread in which NCCL would keep the state of an unfinished init. */
-    bool blocking, ready, lingering;
-    atomic_bool aborted;
+    pid_t founder; /* The thread in which old NCCLs keep the state of an unfinished init. */
+    bool blocking;
+    struct comm *parent; /* While it is being made. */
+    atomic_bool ready, stopped, finalizing, freed;
+    atomic_int callers, kernels, error;
+    atomic_uint connected; /* A bit for each kind of collective. */
     int sent[MOST_RANKS], received[MOST_RANKS], splits;
 };
 
-struct receipt {
-    void *data;
-    size_t size;
-    int peer;
+struct kernel {
+    enum kernel_kind {
+        ALLREDUCE,
+        BROADCAST,
+        ALLGATHER,
+        SEND,
+        RECEIVE
+    } kind;
     struct comm *comm;
+    struct stream *stream;
+    const void *input;
+    void *output;
+    size_t count;
+    int type, reduction, peer;
 };
 
-/* Never reused, since an abort comes while another thread is inside a call. */
+/* Never reused, so that a late call finds its handle poisoned. */
 static struct comm comms[MOST_COMMS];
 static atomic_int comm_count;
 
-static _Thread_local bool grouped;
-static _Thread_local struct receipt deferred[4];
-static _Thread_local size_t deferred_count;
+/* What waits for ncclGroupEnd(). */
+static _Thread_local struct {
+    bool is_open;
+    struct kernel receives[MOST_GROUPED];
+    struct comm *inits[MOST_GROUPED];
+    size_t receive_count, init_count;
+} group;
 
 static bool has_fault(const char *fault)
 {
     const char *set = getenv("STANDIN_FAULT");
     return set != NULL && strcmp(set, fault) == 0;
 }
+
+static struct comm *enter(struct comm *comm)
+{
+    comm->callers++;
+    assert(!comm->freed);
+    return comm;
+}
+
+static void leave(struct comm *const *comm)
+{
+    (*comm)->callers--;
+}
+
+/* The rest of the block is a call on the handle. */
+#define USING(comm) __attribute__((cleanup(leave), unused)) struct comm *const in_use = enter(comm)
+
+/* ---- Files ---- */
 
 #define PATH(format, ...) PHRASE("%s/" format, getenv("STANDIN_FOLDER"), __VA_ARGS__)
 
@@ -80,63 +119,105 @@ static void note(const struct comm *comm, const char *call)
     write_file(PATH("%s", "log"), "a", line.chars, strlen(line.chars));
 }
 
-static int put(struct comm *comm, const void *data, size_t size, int peer)
+static void put(struct comm *comm, const void *data, size_t size, int peer)
 {
     struct phrase draft = phrase_of("%s", PATH("%s.%d", comm->name, comm->rank));
     write_file(draft.chars, "w", data, size);
-    return rename(draft.chars,
-                  PATH("%s.%d.%d.%d", comm->name, comm->rank, peer, comm->sent[peer]++));
+    rename(draft.chars, PATH("%s.%d.%d.%d", comm->name, comm->rank, peer, comm->sent[peer]++));
 }
 
-static int take(struct comm *comm, void *data, size_t size, int peer)
+/* Returns false if it was stopped first. */
+static bool take(struct comm *comm, void *data, size_t size, int peer)
 {
     struct phrase path =
         phrase_of("%s", PATH("%s.%d.%d.%d", comm->name, peer, comm->rank, comm->received[peer]++));
     FILE *file = NULL;
     while ((file = fopen(path.chars, "r")) == NULL) {
-        if (comm->aborted) {
-            return SYSTEM_ERROR;
+        if (comm->stopped) {
+            return false;
         }
         usleep(1000);
     }
-    size_t got = fread(data, 1, size, file);
+    if (fread(data, 1, size, file) != size) {
+        comm->error = INVALID_USAGE;
+    }
     fclose(file);
     unlink(path.chars);
-    return got == size ? 0 : INVALID_USAGE;
+    return true;
 }
 
-static bool all_arrived(struct comm *comm)
+static bool gather(struct comm *comm, const void *input, void *output, size_t size)
 {
-    for (int rank = 0; rank < comm->size && !comm->ready; rank++) {
-        if (access(PATH("%s.here%d", comm->name, rank), F_OK) != 0) {
+    bool whole = true;
+    for (int peer = 0; peer < comm->size; peer++) {
+        put(comm, input, size, peer);
+    }
+    for (int peer = 0; peer < comm->size && whole; peer++) {
+        whole = take(comm, (char *)output + (size_t)peer * size, size, peer);
+    }
+    return whole;
+}
+
+static void arrive(const struct comm *comm, const char *step)
+{
+    write_file(PATH("%s.%s.%dof%d", comm->name, step, comm->rank, comm->size), "w", "", 0);
+}
+
+static bool all_arrived(const struct comm *comm, const char *step)
+{
+    for (int rank = 0; rank < comm->size; rank++) {
+        if (access(PATH("%s.%s.%dof%d", comm->name, step, rank, comm->size), F_OK) != 0) {
             return false;
         }
     }
     return true;
 }
 
-static int found(struct comm **out, const char *name, int size, int rank, bool blocking,
-                 const char *call)
+static int await_all(const struct comm *comm, const char *step)
+{
+    while (!all_arrived(comm, step)) {
+        if (comm->stopped || (comm->parent != NULL && comm->parent->stopped)) {
+            return INTERNAL_ERROR;
+        }
+        usleep(1000);
+    }
+    return 0;
+}
+
+/* ---- Opening ---- */
+
+static int finish_init(struct comm *comm)
+{
+    int result = comm->blocking ? await_all(comm, "init") : NCCL_ABI_IN_PROGRESS;
+    comm->parent = NULL;
+    comm->ready = result == 0;
+    return result;
+}
+
+static int start_init(struct comm **out, const struct comm *model, const char *name,
+                      const char *call)
 {
     int device = -1;
     cudaGetDevice(&device);
-    assert(device >= 0 && size <= MOST_RANKS && comm_count < MOST_COMMS);
+    assert(device >= 0 && model->size <= MOST_RANKS && comm_count < MOST_COMMS);
     if (has_fault("fail")) {
         return SYSTEM_ERROR;
     }
-    struct comm *comm = &comms[comm_count++];
-    *comm = (struct comm){.rank = rank, .size = size, .blocking = blocking};
+    struct comm *comm = *out = &comms[comm_count++];
+    *comm = *model;
+    USING(comm);
     snprintf(comm->name, sizeof comm->name, "%s", name);
-    comm->founder = strcmp(call, "init") == 0 ? gettid() : 0;
+    comm->founder = comm->parent == NULL ? gettid() : 0;
     note(comm, call);
     if (!has_fault("hang")) {
-        write_file(PATH("%s.here%d", name, rank), "w", "", 0);
+        arrive(comm, "init");
     }
-    while (blocking && !all_arrived(comm)) {
-        usleep(1000);
+    if (!group.is_open) {
+        return finish_init(comm);
     }
-    *out = comm;
-    return blocking ? 0 : NCCL_ABI_IN_PROGRESS;
+    assert(group.init_count < MOST_GROUPED);
+    group.inits[group.init_count++] = comm;
+    return 0;
 }
 
 int ncclGetUniqueId(struct nccl_id *id)
@@ -145,66 +226,100 @@ int ncclGetUniqueId(struct nccl_id *id)
     random_fill(&number, sizeof number);
     *id = (struct nccl_id){0};
     snprintf(id->bytes, sizeof id->bytes, "%llx", number);
+    write_file(PATH("%s", "log"), "a", "id\n", 3);
     return 0;
 }
 
 int ncclCommInitRank(struct comm **comm, int size, struct nccl_id id, int rank)
 {
-    return found(comm, id.bytes, size, rank, true, "init");
+    return start_init(comm, &(struct comm){.rank = rank, .size = size, .blocking = true}, id.bytes,
+                      "init");
+}
+
+int ncclCommInitRankConfig(struct comm **comm, int size, struct nccl_id id, int rank,
+                           const struct nccl_config *config)
+{
+    assert(config->magic == NCCL_ABI_CONFIG_MAGIC);
+    bool own = config->version == NCCL_ABI_CONFIG_VERSION;
+    return start_init(comm,
+                      &(struct comm){.rank = rank, .size = size, .blocking = config->blocking},
+                      id.bytes, own ? "init" : PHRASE("config%u", config->version));
 }
 
 int ncclCommGetAsyncError(struct comm *comm, int *result)
 {
-    comm->ready = all_arrived(comm);
-    *result = comm->ready && !comm->lingering ? 0 : NCCL_ABI_IN_PROGRESS;
+    USING(comm);
+    if (!comm->ready && all_arrived(comm, "init")) {
+        comm->ready = true;
+    }
+    *result = comm->ready ? comm->error : NCCL_ABI_IN_PROGRESS;
     return 0;
 }
 
 int ncclCommCount(struct comm *comm, int *size)
 {
+    USING(comm);
     *size = comm->size;
     return 0;
 }
 
-int ncclCommAbort(struct comm *comm)
+/* ---- Closing ---- */
+
+static void await_kernels(const struct comm *comm)
 {
-    assert(comm->ready || comm->founder == 0 || comm->founder == gettid());
-    note(comm, atomic_exchange(&comm->aborted, true) ? "twice" : "abort");
+    while (comm->kernels > 0) {
+        usleep(1000);
+    }
+}
+
+static void wind_down(struct comm *comm)
+{
+    comm->finalizing = true;
+    await_kernels(comm);
+    while (has_fault("graph") && access(PATH("%s", "graph"), F_OK) != 0) {
+        usleep(1000);
+    }
+    if (!comm->stopped) {
+        arrive(comm, "finalize");
+        await_all(comm, "finalize");
+    }
+}
+
+static int release(struct comm *comm, const char *call)
+{
+    assert(!comm->freed && comm->callers == 0);
+    wind_down(comm);
+    comm->freed = true;
+    note(comm, call);
+    return 0;
+}
+
+int ncclCommFinalize(struct comm *comm)
+{
+    USING(comm);
+    wind_down(comm);
     return 0;
 }
 
 int ncclCommDestroy(struct comm *comm)
 {
-    note(comm, atomic_exchange(&comm->aborted, true) ? "twice" : "destroy");
-    return 0;
+    return release(comm, "destroy");
 }
 
-static int queued(const struct comm *comm, int result)
+int ncclCommAbort(struct comm *comm)
 {
-    return result == 0 && !comm->blocking ? NCCL_ABI_IN_PROGRESS : result;
+#ifdef STANDIN_OLD
+    assert(comm->ready || comm->founder == 0 || comm->founder == gettid());
+#endif
+    assert(comm->callers == 0);
+    comm->stopped = true;
+    return release(comm, "abort");
 }
 
-static int gather(struct comm *comm, const void *input, void *output, size_t size)
-{
-    int result = 0;
-    for (int peer = 0; peer < comm->size; peer++) {
-        put(comm, input, size, peer);
-    }
-    for (int peer = 0; peer < comm->size && result == 0; peer++) {
-        result = take(comm, (char *)output + (size_t)peer * size, size, peer);
-    }
-    return result;
-}
-
-int ncclAllGather(const void *input, void *output, size_t count, int type, struct comm *comm,
-                  void *stream)
-{
-    assert(type == CCL_UINT8);
-    return queued(comm, gather(comm, input, output, count));
-}
+/* ---- Operations ---- */
 
 #define REDUCE(type)                                                                               \
-    for (size_t i = 0; i < count * (size_t)comm->size; i++) {                                      \
+    for (size_t i = 0; i < count * (size_t)kernel->comm->size; i++) {                              \
         type a = ((type *)all)[i % count];                                                         \
         type b = ((type *)all)[i];                                                                 \
         type results[] = {a + b + has_fault("miscount"), reduction == MUSTER_PRODUCT ? a * b : 0,  \
@@ -212,62 +327,127 @@ int ncclAllGather(const void *input, void *output, size_t count, int type, struc
         ((type *)all)[i % count] = i < count ? b : results[reduction];                             \
     }
 
-int ncclAllReduce(const void *input, void *output, size_t count, int type, int reduction,
-                  struct comm *comm, void *stream)
+static void allreduce(const struct kernel *kernel)
 {
-    size_t size = count * (type == CCL_INT32 || type == CCL_FLOAT32 ? 4 : 8);
-    void *all = calloc((size_t)comm->size, size);
+    size_t count = kernel->count;
+    int reduction = kernel->reduction;
+    size_t size = count * (kernel->type == CCL_INT32 || kernel->type == CCL_FLOAT32 ? 4 : 8);
+    void *all = calloc((size_t)kernel->comm->size, size);
     assert(all != NULL);
-    int result = gather(comm, input, all, size);
-    if (type == CCL_INT32) {
+    gather(kernel->comm, kernel->input, all, size);
+    if (kernel->type == CCL_INT32) {
         REDUCE(int32_t)
-    } else if (type == CCL_INT64) {
+    } else if (kernel->type == CCL_INT64) {
         REDUCE(int64_t)
-    } else if (type == CCL_FLOAT32) {
+    } else if (kernel->type == CCL_FLOAT32) {
         REDUCE(float)
     } else {
         REDUCE(double)
     }
-    memcpy(output, all, size);
+    memcpy(kernel->output, all, size);
     free(all);
-    return queued(comm, result);
+}
+
+/* As on a GPU, one that is stopped ends with a wrong result and no error. */
+static void run(void *argument)
+{
+    struct kernel *kernel = argument;
+    struct comm *comm = kernel->comm;
+    if (kernel->kind == ALLREDUCE) {
+        allreduce(kernel);
+    } else if (kernel->kind == ALLGATHER) {
+        gather(comm, kernel->input, kernel->output, kernel->count);
+    } else if (kernel->kind == SEND) {
+        put(comm, kernel->input, kernel->count, kernel->peer);
+    } else {
+        bool is_root = kernel->kind == BROADCAST && comm->rank == kernel->peer;
+        for (int peer = 0; is_root && peer < comm->size; peer++) {
+            put(comm, kernel->input, kernel->count, peer);
+        }
+        take(comm, kernel->output, kernel->count, kernel->peer);
+    }
+    free(kernel);
+    comm->kernels--;
+}
+
+static int connect_lazily(struct comm *comm, enum kernel_kind kind)
+{
+    unsigned bit = 1U << kind;
+    if (kind >= SEND || !comm->blocking || (atomic_fetch_or(&comm->connected, bit) & bit) != 0) {
+        return 0;
+    }
+    note(comm, "connect");
+    arrive(comm, PHRASE("connect%d", kind));
+    return await_all(comm, PHRASE("connect%d", kind));
+}
+
+static int launch(struct kernel kernel)
+{
+    struct comm *comm = kernel.comm;
+    USING(comm);
+    int result = comm->stopped ? INVALID_USAGE : connect_lazily(comm, kernel.kind);
+    if (result != 0) {
+        return result;
+    }
+    struct kernel *copy = malloc(sizeof *copy);
+    assert(copy != NULL);
+    *copy = kernel;
+    comm->kernels++;
+    stream_launch(kernel.stream, run, copy);
+    return comm->blocking || group.is_open ? 0 : NCCL_ABI_IN_PROGRESS;
+}
+
+int ncclAllReduce(const void *input, void *output, size_t count, int type, int reduction,
+                  struct comm *comm, struct stream *stream)
+{
+    return launch((struct kernel){ALLREDUCE, comm, stream, input, output, count, .type = type,
+                                  .reduction = reduction});
+}
+
+int ncclAllGather(const void *input, void *output, size_t count, int type, struct comm *comm,
+                  struct stream *stream)
+{
+    assert(type == CCL_UINT8);
+    return launch((struct kernel){ALLGATHER, comm, stream, input, output, .count = count});
 }
 
 int ncclBroadcast(const void *input, void *output, size_t count, int type, int root,
-                  struct comm *comm, void *stream)
+                  struct comm *comm, struct stream *stream)
 {
-    for (int peer = 0; comm->rank == root && peer < comm->size; peer++) {
-        put(comm, input, count, peer);
-    }
-    return queued(comm, take(comm, output, count, root));
+    return launch((struct kernel){BROADCAST, comm, stream, input, output, count, .peer = root});
 }
 
-int ncclSend(const void *data, size_t count, int type, int peer, struct comm *comm, void *stream)
+int ncclSend(const void *data, size_t count, int type, int peer, struct comm *comm,
+             struct stream *stream)
 {
-    return put(comm, data, count, peer);
+    return launch((struct kernel){SEND, comm, stream, data, NULL, count, .peer = peer});
 }
 
-int ncclRecv(void *data, size_t count, int type, int peer, struct comm *comm, void *stream)
+int ncclRecv(void *data, size_t count, int type, int peer, struct comm *comm, struct stream *stream)
 {
-    assert(grouped && deferred_count < LENGTH(deferred));
-    deferred[deferred_count++] = (struct receipt){data, count, peer, comm};
+    assert(group.is_open && group.receive_count < MOST_GROUPED);
+    group.receives[group.receive_count++] =
+        (struct kernel){RECEIVE, comm, stream, NULL, data, count, .peer = peer};
     return 0;
 }
 
 int ncclGroupStart(void)
 {
-    grouped = true;
+    group.is_open = true;
     return 0;
 }
 
 int ncclGroupEnd(void)
 {
     int result = 0;
-    for (size_t i = 0; i < deferred_count && result == 0; i++) {
-        result = take(deferred[i].comm, deferred[i].data, deferred[i].size, deferred[i].peer);
+    for (size_t i = 0; i < group.receive_count && result == 0; i++) {
+        result = launch(group.receives[i]);
     }
-    grouped = false;
-    deferred_count = 0;
+    for (size_t i = 0; i < group.init_count && result == 0; i++) {
+        result = finish_init(group.inits[i]);
+    }
+    group.is_open = false;
+    group.receive_count = group.init_count = 0;
     return result;
 }
 
@@ -278,15 +458,6 @@ const char *ncclGetErrorString(int result)
 
 #ifndef STANDIN_OLD
 
-int ncclCommInitRankConfig(struct comm **comm, int size, struct nccl_id id, int rank,
-                           const struct nccl_config *config)
-{
-    assert(config->magic == NCCL_ABI_CONFIG_MAGIC);
-    bool own = config->version == NCCL_ABI_CONFIG_VERSION;
-    return found(comm, id.bytes, size, rank, config->blocking,
-                 own ? "init" : PHRASE("config%u", config->version));
-}
-
 int ncclCommInitRankScalable(struct comm **comm, int size, int rank, int count,
                              const struct nccl_id *ids, const struct nccl_config *config)
 {
@@ -295,47 +466,58 @@ int ncclCommInitRankScalable(struct comm **comm, int size, int rank, int count,
     for (int i = 0; i < count; i++) {
         text_add(&name, "%.5s", ids[i].bytes);
     }
-    return found(comm, name.chars, size, rank, config->blocking, PHRASE("scalable%d", count));
-}
-
-int ncclCommFinalize(struct comm *comm)
-{
-    note(comm, "finalize");
-    comm->lingering = has_fault("linger");
-    return queued(comm, 0);
+    return start_init(comm,
+                      &(struct comm){.rank = rank, .size = size, .blocking = config->blocking},
+                      name.chars, PHRASE("scalable%d", count));
 }
 
 int ncclCommSplit(struct comm *comm, int color, int key, struct comm **child, void *config)
 {
+    USING(comm);
+    *child = NULL;
     int all[MOST_RANKS][2] = {0};
-    int result = gather(comm, (int[]){color, key}, all, sizeof all[0]);
-    int rank = 0;
-    int size = 0;
+    if (!gather(comm, (int[]){color, key}, all, sizeof all[0])) {
+        return INTERNAL_ERROR;
+    }
+    struct comm model = {.blocking = comm->blocking, .parent = comm};
     for (int i = 0; i < comm->size; i++) {
-        size += all[i][0] == color;
-        rank += all[i][0] == color && (all[i][1] < key || (all[i][1] == key && i < comm->rank));
+        model.size += all[i][0] == color;
+        model.rank +=
+            all[i][0] == color && (all[i][1] < key || (all[i][1] == key && i < comm->rank));
     }
     comm->splits++;
-    *child = NULL;
-    return result != 0 || color < 0
-               ? result
-               : found(child, PHRASE("%s-%d-%d", comm->name, comm->splits, color), size, rank,
-                       comm->blocking, "split");
+    return color < 0 ? 0
+                     : start_init(child, &model,
+                                  PHRASE("%s-%d-%d", comm->name, comm->splits, color), "split");
 }
 
 int ncclCommShrink(struct comm *comm, const int *excluded, int count, struct comm **child,
                    void *config, int flags)
 {
-    assert(count > 0 && !comm->aborted);
+    USING(comm);
+    assert(count > 0);
     if (has_fault("tainted")) {
         return REMOTE_ERROR;
     }
-    int rank = comm->rank;
+    struct comm model = {
+        .rank = comm->rank, .size = comm->size - count, .blocking = comm->blocking, .parent = comm};
     for (int i = 0; i < count; i++) {
-        rank -= excluded[i] < comm->rank;
+        model.rank -= excluded[i] < comm->rank;
     }
-    return found(child, PHRASE("%s-less", comm->name), comm->size - count, rank, comm->blocking,
-                 "shrink");
+    return start_init(child, &model, PHRASE("%s-less", comm->name), "shrink");
+}
+
+int ncclCommRevoke(struct comm *comm, int flags)
+{
+    USING(comm);
+    assert(comm->ready); /* NCCL would use what an unfinished init has yet to make. */
+    if (flags != NCCL_ABI_REVOKE_DEFAULT || atomic_exchange(&comm->finalizing, true)) {
+        return INVALID_ARGUMENT;
+    }
+    note(comm, "revoke");
+    comm->stopped = true;
+    await_kernels(comm);
+    return 0;
 }
 
 struct oneccl_id {
@@ -348,11 +530,16 @@ int onecclCommInitRank(struct comm **comm, size_t size, struct oneccl_id id, int
     return ncclCommInitRank(comm, (int)size, id.head, rank);
 }
 
+int onecclCommDestroy(struct comm *comm)
+{
+    comm->stopped = true; /* It waits for no peer. */
+    return ncclCommDestroy(comm);
+}
+
 #define ONECCL(name) extern __typeof__(nccl##name) oneccl##name __attribute__((alias("nccl" #name)))
 ONECCL(GetUniqueId);
 ONECCL(CommCount);
 ONECCL(CommSplit);
-ONECCL(CommDestroy);
 ONECCL(AllReduce);
 ONECCL(Broadcast);
 ONECCL(AllGather);

@@ -40,7 +40,7 @@ typedef struct muster_comm_config {
     int device;
     /**
      * NCCL only. A blocking handle, the default, suits all existing NCCL code, but NCCL cannot stop
-     * its init: giving that up leaves a thread behind. A non-blocking one can always be aborted,
+     * its init: giving that up leaves a thread behind. A non-blocking one's init can be stopped,
      * but your own calls on it may return ncclInProgress, which common check macros treat as fatal.
      */
     bool nonblocking;
@@ -107,16 +107,21 @@ MUSTER_API muster_status muster_comm_shrink(muster_comm *parent, muster_group *s
                                             muster_error *error);
 
 /**
- * Stops the communicator's work and releases what the library holds for it, waiting 5 s at most.
- * Call it from any thread, such as muster_on_alarm()'s, to free one that is stuck. Every survivor
- * should. Native handles are invalid from then on, and operations fail with MUSTER_ABORTED.
- * `comm` itself stays valid. Accepts NULL.
+ * Stops the communicator's work, waiting 5 s at most. Call it from any thread, such as
+ * muster_on_alarm()'s, to release a trainer that is stuck. Every survivor should. Operations then
+ * fail with MUSTER_ABORTED. `comm` itself stays valid. Accepts NULL.
+ *
+ * An NCCL handle that you have taken is revoked: calls on it fail, and it is freed only by
+ * muster_comm_free(). NCCL before 2.28.7 can stop work only by freeing the handle. There, this
+ * frees a blocking handle only on the one thread that took it, and otherwise leaves the work
+ * running. It frees a non-blocking one on any thread, so no other may be calling NCCL with it.
  */
 MUSTER_API void muster_comm_abort(muster_comm *comm);
 
 /**
- * Lets pending work finish, unless a member is lost. A library may wait for the other members to
- * free theirs, so keep to one order; the wait is 30 s at most. Accepts NULL.
+ * Lets pending work finish, unless a member is lost. With NCCL that is all work on the GPU. It may
+ * wait for the other members to free theirs, so keep to one order; the wait is 30 s at most. A
+ * handle that a live CUDA graph has captured is released later, with the graph. Accepts NULL.
  */
 MUSTER_API void muster_comm_free(muster_comm *comm);
 

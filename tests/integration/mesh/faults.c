@@ -1,11 +1,8 @@
 /* Ranks that say how they fared, for tests that bring the trouble. */
-#include <dlfcn.h>
-#include <poll.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "backends/ccl.h"
 #include "backends/nccl_abi.h"
 #include "scenario.h"
 
@@ -41,55 +38,32 @@ void scenario_idle(struct rank *me)
     muster_barrier(me->world, "reported", WAIT, NULL);
 }
 
-static muster_group *survivors_of(struct rank *me)
+/* Rank 1 stays away, so that every try times out. */
+void scenario_retry(struct rank *me)
 {
-    muster_group *survivors = NULL;
-    OK(muster_shrink(me->world, NULL, WAIT, &survivors, WHY));
-    return survivors;
-}
-
-void scenario_regroup(struct rank *me)
-{
-    muster_comm *comm = NULL;
-    report(me, muster_comm_open(me->world, &me->comm, WAIT, &comm, WHY));
-    OK(muster_comm_open(survivors_of(me), &me->comm, WAIT, &comm, WHY));
-    expect_sum(me, comm);
-}
-
-/* Rank 1 dies without a word, once everyone has come this far. */
-static void lose_a_rank(struct rank *me)
-{
+    for (int i = 0; i < 5 && me->rank != 1; i++) {
+        muster_comm *comm = NULL;
+        FAILS(muster_comm_open(me->world, &me->comm, 50, &comm, WHY), MUSTER_TIMEOUT, "rank 1");
+        glob_t threads;
+        EXPECT(glob("/proc/self/task/*", 0, NULL, &threads) == 0);
+        printf("%zu threads\n", threads.gl_pathc);
+        globfree(&threads);
+    }
     OK(muster_barrier(me->world, NULL, WAIT, WHY));
-    if (me->rank == 1) {
-        _exit(3);
-    }
 }
 
-void scenario_shrink(struct rank *me)
-{
-    muster_comm *comm = NULL;
-    muster_comm *rest = NULL;
-    OK(muster_comm_open(me->world, &me->comm, WAIT, &comm, WHY));
-    lose_a_rank(me);
-    EXPECT(poll(&(struct pollfd){.fd = muster_alarm_fd(me->world), .events = POLLIN}, 1, -1) == 1);
-    if (me->rank == 2 && getenv("ABORT_FIRST") != NULL) {
-        muster_comm_abort(comm);
-    }
-    OK(muster_comm_shrink(comm, survivors_of(me), WAIT, &rest, WHY));
-    EXPECT(muster_size(muster_comm_group(rest)) == me->size - 1 && muster_comm_nccl(comm) == NULL);
-    OK(muster_comm_check(rest, WAIT, WHY));
-}
-
-/* Rank 1 waits to be killed while the others free their communicator. */
 void scenario_free(struct rank *me)
 {
     muster_comm *comm = NULL;
     OK(muster_comm_open(me->world, &me->comm, WAIT, &comm, WHY));
-    if (me->rank == 1) {
-        pause();
+    if (me->rank == 1 && getenv("ABORT_FIRST") != NULL) {
+        muster_comm_abort(comm);
     }
     muster_comm_free(comm);
-    report(me, muster_health(me->world, WHY));
+    printf("freed\n");
+    muster_bytes value; /* A test sets it when it has seen enough. */
+    OK(muster_get(muster_job_keys(me->world), muster_text("end"), WAIT, &value, WHY));
+    muster_bytes_free(&value);
 }
 
 /* The last rank withholds its group. */
@@ -102,54 +76,6 @@ void scenario_stray(struct rank *me)
     OK(muster_split(me->world, NULL, me->rank % 2, 0, WAIT, &half, WHY));
     report(me, muster_comm_split(comm, me->rank < me->size - 1 ? half : NULL, WAIT, &child, WHY));
     OK(muster_barrier(me->world, NULL, WAIT, WHY));
-}
-
-static void abort_mesh(void *mesh, const muster_error *alarm)
-{
-    muster_mesh_abort(mesh);
-    printf("aborted the mesh: %s\n", alarm->message);
-}
-
-/* As a trainer would, where Muster cannot step in. The stand-in blocks where a stream would. */
-static void reduce_natively(struct rank *me, void *handle)
-{
-    struct ccl_calls ccl;
-    void *address = dlsym(dlopen(getenv("MUSTER_NCCL_LIBRARY"), RTLD_NOW), "ncclAllReduce");
-    memcpy(&ccl.allreduce, &address, sizeof address);
-    int32_t number = 1;
-    int result = ccl.allreduce(&number, &number, 1, CCL_INT32, MUSTER_SUM, handle, NULL);
-    EXPECT(result != 0 && result != NCCL_ABI_IN_PROGRESS);
-}
-
-void scenario_stuck(struct rank *me)
-{
-    muster_mesh *mesh = NULL;
-    muster_comm *pair = NULL;
-    me->mesh.comm_whole = true;
-    OK(open_square(me, &mesh));
-    muster_comm *whole = muster_mesh_comm(mesh, NULL);
-    OK(muster_comm_pair(muster_comm_group(whole), me->size - 1 - me->rank, &me->comm, WAIT, &pair,
-                        WHY));
-    void *handle = muster_comm_nccl(whole);
-    OK(muster_on_alarm(me->world, abort_mesh, mesh, WHY));
-    lose_a_rank(me);
-    int32_t number = 1;
-    if (handle != NULL && getenv("STANDIN_FOLDER") != NULL) {
-        reduce_natively(me, handle);
-    } else {
-        muster_status status =
-            muster_comm_allreduce(whole, &number, &number, 1, MUSTER_INT32, MUSTER_SUM, WAIT, WHY);
-        EXPECT(status != MUSTER_OK && status != MUSTER_TIMEOUT);
-    }
-    EXPECT(poll(&(struct pollfd){.fd = muster_alarm_fd(me->world), .events = POLLIN}, 1, -1) == 1);
-    OK(muster_on_alarm(me->world, NULL, NULL, WHY));
-    muster_mesh_abort(mesh);
-    muster_comm *all[] = {whole, pair, muster_mesh_comm(mesh, "dp"), muster_mesh_comm(mesh, "tp")};
-    for (size_t i = 0; i < LENGTH(all); i++) {
-        FAILS(muster_comm_broadcast(all[i], &number, sizeof number, 0, WAIT, WHY), MUSTER_ABORTED,
-              "aborted");
-    }
-    muster_mesh_free(mesh);
 }
 
 /* Passes a config, and splits, without any portable operation. */

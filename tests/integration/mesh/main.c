@@ -12,15 +12,28 @@ static const struct {
     const char *name;
     void (*run)(struct rank *me);
 } SCENARIOS[] = {
-    {"views", scenario_views},     {"layouts", scenario_layouts},
-    {"names", scenario_names},     {"refusals", scenario_refusals},
-    {"axes", scenario_axes},       {"operations", scenario_operations},
-    {"splits", scenario_splits},   {"pairs", scenario_pairs},
-    {"abort", scenario_abort},     {"report", scenario_report},
-    {"idle", scenario_idle},       {"regroup", scenario_regroup},
-    {"shrink", scenario_shrink},   {"stuck", scenario_stuck},
-    {"handles", scenario_handles}, {"free", scenario_free},
+    {"views", scenario_views},
+    {"layouts", scenario_layouts},
+    {"names", scenario_names},
+    {"refusals", scenario_refusals},
+    {"axes", scenario_axes},
+    {"operations", scenario_operations},
+    {"splits", scenario_splits},
+    {"pairs", scenario_pairs},
+    {"abort", scenario_abort},
+    {"report", scenario_report},
+    {"idle", scenario_idle},
+    {"retry", scenario_retry},
+    {"free", scenario_free},
     {"stray", scenario_stray},
+    {"handles", scenario_handles},
+    {"loss_in_init", scenario_loss_in_init},
+    {"loss_in_connect", scenario_loss_in_connect},
+    {"loss_in_allreduce", scenario_loss_in_allreduce},
+    {"loss_in_shrink", scenario_loss_in_shrink},
+    {"loss_in_free", scenario_loss_in_free},
+    {"shrink", scenario_shrink},
+    {"alarm", scenario_alarm},
 };
 
 struct thread {

@@ -43,9 +43,16 @@ void scenario_abort(struct rank *me);
 /* For tests that read the output, and harm a rank. */
 void scenario_report(struct rank *me);
 void scenario_idle(struct rank *me);
-void scenario_regroup(struct rank *me);
-void scenario_shrink(struct rank *me);
+void scenario_retry(struct rank *me);
 void scenario_free(struct rank *me);
 void scenario_stray(struct rank *me);
-void scenario_stuck(struct rank *me);
 void scenario_handles(struct rank *me);
+
+/* For 4 ranks, of which rank 1 dies. The job must keep its survivors. */
+void scenario_loss_in_init(struct rank *me);
+void scenario_loss_in_connect(struct rank *me);
+void scenario_loss_in_allreduce(struct rank *me);
+void scenario_loss_in_shrink(struct rank *me);
+void scenario_loss_in_free(struct rank *me);
+void scenario_shrink(struct rank *me);
+void scenario_alarm(struct rank *me);

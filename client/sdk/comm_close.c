@@ -1,0 +1,93 @@
+/* The end of a communicator: aborting it, and freeing it without waiting for a lost member. */
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "sdk/comm.h"
+
+enum {
+    CLOSE_TIMEOUT_MS = 25 * 1000,
+    LEAVE_TIMEOUT_MS = 5 * 1000,
+    /* NCCL releases nothing while a CUDA graph that captured it lives, so it finishes on its own.
+     */
+    RELEASE_TIMEOUT_MS = 2 * 1000,
+    CHECK_EVERY_MS = 100
+};
+
+void muster_comm_abort(muster_comm *comm)
+{
+    if (comm_usable(comm, NULL) == MUSTER_OK) {
+        engine_abort(comm->engine);
+        engine_await_idle(comm->engine, clock_now_ms() + ABORT_TIMEOUT_MS);
+    }
+}
+
+static struct group_watchdog closing_watchdog(const muster_comm *comm, int64_t timeout_ms)
+{
+    return group_watchdog_new(comm->group, "closing", group_deadline(comm->group, timeout_ms), 0);
+}
+
+/* Returns whether the library's own close is safe to enter: no member that it needs is gone. */
+static bool drain_with_members(muster_comm *comm)
+{
+    struct group_watchdog watchdog = closing_watchdog(comm, CLOSE_TIMEOUT_MS);
+    muster_error cause;
+    if (engine_is_stopped(comm->engine)) {
+        error_set(&cause, MUSTER_ABORTED, "it has aborted the communicator");
+    } else if (engine_drain(comm->engine, &watchdog.base, &cause) == MUSTER_OK) {
+        const struct oob *oob = &comm->channel.oob;
+        muster_status status = oob->closing_barrier(oob, &watchdog.base, NULL);
+        /* A member that is only late, or cannot be heard, may still need what we have sent. */
+        return status == MUSTER_OK || status == MUSTER_TIMEOUT || status == MUSTER_UNAVAILABLE ||
+               status == MUSTER_OUTCOME_UNKNOWN;
+    }
+    store_oob_fail_closing_barrier(&comm->channel, &cause);
+    return false;
+}
+
+/* For a library that waits for the members itself. It is left to that when one is lost. */
+static void close_with_members(muster_comm *comm)
+{
+    const struct backend *backend = engine_backend(comm->engine);
+    struct group_watchdog watchdog = closing_watchdog(comm, CLOSE_TIMEOUT_MS);
+    engine_close(comm->engine);
+    if (backend->take_leave != NULL) {
+        struct group_watchdog leave = closing_watchdog(comm, LEAVE_TIMEOUT_MS);
+        backend->take_leave(engine_driver(comm->engine), &leave.base);
+    }
+    while (!engine_await_idle(comm->engine, clock_now_ms() + CHECK_EVERY_MS) &&
+           watchdog_check(&watchdog.base, NULL) == MUSTER_OK) {
+    }
+}
+
+static void close_engine(muster_comm *comm)
+{
+    bool orderly = comm->channel.group != NULL && muster_health(comm->group, NULL) == MUSTER_OK;
+    if (orderly && engine_backend(comm->engine)->drain != NULL) {
+        orderly = drain_with_members(comm);
+    } else if (orderly && !engine_is_stopped(comm->engine)) {
+        close_with_members(comm);
+        return;
+    }
+    if (!orderly) {
+        engine_abort(comm->engine);
+    }
+    engine_close(comm->engine);
+    /* A call that was given up has had its time to return. */
+    if (!engine_has_call(comm->engine)) {
+        engine_await_idle(comm->engine, clock_now_ms() + RELEASE_TIMEOUT_MS);
+    }
+}
+
+void muster_comm_free(muster_comm *comm)
+{
+    if (comm_usable(comm, NULL) != MUSTER_OK) {
+        return;
+    }
+    group_disown(comm->home, &comm->dependent);
+    close_engine(comm);
+    engine_release(comm->engine);
+    if (comm->peer != NO_PEER) {
+        group_destroy(comm->group);
+    }
+    free(comm);
+}

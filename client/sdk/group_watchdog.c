@@ -1,0 +1,92 @@
+#include "sdk/group_watchdog.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+
+enum {
+    CHECK_EVERY_MS = 50,
+    FIRST_ASK_MS = 200,
+    LONGEST_ASK_MS = 10 * 1000,
+};
+
+static struct phrase report_key(const struct group_watchdog *watchdog)
+{
+    return phrase_of("muster/failed/%016" PRIx64, watchdog->token);
+}
+
+void group_watchdog_report(const struct group_watchdog *watchdog, const muster_error *cause)
+{
+    /* What the store told the caller, it tells the others as well. */
+    bool is_news = cause->status != MUSTER_PEER_LOST && cause->status != MUSTER_PEER_FAILED &&
+                   cause->status != MUSTER_STALE && cause->status != MUSTER_UNAVAILABLE &&
+                   cause->status != MUSTER_OUTCOME_UNKNOWN;
+    if (is_news) {
+        struct text report = {0};
+        text_add(&report, "%d on %s failed: %s", muster_rank(muster_world(watchdog->group)),
+                 ESCAPED(muster_host(watchdog->group)), cause->message);
+        bool first = false;
+        muster_compare_set(muster_generation_keys(watchdog->group),
+                           muster_text(report_key(watchdog).chars), NULL, muster_text(report.chars),
+                           &first, NULL, NULL);
+    }
+}
+
+/* Asks ever more rarely, so that a slow init of a large job costs the store little. */
+static muster_status ask_for_report(struct group_watchdog *watchdog, uint64_t now_ms,
+                                    muster_error *error)
+{
+    uint64_t started_ms = watchdog->base.started_ms;
+    uint64_t asked_ms = MAX(watchdog->asked_ms, started_ms);
+    uint64_t pause_ms = MIN(MAX(asked_ms - started_ms, FIRST_ASK_MS), LONGEST_ASK_MS);
+    if (watchdog->token == 0 || now_ms < asked_ms + pause_ms) {
+        return MUSTER_OK;
+    }
+    watchdog->asked_ms = now_ms;
+    muster_bytes report;
+    if (muster_get(muster_generation_keys(watchdog->group), muster_text(report_key(watchdog).chars),
+                   0, &report, NULL) != MUSTER_OK) {
+        return MUSTER_OK;
+    }
+    error_set(error, MUSTER_PEER_FAILED, "gave up %s because rank %s", watchdog->base.task,
+              (char *)report.data);
+    error_blame(error, RANK_RANGE(strtol(report.data, NULL, 10), 1));
+    muster_bytes_free(&report);
+    return MUSTER_PEER_FAILED;
+}
+
+static muster_status check_group(struct watchdog *base, uint64_t now_ms, muster_error *error)
+{
+    struct group_watchdog *watchdog = OWNER(base, struct group_watchdog, base);
+    /* The job's clock is never ahead of the other, so it seldom needs reading. */
+    bool late =
+        now_ms >= base->deadline_ms && group_left_ms(watchdog->group, base->deadline_ms) == 0;
+    if (now_ms < watchdog->checked_ms + CHECK_EVERY_MS && !late) {
+        return MUSTER_OK;
+    }
+    watchdog->checked_ms = now_ms;
+    muster_status status = muster_health(watchdog->group, error);
+    status = status != MUSTER_OK ? status : ask_for_report(watchdog, now_ms, error);
+    if (status == MUSTER_OK && group_is_interrupted(watchdog->group)) {
+        return error_set(error, MUSTER_INTERRUPTED, "interrupted while %s", base->task);
+    }
+    if (status == MUSTER_OK && late) {
+        return error_set(error, MUSTER_TIMEOUT,
+                         "timed out inside the collective library while %s, with no member lost; "
+                         "check that all make the same calls and can reach each other",
+                         base->task);
+    }
+    return status;
+}
+
+struct group_watchdog group_watchdog_new(muster_group *group, const char *task,
+                                         uint64_t deadline_ms, uint64_t token)
+{
+    return (struct group_watchdog){
+        .base = {.task = task, .deadline_ms = deadline_ms, .check = check_group},
+        .group = group,
+        .token = token,
+        .checked_ms = clock_now_ms(),
+    };
+}

@@ -1,0 +1,288 @@
+/* Jobs that lose a rank at each step of a communicator's life. They suit a real NCCL too. */
+#include <dlfcn.h>
+#include <glob.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "backends/ccl.h"
+#include "backends/cuda.h"
+#include "backends/nccl_abi.h"
+#include "scenario.h"
+
+enum {
+    DEATH = 3,
+    HEAD_START_MS = 300
+};
+
+static muster_comm *open_world(struct rank *me)
+{
+    muster_comm *comm = NULL;
+    OK(muster_comm_open(me->world, &me->comm, WAIT, &comm, WHY));
+    return comm;
+}
+
+static muster_group *survivors_of(struct rank *me)
+{
+    muster_group *survivors = NULL;
+    OK(muster_shrink(me->world, NULL, WAIT, &survivors, WHY));
+    return survivors;
+}
+
+/* Nothing that was given up may stand in the way of a new communicator. */
+static void carry_on(struct rank *me)
+{
+    muster_comm *comm = NULL;
+    OK(muster_comm_open(survivors_of(me), &me->comm, WAIT, &comm, WHY));
+    expect_sum(me, comm);
+}
+
+static void await_alarm(struct rank *me)
+{
+    EXPECT(poll(&(struct pollfd){.fd = muster_alarm_fd(me->world), .events = POLLIN}, 1, -1) == 1);
+}
+
+/* Rank 1 dies without a word, once the others have had time to enter their next call. */
+static void lose_rank_1(struct rank *me)
+{
+    OK(muster_barrier(me->world, NULL, WAIT, WHY));
+    if (me->rank == 1) {
+        poll(NULL, 0, HEAD_START_MS);
+        _exit(DEATH);
+    }
+}
+
+static bool is_inside_library(void)
+{
+    glob_t names = {0};
+    glob("/proc/self/task/*/comm", 0, NULL, &names);
+    bool found = false;
+    for (size_t i = 0; i < names.gl_pathc; i++) {
+        char name[32] = "";
+        FILE *file = fopen(names.gl_pathv[i], "re");
+        if (file != NULL) {
+            found |= fgets(name, sizeof name, file) && strcmp(name, "muster-backend\n") == 0;
+            fclose(file);
+        }
+    }
+    globfree(&names);
+    return found;
+}
+
+static void *die_inside_library(void *unused)
+{
+    (void)unused;
+    while (!is_inside_library()) {
+        poll(NULL, 0, 1);
+    }
+    _exit(DEATH);
+}
+
+static void die_in_next_call(struct rank *me)
+{
+    while (is_inside_library()) {
+        poll(NULL, 0, 1);
+    }
+    setenv("STANDIN_FAULT", "hang", true); /* The stand-in would be done before that. */
+    pthread_t thread;
+    EXPECT(pthread_create(&thread, NULL, die_inside_library, NULL) == 0);
+}
+
+void scenario_loss_in_init(struct rank *me)
+{
+    if (me->rank == 1) {
+        die_in_next_call(me);
+    }
+    muster_comm *comm = NULL;
+    muster_status status = muster_comm_open(me->world, &me->comm, WAIT, &comm, WHY);
+    EXPECT(status != MUSTER_OK && status != MUSTER_TIMEOUT);
+    await_alarm(me);
+    carry_on(me);
+}
+
+void scenario_loss_in_connect(struct rank *me)
+{
+    muster_comm *comm = open_world(me);
+    lose_rank_1(me);
+    int32_t number = 1;
+    muster_status status =
+        muster_comm_allreduce(comm, &number, &number, 1, MUSTER_INT32, MUSTER_SUM, WAIT, WHY);
+    EXPECT(status != MUSTER_OK && status != MUSTER_TIMEOUT);
+    await_alarm(me);
+    muster_comm_free(comm);
+    carry_on(me);
+}
+
+void scenario_loss_in_free(struct rank *me)
+{
+    muster_comm *comm = open_world(me);
+    expect_sum(me, comm);
+    lose_rank_1(me);
+    muster_comm_free(comm);
+    FAILS(muster_health(me->world, WHY), MUSTER_PEER_LOST, "rank 1");
+    carry_on(me);
+}
+
+void scenario_shrink(struct rank *me)
+{
+    muster_comm *comm = open_world(me);
+    lose_rank_1(me);
+    await_alarm(me);
+    if (me->rank == 2 && getenv("ABORT_FIRST") != NULL) {
+        muster_comm_abort(comm);
+    }
+    muster_comm *rest = NULL;
+    OK(muster_comm_shrink(comm, survivors_of(me), WAIT, &rest, WHY));
+    EXPECT(muster_size(muster_comm_group(rest)) == me->size - 1 && muster_comm_nccl(comm) == NULL);
+    OK(muster_comm_check(rest, WAIT, WHY));
+}
+
+void scenario_loss_in_shrink(struct rank *me)
+{
+    muster_comm *comm = open_world(me);
+    lose_rank_1(me);
+    await_alarm(me);
+    muster_group *survivors = survivors_of(me);
+    if (me->rank == 2) {
+        die_in_next_call(me);
+    }
+    muster_comm *rest = NULL;
+    FAILS(muster_comm_shrink(comm, survivors, WAIT, &rest, WHY), MUSTER_PEER_LOST, "2");
+    muster_comm_free(comm);
+    carry_on(me);
+}
+
+/* ---- A trainer that calls NCCL itself ---- */
+
+struct trainer {
+    struct ccl_calls ccl;
+    struct cuda cuda;
+    void *handle;
+};
+
+static void find(void *function, const char *variable, const char *file, const char *name)
+{
+    file = getenv(variable) != NULL ? getenv(variable) : file;
+    void *address = dlsym(dlopen(file, RTLD_NOW), name);
+    memcpy(function, &address, sizeof address);
+}
+
+#define FIND_CUDA(member, name)                                                                    \
+    find(&trainer.cuda.member, "MUSTER_CUDA_LIBRARY", "libcudart.so", name)
+
+static struct trainer trainer_new(struct rank *me, muster_comm *comm)
+{
+    struct trainer trainer = {.handle = muster_comm_nccl(comm)};
+    find(&trainer.ccl.allreduce, "MUSTER_NCCL_LIBRARY", "libnccl.so.2", "ncclAllReduce");
+    FIND_CUDA(allocate, "cudaMalloc");
+    FIND_CUDA(release, "cudaFree");
+    FIND_CUDA(stream_create, "cudaStreamCreateWithFlags");
+    FIND_CUDA(stream_query, "cudaStreamQuery");
+    FIND_CUDA(stream_destroy, "cudaStreamDestroy");
+    EXPECT(trainer.cuda.allocate(&trainer.cuda.buffer, sizeof(float)) == 0);
+    EXPECT(trainer.cuda.stream_create(&trainer.cuda.stream, CUDA_STREAM_NON_BLOCKING) == 0);
+    return trainer;
+}
+
+static bool start_allreduce(const struct trainer *trainer)
+{
+    void *data = trainer->cuda.buffer;
+    int result = trainer->ccl.allreduce(data, data, 1, CCL_FLOAT32, MUSTER_MAX, trainer->handle,
+                                        trainer->cuda.stream);
+    return result == 0 || result == NCCL_ABI_IN_PROGRESS;
+}
+
+static bool is_busy(const struct trainer *trainer)
+{
+    return poll(NULL, 0, 1) == 0 &&
+           trainer->cuda.stream_query(trainer->cuda.stream) == CUDA_NOT_READY;
+}
+
+static void trainer_free(struct trainer *trainer)
+{
+    while (is_busy(trainer)) {
+    }
+    trainer->cuda.stream_destroy(trainer->cuda.stream);
+    trainer->cuda.release(trainer->cuda.buffer);
+}
+
+static void abort_mesh(void *mesh, const muster_error *alarm)
+{
+    muster_mesh_abort(mesh);
+    printf("aborted the mesh: %s\n", alarm->message);
+}
+
+/* The alarm comes while the trainer is inside NCCL, connecting, and it then calls once more. */
+static void train_until_revoked(struct rank *me, muster_comm *comm)
+{
+    struct trainer trainer = trainer_new(me, comm);
+    lose_rank_1(me);
+    while (start_allreduce(&trainer)) {
+        while (is_busy(&trainer)) {
+        }
+    }
+    await_alarm(me);
+    OK(muster_on_alarm(me->world, NULL, NULL, WHY));
+    EXPECT(!start_allreduce(&trainer));
+    trainer_free(&trainer);
+}
+
+void scenario_alarm(struct rank *me)
+{
+    muster_mesh *mesh = NULL;
+    muster_comm *pair = NULL;
+    me->mesh.comm_whole = true;
+    OK(muster_mesh_open(me->world, "dp=*,tp=2", &me->mesh, &mesh, WHY));
+    muster_comm *whole = muster_mesh_comm(mesh, NULL);
+    OK(muster_comm_pair(muster_comm_group(whole), me->size - 1 - me->rank, &me->comm, WAIT, &pair,
+                        WHY));
+    OK(muster_on_alarm(me->world, abort_mesh, mesh, WHY));
+    int32_t number = 1;
+    if (strcmp(muster_comm_backend(whole), "nccl") == 0) {
+        train_until_revoked(me, whole);
+    } else {
+        lose_rank_1(me);
+        muster_status status =
+            muster_comm_allreduce(whole, &number, &number, 1, MUSTER_INT32, MUSTER_SUM, WAIT, WHY);
+        EXPECT(status != MUSTER_OK && status != MUSTER_TIMEOUT);
+        await_alarm(me);
+        OK(muster_on_alarm(me->world, NULL, NULL, WHY));
+    }
+    muster_mesh_abort(mesh);
+    muster_comm *all[] = {whole, pair, muster_mesh_comm(mesh, "dp"), muster_mesh_comm(mesh, "tp")};
+    for (size_t i = 0; i < LENGTH(all); i++) {
+        FAILS(muster_comm_broadcast(all[i], &number, sizeof number, 0, WAIT, WHY), MUSTER_ABORTED,
+              "aborted");
+    }
+    muster_mesh_free(mesh);
+}
+
+static void abort_comm(void *comm, const muster_error *alarm)
+{
+    (void)alarm;
+    muster_comm_abort(comm);
+}
+
+/* What works with every release: the thread that has the handle aborts too. */
+void scenario_loss_in_allreduce(struct rank *me)
+{
+    muster_comm *comm = open_world(me);
+    expect_sum(me, comm);
+    struct trainer trainer = trainer_new(me, comm);
+    lose_rank_1(me);
+    EXPECT(start_allreduce(&trainer));
+    OK(muster_on_alarm(me->world, abort_comm, comm, WHY));
+    while (muster_comm_nccl(comm) != NULL) {
+        is_busy(&trainer);
+    }
+    OK(muster_on_alarm(me->world, NULL, NULL, WHY));
+    if (!me->comm.nonblocking) {
+        start_allreduce(&trainer); /* Whatever the release, the alarm has not freed the handle. */
+    }
+    muster_comm_abort(comm);
+    trainer_free(&trainer);
+    muster_comm_free(comm);
+    carry_on(me);
+}

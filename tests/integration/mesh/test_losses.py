@@ -1,0 +1,129 @@
+"""What becomes of NCCL's handles and ids when a rank is lost or late, by the stand-in's log."""
+
+import pytest
+
+from support import program, wait_until
+
+HANDLES = pytest.mark.parametrize("flags", [[], ["--nonblocking"]], ids=["blocking", "nonblocking"])
+
+
+def of_four(call, ranks=(0, 2, 3)):
+    return [f"{call} rank {rank} of 4" for rank in ranks]
+
+
+@pytest.fixture
+def lose(processes, backends):
+    """Runs a scenario of losses.c, and returns a call's lines for communicators of four ranks."""
+
+    def run(*words, env=None):
+        launcher = processes.start(
+            *(program("muster-run"), "--standalone", "--nproc-per-node=4", "--keep-survivors"),
+            *("--no-python", program("mesh_ranks"), *words),
+            env=env or backends.standin(),
+        )
+        launcher.finish(None)
+        assert f"passed: {words[-1]}" in launcher.out
+        assert "last error" not in launcher.err
+        assert "Assertion" not in launcher.err
+        return lambda call: [line for line in backends.calls(call) if line.endswith("of 4")]
+
+    return run
+
+
+@HANDLES
+def test_survivors_give_up_an_init_and_form_a_new_group(lose, backends, flags):
+    calls = lose(*flags, "loss_in_init")
+    assert calls("abort") == (of_four("abort") if flags else [])  # Nothing stops a blocking init.
+    assert backends.calls("destroy") == [f"destroy rank {rank} of 3" for rank in range(3)]
+    assert "init rank 0 of 1" in backends.log()  # That ends the listener of the first id.
+
+
+@HANDLES
+@pytest.mark.parametrize("step", ["connect", "allreduce", "free"])
+def test_a_loss_ends_in_an_abort(lose, flags, step):
+    calls = lose(*flags, f"loss_in_{step}")
+    assert calls("abort") == of_four("abort")
+    assert not calls("destroy")
+
+
+@HANDLES
+def test_a_loss_during_a_shrink_ends_in_an_abort(lose, flags):
+    assert lose(*flags, "loss_in_shrink")("abort") == of_four("abort", (0, 3))
+
+
+@HANDLES
+@pytest.mark.parametrize("step", ["allreduce", "free"])
+def test_an_old_nccl_is_aborted_where_that_is_safe(lose, backends, flags, step):
+    calls = lose(*flags, f"loss_in_{step}", env=backends.standin("old_nccl"))
+    assert calls("abort") == of_four("abort")
+
+
+def test_an_old_nccl_is_not_freed_under_a_thread_that_is_connecting(lose, backends):
+    calls = lose("loss_in_connect", env=backends.standin("old_nccl"))
+    assert calls("connect") == of_four("connect")
+    assert not calls("abort")
+
+
+@HANDLES
+def test_the_alarm_revokes_what_the_trainer_has_and_aborts_the_rest(lose, backends, flags):
+    calls = lose(*flags, "alarm")
+    assert calls("revoke") == backends.calls("revoke") == of_four("revoke")
+    assert len(backends.calls("abort")) == 3 * 4  # Two axes, the whole and a pair.
+    assert not backends.calls("destroy")
+
+
+@pytest.mark.parametrize("backend", ["store", "ucc"])
+def test_the_alarm_releases_a_mesh_on_the_cpu(lose, backends, backend):
+    lose("alarm", env=getattr(backends, backend)())
+
+
+@pytest.mark.parametrize(
+    ("library", "env", "shrinks"),
+    [
+        ("nccl", {}, 3),
+        ("nccl", {"ABORT_FIRST": 1}, 0),
+        ("nccl", {"STANDIN_FAULT": "tainted"}, 0),
+        ("old_nccl", {}, 0),
+    ],
+)
+def test_survivors_shrink_a_communicator(lose, backends, library, env, shrinks):
+    calls = lose("shrink", env=backends.standin(library) | env)
+    assert len(backends.calls("shrink")) == shrinks
+    assert calls("abort") == of_four("abort")
+    if shrinks == 0:  # An init would wait for a kernel that is stuck on the parent.
+        log = backends.log()
+        assert log.index("abort rank 0 of 4") < log.index("init rank 0 of 3")
+
+
+@HANDLES
+def test_a_shrink_that_nccl_refuses_on_one_survivor_uses_a_fresh_id(start_ranks, backends, flags):
+    odd = {1: {"MUSTER_LEASE": 2}, 2: {"STANDIN_FAULT": "tainted"}}
+    ranks = start_ranks(4, *flags, "shrink", env=backends.standin(), odd=odd)
+    ranks.pop(1).finish(3)
+    for rank in ranks:
+        rank.finish()
+    assert backends.calls("destroy") == [f"destroy rank {rank} of 3" for rank in range(3)]
+
+
+def free(start_ranks, env):
+    ranks = start_ranks(2, "free", env=env)
+    for rank in ranks:
+        rank.wait_for_output("freed", timeout=20)  # Less than a free's own limit.
+
+
+def test_a_free_does_not_wait_for_a_cuda_graph(start_ranks, backends, tmp_path):
+    free(start_ranks, backends.standin() | {"STANDIN_FAULT": "graph"})
+    assert not backends.calls("destroy")
+    (tmp_path / "graph").touch()
+    wait_until(lambda: len(backends.calls("destroy")) == 2, "the handles to go with the graph")
+
+
+def test_a_free_does_not_wait_for_a_member_that_has_aborted(start_ranks, backends):
+    free(start_ranks, backends.standin() | {"ABORT_FIRST": 1})
+    assert backends.calls("abort") == ["abort rank 0 of 2", "abort rank 1 of 2"]
+
+
+def test_an_id_that_no_peer_received_serves_the_next_try(start_ranks, backends):
+    for rank in start_ranks(2, "retry", env=backends.standin()):
+        rank.finish()
+    assert backends.log() == ["id"]
