@@ -1,0 +1,192 @@
+"""Muster's groups and meshes as PyTorch's ProcessGroup and DeviceMesh."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import weakref
+from typing import overload
+
+import torch
+import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
+from torch.distributed.device_mesh import DeviceMesh
+
+from muster import Error, Group, Mesh, Mismatch, Timeout, World
+from muster._torch_store import Store
+from muster._types import Seconds
+from muster._world import worlds
+
+# By group and device type. PyTorch holds each one until it is destroyed.
+_process_groups: weakref.WeakValueDictionary[tuple[Group, str], dist.ProcessGroup]
+_process_groups = weakref.WeakValueDictionary()
+_agreed_meshes: set[tuple[Mesh, str]] = set()
+_meetings = itertools.count()
+
+
+def _usual_device_type() -> str:
+    return next((kind for kind in ("cuda", "xpu") if getattr(torch, kind).is_available()), "cpu")
+
+
+def _usual_backend(device_type: str) -> str:
+    backends = dist.Backend.default_device_backend_map
+    if device_type not in backends:
+        raise Error(f"{device_type!r} is no device type; PyTorch has {', '.join(sorted(backends))}")
+    return backends[device_type]
+
+
+def _backend(device_type: str) -> str:
+    served = {device.type for device in c10d._get_default_group()._device_types}
+    return dist.get_backend() if device_type in served else _usual_backend(device_type)
+
+
+def _choose_device(world: World, device_type: str) -> None:
+    devices = getattr(torch, device_type, None)
+    if devices and hasattr(devices, "is_initialized") and not devices.is_initialized():
+        devices.set_device(0 if devices.device_count() == 1 else world.local_rank)
+
+
+def _meet(group: Group, call: str, wish: str, timeout: Seconds) -> str:
+    """Checks that all members have come with one wish. Returns a name that no other meeting has."""
+    world = group.world
+    place = [dist.get_rank(), dist.get_world_size()] if dist.is_initialized() else None
+    stray = None if place in (None, [world.rank, world.size]) else place
+    answers = group.allgather(
+        json.dumps([next(_meetings), wish, stray]), name=f"torch.{call}", timeout=timeout
+    )
+    numbers, wishes, strays = zip(*map(json.loads, answers), strict=True)
+    ranks = group.ranks
+    if odd := {rank: stray for rank, stray in zip(ranks, strays, strict=True) if stray}:
+        rank, (torch_rank, torch_size) = min(odd.items())
+        message = (
+            f"rank {rank} of {world.size} is rank {torch_rank} of {torch_size} in PyTorch's default"
+            " process group; give init_process_group() the world's rank and size, or leave it out"
+        )
+        raise Mismatch(message, "MISMATCH", sorted(odd), len(odd))
+    if odd := {
+        rank: other for rank, other in zip(ranks, wishes, strict=True) if other != wishes[0]
+    }:
+        rank, other = min(odd.items())
+        message = (
+            f"rank {ranks[0]} asks PyTorch for {wishes[0]}, but rank {rank} for {other};"
+            f" all members of {group.name} must ask for the same"
+        )
+        raise Mismatch(message, "MISMATCH", sorted(odd), len(odd))
+    return f"muster_{ranks[0]}_{numbers[0]}"
+
+
+def _start(group: Group | None, device_type: str, timeout: Seconds) -> None:
+    """Makes the default process group, unless there is one."""
+    if group is None and dist.is_initialized():
+        return
+    if group is None and len(worlds) != 1:
+        raise Error(
+            f"this process is in {len(worlds)} worlds, so None does not say whose ranks PyTorch's"
+            " default process group is to have; call process_group(world) first"
+        )
+    world = next(iter(worlds)) if group is None else group.world
+    backend = _usual_backend(device_type)
+    _choose_device(world, device_type)
+    if dist.is_initialized():
+        return
+    try:
+        name = _meet(world, "init_process_group", backend, timeout)
+    except Timeout as error:
+        error.add_note(
+            "The first call makes PyTorch's default process group, so every rank must make it."
+            " A rank outside the group or mesh passes None."
+        )
+        raise
+    store = dist.PrefixStore(name, Store(world))
+    dist.init_process_group(backend, store=store, rank=world.rank, world_size=world.size)
+
+
+def _new_group(ranks: list[int], backend: str, name: str) -> dist.ProcessGroup:
+    """Like dist.new_group(), but only for the members, and in their order.
+
+    That names a group after a count of its calls, even with use_local_synchronization, so once
+    only some ranks have called it, they wait for each other under different names.
+    """
+    default = c10d._get_default_group()
+    # With a device bound, PyTorch would split the default communicator, which takes every rank.
+    device, default.bound_device_id = default.bound_device_id, None
+    try:
+        made, _ = c10d._new_process_group_helper(
+            len(ranks),
+            ranks.index(default.rank()),
+            ranks,
+            dist.Backend(backend),
+            c10d._get_default_store(),
+            name,  # type: ignore[arg-type]
+            timeout=c10d._get_default_timeout(dist.Backend(backend)),
+            device_id=device if backend == dist.get_backend() else None,
+        )
+    finally:
+        default.bound_device_id = device
+    assert isinstance(made, dist.ProcessGroup)
+    c10d._world.pg_group_ranks[made] = {rank: place for place, rank in enumerate(ranks)}
+    return made
+
+
+@overload
+def process_group(
+    group: Group, device_type: str | None = None, *, timeout: Seconds = None
+) -> dist.ProcessGroup: ...
+@overload
+def process_group(
+    group: None, device_type: str | None = None, *, timeout: Seconds = None
+) -> None: ...
+def process_group(
+    group: Group | None, device_type: str | None = None, *, timeout: Seconds = None
+) -> dist.ProcessGroup | None:
+    """A ProcessGroup of the group's members, in their order. The first time, all of them call.
+
+    If PyTorch has no default process group, this makes it, and then the whole world calls: a rank
+    that has no group passes None, and gets None.
+
+    device_type: by default that of the GPUs that PyTorch sees, or else "cpu".
+    timeout: how long to wait for the others to call.
+    """
+    if not isinstance(group, Group | None):
+        raise TypeError(f"expected a muster.Group, such as mesh.group('tp'), not {group!r}")
+    device_type = device_type or _usual_device_type()
+    _start(group, device_type, timeout)
+    if group is None:
+        return None
+    made = _process_groups.get((group, device_type))
+    if made is None or made not in c10d._world.pg_map:
+        backend = _backend(device_type)
+        name = _meet(group, "process_group", f"{backend} on {device_type}", timeout)
+        if group == group.world and backend == dist.get_backend():
+            made = c10d._get_default_group()
+        else:
+            made = _new_group(group.ranks, backend, name)
+        _process_groups[group, device_type] = made
+    return made
+
+
+@overload
+def device_mesh(
+    mesh: Mesh, device_type: str | None = None, *, timeout: Seconds = None
+) -> DeviceMesh: ...
+@overload
+def device_mesh(mesh: None, device_type: str | None = None, *, timeout: Seconds = None) -> None: ...
+def device_mesh(
+    mesh: Mesh | None, device_type: str | None = None, *, timeout: Seconds = None
+) -> DeviceMesh | None:
+    """A DeviceMesh with the mesh's ranks and names. Each axis has its process_group(); see there."""
+    if not isinstance(mesh, Mesh | None):
+        raise TypeError(f"expected a muster.Mesh, such as world.mesh('dp=*,tp=2'), not {mesh!r}")
+    device_type = device_type or _usual_device_type()
+    _start(mesh and mesh.parent, device_type, timeout)
+    if mesh is None:
+        return None
+    if (mesh, device_type) not in _agreed_meshes:
+        # Axis by axis, a rank would be blamed that is only waiting for another.
+        _meet(mesh.group(), "device_mesh", f"{mesh.layout._text} on {device_type}", timeout)
+        _agreed_meshes.add((mesh, device_type))
+    groups = [process_group(mesh.group(axis), device_type, timeout=timeout) for axis in mesh.names]
+    ranks = mesh.parent.ranks
+    cells = [ranks[mesh.layout.ravel(at)] for at in itertools.product(*map(range, mesh.shape))]
+    grid = torch.tensor(cells, device="cpu").reshape(mesh.shape)
+    return DeviceMesh.from_group(groups, device_type, grid, mesh_dim_names=mesh.names)
