@@ -174,11 +174,11 @@ def device_mesh(mesh: None, device_type: str | None = None, *, timeout: Seconds 
 def device_mesh(
     mesh: Mesh | None, device_type: str | None = None, *, timeout: Seconds = None
 ) -> DeviceMesh | None:
-    """A DeviceMesh with the mesh's ranks and names. Each axis has its process_group(); see there."""
+    """A DeviceMesh with the mesh's ranks and names. Each axis is a process_group(); see there."""
     if not isinstance(mesh, Mesh | None):
         raise TypeError(f"expected a muster.Mesh, such as world.mesh('dp=*,tp=2'), not {mesh!r}")
     device_type = device_type or _usual_device_type()
-    _start(mesh and mesh.parent, device_type, timeout)
+    _start(None if mesh is None else mesh.parent, device_type, timeout)
     if mesh is None:
         return None
     if (mesh, device_type) not in _agreed_meshes:
