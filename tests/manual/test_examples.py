@@ -19,6 +19,7 @@ NOT_RUN = {
     ("docs/installing.md", "find_package"): "a fragment; test_install.py builds such a project",
     ("docs/installing.md", "FetchContent"): "needs a URL; see ./dev campaign packages",
     ("docs/installing.md", "apt-get install"): "changes the system; see ./dev campaign packages",
+    ("docs/pytorch.md", "device_mesh("): "test_bridge.py runs it, in ranks that have torch loaded",
     ("docs/torchrun.md", "srun"): "needs Slurm; test_slurm.py runs task-per-gpu.sbatch",
     ("docs/deploying.md", "sbatch"): "needs Slurm; test_slurm.py submits that script",
     ("docs/deploying.md", "docker build"): "needs a container engine; see ./dev campaign packages",

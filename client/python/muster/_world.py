@@ -14,6 +14,9 @@ from muster._types import FilePath, Seconds, credentials
 
 atexit.register(_native.leave_at_exit)
 
+# Those that the process has joined and not left.
+worlds: set[World] = set()
+
 
 class World(Group):
     """The group of all the job's ranks, from join().
@@ -40,6 +43,7 @@ class World(Group):
         self.generation, self.node_rank, self.node_count, self.local_rank, self.local_size = numbers
         self.job_keys = Keys(_native.keys(handle, True))
         self._alarm_callback: Callable[[Error], object] | None = None
+        worlds.add(self)
 
     def _wrap(self, handle: _native.Handle) -> Group:
         return self if handle is self._handle else Group(handle, self)
@@ -50,6 +54,7 @@ class World(Group):
         The waits of other threads end with an Error. Leaving twice is harmless.
         """
         self._alarm_callback = None
+        worlds.discard(self)
         _native.close(self._handle)
 
     def free_named(self) -> None:

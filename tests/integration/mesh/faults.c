@@ -44,10 +44,10 @@ void scenario_retry(struct rank *me)
     for (int i = 0; i < 5 && me->rank != 1; i++) {
         muster_comm *comm = NULL;
         FAILS(muster_comm_open(me->world, &me->comm, 50, &comm, WHY), MUSTER_TIMEOUT, "rank 1");
-        glob_t threads;
-        EXPECT(glob("/proc/self/task/*", 0, NULL, &threads) == 0);
-        printf("%zu threads\n", threads.gl_pathc);
-        globfree(&threads);
+        glob_t files;
+        EXPECT(glob("/proc/self/fd/*", 0, NULL, &files) == 0);
+        printf("%zu files\n", files.gl_pathc);
+        globfree(&files);
     }
     OK(muster_barrier(me->world, NULL, WAIT, WHY));
 }

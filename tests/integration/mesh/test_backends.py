@@ -189,10 +189,10 @@ def test_the_real_cuda_runtime_says_why_it_has_no_device(start_ranks):
 
 
 @pytest.mark.gpu
-def test_the_real_nccl_gains_no_thread_from_opens_that_time_out(start_ranks, backends):
+def test_the_real_nccl_gains_no_socket_from_opens_that_time_out(start_ranks, backends):
     real = {"MUSTER_NCCL_LIBRARY": cuda_file("lib*/libnccl.so.2"), "NCCL_SOCKET_IFNAME": "lo"}
     output = outputs(start_ranks(2, "retry", env=backends.standin() | real))[0]
-    counts = re.findall(r"(\d+) threads", output)
+    counts = re.findall(r"(\d+) files", output)
     assert len(counts) == 5
     assert len(set(counts)) == 1
 

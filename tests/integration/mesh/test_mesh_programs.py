@@ -64,7 +64,7 @@ def test_the_gpu_bundle_passes_on_the_standin(processes, backends):
         backends.standin()["STANDIN_FOLDER"] / "bundle",
         env=backends.standin() | {"GPUS": 2},
     ).out
-    assert output.count("ok: ") == 8
+    assert output.count("ok: ") == 20
 
 
 def storectl(processes, *words, **options):
