@@ -15,6 +15,9 @@ frameworks=(torch==2.16.0 transformers==5.27.1 accelerate==1.16.0 lightning==2.6
     deepspeed==0.20.4 torchft==0.2.0
     opentelemetry-sdk==1.39.1) # torchft imports a class that the newest lacks.
 oldest_torch=(torch==2.3.0 numpy==1.26.4)
+# The oldest NCCL that Muster supports and the newest, each with its runtime and that one's headers.
+oldest_nccl=(nvidia-nccl-cu11==2.14.3 nvidia-cuda-runtime-cu11==11.8.89 nvidia-cuda-nvcc-cu11==11.8.89)
+newest_nccl=(nvidia-nccl-cu13==2.32.7 nvidia-cuda-runtime==13.5.76 nvidia-cuda-crt==13.5.79)
 clang_version=14 # Other versions format and warn differently.
 
 note() {
@@ -220,6 +223,22 @@ need_frameworks() {
     once oldest-torch/.ready "${oldest_torch[*]}" \
         create_environment oldest-torch 3.11 "${oldest_torch[@]}" ||
         fail "could not install ${oldest_torch[*]}, which need Python 3.11, or micromamba"
+}
+
+# download_wheels FOLDER PACKAGE...
+download_wheels() {
+    note "downloading from PyPI into $MUSTER_DEPS/$1: ${*:2}"
+    rm -rf "${MUSTER_DEPS:?}/$1"
+    "$venv/bin/python" -m pip download --quiet --disable-pip-version-check --no-deps \
+        --only-binary :all: --dest "$MUSTER_DEPS/$1" "${@:2}"
+}
+
+# Call need_python first.
+need_nccl_wheels() {
+    once oldest-nccl/.ready "${oldest_nccl[*]}" download_wheels oldest-nccl "${oldest_nccl[@]}" ||
+        fail "could not download ${oldest_nccl[*]}"
+    once newest-nccl/.ready "${newest_nccl[*]}" download_wheels newest-nccl "${newest_nccl[@]}" ||
+        fail "could not download ${newest_nccl[*]}"
 }
 
 need_kubernetes() {

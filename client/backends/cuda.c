@@ -1,36 +1,11 @@
 #include "backends/cuda.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
-#include "backends/library.h"
-#include "base/parse.h"
-
-#define NEED(member, name)                                                                         \
-    {                                                                                              \
-        name, offsetof(struct cuda, member), false                                                 \
-    }
-
-static const struct symbol SYMBOLS[] = {
-    NEED(device_count, "cudaGetDeviceCount"),
-    NEED(set_device, "cudaSetDevice"),
-    NEED(bus_id, "cudaDeviceGetPCIBusId"),
-    NEED(allocate, "cudaMalloc"),
-    NEED(release, "cudaFree"),
-    NEED(copy, "cudaMemcpyAsync"),
-    NEED(synchronize, "cudaDeviceSynchronize"),
-    NEED(stream_create, "cudaStreamCreateWithFlags"),
-    NEED(stream_query, "cudaStreamQuery"),
-    NEED(stream_destroy, "cudaStreamDestroy"),
-    NEED(error_string, "cudaGetErrorString"),
-};
-
-static const struct library RUNTIME = {
-    .title = "the CUDA runtime",
-    .variable = "MUSTER_CUDA_LIBRARY",
-    .files = {"libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0", "libcudart.so"},
-    .symbols = SYMBOLS,
-    .symbol_count = LENGTH(SYMBOLS),
-};
+#include "backends/cudart.h"
+#include "backends/nccl_setting.h"
+#include "common/gpus.h"
 
 static muster_status check(const struct cuda *cuda, int result, const char *call,
                            muster_error *error)
@@ -47,8 +22,13 @@ muster_status cuda_select(const struct cuda *cuda, int device, muster_error *err
 
 static bool may_share(void)
 {
-    const char *allowed = parse_env("NCCL_MULTI_RANK_GPU_ENABLE");
-    return allowed != NULL && strcmp(allowed, "0") != 0;
+    return strtoll(nccl_setting("NCCL_MULTI_RANK_GPU_ENABLE").chars, NULL, 0) != 0;
+}
+
+bool cuda_has_enough(const struct wish *wish, int count)
+{
+    bool shared = wish->device != MUSTER_UNSET || (count == 1 && may_share());
+    return gpus_suffice(NVIDIA, count, shared ? 1 : wish->local_size);
 }
 
 static muster_status choose_device(const struct wish *wish, int count, int *device,
@@ -59,10 +39,7 @@ static muster_status choose_device(const struct wish *wish, int count, int *devi
         return error_set(error, MUSTER_INVALID, "there is no GPU %d; this process sees %d", *device,
                          count);
     }
-    /* A lone GPU is the caller's own if someone chose it for this process. */
-    bool assigned = wish->device != MUSTER_UNSET ||
-                    (count == 1 && (parse_env("CUDA_VISIBLE_DEVICES") != NULL || may_share()));
-    if (*device >= count || (wish->backend == NULL && count < wish->local_size && !assigned)) {
+    if (*device >= count || (wish->backend == NULL && !cuda_has_enough(wish, count))) {
         return error_set(error, MUSTER_UNSUPPORTED,
                          "local rank %d has no GPU, as this node has %d ranks and %d GPU%s; start "
                          "fewer ranks on it, or set the config's device",
@@ -71,10 +48,23 @@ static muster_status choose_device(const struct wish *wish, int count, int *devi
     return MUSTER_OK;
 }
 
+/* A bus id is second best: MIG slices share one, and virtual machines may all have the same. */
+static void name_device(const struct cuda *cuda, struct driver *driver)
+{
+    struct phrase name = gpus_nvidia_uuid(driver->device);
+    if (name.chars[0] == '\0' && cuda->bus_id(name.chars, BUS_ID_SIZE, driver->device) != 0) {
+        return;
+    }
+    /* NCCL takes ranks with different host ids to be on different GPUs. */
+    struct phrase host = nccl_setting("NCCL_HOSTID");
+    snprintf(driver->device_name, sizeof driver->device_name, "%.40s%s%.80s", name.chars,
+             host.chars[0] != '\0' ? " of " : "", host.chars);
+}
+
 muster_status cuda_prepare(struct cuda *cuda, struct driver *driver, const struct wish *wish,
                            muster_error *error)
 {
-    muster_status status = library_load(&RUNTIME, cuda, error);
+    muster_status status = cudart_load(cuda, driver->file, error);
     if (status != MUSTER_OK) {
         return status;
     }
@@ -83,18 +73,13 @@ muster_status cuda_prepare(struct cuda *cuda, struct driver *driver, const struc
     if (result != 0 || count == 0) {
         return error_set(error, MUSTER_UNSUPPORTED,
                          "NCCL needs a GPU and CUDA finds none (%s); check the driver and "
-                         "CUDA_VISIBLE_DEVICES, or choose another backend",
-                         cuda->error_string(result));
+                         "CUDA_VISIBLE_DEVICES, or choose another backend (loaded %s and %s)",
+                         cuda->error_string(result), ESCAPED(driver->file), ESCAPED(cuda->file));
     }
     status = choose_device(wish, count, &driver->device, error);
     status = status != MUSTER_OK ? status : cuda_select(cuda, driver->device, error);
-
-    /* NCCL takes ranks with different host ids to be on different GPUs. */
-    char bus[32] = "";
-    const char *host = parse_env("NCCL_HOSTID");
-    if (status == MUSTER_OK && !may_share() && cuda->bus_id(bus, sizeof bus, driver->device) == 0) {
-        snprintf(driver->device_name, sizeof driver->device_name, "%s%s%.90s", bus,
-                 host != NULL ? " of " : "", host != NULL ? host : "");
+    if (status == MUSTER_OK && !may_share()) {
+        name_device(cuda, driver);
     }
     return status;
 }

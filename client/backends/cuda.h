@@ -23,13 +23,17 @@ struct cuda {
     int (*stream_query)(void *stream);
     int (*stream_destroy)(void *stream);
     const char *(*error_string)(int result);
+    const char *file;
 
     /* For portable operations, made on first use. */
     void *stream, *buffer;
     size_t buffer_size;
 };
 
-/* Loads the runtime, chooses and names the driver's device, and makes it current. */
+/* Whether a rank that sees so many GPUs can expect each rank of its node to get one. */
+bool cuda_has_enough(const struct wish *wish, int count);
+
+/* Loads the runtime for the driver's file, chooses and names its device, and makes it current. */
 muster_status cuda_prepare(struct cuda *cuda, struct driver *driver, const struct wish *wish,
                            muster_error *error);
 

@@ -4,12 +4,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 
-#include "base/macros.h"
+#include "base/parse.h"
 #include "common/apart.h"
 
 enum {
+    UUID_SIZE = 16,
     NO_DEVICE = 100, /* To both CUDA and HIP. */
     CUDA_STUB_LIBRARY = 34,
     HIP_INVALID_DEVICE = 101,
@@ -17,18 +19,21 @@ enum {
 
 /* The vendors' own libraries know best what CUDA_VISIBLE_DEVICES and its like leave visible. */
 static const struct driver {
+    enum vendors vendor;
     const char *libraries[6]; /* The names that it goes by, up to a NULL. */
     const char *init, *count, *device, *bus_id;
     int also_no_device;
 } DRIVERS[] = {
-    {{"libcuda.so.1"},
+    {NVIDIA,
+     {"libcuda.so.1"},
      "cuInit",
      "cuDeviceGetCount",
      "cuDeviceGet",
      "cuDeviceGetPCIBusId",
      CUDA_STUB_LIBRARY},
     /* Only ROCm's development package has the name without a version. */
-    {{"libamdhip64.so", "libamdhip64.so.8", "libamdhip64.so.7", "libamdhip64.so.6",
+    {AMD,
+     {"libamdhip64.so", "libamdhip64.so.8", "libamdhip64.so.7", "libamdhip64.so.6",
       "libamdhip64.so.5"},
      "hipInit",
      "hipGetDeviceCount",
@@ -108,7 +113,9 @@ struct ze_device_properties {
     uint32_t struct_type;
     void *next;
     uint32_t type, vendor, model, flags;
-    uint64_t rest[64];
+    uint64_t limits[8];
+    uint8_t uuid[UUID_SIZE];
+    uint64_t rest[54];
 };
 
 struct ze_pci_properties {
@@ -170,6 +177,7 @@ static void add_intel_gpus(const struct level_zero *ze, void *driver, bool integ
                      (uint8_t)pci.bus, (uint8_t)pci.device, (uint8_t)pci.function);
         }
         gpus->count++;
+        gpus->integrated = integrated;
     }
 }
 
@@ -190,32 +198,41 @@ static void ask_level_zero(struct census *census)
     }
 }
 
-int gpus_count_level_zero(void)
+/* Gives those of the driver that has the most. */
+static int list_level_zero(struct level_zero *ze, void *devices[MOST_GPUS])
 {
-    struct level_zero ze;
     void *drivers[MOST_GPUS];
     uint32_t count = MOST_GPUS;
-    if (!open_level_zero(&ze, &(struct census){0}) || ze.get_drivers(&count, drivers) != 0) {
+    if (!open_level_zero(ze, &(struct census){0}) || ze->get_drivers(&count, drivers) != 0) {
         return 0;
     }
     uint32_t most = 0;
     for (uint32_t i = 0; i < count; i++) {
-        void *devices[MOST_GPUS];
+        void *own[MOST_GPUS];
         uint32_t found = MOST_GPUS;
-        if (ze.get_devices(drivers[i], &found, devices) == 0) {
-            most = MAX(most, found);
+        if (ze->get_devices(drivers[i], &found, own) == 0 && found > most) {
+            most = found;
+            memcpy(devices, own, found * sizeof *own);
         }
     }
     return (int)most;
+}
+
+int gpus_count_level_zero(void)
+{
+    struct level_zero ze;
+    void *devices[MOST_GPUS];
+    return list_level_zero(&ze, devices);
 }
 
 static void ask_vendors(void *data)
 {
     struct census *census = data;
     struct gpus *gpus = &census->gpus;
-    for (size_t i = 0;
-         i < LENGTH(DRIVERS) && (census->vendors & NVIDIA_OR_AMD) != 0 && gpus->count == 0; i++) {
-        ask_driver(&DRIVERS[i], census);
+    for (size_t i = 0; i < LENGTH(DRIVERS) && gpus->count == 0; i++) {
+        if ((census->vendors & DRIVERS[i].vendor) != 0) {
+            ask_driver(&DRIVERS[i], census);
+        }
     }
     if (gpus->count > 0) {
         gpus->failure = (struct phrase){0};
@@ -233,4 +250,75 @@ struct gpus gpus_find(enum vendors vendors)
         return (struct gpus){.failure = phrase_of("%s crashed (%s)", census.library.chars, how)};
     }
     return census.gpus;
+}
+
+/* The variables by which a user, a launcher or a container's runtime hands out GPUs. */
+static const struct mask {
+    enum vendors vendors;
+    const char *variable;
+} MASKS[] = {
+    {NVIDIA_OR_AMD, "CUDA_VISIBLE_DEVICES"},
+    {NVIDIA, "NVIDIA_VISIBLE_DEVICES"},
+    {AMD, "HIP_VISIBLE_DEVICES"},
+    {AMD, "ROCR_VISIBLE_DEVICES"},
+    {INTEL, "ZE_AFFINITY_MASK"},
+};
+
+struct gpus gpus_find_here(enum vendors vendors)
+{
+    /* Whoever has hidden every GPU does not care whether their driver works. */
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    bool hidden = visible != NULL && (visible[0] == '\0' || visible[0] == '-');
+    struct census census = {.vendors = hidden ? vendors & INTEL : vendors};
+    ask_vendors(&census);
+    return census.gpus;
+}
+
+bool gpus_suffice(enum vendors vendor, int count, int ranks)
+{
+    /* A lone GPU is the caller's own if someone chose it for this process. */
+    for (size_t i = 0; i < LENGTH(MASKS) && count == 1; i++) {
+        const char *mask = (MASKS[i].vendors & vendor) != 0 ? parse_env(MASKS[i].variable) : NULL;
+        if (mask != NULL && strcmp(mask, "all") != 0) {
+            return true;
+        }
+    }
+    return count >= MAX(ranks, 1);
+}
+
+static struct phrase phrase_uuid(const uint8_t uuid[UUID_SIZE])
+{
+    struct text name = {0};
+    for (size_t i = 0; i < UUID_SIZE; i++) {
+        text_add(&name, i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", uuid[i]);
+    }
+    return phrase_of("%s", name.chars);
+}
+
+struct phrase gpus_intel_uuid(int index)
+{
+    struct level_zero ze;
+    void *devices[MOST_GPUS];
+    struct ze_device_properties device = {.struct_type = ZE_DEVICE_PROPERTIES};
+    bool known = index >= 0 && index < list_level_zero(&ze, devices) &&
+                 ze.get_properties(devices[index], &device) == 0;
+    return known ? phrase_uuid(device.uuid) : (struct phrase){0};
+}
+
+struct phrase gpus_nvidia_uuid(int index)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NODELETE);
+    if (library == NULL) {
+        return (struct phrase){0};
+    }
+    int (*get_device)(int *device, int index) = NULL;
+    int (*get_uuid)(uint8_t * uuid, int device) = NULL;
+    *(void **)&get_device = dlsym(library, "cuDeviceGet");
+    *(void **)&get_uuid = dlsym(library, "cuDeviceGetUuid_v2"); /* The first gives the card's. */
+    int device = 0;
+    uint8_t uuid[UUID_SIZE];
+    bool known = get_device != NULL && get_uuid != NULL && get_device(&device, index) == 0 &&
+                 get_uuid(uuid, device) == 0;
+    dlclose(library);
+    return known ? phrase_uuid(uuid) : (struct phrase){0};
 }

@@ -9,19 +9,34 @@ enum {
 };
 
 enum vendors {
-    NVIDIA_OR_AMD = 1,
-    INTEL = 2,
+    NVIDIA = 1,
+    AMD = 2,
+    INTEL = 4,
+    NVIDIA_OR_AMD = NVIDIA | AMD,
     ANY_VENDOR = NVIDIA_OR_AMD | INTEL
 };
 
 struct gpus {
     int count;
+    bool integrated;                      /* They are only the graphics of an Intel CPU. */
     char bus_ids[MOST_GPUS][BUS_ID_SIZE]; /* Such as "0000:3B:00.0"; empty where unknown. */
     struct phrase failure; /* If there are none because an installed driver failed, how it did. */
 };
 
 /* Those of the first of the vendors that has any. Forks, so the caller must have one thread. */
 struct gpus gpus_find(enum vendors vendors);
+
+/* The same without a fork. It starts the vendors' drivers in this process. */
+struct gpus gpus_find_here(enum vendors vendors);
+
+/* Whether a node's ranks have a GPU each, judged by how many of one vendor this process sees. */
+bool gpus_suffice(enum vendors vendor, int count, int ranks);
+
+/* That of a MIG slice is its own. Empty if unknown, as it is until CUDA has started. */
+struct phrase gpus_nvidia_uuid(int index);
+
+/* Empty if unknown. It starts Level Zero in this process. */
+struct phrase gpus_intel_uuid(int index);
 
 /* The most devices that a driver of Level Zero has, or 0. It starts Level Zero in this process. */
 int gpus_count_level_zero(void);

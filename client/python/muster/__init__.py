@@ -7,7 +7,7 @@ Times are seconds. `timeout` goes by keyword, and None is the one given at joini
 call at any time. Only Layout is constructed directly; the other objects come from calls.
 """
 
-from muster import _native
+from muster import _native, _nvidia
 from muster._comm import Comm, CommOptions
 from muster._errors import Error, Mismatch, PeerLost, Timeout
 from muster._group import NODE_MASTERS, Group
@@ -17,6 +17,8 @@ from muster._mesh import Mesh
 from muster._world import World, join
 
 __version__ = _native.version()
+
+_nvidia.publish_folders()
 
 __all__ = [
     "NODE_MASTERS",

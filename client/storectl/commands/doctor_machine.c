@@ -65,6 +65,9 @@ static int check_gpus(struct doctor *doctor)
     if (gpus.count > 0) {
         doctor_report(doctor, "devices", FINDING_OK, "", "%d GPU%s visible", gpus.count,
                       PLURAL(gpus.count));
+    } else if (gpus.failure.chars[0] != '\0') {
+        doctor_report(doctor, "devices", FINDING_WARNING, "repair or reinstall it",
+                      "the GPUs' driver fails: %s", gpus.failure.chars);
     } else if (mask < MASKS + LENGTH(MASKS)) {
         doctor_report(doctor, "devices", FINDING_WARNING,
                       "if there should be one, correct or unset that variable",
@@ -82,6 +85,7 @@ static int check_gpus(struct doctor *doctor)
 struct trial {
     const struct backend *backend;
     muster_error error;
+    struct phrase file;
 };
 
 /* The first step that a worker would take. The child is left to the library's own devices. */
@@ -95,9 +99,11 @@ static void prepare(void *data)
     const struct wish wish = {.backend = trial->backend, .device = MUSTER_UNSET, .local_size = 1};
     struct engine *engine = NULL;
     trial->error.status = engine_new(&wish, &engine, &trial->error);
+    const char *file = engine != NULL ? engine_driver(engine)->file : NULL;
+    trial->file = phrase_of("%s", file != NULL ? ESCAPED(file) : "");
 }
 
-static muster_status probe(const struct backend *backend, muster_error *error)
+static muster_status probe(const struct backend *backend, struct phrase *file, muster_error *error)
 {
     struct trial trial = {.backend = backend};
     int status = run_apart(prepare, &trial, sizeof trial);
@@ -110,6 +116,7 @@ static muster_status probe(const struct backend *backend, muster_error *error)
                          "it %s while starting; check the driver and the devices",
                          WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM ? "hung" : "crashed");
     }
+    *file = trial.file;
     return error_copy(error, &trial.error);
 }
 
@@ -129,10 +136,12 @@ static void check_libraries(struct doctor *doctor, int gpu_count)
             continue; /* It needs no library. */
         }
         muster_error error;
-        muster_status status = probe(backend, &error);
+        struct phrase file = {0};
+        muster_status status = probe(backend, &file, &error);
         enum finding trouble = status == MUSTER_UNSUPPORTED ? FINDING_NOTE : FINDING_WARNING;
         if (status == MUSTER_OK) {
-            doctor_report(doctor, "libraries", FINDING_OK, "", "%s can run", backend->name);
+            doctor_report(doctor, "libraries", FINDING_OK, "", "%s can run%s%s", backend->name,
+                          file.chars[0] != '\0' ? ", from " : "", file.chars);
         } else {
             doctor_report(doctor, "libraries", backend == chosen ? FINDING_FAILURE : trouble, "",
                           "%s: %s", backend->name, error.message);

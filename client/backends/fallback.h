@@ -1,0 +1,11 @@
+/* When "auto" may go on without the library for a node's GPUs. */
+#pragma once
+
+#include "backends/backend.h"
+
+/*
+ * Call it when `backend` has turned out to work on no GPU, for the reason `why`. Fails with
+ * MUSTER_UNSUPPORTED if the node has one for each rank, or a driver that fails.
+ */
+muster_status fallback_check(const struct backend *backend, const struct wish *wish,
+                             const char *why, muster_error *error);
