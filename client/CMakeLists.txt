@@ -22,9 +22,12 @@ add_library(muster_backends STATIC
   backends/backend.c
   backends/ccl.c
   backends/cuda.c
+  backends/cudart.c
   backends/engine.c
+  backends/fallback.c
   backends/library.c
   backends/nccl.c
+  backends/nccl_setting.c
   backends/store.c
   backends/ucc.c
   backends/watchdog.c

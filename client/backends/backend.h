@@ -8,7 +8,7 @@
 #include "muster/muster.h"
 
 /* What the caller asked for. It owns no memory. */
-struct wish {
+struct comm_options {
     const struct backend *backend; /* NULL for the first that can run. */
     int device;
     int local_rank, local_size;
@@ -22,6 +22,7 @@ struct driver {
     /* Set by `prepare`. */
     int device;            /* -1 on the CPU. */
     char device_name[128]; /* Ranks of one node must differ in it, unless it is empty. */
+    const char *file;      /* The library that was loaded, if the backend tells. */
     bool takes_many_ids, can_split, can_shrink, can_revoke;
     bool nonblocking; /* Whether the handle will be, whatever was asked for. */
 
@@ -89,7 +90,8 @@ struct backend {
     bool serves_gpus;
 
     /* Loads the library and chooses the device, on the caller's thread. It involves no peer. */
-    muster_status (*prepare)(struct driver *driver, const struct wish *wish, muster_error *error);
+    muster_status (*prepare)(struct driver *driver, const struct comm_options *options,
+                             muster_error *error);
     muster_status (*make_id)(struct driver *driver, void *id, muster_error *error);
 
     muster_status (*open)(struct driver *driver, const struct init_args *args,

@@ -25,25 +25,27 @@ static bool may_share(void)
     return strtoll(nccl_setting("NCCL_MULTI_RANK_GPU_ENABLE").chars, NULL, 0) != 0;
 }
 
-bool cuda_has_enough(const struct wish *wish, int count)
+bool cuda_has_enough(const struct comm_options *options, int count)
 {
-    bool shared = wish->device != MUSTER_UNSET || (count == 1 && may_share());
-    return gpus_suffice(NVIDIA, count, shared ? 1 : wish->local_size);
+    bool shared = options->device != MUSTER_UNSET || (count == 1 && may_share());
+    return gpus_suffice(NVIDIA, count, shared ? 1 : options->local_size);
 }
 
-static muster_status choose_device(const struct wish *wish, int count, int *device,
+static muster_status choose_device(const struct comm_options *options, int count, int *device,
                                    muster_error *error)
 {
-    *device = wish->device != MUSTER_UNSET ? wish->device : count == 1 ? 0 : wish->local_rank;
-    if (wish->device >= count) {
+    *device = options->device != MUSTER_UNSET ? options->device
+              : count == 1                    ? 0
+                                              : options->local_rank;
+    if (options->device >= count) {
         return error_set(error, MUSTER_INVALID, "there is no GPU %d; this process sees %d", *device,
                          count);
     }
-    if (*device >= count || (wish->backend == NULL && !cuda_has_enough(wish, count))) {
+    if (*device >= count || (options->backend == NULL && !cuda_has_enough(options, count))) {
         return error_set(error, MUSTER_UNSUPPORTED,
                          "local rank %d has no GPU, as this node has %d ranks and %d GPU%s; start "
                          "fewer ranks on it, or set the config's device",
-                         wish->local_rank, wish->local_size, count, PLURAL(count));
+                         options->local_rank, options->local_size, count, PLURAL(count));
     }
     return MUSTER_OK;
 }
@@ -61,8 +63,8 @@ static void name_device(const struct cuda *cuda, struct driver *driver)
              host.chars[0] != '\0' ? " of " : "", host.chars);
 }
 
-muster_status cuda_prepare(struct cuda *cuda, struct driver *driver, const struct wish *wish,
-                           muster_error *error)
+muster_status cuda_prepare(struct cuda *cuda, struct driver *driver,
+                           const struct comm_options *options, muster_error *error)
 {
     muster_status status = cudart_load(cuda, driver->file, error);
     if (status != MUSTER_OK) {
@@ -76,7 +78,7 @@ muster_status cuda_prepare(struct cuda *cuda, struct driver *driver, const struc
                          "CUDA_VISIBLE_DEVICES, or choose another backend (loaded %s and %s)",
                          cuda->error_string(result), ESCAPED(driver->file), ESCAPED(cuda->file));
     }
-    status = choose_device(wish, count, &driver->device, error);
+    status = choose_device(options, count, &driver->device, error);
     status = status != MUSTER_OK ? status : cuda_select(cuda, driver->device, error);
     if (status == MUSTER_OK && !may_share()) {
         name_device(cuda, driver);

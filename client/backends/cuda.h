@@ -31,11 +31,11 @@ struct cuda {
 };
 
 /* Whether a rank that sees so many GPUs can expect each rank of its node to get one. */
-bool cuda_has_enough(const struct wish *wish, int count);
+bool cuda_has_enough(const struct comm_options *options, int count);
 
 /* Loads the runtime for the driver's file, chooses and names its device, and makes it current. */
-muster_status cuda_prepare(struct cuda *cuda, struct driver *driver, const struct wish *wish,
-                           muster_error *error);
+muster_status cuda_prepare(struct cuda *cuda, struct driver *driver,
+                           const struct comm_options *options, muster_error *error);
 
 muster_status cuda_select(const struct cuda *cuda, int device, muster_error *error);
 

@@ -20,6 +20,7 @@ static const struct symbol SYMBOLS[] = {
     NEED(allocate, "cudaMalloc"),
     NEED(release, "cudaFree"),
     NEED(copy, "cudaMemcpyAsync"),
+    NEED(synchronize, "cudaDeviceSynchronize"),
     NEED(stream_create, "cudaStreamCreateWithFlags"),
     NEED(stream_query, "cudaStreamQuery"),
     NEED(stream_destroy, "cudaStreamDestroy"),

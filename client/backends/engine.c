@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "backends/fallback.h"
 #include "base/clock.h"
 #include "base/thread.h"
 
@@ -50,7 +51,7 @@ struct engine {
     muster_error error;
 };
 
-static muster_status prepare(const struct backend *backend, const struct wish *wish,
+static muster_status prepare(const struct backend *backend, const struct comm_options *options,
                              struct engine **out, muster_error *error)
 {
     struct engine *engine = calloc(1, sizeof *engine);
@@ -66,7 +67,7 @@ static muster_status prepare(const struct backend *backend, const struct wish *w
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->changed, NULL);
     driver->device = -1;
-    muster_status status = backend->prepare ? backend->prepare(driver, wish, error) : MUSTER_OK;
+    muster_status status = backend->prepare ? backend->prepare(driver, options, error) : MUSTER_OK;
     if (status != MUSTER_OK) {
         engine_release(engine);
         return status;
@@ -75,16 +76,25 @@ static muster_status prepare(const struct backend *backend, const struct wish *w
     return MUSTER_OK;
 }
 
-muster_status engine_new(const struct wish *wish, struct engine **engine, muster_error *error)
+muster_status engine_new(const struct comm_options *options, struct engine **engine,
+                         muster_error *error)
 {
     *engine = NULL;
-    if (wish->backend != NULL) {
-        return prepare(wish->backend, wish, engine, error);
+    if (options->backend != NULL) {
+        return prepare(options->backend, options, engine, error);
     }
     muster_error cause;
     muster_status status = MUSTER_UNSUPPORTED;
     for (size_t i = 0; i < BACKEND_COUNT && status == MUSTER_UNSUPPORTED; i++) {
-        status = prepare(BACKENDS[i], wish, engine, &cause);
+        status = prepare(BACKENDS[i], options, engine, &cause);
+        bool on_cpu = *engine != NULL && (*engine)->driver->device < 0;
+        const char *why = on_cpu ? "their library is set to use the CPU" : cause.message;
+        if ((on_cpu || status == MUSTER_UNSUPPORTED) &&
+            fallback_check(BACKENDS[i], options, why, error) != MUSTER_OK) {
+            engine_release(*engine);
+            *engine = NULL;
+            return MUSTER_UNSUPPORTED;
+        }
     }
     return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &cause);
 }

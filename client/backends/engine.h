@@ -19,8 +19,9 @@ struct engine_call {
     void *memory;
 };
 
-/* Prepares the backend that is wished for, or else the first that can run. */
-muster_status engine_new(const struct wish *wish, struct engine **engine, muster_error *error);
+/* Prepares the backend that is asked for, or else the first that can run. */
+muster_status engine_new(const struct comm_options *options, struct engine **engine,
+                         muster_error *error);
 
 /* The last owner aborts whatever is still open. Releasing accepts NULL. */
 struct engine *engine_share(struct engine *engine);

@@ -5,8 +5,8 @@
 
 #define OR_THE_CPU "To use the CPU instead, set MUSTER_BACKEND to ucc or store"
 
-static muster_status check(enum vendors vendor, const char *name, const struct wish *wish,
-                           const char *why, muster_error *error)
+static muster_status check(enum vendors vendor, const char *name,
+                           const struct comm_options *options, const char *why, muster_error *error)
 {
     struct gpus gpus = gpus_find_here(vendor);
     if (gpus.failure.chars[0] != '\0') {
@@ -15,8 +15,8 @@ static muster_status check(enum vendors vendor, const char *name, const struct w
             "the driver of this node's %s GPUs fails: %s; repair or reinstall it. " OR_THE_CPU,
             name, gpus.failure.chars);
     }
-    int ranks = wish->device != MUSTER_UNSET ? 1 : wish->local_size;
-    bool enough = vendor == NVIDIA ? cuda_has_enough(wish, gpus.count)
+    int ranks = options->device != MUSTER_UNSET ? 1 : options->local_size;
+    bool enough = vendor == NVIDIA ? cuda_has_enough(options, gpus.count)
                                    : gpus_suffice(vendor, gpus.count, ranks);
     if (enough && !gpus.integrated) {
         return error_set(error, MUSTER_UNSUPPORTED,
@@ -26,16 +26,17 @@ static muster_status check(enum vendors vendor, const char *name, const struct w
     return MUSTER_OK;
 }
 
-muster_status fallback_check(const struct backend *backend, const struct wish *wish,
+muster_status fallback_check(const struct backend *backend, const struct comm_options *options,
                              const char *why, muster_error *error)
 {
     if (backend == &BACKEND_XCCL) {
-        return check(INTEL, "Intel", wish, why, error);
+        return check(INTEL, "Intel", options, why, error);
     }
     if (backend != &BACKEND_NCCL) {
         return MUSTER_OK;
     }
-    muster_status status = check(NVIDIA, "NVIDIA", wish, why, error);
-    return status != MUSTER_OK ? status
-                               : check(AMD, "AMD", wish, "Muster has no backend for RCCL", error);
+    muster_status status = check(NVIDIA, "NVIDIA", options, why, error);
+    return status != MUSTER_OK
+               ? status
+               : check(AMD, "AMD", options, "Muster has no backend for RCCL", error);
 }

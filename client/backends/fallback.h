@@ -7,5 +7,5 @@
  * Call it when `backend` has turned out to work on no GPU, for the reason `why`. Fails with
  * MUSTER_UNSUPPORTED if the node has one for each rank, or a driver that fails.
  */
-muster_status fallback_check(const struct backend *backend, const struct wish *wish,
+muster_status fallback_check(const struct backend *backend, const struct comm_options *options,
                              const char *why, muster_error *error);

@@ -4,7 +4,7 @@
 #include "backends/cuda.h"
 #include "backends/library.h"
 #include "backends/nccl_abi.h"
-#include "base/parse.h"
+#include "backends/nccl_setting.h"
 
 struct nccl {
     struct driver driver;
@@ -24,7 +24,7 @@ struct nccl {
     void *no_child; /* Where a split that gives the caller nothing may write, even later. */
     union {
         struct nccl_config head;
-        size_t words[LENGTH(((struct wish *)0)->nccl_config)];
+        size_t words[LENGTH(((struct comm_options *)0)->nccl_config)];
     } config;
 };
 
@@ -45,6 +45,8 @@ static const struct library LIBRARY = {
     .title = "NCCL",
     .variable = "MUSTER_NCCL_LIBRARY",
     .files = {"libnccl.so.2"},
+    .wheel = "nvidia-nccl-cu12 or -cu13",
+    .wheel_folders = {"nccl/lib"},
     .symbols = SYMBOLS,
     .symbol_count = LENGTH(SYMBOLS),
 };
@@ -68,10 +70,11 @@ static void default_config(struct nccl *nccl)
            sizeof unset);
 }
 
-static muster_status configure(struct nccl *nccl, const struct wish *wish, muster_error *error)
+static muster_status configure(struct nccl *nccl, const struct comm_options *options,
+                               muster_error *error)
 {
-    if (wish->nccl_config[0] != 0) {
-        memcpy(nccl->config.words, wish->nccl_config, sizeof nccl->config.words);
+    if (options->nccl_config[0] != 0) {
+        memcpy(nccl->config.words, options->nccl_config, sizeof nccl->config.words);
     } else {
         default_config(nccl);
     }
@@ -79,27 +82,29 @@ static muster_status configure(struct nccl *nccl, const struct wish *wish, muste
         return error_set(error, MUSTER_INVALID,
                          "nccl_config is not one; start it from NCCL_CONFIG_INITIALIZER");
     }
-    nccl->config.head.blocking = !wish->nonblocking;
-    const char *forced = parse_env("NCCL_COMM_BLOCKING");
-    nccl->driver.nonblocking = forced != NULL ? strcmp(forced, "0") == 0 : wish->nonblocking;
+    nccl->config.head.blocking = !options->nonblocking;
+    char forced = nccl_setting("NCCL_COMM_BLOCKING").chars[0];
+    nccl->driver.nonblocking = forced == '0' || (forced != '1' && options->nonblocking);
     return MUSTER_OK;
 }
 
-static muster_status nccl_prepare(struct driver *driver, const struct wish *wish,
+static muster_status nccl_prepare(struct driver *driver, const struct comm_options *options,
                                   muster_error *error)
 {
     struct nccl *nccl = nccl_of(driver);
     muster_status status = library_load(&LIBRARY, nccl, error);
-    status = status != MUSTER_OK ? status : cuda_prepare(&nccl->cuda, driver, wish, error);
-    if (status == MUSTER_OK && parse_env("NCCL_COMM_ID") != NULL) {
+    driver->file = status == MUSTER_OK ? library_file(&LIBRARY, nccl) : NULL;
+    status = status != MUSTER_OK ? status : cuda_prepare(&nccl->cuda, driver, options, error);
+    if (status == MUSTER_OK && nccl_setting("NCCL_COMM_ID").chars[0] != '\0') {
         return error_set(error, MUSTER_INVALID,
-                         "NCCL_COMM_ID would give every communicator the same id; unset it");
+                         "NCCL_COMM_ID would give every communicator the same id; unset it, and "
+                         "remove it from NCCL_CONF_FILE, ~/.nccl.conf and /etc/nccl.conf");
     }
     driver->takes_many_ids = nccl->init_scalable != NULL;
     driver->can_split = nccl->split != NULL;
     driver->can_shrink = nccl->shrink != NULL;
     driver->can_revoke = nccl->revoke != NULL;
-    return status != MUSTER_OK ? status : configure(nccl, wish, error);
+    return status != MUSTER_OK ? status : configure(nccl, options, error);
 }
 
 static muster_status nccl_make_id(struct driver *driver, void *id, muster_error *error)

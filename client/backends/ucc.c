@@ -81,10 +81,10 @@ static muster_status check(const struct ucc *ucc, int result, const char *step, 
                                    ucc->status_string(result));
 }
 
-static muster_status ucc_prepare(struct driver *driver, const struct wish *wish,
+static muster_status ucc_prepare(struct driver *driver, const struct comm_options *options,
                                  muster_error *error)
 {
-    (void)wish;
+    (void)options;
     return library_load(&LIBRARY, ucc_of(driver), error);
 }
 

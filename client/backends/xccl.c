@@ -51,7 +51,7 @@ static muster_status select_device(struct xccl *xccl, muster_error *error)
                       PHRASE("onecclSetDevice(%d)", device), error);
 }
 
-static muster_status xccl_prepare(struct driver *driver, const struct wish *wish,
+static muster_status xccl_prepare(struct driver *driver, const struct comm_options *options,
                                   muster_error *error)
 {
     struct xccl *xccl = xccl_of(driver);
@@ -64,23 +64,27 @@ static muster_status xccl_prepare(struct driver *driver, const struct wish *wish
         return MUSTER_OK; /* Its split ignores keys, and leaves a child's rank and size unset. */
     }
     driver->can_split = xccl->split != NULL;
-    driver->device = wish->device != MUSTER_UNSET ? wish->device : wish->local_rank;
+    driver->device = options->device != MUSTER_UNSET ? options->device : options->local_rank;
     /* A mask of one is how a launcher assigns devices. */
     const char *mask = parse_env("ZE_AFFINITY_MASK");
-    if (wish->device == MUSTER_UNSET && mask != NULL && strchr(mask, ',') == NULL) {
+    if (options->device == MUSTER_UNSET && mask != NULL && strchr(mask, ',') == NULL) {
         driver->device = 0;
     }
     /* oneCCL cannot count devices, and reads past its list if given one that it lacks. */
     int count = gpus_count_level_zero();
     if (count > 0 && driver->device >= count) {
         return error_set(
-            error, wish->device != MUSTER_UNSET ? MUSTER_INVALID : MUSTER_UNSUPPORTED,
+            error, options->device != MUSTER_UNSET ? MUSTER_INVALID : MUSTER_UNSUPPORTED,
             "there is no GPU %d; this process sees %d. Start fewer ranks on this node, "
             "or set the config's device",
             driver->device, count);
     }
-    snprintf(driver->device_name, sizeof driver->device_name, "number %d%s%.80s", driver->device,
-             mask != NULL ? " of ZE_AFFINITY_MASK=" : "", mask != NULL ? mask : "");
+    struct phrase name = gpus_intel_uuid(driver->device);
+    if (name.chars[0] == '\0') {
+        name = phrase_of("number %d%s%.80s", driver->device,
+                         mask != NULL ? " of ZE_AFFINITY_MASK=" : "", mask != NULL ? mask : "");
+    }
+    snprintf(driver->device_name, sizeof driver->device_name, "%.127s", name.chars);
     muster_error cause;
     if (select_device(xccl, &cause) != MUSTER_OK) {
         return error_set(error, MUSTER_UNSUPPORTED,

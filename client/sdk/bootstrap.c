@@ -37,13 +37,13 @@ uint64_t token_read(muster_view offered)
 /* Settles the backend. A rank without a cell does so too, to agree on the terms. */
 static muster_status choose_backend(struct opening *opening, muster_error *error)
 {
-    struct wish *wish = &opening->bootstrap->wish;
+    struct comm_options *options = &opening->bootstrap->options;
     struct engine *probe = NULL;
-    muster_status status = engine_new(wish, &probe, error);
+    muster_status status = engine_new(options, &probe, error);
     if (status == MUSTER_OK) {
-        wish->backend = engine_backend(probe);
+        options->backend = engine_backend(probe);
         opening->ids.ranks_per_id =
-            engine_driver(probe)->takes_many_ids ? wish->ranks_per_id : UINT32_MAX;
+            engine_driver(probe)->takes_many_ids ? options->ranks_per_id : UINT32_MAX;
         engine_release(probe);
     }
     return status;
@@ -64,7 +64,7 @@ static muster_status prepare_comms(struct opening *opening, muster_error *error)
         if (first < i) {
             continue;
         }
-        muster_status status = comm_new(bootstrap->groups[i], &bootstrap->wish,
+        muster_status status = comm_new(bootstrap->groups[i], &bootstrap->options,
                                         &bootstrap->comms[bootstrap->comm_count], error);
         if (status != MUSTER_OK) {
             return status;
@@ -109,7 +109,7 @@ static void add_terms(const struct opening *opening, struct text *terms)
     if (bootstrap->wanted == 0) {
         return;
     }
-    text_add(terms, "%s%s", bootstrap->is_mesh ? "; " : "", bootstrap->wish.backend->name);
+    text_add(terms, "%s%s", bootstrap->is_mesh ? "; " : "", bootstrap->options.backend->name);
     struct family family = {.layout = layout, .axes = bootstrap->wanted & (PLAN_WHOLE - 1)};
     if (family.axes != (1U << layout->axis_count) - 1) {
         text_add(terms, " on %s", family.axes != 0 ? phrase_family(&family).chars : "no axis");
@@ -181,7 +181,7 @@ static muster_status open_comms(struct opening *opening, muster_error *error)
         group_watchdog_report(&watchdog, error);
     }
     for (size_t i = opening->opened;
-         i < bootstrap->comm_count && bootstrap->wish.backend->opens_out_of_band; i++) {
+         i < bootstrap->comm_count && bootstrap->options.backend->opens_out_of_band; i++) {
         store_oob_fail_allgather(&bootstrap->comms[i]->channel, error);
     }
     return status;

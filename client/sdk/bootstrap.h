@@ -8,7 +8,7 @@ struct bootstrap {
     muster_group *parent;
     const char *name;
     uint64_t deadline_ms;
-    struct wish wish;
+    struct comm_options options;
 
     const muster_layout *layout;
     bool is_mesh;    /* Or else the layout is just `parent`. */

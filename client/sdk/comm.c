@@ -12,24 +12,25 @@ enum {
     DEFAULT_RANKS_PER_ID = 128
 };
 
-static muster_status copy_nccl_config(const void *config, struct wish *wish, muster_error *error)
+static muster_status copy_nccl_config(const void *config, struct comm_options *options,
+                                      muster_error *error)
 {
     size_t size = *(const size_t *)config;
-    if (size <= 2 * sizeof size || size > sizeof wish->nccl_config) {
+    if (size <= 2 * sizeof size || size > sizeof options->nccl_config) {
         return error_set(error, MUSTER_INVALID,
                          "nccl_config has size %zu; start it from NCCL_CONFIG_INITIALIZER", size);
     }
-    memcpy(wish->nccl_config, config, size);
+    memcpy(options->nccl_config, config, size);
     return MUSTER_OK;
 }
 
 muster_status comm_read_config(const muster_group *group, const muster_comm_config *config,
-                               struct wish *wish, muster_error *error)
+                               struct comm_options *options, muster_error *error)
 {
     muster_comm_config given = MUSTER_COMM_CONFIG_INIT;
     muster_status status = sized_read(&given, config, offsetof(muster_comm_config, nccl_config),
                                       "MUSTER_COMM_CONFIG_INIT", error);
-    *wish = (struct wish){
+    *options = (struct comm_options){
         .device = given.device,
         .local_rank = muster_local_rank(group),
         .local_size = muster_local_size(group),
@@ -43,7 +44,7 @@ muster_status comm_read_config(const muster_group *group, const muster_comm_conf
     bool named = given.backend != NULL && given.backend[0] != '\0';
     const char *backend = named ? given.backend : parse_env("MUSTER_BACKEND");
     struct text why = {0};
-    if (backend != NULL && !backend_find(backend, &wish->backend, &why)) {
+    if (backend != NULL && !backend_find(backend, &options->backend, &why)) {
         return error_set(error, MUSTER_INVALID, "%s%s", named ? "" : "MUSTER_BACKEND: ", why.chars);
     }
     if (given.device < MUSTER_UNSET) {
@@ -53,7 +54,7 @@ muster_status comm_read_config(const muster_group *group, const muster_comm_conf
         return error_set(error, MUSTER_INVALID, "ranks_per_id is %d; give 1 or more",
                          given.ranks_per_id);
     }
-    return given.nccl_config ? copy_nccl_config(given.nccl_config, wish, error) : MUSTER_OK;
+    return given.nccl_config ? copy_nccl_config(given.nccl_config, options, error) : MUSTER_OK;
 }
 
 static void release(struct dependent *dependent)
@@ -67,7 +68,7 @@ static muster_comm *comm_of(struct dependent *dependent)
     return dependent->release == release ? OWNER(dependent, muster_comm, dependent) : NULL;
 }
 
-muster_status comm_new(muster_group *group, const struct wish *wish, muster_comm **comm,
+muster_status comm_new(muster_group *group, const struct comm_options *options, muster_comm **comm,
                        muster_error *error)
 {
     *comm = NULL;
@@ -79,9 +80,9 @@ muster_status comm_new(muster_group *group, const struct wish *wish, muster_comm
                           .group = group,
                           .home = group,
                           .peer = NO_PEER,
-                          .wish = *wish};
+                          .options = *options};
     list_init(&made->dependent.link);
-    muster_status status = engine_new(wish, &made->engine, error);
+    muster_status status = engine_new(options, &made->engine, error);
     if (status != MUSTER_OK) {
         free(made);
         return status;
@@ -111,7 +112,7 @@ muster_comm *comm_find(muster_group *home, int peer, const struct backend *backe
     group_lock(home);
     LIST_EACH (struct dependent, dependent, &home->dependents, link) {
         muster_comm *comm = comm_of(dependent);
-        if (comm != NULL && comm->peer == peer && (!backend || comm->wish.backend == backend) &&
+        if (comm != NULL && comm->peer == peer && (!backend || comm->options.backend == backend) &&
             (found == NULL || engine_is_stopped(found->engine))) {
             found = comm;
         }
@@ -188,8 +189,8 @@ muster_status comm_usable(const muster_comm *comm, muster_error *error)
     return comm_group_usable(comm->group, error);
 }
 
-muster_status comm_open_fresh(muster_group *group, const struct wish *wish, uint64_t deadline_ms,
-                              muster_comm **comm, muster_error *error)
+muster_status comm_open_fresh(muster_group *group, const struct comm_options *options,
+                              uint64_t deadline_ms, muster_comm **comm, muster_error *error)
 {
     muster_layout line = {
         .axes = {{.size = group->size, .stride = 1}}, .axis_count = 1, .size = group->size};
@@ -197,7 +198,7 @@ muster_status comm_open_fresh(muster_group *group, const struct wish *wish, uint
         .parent = group,
         .name = COMM_OPEN_NAME,
         .deadline_ms = deadline_ms,
-        .wish = *wish,
+        .options = *options,
         .layout = &line,
         .wanted = 1,
         .groups = {group},
@@ -219,19 +220,19 @@ static muster_status find_or_open(muster_group *home, int peer, muster_group *gr
                                   const muster_comm_config *config, int64_t timeout_ms,
                                   muster_comm **comm, muster_error *error)
 {
-    struct wish wish;
+    struct comm_options options;
     muster_error cause;
-    if (comm_read_config(group, config, &wish, &cause) != MUSTER_OK) {
-        return find_open(home, peer, wish.backend) != NULL
+    if (comm_read_config(group, config, &options, &cause) != MUSTER_OK) {
+        return find_open(home, peer, options.backend) != NULL
                    ? error_copy(error, &cause)
                    : group_forfeit(group, COMM_OPEN_NAME, &cause, error);
     }
-    *comm = find_open(home, peer, wish.backend);
+    *comm = find_open(home, peer, options.backend);
     if (*comm != NULL) {
         return MUSTER_OK;
     }
     muster_status status =
-        comm_open_fresh(group, &wish, group_deadline(group, timeout_ms), comm, error);
+        comm_open_fresh(group, &options, group_deadline(group, timeout_ms), comm, error);
     if (*comm != NULL) {
         (*comm)->home = home;
         (*comm)->peer = peer;
@@ -310,7 +311,7 @@ muster_group *muster_comm_group(const muster_comm *comm)
 
 const char *muster_comm_backend(const muster_comm *comm)
 {
-    return comm->wish.backend->name;
+    return comm->options.backend->name;
 }
 
 int muster_comm_device(const muster_comm *comm)
@@ -321,7 +322,7 @@ int muster_comm_device(const muster_comm *comm)
 static const struct driver *borrow_driver(const muster_comm *comm, const struct backend *backend)
 {
     static const struct driver NONE = {0};
-    bool suits = comm != NULL && comm->wish.backend == backend;
+    bool suits = comm != NULL && comm->options.backend == backend;
     const struct driver *driver = suits ? engine_lend(comm->engine) : NULL;
     return driver != NULL ? driver : &NONE;
 }

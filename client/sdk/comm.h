@@ -18,17 +18,17 @@ struct muster_comm {
     muster_group *home;
     int peer;
     struct engine *engine;
-    struct wish wish;         /* With the backend filled in, for those that inherit it. */
-    struct store_oob channel; /* Has no group until the members have agreed to open. */
+    struct comm_options options; /* With the backend filled in, for those that inherit it. */
+    struct store_oob channel;    /* Has no group until the members have agreed to open. */
     uint64_t opened_ns;
 };
 
 /* Applies the environment and the defaults. */
 muster_status comm_read_config(const muster_group *group, const muster_comm_config *config,
-                               struct wish *wish, muster_error *error);
+                               struct comm_options *options, muster_error *error);
 
 /* Prepares a communicator, which muster_comm_free() accepts at any stage. */
-muster_status comm_new(muster_group *group, const struct wish *wish, muster_comm **comm,
+muster_status comm_new(muster_group *group, const struct comm_options *options, muster_comm **comm,
                        muster_error *error);
 
 /* `token` names the occasion on which it is opened, and `number` tells it from others opened then.
@@ -39,8 +39,8 @@ void comm_set_channel(muster_comm *comm, uint64_t token, uint32_t number);
 void comm_keep(muster_comm *comm);
 
 /* Opens a communicator for all of `group`, without looking for one or keeping it. */
-muster_status comm_open_fresh(muster_group *group, const struct wish *wish, uint64_t deadline_ms,
-                              muster_comm **comm, muster_error *error);
+muster_status comm_open_fresh(muster_group *group, const struct comm_options *options,
+                              uint64_t deadline_ms, muster_comm **comm, muster_error *error);
 
 /* The oldest that works and suits, or else an aborted one, or NULL. A NULL backend suits all. */
 muster_comm *comm_find(muster_group *home, int peer, const struct backend *backend);

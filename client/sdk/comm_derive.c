@@ -49,7 +49,7 @@ static muster_status ask_library(struct request *request, uint64_t token, muster
     muster_status status = MUSTER_OK;
     muster_comm *made = NULL;
     if (request->child != NULL) {
-        status = comm_new(request->child, &request->parent->wish, &made, &cause);
+        status = comm_new(request->child, &request->parent->options, &made, &cause);
     }
     if (status == MUSTER_OK) {
         struct engine_call call = {.derivation = &request->derivation,
@@ -97,8 +97,8 @@ static muster_status finish(const struct request *request, muster_comm **comm, m
     }
     muster_status status = MUSTER_OK;
     if (*comm == NULL) {
-        status = comm_open_fresh(request->child, &request->parent->wish, request->deadline_ms, comm,
-                                 error);
+        status = comm_open_fresh(request->child, &request->parent->options, request->deadline_ms,
+                                 comm, error);
     } else if (engine_driver((*comm)->engine)->size != muster_size(request->child)) {
         status = error_set(error, MUSTER_MISMATCH,
                            "group %s has %d members but the library counts %d; every member must "

@@ -1,12 +1,14 @@
 #include "sdk/device_claims.h"
 
+#include "sdk/world.h"
+
 void device_claims_plan(struct device_claims *claims, const struct bootstrap *bootstrap,
                         struct slots *slots)
 {
-    const struct wish *wish = &bootstrap->wish;
+    const struct world *world = bootstrap->parent->world;
     uint64_t first =
         SLOT_FIRST_DEVICE + (uint64_t)muster_node_rank(bootstrap->parent) * MOST_CLAIMS;
-    if (bootstrap->comm_count == 0 || wish->local_size < 2 || wish->local_size > MOST_CLAIMS ||
+    if (bootstrap->comm_count == 0 || world->host_size < 2 || world->host_size > MOST_CLAIMS ||
         first > UINT32_MAX - MOST_CLAIMS) {
         return;
     }
@@ -16,9 +18,9 @@ void device_claims_plan(struct device_claims *claims, const struct bootstrap *bo
     if (own->name[0] == '\0') {
         return;
     }
-    slots_offer(slots, (uint32_t)first + (uint32_t)wish->local_rank, own, sizeof *own);
+    slots_offer(slots, (uint32_t)first + world->host_rank, own, sizeof *own);
     claims->first_want = slots->want_count;
-    claims->count = (size_t)wish->local_size;
+    claims->count = world->host_size;
     for (uint32_t i = 0; i < claims->count; i++) {
         slots_want(slots, (uint32_t)first + i);
     }

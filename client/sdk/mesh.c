@@ -274,7 +274,7 @@ static muster_status prepare(const char *shape, const muster_mesh_config *config
         status = take_name(*mesh, config->name, error);
     }
     if (status == MUSTER_OK && bootstrap->wanted != 0) {
-        status = comm_read_config(parent, config->comm, &bootstrap->wish, error);
+        status = comm_read_config(parent, config->comm, &bootstrap->options, error);
     }
     return status == MUSTER_OK && has_cell(*mesh) ? select_planned(*mesh, bootstrap, error)
                                                   : status;

@@ -16,7 +16,7 @@ struct own_id {
 
 static const struct backend *backend_of(const struct unique_ids *ids)
 {
-    return ids->bootstrap->wish.backend;
+    return ids->bootstrap->options.backend;
 }
 
 uint32_t unique_ids_count(const struct unique_ids *ids, uint32_t size)
@@ -190,10 +190,10 @@ static muster_status check_time(struct watchdog *watchdog, uint64_t now_ms, must
  */
 static void end_listener(const struct unique_ids *ids, struct own_id *id)
 {
-    struct wish wish = ids->bootstrap->wish;
-    wish.nonblocking = true;
+    struct comm_options options = ids->bootstrap->options;
+    options.nonblocking = true;
     struct engine *engine = NULL;
-    if (engine_new(&wish, &engine, NULL) == MUSTER_OK && engine_driver(engine)->nonblocking) {
+    if (engine_new(&options, &engine, NULL) == MUSTER_OK && engine_driver(engine)->nonblocking) {
         struct engine_call call = {
             .init = &(struct init_args){.size = 1, .ids = id->bytes, .id_count = 1}, .memory = id};
         struct watchdog watchdog = {.task = "dropping an id", .check = check_time};

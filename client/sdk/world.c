@@ -89,6 +89,8 @@ static muster_status read_joined(const Wire__Reply *reply, void *out, muster_err
     world->node_count = (int)joined->node_count;
     world->local_rank = (int)joined->local_rank;
     world->local_size = (int)joined->local_size;
+    world->host_rank = joined->local_rank;
+    world->host_size = joined->local_size;
     return MUSTER_OK;
 }
 

@@ -24,6 +24,8 @@ struct world {
     uint32_t timeout_ms;
     char *job, *host;
     int number, node_rank, node_count, local_rank, local_size;
+    /* The same by the store's count. LOCAL_RANK may repeat under one host name, but this cannot. */
+    uint32_t host_rank, host_size;
     muster_keys generation_keys, job_keys;
 
     pthread_mutex_t lock;

@@ -1,6 +1,6 @@
 /*
  * A stand-in for Intel's loader, with as many GPUs as STANDIN_XPUS says and an integrated one.
- * STANDIN_ZE_ERROR is what it answers when it starts.
+ * STANDIN_ZE_ERROR is what it answers when it starts. STANDIN_FIRST_XPU sets UUIDs apart.
  */
 #include <stdint.h>
 #include <stdlib.h>
@@ -9,6 +9,8 @@ struct properties {
     uint32_t struct_type;
     void *next;
     uint32_t type, vendor, model, flags;
+    uint64_t limits[8];
+    uint8_t uuid[16];
 };
 
 int zeInit(uint32_t flags);
@@ -16,7 +18,7 @@ int zeDriverGet(uint32_t *count, void **drivers);
 int zeDeviceGet(void *driver, uint32_t *count, void **devices);
 int zeDeviceGetProperties(void *device, struct properties *properties);
 
-static char integrated, discrete;
+static char gpus[64]; /* The first is the integrated one. */
 
 int zeInit(uint32_t flags)
 {
@@ -43,13 +45,16 @@ int zeDeviceGet(void *driver, uint32_t *count, void **devices)
     const char *xpus = getenv("STANDIN_XPUS");
     *count = 1 + (xpus != NULL ? (uint32_t)strtoul(xpus, NULL, 10) : 0);
     for (uint32_t i = 0; i < *count; i++) {
-        devices[i] = i == 0 ? &integrated : &discrete;
+        devices[i] = &gpus[i];
     }
     return 0;
 }
 
 int zeDeviceGetProperties(void *device, struct properties *properties)
 {
-    properties->flags = device == &integrated;
+    const char *first = getenv("STANDIN_FIRST_XPU");
+    properties->flags = device == gpus;
+    properties->uuid[0] =
+        (uint8_t)((char *)device - gpus + (first != NULL ? strtol(first, NULL, 10) : 0));
     return 0;
 }

@@ -29,8 +29,9 @@ typedef struct muster_comm_config {
     size_t size; /**< Of this struct, which only grows at its end. */
 
     /**
-     * "nccl", "xccl", "ucc", "store", or "auto" for the first of those that can run here. Members
-     * must end up with the same one. MUSTER_BACKEND; "auto".
+     * "nccl", "xccl", "ucc", "store", or "auto" for the first of those that can run here. With a
+     * GPU for each rank of the node, or a driver that fails, "auto" fails rather than use the CPU.
+     * Members must end up with the same one. MUSTER_BACKEND; "auto".
      */
     const char *backend;
     /**

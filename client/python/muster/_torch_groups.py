@@ -46,13 +46,13 @@ def _choose_device(world: World, device_type: str) -> None:
         devices.set_device(0 if devices.device_count() == 1 else world.local_rank)
 
 
-def _meet(group: Group, call: str, wish: str, timeout: Seconds) -> str:
-    """Checks that all members have come with one wish. Returns a name that no other meeting has."""
+def _meet(group: Group, call: str, options: str, timeout: Seconds) -> str:
+    """Checks that all members have come with one options. Returns a name that no other meeting has."""
     world = group.world
     place = [dist.get_rank(), dist.get_world_size()] if dist.is_initialized() else None
     stray = None if place in (None, [world.rank, world.size]) else place
     answers = group.allgather(
-        json.dumps([next(_meetings), wish, stray]), name=f"torch.{call}", timeout=timeout
+        json.dumps([next(_meetings), options, stray]), name=f"torch.{call}", timeout=timeout
     )
     numbers, wishes, strays = zip(*map(json.loads, answers), strict=True)
     ranks = group.ranks

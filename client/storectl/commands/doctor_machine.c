@@ -96,9 +96,10 @@ static void prepare(void *data)
     int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
     dup2(nowhere, STDOUT_FILENO);
     dup2(nowhere, STDERR_FILENO);
-    const struct wish wish = {.backend = trial->backend, .device = MUSTER_UNSET, .local_size = 1};
+    const struct comm_options options = {
+        .backend = trial->backend, .device = MUSTER_UNSET, .local_size = 1};
     struct engine *engine = NULL;
-    trial->error.status = engine_new(&wish, &engine, &trial->error);
+    trial->error.status = engine_new(&options, &engine, &trial->error);
     const char *file = engine != NULL ? engine_driver(engine)->file : NULL;
     trial->file = phrase_of("%s", file != NULL ? ESCAPED(file) : "");
 }
