@@ -54,9 +54,9 @@ def _meet(group: Group, call: str, options: str, timeout: Seconds) -> str:
     answers = group.allgather(
         json.dumps([next(_meetings), options, stray]), name=f"torch.{call}", timeout=timeout
     )
-    numbers, wishes, strays = zip(*map(json.loads, answers), strict=True)
+    numbers, requests, outsiders = zip(*map(json.loads, answers), strict=True)
     ranks = group.ranks
-    if odd := {rank: stray for rank, stray in zip(ranks, strays, strict=True) if stray}:
+    if odd := {rank: stray for rank, stray in zip(ranks, outsiders, strict=True) if stray}:
         rank, (torch_rank, torch_size) = min(odd.items())
         message = (
             f"rank {rank} of {world.size} is rank {torch_rank} of {torch_size} in PyTorch's default"
@@ -64,11 +64,11 @@ def _meet(group: Group, call: str, options: str, timeout: Seconds) -> str:
         )
         raise Mismatch(message, "MISMATCH", sorted(odd), len(odd))
     if odd := {
-        rank: other for rank, other in zip(ranks, wishes, strict=True) if other != wishes[0]
+        rank: other for rank, other in zip(ranks, requests, strict=True) if other != requests[0]
     }:
         rank, other = min(odd.items())
         message = (
-            f"rank {ranks[0]} asks PyTorch for {wishes[0]}, but rank {rank} for {other};"
+            f"rank {ranks[0]} asks PyTorch for {requests[0]}, but rank {rank} for {other};"
             f" all members of {group.name} must ask for the same"
         )
         raise Mismatch(message, "MISMATCH", sorted(odd), len(odd))
