@@ -302,11 +302,11 @@ void engine_abort(struct engine *engine)
     pthread_mutex_unlock(&engine->lock);
 }
 
-void engine_close(struct engine *engine)
+void engine_close(struct engine *engine, bool orderly)
 {
     pthread_mutex_lock(&engine->lock);
     engine->stopped = engine->may_close = true;
-    if (engine->working) {
+    if (engine->closing == NOT_STARTED && (!orderly || engine->working)) {
         engine->aborted = true;
     }
     advance_locked(engine);

@@ -46,8 +46,8 @@ muster_status engine_drain(struct engine *engine, struct watchdog *watchdog, mus
  */
 void engine_abort(struct engine *engine);
 
-/* Starts closing, as the program has done with the handle. It is orderly unless it was aborted. */
-void engine_close(struct engine *engine);
+/* Starts closing, as the program has done with the handle. */
+void engine_close(struct engine *engine, bool orderly);
 
 bool engine_is_stopped(const struct engine *engine);
 

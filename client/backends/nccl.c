@@ -6,6 +6,10 @@
 #include "backends/nccl_abi.h"
 #include "backends/nccl_setting.h"
 
+enum {
+    LAST_CALL_MS = 25 * 1000
+};
+
 struct nccl {
     struct driver driver;
     struct ccl_calls ccl;
@@ -227,12 +231,19 @@ static void nccl_drain(struct driver *driver)
     }
 }
 
+/* ncclCommDestroy() frees nothing while the handle has an error, or a call in progress. */
+static bool can_destroy(struct nccl *nccl)
+{
+    struct watchdog watchdog = watchdog_for("closing", LAST_CALL_MS);
+    return settle(nccl, 0, "", &watchdog, NULL) == MUSTER_OK;
+}
+
 static void nccl_close(struct driver *driver, bool abort)
 {
     struct nccl *nccl = nccl_of(driver);
     if (driver->handle != NULL) {
         cuda_select(&nccl->cuda, driver->device, NULL);
-        (abort ? nccl->abort : nccl->destroy)(driver->handle);
+        (!abort && can_destroy(nccl) ? nccl->destroy : nccl->abort)(driver->handle);
         cuda_close(&nccl->cuda);
     }
 }

@@ -8,6 +8,18 @@ enum {
     SPIN_MS = 2
 };
 
+static muster_status check_time(struct watchdog *watchdog, uint64_t now_ms, muster_error *error)
+{
+    return now_ms < watchdog->deadline_ms
+               ? MUSTER_OK
+               : error_set(error, MUSTER_TIMEOUT, "timed out while %s", watchdog->task);
+}
+
+struct watchdog watchdog_for(const char *task, uint32_t ms)
+{
+    return (struct watchdog){.task = task, .deadline_ms = clock_now_ms() + ms, .check = check_time};
+}
+
 muster_status watchdog_check(struct watchdog *watchdog, muster_error *error)
 {
     uint64_t now_ms = clock_now_ms();

@@ -7,13 +7,16 @@
 
 struct watchdog {
     const char *task;     /* For messages: "opening group tp[3]". */
-    uint64_t deadline_ms; /* On the job's clock, which only the owner can read. */
+    uint64_t deadline_ms; /* On a clock that `check` knows. */
     const atomic_bool *cancelled;
     /* The owner's further reasons to give up. NULL on a thread that may outlive the owner. */
     muster_status (*check)(struct watchdog *watchdog, uint64_t now_ms, muster_error *error);
 
     uint64_t started_ms;
 };
+
+/* One that only times out. */
+struct watchdog watchdog_for(const char *task, uint32_t ms);
 
 muster_status watchdog_check(struct watchdog *watchdog, muster_error *error);
 

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "sdk/comm.h"
+#include "sdk/world.h"
 
 enum {
     CLOSE_TIMEOUT_MS = 25 * 1000,
@@ -35,7 +36,14 @@ static bool drain_with_members(muster_comm *comm)
         error_set(&cause, MUSTER_ABORTED, "it has aborted the communicator");
     } else if (engine_drain(comm->engine, &watchdog.base, &cause) == MUSTER_OK) {
         const struct oob *oob = &comm->channel.oob;
+        atomic_bool *out_of_step = &comm->group->world->frees_out_of_step;
+        if (*out_of_step) {
+            watchdog = closing_watchdog(comm, 0);
+        }
         muster_status status = oob->closing_barrier(oob, &watchdog.base, NULL);
+        if (status == MUSTER_TIMEOUT) {
+            *out_of_step = true;
+        }
         /* A member that is only late, or cannot be heard, may still need what we have sent. */
         return status == MUSTER_OK || status == MUSTER_TIMEOUT || status == MUSTER_UNAVAILABLE ||
                status == MUSTER_OUTCOME_UNKNOWN;
@@ -49,7 +57,7 @@ static void close_with_members(muster_comm *comm)
 {
     const struct backend *backend = engine_backend(comm->engine);
     struct group_watchdog watchdog = closing_watchdog(comm, CLOSE_TIMEOUT_MS);
-    engine_close(comm->engine);
+    engine_close(comm->engine, true);
     if (backend->take_leave != NULL) {
         struct group_watchdog leave = closing_watchdog(comm, LEAVE_TIMEOUT_MS);
         backend->take_leave(engine_driver(comm->engine), &leave.base);
@@ -68,10 +76,7 @@ static void close_engine(muster_comm *comm)
         close_with_members(comm);
         return;
     }
-    if (!orderly) {
-        engine_abort(comm->engine);
-    }
-    engine_close(comm->engine);
+    engine_close(comm->engine, orderly);
     /* A call that was given up has had its time to return. */
     if (!engine_has_call(comm->engine)) {
         engine_await_idle(comm->engine, clock_now_ms() + RELEASE_TIMEOUT_MS);

@@ -11,6 +11,8 @@ enum {
 
 struct own_id {
     struct dependent dependent; /* Of the world, while it is kept. */
+    const struct backend *backend;
+    int device;
     char bytes[];
 };
 
@@ -41,11 +43,33 @@ static bool makes_id(const struct unique_ids *ids, const struct mesh_part *part)
     return false;
 }
 
+/*
+ * NCCL has no call to drop an id. Its listener ends when all ranks have checked in, or when one
+ * gives another size than those before it. A communicator of one rank does the one or the other.
+ * Takes over `id`.
+ */
+static void end_listener(struct own_id *id)
+{
+    struct comm_options options = {
+        .backend = id->backend, .device = id->device, .nonblocking = true};
+    struct engine *engine = NULL;
+    if (engine_new(&options, &engine, NULL) == MUSTER_OK && engine_driver(engine)->nonblocking) {
+        struct engine_call call = {
+            .init = &(struct init_args){.size = 1, .ids = id->bytes, .id_count = 1}, .memory = id};
+        struct watchdog watchdog = watchdog_for("dropping an id", CHECK_IN_MS);
+        id = engine_run(engine, &call, &watchdog, NULL) == MUSTER_OK ? id : NULL;
+        engine_abort(engine);
+        engine_await_idle(engine, clock_now_ms() + ABORT_TIMEOUT_MS);
+    }
+    engine_release(engine);
+    free(id);
+}
+
 /* The world is going, so no other thread has its lock. */
 static void release_kept(struct dependent *dependent)
 {
     list_remove(&dependent->link);
-    free(OWNER(dependent, struct own_id, dependent));
+    end_listener(OWNER(dependent, struct own_id, dependent));
 }
 
 static struct own_id *take_kept(muster_group *world)
@@ -75,6 +99,8 @@ static muster_status make_id(const muster_comm *comm, struct own_id **made, must
         return MUSTER_NO_MEMORY;
     }
     id->dependent.release = release_kept;
+    id->backend = backend;
+    id->device = muster_comm_device(comm);
     muster_status status = backend->make_id(engine_driver(comm->engine), id->bytes, error);
     if (status != MUSTER_OK) {
         free(id);
@@ -177,39 +203,11 @@ void unique_ids_keep(struct unique_ids *ids)
     }
 }
 
-static muster_status check_time(struct watchdog *watchdog, uint64_t now_ms, muster_error *error)
-{
-    (void)error;
-    return now_ms < watchdog->started_ms + CHECK_IN_MS ? MUSTER_OK : MUSTER_TIMEOUT;
-}
-
-/*
- * NCCL has no call to drop an id. Its listener ends when all ranks have checked in, or when one
- * gives another size than those before it. A communicator of one rank does the one or the other.
- * Takes over `id`.
- */
-static void end_listener(const struct unique_ids *ids, struct own_id *id)
-{
-    struct comm_options options = ids->bootstrap->options;
-    options.nonblocking = true;
-    struct engine *engine = NULL;
-    if (engine_new(&options, &engine, NULL) == MUSTER_OK && engine_driver(engine)->nonblocking) {
-        struct engine_call call = {
-            .init = &(struct init_args){.size = 1, .ids = id->bytes, .id_count = 1}, .memory = id};
-        struct watchdog watchdog = {.task = "dropping an id", .check = check_time};
-        id = engine_run(engine, &call, &watchdog, NULL) == MUSTER_OK ? id : NULL;
-        engine_abort(engine);
-        engine_await_idle(engine, clock_now_ms() + ABORT_TIMEOUT_MS);
-    }
-    engine_release(engine);
-    free(id);
-}
-
 void unique_ids_free(struct unique_ids *ids, size_t opened)
 {
     for (size_t i = 0; i < MOST_PARTS; i++) {
         if (ids->of_comm[i].own != NULL && i >= opened && backend_of(ids)->ids_listen) {
-            end_listener(ids, ids->of_comm[i].own);
+            end_listener(ids->of_comm[i].own);
         } else {
             free(ids->of_comm[i].own);
         }

@@ -31,6 +31,7 @@ struct world {
     pthread_mutex_t lock;
     struct list groups; /* Those that the store holds, oldest first. */
     bool leaving;
+    atomic_bool frees_out_of_step; /* A free has waited for its peers in vain, so no other will. */
 
     struct alarm alarm;
     _Atomic uint64_t progress;

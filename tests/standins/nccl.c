@@ -8,8 +8,8 @@
  *
  *   STANDIN_FOLDER  where messages go, and a `log` of calls
  *   STANDIN_FAULT   "fail" or "hang" in init, split and shrink; "miscount" in sums; "tainted" to
- *                   refuse a shrink; or "graph" for a CUDA graph that lives until a file of that
- *                   name is in the folder
+ *                   refuse a shrink; "graph" for a CUDA graph that lives until a file of that name
+ *                   is in the folder; or "network" for an error from when one of that name is
  *
  * With STANDIN_OLD defined it has only what NCCL 2.14 has.
  */
@@ -252,6 +252,9 @@ int ncclCommGetAsyncError(struct comm *comm, int *result)
     if (!comm->ready && all_arrived(comm, "init")) {
         comm->ready = true;
     }
+    if (has_fault("network") && comm->ready && access(PATH("%s", "network"), F_OK) == 0) {
+        comm->error = REMOTE_ERROR;
+    }
     *result = comm->ready ? comm->error : NCCL_ABI_IN_PROGRESS;
     return 0;
 }
@@ -274,7 +277,9 @@ static void await_kernels(const struct comm *comm)
 
 static void wind_down(struct comm *comm)
 {
-    comm->finalizing = true;
+    if (atomic_exchange(&comm->finalizing, true)) {
+        return; /* After a revocation, NCCL waits for no graph. */
+    }
     await_kernels(comm);
     while (has_fault("graph") && access(PATH("%s", "graph"), F_OK) != 0) {
         usleep(1000);
@@ -303,7 +308,7 @@ int ncclCommFinalize(struct comm *comm)
 
 int ncclCommDestroy(struct comm *comm)
 {
-    return release(comm, "destroy");
+    return comm->error != 0 ? comm->error : release(comm, "destroy");
 }
 
 int ncclCommAbort(struct comm *comm)

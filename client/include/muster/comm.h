@@ -113,16 +113,18 @@ MUSTER_API muster_status muster_comm_shrink(muster_comm *parent, muster_group *s
  * fail with MUSTER_ABORTED. `comm` itself stays valid. Accepts NULL.
  *
  * An NCCL handle that you have taken is revoked: calls on it fail, and it is freed only by
- * muster_comm_free(). NCCL before 2.28.7 can stop work only by freeing the handle. There, this
- * frees a blocking handle only on the one thread that took it, and otherwise leaves the work
- * running. It frees a non-blocking one on any thread, so no other may be calling NCCL with it.
+ * muster_comm_free(), before which you must destroy the CUDA graphs that captured it. NCCL
+ * before 2.28.7 can stop work only by freeing the handle. There, this frees a blocking handle only
+ * on the one thread that took it, and otherwise leaves the work running. It frees a non-blocking
+ * one on any thread, so no other may be calling NCCL with it.
  */
 MUSTER_API void muster_comm_abort(muster_comm *comm);
 
 /**
  * Lets pending work finish, unless a member is lost. With NCCL that is all work on the GPU. It may
- * wait for the other members to free theirs, so keep to one order; the wait is 30 s at most. A
- * handle that a live CUDA graph has captured is released later, with the graph. Accepts NULL.
+ * wait for the other members to free theirs, so keep to one order; the wait is 30 s at most. Unless
+ * it was aborted, a handle that a live CUDA graph has captured is released later, with the graph.
+ * Accepts NULL.
  */
 MUSTER_API void muster_comm_free(muster_comm *comm);
 

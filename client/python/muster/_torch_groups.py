@@ -37,7 +37,10 @@ def _usual_backend(device_type: str) -> str:
 
 def _backend(device_type: str) -> str:
     served = {device.type for device in c10d._get_default_group()._device_types}
-    return dist.get_backend() if device_type in served else _usual_backend(device_type)
+    backend = dist.get_backend()
+    # gloo takes GPU tensors too, but through the host.
+    suits = device_type in served and (device_type == "cpu" or backend != "gloo")
+    return backend if suits else _usual_backend(device_type)
 
 
 def _choose_device(world: World, device_type: str) -> None:
@@ -47,7 +50,7 @@ def _choose_device(world: World, device_type: str) -> None:
 
 
 def _meet(group: Group, call: str, options: str, timeout: Seconds) -> str:
-    """Checks that all members have come with one options. Returns a name that no other meeting has."""
+    """Checks that all members ask for the same. Returns a name that no other meeting has."""
     world = group.world
     place = [dist.get_rank(), dist.get_world_size()] if dist.is_initialized() else None
     stray = None if place in (None, [world.rank, world.size]) else place

@@ -1,7 +1,9 @@
 /* Ranks that say how they fared, for tests that bring the trouble. */
+#include <fcntl.h>
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "backends/nccl_abi.h"
 #include "scenario.h"
@@ -56,8 +58,13 @@ void scenario_free(struct rank *me)
 {
     muster_comm *comm = NULL;
     OK(muster_comm_open(me->world, &me->comm, WAIT, &comm, WHY));
+    OK(muster_barrier(me->world, NULL, WAIT, WHY));
     if (me->rank == 1 && getenv("ABORT_FIRST") != NULL) {
         muster_comm_abort(comm);
+    }
+    EXPECT(muster_comm_nccl(comm) != NULL || me->rank == 1);
+    if (getenv("THEN_TOUCH") != NULL) {
+        close(creat(getenv("THEN_TOUCH"), 0600));
     }
     muster_comm_free(comm);
     printf("freed\n");

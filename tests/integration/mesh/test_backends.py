@@ -161,7 +161,7 @@ def test_the_rank_that_owes_an_id_is_named_with_its_group(start_ranks, backends)
     for output in outputs(ranks):
         assert output.startswith("MUSTER_TIMEOUT, blaming [2]")
         assert "rank 2 owes the nccl id of group tp[1]" in output
-    assert not backends.calls("init")
+    assert set(backends.calls("init")) == {"init rank 0 of 1"}  # Those end the unused ids.
 
 
 def test_a_blocking_init_that_hangs_ends_at_the_deadline(start_ranks, backends):

@@ -123,7 +123,18 @@ def test_a_free_does_not_wait_for_a_member_that_has_aborted(start_ranks, backend
     assert backends.calls("abort") == ["abort rank 0 of 2", "abort rank 1 of 2"]
 
 
+def test_a_free_that_aborts_does_not_revoke_as_nccl_would_then_ignore_graphs(start_ranks, backends):
+    free(start_ranks, backends.standin() | {"ABORT_FIRST": 1})
+    assert not backends.calls("revoke")
+
+
+def test_a_handle_with_an_error_is_aborted_as_destroy_would_refuse(start_ranks, backends, tmp_path):
+    fault = {"STANDIN_FAULT": "network", "THEN_TOUCH": tmp_path / "network"}
+    free(start_ranks, backends.standin() | fault)
+    assert backends.calls("abort") == ["abort rank 0 of 2", "abort rank 1 of 2"]
+
+
 def test_an_id_that_no_peer_received_serves_the_next_try(start_ranks, backends):
     for rank in start_ranks(2, "retry", env=backends.standin()):
         rank.finish()
-    assert backends.log() == ["id"]
+    assert backends.log() == ["id", "init rank 0 of 1", "abort rank 0 of 1"]  # Ended on leaving.
