@@ -69,6 +69,16 @@ static inline bool wire_bytes_equal(ProtobufCBinaryData left, ProtobufCBinaryDat
     return left.len == right.len && (left.len == 0 || memcmp(left.data, right.data, left.len) == 0);
 }
 
+/* Takes a line off the front of `text`, and returns it without its end. */
+static inline ProtobufCBinaryData wire_take_line(ProtobufCBinaryData *text)
+{
+    const uint8_t *end = text->len > 0 ? memchr(text->data, '\n', text->len) : NULL;
+    ProtobufCBinaryData line = {.data = text->data,
+                                .len = end != NULL ? (size_t)(end - text->data) : text->len};
+    *text = end != NULL ? wire_bytes(end + 1, text->len - line.len - 1) : wire_bytes(NULL, 0);
+    return line;
+}
+
 static inline Wire__Error wire_error(Wire__Code code, const char *message)
 {
     Wire__Error error = WIRE__ERROR__INIT;

@@ -52,13 +52,19 @@ add_library(muster_core STATIC
   records/loader.c
   records/salvage.c
   records/save.c
+  status/arrivals.c
   status/diagnosis.c
+  status/fault.c
   status/findings.c
   status/history.c
   status/inquest.c
+  status/inspection.c
   status/pace.c
   status/parts.c
   status/ranks.c
+  status/samples.c
+  status/stacks.c
+  status/stalls.c
   status/status.c
   status/survey.c
   status/waits.c

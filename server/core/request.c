@@ -9,6 +9,7 @@
 #include "server/core/keys/keys.h"
 #include "server/core/members/membership.h"
 #include "server/core/records/salvage.h"
+#include "server/core/status/inspection.h"
 #include "server/core/status/status.h"
 
 enum {
@@ -38,6 +39,8 @@ static const struct handler HANDLERS[] = {
     OP(STATUS) = {status_query, JOBLESS | FETCHES},
     OP(EVENTS) = {history_query, JOBLESS | FETCHES},
     OP(NODES) = {status_nodes, FETCHES},
+    OP(INSPECT) = {inspection_handle, JOBLESS | FETCHES},
+    OP(SAMPLE) = {membership_sample, 0},
     OP(INTERVENE) = {intervene_handle, 0},
     OP(SALVAGE) = {salvage_handle, JOBLESS},
 

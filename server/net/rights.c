@@ -28,6 +28,9 @@ bool grant_allows(const struct grant *grant, Wire__Request *request, struct text
                                "without --read-only",
                          op != NULL ? op->name : "this");
     }
+    if (request->op_case == WIRE__REQUEST__OP_STATUS && grant->right < RIGHT_WRITE) {
+        request->status->stacks = false;
+    }
     char **job = field_of(op, request, "job");
     if (job != NULL && (*job)[0] != '\0' && strcmp(grant->job, *job) != 0) {
         return text_fail(why,

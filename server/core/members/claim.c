@@ -1,5 +1,7 @@
 #include "server/core/members/claim.h"
 
+#include "server/core/status/samples.h"
+
 #include "server/core/members/identity.h"
 #include "server/core/members/master.h"
 
@@ -81,6 +83,7 @@ void claim_free(struct claim *claim)
     if (claim == NULL) {
         return;
     }
+    sample_free(claim->sample);
     free(claim->identity);
     free(claim->offer);
     free(claim->cause);

@@ -44,6 +44,10 @@ struct claim {
     bool given_up;       /* For its silence, so its launcher may not know that it is out. */
     uint64_t overdue_ms; /* When its lease ran out, if it has not been heard since. Else 0. */
 
+    struct sample *sample;   /* The latest from a launcher, or NULL. */
+    uint64_t awaited_sample; /* The id of a request that it has yet to answer, or 0. */
+    int64_t clock_offset_us; /* From the clock of its arrivals to ours; 0 until it is known. */
+
     char names[];
 };
 

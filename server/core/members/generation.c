@@ -357,6 +357,8 @@ static void retire(struct generation *generation)
     key_waits_fail(&generation->keys, over, false);
     keyspace_clear(&generation->keys);
     outcome_drop(over);
+    inspection_end(generation);
+    arrivals_clear(&generation->arrivals);
     generation->retired = true;
     generation_touch(generation);
 }

@@ -3,6 +3,8 @@
 
 #include "server/core/keys/keyspace.h"
 #include "server/core/members/claim.h"
+#include "server/core/status/arrivals.h"
+#include "server/core/status/inspection.h"
 #include "server/core/status/pace.h"
 
 enum member_state {
@@ -60,6 +62,8 @@ struct generation {
     struct list groups, channels, meshes;
     uint64_t last_group_id;
     struct pace pace;
+    struct arrivals arrivals;
+    struct inspection inspection;
 
     /* The latest collective to time out. Of two that are crossed, the second still shows both. */
     struct phrase expired;

@@ -6,6 +6,7 @@
 #include "server/core/members/admission.h"
 #include "server/core/members/identity.h"
 #include "server/core/members/master.h"
+#include "server/core/status/samples.h"
 
 static bool check_launcher(const Wire__Launcher *launcher, struct text *why)
 {
@@ -303,6 +304,23 @@ void membership_mark(struct call *call, const Wire__Request *request)
     }
     generation_touch_claim(generation, claim);
     call_succeed(call);
+}
+
+void membership_sample(struct call *call, const Wire__Request *request)
+{
+    struct claim *claim = claim_of(call, request);
+    if (claim == NULL) {
+        return;
+    }
+    struct generation *generation = call_session(call)->job->generation;
+    struct text why;
+    if (!samples_keep(generation, claim, request->sample, &why)) {
+        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
+        return;
+    }
+    call_succeed(call);
+    arrivals_note(generation, claim, request->sample);
+    inspection_on_sample(generation, claim, request->sample->answers);
 }
 
 void membership_abort(struct call *call, const Wire__Request *request)

@@ -171,8 +171,17 @@ static void decide_on_loss(struct generation *generation)
 static void blame(struct generation *generation, const struct claim *claim,
                   const struct ranks *ranks, const Wire__Leave *leave)
 {
+    struct ranks culprits = {0};
+    if (ranks_from_wire(leave->culprits, generation->size, &culprits) && culprits.count > 0 &&
+        culprits.count <= generation->size) {
+        ranks = &culprits;
+        claim = generation_claim(generation, ranks_at(ranks, 0));
+    }
+    bool one_host =
+        generation_claim(generation, ranks_at(ranks, ranks->count - 1))->node == claim->node;
     struct text text = {0};
-    text_add(&text, "%s (%s) ", RANKS(ranks), ESCAPED(claim->host));
+    text_add(&text, "%s (%s%s) ", RANKS(ranks), ESCAPED(claim->host),
+             one_host ? "" : " and others");
     text_add_printable(&text, leave->cause[0] != '\0' ? leave->cause : "failed");
     core_report(generation->job->core, true, "job %s: %s", QUOTED(generation->job->name),
                 text.chars);

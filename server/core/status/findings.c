@@ -2,6 +2,8 @@
 #include "server/core/status/diagnosis.h"
 #include "server/core/status/inquest.h"
 #include "server/core/status/parts.h"
+#include "server/core/status/samples.h"
+#include "server/core/status/stacks.h"
 
 enum {
     MOST_CULPRITS = 16,
@@ -53,22 +55,34 @@ static void tell_the_gone(const struct survey *survey, struct text *text)
 /* Adds " for rank 3 (node7)", or for keys who could set them. */
 static void tell_leads(const struct tale *tale, const struct wait_node *node, struct text *text)
 {
-    const struct instance *instance = node->instance;
-    if (instance == NULL && tale->leads.count == 0) {
+    const struct survey *survey = tale->inquest->survey;
+    if (is_for_keys(node) && tale->leads.count == 0) {
         text_add(text, ", and every living rank is waiting");
-        tell_the_gone(tale->inquest->survey, text);
+        tell_the_gone(survey, text);
         return;
     }
-    text_add(text, instance != NULL ? " for " : ", which could come from ");
-    diagnose_ranks(tale->inquest->survey->generation, &tale->leads, text);
+    if (node->stall != NULL) {
+        stall_add_reason(node->stall, survey->generation, &tale->leads, text);
+    } else {
+        text_add(text, is_for_keys(node) ? ", which could come from " : " for ");
+        diagnose_ranks(survey->generation, &tale->leads, text);
+    }
+    if (survey->shows_stacks && node->next == NULL && node->grade != GRADE_MISMATCH) {
+        sample_add_whereabouts(survey->generation, &tale->leads, text);
+    }
+}
+
+static struct phrase phrase_collective(const struct wait_node *node)
+{
+    return node->stall != NULL ? phrase_stall(node->stall) : phrase_instance(node->instance);
 }
 
 /* Adds `barrier "step" has waited 42 s for ...`. */
 static void tell_wait(const struct tale *tale, const struct wait_node *node, struct text *text)
 {
     uint64_t now_ms = tale->inquest->survey->generation->job->core->now_ms;
-    if (node->instance != NULL) {
-        text_add(text, "%s has waited %s", INSTANCE(node->instance),
+    if (!is_for_keys(node)) {
+        text_add(text, "%s has waited %s", phrase_collective(node).chars,
                  DURATION(now_ms - node->since_ms));
     } else {
         const struct waiter *waiter = waiter_in(tale);
@@ -83,8 +97,10 @@ static void tell_wait(const struct tale *tale, const struct wait_node *node, str
 static void tell_step(struct tale *tale, const struct wait_node *node)
 {
     bool one = tale->before.count == 1;
-    if (node->instance != NULL) {
-        text_add(&tale->summary, ", which wait%s in %s", one ? "s" : "", INSTANCE(node->instance));
+    if (!is_for_keys(node)) {
+        bool unnumbered = node->stall != NULL && node->stall->position == NULL;
+        text_add(&tale->summary, ", which wait%s in %s", one ? "s" : "",
+                 unnumbered ? "a send or receive" : phrase_collective(node).chars);
     } else {
         text_add(&tale->summary, ", %s waits for %s", one ? "which" : "the first of which",
                  phrase_waiter(waiter_in(tale)).chars);
@@ -111,8 +127,12 @@ static Wire__Link *describe_link(struct arena *arena, const struct tale *tale,
     struct text text = {0};
     tell_wait(tale, node, &text);
     Wire__Link link = WIRE__LINK__INIT;
-    link.name = node->instance != NULL ? wire_string(node->instance->channel->name)
-                                       : status_name_of_key(arena, waiter_entry(waiter_in(tale)));
+    if (is_for_keys(node)) {
+        link.name = status_name_of_key(arena, waiter_entry(waiter_in(tale)));
+    } else {
+        link.name = wire_string(node->stall != NULL ? node->stall->operation
+                                                    : node->instance->channel->name);
+    }
     link.missing = status_copy_ranks(arena, &tale->leads);
     link.message = arena_string(arena, text.chars);
     return arena_copy(arena, &link, sizeof link);
@@ -161,6 +181,12 @@ static Wire__Culprit *describe_culprit(struct arena *arena, const struct survey 
     }
     Wire__Culprit culprit = WIRE__CULPRIT__INIT;
     culprit.host = wire_string(claim->host);
+    culprit.pids = arena_alloc(arena, ranks.count * sizeof *culprit.pids);
+    RANKS_EACH (each, &ranks) {
+        if (claim->sample != NULL && culprit.pids != NULL) {
+            culprit.pids[culprit.n_pids++] = sample_of(generation, each.rank)->pid;
+        }
+    }
     culprit.ranks = status_take_ranks(arena, &ranks, MOST_RUNS);
     culprit.condition = wire_string(condition_name(condition));
     if (claim->session != NULL) {
@@ -180,6 +206,9 @@ static unsigned add_culprits(struct arena *arena, const struct survey *survey,
         conditions |= 1U << condition_in(survey->traits[each.rank]);
     }
     diagnosis->rank_count = culprits.count;
+    if (survey->shows_stacks) {
+        diagnosis->stack = stacks_first(arena, survey->generation, &culprits);
+    }
     diagnosis->ranks = status_take_ranks(arena, &culprits, MOST_RUNS);
     diagnosis->culprits = NEW_LIST(arena, MOST_CULPRITS);
     unsigned worst = 0;
@@ -202,21 +231,34 @@ static unsigned add_culprits(struct arena *arena, const struct survey *survey,
 static const char *advice_on(unsigned condition)
 {
     static const char *const ADVICE[CONDITIONS] = {
-        "if this lasts, look at the stacks of those ranks",
+        "if this lasts, look at their stacks with `storectl stacks`",
         "every rank must make the same calls in the same order; compare those with the rest",
         "those workers have not reached the store yet; if this lasts, look at their output",
         "a signal or a debugger stopped it; send it SIGCONT, or `storectl hold` the job meanwhile",
         "the process is frozen or its network is down; look at the host, or `storectl evict` it",
         "the process died or lost its connection; unless it returns, it is lost with its lease",
+        "those ranks have ended; every rank must make the same calls before it exits",
+        "those ranks have failed; look at their output",
     };
     return ADVICE[condition];
 }
 
-static const char *advice_on_deadlock(const struct inquest *inquest)
+static const char *advise(const struct inquest *inquest, enum grade grade, unsigned worst,
+                          uint32_t culprits)
 {
-    return inquest->start->instance == NULL
-               ? "no rank is free to set the key; check its name, and who was meant to set it"
-               : advice_on(condition_in(TRAIT_WAITING));
+    if (grade == GRADE_DEADLOCK && is_for_keys(inquest->start)) {
+        return "no rank is free to set the key; check its name, and who was meant to set it";
+    }
+    if (grade >= GRADE_DEADLOCK) {
+        return advice_on(condition_in(TRAIT_WAITING));
+    }
+    if (culprits > 0) {
+        return advice_on(worst == condition_in(TRAIT_WAITING) ? 0 : worst);
+    }
+    return grade == GRADE_ENTERED
+               ? "no rank is late; if this lasts, check the network between them, then their GPUs, "
+                 "and that each send has its receive"
+               : "";
 }
 
 static void tell_trouble(const struct survey *survey, struct text *text)
@@ -265,7 +307,8 @@ static void blame_the_store(struct arena *arena, const struct core *core, Wire__
 void status_add_diagnosis(struct arena *arena, const struct job *job, struct survey *survey,
                           Wire__JobStatus *status)
 {
-    static const char *const KINDS[] = {"waiting", "waiting", "stuck", "deadlock"};
+    static const char *const KINDS[] = {"waiting", "waiting",  "waiting",
+                                        "stuck",   "deadlock", "mismatch"};
     if (waits_for_the_store(job)) {
         blame_the_store(arena, job->core, status);
         return;
@@ -296,10 +339,7 @@ void status_add_diagnosis(struct arena *arena, const struct job *job, struct sur
         tell_trouble(inquest.survey, &tale.summary);
     }
     unsigned worst = inquest.survey != NULL ? add_culprits(arena, inquest.survey, &diagnosis) : 0;
-    if (grade == GRADE_DEADLOCK || diagnosis.rank_count > 0) {
-        diagnosis.advice =
-            wire_string(grade == GRADE_DEADLOCK ? advice_on_deadlock(&inquest) : advice_on(worst));
-    }
+    diagnosis.advice = wire_string(advise(&inquest, grade, worst, diagnosis.rank_count));
     diagnosis.kind = wire_string(unwell ? "unwell" : KINDS[grade]);
     diagnosis.summary = arena_string(arena, tale.summary.chars);
     status->diagnosis = arena_copy(arena, &diagnosis, sizeof diagnosis);

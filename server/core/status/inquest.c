@@ -17,6 +17,22 @@ static bool is_missing(const struct instance *instance, const uint8_t *traits, u
            (channel->base == NULL || !channel_has_lost(channel, rank));
 }
 
+/* A collective's missing ranks are among so many places. */
+static uint32_t count_places(const struct wait_node *node)
+{
+    return node->stall != NULL ? node->stall->suspects.count : node->instance->channel->size;
+}
+
+/* The world rank at a place, or -1 if that is not missing. */
+static int32_t missing_at(const struct wait_node *node, const uint8_t *traits, uint32_t at)
+{
+    if (node->stall != NULL) {
+        return (int32_t)node->stall->suspects.items[at];
+    }
+    return is_missing(node->instance, traits, at) ? (int32_t)node->instance->channel->members[at]
+                                                  : -1;
+}
+
 static void note_waiting(struct inquest *inquest, uint32_t rank, uint32_t node)
 {
     uint8_t *traits = &inquest->survey->traits[rank];
@@ -57,6 +73,32 @@ static void add_collectives(struct inquest *inquest)
     }
 }
 
+static void add_stall(struct inquest *inquest, const struct stall *stall)
+{
+    for (uint32_t i = 0; i < stall->waiting.count; i++) {
+        if (stall_blocks(stall, inquest->survey->generation, stall->waiting.items[i])) {
+            note_waiting(inquest, stall->waiting.items[i], inquest->node_count);
+        }
+    }
+    inquest->nodes[inquest->node_count++] =
+        (struct wait_node){.stall = stall,
+                           .since_ms = stall->since_ms,
+                           .grade = stall->kind == STALL_ENTERED ? GRADE_ENTERED : GRADE_NONE};
+}
+
+/* A rank that is in several is taken to wait in one that lacks somebody. */
+static void add_stalls(struct inquest *inquest)
+{
+    const struct stalls *stalls = &inquest->survey->stalls;
+    for (int entered = 0; entered <= 1; entered++) {
+        for (size_t i = 0; i < stalls->count; i++) {
+            if ((stalls->items[i].kind == STALL_ENTERED) == entered) {
+                add_stall(inquest, &stalls->items[i]);
+            }
+        }
+    }
+}
+
 /* Returns whether members are among the waiters. */
 static bool add_waiters(struct inquest *inquest, const struct keyspace *space)
 {
@@ -89,7 +131,9 @@ static void add_keys(struct inquest *inquest)
         return;
     }
     node->since_ms = inquest->oldest_waiter->call->since_ms;
-    node->grade = open_to_strangers ? GRADE_BUSY : GRADE_DEADLOCK;
+    /* In PyTorch, the wait for a key may be a background thread's, which holds up nothing. */
+    enum grade if_all_wait = survey->stalls.count > 0 ? GRADE_ENTERED : GRADE_DEADLOCK;
+    node->grade = open_to_strangers ? GRADE_BUSY : if_all_wait;
     for (uint32_t rank = 0; rank < survey->generation->size; rank++) {
         if ((survey->traits[rank] & (TRAIT_WAITING | TRAITS_OF_THE_GONE)) == 0) {
             survey->traits[rank] |= TRAIT_CULPRIT;
@@ -108,22 +152,43 @@ static void lead(struct wait_node *node, enum grade grade, struct wait_node *nex
     }
 }
 
+/* The wait in which a rank that `node` lacks is held up. NULL if the path ends at that rank. */
+static struct wait_node *wait_behind(const struct inquest *inquest, const struct wait_node *node,
+                                     uint32_t rank)
+{
+    if ((inquest->survey->traits[rank] & (TRAITS_OF_TROUBLE | TRAIT_WAITING)) != TRAIT_WAITING) {
+        return NULL;
+    }
+    struct wait_node *other = &inquest->nodes[inquest->node_of[rank]];
+    const struct stall *stall = node->stall;
+    bool ends = stall != NULL &&
+                (stall->kind == STALL_MISMATCH || stall->position == NULL || is_for_keys(other));
+    return ends ? NULL : other;
+}
+
+static enum grade grade_of_end(const struct wait_node *node, uint8_t traits)
+{
+    if (node->stall != NULL && node->stall->kind == STALL_MISMATCH) {
+        return GRADE_MISMATCH;
+    }
+    return (traits & TRAITS_OF_TROUBLE) != 0 ? GRADE_TROUBLE : GRADE_BUSY;
+}
+
 /* Goes through the wait's missing ranks, and stops at one that waits in a node not seen before. */
 static struct wait_node *advance(struct inquest *inquest, struct wait_node *node)
 {
-    const struct channel *channel = node->instance->channel;
     uint8_t *traits = inquest->survey->traits;
-    for (uint32_t at = node->cursor; at < channel->size; at++) {
-        uint32_t rank = channel->members[at];
-        if (!is_missing(node->instance, traits, at)) {
+    for (uint32_t at = node->cursor; at < count_places(node); at++) {
+        int32_t rank = missing_at(node, traits, at);
+        if (rank < 0) {
             continue;
         }
-        if ((traits[rank] & (TRAITS_OF_TROUBLE | TRAIT_WAITING)) != TRAIT_WAITING) {
-            lead(node, (traits[rank] & TRAITS_OF_TROUBLE) != 0 ? GRADE_TROUBLE : GRADE_BUSY, NULL);
+        struct wait_node *other = wait_behind(inquest, node, (uint32_t)rank);
+        if (other == NULL) {
+            lead(node, grade_of_end(node, traits[rank]), NULL);
             traits[rank] |= TRAIT_CULPRIT;
             continue;
         }
-        struct wait_node *other = &inquest->nodes[inquest->node_of[rank]];
         if (other->stage == UNSEEN) {
             node->cursor = at;
             return other;
@@ -153,8 +218,7 @@ static bool explains_more(const struct wait_node *node, const struct wait_node *
         return node->grade > (best != NULL ? best->grade : GRADE_NONE);
     }
     /* That everybody waits says less than who waits for whom. */
-    return node->since_ms < best->since_ms &&
-           (node->instance != NULL || node->grade != GRADE_DEADLOCK);
+    return node->since_ms < best->since_ms && (!is_for_keys(node) || node->grade != GRADE_DEADLOCK);
 }
 
 /* If the chain runs into a cycle, that alone is kept. */
@@ -177,27 +241,34 @@ static void choose_chain(struct inquest *inquest)
 static bool leads_on(const struct inquest *inquest, const struct wait_node *node, uint32_t rank)
 {
     uint8_t traits = inquest->survey->traits[rank];
-    if ((traits & TRAITS_OF_TROUBLE) != 0) {
-        return node->next == NULL && node->grade == GRADE_TROUBLE;
+    const struct wait_node *other = wait_behind(inquest, node, rank);
+    if (other != NULL) {
+        return node->next == other;
     }
-    if ((traits & TRAIT_WAITING) != 0) {
-        return node->next == &inquest->nodes[inquest->node_of[rank]];
-    }
-    return node->next == NULL && node->grade == GRADE_BUSY && (traits & TRAITS_OF_THE_GONE) == 0;
+    return node->next == NULL && node->grade == grade_of_end(node, traits) &&
+           (node->stall != NULL || (traits & TRAITS_OF_THE_GONE) == 0);
 }
 
 void inquest_leads(const struct inquest *inquest, const struct wait_node *node, struct ranks *ranks)
 {
-    const struct instance *instance = node->instance;
-    uint32_t size = instance != NULL ? instance->channel->size : inquest->survey->generation->size;
-    for (uint32_t at = 0; at < size; at++) {
-        uint32_t rank = instance != NULL ? instance->channel->members[at] : at;
-        if ((instance == NULL || is_missing(instance, inquest->survey->traits, at)) &&
-            leads_on(inquest, node, rank)) {
-            ranks_add(ranks, rank);
+    const struct survey *survey = inquest->survey;
+    uint32_t places = is_for_keys(node) ? survey->generation->size : count_places(node);
+    for (uint32_t at = 0; at < places; at++) {
+        int32_t rank = is_for_keys(node) ? (int32_t)at : missing_at(node, survey->traits, at);
+        if (rank >= 0 && leads_on(inquest, node, (uint32_t)rank)) {
+            ranks_add(ranks, (uint32_t)rank);
         }
     }
     ranks_sort(ranks);
+}
+
+const struct wait_node *inquest_last(const struct inquest *inquest)
+{
+    const struct wait_node *node = inquest->start;
+    for (uint32_t i = 1; i < inquest->length; i++) {
+        node = node->next;
+    }
+    return node;
 }
 
 /* In a deadlock, the ranks that are fewer than the rest have probably gone astray. */
@@ -224,12 +295,13 @@ static void blame_cycle(struct inquest *inquest)
 static void blame(struct inquest *inquest)
 {
     struct survey *survey = inquest->survey;
-    bool deadlock = inquest->start != NULL && inquest->start->grade == GRADE_DEADLOCK;
-    if (!deadlock && (survey->present & TRAITS_OF_TROUBLE) == 0) {
+    enum grade grade = inquest->start != NULL ? inquest->start->grade : GRADE_NONE;
+    bool deadlock = grade == GRADE_DEADLOCK;
+    if (grade < GRADE_DEADLOCK && (survey->present & TRAITS_OF_TROUBLE) == 0) {
         return;
     }
     /* If all who remain wait for keys, those were probably due from the ones who are gone. */
-    bool all_await_keys = deadlock && inquest->start->instance == NULL;
+    bool all_await_keys = deadlock && is_for_keys(inquest->start);
     unsigned telling = all_await_keys ? TRAITS_OF_THE_GONE : TRAITS_OF_TROUBLE;
     for (uint32_t rank = 0; rank < survey->generation->size; rank++) {
         uint8_t traits = survey->traits[rank] & (uint8_t)~TRAIT_CULPRIT;
@@ -238,15 +310,21 @@ static void blame(struct inquest *inquest)
     if (deadlock) {
         blame_cycle(inquest);
     }
+    for (size_t i = 0; i < survey->stalls.count; i++) {
+        const struct stall *stall = &survey->stalls.items[i];
+        for (uint32_t at = 0; stall->kind == STALL_MISMATCH && at < stall->suspects.count; at++) {
+            survey->traits[stall->suspects.items[at]] |= TRAIT_CULPRIT;
+        }
+    }
 }
 
 bool inquest_hold(struct inquest *inquest, struct survey *survey, struct arena *arena)
 {
     const struct generation *generation = survey->generation;
+    size_t most_nodes = 1 + generation->channels_by_key.count + survey->stalls.count;
     *inquest = (struct inquest){
         .survey = survey,
-        .nodes =
-            arena_alloc(arena, (generation->channels_by_key.count + 1) * sizeof *inquest->nodes),
+        .nodes = arena_alloc(arena, most_nodes * sizeof *inquest->nodes),
         .node_count = KEYS + 1,
         .node_of = arena_alloc(arena, generation->size * sizeof *inquest->node_of),
     };
@@ -254,6 +332,7 @@ bool inquest_hold(struct inquest *inquest, struct survey *survey, struct arena *
         return false;
     }
     add_collectives(inquest);
+    add_stalls(inquest);
     add_keys(inquest);
     for (uint32_t i = 0; i < inquest->node_count; i++) {
         if (inquest->nodes[i].stage == UNSEEN) {

@@ -13,13 +13,17 @@
 /* What a wait comes down to, from the least worrying to the most. */
 enum grade {
     GRADE_NONE,
+    GRADE_ENTERED, /* Nobody is missing. On a GPU it may only be queued behind another wait. */
     GRADE_BUSY,
     GRADE_TROUBLE,
-    GRADE_DEADLOCK
+    GRADE_DEADLOCK,
+    GRADE_MISMATCH
 };
 
 struct wait_node {
-    const struct instance *instance; /* NULL for the one that stands for all waits on keys. */
+    /* One of these, or neither for the node that stands for all waits on keys. */
+    const struct instance *instance;
+    const struct stall *stall;
     uint64_t since_ms;
     enum grade grade;
     struct wait_node *next; /* On the way to the worst that it leads to. NULL if that is here. */
@@ -34,6 +38,11 @@ struct wait_node {
         ON_CHAIN
     } stage;
 };
+
+static inline bool is_for_keys(const struct wait_node *node)
+{
+    return node->instance == NULL && node->stall == NULL;
+}
 
 struct inquest {
     struct survey *survey;
@@ -53,3 +62,6 @@ bool inquest_hold(struct inquest *inquest, struct survey *survey, struct arena *
 /* Adds, ascending, the ranks through which the wait leads to the next, or at which it ends. */
 void inquest_leads(const struct inquest *inquest, const struct wait_node *node,
                    struct ranks *ranks);
+
+/* The last wait of the chain, or NULL if nobody waits. */
+const struct wait_node *inquest_last(const struct inquest *inquest);

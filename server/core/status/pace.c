@@ -52,22 +52,38 @@ void pace_on_completion(const struct instance *instance)
         pace->phases[MOST_PHASES - 1].last == NULL) {
         add_phase(pace, instance, generation->job->core->now_ms);
     }
-    if (finish->contested && pace->by_node == NULL) {
+    if (finish->contested) {
+        pace_note_last(generation, finish->rank, 1, (finish->latest_ms - finish->others_ms) * 1000);
+    }
+}
+
+void pace_note_last(struct generation *generation, uint32_t rank, uint64_t times, uint64_t delay_us)
+{
+    struct pace *pace = &generation->pace;
+    if (pace->by_node == NULL) {
         pace->by_node = calloc(generation->node_count, sizeof *pace->by_node);
     }
-    if (finish->contested && pace->by_node != NULL) {
-        struct lateness *node = &pace->by_node[finish->claim->node];
-        node->times++;
-        node->delay_ms += finish->latest_ms - finish->others_ms;
-        node->claim = finish->claim;
-        node->rank = finish->rank;
-        pace->collectives++;
+    if (pace->by_node == NULL) {
+        return;
+    }
+    struct lateness *node = &pace->by_node[generation_claim(generation, rank)->node];
+    pace->collectives += times;
+    node->times += times;
+    node->delay_us += delay_us;
+    /* Boyer and Moore's majority vote. */
+    if (rank == node->rank) {
+        node->lead_us += delay_us;
+    } else if (delay_us >= node->lead_us) {
+        node->rank = rank;
+        node->lead_us = delay_us - node->lead_us;
+    } else {
+        node->lead_us -= delay_us;
     }
 }
 
 static bool is_slower(const struct lateness *node, const struct lateness *other)
 {
-    return node->delay_ms != other->delay_ms ? node->delay_ms > other->delay_ms
+    return node->delay_us != other->delay_us ? node->delay_us > other->delay_us
                                              : node->times > other->times;
 }
 
@@ -91,10 +107,10 @@ static void add_stragglers(struct arena *arena, const struct generation *generat
     status->stragglers = NEW_LIST(arena, count);
     for (size_t i = 0; i < count && !arena->exhausted; i++) {
         Wire__Straggler row = WIRE__STRAGGLER__INIT;
-        row.host = wire_string(slowest[i]->claim->host);
+        row.host = wire_string(generation_claim(generation, slowest[i]->rank)->host);
         row.rank = slowest[i]->rank;
         row.times = slowest[i]->times;
-        row.delay_ms = slowest[i]->delay_ms;
+        row.delay_ms = slowest[i]->delay_us / 1000;
         status->stragglers[status->n_stragglers++] = arena_copy(arena, &row, sizeof row);
     }
 }

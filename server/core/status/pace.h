@@ -26,10 +26,10 @@ struct pace {
 
     uint64_t collectives;
     struct lateness {
-        uint64_t times, delay_ms;
-        const struct claim *claim;
-        uint32_t rank;
-    } * by_node; /* NULL until a node has been last. */
+        uint64_t times, delay_us;
+        uint32_t rank;    /* That has caused most of the delay, if one has. */
+        uint64_t lead_us; /* Of that rank's delays over the node's other ranks'. */
+    } * by_node;          /* NULL until a node has been last. */
 };
 
 /* The end of the line at one collective. */
@@ -59,6 +59,10 @@ void pace_on_forming(struct generation *generation);
 void pace_on_worker(struct generation *generation, const struct claim *claim);
 
 void pace_on_completion(const struct instance *instance);
+
+/* The rank came last at so many collectives, and kept the others waiting for so long in all. */
+void pace_note_last(struct generation *generation, uint32_t rank, uint64_t times,
+                    uint64_t delay_us);
 
 void pace_describe(struct arena *arena, const struct generation *generation,
                    Wire__JobStatus *status);

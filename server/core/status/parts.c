@@ -32,3 +32,20 @@ bool status_has_spares(const struct job *job)
            running->node_count == running->terms.max_nodes &&
            running->verdict == WIRE__NOTICE__VERDICT__RUNNING;
 }
+
+size_t status_lines(struct arena *arena, ProtobufCBinaryData text, char ***lines)
+{
+    size_t most = 0;
+    for (ProtobufCBinaryData rest = text; rest.len > 0; wire_take_line(&rest)) {
+        most++;
+    }
+    *lines = NEW_LIST(arena, most);
+    size_t count = 0;
+    while (count < most && !arena->exhausted) {
+        ProtobufCBinaryData line = wire_take_line(&text);
+        struct text escaped = {0};
+        text_add_escaped(&escaped, line.data, line.len);
+        (*lines)[count++] = arena_string(arena, escaped.chars);
+    }
+    return count;
+}

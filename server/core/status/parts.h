@@ -22,6 +22,9 @@ Wire__Ranks *status_copy_ranks(struct arena *arena, const struct ranks *ranks);
 /* A key is any bytes, and a name is a string. */
 char *status_name_of_key(struct arena *arena, const struct entry *entry);
 
+/* Splits text into escaped lines, and returns their number. */
+size_t status_lines(struct arena *arena, ProtobufCBinaryData text, char ***lines);
+
 /* Whether the claims in the lobby only stand by. */
 bool status_has_spares(const struct job *job);
 
@@ -32,8 +35,9 @@ Wire__Node **status_of_nodes(struct arena *arena, const struct generation *gener
 void status_add_ranks(struct arena *arena, const struct survey *survey, Wire__JobStatus *status);
 Wire__RankMap *status_map(struct arena *arena, const struct survey *survey, uint32_t known_id);
 
-/* waits.c */
-void status_add_waits(struct arena *arena, const struct job *job, Wire__JobStatus *status);
+/* waits.c. `survey` may be NULL. */
+void status_add_waits(struct arena *arena, const struct job *job, const struct survey *survey,
+                      Wire__JobStatus *status);
 
 /* findings.c. It comes after the waits, and completes `survey`, which may be NULL. */
 void status_add_diagnosis(struct arena *arena, const struct job *job, struct survey *survey,

@@ -1,5 +1,6 @@
 /* The parts of a status that describe ranks and nodes. */
 #include "server/core/status/parts.h"
+#include "server/core/status/samples.h"
 
 Wire__Node *status_of_claim(struct arena *arena, const struct claim *claim, const char *state)
 {
@@ -21,6 +22,26 @@ static size_t worry_of(const struct claim *claim)
         return 3;
     }
     return session_is_silent(claim->session) ? 2 : 1;
+}
+
+static void add_pids(struct arena *arena, const struct generation *generation, Wire__Node **nodes,
+                     size_t count)
+{
+    for (uint32_t i = 0; i < generation->claim_count && !arena->exhausted; i++) {
+        const struct claim *claim = generation->claims[i];
+        Wire__Node *node = claim->node < count ? nodes[claim->node] : NULL;
+        if (node == NULL || claim->sample == NULL) {
+            continue;
+        }
+        uint32_t *pids = arena_alloc(arena, (node->n_pids + claim->count) * sizeof *pids);
+        if (pids != NULL) {
+            for (size_t at = 0; at < node->n_pids; at++) {
+                pids[at] = node->pids[at];
+            }
+            node->pids = pids;
+            samples_add_pids(claim, pids, &node->n_pids);
+        }
+    }
 }
 
 Wire__Node **status_of_nodes(struct arena *arena, const struct generation *generation, size_t count)
@@ -55,6 +76,7 @@ Wire__Node **status_of_nodes(struct arena *arena, const struct generation *gener
         }
     }
     free(summaries);
+    add_pids(arena, generation, nodes, count);
     return nodes;
 }
 

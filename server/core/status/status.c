@@ -5,6 +5,7 @@
 #include "server/core/keys/key_wait.h"
 #include "server/core/records/damage.h"
 #include "server/core/status/parts.h"
+#include "server/core/status/samples.h"
 
 enum {
     MOST_GROUPS = 64,
@@ -107,6 +108,19 @@ static const char *state_of(const struct job *job)
     return job->generation->aborted != NULL ? "aborted" : VERDICTS[job->generation->verdict];
 }
 
+static void add_worker_news(struct arena *arena, const struct generation *generation,
+                            bool shows_stacks, Wire__JobStatus *status)
+{
+    struct text unavailable = {0};
+    samples_add_unavailable(generation, &unavailable);
+    status->unavailable = arena_string(arena, unavailable.chars);
+    const struct blob *detail = generation->cause.detail;
+    if (shows_stacks && detail != NULL) {
+        status->n_traceback =
+            status_lines(arena, wire_bytes(detail->data, detail->size), &status->traceback);
+    }
+}
+
 static Wire__JobStatus *describe_job(struct arena *arena, struct job *job,
                                      const Wire__StatusQuery *query)
 {
@@ -134,11 +148,12 @@ static Wire__JobStatus *describe_job(struct arena *arena, struct job *job,
         status.generation_keys = generation->keys.value_count;
         add_groups(arena, generation, query->all_groups, &status);
         pace_describe(arena, generation, &status);
+        add_worker_news(arena, generation, query->stacks, &status);
     }
     add_lobby(arena, job, &status);
-    status_add_waits(arena, job, &status);
     struct survey survey;
-    bool surveyed = generation != NULL && survey_take(&survey, generation, arena);
+    bool surveyed = generation != NULL && survey_take(&survey, generation, query->stacks, arena);
+    status_add_waits(arena, job, surveyed ? &survey : NULL, &status);
     if (!arena->exhausted) {
         status_add_diagnosis(arena, job, surveyed ? &survey : NULL, &status);
     }
@@ -199,9 +214,10 @@ void status_query(struct call *call, const Wire__Request *request)
         LIST_EACH (struct damaged_job, job, &core->damaged_jobs, in_core) {
             status.jobs[status.n_jobs++] = describe_damaged(&arena, job);
         }
+        Wire__StatusQuery brief = WIRE__STATUS_QUERY__INIT;
+        brief.stacks = request->status->stacks;
         LIST_EACH (struct job, job, &core->jobs, in_core) {
-            status.jobs[status.n_jobs++] =
-                describe_job(&arena, job, &(Wire__StatusQuery)WIRE__STATUS_QUERY__INIT);
+            status.jobs[status.n_jobs++] = describe_job(&arena, job, &brief);
         }
     }
     Wire__Reply reply = WIRE__REPLY__INIT;

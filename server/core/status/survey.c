@@ -1,6 +1,6 @@
 #include "server/core/status/survey.h"
 
-#include "server/core/session.h"
+#include "server/core/job.h"
 
 static unsigned traits_of_session(const struct session *session)
 {
@@ -31,9 +31,15 @@ static unsigned survey_claim(const struct claim *claim, const struct member *mem
     return present;
 }
 
-bool survey_take(struct survey *survey, struct generation *generation, struct arena *arena)
+bool survey_take(struct survey *survey, struct generation *generation, bool shows_stacks,
+                 struct arena *arena)
 {
-    *survey = (struct survey){generation, arena_alloc(arena, generation->size), 0};
+    *survey = (struct survey){.generation = generation,
+                              .traits = arena_alloc(arena, generation->size),
+                              .shows_stacks = shows_stacks};
+    if (generation == job_running(generation->job)) {
+        survey->stalls = stalls_find(generation, arena);
+    }
     for (uint32_t i = 0; i < generation->claim_count && survey->traits != NULL; i++) {
         survey->present |=
             (uint8_t)survey_claim(generation->claims[i], generation->members, survey->traits);

@@ -1,7 +1,7 @@
 /* The condition of every rank at one moment, in a byte each, so that status can scan it often. */
 #pragma once
 
-#include "server/core/members/generation.h"
+#include "server/core/status/stalls.h"
 
 /* In rising order of importance: a rank's condition is the highest but CULPRIT that it has. */
 enum trait {
@@ -26,10 +26,13 @@ struct survey {
     struct generation *generation;
     uint8_t *traits; /* By rank. inquest_hold() adds WAITING and CULPRIT. */
     uint8_t present; /* The other traits that some rank has. */
+    struct stalls stalls;
+    bool shows_stacks; /* Whoever asks may see source lines. */
 };
 
 /* The traits live in `arena`. False without memory. */
-bool survey_take(struct survey *survey, struct generation *generation, struct arena *arena);
+bool survey_take(struct survey *survey, struct generation *generation, bool shows_stacks,
+                 struct arena *arena);
 
 /* Adds, ascending, the ranks that have any of the traits, or else those that have none. */
 void survey_collect(const struct survey *survey, unsigned traits, bool having, struct ranks *ranks);

@@ -2,6 +2,7 @@
 #include "server/core/groups/collective.h"
 #include "server/core/status/diagnosis.h"
 #include "server/core/status/parts.h"
+#include "server/core/status/samples.h"
 
 enum {
     MOST_WAITS = 16,
@@ -14,6 +15,7 @@ enum {
 struct wait {
     uint64_t since_ms;
     const struct instance *instance;
+    const struct stall *stall;
     const struct waiter *waiter;
 };
 
@@ -67,6 +69,31 @@ static void describe_instance(struct arena *arena, const struct instance *instan
     row->missing = status_take_ranks(arena, &missing, MOST_RUNS);
 }
 
+static void describe_stall(struct arena *arena, const struct survey *survey,
+                           const struct stall *stall, Wire__WaitStatus *row, struct text *text)
+{
+    struct ranks waiting = ranks_of_array(stall->waiting);
+    struct ranks missing = ranks_of_array(stall->suspects);
+    text_add(text, "%s has waited %s", STALL(stall), DURATION(row->waited_ms));
+    stall_add_reason(stall, survey->generation, &missing, text);
+    if (survey->shows_stacks && stall->kind == STALL_MISSING) {
+        sample_add_whereabouts(survey->generation, &missing, text);
+    }
+    row->name = row->kind = wire_string(stall->operation);
+    row->group = wire_string(stall->position != NULL ? stall->position->name : NULL);
+    row->missing_count = missing.count;
+    row->waiting = status_take_ranks(arena, &waiting, MOST_RUNS);
+    row->missing = status_take_ranks(arena, &missing, MOST_RUNS);
+}
+
+static uint32_t places_of(const struct wait *wait, uint32_t world_size)
+{
+    if (wait->stall != NULL) {
+        return wait->stall->waiting.count + wait->stall->suspects.count;
+    }
+    return wait->instance != NULL ? wait->instance->channel->size : world_size;
+}
+
 static void describe_key_wait(struct arena *arena, const struct waiter *first,
                               Wire__WaitStatus *row, struct text *text)
 {
@@ -104,7 +131,8 @@ static void describe_join(struct arena *arena, const struct job *job, Wire__Wait
     row->missing = status_take_ranks(arena, &missing, MOST_RUNS);
 }
 
-void status_add_waits(struct arena *arena, const struct job *job, Wire__JobStatus *status)
+void status_add_waits(struct arena *arena, const struct job *job, const struct survey *survey,
+                      Wire__JobStatus *status)
 {
     const struct generation *generation = job_running(job);
     struct waits waits = {0};
@@ -123,12 +151,16 @@ void status_add_waits(struct arena *arena, const struct job *job, Wire__JobStatu
             }
         }
     }
+    for (size_t i = 0; survey != NULL && i < survey->stalls.count; i++) {
+        const struct stall *stall = &survey->stalls.items[i];
+        note_wait(&waits, (struct wait){.since_ms = stall->since_ms, .stall = stall});
+    }
     status->wait_count = (uint32_t)waits.count;
     status->waits = NEW_LIST(arena, MOST_WAITS);
     uint64_t places = 0;
     for (size_t i = 0; i < MIN(waits.count, MOST_WAITS) && places < MOST_PLACES; i++) {
         const struct wait *wait = &waits.oldest[i];
-        places += wait->instance != NULL ? wait->instance->channel->size : status->world_size;
+        places += places_of(wait, status->world_size);
         Wire__WaitStatus *row = NEW(arena, wait_status);
         if (arena->exhausted) {
             return;
@@ -137,6 +169,8 @@ void status_add_waits(struct arena *arena, const struct job *job, Wire__JobStatu
         row->waited_ms = job->core->now_ms - wait->since_ms;
         if (wait->instance != NULL) {
             describe_instance(arena, wait->instance, row, &text);
+        } else if (wait->stall != NULL) {
+            describe_stall(arena, survey, wait->stall, row, &text);
         } else if (wait->waiter != NULL) {
             describe_key_wait(arena, wait->waiter, row, &text);
         } else {

@@ -1,0 +1,184 @@
+#include "server/core/status/samples.h"
+
+#include "server/core/job.h"
+
+enum {
+    MOST_SAMPLE_BYTES = 4 * 1024 * 1024,
+    FRESH_MS = 3000 /* The stack of a worker that runs says something for so long. */
+};
+
+struct sample {
+    const Wire__NodeSample *node;
+    uint64_t at_ms;
+    struct arena arena;
+    struct charge charge;
+};
+
+void sample_free(struct sample *sample)
+{
+    if (sample != NULL) {
+        charge_clear(&sample->charge);
+        arena_free(&sample->arena);
+        free(sample);
+    }
+}
+
+static bool is_well_formed(const Wire__NodeSample *node, uint32_t processes)
+{
+    for (size_t i = 0; i < node->n_workers; i++) {
+        if (node->workers[i]->same_stack != NULL && node->workers[i]->same_stack->value >= i) {
+            return false;
+        }
+    }
+    return node->n_workers == processes;
+}
+
+bool samples_keep(struct generation *generation, struct claim *claim, const Wire__NodeSample *node,
+                  struct text *why)
+{
+    struct job *job = generation->job;
+    if (!is_well_formed(node, claim->count / generation->threads)) {
+        return text_fail(why, "a sample must describe each of the node's workers once");
+    }
+    Wire__NodeSample workers = WIRE__NODE_SAMPLE__INIT;
+    workers.n_workers = node->n_workers;
+    workers.workers = node->workers;
+    struct blob *encoded = message_encode(&workers.base);
+    struct sample *sample = encoded != NULL ? calloc(1, sizeof *sample) : NULL;
+    size_t room = MOST_SAMPLE_BYTES;
+    if (sample != NULL) {
+        sample->at_ms = job->core->now_ms;
+        sample->node = message_decode_within(&wire__node_sample__descriptor, encoded->data,
+                                             encoded->size, &sample->arena, &room);
+    }
+    blob_drop(encoded);
+    /* Even if there is no room for the new one, the old one is no longer true. */
+    sample_free(claim->sample);
+    claim->sample = NULL;
+    size_t bytes = sizeof *sample + MOST_SAMPLE_BYTES - room;
+    bool kept = sample != NULL && sample->node != NULL
+                    ? budget_check_memory(&job->budget, bytes, SHARE_CACHING, why)
+                    : text_fail(why, "there is no memory for a sample of this size");
+    if (!kept) {
+        sample_free(sample);
+        return false;
+    }
+    charge_set(&sample->charge, job->budget.memory, bytes);
+    claim->sample = sample;
+    return true;
+}
+
+const Wire__WorkerSample *sample_of(const struct generation *generation, uint32_t rank)
+{
+    static const Wire__WorkerSample NONE = WIRE__WORKER_SAMPLE__INIT;
+    const struct claim *claim = generation_claim(generation, rank);
+    return claim->sample != NULL
+               ? claim->sample->node->workers[(rank - claim->first) / generation->threads]
+               : &NONE;
+}
+
+uint64_t sample_since_ms(const struct generation *generation, uint32_t rank)
+{
+    const struct sample *sample = generation_claim(generation, rank)->sample;
+    uint64_t at_ms = sample != NULL ? sample->at_ms : generation->job->core->now_ms;
+    return at_ms - MIN(sample_of(generation, rank)->state_ms, at_ms);
+}
+
+ProtobufCBinaryData sample_stack(const struct generation *generation, uint32_t rank)
+{
+    const struct sample *sample = generation_claim(generation, rank)->sample;
+    const Wire__WorkerSample *worker = sample_of(generation, rank);
+    if (sample == NULL || (worker->state == WIRE__WORKER_SAMPLE__STATE__RUNNING &&
+                           generation->job->core->now_ms > sample->at_ms + FRESH_MS)) {
+        return wire_bytes(NULL, 0);
+    }
+    return worker->same_stack != NULL ? sample->node->workers[worker->same_stack->value]->stack
+                                      : worker->stack;
+}
+
+static bool contains(ProtobufCBinaryData line, const char *part)
+{
+    return memmem(line.data, line.len, part, strlen(part)) != NULL;
+}
+
+static bool is_in_a_library(ProtobufCBinaryData frame)
+{
+    return frame.data[0] == '<' || contains(frame, "-packages/") ||
+           contains(frame, "/lib/python3") || contains(frame, "/lib64/python3");
+}
+
+/* The main thread's innermost frame in the user's own code, or else its innermost. */
+static ProtobufCBinaryData telling_frame(ProtobufCBinaryData stack)
+{
+    ProtobufCBinaryData innermost = {0};
+    for (ProtobufCBinaryData frame; (frame = wire_take_line(&stack)).len > 0;) {
+        if (frame.data[frame.len - 1] == ':' || !contains(frame, " in ")) {
+            break;
+        }
+        if (!is_in_a_library(frame)) {
+            return frame;
+        }
+        innermost = innermost.len > 0 ? innermost : frame;
+    }
+    return innermost;
+}
+
+static struct phrase phrase_frame(ProtobufCBinaryData frame)
+{
+    const uint8_t *slash = memrchr(frame.data, '/', frame.len);
+    const uint8_t *start = slash != NULL ? slash + 1 : frame.data;
+    return phrase_escaped(start, frame.len - (size_t)(start - frame.data), "");
+}
+
+void sample_add_whereabouts(const struct generation *generation, const struct ranks *ranks,
+                            struct text *text)
+{
+    if (ranks->count == 0 || !generation_is_alive(generation, ranks_at(ranks, 0))) {
+        return;
+    }
+    const Wire__WorkerSample *worker = sample_of(generation, ranks_at(ranks, 0));
+    ProtobufCBinaryData frame = telling_frame(sample_stack(generation, ranks_at(ranks, 0)));
+    struct phrase news = {0};
+    if (worker->exception[0] != '\0') {
+        news = phrase_of("has raised %s", ESCAPED(worker->exception));
+    } else if (worker->state == WIRE__WORKER_SAMPLE__STATE__SILENT) {
+        news = phrase_of("does not answer");
+    } else if (worker->state == WIRE__WORKER_SAMPLE__STATE__EXITING) {
+        news = phrase_of("is exiting");
+    }
+    bool has_news = news.chars[0] != '\0';
+    if (has_news || frame.len > 0) {
+        text_add(text, ", %s %s", ranks->count == 1 ? "which" : "the first of which", news.chars);
+    }
+    if (frame.len > 0) {
+        text_add(text, "%sis at %s", has_news ? " and " : "", phrase_frame(frame).chars);
+    }
+}
+
+void samples_add_pids(const struct claim *claim, uint32_t *pids, size_t *count)
+{
+    for (size_t i = 0; claim->sample != NULL && i < claim->sample->node->n_workers; i++) {
+        pids[(*count)++] = claim->sample->node->workers[i]->pid;
+    }
+}
+
+void samples_add_unavailable(const struct generation *generation, struct text *text)
+{
+    struct ranks ranks = {0};
+    const char *reason = NULL;
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        const struct claim *claim = generation->claims[i];
+        for (uint32_t at = 0; claim->sample != NULL && at < claim->count; at++) {
+            const char *own = sample_of(generation, claim->first + at)->unavailable;
+            if (own[0] != '\0' && (reason == NULL || strcmp(own, reason) == 0)) {
+                reason = own;
+                ranks_add(&ranks, claim->first + at);
+            }
+        }
+    }
+    if (reason != NULL) {
+        text_add(text, "%s: ", RANKS(&ranks));
+        text_add_printable(text, reason);
+    }
+    ranks_free(&ranks);
+}

@@ -1,0 +1,334 @@
+#include "server/core/status/stalls.h"
+
+#include <inttypes.h>
+
+#include "server/core/job.h"
+#include "server/core/status/diagnosis.h"
+#include "server/core/status/samples.h"
+
+#define STATE(name) WIRE__WORKER_SAMPLE__STATE__##name
+
+enum {
+    /* Every worker that stalled when a wait began has said so by then. */
+    SETTLED_MS = 6000,
+    /* Bounds the work if ranks wait in many large groups. */
+    WAITS_FOR_EACH_RANK = 8,
+    SPARE_PLACES = 1 << 16
+};
+
+/* How surely a rank keeps the others waiting. Only the surest are named. */
+enum suspicion {
+    SUSPICION_NONE,
+    SUSPICION_UNKNOWN, /* It is running, and may have been through the collective. */
+    SUSPICION_GONE,
+    SUSPICION_CERTAIN,
+};
+
+/* A collective that one rank has entered and not finished. */
+struct pending {
+    const Wire__GroupPosition *position;
+    uint32_t rank;
+};
+
+struct search {
+    const struct generation *generation;
+    struct arena *arena;
+    int64_t places;
+    bool has_bystanders; /* Then every launcher has been asked, and no news is still to come. */
+};
+
+/* A worker that has failed by itself waits for nothing, whatever it had entered. */
+static bool may_wait(const struct generation *generation, uint32_t rank)
+{
+    Wire__WorkerSample__State state = sample_of(generation, rank)->state;
+    return generation_is_alive(generation, rank) &&
+           (state == STATE(STALLED) || state == STATE(BYSTANDER));
+}
+
+static const Wire__GroupPosition *position_in(const Wire__WorkerSample *worker, const char *id)
+{
+    for (size_t i = 0; i < worker->n_groups; i++) {
+        if (strcmp(worker->groups[i]->id, id) == 0) {
+            return worker->groups[i];
+        }
+    }
+    return NULL;
+}
+
+static bool is_blocked(const Wire__WorkerSample *worker)
+{
+    bool blocked = worker->blocked_in[0] != '\0';
+    for (size_t i = 0; i < worker->n_groups; i++) {
+        blocked |= worker->groups[i]->blocked;
+    }
+    return blocked;
+}
+
+bool stall_blocks(const struct stall *stall, const struct generation *generation, uint32_t rank)
+{
+    /* With every rank waiting, a transfer may be under way, which would free both its ends. */
+    return stall->position != NULL
+               ? position_in(sample_of(generation, rank), stall->position->id)->blocked
+               : stall->kind == STALL_MISSING;
+}
+
+/* ---- Suspects ---- */
+
+static enum suspicion suspicion_of(const struct stall *stall, const struct generation *generation,
+                                   uint32_t rank)
+{
+    const Wire__WorkerSample *worker = sample_of(generation, rank);
+    if (!generation_is_alive(generation, rank)) {
+        return SUSPICION_GONE;
+    }
+    if (worker->state == STATE(RUNNING)) {
+        return SUSPICION_UNKNOWN;
+    }
+    if (worker->state == STATE(BYSTANDER)) {
+        return SUSPICION_NONE;
+    }
+    if (stall->position == NULL) {
+        return may_wait(generation, rank) && is_blocked(worker) ? SUSPICION_NONE
+                                                                : SUSPICION_CERTAIN;
+    }
+    const Wire__GroupPosition *own = position_in(worker, stall->position->id);
+    bool has_entered = own != NULL && own->entered >= stall->position->pending;
+    return has_entered ? SUSPICION_NONE : SUSPICION_CERTAIN;
+}
+
+static struct rank_array array_new(struct search *search, size_t capacity)
+{
+    search->places -= (int64_t)capacity;
+    return (struct rank_array){.items = arena_alloc(search->arena, capacity * sizeof(uint32_t))};
+}
+
+/* Returns false if it is too early to say. */
+static bool find_missing(struct search *search, const struct ranks *members, struct stall *stall)
+{
+    stall->suspects = array_new(search, members->count);
+    if (stall->suspects.items == NULL) {
+        return false;
+    }
+    enum suspicion surest = SUSPICION_NONE;
+    RANKS_EACH (each, members) {
+        enum suspicion own = suspicion_of(stall, search->generation, each.rank);
+        if (own > surest) {
+            surest = own;
+            stall->suspects.count = 0;
+        }
+        if (own == surest && own != SUSPICION_NONE) {
+            stall->suspects.items[stall->suspects.count++] = each.rank;
+        }
+    }
+    qsort(stall->suspects.items, stall->suspects.count, sizeof(uint32_t), compare_uint32);
+    stall->kind = surest != SUSPICION_NONE ? STALL_MISSING : STALL_ENTERED;
+    return surest == SUSPICION_NONE || surest == SUSPICION_CERTAIN || search->has_bystanders ||
+           search->generation->job->core->now_ms >= stall->since_ms + SETTLED_MS;
+}
+
+static int compare_calls(const Wire__GroupPosition *a, const Wire__GroupPosition *b)
+{
+    int order = strcmp(a->operation, b->operation);
+    return order != 0 ? order : strcmp(a->size, b->size);
+}
+
+/* `calls` are sorted by what they are. Where no call is the commonest, all ranks are suspects. */
+static bool find_odd(struct search *search, const struct pending *calls, size_t count,
+                     struct stall *stall)
+{
+    size_t most = 0;
+    bool tied = false;
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && compare_calls(calls[first].position, calls[end].position) == 0) {
+            end++;
+        }
+        tied = end - first == most || (tied && end - first < most);
+        if (end - first > most) {
+            most = end - first;
+            stall->position = calls[first].position;
+        }
+    }
+    stall->suspects = array_new(search, most < count ? count : 0);
+    for (size_t i = 0; i < count && most < count && stall->suspects.items != NULL; i++) {
+        bool is_odd = compare_calls(calls[i].position, stall->position) != 0;
+        if (is_odd || tied) {
+            stall->suspects.items[stall->suspects.count++] = calls[i].rank;
+        }
+        if (is_odd && stall->odd_position == NULL) {
+            stall->odd_position = calls[i].position;
+        }
+    }
+    if (stall->suspects.count > 0) {
+        qsort(stall->suspects.items, stall->suspects.count, sizeof(uint32_t), compare_uint32);
+        stall->kind = STALL_MISMATCH;
+    }
+    return stall->suspects.count > 0;
+}
+
+/* ---- Stalls ---- */
+
+static void add_waiting(const struct generation *generation, struct stall *stall, uint32_t rank)
+{
+    stall->waiting.items[stall->waiting.count++] = rank;
+    stall->since_ms = MIN(stall->since_ms, sample_since_ms(generation, rank));
+}
+
+/* `calls` are those of one collective. */
+static bool describe_collective(struct search *search, const struct pending *calls, size_t count,
+                                struct stall *stall)
+{
+    *stall = (struct stall){.since_ms = UINT64_MAX, .waiting = array_new(search, count)};
+    if (stall->waiting.items == NULL) {
+        return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        add_waiting(search->generation, stall, calls[i].rank);
+    }
+    qsort(stall->waiting.items, count, sizeof(uint32_t), compare_uint32);
+    bool differ = find_odd(search, calls, count, stall);
+    stall->operation = stall->position->operation;
+    struct ranks members = {0};
+    uint32_t size = search->generation->size;
+    return differ || (ranks_from_wire(stall->position->members, size, &members) &&
+                      members.count <= size && find_missing(search, &members, stall));
+}
+
+/* Sends and receives name no peer, so any rank that waits for nothing may be the one. */
+static bool describe_unnumbered(struct search *search, struct stall *stall)
+{
+    const struct generation *generation = search->generation;
+    *stall = (struct stall){.since_ms = UINT64_MAX, .waiting = array_new(search, generation->size)};
+    for (uint32_t rank = 0; rank < generation->size && stall->waiting.items != NULL; rank++) {
+        const char *operation = sample_of(generation, rank)->blocked_in;
+        if (may_wait(generation, rank) && operation[0] != '\0') {
+            stall->operation = stall->operation != NULL ? stall->operation : operation;
+            add_waiting(generation, stall, rank);
+        }
+    }
+    return stall->waiting.count > 0 && find_missing(search, RANK_RANGE(0, generation->size), stall);
+}
+
+static int compare_pending(const void *left, const void *right)
+{
+    const Wire__GroupPosition *a = ((const struct pending *)left)->position;
+    const Wire__GroupPosition *b = ((const struct pending *)right)->position;
+    int order = strcmp(a->id, b->id);
+    order = order != 0 ? order : COMPARE(a->pending, b->pending);
+    return order != 0 ? order : compare_calls(a, b);
+}
+
+/* Returns their number, and fills `all` unless it is NULL. */
+static size_t list_pending(const struct generation *generation, struct pending *all)
+{
+    size_t count = 0;
+    for (uint32_t rank = 0; rank < generation->size; rank++) {
+        const Wire__WorkerSample *worker = sample_of(generation, rank);
+        for (size_t i = 0; i < worker->n_groups && may_wait(generation, rank); i++) {
+            if (worker->groups[i]->pending != 0 && all != NULL) {
+                all[count] = (struct pending){worker->groups[i], rank};
+            }
+            count += worker->groups[i]->pending != 0;
+        }
+    }
+    return count;
+}
+
+/* Returns whether any worker has stalled. */
+static bool survey_states(struct search *search)
+{
+    const struct generation *generation = search->generation;
+    bool any = false;
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        const struct claim *claim = generation->claims[i];
+        for (uint32_t at = 0; claim->sample != NULL && at < claim->count; at++) {
+            any |= may_wait(generation, claim->first + at);
+            search->has_bystanders |=
+                sample_of(generation, claim->first + at)->state == STATE(BYSTANDER);
+        }
+    }
+    return any;
+}
+
+struct stalls stalls_find(const struct generation *generation, struct arena *arena)
+{
+    struct search search = {generation, arena,
+                            .places =
+                                (int64_t)generation->size * WAITS_FOR_EACH_RANK + SPARE_PLACES};
+    /* PyTorch's ranks are processes. */
+    if (generation->threads > 1 || !survey_states(&search)) {
+        return (struct stalls){0};
+    }
+    size_t count = list_pending(generation, NULL);
+    struct pending *all = arena_alloc(arena, (count + 1) * sizeof *all);
+    struct stalls stalls = {.items = arena_alloc(arena, (count + 1) * sizeof *stalls.items)};
+    if (all == NULL || stalls.items == NULL) {
+        return (struct stalls){0};
+    }
+    list_pending(generation, all);
+    qsort(all, count, sizeof *all, compare_pending);
+    /* A group's later collectives only wait for its oldest. */
+    for (size_t first = 0, end = 0; first < count && search.places > 0; first = end) {
+        size_t oldest = 0;
+        for (; end < count && strcmp(all[end].position->id, all[first].position->id) == 0; end++) {
+            oldest += all[end].position->pending == all[first].position->pending;
+        }
+        stalls.count +=
+            describe_collective(&search, all + first, oldest, &stalls.items[stalls.count]);
+    }
+    stalls.count += describe_unnumbered(&search, &stalls.items[stalls.count]);
+    return stalls;
+}
+
+/* ---- In words ---- */
+
+struct ranks ranks_of_array(struct rank_array array)
+{
+    struct ranks ranks = {0};
+    for (uint32_t i = 0; i < array.count; i++) {
+        ranks_add(&ranks, array.items[i]);
+    }
+    return ranks;
+}
+
+struct phrase phrase_stall(const struct stall *stall)
+{
+    const Wire__GroupPosition *position = stall->position;
+    return position != NULL
+               ? phrase_of("%s %" PRIu64 " of group %s", ESCAPED(stall->operation),
+                           position->pending, QUOTED(position->name))
+               : phrase_of("rank %u's %s", stall->waiting.items[0], ESCAPED(stall->operation));
+}
+
+/* Adds the ranks that have entered the same as `call`, and what that is. */
+static void add_side(const struct stall *stall, const struct generation *generation,
+                     const Wire__GroupPosition *call, struct text *text)
+{
+    struct ranks ranks = {0};
+    for (uint32_t i = 0; i < stall->waiting.count; i++) {
+        uint32_t rank = stall->waiting.items[i];
+        if (compare_calls(position_in(sample_of(generation, rank), call->id), call) == 0) {
+            ranks_add(&ranks, rank);
+        }
+    }
+    diagnose_ranks(generation, &ranks, text);
+    text_add(text, " entered %s%s%s", ESCAPED(call->operation), call->size[0] != '\0' ? " of " : "",
+             ESCAPED(call->size));
+    ranks_free(&ranks);
+}
+
+void stall_add_reason(const struct stall *stall, const struct generation *generation,
+                      const struct ranks *suspects, struct text *text)
+{
+    if (stall->kind == STALL_MISMATCH) {
+        text_add(text, ", as its ranks disagree: ");
+        add_side(stall, generation, stall->odd_position, text);
+        text_add(text, ", but ");
+        add_side(stall, generation, stall->position, text);
+    } else if (stall->kind == STALL_ENTERED) {
+        text_add(text, stall->position != NULL ? ", though every member has entered it"
+                                               : ", and every other rank is waiting too");
+    } else {
+        text_add(text, " for ");
+        diagnose_ranks(generation, suspects, text);
+    }
+}

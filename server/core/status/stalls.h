@@ -1,0 +1,47 @@
+/* The collectives of PyTorch's that wait, as far as the workers' samples show. */
+#pragma once
+
+#include "server/core/members/generation.h"
+
+enum stall_kind {
+    STALL_MISSING,  /* Some members have not entered it. */
+    STALL_MISMATCH, /* They have entered different operations or sizes. */
+    STALL_ENTERED,  /* All have entered it. */
+};
+
+struct rank_array {
+    uint32_t *items; /* Ascending. */
+    uint32_t count;
+};
+
+struct stall {
+    enum stall_kind kind;
+    /* Of most of the waiting ranks. NULL for the one stall of all operations without a number. */
+    const Wire__GroupPosition *position;
+    const Wire__GroupPosition *odd_position; /* In a mismatch, of the first of `suspects`. */
+    const char *operation;
+    uint64_t since_ms;
+    struct rank_array waiting;
+    struct rank_array suspects; /* Those that are missing, or that differ from most. */
+};
+
+struct stalls {
+    struct stall *items;
+    size_t count;
+};
+
+/* They live in `arena`. */
+struct stalls stalls_find(const struct generation *generation, struct arena *arena);
+
+/* Whether a waiting rank can do nothing else meanwhile. */
+bool stall_blocks(const struct stall *stall, const struct generation *generation, uint32_t rank);
+
+/* The caller frees the result. */
+struct ranks ranks_of_array(struct rank_array array);
+
+struct phrase phrase_stall(const struct stall *stall);
+#define STALL(stall) (phrase_stall(stall).chars) /* all_reduce 41 of group "dp" */
+
+/* Adds what follows "has waited 20 s". `suspects` are some of the stall's. */
+void stall_add_reason(const struct stall *stall, const struct generation *generation,
+                      const struct ranks *suspects, struct text *text);
