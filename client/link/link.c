@@ -350,6 +350,9 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
         if (reply->notice != NULL && link->handlers.noticed != NULL) {
             link->handlers.noticed(link->owner, reply->notice);
         }
+        if (reply->sample_request != NULL && link->handlers.sample_requested != NULL) {
+            link->handlers.sample_requested(link->owner, reply->sample_request);
+        }
     } else if (link->awaits_challenge && reply->challenge.len == TOKEN_NONCE_SIZE) {
         on_challenge(link, reply->challenge.data);
     } else if (reply->id == link->hello_id) {

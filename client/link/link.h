@@ -40,6 +40,8 @@ struct link_handlers {
     void (*noticed)(void *owner, const Wire__Notice *notice);
     /* An operator has held the job for this long, or with 0 released it. */
     void (*held)(void *owner, uint32_t ms);
+    /* The store wants a launcher to look into its workers. */
+    void (*sample_requested)(void *owner, const Wire__SampleRequest *request);
     /* A heartbeat is about to leave; the owner may point it at progress to report. */
     void (*pinging)(void *owner, Wire__Ping *ping);
     /* The store has answered a hello or a heartbeat; see link_renewed_ms() and link_excuse(). */

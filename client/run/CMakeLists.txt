@@ -1,8 +1,9 @@
 # The hook's sources are built in, so that muster-run stays one file.
 set(hook ${CMAKE_CURRENT_SOURCE_DIR}/hook)
+file(GLOB hook_sources CONFIGURE_DEPENDS ${hook}/*.py)
 set_source_files_properties(hook/hook.c PROPERTIES
   COMPILE_DEFINITIONS HOOK_FOLDER="${hook}"
-  OBJECT_DEPENDS "${hook}/_muster_hook.py;${hook}/sitecustomize.py"
+  OBJECT_DEPENDS "${hook_sources}"
 )
 
 add_executable(muster-run
@@ -21,6 +22,12 @@ add_executable(muster-run
   process.c
   reservation.c
   template.c
+  diagnosis/faulthandler.c
+  diagnosis/hangs.c
+  diagnosis/hooks.c
+  diagnosis/kernel_wait.c
+  diagnosis/peer_errors.c
+  diagnosis/sampler.c
   gateway/admission.c
   gateway/client.c
   gateway/dump_key.c

@@ -45,6 +45,11 @@ static struct gateway *gateway_of(const struct agent *agent)
     return agent->crew != NULL ? crew_gateway(agent->crew) : NULL;
 }
 
+static struct sampler *sampler_of(const struct agent *agent)
+{
+    return agent->crew != NULL ? crew_sampler(agent->crew) : NULL;
+}
+
 static const struct failure *failure_of(const struct agent *agent)
 {
     return agent->crew != NULL ? crew_failure(agent->crew) : NULL;
@@ -301,6 +306,14 @@ static void on_pinging(void *owner, Wire__Ping *ping)
     }
 }
 
+static void on_sample_requested(void *owner, const Wire__SampleRequest *request)
+{
+    struct agent *agent = owner;
+    if (sampler_of(agent) != NULL) {
+        sampler_on_request(sampler_of(agent), request);
+    }
+}
+
 static void on_renewed(void *owner)
 {
     struct agent *agent = owner;
@@ -349,6 +362,9 @@ static void on_welcomed(void *owner, const Wire__Welcome *welcome)
         say("connected to the store again");
     }
     agent->said_outage = false;
+    if (sampler_of(agent) != NULL) {
+        sampler_on_welcome(sampler_of(agent));
+    }
 }
 
 /* ---- Actions ---- */
@@ -568,6 +584,7 @@ static muster_status connect_to_store(struct agent *agent, muster_error *error)
                                                   .held = on_held,
                                                   .disconnected = on_disconnected,
                                                   .noticed = on_noticed,
+                                                  .sample_requested = on_sample_requested,
                                                   .pinging = on_pinging,
                                                   .renewed = on_renewed,
                                                   .broken = on_broken};

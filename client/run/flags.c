@@ -378,6 +378,8 @@ const struct flag FLAGS[] = {
     {"rdzv-id", "NAME", "the job's name (MUSTER_JOB)", INTO(read_optional, id)},
     {"max-restarts", "N", "failures that the whole job may restart from (0)",
      INTO(read_count, max_restarts)},
+    {"hang-timeout", "TIME", "fail, naming the culprit, when a PyTorch collective waits so long",
+     INTO(read_duration, hang_timeout_ms), .own = true},
     {"keep-survivors", NULL, "after a failure, let the other workers run on",
      INTO(read_switch, keep_survivors), .own = true},
     {"per-task", NULL, "run one worker, as one task of srun or mpirun", INTO(read_switch, per_task),

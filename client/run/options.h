@@ -37,6 +37,7 @@ struct options {
     int node_rank;
     const char *id;
     uint32_t max_restarts;
+    uint32_t hang_timeout_ms; /* 0 for none. */
     bool keep_survivors;
     bool per_task;
     struct placement task; /* With per_task. */

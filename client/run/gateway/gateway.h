@@ -45,6 +45,9 @@ uint16_t gateway_port(const struct gateway *gateway);
 /* Connections from `pid` and its descendants are that worker's from now on. */
 void gateway_worker_started(struct gateway *gateway, uint32_t local_rank, pid_t pid);
 
+/* The RANK of the worker that a process belongs to, or -1. */
+int64_t gateway_find_worker(const struct gateway *gateway, pid_t pid);
+
 /*
  * Call this before telling the store of the exit. PyTorch does not wait for its writes, so a
  * worker's last ones may still be unread, and this passes them on.

@@ -212,8 +212,10 @@ static bool is_launchers_own(const Wire__Request *request)
     const Wire__Leave *leave = request->op_case == WIRE__REQUEST__OP_LEAVE ? request->leave : NULL;
     return request->op_case == WIRE__REQUEST__OP_HELLO ||
            request->op_case == WIRE__REQUEST__OP_ATTACH ||
-           request->op_case == WIRE__REQUEST__OP_MARK || request->asker_is_process ||
-           (leave != NULL && (leave->all || leave->impending || leave->n_processes > 0));
+           request->op_case == WIRE__REQUEST__OP_MARK ||
+           request->op_case == WIRE__REQUEST__OP_SAMPLE || request->asker_is_process ||
+           (leave != NULL &&
+            (leave->all || leave->culprits != NULL || leave->impending || leave->n_processes > 0));
 }
 
 static bool is_only(const uint32_t *ranks, size_t count, int64_t own)

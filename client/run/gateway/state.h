@@ -44,9 +44,6 @@ struct gateway {
     } workers[];
 };
 
-/* The RANK of this node's worker that `pid` is or descends from, or NOBODY. */
-int64_t gateway_find_worker(const struct gateway *gateway, pid_t pid);
-
 /* The same for a process that has reached PyTorch's store, which the store is then told. */
 int64_t gateway_note_connection(struct gateway *gateway, pid_t pid);
 

@@ -1,41 +1,45 @@
-"""The worker hook. It sends PyTorch's connections for MASTER_ADDR to this node's own gateway.
+"""The worker hook. It sends PyTorch's connections for MASTER_ADDR to this node's own gateway, and
+lets the launcher see where the worker waits.
 
-Every gateway serves the same keys, so this only spares the first node a connection for each rank.
+Every gateway serves the same keys, so the first only spares one node a connection for each rank.
 The hook never imports PyTorch, and leaves alone whatever it does not recognise. It runs on Python
-3.8. At start-up it imports nothing new, since the script may have modules of the same names.
+3.8. At start-up it imports only modules that the script cannot have its own of.
 """
 
 import sys
 
+from _muster_sampler import Sampler
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 LOOPBACK = "127.0.0.1"
 PARAMETERS = "host_name", "port", "world_size", "is_master"  # The first of TCPStore's.
 
 
-class StoreRedirect:
-    """An import finder that finds nothing, so it is in no traceback. It waits for TCPStore."""
+class TorchWatch:
+    """An import finder that finds nothing, so it is in no traceback. It waits for PyTorch."""
 
-    def __init__(self, route: str) -> None:
-        """`route` has the launcher's own values, which a wrapper script may have changed since."""
-        host, port, gateway_socket, gateway_port = route.split()
+    def __init__(self, patches: "list[Callable[[Any], None]]") -> None:
+        self._patches = patches
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        module = sys.modules.get("torch._C._distributed_c10d") if self._patches else None
+        while hasattr(module, "TCPStore") and hasattr(module, "ProcessGroup") and self._patches:
+            try:  # noqa: SIM105
+                self._patches.pop()(module)
+            except (AttributeError, KeyError, TypeError):
+                pass
+
+
+class StoreRedirect:
+    def __init__(self, host: str, port: str, gateway_socket: str, gateway_port: str) -> None:
+        """These are the launcher's own values, which a wrapper script may have changed since."""
         self._master = host, int(port)
         self._gateway = LOOPBACK, int(gateway_port)
         self._gateway_socket = gateway_socket.replace("unix:@", "\0", 1)
-        self._done = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if self._done:
-            return
-        store_class = getattr(sys.modules.get("torch._C._distributed_c10d"), "TCPStore", None)
-        if store_class is not None:
-            self._done = True
-            try:  # noqa: SIM105
-                self._patch(store_class)
-            except (AttributeError, TypeError):
-                pass
 
     def _applies(self, arguments: "dict[str, Any]") -> bool:
         import socket
@@ -51,9 +55,10 @@ class StoreRedirect:
             return False
         return True
 
-    def _patch(self, store_class: "Any") -> None:
+    def patch(self, module: "Any") -> None:
         import functools
 
+        store_class = module.TCPStore
         connect, host, port = store_class.__init__, store_class.host.fget, store_class.port.fget
 
         @functools.wraps(connect)
@@ -79,5 +84,24 @@ class StoreRedirect:
         store_class.__init__ = init
 
 
+def start_with_first_group(sampler: Sampler, module: "Any") -> None:
+    original = vars(module.ProcessGroup)["_register_backend"]
+
+    def register_backend(group: "Any", *args: "Any", **kwargs: "Any") -> "Any":
+        module.ProcessGroup._register_backend = original
+        sampler.start()
+        return group._register_backend(*args, **kwargs)
+
+    module.ProcessGroup._register_backend = register_backend
+
+
 def install(route: str) -> None:
-    sys.meta_path.insert(0, StoreRedirect(route))
+    """`route` has the launcher's socket, and then StoreRedirect's arguments if there is a gateway."""
+    launcher, *gateway = route.split()
+    patches: list[Callable[[Any], None]] = [StoreRedirect(*gateway).patch] if gateway else []
+    try:
+        sampler = Sampler(launcher)
+        patches.append(lambda module: start_with_first_group(sampler, module))
+    except OSError:  # A wrapper script has entered another network namespace.
+        pass
+    sys.meta_path.insert(0, TorchWatch(patches))

@@ -9,16 +9,25 @@
 #include "base/file.h"
 #include "run/path.h"
 
-/* Declares `symbol` as the text of a file in this folder. */
+struct source {
+    const char *name, *text;
+};
+
+/* Declares `symbol` as a file of this folder. */
 #define EMBED(symbol, file)                                                                        \
-    __asm__(".pushsection .rodata\n" #symbol ":\n"                                                 \
+    __asm__(".pushsection .rodata\n" #symbol "_TEXT:\n"                                            \
             ".incbin \"" HOOK_FOLDER "/" file "\"\n"                                               \
             ".byte 0\n"                                                                            \
             ".popsection");                                                                        \
-    extern const char symbol[] __attribute__((visibility("hidden")))
+    extern const char symbol##_TEXT[] __attribute__((visibility("hidden")));                       \
+    static const struct source symbol = {file, symbol##_TEXT}
 
-EMBED(HOOK_SOURCE, "_muster_hook.py");
-EMBED(SITECUSTOMIZE_SOURCE, "sitecustomize.py");
+EMBED(GROUPS, "_muster_groups.py");
+EMBED(HOOK, "_muster_hook.py");
+EMBED(SAMPLER, "_muster_sampler.py");
+EMBED(STACKS, "_muster_stacks.py");
+EMBED(WIRE, "_muster_wire.py");
+EMBED(SITECUSTOMIZE, "sitecustomize.py");
 
 enum {
     WORDS_BEFORE_SCRIPT = 4 /* As in: env bash -e script. Later files are the script's data. */
@@ -30,6 +39,17 @@ static bool write_file(const char *folder, const char *name, const char *text)
     FILE *file = path_format(path, "%s/%s", folder, name) ? fopen(path, "we") : NULL;
     bool written = file != NULL && fputs(text, file) >= 0;
     return file != NULL && fclose(file) == 0 && written;
+}
+
+static bool write_sources(const char *folder)
+{
+    static const struct source *const SOURCES[] = {&GROUPS, &HOOK, &SAMPLER,
+                                                   &STACKS, &WIRE, &SITECUSTOMIZE};
+    bool written = true;
+    for (size_t i = 0; i < LENGTH(SOURCES) && written; i++) {
+        written = write_file(folder, SOURCES[i]->name, SOURCES[i]->text);
+    }
+    return written;
 }
 
 /* Whether a wrapper script would act otherwise if PYTHONPATH were no longer empty. */
@@ -62,8 +82,7 @@ void hook_install(const struct command *command, const char *scratch, char folde
     /* PYTHONPATH has no way to quote its separator. */
     if (strchr(scratch, ':') != NULL || tests_python_path(command) ||
         !path_format(folder, "%s/muster-hook", scratch) || mkdir(folder, 0700) != 0 ||
-        !write_file(folder, "_muster_hook.py", HOOK_SOURCE) ||
-        !write_file(folder, "sitecustomize.py", SITECUSTOMIZE_SOURCE)) {
+        !write_sources(folder)) {
         folder[0] = '\0';
     }
 }

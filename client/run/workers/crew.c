@@ -1,8 +1,11 @@
 #include "run/workers/crew.h"
 
+#include <errno.h>
 #include <sys/wait.h>
 
 #include "link/timer.h"
+#include "run/diagnosis/hangs.h"
+#include "run/diagnosis/peer_errors.h"
 #include "run/output/error_file.h"
 #include "run/output/outlets.h"
 #include "run/output/say.h"
@@ -38,6 +41,8 @@ struct crew {
     struct gateway *gateway;
     struct outlets *outlets;
     struct watchdog *watchdog;
+    struct sampler *sampler;
+    struct hangs hangs;
 
     enum crew_state state;
     enum urgency urgency;
@@ -45,6 +50,12 @@ struct crew {
     struct event urgency_timer, sweep_timer;
     struct failure failure;
     struct member *culprit; /* Whose failure that is. */
+    /* The first worker to fail for want of a peer, while the store looks for that peer. */
+    struct bystander {
+        struct link_call *call;
+        uint32_t local_rank;
+        int status;
+    } bystander;
     struct reports reports;
     struct report warning, sign_off;
     uint32_t ordered; /* So many members have had their turn to start. */
@@ -142,10 +153,12 @@ static void finish(struct crew *crew, enum crew_state state)
 /* Not before every failure is on its way to the store. */
 static void finish_if_gone(struct crew *crew)
 {
-    if (crew->emptied && crew->reading == 0) {
+    if (crew->emptied && crew->reading == 0 && crew->bystander.call == NULL) {
         finish(crew, CREW_GONE);
     }
 }
+
+static void stop_inquiring(struct crew *crew);
 
 static void ask_to_end(struct crew *crew, int signal, pid_t sender)
 {
@@ -161,6 +174,11 @@ static void ask_to_end(struct crew *crew, int signal, pid_t sender)
 
 void crew_kill(struct crew *crew)
 {
+    if (crew->bystander.call != NULL) {
+        link_forget(crew->bystander.call);
+        crew->bystander.call = NULL;
+        finish_if_gone(crew);
+    }
     if (crew->state == CREW_WORKING && crew->urgency < KILLED) {
         crew->urgency = KILLED;
         keeper_kill(crew->config.keeper);
@@ -190,12 +208,17 @@ static void on_sweep_due(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct crew *crew = argument;
+    if (crew->bystander.call != NULL) {
+        timer_start(&crew->sweep_timer, SWEEP_AFTER_MS);
+        return;
+    }
     keeper_sweep(crew->config.keeper);
     ask_to_end(crew, SIGTERM, 0);
 }
 
 void crew_stop(struct crew *crew, uint32_t delay_ms)
 {
+    stop_inquiring(crew);
     if (delay_ms == 0 && crew->urgency < ASKED_TO_END) {
         ask_to_end(crew, SIGTERM, 0);
     } else if (crew->urgency == LEFT_ALONE && crew->state == CREW_WORKING) {
@@ -206,6 +229,7 @@ void crew_stop(struct crew *crew, uint32_t delay_ms)
 
 void crew_preempt(struct crew *crew, int signal, pid_t sender)
 {
+    stop_inquiring(crew);
     /* Schedulers repeat their signals, but a second Ctrl-C is a person out of patience. */
     if (crew->preempted_by != 0 && signal == SIGINT) {
         crew_kill(crew);
@@ -269,8 +293,12 @@ static void file_failure(struct member *member, const char *cause, uint32_t exit
     if (crew->culprit == NULL) {
         crew->culprit = member;
         crew->failure.exit_code = exit_code;
-        text_add(&crew->failure.sentence, "rank %u (%s) %s", report->rank,
-                 ESCAPED(crew->config.launch->options->environment.host), cause);
+        text_add(&crew->failure.sentence, "%s %s",
+                 report->culprits.count > 0
+                     ? RANKS(&report->culprits)
+                     : PHRASE("rank %u (%s)", report->rank,
+                              ESCAPED(crew->config.launch->options->environment.host)),
+                 cause);
     }
     set_detail(member, detail);
     reports_file(&crew->reports, report);
@@ -341,9 +369,66 @@ static void report_failed_exit(struct crew *crew, uint32_t local_rank, int statu
     }
 }
 
+/* The worker leaves, but the failure is in the name of those whom the store has found. */
+static void fail_as_found(void *owner, uint32_t local_rank, const Wire__Inspection *found)
+{
+    struct crew *crew = owner;
+    struct member *member = &crew->members[local_rank];
+    struct ranks culprits = {0};
+    if (!carries_on(crew) || member->report.reports != NULL) {
+        return;
+    }
+    ranks_from_wire(found->culprits, INT32_MAX, &culprits);
+    member->report.culprits = ranks_copy(&culprits);
+    fail(member, found->cause, EXIT_FAILURE,
+         (struct span){(const char *)found->detail.data, found->detail.len});
+}
+
+static void on_inquired(void *context, const Wire__Reply *reply)
+{
+    struct crew *crew = context;
+    const Wire__Inspection *found = reply != NULL ? reply->inspection : NULL;
+    uint32_t local_rank = crew->bystander.local_rank;
+    crew->bystander.call = NULL;
+    if (found != NULL && found->culprits != NULL) {
+        fail_as_found(crew, local_rank, found);
+    } else if (carries_on(crew)) {
+        report_failed_exit(crew, local_rank, crew->bystander.status,
+                           outlets_catch_up(crew->outlets, local_rank));
+    }
+    finish_if_gone(crew);
+}
+
+static void stop_inquiring(struct crew *crew)
+{
+    if (crew->bystander.call != NULL) {
+        link_forget(crew->bystander.call);
+        on_inquired(crew, NULL);
+    }
+}
+
+/*
+ * The first to exit is often not the first that failed. So a worker that blames a peer is reported
+ * only once the store has looked for that, unless another's failure ends the generation first.
+ */
+static bool holds_back(struct crew *crew, uint32_t local_rank, int status, struct span tail)
+{
+    if (crew->config.launch->options->keep_survivors || crew->joined.world_size == 1 ||
+        !is_peer_error(tail)) {
+        return false;
+    }
+    if (crew->bystander.call == NULL) {
+        crew->bystander = (struct bystander){
+            inspect_job(crew->config.link, WIRE__INSPECT__PURPOSE__FAILURE, on_inquired, crew),
+            local_rank, status};
+    }
+    return crew->bystander.call != NULL;
+}
+
 /* Failures that wait for an error file make do with their last lines. */
 static void stop_reading(struct crew *crew)
 {
+    stop_inquiring(crew);
     for (uint32_t i = 0; i < crew->config.launch->processes; i++) {
         error_file_cancel(crew->members[i].reader);
         crew->members[i].reader = NULL;
@@ -353,20 +438,32 @@ static void stop_reading(struct crew *crew)
     reports_flush(&crew->reports);
 }
 
-static void report_exit(struct crew *crew, uint32_t local_rank, int status)
+static enum worker_end report_exit(struct crew *crew, uint32_t local_rank, int status)
 {
     struct report *report = &crew->members[local_rank].report;
     struct span tail = outlets_catch_up(crew->outlets, local_rank);
     if (report->reports != NULL) {
-        return;
+        return WORKER_FAILED;
     }
     if (crew->preempted_by != 0 || (status == 0 && carries_on(crew))) {
         describe_good_leave(crew, report);
         report->rank = crew->joined.rank + local_rank;
         reports_file(&crew->reports, report);
-    } else if (carries_on(crew)) {
+        return WORKER_FINISHED;
+    }
+    if (carries_on(crew) && holds_back(crew, local_rank, status, tail)) {
+        return WORKER_WAS_BYSTANDER;
+    }
+    if (carries_on(crew)) {
         report_failed_exit(crew, local_rank, status, tail);
     }
+    return WORKER_FAILED;
+}
+
+static void on_waited(void *owner, uint32_t local_rank, uint64_t ms)
+{
+    struct crew *crew = owner;
+    hangs_note_wait(&crew->hangs, local_rank, carries_on(crew) ? ms : 0);
 }
 
 static void on_stuck(void *owner, uint32_t local_rank, const char *cause, uint32_t exit_code)
@@ -397,6 +494,7 @@ static struct assignment assignment_of(const struct crew *crew, uint32_t local_r
         .master = crew->config.master->address,
         .gateway = phrase_of("%s", gateway_address(crew->gateway)),
         .gateway_port = gateway_port(crew->gateway),
+        .hooks = sampler_address(crew->sampler),
     };
 }
 
@@ -427,6 +525,7 @@ static void on_spawned(void *owner, uint32_t local_rank, pid_t pid)
     struct crew *crew = owner;
     crew->members[local_rank].pid = pid;
     gateway_worker_started(crew->gateway, local_rank, pid);
+    sampler_worker_started(crew->sampler, local_rank, pid);
     watchdog_started(crew->watchdog, local_rank, crew->joined.rank + local_rank, pid);
     spawn_next(crew);
 }
@@ -443,7 +542,7 @@ static void on_changed(void *owner, uint32_t local_rank, int status)
     crew->running--;
     gateway_worker_exited(crew->gateway, local_rank);
     watchdog_exited(crew->watchdog, local_rank);
-    report_exit(crew, local_rank, status);
+    sampler_worker_ended(crew->sampler, local_rank, report_exit(crew, local_rank, status));
     if (was_awaited) {
         spawn_next(crew);
     }
@@ -480,6 +579,38 @@ static void on_keeper_lost(void *owner)
 
 /* ---- The crew as a whole ---- */
 
+static const char *why_no_hook(const struct launch *launch)
+{
+    if (launch->hook[0] != '\0') {
+        return "";
+    }
+    return launch->options->no_hook
+               ? "--no-hook leaves PyTorch's collectives and Python's stacks unseen"
+               : "the hook could not be put on PYTHONPATH, so PyTorch's collectives are unseen";
+}
+
+static void start_sampler(struct crew *crew, struct text *why)
+{
+    const struct crew_config *config = &crew->config;
+    crew->hangs = (struct hangs){.link = config->link,
+                                 .launch = config->launch,
+                                 .attempt = config->attempt,
+                                 .timed_out = fail_as_found,
+                                 .owner = crew};
+    crew->sampler = sampler_new(&(struct sampler_config){.base = config->base,
+                                                         .link = config->link,
+                                                         .gateway = crew->gateway,
+                                                         .generation = crew->joined.generation,
+                                                         .first_rank = crew->joined.rank,
+                                                         .processes = config->launch->processes,
+                                                         .unavailable = why_no_hook(config->launch),
+                                                         .waited = on_waited,
+                                                         .owner = crew});
+    if (crew->sampler == NULL) {
+        text_fail(why, "cannot open a socket for the workers: %s", strerror(errno));
+    }
+}
+
 static void start(struct crew *crew, uint32_t launchers)
 {
     const struct crew_config *config = &crew->config;
@@ -495,9 +626,12 @@ static void start(struct crew *crew, uint32_t launchers)
                                                          .changed = config->ended},
                                 &why);
     if (crew->gateway != NULL) {
+        start_sampler(crew, &why);
+    }
+    if (crew->sampler != NULL) {
         spawn_next(crew);
     }
-    for (uint32_t i = 0; i < config->launch->processes && crew->gateway == NULL; i++) {
+    for (uint32_t i = 0; i < config->launch->processes && crew->sampler == NULL; i++) {
         fail_to_start(&crew->members[i], EXIT_FAILURE, why.chars);
     }
     finish_if_gone(crew);
@@ -549,15 +683,18 @@ void crew_free(struct crew *crew)
         return;
     }
     keeper_watch(crew->config.keeper, NULL, NULL, NULL);
+    stop_reading(crew);
     evtimer_del(&crew->sweep_timer);
     evtimer_del(&crew->urgency_timer);
-    stop_reading(crew);
     reports_stop(&crew->reports);
+    hangs_stop(&crew->hangs);
+    sampler_free(crew->sampler);
     gateway_free(crew->gateway);
     watchdog_free(crew->watchdog);
     outlets_free(crew->outlets);
     for (uint32_t i = 0; i < crew->config.launch->processes; i++) {
         blob_drop(crew->members[i].report.detail);
+        ranks_free(&crew->members[i].report.culprits);
     }
     free(crew->failure.error_file);
     free(crew);
@@ -576,6 +713,11 @@ const struct failure *crew_failure(const struct crew *crew)
 struct gateway *crew_gateway(const struct crew *crew)
 {
     return crew->gateway;
+}
+
+struct sampler *crew_sampler(const struct crew *crew)
+{
+    return crew->sampler;
 }
 
 void crew_resume_output(struct crew *crew)

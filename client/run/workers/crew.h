@@ -5,7 +5,7 @@
 #pragma once
 
 #include "link/link.h"
-#include "run/gateway/gateway.h"
+#include "run/diagnosis/sampler.h"
 #include "run/workers/keeper.h"
 
 struct crew;
@@ -49,6 +49,7 @@ const struct failure *crew_failure(const struct crew *crew);
 
 /* For the link's events. NULL if the crew could not start. */
 struct gateway *crew_gateway(const struct crew *crew);
+struct sampler *crew_sampler(const struct crew *crew);
 
 /* After `delay_ms`, asks the workers to end; after the grace period, kills them. */
 void crew_stop(struct crew *crew, uint32_t delay_ms);

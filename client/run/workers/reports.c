@@ -50,6 +50,8 @@ static bool send_report(struct report *report)
     leave.cause = report->cause.chars;
     leave.n_processes = leave.all || leave.impending ? 0 : 1;
     leave.processes = &report->rank;
+    Wire__Ranks culprits = wire_ranks(&report->culprits);
+    leave.culprits = report->culprits.count > 0 ? &culprits : NULL;
     if (report->detail != NULL) {
         leave.detail = wire_bytes(report->detail->data, report->detail->size);
     }

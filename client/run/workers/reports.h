@@ -21,6 +21,7 @@ struct reports {
 struct report {
     Wire__Leave leave; /* Without its pointers. It is for `rank`, unless impending or for all. */
     uint32_t rank;
+    struct ranks culprits; /* Whom `cause` is about, if not `rank`. */
     struct phrase cause;
     struct blob *detail; /* May be NULL. */
     bool unfinished;     /* It holds up itself and the later ones. */

@@ -138,7 +138,7 @@ static bool unset_credentials(void)
 /* Python loads the hook from the front of PYTHONPATH. The hook then undoes both settings. */
 static bool set_hook_variables(const struct launch *launch, const struct assignment *assignment)
 {
-    if (launch->hook[0] == '\0' || assignment->gateway_port == 0) {
+    if (launch->hook[0] == '\0') {
         return true;
     }
     const char *old = getenv("PYTHONPATH");
@@ -147,8 +147,11 @@ static bool set_hook_variables(const struct launch *launch, const struct assignm
         return false;
     }
     struct text route = {0};
-    text_add(&route, "%s %u %s %u", assignment->master.name, assignment->master.port,
-             assignment->gateway.chars, assignment->gateway_port);
+    text_add(&route, "%s", assignment->hooks.chars);
+    if (assignment->gateway_port != 0) {
+        text_add(&route, " %s %u %s %u", assignment->master.name, assignment->master.port,
+                 assignment->gateway.chars, assignment->gateway_port);
+    }
     bool done = set("PYTHONPATH", path) && set("MUSTER_HOOK", route.chars);
     free(path);
     return done;

@@ -30,6 +30,7 @@ struct assignment {
     struct address master;
     struct phrase gateway; /* Its address for the SDK. */
     uint16_t gateway_port; /* Its loopback port for PyTorch; 0 without one. */
+    struct phrase hooks;   /* Where the worker hook connects. */
 };
 
 /* A worker's place on its host, and the host's in the job. */

@@ -59,8 +59,11 @@ static bool tell_fault(const struct generation *generation, const struct stall *
     } else if (strcmp(kind, "deadlock") == 0) {
         text_add(cause, "caused a deadlock with %s", STALL(stall));
     } else if (!generation_is_alive(generation, rank) ||
+               generation_claim(generation, rank)->session == NULL ||
                sample_of(generation, rank)->state == WIRE__WORKER_SAMPLE__STATE__EXITING) {
         text_add(cause, "ended without taking part in %s", STALL(stall));
+    } else if (session_is_silent(generation_claim(generation, rank)->session)) {
+        text_add(cause, "went silent, with its launcher, during %s", STALL(stall));
     } else {
         text_add(cause, "kept %s waiting for %s", STALL(stall), DURATION(waited_ms));
         return waited_ms >= LEAST_DELAY_MS;

@@ -14,6 +14,16 @@ struct gateway *crew_gateway(const struct crew *crew)
 void crew_check_stopped(struct crew *crew)
 {
 }
+struct sampler *crew_sampler(const struct crew *crew)
+{
+    return NULL;
+}
+void sampler_on_request(struct sampler *sampler, const Wire__SampleRequest *request)
+{
+}
+void sampler_on_welcome(struct sampler *sampler)
+{
+}
 void crew_resume_output(struct crew *crew)
 {
 }

@@ -1,0 +1,28 @@
+/* Tells the user whom a collective is waiting for, and enforces --hang-timeout. */
+#pragma once
+
+#include "link/link.h"
+#include "run/workers/worker.h"
+
+/* The owner fills in the first part. */
+struct hangs {
+    struct link *link;
+    const struct launch *launch;
+    uint32_t attempt;
+    void (*timed_out)(void *owner, uint32_t local_rank, const Wire__Inspection *inspection);
+    void *owner;
+
+    struct link_call *call;
+    uint32_t local_rank;
+    /* All count from the start of the wait. */
+    uint64_t waited_ms, held_until_ms, told_ms, asked_ms;
+};
+
+/* The longest wait of any worker here. With 0, none waits. */
+void hangs_note_wait(struct hangs *hangs, uint32_t local_rank, uint64_t waited_ms);
+
+void hangs_stop(struct hangs *hangs);
+
+/* Sends an Inspect for the link's job. NULL without memory. */
+struct link_call *inspect_job(struct link *link, Wire__Inspect__Purpose purpose,
+                              link_reply_handler *handler, void *context);

@@ -1,0 +1,46 @@
+/* The launcher's end of the workers' hooks: their connections, and what each has last said. */
+#pragma once
+
+#include <event2/buffer.h>
+
+#include "run/gateway/gateway.h"
+
+struct hooks;
+
+/* One Python process. */
+struct hook {
+    pid_t pid;
+    Wire__WorkerSample sample; /* Without `thread`, it has no process group, and sends nothing. */
+    uint64_t heard_ms;         /* When `sample.state_ms` was true. */
+    uint64_t packets, samples; /* So far. */
+    struct evbuffer *dump;     /* What faulthandler has written. */
+    bool is_closed;
+};
+
+struct hooks_handlers {
+    void (*sampled)(void *owner, uint32_t local_rank); /* Also when a hook has closed. */
+    void (*arrived)(void *owner, uint32_t local_rank, ProtobufCBinaryData arrivals);
+};
+
+/* `first_rank` is the RANK of the node's first worker. NULL, with errno set, on failure. */
+struct hooks *hooks_new(struct event_base *base, const struct gateway *gateway, uint32_t first_rank,
+                        const struct hooks_handlers *handlers, void *owner);
+void hooks_free(struct hooks *hooks); /* Accepts NULL. */
+
+struct phrase hooks_address(const struct hooks *hooks);
+
+/* A wrapper script may run several. This is the latest that has a process group, or else the
+ * latest. */
+struct hook *hooks_of_worker(struct hooks *hooks, uint32_t local_rank);
+
+/* Reads what a worker that has exited had still sent. */
+void hooks_catch_up(struct hooks *hooks, uint32_t local_rank);
+
+/* Its thread answers with a sample. */
+void hook_ask(struct hook *hook, bool positions);
+
+/*
+ * faulthandler answers into `dump`, even while the GIL is held. It reads frames that may be
+ * changing, and may interrupt a system call, so this is only for when somebody has asked.
+ */
+void hook_signal(const struct hook *hook);

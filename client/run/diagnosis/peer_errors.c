@@ -1,0 +1,24 @@
+/* What gloo, NCCL and PyTorch say on a rank that is not at fault. */
+#include "run/diagnosis/peer_errors.h"
+
+bool is_peer_error(struct span words)
+{
+    static const char *const SIGNS[] = {
+        "gloo/transport/",
+        "Connection closed by peer",
+        "Timed out waiting",
+        "op.preamble.length",
+        "failed to pass monitoredBarrier",
+        "collective operation timeout",
+        "ncclRemoteError",
+        "remote process exited",
+        "NCCL communicator was aborted",
+        "Received a dump signal due to a collective timeout",
+    };
+    for (size_t i = 0; i < LENGTH(SIGNS) && words.length > 0; i++) {
+        if (memmem(words.chars, words.length, SIGNS[i], strlen(SIGNS[i])) != NULL) {
+            return true;
+        }
+    }
+    return false;
+}

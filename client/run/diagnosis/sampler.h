@@ -1,0 +1,40 @@
+/* Keeps the store informed of this node's workers, and looks into them when it asks. */
+#pragma once
+
+#include "run/gateway/gateway.h"
+
+struct sampler;
+
+struct sampler_config {
+    struct event_base *base;
+    struct link *link;
+    const struct gateway *gateway;
+    uint64_t generation;
+    uint32_t first_rank, processes;
+    const char *unavailable; /* Why workers get no hook, or empty. */
+    /* Twice a second: the longest that a worker has waited in a collective, which may be 0. */
+    void (*waited)(void *owner, uint32_t local_rank, uint64_t ms);
+    void *owner;
+};
+
+/* NULL, with errno set, on failure. */
+struct sampler *sampler_new(const struct sampler_config *config);
+void sampler_free(struct sampler *sampler); /* Accepts NULL. */
+
+/* For the hook. */
+struct phrase sampler_address(const struct sampler *sampler);
+
+void sampler_worker_started(struct sampler *sampler, uint32_t local_rank, pid_t pid);
+
+enum worker_end {
+    WORKER_RUNS,
+    WORKER_FINISHED,
+    WORKER_FAILED,
+    WORKER_WAS_BYSTANDER
+};
+
+void sampler_worker_ended(struct sampler *sampler, uint32_t local_rank, enum worker_end end);
+
+/* The launcher hands on these events of its link. */
+void sampler_on_request(struct sampler *sampler, const Wire__SampleRequest *request);
+void sampler_on_welcome(struct sampler *sampler);

@@ -1,0 +1,194 @@
+"""How far this rank has come in each of PyTorch's process groups, by the flight recorder.
+
+The recorder's counters are cheap to read. Its entries take tens of milliseconds, so they are read
+only when the counters stand still, and now and then to find stragglers. All of it is private to
+PyTorch, so whatever is missing or different makes the hook tell less.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Entry = dict[str, Any]
+
+RECORDERS = "_dump_fr_trace", "_dump_nccl_trace", "_dump_xccl_trace"
+BUFFER_SIZES = "TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"
+# Every member must pass these the same number of elements.
+SIZED = "all_reduce", "broadcast", "reduce", "_all_gather_base", "_reduce_scatter_base"
+MOST_GROUPS = 64
+MOST_RUNS = 1024
+SAMPLED_ARRIVALS = 32
+CAPTURE_MODE_RELAXED = 2
+
+
+def _runs(ranks: "list[int]") -> "list[int]":
+    """As Ranks.runs, whose numbers are in zigzag form."""
+    runs: list[list[int]] = []
+    for rank in ranks:
+        first, count, stride = runs[-1] if runs else (0, 0, 0)
+        if count == 1 or (count > 1 and rank == first + count * stride):
+            runs[-1][1:] = count + 1, stride if count > 1 else rank - first
+        else:
+            runs.append([rank, 1, 1])
+    return [2 * n if n >= 0 else -2 * n - 1 for run in runs for n in run]
+
+
+def _group_id(entry: "Entry") -> str:
+    """A group's backends count apart."""
+    return f"{entry['profiling_name'].partition(':')[0]}/{entry['process_group'][0]}"
+
+
+def _group_name(entry: "Entry") -> str:
+    name: str
+    name, description = entry["process_group"]
+    if description in ("", "undefined"):
+        return name
+    return "world" if description == "default_pg" else str(description).replace("mesh_", "", 1)
+
+
+def operation_of(entry: "Entry") -> str:
+    """From such as "nccl:all_reduce" and "nccl:send 0->1"."""
+    return str(entry["profiling_name"]).rpartition(":")[2].partition(" ")[0]
+
+
+def _size(entry: "Entry") -> str:
+    is_sized = operation_of(entry) in SIZED or entry["profiling_name"] == "gloo:all_gather"
+    if not is_sized or not entry["input_sizes"]:
+        return ""
+    import math
+
+    count = sum(math.prod(shape) for shape in entry["input_sizes"])
+    return f"{count} {entry.get('input_dtypes', ['elements'])[0]}"
+
+
+def is_on_gpu(entry: "Entry") -> bool:
+    return not entry["profiling_name"].startswith("gloo")
+
+
+class ProcessGroups:
+    def __init__(self, rank: str, world_size: str) -> None:
+        """The arguments are as the launcher set them."""
+        self._place = rank, world_size
+        self._members: dict[str, list[int]] = {}  # By name. They outlast their groups.
+        self._sampled: dict[str, int] = {}
+        self._is_fit_for_cuda = False
+        module = sys.modules["torch._C._distributed_c10d"]
+        self._recorders = [getattr(module, name) for name in RECORDERS if hasattr(module, name)]
+        self._is_off = any(os.environ.get(name) == "0" for name in BUFFER_SIZES)
+        self._lacks_recorder = False
+        self._is_renumbered = False
+
+    @property
+    def unavailable(self) -> str:
+        """Why collectives have no numbers, if so."""
+        if self._is_renumbered:
+            why = "PyTorch's ranks are not the launcher's"
+        elif self._is_off:
+            why = "PyTorch's flight recorder is turned off"
+        elif self._lacks_recorder:
+            why = "this PyTorch has no flight recorder for its backend"
+        else:
+            return ""
+        return f"{why}, so waits are found from stacks alone"
+
+    def _dump(self, with_entries: bool) -> "list[dict[str, Any]]":
+        import pickle
+
+        try:
+            return [pickle.loads(dump(with_entries, False, False)) for dump in self._recorders]
+        except (TypeError, RuntimeError):
+            self._recorders = []
+            self._lacks_recorder = True
+            return []
+
+    def _note_group(self, group: "Any", ranks: "dict[int, int]", world: "Any") -> None:
+        self._members[group.group_name] = sorted(ranks)
+        if group is world.default_pg:
+            self._is_renumbered = (str(group.rank()), str(group.size())) != self._place
+            needed = RECORDERS[0] if group.name() == "gloo" else RECORDERS[1:]
+            self._lacks_recorder |= not any(dump.__name__ in needed for dump in self._recorders)
+
+    def counters(self) -> "list[object]":
+        """They change whenever this rank enters or finishes an operation."""
+        world = sys.modules["torch.distributed.distributed_c10d"]._world
+        counters: list[object] = [dump.get("pg_status") for dump in self._dump(False)]
+        for group, ranks in list(world.pg_group_ranks.items()):
+            try:
+                if group.group_name not in self._members:
+                    self._note_group(group, ranks, world)
+                counters.append(group._get_sequence_number_for_group())  # With sends and receives.
+            except (AttributeError, RuntimeError):  # Not a group of ours, or not yet whole.
+                pass
+        return counters
+
+    def _prepare_for_cuda(self) -> None:
+        """Entries query CUDA events. That must open no other GPU, and break no graph's capture."""
+        torch = sys.modules["torch"]
+        if self._is_fit_for_cuda or not torch.cuda.is_initialized():
+            return
+        self._is_fit_for_cuda = True
+        in_use = [
+            i for i in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(i)
+        ]
+        if in_use:
+            torch.cuda.set_device(in_use[-1])
+        if torch.version.cuda:
+            import ctypes
+
+            mode = ctypes.c_int(CAPTURE_MODE_RELAXED)
+            ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+
+    def entries(self) -> "list[Entry]":
+        """The recent operations of groups that are known, oldest first."""
+        if self.unavailable:
+            return []
+        self._prepare_for_cuda()
+        entries = (entry for dump in self._dump(True) for entry in dump.get("entries", ()))
+        known = (entry for entry in entries if entry["process_group"][0] in self._members)
+        return sorted(known, key=lambda entry: entry["time_created_ns"])
+
+    def positions(
+        self, entries: "list[Entry]", pending: "list[Entry]", blocking: "list[Entry]"
+    ) -> "list[dict[int, Any]]":
+        """As GroupPosition messages. The last two are some of `entries`."""
+        positions: dict[str, dict[int, Any]] = {}
+        for entry in pending:
+            members = _runs(self._members[entry["process_group"][0]])
+            if _group_id(entry) not in positions and len(members) <= 3 * MOST_RUNS:
+                positions[_group_id(entry)] = {
+                    2: _group_name(entry),
+                    3: {1: members},
+                    5: entry["collective_seq_id"],
+                    6: operation_of(entry),
+                    7: _size(entry),
+                    8: any(each is entry for each in blocking),
+                }
+        for entry in reversed(entries):
+            if not entry.get("is_p2p"):
+                positions.setdefault(_group_id(entry), {}).setdefault(4, entry["collective_seq_id"])
+        return [{1: name, **position} for name, position in positions.items()][:MOST_GROUPS]
+
+    def arrivals(self, before_ns: int) -> "list[dict[int, Any]]":
+        """As Arrivals messages: of the latest collectives that were entered before then."""
+        groups: dict[str, dict[int, Entry]] = {}
+        for entry in self.entries():
+            if not entry.get("is_p2p") and entry["time_created_ns"] < before_ns:
+                groups.setdefault(_group_id(entry), {})[entry["collective_seq_id"]] = entry
+        messages = []
+        for name, by_number in list(groups.items())[:MOST_GROUPS]:
+            first = last = max(by_number)
+            sampled = self._sampled.get(name, 0)
+            while first - 1 in by_number and first - 1 > max(sampled, last - SAMPLED_ARRIVALS):
+                first -= 1
+            times = [by_number[n]["time_created_ns"] // 1000 for n in range(first, last + 1)]
+            size = len(self._members[by_number[last]["process_group"][0]])
+            self._sampled[name] = last
+            if last > sampled and size > 1:
+                gaps = [b - a for a, b in zip(times, times[1:])]  # noqa: B905, RUF007
+                messages.append(
+                    {2: name, 3: size, 4: first, 5: times[0], 6: gaps, 7: last - sampled}
+                )
+        return messages

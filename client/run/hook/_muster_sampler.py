@@ -1,0 +1,239 @@
+"""Tells the launcher when this worker's process groups stall, and answers its questions.
+
+A thread does that from the first process group on, when PyTorch has threads of its own anyway.
+Until then, and while native code holds the GIL, the launcher sends a signal for faulthandler.
+"""
+
+import _signal
+import _thread
+import atexit
+import faulthandler
+import os
+import sys
+import time
+
+import _muster_groups as groups
+import _muster_stacks as stacks
+import _muster_wire as wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from _muster_groups import Entry
+    from _muster_stacks import Place
+
+RUNNING, STALLED, EXITING, FAILED = 0, 1, 3, 4  # WorkerSample.State
+TICK_SECONDS = 0.5
+STALL_SECONDS = 4
+STACK_SIGNAL = _signal.SIGURG  # Ignored by default, so a late one harms nothing.
+ASK_POSITIONS = b"p"
+# All ranks sample their arrivals at the same multiples of these, often at first.
+EARLY_PERIOD, EARLY_ROUNDS, PERIOD = 10, 6, 30
+start_thread = _thread.start_new_thread  # gevent replaces it.
+
+
+class Sampler:
+    def __init__(self, address: str) -> None:
+        self._connection = wire.Connection(address)
+        self._main = _thread.get_ident()
+        self._place = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+        self._lock = _thread.allocate_lock()  # Held while the thread is in PyTorch or sending.
+        self._groups: groups.ProcessGroups | None = None
+        self._thread_id = 0
+        self._is_over = False
+
+        self._counters: object = None
+        self._still_seconds = 0.0
+        self._entries: list[Entry] | None = None  # As of those counters.
+        self._told: object = None
+        self._arrival_rounds = 0
+
+        faulthandler.register(STACK_SIGNAL, self._connection.fileno())
+        os.register_at_fork(after_in_child=self._disown)
+        atexit.register(self._finish)  # The first to register is the last to run.
+
+    def _disown(self) -> None:
+        if not self._is_over:
+            self._is_over = True
+            faulthandler.unregister(STACK_SIGNAL)
+            try:  # noqa: SIM105
+                self._connection.close()
+            except OSError:
+                pass
+
+    # ---- Samples ----
+
+    def _main_place(self) -> "Place | None":
+        places = stacks.places_from(sys._current_frames().get(self._main))
+        return places[0] if places else None
+
+    def _is_in_background(self, entry: "Entry") -> bool:
+        threads = sys.modules["threading"].enumerate()
+        others = (thread for thread in threads if not thread.name.startswith("Dummy"))
+        return str(entry.get("thread_id")) in {
+            str(thread.ident) for thread in others if thread.ident != self._main
+        }
+
+    def _describe_waits(self, place: "Place | None", has_failed: bool) -> "dict[int, Any]":
+        """`place` is where the main thread is, or where it has failed."""
+        assert self._groups is not None
+        if self._entries is None:
+            self._entries = self._groups.entries()
+        entries = self._entries
+        explicit = stacks.explicit_wait(place) if place else ""
+        waiting_in = explicit or (stacks.implicit_wait(place) if place else "")
+        pending = [entry for entry in entries if not entry["retired"]]
+        if has_failed and waiting_in and not any(word in explicit for word in ("send", "recv")):
+            pending = pending or entries[-1:]  # One that fails is retired like any other.
+        # On a GPU it is the stream that waits, wherever Python has got to.
+        blocking = [
+            entry
+            for entry in pending
+            if (waiting_in or groups.is_on_gpu(entry)) and not self._is_in_background(entry)
+        ]
+        transfers = [entry for entry in blocking if entry.get("is_p2p")]
+        collectives = [entry for entry in pending if not entry.get("is_p2p")]
+        fields: dict[int, Any] = {8: self._groups.positions(entries, collectives, blocking)}
+        if transfers:
+            fields[9] = groups.operation_of(transfers[0])
+        elif not blocking:
+            fields[9] = waiting_in if self._groups.unavailable else explicit
+        if pending and self._still_seconds < STALL_SECONDS:
+            fields[2] = (time.time_ns() - pending[0]["time_created_ns"]) // 1_000_000
+        return fields
+
+    def _state(self) -> int:
+        if stacks.uncaught_exception() is not None:
+            return FAILED
+        if self._is_over or getattr(sys.modules.get("threading"), "_SHUTTING_DOWN", False):
+            return EXITING
+        return STALLED if self._still_seconds >= STALL_SECONDS else RUNNING
+
+    def _sample(self, *, with_stack: bool, with_positions: bool = False) -> "dict[int, Any]":
+        """As a WorkerSample message."""
+        assert self._groups is not None
+        state = self._state()
+        state = STALLED if state == RUNNING and with_positions else state
+        fields: dict[int, Any] = {
+            1: state,
+            2: int(1000 * self._still_seconds),
+            10: self._groups.unavailable,
+            11: self._thread_id,
+        }
+        error = stacks.uncaught_exception()
+        if error is None and with_positions:
+            error = stacks.handled_exception(self._main)
+        if error is not None:
+            fields.update({6: stacks.traceback_text(error), 7: type(error).__name__})
+            place = stacks.place_of(error)
+            if place and (stacks.explicit_wait(place) or stacks.implicit_wait(place)):
+                fields.update(self._describe_waits(place, has_failed=True))
+        if 8 not in fields and (state == STALLED or with_positions):
+            fields.update(self._describe_waits(self._main_place(), has_failed=False))
+        if with_stack or state != RUNNING:
+            fields[4] = stacks.stack_text(self._main, _thread.get_ident())
+        return fields
+
+    # ---- The thread ----
+
+    def _read_counters(self, seconds: float) -> None:
+        assert self._groups is not None
+        counters = self._groups.counters()
+        if counters != self._counters:
+            self._counters, self._still_seconds, self._entries = counters, 0, None
+        else:
+            self._still_seconds += seconds
+
+    def _tick(self, seconds: float) -> None:
+        assert self._groups is not None
+        self._read_counters(seconds)
+        state = self._state()
+        place = self._main_place() if state == STALLED else None
+        waits = place and (stacks.explicit_wait(place) or stacks.implicit_wait(place))
+        news = state, waits, self._groups.unavailable
+        if news != self._told:
+            self._told = news
+            self._connection.send(wire.SAMPLE, self._sample(with_stack=False))
+        else:
+            self._connection.send(wire.HEARTBEAT, {2: int(1000 * self._still_seconds)})
+
+    def _answer(self, question: bytes) -> None:
+        self._read_counters(0)
+        fields = self._sample(with_stack=True, with_positions=ASK_POSITIONS in question)
+        self._connection.send(wire.SAMPLE, fields)
+        self._told = None if ASK_POSITIONS in question else self._told
+
+    def _send_arrivals(self, before: float, now: float) -> None:
+        assert self._groups is not None
+        period = EARLY_PERIOD if self._arrival_rounds < EARLY_ROUNDS else PERIOD
+        if now // period > before // period and self._still_seconds < period:
+            self._arrival_rounds += 1
+            for arrivals in self._groups.arrivals(int(now // period * period) * 1_000_000_000):
+                self._connection.send(wire.ARRIVALS, arrivals)
+
+    def _serve(self) -> None:
+        import select
+
+        questions = select.poll()
+        questions.register(self._connection.fileno(), select.POLLIN)
+        before = time.time()
+        while True:
+            # Ticks are on the wall clock, so that all ranks are interrupted at once.
+            is_asked = questions.poll(1000 * (TICK_SECONDS - time.time() % TICK_SECONDS))
+            with self._lock:
+                if self._is_over:
+                    return
+                if is_asked:
+                    self._answer(os.read(self._connection.fileno(), 1))
+                    continue
+                now = time.time()
+                # Time in which the worker was stopped does not count.
+                self._tick(min(max(now - before, 0), 2 * TICK_SECONDS))
+                self._send_arrivals(before, now)
+                before = now
+
+    def _run(self) -> None:
+        self._thread_id = _thread.get_native_id()
+        try:
+            self._serve()
+        except OSError:  # The launcher has gone, or is stuck.
+            self._disown()
+        except Exception as error:
+            self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        try:
+            why = f"the hook cannot follow this PyTorch ({type(error).__name__})"
+            self._connection.send(wire.SAMPLE, {10: why})
+        except OSError:
+            self._disown()
+        self._groups = None
+
+    def start(self) -> None:
+        if self._groups is not None or self._is_over:
+            return
+        self._groups = groups.ProcessGroups(*self._place)
+        # The script's signals must not come to this thread, which inherits the mask.
+        others = set(_signal.valid_signals()) - {STACK_SIGNAL}
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, others)
+        try:
+            start_thread(self._run, ())
+        except RuntimeError as error:
+            self._give_up(error)
+        finally:
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+    def _finish(self) -> None:
+        """A thread that is inside PyTorch when the interpreter ends would abort the process."""
+        if self._is_over or self._groups is None or not self._lock.acquire(timeout=2):
+            return
+        self._is_over = True
+        try:
+            if stacks.uncaught_exception() is not None:
+                self._read_counters(0)
+                self._connection.send(wire.SAMPLE, self._sample(with_stack=False))
+        except Exception:  # It would be printed after the script's own.
+            pass
+        finally:
+            self._lock.release()

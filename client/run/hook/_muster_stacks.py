@@ -1,0 +1,87 @@
+"""Where the script is, whether it waits for other ranks there, and what it has failed of."""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+    Place = tuple[str, int, str]  # A file, a line and a function.
+
+MOST_FRAMES = 100
+MOST_CHARACTERS = 8000
+# A thread that rests in one of these says nothing about a hang.
+IDLE_FILES = "/threading.py", "/queue.py", "/selectors.py", "/futures/thread.py", "/connection.py"
+WAIT_CALLS = ".wait(", "wait_tensor", ".monitored_barrier("
+# Code in these may wait for a collective from C++.
+WAITING_PACKAGES = "/torch/distributed/", "/torch/autograd/", "/torch/nn/parallel/", "/torch/_ops."
+OPERATION_NAMES = {"_wait_batch_p2p": "send or recv", "_engine_run_backward": "backward"}
+
+
+def places_from(frame: "FrameType | None") -> "list[Place]":
+    """Innermost first."""
+    places: list[Place] = []
+    while frame is not None and len(places) < MOST_FRAMES:
+        places.append((frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name))
+        frame = frame.f_back
+    return places
+
+
+def _lines(places: "list[Place]") -> "list[str]":
+    return [f"{file}:{line} in {function}".replace("\n", " ") for file, line, function in places]
+
+
+def stack_text(main: int, hook: int) -> str:
+    """As WorkerSample.stack. The arguments are threads."""
+    threads = {ident: places_from(frame) for ident, frame in sys._current_frames().items()}
+    lines = _lines(threads.pop(main, []))
+    threads.pop(hook, None)
+    for places in sorted(threads.values()):
+        if not places[0][0].endswith(IDLE_FILES):
+            lines += ["another thread:", *_lines(places)]
+    return "\n".join(lines)[:MOST_CHARACTERS]
+
+
+def explicit_wait(place: "Place") -> str:
+    """The operation, if the line waits for one, as PyTorch's own functions and scripts both do."""
+    import linecache
+
+    file, line, function = place
+    source = linecache.getline(file, line)
+    if not any(call in source for call in WAIT_CALLS):
+        return ""
+    return OPERATION_NAMES.get(function, function) if "/torch/" in file else "wait"
+
+
+def implicit_wait(place: "Place") -> str:
+    """The operation, if the line could be waiting for a collective that is under way."""
+    file, _, function = place
+    suits = any(package in file for package in WAITING_PACKAGES)
+    return OPERATION_NAMES.get(function, function) if suits else ""
+
+
+def uncaught_exception() -> "BaseException | None":
+    """Python sets it before it calls sys.excepthook, and keeps it while exit hooks run."""
+    return getattr(sys, "last_value", None)
+
+
+def handled_exception(main: int) -> "BaseException | None":
+    """The one for which the main thread is in an `except` or a `finally`. From Python 3.10."""
+    found = getattr(sys, "_current_exceptions", dict)().get(main)
+    found = found[1] if isinstance(found, tuple) else found
+    return found if isinstance(found, Exception) else None
+
+
+def place_of(error: BaseException) -> "Place | None":
+    step = error.__traceback__
+    while step is not None and step.tb_next is not None:
+        step = step.tb_next
+    code = step and step.tb_frame.f_code
+    return (code.co_filename, step.tb_lineno, code.co_name) if step and code else None
+
+
+def traceback_text(error: BaseException) -> str:
+    import traceback
+
+    lines = traceback.format_exception(type(error), error, error.__traceback__)
+    return "".join(lines)[-MOST_CHARACTERS:]
