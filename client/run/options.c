@@ -247,6 +247,11 @@ static bool settle(struct options *options, struct text *why)
     if (options->module && options->no_python && !options->run_path) {
         return text_fail(why, "--module does not go with --no-python; give one");
     }
+    if (options->hang_timeout_ms > 0 && (options->no_hook || options->keep_survivors)) {
+        return text_fail(why, "--hang-timeout does not go with %s; give one",
+                         options->no_hook ? "--no-hook, without which no collective is seen"
+                                          : "--keep-survivors, which fails no generation");
+    }
     if (options->log_dir != NULL && !parse_folder(options->log_dir, why)) {
         return text_fail(why, "--log-dir or PET_LOG_DIR: %s", why->chars);
     }

@@ -42,11 +42,10 @@ def _group_id(entry: "Entry") -> str:
 
 
 def _group_name(entry: "Entry") -> str:
-    name: str
-    name, description = entry["process_group"]
+    name, description = map(str, entry["process_group"])
     if description in ("", "undefined"):
         return name
-    return "world" if description == "default_pg" else str(description).replace("mesh_", "", 1)
+    return "world" if description == "default_pg" else description.replace("mesh_", "", 1)
 
 
 def operation_of(entry: "Entry") -> str:

@@ -96,7 +96,7 @@ def start_with_first_group(sampler: Sampler, module: "Any") -> None:
 
 
 def install(route: str) -> None:
-    """`route` has the launcher's socket, and then StoreRedirect's arguments if there is a gateway."""
+    """`route` has the launcher's socket, then StoreRedirect's arguments if there are any."""
     launcher, *gateway = route.split()
     patches: list[Callable[[Any], None]] = [StoreRedirect(*gateway).patch] if gateway else []
     try:

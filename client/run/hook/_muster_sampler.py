@@ -4,7 +4,7 @@ A thread does that from the first process group on, when PyTorch has threads of 
 Until then, and while native code holds the GIL, the launcher sends a signal for faulthandler.
 """
 
-import _signal
+import _signal  # type: ignore[import-not-found]
 import _thread
 import atexit
 import faulthandler
