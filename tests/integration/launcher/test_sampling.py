@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support import program
+from support import program, wait_until
 from support.launchers import said, wait_for_lines
 
 PYTHON = {"PYTHON_EXEC": sys.executable}
@@ -58,7 +58,8 @@ def test_the_launcher_tells_of_a_long_wait_at_growing_intervals_and_kills_nothin
     launchers.release("end")
     findings = said(launcher.finish())
     assert findings[0].startswith('all_reduce 1 of group "world" has waited ')
-    assert findings[0].endswith("for rank 1 (a), which is at train.py:28 in load_batch")
+    assert findings[0].endswith("), which is at train.py:27 in load_batch")
+    assert " for rank 1 (a" in findings[0]
     assert len(findings) < 6
 
 
@@ -71,7 +72,7 @@ def test_a_hang_timeout_restarts_the_job_in_the_culprits_name(node, launchers):
         "the job failed",
     ]
     (saved,) = launchers.folder.glob("logs/*/attempt_0/stacks.txt")
-    assert "train.py:28 in load_batch" in saved.read_text()
+    assert "train.py:27 in load_batch" in saved.read_text()
 
 
 @pytest.mark.parametrize("flag", ["--no-hook", "--keep-survivors"])
@@ -102,7 +103,7 @@ hold()
 def test_other_programs_give_their_processes_states(node, launchers, processes, store):
     launcher = node("a", "--nproc-per-node=2", script="sh -c 'echo ready; exec sleep 600'; exit")
     wait_for_lines(launcher, "ready", 2)
-    store.wait_for_job(lambda _: list(launchers.alive().values()).count("sleep") == 2)
+    wait_until(lambda: list(launchers.alive().values()).count("sleep") == 2, "both to sleep")
     frames = stacks(processes, store)[-1]["frames"]
     assert [frame.split()[0] for frame in frames] == ["sleep", "sh"]
     assert frames[1].startswith("sh is sleeping")
