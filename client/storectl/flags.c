@@ -38,7 +38,7 @@ static bool read_period(const char *value, void *field, struct text *why)
 
 static const struct flag FLAGS[] = {
     {"--addr", "ADDR,...", read_string, AT(addr), NULL,
-     "[tls://]HOST:PORT or unix:PATH (MUSTER_ADDR, else 127.0.0.1:29600)"},
+     "[tls://]HOST:PORT or unix:PATH (MUSTER_ADDR, else 127.0.0.1:29600 and your launchers)"},
     {"--job", "JOB", read_string, AT(job), NULL,
      "the job to use (for keys: MUSTER_JOB, else the scheduler's job)"},
     {"--token-file", "FILE", read_string, AT(token_file), NULL,
@@ -66,15 +66,23 @@ static const struct flag FLAGS[] = {
 
 static_assert(LENGTH(FLAGS) <= 64, "invocation.flags_given has a bit for each");
 
-void flags_print_help(void)
+static bool goes_with(const struct flag *flag, const char *command)
+{
+    return flag->commands == NULL ||
+           strstr(PHRASE(" %s,", flag->commands), PHRASE(" %s,", command)) != NULL;
+}
+
+void flags_print_help(const char *command)
 {
     for (const struct flag *flag = FLAGS; flag < FLAGS + LENGTH(FLAGS); flag++) {
-        bool shared = flag->commands == NULL;
-        printf("  %-24s  %s%s%s\n", PHRASE("%s %s", flag->name, wire_string(flag->argument)),
-               shared                               ? ""
-               : strcmp(flag->commands, VIEWS) == 0 ? "views"
-                                                    : flag->commands,
-               shared ? "" : ": ", flag->help);
+        if (command != NULL && !goes_with(flag, command)) {
+            continue;
+        }
+        printf("  %-24s  ", PHRASE("%s %s", flag->name, wire_string(flag->argument)));
+        if (command == NULL && flag->commands != NULL) {
+            printf("%s: ", strcmp(flag->commands, VIEWS) == 0 ? "views" : flag->commands);
+        }
+        puts(flag->help);
     }
 }
 
@@ -140,11 +148,9 @@ enum exit_status flags_read(char **words, struct invocation *invocation)
 enum exit_status flags_check(const struct invocation *invocation, const char *command)
 {
     for (size_t i = 0; i < LENGTH(FLAGS); i++) {
-        const char *commands = FLAGS[i].commands;
-        if ((invocation->flags_given >> i & 1) != 0 && commands != NULL &&
-            strstr(PHRASE(" %s,", commands), PHRASE(" %s,", command)) == NULL) {
+        if ((invocation->flags_given >> i & 1) != 0 && !goes_with(&FLAGS[i], command)) {
             return complain(EXIT_USAGE, "%s does not go with %s; it is for %s", FLAGS[i].name,
-                            command, commands);
+                            command, FLAGS[i].commands);
         }
     }
     return EXIT_OK;

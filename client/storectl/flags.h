@@ -9,4 +9,5 @@ enum exit_status flags_read(char **words, struct invocation *invocation);
 /* Refuses a flag that was given but belongs to other commands. */
 enum exit_status flags_check(const struct invocation *invocation, const char *command);
 
-void flags_print_help(void);
+/* Those that `command` takes, or with NULL all. */
+void flags_print_help(const char *command);

@@ -2,6 +2,9 @@
 
 #include <stdio.h>
 
+#include "link/control_socket.h"
+#include "storectl/discovery.h"
+
 struct question {
     struct invocation *invocation;
     reply_printer *print;
@@ -70,19 +73,19 @@ static void on_reply(void *context, const Wire__Reply *reply)
     event_base_loopbreak(question->invocation->base);
 }
 
-static enum exit_status connect_to_store(struct invocation *invocation, bool patient)
+static struct link_config store_config(const struct invocation *invocation, bool patient)
 {
-    const struct link_config config = {
+    return (struct link_config){
         .addr = invocation->addr,
         .job = invocation->job,
         .credentials = invocation->environment.credentials,
         .lease_ms = invocation->environment.lease_ms,
         .impatient = !patient,
     };
-    invocation->base = loop_new();
-    if (invocation->base == NULL) {
-        return complain(EXIT_FAILED, "cannot make an event loop");
-    }
+}
+
+static enum exit_status open_link(struct invocation *invocation, struct link_config config)
+{
     muster_error error;
     muster_status status =
         link_new(invocation->base, &config, NULL, NULL, &invocation->link, &error);
@@ -92,14 +95,125 @@ static enum exit_status connect_to_store(struct invocation *invocation, bool pat
                       error.message);
 }
 
+/* ---- Without an address ---- */
+
+static enum exit_status connect_to_launcher(struct invocation *invocation,
+                                            const struct source *launcher)
+{
+    return open_link(invocation, (struct link_config){.addr = launcher->addr.chars,
+                                                      .job = invocation->job,
+                                                      .impatient = true});
+}
+
+static void warn_of_silent_launchers(const struct discovery *found)
+{
+    for (const struct source *each = found->sources + 1; each < found->sources + found->count;
+         each++) {
+        if (each->status == NULL) {
+            struct text why = {0};
+            text_add_printable(&why, wire_string(each->trouble));
+            complain(EXIT_OK, "the launcher with pid %d does not tell its job: %s", each->launcher,
+                     why.chars);
+        }
+    }
+}
+
+static enum exit_status refuse_to_guess(const struct discovery *found, const char *job)
+{
+    struct text choices = {0};
+    for (const struct source *each = found->sources + 1; each < found->sources + found->count;
+         each++) {
+        if (source_job(each, job) != NULL) {
+            text_add(&choices, "\n  --addr %s  (job %s, launcher's pid %d)", each->addr.chars,
+                     QUOTED(each->status->jobs[0]->name), each->launcher);
+        }
+    }
+    return complain(EXIT_USAGE, "several jobs%s; choose one with%s:%s",
+                    job[0] != '\0' ? PHRASE(" on this node are called %s", QUOTED(job))
+                                   : " are on this node",
+                    job[0] != '\0' ? "" : " its name, or with", choices.chars);
+}
+
+/* A scheduler's id, which nobody typed, need not be what the launcher calls the job. */
+static void adopt_only_name(struct invocation *invocation, const Wire__Status *all, const char *job)
+{
+    struct environment *environment = &invocation->environment;
+    if (job == environment->job && !environment->job_is_given && all->n_jobs == 1) {
+        snprintf(environment->job, sizeof environment->job, "%s", all->jobs[0]->name);
+    }
+}
+
+/* Connects to whoever has the job, or else settles the question. */
+static enum exit_status choose_source(struct question *question, const Wire__Request *request,
+                                      struct discovery *found)
+{
+    struct invocation *invocation = question->invocation;
+    const char *job =
+        request_subject(request) != NULL ? *request_subject(request) : invocation->job;
+    Wire__Reply all = WIRE__REPLY__INIT;
+    all.status = discovery_merge(found);
+    if (all.status == NULL) {
+        return complain(EXIT_FAILED, "out of memory");
+    }
+    warn_of_silent_launchers(found);
+    adopt_only_name(invocation, all.status, job);
+    if (request->op_case == WIRE__REQUEST__OP_STATUS && job[0] == '\0' && all.status->n_jobs > 1) {
+        return question->print(invocation, &all, question->context);
+    }
+    const struct source *launcher = NULL;
+    size_t matches = 0;
+    for (size_t i = 1; i < found->count; i++) {
+        if (source_job(&found->sources[i], job) != NULL) {
+            launcher = &found->sources[i];
+            matches++;
+        }
+    }
+    const struct source *store = &found->sources[0];
+    const Wire__JobStatus *stored = source_job(store, job);
+    /* The store comes first, but what it keeps of an old job must not hide a namesake that runs. */
+    if ((stored != NULL && (stored->clients > 0 || job[0] == '\0')) ||
+        (matches == 0 && (store->status != NULL || job[0] == '\0' || request->timeout_ms > 0))) {
+        return open_link(invocation, store_config(invocation, request->timeout_ms > 0));
+    }
+    if (matches == 0) {
+        return complain(EXIT_ABSENT,
+                        "you have no job %s on this node; `storectl jobs` lists yours, and --addr "
+                        "names a store",
+                        QUOTED(job));
+    }
+    return matches == 1 ? connect_to_launcher(invocation, launcher) : refuse_to_guess(found, job);
+}
+
+/* ---- Asking ---- */
+
+/* Leaves no link if the question is settled already. */
+static enum exit_status connect_for(struct question *question, const Wire__Request *request)
+{
+    struct invocation *invocation = question->invocation;
+    invocation->base = invocation->base != NULL ? invocation->base : loop_new();
+    if (invocation->base == NULL) {
+        return complain(EXIT_FAILED, "cannot make an event loop");
+    }
+    struct link_config store = store_config(invocation, request->timeout_ms > 0);
+    if (!invocation->discovers || !request_looks_at_job(request)) {
+        return open_link(invocation, store);
+    }
+    struct discovery found = {0};
+    enum exit_status status = !discovery_run(&found, invocation->base, &store)
+                                  ? complain(EXIT_FAILED, "out of memory")
+                              : found.count > 0 ? choose_source(question, request, &found)
+                                                : open_link(invocation, store);
+    discovery_free(&found);
+    return status;
+}
+
 static enum exit_status ask(struct question *question, const Wire__Request *request)
 {
     struct invocation *invocation = question->invocation;
     Wire__Request timed = *request;
     timed.timeout_ms = invocation->has_timeout ? invocation->timeout_ms : request->timeout_ms;
-    enum exit_status status =
-        invocation->link == NULL ? connect_to_store(invocation, timed.timeout_ms > 0) : EXIT_OK;
-    if (status != EXIT_OK) {
+    enum exit_status status = invocation->link == NULL ? connect_for(question, &timed) : EXIT_OK;
+    if (status != EXIT_OK || invocation->link == NULL) {
         return status;
     }
     if (link_send(invocation->link, &timed, on_reply, question) == NULL) {

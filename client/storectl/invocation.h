@@ -19,6 +19,7 @@ struct invocation {
     const char *prefix, *rank, *reason, *token_file, *expires, *data_dir;
     bool help, version, json, raw, watch, follow, force, read_only;
     bool has_timeout;
+    bool discovers; /* No address was given, so questions about a job go to wherever it is. */
     uint32_t timeout_ms, interval_ms, hold_ms;
     uint64_t flags_given; /* A bit for each row of the table in flags.c. */
     char **arguments;

@@ -1,9 +1,20 @@
 /* storectl: reads the command line and runs one command from the table. */
+#include <ctype.h>
 #include <locale.h>
 #include <stdio.h>
 
 #include "storectl/command.h"
 #include "storectl/flags.h"
+
+static enum exit_status run_help(struct invocation *invocation);
+
+static const struct command COMMAND_HELP = {
+    .name = "help",
+    .usage = "[COMMAND]",
+    .summary = "describe one command and its flags, or list all",
+    .most_arguments = 1,
+    .run = run_help,
+};
 
 /* A row without a command is a heading of the help, from which completion and manual are made. */
 static const struct {
@@ -22,6 +33,7 @@ static const struct {
     {.command = &COMMAND_EVENTS},
     {.command = &COMMAND_MESH},
     {.command = &COMMAND_DOCTOR},
+    {.command = &COMMAND_HELP},
     {.heading = "Acting on a job"},
     {.command = &COMMAND_HOLD},
     {.command = &COMMAND_RELEASE},
@@ -57,7 +69,7 @@ static void print_help(void)
         }
     }
     puts("\nFlags, anywhere before a lone --:");
-    flags_print_help();
+    flags_print_help(NULL);
     puts("\nA TIME is seconds, or has a unit: 500ms, 30s, 10m, 1h.\n"
          "MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY serve a tls:// address.\n"
          "\nExit status:\n"
@@ -70,6 +82,7 @@ static void print_help(void)
          "  6  only standbys answered");
 }
 
+/* NULL, having complained, if there is none. */
 static const struct command *find_command(const char *name)
 {
     for (size_t i = 0; i < LENGTH(COMMANDS); i++) {
@@ -77,7 +90,32 @@ static const struct command *find_command(const char *name)
             return COMMANDS[i].command;
         }
     }
+    complain(EXIT_USAGE, "unknown command %s", QUOTED(name));
     return NULL;
+}
+
+static struct phrase phrase_usage(const struct command *command)
+{
+    return phrase_of("storectl %s%s%s%s", command->name, command->needs_job ? " --job JOB" : "",
+                     command->usage[0] != '\0' ? " " : "", command->usage);
+}
+
+/* Of the command that is the first argument, if there is one. */
+static enum exit_status run_help(struct invocation *invocation)
+{
+    if (invocation->argument_count == 0) {
+        print_help();
+        return EXIT_OK;
+    }
+    const struct command *command = find_command(invocation->arguments[0]);
+    if (command == NULL) {
+        return EXIT_USAGE;
+    }
+    printf("Usage: %s [FLAG]...\n%c%s.\n\nFlags:\n", phrase_usage(command).chars,
+           toupper((unsigned char)command->summary[0]), command->summary + 1);
+    flags_print_help(command->name);
+    puts("\nA TIME is seconds, or has a unit: 500ms, 30s, 10m, 1h.");
+    return EXIT_OK;
 }
 
 static enum exit_status run(struct invocation *invocation)
@@ -89,15 +127,17 @@ static enum exit_status run(struct invocation *invocation)
     invocation->argument_count--;
     const struct command *command = find_command(name);
     if (command == NULL) {
-        return complain(EXIT_USAGE, "unknown command %s", QUOTED(name));
+        return EXIT_USAGE;
     }
     if (invocation->argument_count < command->least_arguments ||
         invocation->argument_count > command->most_arguments) {
-        return complain(EXIT_USAGE, "usage: storectl %s%s %s", name,
-                        command->needs_job ? " --job JOB" : "", command->usage);
+        return complain(EXIT_USAGE, "usage: %s", phrase_usage(command).chars);
     }
     if (flags_check(invocation, name) != EXIT_OK) {
         return EXIT_USAGE;
+    }
+    if (command == &COMMAND_HELP) {
+        return run_help(invocation); /* A bad variable must not keep anybody from it. */
     }
     muster_error error;
     if (environment_read(&invocation->environment, &error) != MUSTER_OK) {
@@ -107,6 +147,7 @@ static enum exit_status run(struct invocation *invocation)
         invocation->environment.credentials.token = NULL;
         invocation->environment.credentials.token_file = invocation->token_file;
     }
+    invocation->discovers = invocation->addr == NULL && invocation->environment.addr == NULL;
     if (invocation->addr == NULL) {
         invocation->addr =
             invocation->environment.addr != NULL ? invocation->environment.addr : "127.0.0.1";
@@ -126,7 +167,7 @@ int main(int argc, char **argv)
     setlocale(LC_CTYPE, "C.UTF-8"); /* For the widths of names. */
     enum exit_status status = flags_read(argv + MIN(argc, 1), &invocation);
     if (status == EXIT_OK && invocation.help) {
-        print_help();
+        status = run_help(&invocation);
     } else if (status == EXIT_OK && invocation.version) {
         puts("storectl " MUSTER_VERSION);
     } else if (status == EXIT_OK) {

@@ -1,0 +1,34 @@
+/* What a launcher and storectl must both know of the launcher's control socket. */
+#pragma once
+
+#include <unistd.h>
+
+#include "base/text.h"
+#include "proto/message.h"
+
+/* Random digits follow. Anybody can take an abstract name, so both ends check the other's user. */
+static inline struct phrase control_socket_prefix(void)
+{
+    return phrase_of("@muster-control-%u-", (unsigned)geteuid());
+}
+
+/* The field in which a question names its job, or NULL if it has none. */
+static inline char **request_subject(const Wire__Request *request)
+{
+    switch (request->op_case) {
+    case WIRE__REQUEST__OP_STATUS:
+        return request->status->no_jobs ? NULL : &request->status->job;
+    case WIRE__REQUEST__OP_EVENTS:
+        return &request->events->job;
+    case WIRE__REQUEST__OP_INSPECT:
+        return &request->inspect->job;
+    default:
+        return NULL;
+    }
+}
+
+/* Whether a launcher passes it on. */
+static inline bool request_looks_at_job(const Wire__Request *request)
+{
+    return request_subject(request) != NULL || request->op_case == WIRE__REQUEST__OP_NODES;
+}

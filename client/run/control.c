@@ -1,0 +1,270 @@
+#include "run/control.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/list.h"
+#include "base/random.h"
+#include "link/control_socket.h"
+#include "proto/listener.h"
+#include "proto/socket.h"
+#include "proto/socket_owner.h"
+
+enum {
+    LARGEST_REQUEST = 1024 * 1024,
+    MOST_UNSENT = 1024 * 1024,
+    STALL_MS = 60 * 1000
+};
+
+struct control {
+    struct event_base *base;
+    struct link *link;
+    const char *job;
+    struct listener *listener;
+    struct list callers;
+    struct arena arena; /* For decoding one request. */
+};
+
+struct caller {
+    struct control *control;
+    struct list in_control;
+    struct stream *stream;
+    struct frame_reader reader;
+    struct link_call *call; /* It may have one question at the store. */
+    uint64_t id;            /* Its own for that. */
+};
+
+static void caller_free(struct caller *caller)
+{
+    if (caller->call != NULL) {
+        link_forget(caller->call);
+    }
+    stream_free(caller->stream);
+    frame_reader_reset(&caller->reader);
+    list_remove(&caller->in_control);
+    free(caller);
+}
+
+static void send_reply(struct caller *caller, uint64_t id, Wire__Reply reply)
+{
+    reply.id = id;
+    stream_write_frame(caller->stream, &reply.base, NULL);
+}
+
+/* With id 0, it tells why the connection ends. */
+static void send_error(struct caller *caller, uint64_t id, Wire__Code code, const char *message)
+{
+    Wire__Error error = wire_error(code, message);
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.error = &error;
+    send_reply(caller, id, reply);
+}
+
+/* ---- Requests ---- */
+
+static struct phrase describe_other_job(const struct control *control, const char *job)
+{
+    return phrase_of("this is the launcher of job %s, not of %s; give the store's own address",
+                     QUOTED(control->job), QUOTED(job));
+}
+
+static bool is_own_job(const struct control *control, const char *job)
+{
+    return job[0] == '\0' || strcmp(job, control->job) == 0;
+}
+
+static bool welcome(struct caller *caller, const Wire__Request *request)
+{
+    const struct control *control = caller->control;
+    if (!is_own_job(control, request->hello->job)) {
+        send_error(caller, 0, WIRE__CODE__DENIED,
+                   describe_other_job(control, request->hello->job).chars);
+        return false;
+    }
+    const Wire__Welcome *of_store = link_welcome(control->link);
+    Wire__Welcome welcome = WIRE__WELCOME__INIT;
+    welcome.version = PROTOCOL_VERSION;
+    welcome.store = of_store != NULL ? of_store->store : 0;
+    welcome.max_frame_bytes = LARGEST_REQUEST;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.welcome = &welcome;
+    send_reply(caller, request->id, reply);
+    return true;
+}
+
+/* The error comes with a status, so that a list of the node's jobs has this one too. */
+static void report_no_store(struct caller *caller, uint64_t id, const char *trouble)
+{
+    const char *name = caller->control->job;
+    struct text message = {0};
+    text_add(&message, "this node's launcher of job %s is waiting for its store: %s", QUOTED(name),
+             trouble);
+    Wire__Error error = wire_error(WIRE__CODE__UNAVAILABLE, message.chars);
+    Wire__JobStatus job = WIRE__JOB_STATUS__INIT;
+    job.name = wire_string(name);
+    job.state = wire_string("unknown");
+    job.cause = message.chars;
+    job.clients = 1;
+    Wire__Status status = WIRE__STATUS__INIT;
+    status.n_jobs = 1;
+    status.jobs = &(Wire__JobStatus *){&job};
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.error = &error;
+    reply.status = &status;
+    send_reply(caller, id, reply);
+}
+
+static void on_answer(void *context, const Wire__Reply *reply)
+{
+    struct caller *caller = context;
+    caller->call = NULL;
+    send_reply(caller, caller->id, *reply);
+}
+
+static void pass_on(struct caller *caller, Wire__Request *request)
+{
+    const struct control *control = caller->control;
+    char **job = request_subject(request);
+    if (job != NULL && !is_own_job(control, *job)) {
+        send_error(caller, request->id, WIRE__CODE__NOT_FOUND,
+                   describe_other_job(control, *job).chars);
+        return;
+    }
+    if (job != NULL) {
+        *job = wire_string(control->job);
+    }
+    const char *trouble = link_trouble(control->link);
+    if (trouble != NULL) {
+        report_no_store(caller, request->id, trouble);
+        return;
+    }
+    caller->id = request->id;
+    caller->call = link_send(control->link, request, on_answer, caller);
+    if (caller->call == NULL) {
+        send_error(caller, request->id, WIRE__CODE__UNAVAILABLE, "the launcher is out of memory");
+    }
+}
+
+/* Returns whether the connection stays. */
+static bool serve(struct caller *caller, Wire__Request *request)
+{
+    if (request->op_case == WIRE__REQUEST__OP_HELLO) {
+        return welcome(caller, request);
+    }
+    if (request->op_case == WIRE__REQUEST__OP_GOODBYE) {
+        return false;
+    }
+    if (request->cancel) {
+        return true; /* Questions end soon by themselves. */
+    }
+    if (request->op_case == WIRE__REQUEST__OP_PING) {
+        send_reply(caller, request->id, (Wire__Reply)WIRE__REPLY__INIT);
+    } else if (!request_looks_at_job(request)) {
+        send_error(caller, request->id, WIRE__CODE__DENIED,
+                   "a launcher only shows its job; for this, give the store's own address");
+    } else if (caller->call != NULL) {
+        send_error(caller, request->id, WIRE__CODE__INVALID,
+                   "a launcher takes one question at a time");
+    } else {
+        pass_on(caller, request);
+    }
+    return true;
+}
+
+/* ---- Connections ---- */
+
+static void on_received(void *owner, const uint8_t *data, size_t size)
+{
+    struct caller *caller = owner;
+    struct arena *arena = &caller->control->arena;
+    struct frame input = {data, size};
+    bool stays = true;
+    while (stays && input.size > 0) {
+        void *request = NULL;
+        stays =
+            message_read(&caller->reader, &input, &wire__request__descriptor, arena, &request) &&
+            (request == NULL || serve(caller, request));
+        arena_reset(arena);
+    }
+    if (!stays) {
+        caller_free(caller);
+    }
+}
+
+static void on_closed(void *caller, int error)
+{
+    (void)error;
+    caller_free(caller);
+}
+
+static void on_accepted(void *owner, int fd)
+{
+    static const struct stream_handlers HANDLERS = {.received = on_received, .closed = on_closed};
+    struct control *control = owner;
+    struct caller *caller = malloc(sizeof *caller);
+    if (caller == NULL) {
+        close(fd);
+        return;
+    }
+    *caller = (struct caller){.control = control,
+                              .stream = stream_new(control->base, fd, &HANDLERS, caller),
+                              .reader.max_size = LARGEST_REQUEST};
+    if (caller->stream == NULL) {
+        free(caller);
+        return;
+    }
+    list_append(&control->callers, &caller->in_control);
+    stream_limit(caller->stream, MOST_UNSENT, STALL_MS);
+    stream_write(caller->stream, FRAME_MAGIC, FRAME_MAGIC_SIZE);
+    uid_t user = 0;
+    if (!socket_peer_owner(fd, &user, &(pid_t){0}) || user != geteuid()) {
+        send_error(caller, 0, WIRE__CODE__DENIED,
+                   "this launcher serves only the user who started it");
+        caller_free(caller);
+    }
+}
+
+struct control *control_new(struct event_base *base, struct link *link, const char *job)
+{
+    static const struct listener_handlers HANDLERS = {.accepted = on_accepted};
+    struct control *control = malloc(sizeof *control);
+    if (control == NULL) {
+        return NULL;
+    }
+    *control = (struct control){.base = base, .link = link, .job = job};
+    list_init(&control->callers);
+    uint64_t random = 0;
+    random_fill(&random, sizeof random);
+    struct address name = {.is_unix = true};
+    snprintf(name.name, sizeof name.name, "%.40s%016" PRIx64, control_socket_prefix().chars,
+             random);
+    int fd = socket_listen_at(&name, SOMAXCONN);
+    control->listener = fd >= 0 ? listener_new(base, fd, &HANDLERS, control) : NULL;
+    if (control->listener == NULL) {
+        free(control);
+        return NULL;
+    }
+    return control;
+}
+
+void control_hang_up(struct control *control)
+{
+    if (control == NULL) {
+        return;
+    }
+    LIST_EACH (struct caller, caller, &control->callers, in_control) {
+        send_error(caller, 0, WIRE__CODE__STALE,
+                   PHRASE("this node's launcher has left job %s", QUOTED(control->job)));
+        caller_free(caller);
+    }
+}
+
+void control_free(struct control *control)
+{
+    if (control != NULL) {
+        control_hang_up(control);
+        listener_free(control->listener);
+        arena_free(&control->arena);
+        free(control);
+    }
+}
