@@ -10,6 +10,7 @@ add_executable(muster-run
   agent.c
   command.c
   command_line.c
+  control.c
   decisions.c
   flags.c
   joining.c
@@ -58,6 +59,7 @@ add_executable(muster-run
   witness/queries.c
   workers/crew.c
   workers/keeper.c
+  workers/oom.c
   workers/outbox.c
   workers/pause.c
   workers/recipients.c

@@ -1,6 +1,9 @@
 #include "run/agent.h"
 
+#include <errno.h>
+
 #include "link/timer.h"
+#include "run/control.h"
 #include "run/joining.h"
 #include "run/output/error_file.h"
 #include "run/output/say.h"
@@ -20,6 +23,7 @@ struct agent {
     struct joining joining;
     struct master master;
     struct queries *queries;
+    struct control *control; /* NULL if it could not be opened. */
 
     struct crew *crew; /* NULL between generations. */
     uint32_t attempts;
@@ -425,6 +429,8 @@ static void leave(struct agent *agent)
     master_release(&agent->master);
     queries_free(agent->queries);
     agent->queries = NULL;
+    control_free(agent->control);
+    agent->control = NULL;
     link_free(agent->link);
     agent->link = NULL;
     event_active(agent->config.left, 0, 0);
@@ -443,6 +449,7 @@ static void carry_out(struct agent *agent, enum action action, const struct fact
         break;
     case ACTION_RENEW_SESSION:
         say("the store gave this node up after its lease had run out; joining again");
+        control_hang_up(agent->control);
         link_start_over(agent->link);
         break;
     case ACTION_ASK_WITNESSES:
@@ -630,6 +637,11 @@ struct agent *agent_new(const struct agent_config *config, int *exit_code)
         agent_free(agent);
         return NULL;
     }
+    agent->control = control_new(config->base, agent->link, config->launch->run_id);
+    if (agent->control == NULL) {
+        say("note: storectl will need an address on this node: cannot open a socket (%s)",
+            strerror(errno));
+    }
     joining_init(&agent->joining, config->base, agent->link, config->launch, &agent->master,
                  on_join_answered, agent);
     schedule_step(agent);
@@ -643,6 +655,7 @@ void agent_free(struct agent *agent)
     }
     end_generation(agent);
     queries_free(agent->queries);
+    control_free(agent->control);
     link_free(agent->link);
     event_del(&agent->step);
     event_del(&agent->wake_timer);

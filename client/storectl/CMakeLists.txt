@@ -1,4 +1,5 @@
 add_executable(storectl
+  discovery.c
   flags.c
   input.c
   invocation.c

@@ -10,6 +10,7 @@
 #include "run/output/outlets.h"
 #include "run/output/say.h"
 #include "run/process.h"
+#include "run/workers/oom.h"
 #include "run/workers/reports.h"
 
 enum {
@@ -43,6 +44,7 @@ struct crew {
     struct watchdog *watchdog;
     struct sampler *sampler;
     struct hangs hangs;
+    struct oom_watch oom;
 
     enum crew_state state;
     enum urgency urgency;
@@ -351,13 +353,12 @@ static void on_error_file(void *context, char *json)
 static void report_failed_exit(struct crew *crew, uint32_t local_rank, int status, struct span tail)
 {
     struct member *member = &crew->members[local_rank];
-    if (WIFSIGNALED(status)) {
-        file_failure(member, PHRASE("was killed by %s", SIGNAL_NAME(WTERMSIG(status))),
-                     128 + (uint32_t)WTERMSIG(status), tail);
-    } else {
-        file_failure(member, PHRASE("exited with code %d", WEXITSTATUS(status)),
-                     (uint32_t)WEXITSTATUS(status), tail);
-    }
+    int code = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    struct phrase cause = WIFSIGNALED(status)
+                              ? phrase_of("was killed by %s", SIGNAL_NAME(WTERMSIG(status)))
+                              : phrase_of("exited with code %d", code);
+    oom_explain(&crew->oom, status, &cause);
+    file_failure(member, cause.chars, (uint32_t)code, tail);
     char path[PATH_MAX];
     logs_path(&crew->config.launch->logs, crew->config.attempt, (int)local_rank, "error.json",
               path);
@@ -672,6 +673,7 @@ struct crew *crew_new(const struct crew_config *config, const Wire__Joined *join
     reports_init(&crew->reports, config->base, config->link, joined->generation);
     evtimer_assign(&crew->urgency_timer, config->base, on_urgency_grows, crew);
     evtimer_assign(&crew->sweep_timer, config->base, on_sweep_due, crew);
+    oom_watch_start(&crew->oom, config->base);
     keeper_watch(config->keeper, config->base, &HANDLERS, crew);
     start(crew, joined->node_count);
     return crew;
@@ -691,6 +693,7 @@ void crew_free(struct crew *crew)
     sampler_free(crew->sampler);
     gateway_free(crew->gateway);
     watchdog_free(crew->watchdog);
+    oom_watch_stop(&crew->oom);
     outlets_free(crew->outlets);
     for (uint32_t i = 0; i < crew->config.launch->processes; i++) {
         blob_drop(crew->members[i].report.detail);
