@@ -1,4 +1,5 @@
 /* What the agent also calls, and the simulator has no use for. */
+#include "run/control.h"
 #include "run/output/error_file.h"
 #include "run/output/say.h"
 #include "run/process.h"
@@ -22,6 +23,16 @@ void sampler_on_request(struct sampler *sampler, const Wire__SampleRequest *requ
 {
 }
 void sampler_on_welcome(struct sampler *sampler)
+{
+}
+struct control *control_new(struct event_base *base, struct link *link, const char *job)
+{
+    return (struct control *)base;
+}
+void control_free(struct control *control)
+{
+}
+void control_hang_up(struct control *control)
 {
 }
 void crew_resume_output(struct crew *crew)
