@@ -97,6 +97,12 @@ bool process_is_stopped(pid_t pid)
     return read_process(pid, &process) && (process.state == 'T' || process.state == 't');
 }
 
+bool process_is_running(pid_t pid)
+{
+    struct process process;
+    return read_process(pid, &process) && process.state == 'R';
+}
+
 bool process_is_uninterruptible(pid_t pid)
 {
     struct process process;

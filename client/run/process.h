@@ -26,6 +26,9 @@ bool process_is_slurms(pid_t pid);
 /* By a signal, or by a debugger. */
 bool process_is_stopped(pid_t pid);
 
+/* Whether its main thread is on a CPU, or waits for one. */
+bool process_is_running(pid_t pid);
+
 /* In a sleep that no signal ends, as in a hung driver or file system. */
 bool process_is_uninterruptible(pid_t pid);
 

@@ -14,6 +14,7 @@
 #include "base/list.h"
 #include "base/random.h"
 #include "proto/listener.h"
+#include "run/process.h"
 
 enum {
     LARGEST_PACKET = 128 * 1024,
@@ -252,7 +253,11 @@ void hook_ask(struct hook *hook, bool positions)
 
 void hook_signal(const struct hook *hook)
 {
-    /* On the hook's own thread it interrupts none of the script's calls. */
-    pid_t thread = hook->sample.thread != 0 ? (pid_t)hook->sample.thread : hook->pid;
+    /*
+     * A main thread that runs must stand still while its frames are read, so it takes the signal.
+     * One that sleeps is better left to its system call.
+     */
+    bool spares_main = hook->sample.thread != 0 && !process_is_running(hook->pid);
+    pid_t thread = spares_main ? (pid_t)hook->sample.thread : hook->pid;
     syscall(SYS_tgkill, hook->pid, thread, SIGURG);
 }

@@ -6,7 +6,6 @@ bool is_peer_error(struct span words)
     static const char *const SIGNS[] = {
         "gloo/transport/",
         "Connection closed by peer",
-        "Timed out waiting",
         "op.preamble.length",
         "failed to pass monitoredBarrier",
         "collective operation timeout",

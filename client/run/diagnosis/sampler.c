@@ -95,7 +95,8 @@ static Wire__WorkerSample describe(struct sampler *sampler, uint32_t local_rank)
         sample.state_ms = (uint64_t)worker->quiet_ticks * TICK_MS;
     } else if (hook != NULL && worker->end != WORKER_FINISHED) {
         sample = hook->sample;
-        sample.state_ms += has_thread(hook) ? MIN(clock_now_ms() - hook->heard_ms, TICK_MS) : 0;
+        uint64_t since_ms = clock_now_ms() - hook->heard_ms;
+        sample.state_ms += has_thread(hook) ? MIN(since_ms, TICK_MS) : since_ms;
         link_mask_tokens(sampler->config.link, sample.traceback.data, sample.traceback.len);
     }
     sample.state = state;

@@ -7,6 +7,7 @@ PyTorch, so whatever is missing or different makes the hook tell less.
 
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,12 +68,26 @@ def is_on_gpu(entry: "Entry") -> bool:
     return not entry["profiling_name"].startswith("gloo")
 
 
+def unfinished(entries: "list[Entry]") -> "list[Entry]":
+    """The parts of a batch on a GPU are never retired, but the entry that follows them is."""
+    passed: set[str] = set()
+    found = []
+    for entry in reversed(entries):
+        if entry["retired"] and operation_of(entry) == "coalesced":
+            passed.add(_group_id(entry))
+        elif not entry["retired"] and _group_id(entry) not in passed:
+            found.append(entry)
+    return found[::-1]
+
+
 class ProcessGroups:
     def __init__(self, rank: str, world_size: str) -> None:
         """The arguments are as the launcher set them."""
         self._place = rank, world_size
         self._members: dict[str, list[int]] = {}  # By name. They outlast their groups.
         self._sampled: dict[str, int] = {}
+        self._default_group: Any = None  # A weak reference.
+        self._since_ns = self._seen_ns = 0  # Older entries are of an earlier default group.
         self._is_fit_for_cuda = False
         module = sys.modules["torch._C._distributed_c10d"]
         self._recorders = [getattr(module, name) for name in RECORDERS if hasattr(module, name)]
@@ -110,9 +125,21 @@ class ProcessGroups:
             needed = RECORDERS[0] if group.name() == "gloo" else RECORDERS[1:]
             self._lacks_recorder |= not any(dump.__name__ in needed for dump in self._recorders)
 
+    def _follow_default_group(self, group: "Any") -> None:
+        """After a second init_process_group(), names and numbers start over."""
+        if group is None or (self._default_group is not None and self._default_group() is group):
+            self._seen_ns = time.time_ns()
+            return
+        import weakref
+
+        if self._default_group is not None:
+            self._members, self._sampled, self._since_ns = {}, {}, self._seen_ns
+        self._default_group = weakref.ref(group)
+
     def counters(self) -> "list[object]":
         """They change whenever this rank enters or finishes an operation."""
         world = sys.modules["torch.distributed.distributed_c10d"]._world
+        self._follow_default_group(world.default_pg)
         counters: list[object] = [dump.get("pg_status") for dump in self._dump(False)]
         for group, ranks in list(world.pg_group_ranks.items()):
             try:
@@ -146,7 +173,12 @@ class ProcessGroups:
             return []
         self._prepare_for_cuda()
         entries = (entry for dump in self._dump(True) for entry in dump.get("entries", ()))
-        known = (entry for entry in entries if entry["process_group"][0] in self._members)
+        known = (
+            entry
+            for entry in entries
+            if entry["process_group"][0] in self._members
+            and entry["time_created_ns"] >= self._since_ns
+        )
         return sorted(known, key=lambda entry: entry["time_created_ns"])
 
     def positions(

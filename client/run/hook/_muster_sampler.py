@@ -47,6 +47,8 @@ class Sampler:
         self._still_seconds = 0.0
         self._entries: list[Entry] | None = None  # As of those counters.
         self._told: object = None
+        self._failed_at = 0.0
+        self._has_failed_waiting = False
         self._arrival_rounds = 0
 
         faulthandler.register(STACK_SIGNAL, self._connection.fileno())
@@ -83,7 +85,7 @@ class Sampler:
         entries = self._entries
         explicit = stacks.explicit_wait(place) if place else ""
         waiting_in = explicit or (stacks.implicit_wait(place) if place else "")
-        pending = [entry for entry in entries if not entry["retired"]]
+        pending = groups.unfinished(entries)
         if has_failed and waiting_in and not any(word in explicit for word in ("send", "recv")):
             pending = pending or entries[-1:]  # One that fails is retired like any other.
         # On a GPU it is the stream that waits, wherever Python has got to.
@@ -110,6 +112,12 @@ class Sampler:
             return EXITING
         return STALLED if self._still_seconds >= STALL_SECONDS else RUNNING
 
+    def _state_ms(self, state: int) -> int:
+        if state != FAILED or self._has_failed_waiting:
+            return int(1000 * self._still_seconds)
+        self._failed_at = self._failed_at or time.monotonic()
+        return int(1000 * (time.monotonic() - self._failed_at))
+
     def _sample(self, *, with_stack: bool, with_positions: bool = False) -> "dict[int, Any]":
         """As a WorkerSample message."""
         assert self._groups is not None
@@ -117,7 +125,7 @@ class Sampler:
         state = STALLED if state == RUNNING and with_positions else state
         fields: dict[int, Any] = {
             1: state,
-            2: int(1000 * self._still_seconds),
+            2: self._state_ms(state),
             10: self._groups.unavailable,
             11: self._thread_id,
         }
@@ -128,6 +136,8 @@ class Sampler:
             fields.update({6: stacks.traceback_text(error), 7: type(error).__name__})
             place = stacks.place_of(error)
             if place and (stacks.explicit_wait(place) or stacks.implicit_wait(place)):
+                self._has_failed_waiting = True
+                fields[2] = self._state_ms(state)
                 fields.update(self._describe_waits(place, has_failed=True))
         if 8 not in fields and (state == STALLED or with_positions):
             fields.update(self._describe_waits(self._main_place(), has_failed=False))
@@ -153,10 +163,10 @@ class Sampler:
         waits = place and (stacks.explicit_wait(place) or stacks.implicit_wait(place))
         news = state, waits, self._groups.unavailable
         if news != self._told:
-            self._told = news
-            self._connection.send(wire.SAMPLE, self._sample(with_stack=False))
+            if self._connection.send(wire.SAMPLE, self._sample(with_stack=False)):
+                self._told = news
         else:
-            self._connection.send(wire.HEARTBEAT, {2: int(1000 * self._still_seconds)})
+            self._connection.send(wire.HEARTBEAT, {2: self._state_ms(state)})
 
     def _answer(self, question: bytes) -> None:
         self._read_counters(0)
@@ -197,7 +207,7 @@ class Sampler:
         self._thread_id = _thread.get_native_id()
         try:
             self._serve()
-        except OSError:  # The launcher has gone, or is stuck.
+        except ConnectionError:
             self._disown()
         except Exception as error:
             self._give_up(error)

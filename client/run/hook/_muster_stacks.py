@@ -61,8 +61,10 @@ def implicit_wait(place: "Place") -> str:
 
 
 def uncaught_exception() -> "BaseException | None":
-    """Python sets it before it calls sys.excepthook, and keeps it while exit hooks run."""
-    return getattr(sys, "last_value", None)
+    """Python sets it before sys.excepthook and exit hooks. So do consoles, which then go on."""
+    error: BaseException | None = getattr(sys, "last_value", None)
+    outermost = error.__traceback__ if isinstance(error, BaseException) else None
+    return error if outermost is not None and outermost.tb_frame.f_back is None else None
 
 
 def handled_exception(main: int) -> "BaseException | None":

@@ -45,12 +45,20 @@ class Connection:
 
     def fileno(self) -> int:
         """The script may have closed it, and its number may be another file's by now."""
-        if os.fstat(self._fd).st_ino != self._inode:
-            raise ConnectionError
-        return self._fd
+        try:
+            if os.fstat(self._fd).st_ino == self._inode:
+                return self._fd
+        except OSError:
+            pass
+        raise ConnectionError
 
-    def send(self, kind: bytes, fields: "dict[int, Any]") -> None:
-        os.write(self.fileno(), kind + encode(fields))
+    def send(self, kind: bytes, fields: "dict[int, Any]") -> bool:
+        """Returns false if the launcher is not reading just now."""
+        try:
+            os.write(self.fileno(), kind + encode(fields))
+        except BlockingIOError:
+            return False
+        return True
 
     def close(self) -> None:
         os.close(self.fileno())

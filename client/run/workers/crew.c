@@ -414,7 +414,10 @@ static void stop_inquiring(struct crew *crew)
  */
 static bool holds_back(struct crew *crew, uint32_t local_rank, int status, struct span tail)
 {
+    /* Libraries raise or abort. Any other end is the worker's own, whatever it had printed. */
+    int signal = WIFSIGNALED(status) ? WTERMSIG(status) : MAX(WEXITSTATUS(status) - 128, 0);
     if (crew->config.launch->options->keep_survivors || crew->joined.world_size == 1 ||
+        (signal != 0 && signal != SIGABRT && signal < NSIG) ||
         !is_peer_error(tail)) {
         return false;
     }

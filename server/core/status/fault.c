@@ -23,6 +23,7 @@ static int32_t first_to_fail(const struct generation *generation)
     int32_t first = -1;
     for (uint32_t rank = 0; rank < generation->size; rank++) {
         if (sample_of(generation, rank)->state == WIRE__WORKER_SAMPLE__STATE__FAILED &&
+            generation->members[rank].state != MEMBER_LOST &&
             (first < 0 ||
              sample_since_ms(generation, rank) < sample_since_ms(generation, (uint32_t)first))) {
             first = (int32_t)rank;
