@@ -5,7 +5,10 @@
 #include "base/clock.h"
 
 enum {
-    DEFAULT_INTERVAL_MS = 1000
+    DEFAULT_INTERVAL_MS = 1000,
+    /* An inspection interrupts workers, so a healthy job gets none and a watched one few. */
+    INSPECTED_WAIT_MS = 3000,
+    INSPECTION_INTERVAL_MS = 10000
 };
 
 struct ranks view_ranks(const Wire__Ranks *wire)
@@ -33,9 +36,9 @@ enum exit_status view_print_json(const struct invocation *invocation, json_t *va
     return invocation->watch || invocation->follow ? json_print_line(value) : json_print(value);
 }
 
-json_t *view_json_of_fields(const Wire__JobStatus *job, const char *const *names)
+json_t *view_json_of_fields(const ProtobufCMessage *message, const char *const *names)
 {
-    json_t *all = json_of_message(&job->base);
+    json_t *all = json_of_message(message);
     json_t *some = json_object();
     for (; some != NULL && *names != NULL; names++) {
         if (json_object_set(some, *names, json_object_get(all, *names)) != 0) {
@@ -61,7 +64,29 @@ struct frame_printer {
     reply_printer *print;
     void *context;
     size_t count;
+    uint64_t next_inspection_ms;
+    char to_inspect[LONGEST_NAME + 1]; /* A job, in place of whose frame a fresher one is due. */
 };
+
+static bool is_worth_inspecting(const Wire__Status *status)
+{
+    const Wire__Diagnosis *diagnosis = status->n_jobs == 1 ? status->jobs[0]->diagnosis : NULL;
+    return diagnosis != NULL && diagnosis->n_culprits > 0 &&
+           diagnosis->waited_ms >= INSPECTED_WAIT_MS;
+}
+
+/* If it is refused, as for a reader or by an older store, the status only says less. */
+static void inspect_culprits(struct invocation *invocation, char *job)
+{
+    Wire__Inspect inspect = WIRE__INSPECT__INIT;
+    inspect.job = job;
+    inspect.purpose = WIRE__INSPECT__PURPOSE__CULPRITS;
+    struct text refusal;
+    struct text *trouble = invocation->trouble;
+    invocation->trouble = &refusal;
+    invocation_ask(invocation, REQUEST(INSPECT, inspect, &inspect), invocation_ignore, NULL);
+    invocation->trouble = trouble;
+}
 
 static enum exit_status print_frame(struct invocation *invocation, const Wire__Reply *reply,
                                     void *context)
@@ -69,6 +94,10 @@ static enum exit_status print_frame(struct invocation *invocation, const Wire__R
     struct frame_printer *frames = context;
     if (reply->status == NULL) {
         return complain(EXIT_FAILED, "the store's reply has no status");
+    }
+    if (clock_now_ms() >= frames->next_inspection_ms && is_worth_inspecting(reply->status)) {
+        snprintf(frames->to_inspect, sizeof frames->to_inspect, "%s", reply->status->jobs[0]->name);
+        return EXIT_OK;
     }
     if (invocation->watch && !invocation->json && screen_is_terminal()) {
         fputs("\033[H\033[J", stdout);
@@ -78,15 +107,31 @@ static enum exit_status print_frame(struct invocation *invocation, const Wire__R
     return frames->print(invocation, reply, frames->context);
 }
 
+static enum exit_status show_frame(struct invocation *invocation, const Wire__Request *request,
+                                   struct frame_printer *frames)
+{
+    frames->to_inspect[0] = '\0';
+    enum exit_status status = invocation_ask(invocation, request, print_frame, frames);
+    if (frames->to_inspect[0] != '\0') {
+        inspect_culprits(invocation, frames->to_inspect);
+        frames->next_inspection_ms = UINT64_MAX;
+        status = invocation_ask(invocation, request, print_frame, frames);
+        frames->next_inspection_ms = clock_now_ms() + INSPECTION_INTERVAL_MS;
+    }
+    return status;
+}
+
 enum exit_status view_watch(struct invocation *invocation, const Wire__Request *request,
                             reply_printer *print, void *context)
 {
-    struct frame_printer frames = {print, context, 0};
+    struct frame_printer frames = {.print = print,
+                                   .context = context,
+                                   .next_inspection_ms = request->status->stacks ? 0 : UINT64_MAX};
     uint32_t pause_ms = invocation->interval_ms > 0 ? invocation->interval_ms : DEFAULT_INTERVAL_MS;
     setvbuf(stdout, NULL, _IOFBF, 0); /* A frame that comes in one piece does not flicker. */
     enum exit_status status = EXIT_OK;
     do {
-        status = invocation_ask(invocation, request, print_frame, &frames);
+        status = show_frame(invocation, request, &frames);
     } while (invocation->watch && view_pause(invocation, status, pause_ms));
     return status;
 }
@@ -118,19 +163,34 @@ static enum exit_status print_view(struct invocation *invocation, const Wire__Re
     return invocation->json ? view_print_json(invocation, view->as_json(job)) : view->print(job);
 }
 
-enum exit_status view_run(struct invocation *invocation, struct view *view)
+enum exit_status view_find_job(struct invocation *invocation, char **job)
 {
-    Wire__StatusQuery *query = &view->query;
-    query->job = wire_string(view_take_job(invocation));
-    if (query->job[0] == '\0') {
-        query->job = invocation->environment.job;
+    *job = wire_string(view_take_job(invocation));
+    if ((*job)[0] == '\0') {
+        *job = invocation->environment.job;
     }
     Wire__StatusQuery everything = WIRE__STATUS_QUERY__INIT;
-    enum exit_status status = query->job[0] != '\0'
-                                  ? EXIT_OK
-                                  : invocation_ask(invocation, REQUEST(STATUS, status, &everything),
-                                                   name_only_job, invocation->environment.job);
+    return (*job)[0] != '\0' ? EXIT_OK
+                             : invocation_ask(invocation, REQUEST(STATUS, status, &everything),
+                                              name_only_job, invocation->environment.job);
+}
+
+enum exit_status view_run(struct invocation *invocation, struct view *view)
+{
+    enum exit_status status = view_find_job(invocation, &view->query.job);
     return status == EXIT_OK
-               ? view_watch(invocation, REQUEST(STATUS, status, query), print_view, view)
+               ? view_watch(invocation, REQUEST(STATUS, status, &view->query), print_view, view)
                : status;
+}
+
+struct phrase phrase_pids(const uint32_t *pids, size_t count)
+{
+    enum {
+        SHOWN_PIDS = 8
+    };
+    struct text text = {0};
+    for (size_t i = 0; i < MIN(count, SHOWN_PIDS); i++) {
+        text_add(&text, "%s%s", i > 0 ? "," : "", pids[i] != 0 ? PHRASE("%u", pids[i]) : "-");
+    }
+    return phrase_of("%s%s", text.chars, count > SHOWN_PIDS ? ",..." : "");
 }

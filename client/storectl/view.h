@@ -17,7 +17,13 @@ enum exit_status view_run(struct invocation *invocation, struct view *view);
 /* Takes the argument or --job, which may be empty, and keeps the session out of that job. */
 const char *view_take_job(struct invocation *invocation);
 
-/* Asks and prints. With --watch it goes on, through outages of the store, until it is refused. */
+/* The same, but falls back on MUSTER_JOB, and then on the store's only job. */
+enum exit_status view_find_job(struct invocation *invocation, char **job);
+
+/*
+ * Asks for status and prints it. With --watch it goes on, through outages of the store, until it is
+ * refused. If the request is for stacks, those who have held a job up are first asked for theirs.
+ */
 enum exit_status view_watch(struct invocation *invocation, const Wire__Request *request,
                             reply_printer *print, void *context);
 
@@ -30,8 +36,9 @@ bool view_pause(struct invocation *invocation, enum exit_status status, uint32_t
 /* On one line if more will follow. Takes over `value`. */
 enum exit_status view_print_json(const struct invocation *invocation, json_t *value);
 
-/* An object with only these fields of the job. The names end with NULL. */
-json_t *view_json_of_fields(const Wire__JobStatus *job, const char *const *names);
+/* An object with only these fields of the message. */
+json_t *view_json_of_fields(const ProtobufCMessage *message, const char *const *names);
+#define FIELDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* Borrows the runs. */
 struct ranks view_ranks(const Wire__Ranks *wire);
@@ -39,3 +46,6 @@ struct ranks view_ranks(const Wire__Ranks *wire);
 /* "3,6-9", or "-" for none. */
 struct phrase phrase_wire_ranks(const Wire__Ranks *wire);
 #define WIRE_RANKS(wire) (phrase_wire_ranks(wire).chars)
+
+/* "4711,4712", with "-" for a worker that has exited. Empty for none. */
+struct phrase phrase_pids(const uint32_t *pids, size_t count);

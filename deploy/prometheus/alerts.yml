@@ -23,15 +23,25 @@ groups:
           summary: Ranks of job {{ $labels.muster_job }} wait for each other, on {{ $labels.host }} among others
           description: They called collectives in different orders. `storectl status` shows the cycle.
 
+      - alert: MusterJobMismatched
+        expr: |
+          muster_job_culprit{diagnosis="mismatch"}
+          unless on (job, instance, muster_job) muster_job_hold_seconds > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Ranks of job {{ $labels.muster_job }} disagree on a collective, on {{ $labels.host }} among others
+          description: They entered different operations or sizes. `storectl status` shows both sides.
+
       - alert: MusterJobWaiting
         expr: |
           muster_job_wait_seconds > 600
-          unless on (job, instance, muster_job) muster_job_culprit{diagnosis=~"stuck|deadlock"}
+          unless on (job, instance, muster_job) muster_job_culprit{diagnosis=~"stuck|deadlock|mismatch"}
           unless on (job, instance, muster_job) muster_job_hold_seconds > 0
         labels: {severity: warning}
         annotations:
           summary: Job {{ $labels.muster_job }} has waited {{ $value | humanizeDuration }} for ranks that seem well
-          description: They may be saving a checkpoint, or hang in their own code. `storectl status` names them.
+          description: They may be saving a checkpoint, or hang in their own code. `storectl status` names them, with their line.
 
       - alert: MusterJobLostRanks
         expr: increase(muster_job_lost_ranks_total[10m]) > 0

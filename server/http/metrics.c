@@ -11,6 +11,7 @@ enum {
     MOST_JOBS = 200,
     /* A healthy job waits for other ranks each moment. After this long, one is named. */
     PATIENCE_MS = 5000,
+    MOST_STRAGGLERS = 3,
 };
 
 static const char *const JOB_STATES[] = {"idle",      "forming", "running", "paused", "restarting",
@@ -229,6 +230,21 @@ static void write_collectives(struct writer *writer, const Wire__JobStatus *job)
     }
 }
 
+static void write_stragglers(struct writer *writer, const Wire__JobStatus *job)
+{
+    for (size_t i = 0; i < MIN(job->n_stragglers, MOST_STRAGGLERS); i++) {
+        const Wire__Straggler *node = job->stragglers[i];
+        /* Several nodes may share a host's name, and a series must not appear twice. */
+        bool is_new = true;
+        for (size_t before = 0; before < i; before++) {
+            is_new &= strcmp(job->stragglers[before]->host, node->host) != 0;
+        }
+        if (is_new) {
+            SAMPLE(writer, seconds(node->delay_ms), JOB, job->name, "host", node->host);
+        }
+    }
+}
+
 static void write_losses(struct writer *writer, const Wire__JobStatus *job)
 {
     if (job->totals != NULL) {
@@ -250,7 +266,9 @@ static const struct job_metric {
     {"muster_job_keys", write_keys, "Keys of the job and of its generation."},
     {"muster_job_progress", write_progress, "What ranks report with muster_progress()."},
     {"muster_job_generations_total", write_generations, "Times that the world has formed."},
-    {"muster_job_collectives_total", write_collectives, "Collectives by outcome."},
+    {"muster_job_collectives_total", write_collectives, "The store's collectives by outcome."},
+    {"muster_job_straggler_seconds_total", write_stragglers,
+     "Time that others waited for the slowest hosts at collectives; for PyTorch's, an estimate."},
     {"muster_job_lost_ranks_total", write_losses, "Ranks that were lost."},
 };
 

@@ -68,6 +68,15 @@ static bool accept_reply(struct visitor *visitor, const Wire__Reply *reply)
     return false;
 }
 
+/* Without tokens, reaching this port from another machine does not show a right to write. */
+static void withhold_stacks(const struct visitor *visitor, Wire__Request *request)
+{
+    if (request->op_case == WIRE__REQUEST__OP_STATUS && !visitor->via_loopback &&
+        !guard_has_tokens(visitor->server->guard)) {
+        request->status->stacks = false;
+    }
+}
+
 /* Reads the URL's parameters into `query`, whose `job` is then held to the visitor's token. */
 static void ask(struct visitor *visitor, Wire__Request *request, ProtobufCMessage *query,
                 char **job, inquiry_handler *handler)
@@ -83,6 +92,7 @@ static void ask(struct visitor *visitor, Wire__Request *request, ProtobufCMessag
     } else if (!service_has_state(durability->service)) {
         visitor_refuse(visitor, STATUS_UNAVAILABLE, "%s", durability->why.chars);
     } else {
+        withhold_stacks(visitor, request);
         visitor->inquiry = inquiry_start(visitor->server, request, handler, visitor);
         if (visitor->inquiry == NULL) {
             visitor_refuse(visitor, STATUS_UNAVAILABLE, "the store is out of memory");

@@ -34,7 +34,7 @@ static void ask_status(struct script *script)
     say_hello(script, 3);
     say(script, 3,
         REQUEST(STATUS, status,
-                MESSAGE(StatusQuery, status_query, .job = "j", .map = true, .keys = true)));
+                MESSAGE(StatusQuery, status_query, .job = "j", .map = true, .keys = true, .stacks = true)));
     say(script, 3, REQUEST(EVENTS, events, MESSAGE(EventQuery, event_query, )));
     say(script, 3, REQUEST(NODES, nodes, MESSAGE(Empty, empty, )));
 }
@@ -121,6 +121,27 @@ static void play_keys(struct script *script)
     say_as_member(script, 1, REQUEST(ABORT, abort, MESSAGE(Abort, abort, .message = "stop")));
 }
 
+/* The actor's first worker waits in a collective of PyTorch's, and its second has yet to enter. */
+static void send_sample(struct script *script, unsigned actor)
+{
+    Wire__GroupPosition *position =
+        MESSAGE(GroupPosition, group_position, .id = "0", .entered = 1, .pending = 1,
+                .members = MESSAGE(Ranks, ranks, .n_runs = 3, .runs = (int32_t[]){0, 4, 1}),
+                .operation = "barrier", .blocked = true);
+    Wire__WorkerSample *workers[] = {
+        MESSAGE(WorkerSample, worker_sample, .state = WIRE__WORKER_SAMPLE__STATE__STALLED,
+                .stack = BYTES("a.py:1 in f\nt:"), .n_groups = 1, .groups = &position),
+        MESSAGE(WorkerSample, worker_sample, .state = WIRE__WORKER_SAMPLE__STATE__SILENT, .pid = 7,
+                .same_stack = MESSAGE(Index, index, )),
+    };
+    Wire__Arrivals *arrivals = MESSAGE(Arrivals, arrivals, .rank = 2 * actor, .group_size = 2,
+                                       .n_gaps_us = 1, .gaps_us = ONE(uint64_t, 9));
+    say_as_member(script, actor,
+                  REQUEST(SAMPLE, sample,
+                          MESSAGE(NodeSample, node_sample, .n_workers = 2, .workers = workers,
+                                  .answers = 1, .n_arrivals = 1, .arrivals = &arrivals)));
+}
+
 static void play_launchers(struct script *script)
 {
     Wire__Launcher *launcher = MESSAGE(Launcher, launcher, .min_nodes = 1, .max_nodes = 2,
@@ -130,6 +151,10 @@ static void play_launchers(struct script *script)
     form(script, launcher);
     say_hello(script, 2);
     say(script, 2, join);
+    say(script, 2, REQUEST(INSPECT, inspect, MESSAGE(Inspect, inspect, )));
+    send_sample(script, 0);
+    send_sample(script, 1);
+    ask_status(script);
     say_as_member(script, 0, REQUEST(ATTACH, attach, MESSAGE(Attach, attach, .threads = 2)));
     say_as_member(script, 0,
                   REQUEST(MARK, mark,

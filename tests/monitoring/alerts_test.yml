@@ -10,6 +10,8 @@ tests:
       - {series: 'muster_job_culprit{muster_job="held", diagnosis="stuck", host="n", condition="stopped"}', values: 1x5}
       - {series: 'muster_job_culprit{muster_job="brief", diagnosis="stuck", host="n", condition="silent"}', values: _ _ _ 1}
       - {series: 'muster_job_culprit{muster_job="b", diagnosis="deadlock", host="node1", condition="waiting"}', values: 1x5}
+      - {series: 'muster_job_culprit{muster_job="c", diagnosis="mismatch", host="node1", condition="waiting"}', values: 1x5}
+      - {series: 'muster_job_wait_seconds{muster_job="c"}', values: 900x5}
       - {series: 'muster_job_hold_seconds{muster_job="a"}', values: 0x5}
       - {series: 'muster_job_hold_seconds{muster_job="held"}', values: 900x5}
       - {series: 'muster_job_wait_seconds{muster_job="a"}', values: 900x5}
@@ -29,6 +31,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="MusterJobStuck", muster_job="a"}', value: 1}
           - {labels: '{alertname="MusterJobDeadlocked", muster_job="b"}', value: 1}
+          - {labels: '{alertname="MusterJobMismatched", muster_job="c"}', value: 1}
           - {labels: '{alertname="MusterJobWaiting", muster_job="slow"}', value: 1}
 
   - name: losses and restarts

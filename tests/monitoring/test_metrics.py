@@ -10,6 +10,7 @@ import pytest
 import muster
 from support import ROOT, together, wait_until
 from support.installed import installed
+from support.samples import Launchers
 
 ALERTS = ROOT / "deploy/prometheus/alerts.yml"
 DASHBOARD = json.loads((ROOT / "deploy/grafana/muster.json").read_text())
@@ -56,6 +57,17 @@ def test_metrics_follow_a_job(site, worlds):
     assert {series: metrics.get(series) for series in wanted} == wanted
     assert 1e6 < metrics["process_resident_memory_bytes"] < 1e10
     wait_until(lambda: site.metrics()["muster_connections"] == 2)
+
+
+def test_what_a_slow_rank_costs_at_pytorchs_collectives_is_counted(store, site):
+    arrivals = {"group": "0", "group_size": 2, "first": 1, "gaps_us": [100_000] * 10}
+    with Launchers(store, hosts=1) as job:
+        late = [{"rank": rank, "first_us": rank * 20_000, **arrivals} for rank in (0, 1)]
+        job.report(lambda rank: {}, arrivals=late)
+        cost = site.metrics()['muster_job_straggler_seconds_total{muster_job="job",host="node0"}']
+        assert cost == 0.2
+        assert store.ctl("stragglers").out.split()[-9:] == "node0 10 of 10 200 ms 20 ms 1".split()
+        assert "slowest" not in store.ctl("status").out
 
 
 def test_a_stall_of_the_store_is_counted(store, site):

@@ -11,6 +11,7 @@ import muster
 from support import BUILD, Processes, program, stuck, wait_until
 from support.browser import Browser, Page
 from support.crowd import Crowd
+from support.samples import IN_LOADER, Launchers
 from support.security import Secret
 from support.web import Site
 
@@ -164,6 +165,29 @@ def test_hostile_names_stay_text_and_fit_a_phone(store, site, worlds, page):
     page.wait_for(".diagnosis", "<img src=x")
     assert page.evaluate("document.querySelectorAll('body img, body script').length") == 1
     assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_stuck_collective_shows_its_culprits_stack_and_a_failure_its_traceback(store, site, page):
+    hostile = '<img src=x onerror="document.title=1">' + "W" * 150
+    frame = f"/work/{hostile}.py:1 in <script>"
+    with Launchers(store) as job:
+        job.hang(3, [frame, *IN_LOADER])
+        page.resize(390, 844)
+        page.visit(site.url)
+        page.wait_for(".headline", 'all_reduce 41 of group "dp"', "which is at <img src=x")
+        assert page.texts(".culprits li") == ["node1 rank 3 · busy · pid 1003"]
+        assert page.texts(".stack pre div") == [frame, *IN_LOADER]
+        assert page.evaluate("document.querySelectorAll('body img, body script').length") == 1
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        keep_screenshot(page, "stack")
+
+        job.report(lambda rank: job.in_collective(size=f"{8 if rank else 4} Float"))
+        page.wait_for(".diagnosis.bad", "MISMATCH", "rank 0 (node0) entered all_reduce of 4 Float")
+        assert any('diagnosis="mismatch",host="node0"' in series for series in site.metrics())
+
+        job.fail(3, f"Traceback\n{hostile}\x1b\n")
+        page.wait_for(".traceback", "Traceback", rf"{hostile}\x1b")
+        assert page.evaluate("document.querySelectorAll('body img, body script').length") == 1
 
 
 def test_it_says_when_it_has_lost_the_store_and_recovers(start_store, store, site, page):

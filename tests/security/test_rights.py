@@ -34,6 +34,8 @@ REQUESTS = {
     "attach": ("write", {}),
     "leave": ("write", {"all": 1}),
     "mark": ("write", {"processes": [0]}),
+    "sample": ("write", {"workers": [{"stack": "forged"}]}),
+    "inspect": ("write", {}),
     "abort": ("write", {"message": "intruder"}),
     "intervene": ("write", {"kind": 2}),
     "arrive": ("write", {"name": "step", "ranks": [0]}),
@@ -139,7 +141,7 @@ def test_another_jobs_token_gets_nowhere_by_leaving_the_name_out(store, secret, 
         assert "private" not in shown
         assert "'job'" not in shown.replace("'job':", "")
     naming = [n for n in request_types() if "job" in schema()[schema()["Request"][n]["message"]]]
-    assert {"status", "events"} <= set(naming)
+    assert {"status", "events", "inspect"} <= set(naming)
     with Caller(store.addr, token=token) as caller:
         for name in naming:
             assert code(caller.ask(**{name: {"job": "job"}})) == DENIED, name

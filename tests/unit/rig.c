@@ -21,6 +21,8 @@ static void deliver(struct rig *rig)
             client->farewell = reply != NULL ? reply->error : NULL;
             client->connected = false;
             core_disconnect(rig->core, sent.peer);
+        } else if (reply != NULL && reply->sample_request != NULL) {
+            client->sample_request = reply->sample_request;
         } else if (reply != NULL && sent.id == 0) {
             client->notice = reply->notice;
         } else if (reply != NULL) {

@@ -23,6 +23,7 @@ struct client {
     const Wire__Reply *inbox[INBOX_SIZE];
     size_t inbox_count;
     const Wire__Notice *notice;
+    const Wire__SampleRequest *sample_request;
     const Wire__Error *farewell;
 };
 

@@ -142,19 +142,72 @@ static void report(struct trial *trial, struct actor *actor)
     ask(trial, actor, CHANCE(50) ? REQUEST(MARK, mark, &mark) : REQUEST(PING, ping, &ping));
 }
 
+enum {
+    MOST_WORKERS = 3,
+    SAMPLED_GROUPS = 2
+};
+
+static Wire__GroupPosition pick_position(struct trial *trial, size_t group, Wire__Ranks *members)
+{
+    Wire__GroupPosition position = WIRE__GROUP_POSITION__INIT;
+    position.id = position.name = wire_string(group == 0 || CHANCE(5) ? "dp" : "tp");
+    position.members = CHANCE(95) ? members : NULL;
+    position.entered = PICK(3);
+    position.pending = PICK(3);
+    position.operation = wire_string(CHANCE(90) ? "all_reduce" : "broadcast");
+    position.blocked = CHANCE(70);
+    return position;
+}
+
+static void send_sample(struct trial *trial, struct actor *actor)
+{
+    uint32_t size = 1 + PICK(ACTORS);
+    Wire__Ranks members = wire_ranks(RANK_RANGE(0, size));
+    Wire__GroupPosition positions[MOST_WORKERS][SAMPLED_GROUPS];
+    Wire__GroupPosition *groups[MOST_WORKERS][SAMPLED_GROUPS];
+    Wire__WorkerSample samples[MOST_WORKERS];
+    Wire__WorkerSample *workers[MOST_WORKERS];
+    for (size_t i = 0; i < MOST_WORKERS; i++) {
+        for (size_t group = 0; group < SAMPLED_GROUPS; group++) {
+            positions[i][group] = pick_position(trial, group, &members);
+            groups[i][group] = &positions[i][group];
+        }
+        wire__worker_sample__init(workers[i] = &samples[i]);
+        samples[i].state = (Wire__WorkerSample__State)(CHANCE(60) ? 1 : PICK(7));
+        samples[i].state_ms = PICK(10000);
+        samples[i].stack = wire_bytes("a.py:1 in f\n\nt:\n", PICK(17));
+        samples[i].blocked_in = wire_string(CHANCE(20) ? "recv" : "");
+        samples[i].n_groups = PICK(SAMPLED_GROUPS + 1);
+        samples[i].groups = groups[i];
+    }
+    Wire__Arrivals *arrivals =
+        MESSAGE(Arrivals, arrivals, .rank = own_rank(trial, actor), .group = "dp", .group_size = 2,
+                .first = PICK(2), .n_gaps_us = 2, .gaps_us = (uint64_t[]){PICK(9000), 5});
+    ask(trial, actor,
+        REQUEST(SAMPLE, sample,
+                MESSAGE(NodeSample, node_sample, .workers = workers, .answers = PICK(4),
+                        .n_workers = MIN(claim_of(trial, actor)->count, MOST_WORKERS),
+                        .n_arrivals = 1, .arrivals = &arrivals)));
+}
+
 static void inspect(struct trial *trial, struct actor *actor)
 {
     Wire__GroupQuery query = WIRE__GROUP_QUERY__INIT;
     query.id = PICK(8);
     Wire__StatusQuery everything = WIRE__STATUS_QUERY__INIT;
     everything.job = wire_string("job");
-    everything.map = everything.all_groups = everything.keys = true;
+    everything.map = everything.all_groups = everything.keys = everything.stacks = true;
+    Wire__Ranks second = wire_ranks(RANK_RANGE(1, 1));
+    Wire__Inspect inspection = WIRE__INSPECT__INIT;
+    inspection.purpose = (Wire__Inspect__Purpose)PICK(4);
+    inspection.ranks = CHANCE(30) ? &second : NULL;
     Wire__Request *requests[] = {
         REQUEST(STATUS, status, &(Wire__StatusQuery)WIRE__STATUS_QUERY__INIT),
         REQUEST(STATUS, status, &everything),
         REQUEST(EVENTS, events, &(Wire__EventQuery)WIRE__EVENT_QUERY__INIT),
         REQUEST(NODES, nodes, &(Wire__Empty)WIRE__EMPTY__INIT),
         REQUEST(MEMBERS, members, &query),
+        REQUEST(INSPECT, inspect, &inspection),
     };
     ask(trial, actor, requests[PICK(LENGTH(requests))]);
 }
@@ -376,12 +429,12 @@ static void take_step(struct trial *trial)
     } ACTIONS[] = {
         {run_collective, 70}, {use_keys, 30}, {pass_time, 25}, {repeat, 20},     {inspect, 12},
         {release, 10},        {attach, 8},    {drop, 8},       {report, 4},      {join_all, 5},
-        {leave, 4},           {join, 2},      {abort_job, 1},  {say_goodbye, 1},
-    }; /* The weights add up to 200. */
+        {leave, 4},           {join, 2},      {abort_job, 1},  {say_goodbye, 1}, {send_sample, 15},
+    }; /* The weights add up to 215. */
     struct swarm *swarm = &trial->model.swarm;
     struct actor *actor = &swarm->actors[PICK(ACTORS)];
     size_t action = 0;
-    for (uint32_t left = PICK(200); left >= ACTIONS[action].weight; action++) {
+    for (uint32_t left = PICK(215); left >= ACTIONS[action].weight; action++) {
         left -= ACTIONS[action].weight;
     }
     if (actor->connected) {

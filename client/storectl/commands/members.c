@@ -26,14 +26,58 @@ struct row {
     enum colour colour;
     bool culprit;
     struct ranks ranks;
+    uint32_t *pids; /* One for each rank, if known. */
+    size_t pid_count;
 };
 
 /* Returns whether to go on. */
 typedef bool row_reader(const struct row *row, void *context);
 
-static bool read_host(const Wire__RankMap *map, size_t host, uint32_t first, row_reader *read,
+/* A process may hold several of the ranks. 0 if `rank` is not among them. */
+static uint32_t pid_among(const Wire__Ranks *wire, const uint32_t *pids, size_t count,
+                          uint32_t rank)
+{
+    struct ranks ranks = view_ranks(count > 0 ? wire : NULL);
+    int32_t index = ranks_index(&ranks, rank);
+    return index >= 0 ? pids[(size_t)index * count / ranks.count] : 0;
+}
+
+/* The status of a large job has those of its first nodes and of its culprits. 0 for others. */
+static uint32_t pid_of(const Wire__JobStatus *job, uint32_t rank)
+{
+    uint32_t pid = 0;
+    for (size_t i = 0; i < job->n_nodes && pid == 0; i++) {
+        const Wire__Node *node = job->nodes[i];
+        pid = pid_among(node->ranks, node->pids, node->n_pids, rank);
+    }
+    for (size_t i = 0; job->diagnosis != NULL && i < job->diagnosis->n_culprits && pid == 0; i++) {
+        const Wire__Culprit *culprit = job->diagnosis->culprits[i];
+        pid = pid_among(culprit->ranks, culprit->pids, culprit->n_pids, rank);
+    }
+    return pid;
+}
+
+/* Returns false without memory. */
+static bool add_pids(const Wire__JobStatus *job, struct row *row)
+{
+    row->pids = calloc(row->ranks.count, sizeof *row->pids);
+    if (row->pids == NULL) {
+        return false;
+    }
+    bool any = false;
+    size_t count = 0;
+    RANKS_EACH (each, &row->ranks) {
+        row->pids[count] = pid_of(job, each.rank);
+        any |= row->pids[count++] != 0;
+    }
+    row->pid_count = any ? count : 0;
+    return true;
+}
+
+static bool read_host(const Wire__JobStatus *job, size_t host, uint32_t first, row_reader *read,
                       void *context)
 {
+    const Wire__RankMap *map = job->map;
     bool going = true;
     for (size_t i = 0; i < 2 * LENGTH(CONDITIONS) && going; i++) {
         const struct condition *condition = &CONDITIONS[i / 2];
@@ -50,7 +94,9 @@ static bool read_host(const Wire__RankMap *map, size_t host, uint32_t first, row
                 ranks_add(&row.ranks, rank);
             }
         }
-        going = !row.ranks.incomplete && (row.ranks.count == 0 || read(&row, context));
+        going = !row.ranks.incomplete && 
+                (row.ranks.count == 0 || (add_pids(job, &row) && read(&row, context)));
+        free(row.pids);
         ranks_free(&row.ranks);
     }
     return going;
@@ -63,7 +109,7 @@ static bool read_rows(const Wire__JobStatus *job, row_reader *read, void *contex
     bool going = true;
     for (size_t host = 0, first = 0; first < size && going; first += map->sizes[host++]) {
         going = host < MIN(map->n_hosts, map->n_sizes) && map->sizes[host] <= size - first &&
-                read_host(map, host, (uint32_t)first, read, context);
+                read_host(job, host, (uint32_t)first, read, context);
     }
     for (size_t i = 0; i < job->n_waiting && going; i++) {
         const Wire__Node *node = job->waiting[i];
@@ -76,35 +122,54 @@ static bool read_rows(const Wire__JobStatus *job, row_reader *read, void *contex
     return going;
 }
 
-static bool add_to_grid(const struct row *row, void *grid)
+struct table {
+    struct grid grid;
+    bool has_pids;
+};
+
+static bool add_to_table(const struct row *row, void *context)
 {
-    GRID_ADD(grid, row->culprit && row->colour == PLAIN ? BOLD : row->colour, ESCAPED(row->host),
+    struct table *table = context;
+    struct phrase topology = phrase_of("%s", ESCAPED(row->topology));
+    struct phrase pids = phrase_pids(row->pids, row->pid_count);
+    GRID_ADD(&table->grid, row->culprit && row->colour == PLAIN ? BOLD : row->colour, ESCAPED(row->host),
              row->ranks.count > 0 ? RANK_LIST(&row->ranks) : "-",
              PHRASE("%s%s", row->condition, row->culprit ? ", culprit" : ""),
-             ESCAPED(row->topology));
+             table->has_pids ? pids.chars : topology.chars, table->has_pids ? topology.chars : "");
     return true;
 }
 
 static enum exit_status print_members(const Wire__JobStatus *job)
 {
-    struct grid grid = {0};
-    bool labelled = job->map != NULL && job->map->n_topologies > 0;
-    GRID_ADD(&grid, BOLD, "HOST", "RANKS", "STATE", labelled ? "TOPOLOGY" : "");
-    grid.incomplete = !read_rows(job, add_to_grid, &grid) || grid.incomplete;
+    struct table table = {0};
+    for (size_t i = 0; i < job->n_nodes; i++) {
+        table.has_pids |= job->nodes[i]->n_pids > 0;
+    }
+    const char *topology = job->map != NULL && job->map->n_topologies > 0 ? "TOPOLOGY" : "";
+    GRID_ADD(&table.grid, BOLD, "HOST", "RANKS", "STATE", table.has_pids ? "PIDS" : topology,
+             table.has_pids ? topology : "");
+    table.grid.incomplete = !read_rows(job, add_to_table, &table) || table.grid.incomplete;
     if (job->waiting_count > job->n_waiting) {
-        GRID_ADD(&grid, PLAIN,
+        GRID_ADD(&table.grid, PLAIN,
                  PHRASE("and %zu more outside the world", job->waiting_count - job->n_waiting));
     }
-    return grid_print(&grid);
+    return grid_print(&table.grid);
 }
 
 static bool add_to_json(const struct row *row, void *array)
 {
     char *ranks = ranks_format(&row->ranks);
+    json_t *pids = json_array();
+    for (size_t i = 0; i < row->pid_count && pids != NULL; i++) {
+        if (json_array_append_new(pids, json_integer(row->pids[i])) != 0) {
+            json_decref(pids);
+            pids = NULL;
+        }
+    }
     json_t *object = json_pack(
-        "{so so ss so sb}", "host", json_of_bytes(row->host, strlen(row->host)), "topology",
+        "{so so ss so sb so}", "host", json_of_bytes(row->host, strlen(row->host)), "topology",
         json_of_bytes(row->topology, strlen(row->topology)), "ranks", ranks, "state",
-        json_of_bytes(row->condition, strlen(row->condition)), "culprit", row->culprit);
+        json_of_bytes(row->condition, strlen(row->condition)), "culprit", row->culprit, "pids", pids);
     free(ranks);
     return json_array_append_new(array, object) == 0;
 }

@@ -3,11 +3,14 @@
 #include <stdio.h>
 
 #include "storectl/command.h"
+#include "storectl/frames.h"
 #include "storectl/view.h"
 
 /* A job of any size fits one screen, and so does a store of any size. */
 enum {
     SHOWN_CULPRITS = 4,
+    SHOWN_FRAMES = 4,
+    SHOWN_TRACEBACK = 8,
     SHOWN_WAITS = 2,
     SHOWN_NODES = 4,
     SHOWN_NAMES = 3,
@@ -16,6 +19,7 @@ enum {
 
 /* From the most worrying to the least. */
 enum health {
+    MISMATCHED,
     DEADLOCKED,
     STUCK,
     BEREFT,
@@ -29,6 +33,7 @@ static const struct {
     const char *verb;
     enum colour colour;
 } HEALTHS[] = {
+    [MISMATCHED] = {"mismatch", "has mismatched collectives", RED},
     [DEADLOCKED] = {"deadlock", "is deadlocked", RED},
     [STUCK] = {"stuck", "is stuck", RED},
     [BEREFT] = {"", "", RED},
@@ -41,7 +46,7 @@ static enum health health_of(const Wire__JobStatus *job)
 {
     bool bereft = job->cause[0] != '\0' && strcmp(job->state, "succeeded") != 0;
     enum health health = bereft ? BEREFT : HEALTHY;
-    for (enum health each = DEADLOCKED; each < health && job->diagnosis != NULL; each++) {
+    for (enum health each = MISMATCHED; each < health && job->diagnosis != NULL; each++) {
         health = strcmp(job->diagnosis->kind, HEALTHS[each].kind) == 0 ? each : health;
     }
     return health;
@@ -92,14 +97,36 @@ static void print_culprits(const Wire__Diagnosis *diagnosis)
         struct ranks ranks = view_ranks(culprit->ranks);
         rest -= MIN(ranks.count, rest);
         GRID_ADD(&grid, BOLD, ESCAPED(culprit->host), RANKS(&ranks),
-                 phrase_condition(culprit->condition, culprit->silent_ms).chars);
+                 phrase_condition(culprit->condition, culprit->silent_ms).chars,
+                 culprit->n_pids > 0 ? PHRASE("pid%s %s", PLURAL(culprit->n_pids),
+                                              phrase_pids(culprit->pids, culprit->n_pids).chars)
+                                     : "");
     }
     if (rest > 0) {
         GRID_ADD(&grid, PLAIN,
                  PHRASE("and %u more rank%s; `storectl members` has all", rest, PLURAL(rest)));
     }
     grid_print(&grid);
+    if (diagnosis->stack != NULL) {
+        print_row("stack", diagnosis->stack->who);
+        frames_print(diagnosis->stack, NULL, SHOWN_FRAMES, (int)strlen("  stack       "));
+    }
     print_row("advice", diagnosis->advice);
+}
+
+/* Its end says the most. */
+static void print_traceback(const Wire__JobStatus *job)
+{
+    size_t first = job->n_traceback - MIN(job->n_traceback, SHOWN_TRACEBACK);
+    const char *heading = "traceback";
+    if (first > 0) {
+        print_row(heading, PHRASE("(%zu earlier line%s; --json has all)", first, PLURAL(first)));
+        heading = "";
+    }
+    for (size_t i = first; i < job->n_traceback; i++) {
+        print_row(heading, job->traceback[i]);
+        heading = job->traceback[i][0] != '\0' ? "" : heading;
+    }
 }
 
 static void print_headline(const Wire__JobStatus *job)
@@ -118,6 +145,8 @@ static void print_headline(const Wire__JobStatus *job)
     }
     print_row("state", health != HEALTHY ? phrase_state(job).chars : "");
     print_row("cause", health != BEREFT ? job->cause : "");
+    print_traceback(job);
+    print_row("note", job->unavailable);
     if (job->hold_ms > 0) {
         print_row("held", PHRASE("for another %s, or until `storectl release`; no lease or "
                                  "deadline runs",
@@ -176,14 +205,15 @@ static void print_progress(const Wire__Progress *progress)
     print_row("progress", text.chars);
 }
 
-/* Somebody is always last, so only a habit is worth a line. */
+/* Somebody is always last, so only a habit is worth a line, and a lone node has none. */
 static void print_straggler(const Wire__JobStatus *job)
 {
     enum {
         LEAST_TIMES = 5,
         LEAST_DELAY_MS = 100
     };
-    const Wire__Straggler *worst = job->n_stragglers > 0 ? job->stragglers[0] : NULL;
+    const Wire__Straggler *worst =
+        job->n_stragglers > 0 && job->node_count > 1 ? job->stragglers[0] : NULL;
     if (worst != NULL && worst->times >= LEAST_TIMES && worst->delay_ms >= LEAST_DELAY_MS &&
         (job->n_stragglers == 1 || worst->delay_ms > 2 * job->stragglers[1]->delay_ms)) {
         print_row("slowest",
@@ -268,7 +298,7 @@ static enum exit_status print_jobs(const Wire__Status *status, size_t most)
     size_t shown = 0;
     GRID_ADD(&grid, BOLD, "JOB", "STATE", "GEN", "RANKS", "NODES", "KEYS", "BYTES", "IDLE",
              "DIAGNOSIS");
-    for (enum health health = DEADLOCKED; health <= HEALTHY; health++) {
+    for (enum health health = MISMATCHED; health <= HEALTHY; health++) {
         for (size_t i = 0; i < status->n_jobs && shown < most; i++) {
             const Wire__JobStatus *job = status->jobs[i];
             if (health_of(job) == health) {
@@ -314,6 +344,7 @@ static enum exit_status show(struct invocation *invocation, bool as_list)
 {
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
     query.job = wire_string(view_take_job(invocation));
+    query.stacks = !as_list;
     return view_watch(invocation, REQUEST(STATUS, status, &query), print_status, &as_list);
 }
 

@@ -5,7 +5,6 @@
 #include "storectl/command.h"
 #include "storectl/view.h"
 
-#define FIELDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define NUMBER(value) PHRASE("%" PRIu64, (uint64_t)(value))
 
 static enum exit_status print_groups(const Wire__JobStatus *job)
@@ -30,7 +29,7 @@ static enum exit_status print_groups(const Wire__JobStatus *job)
 
 static json_t *json_of_groups(const Wire__JobStatus *job)
 {
-    return view_json_of_fields(job, FIELDS("groups", "meshes"));
+    return view_json_of_fields(&job->base, FIELDS("groups", "meshes"));
 }
 
 static enum exit_status run_groups(struct invocation *invocation)
@@ -66,7 +65,7 @@ static enum exit_status print_keys(const Wire__JobStatus *job)
 
 static json_t *json_of_keys(const Wire__JobStatus *job)
 {
-    return view_json_of_fields(job, FIELDS("key_count", "keys"));
+    return view_json_of_fields(&job->base, FIELDS("key_count", "keys"));
 }
 
 static enum exit_status run_keys(struct invocation *invocation)
@@ -89,11 +88,11 @@ const struct command COMMAND_KEYS = {
 static enum exit_status print_stragglers(const Wire__JobStatus *job)
 {
     if (job->n_stragglers == 0) {
-        puts("no collective among several nodes has completed yet");
+        puts("no collective has been timed yet");
         return EXIT_OK;
     }
     struct grid grid = {0};
-    GRID_ADD(&grid, BOLD, "HOST", "LAST IN", "COST", "EACH TIME", "LATEST RANK");
+    GRID_ADD(&grid, BOLD, "HOST", "LAST IN", "COST", "EACH TIME", "SLOWEST RANK");
     for (size_t i = 0; i < job->n_stragglers; i++) {
         const Wire__Straggler *node = job->stragglers[i];
         GRID_ADD(&grid, PLAIN, ESCAPED(node->host),
@@ -106,7 +105,7 @@ static enum exit_status print_stragglers(const Wire__JobStatus *job)
 
 static json_t *json_of_stragglers(const Wire__JobStatus *job)
 {
-    return view_json_of_fields(job, FIELDS("collectives", "stragglers"));
+    return view_json_of_fields(&job->base, FIELDS("collectives", "stragglers"));
 }
 
 static enum exit_status run_stragglers(struct invocation *invocation)
@@ -159,7 +158,7 @@ static enum exit_status print_bringup(const Wire__JobStatus *job)
 
 static json_t *json_of_bringup(const Wire__JobStatus *job)
 {
-    return view_json_of_fields(job, FIELDS("bringup"));
+    return view_json_of_fields(&job->base, FIELDS("bringup"));
 }
 
 static enum exit_status run_bringup(struct invocation *invocation)

@@ -68,7 +68,7 @@ static void tell_leads(const struct tale *tale, const struct wait_node *node, st
         diagnose_ranks(survey->generation, &tale->leads, text);
     }
     if (survey->shows_stacks && node->next == NULL && node->grade != GRADE_MISMATCH) {
-        sample_add_whereabouts(survey->generation, &tale->leads, text);
+        sample_add_whereabouts(survey->generation, &tale->leads, node->since_ms, text);
     }
 }
 
@@ -184,7 +184,7 @@ static Wire__Culprit *describe_culprit(struct arena *arena, const struct survey 
     culprit.pids = arena_alloc(arena, ranks.count * sizeof *culprit.pids);
     RANKS_EACH (each, &ranks) {
         if (claim->sample != NULL && culprit.pids != NULL) {
-            culprit.pids[culprit.n_pids++] = sample_of(generation, each.rank)->pid;
+            culprit.pids[culprit.n_pids++] = sample_pid(generation, each.rank);
         }
     }
     culprit.ranks = status_take_ranks(arena, &ranks, MOST_RUNS);
@@ -207,7 +207,8 @@ static unsigned add_culprits(struct arena *arena, const struct survey *survey,
     }
     diagnosis->rank_count = culprits.count;
     if (survey->shows_stacks) {
-        diagnosis->stack = stacks_first(arena, survey->generation, &culprits);
+        diagnosis->stack = stacks_first(arena, survey->generation, &culprits,
+ survey->generation->job->core->now_ms - diagnosis->waited_ms);
     }
     diagnosis->ranks = status_take_ranks(arena, &culprits, MOST_RUNS);
     diagnosis->culprits = NEW_LIST(arena, MOST_CULPRITS);

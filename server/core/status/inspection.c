@@ -2,6 +2,7 @@
 
 #include "server/core/status/fault.h"
 #include "server/core/status/parts.h"
+#include "server/core/status/samples.h"
 #include "server/core/status/stacks.h"
 
 #define PURPOSE(name) WIRE__INSPECT__PURPOSE__##name
@@ -140,21 +141,26 @@ static void ask_launchers(struct generation *generation, const struct ranks *ran
     outcome_drop(outcome);
 }
 
+/* However many people poll the status, a culprit is interrupted only now and then. */
 static void ask_culprits(struct generation *generation)
 {
     struct arena arena = {0};
     struct survey survey;
     Wire__Inspection inspection = WIRE__INSPECTION__INIT;
     struct ranks culprits = {0};
-    struct ranks first = {0};
+    struct ranks due = {0};
     if (diagnose(&arena, generation, &survey, &inspection) && inspection.diagnosis != NULL) {
         ranks_from_wire(inspection.diagnosis->ranks, generation->size, &culprits);
     }
     for (uint32_t i = 0; i < MIN(culprits.count, MOST_SAMPLED_CULPRITS); i++) {
-        ranks_add(&first, ranks_at(&culprits, i));
+        uint32_t rank = ranks_at(&culprits, i);
+        if (sample_is_due(generation, rank,
+                          generation->job->core->now_ms - inspection.diagnosis->waited_ms)) {
+            ranks_add(&due, rank);
+        }
     }
-    ask_launchers(generation, &first, false);
-    ranks_free(&first);
+    ask_launchers(generation, &due, false);
+    ranks_free(&due);
     arena_free(&arena);
 }
 

@@ -24,22 +24,15 @@ static size_t worry_of(const struct claim *claim)
     return session_is_silent(claim->session) ? 2 : 1;
 }
 
-static void add_pids(struct arena *arena, const struct generation *generation, Wire__Node **nodes,
-                     size_t count)
+/* One for each process. */
+static void add_pids(struct arena *arena, const struct generation *generation, Wire__Node *node)
 {
-    for (uint32_t i = 0; i < generation->claim_count && !arena->exhausted; i++) {
-        const struct claim *claim = generation->claims[i];
-        Wire__Node *node = claim->node < count ? nodes[claim->node] : NULL;
-        if (node == NULL || claim->sample == NULL) {
-            continue;
-        }
-        uint32_t *pids = arena_alloc(arena, (node->n_pids + claim->count) * sizeof *pids);
-        if (pids != NULL) {
-            for (size_t at = 0; at < node->n_pids; at++) {
-                pids[at] = node->pids[at];
-            }
-            node->pids = pids;
-            samples_add_pids(claim, pids, &node->n_pids);
+    struct ranks ranks;
+    ranks_from_wire(node->ranks, generation->size, &ranks);
+    node->pids = arena_alloc(arena, ranks.count * sizeof *node->pids);
+    RANKS_EACH (each, &ranks) {
+        if (node->pids != NULL && each.rank % generation->threads == 0) {
+            node->pids[node->n_pids++] = sample_pid(generation, each.rank);
         }
     }
 }
@@ -50,6 +43,7 @@ Wire__Node **status_of_nodes(struct arena *arena, const struct generation *gener
     struct summary {
         const struct claim *worst;
         struct ranks ranks;
+        bool is_sampled;
     } *summaries = calloc(count, sizeof *summaries);
     Wire__Node **nodes = NEW_LIST(arena, count);
     if (summaries == NULL || nodes == NULL) {
@@ -65,6 +59,7 @@ Wire__Node **status_of_nodes(struct arena *arena, const struct generation *gener
                               ? claim
                               : node->worst;
             ranks_add_range(&node->ranks, claim->first, claim->count);
+            node->is_sampled |= claim->sample != NULL;
         }
     }
     for (size_t i = 0; i < count; i++) {
@@ -74,9 +69,11 @@ Wire__Node **status_of_nodes(struct arena *arena, const struct generation *gener
         if (nodes[i] != NULL) {
             nodes[i]->ranks = ranks;
         }
+        if (nodes[i] != NULL && summaries[i].is_sampled) {
+            add_pids(arena, generation, nodes[i]);
+        }
     }
     free(summaries);
-    add_pids(arena, generation, nodes, count);
     return nodes;
 }
 

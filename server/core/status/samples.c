@@ -1,15 +1,20 @@
 #include "server/core/status/samples.h"
 
+#include "proto/stack.h"
 #include "server/core/job.h"
 
 enum {
     MOST_SAMPLE_BYTES = 4 * 1024 * 1024,
-    FRESH_MS = 3000 /* The stack of a worker that runs says something for so long. */
+    /* The stack of a worker that runs says something for so long, */
+    FRESH_MS = 3000,
+    /* and during one wait for this long, which outlasts the pause between two inspections. */
+    RECENT_MS = SAMPLE_INTERVAL_MS + FRESH_MS
 };
 
 struct sample {
     const Wire__NodeSample *node;
     uint64_t at_ms;
+    bool was_asked_for;
     struct arena arena;
     struct charge charge;
 };
@@ -23,23 +28,22 @@ void sample_free(struct sample *sample)
     }
 }
 
-static bool is_well_formed(const Wire__NodeSample *node, uint32_t processes)
+bool samples_check(const struct generation *generation, const struct claim *claim,
+                   const Wire__NodeSample *node, struct text *why)
 {
     for (size_t i = 0; i < node->n_workers; i++) {
         if (node->workers[i]->same_stack != NULL && node->workers[i]->same_stack->value >= i) {
-            return false;
+            return text_fail(why, "a sample's same_stack must name an earlier worker");
         }
     }
-    return node->n_workers == processes;
+    return node->n_workers == claim->count / generation->threads ||
+           text_fail(why, "a sample must describe each of the node's workers once");
 }
 
 bool samples_keep(struct generation *generation, struct claim *claim, const Wire__NodeSample *node,
                   struct text *why)
 {
     struct job *job = generation->job;
-    if (!is_well_formed(node, claim->count / generation->threads)) {
-        return text_fail(why, "a sample must describe each of the node's workers once");
-    }
     Wire__NodeSample workers = WIRE__NODE_SAMPLE__INIT;
     workers.n_workers = node->n_workers;
     workers.workers = node->workers;
@@ -48,6 +52,7 @@ bool samples_keep(struct generation *generation, struct claim *claim, const Wire
     size_t room = MOST_SAMPLE_BYTES;
     if (sample != NULL) {
         sample->at_ms = job->core->now_ms;
+        sample->was_asked_for = node->answers != 0;
         sample->node = message_decode_within(&wire__node_sample__descriptor, encoded->data,
                                              encoded->size, &sample->arena, &room);
     }
@@ -84,27 +89,25 @@ uint64_t sample_since_ms(const struct generation *generation, uint32_t rank)
     return at_ms - MIN(sample_of(generation, rank)->state_ms, at_ms);
 }
 
-ProtobufCBinaryData sample_stack(const struct generation *generation, uint32_t rank)
+bool sample_is_due(const struct generation *generation, uint32_t rank, uint64_t wait_began_ms)
+{
+    const struct sample *sample = generation_claim(generation, rank)->sample;
+    return sample == NULL || !sample->was_asked_for || sample->at_ms < wait_began_ms ||
+           generation->job->core->now_ms >= sample->at_ms + SAMPLE_INTERVAL_MS;
+}
+
+ProtobufCBinaryData sample_stack(const struct generation *generation, uint32_t rank,
+                                 uint64_t wait_began_ms)
 {
     const struct sample *sample = generation_claim(generation, rank)->sample;
     const Wire__WorkerSample *worker = sample_of(generation, rank);
     if (sample == NULL || (worker->state == WIRE__WORKER_SAMPLE__STATE__RUNNING &&
-                           generation->job->core->now_ms > sample->at_ms + FRESH_MS)) {
+                           generation->job->core->now_ms >
+ sample->at_ms + (sample->at_ms >= wait_began_ms ? RECENT_MS : FRESH_MS))) {
         return wire_bytes(NULL, 0);
     }
     return worker->same_stack != NULL ? sample->node->workers[worker->same_stack->value]->stack
                                       : worker->stack;
-}
-
-static bool contains(ProtobufCBinaryData line, const char *part)
-{
-    return memmem(line.data, line.len, part, strlen(part)) != NULL;
-}
-
-static bool is_in_a_library(ProtobufCBinaryData frame)
-{
-    return frame.data[0] == '<' || contains(frame, "-packages/") ||
-           contains(frame, "/lib/python3") || contains(frame, "/lib64/python3");
 }
 
 /* The main thread's innermost frame in the user's own code, or else its innermost. */
@@ -112,10 +115,10 @@ static ProtobufCBinaryData telling_frame(ProtobufCBinaryData stack)
 {
     ProtobufCBinaryData innermost = {0};
     for (ProtobufCBinaryData frame; (frame = wire_take_line(&stack)).len > 0;) {
-        if (frame.data[frame.len - 1] == ':' || !contains(frame, " in ")) {
+        if (stack_line_starts_thread(frame) || !stack_line_has(frame, " in ")) {
             break;
         }
-        if (!is_in_a_library(frame)) {
+        if (!stack_line_is_in_a_library(frame)) {
             return frame;
         }
         innermost = innermost.len > 0 ? innermost : frame;
@@ -131,13 +134,13 @@ static struct phrase phrase_frame(ProtobufCBinaryData frame)
 }
 
 void sample_add_whereabouts(const struct generation *generation, const struct ranks *ranks,
-                            struct text *text)
+                            uint64_t wait_began_ms, struct text *text)
 {
     if (ranks->count == 0 || !generation_is_alive(generation, ranks_at(ranks, 0))) {
         return;
     }
     const Wire__WorkerSample *worker = sample_of(generation, ranks_at(ranks, 0));
-    ProtobufCBinaryData frame = telling_frame(sample_stack(generation, ranks_at(ranks, 0)));
+    ProtobufCBinaryData frame = telling_frame(sample_stack(generation, ranks_at(ranks, 0), wait_began_ms));
     struct phrase news = {0};
     if (worker->exception[0] != '\0') {
         news = phrase_of("has raised %s", ESCAPED(worker->exception));
@@ -155,11 +158,9 @@ void sample_add_whereabouts(const struct generation *generation, const struct ra
     }
 }
 
-void samples_add_pids(const struct claim *claim, uint32_t *pids, size_t *count)
+uint32_t sample_pid(const struct generation *generation, uint32_t rank)
 {
-    for (size_t i = 0; claim->sample != NULL && i < claim->sample->node->n_workers; i++) {
-        pids[(*count)++] = claim->sample->node->workers[i]->pid;
-    }
+    return generation_is_alive(generation, rank) ? sample_of(generation, rank)->pid : 0;
 }
 
 void samples_add_unavailable(const struct generation *generation, struct text *text)

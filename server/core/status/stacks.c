@@ -29,7 +29,7 @@ static Wire__Stack *describe(struct arena *arena, const struct generation *gener
     }
     struct text who = {0};
     uint32_t rank = group.first->rank;
-    uint32_t pid = sample_of(generation, rank)->pid;
+    uint32_t pid = sample_pid(generation, rank);
     if (group.count == 1 && pid != 0) {
         text_add(&who, "rank %u (%s, pid %u)", rank,
                  ESCAPED(generation_claim(generation, rank)->host), pid);
@@ -45,11 +45,11 @@ static Wire__Stack *describe(struct arena *arena, const struct generation *gener
 }
 
 Wire__Stack *stacks_first(struct arena *arena, const struct generation *generation,
-                          const struct ranks *ranks)
+                          const struct ranks *ranks, uint64_t wait_began_ms)
 {
     uint32_t searched = 0;
     RANKS_EACH (each, ranks) {
-        struct ranked_stack stack = {sample_stack(generation, each.rank), each.rank};
+        struct ranked_stack stack = {sample_stack(generation, each.rank, wait_began_ms), each.rank};
         if (stack.text.len > 0) {
             return describe(arena, generation, (struct stack_group){&stack, 1});
         }
@@ -63,7 +63,7 @@ Wire__Stack *stacks_first(struct arena *arena, const struct generation *generati
 static ProtobufCBinaryData stack_or_excuse(const struct generation *generation, uint32_t rank)
 {
     const struct claim *claim = generation_claim(generation, rank);
-    ProtobufCBinaryData stack = sample_stack(generation, rank);
+    ProtobufCBinaryData stack = sample_stack(generation, rank, UINT64_MAX);
     const char *excuse = "(its launcher did not answer)";
     if (!generation_is_alive(generation, rank)) {
         excuse = "(it has exited)";

@@ -77,7 +77,7 @@ static void describe_stall(struct arena *arena, const struct survey *survey,
     text_add(text, "%s has waited %s", STALL(stall), DURATION(row->waited_ms));
     stall_add_reason(stall, survey->generation, &missing, text);
     if (survey->shows_stacks && stall->kind == STALL_MISSING) {
-        sample_add_whereabouts(survey->generation, &missing, text);
+        sample_add_whereabouts(survey->generation, &missing, stall->since_ms, text);
     }
     row->name = row->kind = wire_string(stall->operation);
     row->group = wire_string(stall->position != NULL ? stall->position->name : NULL);

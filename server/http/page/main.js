@@ -66,7 +66,7 @@ async function refreshJob(id) {
     open = { id, map: 0, epoch: 0, latest: 0, events: [] };
     $("#find").value = "";
   }
-  const status = await ask(`status?job=${id}&map=1&known_map=${open.map}`);
+  const status = await ask(`status?job=${id}&map=1&stacks=1&known_map=${open.map}`);
   await refreshEvents();
   const [job] = status.jobs;
   const states = job.map ? decodeStates(job) : new Uint8Array();

@@ -24,7 +24,7 @@ const PATIENCE_MS = 5000;
 export function verdict({ state, diagnosis, hold_ms }) {
   if (state === "failed" || state === "aborted") return { tone: "bad", word: state };
   if (hold_ms > 0) return { tone: "warn", word: "held" };
-  if (diagnosis?.kind === "stuck" || diagnosis?.kind === "deadlock") {
+  if (["stuck", "deadlock", "mismatch"].includes(diagnosis?.kind)) {
     return { tone: "bad", word: diagnosis.kind };
   }
   if (diagnosis?.kind === "unwell" || diagnosis?.waited_ms >= PATIENCE_MS) {

@@ -6,6 +6,7 @@ import { verdict } from "./states.js";
 
 const MOST_JOBS = 200;
 const MOST_CULPRITS = 6;
+const MOST_PIDS = 8;
 const MOST_MESHES = 4;
 const TONES = ["bad", "warn", "good", "quiet"];
 
@@ -55,14 +56,32 @@ const CALM = {
   succeeded: "Every rank finished.",
 };
 
-function culpritView({ host, ranks: list, condition, silent_ms }) {
+function pidsText(all) {
+  const pids = all.filter((pid) => pid !== 0);
+  const shown = `${pids.slice(0, MOST_PIDS).join(", ")}${pids.length > MOST_PIDS ? ", …" : ""}`;
+  return pids.length > 0 && ` · ${pids.length === 1 ? "pid" : "pids"} ${shown}`;
+}
+
+function culpritView({ host, ranks: list, condition, silent_ms, pids }) {
   const silent = condition === "silent" || condition === "disconnected";
   return el(
     "li",
     el("b", host),
-    el("span", ranks(list), " · ", condition, silent && ` for ${duration(silent_ms)}`),
+    el(
+      "span",
+      `${ranks(list)} · ${condition}`,
+      silent && ` for ${duration(silent_ms)}`,
+      pidsText(pids),
+    ),
   );
 }
+
+const listing = (name, caption, lines) =>
+  el(
+    `figure.listing.${name}`,
+    el("figcaption.muted", caption),
+    el("pre", { tabindex: 0 }, lines.map((line) => el("div", line || " "))),
+  );
 
 export function diagnosisView(job) {
   const { tone, word } = verdict(job);
@@ -79,7 +98,11 @@ export function diagnosisView(job) {
     diagnosis && diagnosis.culprits.length > MOST_CULPRITS &&
       el("p.muted", `and more: ${count(diagnosis.rank_count, "rank")} in all`),
     diagnosis?.chain.length > 1 && el("ol", diagnosis.chain.map((link) => el("li", link.message))),
+    diagnosis?.stack &&
+      listing("stack", `Stack of ${diagnosis.stack.who}, innermost first`, diagnosis.stack.frames),
     job.cause !== headline && cause && el("p", cause),
+    job.traceback.length > 0 && listing("traceback", "Traceback or last output", job.traceback),
+    job.unavailable && el("p.muted", job.unavailable),
     job.hold_ms > 0 && el("p", `No lease or deadline ends for ${duration(job.hold_ms)}.`),
     diagnosis?.advice && el("p.muted", diagnosis.advice),
   );
@@ -113,10 +136,10 @@ export function panelsView(job, states) {
     ms: took_ms,
     note: last_host && `last: ${last_host}`,
   });
-  const straggler = ({ host, delay_ms, times }) => ({
+  const straggler = ({ host, rank, delay_ms, times }) => ({
     name: host,
     ms: delay_ms,
-    note: `last ${count(times, "time")}`,
+    note: `last ${count(times, "time")}, mostly rank ${rank}`,
   });
   const outsider = ({ host, state }) => el("li.head", el("b", host), el("span.muted", state));
   return [

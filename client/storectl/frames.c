@@ -1,0 +1,118 @@
+#include "storectl/frames.h"
+
+#include <stdio.h>
+
+#include "proto/stack.h"
+
+enum {
+    MOST_CHOSEN = 32
+};
+
+/* The lines to print of a stack that is too long. */
+struct choice {
+    const Wire__Stack *stack;
+    size_t most, count;
+    uint32_t lines[MOST_CHOSEN];
+};
+
+static ProtobufCBinaryData line_at(const Wire__Stack *stack, size_t at)
+{
+    return wire_bytes(stack->frames[at], strlen(stack->frames[at]));
+}
+
+static bool is_chosen(const struct choice *choice, size_t at)
+{
+    for (size_t i = 0; i < choice->count; i++) {
+        if (choice->lines[i] == at) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A frame of another thread comes with that thread's name, or not at all. */
+static void choose(struct choice *choice, size_t at)
+{
+    if (at >= choice->stack->n_frames || choice->count == choice->most || is_chosen(choice, at)) {
+        return;
+    }
+    size_t thread = at;
+    while (thread > 0 && !stack_line_starts_thread(line_at(choice->stack, thread))) {
+        thread--;
+    }
+    if (thread != at && !is_chosen(choice, thread)) {
+        if (choice->count + 1 == choice->most) {
+            return;
+        }
+        choice->lines[choice->count++] = (uint32_t)thread;
+    }
+    choice->lines[choice->count++] = (uint32_t)at;
+}
+
+/* The first frame in the user's own code from `at` on, or the stack's length. */
+static size_t next_own(const Wire__Stack *stack, size_t at)
+{
+    while (at < stack->n_frames && (stack_line_is_in_a_library(line_at(stack, at)) ||
+                                    stack_line_starts_thread(line_at(stack, at)))) {
+        at++;
+    }
+    return at;
+}
+
+static size_t first_difference(const Wire__Stack *stack, const Wire__Stack *other)
+{
+    size_t at = 0;
+    while (other != NULL && at < MIN(stack->n_frames, other->n_frames) &&
+           strcmp(stack->frames[at], other->frames[at]) == 0) {
+        at++;
+    }
+    return at;
+}
+
+static void choose_lines(struct choice *choice, const Wire__Stack *other)
+{
+    const Wire__Stack *stack = choice->stack;
+    size_t own = next_own(stack, 0);
+    choose(choice, 0);
+    choose(choice, own);
+    choose(choice, first_difference(stack, other));
+    /* A program that is an installed package has only library frames to show. */
+    bool is_installed = own == stack->n_frames;
+    for (size_t at = 0; at < stack->n_frames; at++) {
+        if (is_installed || next_own(stack, at) == at) {
+            choose(choice, at);
+        }
+    }
+    qsort(choice->lines, choice->count, sizeof *choice->lines, compare_uint32);
+}
+
+static void print_line(const char *line, size_t left_out, int indent)
+{
+    screen_print(PLAIN, "%*s%s%s", indent, "", line,
+                 left_out > 0 ? PHRASE("  (+%zu)", left_out) : "");
+    putchar('\n');
+}
+
+static const char *without_packages_folder(const char *line)
+{
+    const char *folder = strstr(line, "-packages/");
+    return folder != NULL ? folder + strlen("-packages/") : line;
+}
+
+bool frames_print(const Wire__Stack *stack, const Wire__Stack *other, size_t most_lines, int indent)
+{
+    if (stack->n_frames <= most_lines) {
+        for (size_t at = 0; at < stack->n_frames; at++) {
+            print_line(stack->frames[at], 0, indent);
+        }
+        return true;
+    }
+    struct choice choice = {.stack = stack, .most = MIN(most_lines, MOST_CHOSEN)};
+    choose_lines(&choice, other);
+    for (size_t i = 0; i < choice.count; i++) {
+        size_t next = i + 1 < choice.count ? choice.lines[i + 1] : stack->n_frames;
+        print_line(without_packages_folder(stack->frames[choice.lines[i]]),
+                   next - choice.lines[i] - 1, indent);
+    }
+    return false;
+}
