@@ -1,5 +1,7 @@
 """Only those who may write to a job see its source lines, stacks and tracebacks."""
 
+import sys
+
 import pytest
 
 from support.samples import Launchers
@@ -35,3 +37,25 @@ def test_no_route_shows_them_to_a_reader(start_store, secret, trouble):
         for path in "/metrics?stacks=1", "/api/jobs?stacks=1", "/api/events", "/api/status":
             seen.append(Site(store, secret.text).get(path).text)
     assert PRIVATE not in "".join(seen) + store.log
+
+
+FETCH = """
+import http.client, sys
+connection = http.client.HTTPConnection(sys.argv[1])
+connection.request("GET", "/api/status?stacks=1")
+print(connection.getresponse().read().decode())
+"""
+
+
+def test_without_tokens_a_page_beyond_loopback_leaves_them_out(
+    processes, start_store, host, tmp_path
+):
+    address, there = host
+    listen = [f"unix:{tmp_path}/socket"]
+    store = start_store(f"--http={address}:0", "--insecure", listen=listen, via=there)
+    with Launchers(store) as job:
+        job.hang(3, [f"/work/{PRIVATE}.py:1 in {PRIVATE}"])
+        port = Site(store).url.removeprefix("http://")
+        seen = processes.run(*there, sys.executable, "-c", FETCH, port).out
+    assert "rank 3 (node1)" in seen
+    assert PRIVATE not in seen

@@ -6,6 +6,7 @@
 
 enum {
     LONGEST_WAIT_MS = 3 * SWARM_LEASE_MS,
+    INSPECTION_MS = 2000, /* Whatever its timeout. */
     JOB_TTL_MS = 5 * SWARM_LEASE_MS
 };
 
@@ -140,7 +141,8 @@ static void transmit(struct swarm *swarm, struct actor *actor, struct pending *p
     Wire__Request request = *pending->request;
     request.n_acks = actor->ack != 0 ? 1 : 0;
     request.acks = &actor->ack;
-    pending->deadline_ms = swarm->now_ms + request.timeout_ms;
+    bool inspects = request.op_case == WIRE__REQUEST__OP_INSPECT;
+    pending->deadline_ms = swarm->now_ms + (inspects ? INSPECTION_MS : request.timeout_ms);
     IN_CORE(swarm, core_receive(swarm->core, &actor->peer, &request));
     actor->ack = 0;
 }

@@ -172,7 +172,7 @@ static void a_missing_rank_is_named_with_its_line(void **state)
     assert_null(strstr(plain->diagnosis->chain[0]->message, "train.py"));
     assert_null(strstr(plain->waits[0]->message, "train.py"));
 
-    report(rig, 0, 3, (struct worker){STATE(RUNNING)});
+    report(rig, 0, 3, (struct worker){.state = STATE(RUNNING)});
     assert_null(rig_status(rig)->diagnosis);
 }
 
@@ -236,9 +236,9 @@ static void a_worker_that_cannot_answer_is_evidence(void **state)
 {
     struct rig *rig = launch(state);
     report(rig, 0, 1, WAITS(IN("dp", 41, "all_reduce")));
-    report(rig, 2, 2, (struct worker){STATE(SILENT)});
+    report(rig, 2, 2, (struct worker){.state = STATE(SILENT)});
     assert_diagnosis(rig, "waiting", "2", "for rank 2 (n2), which does not answer");
-    report(rig, 2, 2, (struct worker){STATE(SILENT), IN_LOADER});
+    report(rig, 2, 2, (struct worker){.state = STATE(SILENT), .stack = IN_LOADER});
     assert_diagnosis(rig, "waiting", "2", "which does not answer and is at train.py:88");
 }
 

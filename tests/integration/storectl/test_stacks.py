@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from support import program
-from support.samples import IN_ALL_REDUCE, IN_LOADER, TORCH, Launchers
+from support import program, wait_until
+from support.samples import IN_ALL_REDUCE, IN_LOADER, SILENT, TORCH, Launchers
 
 FAILED, USAGE, ABSENT = 1, 2, 3
 FINDING = 'job "job" is waiting: all_reduce 41 of group "dp" has waited T for rank 3 (node1)'
@@ -84,19 +84,24 @@ def test_deep_stacks_of_a_large_job_fit_a_screen_and_show_where_they_differ(
 
 def test_status_asks_a_culprit_for_its_line(processes, store, job, screen):
     def worker(stack):
-        return lambda rank: {"stack": stack} if rank == 3 else job.in_collective()
+        return lambda rank: {"state": SILENT, "stack": stack} if rank == 3 else job.in_collective()
+
+    def waited_ms():
+        (status,) = job.hosts[0].ask(status={})["status"]["jobs"]
+        return status["diagnosis"]["waited_ms"]
 
     job.report(worker([]))
+    wait_until(lambda: waited_ms() >= 3000)  # No wait is older than the store.
     shown = job.answering(lambda: screen("status"), worker(IN_LOADER), [1])
     assert shown[:5] == [
-        f"{FINDING}, which is at train.py:88 in load_batch",
+        f"{FINDING}, which does not answer and is at train.py:88 in load_batch",
         "look at node1 rank 3 busy pid 1003",
         "stack rank 3 (node1, pid 1003)",
         *IN_LOADER,
     ]
     watch = "status", "--watch", "--interval=1ms"
     watcher = processes.start(program("storectl"), "--addr", store.addr, *watch)
-    watcher.wait_for_output(r"(?s)(which is at train.py:88.*){5}")
+    watcher.wait_for_output(r"(?s)(is at train.py:88.*){5}")
     assert screen("members") == [
         "HOST RANKS STATE PIDS",
         "node0 0-1 waiting 1000,1001",
@@ -111,7 +116,7 @@ def test_a_mismatch_leads_the_status(job, screen):
         return job.in_collective(size="4 Float" if rank == 3 else "8 Float")
 
     job.report(worker)
-    headline, culprit, *_ = job.answering(lambda: screen("status"), worker, [1])
+    headline, culprit, *_ = screen("status")
     assert headline.startswith('job "job" has mismatched collectives: all_reduce 41 of group "dp"')
     assert "rank 3 (node1) entered all_reduce of 4 Float" in headline
     assert culprit == "look at node1 rank 3 waiting pid 1003"
@@ -136,7 +141,7 @@ def test_names_of_files_and_functions_stay_text(store, job):
 
     job.report(worker)
     texts = [
-        job.answering(lambda: store.ctl("status"), worker, [1]).out,
+        store.ctl("status").out,
         job.answering(lambda: store.ctl("stacks"), worker).out,
         job.answering(lambda: store.ctl("stacks", "--all"), worker).out,
     ]
