@@ -34,7 +34,8 @@ static void ask_status(struct script *script)
     say_hello(script, 3);
     say(script, 3,
         REQUEST(STATUS, status,
-                MESSAGE(StatusQuery, status_query, .job = "j", .map = true, .keys = true, .stacks = true)));
+                MESSAGE(StatusQuery, status_query, .job = "j", .map = true, .keys = true,
+                        .stacks = true)));
     say(script, 3, REQUEST(EVENTS, events, MESSAGE(EventQuery, event_query, )));
     say(script, 3, REQUEST(NODES, nodes, MESSAGE(Empty, empty, )));
 }

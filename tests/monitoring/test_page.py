@@ -1,6 +1,7 @@
 """The live page, in a real browser. Each test leaves a screenshot in build/screenshots."""
 
 import contextlib
+import re
 import signal
 import uuid
 from urllib.parse import quote
@@ -45,7 +46,7 @@ def test_a_stopped_rank_a_killed_node_and_crossed_barriers_are_named(processes, 
 
     page.visit(f"{site.url}/#stopped")
     page.wait_for(".headline", 'barrier "step"', "rank 3", "node1", "stopped")
-    assert page.texts(".culprits li") == ["node1 rank 3 · stopped"]
+    assert re.fullmatch(r"node1 rank 3 · stopped · pid \d+", *page.texts(".culprits li"))
     assert page.texts(".cell") == ["… 0", "… 1", "… 2", "‖ 3"]
     page.wait_for("#events li", "stopped", "rank 3")
 

@@ -73,7 +73,9 @@ class Launchers(contextlib.ExitStack):
         return {"state": STALLED, "state_ms": 20_000, "stack": stack, "groups": [group]}
 
     def hang(self, culprit, stack=IN_LOADER):
-        self.report(lambda r: self.before_collective(stack) if r == culprit else self.in_collective())
+        self.report(
+            lambda r: self.before_collective(stack) if r == culprit else self.in_collective()
+        )
 
     def fail(self, rank, traceback):
         failure = {"kind": FAILED, "cause": "exited with code 1", "detail": traceback}

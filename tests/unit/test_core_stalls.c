@@ -352,7 +352,8 @@ static void a_straggler_is_found_whatever_the_clocks_show(void **state)
         node.n_arrivals = 1;
         node.arrivals = (Wire__Arrivals *[]){&arrivals};
         node.sent_us = CLOCKS_US[rank] + 2000000 + rank * UINT64_C(300000);
-        assert_succeeded(send_node(rig, rank, node, &(Wire__WorkerSample)WIRE__WORKER_SAMPLE__INIT));
+        assert_succeeded(
+            send_node(rig, rank, node, &(Wire__WorkerSample)WIRE__WORKER_SAMPLE__INIT));
         rig_wait(rig, 300);
     }
     const Wire__JobStatus *status = rig_status(rig);

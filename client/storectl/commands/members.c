@@ -94,7 +94,7 @@ static bool read_host(const Wire__JobStatus *job, size_t host, uint32_t first, r
                 ranks_add(&row.ranks, rank);
             }
         }
-        going = !row.ranks.incomplete && 
+        going = !row.ranks.incomplete &&
                 (row.ranks.count == 0 || (add_pids(job, &row) && read(&row, context)));
         free(row.pids);
         ranks_free(&row.ranks);
@@ -132,8 +132,8 @@ static bool add_to_table(const struct row *row, void *context)
     struct table *table = context;
     struct phrase topology = phrase_of("%s", ESCAPED(row->topology));
     struct phrase pids = phrase_pids(row->pids, row->pid_count);
-    GRID_ADD(&table->grid, row->culprit && row->colour == PLAIN ? BOLD : row->colour, ESCAPED(row->host),
-             row->ranks.count > 0 ? RANK_LIST(&row->ranks) : "-",
+    GRID_ADD(&table->grid, row->culprit && row->colour == PLAIN ? BOLD : row->colour,
+             ESCAPED(row->host), row->ranks.count > 0 ? RANK_LIST(&row->ranks) : "-",
              PHRASE("%s%s", row->condition, row->culprit ? ", culprit" : ""),
              table->has_pids ? pids.chars : topology.chars, table->has_pids ? topology.chars : "");
     return true;
@@ -166,10 +166,11 @@ static bool add_to_json(const struct row *row, void *array)
             pids = NULL;
         }
     }
-    json_t *object = json_pack(
-        "{so so ss so sb so}", "host", json_of_bytes(row->host, strlen(row->host)), "topology",
-        json_of_bytes(row->topology, strlen(row->topology)), "ranks", ranks, "state",
-        json_of_bytes(row->condition, strlen(row->condition)), "culprit", row->culprit, "pids", pids);
+    json_t *object =
+        json_pack("{so so ss so sb so}", "host", json_of_bytes(row->host, strlen(row->host)),
+                  "topology", json_of_bytes(row->topology, strlen(row->topology)), "ranks", ranks,
+                  "state", json_of_bytes(row->condition, strlen(row->condition)), "culprit",
+                  row->culprit, "pids", pids);
     free(ranks);
     return json_array_append_new(array, object) == 0;
 }

@@ -207,8 +207,9 @@ static unsigned add_culprits(struct arena *arena, const struct survey *survey,
     }
     diagnosis->rank_count = culprits.count;
     if (survey->shows_stacks) {
-        diagnosis->stack = stacks_first(arena, survey->generation, &culprits,
- survey->generation->job->core->now_ms - diagnosis->waited_ms);
+        diagnosis->stack =
+            stacks_first(arena, survey->generation, &culprits,
+                         survey->generation->job->core->now_ms - diagnosis->waited_ms);
     }
     diagnosis->ranks = status_take_ranks(arena, &culprits, MOST_RUNS);
     diagnosis->culprits = NEW_LIST(arena, MOST_CULPRITS);

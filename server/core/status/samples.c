@@ -101,9 +101,10 @@ ProtobufCBinaryData sample_stack(const struct generation *generation, uint32_t r
 {
     const struct sample *sample = generation_claim(generation, rank)->sample;
     const Wire__WorkerSample *worker = sample_of(generation, rank);
-    if (sample == NULL || (worker->state == WIRE__WORKER_SAMPLE__STATE__RUNNING &&
-                           generation->job->core->now_ms >
- sample->at_ms + (sample->at_ms >= wait_began_ms ? RECENT_MS : FRESH_MS))) {
+    if (sample == NULL ||
+        (worker->state == WIRE__WORKER_SAMPLE__STATE__RUNNING &&
+         generation->job->core->now_ms >
+             sample->at_ms + (sample->at_ms >= wait_began_ms ? RECENT_MS : FRESH_MS))) {
         return wire_bytes(NULL, 0);
     }
     return worker->same_stack != NULL ? sample->node->workers[worker->same_stack->value]->stack
@@ -140,7 +141,8 @@ void sample_add_whereabouts(const struct generation *generation, const struct ra
         return;
     }
     const Wire__WorkerSample *worker = sample_of(generation, ranks_at(ranks, 0));
-    ProtobufCBinaryData frame = telling_frame(sample_stack(generation, ranks_at(ranks, 0), wait_began_ms));
+    ProtobufCBinaryData frame =
+        telling_frame(sample_stack(generation, ranks_at(ranks, 0), wait_began_ms));
     struct phrase news = {0};
     if (worker->exception[0] != '\0') {
         news = phrase_of("has raised %s", ESCAPED(worker->exception));
