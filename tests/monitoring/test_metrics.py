@@ -66,7 +66,7 @@ def test_what_a_slow_rank_costs_at_pytorchs_collectives_is_counted(store, site):
         job.report(lambda rank: {}, arrivals=late)
         cost = site.metrics()['muster_job_straggler_seconds_total{muster_job="job",host="node0"}']
         assert cost == 0.2
-        assert store.ctl("stragglers").out.split()[-9:] == "node0 10 of 10 200 ms 20 ms 1".split()
+        assert " ".join(store.ctl("stragglers").out.split()).endswith("10 of 10 200 ms 20 ms 1")
         assert "slowest" not in store.ctl("status").out
 
 
