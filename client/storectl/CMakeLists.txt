@@ -1,10 +1,12 @@
 add_executable(storectl
   discovery.c
   flags.c
+  frames.c
   input.c
   invocation.c
   json.c
   main.c
+  rank_list.c
   screen.c
   view.c
   commands/backup.c
@@ -18,6 +20,7 @@ add_executable(storectl
   commands/mesh.c
   commands/restore.c
   commands/salvage.c
+  commands/stacks.c
   commands/status.c
   commands/tables.c
   commands/token.c

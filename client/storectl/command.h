@@ -30,6 +30,8 @@ extern const struct command COMMAND_MESH;
 extern const struct command COMMAND_RESTORE;
 /* salvage.c */
 extern const struct command COMMAND_SALVAGE;
+/* stacks.c */
+extern const struct command COMMAND_STACKS;
 /* status.c */
 extern const struct command COMMAND_STATUS, COMMAND_JOBS;
 /* tables.c */

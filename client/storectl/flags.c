@@ -50,6 +50,8 @@ static const struct flag FLAGS[] = {
     {"--interval", "TIME", read_period, AT(interval_ms), VIEWS, "the pause of --watch (1s)"},
     {"--follow", NULL, NULL, AT(follow), "events", "go on printing new events"},
     {"--prefix", "TEXT", read_string, AT(prefix), "keys", "only keys that start with this"},
+    {"--ranks", "LIST", read_string, AT(ranks), "stacks", "only these ranks, such as 3,6-9"},
+    {"--all", NULL, NULL, AT(all), "stacks", "every stack and frame, not what fits a screen"},
     {"--for", "TIME", read_period, AT(hold_ms), "hold", "release it by itself after this (1h)"},
     {"--rank", "N", read_string, AT(rank), "evict", "name the client by one of its ranks"},
     {"--reason", "TEXT", read_string, AT(reason), "abort, evict, hold, release",

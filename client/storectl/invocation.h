@@ -16,8 +16,8 @@ enum exit_status {
 
 struct invocation {
     const char *addr, *job; /* `job` may be empty. */
-    const char *prefix, *rank, *reason, *token_file, *expires, *data_dir;
-    bool help, version, json, raw, watch, follow, force, read_only;
+    const char *prefix, *rank, *ranks, *reason, *token_file, *expires, *data_dir;
+    bool help, version, json, raw, watch, follow, force, read_only, all;
     bool has_timeout;
     bool discovers; /* No address was given, so questions about a job go to wherever it is. */
     uint32_t timeout_ms, interval_ms, hold_ms;

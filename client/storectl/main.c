@@ -30,6 +30,7 @@ static const struct {
     {.command = &COMMAND_STRAGGLERS},
     {.command = &COMMAND_BRINGUP},
     {.heading = "Finding out more"},
+    {.command = &COMMAND_STACKS},
     {.command = &COMMAND_EVENTS},
     {.command = &COMMAND_MESH},
     {.command = &COMMAND_DOCTOR},

@@ -22,8 +22,8 @@ layer(base_system base/cgroup base/clock base/file base/log base/random base/thr
                  base/ranks.c base/text.c # They format into memory with <stdio.h>.
                  USES base system)
 
-layer(messages   proto/frame proto/message proto/muster proto/operation proto/tcpstore
-                 proto/tcpstore_native  USES base protobuf_c)
+layer(messages   proto/frame proto/message proto/muster proto/operation proto/stack
+                 proto/tcpstore proto/tcpstore_native  USES base protobuf_c)
 layer(proto      proto       USES messages base_system libevent openssl)
 layer(json       proto/json  USES proto jansson)
 

@@ -55,7 +55,8 @@ def assert_ranks(output, size):
 
 
 def assert_like(output, sample):
-    """The same but for times, and for where lines break."""
+    """The same but for times and PIDs, and for where lines break."""
+    output, sample = (re.sub(r"\bpid \d+", "PID", text) for text in (output, sample))
     assert DURATION.sub("TIME", output).split() == DURATION.sub("TIME", sample).split()
 
 
@@ -321,8 +322,8 @@ def test_the_status_of_a_stuck_job(site, processes, site_store, console, query):
 def test_the_status_of_a_deadlock(processes, site_store, sample):
     stuck.crossed_barriers(processes, site_store)
     # Either barrier may have been first, and the longer wait leads the sentence.
-    look_at = sample.splitlines()[-1].split()
-    assert look_at in [line.split() for line in site_store.ctl("status").out.splitlines()]
+    look_at = sample.splitlines()[-1].split()[:-1]  # Without the PID.
+    assert look_at in [line.split()[:-1] for line in site_store.ctl("status").out.splitlines()]
 
 
 @shows("docs/monitoring.md", serve="musterd --http", line='"level"')

@@ -314,6 +314,10 @@ void membership_sample(struct call *call, const Wire__Request *request)
     }
     struct generation *generation = call_session(call)->job->generation;
     struct text why;
+    if (!samples_check(generation, claim, request->sample, &why)) {
+        CALL_FAIL(call, INVALID, "%s", why.chars);
+        return;
+    }
     if (!samples_keep(generation, claim, request->sample, &why)) {
         CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
         return;
