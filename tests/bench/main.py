@@ -10,6 +10,7 @@ from pathlib import Path
 import delay
 import durability
 import failover
+import hook
 import plot
 import protection
 import real
@@ -30,6 +31,7 @@ SECTIONS = {
     "failover": failover.failover,
     "security": protection.security,
     "watching": watching.watching,
+    "hook": hook.hook,
     "sweep": simulated.sweep,
 }
 

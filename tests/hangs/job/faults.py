@@ -46,7 +46,7 @@ def hang_up():
         with contextlib.suppress(OSError):
             if os.readlink(f"/proc/self/fd/{name}").startswith("socket:"):
                 with socket.socket(fileno=os.dup(int(name))) as connection:
-                    if connection.family != socket.AF_UNIX:
+                    if connection.family != socket.AF_UNIX and connection.getpeername():
                         connection.shutdown(socket.SHUT_RDWR)
 
 
