@@ -61,7 +61,7 @@ def explains(order, finding):
         return finding.kind not in ALARMS and re.search(where, finding.text)
     if order.kind in EXCEPTIONS:
         return "raised ValueError" in finding.text
-    return order.kind not in MISMATCHES or "disagree" in finding.text
+    return order.kind not in MISMATCHES or re.search("disagree|other ranks agree", finding.text)
 
 
 @dataclass
@@ -167,7 +167,7 @@ class Job:
         struck_at = wait_until(mailbox.struck_at, f"{order} to strike {self._name}", PATIENCE)
         (self._watch_fault if trial.is_fault else self._watch_healthy)(trial, struck_at)
         mailbox.release()
-        if order.kind in EXCEPTIONS:
+        if order.kind in (*EXCEPTIONS, "wrong size"):
             self._await_cause(trial)
         return trial
 

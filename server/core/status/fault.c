@@ -59,6 +59,8 @@ static bool tell_fault(const struct generation *generation, const struct stall *
         text_add(cause, "disagreed with other ranks on %s", STALL(stall));
     } else if (strcmp(kind, "deadlock") == 0) {
         text_add(cause, "caused a deadlock with %s", STALL(stall));
+    } else if (sample_of(generation, rank)->state == WIRE__WORKER_SAMPLE__STATE__BYSTANDER) {
+        text_add(cause, "failed during %s, on which the other ranks agree", STALL(stall));
     } else if (!generation_is_alive(generation, rank) ||
                generation_claim(generation, rank)->session == NULL ||
                sample_of(generation, rank)->state == WIRE__WORKER_SAMPLE__STATE__EXITING) {

@@ -19,6 +19,7 @@ enum {
 /* How surely a rank keeps the others waiting. Only the surest are named. */
 enum suspicion {
     SUSPICION_NONE,
+    SUSPICION_SLIGHT,  /* It has died without a word, as gloo does when sent more than it expects. */
     SUSPICION_UNKNOWN, /* It is running, and may have been through the collective. */
     SUSPICION_GONE,
     SUSPICION_CERTAIN,
@@ -84,12 +85,15 @@ static enum suspicion suspicion_of(const struct stall *stall, const struct gener
     if (worker->state == STATE(RUNNING)) {
         return SUSPICION_UNKNOWN;
     }
-    if (worker->state == STATE(BYSTANDER)) {
-        return SUSPICION_NONE;
-    }
+    bool is_bystander = worker->state == STATE(BYSTANDER);
     if (stall->position == NULL) {
-        return may_wait(generation, rank) && is_blocked(worker) ? SUSPICION_NONE
-                                                                : SUSPICION_CERTAIN;
+        return is_bystander || (may_wait(generation, rank) && is_blocked(worker))
+                   ? SUSPICION_NONE
+                   : SUSPICION_CERTAIN;
+    }
+    if (is_bystander) {
+        return worker->n_groups == 0 && worker->exception[0] == '\0' ? SUSPICION_SLIGHT
+                                                                     : SUSPICION_NONE;
     }
     const Wire__GroupPosition *own = position_in(worker, stall->position->id);
     bool has_entered = own != NULL && own->entered >= stall->position->pending;
