@@ -35,7 +35,7 @@ def draw_order(chance, kind):
 
 
 def draw(faults, jobs, seed):
-    """With 12 jobs or more, each framework meets each final fault and each healthy case."""
+    """With 12 jobs or more, each framework meets each final fault and each of its healthy cases."""
     chance = random.Random(seed)
     passing = itertools.cycle(STALLS + DEADLOCKS)
     finals = MISMATCHES + EXCEPTIONS
@@ -44,7 +44,9 @@ def draw(faults, jobs, seed):
         turn, framework = divmod(job, len(FRAMEWORKS))
         kinds = list(itertools.islice(passing, len(range(job, faults - jobs, jobs))))
         chance.shuffle(kinds)
-        # The healthy case is first, because a job's faults would count towards its stragglers.
-        kinds = [HEALTHY[(turn + seed) % len(HEALTHY)], *kinds, finals[turn % len(finals)]]
+        # A slow stage delays the whole pipeline, and so is not late for any collective.
+        healthy = HEALTHY[1:] if FRAMEWORKS[framework] == "pipeline" else HEALTHY
+        # That case is first, because a job's faults would count towards its stragglers.
+        kinds = [healthy[(turn + seed) % len(healthy)], *kinds, finals[turn % len(finals)]]
         plans.append(Plan(FRAMEWORKS[framework], [draw_order(chance, kind) for kind in kinds]))
     return plans

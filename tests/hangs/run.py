@@ -50,6 +50,8 @@ def finding_in(status):
 
 def names_the_culprit(order, finding):
     is_whole_cycle = finding.kind == "deadlock" and len(finding.ranks) == RANKS
+    if order.kind in STALLS and finding.kind in ALARMS:
+        return False
     return finding.ranks == {order.rank} or (order.kind in DEADLOCKS and is_whole_cycle)
 
 
@@ -58,9 +60,10 @@ def explains(order, finding):
     if order.kind in STALLS or order.kind == "checkpoint":
         function = {"sleep": "await_release", "checkpoint": "save_checkpoint"}
         where = rf"has waited .* is at \w+\.py:\d+ in {function.get(order.kind, order.kind)}$"
-        return finding.kind not in ALARMS and re.search(where, finding.text)
+        return re.search(where, finding.text)
     if order.kind in EXCEPTIONS:
-        return "raised ValueError" in finding.text
+        # A pipeline wraps the exception in another. A cause may give just the exit code.
+        return finding.kind == "cause" or re.search("raised (Value|Runtime)Error", finding.text)
     return order.kind not in MISMATCHES or re.search("disagree|other ranks agree", finding.text)
 
 

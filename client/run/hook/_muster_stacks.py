@@ -34,7 +34,8 @@ def _lines(places: "list[Place]") -> "list[str]":
 def stack_text(main: int, hook: int) -> str:
     """As WorkerSample.stack. The arguments are threads."""
     threads = {ident: places_from(frame) for ident, frame in sys._current_frames().items()}
-    lines = _lines(threads.pop(main, []))
+    # The last sample is taken on the main thread, by the hook's own exit handler.
+    lines = _lines([place for place in threads.pop(main, []) if "/_muster_" not in place[0]])
     threads.pop(hook, None)
     for places in sorted(threads.values()):
         if not places[0][0].endswith(IDLE_FILES):

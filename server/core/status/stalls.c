@@ -11,6 +11,8 @@
 enum {
     /* Every worker that stalled when a wait began has said so by then. */
     SETTLED_MS = 6000,
+    /* And every worker that failed with the first bystander. */
+    FAILURES_SETTLED_MS = 1000,
     /* Bounds the work if ranks wait in many large groups. */
     WAITS_FOR_EACH_RANK = 8,
     SPARE_PLACES = 1 << 16
@@ -23,6 +25,7 @@ enum suspicion {
     SUSPICION_UNKNOWN, /* It is running, and may have been through the collective. */
     SUSPICION_GONE,
     SUSPICION_CERTAIN,
+    SUSPICION_FAILED, /* Its own exception explains the wait, whoever else is late. */
 };
 
 /* A collective that one rank has entered and not finished. */
@@ -35,7 +38,7 @@ struct search {
     const struct generation *generation;
     struct arena *arena;
     int64_t places;
-    bool has_bystanders; /* Then every launcher has been asked, and no news is still to come. */
+    bool has_bystanders; /* Then launchers are asked at once, so news comes sooner. */
 };
 
 /* A worker that has failed by itself waits for nothing, whatever it had entered. */
@@ -85,6 +88,9 @@ static enum suspicion suspicion_of(const struct stall *stall, const struct gener
     if (worker->state == STATE(RUNNING)) {
         return SUSPICION_UNKNOWN;
     }
+    if (worker->state == STATE(FAILED)) {
+        return SUSPICION_FAILED;
+    }
     bool is_bystander = worker->state == STATE(BYSTANDER);
     if (stall->position == NULL) {
         return is_bystander || (may_wait(generation, rank) && is_blocked(worker))
@@ -126,8 +132,10 @@ static bool find_missing(struct search *search, const struct ranks *members, str
     }
     qsort(stall->suspects.items, stall->suspects.count, sizeof(uint32_t), compare_uint32);
     stall->kind = surest != SUSPICION_NONE ? STALL_MISSING : STALL_ENTERED;
-    return surest == SUSPICION_NONE || surest == SUSPICION_CERTAIN || search->has_bystanders ||
-           search->generation->job->core->now_ms >= stall->since_ms + SETTLED_MS;
+    uint64_t settled_ms = search->has_bystanders ? FAILURES_SETTLED_MS : SETTLED_MS;
+    bool is_doubtful =
+        surest == SUSPICION_UNKNOWN || (surest == SUSPICION_GONE && !search->has_bystanders);
+    return !is_doubtful || search->generation->job->core->now_ms >= stall->since_ms + settled_ms;
 }
 
 static int compare_calls(const Wire__GroupPosition *a, const Wire__GroupPosition *b)
