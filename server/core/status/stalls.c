@@ -11,7 +11,7 @@
 enum {
     /* Every worker that stalled when a wait began has said so by then. */
     SETTLED_MS = 6000,
-    /* And every worker that failed with the first bystander. */
+    /* After a failure, news comes sooner: launchers are asked for it. */
     FAILURES_SETTLED_MS = 1000,
     /* Bounds the work if ranks wait in many large groups. */
     WAITS_FOR_EACH_RANK = 8,
@@ -38,7 +38,8 @@ struct search {
     const struct generation *generation;
     struct arena *arena;
     int64_t places;
-    bool has_bystanders; /* Then launchers are asked at once, so news comes sooner. */
+    bool has_failures;
+    bool awaits_news; /* A stall was left out, since it is too early to say. */
 };
 
 /* A worker that has failed by itself waits for nothing, whatever it had entered. */
@@ -112,7 +113,28 @@ static struct rank_array array_new(struct search *search, size_t capacity)
     return (struct rank_array){.items = arena_alloc(search->arena, capacity * sizeof(uint32_t))};
 }
 
-/* Returns false if it is too early to say. */
+static bool is_settled(const struct search *search, const struct stall *stall)
+{
+    return search->generation->job->core->now_ms >=
+           stall->since_ms + (search->has_failures ? FAILURES_SETTLED_MS : SETTLED_MS);
+}
+
+/* Ranks report one by one. Until all members have, a bystander can pass for the culprit. */
+static bool is_ripe(struct search *search, const struct ranks *members, const struct stall *stall)
+{
+    if (is_settled(search, stall)) {
+        return true;
+    }
+    RANKS_EACH (each, members) {
+        if (suspicion_of(stall, search->generation, each.rank) == SUSPICION_UNKNOWN) {
+            search->awaits_news = true;
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Returns false without memory. */
 static bool find_missing(struct search *search, const struct ranks *members, struct stall *stall)
 {
     stall->suspects = array_new(search, members->count);
@@ -132,10 +154,7 @@ static bool find_missing(struct search *search, const struct ranks *members, str
     }
     qsort(stall->suspects.items, stall->suspects.count, sizeof(uint32_t), compare_uint32);
     stall->kind = surest != SUSPICION_NONE ? STALL_MISSING : STALL_ENTERED;
-    uint64_t settled_ms = search->has_bystanders ? FAILURES_SETTLED_MS : SETTLED_MS;
-    bool is_doubtful =
-        surest == SUSPICION_UNKNOWN || (surest == SUSPICION_GONE && !search->has_bystanders);
-    return !is_doubtful || search->generation->job->core->now_ms >= stall->since_ms + settled_ms;
+    return true;
 }
 
 static int compare_calls(const Wire__GroupPosition *a, const Wire__GroupPosition *b)
@@ -201,8 +220,8 @@ static bool describe_collective(struct search *search, const struct pending *cal
     stall->operation = stall->position->operation;
     struct ranks members = {0};
     uint32_t size = search->generation->size;
-    return differ || (ranks_from_wire(stall->position->members, size, &members) &&
-                      members.count <= size && find_missing(search, &members, stall));
+    return ranks_from_wire(stall->position->members, size, &members) && members.count <= size &&
+           (differ || find_missing(search, &members, stall)) && is_ripe(search, &members, stall);
 }
 
 /* Sends and receives name no peer, so any rank that waits for nothing may be the one. */
@@ -217,7 +236,9 @@ static bool describe_unnumbered(struct search *search, struct stall *stall)
             add_waiting(generation, stall, rank);
         }
     }
-    return stall->waiting.count > 0 && find_missing(search, RANK_RANGE(0, generation->size), stall);
+    const struct ranks *all = RANK_RANGE(0, generation->size);
+    return stall->waiting.count > 0 && find_missing(search, all, stall) &&
+           is_ripe(search, all, stall);
 }
 
 static int compare_pending(const void *left, const void *right)
@@ -254,8 +275,8 @@ static bool survey_states(struct search *search)
         const struct claim *claim = generation->claims[i];
         for (uint32_t at = 0; claim->sample != NULL && at < claim->count; at++) {
             any |= may_wait(generation, claim->first + at);
-            search->has_bystanders |=
-                sample_of(generation, claim->first + at)->state == STATE(BYSTANDER);
+            Wire__WorkerSample__State state = sample_of(generation, claim->first + at)->state;
+            search->has_failures |= state == STATE(BYSTANDER) || state == STATE(FAILED);
         }
     }
     return any;
@@ -288,7 +309,12 @@ struct stalls stalls_find(const struct generation *generation, struct arena *are
             describe_collective(&search, all + first, oldest, &stalls.items[stalls.count]);
     }
     stalls.count += describe_unnumbered(&search, &stalls.items[stalls.count]);
-    return stalls;
+    /* A rank that these lack may be waiting in the one that was left out. */
+    bool can_tell = !search.awaits_news;
+    for (size_t i = 0; i < stalls.count; i++) {
+        can_tell |= is_settled(&search, &stalls.items[i]);
+    }
+    return can_tell ? stalls : (struct stalls){0};
 }
 
 /* ---- In words ---- */
