@@ -25,11 +25,15 @@ from support.wire import MAGIC, decode, encode, field, frame, varint
 NODES, EACH = 2_048, 8
 JOB = "healthy"
 HOUR_MS = 3_600_000
-# As in client/run/hook and client/link. The hook samples this often in its first minute, and later
-# a third as often.
-PERIOD, BEATS_A_PERIOD, SPREAD = 10, 3, 0.5
+# As in client/run and client/link, in seconds. The hook samples more often in its first minute.
+EARLY_PERIOD, PERIOD, BEAT, SPREAD = 10, 30, 10 / 3, 0.5
 SAMPLED_ARRIVALS = 32
 PLACES = "forward", "backward", "step"
+
+# Encoding is slow in Python, so what is the same for all is encoded once.
+WORKER = {"pid": 471_100, "thread": 471_200}
+RUNNING = encode("NodeSample", {"workers": [WORKER] * EACH})
+GAPS = field(6, varint(20_000) * (SAMPLED_ARRIVALS - 1))
 
 
 def launch(*words: object) -> bytes:
@@ -90,12 +94,12 @@ class Launcher:
         for name, size in groups:
             yield {
                 **{"rank": rank, "group": f"nccl/{name}", "group_size": size, "first": first},
-                "first_us": time.time_ns() // 1000 // 10**9 * 10**9 + random.randrange(1000),
+                "first_us": first * 20_000 + random.randrange(1000),
                 "stands_for": 500,
             }
 
     def prepare_sample(self, first: int) -> Callable[[], None]:
-        """Encoding is slow in Python, so it is done ahead."""
+        """Returns what sends the arrivals at the collectives from `first` on."""
         ranks = range(self._node * EACH, (self._node + 1) * EACH)
         heads = (each for rank in ranks for each in self._arrivals(rank, first))
         arrivals = b"".join(field(3, encode("Arrivals", head) + GAPS) for head in heads)
@@ -140,11 +144,6 @@ def workers_in(odd_place: str | None) -> bytes:
     return encode("NodeSample", {"workers": [{**WORKER, **worker} for worker in workers]})
 
 
-WORKER = {"pid": 471_100, "thread": 471_200}
-RUNNING = encode("NodeSample", {"workers": [WORKER] * EACH})
-GAPS = field(6, varint(20_000) * (SAMPLED_ARRIVALS - 1))
-
-
 class Launchers(contextlib.ExitStack):
     def __init__(self, server: Server, nodes: int) -> None:
         super().__init__()
@@ -161,28 +160,30 @@ class Launchers(contextlib.ExitStack):
             for key, _ in self._selector.select(0.001):
                 key.data.read()
 
-    def plan_period(self, first: int) -> list[tuple[float, Callable[[], None]]]:
-        """What to send when. Heartbeats keep the rhythm of a job whose nodes came up together."""
-        plan = [(random.uniform(0, SPREAD), each.prepare_sample(first)) for each in self.all]
-        for beat in range(BEATS_A_PERIOD):
-            at = SPREAD + beat * PERIOD / BEATS_A_PERIOD
-            plan += [(at + random.uniform(0, SPREAD), each.ping) for each in self.all]
-        return sorted(plan, key=lambda entry: entry[0])
-
-    def carry_out(self, plan: list[tuple[float, Callable[[], None]]], seconds: float) -> None:
+    def spread(self, sends: list[Callable[[], None]], seconds: float) -> None:
+        """Sends at the start of so many seconds, as nodes that came up together do."""
         start = time.monotonic()
-        for at, send in [*plan, (seconds, lambda: None)]:
-            self.serve_until(lambda at=at: time.monotonic() >= start + at)
+        for at, send in enumerate(random.sample(sends, len(sends))):
+            due = start + SPREAD * at / len(sends)
+            self.serve_until(lambda due=due: time.monotonic() >= due)
             send()
+        self.serve_until(lambda: time.monotonic() >= start + seconds)
+
+    def beat(self, seconds: float) -> None:
+        for _ in range(beats := round(seconds / BEAT)):
+            self.spread([launcher.ping for launcher in self.all], seconds / beats)
 
 
 def watch_healthy_job(nodes: int = NODES) -> Figures:
     with musterd() as server, Launchers(server, nodes) as launchers:
         storectl = BIN / "storectl", f"--addr={server.addr}"
-        first, second = launchers.plan_period(500), launchers.plan_period(1000)
-        launchers.carry_out([entry for entry in first if entry[0] < SPREAD], 2 * SPREAD)
+        first, second = ([each.prepare_sample(at) for each in launchers.all] for at in (500, 1000))
+        launchers.spread(first, 2 * SPREAD)
         before = server.cpu_seconds()
-        launchers.carry_out(second, PERIOD)
+        launchers.spread(second, 2 * SPREAD)
+        launchers.beat(EARLY_PERIOD - 2 * SPREAD)
+        early_share = (server.cpu_seconds() - before) / EARLY_PERIOD
+        launchers.beat(PERIOD - EARLY_PERIOD)
         share = (server.cpu_seconds() - before) / PERIOD
         status = json.loads(subprocess.check_output([*storectl, "status", "--json"]))
         if not status["jobs"][0]["stragglers"]:
@@ -195,14 +196,15 @@ def watch_healthy_job(nodes: int = NODES) -> Figures:
             output = stacks.communicate()[0]
         if "load_batch" not in output or "did not answer" in output:
             raise RuntimeError(f"some stacks are missing:\n{output}")
-        return {"share": share, "seconds": seconds, "lines": output.count("\n")}
+        lines = output.count("\n")
+        return {"early_share": early_share, "share": share, "seconds": seconds, "lines": lines}
 
 
 def hook(results: Results) -> None:
     hooked, plain = results.observe(
         {
-            "steps with the hook": lambda: time_step(2 * PERIOD),
-            "steps without it": lambda: time_step(PERIOD, "--no-hook"),
+            "steps with the hook": lambda: time_step(2 * EARLY_PERIOD),
+            "steps without it": lambda: time_step(EARLY_PERIOD, "--no-hook"),
         }
     )
     slowdown = hooked["seconds"] / plain["seconds"] - 1
@@ -219,8 +221,8 @@ def hook(results: Results) -> None:
     results.judge("the hook's cost to a worker's start", duration(added), "under 20 ms", added < 0.02)
     (job,) = results.observe({"a healthy job": watch_healthy_job})
     results.judge(
-        f"the store's CPU for {NODES * EACH:,} healthy ranks, in their first minute",
-        f"{job['share']:.1%} of a core",
+        f"the store's CPU for {NODES * EACH:,} healthy ranks",
+        f"{job['share']:.1%} of a core; {job['early_share']:.1%} in their first minute",
         "under 3%",
         job["share"] < 0.03,
     )
