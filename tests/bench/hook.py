@@ -93,7 +93,10 @@ class Launcher:
         )
         for name, size in groups:
             yield {
-                **{"rank": rank, "group": f"nccl/{name}", "group_size": size, "first": first},
+                "rank": rank,
+                "group": f"nccl/{name}",
+                "group_size": size,
+                "first": first,
                 "first_us": first * 20_000 + random.randrange(1000),
                 "stands_for": 500,
             }
@@ -152,7 +155,9 @@ class Launchers(contextlib.ExitStack):
         self._selector = self.enter_context(selectors.DefaultSelector())
         self.all = [Launcher(server, node, nodes) for node in range(nodes)]
         for launcher in self.all:
-            self._selector.register(self.enter_context(launcher.socket), selectors.EVENT_READ, launcher)
+            self._selector.register(
+                self.enter_context(launcher.socket), selectors.EVENT_READ, launcher
+            )
         self.serve_until(lambda: all(launcher.generation for launcher in self.all))
 
     def serve_until(self, is_over: Callable[[], bool]) -> None:
@@ -218,7 +223,9 @@ def hook(results: Results) -> None:
         {"a start with the hook": time_start, "one without it": lambda: time_start("--no-hook")}, 15
     )
     added = hooked["seconds"] - plain["seconds"]
-    results.judge("the hook's cost to a worker's start", duration(added), "under 20 ms", added < 0.02)
+    results.judge(
+        "the hook's cost to a worker's start", duration(added), "under 20 ms", added < 0.02
+    )
     (job,) = results.observe({"a healthy job": watch_healthy_job})
     results.judge(
         f"the store's CPU for {NODES * EACH:,} healthy ranks",

@@ -1,1 +1,1 @@
-"""The hangs campaign: plan.py draws the faults, job/ suffers them, and run.py judges the findings."""
+"""The hangs campaign: plan.py draws the faults, job/ suffers them, and run.py judges."""

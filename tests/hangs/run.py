@@ -117,8 +117,14 @@ class Job:
             "RES_OPTIONS": "attempts:0",  # PyTorch looks up its sockets' names.
             "MUSTER_MARKER_DIR": self._site.folder,
         }
-        for launcher in [self._launchers.start(*words, via=v, env=env) for v in self._site.nodes]:
-            launcher.wait_for_output("training", START_SECONDS)
+        launchers = [self._launchers.start(*words, via=via, env=env) for via in self._site.nodes]
+
+        def is_training():
+            for process in self._site.store.process, *launchers:
+                assert process.poll() is None, process.report()
+            return all("training" in launcher.out for launcher in launchers)
+
+        wait_until(is_training, f"{self._name} to start", START_SECONDS)
 
     def _status(self):
         time.sleep(POLL_SECONDS)
@@ -163,7 +169,9 @@ class Job:
             trial.seconds = None
 
     def suffer(self, order):
-        wait_until(lambda: not finding_in(self._status()), f"the last finding on {self._name} to go")
+        wait_until(
+            lambda: not finding_in(self._status()), f"the last finding on {self._name} to go"
+        )
         self._orders += 1
         mailbox, trial = Mailbox(self._folder / f"order{self._orders}"), Trial(self._name, order)
         mailbox.post(order)

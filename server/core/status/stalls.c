@@ -21,7 +21,7 @@ enum {
 /* How surely a rank keeps the others waiting. Only the surest are named. */
 enum suspicion {
     SUSPICION_NONE,
-    SUSPICION_SLIGHT,  /* It has died without a word, as gloo does when sent more than it expects. */
+    SUSPICION_SLIGHT, /* It has died without a word, as gloo does when sent more than it expects. */
     SUSPICION_UNKNOWN, /* It is running, and may have been through the collective. */
     SUSPICION_GONE,
     SUSPICION_CERTAIN,

@@ -113,7 +113,7 @@ class Trainer:
         dist.all_reduce(torch.ones(1), group=self.norms)
 
     def overlap(self):
-        """One rank posts two collectives in the other order, with long work between. That is legal."""
+        """One rank posts two collectives in the other order, which is legal, and works between."""
         first, second = (self.metrics, self.norms)[:: -1 if self.strikes("overlap") else 1]
         early = dist.all_reduce(torch.ones(1), group=first, async_op=True)
         self.mailbox.await_release()
