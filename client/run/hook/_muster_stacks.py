@@ -70,7 +70,7 @@ def uncaught_exception() -> "BaseException | None":
 
 def handled_exception(main: int) -> "BaseException | None":
     """The one for which the main thread is in an `except` or a `finally`. From Python 3.10."""
-    found: object = sys._current_exceptions().get(main) if sys.version_info >= (3, 10) else None  # noqa: UP036
+    found: object = sys._current_exceptions().get(main) if sys.version_info >= (3, 10) else None
     found = found[1] if isinstance(found, tuple) else found
     return found if isinstance(found, Exception) else None
 
