@@ -254,6 +254,41 @@ static void ranks_that_have_not_reported_get_time_to(void **state)
     assert_diagnosis(rig, "waiting", "3", "for rank 3 (n3)");
 }
 
+static void half_the_reports_name_no_bystander(void **state)
+{
+    struct rig *rig = launch(state);
+    report_after(rig, 0, 4000, WAITS(IN("dp", 5, "all_reduce", .count = 2)));
+    report_after(rig, 1, 4000,
+                 WAITS(AFTER("dp", 4), IN("tp", 9, "reduce", .first = 1, .count = 3)));
+    assert_null(rig_status(rig)->diagnosis);
+    report_after(rig, 2, 4000, WAITS(IN("tp", 9, "broadcast", .first = 1, .count = 3)));
+    assert_null(rig_status(rig)->diagnosis);
+    report_after(rig, 3, 4000, WAITS(IN("tp", 9, "reduce", .first = 1, .count = 3)));
+    assert_diagnosis(rig, "mismatch", "2", "rank 2 (n2) entered broadcast");
+}
+
+static void a_rank_that_has_raised_is_named_without_those_that_are_late(void **state)
+{
+    struct rig *rig = launch(state);
+    report(rig, 0, 1, WAITS(IN("dp", 41, "all_reduce")));
+    report(rig, 2, 2, IDLES(AFTER("dp", 40)));
+    report(rig, 3, 3, (struct worker){STATE(FAILED), .exception = "ValueError"});
+    assert_diagnosis(rig, "waiting", "3", "for rank 3 (n3), which has raised ValueError");
+}
+
+static void the_rank_that_gloo_aborts_is_named_unless_another_differs(void **state)
+{
+    struct rig *rig = launch(state);
+    struct worker cut_off = {STATE(BYSTANDER), .exception = "RuntimeError",
+                             .groups = {IN("dp", 7, "all_reduce", "8 Float")}};
+    report(rig, 0, 3, cut_off);
+    report(rig, 1, 1, (struct worker){.state = STATE(BYSTANDER)});
+    assert_diagnosis(rig, "waiting", "1", "all_reduce 7");
+    cut_off.groups[0].size = "16 Float";
+    report(rig, 2, 2, cut_off);
+    assert_diagnosis(rig, "mismatch", "2", "rank 2 (n2) entered all_reduce of 16 Float");
+}
+
 static void what_the_hook_cannot_tell_is_said(void **state)
 {
     struct rig *rig = launch(state);
@@ -375,6 +410,9 @@ int main(void)
         RIG_TEST(sends_and_receives_wait_for_whoever_does_not),
         RIG_TEST(a_worker_that_cannot_answer_is_evidence),
         RIG_TEST(ranks_that_have_not_reported_get_time_to),
+        RIG_TEST(half_the_reports_name_no_bystander),
+        RIG_TEST(a_rank_that_has_raised_is_named_without_those_that_are_late),
+        RIG_TEST(the_rank_that_gloo_aborts_is_named_unless_another_differs),
         RIG_TEST(what_the_hook_cannot_tell_is_said),
         RIG_TEST(an_inspection_ends_without_a_launcher_that_never_answers),
         RIG_TEST(polling_interrupts_only_culprits_and_those_seldom),

@@ -6,32 +6,39 @@ The hook never imports PyTorch, and leaves alone whatever it does not recognise.
 3.8. At start-up it imports only modules that the script cannot have its own of.
 """
 
+import os
 import sys
+from _frozen_importlib_external import PathFinder
 
-from _muster_sampler import Sampler
+from _muster_probe import Probe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+FOLDER = os.path.dirname(__file__)
 LOOPBACK = "127.0.0.1"
 PARAMETERS = "host_name", "port", "world_size", "is_master"  # The first of TCPStore's.
 
 
 class TorchWatch:
-    """An import finder that finds nothing, so it is in no traceback. It waits for PyTorch."""
+    """An import finder that waits for PyTorch. It finds only the hook's own modules, whose folder
+    has left sys.path, so it is in none of the script's tracebacks."""
 
     def __init__(self, patches: "list[Callable[[Any], None]]") -> None:
         self._patches = patches
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "Any":
+        if name.startswith("_muster_"):
+            return PathFinder.find_spec(name, [FOLDER])
         module = sys.modules.get("torch._C._distributed_c10d") if self._patches else None
         while hasattr(module, "TCPStore") and hasattr(module, "ProcessGroup") and self._patches:
             try:  # noqa: SIM105
                 self._patches.pop()(module)
             except (AttributeError, KeyError, TypeError):
                 pass
+        return None
 
 
 class StoreRedirect:
@@ -84,12 +91,12 @@ class StoreRedirect:
         store_class.__init__ = init
 
 
-def start_with_first_group(sampler: Sampler, module: "Any") -> None:
+def start_with_first_group(probe: Probe, module: "Any") -> None:
     original = vars(module.ProcessGroup)["_register_backend"]
 
     def register_backend(group: "Any", *args: "Any", **kwargs: "Any") -> "Any":
         module.ProcessGroup._register_backend = original
-        sampler.start()
+        probe.start_sampler()
         return group._register_backend(*args, **kwargs)
 
     module.ProcessGroup._register_backend = register_backend
@@ -100,8 +107,8 @@ def install(route: str) -> None:
     launcher, *gateway = route.split()
     patches: list[Callable[[Any], None]] = [StoreRedirect(*gateway).patch] if gateway else []
     try:
-        sampler = Sampler(launcher)
-        patches.append(lambda module: start_with_first_group(sampler, module))
+        probe = Probe(launcher)
+        patches.append(lambda module: start_with_first_group(probe, module))
     except OSError:  # A wrapper script has entered another network namespace.
         pass
     sys.meta_path.insert(0, TorchWatch(patches))

@@ -1,13 +1,10 @@
 """Tells the launcher when this worker's process groups stall, and answers its questions.
 
 A thread does that from the first process group on, when PyTorch has threads of its own anyway.
-Until then, and while native code holds the GIL, the launcher sends a signal for faulthandler.
 """
 
 import _signal  # type: ignore[import-not-found]
 import _thread
-import atexit
-import faulthandler
 import os
 import sys
 import time
@@ -15,6 +12,7 @@ import time
 import _muster_groups as groups
 import _muster_stacks as stacks
 import _muster_wire as wire
+from _muster_probe import STACK_SIGNAL, Probe, start_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,22 +24,19 @@ if TYPE_CHECKING:
 RUNNING, STALLED, EXITING, FAILED = 0, 1, 3, 4  # WorkerSample.State
 TICK_SECONDS = 0.5
 STALL_SECONDS = 4
-STACK_SIGNAL = _signal.SIGURG  # Ignored by default, so a late one harms nothing.
 ASK_POSITIONS = b"p"
 # All ranks sample their arrivals at the same multiples of these, often at first.
 EARLY_PERIOD, EARLY_ROUNDS, PERIOD = 10, 6, 30
-start_thread = _thread.start_new_thread  # gevent replaces it.
 
 
 class Sampler:
-    def __init__(self, address: str) -> None:
-        self._connection = wire.Connection(address)
-        self._main = _thread.get_ident()
-        self._place = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._connection = probe.connection
+        self._main = probe.main_thread
         self._lock = _thread.allocate_lock()  # Held while the thread is in PyTorch or sending.
         self._groups: groups.ProcessGroups | None = None
         self._thread_id = 0
-        self._is_over = False
 
         self._counters: object = None
         self._still_seconds = 0.0
@@ -50,19 +45,6 @@ class Sampler:
         self._failed_at = 0.0
         self._has_failed_waiting = False
         self._arrival_rounds = 0
-
-        faulthandler.register(STACK_SIGNAL, self._connection.fileno())
-        os.register_at_fork(after_in_child=self._disown)
-        atexit.register(self._finish)  # The first to register is the last to run.
-
-    def _disown(self) -> None:
-        if not self._is_over:
-            self._is_over = True
-            faulthandler.unregister(STACK_SIGNAL)
-            try:  # noqa: SIM105
-                self._connection.close()
-            except OSError:
-                pass
 
     # ---- Samples ----
 
@@ -108,7 +90,7 @@ class Sampler:
     def _state(self) -> int:
         if stacks.uncaught_exception() is not None:
             return FAILED
-        if self._is_over or getattr(sys.modules.get("threading"), "_SHUTTING_DOWN", False):
+        if self._probe.is_over or getattr(sys.modules.get("threading"), "_SHUTTING_DOWN", False):
             return EXITING
         return STALLED if self._still_seconds >= STALL_SECONDS else RUNNING
 
@@ -192,7 +174,7 @@ class Sampler:
             # Ticks are on the wall clock, so that all ranks are interrupted at once.
             is_asked = questions.poll(1000 * (TICK_SECONDS - time.time() % TICK_SECONDS))
             with self._lock:
-                if self._is_over:
+                if self._probe.is_over:
                     return
                 if is_asked:
                     self._answer(os.read(self._connection.fileno(), 1))
@@ -208,7 +190,7 @@ class Sampler:
         try:
             self._serve()
         except ConnectionError:
-            self._disown()
+            self._probe.disown()
         except Exception as error:
             self._give_up(error)
 
@@ -217,13 +199,11 @@ class Sampler:
             why = f"the hook cannot follow this PyTorch ({type(error).__name__})"
             self._connection.send(wire.SAMPLE, {10: why})
         except OSError:
-            self._disown()
+            self._probe.disown()
         self._groups = None
 
     def start(self) -> None:
-        if self._groups is not None or self._is_over:
-            return
-        self._groups = groups.ProcessGroups(*self._place)
+        self._groups = groups.ProcessGroups(*self._probe.place)
         # The script's signals must not come to this thread, which inherits the mask.
         others = set(_signal.valid_signals()) - {STACK_SIGNAL}
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, others)
@@ -234,11 +214,11 @@ class Sampler:
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
         """A thread that is inside PyTorch when the interpreter ends would abort the process."""
-        if self._is_over or self._groups is None or not self._lock.acquire(timeout=2):
+        if self._probe.is_over or self._groups is None or not self._lock.acquire(timeout=2):
             return
-        self._is_over = True
+        self._probe.is_over = True
         try:
             if stacks.uncaught_exception() is not None:
                 self._read_counters(0)

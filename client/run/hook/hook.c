@@ -24,6 +24,7 @@ struct source {
 
 EMBED(GROUPS, "_muster_groups.py");
 EMBED(HOOK, "_muster_hook.py");
+EMBED(PROBE, "_muster_probe.py");
 EMBED(SAMPLER, "_muster_sampler.py");
 EMBED(STACKS, "_muster_stacks.py");
 EMBED(WIRE, "_muster_wire.py");
@@ -43,7 +44,7 @@ static bool write_file(const char *folder, const char *name, const char *text)
 
 static bool write_sources(const char *folder)
 {
-    static const struct source *const SOURCES[] = {&GROUPS, &HOOK, &SAMPLER,
+    static const struct source *const SOURCES[] = {&GROUPS, &HOOK, &PROBE,        &SAMPLER,
                                                    &STACKS, &WIRE, &SITECUSTOMIZE};
     bool written = true;
     for (size_t i = 0; i < LENGTH(SOURCES) && written; i++) {

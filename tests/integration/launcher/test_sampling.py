@@ -31,7 +31,7 @@ sys.modules["torch.distributed.distributed_c10d"] = types.SimpleNamespace(_world
 sys.modules["torch._C._distributed_c10d"] = types.SimpleNamespace(
     ProcessGroup=ProcessGroup, TCPStore=None, _dump_fr_trace=_dump_fr_trace)
 import colorsys, threading
-sampler = sys.modules["_muster_sampler"]
+import _muster_sampler as sampler
 tick = sampler.Sampler._tick
 sampler.Sampler._tick = lambda self, seconds: tick(self, SPEED * seconds)
 group._register_backend()

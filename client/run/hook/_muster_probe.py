@@ -1,0 +1,56 @@
+"""What a worker needs from its start for the launcher to look into it.
+
+Until there is a sampler, and while native code holds the GIL, the launcher sends a signal, and
+faulthandler writes the stacks to it. The sampler is loaded with the first process group.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _thread
+import atexit
+import faulthandler
+import os
+
+from _muster_wire import Connection
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from _muster_sampler import Sampler
+
+STACK_SIGNAL = _signal.SIGURG  # Ignored by default, so a late one harms nothing.
+start_thread = _thread.start_new_thread  # gevent replaces it.
+
+
+class Probe:
+    def __init__(self, address: str) -> None:
+        self.connection = Connection(address)
+        self.main_thread = _thread.get_ident()
+        self.place = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+        self.is_over = False
+        self._sampler: Sampler | None = None
+
+        faulthandler.register(STACK_SIGNAL, self.connection.fileno())
+        os.register_at_fork(after_in_child=self.disown)
+        atexit.register(self._finish)  # The first to register is the last to run.
+
+    def disown(self) -> None:
+        if not self.is_over:
+            self.is_over = True
+            faulthandler.unregister(STACK_SIGNAL)
+            try:  # noqa: SIM105
+                self.connection.close()
+            except OSError:
+                pass
+
+    def start_sampler(self) -> None:
+        if self._sampler is not None or self.is_over:
+            return
+        try:
+            from _muster_sampler import Sampler
+        except ImportError:  # Something has emptied the temporary folder.
+            return
+        self._sampler = Sampler(self)
+        self._sampler.start()
+
+    def _finish(self) -> None:
+        if self._sampler is not None:
+            self._sampler.finish()
