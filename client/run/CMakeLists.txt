@@ -36,6 +36,7 @@ add_executable(muster-run
   gateway/merge.c
   gateway/native.c
   gateway/places.c
+  gateway/rejoin.c
   gateway/tcpstore.c
   gateway/timeouts.c
   gateway/vouchers.c
@@ -58,6 +59,7 @@ add_executable(muster-run
   witness/permits.c
   witness/queries.c
   workers/crew.c
+  workers/failures.c
   workers/keeper.c
   workers/oom.c
   workers/outbox.c
@@ -65,6 +67,7 @@ add_executable(muster-run
   workers/recipients.c
   workers/reports.c
   workers/shell.c
+  workers/survivors.c
   workers/timer_file.c
   workers/watchdog.c
   workers/worker.c

@@ -25,7 +25,9 @@ struct agent {
     struct queries *queries;
     struct control *control; /* NULL if it could not be opened. */
 
-    struct crew *crew; /* NULL between generations. */
+    struct crew *crew;         /* NULL between generations. */
+    struct blob *placement;    /* A Joined that waits for the last crew to be killed. */
+    struct text whole_restart; /* For the next join: why no node may keep its survivors. */
     uint32_t attempts;
     uint64_t permit_ms; /* As the keeper has it. */
     bool is_signing_off;
@@ -42,6 +44,11 @@ struct agent {
 static void schedule_step(struct agent *agent)
 {
     event_active(&agent->step, EV_TIMEOUT, 0);
+}
+
+static bool has_workers(const struct agent *agent)
+{
+    return agent->crew != NULL && crew_state(agent->crew) == CREW_WORKING;
 }
 
 static struct gateway *gateway_of(const struct agent *agent)
@@ -219,12 +226,15 @@ static void renew_permit(struct agent *agent)
     }
 }
 
+static void end_generation(struct agent *agent)
+{
+    evtimer_del(&agent->wait_timer);
+    crew_free(agent->crew);
+    agent->crew = NULL;
+}
+
 static void start_workers(struct agent *agent, const Wire__Joined *joined)
 {
-    agent->said_lost = 0;
-    agent->said_awaited = agent->said_pause = false;
-    master_settle(&agent->master, joined);
-    renew_permit(agent);
     struct crew_config config = {.base = agent->config.base,
                                  .link = agent->link,
                                  .keeper = agent->config.keeper,
@@ -233,10 +243,57 @@ static void start_workers(struct agent *agent, const Wire__Joined *joined)
                                  .attempt = agent->attempts++,
                                  .hosts_store = agent->config.store->pid != 0,
                                  .ended = &agent->step};
+    if (has_workers(agent)) {
+        crew_resume(agent->crew, &config, joined);
+        return;
+    }
+    end_generation(agent);
     agent->crew = crew_new(&config, joined);
     if (agent->crew == NULL) {
         agent_give_up(agent, "out of memory");
     }
+}
+
+/* Survivors that cannot be kept get no chance to save, as their successors elsewhere have started.
+ */
+static void take_placement(struct agent *agent, const Wire__Joined *joined)
+{
+    agent->said_lost = 0;
+    agent->said_awaited = agent->said_pause = false;
+    agent->whole_restart = (struct text){0};
+    master_settle(&agent->master, joined);
+    renew_permit(agent);
+    if (!has_workers(agent) || (joined->keeps_survivors && crew_survivors(agent->crew) != NULL)) {
+        start_workers(agent, joined);
+        return;
+    }
+    say("restarting this node's survivors too, as %s",
+        joined->whole_restart[0] != '\0' ? joined->whole_restart : "their ranks have been taken");
+    crew_kill(agent->crew);
+    agent->placement = message_encode(&joined->base);
+    if (agent->placement == NULL) {
+        agent_give_up(agent, "out of memory");
+    }
+}
+
+static void start_when_clear(struct agent *agent)
+{
+    struct blob *placement = agent->placement;
+    if (placement == NULL || has_workers(agent)) {
+        return;
+    }
+    agent->placement = NULL;
+    struct arena arena = {0};
+    const Wire__Joined *joined =
+        message_decode(&wire__joined__descriptor, placement->data, placement->size, &arena);
+    if (joined == NULL) {
+        agent_give_up(agent, "out of memory");
+    } else if (agent->decisions.verdict == WIRE__NOTICE__VERDICT__RUNNING &&
+               !agent->decisions.stopped && agent->decisions.exit_code == UNDECIDED) {
+        start_workers(agent, joined);
+    }
+    arena_free(&arena);
+    blob_drop(placement);
 }
 
 static void note_full_store(struct agent *agent, const char *reason)
@@ -256,7 +313,7 @@ static void on_join_answered(void *owner, const Wire__Reply *reply)
         decisions_on_answer(&agent->decisions, reply, store_host(agent).chars, clock_now_ms())) {
     case NEWS_PLACED:
         agent->full_for = phrase_of("%s", "");
-        start_workers(agent, reply->joined);
+        take_placement(agent, reply->joined);
         break;
     case NEWS_SUCCEEDED:
         say(has_run ? "the job has finished" : "the job has finished without needing this spare");
@@ -385,12 +442,15 @@ static bool needs_witnesses(const struct agent *agent)
 static void join(struct agent *agent)
 {
     const struct decisions *decisions = &agent->decisions;
-    joining_start(&agent->joining, &(struct join_order){
-                                       .pin = decisions->pin,
-                                       .last_node = decisions->last_node,
-                                       .run = decisions->permits.run,
-                                       .queries = needs_witnesses(agent) ? agent->queries : NULL,
-                                   });
+    joining_start(&agent->joining,
+                  &(struct join_order){
+                      .survivors = has_workers(agent) ? crew_survivors(agent->crew) : NULL,
+                      .whole_restart = agent->whole_restart.chars,
+                      .pin = decisions->pin,
+                      .last_node = decisions->last_node,
+                      .run = decisions->permits.run,
+                      .queries = needs_witnesses(agent) ? agent->queries : NULL,
+                  });
 }
 
 static void on_signed_off(void *context, const Wire__Reply *reply)
@@ -414,13 +474,6 @@ static void report_outage(struct agent *agent, enum store_state store)
                           "would not");
     }
     report_own_failure(agent, reason.chars);
-}
-
-static void end_generation(struct agent *agent)
-{
-    evtimer_del(&agent->wait_timer);
-    crew_free(agent->crew);
-    agent->crew = NULL;
 }
 
 static void leave(struct agent *agent)
@@ -454,6 +507,18 @@ static void carry_out(struct agent *agent, enum action action, const struct fact
         break;
     case ACTION_ASK_WITNESSES:
         queries_ask(agent->queries);
+        break;
+    case ACTION_AWAIT_REJOINS:
+        crew_await_rejoins(agent->crew);
+        break;
+    case ACTION_HOLD_SURVIVORS:
+        crew_hold_survivors(agent->crew);
+        break;
+    case ACTION_RESTART_WHOLE:
+        crew_name_laggards(agent->crew, &agent->whole_restart);
+        text_add(&agent->whole_restart, " did not rejoin within %s",
+                 DURATION(agent->decisions.config.grace_ms));
+        say("restarting the whole job, as %s", agent->whole_restart.chars);
         break;
     case ACTION_STOP_WORKERS:
         crew_stop(agent->crew, agent->decisions.aborted ? ABORT_DELAY_MS : 0);
@@ -503,7 +568,7 @@ static enum store_state store_state_of(struct link *link)
 
 static struct facts gather_facts(const struct agent *agent)
 {
-    bool workers_run = agent->crew != NULL && crew_state(agent->crew) == CREW_WORKING;
+    bool workers_run = has_workers(agent);
     return (struct facts){
         .now_ms = clock_now_ms(),
         .store = store_state_of(agent->link),
@@ -511,6 +576,7 @@ static struct facts gather_facts(const struct agent *agent)
         .hold_ms = job_clock_hold_ms(link_clock(agent->link)),
         .workers_run = workers_run,
         .failure_code = failure_of(agent) != NULL ? failure_of(agent)->exit_code : 0,
+        .survivors_wait = workers_run && crew_survivors_wait(agent->crew),
         .gateway_is_needed =
             !workers_run && gateway_of(agent) != NULL && gateway_is_needed(gateway_of(agent)),
         .is_signing_off = agent->is_signing_off,
@@ -549,6 +615,7 @@ static void on_step(evutil_socket_t fd, short what, void *argument)
     (void)what;
     struct agent *agent = argument;
     check_crew(agent);
+    start_when_clear(agent);
     for (enum action action = ACTION_JOIN; action != ACTION_WAIT && agent->link != NULL;) {
         struct facts facts = gather_facts(agent);
         action = decisions_step(&agent->decisions, &facts);
@@ -623,6 +690,7 @@ struct agent *agent_new(const struct agent_config *config, int *exit_code)
             .node_rank = options->node_rank,
             .pin_is_optional = !options_are_static(options),
             .keep_survivors = options->keep_survivors,
+            .replaces_ranks = options->replaces_ranks,
         });
     evtimer_assign(&agent->step, config->base, on_step, agent);
     evtimer_assign(&agent->wake_timer, config->base, on_step, agent);
@@ -659,6 +727,7 @@ void agent_free(struct agent *agent)
     link_free(agent->link);
     event_del(&agent->step);
     event_del(&agent->wake_timer);
+    blob_drop(agent->placement);
     decisions_free(&agent->decisions);
     free(agent);
 }

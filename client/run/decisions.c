@@ -72,6 +72,8 @@ enum news decisions_on_notice(struct decisions *decisions, const Wire__Notice *n
     decisions->verdict = notice->verdict;
     decisions->aborted = notice->aborted;
     if (notice->verdict == RESTART) {
+        bool has_lost = notice->lost != NULL && notice->lost->n_runs > 0;
+        decisions->round = decisions->config.replaces_ranks && has_lost ? ROUND_DUE : ROUND_NONE;
         return is_decided(decisions) ? NEWS_NONE : NEWS_RESTART;
     }
     return follow_final_verdict(decisions, notice);
@@ -88,7 +90,9 @@ static enum news take_place(struct decisions *decisions, const Wire__Joined *joi
         return NEWS_NONE;
     }
     decisions->generation = joined->generation;
+    decisions->number = joined->number;
     decisions->verdict = RUNNING;
+    decisions->round = ROUND_NONE;
     decisions->ousted = decisions->stopped = decisions->killed = decisions->signed_off = false;
     decisions->linger_until_ms = 0;
     return NEWS_PLACED;
@@ -177,7 +181,7 @@ static bool misses_store(struct decisions *decisions, const struct facts *facts)
     bool is_full =
         facts->store == STORE_IS_FULL || !has_come(decisions, facts, decisions->full_until_ms);
     return facts->store == STORE_IS_AWAY || facts->store == STORE_HAS_ENDED ||
-           (is_full && !facts->workers_run);
+           (is_full && (!facts->workers_run || decisions->round == ROUND_HOLDS_SURVIVORS));
 }
 
 static bool has_waited_enough(struct decisions *decisions, const struct facts *facts)
@@ -221,12 +225,49 @@ static void note_ousting(struct decisions *decisions, const struct facts *facts)
     }
 }
 
+static enum action await_rejoins(struct decisions *decisions, const struct facts *facts)
+{
+    if (decisions->round == ROUND_DUE || facts->hold_ms > 0) {
+        decisions->rejoin_until_ms = facts->now_ms + facts->hold_ms + decisions->config.grace_ms;
+    }
+    if (decisions->round == ROUND_DUE) {
+        decisions->round = ROUND_AWAITS_REJOINS;
+        return ACTION_AWAIT_REJOINS;
+    }
+    if (facts->survivors_wait) {
+        decisions->round = ROUND_HOLDS_SURVIVORS;
+        decisions->generation = 0;
+        return ACTION_HOLD_SURVIVORS;
+    }
+    if (!has_come(decisions, facts, decisions->rejoin_until_ms)) {
+        return ACTION_WAIT;
+    }
+    decisions->round = ROUND_NONE;
+    return ACTION_RESTART_WHOLE;
+}
+
+/* Survivors are of no use once the node must leave, or others have taken their ranks. */
+static void review_round(struct decisions *decisions)
+{
+    if (decisions->round == ROUND_HOLDS_SURVIVORS &&
+        decisions->permits.number > decisions->number) {
+        decisions->ousted = true;
+    }
+    if (decisions->ousted || decisions->stopped || is_decided(decisions)) {
+        decisions->round = ROUND_NONE;
+    }
+}
+
 static enum action steer_workers(struct decisions *decisions, const struct facts *facts)
 {
     const struct permits *permits = &decisions->permits;
     if (decisions->ousted && !decisions->killed) {
         decisions->killed = decisions->stopped = true;
         return ACTION_KILL_WORKERS;
+    }
+    if (decisions->round != ROUND_NONE) {
+        has_come(decisions, facts, permits_expiry(permits, facts->renewed_ms));
+        return await_rejoins(decisions, facts);
     }
     if ((is_decided(decisions) || decisions->verdict != RUNNING) && !decisions->stopped) {
         decisions->stopped = true;
@@ -287,6 +328,7 @@ static enum action wind_up(struct decisions *decisions, const struct facts *fact
             return ACTION_WAIT;
         }
         decisions->generation = 0;
+        decisions->round = ROUND_NONE;
         return ACTION_END_GENERATION;
     }
     if (!decisions->signed_off && (facts->failure_code == 0 || decisions->config.keep_survivors)) {
@@ -329,7 +371,8 @@ enum action decisions_step(struct decisions *decisions, const struct facts *fact
         return ACTION_GIVE_UP;
     }
     note_ousting(decisions, facts);
-    if (facts->workers_run) {
+    review_round(decisions);
+    if (facts->workers_run && decisions->round != ROUND_HOLDS_SURVIVORS) {
         return steer_workers(decisions, facts);
     }
     if (is_decided(decisions)) {

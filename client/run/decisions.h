@@ -16,7 +16,7 @@ struct decisions_config {
     uint32_t lease_ms, join_timeout_ms, grace_ms;
     int node_rank;        /* Or NO_NODE. */
     bool pin_is_optional; /* torchrun would ignore it, so lines that work may repeat one. */
-    bool keep_survivors;
+    bool keep_survivors, replaces_ranks;
 };
 
 enum store_state {
@@ -35,6 +35,7 @@ struct facts {
     uint32_t hold_ms;
     bool workers_run;      /* Some process of this generation is left. */
     uint32_t failure_code; /* Of the first worker here that failed, or 0. */
+    bool survivors_wait;   /* All that run have asked to rejoin. */
     bool gateway_is_needed;
     bool is_signing_off; /* ACTION_SAY_FAREWELL has not been answered yet. */
 };
@@ -45,6 +46,9 @@ enum action {
     ACTION_RELEASE, /* Send a heartbeat, as `released` has grown. */
     ACTION_RENEW_SESSION,
     ACTION_ASK_WITNESSES,
+    ACTION_AWAIT_REJOINS,  /* Tell the workers that their world is over. */
+    ACTION_HOLD_SURVIVORS, /* End the generation, but not them. */
+    ACTION_RESTART_WHOLE,  /* Some have not rejoined in time. */
     ACTION_STOP_WORKERS,
     ACTION_KILL_WORKERS,
     ACTION_SIGN_OFF,     /* Tell the store that this node's work is done. */
@@ -68,6 +72,14 @@ enum news {
     NEWS_STORE_IS_FULL,
 };
 
+/* With --restart-scope=rank, from a loss until the next generation. */
+enum round {
+    ROUND_NONE,
+    ROUND_DUE,
+    ROUND_AWAITS_REJOINS,
+    ROUND_HOLDS_SURVIVORS,
+};
+
 struct decisions {
     struct decisions_config config;
     struct permits permits;
@@ -89,6 +101,10 @@ struct decisions {
     bool stopped, killed, signed_off;
     uint64_t asked_ms;
     uint64_t linger_until_ms; /* 0 until that has begun. */
+
+    enum round round;
+    uint64_t rejoin_until_ms;
+    uint32_t number; /* Of the latest generation that this node was placed in. */
 
     /* Without a store */
     uint64_t missed_since_ms; /* 0 while it serves. */

@@ -248,6 +248,13 @@ READER(read_settings)
     return true;
 }
 
+READER(read_restart_scope)
+{
+    int choice = choose(value, "job, rank", why);
+    options->replaces_ranks = choice == 1;
+    return choice >= 0;
+}
+
 READER(read_master)
 {
     int choice = choose(value, "relay, rank0", why);
@@ -378,6 +385,8 @@ const struct flag FLAGS[] = {
     {"rdzv-id", "NAME", "the job's name (MUSTER_JOB)", INTO(read_optional, id)},
     {"max-restarts", "N", "failures that the whole job may restart from (0)",
      INTO(read_count, max_restarts)},
+    {"restart-scope", "job|rank", "what a failure restarts: every worker (job) or only the failed",
+     .read = read_restart_scope, .own = true},
     {"hang-timeout", "TIME", "fail, naming the culprit, when a PyTorch collective waits so long",
      INTO(read_duration, hang_timeout_ms), .own = true},
     {"keep-survivors", NULL, "after a failure, let the other workers run on",

@@ -233,6 +233,9 @@ static void note_idle_flags(const struct options *options)
     if (options->start_method != NULL && !options->run_path) {
         say("note: --start-method has no effect without --run-path");
     }
+    if (options->replaces_ranks && options->max_restarts == 0) {
+        say("note: without --max-restarts, --restart-scope=rank replaces no rank that fails");
+    }
     if (options->keep_survivors && options->max_restarts > 0) {
         say("note: with --keep-survivors, --max-restarts has no effect");
     }
@@ -246,6 +249,10 @@ static bool settle(struct options *options, struct text *why)
 {
     if (options->module && options->no_python && !options->run_path) {
         return text_fail(why, "--module does not go with --no-python; give one");
+    }
+    if (options->replaces_ranks && options->keep_survivors) {
+        return text_fail(why, "--restart-scope=rank replaces lost ranks, and --keep-survivors goes "
+                              "on without them; give one");
     }
     if (options->hang_timeout_ms > 0 && (options->no_hook || options->keep_survivors)) {
         return text_fail(why, "--hang-timeout does not go with %s; give one",

@@ -2,8 +2,10 @@
 
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/parse.h"
 #include "link/identity.h"
+#include "sdk/rejoin.h"
 
 enum {
     LEAVE_TIMEOUT_MS = 2000
@@ -48,6 +50,8 @@ static void world_free(struct world *world)
     pthread_mutex_destroy(&world->lock);
     ranks_free(&world->group.members);
     free(world->group.name);
+    ranks_free(&world->replaced);
+    free(world->addr);
     free(world->job);
     free(world->host);
     free(world);
@@ -63,11 +67,12 @@ static struct world *world_new(const struct settings *settings)
     world->group.name = strdup("world");
     world->job = strdup(settings->link.job);
     world->host = strdup(settings->host);
+    world->addr = strdup(settings->link.addr);
     world->timeout_ms = settings->timeout_ms;
     pthread_mutex_init(&world->lock, NULL);
     list_init(&world->groups);
     if (!alarm_init(&world->alarm) || world->group.name == NULL || world->job == NULL ||
-        world->host == NULL) {
+        world->host == NULL || world->addr == NULL) {
         world_free(world);
         return NULL;
     }
@@ -78,7 +83,13 @@ static muster_status read_joined(const Wire__Reply *reply, void *out, muster_err
 {
     struct world *world = out;
     const Wire__Joined *joined = reply->joined;
-    if (joined == NULL || joined->rank >= joined->world_size || joined->world_size > INT32_MAX) {
+    struct ranks replaced = {0};
+    world->must_ask_again = joined == NULL && reply->flag;
+    if (world->must_ask_again) {
+        return MUSTER_OK;
+    }
+    if (joined == NULL || !ranks_from_wire(joined->replaced, INT32_MAX, &replaced) ||
+        joined->rank >= joined->world_size || joined->world_size > INT32_MAX) {
         return error_set(error, MUSTER_PROTOCOL, "the store's answer to the join makes no sense");
     }
     world->generation = joined->generation;
@@ -91,7 +102,9 @@ static muster_status read_joined(const Wire__Reply *reply, void *out, muster_err
     world->local_size = (int)joined->local_size;
     world->host_rank = joined->local_rank;
     world->host_size = joined->local_size;
-    return MUSTER_OK;
+    world->may_rejoin = joined->may_rejoin;
+    world->replaced = ranks_copy(&replaced);
+    return world->replaced.incomplete ? error_no_memory(error) : MUSTER_OK;
 }
 
 static Wire__Index *index_of(Wire__Index *index, int value)
@@ -102,7 +115,8 @@ static Wire__Index *index_of(Wire__Index *index, int value)
 }
 
 static muster_status join(struct world *world, struct settings *settings,
-                          const struct placement *placement, muster_error *error)
+                          const struct placement *placement, uint32_t timeout_ms,
+                          muster_error *error)
 {
     enum {
         PROCESSES_TOLD_APART = 1 << 20
@@ -138,33 +152,74 @@ static muster_status join(struct world *world, struct settings *settings,
     join.node_rank = index_of(&pins[1], config->node_rank);
     join.local_rank = index_of(&pins[2], order);
     join.threads = (uint32_t)MAX(config->threads, 1);
-    Wire__Request request = world_request(world, WIRE__REQUEST__OP_JOIN, world->timeout_ms);
+    Wire__Request request = world_request(world, WIRE__REQUEST__OP_JOIN, timeout_ms);
     request.join = &join;
     return client_call(world->client, &request, read_joined, world, error);
 }
 
-muster_status muster_join(const muster_config *config, muster_group **world, muster_error *error)
+/* `last` is the generation that the caller rejoins from, or 0. */
+static muster_status connect_and_join(struct settings *settings, const struct placement *placement,
+                                      uint64_t last, uint32_t timeout_ms, struct world **joined,
+                                      muster_error *error)
 {
     static const struct link_handlers HANDLERS = {
         .noticed = on_notice, .pinging = on_ping, .broken = on_broken};
+    uint64_t deadline_ms = clock_now_ms() + timeout_ms;
+    for (;; timeout_ms = clock_left_ms(deadline_ms)) {
+        struct world *world = world_new(settings);
+        if (world == NULL) {
+            error_no_memory(error);
+            return MUSTER_NO_MEMORY;
+        }
+        world->generation = last;
+        muster_status status =
+            client_new(&settings->link, &HANDLERS, world, &settings->config, &world->client, error);
+        status = status != MUSTER_OK ? status : join(world, settings, placement, timeout_ms, error);
+        if (status == MUSTER_OK && !world->must_ask_again) {
+            *joined = world;
+            return MUSTER_OK;
+        }
+        world_free(world);
+        if (status != MUSTER_OK) {
+            return status;
+        }
+    }
+}
+
+static void keep_config(struct world *world, const muster_config *config)
+{
+    int threads = MAX(config->threads, 1);
+    world->config = (muster_config)MUSTER_CONFIG_INIT;
+    world->config.addr = world->addr;
+    world->config.job = world->job;
+    world->config.host = world->host;
+    world->config.world_size = (int)world->group.size / threads;
+    world->config.rank = (int)world->group.rank / threads;
+    world->config.threads = config->threads;
+    world->config.thread = config->thread;
+    world->config.timeout_ms = world->timeout_ms;
+    world->config.interrupted = config->interrupted;
+    world->config.unreachable = config->unreachable;
+    world->config.context = config->context;
+}
+
+static muster_status open_world(const muster_config *config, uint64_t last, int64_t timeout_ms,
+                                muster_group **world, muster_error *error)
+{
     *world = NULL;
     struct settings settings;
     struct placement placement;
+    struct world *made = NULL;
     muster_status status = settings_read(config, &settings, error);
     status = status != MUSTER_OK ? status : settings_place(&settings, &placement, error);
+    if (status == MUSTER_OK) {
+        status = connect_and_join(&settings, &placement, last,
+                                  timeout_or(timeout_ms, settings.timeout_ms), &made, error);
+    }
     if (status != MUSTER_OK) {
         return status;
     }
-    struct world *made = world_new(&settings);
-    if (made == NULL) {
-        return error_no_memory(error);
-    }
-    status = client_new(&settings.link, &HANDLERS, made, &settings.config, &made->client, error);
-    status = status != MUSTER_OK ? status : join(made, &settings, &placement, error);
-    if (status != MUSTER_OK) {
-        world_free(made);
-        return status;
-    }
+    keep_config(made, &settings.config);
     /* The launcher knows better than the store: two containers on a host each count from 0. */
     if (placement.local_rank >= 0) {
         made->local_rank = placement.local_rank;
@@ -177,6 +232,38 @@ muster_status muster_join(const muster_config *config, muster_group **world, mus
     made->generation_keys.generation = made->generation;
     *world = &made->group;
     return MUSTER_OK;
+}
+
+muster_status muster_join(const muster_config *config, muster_group **world, muster_error *error)
+{
+    return open_world(config, 0, MUSTER_DEFAULT_TIMEOUT, world, error);
+}
+
+muster_status world_join_next(const muster_group *old, int64_t timeout_ms, muster_group **next,
+                              muster_error *error)
+{
+    *next = NULL;
+    if (old == NULL || old != muster_world(old) || group_is_inherited(old)) {
+        return error_set(error, MUSTER_INVALID,
+                         "only a world that this process has joined can rejoin");
+    }
+    if (!old->world->may_rejoin) {
+        return error_set(error, MUSTER_UNSUPPORTED,
+                         "this job does not replace ranks; start it with muster-run "
+                         "--restart-scope=rank, or exit so that it restarts whole");
+    }
+    return open_world(&old->world->config, old->world->generation, timeout_ms, next, error);
+}
+
+muster_status muster_rejoin(muster_group **world, int64_t timeout_ms, muster_error *error)
+{
+    muster_group *next = NULL;
+    muster_status status = world_join_next(*world, timeout_ms, &next, error);
+    if (status == MUSTER_OK) {
+        muster_leave(*world);
+        *world = next;
+    }
+    return status;
 }
 
 void muster_leave(muster_group *world)
@@ -222,6 +309,13 @@ const char *muster_host(const muster_group *group)
 int muster_generation(const muster_group *group)
 {
     return group->world->number;
+}
+
+bool muster_is_replaced(const muster_group *group, int rank)
+{
+    const struct world *world = group->world;
+    return rank >= 0 &&
+           ranks_index(&world->replaced, (uint32_t)(rank / MAX(world->config.threads, 1))) >= 0;
 }
 
 int muster_node_rank(const muster_group *group)

@@ -26,6 +26,11 @@ struct world {
     int number, node_rank, node_count, local_rank, local_size;
     /* The same by the store's count. LOCAL_RANK may repeat under one host name, but this cannot. */
     uint32_t host_rank, host_size;
+    struct ranks replaced; /* Processes. */
+    bool may_rejoin;
+    muster_config config; /* To rejoin with. Its strings are the world's own. */
+    char *addr;
+    bool must_ask_again; /* The answer to its join. */
     muster_keys generation_keys, job_keys;
 
     pthread_mutex_t lock;

@@ -43,6 +43,7 @@ add_library(muster_core STATIC
   members/membership.c
   members/placement.c
   members/run.c
+  members/survivors.c
   members/verdict.c
   members/witnesses.c
   records/damage.c

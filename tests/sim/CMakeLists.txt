@@ -67,6 +67,7 @@ set(library muster_sim_launchers)
 plant(hasty_store way members/absence.c "session->lease_ms < DEFAULT_LEASE_MS" "session != NULL")
 plant(runs_forgotten rerun members/run.c "if (claim->run == 0 ||" "if (true ||")
 plant(spares_fail alike members/run.c "return usable ||" "return")
+plant(survivors_in_any_world survivors members/survivors.c "survivors->world_size != generation->size" "false")
 set(folder client/run)
 plant(promises_broken holders decisions.c "decisions->permits.promised_until_ms)" "0)")
 plant(permits_too_long holders witness/permits.c "renewed_ms + permits->lease_ms -"

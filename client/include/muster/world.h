@@ -100,6 +100,21 @@ MUSTER_API muster_status muster_join(const muster_config *config, muster_group *
  */
 MUSTER_API void muster_leave(muster_group *world);
 
+/**
+ * Under `muster-run --restart-scope=rank`, takes the same rank in a whole world again after a loss.
+ * Every survivor calls it within the launcher's grace period, or the whole job restarts. It blocks
+ * until the next generation has formed, whose keys start empty.
+ *
+ * No other call on the old world may be running. If no rank was lost, the call ends the generation,
+ * which spends a restart.
+ *
+ * @param[in,out] world On success it is replaced, and the old one is freed as by muster_leave().
+ * @retval MUSTER_UNSUPPORTED The job does not replace ranks. The world stays usable.
+ * @retval MUSTER_TIMEOUT     The generation has not formed, as for want of a spare.
+ */
+MUSTER_API muster_status muster_rejoin(muster_group **world, int64_t timeout_ms,
+                                       muster_error *error);
+
 /* These facts are the same through every group of a world. They never block or fail. */
 
 MUSTER_API muster_group *muster_world(const muster_group *group);
@@ -108,6 +123,11 @@ MUSTER_API const char *muster_job(const muster_group *group);
 MUSTER_API const char *muster_host(const muster_group *group);
 /** Counts the formings of the job's world, from 1. */
 MUSTER_API int muster_generation(const muster_group *group);
+/**
+ * Whether `rank` of the world is a new process among survivors, and has none of their state. After
+ * a start or restart of the whole job, no rank is.
+ */
+MUSTER_API bool muster_is_replaced(const muster_group *group, int rank);
 MUSTER_API int muster_node_rank(const muster_group *group);
 MUSTER_API int muster_node_count(const muster_group *group);
 /** The caller's place among the ranks of its node, and their number. */

@@ -57,6 +57,20 @@ class World(Group):
         worlds.discard(self)
         _native.close(self._handle)
 
+    def rejoin(self, timeout: Seconds = None) -> World:
+        """Under `muster-run --restart-scope=rank`, returns a whole world again after a loss.
+
+        The caller keeps its rank. This world is left, and the new one's keys start empty.
+        """
+        world = World(_native.join_next(self._handle, timeout))
+        self.leave()
+        return world
+
+    @property
+    def replaced(self) -> list[int]:
+        """The ranks that are new among survivors. None are after a start of the whole job."""
+        return _native.replaced(self._handle)
+
     def free_named(self) -> None:
         """Frees every named mesh of the caller, and every group from create_group()."""
         _native.free_named(self._handle)

@@ -3,6 +3,8 @@
 
 #include <fcntl.h>
 
+#include "sdk/rejoin.h"
+
 static muster_config take_config(struct call *call)
 {
     muster_config config = MUSTER_CONFIG_INIT;
@@ -35,6 +37,30 @@ static PyObject *py_join(struct call *call)
     return RUN(call, muster_join(&config, &world, &call->error))
                ? handle_new(HANDLE_GROUP, world, NULL, KEPT)
                : NULL;
+}
+
+static PyObject *py_join_next(struct call *call)
+{
+    const muster_group *old = take_handle(call, HANDLE_GROUP);
+    int64_t timeout_ms = take_duration(call);
+    muster_group *next = NULL;
+    return RUN(call, world_join_next(old, timeout_ms, &next, &call->error))
+               ? handle_new(HANDLE_GROUP, next, NULL, KEPT)
+               : NULL;
+}
+
+static PyObject *py_replaced(struct call *call)
+{
+    const muster_group *world = take_handle(call, HANDLE_GROUP);
+    int size = call->failed ? 0 : muster_size(world);
+    int *ranks = call_allocate(call, (size_t)size, sizeof *ranks);
+    size_t count = 0;
+    for (int rank = 0; rank < size && ranks != NULL; rank++) {
+        if (muster_is_replaced(world, rank)) {
+            ranks[count++] = rank;
+        }
+    }
+    return call->failed ? NULL : give_ints(ranks, count);
 }
 
 static PyObject *py_connect(struct call *call)
@@ -150,6 +176,8 @@ static PyObject *py_send_alarms(struct call *call)
 
 const struct binding WORLD_BINDINGS[] = {
     {"join", py_join},
+    {"join_next", py_join_next},
+    {"replaced", py_replaced},
     {"connect", py_connect},
     {"close", py_close},
     {"leave_at_exit", py_leave_at_exit},

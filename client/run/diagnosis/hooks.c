@@ -219,6 +219,11 @@ void hooks_free(struct hooks *hooks)
     }
 }
 
+void hooks_set_gateway(struct hooks *hooks, const struct gateway *gateway)
+{
+    hooks->gateway = gateway;
+}
+
 struct phrase hooks_address(const struct hooks *hooks)
 {
     return hooks->address;

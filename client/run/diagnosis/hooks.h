@@ -27,6 +27,9 @@ struct hooks *hooks_new(struct event_base *base, const struct gateway *gateway, 
                         const struct hooks_handlers *handlers, void *owner);
 void hooks_free(struct hooks *hooks); /* Accepts NULL. */
 
+/* For a new generation of the same workers. */
+void hooks_set_gateway(struct hooks *hooks, const struct gateway *gateway);
+
 struct phrase hooks_address(const struct hooks *hooks);
 
 /* A wrapper script may run several. This is the latest that has a process group, or else the

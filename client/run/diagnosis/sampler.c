@@ -399,7 +399,8 @@ static void on_arrived(void *owner, uint32_t local_rank, ProtobufCBinaryData enc
 
 void sampler_worker_started(struct sampler *sampler, uint32_t local_rank, pid_t pid)
 {
-    sampler->workers[local_rank].pid = pid;
+    struct sampled_worker *worker = &sampler->workers[local_rank];
+    *worker = (struct sampled_worker){.pid = pid, .stack = worker->stack};
     send_unhurried(sampler);
 }
 
@@ -417,6 +418,14 @@ void sampler_on_welcome(struct sampler *sampler)
 }
 
 /* ---- The sampler as a whole ---- */
+
+void sampler_resume(struct sampler *sampler, const struct gateway *gateway, uint64_t generation)
+{
+    sampler->config.gateway = gateway;
+    sampler->config.generation = generation;
+    hooks_set_gateway(sampler->hooks, gateway);
+    send_unhurried(sampler);
+}
 
 struct phrase sampler_address(const struct sampler *sampler)
 {

@@ -21,6 +21,9 @@ struct sampler_config {
 struct sampler *sampler_new(const struct sampler_config *config);
 void sampler_free(struct sampler *sampler); /* Accepts NULL. */
 
+/* The workers go on in another generation. */
+void sampler_resume(struct sampler *sampler, const struct gateway *gateway, uint64_t generation);
+
 /* For the hook. */
 struct phrase sampler_address(const struct sampler *sampler);
 

@@ -1,5 +1,6 @@
 /* Opens and closes the gateway, and knows which worker a process belongs to. */
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -85,15 +86,25 @@ static void on_unix_accepted(void *gateway, int fd)
 }
 
 /* An abstract socket leaves no file behind, even when the launcher is killed. */
-static bool serve_native(struct gateway *gateway)
+static int listen_for_workers(struct gateway *gateway)
 {
-    static const struct listener_handlers HANDLERS = {.accepted = on_unix_accepted};
+    const struct gateway *predecessor = gateway->config.predecessor;
+    if (predecessor != NULL) {
+        memcpy(gateway->address, predecessor->address, sizeof gateway->address);
+        return fcntl(predecessor->unix_fd, F_DUPFD_CLOEXEC, 0);
+    }
     uint64_t random = 0;
     random_fill(&random, sizeof random);
     struct address name = {.is_unix = true};
     snprintf(name.name, sizeof name.name, GATEWAY_SOCKET_PREFIX "%016" PRIx64, random);
     snprintf(gateway->address, sizeof gateway->address, "unix:%.40s", name.name);
-    int fd = socket_listen_at(&name, SOMAXCONN);
+    return socket_listen_at(&name, SOMAXCONN);
+}
+
+static bool serve_native(struct gateway *gateway)
+{
+    static const struct listener_handlers HANDLERS = {.accepted = on_unix_accepted};
+    int fd = gateway->unix_fd = listen_for_workers(gateway);
     gateway->unix_listener =
         fd >= 0 ? listener_new(gateway->config.base, fd, &HANDLERS, gateway) : NULL;
     return gateway->unix_listener != NULL && merge_init(gateway);
@@ -152,18 +163,33 @@ struct gateway *gateway_new(const struct gateway_config *config, struct text *wh
     return gateway;
 }
 
+void gateway_close_tcpstore(struct gateway *gateway)
+{
+    admission_free(gateway->admission);
+    gateway->admission = NULL;
+    LIST_EACH (struct client, client, &gateway->clients, in_gateway) {
+        if (client->codec == &TCPSTORE_CODEC) {
+            client_free(client);
+        }
+    }
+    vouchers_free(gateway->vouchers);
+    vouching_free(gateway->vouching);
+    gateway->vouchers = NULL;
+    gateway->vouching = NULL;
+}
+
 void gateway_free(struct gateway *gateway)
 {
     if (gateway == NULL) {
         return;
     }
+    gateway->config.rejoins_changed = NULL;
     listener_free(gateway->unix_listener);
-    admission_free(gateway->admission);
+    gateway_close_tcpstore(gateway);
     LIST_EACH (struct client, client, &gateway->clients, in_gateway) {
+        rejoin_release(native_of(client));
         client_free(client);
     }
-    vouchers_free(gateway->vouchers);
-    vouching_free(gateway->vouching);
     merge_free(gateway);
     dump_key_stop(&gateway->dump_key);
     timeouts_stop(&gateway->timeouts);
@@ -175,18 +201,24 @@ void gateway_free(struct gateway *gateway)
     free(gateway);
 }
 
-bool gateway_is_needed(struct gateway *gateway)
+const Wire__Notice *gateway_notice(struct gateway *gateway)
 {
-    if (gateway->vouchers == NULL) {
-        return false;
-    }
     const struct blob *notice = gateway->notice;
     const Wire__Reply *reply =
         notice != NULL
             ? message_decode(&wire__reply__descriptor, notice->data, notice->size, &gateway->arena)
             : NULL;
+    return reply != NULL ? reply->notice : NULL;
+}
+
+bool gateway_is_needed(struct gateway *gateway)
+{
+    if (gateway->vouchers == NULL) {
+        return false;
+    }
+    const Wire__Notice *notice = gateway_notice(gateway);
     struct ranks lost = {0};
-    ranks_from_wire(reply != NULL ? reply->notice->lost : NULL, INT32_MAX, &lost);
+    ranks_from_wire(notice != NULL ? notice->lost : NULL, INT32_MAX, &lost);
     bool needed = vouchers_are_at_work(gateway->vouchers, &lost);
     arena_reset(&gateway->arena);
     return needed;

@@ -25,6 +25,10 @@ struct gateway_config {
     const Wire__Joined *joined;
     struct master *master; /* Settled. The gateway takes over its sockets. */
     struct event *changed; /* Made active when gateway_is_needed() may have become false. */
+    const struct gateway *predecessor; /* If not NULL, its address is taken over. */
+    /* With --restart-scope=rank: a worker has begun or ceased to wait for the next generation. */
+    void (*rejoins_changed)(void *owner);
+    void *owner;
 };
 
 /* NULL, with `why`, on failure. */
@@ -53,6 +57,24 @@ int64_t gateway_find_worker(const struct gateway *gateway, pid_t pid);
  * worker's last ones may still be unread, and this passes them on.
  */
 void gateway_worker_exited(struct gateway *gateway, uint32_t local_rank);
+
+/*
+ * Ends the workers' world with the latest notice, closes PyTorch's store, and holds every join from
+ * now on. Freeing the gateway tells those workers to join its successor.
+ */
+void gateway_end_world(struct gateway *gateway);
+
+enum rejoin_state {
+    REJOIN_NONE,
+    REJOIN_AS_NEWCOMER, /* It has not been in a world yet. */
+    REJOIN_AS_SURVIVOR,
+};
+
+/* Whether all the ranks of a worker wait for the next generation. */
+enum rejoin_state gateway_rejoin_state(const struct gateway *gateway, uint32_t local_rank);
+
+/* Whether the latest notice blames a worker. */
+bool gateway_is_culprit(struct gateway *gateway, uint32_t local_rank);
 
 /* The launcher hands on these events of its link. */
 void gateway_noticed(struct gateway *gateway, const Wire__Notice *notice);

@@ -32,6 +32,11 @@ static void send_reply(struct native_client *native, uint64_t id, struct blob *b
     }
 }
 
+void native_send(struct native_client *native, const Wire__Reply *reply)
+{
+    stream_write_frame(native->client.stream, &reply->base, NULL);
+}
+
 PRINTF_LIKE(4, 5)
 static void send_error(struct native_client *native, uint64_t id, muster_status status,
                        const char *format, ...)
@@ -45,7 +50,7 @@ static void send_error(struct native_client *native, uint64_t id, muster_status 
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.id = id;
     reply.error = &error;
-    stream_write_frame(native->client.stream, &reply.base, NULL);
+    native_send(native, &reply);
 }
 
 static void send_no_memory(struct native_client *native, uint64_t id)
@@ -75,6 +80,8 @@ static struct blob *encode_attached(const struct gateway *gateway, const Wire__R
     joined.local_size = node->local_size * gateway->threads;
     joined.node_rank = node->node_rank;
     joined.node_count = node->node_count;
+    joined.may_rejoin = gateway->config.rejoins_changed != NULL;
+    joined.replaced = node->replaced;
     Wire__Reply placed = *reply;
     placed.joined = &joined;
     return native_encode(&placed);
@@ -85,6 +92,9 @@ static void on_replied(struct forwarded_request *forwarded, const Wire__Reply *r
     struct native_client *native = native_of(forwarded->client);
     struct gateway *gateway = native->client.gateway;
     bool attached = forwarded->op == WIRE__REQUEST__OP_JOIN && reply->joined != NULL;
+    if (forwarded->id == native->join.id) {
+        rejoin_forget(native, NULL);
+    }
     if (attached) {
         native->client.rank = reply->joined->rank;
         gateway->threads = reply->joined->world_size / MAX(gateway->config.joined->world_size, 1);
@@ -130,7 +140,7 @@ static bool welcome(struct native_client *native, const Wire__Request *request)
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.id = request->id;
     reply.welcome = &welcome;
-    stream_write_frame(native->client.stream, &reply.base, NULL);
+    native_send(native, &reply);
     native->welcomed = true;
     return true;
 }
@@ -164,6 +174,7 @@ static void attach(struct forwarded_request *forwarded, const Wire__Request *req
                    "RANK and WORLD_SIZE to muster-run",
                    join->world_size / attach.threads, join->rank == NULL ? " and no rank" : "",
                    node->world_size);
+        rejoin_forget(native_of(forwarded->client), NULL);
         window_release(forwarded);
         forwarded_free(forwarded);
         return;
@@ -176,8 +187,13 @@ static void attach(struct forwarded_request *forwarded, const Wire__Request *req
 }
 
 /* Returns whether the request was one that is still on its way. */
-static bool cancel(const struct client *client, uint64_t id)
+static bool cancel(struct client *client, uint64_t id)
 {
+    if (native_of(client)->join.is_held && native_of(client)->join.id == id) {
+        Wire__Error error = wire_error(WIRE__CODE__INTERRUPTED, "the join was interrupted");
+        rejoin_forget(native_of(client), &error);
+        return true;
+    }
     struct forwarded_request *forwarded = client_find_request(client, id);
     if (forwarded != NULL && forwarded->batch != NULL) {
         merge_cancel(forwarded);
@@ -189,6 +205,9 @@ static bool cancel(const struct client *client, uint64_t id)
 
 static void pass_on(struct native_client *native, const Wire__Request *request)
 {
+    if (request->op_case == WIRE__REQUEST__OP_JOIN && rejoin_holds(native, request)) {
+        return;
+    }
     struct forwarded_request *forwarded = forwarded_new(&native->client, request);
     if (forwarded == NULL) {
         send_no_memory(native, request->id);
@@ -371,6 +390,7 @@ static void on_closed(struct client *client)
     if (native->fence != NULL) {
         link_forget(native->fence);
     }
+    rejoin_forget(native, NULL);
     event_del(&native->resume);
     backlog_keep(&native->backlog, 0);
     frame_reader_reset(&native->reader);

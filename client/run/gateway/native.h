@@ -1,6 +1,7 @@
 /*
  * Shared by the parts of the codec for Muster's own protocol: native.c serves requests, merge.c
- * merges arrivals, places.c knows who is who in stored groups, and window.c paces the client.
+ * merges arrivals, places.c knows who is who in stored groups, window.c paces the client, and
+ * rejoin.c holds joins from one generation to the next.
  */
 #pragma once
 
@@ -29,6 +30,14 @@ struct native_client {
 
     struct group_place *places; /* In the stored groups that it has not released. */
     size_t place_count, place_capacity;
+
+    /* The latest join, until it is answered. */
+    struct join_request {
+        uint64_t id; /* 0 if there is none. */
+        uint32_t process, threads;
+        bool is_rejoin, is_held;
+        struct event deadline; /* While it is held. */
+    } join;
 };
 
 static inline struct native_client *native_of(struct client *client)
@@ -41,6 +50,9 @@ struct blob *native_encode(const Wire__Reply *reply);
 
 /* Frees the request. `body` is an encoded reply without an id, or NULL for "out of memory". */
 void native_answer(struct forwarded_request *forwarded, struct blob *body);
+
+/* With id 0, an error ends the session. */
+void native_send(struct native_client *native, const Wire__Reply *reply);
 
 /* Sends the request by itself. */
 void native_forward(struct forwarded_request *forwarded, const Wire__Request *request);
@@ -64,3 +76,12 @@ void merge_cancel(struct forwarded_request *forwarded);
 /* Even after a failure, merge_free() must follow. */
 bool merge_init(struct gateway *gateway);
 void merge_free(struct gateway *gateway);
+
+/* Notes a join. Returns whether it is held for the next generation, rather than for this one. */
+bool rejoin_holds(struct native_client *native, const Wire__Request *request);
+
+/* Ends the hold, and with `error` answers the join. */
+void rejoin_forget(struct native_client *native, Wire__Error *error);
+
+/* Has the client ask again on a new connection, if it is joining. */
+void rejoin_release(struct native_client *native);

@@ -17,7 +17,9 @@ struct gateway {
     struct arena arena; /* For decoding one message. */
     struct ips own_ips;
     struct listener *unix_listener;
+    int unix_fd; /* The listener's. */
     char address[64];
+    bool world_is_over;
     uint16_t port;
 
     /* For Muster's own wire. */
@@ -49,3 +51,9 @@ int64_t gateway_note_connection(struct gateway *gateway, pid_t pid);
 
 /* Whether a connection from `ip` comes from this host. */
 bool gateway_is_local(const struct gateway *gateway, struct ip ip);
+
+/* The latest notice, decoded into the gateway's arena. NULL if there is none. */
+const Wire__Notice *gateway_notice(struct gateway *gateway);
+
+/* Frees all that serves PyTorch's store. */
+void gateway_close_tcpstore(struct gateway *gateway);

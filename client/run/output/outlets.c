@@ -108,6 +108,10 @@ static bool open_stream(struct outlets *outlets, const struct assignment *assign
 bool outlets_open(struct outlets *outlets, const struct assignment *assignment,
                   struct streams *streams, struct text *why)
 {
+    for (size_t stream = 0; stream < STREAMS; stream++) { /* Those of a worker that is replaced. */
+        output_free(outlets->outputs[assignment->local_rank][stream]);
+        outlets->outputs[assignment->local_rank][stream] = NULL;
+    }
     *streams = NO_STREAMS;
     bool opened = open_stream(outlets, assignment, STDERR_FILENO, streams, why) &&
                   open_stream(outlets, assignment, STDOUT_FILENO, streams, why);

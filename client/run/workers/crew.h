@@ -1,6 +1,6 @@
 /*
- * This node's workers of one generation: starts them with their gateway, carries their output,
- * tells the store how each ends, and stops them.
+ * This node's workers of one generation, or of several if some survive: starts them with their
+ * gateway, carries their output, tells the store how each ends, and stops them.
  */
 #pragma once
 
@@ -18,7 +18,7 @@ struct crew_config {
     struct master *master; /* Settled for this generation. */
     uint32_t attempt;
     bool hosts_store;
-    struct event *ended; /* Made active when crew_state() or gateway_is_needed() changes. */
+    struct event *ended; /* Made active when crew_state() or another of its facts changes. */
 };
 
 enum crew_state {
@@ -68,5 +68,22 @@ struct link_call *crew_sign_off(struct crew *crew, link_reply_handler *handler, 
 
 /* Tells the store of workers that a debugger has stopped or released, which no signal reports. */
 void crew_check_stopped(struct crew *crew);
+
+/* With --restart-scope=rank, these are the steps from a loss to the next generation. */
+
+/* Ends the workers' world, so that they rejoin. */
+void crew_await_rejoins(struct crew *crew);
+
+/* Whether all that run have done so, and nothing is left of the others. If not, names the rest. */
+bool crew_survivors_wait(const struct crew *crew);
+void crew_name_laggards(const struct crew *crew, struct text *text);
+
+/* The generation is over. crew_survivors() then describes them for a join, while they are of use.
+ */
+void crew_hold_survivors(struct crew *crew);
+const Wire__Survivors *crew_survivors(const struct crew *crew);
+
+/* Gives them their new world, and starts the other workers. */
+void crew_resume(struct crew *crew, const struct crew_config *config, const Wire__Joined *joined);
 
 void crew_resume_output(struct crew *crew);

@@ -51,7 +51,7 @@ struct news {
         NEWS_CHANGED,
         NEWS_EMPTIED,
     } kind;
-    uint32_t attempt, local_rank;
+    uint32_t crew, local_rank;
     pid_t pid;
     int status;
     struct mishap mishap;
@@ -61,7 +61,7 @@ struct news {
 
 struct child {
     pid_t pid; /* 0 once reaped. */
-    uint32_t attempt;
+    uint32_t crew;
     bool held; /* It has yet to be released. */
     struct mishap mishap;
 };
@@ -71,7 +71,7 @@ struct ward {
     int orders, children;
     int births[2]; /* A pipe for the news of workers that have not yet run their program. */
     struct outbox news;
-    uint32_t attempt;
+    uint32_t crew;
     bool releasing, sweeping, killing;
     struct child workers[MOST_PROCESSES]; /* By local rank. */
     struct pids asked;                    /* The processes that have been asked to end. */
@@ -189,7 +189,7 @@ static void note_change(struct ward *ward, uint32_t local_rank, int status)
     hear_births(ward);
     bool misfired = ended && worker->mishap.step != MISHAP_NONE;
     tell(ward, (struct news){.kind = misfired ? NEWS_MISFIRED : NEWS_CHANGED,
-                             .attempt = worker->attempt,
+                             .crew = worker->crew,
                              .local_rank = local_rank,
                              .status = status,
                              .mishap = worker->mishap});
@@ -252,7 +252,7 @@ static _Noreturn void become_worker(const struct ward *ward, const struct assign
 
 static void spawn(struct ward *ward, const struct assignment *assignment, struct streams streams)
 {
-    struct news news = {.attempt = assignment->attempt, .local_rank = assignment->local_rank};
+    struct news news = {.crew = assignment->crew, .local_rank = assignment->local_rank};
     errno = EMFILE; /* If the streams did not arrive. */
     pid_t pid = streams.errors >= 0 ? process_fork() : -1;
     if (pid == 0) {
@@ -266,8 +266,8 @@ static void spawn(struct ward *ward, const struct assignment *assignment, struct
     }
     streams_close(streams);
     ward->workers[assignment->local_rank] =
-        (struct child){.pid = MAX(pid, 0), .attempt = assignment->attempt, .held = pid > 0};
-    ward->attempt = assignment->attempt;
+        (struct child){.pid = MAX(pid, 0), .crew = assignment->crew, .held = pid > 0};
+    ward->crew = assignment->crew;
     ward->releasing = ward->sweeping = ward->killing = false;
     ward->asked.count = 0;
 }
@@ -344,7 +344,7 @@ static void serve(struct ward *ward)
         if (sources[0].revents != 0) {
             await_child(ward);
             if (!reap(ward)) {
-                tell(ward, (struct news){.kind = NEWS_EMPTIED, .attempt = ward->attempt});
+                tell(ward, (struct news){.kind = NEWS_EMPTIED, .crew = ward->crew});
             }
         }
         if (sources[1].revents != 0 && !obey(ward)) {
@@ -387,7 +387,7 @@ struct keeper {
     pid_t pid;
     struct outbox orders;
     int news;
-    uint32_t attempt; /* News of an earlier one is for nobody. */
+    uint32_t crew; /* News of an earlier one is for nobody. */
     struct event readable, writable;
     const struct keeper_handlers *handlers;
     void *owner;
@@ -462,7 +462,7 @@ static void on_news(evutil_socket_t fd, short what, void *argument)
         keeper->handlers->lost(keeper->owner);
         return;
     }
-    if (news.attempt != keeper->attempt) {
+    if (news.crew != keeper->crew) {
         return;
     }
     switch (news.kind) {
@@ -527,7 +527,7 @@ static void give(struct keeper *keeper, const struct order *order)
 void keeper_spawn(struct keeper *keeper, const struct assignment *assignment,
                   struct streams streams)
 {
-    keeper->attempt = assignment->attempt;
+    keeper->crew = assignment->crew;
     give_with(keeper, &(struct order){.kind = ORDER_SPAWN, .assignment = *assignment}, streams);
 }
 

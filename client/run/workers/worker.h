@@ -24,6 +24,7 @@ struct launch {
 /* What one generation means for one worker. It goes to the keeper as bytes, so has no pointer. */
 struct assignment {
     uint32_t attempt; /* How often this launcher has started workers before. */
+    uint32_t crew;    /* The first attempt of the workers that run beside it. */
     uint32_t generation, restarts;
     uint32_t rank, world_size, local_rank, node_rank, node_count;
     uint32_t role_rank, role_size;

@@ -1,5 +1,6 @@
 #include "server/core/members/claim.h"
 
+#include "server/core/members/survivors.h"
 #include "server/core/status/samples.h"
 
 #include "server/core/members/identity.h"
@@ -50,16 +51,21 @@ struct claim *claim_new(const Wire__Join *join)
     struct master_offer *offer = offers ? master_offer_new(join->launcher) : NULL;
     struct claim *claim = malloc(sizeof *claim + host_size + topology_size + role_size);
     Wire__Identity *identity = join->identity != NULL ? identity_copy(join->identity) : NULL;
-    if (claim == NULL || (offers && offer == NULL) ||
+    bool survives = join->launcher != NULL &&
+                    (join->launcher->survivors != NULL || join->launcher->whole_restart[0] != '\0');
+    struct survivors *survivors = survives ? survivors_new(join->launcher) : NULL;
+    if (claim == NULL || (offers && offer == NULL) || (survives && survivors == NULL) ||
         (join->identity != NULL && identity == NULL)) {
         free(identity);
         free(claim);
         free(offer);
+        survivors_free(survivors);
         return NULL;
     }
     *claim = (struct claim){
         .terms = terms_of(join),
         .offer = offer,
+        .survivors = survivors,
         .identity = identity,
         .attempt = join->n_attempt > 0 ? join->attempt[0] : 0,
         .machine = join->machine,
@@ -86,6 +92,7 @@ void claim_free(struct claim *claim)
     sample_free(claim->sample);
     free(claim->identity);
     free(claim->offer);
+    survivors_free(claim->survivors);
     free(claim->cause);
     free(claim);
 }

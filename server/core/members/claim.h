@@ -25,8 +25,9 @@ struct claim {
 
     struct terms terms;
     const char *host, *topology, *role;
-    struct master_offer *offer; /* A launcher's, until its generation starts. Else NULL. */
-    Wire__Identity *identity;   /* NULL if its join had none. */
+    struct master_offer *offer;  /* A launcher's, until its generation starts. Else NULL. */
+    struct survivors *survivors; /* The same, if its join told of any. */
+    Wire__Identity *identity;    /* NULL if its join had none. */
     uint64_t attempt, machine;
     uint64_t run;          /* That a launcher knows itself to be of, or 0. */
     uint32_t released;     /* As in its latest Ping. */

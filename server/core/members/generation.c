@@ -10,6 +10,7 @@
 #include "server/core/members/identity.h"
 #include "server/core/members/master.h"
 #include "server/core/members/placement.h"
+#include "server/core/members/survivors.h"
 #include "server/core/members/verdict.h"
 #include "server/core/members/witnesses.h"
 
@@ -187,6 +188,9 @@ static void answer_joins(struct generation *generation)
     struct witness_list witnesses = {0};
     witnesses_appoint(generation, &witnesses);
     witnesses_among_spares(generation->job, &witnesses);
+    struct replacement replacement;
+    replacement_plan(generation, &replacement);
+    Wire__Ranks replaced = wire_ranks(&replacement.replaced);
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         struct claim *claim = generation->claims[i];
         Wire__Joined joined = describe_place(generation, claim, claim->first);
@@ -196,13 +200,19 @@ static void answer_joins(struct generation *generation)
         joined.run = generation->run;
         joined.n_witnesses = witnesses.count;
         joined.witnesses = witnesses.pointers;
+        joined.keeps_survivors = replacement_keeps(&replacement, generation, claim);
+        joined.whole_restart = replacement.whole_restart.chars;
+        joined.replaced = replacement.has_survivors ? &replaced : NULL;
         call_settle(claim->call, outcome_of_place(joined));
         claim->call = NULL;
     }
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         free(generation->claims[i]->offer);
         generation->claims[i]->offer = NULL;
+        survivors_free(generation->claims[i]->survivors);
+        generation->claims[i]->survivors = NULL;
     }
+    ranks_free(&replacement.replaced);
 }
 
 void generation_start(struct generation *generation)

@@ -8,6 +8,10 @@
 #include "server/core/members/master.h"
 #include "server/core/status/samples.h"
 
+enum {
+    MOST_SURVIVOR_WORDS = 3 * 1024
+};
+
 static bool check_launcher(const Wire__Launcher *launcher, struct text *why)
 {
     const Wire__Master *master = launcher->master;
@@ -23,6 +27,10 @@ static bool check_launcher(const Wire__Launcher *launcher, struct text *why)
                            master->secret.len > LONGEST_MASTER_SECRET)) {
         return text_fail(why, "a master's host has at most %d bytes, and its secret %d",
                          LONGEST_NAME, LONGEST_MASTER_SECRET);
+    }
+    const Wire__Ranks *survivors = launcher->survivors != NULL ? launcher->survivors->ranks : NULL;
+    if (survivors != NULL && survivors->n_runs > MOST_SURVIVOR_WORDS) {
+        return text_fail(why, "a node's survivors are at most %d runs", MOST_SURVIVOR_WORDS / 3);
     }
     return launcher->witness == NULL || strlen(launcher->witness->host) <= LONGEST_NAME ||
            text_fail(why, "a witness's host has at most %d bytes", LONGEST_NAME);

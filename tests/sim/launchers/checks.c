@@ -83,11 +83,25 @@ void check_holders(void)
     }
 }
 
+static bool is_replaced(const Wire__Joined *joined)
+{
+    struct ranks replaced = {0};
+    ranks_from_wire(joined->replaced, joined->world_size, &replaced);
+    return ranks_index(&replaced, joined->rank) >= 0;
+}
+
 void check_start(host *node, const Wire__Joined *joined)
 {
     CHECK(RERUN, node->run == 0 || node->run == joined->run);
     node->has_worked = true;
+    CHECK(SURVIVORS, joined->replaced == NULL || is_replaced(joined) != joined->keeps_survivors);
     check_holders();
+}
+
+void check_rejoin(const Wire__Survivors *last, const Wire__Joined *joined)
+{
+    CHECK(SURVIVORS, joined->number == last->number + 1 && joined->rank == last->rank &&
+                         joined->world_size == last->world_size && joined->replaced != NULL);
 }
 
 /* A witness that is not yet up to date with the generation cannot speak for it. */

@@ -13,6 +13,8 @@ static const struct check_name CHECKS[] = {
     [CHECK_UNHARMED] = {"unharmed", "trouble at the store alone pauses no worker"},
     [CHECK_ENDS] = {"ends", "every launcher exits"},
     [CHECK_JOURNAL] = {"journal", "the journal holds the live state"},
+    [CHECK_SURVIVORS] = {"survivors",
+                         "a survivor keeps its rank and world, and misses no generation"},
 };
 
 static const struct tally_name TALLIES[] = {
@@ -32,6 +34,8 @@ static const struct tally_name TALLIES[] = {
     {"full journals", &tallies.full_journals},
     {"pauses of workers", &tallies.pauses},
     {"killings of workers", &tallies.kills},
+    {"survivors that rejoined", &tallies.rejoins},
+    {"survivors that came too late", &tallies.laggards},
 };
 
 void world_fail(enum check check, const char *what, const char *file, int line)

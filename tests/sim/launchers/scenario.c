@@ -73,14 +73,16 @@ static void start_job(void)
     terms->max_nodes = terms->min_nodes + (chance(35) ? 1 + pick(2) : 0);
     terms->max_restarts = chance(25) ? 0 : 1 + pick(4);
     terms->keep_survivors = chance(10);
+    terms->replaces_ranks = !terms->keep_survivors && chance(35);
     terms->lease_ms = DEFAULT_LEASE_MS;
     terms->join_timeout_ms = DEFAULT_TIMEOUT_MS;
     terms->last_call_ms = 30 * 1000;
     terms->grace_ms = GRACE_MS;
     bool pinned = terms->min_nodes == terms->max_nodes && chance(30);
     uint32_t spares = chance(50) ? 1 + pick(3) : 0;
-    trace("%u to %u nodes, %u restarts, keep_survivors %d, pinned %d", terms->min_nodes,
-          terms->max_nodes, terms->max_restarts, terms->keep_survivors, pinned);
+    trace("%u to %u nodes, %u restarts, keep_survivors %d, replaces_ranks %d, pinned %d",
+          terms->min_nodes, terms->max_nodes, terms->max_restarts, terms->keep_survivors,
+          terms->replaces_ranks, pinned);
     for (uint32_t i = 0; i < terms->max_nodes + spares; i++) {
         bool is_member = i < terms->max_nodes;
         add_launcher(pick(is_member || chance(70) ? 2000 : 60000),

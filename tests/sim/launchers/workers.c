@@ -19,12 +19,19 @@ struct crew {
     bool is_stopping, is_killed, is_preempted;
     struct failure failure;
     struct event exit, grace_over;
+
+    /* With --restart-scope=rank. */
+    bool is_between_worlds, has_rejoined, is_held;
+    struct event rejoin;
+    Wire__Survivors survivors;
+    Wire__Ranks survivor_ranks;
+    struct run only_rank;
 };
 
 bool workers_run(const host *node)
 {
     const struct crew *crew = node->crew;
-    return crew != NULL && crew->state == CREW_WORKING && !crew->is_killed &&
+    return crew != NULL && crew->state == CREW_WORKING && !crew->is_killed && !crew->has_rejoined &&
            world.now_ms < node->permit_ms && world.now_ms >= node->suspended_until_ms;
 }
 
@@ -59,11 +66,11 @@ static struct link_call *tell(const struct crew *crew, Wire__Leave leave,
 static void on_exit_due(void *argument)
 {
     struct crew *crew = argument;
-    if (!crew->is_killed && !workers_run(crew->config.base)) {
+    if (!crew->is_killed && !crew->has_rejoined && !workers_run(crew->config.base)) {
         loop_after(&crew->exit, crew->config.base, PAUSED_POLL_MS, on_exit_due, crew);
         return;
     }
-    if (crew->is_preempted || !crew->is_stopping) {
+    if (crew->is_preempted || !(crew->is_stopping || crew->is_between_worlds)) {
         Wire__Leave leave = leave_of(crew);
         leave.n_processes = 1;
         leave.processes = &crew->rank;
@@ -71,12 +78,14 @@ static void on_exit_due(void *argument)
     }
     crew->state = CREW_GONE;
     event_del(&crew->grace_over);
+    event_del(&crew->rejoin);
     event_active(crew->config.ended, 0, 0);
 }
 
 void workers_crash(host *node)
 {
-    if (workers_run(node) && !node->crew->is_stopping) {
+    bool waits = node->crew != NULL && crew_survivors_wait(node->crew);
+    if ((workers_run(node) || waits) && !node->crew->is_stopping) {
         tallies.crashes++;
         node->has_crashed = true;
         node->crew->failure.exit_code = CRASH_CODE;
@@ -84,18 +93,32 @@ void workers_crash(host *node)
     }
 }
 
+static void work(struct crew *crew, const struct crew_config *config, const Wire__Joined *joined)
+{
+    host *node = config->base;
+    crew->config = *config;
+    crew->generation = joined->generation;
+    crew->rank = joined->rank;
+    wire__survivors__init(&crew->survivors);
+    crew->survivors.number = joined->number;
+    crew->survivors.rank = joined->rank;
+    crew->survivors.world_size = joined->world_size;
+    uint64_t work_ms = joined->generation % LONGEST_WORK_MS + pick(chance(80) ? 500 : 30000);
+    loop_after(&crew->exit, node, work_ms, on_exit_due, crew);
+    check_start(node, joined);
+}
+
 struct crew *crew_new(const struct crew_config *config, const Wire__Joined *joined)
 {
     host *node = config->base;
     struct crew *crew = node->crew = calloc(1, sizeof *crew);
     assert(crew != NULL);
-    crew->config = *config;
-    crew->generation = joined->generation;
-    crew->rank = joined->rank;
-    uint64_t work_ms = joined->generation % LONGEST_WORK_MS + pick(chance(80) ? 500 : 30000);
-    loop_after(&crew->exit, node, work_ms, on_exit_due, crew);
     say("starts rank %u of generation %u", joined->rank, joined->number);
-    check_start(node, joined);
+    work(crew, config, joined);
+    /* As in the real crew, a survivor that has died since the join fails its generation. */
+    if (joined->keeps_survivors) {
+        workers_crash(node);
+    }
     return crew;
 }
 
@@ -104,6 +127,7 @@ void crew_free(struct crew *crew)
     if (crew != NULL) {
         event_del(&crew->exit);
         event_del(&crew->grace_over);
+        event_del(&crew->rejoin);
         crew->config.base->crew = NULL;
         free(crew);
     }
@@ -161,6 +185,64 @@ enum crew_state crew_state(const struct crew *crew)
 const struct failure *crew_failure(const struct crew *crew)
 {
     return crew->failure.exit_code != 0 ? &crew->failure : NULL;
+}
+
+static void on_rejoin_due(void *argument)
+{
+    struct crew *crew = argument;
+    if (!workers_run(crew->config.base)) {
+        loop_after(&crew->rejoin, crew->config.base, PAUSED_POLL_MS, on_rejoin_due, crew);
+        return;
+    }
+    crew->has_rejoined = true;
+    event_active(crew->config.ended, 0, 0);
+}
+
+void crew_await_rejoins(struct crew *crew)
+{
+    crew->is_between_worlds = true;
+    if (crew->failure.exit_code == 0 && !crew->is_stopping) {
+        event_del(&crew->exit);
+        loop_after(&crew->rejoin, crew->config.base, pick(chance(85) ? 300 : 2 * GRACE_MS),
+                   on_rejoin_due, crew);
+    }
+}
+
+bool crew_survivors_wait(const struct crew *crew)
+{
+    return crew->state == CREW_WORKING && crew->has_rejoined && !crew->is_stopping;
+}
+
+void crew_name_laggards(const struct crew *crew, struct text *text)
+{
+    tallies.laggards++;
+    text_add(text, "rank %u", crew->rank);
+}
+
+void crew_hold_survivors(struct crew *crew)
+{
+    crew->is_held = true;
+    crew->only_rank = (struct run){(int32_t)crew->rank, 1, 1};
+    crew->survivor_ranks = wire_ranks(&(struct ranks){.runs = &crew->only_rank, .run_count = 1});
+    crew->survivors.ranks = &crew->survivor_ranks;
+}
+
+const Wire__Survivors *crew_survivors(const struct crew *crew)
+{
+    return crew->is_held && crew_survivors_wait(crew) ? &crew->survivors : NULL;
+}
+
+void crew_resume(struct crew *crew, const struct crew_config *config, const Wire__Joined *joined)
+{
+    tallies.rejoins++;
+    say("rank %u goes on in generation %u", joined->rank, joined->number);
+    check_rejoin(&crew->survivors, joined);
+    crew->is_between_worlds = crew->has_rejoined = crew->is_held = false;
+    bool has_crashed = crew->failure.exit_code != 0;
+    work(crew, config, joined);
+    if (has_crashed) {
+        loop_after(&crew->exit, config->base, 0, on_exit_due, crew);
+    }
 }
 
 void keeper_permit(struct keeper *keeper, uint64_t until_ms)

@@ -34,6 +34,7 @@ enum check {
     CHECK_UNHARMED,
     CHECK_ENDS,
     CHECK_JOURNAL,
+    CHECK_SURVIVORS,
 };
 
 /* A machine. To the launcher's code it is the event loop. */
@@ -80,6 +81,7 @@ struct tallies {
     uint64_t generations, successes, failures, takeovers;
     uint64_t cuts, suspensions, deaths, preemptions, crashes, holds, aborts;
     uint64_t store_restarts, store_stalls, full_journals, pauses, kills;
+    uint64_t rejoins, laggards;
 };
 
 struct world {
@@ -137,6 +139,7 @@ void scenario_run(uint64_t seed);
 /* checks.c */
 void check_holders(void);
 void check_start(host *node, const Wire__Joined *joined);
+void check_rejoin(const Wire__Survivors *last, const Wire__Joined *joined);
 void check_pause(const host *node);
 void check_sealed(struct core *core);
 void check_committed(void);

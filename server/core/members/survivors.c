@@ -1,0 +1,84 @@
+#include "server/core/members/survivors.h"
+
+struct survivors *survivors_new(const Wire__Launcher *launcher)
+{
+    struct text reason = {0};
+    text_add_printable(&reason, launcher->whole_restart);
+    struct survivors *survivors = calloc(1, sizeof *survivors + reason.length + 1);
+    if (survivors == NULL) {
+        return NULL;
+    }
+    memcpy(survivors->whole_restart, reason.chars, reason.length);
+    const Wire__Survivors *told = launcher->survivors;
+    struct ranks ranks = {0};
+    if (told != NULL && ranks_from_wire(told->ranks, told->world_size, &ranks) &&
+        ranks.count <= told->world_size) {
+        survivors->number = told->number;
+        survivors->rank = told->rank;
+        survivors->world_size = told->world_size;
+        survivors->ranks = ranks_copy(&ranks);
+    }
+    if (survivors->ranks.incomplete) {
+        survivors_free(survivors);
+        return NULL;
+    }
+    return survivors;
+}
+
+void survivors_free(struct survivors *survivors)
+{
+    if (survivors != NULL) {
+        ranks_free(&survivors->ranks);
+        free(survivors);
+    }
+}
+
+/* Those of an older generation have missed the steps that their successors took. */
+static bool are_recent(const struct survivors *survivors, const struct generation *generation)
+{
+    return survivors != NULL && survivors->number != 0 &&
+           survivors->number + 1 == generation->number;
+}
+
+bool replacement_keeps(const struct replacement *replacement, const struct generation *generation,
+                       const struct claim *claim)
+{
+    return replacement->whole_restart.length == 0 && are_recent(claim->survivors, generation) &&
+           claim->survivors->rank == claim->first;
+}
+
+static void find_obstacle(const struct generation *generation, struct text *reason)
+{
+    for (uint32_t i = 0; i < generation->claim_count && reason->length == 0; i++) {
+        const struct survivors *survivors = generation->claims[i]->survivors;
+        if (survivors != NULL && survivors->whole_restart[0] != '\0') {
+            text_add(reason, "%s", survivors->whole_restart);
+        } else if (are_recent(survivors, generation) && survivors->world_size != generation->size) {
+            text_add(reason, "the world has gone from %u ranks to %u", survivors->world_size,
+                     generation->size);
+        }
+    }
+}
+
+void replacement_plan(const struct generation *generation, struct replacement *replacement)
+{
+    *replacement = (struct replacement){0};
+    find_obstacle(generation, &replacement->whole_restart);
+    struct ranks *replaced = &replacement->replaced;
+    for (uint32_t i = 0; i < generation->claim_count; i++) {
+        const struct claim *claim = generation->claims[i];
+        if (!replacement_keeps(replacement, generation, claim)) {
+            ranks_add_range(replaced, claim->first, claim->count);
+            continue;
+        }
+        for (uint32_t rank = claim->first; rank < claim->first + claim->count; rank++) {
+            if (ranks_index(&claim->survivors->ranks, rank) < 0) {
+                ranks_add(replaced, rank);
+            }
+        }
+    }
+    if (replaced->incomplete) {
+        text_fail(&replacement->whole_restart, "the store is out of memory");
+    }
+    replacement->has_survivors = !replaced->incomplete && replaced->count < generation->size;
+}
