@@ -1,6 +1,6 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 
-foreach(example data_parallel demo pipeline)
+foreach(example data_parallel demo pipeline rejoin)
   add_executable(${example} ${example}.c)
   target_link_libraries(${example} PRIVATE muster::muster_static)
 endforeach()

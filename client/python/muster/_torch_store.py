@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import torch.distributed as dist
 
 import muster
+from muster._world import worlds
 
 # A TCPStore client puts this before its keys, so a key has one name whichever way it came.
 _PREFIX = "/"
@@ -47,7 +48,12 @@ class Store(dist.Store):
         self._keys = keys
         if timeout is not None:
             self.set_timeout(timeout)
+        # Those of a world that was left, as at each rejoin, can serve nobody.
+        _open_stores.difference_update([store for store in _open_stores if store._has_left()])
         _open_stores.add(self)
+
+    def _has_left(self) -> bool:
+        return isinstance(self._keys, muster.World) and self._keys not in worlds
 
     def close(self) -> None:
         """Lets the store be collected, once no process group uses it. The keys stay open."""

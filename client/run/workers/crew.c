@@ -431,6 +431,7 @@ struct crew *crew_new(const struct crew_config *config, const Wire__Joined *join
         outlets_free(outlets);
         return NULL;
     }
+    crew->config = *config;
     crew->first_attempt = config->attempt;
     crew->outlets = outlets;
     crew->watchdog = watchdog;

@@ -1,0 +1,78 @@
+"""DDP that goes on after a crash without a checkpoint: the new process takes a peer's state.
+
+Rank 0 crashes once, to show it.
+
+muster-run --nproc-per-node 4 --max-restarts 1 --restart-scope rank examples/rejoin_ddp.py
+"""
+
+import gc
+import os
+import signal
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+import muster
+import muster.torch
+
+STEPS, CRASH_STEP = 30, 10
+# A node that falls silent closes no socket, so a collective must give up within the grace period.
+TIMEOUT = timedelta(seconds=30)
+
+torch.manual_seed(0)
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.5)
+step = 0
+
+
+def catch_up(world: muster.World, steps: list[int]) -> None:
+    """A loss can leave survivors a step apart, so all follow the rank that got furthest."""
+    global step
+    state = [model.state_dict(), optimizer.state_dict()]
+    dist.broadcast_object_list(state, src=steps.index(max(steps)))
+    model.load_state_dict(state[0])
+    optimizer.load_state_dict(state[1])
+    step = max(steps)
+    if world.rank in world.replaced:
+        print(f"rank {world.rank} is new, and goes on from step {step}", flush=True)
+
+
+def train(world: muster.World) -> None:
+    global step
+    steps = [int(each) for each in world.allgather(str(step))]  # Waits for new ranks to start.
+    dist.init_process_group(
+        "gloo",
+        store=muster.torch.Store(world),
+        rank=world.rank,
+        world_size=world.size,
+        timeout=TIMEOUT,
+    )
+    catch_up(world, steps)
+    ddp = torch.nn.parallel.DistributedDataParallel(model)
+    while step < STEPS:
+        if (step, world.rank, world.generation) == (CRASH_STEP, 0, 1):
+            os.kill(os.getpid(), signal.SIGKILL)
+        batch = torch.Generator().manual_seed(step * world.size + world.rank)
+        inputs = torch.randn(16, 4, generator=batch)
+        optimizer.zero_grad()
+        (ddp(inputs) - inputs.sum(1, keepdim=True)).square().mean().backward()
+        optimizer.step()
+        step += 1
+
+
+world = muster.join()
+while step < STEPS:
+    try:
+        train(world)
+    except (RuntimeError, muster.PeerLost) as error:
+        print(f"rank {world.rank} was interrupted: {error}", flush=True)
+    # Gloo closes its sockets once nothing holds the group, which frees ranks that still wait in it.
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    gc.collect()
+    if step < STEPS:
+        world = world.rejoin()
+
+world.print_on_master(f"the weights are {model.weight.tolist()[0]}")
+world.leave()
