@@ -35,6 +35,7 @@ struct agent {
     /* What has been said. */
     bool said_outage, said_pause, said_awaited;
     uint32_t said_lost;
+    struct phrase said_recovery, said_swap;
     struct phrase full_for; /* The store's reason for taking no change, or empty. */
 
     /* Nothing is freed from a handler: each makes `step` active, which acts on the state. */
@@ -170,6 +171,16 @@ static void announce_awaited(struct agent *agent, const Wire__Notice *notice)
     agent->said_awaited = awaits;
 }
 
+/* Every notice repeats such a sentence. */
+static void announce_once(struct phrase *said, const char *sentence)
+{
+    struct phrase news = phrase_of("%s", sentence);
+    if (sentence[0] != '\0' && strcmp(said->chars, news.chars) != 0) {
+        say("%s", sentence);
+        *said = news;
+    }
+}
+
 static void announce_restart(const struct agent *agent, const Wire__Notice *notice)
 {
     uint32_t most = agent->config.launch->options->max_restarts;
@@ -201,6 +212,9 @@ static void on_noticed(void *owner, const Wire__Notice *notice)
         is_bad_news) {
         gateway_noticed(gateway_of(agent), notice);
     }
+    if (notice->generation == agent->decisions.generation) {
+        announce_once(&agent->said_recovery, notice->recovery);
+    }
     enum news news = decisions_on_notice(&agent->decisions, notice, store_host(agent).chars,
                                          clock_now_ms() - link_renewed_ms(agent->link));
     if (news == NEWS_RUNNING) {
@@ -213,6 +227,7 @@ static void on_noticed(void *owner, const Wire__Notice *notice)
     } else if (news == NEWS_SUCCEEDED) {
         on_decided(agent);
     }
+    announce_once(&agent->said_swap, notice->swap);
     joining_learn_run(&agent->joining, agent->decisions.permits.run);
     schedule_step(agent);
 }
@@ -259,6 +274,7 @@ static void start_workers(struct agent *agent, const Wire__Joined *joined)
 static void take_placement(struct agent *agent, const Wire__Joined *joined)
 {
     agent->said_lost = 0;
+    agent->said_recovery = (struct phrase){""};
     agent->said_awaited = agent->said_pause = false;
     agent->whole_restart = (struct text){0};
     master_settle(&agent->master, joined);

@@ -44,6 +44,7 @@ add_library(muster_core STATIC
   members/placement.c
   members/run.c
   members/survivors.c
+  members/suspects.c
   members/verdict.c
   members/witnesses.c
   records/damage.c
@@ -63,6 +64,7 @@ add_library(muster_core STATIC
   status/pace.c
   status/parts.c
   status/ranks.c
+  status/recovery.c
   status/samples.c
   status/stacks.c
   status/stalls.c

@@ -87,6 +87,7 @@ void job_empty(struct job *job)
     job->generation = NULL;
     keyspace_clear(&job->keys);
     history_clear(&job->history);
+    suspects_clear(&job->suspects);
 }
 
 void job_release(struct job *job)
@@ -129,5 +130,6 @@ void job_start_afresh(struct job *job)
 {
     job->restarts = 0;
     job->restarting = false;
+    suspects_clear(&job->suspects);
     job_touch(job);
 }

@@ -6,6 +6,7 @@
 #include "server/core/members/generation.h"
 #include "server/core/members/lobby.h"
 #include "server/core/members/run.h"
+#include "server/core/members/suspects.h"
 #include "server/core/session.h"
 #include "server/core/status/history.h"
 
@@ -36,6 +37,7 @@ struct job {
     struct ending ending;
     uint64_t evicted[EVICTIONS_KEPT]; /* Identity.process of the latest launchers to be evicted. */
     struct absence absence;
+    struct suspects suspects;
     struct hold hold;
     struct history history;
 
@@ -68,5 +70,5 @@ void job_free(struct job *job);
 /* The generation, if anyone is still in it. */
 struct generation *job_running(const struct job *job);
 
-/* A new run takes over the name: the last one's restarts no longer count. */
+/* A new run takes over the name: the last one's restarts and failures no longer count. */
 void job_start_afresh(struct job *job);

@@ -26,7 +26,9 @@ enum {
 enum {
     PACKET_SAMPLE,
     PACKET_HEARTBEAT,
-    PACKET_ARRIVALS
+    PACKET_ARRIVALS,
+    PACKET_COMPLETED,
+    PACKET_ENDING
 };
 
 struct hook_connection {
@@ -54,6 +56,7 @@ static void disconnect(struct hook_connection *connection)
 {
     if (!connection->hook.is_closed) {
         connection->hook.is_closed = true;
+        connection->hook.closed_ms = clock_now_ms();
         event_del(&connection->readable);
         close(event_get_fd(&connection->readable));
     }
@@ -93,7 +96,7 @@ static void take_packet(struct hook_connection *connection, const uint8_t *packe
 {
     const struct hooks *hooks = connection->hooks;
     ProtobufCBinaryData body = wire_bytes(packet + 1, size - 1);
-    if (packet[0] > PACKET_ARRIVALS) {
+    if (packet[0] > PACKET_ENDING) {
         if (evbuffer_get_length(connection->hook.dump) < LARGEST_DUMP) {
             evbuffer_add(connection->hook.dump, packet, size);
         }
@@ -102,6 +105,10 @@ static void take_packet(struct hook_connection *connection, const uint8_t *packe
     connection->hook.packets++;
     if (packet[0] == PACKET_ARRIVALS) {
         hooks->handlers->arrived(hooks->owner, connection->local_rank, body);
+    } else if (packet[0] == PACKET_COMPLETED) {
+        hooks->handlers->completed(hooks->owner);
+    } else if (packet[0] == PACKET_ENDING) {
+        connection->hook.ending_ms = clock_now_ms();
     } else {
         take_sample(connection, body, packet[0] == PACKET_SAMPLE);
     }
@@ -112,7 +119,7 @@ static void on_closed(struct hook_connection *connection)
 {
     struct hooks *hooks = connection->hooks;
     uint32_t local_rank = connection->local_rank;
-    if (connection->hook.sample.thread == 0) {
+    if (connection->hook.sample.thread == 0 && connection->hook.ending_ms == 0) {
         connection_free(connection);
         return;
     }
@@ -164,6 +171,7 @@ static void on_accepted(void *owner, int fd)
     event_assign(&connection->readable, hooks->base, fd, EV_READ | EV_PERSIST, on_readable,
                  connection);
     event_add(&connection->readable, NULL);
+    hooks->handlers->connected(hooks->owner, connection->local_rank, &connection->hook);
 }
 
 /* Packets keep the hook's messages apart from faulthandler's text. */
@@ -250,10 +258,21 @@ void hooks_catch_up(struct hooks *hooks, uint32_t local_rank)
     }
 }
 
-void hook_ask(struct hook *hook, bool positions)
+/* The questions are those of _muster_sampler.py. */
+static void ask(struct hook *hook, char question)
 {
     struct hook_connection *connection = OWNER(hook, struct hook_connection, hook);
-    send(event_get_fd(&connection->readable), positions ? "p" : "s", 1, MSG_NOSIGNAL);
+    send(event_get_fd(&connection->readable), &question, 1, MSG_NOSIGNAL);
+}
+
+void hook_ask(struct hook *hook, bool positions)
+{
+    ask(hook, positions ? 'p' : 's');
+}
+
+void hook_await_collective(struct hook *hook, bool first_ever)
+{
+    ask(hook, first_ever ? 'f' : 'n');
 }
 
 void hook_signal(const struct hook *hook)

@@ -14,12 +14,16 @@ struct hook {
     uint64_t heard_ms;         /* When `sample.state_ms` was true. */
     uint64_t packets, samples; /* So far. */
     struct evbuffer *dump;     /* What faulthandler has written. */
+    uint64_t ending_ms;        /* When its script ended, or 0. */
+    uint64_t closed_ms;
     bool is_closed;
 };
 
 struct hooks_handlers {
     void (*sampled)(void *owner, uint32_t local_rank); /* Also when a hook has closed. */
     void (*arrived)(void *owner, uint32_t local_rank, ProtobufCBinaryData arrivals);
+    void (*connected)(void *owner, uint32_t local_rank, struct hook *hook);
+    void (*completed)(void *owner); /* As hook_await_collective() has asked. */
 };
 
 /* `first_rank` is the RANK of the node's first worker. NULL, with errno set, on failure. */
@@ -41,6 +45,9 @@ void hooks_catch_up(struct hooks *hooks, uint32_t local_rank);
 
 /* Its thread answers with a sample. */
 void hook_ask(struct hook *hook, bool positions);
+
+/* Its thread tells when it has completed a collective: its first ever, or else its next. */
+void hook_await_collective(struct hook *hook, bool first_ever);
 
 /*
  * faulthandler answers into `dump`, even while the GIL is held. It reads frames that may be

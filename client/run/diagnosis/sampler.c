@@ -15,6 +15,7 @@ enum {
     BATCH_MS = 50,       /* Workers stall together. */
     UNHURRIED_MS = 1000, /* For news that can wait, which nodes send at random times within it. */
     MOST_ARRIVALS = 1024,
+    WRAPPER_MS = 1000, /* A wrapper script that outlives Python for longer fails by itself. */
 
     /* From the start of a request. The store waits for 2 s. */
     POLL_MS = 25,
@@ -45,6 +46,7 @@ struct sampler {
     struct event tick, poll, due;
     struct link_call *call;
     bool is_dirty, is_unsupported;
+    bool awaits_collective; /* The first since a restart. */
 
     Wire__SampleRequest request; /* Its id is 0 once it is answered. */
     uint64_t asked_ms, answers;
@@ -397,6 +399,43 @@ static void on_arrived(void *owner, uint32_t local_rank, ProtobufCBinaryData enc
     }
 }
 
+/* A collective completes on all its ranks at about the same time, so one in a node looks out. */
+static void on_connected(void *owner, uint32_t local_rank, struct hook *hook)
+{
+    const struct sampler *sampler = owner;
+    if (sampler->awaits_collective && local_rank == 0) {
+        hook_await_collective(hook, true);
+    }
+}
+
+static void on_completed(void *owner)
+{
+    struct sampler *sampler = owner;
+    Wire__Mark mark = WIRE__MARK__INIT;
+    mark.kind = WIRE__MARK__KIND__COLLECTIVE;
+    Wire__Request *request = REQUEST(MARK, mark, &mark);
+    request->generation = sampler->config.generation;
+    request->timeout_ms = WAIT_FOREVER;
+    if (sampler->awaits_collective) {
+        sampler->awaits_collective = false;
+        link_send(sampler->config.link, request, NULL, NULL);
+    }
+}
+
+uint64_t sampler_ending_ms(struct sampler *sampler, uint32_t local_rank)
+{
+    hooks_catch_up(sampler->hooks, local_rank);
+    const struct hook *hook = hooks_of_worker(sampler->hooks, local_rank);
+    uint64_t now_ms = clock_now_ms();
+    if (hook == NULL || hook->ending_ms == 0 || now_ms - hook->closed_ms > WRAPPER_MS) {
+        return now_ms;
+    }
+    /* Threads can keep the interpreter from ending long after an exception. */
+    bool has_raised = state_of(&sampler->workers[local_rank], hook) == STATE(FAILED);
+    uint64_t raised_ms = hook->heard_ms - MIN(hook->sample.state_ms, hook->heard_ms);
+    return has_raised ? MIN(raised_ms, hook->ending_ms) : hook->ending_ms;
+}
+
 void sampler_worker_started(struct sampler *sampler, uint32_t local_rank, pid_t pid)
 {
     struct sampled_worker *worker = &sampler->workers[local_rank];
@@ -424,6 +463,11 @@ void sampler_resume(struct sampler *sampler, const struct gateway *gateway, uint
     sampler->config.gateway = gateway;
     sampler->config.generation = generation;
     hooks_set_gateway(sampler->hooks, gateway);
+    sampler->awaits_collective = true;
+    struct hook *survivor = hooks_of_worker(sampler->hooks, 0);
+    if (survivor != NULL && !survivor->is_closed) {
+        hook_await_collective(survivor, false);
+    }
     send_unhurried(sampler);
 }
 
@@ -434,13 +478,15 @@ struct phrase sampler_address(const struct sampler *sampler)
 
 struct sampler *sampler_new(const struct sampler_config *config)
 {
-    static const struct hooks_handlers HANDLERS = {on_sampled, on_arrived};
+    static const struct hooks_handlers HANDLERS = {on_sampled, on_arrived, on_connected,
+                                                   on_completed};
     struct sampler *sampler =
         calloc(1, sizeof *sampler + config->processes * sizeof(struct sampled_worker));
     if (sampler == NULL) {
         return NULL;
     }
     sampler->config = *config;
+    sampler->awaits_collective = config->is_restart;
     evtimer_assign(&sampler->tick, config->base, on_tick, sampler);
     evtimer_assign(&sampler->poll, config->base, on_poll, sampler);
     evtimer_assign(&sampler->due, config->base, on_due, sampler);

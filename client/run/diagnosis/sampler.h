@@ -11,6 +11,7 @@ struct sampler_config {
     const struct gateway *gateway;
     uint64_t generation;
     uint32_t first_rank, processes;
+    bool is_restart;
     const char *unavailable; /* Why workers get no hook, or empty. */
     /* Twice a second: the longest that a worker has waited in a collective, which may be 0. */
     void (*waited)(void *owner, uint32_t local_rank, uint64_t ms);
@@ -28,6 +29,9 @@ void sampler_resume(struct sampler *sampler, const struct gateway *gateway, uint
 struct phrase sampler_address(const struct sampler *sampler);
 
 void sampler_worker_started(struct sampler *sampler, uint32_t local_rank, pid_t pid);
+
+/* For a worker that has just exited: when its script ended, which can be seconds earlier. */
+uint64_t sampler_ending_ms(struct sampler *sampler, uint32_t local_rank);
 
 enum worker_end {
     WORKER_RUNS,

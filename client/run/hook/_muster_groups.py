@@ -96,6 +96,10 @@ class ProcessGroups:
         self._is_renumbered = False
 
     @property
+    def is_recorded(self) -> bool:
+        return not (self._is_off or self._lacks_recorder)
+
+    @property
     def unavailable(self) -> str:
         """Why collectives have no numbers, if so."""
         if self._is_renumbered:
@@ -149,6 +153,15 @@ class ProcessGroups:
             except (AttributeError, RuntimeError):  # Not a group of ours, or not yet whole.
                 pass
         return counters
+
+    def completed(self) -> "set[object]":
+        """It gains a member whenever a collective completes."""
+        return {
+            (recorder, group, number)
+            for recorder, dump in enumerate(self._dump(False))
+            for group, status in dump.get("pg_status", {}).items()
+            if (number := int(status.get("last_completed_collective", 0))) > 0
+        }
 
     def _prepare_for_cuda(self) -> None:
         """Entries query CUDA events. That must open no other GPU, and break no graph's capture."""

@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 RUNNING, STALLED, EXITING, FAILED = 0, 1, 3, 4  # WorkerSample.State
 TICK_SECONDS = 0.5
 STALL_SECONDS = 4
-ASK_POSITIONS = b"p"
+ASK_POSITIONS, AWAIT_FIRST, AWAIT_NEXT = b"p", b"f", b"n"
+# Nothing records when a collective completes, so after a restart the thread looks for the first:
+# this often, and later after this share of the time so far.
+LOOK_SECONDS, LOOK_SHARE = 0.002, 0.005
 # All ranks sample their arrivals at the same multiples of these, often at first.
 EARLY_PERIOD, EARLY_ROUNDS, PERIOD = 10, 6, 30
 
@@ -45,6 +48,8 @@ class Sampler:
         self._failed_at = 0.0
         self._has_failed_waiting = False
         self._arrival_rounds = 0
+        self._completed: set[object] | None = None  # While a further collective is awaited.
+        self._awaited_since = 0.0
 
     # ---- Samples ----
 
@@ -150,7 +155,22 @@ class Sampler:
         else:
             self._connection.send(wire.HEARTBEAT, {2: self._state_ms(state)})
 
+    def _look_for_collective(self) -> float:
+        """Returns the seconds until the next look."""
+        assert self._groups is not None
+        if self._completed is None or not self._groups.is_recorded:
+            return TICK_SECONDS
+        if self._groups.completed() - self._completed:
+            self._completed = None
+            self._connection.send(wire.COMPLETED, {})
+        return max(LOOK_SECONDS, LOOK_SHARE * (time.monotonic() - self._awaited_since))
+
     def _answer(self, question: bytes) -> None:
+        assert self._groups is not None
+        if question in (AWAIT_FIRST, AWAIT_NEXT):
+            self._completed = self._groups.completed() if question == AWAIT_NEXT else set()
+            self._awaited_since = time.monotonic()
+            return
         self._read_counters(0)
         fields = self._sample(with_stack=True, with_positions=ASK_POSITIONS in question)
         self._connection.send(wire.SAMPLE, fields)
@@ -170,16 +190,20 @@ class Sampler:
         questions = select.poll()
         questions.register(self._connection.fileno(), select.POLLIN)
         before = time.time()
+        look_in = TICK_SECONDS
         while True:
             # Ticks are on the wall clock, so that all ranks are interrupted at once.
-            is_asked = questions.poll(1000 * (TICK_SECONDS - time.time() % TICK_SECONDS))
+            tick_in = TICK_SECONDS - time.time() % TICK_SECONDS
+            is_asked = questions.poll(1000 * min(tick_in, look_in))
             with self._lock:
                 if self._probe.is_over:
                     return
                 if is_asked:
                     self._answer(os.read(self._connection.fileno(), 1))
-                    continue
+                look_in = self._look_for_collective()
                 now = time.time()
+                if is_asked or now // TICK_SECONDS == before // TICK_SECONDS:
+                    continue
                 # Time in which the worker was stopped does not count.
                 self._tick(min(max(now - before, 0), 2 * TICK_SECONDS))
                 self._send_arrivals(before, now)
@@ -220,9 +244,11 @@ class Sampler:
             return
         self._probe.is_over = True
         try:
+            self._connection.send(wire.ENDING, {})
             if stacks.uncaught_exception() is not None:
                 self._read_counters(0)
                 self._connection.send(wire.SAMPLE, self._sample(with_stack=False))
+            self._look_for_collective()
         except Exception:  # It would be printed after the script's own.
             pass
         finally:

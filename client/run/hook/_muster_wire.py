@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # The first byte of a packet. Any other packet is a piece of faulthandler's text.
-SAMPLE, HEARTBEAT, ARRIVALS = b"\0", b"\1", b"\2"
+SAMPLE, HEARTBEAT, ARRIVALS, COMPLETED, ENDING = b"\0", b"\1", b"\2", b"\3", b"\4"
 ONE_SECOND = (1).to_bytes(8, "little") + bytes(8)  # A struct timeval.
 
 

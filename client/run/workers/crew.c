@@ -338,6 +338,7 @@ static void start_sampler(struct crew *crew, struct text *why)
                                                          .generation = crew->joined.generation,
                                                          .first_rank = crew->joined.rank,
                                                          .processes = config->launch->processes,
+                                                         .is_restart = crew->joined.number > 1,
                                                          .unavailable = why_no_hook(config->launch),
                                                          .waited = on_waited,
                                                          .owner = crew});

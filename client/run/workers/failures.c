@@ -1,6 +1,7 @@
 /* Tells the store how each worker ends, and in whose name the generation fails. */
 #include <sys/wait.h>
 
+#include "base/clock.h"
 #include "run/diagnosis/peer_errors.h"
 #include "run/process.h"
 #include "run/workers/crew_state.h"
@@ -138,6 +139,10 @@ void failures_note_hang(void *owner, uint32_t local_rank, const Wire__Inspection
     }
     ranks_from_wire(found->culprits, INT32_MAX, &culprits);
     member->report.culprits = ranks_copy(&culprits);
+    if (found->diagnosis != NULL) {
+        uint64_t now_ms = clock_now_ms();
+        member->report.failed_ms = now_ms - MIN(found->diagnosis->waited_ms, now_ms);
+    }
     fail(member, found->cause, EXIT_FAILURE,
          (struct span){(const char *)found->detail.data, found->detail.len});
 }
@@ -227,6 +232,7 @@ enum worker_end failures_note_exit(struct crew *crew, uint32_t local_rank, int s
         reports_file(&crew->reports, report);
         return WORKER_FINISHED;
     }
+    report->failed_ms = sampler_ending_ms(crew->sampler, local_rank);
     if (crew_carries_on(crew) && holds_back(crew, local_rank, status, tail)) {
         return WORKER_WAS_BYSTANDER;
     }

@@ -48,6 +48,7 @@ static bool send_report(struct report *report)
     const struct reports *reports = report->reports;
     Wire__Leave leave = report->leave;
     leave.cause = report->cause.chars;
+    leave.age_ms = report->failed_ms != 0 ? clock_now_ms() - report->failed_ms : 0;
     leave.n_processes = leave.all || leave.impending ? 0 : 1;
     leave.processes = &report->rank;
     Wire__Ranks culprits = wire_ranks(&report->culprits);

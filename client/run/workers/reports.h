@@ -21,6 +21,7 @@ struct reports {
 struct report {
     Wire__Leave leave; /* Without its pointers. It is for `rank`, unless impending or for all. */
     uint32_t rank;
+    uint64_t failed_ms;    /* When the first sign of a failure was, or 0. */
     struct ranks culprits; /* Whom `cause` is about, if not `rank`. */
     struct phrase cause;
     struct blob *detail; /* May be NULL. */

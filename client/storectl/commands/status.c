@@ -258,6 +258,14 @@ static void print_lists(const Wire__JobStatus *job)
         text_add(&names, "; %s, %s", ESCAPED(job->waiting[i]->host), job->waiting[i]->state);
     }
     print_names("outside", &names, i, job->waiting_count);
+    for (size_t node = 0, shown = 0; node < job->n_waiting && shown < SHOWN_NAMES; node++) {
+        const Wire__Node *each = job->waiting[node];
+        if (each->reason[0] != '\0') {
+            struct text line = {0};
+            text_add(&line, "%s: %s", ESCAPED(each->host), each->reason);
+            print_row(shown++ == 0 ? "set aside" : "", line.chars);
+        }
+    }
     for (i = 0; i < MIN(job->n_meshes, SHOWN_NAMES); i++) {
         text_add(&names, "; %s over %s", ESCAPED(job->meshes[i]->shape),
                  ESCAPED(job->meshes[i]->group));

@@ -131,21 +131,16 @@ static void add_phase(struct grid *grid, const Wire__Phase *phase, uint64_t tota
              PHRASE("%.*s", (int)MIN(width, sizeof BAR), BAR));
 }
 
-static enum exit_status print_bringup(const Wire__JobStatus *job)
+static enum exit_status print_phases(const char *heading, Wire__Phase *const *phases, size_t count)
 {
-    if (job->n_bringup == 0) {
-        puts(job->generation == 0 ? "the job has not formed a world yet"
-                                  : "the world formed before the store last started");
-        return EXIT_OK;
-    }
-    const Wire__Phase *last = job->bringup[job->n_bringup - 1];
+    const Wire__Phase *last = phases[count - 1];
     uint64_t total_ms = MAX(last->start_ms + last->took_ms, 1);
     struct grid grid = {0};
-    GRID_ADD(&grid, BOLD, "PHASE", "FROM", "TOOK", "LAST HOST", "SHARE");
+    GRID_ADD(&grid, BOLD, heading, "FROM", "TOOK", "LAST HOST", "SHARE");
     Wire__Phase gap = WIRE__PHASE__INIT;
     gap.name = wire_string("in the workers");
-    for (size_t i = 0; i < job->n_bringup; i++) {
-        const Wire__Phase *phase = job->bringup[i];
+    for (size_t i = 0; i < count; i++) {
+        const Wire__Phase *phase = phases[i];
         gap.took_ms = phase->start_ms - MIN(gap.start_ms, phase->start_ms);
         if (gap.took_ms > total_ms / 100) {
             add_phase(&grid, &gap, total_ms);
@@ -156,9 +151,24 @@ static enum exit_status print_bringup(const Wire__JobStatus *job)
     return grid_print(&grid);
 }
 
+static enum exit_status print_bringup(const Wire__JobStatus *job)
+{
+    if (job->n_bringup == 0) {
+        puts(job->generation == 0 ? "the job has not formed a world yet"
+                                  : "the world formed before the store last started");
+        return EXIT_OK;
+    }
+    enum exit_status status = print_phases("PHASE", job->bringup, job->n_bringup);
+    if (status != EXIT_OK || job->n_recovery == 0) {
+        return status;
+    }
+    putchar('\n');
+    return print_phases("SINCE THE FAILURE", job->recovery, job->n_recovery);
+}
+
 static json_t *json_of_bringup(const Wire__JobStatus *job)
 {
-    return view_json_of_fields(&job->base, FIELDS("bringup"));
+    return view_json_of_fields(&job->base, FIELDS("bringup", "recovery"));
 }
 
 static enum exit_status run_bringup(struct invocation *invocation)

@@ -40,11 +40,6 @@ static bool is_needed(const struct generation *generation, const struct claim *c
     return is_overdue(claim) && !(claim->finished && is_running(generation));
 }
 
-static uint64_t process_of(const struct claim *claim)
-{
-    return claim->identity != NULL ? claim->identity->process : 0;
-}
-
 /*
  * Members that are cut off stop only for a spare that they know of. Whoever starts a new launcher
  * takes that risk, but a launcher that is merely back from an outage must not.
@@ -53,7 +48,7 @@ static bool may_succeed(const struct absence *absence, const struct claim *spare
 {
     bool may = spare->run == 0;
     for (size_t i = 0; i < LENGTH(absence->known_spares); i++) {
-        may = may || absence->known_spares[i] == process_of(spare);
+        may = may || absence->known_spares[i] == claim_process(spare);
     }
     return may;
 }
@@ -69,7 +64,7 @@ static void note_known_spares(const struct session *member)
             job->core->now_ms < spare->call->since_ms + member->lease_ms) {
             break;
         }
-        known[count++] = process_of(spare);
+        known[count++] = claim_process(spare);
     }
     if (memcmp(known, job->absence.known_spares, sizeof known) != 0 && !job->core->ledger.frozen) {
         memcpy(job->absence.known_spares, known, sizeof known);
@@ -181,6 +176,7 @@ static void give_up(struct generation *generation, struct claim *claim)
         leave.kind = WIRE__LEAVE__KIND__FAILED;
         leave.all = true;
         leave.cause = cause.chars;
+        leave.age_ms = generation->job->core->now_ms - claim->overdue_ms + claim->session->lease_ms;
         generation_leave(claim, &(struct ranks){0}, &leave);
     }
     session_end(claim->session, cause.chars);

@@ -32,6 +32,7 @@ struct claim {
     uint64_t run;          /* That a launcher knows itself to be of, or 0. */
     uint32_t released;     /* As in its latest Ping. */
     bool has_run;          /* The launcher has been a member. */
+    bool is_chosen;        /* Scratch for the lobby. */
     const char *node_name; /* Scratch for placement. */
     uint32_t count;
     int32_t rank_pin, node_pin, local_pin, last_node;
@@ -51,6 +52,12 @@ struct claim {
 
     char names[];
 };
+
+/* Its Identity.process, or 0. */
+static inline uint64_t claim_process(const struct claim *claim)
+{
+    return claim->identity != NULL ? claim->identity->process : 0;
+}
 
 struct terms terms_of(const Wire__Join *join);
 

@@ -225,9 +225,10 @@ void generation_start(struct generation *generation)
             keys_erase_all(&job->keys);
         }
     }
+    pace_on_forming(generation);
+    recovery_on_forming(generation);
     job->restarting = job->lobby_was_lost = false;
     memset(job->absence.known_spares, 0, sizeof job->absence.known_spares);
-    pace_on_forming(generation);
     generation_free(job->generation);
     job->generation = generation;
     generation_charge(generation);
@@ -275,6 +276,7 @@ void generation_free(struct generation *generation)
     ranks_free(&generation->expired_ranks);
     ranks_free(&generation->idle);
     pace_free(&generation->pace);
+    recovery_free(generation);
     free(generation->progress);
     free(generation->members);
     free(generation->claims);
@@ -379,7 +381,9 @@ static void release_claim(struct generation *generation, struct claim *claim)
     claim->session->claim = NULL;
     claim->session = NULL;
     generation_touch_claim(generation, claim);
-    generation->present--;
+    if (--generation->present == 0) {
+        recovery_on_stopped(generation, claim);
+    }
     generation->finished -= claim->finished ? 1 : 0;
     if (generation->run != 0 && generation->terms.keep_survivors &&
         generation->verdict == WIRE__NOTICE__VERDICT__RUNNING) {

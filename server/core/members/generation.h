@@ -6,6 +6,7 @@
 #include "server/core/status/arrivals.h"
 #include "server/core/status/inspection.h"
 #include "server/core/status/pace.h"
+#include "server/core/status/recovery.h"
 
 enum member_state {
     MEMBER_ALIVE,
@@ -62,6 +63,8 @@ struct generation {
     struct list groups, channels, meshes;
     uint64_t last_group_id;
     struct pace pace;
+    struct recovery recovery;
+    struct phrase swap_news; /* As in Notice.swap. */
     struct arrivals arrivals;
     struct inspection inspection;
 

@@ -7,6 +7,7 @@
 #include "server/core/members/admission.h"
 #include "server/core/members/identity.h"
 #include "server/core/members/master.h"
+#include "server/core/members/survivors.h"
 #include "server/core/members/verdict.h"
 #include "server/core/members/witnesses.h"
 #include "server/core/status/diagnosis.h"
@@ -319,12 +320,13 @@ static const struct wait_type JOIN_WAIT = {.interrupt = interrupt_join};
 
 enum priority {
     SILENT,
+    SET_ASIDE,
     NEWCOMER,
     HAS_A_PLACE,
     HAS_A_SEAT,
 };
 
-static enum priority priority_of(const struct claim *claim)
+static enum priority priority_of(const struct job *job, const struct claim *claim)
 {
     if (seat_of(claim) != UNPINNED) {
         return HAS_A_SEAT;
@@ -332,19 +334,28 @@ static enum priority priority_of(const struct claim *claim)
     if (claim->terms.launcher && session_is_silent(claim->session)) {
         return SILENT;
     }
+    const struct set_aside *entry = suspects_find(job, claim);
+    if (entry != NULL) {
+        return entry->cause != NULL ? SET_ASIDE : NEWCOMER;
+    }
     return claim->last_node != UNPINNED || master_is_named(claim) ? HAS_A_PLACE : NEWCOMER;
 }
 
 /* Claims that have a place come before the others, so that it is spares who go on waiting. */
-static size_t choose(const struct lobby *lobby, struct claim **chosen, uint64_t *size)
+static size_t choose(const struct job *job, struct claim **chosen, uint64_t *size)
 {
+    const struct lobby *lobby = &job->lobby;
     const struct terms *terms = &first_claim(lobby)->terms;
     size_t count = 0;
     for (int priority = HAS_A_SEAT; priority >= SILENT; priority--) {
         LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
             bool fits = terms->launcher ? count < terms->max_nodes
                                         : *size + claim->count <= terms->world_size;
-            if (fits && (int)priority_of(claim) == priority) {
+            if ((int)priority_of(job, claim) != priority) {
+                continue;
+            }
+            claim->is_chosen = fits;
+            if (fits) {
                 chosen[count++] = claim;
                 *size += claim->count;
             }
@@ -353,17 +364,28 @@ static size_t choose(const struct lobby *lobby, struct claim **chosen, uint64_t 
     return count;
 }
 
+/* A node that is set aside keeps nothing of its place, so that any other can have it. */
+static void make_spare(struct lobby *lobby, struct claim *claim)
+{
+    mark_seats(lobby, claim, SEAT_EMPTY);
+    lobby->seats_taken -= seats_needed(claim);
+    claim->node_pin = claim->last_node = UNPINNED;
+    survivors_free(claim->survivors);
+    claim->survivors = NULL;
+}
+
 static void form(struct job *job)
 {
     struct lobby *lobby = &job->lobby;
     const struct terms terms = first_claim(lobby)->terms;
     struct claim **chosen = calloc(lobby->claim_count, sizeof(struct claim *));
     uint64_t size = 0;
-    size_t count = chosen != NULL ? choose(lobby, chosen, &size) : 0;
+    size_t count = chosen != NULL ? choose(job, chosen, &size) : 0;
     if (chosen != NULL && size < terms.world_size) {
         free(chosen);
         return;
     }
+    struct swap swap = suspects_swap(job, chosen, count);
     struct outcome *failure = NULL;
     struct generation *generation =
         chosen != NULL ? generation_new(job, chosen, count, size, &failure) : NULL;
@@ -375,6 +397,10 @@ static void form(struct job *job)
     if (lobby->is_next_run) {
         lobby->is_next_run = false;
         job_start_afresh(job);
+    }
+    suspects_on_forming(generation, swap);
+    if (swap.suspect != NULL) {
+        make_spare(lobby, swap.suspect);
     }
     for (size_t i = 0; i < generation->claim_count; i++) {
         take_out(job, generation->claims[i], SEAT_EMPTY);
@@ -533,6 +559,9 @@ void lobby_enter(struct call *call, struct claim *claim, uint32_t timeout_ms)
         claim_free(claim);
         call_answer(call, NULL);
         return;
+    }
+    if (suspects_find(session->job, claim) != NULL) {
+        make_spare(&session->job->lobby, claim);
     }
     session->job->lobby.is_next_run = is_next_run;
     session->admitted = true;

@@ -298,6 +298,11 @@ void membership_mark(struct call *call, const Wire__Request *request)
         !check_own(call, claim, mark->processes, mark->n_processes, generation->threads)) {
         return;
     }
+    if (mark->kind == WIRE__MARK__KIND__COLLECTIVE) {
+        recovery_on_collective(generation, NULL);
+        call_succeed(call);
+        return;
+    }
     note_mark(generation, claim, mark);
     for (size_t i = 0; i < mark->n_processes; i++) {
         struct member *members =

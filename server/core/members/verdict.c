@@ -87,6 +87,9 @@ struct outcome *verdict_notice(const struct generation *generation, Wire__Error 
     Wire__Ranks gone_nodes = wire_ranks(&gone);
     struct witness_list spares = {0};
     witnesses_among_spares(generation->job, &spares);
+    struct phrase recovery = phrase_recovery(generation);
+    notice.recovery = recovery.chars;
+    notice.swap = wire_string(generation->swap_news.chars);
     if (generation->run != 0) {
         notice.run = generation->run;
         notice.number = generation->number;
@@ -152,6 +155,17 @@ static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
     absence_reconsider(job);
 }
 
+/* A preemption is nobody's failure. */
+static void decide_restart(struct generation *generation)
+{
+    bool has_failed = !generation->cause.preempted;
+    generation->job->restarts += has_failed ? 1 : 0;
+    decide(generation, RESTART);
+    if (has_failed) {
+        suspects_on_failure(generation);
+    }
+}
+
 static void decide_on_loss(struct generation *generation)
 {
     bool preempted = generation->cause.preempted;
@@ -161,8 +175,7 @@ static void decide_on_loss(struct generation *generation)
                        (job->lobby.claim_count > 0 && !job->lobby.is_next_run);
     if (!generation->cause.no_restart &&
         (preempted ? replaceable : job->restarts < terms->max_restarts)) {
-        job->restarts += preempted ? 0 : 1;
-        decide(generation, RESTART);
+        decide_restart(generation);
     } else {
         decide(generation, FAILED);
     }
@@ -186,6 +199,7 @@ static void blame(struct generation *generation, const struct claim *claim,
     core_report(generation->job->core, true, "job %s: %s", QUOTED(generation->job->name),
                 text.chars);
     set_cause(generation, text.chars, ranks);
+    recovery_on_cause(generation, claim, leave->age_ms);
     struct root_cause *cause = &generation->cause;
     cause->exit_code = leave->exit_code;
     cause->preempted = leave->kind == WIRE__LEAVE__KIND__PREEMPTED;
@@ -230,6 +244,7 @@ void verdict_on_growth(struct generation *generation, const struct claim *newcom
     const char *others = newcomers > 1 ? " and others" : "";
     set_cause(generation, PHRASE("%s%s joined the job", ESCAPED(newcomer->host), others),
               &(struct ranks){0});
+    recovery_on_cause(generation, newcomer, 0);
     decide(generation, RESTART);
 }
 

@@ -204,6 +204,25 @@ static bool is_free_name(struct core *core, const char *name)
     return name[0] != '\0' && strlen(name) <= LONGEST_NAME && job_find(core, name) == NULL;
 }
 
+static bool load_suspects(struct loader *loader, const Stored__Suspects *stored,
+                          struct suspects *suspects)
+{
+    *suspects = (struct suspects){.process = stored->process,
+                                  .failures = stored->process != 0 ? stored->failures : 0,
+                                  .symptom = {stored->rank, stored->exit_code},
+                                  .follows_rank = stored->follows_rank};
+    for (size_t i = 0; i < MIN(stored->n_set_aside, MOST_SET_ASIDE); i++) {
+        const Stored__Suspects__SetAside *row = stored->set_aside[i];
+        char *cause = row->cause[0] != '\0' ? strdup(row->cause) : NULL;
+        if (cause == NULL && row->cause[0] != '\0') {
+            return loader_no_memory(loader);
+        }
+        suspects->set_aside[suspects->set_aside_count++] =
+            (struct set_aside){row->process, {row->rank, row->exit_code}, cause};
+    }
+    return true;
+}
+
 static bool load_job(struct loader *loader, const struct change *record)
 {
     struct core *core = loader->core;
@@ -235,11 +254,13 @@ static bool load_job(struct loader *loader, const struct change *record)
     job->lobby_was_lost = stored->restarting;
     job->keys.erased_revision = stored->erased_revision;
     loader_adopt(loader, &job->record);
-    bool loaded = loader_each(loader, STORED__KIND__SESSION, &job->record,
-                              &stored__session__descriptor, load_session, job) &&
-                  load_generation(loader, job) && load_keyspace(loader, &job->keys) &&
-                  (job_running(job) == NULL || load_keyspace(loader, &job->generation->keys)) &&
-                  load_calls(loader, job);
+    bool loaded =
+        (stored->suspects == NULL || load_suspects(loader, stored->suspects, &job->suspects)) &&
+        loader_each(loader, STORED__KIND__SESSION, &job->record, &stored__session__descriptor,
+                    load_session, job) &&
+        load_generation(loader, job) && load_keyspace(loader, &job->keys) &&
+        (job_running(job) == NULL || load_keyspace(loader, &job->generation->keys)) &&
+        load_calls(loader, job);
     if (loaded) {
         job_release(job);
     } else {

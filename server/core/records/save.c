@@ -168,6 +168,28 @@ static size_t count_processes(const uint64_t *processes, size_t capacity)
     return count;
 }
 
+static Stored__Suspects describe_suspects(struct writer *writer, const struct suspects *suspects)
+{
+    Stored__Suspects stored = STORED__SUSPECTS__INIT;
+    stored.process = suspects->process;
+    stored.failures = suspects->failures;
+    stored.rank = suspects->symptom.rank;
+    stored.exit_code = suspects->symptom.exit_code;
+    stored.follows_rank = suspects->follows_rank;
+    stored.set_aside = arena_alloc(&writer->arena, MOST_SET_ASIDE * sizeof(void *));
+    for (uint32_t i = 0; i < suspects->set_aside_count && !writer->arena.exhausted; i++) {
+        const struct set_aside *entry = &suspects->set_aside[i];
+        Stored__Suspects__SetAside row = STORED__SUSPECTS__SET_ASIDE__INIT;
+        row.process = entry->process;
+        row.rank = entry->symptom.rank;
+        row.exit_code = entry->symptom.exit_code;
+        row.cause = wire_string(entry->cause);
+        stored.set_aside[i] = arena_copy(&writer->arena, &row, sizeof row);
+        stored.n_set_aside += stored.set_aside[i] != NULL ? 1 : 0;
+    }
+    return stored;
+}
+
 static void save_job(struct writer *writer, struct record *record)
 {
     struct job *job = OWNER(record, struct job, record);
@@ -189,6 +211,11 @@ static void save_job(struct writer *writer, struct record *record)
     ending.verdict = job->ending.verdict;
     ending.exit_code = job->ending.exit_code;
     stored.ending = ending.run != 0 ? &ending : NULL;
+    Stored__Suspects suspects;
+    if (job->suspects.process != 0) {
+        suspects = describe_suspects(writer, &job->suspects);
+        stored.suspects = &suspects;
+    }
     put(writer, record, &stored.base);
 }
 

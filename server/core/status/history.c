@@ -44,6 +44,9 @@ static const struct {
     [EVENT_EVICTED] = {"evicted", true},
     [EVENT_HELD] = {"held", false},
     [EVENT_RELEASED] = {"released", false},
+    [EVENT_SET_ASIDE] = {"set aside", true},
+    [EVENT_CLEARED] = {"cleared", false},
+    [EVENT_RECOVERED] = {"recovered", false},
 };
 
 void history_init(struct history *history)

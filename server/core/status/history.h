@@ -28,6 +28,9 @@ enum event_kind {
     EVENT_EVICTED,
     EVENT_HELD,
     EVENT_RELEASED,
+    EVENT_SET_ASIDE,
+    EVENT_CLEARED,
+    EVENT_RECOVERED,
 };
 
 struct history {

@@ -52,6 +52,9 @@ void pace_on_completion(const struct instance *instance)
         pace->phases[MOST_PHASES - 1].last == NULL) {
         add_phase(pace, instance, generation->job->core->now_ms);
     }
+    if (instance->channel->size == generation->size) {
+        recovery_on_collective(generation, finish->claim);
+    }
     if (finish->contested) {
         pace_note_last(generation, finish->rank, 1, (finish->latest_ms - finish->others_ms) * 1000);
     }

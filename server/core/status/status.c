@@ -84,6 +84,11 @@ static void add_lobby(struct arena *arena, const struct job *job, Wire__JobStatu
         if (arena->exhausted || status->n_waiting == MOST_NODES) {
             return;
         }
+        const struct set_aside *entry = suspects_find(job, claim);
+        if (entry != NULL && entry->cause != NULL) {
+            node->state = wire_string("set aside");
+            node->reason = arena_string(arena, phrase_set_aside(entry).chars);
+        }
         struct ranks pinned = {0};
         ranks_add_range(&pinned, (uint32_t)claim->rank_pin,
                         claim->rank_pin != UNPINNED ? claim->count : 0);
@@ -148,6 +153,7 @@ static Wire__JobStatus *describe_job(struct arena *arena, struct job *job,
         status.generation_keys = generation->keys.value_count;
         add_groups(arena, generation, query->all_groups, &status);
         pace_describe(arena, generation, &status);
+        recovery_describe(arena, generation, &status);
         add_worker_news(arena, generation, query->stacks, &status);
     }
     add_lobby(arena, job, &status);

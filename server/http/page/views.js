@@ -141,7 +141,8 @@ export function panelsView(job, states) {
     ms: delay_ms,
     note: `last ${count(times, "time")}, mostly rank ${rank}`,
   });
-  const outsider = ({ host, state }) => el("li.head", el("b", host), el("span.muted", state));
+  const outsider = ({ host, state, reason }) =>
+    el("li.head", el("b", host), el("span.muted", reason ? `${state}: ${reason}` : state));
   return [
     card(
       "Waits",

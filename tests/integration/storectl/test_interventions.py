@@ -46,7 +46,7 @@ def test_a_spare_replaces_an_evicted_host_and_no_restart_is_spent(processes, sto
     assert (status["state"], status["generation"], status["restarts"]) == ("succeeded", 2, 0)
     events = json.loads(store.ctl("events", "--json").out)["events"]
     kinds = [event["kind"] for event in events if event["kind"] != "joined"]
-    assert kinds == ["formed", "evicted", "lost", "restart", "formed", "succeeded"]
+    assert kinds == ["formed", "evicted", "lost", "restart", "formed", "recovered", "succeeded"]
 
 
 def test_each_intervention_outlasts_a_crash_of_the_store(processes, tmp_path):

@@ -146,6 +146,18 @@ static bool had_no_way(const struct job *job, uint32_t hosts)
            (out_of_restarts && (lost_a_member || generation->cause.exit_code == CRASH_CODE));
 }
 
+static void count_swaps(const struct job *job)
+{
+    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
+        const struct set_aside *entry = suspects_find(job, claim);
+        host *node = &world.hosts[claim_process(claim)];
+        bool is_set_aside = entry != NULL && entry->cause != NULL;
+        tallies.swaps += is_set_aside && !node->is_set_aside ? 1 : 0;
+        tallies.clearings += entry != NULL && !is_set_aside && node->is_set_aside ? 1 : 0;
+        node->is_set_aside = is_set_aside;
+    }
+}
+
 void check_sealed(struct core *core)
 {
     const struct job *job = job_find(core, JOB);
@@ -162,6 +174,7 @@ void check_sealed(struct core *core)
         bool suffice = job->lobby.claim_count >= world.terms.min_nodes;
         sealed.generation.spares |= suffice ? 1U << spare->identity->process : 0;
     }
+    count_swaps(job);
     sealed.verdict = generation->verdict;
     sealed.exit_code = generation->cause.exit_code;
     sealed.had_no_way = generation->verdict == WIRE__NOTICE__VERDICT__FAILED &&

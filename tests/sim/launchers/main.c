@@ -36,6 +36,8 @@ static const struct tally_name TALLIES[] = {
     {"killings of workers", &tallies.kills},
     {"survivors that rejoined", &tallies.rejoins},
     {"survivors that came too late", &tallies.laggards},
+    {"nodes that were set aside", &tallies.swaps},
+    {"nodes that were cleared", &tallies.clearings},
 };
 
 void world_fail(enum check check, const char *what, const char *file, int line)

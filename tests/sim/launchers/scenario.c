@@ -88,6 +88,10 @@ static void start_job(void)
         add_launcher(pick(is_member || chance(70) ? 2000 : 60000),
                      is_member && pinned ? (int)i : NO_NODE);
     }
+    if (!world.only_store_faults && chance(30)) {
+        *(chance(50) ? &world.bad_starts : &world.hosts[1 + pick(terms->max_nodes)].bad_starts) =
+            2 + pick(3);
+    }
 }
 
 /* ---- Faults ---- */

@@ -18,7 +18,7 @@ struct crew {
     enum crew_state state;
     bool is_stopping, is_killed, is_preempted;
     struct failure failure;
-    struct event exit, grace_over;
+    struct event exit, grace_over, crash;
 
     /* With --restart-scope=rank. */
     bool is_between_worlds, has_rejoined, is_held;
@@ -93,6 +93,11 @@ void workers_crash(host *node)
     }
 }
 
+static void on_crash_due(void *node)
+{
+    workers_crash(node);
+}
+
 static void work(struct crew *crew, const struct crew_config *config, const Wire__Joined *joined)
 {
     host *node = config->base;
@@ -105,6 +110,12 @@ static void work(struct crew *crew, const struct crew_config *config, const Wire
     crew->survivors.world_size = joined->world_size;
     uint64_t work_ms = joined->generation % LONGEST_WORK_MS + pick(chance(80) ? 500 : 30000);
     loop_after(&crew->exit, node, work_ms, on_exit_due, crew);
+    uint32_t *bad_starts =
+        joined->rank == 0 && world.bad_starts > 0 ? &world.bad_starts : &node->bad_starts;
+    if (*bad_starts > 0) {
+        --*bad_starts;
+        loop_after(&crew->crash, node, pick(5000), on_crash_due, node);
+    }
     check_start(node, joined);
 }
 
@@ -127,6 +138,7 @@ void crew_free(struct crew *crew)
     if (crew != NULL) {
         event_del(&crew->exit);
         event_del(&crew->grace_over);
+        event_del(&crew->crash);
         event_del(&crew->rejoin);
         crew->config.base->crew = NULL;
         free(crew);

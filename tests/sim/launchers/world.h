@@ -60,6 +60,8 @@ struct event_base {
     uint32_t number; /* Of the latest generation that it has heard of, and when. */
     uint64_t heard_of_generation_ms;
     bool has_worked, has_crashed;
+    uint32_t bad_starts; /* So many more of its workers crash early. */
+    bool is_set_aside;
     bool was_ended; /* By a fault: killed, or preempted. */
     int exit_code;  /* UNDECIDED unless it has exited by itself. */
 };
@@ -82,6 +84,7 @@ struct tallies {
     uint64_t cuts, suspensions, deaths, preemptions, crashes, holds, aborts;
     uint64_t store_restarts, store_stalls, full_journals, pauses, kills;
     uint64_t rejoins, laggards;
+    uint64_t swaps, clearings;
 };
 
 struct world {
@@ -94,6 +97,7 @@ struct world {
 
     struct options terms;
     bool only_store_faults, was_aborted;
+    uint32_t bad_starts; /* The same for rank 0, wherever it runs. */
     struct generation_record generations[MOST_GENERATIONS];
     struct run_record runs[MOST_GENERATIONS];
     uint32_t generation_count, run_count;

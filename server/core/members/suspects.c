@@ -1,0 +1,179 @@
+#include "server/core/members/suspects.h"
+
+#include "server/core/job.h"
+
+enum {
+    FAILURES_IN_A_ROW = 2
+};
+
+static void forget(struct suspects *suspects, uint32_t index)
+{
+    struct set_aside *entry = &suspects->set_aside[index];
+    free(entry->cause);
+    memmove(entry, entry + 1, (--suspects->set_aside_count - index) * sizeof *entry);
+}
+
+void suspects_clear(struct suspects *suspects)
+{
+    while (suspects->set_aside_count > 0) {
+        forget(suspects, 0);
+    }
+    *suspects = (struct suspects){0};
+}
+
+const struct set_aside *suspects_find(const struct job *job, const struct claim *claim)
+{
+    const struct suspects *suspects = &job->suspects;
+    for (uint32_t i = 0; i < suspects->set_aside_count; i++) {
+        if (suspects->set_aside[i].process == claim_process(claim)) {
+            return &suspects->set_aside[i];
+        }
+    }
+    return NULL;
+}
+
+struct phrase phrase_set_aside(const struct set_aside *entry)
+{
+    return phrase_of("it caused two failures in a row, the last when %s", entry->cause);
+}
+
+static void announce(struct generation *generation, enum event_kind kind, const char *host,
+                     struct phrase news)
+{
+    struct job *job = generation->job;
+    generation->swap_news = news;
+    core_report(job->core, kind == EVENT_SET_ASIDE, "job %s: %s", QUOTED(job->name), news.chars);
+    history_note(job, kind, host, "%s", news.chars);
+}
+
+/* ---- Failures ---- */
+
+static bool is_same(struct symptom a, struct symptom b)
+{
+    return a.rank == b.rank && a.exit_code == b.exit_code;
+}
+
+/* NULL if the cause names several nodes, or none. */
+static const struct claim *find_culprit(const struct generation *generation)
+{
+    const struct claim *culprit = NULL;
+    RANKS_EACH (each, &generation->cause.ranks) {
+        if (culprit != NULL && culprit != generation_claim(generation, each.rank)) {
+            return NULL;
+        }
+        culprit = generation_claim(generation, each.rank);
+    }
+    return culprit;
+}
+
+static void clear_node(struct generation *generation, struct set_aside *entry)
+{
+    free(entry->cause);
+    entry->cause = NULL;
+    LIST_EACH (struct claim, claim, &generation->job->lobby.claims, in_lobby) {
+        if (claim_process(claim) == entry->process) {
+            announce(generation, EVENT_CLEARED, claim->host,
+                     phrase_of("%s is a spare again, as the same failure has followed rank %u to "
+                               "another node",
+                               ESCAPED(claim->host), entry->symptom.rank));
+        }
+    }
+}
+
+void suspects_on_failure(struct generation *generation)
+{
+    struct suspects *suspects = &generation->job->suspects;
+    const struct claim *culprit = find_culprit(generation);
+    job_touch(generation->job);
+    if (culprit == NULL || claim_process(culprit) == 0) {
+        suspects->failures = 0;
+        return;
+    }
+    struct symptom symptom = {ranks_at(&generation->cause.ranks, 0), generation->cause.exit_code};
+    suspects->follows_rank = suspects->follows_rank && is_same(suspects->symptom, symptom);
+    for (uint32_t i = 0; i < suspects->set_aside_count; i++) {
+        struct set_aside *entry = &suspects->set_aside[i];
+        if (entry->cause != NULL && is_same(entry->symptom, symptom)) {
+            suspects->follows_rank = true;
+            clear_node(generation, entry);
+        }
+    }
+    uint32_t earlier = suspects->process == claim_process(culprit) ? suspects->failures : 0;
+    suspects->failures = suspects->follows_rank ? 0 : earlier + 1;
+    suspects->process = claim_process(culprit);
+    suspects->symptom = symptom;
+}
+
+/* ---- Swapping ---- */
+
+/* Nodes with pins or roles may each run something else. */
+static bool can_stand_in(const struct job *job, const struct claim *spare,
+                         const struct claim *suspect)
+{
+    const struct set_aside *entry = suspects_find(job, spare);
+    return (entry == NULL || entry->cause == NULL) && !session_is_silent(spare->session) &&
+           spare->count == suspect->count && strcmp(spare->role, suspect->role) == 0 &&
+           spare->identity != NULL &&
+           strcmp(spare->identity->program, suspect->identity->program) == 0 &&
+           (suspect->node_pin == UNPINNED ||
+            spare->identity->arguments == suspect->identity->arguments);
+}
+
+struct swap suspects_swap(struct job *job, struct claim **chosen, size_t count)
+{
+    const struct suspects *suspects = &job->suspects;
+    if (suspects->failures < FAILURES_IN_A_ROW || !lobby_is_restart(job)) {
+        return (struct swap){0};
+    }
+    size_t at = 0;
+    while (at < count && claim_process(chosen[at]) != suspects->process) {
+        at++;
+    }
+    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
+        if (at < count && !claim->is_chosen && can_stand_in(job, claim, chosen[at])) {
+            struct swap swap = {chosen[at], claim};
+            claim->last_node = swap.suspect->last_node;
+            chosen[at] = claim;
+            return swap;
+        }
+    }
+    return (struct swap){0};
+}
+
+static void set_aside(struct generation *next, struct swap swap)
+{
+    struct job *job = next->job;
+    struct suspects *suspects = &job->suspects;
+    const struct generation *last = job->generation;
+    /* The spare may have come only in time for a later restart, which had another cause. */
+    const struct claim *culprit = last->cause.preempted ? NULL : find_culprit(last);
+    struct phrase cause = culprit != NULL && last->cause.text != NULL
+                              ? phrase_of("%s", last->cause.text)
+                              : phrase_of("rank %u failed", suspects->symptom.rank);
+    struct set_aside entry = {suspects->process, suspects->symptom, strdup(cause.chars)};
+    if (suspects->set_aside_count == MOST_SET_ASIDE) {
+        forget(suspects, MOST_SET_ASIDE - 1);
+    }
+    memmove(suspects->set_aside + 1, suspects->set_aside,
+            suspects->set_aside_count++ * sizeof entry);
+    suspects->set_aside[0] = entry;
+    suspects->failures = 0;
+    announce(next, EVENT_SET_ASIDE, swap.suspect->host,
+             phrase_of("%s is set aside, as it caused two failures in a row; %s takes its place",
+                       ESCAPED(swap.suspect->host), ESCAPED(swap.spare->host)));
+}
+
+void suspects_on_forming(struct generation *next, struct swap swap)
+{
+    struct suspects *suspects = &next->job->suspects;
+    for (uint32_t i = 0; i < next->claim_count; i++) {
+        const struct set_aside *entry = suspects_find(next->job, next->claims[i]);
+        if (entry != NULL) {
+            forget(suspects, (uint32_t)(entry - suspects->set_aside));
+        }
+    }
+    if (swap.suspect != NULL) {
+        set_aside(next, swap);
+    }
+    job_touch(next->job);
+}
