@@ -102,8 +102,8 @@ struct decisions {
     uint64_t asked_ms;
     uint64_t linger_until_ms; /* 0 until that has begun. */
 
-    enum round round;
     uint64_t rejoin_until_ms;
+    enum round round;
     uint32_t number; /* Of the latest generation that this node was placed in. */
 
     /* Without a store */

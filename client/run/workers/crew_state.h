@@ -83,8 +83,8 @@ static inline bool crew_carries_on(const struct crew *crew)
 /* failures.c */
 void failures_note_start(struct member *member, uint32_t exit_code, const char *why);
 enum worker_end failures_note_exit(struct crew *crew, uint32_t local_rank, int status);
-void failures_note_stuck(void *crew, uint32_t local_rank, const char *cause, uint32_t exit_code);
-void failures_note_hang(void *crew, uint32_t local_rank, const Wire__Inspection *found);
+void failures_note_stuck(void *owner, uint32_t local_rank, const char *cause, uint32_t exit_code);
+void failures_note_hang(void *owner, uint32_t local_rank, const Wire__Inspection *found);
 
 /* A worker has left its world of its own accord. Ends the generation, for whoever is to blame. */
 void failures_note_rejoin(struct crew *crew, uint32_t local_rank);
@@ -99,4 +99,4 @@ void failures_clear(struct crew *crew);
 /* survivors.c */
 void survivors_init(struct crew *crew);
 void survivors_note_exit(struct crew *crew, uint32_t local_rank);
-void survivors_note_rejoins(void *crew);
+void survivors_note_rejoins(void *owner);
