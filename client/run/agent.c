@@ -28,6 +28,7 @@ struct agent {
     struct crew *crew;         /* NULL between generations. */
     struct blob *placement;    /* A Joined that waits for the last crew to be killed. */
     struct text whole_restart; /* For the next join: why no node may keep its survivors. */
+    Wire__Survivors no_survivors;
     uint32_t attempts;
     uint64_t permit_ms; /* As the keeper has it. */
     bool is_signing_off;
@@ -455,18 +456,27 @@ static bool needs_witnesses(const struct agent *agent)
             options->keep_survivors);
 }
 
+static const Wire__Survivors *survivors_to_tell(struct agent *agent)
+{
+    if (agent->whole_restart.length == 0) {
+        return has_workers(agent) ? crew_survivors(agent->crew) : NULL;
+    }
+    wire__survivors__init(&agent->no_survivors);
+    agent->no_survivors.number = agent->decisions.number;
+    agent->no_survivors.whole_restart = agent->whole_restart.chars;
+    return &agent->no_survivors;
+}
+
 static void join(struct agent *agent)
 {
     const struct decisions *decisions = &agent->decisions;
-    joining_start(&agent->joining,
-                  &(struct join_order){
-                      .survivors = has_workers(agent) ? crew_survivors(agent->crew) : NULL,
-                      .whole_restart = agent->whole_restart.chars,
-                      .pin = decisions->pin,
-                      .last_node = decisions->last_node,
-                      .run = decisions->permits.run,
-                      .queries = needs_witnesses(agent) ? agent->queries : NULL,
-                  });
+    joining_start(&agent->joining, &(struct join_order){
+                                       .survivors = survivors_to_tell(agent),
+                                       .pin = decisions->pin,
+                                       .last_node = decisions->last_node,
+                                       .run = decisions->permits.run,
+                                       .queries = needs_witnesses(agent) ? agent->queries : NULL,
+                                   });
 }
 
 static void on_signed_off(void *context, const Wire__Reply *reply)

@@ -227,7 +227,11 @@ static void note_ousting(struct decisions *decisions, const struct facts *facts)
 
 static enum action await_rejoins(struct decisions *decisions, const struct facts *facts)
 {
-    if (decisions->round == ROUND_DUE || facts->hold_ms > 0) {
+    /* The grace period starts over after a hold, and after a pause for want of a permit. */
+    if (has_come(decisions, facts, permits_expiry(&decisions->permits, facts->renewed_ms))) {
+        decisions->rejoin_until_ms = NEVER;
+    } else if (decisions->round == ROUND_DUE || facts->hold_ms > 0 ||
+               decisions->rejoin_until_ms == NEVER) {
         decisions->rejoin_until_ms = facts->now_ms + facts->hold_ms + decisions->config.grace_ms;
     }
     if (decisions->round == ROUND_DUE) {
@@ -246,11 +250,10 @@ static enum action await_rejoins(struct decisions *decisions, const struct facts
     return ACTION_RESTART_WHOLE;
 }
 
-/* Survivors are of no use once the node must leave, or others have taken their ranks. */
+/* Survivors are of no use once the node must leave, or a generation has passed without them. */
 static void review_round(struct decisions *decisions)
 {
-    if (decisions->round == ROUND_HOLDS_SURVIVORS &&
-        decisions->permits.number > decisions->number) {
+    if (decisions->round == ROUND_HOLDS_SURVIVORS && decisions->permits.over > decisions->number) {
         decisions->ousted = true;
     }
     if (decisions->ousted || decisions->stopped || is_decided(decisions)) {
@@ -266,7 +269,6 @@ static enum action steer_workers(struct decisions *decisions, const struct facts
         return ACTION_KILL_WORKERS;
     }
     if (decisions->round != ROUND_NONE) {
-        has_come(decisions, facts, permits_expiry(permits, facts->renewed_ms));
         return await_rejoins(decisions, facts);
     }
     if ((is_decided(decisions) || decisions->verdict != RUNNING) && !decisions->stopped) {

@@ -121,7 +121,6 @@ static bool send_join(struct joining *joining)
     launcher.join_timeout_ms = MAX(options->join_timeout_ms, 1);
     launcher.run = joining->order.run;
     launcher.survivors = (Wire__Survivors *)joining->order.survivors;
-    launcher.whole_restart = wire_string(joining->order.whole_restart);
     launcher.witness = witness.port != 0 ? &witness : NULL;
 
     Wire__Index pin = WIRE__INDEX__INIT;

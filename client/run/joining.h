@@ -12,8 +12,7 @@
 struct join_order {
     /* These two are read whenever the join is sent. */
     const Wire__Survivors *survivors; /* May be NULL. */
-    const char *whole_restart;
-    int pin, last_node;      /* -1 for none. */
+    int pin, last_node;               /* -1 for none. */
     uint64_t run;            /* That this launcher is of, or 0. Its wait then has no deadline. */
     struct queries *queries; /* Where it answers as a witness. NULL if the job needs none. */
 };

@@ -110,6 +110,7 @@ MUSTER_API void muster_leave(muster_group *world);
  *
  * @param[in,out] world On success it is replaced, and the old one is freed as by muster_leave().
  * @retval MUSTER_UNSUPPORTED The job does not replace ranks. The world stays usable.
+ * @retval MUSTER_ABORTED     The launcher is stopping its workers. Save and exit.
  * @retval MUSTER_TIMEOUT     The generation has not formed, as for want of a spare.
  */
 MUSTER_API muster_status muster_rejoin(muster_group **world, int64_t timeout_ms,

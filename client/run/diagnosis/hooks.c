@@ -145,6 +145,15 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
     }
 }
 
+void hooks_forget_closed(struct hooks *hooks, uint32_t local_rank)
+{
+    LIST_EACH (struct hook_connection, connection, &hooks->connections, link) {
+        if (connection->local_rank == local_rank && connection->hook.is_closed) {
+            connection_free(connection);
+        }
+    }
+}
+
 static void on_accepted(void *owner, int fd)
 {
     struct hooks *hooks = owner;
@@ -162,11 +171,7 @@ static void on_accepted(void *owner, int fd)
         .hook = {.pid = peer.pid, .sample = WIRE__WORKER_SAMPLE__INIT, .dump = dump},
         .hooks = hooks,
         .local_rank = (uint32_t)rank - hooks->first_rank};
-    LIST_EACH (struct hook_connection, earlier, &hooks->connections, link) {
-        if (earlier->local_rank == connection->local_rank && earlier->hook.is_closed) {
-            connection_free(earlier);
-        }
-    }
+    hooks_forget_closed(hooks, connection->local_rank);
     list_append(&hooks->connections, &connection->link);
     event_assign(&connection->readable, hooks->base, fd, EV_READ | EV_PERSIST, on_readable,
                  connection);

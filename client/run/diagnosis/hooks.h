@@ -31,6 +31,9 @@ struct hooks *hooks_new(struct event_base *base, const struct gateway *gateway, 
                         const struct hooks_handlers *handlers, void *owner);
 void hooks_free(struct hooks *hooks); /* Accepts NULL. */
 
+/* Drops the last words of a worker's earlier processes. */
+void hooks_forget_closed(struct hooks *hooks, uint32_t local_rank);
+
 /* For a new generation of the same workers. */
 void hooks_set_gateway(struct hooks *hooks, const struct gateway *gateway);
 

@@ -440,6 +440,7 @@ void sampler_worker_started(struct sampler *sampler, uint32_t local_rank, pid_t 
 {
     struct sampled_worker *worker = &sampler->workers[local_rank];
     *worker = (struct sampled_worker){.pid = pid, .stack = worker->stack};
+    hooks_forget_closed(sampler->hooks, local_rank);
     send_unhurried(sampler);
 }
 

@@ -160,6 +160,9 @@ struct gateway *gateway_new(const struct gateway_config *config, struct text *wh
         gateway_free(gateway);
         return NULL;
     }
+    if (config->predecessor != NULL) {
+        rejoin_adopt_clients(gateway);
+    }
     return gateway;
 }
 

@@ -23,9 +23,9 @@ struct gateway_config {
     /* The store's answer to the launcher's join. Workers are given the place on a node that it has,
      * which the launcher may have corrected. */
     const Wire__Joined *joined;
-    struct master *master; /* Settled. The gateway takes over its sockets. */
-    struct event *changed; /* Made active when gateway_is_needed() may have become false. */
-    const struct gateway *predecessor; /* If not NULL, its address is taken over. */
+    struct master *master;       /* Settled. The gateway takes over its sockets. */
+    struct event *changed;       /* Made active when gateway_is_needed() may have become false. */
+    struct gateway *predecessor; /* If not NULL, its address is taken over. */
     /* With --restart-scope=rank: a worker has begun or ceased to wait for the next generation. */
     void (*rejoins_changed)(void *owner);
     void *owner;
@@ -63,6 +63,12 @@ void gateway_worker_exited(struct gateway *gateway, uint32_t local_rank);
  * now on. Freeing the gateway tells those workers to join its successor.
  */
 void gateway_end_world(struct gateway *gateway);
+
+/* The workers are being stopped. Those that wait in a join, or come to, can save and exit. */
+void gateway_refuse_rejoins(struct gateway *gateway);
+
+/* Whether a worker has taken a rank in this generation. */
+bool gateway_has_joined(const struct gateway *gateway, uint32_t local_rank);
 
 enum rejoin_state {
     REJOIN_NONE,

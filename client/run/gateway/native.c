@@ -97,6 +97,7 @@ static void on_replied(struct forwarded_request *forwarded, const Wire__Reply *r
     }
     if (attached) {
         native->client.rank = reply->joined->rank;
+        rejoin_note_joined(native);
         gateway->threads = reply->joined->world_size / MAX(gateway->config.joined->world_size, 1);
     }
     struct blob *body = attached ? encode_attached(gateway, reply) : native_encode(reply);

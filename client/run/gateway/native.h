@@ -80,6 +80,11 @@ void merge_free(struct gateway *gateway);
 /* Notes a join. Returns whether it is held for the next generation, rather than for this one. */
 bool rejoin_holds(struct native_client *native, const Wire__Request *request);
 
+void rejoin_note_joined(const struct native_client *native);
+
+/* Takes over the predecessor's clients that use only the job's keys. */
+void rejoin_adopt_clients(struct gateway *gateway);
+
 /* Ends the hold, and with `error` answers the join. */
 void rejoin_forget(struct native_client *native, Wire__Error *error);
 

@@ -46,6 +46,24 @@ static void on_deadline(evutil_socket_t fd, short what, void *native)
     rejoin_forget(native, &error);
 }
 
+static void refuse(struct native_client *native)
+{
+    Wire__Error error =
+        wire_error(WIRE__CODE__ABORTED, "there is no world to rejoin, as the launcher is stopping "
+                                        "its workers; save what you need, and exit");
+    rejoin_forget(native, &error);
+}
+
+void gateway_refuse_rejoins(struct gateway *gateway)
+{
+    gateway->refuses_rejoins = true;
+    LIST_EACH (struct client, client, &gateway->clients, in_gateway) {
+        if (client->codec == &NATIVE_CODEC && native_of(client)->join.is_held) {
+            refuse(native_of(client));
+        }
+    }
+}
+
 bool rejoin_holds(struct native_client *native, const Wire__Request *request)
 {
     struct gateway *gateway = native->client.gateway;
@@ -62,12 +80,42 @@ bool rejoin_holds(struct native_client *native, const Wire__Request *request)
         .is_held =
             gateway->world_is_over || request->generation == gateway->config.joined->generation,
     };
-    if (native->join.is_held) {
-        evtimer_assign(&native->join.deadline, gateway->config.base, on_deadline, native);
+    if (!native->join.is_held) {
+        return false;
+    }
+    evtimer_assign(&native->join.deadline, gateway->config.base, on_deadline, native);
+    if (gateway->refuses_rejoins) {
+        refuse(native);
+    } else {
         timer_start(&native->join.deadline, request->timeout_ms);
         tell_owner(gateway);
     }
-    return native->join.is_held;
+    return true;
+}
+
+void rejoin_note_joined(const struct native_client *native)
+{
+    struct gateway *gateway = native->client.gateway;
+    uint32_t local_rank = native->join.process - gateway->config.joined->rank;
+    if (gateway->config.rejoins_changed != NULL && local_rank < gateway->config.processes) {
+        gateway->workers[local_rank].has_joined = true;
+    }
+}
+
+bool gateway_has_joined(const struct gateway *gateway, uint32_t local_rank)
+{
+    return gateway->workers[local_rank].has_joined;
+}
+
+void rejoin_adopt_clients(struct gateway *gateway)
+{
+    LIST_EACH (struct client, client, &gateway->config.predecessor->clients, in_gateway) {
+        if (client->rank == NOBODY && native_of(client)->join.id == 0) {
+            list_remove(&client->in_gateway);
+            list_append(&gateway->clients, &client->in_gateway);
+            client->gateway = gateway;
+        }
+    }
 }
 
 enum rejoin_state gateway_rejoin_state(const struct gateway *gateway, uint32_t local_rank)

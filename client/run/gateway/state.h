@@ -19,7 +19,7 @@ struct gateway {
     struct listener *unix_listener;
     int unix_fd; /* The listener's. */
     char address[64];
-    bool world_is_over;
+    bool world_is_over, refuses_rejoins;
     uint16_t port;
 
     /* For Muster's own wire. */
@@ -42,7 +42,7 @@ struct gateway {
 
     struct worker {
         pid_t pid; /* 0 unless it runs. */
-        bool connected;
+        bool connected, has_joined;
     } workers[];
 };
 

@@ -154,6 +154,11 @@ class ProcessGroups:
                 pass
         return counters
 
+    def are_destroyed(self) -> bool:
+        """As in a survivor, until the ranks that are replaced have started."""
+        world = sys.modules["torch.distributed.distributed_c10d"]._world
+        return self._default_group is not None and world.default_pg is None
+
     def completed(self) -> "set[object]":
         """It gains a member whenever a collective completes."""
         return {

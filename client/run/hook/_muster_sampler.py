@@ -137,7 +137,7 @@ class Sampler:
     def _read_counters(self, seconds: float) -> None:
         assert self._groups is not None
         counters = self._groups.counters()
-        if counters != self._counters:
+        if counters != self._counters or self._groups.are_destroyed():
             self._counters, self._still_seconds, self._entries = counters, 0, None
         else:
             self._still_seconds += seconds

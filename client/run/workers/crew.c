@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <sys/wait.h>
 
+#include "base/clock.h"
 #include "link/timer.h"
 #include "run/output/say.h"
 #include "run/process.h"
@@ -114,6 +115,7 @@ static void ask_to_end(struct crew *crew, int signal, pid_t sender)
         return;
     }
     keeper_terminate(crew->config.keeper, signal, sender);
+    survivors_dismiss(crew);
     if (crew->urgency < ASKED_TO_END) {
         crew->urgency = ASKED_TO_END;
         timer_start(&crew->urgency_timer, crew->config.launch->options->grace_ms);
@@ -171,6 +173,7 @@ void crew_stop(struct crew *crew, uint32_t delay_ms)
         ask_to_end(crew, SIGTERM, 0);
     } else if (crew->urgency == LEFT_ALONE && crew->state == CREW_WORKING) {
         crew->urgency = EXPECTED_TO_END;
+        survivors_dismiss(crew);
         timer_start(&crew->urgency_timer, delay_ms);
     }
 }
@@ -193,6 +196,8 @@ void crew_preempt(struct crew *crew, int signal, pid_t sender)
 static void on_waited(void *owner, uint32_t local_rank, uint64_t ms)
 {
     struct crew *crew = owner;
+    /* A survivor may have stood still since an earlier generation. */
+    ms = MIN(ms, clock_now_ms() - crew->started_ms);
     hangs_note_wait(&crew->hangs, local_rank, crew_carries_on(crew) ? ms : 0);
 }
 
@@ -403,6 +408,7 @@ void crew_start(struct crew *crew, const struct crew_config *config, const Wire_
     take_place(crew, joined);
     failures_clear(crew);
     crew->ordered = 0;
+    crew->started_ms = clock_now_ms();
     struct text why;
     bool is_open = open_gateway(crew, joined->node_count, &why);
     if (is_open) {

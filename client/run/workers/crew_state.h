@@ -57,6 +57,7 @@ struct crew {
     bool emptied; /* The keeper has nobody left. */
 
     /* With --restart-scope=rank. */
+    uint64_t started_ms; /* Of the latest generation. */
     uint32_t first_attempt;
     bool is_between_worlds;
     struct event round_timer;
@@ -98,5 +99,6 @@ void failures_clear(struct crew *crew);
 
 /* survivors.c */
 void survivors_init(struct crew *crew);
+void survivors_dismiss(struct crew *crew);
 void survivors_note_exit(struct crew *crew, uint32_t local_rank);
 void survivors_note_rejoins(void *owner);

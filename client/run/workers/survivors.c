@@ -78,6 +78,13 @@ void survivors_note_rejoins(void *owner)
     }
 }
 
+void survivors_dismiss(struct crew *crew)
+{
+    if (crew->gateway != NULL) {
+        gateway_refuse_rejoins(crew->gateway);
+    }
+}
+
 void survivors_note_exit(struct crew *crew, uint32_t local_rank)
 {
     if (crew->is_between_worlds && crew->urgency == LEFT_ALONE) {
@@ -87,16 +94,25 @@ void survivors_note_exit(struct crew *crew, uint32_t local_rank)
     }
 }
 
+/*
+ * One that has hung, or is slow to exit, would only use up the grace period. So might a replacement
+ * that is still starting, and has no state yet.
+ */
+static bool is_worth_awaiting(const struct crew *crew, uint32_t local_rank)
+{
+    bool is_starting = ranks_index(&crew->replaced, crew->joined.rank + local_rank) >= 0 &&
+                       !gateway_has_joined(crew->gateway, local_rank);
+    return !is_starting && !gateway_is_culprit(crew->gateway, local_rank);
+}
+
 void crew_await_rejoins(struct crew *crew)
 {
-    failures_stop_inquiring(crew);
     crew->is_between_worlds = true;
+    failures_stop_inquiring(crew);
     keeper_release(crew->config.keeper); /* Those that were still being started. */
     gateway_end_world(crew->gateway);
-    /* One that has hung, or is slow to exit, would only use up the grace period. */
     for (uint32_t i = 0; i < count_workers(crew); i++) {
-        if (crew->members[i].pid != 0 && gateway_is_culprit(crew->gateway, i) &&
-            !is_waiting(crew, i)) {
+        if (crew->members[i].pid != 0 && !is_waiting(crew, i) && !is_worth_awaiting(crew, i)) {
             kill(crew->members[i].pid, SIGKILL);
         }
     }

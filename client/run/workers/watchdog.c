@@ -237,6 +237,7 @@ void watchdog_free(struct watchdog *watchdog)
 
 void watchdog_started(struct watchdog *watchdog, uint32_t local_rank, uint32_t rank, pid_t pid)
 {
+    free(watchdog->workers[local_rank].expired);
     watchdog->workers[local_rank] = (struct watched){.pid = pid, .rank = rank};
 }
 

@@ -51,9 +51,8 @@ struct claim *claim_new(const Wire__Join *join)
     struct master_offer *offer = offers ? master_offer_new(join->launcher) : NULL;
     struct claim *claim = malloc(sizeof *claim + host_size + topology_size + role_size);
     Wire__Identity *identity = join->identity != NULL ? identity_copy(join->identity) : NULL;
-    bool survives = join->launcher != NULL &&
-                    (join->launcher->survivors != NULL || join->launcher->whole_restart[0] != '\0');
-    struct survivors *survivors = survives ? survivors_new(join->launcher) : NULL;
+    bool survives = join->launcher != NULL && join->launcher->survivors != NULL;
+    struct survivors *survivors = survives ? survivors_new(join->launcher->survivors) : NULL;
     if (claim == NULL || (offers && offer == NULL) || (survives && survivors == NULL) ||
         (join->identity != NULL && identity == NULL)) {
         free(identity);

@@ -1,21 +1,19 @@
 #include "server/core/members/survivors.h"
 
-struct survivors *survivors_new(const Wire__Launcher *launcher)
+struct survivors *survivors_new(const Wire__Survivors *told)
 {
     struct text reason = {0};
-    text_add_printable(&reason, launcher->whole_restart);
+    text_add_printable(&reason, told->whole_restart);
     struct survivors *survivors = calloc(1, sizeof *survivors + reason.length + 1);
     if (survivors == NULL) {
         return NULL;
     }
     memcpy(survivors->whole_restart, reason.chars, reason.length);
-    const Wire__Survivors *told = launcher->survivors;
+    survivors->number = told->number;
+    survivors->rank = told->rank;
+    survivors->world_size = told->world_size;
     struct ranks ranks = {0};
-    if (told != NULL && ranks_from_wire(told->ranks, told->world_size, &ranks) &&
-        ranks.count <= told->world_size) {
-        survivors->number = told->number;
-        survivors->rank = told->rank;
-        survivors->world_size = told->world_size;
+    if (ranks_from_wire(told->ranks, told->world_size, &ranks) && ranks.count <= told->world_size) {
         survivors->ranks = ranks_copy(&ranks);
     }
     if (survivors->ranks.incomplete) {
@@ -51,9 +49,12 @@ static void find_obstacle(const struct generation *generation, struct text *reas
 {
     for (uint32_t i = 0; i < generation->claim_count && reason->length == 0; i++) {
         const struct survivors *survivors = generation->claims[i]->survivors;
-        if (survivors != NULL && survivors->whole_restart[0] != '\0') {
+        if (!are_recent(survivors, generation)) {
+            continue;
+        }
+        if (survivors->whole_restart[0] != '\0') {
             text_add(reason, "%s", survivors->whole_restart);
-        } else if (are_recent(survivors, generation) && survivors->world_size != generation->size) {
+        } else if (survivors->world_size != generation->size) {
             text_add(reason, "the world has gone from %u ranks to %u", survivors->world_size,
                      generation->size);
         }

@@ -11,7 +11,7 @@ struct survivors {
 };
 
 /* NULL without memory. */
-struct survivors *survivors_new(const Wire__Launcher *launcher);
+struct survivors *survivors_new(const Wire__Survivors *told);
 void survivors_free(struct survivors *survivors); /* Accepts NULL. */
 
 /* For a generation that is forming. */

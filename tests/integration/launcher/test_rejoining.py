@@ -200,6 +200,41 @@ def test_a_rejoin_times_out_while_no_spare_comes_and_can_be_asked_again(launcher
     assert a.finish().out.endswith("replaced [1]\n")
 
 
+def test_a_replacement_that_is_slow_to_start_does_not_cost_the_survivors(launchers, node):
+    slow = "[ $TORCHELASTIC_RESTART_COUNT != 1 ] || { echo slow; exec sleep 600; }"
+    wrapper = launchers.write("wrapper", f'#!/bin/sh\n{slow}\nexec "$@"\n', 0o755)
+    run = node("a", "--nproc-per-node=3", *RANK_SCOPE, "--no-python", wrapper, *WORKER)
+    first = Generation(1, 3, run)
+    os.kill(first.pids[0], signal.SIGKILL)
+    run.wait_for_output("^slow")
+    os.kill(first.pids[1], signal.SIGKILL)
+    third = Generation(3, 3, run)
+    assert third.replaced == third.new_since(first) == [0, 1]
+    finish(launchers, run)
+
+
+def test_a_survivor_keeps_the_jobs_keys_open_and_can_save_when_no_world_comes(node):
+    worker = raw_worker("""
+        import muster
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        keys, world = muster.connect(), muster.join()
+        try:
+            while True:
+                try:
+                    world.barrier()
+                    if world.rank == 1:
+                        os._exit(3)
+                    world.barrier()
+                except muster.PeerLost:
+                    say("round", keys.add("rounds", 1))
+                    world = world.rejoin()
+        except muster.Error as error:
+            say("saving after", error.status)
+    """)
+    run = node("a", "--nproc-per-node=2", *RANK_SCOPE, *worker).finish(3)
+    assert run.out.splitlines() == [*(f"round {n}" for n in range(1, 5)), "saving after ABORTED"]
+
+
 def test_a_rejoin_without_a_loss_ends_the_generation(node):
     worker = raw_worker("""
         import muster
