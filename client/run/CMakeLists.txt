@@ -56,6 +56,8 @@ add_executable(muster-run
   store/choose.c
   store/host.c
   store/probe.c
+  warm/standbys.c
+  warm/warmth.c
   witness/permits.c
   witness/queries.c
   workers/crew.c

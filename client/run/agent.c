@@ -38,7 +38,7 @@ struct agent {
     struct phrase full_for; /* The store's reason for taking no change, or empty. */
 
     /* Nothing is freed from a handler: each makes `step` active, which acts on the state. */
-    struct event step, wake_timer, wait_timer;
+    struct event step, wake_timer, wait_timer, warmth_changed;
 };
 
 static void schedule_step(struct agent *agent)
@@ -361,6 +361,7 @@ static void on_pinging(void *owner, Wire__Ping *ping)
 {
     struct agent *agent = owner;
     ping->released = agent->decisions.released;
+    ping->warm = keeper_is_warm(agent->config.keeper);
     if (gateway_of(agent) != NULL) {
         crew_check_stopped(agent->crew);
         gateway_pinging(gateway_of(agent), ping);
@@ -638,6 +639,16 @@ static void on_long_wait(evutil_socket_t fd, short what, void *argument)
     say("this node's workers are done; waiting for those of the other nodes");
 }
 
+static void on_warmth_changed(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    const struct agent *agent = argument;
+    if (agent->link != NULL) {
+        link_beat(agent->link);
+    }
+}
+
 void agent_resume_output(struct agent *agent)
 {
     if (agent->crew != NULL) {
@@ -695,6 +706,8 @@ struct agent *agent_new(const struct agent_config *config, int *exit_code)
     evtimer_assign(&agent->step, config->base, on_step, agent);
     evtimer_assign(&agent->wake_timer, config->base, on_step, agent);
     evtimer_assign(&agent->wait_timer, config->base, on_long_wait, agent);
+    evtimer_assign(&agent->warmth_changed, config->base, on_warmth_changed, agent);
+    keeper_watch_warmth(config->keeper, config->base, &agent->warmth_changed);
     master_init(&agent->master, options, config->store);
     muster_error error;
     agent->queries = queries_new(config->base, &agent->decisions.permits, &agent->step);
@@ -725,6 +738,8 @@ void agent_free(struct agent *agent)
     queries_free(agent->queries);
     control_free(agent->control);
     link_free(agent->link);
+    keeper_watch_warmth(agent->config.keeper, NULL, NULL);
+    event_del(&agent->warmth_changed);
     event_del(&agent->step);
     event_del(&agent->wake_timer);
     blob_drop(agent->placement);

@@ -91,7 +91,7 @@ static bool take_flag(struct parser *parser, const struct flag *flag, const char
     if (flag->value == NULL && attached != NULL) {
         return text_fail(parser->why, "--%s takes no value; see muster-run --help", flag->name);
     }
-    if (flag->value != NULL && attached == NULL) {
+    if (flag->value != NULL && attached == NULL && !flag->value_is_optional) {
         value = *parser->next++;
         if (value == NULL || looks_like_flag(value)) {
             return text_fail(parser->why,

@@ -1,6 +1,7 @@
 /* The table of flags, the readers of their values, and the help. */
 #include "run/flags.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -255,6 +256,27 @@ READER(read_restart_scope)
     return choice >= 0;
 }
 
+READER(read_warm)
+{
+    static const char LETTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
+    if (strcmp(value, "0") == 0 || strcmp(value, "1") == 0) {
+        return read_switch(options, field, value, why);
+    }
+    for (const char *at = value;; at++) {
+        size_t length = strspn(at, LETTERS);
+        if (length == 0 || isdigit((uint8_t)*at) != 0 || strchr(".,", at[length]) == NULL) {
+            return text_fail(why, "%s is not a list of modules; write it like torch,transformers",
+                             QUOTED(value));
+        }
+        at += length;
+        if (*at == '\0') {
+            options->warm = true;
+            options->warm_modules = value;
+            return true;
+        }
+    }
+}
+
 READER(read_master)
 {
     int choice = choose(value, "relay, rank0", why);
@@ -357,8 +379,8 @@ static void print_help(void)
             printf("\n%s:\n", flag->heading);
         }
         printf("  %-32s %s\n",
-               PHRASE("%s--%s %s", flag->letter != 0 ? PHRASE("-%c, ", flag->letter) : "",
-                      flag->name, flag->value != NULL ? flag->value : ""),
+               PHRASE("%s--%s%s%s", flag->letter != 0 ? PHRASE("-%c, ", flag->letter) : "",
+                      flag->name, flag->value_is_optional ? "" : " ", flag->value != NULL ? flag->value : ""),
                flag->help);
     }
     puts("\nAlso --help and --version. Flags may be spelt with underscores, and PET_NNODES and\n"
@@ -387,6 +409,8 @@ const struct flag FLAGS[] = {
      INTO(read_count, max_restarts)},
     {"restart-scope", "job|rank", "what a failure restarts: every worker (job) or only the failed",
      .read = read_restart_scope, .own = true},
+    {"warm", "[=MODULE,...]", "keep the next workers ready, with their packages imported",
+     INTO(read_warm, warm), .value_is_optional = true, .own = true},
     {"hang-timeout", "TIME", "fail, naming the culprit, when a PyTorch collective waits so long",
      INTO(read_duration, hang_timeout_ms), .own = true},
     {"keep-survivors", NULL, "after a failure, let the other workers run on",

@@ -9,6 +9,7 @@
 #include "run/hook/hook.h"
 #include "run/node.h"
 #include "run/output/say.h"
+#include "run/warm/standbys.h"
 
 /* Else the next file to be opened would be taken for one of them. */
 static void open_standard_streams(void)
@@ -85,6 +86,11 @@ static int plan(struct launch *launch, struct store *store, struct worker_count 
     }
     if (!launch->options->no_hook) {
         hook_install(&launch->command, launch->logs.scratch, launch->hook);
+    }
+    const char *obstacle = launch->options->warm ? standbys_obstacle(launch) : NULL;
+    launch->is_warm = launch->options->warm && obstacle == NULL;
+    if (obstacle != NULL) {
+        say("--warm: workers start cold, as %s", obstacle);
     }
     return 0;
 }

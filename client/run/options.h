@@ -62,6 +62,8 @@ struct options {
     struct networks master_allow;
     struct address local_addr; /* Its name is empty if none was given. */
     bool no_hook;
+    bool warm;
+    const char *warm_modules; /* With commas between them. */
     bool virtual_local_rank;
     enum binding binding;
     const char *signal_names;

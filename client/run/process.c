@@ -109,8 +109,7 @@ bool process_is_uninterruptible(pid_t pid)
     return read_process(pid, &process) && process.state == 'D';
 }
 
-/* Not so in a new PID namespace that has kept its parent's mounts. */
-static bool proc_counts_as_we_do(void)
+bool proc_counts_as_we_do(void)
 {
     char self[16] = "";
     return readlink("/proc/self", self, sizeof self - 1) > 0 && strtol(self, NULL, 10) == getpid();

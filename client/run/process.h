@@ -32,6 +32,9 @@ bool process_is_running(pid_t pid);
 /* In a sleep that no signal ends, as in a hung driver or file system. */
 bool process_is_uninterruptible(pid_t pid);
 
+/* Not so in a new PID namespace that has kept its parent's mounts. */
+bool proc_counts_as_we_do(void);
+
 struct process {
     pid_t pid, parent, session;
     char state;

@@ -16,6 +16,7 @@ struct session {
     bool fenced;          /* A newer attempt took over, so even the job's keys are closed to it. */
     bool admitted;        /* A join of its has been let into the lobby, so it is no guest. */
     bool postponed;       /* The frozen core has passed over a request, which must be sent again. */
+    bool warm;            /* As in its latest Ping. */
 
     uint8_t id[SESSION_ID_SIZE];
     struct table_link by_id;

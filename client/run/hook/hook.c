@@ -23,10 +23,16 @@ struct source {
     static const struct source symbol = {file, symbol##_TEXT}
 
 EMBED(GROUPS, "_muster_groups.py");
+EMBED(HANDOVER, "_muster_handover.py");
 EMBED(HOOK, "_muster_hook.py");
+EMBED(IMPORTS, "_muster_imports.py");
+EMBED(PATCHES, "_muster_patches.py");
+EMBED(PRELOAD, "_muster_preload.py");
 EMBED(PROBE, "_muster_probe.py");
 EMBED(SAMPLER, "_muster_sampler.py");
+EMBED(SEEDS, "_muster_seeds.py");
 EMBED(STACKS, "_muster_stacks.py");
+EMBED(STANDBY, "_muster_standby.py");
 EMBED(WIRE, "_muster_wire.py");
 EMBED(SITECUSTOMIZE, "sitecustomize.py");
 
@@ -45,7 +51,7 @@ static bool write_file(const char *folder, const char *name, const char *text)
 static bool write_sources(const char *folder)
 {
     static const struct source *const SOURCES[] = {&GROUPS, &HOOK, &PROBE,        &SAMPLER,
-                                                   &STACKS, &WIRE, &SITECUSTOMIZE};
+                                                   &STACKS, &WIRE, &SITECUSTOMIZE, &HANDOVER, &IMPORTS, &PATCHES, &PRELOAD, &SEEDS, &STANDBY};
     bool written = true;
     for (size_t i = 0; i < LENGTH(SOURCES) && written; i++) {
         written = write_file(folder, SOURCES[i]->name, SOURCES[i]->text);

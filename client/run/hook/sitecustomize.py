@@ -9,10 +9,25 @@ import sys
 
 _folder = os.path.dirname(__file__)
 _route = os.environ.pop("MUSTER_HOOK", None)
-if _route is not None and sys.version_info >= (3, 8):
+_journal = os.environ.pop("MUSTER_WARM", None)
+_setting = os.environ.pop("MUSTER_STANDBY", None)
+if _setting is not None:
+    try:
+        _startup = set(sys.modules)
+        import _muster_hook
+        from _muster_standby import Standby
+
+        _standby = Standby(_setting, _journal or "", _startup)
+    except BaseException:
+        os._exit(1)  # Python would go on to run the script.
+elif _route is not None and sys.version_info >= (3, 8):
     import _muster_hook
 
     _muster_hook.install(_route)
+    if _journal is not None:
+        from _muster_imports import Journal
+
+        Journal(_journal).install()
 
 _entries = os.environ.pop("PYTHONPATH", "").split(os.pathsep)
 # With a slash at its end, the folder stands where PYTHONPATH was empty. A wrapper script that has
@@ -29,4 +44,11 @@ sys.path_importer_cache.pop(_folder, None)
 
 # If there is no other, the ImportError is the one that Python's start-up expects and ignores.
 _keep_alive = sys.modules.pop("sitecustomize")  # Python 2 empties a module that nothing holds.
-__import__("sitecustomize")
+try:
+    __import__("sitecustomize")
+finally:
+    if _setting is not None:
+        try:
+            _standby.serve()
+        except BaseException:
+            _standby.fail()

@@ -15,6 +15,8 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "run/process.h"
+#include "run/warm/standbys.h"
+#include "run/warm/warmth.h"
 #include "run/workers/outbox.h"
 #include "run/workers/pause.h"
 #include "run/workers/recipients.h"
@@ -24,9 +26,6 @@ enum {
     SCRIPTS_MS = 2000, /* For reading the scripts of all wrappers. */
     PARTING_MS = 1000  /* A killed process may be stuck in a driver for much longer. */
 };
-
-/* What a spawned worker waits for. */
-#define RELEASE_SIGNAL SIGRTMIN
 
 struct order {
     enum {
@@ -76,6 +75,7 @@ struct ward {
     struct child workers[MOST_PROCESSES]; /* By local rank. */
     struct pids asked;                    /* The processes that have been asked to end. */
     struct pause pause;
+    struct standbys *standbys; /* NULL unless the launch is warm. */
 };
 
 /* A stopped process must go on to act on a signal, but not while it has no permit to run. */
@@ -198,12 +198,25 @@ static void note_change(struct ward *ward, uint32_t local_rank, int status)
     }
 }
 
+/* Standbys are children too, but stay in our session. Only we can make a child vanish. */
+static bool has_more_than_standbys(const struct ward *ward)
+{
+    bool found = standbys_owe_workers(ward->standbys);
+    for (uint32_t i = 0; i < ward->launch->processes; i++) {
+        found |= ward->workers[i].pid != 0;
+    }
+    struct processes descendants = found ? (struct processes){0} : process_descendants();
+    free(descendants.items);
+    return found || descendants.count > 0;
+}
+
 /* Returns whether any process is left. */
 static bool reap(struct ward *ward)
 {
     int status = 0;
     pid_t pid = 0;
     while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0) {
+        standbys_note_change(ward->standbys, pid, status);
         for (uint32_t i = 0; i < ward->launch->processes; i++) {
             if (ward->workers[i].pid == pid) {
                 note_change(ward, i, status);
@@ -217,7 +230,7 @@ static bool reap(struct ward *ward)
     } else if (pid == 0 && ward->sweeping) {
         sweep(ward);
     }
-    return pid == 0;
+    return pid == 0 && (ward->standbys == NULL || has_more_than_standbys(ward));
 }
 
 /* Other signals act meanwhile as they would on the worker. */
@@ -250,8 +263,9 @@ static _Noreturn void become_worker(const struct ward *ward, const struct assign
     _exit(EXIT_CANNOT_RUN);
 }
 
-static void spawn(struct ward *ward, const struct assignment *assignment, struct streams streams)
+static void spawn_cold(void *owner, const struct assignment *assignment, struct streams streams)
 {
+    struct ward *ward = owner;
     struct news news = {.crew = assignment->crew, .local_rank = assignment->local_rank};
     errno = EMFILE; /* If the streams did not arrive. */
     pid_t pid = streams.errors >= 0 ? process_fork() : -1;
@@ -267,6 +281,26 @@ static void spawn(struct ward *ward, const struct assignment *assignment, struct
     streams_close(streams);
     ward->workers[assignment->local_rank] =
         (struct child){.pid = MAX(pid, 0), .crew = assignment->crew, .held = pid > 0};
+}
+
+static void adopt(void *owner, const struct assignment *assignment, pid_t pid)
+{
+    struct ward *ward = owner;
+    ward->workers[assignment->local_rank] =
+        (struct child){.pid = pid, .crew = assignment->crew, .held = true};
+    tell(ward, (struct news){.kind = NEWS_SPAWNED,
+                             .crew = assignment->crew,
+                             .local_rank = assignment->local_rank,
+                             .pid = pid});
+}
+
+static void spawn(struct ward *ward, const struct assignment *assignment, struct streams streams)
+{
+    if (ward->standbys != NULL) {
+        standbys_spawn(ward->standbys, assignment, streams);
+    } else {
+        spawn_cold(ward, assignment, streams);
+    }
     ward->crew = assignment->crew;
     ward->releasing = ward->sweeping = ward->killing = false;
     ward->asked.count = 0;
@@ -290,6 +324,9 @@ static bool obey(struct ward *ward)
     struct streams streams;
     if (!outbox_receive(ward->orders, &order, sizeof order, &streams)) {
         return false;
+    }
+    if (order.kind != ORDER_SPAWN && order.kind != ORDER_PERMIT) {
+        standbys_settle(ward->standbys); /* The order is for every worker so far. */
     }
     switch (order.kind) {
     case ORDER_SPAWN:
@@ -336,11 +373,13 @@ static void serve(struct ward *ward)
             {.fd = ward->children, .events = POLLIN},
             {.fd = ward->orders, .events = POLLIN},
             {.fd = ward->births[0], .events = POLLIN},
+            {.fd = standbys_fd(ward->standbys), .events = POLLIN},
             {.fd = outbox_flush(&ward->news) ? -1 : ward->news.fd, .events = POLLOUT}};
         if (poll(sources, LENGTH(sources), pause_enforce(&ward->pause)) < 0) {
             continue;
         }
         hear_births(ward);
+        standbys_hear(ward->standbys);
         if (sources[0].revents != 0) {
             await_child(ward);
             if (!reap(ward)) {
@@ -353,7 +392,7 @@ static void serve(struct ward *ward)
     }
 }
 
-static _Noreturn void keep(const struct launch *launch, int orders, int news)
+static _Noreturn void keep(const struct launch *launch, int orders, int news, int warmth)
 {
     /* Signals meant for the launcher, its process group or its name must not end the keeper. */
     sigset_t signals;
@@ -371,7 +410,11 @@ static _Noreturn void keep(const struct launch *launch, int orders, int news)
                         .children = signalfd(-1, &signals, SFD_CLOEXEC)};
     outbox_init(&ward.news, news);
     if (ward.children >= 0 && pipe2(ward.births, O_CLOEXEC | O_NONBLOCK) == 0) {
+        static const struct standbys_handlers HANDLERS = {adopt, spawn_cold};
+        ward.standbys = launch->is_warm ? standbys_new(launch, warmth, &HANDLERS, &ward) : NULL;
         serve(&ward);
+        standbys_free(ward.standbys);
+        ward.standbys = NULL;
         ward.killing = true;
         while (reap(&ward)) {
             await_child(&ward);
@@ -387,6 +430,7 @@ struct keeper {
     pid_t pid;
     struct outbox orders;
     int news;
+    struct warmth warmth;
     uint32_t crew; /* News of an earlier one is for nobody. */
     struct event readable, writable;
     const struct keeper_handlers *handlers;
@@ -397,28 +441,32 @@ struct keeper *keeper_new(const struct launch *launch, struct text *why)
 {
     int orders[2] = {-1, -1};
     int news[2] = {-1, -1};
+    int warmth[2] = {-1, -1};
     struct keeper *keeper = malloc(sizeof *keeper);
-    bool ready = keeper != NULL &&
+    bool ready = keeper != NULL && (!launch->is_warm || pipe2(warmth, O_CLOEXEC | O_NONBLOCK) == 0) &&
                  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, news) == 0 &&
                  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, orders) == 0;
     pid_t pid = ready ? fork() : -1;
     if (pid == 0) {
         close(orders[0]);
         close(news[0]);
-        keep(launch, orders[1], news[1]);
+        close(warmth[0]);
+        keep(launch, orders[1], news[1], warmth[1]);
     }
     int error = errno;
     close(orders[1]);
     close(news[1]);
+    close(warmth[1]);
     if (pid < 0) {
         close(orders[0]);
         close(news[0]);
+        close(warmth[0]);
         free(keeper);
         text_fail(why, "cannot start a process (%s)", strerror(error));
         return NULL;
     }
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    *keeper = (struct keeper){.pid = pid, .news = news[0]};
+    *keeper = (struct keeper){.pid = pid, .news = news[0], .warmth.fd = warmth[0]};
     outbox_init(&keeper->orders, orders[0]);
     return keeper;
 }
@@ -448,6 +496,7 @@ void keeper_free(struct keeper *keeper)
         bury(keeper);
     }
     close(keeper->news);
+    close(keeper->warmth.fd);
     free(keeper);
 }
 
@@ -559,6 +608,16 @@ void keeper_kill(struct keeper *keeper)
 void keeper_permit(struct keeper *keeper, uint64_t until_ms)
 {
     give(keeper, &(struct order){.kind = ORDER_PERMIT, .until_ms = until_ms});
+}
+
+void keeper_watch_warmth(struct keeper *keeper, struct event_base *base, struct event *changed)
+{
+    warmth_watch(&keeper->warmth, base, changed);
+}
+
+bool keeper_is_warm(const struct keeper *keeper)
+{
+    return keeper->warmth.is_warm;
 }
 
 bool keeper_has_died(const struct keeper *keeper)

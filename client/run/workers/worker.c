@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/parse.h"
+#include "run/path.h"
 #include "run/template.h"
 
 static uint32_t number_in(const char *variable, uint32_t otherwise)
@@ -157,6 +158,15 @@ static bool set_hook_variables(const struct launch *launch, const struct assignm
     return done;
 }
 
+/* Where the hook lists the worker's imports for its standby. */
+static bool set_journal(const struct launch *launch, const struct assignment *assignment)
+{
+    char setting[PATH_MAX];
+    return !launch->is_warm || (path_format(setting, "%u %s/imports-%u", assignment->attempt,
+                                            launch->logs.scratch, assignment->local_rank) &&
+                                set("MUSTER_WARM", setting));
+}
+
 bool worker_devices_suffice(uint32_t workers, struct text *why)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -191,7 +201,7 @@ static bool set_environment(const struct launch *launch, const struct assignment
 {
     return set_ranks(assignment, place) && set_torch_variables(launch, assignment) &&
            set_store_variables(launch, assignment) && unset_credentials() &&
-           set_hook_variables(launch, assignment) &&
+           set_hook_variables(launch, assignment) && set_journal(launch, assignment) &&
            (place.local_size == 1 || setenv("OMP_NUM_THREADS", "1", 0) == 0) &&
            (!launch->options->virtual_local_rank ||
             (narrow_devices(place.local_rank) && set("LOCAL_RANK", "0")));
@@ -206,7 +216,7 @@ void worker_reset_signals(const struct launch *launch)
     }
 }
 
-static bool prepare(const struct launch *launch, const struct assignment *assignment,
+bool worker_prepare(const struct launch *launch, const struct assignment *assignment,
                     struct streams streams)
 {
     struct place place = worker_place(launch, assignment);
@@ -227,15 +237,20 @@ static bool prepare(const struct launch *launch, const struct assignment *assign
     return true;
 }
 
-struct mishap worker_exec(const struct launch *launch, const struct assignment *assignment,
-                          struct streams streams)
+bool worker_create_folder(const struct launch *launch, const struct assignment *assignment)
 {
     char folder[PATH_MAX];
     logs_path(&launch->logs, assignment->attempt, (int)assignment->local_rank, "", folder);
-    if (!logs_create_folder_of(folder)) {
+    return logs_create_folder_of(folder);
+}
+
+struct mishap worker_exec(const struct launch *launch, const struct assignment *assignment,
+                          struct streams streams)
+{
+    if (!worker_create_folder(launch, assignment)) {
         return (struct mishap){MISHAP_FOLDER, errno};
     }
-    if (prepare(launch, assignment, streams)) {
+    if (worker_prepare(launch, assignment, streams)) {
         execv(launch->command.path, launch->command.words);
     }
     return (struct mishap){MISHAP_EXEC, errno};

@@ -19,6 +19,7 @@ struct launch {
     const char *job; /* Empty if it has no name. */
     const char *run_id;
     char hook[PATH_MAX]; /* The folder that holds the worker hook; empty without one. */
+    bool is_warm; /* It has --warm, and nothing stands in the way. */
 };
 
 /* What one generation means for one worker. It goes to the keeper as bytes, so has no pointer. */
@@ -53,6 +54,15 @@ struct mishap {
     } step;
     int error;
 };
+
+/* What a spawned worker waits for. */
+#define RELEASE_SIGNAL SIGRTMIN
+
+/* Gives this process the worker's streams, environment, CPUs and arguments. */
+bool worker_prepare(const struct launch *launch, const struct assignment *assignment,
+                    struct streams streams);
+
+bool worker_create_folder(const struct launch *launch, const struct assignment *assignment);
 
 /* Turns this process into the worker. It may wait long, and returns only if it fails. */
 struct mishap worker_exec(const struct launch *launch, const struct assignment *assignment,

@@ -24,7 +24,7 @@ static const struct condition {
 struct row {
     const char *host, *topology, *condition;
     enum colour colour;
-    bool culprit;
+    bool culprit, warm;
     struct ranks ranks;
     uint32_t *pids; /* One for each rank, if known. */
     size_t pid_count;
@@ -57,6 +57,17 @@ static uint32_t pid_of(const Wire__JobStatus *job, uint32_t rank)
     return pid;
 }
 
+static bool is_warm(const Wire__JobStatus *job, uint32_t rank)
+{
+    for (size_t i = 0; i < job->n_nodes; i++) {
+        struct ranks ranks = view_ranks(job->nodes[i]->ranks);
+        if (ranks_index(&ranks, rank) >= 0) {
+            return job->nodes[i]->warm;
+        }
+    }
+    return false;
+}
+
 /* Returns false without memory. */
 static bool add_pids(const Wire__JobStatus *job, struct row *row)
 {
@@ -78,6 +89,7 @@ static bool read_host(const Wire__JobStatus *job, size_t host, uint32_t first, r
                       void *context)
 {
     const Wire__RankMap *map = job->map;
+    bool warm = is_warm(job, first);
     bool going = true;
     for (size_t i = 0; i < 2 * LENGTH(CONDITIONS) && going; i++) {
         const struct condition *condition = &CONDITIONS[i / 2];
@@ -87,6 +99,7 @@ static bool read_host(const Wire__JobStatus *job, size_t host, uint32_t first, r
             .condition = condition->name,
             .colour = condition->colour,
             .culprit = i % 2 == 0,
+            .warm = warm,
         };
         int letter = row.culprit ? toupper(condition->letter) : condition->letter;
         for (uint32_t rank = first; rank < first + map->sizes[host]; rank++) {
@@ -115,7 +128,7 @@ static bool read_rows(const Wire__JobStatus *job, row_reader *read, void *contex
         const Wire__Node *node = job->waiting[i];
         going = read(&(struct row){.host = node->host,
                                    .topology = node->topology,
-                                   .condition = node->state,
+                                   .condition = node->state, .warm = node->warm,
                                    .ranks = view_ranks(node->ranks)},
                      context);
     }
@@ -134,7 +147,7 @@ static bool add_to_table(const struct row *row, void *context)
     struct phrase pids = phrase_pids(row->pids, row->pid_count);
     GRID_ADD(&table->grid, row->culprit && row->colour == PLAIN ? BOLD : row->colour,
              ESCAPED(row->host), row->ranks.count > 0 ? RANK_LIST(&row->ranks) : "-",
-             PHRASE("%s%s", row->condition, row->culprit ? ", culprit" : ""),
+             PHRASE("%s%s%s", row->condition, row->culprit ? ", culprit" : "", row->warm ? ", warm" : ""),
              table->has_pids ? pids.chars : topology.chars, table->has_pids ? topology.chars : "");
     return true;
 }
@@ -167,10 +180,10 @@ static bool add_to_json(const struct row *row, void *array)
         }
     }
     json_t *object =
-        json_pack("{so so ss so sb so}", "host", json_of_bytes(row->host, strlen(row->host)),
+        json_pack("{so so ss so sb sb so}", "host", json_of_bytes(row->host, strlen(row->host)),
                   "topology", json_of_bytes(row->topology, strlen(row->topology)), "ranks", ranks,
                   "state", json_of_bytes(row->condition, strlen(row->condition)), "culprit",
-                  row->culprit, "pids", pids);
+                  row->culprit, "warm", row->warm, "pids", pids);
     free(ranks);
     return json_array_append_new(array, object) == 0;
 }

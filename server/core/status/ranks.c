@@ -9,6 +9,7 @@ Wire__Node *status_of_claim(struct arena *arena, const struct claim *claim, cons
     node.topology = wire_string(claim->topology);
     node.state = wire_string(state);
     node.silent_ms = claim->session != NULL ? session_silent_ms(claim->session) : 0;
+    node.warm = claim->session != NULL && claim->session->warm;
     return arena_copy(arena, &node, sizeof node);
 }
 

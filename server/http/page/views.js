@@ -36,9 +36,11 @@ export function jobsView(jobs, openId) {
 
 export function titleView(job) {
   const { lowest, highest } = job.progress ?? {};
+  const warm = job.nodes.filter((node) => node.warm).map((node) => node.host);
   const facts = [
     ["Ranks", number(job.world_size)],
     ["Hosts", number(job.node_count)],
+    warm.length > 0 && ["Warm", warm.length === job.nodes.length ? "all" : warm.join(", ")],
     ["Generation", job.generation],
     ["Restarts", job.restarts],
     ["Keys", number(job.job_keys + job.generation_keys)],
@@ -141,7 +143,8 @@ export function panelsView(job, states) {
     ms: delay_ms,
     note: `last ${count(times, "time")}, mostly rank ${rank}`,
   });
-  const outsider = ({ host, state }) => el("li.head", el("b", host), el("span.muted", state));
+  const outsider = ({ host, state, warm }) =>
+    el("li.head", el("b", host), el("span.muted", warm ? `${state}, warm` : state));
   return [
     card(
       "Waits",

@@ -54,6 +54,13 @@ void gateway_pinging(struct gateway *gateway, Wire__Ping *ping)
 void gateway_broken(struct gateway *gateway, const muster_error *error)
 {
 }
+void keeper_watch_warmth(struct keeper *keeper, struct event_base *base, struct event *changed)
+{
+}
+bool keeper_is_warm(const struct keeper *keeper)
+{
+    return false;
+}
 void master_init(struct master *master, const struct options *options, const struct store *store)
 {
 }

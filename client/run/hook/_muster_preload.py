@@ -1,0 +1,285 @@
+"""A standby's imports: what each depends on and does, and whether a fork can inherit it."""
+
+import os
+import sys
+import time
+
+from _muster_imports import (
+    GPU_DEVICES,
+    STANDARD_LIBRARY,
+    change_variables,
+    difference,
+    is_installed,
+    is_users,
+    open_files,
+    places_of,
+    variables,
+)
+from _muster_seeds import Seeds
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any, NoReturn
+
+PER_GENERATION = (
+    "INFINI_RUN_ID",
+    "MASTER_PORT",
+    "MUSTER_ADDR",
+    "TORCHELASTIC_ERROR_FILE",
+    "TORCHELASTIC_RESTART_COUNT",
+)
+STATELESS_FILES = "/dev/null", "/dev/urandom", "/dev/random"
+FORK_SAFE_THREADS = ("jemalloc_bg_thd",)
+REST_PER_CONTENDED_SECOND = 9
+
+
+def stamp(path: str) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def text_of(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def take_output() -> "list[bytes]":
+    """Empties the files that stand in for standard output and error."""
+    for stream in sys.stdout, sys.stderr:
+        stream.flush()
+    output = [os.pread(fd, os.fstat(fd).st_size, 0) for fd in (1, 2)]
+    for fd in 1, 2:
+        os.ftruncate(fd, 0)
+        os.lseek(fd, 0, os.SEEK_SET)
+    return output
+
+
+class Pace:
+    """Rests whenever others want this CPU. Without privileges there is no way back from
+    SCHED_IDLE or a higher nice value, so the workers would inherit those."""
+
+    def __init__(self) -> None:
+        self._times = self._read()
+
+    @staticmethod
+    def _read() -> "list[int]":
+        """Nanoseconds on a CPU, and in its queue."""
+        return [int(word) for word in text_of("/proc/self/schedstat").split()[:2]] or [0, 0]
+
+    def give_way(self) -> None:
+        times = self._read()
+        contended = min(times[0] - self._times[0], times[1] - self._times[1])
+        if contended > 0:
+            time.sleep(contended * REST_PER_CONTENDED_SECOND / 1e9)
+            times = self._read()
+        self._times = times
+
+
+class Reads:
+    """Notes which variables are read through os.environ while it is entered."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self.has_scanned = False
+        self._scanner: Any = None
+        self._source = ""
+
+    @staticmethod
+    def _reader() -> "Any":
+        frame: Any = sys._getframe(2)
+        while frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
+            frame = frame.f_back
+        return frame
+
+    def __enter__(self) -> None:
+        kind: Any = type(os.environ)
+        self._originals = get, iterate = kind.__getitem__, kind.__iter__
+
+        def note_read(environ: "Any", key: "Any") -> "Any":
+            # Code that goes through all variables, as for a prefix, wants only some of them.
+            if self._reader() is not self._scanner or os.fsdecode(key) in self._source:
+                self.names.add(os.fsdecode(key))
+            return get(environ, key)
+
+        def note_scan(environ: "Any") -> "Any":
+            self._scanner, self.has_scanned = self._reader(), True
+            self._source = text_of(self._scanner.f_code.co_filename)
+            return iterate(environ)
+
+        kind.__getitem__, kind.__iter__ = note_read, note_scan
+
+    def __exit__(self, *error: object) -> None:
+        kind: Any = type(os.environ)
+        kind.__getitem__, kind.__iter__ = self._originals
+        self._scanner = None
+
+
+class Step:
+    """An import that the standby has done, as the script is expected to."""
+
+    def __init__(self, record: "dict[str, Any]") -> None:
+        self.name: str = record["name"]
+        self.is_explicit: bool = record["is_explicit"]
+        self.changes: dict[str, str | None] = record["changes"]
+        self.folder: str = record["folder"]
+        self.path = list(sys.path)
+        # What it depends on.
+        self.reads: dict[str, str | None] = {}
+        self.may_read_any = False
+        # What it does.
+        self.modules: dict[str, Any] = {}
+        self.writes: dict[str, str | None] = {}
+        self.path_after = self.path
+        self.output = [b"", b""]
+        self.random_state: Any = None
+
+
+class Preload:
+    """While it imports it is also a finder, which keeps the user's code out."""
+
+    def __init__(self, startup: "set[str]", give_up: "Callable[[str, str], NoReturn]") -> None:
+        """`startup` has the modules that any worker starts with."""
+        self.steps: list[Step] = []
+        self.seeds = Seeds()
+        self.startup_output = take_output()
+        self._give_up = give_up
+        self._startup = startup
+        self._sought = {name.partition(".")[0] for name in sys.modules}
+        self._stamps = {sys.executable: stamp(sys.executable)}
+        self._folders: dict[str, set[str]] = {}
+        self._pace = Pace()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        self._pace.give_way()
+        if path is not None:
+            return
+        self._sought.add(name)
+        specs = (
+            finder.find_spec(name, None)
+            for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]
+            if hasattr(finder, "find_spec")
+        )
+        spec = next(filter(None, specs), None)
+        # A bare folder has no code, and a package may import what it has just generated.
+        if spec is not None and spec.has_location and self._is_users(places_of(spec)[0]):
+            self._give_up(self._name, f"it needs {name}, which is not an installed package")
+
+    def _is_users(self, path: str) -> bool:
+        return is_users(path) and os.path.exists(path) and os.stat(path).st_ctime < self._began
+
+    def load(self, record: "dict[str, Any]") -> None:
+        earlier = self.steps[-1].changes if self.steps else {}
+        change_variables(dict(record["changes"].items() - earlier.items()))
+        os.chdir(record["folder"])
+        sys.path[:] = record["path"] or sys.path
+        step = Step(record)
+        self._name, self._began = step.name, time.time()
+        self._watch_folders()
+        files, modules, before, reads = open_files(), set(sys.modules), variables(), Reads()
+        sys.meta_path.insert(0, self)
+        try:
+            with reads, self.seeds:
+                __import__(step.name)
+        except BaseException as error:
+            self._give_up(step.name, f"its import fails with {type(error).__name__}: {error}")
+        sys.meta_path.remove(self)
+
+        step.reads = {name: before.get(name) for name in reads.names}
+        step.may_read_any = reads.has_scanned
+        step.writes = difference(before, variables())
+        step.path_after = list(sys.path)
+        step.output = take_output()
+        step.random_state = self.seeds.chosen_state()
+        for name in [name for name in sys.modules if name not in modules]:
+            self._adopt(step, name)
+        for hazard in self._hazards(step, record, files):
+            self._give_up(step.name, hazard)
+        self.steps.append(step)
+
+    def _adopt(self, step: Step, name: str) -> None:
+        def file_of(name: str) -> str:
+            try:  # Lazy modules would import more for getattr().
+                return str(object.__getattribute__(sys.modules[name], "__dict__")["__file__"] or "")
+            except (AttributeError, KeyError):
+                return ""
+
+        file, package = file_of(name), name.partition(".")[0]
+        if is_installed(file):
+            self._stamps[file] = stamp(file)
+            step.may_read_any |= file.endswith(".so")
+            if os.path.islink(file) and self._is_users(file):
+                self._give_up(step.name, f"it needs {name}, which is not an installed package")
+        elif os.path.isabs(file) and self._is_users(file) and package not in self._startup:
+            self._give_up(step.name, f"it needs {name}, which is not an installed package")
+        is_namespace = not file_of(package) and hasattr(sys.modules.get(package), "__path__")
+        if is_installed(file_of(package)) or is_namespace:
+            step.modules[name] = sys.modules[name]
+
+    def _hazards(
+        self, step: Step, record: "dict[str, Any]", files: "dict[int, str]"
+    ) -> "Iterator[str]":
+        opened = [name for _, name in open_files().items() - files.items()]
+        if any(name.startswith(GPU_DEVICES) for name in opened):
+            yield "its import opens a GPU"
+        for name in opened:
+            if name not in STATELESS_FILES:
+                yield f"its import leaves {name.partition(':[')[0]} open, which forks would share"
+        for name in sorted(step.reads):
+            if name in PER_GENERATION:
+                yield f"its import reads {name}, which a restart changes"
+            # A worker that has met its peers could not start over if the value were another.
+            if record["is_late"] and name in step.changes:
+                yield f"its import comes late and reads {name}, which the script sets"
+        if self._has_threads():
+            yield "its import starts a thread, which a fork would lose"
+
+    @staticmethod
+    def _has_threads() -> bool:
+        def count() -> int:
+            names = (text_of(f"/proc/self/task/{id}/comm") for id in os.listdir("/proc/self/task"))
+            return sum(name.strip() not in FORK_SAFE_THREADS for name in names)
+
+        if count() > 1:  # OpenBLAS ends its own for a fork, and starts them again on demand.
+            if (child := os.fork()) == 0:
+                os._exit(0)
+            os.waitpid(child, 0)
+            take_output()  # Python's warning.
+        return count() > 1
+
+    def _watch_folders(self) -> None:
+        for folder in map(os.path.abspath, sys.path):
+            if is_installed(folder + "/"):
+                self._folders.setdefault(folder, set(self._entries(folder)))
+            elif not (folder + "/").startswith(STANDARD_LIBRARY):
+                self._folders.setdefault(folder, set())
+
+    @staticmethod
+    def _entries(folder: str) -> "list[str]":
+        try:
+            return [entry for entry in os.listdir(folder) if entry != "__pycache__"]
+        except OSError:
+            return []
+
+    def change_on_disk(self) -> str:
+        """What a cold start would find different, if anything."""
+        for folder, known in self._folders.items():
+            for entry in set(self._entries(folder)) ^ known:
+                name, _, suffix = entry.partition(".")
+                path = os.path.join(folder, entry)
+                if known:
+                    return f"{path} has been installed or removed"
+                if name in self._sought and name not in self._startup:
+                    is_package = not suffix and os.path.exists(path + "/__init__.py")
+                    if is_package or suffix.endswith(("py", "so")):
+                        return f"{path} stands in the way of a preloaded module"
+        for path, known_stamp in self._stamps.items():
+            if stamp(path) != known_stamp:
+                return f"{path} has changed"
+        return ""

@@ -1,0 +1,365 @@
+#include "run/warm/standbys.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/timerfd.h>
+#include <sys/wait.h>
+
+#include "base/file.h"
+#include "run/path.h"
+#include "run/process.h"
+#include "run/warm/warmth.h"
+
+enum {
+    PATIENCE_SECONDS = 5, /* For a standby that was ready, and may since have been stopped. */
+};
+
+/* A packet's first byte, as in _muster_standby.py. */
+enum {
+    PACKET_READY = 'r',
+    PACKET_BUSY = 'i',
+    PACKET_BORN = 'b',  /* With the worker's process id. */
+    PACKET_NOTE = 'n',  /* With text for the user. */
+    PACKET_STALE = 's', /* The same, from a worker that had to start cold. */
+};
+
+struct standby {
+    pid_t pid; /* Also its process group. 0 if there is none. */
+    int socket;
+    bool is_ready;
+    bool is_guess; /* It has only the names of --warm to go by. */
+
+    struct assignment assignment; /* The latest worker's. */
+    bool is_owed;                 /* That worker has yet to be born. */
+    struct streams streams;       /* Until then. */
+    pid_t courier;
+};
+
+struct standbys {
+    const struct launch *launch;
+    const struct standbys_handlers *handlers;
+    void *owner;
+    int reports, epoll, timer;
+    bool is_warm;
+    struct standby items[]; /* By local rank. */
+};
+
+/* A standby runs the worker's own command, and only the hook keeps it from running the script. */
+const char *standbys_obstacle(const struct launch *launch)
+{
+    const struct command *command = &launch->command;
+    const char *slash = strrchr(command->path, '/');
+    char start[4] = "";
+    size_t size = 0;
+    file_read(command->path, start, sizeof start, &size);
+    if (strncmp(slash != NULL ? slash + 1 : command->path, "python", strlen("python")) != 0 ||
+        memcmp(start, "\177ELF", sizeof start) != 0) {
+        return "the program is not Python itself; give muster-run the script, with no wrapper";
+    }
+    char *const *word = command->words + 1;
+    while (*word != NULL && (*word)[0] == '-' && (*word)[1] != '\0' &&
+           (*word)[1 + strspn(*word + 1, "uOBbs")] == '\0') {
+        word++;
+    }
+    if (*word == NULL ||
+        ((*word)[0] == '-' && strcmp(*word, "-m") != 0 && strcmp(*word, "-c") != 0)) {
+        return "Python has a flag that may keep the hook out; leave only -u, -O, -B, -b and -s";
+    }
+    if (launch->hook[0] == '\0') {
+        return "the hook could not be put on PYTHONPATH";
+    }
+    return proc_counts_as_we_do() ? NULL : "/proc does not show this launcher's processes";
+}
+
+static void report(struct standbys *standbys, const char *note)
+{
+    struct warmth_report report = {.is_warm = true};
+    for (uint32_t i = 0; i < standbys->launch->processes; i++) {
+        struct standby *standby = &standbys->items[i];
+        report.is_warm &= standby->is_ready;
+    }
+    snprintf(report.note, sizeof report.note, "%s", note);
+    if ((note[0] != '\0' || report.is_warm != standbys->is_warm) &&
+        write(standbys->reports, &report, sizeof report) > 0) {
+        standbys->is_warm = report.is_warm;
+    }
+}
+
+/* ---- In the keeper's children ---- */
+
+/* What its imports print is kept for the worker that they are done for. */
+static _Noreturn void become_standby(const struct launch *launch, const struct standby *standby,
+                                     int socket)
+{
+    setpgid(0, 0);
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, RELEASE_SIGNAL);
+    worker_reset_signals(launch);
+    sigprocmask(SIG_SETMASK, &signals, NULL);
+    struct streams streams = {memfd_create("stderr", MFD_CLOEXEC),
+                              memfd_create("stdout", MFD_CLOEXEC)};
+    char hook[PATH_MAX];
+    char *setting = NULL;
+    if (streams.output >= 0 && worker_prepare(launch, &standby->assignment, streams) &&
+        asprintf(&setting, "%d %s", dup(socket),
+                 standby->is_guess ? launch->options->warm_modules : "") > 0 &&
+        setenv("MUSTER_STANDBY", setting, 1) == 0 &&
+        path_format(hook, "%s/sitecustomize.py", launch->hook) && access(hook, R_OK) == 0) {
+        execv(launch->command.path, launch->command.words);
+    }
+    _exit(EXIT_CANNOT_RUN);
+}
+
+/* Does what a cold worker does before its exec, and sends the successor the result. */
+static bool deliver(const struct launch *launch, const struct standby *standby)
+{
+    int fds[] = {STDOUT_FILENO, STDERR_FILENO, memfd_create("environment", 0)};
+    bool is_ready = worker_create_folder(launch, &standby->assignment) &&
+                    worker_prepare(launch, &standby->assignment, standby->streams);
+    for (char **variable = environ; is_ready && *variable != NULL; variable++) {
+        is_ready = write(fds[2], *variable, strlen(*variable) + 1) == (ssize_t)strlen(*variable) + 1;
+    }
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof fds)];
+    } control = {.space = ""};
+    control.header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof fds), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(&control.header), fds, sizeof fds);
+    struct msghdr message = {.msg_iov = &(struct iovec){"w", 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    return is_ready && sendmsg(standby->socket, &message, MSG_NOSIGNAL) == 1;
+}
+
+/* ---- In the keeper ---- */
+
+static void start(struct standbys *standbys, struct standby *standby)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+        return;
+    }
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = standby};
+    pid_t pid = epoll_ctl(standbys->epoll, EPOLL_CTL_ADD, ends[0], &event) == 0 ? process_fork() : -1;
+    if (pid == 0) {
+        become_standby(standbys->launch, standby, ends[1]);
+    }
+    close(ends[1]);
+    if (pid < 0) {
+        close(ends[0]);
+        return;
+    }
+    setpgid(pid, pid);
+    standby->pid = pid;
+    standby->socket = ends[0];
+}
+
+static void dismiss(struct standbys *standbys, struct standby *standby)
+{
+    if (standby->pid != 0) {
+        kill(-standby->pid, SIGKILL);
+        epoll_ctl(standbys->epoll, EPOLL_CTL_DEL, standby->socket, NULL);
+        shutdown(standby->socket, SHUT_RDWR); /* Workers that are held have copies. */
+        close(standby->socket);
+    }
+    if (standby->courier != 0) {
+        kill(standby->courier, SIGKILL);
+    }
+    standby->pid = standby->courier = 0;
+    standby->is_ready = standby->is_guess = false;
+}
+
+static bool take_packet(struct standbys *standbys, struct standby *standby)
+{
+    char packet[1 + LONGEST_WARMTH_NOTE + 1] = "";
+    ssize_t size =
+        standby->pid != 0 ? recv(standby->socket, packet, sizeof packet - 1, MSG_DONTWAIT) : -1;
+    if (size == 0) { /* Its end will be reaped. */
+        epoll_ctl(standbys->epoll, EPOLL_CTL_DEL, standby->socket, NULL);
+    } else if (packet[0] == PACKET_READY || packet[0] == PACKET_BUSY) {
+        standby->is_ready = packet[0] == PACKET_READY;
+    } else if (packet[0] == PACKET_BORN && standby->is_owed) {
+        standby->is_owed = standby->is_guess = false;
+        streams_close(standby->streams);
+        standbys->handlers->born(standbys->owner, &standby->assignment,
+                                 (pid_t)strtol(packet + 1, NULL, 10));
+    } else if (packet[0] == PACKET_STALE && !standby->is_owed) {
+        dismiss(standbys, standby);
+        start(standbys, standby);
+    }
+    report(standbys, packet[0] == PACKET_NOTE || packet[0] == PACKET_STALE ? packet + 1 : "");
+    return size > 0;
+}
+
+/* A successor that is born from now on cannot say so, and ends. */
+static void do_without(struct standbys *standbys, struct standby *standby)
+{
+    if (standby->pid != 0) {
+        shutdown(standby->socket, SHUT_RD);
+    }
+    while (take_packet(standbys, standby)) {
+    }
+    dismiss(standbys, standby);
+    if (standby->is_owed) {
+        standby->is_owed = false;
+        standbys->handlers->spawn_cold(standbys->owner, &standby->assignment, standby->streams);
+    }
+    report(standbys, "");
+}
+
+void standbys_spawn(struct standbys *standbys, const struct assignment *assignment,
+                    struct streams streams)
+{
+    struct standby *standby = &standbys->items[assignment->local_rank];
+    standbys_hear(standbys);
+    standby->assignment = *assignment;
+    standby->streams = streams;
+    pid_t courier = standby->is_ready && streams.errors >= 0 ? process_fork() : -1;
+    if (courier == 0) {
+        _exit(deliver(standbys->launch, standby) ? EXIT_SUCCESS : EXIT_FAILURE);
+    }
+    if (courier > 0) {
+        standby->courier = courier;
+        standby->is_owed = true;
+        timerfd_settime(standbys->timer, 0,
+                        &(struct itimerspec){.it_value.tv_sec = PATIENCE_SECONDS}, NULL);
+        return;
+    }
+    if (standby->is_guess) {
+        dismiss(standbys, standby); /* The worker will know better. */
+    } else if (standby->pid != 0) {
+        report(standbys, "starting cold, as a standby has nothing ready");
+    }
+    standbys->handlers->spawn_cold(standbys->owner, assignment, streams);
+    if (standby->pid == 0) {
+        start(standbys, standby);
+    }
+}
+
+int standbys_fd(const struct standbys *standbys)
+{
+    return standbys != NULL ? standbys->epoll : -1;
+}
+
+void standbys_hear(struct standbys *standbys)
+{
+    struct epoll_event event;
+    while (standbys != NULL && epoll_wait(standbys->epoll, &event, 1, 0) > 0) {
+        if (event.data.ptr != NULL) {
+            take_packet(standbys, event.data.ptr);
+            continue;
+        }
+        (void)!read(standbys->timer, &(uint64_t){0}, sizeof(uint64_t));
+        if (standbys_owe_workers(standbys)) {
+            report(standbys, "starting cold, as a standby does not answer");
+            standbys_settle(standbys);
+        }
+    }
+}
+
+void standbys_note_change(struct standbys *standbys, pid_t pid, int status)
+{
+    standbys_hear(standbys);
+    if (standbys == NULL || WIFSTOPPED(status) || WIFCONTINUED(status)) {
+        return;
+    }
+    for (uint32_t i = 0; i < standbys->launch->processes; i++) {
+        struct standby *standby = &standbys->items[i];
+        if (pid == standby->courier) {
+            standby->courier = 0;
+            if (status != 0) {
+                do_without(standbys, standby); /* A cold start finds out what is wrong. */
+            }
+        } else if (pid == standby->pid) {
+            do_without(standbys, standby);
+            report(standbys, "a standby has ended, so its worker's next start is cold");
+        }
+    }
+}
+
+bool standbys_owe_workers(const struct standbys *standbys)
+{
+    for (uint32_t i = 0; standbys != NULL && i < standbys->launch->processes; i++) {
+        if (standbys->items[i].is_owed) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void standbys_settle(struct standbys *standbys)
+{
+    for (uint32_t i = 0; standbys != NULL && i < standbys->launch->processes; i++) {
+        if (standbys->items[i].is_owed) {
+            do_without(standbys, &standbys->items[i]);
+            start(standbys, &standbys->items[i]);
+        }
+    }
+}
+
+/* A spare does not know its ranks. If a package reads a wrong one, its worker starts cold. */
+static void start_guessing(struct standbys *standbys)
+{
+    const struct launch *launch = standbys->launch;
+    uint32_t nodes = launch->options->max_nodes;
+    uint32_t node = (uint32_t)MAX(launch->options->node_rank, 0);
+    for (uint32_t i = 0; i < launch->processes; i++) {
+        struct standby *standby = &standbys->items[i];
+        standby->is_guess = true;
+        standby->assignment = (struct assignment){.rank = node * launch->processes + i,
+                                                  .role_rank = node * launch->processes + i,
+                                                  .world_size = nodes * launch->processes,
+                                                  .role_size = nodes * launch->processes,
+                                                  .local_rank = i,
+                                                  .node_rank = node,
+                                                  .node_count = nodes};
+        start(standbys, standby);
+    }
+}
+
+struct standbys *standbys_new(const struct launch *launch, int reports,
+                              const struct standbys_handlers *handlers, void *owner)
+{
+    struct standbys *standbys =
+        calloc(1, sizeof *standbys + launch->processes * sizeof(struct standby));
+    if (standbys == NULL) {
+        return NULL;
+    }
+    *standbys = (struct standbys){.launch = launch,
+                                  .handlers = handlers,
+                                  .owner = owner,
+                                  .reports = reports,
+                                  .epoll = epoll_create1(EPOLL_CLOEXEC),
+                                  .timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
+    if (epoll_ctl(standbys->epoll, EPOLL_CTL_ADD, standbys->timer,
+                  &(struct epoll_event){.events = EPOLLIN}) != 0) {
+        report(standbys, "workers start cold, as the keeper is out of descriptors");
+        standbys_free(standbys);
+        return NULL;
+    }
+    if (launch->options->warm_modules != NULL) {
+        start_guessing(standbys);
+    }
+    return standbys;
+}
+
+void standbys_free(struct standbys *standbys)
+{
+    if (standbys == NULL) {
+        return;
+    }
+    for (uint32_t i = 0; i < standbys->launch->processes; i++) {
+        struct standby *standby = &standbys->items[i];
+        dismiss(standbys, standby);
+    }
+    close(standbys->epoll);
+    close(standbys->timer);
+    free(standbys);
+}

@@ -1,0 +1,44 @@
+/*
+ * In the keeper: a standby for each worker, from which its successors fork. _muster_standby.py is
+ * the other side. They stay in the keeper's session, where no signal for the workers reaches them.
+ * Each has its own, as packages read RANK at import, and memory belongs near the worker's CPUs.
+ */
+#pragma once
+
+#include "run/workers/worker.h"
+
+struct standbys;
+
+struct standbys_handlers {
+    /* A child in a session of its own has become the worker, and waits for RELEASE_SIGNAL. */
+    void (*born)(void *owner, const struct assignment *assignment, pid_t pid);
+    /* No standby can provide this worker. It takes over `streams`. */
+    void (*spawn_cold)(void *owner, const struct assignment *assignment, struct streams streams);
+};
+
+/* Why this launch can have none, or NULL. */
+const char *standbys_obstacle(const struct launch *launch);
+
+/* It writes a `struct warmth_report` to `reports` for each change. NULL if it cannot start. */
+struct standbys *standbys_new(const struct launch *launch, int reports,
+                              const struct standbys_handlers *handlers, void *owner);
+
+/* Calls one of the handlers, now or soon. Takes over `streams`. */
+void standbys_spawn(struct standbys *standbys, const struct assignment *assignment,
+                    struct streams streams);
+
+/* All that follow accept NULL. */
+
+/* Kills them. */
+void standbys_free(struct standbys *standbys);
+
+/* When this is readable, call standbys_hear(). */
+int standbys_fd(const struct standbys *standbys);
+void standbys_hear(struct standbys *standbys);
+
+/* For each result of waitpid(), before looking for it among the workers. */
+void standbys_note_change(struct standbys *standbys, pid_t pid, int status);
+
+/* Whether a handler has yet to be called. standbys_settle() waits for none, and starts them cold. */
+bool standbys_owe_workers(const struct standbys *standbys);
+void standbys_settle(struct standbys *standbys);
