@@ -20,6 +20,7 @@ from _muster_preload import Preload, stamp, text_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any, NoReturn
 
 # The first byte of a packet for the keeper, as in standbys.c.
@@ -52,16 +53,11 @@ def first_path_entry() -> "list[str]":
 
 def reopen(stream: "Any") -> None:
     """In place, as packages hold the object. It remembers what kind of file it had."""
-    raw = getattr(stream.buffer, "raw", stream.buffer)
-    name, is_buffered = raw.name, raw is not stream.buffer
-    raw.__init__(raw.fileno(), "wb", closefd=False)
-    raw.name = name
-    if is_buffered:
-        stream.buffer.__init__(raw)
-    by_line = stream.line_buffering or (is_buffered and raw.isatty())
-    stream.__init__(
-        stream.buffer, stream.encoding, stream.errors, "\n", by_line, stream.write_through
-    )
+    is_buffered = hasattr(stream.buffer, "raw")
+    buffer: Any = open(stream.fileno(), "wb", -1 if is_buffered else 0, closefd=False)  # noqa: SIM115
+    getattr(buffer, "raw", buffer).name = stream.name
+    by_line = stream.line_buffering or (is_buffered and buffer.isatty())
+    stream.__init__(buffer, stream.encoding, stream.errors, "\n", by_line, stream.write_through)
 
 
 def is_readable(fds: "list[int]", ms: "int | None") -> "list[int]":
@@ -86,7 +82,7 @@ class Standby:
         self._environment = read_environment("/proc/self/environ")
         self._folder = os.getcwd()
         self._policy = os.sched_getscheduler(0)
-        self._is_complete = False
+        self._is_complete = self._has_order = False
         self._successor: Any = None  # A socket, which it closes as it goes.
 
     def _tell(self, kind: bytes, text: str = "") -> None:
@@ -107,7 +103,7 @@ class Standby:
             reason = f"a standby has failed with {sys.exc_info()[1]!r}"
             if os.getsid(0) == os.getpid():
                 self._start_cold("", reason)
-            self._tell(NOTE, reason)
+            self._tell(STALE if self._has_order else NOTE, reason)
         finally:
             os._exit(1)
 
@@ -121,11 +117,10 @@ class Standby:
         self._preload = Preload(self._startup, self._give_up)
         sys.path[:0] = first_path_entry()
         unchanged: dict[str, Any] = dict(is_late=False, changes={}, path=None, folder=self._folder)
-        guesses = [
-            dict(unchanged, name=name, is_explicit="." not in name)
+        self._follow(
+            dict(unchanged, name=name, is_explicit=name.partition(".")[0] not in sys.modules)
             for name in filter(None, self._guesses.split(","))
-        ]
-        self._follow(guesses)
+        )
         seen, calm_ms = None, 0
         while True:
             if seen != (seen := stamp(self._journal)):
@@ -143,7 +138,7 @@ class Standby:
             else:
                 calm_ms -= LOOK_EVERY_MS
 
-    def _follow(self, records: "list[dict[str, Any]]") -> None:
+    def _follow(self, records: "Iterable[dict[str, Any]]") -> None:
         doubts = text_of(self._journal + ".doubts").split()
         count = len(self._preload.steps)
         for record in records:
@@ -214,6 +209,7 @@ class Standby:
         self._tell(READY)
         if self._socket not in is_readable([self._socket, standby.fileno()], None):
             os._exit(0)
+        self._has_order = True
         self._take_order()
         standby.close()
         os.setsid()

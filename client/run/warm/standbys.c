@@ -30,7 +30,7 @@ enum {
 struct standby {
     pid_t pid; /* Also its process group. 0 if there is none. */
     int socket;
-    bool is_ready;
+    bool is_ready, is_stale;
     bool is_guess; /* It has only the names of --warm to go by. */
 
     struct assignment assignment; /* The latest worker's. */
@@ -80,7 +80,7 @@ static void report(struct standbys *standbys, const char *note)
     struct warmth_report report = {.is_warm = true};
     for (uint32_t i = 0; i < standbys->launch->processes; i++) {
         struct standby *standby = &standbys->items[i];
-        report.is_warm &= standby->is_ready;
+        report.is_warm &= standby->is_ready && !standby->is_stale;
     }
     snprintf(report.note, sizeof report.note, "%s", note);
     if ((note[0] != '\0' || report.is_warm != standbys->is_warm) &&
@@ -173,7 +173,7 @@ static void dismiss(struct standbys *standbys, struct standby *standby)
         kill(standby->courier, SIGKILL);
     }
     standby->pid = standby->courier = 0;
-    standby->is_ready = standby->is_guess = false;
+    standby->is_ready = standby->is_stale = standby->is_guess = false;
 }
 
 static bool take_packet(struct standbys *standbys, struct standby *standby)
@@ -190,9 +190,8 @@ static bool take_packet(struct standbys *standbys, struct standby *standby)
         streams_close(standby->streams);
         standbys->handlers->born(standbys->owner, &standby->assignment,
                                  (pid_t)strtol(packet + 1, NULL, 10));
-    } else if (packet[0] == PACKET_STALE && !standby->is_owed) {
-        dismiss(standbys, standby);
-        start(standbys, standby);
+    } else if (packet[0] == PACKET_STALE) {
+        standby->is_stale = true;
     }
     report(standbys, packet[0] == PACKET_NOTE || packet[0] == PACKET_STALE ? packet + 1 : "");
     return size > 0;
@@ -253,7 +252,12 @@ void standbys_hear(struct standbys *standbys)
     struct epoll_event event;
     while (standbys != NULL && epoll_wait(standbys->epoll, &event, 1, 0) > 0) {
         if (event.data.ptr != NULL) {
-            take_packet(standbys, event.data.ptr);
+            struct standby *standby = event.data.ptr;
+            take_packet(standbys, standby);
+            if (standby->is_stale) {
+                do_without(standbys, standby);
+                start(standbys, standby);
+            }
             continue;
         }
         (void)!read(standbys->timer, &(uint64_t){0}, sizeof(uint64_t));
