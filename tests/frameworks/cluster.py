@@ -1,8 +1,10 @@
 """Runs the scripts of `jobs` on two nodes, with the same words for torchrun and for muster-run."""
 
 import contextlib
+import json
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ import pytest
 from support import wait_until
 from support.launchers import Launchers
 from support.network import Network
+from support.paths import program
 
 JOBS = Path(__file__).with_name("jobs")
 SLOW = 300  # Seconds. Every process imports PyTorch, and DeepSpeed runs a compiler.
@@ -65,6 +68,17 @@ class Cluster:
 
     def run(self, *arguments, **options):
         return results(self.start(*arguments, **options))
+
+    def release(self, name):
+        self._launchers.release(name)
+
+    def wait_until_warm(self):
+        def are_warm():
+            status = program("storectl"), "status", "--json"
+            (job,) = json.loads(subprocess.check_output([*self._hosts[0][1], *status]))["jobs"]
+            return all(node["warm"] for node in job["nodes"])
+
+        wait_until(are_warm, "the standbys", SLOW)
 
     def _launch(self, launcher, node, words):
         if launcher == TORCHRUN:

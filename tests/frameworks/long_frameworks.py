@@ -88,6 +88,25 @@ def test_framework(compare, framework):
     assert all(report.startswith("of 2 ") for report in reports.values())
 
 
+@pytest.mark.parametrize("framework", ["ddp", "trainer", "lightning"])
+def test_warm_and_cold_restarts_reach_the_same_bits(new_cluster, newest, framework):
+    def run(*flags):
+        cluster = new_cluster(newest)
+        words = MUSTER_RUN, "static", "restarted.py", framework
+        launchers = cluster.start(*words, flags=["--max-restarts=1", *flags])
+        for launcher in launchers:
+            launcher.wait_for_output("trained", SLOW)
+        if flags:
+            cluster.wait_until_warm()
+        cluster.release("fail")
+        return results(launchers)
+
+    cold, warm = run(), run("--warm")
+    for rank in range(2):
+        assert warm["losses", rank] == cold["losses", rank] != ""
+        assert int(warm["imports", rank]) < int(cold["imports", rank]) / 10
+
+
 def start_replicas(cluster, launcher, line, groups, flags=()):
     """Starts torchft's lighthouse and a job for each group of nodes. Returns their launchers."""
     lighthouse = ("torchft_lighthouse", "--min_replicas=2", f"--bind=0.0.0.0:{LIGHTHOUSE_PORT}")

@@ -7,6 +7,7 @@ import sys
 from _frozen_importlib import ModuleSpec
 
 from _muster_imports import change_variables, difference
+from _muster_preload import root_handlers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class Handover:
         self._lock = _thread.RLock()
         self._owner = os.getpid()
         self._stranger = ""  # A package that the script has imported, and the standby has not.
+        self._handlers: list[object] = []
         self._steps = {name: step for step in steps for name in step.modules}
         self._attributes = set()
         for step in reversed(steps):
@@ -66,6 +68,8 @@ class Handover:
                     self._attributes.add(name)
             for name in step.modules:
                 sys.modules.pop(name, None)
+            for handler in {*step.log_handlers} & {*root_handlers()}:
+                root_handlers().remove(handler)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "Any":
         step = self._steps.get(name)
@@ -105,6 +109,8 @@ class Handover:
             return f"the script imports {self._stranger or wanted.name} before {step.name}"
         for name in difference(step.changes, self.journal.changes) if step.may_read_any else ():
             return f"the script gives {name} another value before it imports {step.name}"
+        if step.log_handlers and {*root_handlers()} - {*self._handlers}:
+            return f"the script sets up logging before it imports {step.name}, which does so too"
         if now.get("patch"):
             return f"the script sets {now['patch']} before it imports {step.name}"
         if step.is_explicit and (sys.path != step.path or os.getcwd() != step.folder):
@@ -118,6 +124,8 @@ class Handover:
             if name in self._attributes:
                 scope_of_parent(name)[name.rpartition(".")[2]] = module
         change_variables(step.writes)
+        root_handlers().extend(step.log_handlers)
+        self._handlers += step.log_handlers
         if sys.path == step.path:
             sys.path[:] = step.path_after
         else:

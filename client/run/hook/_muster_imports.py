@@ -41,7 +41,11 @@ def places_of(spec: "Any") -> "list[str]":
 
 def open_files() -> "dict[int, str]":
     files = {}
-    for fd in os.listdir("/proc/self/fd"):
+    try:
+        fds = os.listdir("/proc/self/fd")
+    except OSError:  # No descriptor is left.
+        fds = []
+    for fd in fds:
         try:  # noqa: SIM105
             files[int(fd)] = os.readlink("/proc/self/fd/" + fd)
         except OSError:
@@ -101,7 +105,7 @@ class Journal:
         if self._lock is None and name in _module_locks and not name.startswith("_muster_"):
             try:  # noqa: SIM105
                 self._consider(name, path)
-            except OSError:  # No descriptor is left, or the working folder is gone.
+            except OSError:  # The working folder is gone.
                 pass
 
     def _consider(self, name: str, path: "Any") -> None:

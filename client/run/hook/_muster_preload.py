@@ -61,6 +61,11 @@ def take_output() -> "list[bytes]":
     return output
 
 
+def root_handlers() -> "list[object]":
+    logging = sys.modules.get("logging")
+    return logging.root.handlers if logging else []  # type: ignore[no-any-return]
+
+
 class Pace:
     """Rests whenever others want this CPU. Without privileges there is no way back from
     SCHED_IDLE or a higher nice value, so the workers would inherit those."""
@@ -139,6 +144,7 @@ class Step:
         self.path_after = self.path
         self.output = [b"", b""]
         self.random_state: Any = None
+        self.log_handlers: list[object] = []  # Of the root logger.
 
 
 class Preload:
@@ -183,6 +189,7 @@ class Preload:
         self._name, self._began = step.name, time.time()
         self._watch_folders()
         files, modules, before, reads = open_files(), set(sys.modules), variables(), Reads()
+        handlers = list(root_handlers())
         sys.meta_path.insert(0, self)
         try:
             with reads, self.seeds:
@@ -197,6 +204,7 @@ class Preload:
         step.path_after = list(sys.path)
         step.output = take_output()
         step.random_state = self.seeds.chosen_state()
+        step.log_handlers = [each for each in root_handlers() if each not in handlers]
         for name in [name for name in sys.modules if name not in modules]:
             self._adopt(step, name)
         for hazard in self._hazards(step, record, files):

@@ -100,6 +100,9 @@ class Standby:
     def fail(self) -> "NoReturn":
         """For an exception in serve(). Python would print it, and go on to run the script."""
         try:
+            if isinstance(sys.exc_info()[1], KeyboardInterrupt):
+                _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+                os.kill(os.getpid(), _signal.SIGINT)
             reason = f"a standby has failed with {sys.exc_info()[1]!r}"
             if os.getsid(0) == os.getpid():
                 self._start_cold("", reason)
@@ -151,8 +154,8 @@ class Standby:
                 self._explain(name, obstacle)
             self._is_complete = bool(obstacle) or name == self._last
             if not self._is_complete:
-                self._tell(BUSY)
                 self._dismiss_successor()
+                self._tell(BUSY)
                 self._set_policy(os.SCHED_BATCH)
                 self._preload.load(record)
                 self._set_policy(self._policy)

@@ -24,10 +24,6 @@ elif _route is not None and sys.version_info >= (3, 8):
     import _muster_hook
 
     _muster_hook.install(_route)
-    if _journal is not None:
-        from _muster_imports import Journal
-
-        Journal(_journal).install()
 
 _entries = os.environ.pop("PYTHONPATH", "").split(os.pathsep)
 # With a slash at its end, the folder stands where PYTHONPATH was empty. A wrapper script that has
@@ -52,3 +48,7 @@ finally:
             _standby.serve()
         except BaseException:
             _standby.fail()
+    elif _journal is not None and "_muster_hook" in sys.modules:
+        from _muster_imports import Journal
+
+        Journal(_journal).install()
