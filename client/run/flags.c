@@ -380,7 +380,8 @@ static void print_help(void)
         }
         printf("  %-32s %s\n",
                PHRASE("%s--%s%s%s", flag->letter != 0 ? PHRASE("-%c, ", flag->letter) : "",
-                      flag->name, flag->value_is_optional ? "" : " ", flag->value != NULL ? flag->value : ""),
+                      flag->name, flag->value_is_optional ? "" : " ",
+                      flag->value != NULL ? flag->value : ""),
                flag->help);
     }
     puts("\nAlso --help and --version. Flags may be spelt with underscores, and PET_NNODES and\n"

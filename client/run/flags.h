@@ -22,10 +22,10 @@ struct flag {
     enum flag_variable variable;
     char letter;
     bool value_is_optional; /* It must then follow an "=". Without one it is "1". */
-    bool own;            /* torchrun lacks it, so an abbreviation prefers any of torchrun's. */
-    void (*print)(void); /* For a flag that only prints something. */
-    const char *heading; /* Starts a section of the help. */
-    const char *note;    /* Why the flag has no effect. */
+    bool own;               /* torchrun lacks it, so an abbreviation prefers any of torchrun's. */
+    void (*print)(void);    /* For a flag that only prints something. */
+    const char *heading;    /* Starts a section of the help. */
+    const char *note;       /* Why the flag has no effect. */
 };
 
 enum {

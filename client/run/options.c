@@ -255,7 +255,8 @@ static bool settle(struct options *options, struct text *why)
                               "on without them; give one");
     }
     if (options->warm && options->no_hook) {
-        return text_fail(why, "--warm does not go with --no-hook, as the hook does its work; give one");
+        return text_fail(why,
+                         "--warm does not go with --no-hook, as the hook does its work; give one");
     }
     if (options->hang_timeout_ms > 0 && (options->no_hook || options->keep_survivors)) {
         return text_fail(why, "--hang-timeout does not go with %s; give one",

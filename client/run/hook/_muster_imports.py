@@ -1,7 +1,7 @@
 """With --warm: writes down which installed packages a worker imports, for its standby to follow.
 
 An import that starts outside any installed package's own import is a step. The journal has a
-record for each, with what the script had changed by then, and ends where a standby could not follow.
+record for each, with what the script had changed by then, and ends where no standby could follow.
 """
 
 import _thread

@@ -51,11 +51,11 @@ class Patches:
             if frame.f_code.co_name == "<module>":
                 reached[frame.f_globals.get("__name__")] = frame.f_lineno
             frame = frame.f_back
-        for name, assignments in list(self._assignments.items()):
+        for name in list(self._assignments):
             scope = getattr(sys.modules.get(name), "__dict__", {})
-            if assignments is None and self._is_source(scope.get("__file__")):
-                assignments = self._assignments[name] = assignments_in(scope["__file__"])
-            for line, target in assignments or ():
+            if self._assignments[name] is None and self._is_source(scope.get("__file__")):
+                self._assignments[name] = assignments_in(scope["__file__"])
+            for line, target in self._assignments[name] or ():
                 if line <= reached.get(name, line) and self._is_foreign(target, scope):
                     return target
         return ""

@@ -119,7 +119,12 @@ class Standby:
         self._variables, self._path = variables(), list(sys.path)
         self._preload = Preload(self._startup, self._give_up)
         sys.path[:0] = first_path_entry()
-        unchanged: dict[str, Any] = dict(is_late=False, changes={}, path=None, folder=self._folder)
+        unchanged: dict[str, Any] = {
+            "is_late": False,
+            "changes": {},
+            "path": None,
+            "folder": self._folder,
+        }
         self._follow(
             dict(unchanged, name=name, is_explicit=name.partition(".")[0] not in sys.modules)
             for name in filter(None, self._guesses.split(","))
@@ -129,7 +134,7 @@ class Standby:
             if seen != (seen := stamp(self._journal)):
                 header, *records = read_journal(self._journal) or [{"attempt": -1}]
                 self._follow(records if header["attempt"] >= self._attempt else [])
-            if self._successor is not None:
+            elif self._successor is not None:
                 if is_readable([self._successor.fileno()], LOOK_EVERY_MS):
                     self._dismiss_successor()
                     calm_ms = CALM_MS

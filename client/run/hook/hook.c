@@ -50,8 +50,9 @@ static bool write_file(const char *folder, const char *name, const char *text)
 
 static bool write_sources(const char *folder)
 {
-    static const struct source *const SOURCES[] = {&GROUPS, &HOOK, &PROBE,        &SAMPLER,
-                                                   &STACKS, &WIRE, &SITECUSTOMIZE, &HANDOVER, &IMPORTS, &PATCHES, &PRELOAD, &SEEDS, &STANDBY};
+    static const struct source *const SOURCES[] = {
+        &GROUPS,   &HOOK,    &PROBE,   &SAMPLER, &STACKS, &WIRE,   &SITECUSTOMIZE,
+        &HANDOVER, &IMPORTS, &PATCHES, &PRELOAD, &SEEDS,  &STANDBY};
     bool written = true;
     for (size_t i = 0; i < LENGTH(SOURCES) && written; i++) {
         written = write_file(folder, SOURCES[i]->name, SOURCES[i]->text);

@@ -122,7 +122,8 @@ static bool deliver(const struct launch *launch, const struct standby *standby)
     bool is_ready = worker_create_folder(launch, &standby->assignment) &&
                     worker_prepare(launch, &standby->assignment, standby->streams);
     for (char **variable = environ; is_ready && *variable != NULL; variable++) {
-        is_ready = write(fds[2], *variable, strlen(*variable) + 1) == (ssize_t)strlen(*variable) + 1;
+        is_ready =
+            write(fds[2], *variable, strlen(*variable) + 1) == (ssize_t)strlen(*variable) + 1;
     }
     union {
         struct cmsghdr header;
@@ -147,7 +148,8 @@ static void start(struct standbys *standbys, struct standby *standby)
         return;
     }
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = standby};
-    pid_t pid = epoll_ctl(standbys->epoll, EPOLL_CTL_ADD, ends[0], &event) == 0 ? process_fork() : -1;
+    pid_t pid =
+        epoll_ctl(standbys->epoll, EPOLL_CTL_ADD, ends[0], &event) == 0 ? process_fork() : -1;
     if (pid == 0) {
         become_standby(standbys->launch, standby, ends[1]);
     }

@@ -39,6 +39,7 @@ void standbys_hear(struct standbys *standbys);
 /* For each result of waitpid(), before looking for it among the workers. */
 void standbys_note_change(struct standbys *standbys, pid_t pid, int status);
 
-/* Whether a handler has yet to be called. standbys_settle() waits for none, and starts them cold. */
+/* Whether a handler has yet to be called. standbys_settle() waits for none, and starts them cold.
+ */
 bool standbys_owe_workers(const struct standbys *standbys);
 void standbys_settle(struct standbys *standbys);

@@ -443,7 +443,8 @@ struct keeper *keeper_new(const struct launch *launch, struct text *why)
     int news[2] = {-1, -1};
     int warmth[2] = {-1, -1};
     struct keeper *keeper = malloc(sizeof *keeper);
-    bool ready = keeper != NULL && (!launch->is_warm || pipe2(warmth, O_CLOEXEC | O_NONBLOCK) == 0) &&
+    bool ready = keeper != NULL &&
+                 (!launch->is_warm || pipe2(warmth, O_CLOEXEC | O_NONBLOCK) == 0) &&
                  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, news) == 0 &&
                  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, orders) == 0;
     pid_t pid = ready ? fork() : -1;

@@ -62,7 +62,8 @@ void keeper_kill(struct keeper *keeper);
 /* Workers run until this time of clock_now_ms(), and are then paused. At first it is UINT64_MAX. */
 void keeper_permit(struct keeper *keeper, uint64_t until_ms);
 
-/* Tells the user what standbys say, and makes `changed` active with keeper_is_warm(). NULL stops. */
+/* Tells the user what standbys say, and makes `changed` active with keeper_is_warm(). NULL stops.
+ */
 void keeper_watch_warmth(struct keeper *keeper, struct event_base *base, struct event *changed);
 
 /* Whether every worker has a standby that is ready. */

@@ -19,7 +19,7 @@ struct launch {
     const char *job; /* Empty if it has no name. */
     const char *run_id;
     char hook[PATH_MAX]; /* The folder that holds the worker hook; empty without one. */
-    bool is_warm; /* It has --warm, and nothing stands in the way. */
+    bool is_warm;        /* It has --warm, and nothing stands in the way. */
 };
 
 /* What one generation means for one worker. It goes to the keeper as bytes, so has no pointer. */

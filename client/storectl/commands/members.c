@@ -128,7 +128,8 @@ static bool read_rows(const Wire__JobStatus *job, row_reader *read, void *contex
         const Wire__Node *node = job->waiting[i];
         going = read(&(struct row){.host = node->host,
                                    .topology = node->topology,
-                                   .condition = node->state, .warm = node->warm,
+                                   .condition = node->state,
+                                   .warm = node->warm,
                                    .ranks = view_ranks(node->ranks)},
                      context);
     }
@@ -147,7 +148,8 @@ static bool add_to_table(const struct row *row, void *context)
     struct phrase pids = phrase_pids(row->pids, row->pid_count);
     GRID_ADD(&table->grid, row->culprit && row->colour == PLAIN ? BOLD : row->colour,
              ESCAPED(row->host), row->ranks.count > 0 ? RANK_LIST(&row->ranks) : "-",
-             PHRASE("%s%s%s", row->condition, row->culprit ? ", culprit" : "", row->warm ? ", warm" : ""),
+             PHRASE("%s%s%s", row->condition, row->culprit ? ", culprit" : "",
+                    row->warm ? ", warm" : ""),
              table->has_pids ? pids.chars : topology.chars, table->has_pids ? topology.chars : "");
     return true;
 }

@@ -234,7 +234,8 @@ static void print_nodes(const Wire__JobStatus *job)
     for (size_t i = 0; i < job->n_nodes; i++) {
         const Wire__Node *node = job->nodes[i];
         GRID_ADD(&grid, PLAIN, ESCAPED(node->host), WIRE_RANKS(node->ranks),
-                 PHRASE("%s%s", phrase_condition(node->state, node->silent_ms).chars, node->warm ? ", warm" : ""),
+                 PHRASE("%s%s", phrase_condition(node->state, node->silent_ms).chars,
+                        node->warm ? ", warm" : ""),
                  node->topology[0] != '\0' ? PHRASE("(%s)", ESCAPED(node->topology)) : "");
     }
     grid_print(&grid);
@@ -255,7 +256,8 @@ static void print_lists(const Wire__JobStatus *job)
     struct text names = {0};
     size_t i = 0;
     for (i = 0; i < MIN(job->n_waiting, SHOWN_NAMES); i++) {
-        text_add(&names, "; %s, %s%s", ESCAPED(job->waiting[i]->host), job->waiting[i]->state, job->waiting[i]->warm ? ", warm" : "");
+        text_add(&names, "; %s, %s%s", ESCAPED(job->waiting[i]->host), job->waiting[i]->state,
+                 job->waiting[i]->warm ? ", warm" : "");
     }
     print_names("outside", &names, i, job->waiting_count);
     for (i = 0; i < MIN(job->n_meshes, SHOWN_NAMES); i++) {

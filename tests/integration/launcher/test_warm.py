@@ -144,7 +144,8 @@ def test_a_warm_worker_is_like_a_cold_one(job, program):
         except ImportError:
             frames = [frame.filename for frame in traceback.extract_stack()]
         result = [
-            unseen, sys.argv, sys.path, __name__, __file__, frames, os.getppid(), sorted(os.environ),
+            unseen, sys.argv, sys.path, __name__, __file__, frames, os.getppid(),
+            sorted(os.environ),
             os.getsid(0) == os.getpid(), open("/proc/self/cmdline").read(), os.open("/", 0),
             list(signal.pthread_sigmask(0, [])), os.sched_getscheduler(0), os.nice(0),
             sys.stderr.seekable(), first.__spec__.origin, type(first.__loader__).__name__,
@@ -194,7 +195,9 @@ def test_a_package_reads_what_a_restart_changes(job, read):
 
 
 def test_a_package_may_read_its_rank_and_look_for_a_prefix(job):
-    job.install(first="RANK = os.environ['RANK']; [k for k, v in os.environ.items() if k[0] == 'Q']")
+    job.install(
+        first="RANK = os.environ['RANK']; [k for k, v in os.environ.items() if k[0] == 'Q']"
+    )
     job.script("import first; result = first.RANK")
     job.start("--nproc-per-node=2")
     assert job.restart_until_warm("first")["result"] == "0"
@@ -248,7 +251,10 @@ def test_the_script_patches_a_module_before_an_import(job):
 )
 def test_an_edited_script_does_something_new_before_an_import(job, before, reason):
     job.install(
-        first="import sys, time; VALUE = os.getenv('HF_HOME'), hasattr(time, 'patched'), sys.path[-1]",
+        first="""
+            import sys, time
+            VALUE = os.getenv("HF_HOME"), hasattr(time, "patched"), sys.path[-1]
+        """,
         patcher="import time; time.patched = True",
     )
     job.script("import first; result = first.VALUE")
@@ -261,23 +267,25 @@ def test_an_edited_script_does_something_new_before_an_import(job, before, reaso
 
 
 def test_the_script_sets_up_logging_before_a_package_does(job):
-    job.install(first="import logging; logging.basicConfig(format='package')")
+    job.install(first="import logging; logging.basicConfig(format='%(name)s')")
     job.script("""
         import logging
-        logging.basicConfig(format="script")
+        logging.basicConfig(format="%(message)s")
         import first
         result = [handler.formatter._fmt for handler in logging.root.handlers]
     """)
-    assert job.naive("first")[0] == ["package"]
+    assert job.naive("first")[0] == ["%(name)s"]
     job.start()
     job.wait_until_warm()
-    assert job.restart()["result"] == ["script"]
+    assert job.restart()["result"] == ["%(message)s"]
     job.hears("the script sets up logging before it imports first")
 
 
 def test_a_script_that_differs_in_every_generation_is_soon_left_alone(job):
     job.install(first="", second="VALUE = os.getenv('RUN')")
-    job.script(f"import first\nos.environ['RUN'] = str({RESTARTS})\nimport second\nresult = second.VALUE")
+    job.script(
+        f"import first\nos.environ['RUN'] = str({RESTARTS})\nimport second\nresult = second.VALUE"
+    )
     job.start()
     while not any("its conditions vary" in line for line in said(job.launcher)):
         job.wait_until_warm()
@@ -295,7 +303,8 @@ def test_a_script_that_differs_in_every_generation_is_soon_left_alone(job):
             "leaves socket open",
         ),
         (
-            "import threading as t; thread = t.Thread(target=t.Event().wait, daemon=True); thread.start()",
+            "import threading as t; thread = t.Thread(target=t.Event().wait, daemon=True)\n"
+            "thread.start()",
             "second.thread.is_alive()",
             "starts a thread",
         ),
@@ -400,11 +409,11 @@ def test_ranks_share_no_hash_seed(job):
 
 
 def test_what_an_import_prints_is_in_each_worker_s_log_once(job):
-    job.install(first="import sys; print('out'); os.write(2, b'err\\n')")
+    job.install(first="print('out'); os.write(2, b'err\\n')")
     job.script("print('before'); import first; print('after'); result = 0")
     naive = job._python("-c", NAIVE_STANDBY, "first").communicate("1\n")[0]
     assert "out" not in naive.partition("ready")[2]
-    job.start("--log-dir=logs", "--tee=3", "--log-line-prefix-template=\n")
+    job.start("--log-dir=logs", "--tee=3")
     job.wait_until_warm()
     job.launchers.release("fail0")
     job.launcher.wait_for_output(r'"warm": \["first"\]')
@@ -483,7 +492,9 @@ def test_a_job_outlives_its_standby(job, blow):
     job.restart_until_warm("first")
 
 
-@pytest.mark.parametrize("victims", [["muster-run"], ["muster-keeper"], ["muster-run", "muster-keeper"]])
+@pytest.mark.parametrize(
+    "victims", [["muster-run"], ["muster-keeper"], ["muster-run", "muster-keeper"]]
+)
 def test_standbys_die_with_the_launcher(job, victims):
     job.install(first="")
     job.script("import first; result = 0")
@@ -507,7 +518,7 @@ def test_restart_after_restart_leaves_nothing_behind(job):
     job.start()
     job.restart_until_warm("first")
     descriptors, pages = holdings()
-    for _ in range(int(os.environ.get("WARM_RESTARTS", 20))):
+    for _ in range(int(os.environ.get("WARM_RESTARTS", "20"))):
         assert job.restart()["warm"] == ["first"]
     wait_until(lambda: holdings()[0] == descriptors, "as many descriptors as before")
     assert holdings()[1] < 1.1 * pages
