@@ -63,7 +63,7 @@ def take_output() -> "list[bytes]":
 
 def root_handlers() -> "list[object]":
     logging = sys.modules.get("logging")
-    return logging.root.handlers if logging else []  # type: ignore[no-any-return]
+    return logging.root.handlers if logging else []
 
 
 class Pace:

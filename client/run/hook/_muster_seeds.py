@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-SHARED: "Any" = random._inst  # type: ignore[attr-defined]
+SHARED: "Any" = random._inst
 TORCH_FIXED_SEED = 67280421310721  # The default of some releases.
 
 
