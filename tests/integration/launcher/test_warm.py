@@ -155,7 +155,7 @@ def test_a_warm_worker_is_like_a_cold_one(job, program):
     cold = job.report()
     assert cold["warm"] == []
     assert job.restart_until_warm("first", "second")["result"] == cold["result"]
-    assert job.report(rank=1)["warm"]
+    job.wait_until_warm()
     assert "connected, warm" in job.store.ctl("status", "job").out
     assert ", warm" in job.store.ctl("members", "job").out
     job.launchers.release("end")
@@ -486,8 +486,7 @@ def test_a_job_outlives_its_standby(job, blow):
     job.script("import first; result = 0")
     job.start()
     job.wait_until_warm()
-    for pid in helpers_of(job):
-        os.kill(pid, blow)
+    os.killpg(os.getpgid(helpers_of(job)[0]), blow)
     assert job.restart()["warm"] == []
     job.restart_until_warm("first")
 
@@ -518,7 +517,7 @@ def test_restart_after_restart_leaves_nothing_behind(job):
     job.start()
     job.restart_until_warm("first")
     descriptors, pages = holdings()
-    for _ in range(int(os.environ.get("WARM_RESTARTS", "20"))):
+    for _ in range(20):
         assert job.restart()["warm"] == ["first"]
     wait_until(lambda: holdings()[0] == descriptors, "as many descriptors as before")
     assert holdings()[1] < 1.1 * pages
