@@ -143,8 +143,8 @@ export function panelsView(job, states) {
     ms: delay_ms,
     note: `last ${count(times, "time")}, mostly rank ${rank}`,
   });
-  const outsider = ({ host, state, warm }) =>
-    el("li.head", el("b", host), el("span.muted", warm ? `${state}, warm` : state));
+  const outsider = ({ host, state, reason, warm }) =>
+    el("li.head", el("b", host), el("span.muted", state, warm && ", warm", reason && `: ${reason}`));
   return [
     card(
       "Waits",
