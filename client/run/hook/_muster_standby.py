@@ -14,6 +14,7 @@ import select
 import site
 import sys
 
+import _muster_sampler  # noqa: F401  # Or each worker would load it on its way to the first step.
 from _muster_handover import Handover, replay
 from _muster_imports import Journal, change_variables, difference, read_journal, variables
 from _muster_preload import Preload, stamp, text_of
