@@ -17,6 +17,14 @@ static inline uint64_t clock_now_ms(void)
     return clock_now_us() / 1000;
 }
 
+/* It also counts the time in which the machine was asleep, as a lease must. */
+static inline uint64_t clock_boot_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
 /* What is left until `deadline_ms`, in the range of a request's timeout. */
 static inline uint32_t clock_left_ms(uint64_t deadline_ms)
 {

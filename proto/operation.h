@@ -3,6 +3,10 @@
 
 #include "proto/message.h"
 
+enum {
+    READ_LEASE_MS = 500 /* From when the read was sent. */
+};
+
 /* Starts the row of operation NAME in a table. */
 #define OP(NAME) [WIRE__REQUEST__OP_##NAME]
 

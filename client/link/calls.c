@@ -22,6 +22,7 @@ struct link_call {
     struct blob *body; /* The request without its envelope. */
     uint32_t timeout_ms;
     uint64_t deadline_ms;
+    uint64_t asked_ms; /* By clock_boot_ms(), if it wants a read lease. */
     struct event timer;
 
     link_reply_handler *handler;
@@ -349,6 +350,7 @@ struct link_call *link_send(struct link *link, const Wire__Request *request,
         .changes_state = request_changes_state(request),
         .body = encode(link, &bare),
         .timeout_ms = request->timeout_ms,
+        .asked_ms = request->wants_read_lease ? clock_boot_ms() : 0,
         .handler = handler,
         .context = context,
         .cancelled = request->cancel != 0,
@@ -425,6 +427,9 @@ void calls_on_reply(struct link *link, const Wire__Reply *reply)
     }
     if (call->op == WIRE__REQUEST__OP_JOIN) {
         link->member = reply->error == NULL;
+    }
+    if (reply->read_epoch != 0) {
+        read_lease_renew(&link->read_lease, reply->read_epoch, call->asked_ms);
     }
     link_reply_handler *handler = call->handler;
     void *context = call->context;

@@ -34,6 +34,7 @@ static void hang_up(struct link *link, bool heeded)
     const struct tls *tls = stream_tls(link->stream);
     bool reached = heeded && counts.sent > 0 && (tls == NULL || tls_is_established(tls));
     calls_on_disconnect(link, reached);
+    read_lease_void(&link->read_lease);
     link->has_strays = link->has_strays || reached;
     stream_free(link->stream);
     link->stream = NULL;
@@ -333,6 +334,14 @@ static void on_refused(struct link *link, const Wire__Reply *reply)
     give_up(link, &error);
 }
 
+static void on_recall(struct link *link, uint64_t epoch)
+{
+    read_lease_void(&link->read_lease);
+    Wire__Ping ping = WIRE__PING__INIT;
+    ping.read_epoch = epoch;
+    calls_write_untracked(link, REQUEST(PING, ping, &ping));
+}
+
 static void on_reply(struct link *link, const Wire__Reply *reply)
 {
     bool turned_away =
@@ -346,6 +355,8 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
         on_refused(link, reply);
     } else if (reply->id == 0 && reply->hold != NULL) {
         on_hold(link, reply->hold->ms);
+    } else if (reply->id == 0 && reply->read_epoch != 0) {
+        on_recall(link, reply->read_epoch);
     } else if (reply->id == 0) {
         if (reply->notice != NULL && link->handlers.noticed != NULL) {
             link->handlers.noticed(link->owner, reply->notice);
@@ -597,6 +608,11 @@ bool link_found_port_closed(const struct link *link)
 {
     const char *trouble = link->dialer.trouble;
     return trouble != NULL && strstr(trouble, dialer_explain(ECONNREFUSED).chars) != NULL;
+}
+
+const struct read_lease *link_read_lease(const struct link *link)
+{
+    return &link->read_lease;
 }
 
 const struct job_clock *link_clock(const struct link *link)

@@ -12,6 +12,7 @@
 
 #include "link/credentials.h"
 #include "link/job_clock.h"
+#include "link/read_lease.h"
 #include "proto/address.h"
 #include "proto/message.h"
 #include "proto/stream.h"
@@ -122,6 +123,9 @@ void link_mask_tokens(const struct link *link, void *data, size_t size);
 
 /* Whether it was a launcher's private store that broke the link. */
 bool link_refused_by_private(const struct link *link);
+
+/* A reply's lease is in it by the time that the handler runs. The link answers recalls itself. */
+const struct read_lease *link_read_lease(const struct link *link);
 
 /* Unlike the rest of a link, other threads may read it. */
 const struct job_clock *link_clock(const struct link *link);

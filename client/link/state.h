@@ -17,6 +17,7 @@ struct link {
     uint8_t session[SESSION_ID_SIZE];
     Wire__Welcome welcome; /* Version 0 until there has been one. */
     struct job_clock clock;
+    struct read_lease read_lease;
     bool member;
     bool has_strays; /* What an earlier connection sent may still be on its way. */
     bool broken, expired, refused_by_private;

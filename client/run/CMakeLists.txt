@@ -37,6 +37,7 @@ add_executable(muster-run
   gateway/native.c
   gateway/places.c
   gateway/rejoin.c
+  gateway/shared_reads.c
   gateway/tcpstore.c
   gateway/timeouts.c
   gateway/vouchers.c

@@ -33,6 +33,7 @@ add_library(muster_core STATIC
   keys/key_wait.c
   keys/keys.c
   keys/keyspace.c
+  keys/read_leases.c
   members/absence.c
   members/admission.c
   members/claim.c

@@ -144,6 +144,7 @@ void call_send(struct call *call)
         return;
     }
     call->ticket = ledger_ticket(&session->core->ledger);
+    call->pauses = session->outbox->pauses;
     list_append(&session->outbox->calls, &call->in_line);
     if (list_empty(&session->outbox->in_core)) {
         list_append(&session->core->outboxes, &session->outbox->in_core);
@@ -162,6 +163,26 @@ void outboxes_release(struct core *core)
         list_remove(&outbox->in_core);
         list_append(&core->outboxes, &outbox->in_core);
     }
+}
+
+void outbox_pause(struct outbox *outbox)
+{
+    assert(!outbox_is_paused(outbox));
+    outbox->pauses++;
+}
+
+void outbox_resume(struct core *core, struct outbox *outbox)
+{
+    assert(outbox_is_paused(outbox));
+    outbox->resumes++;
+    outboxes_release(core);
+}
+
+static bool may_leave(const struct call *call)
+{
+    const struct session *session = call_session(call);
+    return call->pauses <= session->outbox->resumes &&
+           ledger_allows(&session->core->ledger, call->ticket);
 }
 
 static void take(struct call *call, struct core_reply *reply)
@@ -189,7 +210,7 @@ bool outbox_take(struct core *core, struct core_reply *reply)
         }
         list_remove(&outbox->in_core);
         call = LIST_FRONT(&outbox->calls, struct call, in_line);
-        if (call != NULL && !ledger_allows(&core->ledger, call->ticket)) {
+        if (call != NULL && !may_leave(call)) {
             list_append(&core->held, &outbox->in_core);
             call = NULL;
         } else if (call != NULL) {
@@ -203,8 +224,7 @@ bool outbox_take(struct core *core, struct core_reply *reply)
 bool outbox_take_for(struct session *session, struct core_reply *reply)
 {
     struct call *call = LIST_FRONT(&session->outbox->calls, struct call, in_line);
-    if (call == NULL || call_session(call) != session ||
-        !ledger_allows(&session->core->ledger, call->ticket)) {
+    if (call == NULL || call_session(call) != session || !may_leave(call)) {
         return false;
     }
     take(call, reply);

@@ -32,6 +32,7 @@ struct wait_type {
 struct outbox {
     struct list calls;
     struct list in_core;
+    uint32_t pauses, resumes; /* So far. */
 };
 
 struct call {
@@ -48,6 +49,7 @@ struct call {
     struct charge charge;
     struct record record; /* If kept, from when it has had its effect. */
     uint64_t ticket;      /* The batch that its reply waits for. */
+    uint32_t pauses;      /* Of the outbox before it was queued. Its reply waits for their ends. */
 
     const struct wait_type *wait_type; /* NULL unless parked. */
     void *wait;
@@ -92,6 +94,15 @@ void call_succeed(struct call *call);
 void call_send(struct call *call);
 
 void outbox_init(struct outbox *outbox);
+
+/* Replies that are queued during a pause wait for its end. Earlier ones go on leaving. */
+void outbox_pause(struct outbox *outbox);
+void outbox_resume(struct core *core, struct outbox *outbox);
+
+static inline bool outbox_is_paused(const struct outbox *outbox)
+{
+    return outbox->pauses != outbox->resumes;
+}
 
 /* Gives the replies that were waiting for the journal another turn. */
 void outboxes_release(struct core *core);

@@ -55,6 +55,7 @@ static struct job *job_new(struct core *core, const char *name)
     memcpy(job->name, name, length + 1);
     outbox_init(&job->outbox);
     keyspace_init(&job->keys, job, &job->record);
+    read_leases_init(&job->read_leases);
     lobby_init(&job->lobby);
     absence_init(&job->absence);
     history_init(&job->history);
@@ -110,6 +111,7 @@ void job_free(struct job *job)
     record_drop(&job->core->ledger, &job->record);
     timer_cancel(&job->core->timers, &job->ttl);
     timer_cancel(&job->core->timers, &job->hold.end);
+    read_leases_free(job);
     lobby_free(job);
     absence_free(job);
     list_remove(&job->outbox.in_core);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/core/hold.h"
+#include "server/core/keys/read_leases.h"
 #include "server/core/members/absence.h"
 #include "server/core/members/generation.h"
 #include "server/core/members/lobby.h"
@@ -27,6 +28,7 @@ struct job {
     struct record record;
 
     struct keyspace keys;
+    struct read_leases read_leases;
     struct lobby lobby;
     struct generation *generation; /* The latest, even if it is over. NULL before the first. */
     uint64_t attempt[ATTEMPT_PARTS];

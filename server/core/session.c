@@ -61,6 +61,7 @@ void session_end(struct session *session, const char *cause)
         generation_abandon(session->claim, cause);
         lobby_review(session->job);
     }
+    read_leases_on_session_end(session);
     if (session->lease_ms > 0) {
         table_remove(&core->sessions_by_id, &session->by_id);
     }
@@ -156,6 +157,7 @@ struct session *session_new(struct core *core, const char *job)
     }
     enrol(session, session->job != NULL ? &session->job->budget : &core->jobless_budget);
     list_init(&session->calls);
+    list_init(&session->in_holders);
     list_append(&core->sessions, &session->in_core);
     return session;
 }

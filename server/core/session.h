@@ -20,6 +20,7 @@ struct session {
     uint8_t id[SESSION_ID_SIZE];
     struct table_link by_id;
     struct list in_core;
+    struct list in_holders; /* While it may have a read lease. */
     struct record record;
     uint64_t hello_id;    /* Of its latest hello. */
     uint64_t incarnation; /* The id of the hello that began it. */

@@ -49,7 +49,9 @@ void client_free(struct client *client)
 {
     client->codec->closed(client);
     LIST_EACH (struct forwarded_request, forwarded, &client->requests, in_client) {
-        link_forget(forwarded->call);
+        if (forwarded->call != NULL) {
+            link_forget(forwarded->call);
+        }
         forwarded_free(forwarded);
     }
     stream_free(client->stream);
@@ -100,6 +102,7 @@ struct forwarded_request *forwarded_new(struct client *client, const Wire__Reque
 
 void forwarded_free(struct forwarded_request *forwarded)
 {
+    shared_reads_note_end(forwarded);
     list_remove(&forwarded->in_client);
     list_remove(&forwarded->in_batch);
     blob_drop(forwarded->encoded);

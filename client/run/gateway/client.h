@@ -36,12 +36,14 @@ struct forwarded_request {
     struct list in_client;
     uint64_t id; /* The client's own. */
     Wire__Request__OpCase op;
-    struct link_call *call; /* Unless it is in a batch. */
+    struct link_call *call; /* Unless it is in a batch, or follows another read. */
     size_t cost;            /* Its part of a native client's window. */
+
+    struct list in_batch;   /* Of arrivals, or of the reads that follow one. */
+    struct shared_key *key; /* While it is a read that leads or follows. */
 
     /* While it is an arrival in a batch. */
     struct batch *batch;
-    struct list in_batch;
     struct blob *encoded; /* In case it must go by itself after all. */
     uint32_t rank;
     bool cancelled;

@@ -154,6 +154,7 @@ struct gateway *gateway_new(const struct gateway_config *config, struct text *wh
     gateway->timeouts = (struct timeouts){.link = config->link, .job = config->job};
     list_init(&gateway->clients);
     list_init(&gateway->batches);
+    shared_reads_init(gateway);
     if (!serve_native(gateway) ||
         (!config->master->options->master_on_rank0 && !serve_tcpstore(gateway))) {
         text_fail(why, "cannot open a socket for the workers: %s", strerror(errno));
@@ -191,6 +192,7 @@ void gateway_free(struct gateway *gateway)
         client_free(client);
     }
     merge_free(gateway);
+    shared_reads_free(gateway);
     dump_key_stop(&gateway->dump_key);
     timeouts_stop(&gateway->timeouts);
     arena_free(&gateway->arena);

@@ -5,6 +5,7 @@
 #include "proto/listener.h"
 #include "run/gateway/dump_key.h"
 #include "run/gateway/gateway.h"
+#include "run/gateway/shared_reads.h"
 #include "run/gateway/timeouts.h"
 
 enum {
@@ -38,6 +39,7 @@ struct gateway {
     struct vouchers *vouchers;
     struct vouching *vouching;
     struct dump_key dump_key;
+    struct shared_reads shared_reads;
     struct timeouts timeouts;
 
     struct worker {

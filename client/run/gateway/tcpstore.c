@@ -43,7 +43,7 @@ static bool on_send(void *owner, Wire__Request *request, const struct tcpstore_r
     }
     request->generation = client->gateway->config.joined->generation;
     struct forwarded_request *forwarded = forwarded_new(client, request);
-    if (forwarded != NULL && !forwarded_send(forwarded, request)) {
+    if (forwarded != NULL && !shared_reads_send(forwarded, request, origin)) {
         forwarded_free(forwarded);
         return false;
     }
@@ -53,8 +53,10 @@ static bool on_send(void *owner, Wire__Request *request, const struct tcpstore_r
 static void on_cancel(void *client, uint64_t id)
 {
     struct forwarded_request *forwarded = client_find_request(client, id);
-    if (forwarded != NULL) {
+    if (forwarded != NULL && forwarded->call != NULL) {
         link_cancel(forwarded->call);
+    } else if (forwarded != NULL) {
+        forwarded_free(forwarded);
     }
 }
 
@@ -121,6 +123,7 @@ static bool on_received(struct client *client, struct frame input)
 
 static void on_replied(struct forwarded_request *forwarded, const Wire__Reply *reply)
 {
+    shared_reads_note_reply(forwarded, reply);
     tcpstore_connection_answer(tcpstore_of(forwarded->client)->connection, forwarded->id, reply);
     forwarded_free(forwarded);
 }

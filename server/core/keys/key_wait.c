@@ -113,6 +113,8 @@ void key_wait_start(struct call *call, const Wire__Request *request, struct keys
     }
     *waiter = (struct waiter){
         .call = call, .space = space, .kind = kind, .asker = generation_asker(call, request)};
+    waiter->wants_lease = request->wants_read_lease && count == 1 &&
+                          (kind == KEY_GET || kind == KEY_WAIT || kind == KEY_WAIT_OR_QUEUE);
     waiter->size = is_meeting(waiter) ? request->meet->size : 0;
     list_init(&waiter->in_ready);
     list_append(&space->waiters, &waiter->in_space);
@@ -203,6 +205,9 @@ static void wake_get(const struct waiter *waiter)
 /* Answering frees the waiter. */
 static void wake(const struct waiter *waiter)
 {
+    if (waiter->wants_lease && read_leases_answer(waiter->call, waiter->hooks[0].entry)) {
+        return;
+    }
     if (waiter->kind == KEY_GET) {
         wake_get(waiter);
     } else if (waiter->kind == KEY_WATCH) {

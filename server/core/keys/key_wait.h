@@ -26,6 +26,7 @@ struct waiter {
     struct keyspace *space;
     struct list in_space, in_ready;
     enum key_wait_kind kind;
+    bool wants_lease;
     int32_t asker; /* A world rank, or -1. */
     int64_t size;  /* Of a meeting. */
     size_t unsatisfied;

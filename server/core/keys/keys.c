@@ -115,6 +115,7 @@ static void wait_for(struct call *call, const Wire__Request *request, struct key
     }
 }
 
+/* Every write starts here. */
 static bool reserve(struct call *call, struct entry *entry, size_t size)
 {
     if (!check_size(call, entry, size)) {
@@ -127,6 +128,7 @@ static bool reserve(struct call *call, struct entry *entry, size_t size)
         call_answer(call, NULL);
         return false;
     }
+    read_leases_recall(entry);
     return true;
 }
 
@@ -202,7 +204,9 @@ void keys_set(struct call *call, const Wire__Request *request)
     }
     ready = ready && check_growth(call, growth_of_all(entries, set));
     for (size_t i = 0; i < set->n_keys && ready; i++) {
+        bool is_new = !entry_exists(entries[i]);
         entry_write(entries[i], 0, set->values[i]);
+        entries[i]->is_written_once = is_new;
     }
     if (ready) {
         call_succeed(call);
@@ -229,13 +233,25 @@ static bool all_exist(const struct keyspace *space, const ProtobufCBinaryData *k
     return true;
 }
 
+static bool answer_with_lease(struct call *call, const Wire__Request *request,
+                              const struct keyspace *space, const ProtobufCBinaryData *keys,
+                              size_t count)
+{
+    struct entry *entry =
+        request->wants_read_lease && count == 1 ? keyspace_find(space, keys[0]) : NULL;
+    return entry != NULL && read_leases_answer(call, entry);
+}
+
 void keys_get(struct call *call, const Wire__Request *request)
 {
     const Wire__Get *get = request->get;
     struct keyspace *space = space_of(call, request, get->keys, get->n_keys);
-    if (space != NULL && (get->or_empty || all_exist(space, get->keys, get->n_keys, false))) {
+    if (space == NULL || answer_with_lease(call, request, space, get->keys, get->n_keys)) {
+        return;
+    }
+    if (get->or_empty || all_exist(space, get->keys, get->n_keys, false)) {
         key_answer_get(call, space, get->keys, get->n_keys);
-    } else if (space != NULL) {
+    } else {
         wait_for(call, request, space, KEY_GET, get->keys, get->n_keys);
     }
 }
@@ -244,9 +260,12 @@ void keys_wait(struct call *call, const Wire__Request *request)
 {
     const Wire__Keys *wait = request->wait;
     struct keyspace *space = space_of(call, request, wait->keys, wait->n_keys);
-    if (space != NULL && all_exist(space, wait->keys, wait->n_keys, wait->or_queues)) {
+    if (space == NULL || answer_with_lease(call, request, space, wait->keys, wait->n_keys)) {
+        return;
+    }
+    if (all_exist(space, wait->keys, wait->n_keys, wait->or_queues)) {
         call_succeed(call);
-    } else if (space != NULL) {
+    } else {
         wait_for(call, request, space, wait->or_queues ? KEY_WAIT_OR_QUEUE : KEY_WAIT, wait->keys,
                  wait->n_keys);
     }
@@ -347,6 +366,7 @@ void keys_remove(struct call *call, const Wire__Request *request)
     if (entry == NULL) {
         return;
     }
+    read_leases_recall(entry);
     reply_flag(call, entry_exists(entry));
     if (entry_exists(entry) && call->outcome->code == WIRE__CODE__OK) {
         entry_erase(entry);

@@ -34,7 +34,9 @@ static void count_stored(const struct entry *entry, size_t size, int64_t sign)
 static void forget_answer(struct entry *entry)
 {
     outcome_drop(entry->answer);
-    entry->answer = NULL;
+    outcome_drop(entry->leased_answer);
+    entry->answer = entry->leased_answer = NULL;
+    entry->is_written_once = false;
 }
 
 static void forget_value(struct entry *entry)
@@ -135,9 +137,14 @@ void entry_trim(struct entry *entry)
     }
 }
 
+static inline bool may_be_leased(const struct entry *entry)
+{
+    return entry->leased_in == entry->space->job->read_leases.epoch;
+}
+
 void entry_write(struct entry *entry, size_t offset, ProtobufCBinaryData data)
 {
-    assert(offset + data.len < entry->capacity);
+    assert(offset + data.len < entry->capacity && !may_be_leased(entry));
     if (data.len > 0) {
         memcpy(entry->value + offset, data.data, data.len);
     }
@@ -155,6 +162,7 @@ void entry_write(struct entry *entry, size_t offset, ProtobufCBinaryData data)
 
 void entry_erase(struct entry *entry)
 {
+    assert(!may_be_leased(entry));
     struct keyspace *space = entry->space;
     forget_value(entry);
     charge_entry(entry);
@@ -183,6 +191,24 @@ struct outcome *entry_answer(struct entry *entry)
         entry->answer = outcome_share(answer);
     }
     return answer;
+}
+
+struct outcome *entry_leased_answer(struct entry *entry, uint64_t epoch)
+{
+    if (entry->leased_answer != NULL && entry->leased_in == epoch) {
+        return entry->leased_answer;
+    }
+    outcome_drop(entry->leased_answer);
+    entry->leased_answer = NULL;
+    if (budget_has_room(&entry->space->job->budget, entry->size, SHARE_CACHING)) {
+        ProtobufCBinaryData value = entry_value(entry);
+        Wire__Reply reply = WIRE__REPLY__INIT;
+        reply.n_values = 1;
+        reply.values = &value;
+        reply.read_epoch = entry->leased_in = epoch;
+        entry->leased_answer = outcome_of(&reply);
+    }
+    return entry->leased_answer;
 }
 
 bool entry_push(struct entry *entry, ProtobufCBinaryData data)

@@ -36,7 +36,10 @@ struct entry {
     uint64_t revision; /* 0 while there is no value. */
     uint8_t *value;
     size_t size, capacity;
-    struct outcome *answer; /* To a get of this key alone, shared by all its readers. */
+    struct outcome *answer;        /* To a get of this key alone, shared by all its readers. */
+    struct outcome *leased_answer; /* The same with a read lease, */
+    uint64_t leased_in;            /* of this epoch. 0 if it has had none. */
+    bool is_written_once;          /* By a set. */
 
     struct list items;
     size_t item_count, item_bytes;
@@ -90,6 +93,9 @@ void entry_erase(struct entry *entry);
 
 /* The reply to a get of this key, which the caller drops. NULL without memory. */
 struct outcome *entry_answer(struct entry *entry);
+
+/* The same with a lease, which stays the entry's. NULL if the job has no memory to spare. */
+struct outcome *entry_leased_answer(struct entry *entry, uint64_t epoch);
 
 bool entry_push(struct entry *entry, ProtobufCBinaryData data);
 

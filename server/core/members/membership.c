@@ -347,8 +347,9 @@ void membership_abort(struct call *call, const Wire__Request *request)
 void membership_ping(struct call *call, const Wire__Request *request)
 {
     const Wire__Ping *ping = request->ping;
-    const struct session *session = call_session(call);
+    struct session *session = call_session(call);
     struct claim *claim = session->claim;
+    read_leases_on_returned(session, ping->read_epoch);
     call_succeed(call);
     if (claim == NULL) {
         return;

@@ -241,6 +241,7 @@ static bool load_job(struct loader *loader, const struct change *record)
                   (job_running(job) == NULL || load_keyspace(loader, &job->generation->keys)) &&
                   load_calls(loader, job);
     if (loaded) {
+        read_leases_on_load(job, stored->recalling);
         job_release(job);
     } else {
         load_undo(job);

@@ -177,6 +177,7 @@ static void save_job(struct writer *writer, struct record *record)
     stored.attempt = job->attempt;
     stored.restarts = job->restarts;
     stored.restarting = job->restarting;
+    stored.recalling = outbox_is_paused(&job->outbox);
     stored.hold_ms = job->hold.ms;
     stored.erased_revision = job->keys.erased_revision;
     stored.evicted = job->evicted;
