@@ -30,8 +30,8 @@ endif()
 add_test(NAME simulator COMMAND muster-sim)
 add_test(NAME simulator_of_launchers COMMAND muster-sim-launchers)
 
-# Links the simulator `library` with one file under `folder` gone wrong, and expects `check` to notice.
-function(plant bug check file right wrong)
+# Makes BUG.c, which is one file under `folder` gone wrong.
+function(copy_with_bug bug file right wrong)
   set(source ${PROJECT_SOURCE_DIR}/${folder}/${file})
   add_custom_command(
     OUTPUT ${bug}.c
@@ -41,6 +41,11 @@ function(plant bug check file right wrong)
     VERBATIM
   )
   set_source_files_properties(${bug}.c PROPERTIES COMPILE_OPTIONS "-w;-O0;-g0")
+endfunction()
+
+# Links the simulator `library` with such a file, and expects `check` to notice.
+function(plant bug check file right wrong)
+  copy_with_bug(${bug} ${file} "${right}" "${wrong}")
   simulator(sim-${bug} ${library} ${bug}.c)
   add_test(NAME simulator_catches_${bug} COMMAND sim-${bug} --expect ${check})
 endfunction()
@@ -62,6 +67,11 @@ plant(short_leases lease session.c "MAX(lease_ms, SHORTEST_LEASE_MS)" "lease_ms 
 plant(leaked_items journal keys/keyspace.c "record_drop(ledger_of(entry->space), &item->record)"
   "record_disown(&item->record)")
 plant(kinds_confused sane groups/arrive.c "arrive->kind != instance->kind" "arrive->kind == instance->kind")
+
+# For the check of real gateways' histories to catch.
+copy_with_bug(no_recalls keys/read_leases.c "!timer_is_set(&leases->expiry)" "true")
+simulator(musterd-no-recalls $<TARGET_PROPERTY:musterd,LINK_LIBRARIES> no_recalls.c
+  $<TARGET_OBJECTS:musterd>)
 
 set(library muster_sim_launchers)
 plant(hasty_store way members/absence.c "session->lease_ms < DEFAULT_LEASE_MS" "session != NULL")

@@ -10,7 +10,8 @@ from support.store import Store
 
 
 class DurableStore(Store):
-    def __init__(self, processes, folder, *flags, **options):
+    def __init__(self, processes, folder, *flags, addr=None, **options):
+        """`addr` is for one on a host of its own."""
         # While this is bound, the system gives the port to nobody else.
         self._holder = socket.socket()
         self._holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -18,7 +19,7 @@ class DurableStore(Store):
         self._processes = processes
         self._flags = "--data-dir", folder, *flags
         self._options = options
-        self.addr = f"127.0.0.1:{self._holder.getsockname()[1]}"
+        self.addr = addr or f"127.0.0.1:{self._holder.getsockname()[1]}"
         self.folder = folder
         self.start()
 

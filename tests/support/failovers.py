@@ -9,7 +9,7 @@ import sys
 import time
 
 from support.etcd import QUICK, Etcd, Replicas
-from support.load import Load
+from support.load import GatewayLoad, Load
 from support.network import Network
 
 # Its values span chunks and call for snapshots, so that faults strike in the midst of both.
@@ -125,9 +125,13 @@ def fail_over_under_load(processes, folder, faults, seed, report=lambda *_: None
             via=site.client.via,
             env={"MUSTER_LEASE": 4.5},
         )
+        gateways = GatewayLoad(
+            processes, site.stores.addr, folder / "gateways", [site.client.via] * 2
+        )
         command = *site.client.via, sys.executable, "-c", BULK_WRITER, site.stores.addr
         bulk = processes.start(*command, stdin=subprocess.PIPE)
         load.wait_for_progress()
+        gateways.wait_for_progress()
         for fault in faults:
             leader = site.stores.settle()
             time.sleep(chance.uniform(0, 0.1))
@@ -141,6 +145,7 @@ def fail_over_under_load(processes, folder, faults, seed, report=lambda *_: None
             report(fault, time.monotonic() - began)
         bulk.stdin.close()
         bulk.finish()
-        counts = load.finish()
+        calls, collectives = load.finish()
+        calls += gateways.finish()
         site.stores.close()
-    return counts
+    return calls, collectives

@@ -34,6 +34,10 @@ def step(state, method, arguments):
             return value, None
         case "get", ():
             return state, WAITS if state is None else state
+        case "wait", ():
+            return state, WAITS if state is None else None
+        case "peek", ():  # PyTorch's GET, which does not wait.
+            return state, state
         case "check", ():
             return state, state is not None
         case "delete", ():

@@ -1,14 +1,17 @@
 """A job of real processes that keeps a store busy, and then checks everything that it was told."""
 
+import contextlib
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+from support.launchers import Launchers
 from support.linearizability import Call, check_linearizable
 from support.waiting import PATIENCE, wait_until
 
 RANK = Path(__file__).with_name("load_rank.py")
+GATEWAY_WORKER = Path(__file__).with_name("gateway_worker.py")
 THREADS = 3
 
 
@@ -92,3 +95,44 @@ class Load:
         logs = [_read(self._folder / f"collectives-{i}.jsonl") for i in range(len(self._ranks))]
         check_collectives(logs)
         return len(calls), len(logs[0])
+
+
+class GatewayLoad:
+    """Launchers whose workers share reads of PyTorch's keys, and overwrite and delete those."""
+
+    EACH = 3
+
+    def __init__(self, processes, addr, folder, vias):
+        """`vias` has the words that run a command on each node."""
+        folder.mkdir(parents=True)
+        self._launchers = Launchers(processes, folder)
+        flags = f"--nnodes={len(vias)}", f"--nproc-per-node={self.EACH}", "--rdzv-id=gateways"
+        words = *flags, f"--rdzv-endpoint={addr}", sys.executable, "-P", GATEWAY_WORKER
+        self._nodes = [
+            self._launchers.start(*words, host=f"n{i}", via=via) for i, via in enumerate(vias)
+        ]
+
+    def _sizes(self):
+        for node in self._nodes:
+            assert node.poll() is None, node.report()
+        return {path: path.stat().st_size for path in self._launchers.folder.glob("*.jsonl")}
+
+    def wait_for_progress(self):
+        before = self._sizes()
+
+        def all_grew():
+            grown = [size > before.get(path, 0) for path, size in self._sizes().items()]
+            return sum(grown) == self.EACH * len(self._nodes)
+
+        wait_until(all_grew, "every worker of the load to get on")
+
+    def finish(self):
+        """Ends the job and checks its history. Returns how many calls that has."""
+        with contextlib.closing(self._launchers):
+            self._launchers.release("end")
+            for node in self._nodes:
+                node.finish()
+        folder = self._launchers.folder
+        calls = [Call(*line) for path in folder.glob("*.jsonl") for line in _read(path)]
+        check_linearizable(calls)
+        return len(calls)

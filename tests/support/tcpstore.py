@@ -4,6 +4,7 @@ import os
 import socket
 import struct
 from enum import IntEnum
+from pathlib import Path
 
 from support.waiting import PATIENCE
 
@@ -69,7 +70,17 @@ class RawClient(socket.socket):
 
 def connect_as_worker():
     """Dials MASTER_ADDR, and says which process it is, as PyTorch does."""
-    hello = GREETING + struct.pack("=BI", Op.PING, os.getpid())
-    client = RawClient(int(os.environ["MASTER_PORT"]), hello, os.environ["MASTER_ADDR"])
+    return _connect(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+
+
+def connect_as_hooked_worker():
+    """The same for a Python worker, which the hook sends to its own node's gateway."""
+    at_start = Path("/proc/self/environ").read_bytes().split(b"\0")
+    (route,) = (entry for entry in at_start if entry.startswith(b"MUSTER_HOOK="))
+    return _connect("127.0.0.1", int(route.split()[-1]))
+
+
+def _connect(host, port):
+    client = RawClient(port, GREETING + struct.pack("=BI", Op.PING, os.getpid()), host)
     client.take(4)
     return client

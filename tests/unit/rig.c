@@ -1,5 +1,7 @@
 #include "tests/unit/rig.h"
 
+#include "server/core/journal.h"
+
 static struct client *client_of(struct peer *peer)
 {
     return OWNER(peer, struct client, peer);
@@ -23,6 +25,8 @@ static void deliver(struct rig *rig)
             core_disconnect(rig->core, sent.peer);
         } else if (reply != NULL && reply->sample_request != NULL) {
             client->sample_request = reply->sample_request;
+        } else if (reply != NULL && sent.id == 0 && reply->read_epoch != 0) {
+            client->recall = reply->read_epoch;
         } else if (reply != NULL && sent.id == 0) {
             client->notice = reply->notice;
         } else if (reply != NULL) {
@@ -94,6 +98,29 @@ void rig_wait(struct rig *rig, uint64_t ms)
                 client_ask(client, REQUEST(PING, ping, &(Wire__Ping)WIRE__PING__INIT));
             }
         }
+    }
+}
+
+void rig_reload(struct rig *rig)
+{
+    struct batch records;
+    assert_true(core_snapshot(rig->core, &records));
+    for (struct client *client = rig->clients; client < rig->clients + MOST_CLIENTS; client++) {
+        core_disconnect(rig->core, &client->peer);
+        client->connected = false;
+        client->store = 0; /* A snapshot makes another store. */
+    }
+    core_disconnect(rig->core, &rig->observer.peer);
+    core_free(rig->core);
+    const struct core_config config = {
+        .seed = {{3, rig->now_ms}}, .limits = CORE_DEFAULT_LIMITS, .job_ttl_ms = JOB_TTL_MS};
+    rig->core = core_new(&config, rig->now_ms);
+    core_admit(rig->core, &rig->observer.peer, "");
+    struct text why;
+    bool loaded = core_load(rig->core, &records, &why);
+    batch_free(&records);
+    if (!loaded) {
+        fail_msg("%s", why.chars);
     }
 }
 

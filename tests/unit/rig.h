@@ -24,6 +24,7 @@ struct client {
     size_t inbox_count;
     const Wire__Notice *notice;
     const Wire__SampleRequest *sample_request;
+    uint64_t recall; /* Its epoch. */
     const Wire__Error *farewell;
 };
 
@@ -42,6 +43,9 @@ int rig_teardown(void **state);
 
 /* Connected clients that are not quiet keep their leases meanwhile. */
 void rig_wait(struct rig *rig, uint64_t ms);
+
+/* Puts a core that is loaded from a snapshot in the place of the rig's. Nobody is connected. */
+void rig_reload(struct rig *rig);
 
 /* The status of the one job, or NULL if the store has none. */
 const Wire__JobStatus *rig_status(struct rig *rig);

@@ -1,30 +1,5 @@
 /* Rare states, which a store must still be able to load from its own records. */
-#include "server/core/journal.h"
 #include "tests/unit/rig.h"
-
-/* Puts a core that is loaded from a snapshot in the place of the rig's. Nobody is connected. */
-static void reload(struct rig *rig)
-{
-    struct batch records;
-    assert_true(core_snapshot(rig->core, &records));
-    for (struct client *client = rig->clients; client < rig->clients + MOST_CLIENTS; client++) {
-        core_disconnect(rig->core, &client->peer);
-        client->connected = false;
-        client->store = 0; /* A snapshot makes another store. */
-    }
-    core_disconnect(rig->core, &rig->observer.peer);
-    core_free(rig->core);
-    const struct core_config config = {
-        .seed = {{3, rig->now_ms}}, .limits = CORE_DEFAULT_LIMITS, .job_ttl_ms = JOB_TTL_MS};
-    rig->core = core_new(&config, rig->now_ms);
-    core_admit(rig->core, &rig->observer.peer, "");
-    struct text why;
-    bool loaded = core_load(rig->core, &records, &why);
-    batch_free(&records);
-    if (!loaded) {
-        fail_msg("%s", why.chars);
-    }
-}
 
 static void fail_ranks(struct client *client, uint32_t *ranks, size_t count)
 {
@@ -40,7 +15,7 @@ static void a_rank_that_a_leave_names_again_and_again_is_blamed_once(void **stat
     struct rig *rig = *state;
     rig_form(rig, 2, 1);
     fail_ranks(&rig->clients[0], (uint32_t[]){0, 0, 0}, 3);
-    reload(rig);
+    rig_reload(rig);
     assert_ranks(client_connect(rig, 1, 0)->notice->culprits, "0");
 }
 
@@ -57,7 +32,7 @@ static void a_failure_that_only_a_lost_rank_had_heard_of_is_forgotten(void **sta
     uint64_t second = client_barrier(&rig->clients[0], "step", 0, 100);
     rig_wait(rig, 100);
     assert_failed(client_take(&rig->clients[0], second), WIRE__CODE__TIMEOUT, "step");
-    reload(rig);
+    rig_reload(rig);
 
     Wire__Leave leave = WIRE__LEAVE__INIT;
     leave.kind = WIRE__LEAVE__KIND__FAILED;
@@ -71,7 +46,7 @@ static void a_failure_that_only_a_lost_rank_had_heard_of_is_forgotten(void **sta
             assert_barrier_fails(client, rank, WIRE__CODE__PEER_LOST);
         }
     }
-    reload(rig);
+    rig_reload(rig);
     assert_barrier_fails(client_connect(rig, 2, 0), 2, WIRE__CODE__PEER_LOST);
 }
 
@@ -83,7 +58,7 @@ static void the_end_of_a_hold_leaves_members_their_time_to_come_back(void **stat
     hold.kind = WIRE__INTERVENE__KIND__HOLD;
     hold.hold_ms = 100;
     assert_succeeded(client_ask(&rig->clients[0], REQUEST(INTERVENE, intervene, &hold)));
-    reload(rig);
+    rig_reload(rig);
     rig_wait(rig, LEASE_MS + 9000);
     assert_true(client_connect(rig, 1, 0)->connected);
 }

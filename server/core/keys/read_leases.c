@@ -8,7 +8,9 @@ enum {
     OUTSTANDING_MS = READ_LEASE_MS + READ_LEASE_MS / 10,
     /* A recall can hold up the answer to a heartbeat for that long. */
     SHORTEST_SESSION_LEASE_MS = 4 * READ_LEASE_MS,
-    PAUSE_MS = 10 * READ_LEASE_MS,
+    /* After a recall there are no leases for so many times its length. */
+    BACKOFF_FACTOR = 50,
+    LONGEST_BACKOFF_MS = 10 * 1000,
     LARGEST_VALUE = 1024 * 1024,
 };
 
@@ -21,6 +23,9 @@ static void end_leases(struct job *job)
     leases->has_unknown_holders = leases->is_newly_granted = false;
     timer_cancel(&job->core->timers, &leases->expiry);
     if (outbox_is_paused(&job->outbox)) {
+        uint64_t took_ms = job->core->now_ms - leases->recalled_ms + 1;
+        leases->backoff_until_ms =
+            job->core->now_ms + MIN(took_ms * BACKOFF_FACTOR, LONGEST_BACKOFF_MS);
         outbox_resume(job->core, &job->outbox);
         job_touch(job);
     }
@@ -63,7 +68,7 @@ static bool may_lease(const struct session *session, const struct entry *entry)
     return entry->is_written_once && entry->size <= LARGEST_VALUE && entry->space != &job->keys &&
            session->claim != NULL && session->claim->terms.launcher &&
            session->lease_ms >= SHORTEST_SESSION_LEASE_MS && !outbox_is_paused(&job->outbox) &&
-           job->core->now_ms >= job->read_leases.paused_until_ms;
+           job->core->now_ms >= job->read_leases.backoff_until_ms;
 }
 
 bool read_leases_answer(struct call *call, struct entry *entry)
@@ -105,7 +110,7 @@ void read_leases_recall(const struct entry *entry)
         }
     }
     outcome_drop(recall);
-    leases->paused_until_ms = job->core->now_ms + PAUSE_MS;
+    leases->recalled_ms = job->core->now_ms;
     outbox_pause(&job->outbox);
     job_touch(job);
 }
@@ -134,6 +139,7 @@ void read_leases_on_load(struct job *job, bool was_recalling)
 {
     struct generation *generation = job_running(job);
     if (was_recalling) {
+        job->read_leases.recalled_ms = job->core->now_ms;
         outbox_pause(&job->outbox);
     } else if (generation != NULL && generation->terms.launcher) {
         LIST_EACH (struct entry, entry, &generation->keys.entries, in_space) {

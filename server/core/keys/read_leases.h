@@ -17,8 +17,8 @@ struct read_leases {
     struct list holders;      /* Sessions. */
     bool has_unknown_holders; /* Only time ends their leases. */
     bool is_newly_granted;
-    struct timer expiry;      /* Set while any lease may be out. */
-    uint64_t paused_until_ms; /* After a recall, so that a job has one only now and then. */
+    struct timer expiry; /* Set while any lease may be out. */
+    uint64_t recalled_ms, backoff_until_ms;
 };
 
 void read_leases_init(struct read_leases *leases);

@@ -234,6 +234,7 @@ static bool load_job(struct loader *loader, const struct change *record)
     hold_restore(job, stored->hold_ms);
     job->lobby_was_lost = stored->restarting;
     job->keys.erased_revision = stored->erased_revision;
+    bool was_recalling = stored->recalling; /* The next record takes the place of this one. */
     loader_adopt(loader, &job->record);
     bool loaded = loader_each(loader, STORED__KIND__SESSION, &job->record,
                               &stored__session__descriptor, load_session, job) &&
@@ -241,7 +242,7 @@ static bool load_job(struct loader *loader, const struct change *record)
                   (job_running(job) == NULL || load_keyspace(loader, &job->generation->keys)) &&
                   load_calls(loader, job);
     if (loaded) {
-        read_leases_on_load(job, stored->recalling);
+        read_leases_on_load(job, was_recalling);
         job_release(job);
     } else {
         load_undo(job);

@@ -2,54 +2,22 @@
 
 import contextlib
 import os
-import select
 import signal
 import socket
 import subprocess
 import sys
-import threading
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import pytest
 
+from support.tap import Tap
 from support.waiting import PATIENCE, wait_until
 
 # Long enough to tell a request that carries it from a heartbeat.
 NAME = "a-collective-" * 10
 BARRIER = f"world.barrier({NAME!r})"
 NOBODY = 65534
-
-
-class Tap:
-    """Carries one connection to the store, and keeps what went towards it."""
-
-    def __init__(self, store):
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self._store = store
-        self.addr = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self._sent = b""
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                near = self._listener.accept()[0]
-                threading.Thread(target=self._carry, args=(near,), daemon=True).start()
-
-    def _carry(self, near):
-        far = socket.create_connection(("127.0.0.1", self._store.port))
-        with near, far, contextlib.suppress(OSError):
-            while data := (ready := select.select([near, far], [], [])[0][0]).recv(65536):
-                self._sent += data if ready is near else b""
-                (far if ready is near else near).sendall(data)
-
-    def requests(self):
-        return self._sent.count(NAME.encode())
-
-    def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
 
 
 class Node:
@@ -111,12 +79,12 @@ class Node:
 
     def interrupt_merged(self, store, expression, ranks, victim):
         """Stops the store, so that the cancellation follows the arrival before any answer."""
-        before = self.tap.requests()
+        before = self.tap.count(NAME)
         with self.together(expression, ranks):
             store.process.send_signal(signal.SIGSTOP)
-        wait_until(lambda: self.tap.requests() == before + 1, "the merged arrival")
+        wait_until(lambda: self.tap.count(NAME) == before + 1, "the merged arrival")
         os.kill(self.pids[victim], signal.SIGUSR1)
-        wait_until(lambda: self.tap.requests() == before + 2, "the cancellation")
+        wait_until(lambda: self.tap.count(NAME) == before + 2, "the cancellation")
 
     def close(self):
         self.tap.close()
@@ -155,7 +123,7 @@ def test_a_node_arrives_in_one_request_and_each_rank_gets_its_own_answer(start_n
     }
     for count, (expression, expected) in enumerate(cases.items(), 1):
         assert node.ask_together(expression) == expected
-        assert node.tap.requests() == count
+        assert node.tap.count(NAME) == count
     finish(node)
 
 

@@ -23,7 +23,8 @@ WORKER = raw_worker("""
             stale = world.list_keys("from")
             world.barrier()
             world.set(f"from{world.rank}", "")
-            say("in", json.dumps([world.generation, world.rank, os.getpid(), world.replaced, len(stale)]))
+            row = world.generation, world.rank, os.getpid(), world.replaced, len(stale)
+            say("in", json.dumps(row))
             while not any(world.allgather("x" * os.path.exists("go"))):
                 time.sleep(0.02)
             break

@@ -12,7 +12,7 @@ import pytest
 
 from support import PATIENCE, wait_until
 from support.launchers import raw_worker
-from support.tcpstore import GREETING, Op, request
+from support.tcpstore import CANCELLED, GREETING, RELEASED, Op, request
 
 NOBODY = 65534
 ALARM = b"/exception_dump"
@@ -172,3 +172,12 @@ def test_requests_outlast_a_cut_between_launcher_and_store(store, launch):
         for until in (b"snip", None):
             carry(network.accept()[0], store.port, until)
     node.finish()
+
+
+def test_a_wait_outlives_the_one_that_it_followed(gateway, connect):
+    first, second = connect(gateway.port), connect(gateway.port)
+    first.ask(Op.WAIT, [b"key"])
+    second.ask(Op.WAIT, [b"key"])
+    assert first.ask(Op.CANCEL_WAIT).take() == CANCELLED
+    first.ask(Op.SET, b"key", b"value")
+    assert second.take() == RELEASED
