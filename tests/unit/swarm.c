@@ -279,6 +279,9 @@ void swarm_crash(struct swarm *swarm)
     }
     core_free(swarm->core);
     start_core(swarm);
+    /* The model expects replies at once, so the last store's read leases run out first. */
+    swarm_wait(swarm, 1);
+    swarm_wait(swarm, READ_LEASE_MS + READ_LEASE_MS / 5);
 }
 
 void swarm_finish(struct swarm *swarm)
