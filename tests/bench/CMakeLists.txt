@@ -1,6 +1,7 @@
 add_executable(muster-bench
   crowd.c
   echo_server.c
+  gate.c
   main.c
   native.c
   raw.c

@@ -9,7 +9,7 @@
 
 struct options {
     const char *work, *peer, *addr;
-    const char *job; /* May be NULL. */
+    const char *job, *gates; /* May be NULL. */
     struct credentials credentials;
     uint32_t lease_ms, timeout_ms;
     uint32_t ranks; /* In each job. */
@@ -33,6 +33,10 @@ double seconds_now(void);
 
 /* Prints the figures as one line, and takes them over. */
 void report(const struct options *options, json_t *figures);
+
+/* With --gates, each reports the time on the monotonic clock, and waits until its gate opens. */
+void gate_start(const struct options *options);
+void gate_finish(const struct options *options);
 
 /* Real processes on the public API, placed by their environment. */
 void worker_mesh(const struct options *options);

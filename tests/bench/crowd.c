@@ -163,6 +163,7 @@ void crowd_run(const struct options *options, const struct driver *driver)
     random_fill(&crowd.nonce, sizeof crowd.nonce);
     workload_init(&crowd.workload, options);
     create_visitors(&crowd);
+    gate_start(options);
 
     struct reading start = read_meters(&crowd);
     admit(&crowd);
@@ -178,6 +179,7 @@ void crowd_run(const struct options *options, const struct driver *driver)
             report(options, json_pack("{sf}", "ended_at", seconds_now()));
         }
     }
+    gate_finish(options);
     report_between(&crowd, start, read_meters(&crowd), driver->round != NULL ? options->rounds : 1);
 
     if (options->hold) {

@@ -17,7 +17,16 @@ import threading
 import time
 from collections.abc import Iterator
 
-from peers import BIN, LOAD_CORES, SERVER_CORES, Figures, await_figures, await_line, started
+from peers import (
+    BIN,
+    LOAD_CORES,
+    SERVER_CORES,
+    Figures,
+    await_figures,
+    await_line,
+    data_folder,
+    started,
+)
 from results import Results, duration
 
 ONE_WAY = 0.0025  # Seconds.
@@ -96,15 +105,18 @@ def delayed_link() -> Iterator[tuple[list[str], list[str]]]:
 
 def bring_up(peer: str) -> Figures:
     addr = f"{SERVER}:{PORT}"
-    server = [BIN / "musterd", f"--listen={addr}", "--insecure", "--in-memory"]
+    server = [BIN / "musterd", f"--listen={addr}", "--insecure"]
     if peer == "tcpstore":
         server = [sys.executable, "-c", TCPSTORE]
     load = [BIN / "muster-bench", "bringup", f"--addr={addr}", f"--peer={peer}", f"--ranks={RANKS}"]
     with (
         delayed_link() as (server_side, client_side),
-        started([*server_side, *server], SERVER_CORES) as process,
+        data_folder() as folder,
+        started([*server_side, *server], SERVER_CORES, {"STATE_DIRECTORY": folder}) as process,
     ):
         await_line(process, "listening on")
+        if peer == "muster":  # It answers once it has made its database.
+            subprocess.check_output([*server_side, BIN / "storectl", f"--addr={addr}", "status"])
         with started([*client_side, *load, "--json"], LOAD_CORES) as client:
             return await_figures(client)
 

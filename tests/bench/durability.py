@@ -1,4 +1,4 @@
-"""What a data folder costs, and how soon a job has its store back."""
+"""What the journal costs, and how soon a job has its store back."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ import time
 
 from peers import (
     BIN,
+    IN_MEMORY,
     LOAD_CORES,
     Case,
     Figures,
@@ -45,14 +46,14 @@ def time_restart() -> Figures:
     """From the kill until each of the crowd's connections has had a request committed."""
     with (
         reserved_port() as port,
-        data_folder() as flag,
-        musterd_at(port, flag) as first,
+        data_folder() as folder,
+        musterd_at(port, f"--data-dir={folder}") as first,
         started(CROWD.command(first), LOAD_CORES) as crowd,
     ):
         await_figures(crowd)
         start = time.monotonic()
         first.kill()
-        with musterd_at(port, flag):
+        with musterd_at(port, f"--data-dir={folder}"):
             assert crowd.stdin is not None
             crowd.stdin.close()  # Every rank now leaves, which it can only as a member.
             if crowd.wait() != 0:
@@ -60,12 +61,11 @@ def time_restart() -> Figures:
             return {"seconds": time.monotonic() - start}
 
 
-def time_bad_news(durable: bool) -> Figures:
+def time_bad_news(*flags: str) -> Figures:
     """From a worker's SIGKILL until the last of its peers' waits has ended."""
     command = [BIN / "muster-run", f"--nnodes={NODES}", f"--nproc-per-node={EACH}"]
     command += ["--keep-survivors", "--rdzv-id=bench", "--no-python"]
     with contextlib.ExitStack() as stack:
-        flags = [stack.enter_context(data_folder())] if durable else []
         server = stack.enter_context(musterd("--listen", *flags))
         env = {"MUSTER_ADDR": server.addr, "PYTHONPATH": str(BIN.parent / "python")}
         launchers = [
@@ -87,12 +87,11 @@ def time_bad_news(durable: bool) -> Figures:
 
 
 def durability(results: Results) -> None:
-    cases = [Case("bringup", peer, LARGE, 8) for peer in ("Muster", "Muster --data-dir")]
-    memory, disk = results.interleave({case: case.measure for case in cases}, 5).values()
-    results.cases[cases[1]] = disk
+    cases = [Case("bringup", peer, LARGE, 8) for peer in (IN_MEMORY, "Muster")]
+    memory, disk = results.measure(*cases, times=5)
     ratio = disk["seconds"] / memory["seconds"]
     results.judge(
-        f"{cases[0]}, 8 a connection, with --data-dir to without",
+        f"{cases[0]}, 8 a connection, with the journal to --in-memory",
         f"{ratio:.2f} times ({duration(disk['seconds'])} to {duration(memory['seconds'])})",
         "at most 1.5 times",
         ratio <= 1.5,
@@ -100,8 +99,8 @@ def durability(results: Results) -> None:
     restart, *news = results.observe(
         {
             "restart": time_restart,
-            "a death, in memory": lambda: time_bad_news(False),
-            "a death, with --data-dir": lambda: time_bad_news(True),
+            "a death, --in-memory": lambda: time_bad_news("--in-memory"),
+            "a death, with the journal": time_bad_news,
         }
     )
     results.judge(
@@ -110,7 +109,7 @@ def durability(results: Results) -> None:
         "within 5 s",
         restart["seconds"] <= 5,
     )
-    for mode, series in zip(("in memory", "with --data-dir"), news, strict=True):
+    for mode, series in zip(("--in-memory", "with the journal"), news, strict=True):
         results.judge(
             f"{NODES} launchers of {EACH}, {mode}: from a worker's SIGKILL until every peer knows",
             duration(series["seconds"]),

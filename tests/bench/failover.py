@@ -10,6 +10,7 @@ from pathlib import Path
 
 from peers import (
     BIN,
+    IN_MEMORY,
     LOAD_CORES,
     SERVER_CORES,
     Case,
@@ -25,7 +26,7 @@ from simulated import CROWD, LARGE
 
 ETCD = Path(os.environ.get("MUSTER_DEPS", ""), "etcd/usr/bin/etcd")
 MEMBERS, STORES, LEASE = 3, 3, 5
-BRINGUP = Case("bringup", "Muster", LARGE, 8)
+BRINGUP = Case("bringup", IN_MEMORY, LARGE, 8)
 
 
 @contextlib.contextmanager
@@ -82,27 +83,30 @@ def time_failover() -> Figures:
             return {"seconds": time.monotonic() - start}
 
 
-def failover(results: Results) -> None:
+def cost(results: Results) -> None:
     if not ETCD.exists():
         results.judge("--etcd", "not measured: there is no etcd")
         return
-    memory, shared, back = results.observe(
-        {
-            "bring-up in memory": BRINGUP.measure,
-            "bring-up with --etcd": time_bringup,
-            "failover": time_failover,
-        }
+    memory, shared = results.observe(
+        {"bring-up in memory": BRINGUP.measure, "bring-up with --etcd": time_bringup}
     )
     ratio = shared["seconds"] / memory["seconds"]
     results.judge(
-        f"{BRINGUP}, 8 a connection, with --etcd on {MEMBERS} members to without",
+        f"{BRINGUP}, 8 a connection, with --etcd on {MEMBERS} members to --in-memory",
         f"{ratio:.2f} times ({duration(shared['seconds'])} to {duration(memory['seconds'])})",
         "at most 3 times",
         ratio <= 3,
     )
+
+
+def failover(results: Results) -> None:
+    if not ETCD.exists():
+        results.judge("failover", "not measured: there is no etcd")
+        return
+    (back,) = results.observe({"failover": time_failover})
     results.judge(
         f"{CROWD.ranks:,} ranks, 8 a connection: from the leader's SIGKILL until all are served",
         duration(back["seconds"]),
-        f"within the lease of {LEASE} s and 5 s more",
-        back["seconds"] <= LEASE + 5,
+        f"within the lease of {LEASE} s and 3 s more",
+        back["seconds"] <= LEASE + 3,
     )

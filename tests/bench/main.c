@@ -18,15 +18,16 @@ static const char HELP[] =
     "  barrier, allgather, split, add\n"
     "              one round, after connecting and joining\n"
     "  collapse    every rank fails, after a split, and those still there are told of it\n"
-    "  gloo        the requests of PyTorch's gloo start-up, as the worker that RANK, WORLD_SIZE,\n"
-    "              MASTER_ADDR and MASTER_PORT describe\n"
     "As a real worker, placed by its environment:\n"
     "  mesh        join and open that mesh\n"
+    "  lean-mesh   that bring-up by TCPStore's leanest sequence, at MASTER_ADDR\n"
+    "  gloo        the requests of PyTorch's gloo start-up, at MASTER_ADDR\n"
     "  latency     time single adds\n"
     "  probe       time a barrier every 5 ms until standard input ends\n"
     "And echo-server, the floor to compare with.\n\n"
     "  --addr ADDR                 the peer (MUSTER_ADDR, else 127.0.0.1:29600)\n"
-    "  --peer NAME                 muster, tcpstore, tcpstore-append, valkey or echo (muster)\n"
+    "  --peer NAME                 muster, tcpstore, tcpstore-lean, tcpstore-append, valkey or\n"
+    "                              echo (muster)\n"
     "  --ranks N                   in each job (1024)\n"
     "  --ranks-per-connection K    for muster (1)\n"
     "  --jobs N                    at once, for muster (1)\n"
@@ -34,6 +35,7 @@ static const char HELP[] =
     "  --rounds N                  to average over (1)\n"
     "  --each-round                also print when each round ends\n"
     "  --server-pid PID            also measure that process's CPU time\n"
+    "  --gates DIR                 start once DIR/0 is unlocked, and end once DIR/1 is\n"
     "  --hold                      afterwards, stay connected until standard input ends\n"
     "  --json                      print JSON";
 
@@ -82,19 +84,13 @@ static uint32_t count_of(const char *flag)
 static void read_flags(int argc, char **argv, struct options *options)
 {
     static const struct option FLAGS[] = {
-        {"addr", 1, NULL, 'a'},
-        {"peer", 1, NULL, 'p'},
-        {"ranks", 1, NULL, 'n'},
-        {"ranks-per-connection", 1, NULL, 'k'},
-        {"jobs", 1, NULL, 'j'},
-        {"job", 1, NULL, 'J'},
-        {"rounds", 1, NULL, 'r'},
-        {"server-pid", 1, NULL, 's'},
-        {"hold", 0, NULL, 'H'},
-        {"json", 0, NULL, 'o'},
-        {"each-round", 0, NULL, 'e'},
-        {"help", 0, NULL, 'h'},
-        {0},
+        {"addr", 1, NULL, 'a'},   {"peer", 1, NULL, 'p'},
+        {"ranks", 1, NULL, 'n'},  {"ranks-per-connection", 1, NULL, 'k'},
+        {"jobs", 1, NULL, 'j'},   {"job", 1, NULL, 'J'},
+        {"rounds", 1, NULL, 'r'}, {"server-pid", 1, NULL, 's'},
+        {"gates", 1, NULL, 'g'},  {"hold", 0, NULL, 'H'},
+        {"json", 0, NULL, 'o'},   {"each-round", 0, NULL, 'e'},
+        {"help", 0, NULL, 'h'},   {0},
     };
     for (int flag = 0, index = 0; (flag = getopt_long(argc, argv, "h", FLAGS, &index)) != -1;) {
         switch (flag) {
@@ -106,6 +102,9 @@ static void read_flags(int argc, char **argv, struct options *options)
             break;
         case 'J':
             options->job = optarg;
+            break;
+        case 'g':
+            options->gates = optarg;
             break;
         case 'n':
             options->ranks = count_of(FLAGS[index].name);
@@ -178,24 +177,36 @@ static void check_descriptors(const struct options *options, const struct driver
     }
 }
 
-static void run_gloo(const struct options *given)
+/* Plays one rank against PyTorch's default store. */
+static void replay(const struct options *given, const char *peer, const char *work)
 {
     struct options options = *given;
     struct placement placement;
     if (environment_placement(&placement, NULL) != MUSTER_OK || placement.rank < 0 ||
         parse_env("MASTER_ADDR") == NULL || parse_env("MASTER_PORT") == NULL) {
-        die("gloo needs RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT");
+        die("%s needs RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT", given->work);
     }
     struct phrase addr = phrase_of("%s:%s", parse_env("MASTER_ADDR"), parse_env("MASTER_PORT"));
     const char *hook = parse_env("MUSTER_HOOK");
     if (hook != NULL) { /* As the hook would, dial the node's own gateway, whose port comes last. */
         addr = phrase_of("127.0.0.1:%s", strrchr(hook, ' ') + 1);
     }
-    options.peer = "tcpstore";
+    options.peer = peer;
+    options.work = work;
     options.addr = addr.chars;
     options.ranks = (uint32_t)placement.world_size;
     options.only_rank = placement.rank;
     crowd_run(&options, find_driver(&options));
+}
+
+static void replay_gloo(const struct options *options)
+{
+    replay(options, "tcpstore", "gloo");
+}
+
+static void replay_lean_mesh(const struct options *options)
+{
+    replay(options, "tcpstore-lean", "bringup");
 }
 
 int main(int argc, char **argv)
@@ -206,11 +217,9 @@ int main(int argc, char **argv)
     static const struct {
         const char *work;
         void (*run)(const struct options *options);
-    } PROGRAMS[] = {{"mesh", worker_mesh},
-                    {"latency", worker_latency},
-                    {"probe", worker_probe},
-                    {"echo-server", serve_echo},
-                    {"gloo", run_gloo}};
+    } PROGRAMS[] = {{"mesh", worker_mesh},           {"latency", worker_latency},
+                    {"probe", worker_probe},         {"echo-server", serve_echo},
+                    {"lean-mesh", replay_lean_mesh}, {"gloo", replay_gloo}};
     struct environment environment;
     muster_error error;
     if (environment_read(&environment, &error) != MUSTER_OK) {

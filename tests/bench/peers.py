@@ -13,9 +13,10 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 BIN = Path(__file__).resolve().parents[2] / "build/bin"
 PATIENCE = 120  # Seconds.
@@ -109,34 +110,33 @@ def reserved_port() -> Iterator[int]:
 
 
 @contextlib.contextmanager
+def data_folder() -> Iterator[str]:
+    """A new one. It is beside the build, since /tmp may not be on a disk."""
+    with tempfile.TemporaryDirectory(dir=BIN.parent) as folder:
+        yield folder
+
+
+@contextlib.contextmanager
 def musterd_at(port: int, *flags: str, listener: str = "--listen") -> Iterator[Server]:
+    """In its default mode, with a new journal, unless the flags say otherwise."""
     native = [] if listener == "--listen" else ["--listen=127.0.0.1:0"]
     command = [BIN / "musterd", "--log-level=error", f"{listener}=127.0.0.1:{port}", *native]
-    if not any(flag.startswith(("--data-dir", "--etcd")) for flag in flags):
-        command.append("--in-memory")
-    with started([*command, *flags], SERVER_CORES) as process:
+    with (
+        data_folder() as folder,
+        started([*command, *flags], SERVER_CORES, {"STATE_DIRECTORY": folder}) as process,
+    ):
         await_listener(port)
         yield Server(process.pid, port, process.wait)
 
 
 @contextlib.contextmanager
-def musterd(listener: str = "--listen", *flags: str) -> Iterator[Server]:
-    with reserved_port() as port, musterd_at(port, *flags, listener=listener) as server:
-        yield server
-
-
-@contextlib.contextmanager
-def data_folder() -> Iterator[str]:
-    """The flag for a new one. It is beside the build, since /tmp may not be on a disk."""
-    with tempfile.TemporaryDirectory(dir=BIN.parent) as folder:
-        yield f"--data-dir={folder}"
-
-
-@contextlib.contextmanager
-def durable_musterd() -> Iterator[Server]:
-    with data_folder() as flag, musterd("--listen", flag) as server:
-        # It answers once it has made its database.
-        subprocess.check_output([BIN / "storectl", f"--addr={server.addr}", "status"])
+def musterd(listener: str = "--listen", *flags: str, **client: Any) -> Iterator[Server]:
+    """Ready to serve. `client` has the fields of Server that its clients need."""
+    with reserved_port() as port, musterd_at(port, *flags, listener=listener) as listening:
+        server = replace(listening, **client)
+        if "--in-memory" not in flags:  # It answers once it has made its database.
+            status = BIN / "storectl", f"--addr={server.addr}", "status"
+            subprocess.check_output(status, env={**os.environ, **(server.client_env or {})})
         yield server
 
 
@@ -201,12 +201,16 @@ def tcpstore() -> Iterator[Server]:
         process.join()
 
 
+IN_MEMORY, TORCH_LISTEN = "Muster --in-memory", "Muster --in-memory --torch-listen"
+LEANEST = "TCPStore's leanest"
+
 # How to start each peer, and the protocol in which muster-bench speaks to it.
 PEERS: dict[str, tuple[Callable[[], contextlib.AbstractContextManager[Server]], str]] = {
     "Muster": (musterd, "muster"),
-    "Muster --data-dir": (durable_musterd, "muster"),
-    "Muster --torch-listen": (lambda: musterd("--torch-listen"), "tcpstore"),
+    IN_MEMORY: (lambda: musterd("--listen", "--in-memory"), "muster"),
+    TORCH_LISTEN: (lambda: musterd("--torch-listen", "--in-memory"), "tcpstore"),
     "TCPStore": (tcpstore, "tcpstore"),
+    LEANEST: (tcpstore, "tcpstore-lean"),
     "TCPStore, one key": (tcpstore, "tcpstore-append"),
     "Valkey": (valkey, "valkey"),
     "echo": (echo, "echo"),

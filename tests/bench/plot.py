@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+from peers import LEANEST
 from results import Results
 
 
@@ -12,9 +13,9 @@ def draw(results: Results, path: Path) -> None:
     from matplotlib.ticker import FuncFormatter
 
     lines: dict[str, list[tuple[int, float]]] = defaultdict(list)
-    for case, series in results.cases.items():
+    for case, series in dict(results.cases).items():
         power_of_two = case.ranks.bit_count() == 1
-        plain = case.peer in ("Muster", "TCPStore") and case.jobs == 1
+        plain = case.peer in ("Muster", "TCPStore", LEANEST) and case.jobs == 1
         if case.work == "bringup" and plain and power_of_two:
             label = f"{case.peer}, {case.per_connection} a connection"
             lines[label].append((case.ranks, series["seconds"]))

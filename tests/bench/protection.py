@@ -33,9 +33,9 @@ def guarded_musterd(tls: bool) -> Iterator[Server]:
             subprocess.run(CERTIFICATE.split(), cwd=folder, check=True, capture_output=True)
             flags += [f"--tls-cert={folder}/cert.pem", f"--tls-key={folder}/key.pem"]
             env["MUSTER_TLS_CA"] = f"{folder}/cert.pem"
-        with musterd("--listen", *flags) as server:
-            scheme = "tls://" if tls else ""
-            yield dataclasses.replace(server, scheme=scheme, job="bench", client_env=env)
+        scheme = "tls://" if tls else ""
+        with musterd("--listen", *flags, scheme=scheme, job="bench", client_env=env) as server:
+            yield server
 
 
 PEERS[TOKENS] = lambda: guarded_musterd(tls=False), "muster"
@@ -57,8 +57,7 @@ def added(name: str, series: Series, plain: Series, connections: int) -> float:
 def security(results: Results) -> None:
     for each, times in ((1, 3), (8, 8)):
         cases = [Case("bringup", peer, LARGE, each) for peer in ("Muster", TOKENS)]
-        # A few percent only show between runs that take turns, so earlier ones are not used.
-        plain, tokens = results.observe({f"{c}, {each}, {c.peer}": c.measure for c in cases}, times)
+        plain, tokens = results.measure(*cases, times=times)
         share = tokens["seconds"] / plain["seconds"] - 1
         cpu = tokens["server_cpu_seconds"] / plain["server_cpu_seconds"] - 1
         results.judge(

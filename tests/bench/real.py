@@ -3,42 +3,48 @@
 import contextlib
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import launcher
-from peers import BIN, LOAD_CORES, Figures, Server, await_figures, musterd, started, tcpstore
+from peers import BIN, LOAD_CORES, PATIENCE, Figures, Server, await_figures, musterd, started
 from results import Results, duration
 
 NODES, EACH = 32, 8
 RANKS = NODES * EACH
 
+Launchers = list[subprocess.Popen[str]]
+
 
 @contextlib.contextmanager
+def started_nodes(
+    command: Sequence[object], cores: set[int], envs: Iterable[dict[str, str]]
+) -> Iterator[Launchers]:
+    """Runs the command once in each environment. At the end of the block all must succeed."""
+    with contextlib.ExitStack() as stack:
+        launchers = [stack.enter_context(started(command, cores, env)) for env in envs]
+        yield launchers
+        for process in launchers:
+            output, _ = process.communicate(timeout=PATIENCE)
+            if process.returncode != 0:
+                raise RuntimeError(f"{command} failed:\n{output[-4000:]}")
+
+
+def muster_run(
+    server: Server, nodes: int, each: int, program: Sequence[object], cores: set[int]
+) -> contextlib.AbstractContextManager[Launchers]:
+    command = BIN / "muster-run", f"--nnodes={nodes}", f"--nproc-per-node={each}", "--rdzv-id=bench"
+    env = {"MUSTER_ADDR": server.addr, **(server.client_env or {})}
+    envs = ({**env, "MUSTER_HOST": f"n{node}"} for node in range(nodes))
+    return started_nodes([*command, *program], cores, envs)
+
+
 def launched(
     server: Server, nodes: int, each: int, *work: str
-) -> Iterator[list[subprocess.Popen[str]]]:
-    command = [
-        BIN / "muster-run",
-        f"--nnodes={nodes}",
-        f"--nproc-per-node={each}",
-        "--rdzv-id=bench",
-        BIN / "muster-bench",
-        *work,
-        "--json",
-    ]
-    with contextlib.ExitStack() as stack:
-        launchers = [
-            stack.enter_context(
-                started(command, LOAD_CORES, {"MUSTER_ADDR": server.addr, "MUSTER_HOST": f"n{i}"})
-            )
-            for i in range(nodes)
-        ]
-        yield launchers
-        if any(process.wait() != 0 for process in launchers):
-            raise RuntimeError(f"a launcher failed: {command}")
+) -> contextlib.AbstractContextManager[Launchers]:
+    return muster_run(server, nodes, each, [BIN / "muster-bench", *work, "--json"], LOAD_CORES)
 
 
-def collect(launchers: list[subprocess.Popen[str]], each: int) -> list[Figures]:
+def collect(launchers: Launchers, each: int) -> list[Figures]:
     return [await_figures(process) for process in launchers for _ in range(each)]
 
 
@@ -49,31 +55,6 @@ def time_launch() -> Figures:
             workers = collect(launchers, EACH)
         assert sorted(worker["rank"] for worker in workers) == list(range(RANKS))
         return {"seconds": max(worker["ready_at"] for worker in workers) - start}
-
-
-def gloo_behind_gateways() -> Figures:
-    with musterd() as server:
-        start, before = time.monotonic(), server.cpu_seconds()
-        with launched(server, NODES, EACH, "gloo") as launchers:
-            collect(launchers, EACH)
-        return {"seconds": time.monotonic() - start, "cpu": server.cpu_seconds() - before}
-
-
-def gloo_on_tcpstore() -> Figures:
-    with tcpstore() as server, contextlib.ExitStack() as stack:
-        start, before = time.monotonic(), server.cpu_seconds()
-        env = {
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(server.port),
-            "WORLD_SIZE": str(RANKS),
-        }
-        command = [BIN / "muster-bench", "gloo", "--json"]
-        workers = [
-            stack.enter_context(started(command, LOAD_CORES, {**env, "RANK": str(rank)}))
-            for rank in range(RANKS)
-        ]
-        collect(workers, 1)
-        return {"seconds": time.monotonic() - start, "cpu": server.cpu_seconds() - before}
 
 
 LATENCY = ("latency", "--rounds=5000")
@@ -92,25 +73,12 @@ def latency_via_gateway() -> Figures:
 
 
 def gateways(results: Results) -> None:
-    launch, ours, theirs, direct, forwarded = results.observe(
+    launch, direct, forwarded = results.observe(
         {
             "launch to mesh": time_launch,
-            "gloo behind gateways": gloo_behind_gateways,
-            "gloo on TCPStore": gloo_on_tcpstore,
             "latency, direct": latency_direct,
             "latency, via a gateway": latency_via_gateway,
         }
-    )
-    share = ours["cpu"] / theirs["cpu"]
-    results.judge(
-        f"gloo's start-up requests, {RANKS} workers behind {NODES} gateways: server CPU",
-        f"{share:.2f} of TCPStore's ({duration(ours['cpu'])} to {duration(theirs['cpu'])})",
-        "at most 0.5",
-        share <= 0.5,
-    )
-    results.judge(
-        "the same: wall time, with every worker and gateway sharing the load's cores",
-        f"{duration(ours['seconds'])} to TCPStore's {duration(theirs['seconds'])}",
     )
     results.judge(
         f"{RANKS} workers under {NODES} launchers, from launch to mesh ready",

@@ -1,14 +1,16 @@
 """Repeats measurements in turns, and keeps them with the verdicts drawn from them."""
 
+import json
+import signal
 import statistics
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from pathlib import Path
 
-from peers import Case, Figures
+from peers import PATIENCE, Case, Figures
 
-Key = TypeVar("Key", bound=Hashable)
+Trial = Callable[[], Figures]
 
 
 @dataclass
@@ -45,41 +47,80 @@ def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
+def run_in_time(trial: Trial) -> Figures:
+    """A worker that dies leaves its peers waiting, and TCPStore has no deadlines."""
+    limit = 3 * PATIENCE
+
+    def give_up(*_: object) -> None:
+        raise TimeoutError(f"a run has taken {limit} s")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(limit)
+    try:
+        return trial()
+    finally:
+        signal.alarm(0)
+
+
 @dataclass
 class Results:
+    """Each run and each verdict is printed and saved at once, so an interruption loses none."""
+
     repeats: int
-    cases: dict[Case, Series] = field(default_factory=dict)
+    folder: Path
+    machine: str
+    cases: list[tuple[Case, Series]] = field(default_factory=list)
     others: dict[str, Series] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
 
-    def interleave(
-        self, trials: Mapping[Key, Callable[[], Figures]], times: int = 1
-    ) -> dict[Key, Series]:
-        """Trials take turns, forth and back, so that drift and order affect all alike.
-
-        Where a small difference decides, `times` multiplies the repeats.
-        """
-        repeats = self.repeats * times
-        series = {key: Series() for key in trials}
+    def take_turns(self, trials: Sequence[tuple[str, Trial, Series]], times: int) -> None:
+        """Forth and back, so that drift and order affect all alike."""
+        repeats = self.repeats_for(times)
         for repeat in range(repeats):
-            for key, trial in list(trials.items())[:: -1 if repeat % 2 else 1]:
-                label = f"{key}, {key.peer}" if isinstance(key, Case) else key
-                print(f"[{repeat + 1}/{repeats}] {label}", file=sys.stderr, flush=True)
-                series[key].runs.append(trial())
-        return series
+            for label, trial, series in trials[:: -1 if repeat % 2 else 1]:
+                print(f"[{repeat + 1}/{repeats}] {label}", end="", file=sys.stderr, flush=True)
+                series.runs.append(figures := run_in_time(trial))
+                took = f": {duration(figures['seconds'])}" if "seconds" in figures else ""
+                print(took, file=sys.stderr, flush=True)
+                self.save()
+
+    def repeats_for(self, times: int) -> int:
+        """Where a small difference decides, `times` asks for more: 2 turns 5 into 9."""
+        return (self.repeats - 1) * times + 1
 
     def measure(self, *cases: Case, times: int = 1) -> list[Series]:
-        """Cases that were measured before are not measured again."""
-        self.cases |= self.interleave({c: c.measure for c in cases if c not in self.cases}, times)
-        return [self.cases[case] for case in cases]
+        fresh = {case: Series() for case in cases}
+        self.cases += fresh.items()
+        self.take_turns(
+            [
+                (f"{case}, {case.per_connection} a connection, {case.peer}", case.measure, series)
+                for case, series in fresh.items()
+            ],
+            times,
+        )
+        return list(fresh.values())
 
-    def observe(self, trials: Mapping[str, Callable[[], Figures]], times: int = 1) -> list[Series]:
-        series = self.interleave(trials, times)
-        self.others |= series
-        return list(series.values())
+    def observe(self, trials: Mapping[str, Trial], times: int = 1) -> list[Series]:
+        fresh = {label: Series() for label in trials}
+        self.others |= fresh
+        self.take_turns([(label, trials[label], fresh[label]) for label in trials], times)
+        return list(fresh.values())
 
     def judge(self, work: str, measured: str, required: str = "", met: bool | None = None) -> None:
         self.verdicts.append(Verdict(work, measured, required, met))
+        outcome = "" if met is None else f"; target {required}: {'met' if met else 'MISSED'}"
+        print(f"{work}: {measured}{outcome}", flush=True)
+        self.save()
+
+    def save(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for name, text in (
+            ("results.json", json.dumps(self.as_json(), indent=1)),
+            ("results.md", self.markdown()),
+        ):
+            draft = self.folder / f"{name}.new"
+            draft.write_text(f"{text}\n")
+            draft.replace(self.folder / name)
 
     def markdown(self) -> str:
         cases = [
@@ -94,7 +135,8 @@ class Results:
                 f"{series['bytes_sent_per_rank']:,.0f} + {series['bytes_received_per_rank']:,.0f}",
                 f"{series['round_trips']:.2g}",
             )
-            for case, series in self.cases.items()
+            for case, series in self.cases
+            if series.runs
         ]
         words = {True: "yes", False: "**no**", None: ""}
         verdicts = [(v.work, v.measured, v.required, words[v.met]) for v in self.verdicts]
@@ -108,7 +150,9 @@ class Results:
 
     def as_json(self) -> dict[str, object]:
         return {
+            "machine": self.machine,
+            "repeats": self.repeats,
             "verdicts": [vars(verdict) for verdict in self.verdicts],
-            "cases": [{**vars(case), "runs": series.runs} for case, series in self.cases.items()],
+            "cases": [{**vars(case), "runs": series.runs} for case, series in self.cases],
             "others": {name: series.runs for name, series in self.others.items()},
         }

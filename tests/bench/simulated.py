@@ -5,7 +5,10 @@ import time
 
 from peers import (
     BIN,
+    IN_MEMORY,
+    LEANEST,
     LOAD_CORES,
+    TORCH_LISTEN,
     Case,
     Figures,
     await_figures,
@@ -36,16 +39,36 @@ def judge_speed(
         results.judge(work, measured, wording, ratio >= target)
 
 
+def bringup(results: Results) -> None:
+    ours = [Case("bringup", "Muster", LARGE, each) for each in (1, 8)]
+    others = [Case("bringup", peer, LARGE) for peer in (LEANEST, "TCPStore", "echo")]
+    single, shared, leanest, usual, floor, million = results.measure(
+        *ours, *others, MILLION, times=2
+    )
+    for case, series, targets in zip(ours, (single, shared), ((1.3, 1.8), (11, 12)), strict=True):
+        title = f"{case}, {case.per_connection} a connection"
+        judge_speed(results, f"{title}, to {LEANEST}", series, leanest, targets[0])
+        judge_speed(results, f"{title}, to TCPStore as PyTorch uses it", series, usual, targets[1])
+    judge_speed(results, f"{ours[0]}, the floor to {LEANEST}", floor, leanest, None)
+    share, peak = million["seconds"] / leanest["seconds"], million["peak_mb"]
+    results.judge(
+        f"{MILLION}, {MILLION.per_connection} a connection",
+        f"{duration(million['seconds'])}, {share:.2f} of the leanest's time for {LARGE:,}, "
+        f"in {peak:.0f} MB",
+        "at most 1.25, in 200 MB",
+        share <= 1.25 and peak <= 200,
+    )
+
+
 def compare(results: Results) -> None:
     for work, ranks, targets, other in (
-        ("bringup", LARGE, (1.8, 12), "echo"),
         ("barrier", LARGE, (LEVEL, 6), "echo"),
         ("allgather", SMALL, (6, 30), "TCPStore, one key"),
         ("split", SMALL, (10, 40), "TCPStore, one key"),
     ):
         cases = [Case(work, "Muster", ranks, each) for each in (1, 8)]
         theirs, reference, *ours = results.measure(
-            Case(work, "TCPStore", ranks), Case(work, other, ranks), *cases
+            Case(work, "TCPStore", ranks), Case(work, other, ranks), *cases, times=2
         )
         for case, series, target in zip(cases, ours, targets, strict=True):
             title = f"{case}, {case.per_connection} a connection"
@@ -56,16 +79,25 @@ def compare(results: Results) -> None:
             judge_speed(results, f"{cases[0]}, the floor to TCPStore", reference, theirs, None)
 
 
-def add(results: Results) -> None:
+def judge_adds(results: Results, targets: dict[str, float | None]) -> None:
     rivals = ["TCPStore", "Valkey"] if valkey_program() else ["TCPStore"]
-    peers = ["Muster", "Muster --torch-listen", *rivals]
-    series = results.measure(*(Case("add", peer, LARGE) for peer in peers), times=4)
+    peers = [*targets, *rivals]
+    series = results.measure(*(Case("add", peer, LARGE) for peer in peers), times=2)
     adds = dict(zip(peers, series, strict=True))
     best = min(rivals, key=lambda peer: adds[peer]["seconds"])
-    note = "" if "Valkey" in rivals else " (Valkey is not installed)"
-    for peer in peers[:2]:
-        title = f"add, {LARGE:,} clients, {peer} to {best}{note}"
-        judge_speed(results, title, adds[peer], adds[best], LEVEL)
+    note = "the faster of TCPStore and Valkey" if "Valkey" in rivals else "Valkey is not installed"
+    for peer, target in targets.items():
+        title = f"add, {LARGE:,} clients, {peer} to {best} ({note})"
+        judge_speed(results, title, adds[peer], adds[best], target)
+
+
+def add(results: Results) -> None:
+    """Neither rival has a journal, so the target is for Muster without one."""
+    judge_adds(results, {IN_MEMORY: LEVEL, "Muster": None})
+
+
+def torch_listen(results: Results) -> None:
+    judge_adds(results, {TORCH_LISTEN: LEVEL})
 
 
 def judge_growth(results: Results, small: Case, large: Case) -> None:
@@ -84,17 +116,14 @@ def judge_growth(results: Results, small: Case, large: Case) -> None:
 
 
 def scale(results: Results) -> None:
-    theirs, crowd, million, collapse = results.measure(BASELINE, CROWD, MILLION, COLLAPSE)
-    for case, ours, most in ((CROWD, crowd, 1), (MILLION, million, 2)):
-        share = ours["seconds"] / theirs["seconds"]
-        results.judge(
-            f"{case}, {case.per_connection} a connection",
-            f"{duration(ours['seconds'])}, {share:.2f} of TCPStore's time for {LARGE:,}",
-            f"under {most}",
-            share < most,
-        )
-    peak = million["peak_mb"]
-    results.judge(f"{MILLION}: the store's memory", f"{peak:.0f} MB", "under 400 MB", peak < 400)
+    theirs, crowd, collapse = results.measure(BASELINE, CROWD, COLLAPSE)
+    share = crowd["seconds"] / theirs["seconds"]
+    results.judge(
+        f"{CROWD}, {CROWD.per_connection} a connection",
+        f"{duration(crowd['seconds'])}, {share:.2f} of TCPStore's time for {LARGE:,}",
+        "under 1",
+        share < 1,
+    )
     share = collapse["seconds"] / crowd["seconds"]
     results.judge(
         f"{COLLAPSE}, 8 a connection",
@@ -172,7 +201,11 @@ def sweep(results: Results) -> None:
     """The points of the scaling plot."""
     sizes = [256, 1_024, 4_096, LARGE]
     results.measure(
-        *(Case("bringup", peer, ranks) for peer in ("TCPStore", "Muster") for ranks in sizes),
+        *(
+            Case("bringup", peer, ranks)
+            for peer in ("TCPStore", LEANEST, "Muster")
+            for ranks in sizes
+        ),
         *(Case("bringup", "Muster", ranks, 8) for ranks in (*sizes, 65_536, 131_072)),
         *(Case("bringup", "Muster", ranks, 64) for ranks in (LARGE, 131_072, 1_048_576)),
     )

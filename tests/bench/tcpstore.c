@@ -1,7 +1,7 @@
 /*
- * TCPStore's side, each piece of work by its cheapest sequence. Like PyTorch's own client, it
- * sends requests that have no reply without waiting, and awaits every other. It expects a fresh
- * server for each run.
+ * TCPStore's side of each piece of work, as PyTorch does it and by its cheapest sequence. Like
+ * PyTorch's own client, it sends requests that have no reply without waiting, and awaits every
+ * other. It expects a fresh server for each run.
  */
 #include "proto/tcpstore.h"
 
@@ -130,10 +130,8 @@ static void fetch_next_id(struct raw *raw)
     }
 }
 
-static void publish_ids(struct raw *raw, const uint8_t *reply, size_t size)
+static void publish_ids(struct raw *raw)
 {
-    (void)reply;
-    (void)size;
     struct mesh_part parts[MOST_PARTS];
     for (size_t i = workload_parts(&raw->visitor.crowd->workload, raw->visitor.first, parts);
          i-- > 0;) {
@@ -144,23 +142,106 @@ static void publish_ids(struct raw *raw, const uint8_t *reply, size_t size)
                        wire_bytes(id, sizeof id), 0);
         }
     }
-    fetch_next_id(raw);
 }
 
-static void publish_address(struct raw *raw, const uint8_t *reply, size_t size);
-
-static void count_in(struct raw *raw, const uint8_t *reply, size_t size)
+static void fetch_ids_singly(struct raw *raw, const uint8_t *reply, size_t size)
 {
     (void)reply;
     (void)size;
-    visitor_greeted(&raw->visitor);
-    ask_about(raw, TCPSTORE_ADD, "init/", 1, NUMBER_SIZE,
-              raw->visitor.crowd->workload.layout != NULL ? publish_ids : publish_address);
+    publish_ids(raw);
+    fetch_next_id(raw);
 }
 
-static void start_up(struct visitor *visitor)
+static void count_in(struct raw *raw, raw_handler *handler)
 {
-    greet(visitor, count_in);
+    visitor_greeted(&raw->visitor);
+    ask_about(raw, TCPSTORE_ADD, "init/", 1, NUMBER_SIZE, handler);
+}
+
+static void on_greeted_for_bringup(struct raw *raw, const uint8_t *reply, size_t size)
+{
+    (void)reply;
+    (void)size;
+    count_in(raw, fetch_ids_singly);
+}
+
+static void bring_up(struct visitor *visitor)
+{
+    greet(visitor, on_greeted_for_bringup);
+}
+
+/* --- The leanest bring-up has one WAIT and one MULTI_GET for all the ids, so five round trips. */
+
+/* Those of the ids that other ranks make. */
+static size_t wanted_slots(const struct raw *raw, uint32_t slots[MOST_PARTS])
+{
+    struct mesh_part parts[MOST_PARTS];
+    size_t count = workload_parts(&raw->visitor.crowd->workload, raw->visitor.first, parts);
+    size_t wanted = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (parts[i].rank != 0) {
+            slots[wanted++] = parts[i].slot;
+        }
+    }
+    return wanted;
+}
+
+/* Returns how many it asked about. With none it sends nothing. */
+static size_t send_about_ids(struct raw *raw, enum tcpstore_op op)
+{
+    uint32_t slots[MOST_PARTS];
+    struct phrase names[MOST_PARTS];
+    ProtobufCBinaryData keys[MOST_PARTS];
+    size_t count = wanted_slots(raw, slots);
+    for (size_t i = 0; i < count; i++) {
+        names[i] = phrase_of("/id/%u", slots[i]);
+        keys[i] = wire_bytes(names[i].chars, strlen(names[i].chars));
+    }
+    if (count > 0) {
+        send_request(raw, (struct tcpstore_request){.op = op, .key_count = count, .keys = keys});
+    }
+    return count;
+}
+
+static void on_all_ids(struct raw *raw, const uint8_t *reply, size_t size)
+{
+    (void)size;
+    uint32_t slots[MOST_PARTS];
+    for (size_t i = wanted_slots(raw, slots); i-- > 0;) {
+        workload_check_id(slots[i], reply + i * (NUMBER_SIZE + ID_SIZE) + NUMBER_SIZE, ID_SIZE);
+    }
+    enter_barrier(raw, on_released);
+}
+
+static void on_all_ids_ready(struct raw *raw, const uint8_t *reply, size_t size)
+{
+    (void)size;
+    check_released(reply);
+    raw_expect(raw, send_about_ids(raw, TCPSTORE_MULTI_GET) * (NUMBER_SIZE + ID_SIZE), on_all_ids);
+}
+
+static void fetch_ids_together(struct raw *raw, const uint8_t *reply, size_t size)
+{
+    (void)reply;
+    (void)size;
+    publish_ids(raw);
+    if (send_about_ids(raw, TCPSTORE_WAIT) > 0) {
+        raw_expect(raw, 1, on_all_ids_ready);
+    } else {
+        enter_barrier(raw, on_released);
+    }
+}
+
+static void on_greeted_for_lean_bringup(struct raw *raw, const uint8_t *reply, size_t size)
+{
+    (void)reply;
+    (void)size;
+    count_in(raw, fetch_ids_together);
+}
+
+static void bring_up_leanly(struct visitor *visitor)
+{
+    greet(visitor, on_greeted_for_lean_bringup);
 }
 
 /* --- gloo's start-up: SET one's own address, then WAIT, WAIT and GET for every rank's. */
@@ -197,6 +278,18 @@ static void publish_address(struct raw *raw, const uint8_t *reply, size_t size)
                wire_bytes(address, address_size(raw)), 0);
     free(address);
     continue_gloo(raw, reply, size);
+}
+
+static void on_greeted_for_gloo(struct raw *raw, const uint8_t *reply, size_t size)
+{
+    (void)reply;
+    (void)size;
+    count_in(raw, publish_address);
+}
+
+static void start_gloo(struct visitor *visitor)
+{
+    greet(visitor, on_greeted_for_gloo);
 }
 
 /*
@@ -336,12 +429,13 @@ static void add(struct visitor *visitor)
 }
 
 const struct driver TCPSTORE_DRIVERS[] = {
-    RAW_DRIVER("tcpstore", "bringup", start_up, NULL),
-    RAW_DRIVER("tcpstore", "gloo", start_up, NULL),
+    RAW_DRIVER("tcpstore", "bringup", bring_up, NULL),
+    RAW_DRIVER("tcpstore", "gloo", start_gloo, NULL),
     RAW_DRIVER("tcpstore", "barrier", enter, barrier),
     RAW_DRIVER("tcpstore", "add", enter, add),
     RAW_DRIVER("tcpstore", "allgather", enter, gather_by_keys),
     RAW_DRIVER("tcpstore", "split", enter, gather_by_keys),
+    RAW_DRIVER("tcpstore-lean", "bringup", bring_up_leanly, NULL),
     RAW_DRIVER("tcpstore-append", "allgather", enter, gather_by_appending),
     RAW_DRIVER("tcpstore-append", "split", enter, gather_by_appending),
     {0},

@@ -60,6 +60,7 @@ static void report_samples(const struct options *options, struct samples *sample
 /* Reports the time on the monotonic clock, which the caller shares. */
 void worker_mesh(const struct options *options)
 {
+    gate_start(options);
     muster_group *world = join(options);
     muster_mesh_config config = MUSTER_MESH_CONFIG_INIT;
     muster_comm_config comm = MUSTER_COMM_CONFIG_INIT;
@@ -68,6 +69,7 @@ void worker_mesh(const struct options *options)
     muster_mesh *mesh = NULL;
     muster_error error;
     must(muster_mesh_open(world, "dp=*,pp=8,tp=8", &config, &mesh, &error), &error);
+    gate_finish(options);
     report(options, json_pack("{si sf}", "rank", muster_rank(world), "ready_at", seconds_now()));
     must(muster_barrier(world, NULL, MUSTER_DEFAULT_TIMEOUT, &error), &error);
     muster_leave(world);

@@ -70,6 +70,12 @@ def test_the_benchmark_speaks_tcpstore_correctly(start_store, bench):
         assert bench(work, 128, 1, f"--peer={peer}", addr=store.addrs[1])["ranks"] == 128
 
 
+def test_the_leanest_bringup_on_tcpstore_takes_five_round_trips(start_store, bench):
+    store = start_store("--torch-listen", "127.0.0.1:0")
+    figures = bench("bringup", 128, 1, "--peer=tcpstore-lean", addr=store.addrs[1])
+    assert figures["round_trips"] * 128 == 5 * 127 + 3  # Rank 0 makes all of its ids.
+
+
 def read_frame(stream):
     prefix = stream.read(4)
     return prefix + stream.read(struct.unpack(">I", prefix)[0])
