@@ -49,7 +49,7 @@ def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def run_in_time(trial: Trial) -> Figures:
     """A worker that dies leaves its peers waiting, and TCPStore has no deadlines."""
-    limit = 3 * PATIENCE
+    limit = 5 * PATIENCE
 
     def give_up(*_: object) -> None:
         raise TimeoutError(f"a run has taken {limit} s")

@@ -38,8 +38,8 @@ TORCH_NODES = 2
 # What a launcher with its workers takes, rounded up.
 NODE_KILOBYTES, NODE_TASKS = 12_000, 21
 
-# All that TCPStore's workers need of a launcher.
-SHELL_LAUNCHER = 'for rank in $RANKS; do RANK=$rank "$@" & done; wait'
+# For TCPStore's workers. Each gets a session, as under any launcher: Linux may share CPU by those.
+SHELL_LAUNCHER = 'for rank in $RANKS; do RANK=$rank setsid "$@" & done; wait'
 
 
 class Gates:
