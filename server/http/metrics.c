@@ -114,6 +114,8 @@ static void write_process(struct writer *writer, const struct server *server)
                "Open connections of clients.");
     add_single(writer, "muster_connections_limit", (double)server->config.limits.connections,
                "The most connections that the store takes.");
+    add_single(writer, "muster_requests_total", (double)server->request_count,
+               "Requests of clients, heartbeats included.");
     add_single(writer, "muster_held_bytes", (double)core_memory(server->core),
                "Memory that counts against the store's limit.");
     add_single(writer, "muster_held_limit_bytes", (double)server->config.limits.memory_bytes,

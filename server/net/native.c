@@ -87,6 +87,7 @@ static void receive_request(struct connection *connection, Wire__Request *reques
 {
     struct server *server = connection->server;
     struct native *native = native_of(connection);
+    server->request_count++;
     if (!native->screened && !screen(connection)) {
         return;
     }

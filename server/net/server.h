@@ -23,6 +23,7 @@ struct server {
     struct list gates, unsorted, connections, strangers, burdens;
     int handover;            /* A private store's channel to its launcher's gateway, or -1. */
     size_t connection_count; /* Of those with a stream. */
+    uint64_t request_count;  /* From clients, in either protocol. */
     struct event *pump, *tick;
     uint64_t now_ms;     /* The store's own clock, which skips the time in which it was stalled. */
     uint64_t checked_ms; /* The real time at which that was set. */

@@ -16,6 +16,7 @@ static struct torch *torch_of(struct connection *connection)
 static void submit(struct connection *connection, const Wire__Request *request)
 {
     connection->burden.unfinished_ms = 0;
+    connection->server->request_count++;
     core_receive(connection->server->core, &connection->peer, request);
     server_pump_soon(connection->server);
 }
