@@ -24,6 +24,7 @@ struct client {
     size_t inbox_count;
     const Wire__Notice *notice;
     const Wire__SampleRequest *sample_request;
+    uint64_t recall; /* Its epoch. */
     const Wire__Error *farewell;
 };
 

@@ -354,7 +354,11 @@ void membership_ping(struct call *call, const Wire__Request *request)
     const Wire__Ping *ping = request->ping;
     struct session *session = call_session(call);
     struct claim *claim = session->claim;
-    session->warm = ping->warm;
+    if (ping->read_epoch != 0) {
+        read_leases_on_returned(session, ping->read_epoch);
+    } else {
+        session->warm = ping->warm;
+    }
     call_succeed(call);
     if (claim == NULL) {
         return;

@@ -253,6 +253,7 @@ static bool load_job(struct loader *loader, const struct change *record)
     hold_restore(job, stored->hold_ms);
     job->lobby_was_lost = stored->restarting;
     job->keys.erased_revision = stored->erased_revision;
+    bool was_recalling = stored->recalling; /* The next record takes the place of this one. */
     loader_adopt(loader, &job->record);
     bool loaded =
         (stored->suspects == NULL || load_suspects(loader, stored->suspects, &job->suspects)) &&
@@ -262,6 +263,7 @@ static bool load_job(struct loader *loader, const struct change *record)
         (job_running(job) == NULL || load_keyspace(loader, &job->generation->keys)) &&
         load_calls(loader, job);
     if (loaded) {
+        read_leases_on_load(job, was_recalling);
         job_release(job);
     } else {
         load_undo(job);
