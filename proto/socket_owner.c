@@ -29,6 +29,18 @@ void socket_owner_prepare(void)
     }
 }
 
+struct query {
+    struct nlmsghdr header;
+    struct inet_diag_req_v2 body;
+};
+
+static ssize_t ask(const struct query *query, void *answer, size_t size)
+{
+    socket_owner_prepare();
+    return send(diag.fd, query, sizeof *query, 0) == sizeof *query ? recv(diag.fd, answer, size, 0)
+                                                                   : -1;
+}
+
 /* The kernel's tables hold an address as four words, or as the last of them alone. */
 static size_t copy_words(struct ip ip, bool short_form, uint32_t words[4])
 {
@@ -37,13 +49,27 @@ static size_t copy_words(struct ip ip, bool short_form, uint32_t words[4])
     return size / sizeof *words;
 }
 
+/* A listing of no sockets ends well only in a kernel that has tcp_diag. */
+static bool has_tcp_diag(void)
+{
+    const struct query query = {
+        .header = {.nlmsg_len = sizeof query,
+                   .nlmsg_type = SOCK_DIAG_BY_FAMILY,
+                   .nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP},
+        .body = {.sdiag_family = AF_INET, .sdiag_protocol = IPPROTO_TCP},
+    };
+    struct {
+        struct nlmsghdr header;
+        int error;
+    } end;
+    return ask(&query, &end, sizeof end) == sizeof end && end.header.nlmsg_type == NLMSG_DONE &&
+           end.error == 0;
+}
+
 static bool ask_sock_diag(struct lookup *lookup)
 {
     bool v4 = ip_is_v4(lookup->source.ip);
-    struct {
-        struct nlmsghdr header;
-        struct inet_diag_req_v2 body;
-    } query = {
+    struct query query = {
         .header = {.nlmsg_len = sizeof query,
                    .nlmsg_type = SOCK_DIAG_BY_FAMILY,
                    .nlmsg_flags = NLM_F_REQUEST},
@@ -60,19 +86,16 @@ static bool ask_sock_diag(struct lookup *lookup)
         struct nlmsghdr header;
         struct inet_diag_msg body;
     } answer;
-    socket_owner_prepare();
-    ssize_t size = send(diag.fd, &query, sizeof query, 0) == sizeof query
-                       ? recv(diag.fd, &answer, sizeof answer, 0)
-                       : -1;
+    ssize_t size = ask(&query, &answer, sizeof answer);
     bool answered = size == sizeof answer && answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY;
     if (answered) {
         /* When the connection is gone, the kernel offers whatever listens on its port. */
         lookup->open =
             answer.body.idiag_inode != 0 && answer.body.id.idiag_dport == query.body.id.idiag_dport;
         lookup->user = answer.body.idiag_uid;
-        diag.works = true;
     }
     /* A kernel without tcp_diag gives the same error as for a socket that it does not have. */
+    diag.works = diag.works || answered || has_tcp_diag();
     return size > 0 && diag.works;
 }
 

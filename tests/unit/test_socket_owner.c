@@ -7,6 +7,7 @@
 #include <cmocka.h>
 #include <errno.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/fsuid.h>
 #include <unistd.h>
 
@@ -26,6 +27,17 @@ int __wrap_socket(int domain, int type, int protocol)
         return -1;
     }
     return __real_socket(domain, type, protocol);
+}
+
+static int tables_read;
+
+FILE *__real_fopen(const char *path, const char *mode);
+FILE *__wrap_fopen(const char *path, const char *mode);
+
+FILE *__wrap_fopen(const char *path, const char *mode)
+{
+    tables_read++;
+    return __real_fopen(path, mode);
 }
 
 static struct endpoint endpoint_at(const char *host, uint16_t port)
@@ -50,6 +62,8 @@ static void check_peer_from(const char *host, const char *served_at)
     int client = socket_connect(&target);
     setfsuid(geteuid());
     assert_true(client >= 0);
+    assert_int_equal(poll(&(struct pollfd){.fd = client, .events = POLLOUT}, 1, -1), 1);
+    assert_int_equal(write(client, "x", 1), 1);
     assert_int_equal(poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, -1), 1);
     int accepted = accept(listener, NULL, NULL);
 
@@ -73,11 +87,29 @@ static void only_an_open_peer_has_a_user(void **state)
     }
 }
 
+/* The first clients of a store that kept a crowd waiting may all have hung up. */
+static void a_vanished_peer_costs_no_search_even_as_the_first(void **state)
+{
+    (void)state;
+    without_netlink = false;
+    tables_read = 0;
+    struct endpoint nowhere = endpoint_at("127.0.0.1", 0);
+    assert_false(socket_owner(ip_port_of(&nowhere), ip_port_of(&nowhere), &(uid_t){0}));
+    int read_for_vanished = tables_read;
+    check_peer_from("127.0.0.1", "127.0.0.1");
+    if (tables_read > read_for_vanished) {
+        skip(); /* This kernel has no tcp_diag. */
+    }
+    assert_int_equal(read_for_vanished, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(only_an_open_peer_has_a_user),
+        /* In this order, since the first socket that opens is kept, as is what it has shown. */
         cmocka_unit_test_prestate(only_an_open_peer_has_a_user, "without sock_diag"),
+        cmocka_unit_test(a_vanished_peer_costs_no_search_even_as_the_first),
+        cmocka_unit_test(only_an_open_peer_has_a_user),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
