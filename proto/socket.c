@@ -15,6 +15,16 @@ static void enable(int fd, int level, int option)
     setsockopt(fd, level, option, &on, sizeof on);
 }
 
+/*
+ * A new connection acknowledges each segment at once. Here clients speak first and are answered,
+ * so those packets, even the last of the handshake, can ride on data. Accepted sockets inherit it.
+ */
+static void delay_acks(int fd)
+{
+    const int off = 0;
+    setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &off, sizeof off);
+}
+
 static int open_socket(const struct endpoint *endpoint)
 {
     int fd = socket(endpoint->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -70,6 +80,7 @@ int socket_connect(const struct endpoint *endpoint)
     int fd = open_socket(endpoint);
     if (fd >= 0 && tcp) {
         use_any_port(fd);
+        delay_acks(fd);
     }
     if (fd >= 0 && connect(fd, (const struct sockaddr *)&endpoint->storage, endpoint->size) != 0 &&
         errno != EINPROGRESS) {
@@ -112,6 +123,7 @@ int socket_listen(const struct endpoint *endpoint, int backlog)
         listen(fd, backlog) != 0) {
         return close_failed(fd);
     }
+    delay_acks(fd); /* listen() would undo it. */
     return fd;
 }
 
@@ -139,6 +151,7 @@ void socket_adopt(int fd)
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
     fcntl(fd, F_SETFD, FD_CLOEXEC);
     enable(fd, IPPROTO_TCP, TCP_NODELAY);
+    delay_acks(fd);
 }
 
 struct endpoint socket_local_endpoint(int fd)

@@ -173,14 +173,21 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
     }
 }
 
+static ssize_t send_pieces(int fd, struct iovec *pieces, size_t count)
+{
+    /* The kernel has less to copy in for send(). */
+    return count == 1 ? send(fd, pieces->iov_base, pieces->iov_len, MSG_NOSIGNAL)
+                      : sendmsg(fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = count},
+                                MSG_NOSIGNAL);
+}
+
 /* evbuffer_write() would raise SIGPIPE, and a library may not change how that is handled. */
 static int send_output(struct stream *stream)
 {
     struct iovec pieces[MOST_PIECES];
     struct evbuffer *output = sendable(stream);
     int count = evbuffer_peek(output, -1, NULL, pieces, MOST_PIECES);
-    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = (size_t)MIN(count, MOST_PIECES)};
-    ssize_t sent = count > 0 ? sendmsg(stream->fd, &message, MSG_NOSIGNAL) : 0;
+    ssize_t sent = count > 0 ? send_pieces(stream->fd, pieces, (size_t)MIN(count, MOST_PIECES)) : 0;
     if (sent < 0) {
         return errno == EAGAIN || errno == EINTR ? 0 : errno;
     }
@@ -342,9 +349,15 @@ void stream_write_frame(struct stream *stream, const ProtobufCMessage *head, str
 
 void stream_flush(struct stream *stream)
 {
-    /* on_writable() is due all the same, and deals with errors and with what is left. */
-    if (stream->flush_due && stream->error == 0) {
-        stream->error = send_output(stream);
+    if (!stream->flush_due || stream->error != 0) {
+        return;
+    }
+    stream->error = send_output(stream);
+    /* Mostly on_writable() has nothing left to do, and would find the stream out of the cache. */
+    if (stream->error == 0 && stream->tls == NULL && stream->drained == NULL && stream->reading &&
+        backlog_of(stream) == 0) {
+        stream->flush_due = false;
+        event_del(&stream->writable);
     }
 }
 
