@@ -27,7 +27,7 @@ static const char SETTINGS[] = "PRAGMA locking_mode = EXCLUSIVE;"
                                "PRAGMA secure_delete = OFF;"
                                "PRAGMA temp_store = MEMORY;"
                                "PRAGMA cell_size_check = ON;"
-                               "PRAGMA cache_size = -32768;";
+                               "PRAGMA cache_size = -8192;";
 
 /* WITHOUT ROWID would read a whole large value in order to compare its key. */
 static const char SCHEMA[] =

@@ -102,12 +102,15 @@ static void on_mesh(void *context, const Wire__Reply *reply)
 {
     struct visitor *visitor = context;
     check(reply);
+    for (size_t i = 0; i < MIN(reply->n_slots, reply->n_values); i++) {
+        workload_check_id(reply->slots[i], reply->values[i].data, reply->values[i].len);
+    }
     for (uint32_t rank = visitor->first; rank < visitor->first + visitor->count; rank++) {
         struct mesh_part parts[MOST_PARTS];
         for (size_t i = workload_parts(&visitor->crowd->workload, rank, parts); i-- > 0;) {
-            const ProtobufCBinaryData *id = reply_slot(reply, parts[i].slot);
-            workload_check_id(parts[i].slot, id != NULL ? id->data : NULL,
-                              id != NULL ? id->len : 0);
+            if (reply_slot(reply, parts[i].slot) == NULL) {
+                die("rank %u got no id for slot %u", rank, parts[i].slot);
+            }
         }
     }
     visitor_done(visitor);
