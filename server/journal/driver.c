@@ -55,6 +55,7 @@ static void fail(struct driver *driver, enum driver_event event, struct driver_n
     news->why = journal->why;
     if (news->result == JOURNAL_STANDBY) {
         memcpy(news->leader, journal->leader, sizeof news->leader);
+        news->failing_over = journal->failing_over;
         driver->full = false;
     } else if (news->result == JOURNAL_FULL) {
         driver->full = true;

@@ -21,6 +21,7 @@ struct driver_news {
     enum journal_result result;
     struct text why;
     char leader[JOURNAL_LEADER_SIZE];
+    bool failing_over;
     struct batch records;
     uint64_t took_us;
 };

@@ -25,6 +25,7 @@ struct journal {
     struct text why; /* Cause and remedy of the last result other than JOURNAL_OK. */
     char leader[JOURNAL_LEADER_SIZE]; /* With JOURNAL_STANDBY: the address that it advertises, if
                                          known. */
+    bool failing_over; /* With JOURNAL_STANDBY: that leader is dying, or this store is the next. */
 
     /* The event loop uses these two as well. */
     _Atomic uint64_t capacity;  /* About how many bytes of records fit in all, or 0 if unknown. */

@@ -21,6 +21,7 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
         server->durability.heard_ms = server->now_ms;
     }
     if (!serving) {
+        server->durability.turned_away++;
         connection_turn_away(connection);
         return;
     }
@@ -153,6 +154,15 @@ static void enlist(struct connection *connection, struct server *server,
     list_init(&connection->burden.in_server);
 }
 
+/* A client that hears nothing from a standby soon takes it for dead, and dials the next. */
+static void keep_waiting(struct connection *connection)
+{
+    stream_pause(connection->stream, true);
+    if (connection->server->durability.failing_over && connection->protocol->reassure != NULL) {
+        connection->protocol->reassure(connection);
+    }
+}
+
 void connection_accept(struct server *server, const struct protocol *protocol, int fd,
                        bool encrypted)
 {
@@ -173,11 +183,13 @@ void connection_accept(struct server *server, const struct protocol *protocol, i
     }
     stream_encrypt(connection->stream, tls);
     stream_limit(connection->stream, MOST_BACKLOG_BYTES, server->config.limits.stall_ms);
-    stream_pause(connection->stream, server->durability.service == SERVICE_LOADING);
     enlist(connection, server, protocol);
     list_append(&server->strangers, &connection->in_strangers);
     server->connection_count++;
     protocol->opened(connection);
+    if (durability_keeps_waiting(&server->durability)) {
+        keep_waiting(connection);
+    }
 }
 
 struct connection *connection_new(struct server *server, const struct protocol *protocol)

@@ -28,7 +28,7 @@ struct protocol {
     void (*opened)(struct connection *connection);
     void (*received)(struct connection *connection, const uint8_t *data, size_t size);
     struct intake (*intake)(struct connection *connection);
-    /* Optional. Tells the client that its unfinished request is arriving. */
+    /* Optional. Tells the client that the store is there, though it has no answer yet. */
     void (*reassure)(struct connection *connection);
     /* `reply->body` may be NULL, if it is the last. The connection is closed after that one. */
     void (*reply)(struct connection *connection, const struct core_reply *reply);

@@ -8,7 +8,9 @@
 
 enum {
     /* Less than the silence after which clients stop renewing their leases, and reconnect. */
-    STALLED_MS = 1000
+    STALLED_MS = 1000,
+    /* In a failover, so many clients are told what is wrong. More are a crowd. */
+    MOST_TURNED_AWAY = 256,
 };
 
 const char *service_name(enum service service)
@@ -22,6 +24,17 @@ const char *service_name(enum service service)
         [SERVICE_FAILED] = "failed",
     };
     return NAMES[service];
+}
+
+/*
+ * A crowd that is turned away in a failover dials again and again, which swamps the standbys just
+ * when one must take over. Kept waiting, it costs nothing, and may already be at the next leader.
+ */
+bool durability_keeps_waiting(const struct durability *durability)
+{
+    return durability->service == SERVICE_LOADING ||
+           (durability->service == SERVICE_STANDBY && durability->failing_over &&
+            durability->turned_away >= MOST_TURNED_AWAY);
 }
 
 /* Logs `why` unless it is no news. */
@@ -106,6 +119,7 @@ static void on_loaded(struct server *server, const struct driver_news *news)
     durability_review(server);
     durability->counts.loads++;
     durability->leader[0] = '\0';
+    durability->failing_over = false;
     if (news->result == JOURNAL_FULL) {
         text_fail(&why, "the store takes no changes for now: %s", news->why.chars);
         enter(server, SERVICE_FULL, LOG_ERROR, why.chars);
@@ -119,7 +133,10 @@ static void on_loaded(struct server *server, const struct driver_news *news)
 
 static void on_not_loaded(struct server *server, const struct driver_news *news)
 {
-    memcpy(server->durability.leader, news->leader, sizeof news->leader);
+    struct durability *durability = &server->durability;
+    memcpy(durability->leader, news->leader, sizeof news->leader);
+    durability->turned_away = durability->failing_over ? durability->turned_away : 0;
+    durability->failing_over = news->failing_over;
     if (news->result == JOURNAL_REFUSED) {
         enter(server, SERVICE_FAILED, LOG_ERROR, news->why.chars);
     } else if (news->result == JOURNAL_STANDBY) {

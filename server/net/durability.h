@@ -32,6 +32,8 @@ struct durability {
     enum service service;
     struct text why;                  /* Unless it is ready. */
     char leader[JOURNAL_LEADER_SIZE]; /* On standby, if known. */
+    bool failing_over;                /* On standby: there is about to be a new leader. */
+    size_t turned_away;               /* Clients, since that has been so. */
     struct journal_counts counts;
     uint64_t heard_ms; /* When a client was last read, by the store's clock, or 0. */
 
@@ -61,6 +63,9 @@ static inline bool service_is_ready(enum service service)
 {
     return service_has_state(service) || service == SERVICE_STANDBY;
 }
+
+/* Whether new clients are left unread for now. */
+bool durability_keeps_waiting(const struct durability *durability);
 
 /* For a new server. Takes ownership of `journal`, even on failure, which sets errno. */
 bool durability_start(struct server *server, struct journal *journal);

@@ -194,7 +194,7 @@ static struct intake intake_of(struct connection *connection)
     return (struct intake){.bytes = reader->held, .unfinished = reader->prefix_seen > 0};
 }
 
-/* The client cannot see that for itself where a proxy has taken all its bytes. */
+/* Where a proxy has taken all its bytes, a client cannot see that its request is arriving. */
 static void reassure(struct connection *connection)
 {
     send_reply(connection, &(Wire__Reply)WIRE__REPLY__INIT, NULL);

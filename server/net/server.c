@@ -46,8 +46,9 @@ void server_replace_core(struct server *server, struct core *core)
 
 void server_review_connections(struct server *server)
 {
+    bool waiting = durability_keeps_waiting(&server->durability);
     LIST_EACH (struct connection, connection, &server->strangers, in_strangers) {
-        stream_pause(connection->stream, server->durability.service == SERVICE_LOADING);
+        stream_pause(connection->stream, waiting);
     }
 }
 

@@ -46,7 +46,7 @@ void server_advance(struct server *server);
 /* Turns away every client that the present core knows, and frees it. */
 void server_replace_core(struct server *server, struct core *core);
 
-/* After a change of service: new clients are not read while the journal is loading. */
+/* After a change of service: new clients are not read while durability_keeps_waiting(). */
 void server_review_connections(struct server *server);
 
 /* Sends the core's replies after the other events of this turn, so that they leave together. */

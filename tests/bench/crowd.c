@@ -184,6 +184,9 @@ void crowd_run(const struct options *options, const struct driver *driver)
         hold(&crowd);
     }
     run_step(&crowd, driver->leave);
+    if (options->hold && options->each_round) {
+        report(options, json_pack("{sf}", "left_at", seconds_now()));
+    }
     run_step(&crowd, driver->close);
     event_base_free(crowd.base);
     workload_free(&crowd.workload);

@@ -70,16 +70,16 @@ def time_failover() -> Figures:
     """From the kill until each of the crowd's connections has had a request committed."""
     with stores() as servers:
         everyone = f"--addr={','.join(server.addr for server in servers)}"
-        with started([*CROWD.command(servers[0]), everyone], LOAD_CORES) as crowd:
+        with started([*CROWD.command(servers[0]), everyone, "--each-round"], LOAD_CORES) as crowd:
             await_figures(crowd)
             start = time.monotonic()
             servers[0].kill()
             assert crowd.stdin is not None
             crowd.stdin.close()  # Every rank now leaves, which it can only as a member.
-            if crowd.wait() != 0:
-                assert crowd.stdout is not None
-                raise RuntimeError(f"the ranks did not survive the failover: {crowd.stdout.read()}")
-            return {"seconds": time.monotonic() - start}
+            served = await_figures(crowd)["left_at"]
+            for server in servers[1:]:
+                server.kill()  # First, so that the crowd's ports do not stay in TIME_WAIT.
+            return {"seconds": served - start}
 
 
 def failover(results: Results) -> None:
@@ -103,6 +103,6 @@ def failover(results: Results) -> None:
     results.judge(
         f"{CROWD.ranks:,} ranks, 8 a connection: from the leader's SIGKILL until all are served",
         duration(back["seconds"]),
-        f"within the lease of {LEASE} s and 5 s more",
-        back["seconds"] <= LEASE + 5,
+        f"within the lease of {LEASE} s and 3 s more",
+        back["seconds"] <= LEASE + 3,
     )

@@ -53,6 +53,10 @@ static enum journal_result stand_by(struct etcd *etcd, const struct survey *surv
     if (elsewhere && survey->term != 0) {
         pleas_make(&etcd->pleas, &etcd->gateway, survey, etcd->address, etcd->journal.silent_ms);
     }
+    /* Only clients care, so an idle standby spares etcd the question. */
+    etcd->journal.failing_over = survey->lease != 0 &&
+                                 etcd->journal.silent_ms < etcd->cluster.config.lease_ms &&
+                                 lease_is_overdue(&etcd->gateway, survey->lease);
     return elsewhere ? election_fail_lost(&etcd->gateway, survey)
                      : gateway_fail(&etcd->gateway, JOURNAL_STANDBY,
                                     "standing by: an earlier store at %s still holds the lease; if "
@@ -132,6 +136,7 @@ static enum journal_result load(struct journal *journal, struct batch *records)
     struct gateway *gateway = &etcd->gateway;
     bool named_another = journal->leader[0] != '\0';
     journal->leader[0] = '\0';
+    journal->failing_over = false;
     mirror_clear(&etcd->mirror);
 
     struct survey survey;
@@ -148,6 +153,7 @@ static enum journal_result load(struct journal *journal, struct batch *records)
     } else if (result == JOURNAL_OK && named_another) {
         /* Reading takes a while, in which clients must not be sent to the last leader. */
         result = gateway_fail(gateway, JOURNAL_STANDBY, "taking over");
+        journal->failing_over = true;
     } else if (result == JOURNAL_OK) {
         result = take_over(etcd, &survey, records);
     }

@@ -9,9 +9,9 @@ enum {
     RETRY_MS = 50
 };
 
-static json_t *name_of(const struct lease *lease)
+static json_t *name_of(uint64_t id)
 {
-    return json_pack("{s:I}", "ID", (json_int_t)lease->id);
+    return json_pack("{s:I}", "ID", (json_int_t)id);
 }
 
 /* Whether the lease still holds is nobody's concern here: that is for the fence to tell. */
@@ -22,7 +22,7 @@ static void *keep_alive(void *argument)
     struct timespec due = clock_timespec(clock_now_ms());
     while (sem_clockwait(&lease->released, CLOCK_MONOTONIC, &due) != 0) {
         uint64_t began_ms = clock_now_ms();
-        struct etcd_call call = {.path = "lease/keepalive", .request = name_of(lease)};
+        struct etcd_call call = {.path = "lease/keepalive", .request = name_of(lease->id)};
         bool renewed = gateway_call(&lease->gateway, call, NULL) == JOURNAL_OK;
         if (!renewed) {
             log_line(LOG_DEBUG, "cannot renew the lease: %s", lease->why.chars);
@@ -66,7 +66,7 @@ void lease_release(struct lease *lease, struct gateway *gateway)
     sem_post(&lease->released);
 
     struct text why = *gateway->why;
-    struct etcd_call call = {.path = "lease/revoke", .request = name_of(lease), .once = true};
+    struct etcd_call call = {.path = "lease/revoke", .request = name_of(lease->id), .once = true};
     gateway_call(gateway, call, NULL);
     *gateway->why = why;
 
@@ -74,4 +74,18 @@ void lease_release(struct lease *lease, struct gateway *gateway)
     sem_destroy(&lease->released);
     gateway_close(&lease->gateway);
     lease->id = 0;
+}
+
+bool lease_is_overdue(struct gateway *gateway, uint64_t id)
+{
+    struct text why = *gateway->why;
+    struct etcd_call call = {.path = "lease/timetolive", .request = name_of(id), .once = true};
+    json_t *reply = NULL;
+    bool answered = gateway_call(gateway, call, &reply) == JOURNAL_OK;
+    *gateway->why = why;
+    /* etcd rounds what is left down to seconds, and has -1 for a lease that has ended. */
+    int64_t most_left = (int64_t)number_at(reply, "TTL") + 1;
+    int64_t granted = (int64_t)number_at(reply, "grantedTTL");
+    json_decref(reply);
+    return answered && (most_left <= 0 || most_left < granted - granted / RENEWALS_PER_LEASE);
 }

@@ -21,3 +21,6 @@ enum journal_result lease_take(struct lease *lease, struct gateway *gateway);
 
 /* Ends it at once if etcd can be reached, and the keys under it too. Leaves `why` alone. */
 void lease_release(struct lease *lease, struct gateway *gateway);
+
+/* Whether the holder of this lease has missed a renewal. False if in doubt. Leaves `why` alone. */
+bool lease_is_overdue(struct gateway *gateway, uint64_t id);

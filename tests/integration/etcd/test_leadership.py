@@ -15,7 +15,7 @@ from support import PATIENCE, Worlds, program, together, wait_until
 from support.etcd import QUICK, Etcd, Replica, imitation
 from support.failovers import Machine
 from support.network import Network
-from support.wire import Caller
+from support.wire import MAGIC, Caller, decode, encode, frame
 
 JOB = "--job", "job", "--timeout", PATIENCE
 
@@ -57,6 +57,29 @@ def test_a_planned_stop_hands_over_without_waiting_for_the_lease(etcd, start_sto
             leader.stop()
             assert keys.add("n", 1) == turn
             leader.start()
+
+
+def test_a_standby_keeps_a_crowd_waiting_in_a_failover_and_then_serves_it(etcd, start_stores):
+    stores = start_stores(etcd, 2, lease=8)
+    leader, (standby,) = stores.leader(), stores.standbys()
+    hello = {"min_version": 1, "max_version": 1, "session": bytes(16), "job": "job"}
+
+    def replies():
+        with socket.create_connection(standby.addr.rsplit(":", 1), PATIENCE) as client:
+            client.sendall(MAGIC + frame(encode("Request", {"id": 1, "hello": hello})))
+            with client.makefile("rb") as received:
+                assert received.read(len(MAGIC)) == MAGIC
+                while True:
+                    yield decode("Reply", received.read(int.from_bytes(received.read(4), "big")))
+
+    for _ in range(300):  # However large, a crowd is sent on to a leader that lives.
+        assert next(replies())["error"]["standby"] == {"leader": leader.addr}
+
+    leader.kill()
+    while "error" in (first := next(latest := replies())):
+        assert "standby" in first["error"]
+    assert first == {}
+    assert "welcome" in next(latest)
 
 
 def test_a_barrier_outlives_the_leader(etcd, start_stores):
