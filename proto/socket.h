@@ -5,7 +5,7 @@
 
 /* The first three return a non-blocking, close-on-exec socket, or -1 with errno set. */
 
-/* The connection may still be in progress. The peer accepts it with the first data, or 0.2 s late. */
+/* The connection may still be in progress. The peer gets it with the first data, or in 0.2 s. */
 int socket_connect(const struct endpoint *endpoint);
 
 /* Port 0 takes a free one. A Unix socket file that nobody serves is replaced. */
