@@ -101,29 +101,6 @@ void rig_wait(struct rig *rig, uint64_t ms)
     }
 }
 
-void rig_reload(struct rig *rig)
-{
-    struct batch records;
-    assert_true(core_snapshot(rig->core, &records));
-    for (struct client *client = rig->clients; client < rig->clients + MOST_CLIENTS; client++) {
-        core_disconnect(rig->core, &client->peer);
-        client->connected = false;
-        client->store = 0; /* A snapshot makes another store. */
-    }
-    core_disconnect(rig->core, &rig->observer.peer);
-    core_free(rig->core);
-    const struct core_config config = {
-        .seed = {{3, rig->now_ms}}, .limits = CORE_DEFAULT_LIMITS, .job_ttl_ms = JOB_TTL_MS};
-    rig->core = core_new(&config, rig->now_ms);
-    core_admit(rig->core, &rig->observer.peer, "");
-    struct text why;
-    bool loaded = core_load(rig->core, &records, &why);
-    batch_free(&records);
-    if (!loaded) {
-        fail_msg("%s", why.chars);
-    }
-}
-
 const Wire__JobStatus *rig_status(struct rig *rig)
 {
     const Wire__Status *status =
