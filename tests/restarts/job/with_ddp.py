@@ -1,0 +1,50 @@
+"""Sums as the gradient of a model under DDP, on gloo."""
+
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+ERRORS = (RuntimeError,)
+# Only this ends gloo's wait for a peer that died while connecting. It is within the grace period.
+TIMEOUT = timedelta(seconds=10)
+
+
+class Group:
+    def __init__(self, world=None):
+        self._world, self._store, self._model = world, None, None
+
+    def __enter__(self):
+        try:
+            self._connect()
+            self._model = DistributedDataParallel(torch.nn.Linear(2, 1, bias=False).double())
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def _connect(self):
+        if (world := self._world) is None:
+            dist.init_process_group("gloo")
+            return
+        from muster.torch import Store
+
+        self._store = Store(world)
+        dist.init_process_group(
+            "gloo", store=self._store, rank=world.rank, world_size=world.size, timeout=TIMEOUT
+        )
+
+    def __exit__(self, *_):
+        """Closes gloo's connections, which is how peers in a collective learn of the failure."""
+        self._model = None
+        if dist.is_initialized():
+            dist.destroy_process_group()
+        if self._store is not None:
+            self._store.close()
+
+    def add(self, *numbers):
+        self._model.zero_grad()
+        self._model(torch.tensor(numbers, dtype=torch.float64)).sum().backward()
+        mean = self._model.module.weight.grad[0]
+        return (mean * dist.get_world_size()).round().long().tolist()
