@@ -219,6 +219,9 @@ need_wheel_tools() {
 need_frameworks() {
     once frameworks/.ready "${frameworks[*]}" create_environment frameworks 3.12 "${frameworks[@]}" ||
         fail "could not install ${frameworks[*]}"
+}
+
+need_oldest_torch() {
     # That torchrun crashes under Python 3.12, and there are no wheels for later ones.
     once oldest-torch/.ready "${oldest_torch[*]}" \
         create_environment oldest-torch 3.11 "${oldest_torch[@]}" ||

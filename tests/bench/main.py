@@ -17,6 +17,7 @@ import hook
 import plot
 import protection
 import real
+import recovery
 import simulated
 import startup
 import watching
@@ -42,6 +43,7 @@ SECTIONS = {
     "security": protection.security,
     "watching": watching.watching,
     "hook": hook.hook,
+    "recovery": recovery.recovery,
     "sweep": simulated.sweep,
 }
 

@@ -84,6 +84,7 @@ class Job(contextlib.ExitStack):
                 "GLOO_SOCKET_IFNAME": "lo",
                 "RES_OPTIONS": "attempts:0",  # PyTorch looks up its sockets' names.
                 "TMPDIR": self._folder,
+                "PYTHONDONTWRITEBYTECODE": None,
             },
         )
         return self._nodes[host]

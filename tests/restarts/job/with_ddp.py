@@ -13,7 +13,7 @@ TIMEOUT = timedelta(seconds=10)
 
 class Group:
     def __init__(self, world=None):
-        self._world, self._store, self._model = world, None, None
+        self._world, self._model = world, None
 
     def __enter__(self):
         try:
@@ -30,9 +30,8 @@ class Group:
             return
         from muster.torch import Store
 
-        self._store = Store(world)
         dist.init_process_group(
-            "gloo", store=self._store, rank=world.rank, world_size=world.size, timeout=TIMEOUT
+            "gloo", store=Store(world), rank=world.rank, world_size=world.size, timeout=TIMEOUT
         )
 
     def __exit__(self, *_):
@@ -40,8 +39,6 @@ class Group:
         self._model = None
         if dist.is_initialized():
             dist.destroy_process_group()
-        if self._store is not None:
-            self._store.close()
 
     def add(self, *numbers):
         self._model.zero_grad()
