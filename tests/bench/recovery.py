@@ -92,7 +92,7 @@ class Job(contextlib.ExitStack):
         command = [BIN / launcher]
         if launcher == "torchrun":
             command = [self._python, "-m", "torch.distributed.run"]
-            # Otherwise restarted workers may read their predecessors' addresses, and fail again.
+            # With c10d, this keeps restarted workers from their predecessors' addresses.
             env |= {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1, "LOGLEVEL": "INFO"}
         flags += [f"--nnodes={NODES}", "--max-restarts=100"]
         words = *self._vias[node], *command, *flags, Path(__file__).with_name("trainer.py")
@@ -219,7 +219,7 @@ def recovery(results: Results) -> None:
 
     torchrun, ours = f"torchrun {HASTE}", f"muster-run {ELASTIC}"
     trials = {
-        "torchrun": trial(f"{torchrun} {STATIC}", Job.crash, SLOW_FAILURES),
+        "torchrun": trial(f"{torchrun} {STATIC}", Job.crash, SLOW_FAILURES, "prefix"),
         "torchrun with a node waiting": trial(
             f"{torchrun} {ELASTIC} {SHORT_LEASE}", Job.lose_node, 1
         ),

@@ -3,6 +3,7 @@
 After SIGUSR1 it crashes at the start of its next step. Its argument says how it recovers:
 
   checkpoint  the launcher restarts every worker
+  prefix      the same, with keys for each attempt, since torchrun's store keeps the old ones
   rejoin      the launcher replaces this one, which takes its state from a peer
   regroup     nobody dies: it only drops its process group, and all take the same steps again
 """
@@ -39,6 +40,10 @@ def new_model():
     return GPT2LMHeadModel(GPT2Config(**CONFIG, bos_token_id=0, eos_token_id=0))
 
 
+def launchers_store():
+    return next(dist.rendezvous("env://"))[0]
+
+
 def train(model, after_first_step=lambda: None):
     """Returns for a crash that it is to survive. DDP starts by sending out rank 0's weights."""
     model = DistributedDataParallel(model)
@@ -62,7 +67,11 @@ def from_checkpoint():
             torch.save(model.state_dict(), "checkpoint.new")
             os.replace("checkpoint.new", "checkpoint")
 
-    dist.init_process_group("gloo")
+    if WAY == "prefix":
+        store = dist.PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], launchers_store())
+        dist.init_process_group("gloo", store=store, rank=RANK, world_size=SIZE)
+    else:
+        dist.init_process_group("gloo")
     model = new_model()
     if os.path.exists("checkpoint"):
         model.load_state_dict(torch.load("checkpoint"))
@@ -91,11 +100,10 @@ def rejoining():
 
 
 def regrouping():
-    store, _, _ = next(dist.rendezvous("env://"))
-    model = new_model()
+    store, model = launchers_store(), new_model()
     for attempt in itertools.count():
         if not train_until_failure(model, dist.PrefixStore(str(attempt), store)):
             model = new_model()
 
 
-{"checkpoint": from_checkpoint, "rejoin": rejoining, "regroup": regrouping}[WAY]()
+{"rejoin": rejoining, "regroup": regrouping}.get(WAY, from_checkpoint)()
