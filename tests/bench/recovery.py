@@ -27,6 +27,7 @@ from support.suspension import family, suspended
 NODES, PORT = 2, 29500  # Each node has one worker, so that each worker has a core.
 SLOW_FAILURES, FAST_FAILURES = 2, 5  # For each job that is started.
 WINDOWS, WINDOW_SECONDS = 60, 0.12
+SETTLE_SECONDS = 0.5
 
 STATIC = f"--master-addr=node0 --master-port={PORT} --node-rank={{node}}"
 ELASTIC = f"--rdzv-backend=c10d --rdzv-endpoint=node0:{PORT} --rdzv-id=bench"
@@ -124,11 +125,14 @@ class Job(contextlib.ExitStack):
         def are_ready() -> bool:
             storectl = *self._vias[0], BIN / "storectl", f"--addr=node0:{PORT}", "status", "--json"
             (job,) = json.loads(subprocess.check_output(storectl))["jobs"]
-            return job["warm"] == len(self.nodes)
+            return sum(node["warm"] for node in job["nodes"]) == len(self.nodes)
 
-        if self.is_warm:
+        if self.is_warm and not are_ready():
+            # Standbys give way to workers, and ours would keep every core busy.
+            (self._folder / "rest").touch()
             self.wait(are_ready, "the standbys")
-        time.sleep(WINDOW_SECONDS)
+            (self._folder / "rest").unlink()
+        time.sleep(SETTLE_SECONDS)
 
     def standbys(self) -> list[int]:
         """The Python processes that are no workers."""
@@ -175,8 +179,10 @@ class Job(contextlib.ExitStack):
 def weigh_standbys(job: Job) -> Figures:
     """Jobs differ by more than 1%, so one job's standbys are frozen and thawed in turns."""
     began = time.monotonic()
+    time.sleep(3)
+    importing = job.step_seconds(began)
     job.await_standbys()
-    importing, standbys = job.step_seconds(began), job.standbys()
+    standbys = job.standbys()
     used = cpu_seconds(standbys)
     time.sleep(1)
     used, pairs = cpu_seconds(standbys) - used, []

@@ -59,6 +59,8 @@ def train(model, after_first_step=lambda: None):
         report("step", is_first=step == 0)
         if step == 0:
             after_first_step()
+        if os.path.exists("rest"):
+            time.sleep(0.2)
 
 
 def from_checkpoint():

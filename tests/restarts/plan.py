@@ -20,9 +20,9 @@ class Fault:
 # In a thousand. The rest are single crashes. A power cut takes a lease, and a spare its imports.
 SHARES = {
     (CRASH, CRASH): 250,
-    (PREEMPTION,): 12,
-    (PREEMPTION, CRASH): 10,
-    (CRASH, PREEMPTION): 10,
+    (PREEMPTION,): 8,
+    (PREEMPTION, CRASH): 8,
+    (CRASH, PREEMPTION): 8,
     (POWER_CUT,): 2,
     (CRASH, POWER_CUT): 2,
 }

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from restarts.job import sums
 from restarts.plan import CRASH, POWER_CUT, PREEMPTION
-from support import PATIENCE, Processes, Store, wait_until
+from support import Processes, Store, wait_until
 from support.launchers import Launchers
 from support.reports import Reports
 from support.suspension import family
@@ -22,7 +22,8 @@ SCRIPT = Path(__file__).with_name("job") / "train.py"
 NAME, NODES = "job", 3
 # This node is never lost, and its last worker never hit, so that what piles up in them shows.
 VETERAN = "veteran"
-MODULES = {"sdk": "numpy", "ddp": "torch,torch._dynamo"}
+SLOW = 300  # Seconds. Standbys import only while nobody else wants the CPU.
+MODULES = {"sdk": ("numpy",), "ddp": ("torch", "torch._dynamo")}
 
 
 @dataclass(frozen=True)
@@ -66,17 +67,18 @@ class Job(contextlib.ExitStack):
         self._seconds = 0.1  # That a recovery takes.
 
     def _workers_on(self, host):
-        return 2 if host == VETERAN or self.shape.kind == "sdk" else 1
+        return 2 if host == VETERAN or not self.shape.is_warm else 1
 
     def _add_node(self, host=None):
         self.counts["nodes"] += 1
         host = host or f"node{self.counts['nodes']}"
+        modules = MODULES[self.shape.kind] if self.shape.is_warm else ()
         self._nodes[host] = self._launchers.start(
             *(f"--rdzv-endpoint={self._store.addr}", f"--rdzv-id={NAME}", f"--nnodes={NODES}"),
             f"--nproc-per-node={self._workers_on(host)}",
             *("--max-restarts=1000000", f"--restart-scope={self.shape.scope}"),
-            *([f"--warm={MODULES[self.shape.kind]}"] if self.shape.is_warm else []),
-            *(SCRIPT, self.shape.scope, self.shape.kind),
+            *([f"--warm={','.join(modules)}"] if modules else []),
+            *(SCRIPT, self.shape.scope, self.shape.kind, *modules),
             host=host,
             env={
                 "PYTHON_EXEC": sys.executable,
@@ -124,18 +126,23 @@ class Job(contextlib.ExitStack):
         )
 
     def _await_steps(self):
-        wait_until(self._is_whole, "every rank to step in a new generation", 2 * PATIENCE)
+        wait_until(self._is_whole, "every rank to step in a new generation", SLOW)
         self._generation, self._step = self._latest[0].generation, self._latest[0].step
 
     def _await_standbys(self):
+        def are_ready():
+            nodes = self._store.job(NAME)["nodes"]
+            return {node["host"] for node in nodes if node["warm"]} >= self._nodes.keys()
+
         if self.shape.is_warm:
-            self._store.wait_for_job(NAME, lambda job: warm_nodes(job) == len(self._nodes))
+            wait_until(are_ready, "the standbys", SLOW)
 
     def start(self):
         for _ in range(NODES - 1):
             self._add_node()
         self._add_node(VETERAN)
         self._await_steps()
+        self._await_standbys()
 
     def _crash(self, generator):
         self._read_reports()
@@ -155,7 +162,7 @@ class Job(contextlib.ExitStack):
         generator = random.Random(fault.seed)
         if set(fault.blows) != {CRASH}:
             self._add_node().wait_for_output("standing by")
-        self._await_standbys()
+            self._await_standbys()
         before, generation = dict(self._latest), self._generation
         began, lost = time.monotonic(), []
         for at, blow in enumerate(fault.blows):
@@ -212,7 +219,3 @@ class Job(contextlib.ExitStack):
         self._launchers.wait_until_none_alive()
         self._store.stop()
         return self._latest[0].step
-
-
-def warm_nodes(job):
-    return job["warm"]

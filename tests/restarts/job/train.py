@@ -1,14 +1,15 @@
-"""Steps until there is a file `end`. Takes the restart scope, and the module that does the sums.
+"""Steps until there is a file `end`. Takes the restart scope, what does the sums, and more imports.
 
 After a restart of the job its state comes from a checkpoint, and after a replacement from a peer.
 """
 
+import gc
 import json
 import os
 import sys
 import time
 
-SCOPE, KIND = sys.argv[1:]
+SCOPE, KIND, *PRELOADED = sys.argv[1:]
 RANK = int(os.environ["RANK"])
 REPORTS = os.open("reports", os.O_WRONLY | os.O_APPEND)
 PAUSE = 0.01  # Seconds. It leaves the cores to the restarts.
@@ -20,12 +21,15 @@ def report(event, **facts):
 
 
 def note_cold_import(event, arguments):
+    """PyTorch imports NumPy too."""
     if event == "import" and arguments[0] == "numpy.version":
         report("cold")
 
 
 report("started")
 sys.addaudithook(note_cold_import)
+for name in PRELOADED:
+    __import__(name)
 if KIND == "ddp":
     from with_ddp import ERRORS, Group
 else:
@@ -70,6 +74,7 @@ def train_from_checkpoint():
 def train_among_survivors():
     import muster
 
+    gc.freeze()  # Collections need not go through the packages.
     world, is_new = muster.join(), True
     while True:
         if world.generation > 1 and is_new != (RANK in world.replaced):
@@ -82,6 +87,7 @@ def train_among_survivors():
             return
         except (muster.Error, *ERRORS):
             pass
+        gc.collect()  # Gloo closes its sockets, and so frees its peers, once nothing holds it.
         world, is_new = world.rejoin(), False
 
 

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import torch
+import torch._dynamo
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
@@ -35,7 +36,6 @@ class Group:
         )
 
     def __exit__(self, *_):
-        """Closes gloo's connections, which is how peers in a collective learn of the failure."""
         self._model = None
         if dist.is_initialized():
             dist.destroy_process_group()

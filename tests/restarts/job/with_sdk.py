@@ -1,8 +1,7 @@
 """Sums through the store."""
 
 import contextlib
-
-import numpy as np
+import json
 
 import muster
 
@@ -15,5 +14,5 @@ class Group(contextlib.nullcontext):
         self._world = world or muster.join()
 
     def add(self, *numbers):
-        shares = self._world.allgather(np.array(numbers, np.int64).tobytes())
-        return sum(np.frombuffer(share, np.int64) for share in shares).tolist()
+        shares = self._world.allgather(json.dumps(numbers))
+        return [sum(column) for column in zip(*map(json.loads, shares), strict=True)]
