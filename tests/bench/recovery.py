@@ -125,7 +125,7 @@ class Job(contextlib.ExitStack):
         def are_ready() -> bool:
             storectl = *self._vias[0], BIN / "storectl", f"--addr=node0:{PORT}", "status", "--json"
             (job,) = json.loads(subprocess.check_output(storectl))["jobs"]
-            return sum(node["warm"] for node in job["nodes"]) == len(self.nodes)
+            return sum(node["warm"] for node in job["nodes"] + job["waiting"]) == len(self.nodes)
 
         if self.is_warm and not are_ready():
             # Standbys give way to workers, and ours would keep every core busy.
@@ -248,7 +248,9 @@ def recovery(results: Results) -> None:
     results.judge("from a crash to every worker's next DDP step: torchrun", duration(baseline))
     faster("`muster-run`", cold, baseline, 1)
     faster("`--warm`", warm, baseline, 20)
-    faster("`--warm`, SIGTERM and a warm spare, to torchrun with a node waiting", spare, waiting, 20)
+    faster(
+        "`--warm`, SIGTERM and a warm spare, to torchrun with a node waiting", spare, waiting, 20
+    )
     results.judge(
         "`--warm --restart-scope=rank`, to the same steps in running processes",
         f"{rank / floor:.3g} times the floor ({duration(rank)} to {duration(floor)})",

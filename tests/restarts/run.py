@@ -89,7 +89,6 @@ class Job(contextlib.ExitStack):
                 "PYTHONDONTWRITEBYTECODE": None,
             },
         )
-        return self._nodes[host]
 
     def _value_after(self, steps):
         while len(self._values) <= steps:
@@ -131,7 +130,8 @@ class Job(contextlib.ExitStack):
 
     def _await_standbys(self):
         def are_ready():
-            nodes = self._store.job(NAME)["nodes"]
+            job = self._store.job(NAME)
+            nodes = job["nodes"] + job["waiting"]
             return {node["host"] for node in nodes if node["warm"]} >= self._nodes.keys()
 
         if self.shape.is_warm:
@@ -161,7 +161,8 @@ class Job(contextlib.ExitStack):
     def deal(self, fault):
         generator = random.Random(fault.seed)
         if set(fault.blows) != {CRASH}:
-            self._add_node().wait_for_output("standing by")
+            self._add_node()
+            self._store.wait_for_job(NAME, lambda job: job["waiting"])
             self._await_standbys()
         before, generation = dict(self._latest), self._generation
         began, lost = time.monotonic(), []
