@@ -51,7 +51,9 @@ def train(model, after_first_step=lambda: None):
     for step in itertools.count():
         if orders:
             report(orders.pop())
-            return None if WAY == "regroup" else os.kill(os.getpid(), signal.SIGKILL)
+            if WAY == "regroup":
+                return
+            os.kill(os.getpid(), signal.SIGKILL)
         tokens = torch.randint(CONFIG["vocab_size"], (1, CONFIG["n_positions"]))
         optimizer.zero_grad()
         model(tokens, labels=tokens).loss.backward()

@@ -1,4 +1,4 @@
-"""The job's computation. A step that is lost, doubled or short of a rank changes all later values."""
+"""The job's sums. A step that is lost, doubled or short of a rank changes all later values."""
 
 PRIME = 1_000_003
 START = 1
