@@ -27,7 +27,7 @@ from support.suspension import family, suspended
 NODES, PORT = 2, 29500  # Each node has one worker, so that each worker has a core.
 SLOW_FAILURES, FAST_FAILURES = 2, 5  # For each job that is started.
 WINDOWS, WINDOW_SECONDS = 60, 0.12
-SETTLE_SECONDS = 0.5
+SETTLE_SECONDS = 0.4
 
 STATIC = f"--master-addr=node0 --master-port={PORT} --node-rank={{node}}"
 ELASTIC = f"--rdzv-backend=c10d --rdzv-endpoint=node0:{PORT} --rdzv-id=bench"
@@ -127,10 +127,16 @@ class Job(contextlib.ExitStack):
             (job,) = json.loads(subprocess.check_output(storectl))["jobs"]
             return sum(node["warm"] for node in job["nodes"] + job["waiting"]) == len(self.nodes)
 
-        if self.is_warm and not are_ready():
+        def stay_ready() -> bool:
+            """A standby is also ready between two imports."""
+            were_ready = are_ready()
+            time.sleep(SETTLE_SECONDS)
+            return were_ready and are_ready()
+
+        if self.is_warm:
             # Standbys give way to workers, and ours would keep every core busy.
             (self._folder / "rest").touch()
-            self.wait(are_ready, "the standbys")
+            self.wait(stay_ready, "the standbys")
             (self._folder / "rest").unlink()
         time.sleep(SETTLE_SECONDS)
 
