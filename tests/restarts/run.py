@@ -59,7 +59,7 @@ class Job(contextlib.ExitStack):
         self._launchers = self.enter_context(contextlib.closing(Launchers(processes, folder)))
         self._store = Store(processes, env={"MUSTER_MARKER_DIR": folder})
         self._nodes = {}  # Launchers by host.
-        self._size = 2 + (NODES - 1) * self._workers_on("another")
+        self._size = NODES * self._workers_on("another") + 1
         self._latest = {}  # Each rank's latest report.
         self._killed, self._cold = set(), set()
         self._values = [sums.START]  # After each number of steps.
@@ -67,7 +67,8 @@ class Job(contextlib.ExitStack):
         self._seconds = 0.1  # That a recovery takes.
 
     def _workers_on(self, host):
-        return 2 if host == VETERAN or not self.shape.is_warm else 1
+        """The veteran has one more, so that no spare can take its place."""
+        return (1 if self.shape.is_warm else 2) + (host == VETERAN)
 
     def _add_node(self, host=None):
         self.counts["nodes"] += 1
@@ -160,7 +161,7 @@ class Job(contextlib.ExitStack):
 
     def deal(self, fault):
         generator = random.Random(fault.seed)
-        if set(fault.blows) != {CRASH}:
+        if has_spare := set(fault.blows) != {CRASH}:
             self._add_node()
             self._store.wait_for_job(NAME, lambda job: job["waiting"])
             self._await_standbys()
@@ -182,8 +183,11 @@ class Job(contextlib.ExitStack):
         assert rounds <= len(fault.blows), f"it took {rounds} generations"
         new = {each.pid for each in self._latest.values()} - {each.pid for each in before.values()}
         if self.shape.scope == "rank":
+            # A spare may also take the place of a node that has failed twice in a row.
+            suspects = {each.host for each in before.values() if each.pid in self._killed}
+            staying = self._nodes.keys() - (suspects if has_spare else set())
             for each in before.values():
-                was_hit = each.pid in self._killed or each.host not in self._nodes
+                was_hit = each.pid in self._killed or each.host not in staying
                 assert was_hit or self._latest[each.rank].pid == each.pid, f"not kept: {each}"
         self.counts.update({str(fault): 1, "rounds": rounds, "cold": len(new & self._cold)})
 
