@@ -194,6 +194,7 @@ class Job(contextlib.ExitStack):
     def measure(self):
         """The least within half a second, as a connection or a process may be about to end."""
         self._await_standbys()
+        time.sleep(2 * self.shape.is_warm)  # A standby forks its next worker after a calm second.
         launcher, workers = self._nodes[VETERAN].pid, {each.pid for each in self._latest.values()}
         samples = []
         for _ in range(5):

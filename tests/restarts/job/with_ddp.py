@@ -8,8 +8,8 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 ERRORS = (RuntimeError,)
-# Only this ends gloo's wait for a peer that died while connecting. It is within the grace period.
-TIMEOUT = timedelta(seconds=10)
+# Gloo waits five times as long for a peer that died while connecting. The grace period is longer.
+TIMEOUT = timedelta(seconds=3)
 
 
 class Group:
