@@ -1,8 +1,9 @@
-"""DDP that goes on after a crash without a checkpoint: the new process takes a peer's state.
+r"""DDP that goes on after a crash without a checkpoint: the new process takes a peer's state.
 
 Rank 0 crashes once, to show it.
 
-muster-run --nproc-per-node 4 --max-restarts 1 --restart-scope rank examples/rejoin_ddp.py
+muster-run --nproc-per-node 4 --max-restarts 1 --restart-scope rank --shutdown-timeout 180 \
+    examples/rejoin_ddp.py
 """
 
 import gc
@@ -18,6 +19,7 @@ import muster.torch
 
 STEPS, CRASH_STEP = 30, 10
 # A node that falls silent closes no socket, so a collective must give up within the grace period.
+# While it connects, gloo waits five times as long.
 TIMEOUT = timedelta(seconds=30)
 
 torch.manual_seed(0)

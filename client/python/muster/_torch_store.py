@@ -50,6 +50,10 @@ class Store(dist.Store):
             self.set_timeout(timeout)
         # Those of a world that was left, as at each rejoin, can serve nobody.
         _open_stores.difference_update([store for store in _open_stores if store._has_left()])
+        # PyTorch names its groups' keys by a count, which an init_process_group() that fails leaves
+        # raised. A survivor of that would never again meet a new process.
+        if not dist.is_initialized() and all(store._keys is not keys for store in _open_stores):
+            dist.distributed_c10d._world.group_count = 0
         _open_stores.add(self)
 
     def _has_left(self) -> bool:

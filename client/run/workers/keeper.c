@@ -325,9 +325,6 @@ static bool obey(struct ward *ward)
     if (!outbox_receive(ward->orders, &order, sizeof order, &streams)) {
         return false;
     }
-    if (order.kind != ORDER_SPAWN && order.kind != ORDER_PERMIT) {
-        standbys_settle(ward->standbys); /* The order is for every worker so far. */
-    }
     switch (order.kind) {
     case ORDER_SPAWN:
         spawn(ward, &order.assignment, streams);
@@ -371,7 +368,8 @@ static void serve(struct ward *ward)
         }
         struct pollfd sources[] = {
             {.fd = ward->children, .events = POLLIN},
-            {.fd = ward->orders, .events = POLLIN},
+            /* An order in the middle of a handover would cost the standby. */
+            {.fd = standbys_owe_workers(ward->standbys) ? -1 : ward->orders, .events = POLLIN},
             {.fd = ward->births[0], .events = POLLIN},
             {.fd = standbys_fd(ward->standbys), .events = POLLIN},
             {.fd = outbox_flush(&ward->news) ? -1 : ward->news.fd, .events = POLLOUT}};
