@@ -10,6 +10,7 @@ add_library(muster_link STATIC
   link/dialer.c
   link/environment.c
   link/identity.c
+  link/topology.c
   link/link.c
   link/lookup.c
 )

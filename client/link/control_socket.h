@@ -20,6 +20,8 @@ static inline char **request_subject(const Wire__Request *request)
         return request->status->no_jobs ? NULL : &request->status->job;
     case WIRE__REQUEST__OP_EVENTS:
         return &request->events->job;
+    case WIRE__REQUEST__OP_LINKS:
+        return &request->links->job;
     case WIRE__REQUEST__OP_INSPECT:
         return &request->inspect->job;
     default:

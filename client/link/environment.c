@@ -22,8 +22,9 @@ static muster_status read_name(const char *variable, const char *prefix,
     struct span span = span_trimmed(value, strlen(value));
     if (snprintf(name, LONGEST_NAME + 1, "%s%.*s", prefix, (int)span.length, span.chars) >
         LONGEST_NAME) {
-        return error_set(error, MUSTER_INVALID, "%s is too long; the most is %d bytes", variable,
-                         LONGEST_NAME);
+        return error_set(error, MUSTER_INVALID,
+                         "%s is too long; the most is %d bytes, and it is %s", variable,
+                         LONGEST_NAME, QUOTED(value));
     }
     return MUSTER_OK;
 }
@@ -138,13 +139,15 @@ muster_status environment_read(struct environment *environment, muster_error *er
     muster_status status = check_variables(error);
     status = status != MUSTER_OK ? status : read_job(environment, error);
     status = status != MUSTER_OK ? status : read_name("MUSTER_HOST", "", environment->host, error);
-    status = status != MUSTER_OK ? status
-                                 : read_name("MUSTER_TOPOLOGY", "", environment->topology, error);
+    status = status != MUSTER_OK
+                 ? status
+                 : read_name("MUSTER_TOPOLOGY", "", environment->topology.labels, error);
     status = status != MUSTER_OK ? status : read_attempt(environment, error);
     status =
         status != MUSTER_OK ? status : read_duration("MUSTER_LEASE", &environment->lease_ms, error);
     status = status != MUSTER_OK ? status
                                  : read_duration("MUSTER_TIMEOUT", &environment->timeout_ms, error);
+    topology_read(&environment->topology);
     environment->host_is_given = environment->host[0] != '\0';
     if (!environment->host_is_given) {
         gethostname(environment->host, LONGEST_NAME);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "link/credentials.h"
+#include "link/topology.h"
 #include "proto/message.h"
 
 enum {
@@ -12,7 +13,7 @@ struct environment {
     const char *addr;                 /* MUSTER_ADDR, or NULL. */
     char job[LONGEST_NAME + 1];       /* MUSTER_JOB or a run's or scheduler's id; else empty. */
     char host[LONGEST_NAME + 1];      /* MUSTER_HOST or the host name. */
-    char topology[LONGEST_NAME + 1];  /* MUSTER_TOPOLOGY, or empty. */
+    struct topology topology;         /* MUSTER_TOPOLOGY, or what the cluster knows. */
     uint64_t attempt;                 /* MUSTER_ATTEMPT, or 0. */
     uint64_t requeues;                /* Slurm's restart count, unless MUSTER_ATTEMPT is set. */
     bool job_is_given, host_is_given; /* By the user, or for the job, by another launcher's line. */

@@ -43,6 +43,7 @@ add_executable(muster-run
   gateway/vouching.c
   gateway/window.c
   hardware/hardware.c
+  hardware/nvlink.c
   hardware/sharing.c
   hook/hook.c
   output/error_file.c

@@ -128,7 +128,8 @@ static bool send_join(struct joining *joining)
     pin.value = (uint32_t)joining->order.pin;
     Wire__Join join = WIRE__JOIN__INIT;
     join.host = wire_string(options->environment.host);
-    join.topology = wire_string(options->environment.topology);
+    join.topology = wire_string(options->environment.topology.labels);
+    join.topology_source = wire_string(options->environment.topology.source);
     join.count = joining->launch->processes;
     join.n_attempt = 1;
     join.attempt = (uint64_t *)&options->environment.attempt;

@@ -5,6 +5,7 @@
 
 #include "proto/socket.h"
 #include "run/hardware/hardware.h"
+#include "run/hardware/nvlink.h"
 #include "run/hardware/sharing.h"
 #include "run/hook/hook.h"
 #include "run/node.h"
@@ -63,6 +64,18 @@ static bool fit_to_hardware(struct launch *launch, struct worker_count *count, s
     return options->binding == BIND_NOTHING || launch->cpus != NULL;
 }
 
+/* The place of a job's only node does not matter. */
+static void locate(struct options *options)
+{
+    struct topology *topology = &options->environment.topology;
+    if (topology->complaint.length > 0) {
+        say("%s", topology->complaint.chars);
+    }
+    if (!topology->is_given && options->max_nodes > 1) {
+        nvlink_find_domain(topology);
+    }
+}
+
 /* Checks all that can be checked before anything starts. Returns 0 or the exit code. */
 static int plan(struct launch *launch, struct store *store, struct worker_count *count,
                 struct text *why)
@@ -118,6 +131,7 @@ int main(int argc, char **argv)
         return EXIT_USAGE;
     }
     prepare_signals(&options);
+    locate(&options);
 
     struct launch launch = {.options = &options};
     struct store store;

@@ -8,6 +8,7 @@ add_executable(storectl
   main.c
   rank_list.c
   screen.c
+  topology_tree.c
   view.c
   commands/backup.c
   commands/doctor.c
@@ -16,6 +17,7 @@ add_executable(storectl
   commands/events.c
   commands/intervene.c
   commands/keys.c
+  commands/links.c
   commands/members.c
   commands/mesh.c
   commands/restore.c

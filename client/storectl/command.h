@@ -22,6 +22,8 @@ extern const struct command COMMAND_HOLD, COMMAND_RELEASE, COMMAND_ABORT, COMMAN
 /* keys.c */
 extern const struct command COMMAND_SET, COMMAND_GET, COMMAND_ADD, COMMAND_DEL, COMMAND_LIST,
     COMMAND_WAIT, COMMAND_BARRIER;
+/* links.c */
+extern const struct command COMMAND_LINKS;
 /* members.c */
 extern const struct command COMMAND_MEMBERS;
 /* mesh.c */

@@ -31,6 +31,7 @@ static const struct {
     {.command = &COMMAND_BRINGUP},
     {.heading = "Finding out more"},
     {.command = &COMMAND_STACKS},
+    {.command = &COMMAND_LINKS},
     {.command = &COMMAND_EVENTS},
     {.command = &COMMAND_MESH},
     {.command = &COMMAND_DOCTOR},

@@ -43,6 +43,7 @@ add_library(muster_core STATIC
   members/membership.c
   members/placement.c
   members/run.c
+  members/spares.c
   members/survivors.c
   members/suspects.c
   members/verdict.c
@@ -61,6 +62,7 @@ add_library(muster_core STATIC
   status/history.c
   status/inquest.c
   status/inspection.c
+  status/link_maps.c
   status/links.c
   status/pace.c
   status/parts.c

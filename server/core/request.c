@@ -10,6 +10,7 @@
 #include "server/core/members/membership.h"
 #include "server/core/records/salvage.h"
 #include "server/core/status/inspection.h"
+#include "server/core/status/link_maps.h"
 #include "server/core/status/links.h"
 #include "server/core/status/status.h"
 
@@ -40,6 +41,7 @@ static const struct handler HANDLERS[] = {
     OP(STATUS) = {status_query, JOBLESS | FETCHES},
     OP(EVENTS) = {history_query, JOBLESS | FETCHES},
     OP(NODES) = {status_nodes, FETCHES},
+    OP(LINKS) = {link_maps_query, JOBLESS | FETCHES},
     OP(INSPECT) = {inspection_handle, JOBLESS | FETCHES},
     OP(SAMPLE) = {membership_sample, 0},
     OP(REPORT_LINKS) = {links_report, 0},

@@ -170,6 +170,19 @@ static void serve_events(struct visitor *visitor)
     ask(visitor, REQUEST(EVENTS, events, &query), &query.base, &query.job, on_events);
 }
 
+static void on_links(void *visitor, const Wire__Reply *reply)
+{
+    if (accept_reply(visitor, reply)) {
+        visitor_answer_json(visitor, STATUS_OK, json_of_message(&reply->links->base));
+    }
+}
+
+static void serve_links(struct visitor *visitor)
+{
+    Wire__LinkQuery query = WIRE__LINK_QUERY__INIT;
+    ask(visitor, REQUEST(LINKS, links, &query), &query.base, &query.job, on_links);
+}
+
 /* A store that cannot tell of its jobs still tells of itself. */
 static void answer_metrics(struct visitor *visitor, const Wire__Status *status)
 {
@@ -245,6 +258,7 @@ static const struct route {
     {"/healthz", serve_health, true},     {"/readyz", serve_readiness, true},
     {"/metrics", serve_metrics, false},   {"/api/status", serve_status, false},
     {"/api/events", serve_events, false}, {"/api/jobs", serve_jobs, false},
+    {"/api/links", serve_links, false},
 };
 
 void visitor_route(struct visitor *visitor)

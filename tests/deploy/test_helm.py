@@ -216,6 +216,16 @@ def test_a_trainer_gets_its_words_as_typed_and_the_id_of_its_job(namespace, kube
     assert "".join(f"<{word}>" for word in [uid, *words]) in output
 
 
+def test_a_pods_topology_labels_reach_the_store(namespace, kubelet):
+    namespace.helm("install", "muster", STORE, values=IMAGE)
+    store = run_store(kubelet, "cpu-1")
+    labels = {"topology.kubernetes.io/zone": "west-a", "network.topology.nvidia.com/leaf": "s7"}
+    install_job(namespace, store, {"nodes": 1, "command": ["true"], "podLabels": labels})
+    kubelet.run("gpu-a", f"{INDEX}=0").finish()
+    (node,) = status_of(store)["nodes"]
+    assert (node["topology"], node["topology_source"]) == ("west-a/s7", "Kubernetes")
+
+
 def test_a_job_outlives_its_store_s_pod_and_one_of_its_own(namespace, kubelet):
     namespace.helm("install", "muster", STORE, values=IMAGE)
     store = run_store(kubelet, "cpu-1")

@@ -12,6 +12,7 @@ import muster
 from support import BUILD, Processes, program, stuck, wait_until
 from support.browser import Browser, Page
 from support.crowd import Crowd
+from support.links import report_checks, report_islands
 from support.samples import IN_LOADER, Launchers
 from support.security import Secret
 from support.web import Site
@@ -231,3 +232,28 @@ def test_a_site_that_points_its_name_at_loopback_sees_nothing(store, site, page)
     page.visit(site.url.replace("127.0.0.1", "rebound.test"))
     page.wait_for("#lost", "use localhost")
     assert page.texts("#jobs") == []
+
+
+def test_the_links_of_four_nodes_are_figures_that_follow_new_reports(store, site, page):
+    with Crowd(store, "job", 4, each=1) as crowd:
+        report_islands(crowd, 4, [lambda rank: rank % 2])
+        page.visit(site.url)
+        page.wait_for(".figures tr", "rank 0, node0 1 GB/s 10 GB/s ~1 GB/s")
+        report_checks(crowd, ["node0", "<b>spare</b>"], {0: 0})
+        page.wait_for("#links .lists tr", "node0 ↔ <b>spare</b> broken")
+        assert page.texts("td.broken") == ["broken"] * 2
+        page.resize(1440, 1300)
+
+
+def test_one_bad_link_among_4096_can_be_seen_and_pointed_at(store, site, page):
+    with Crowd(store, "job", 64, each=64) as crowd:
+        report_islands(crowd, 4096, [lambda rank: rank // 256, lambda rank: rank // 1024 % 2])
+        report_checks(crowd, [f"node{i}" for i in range(4096)], {1000: 0, 2048: 10**8})
+        page.resize(1440, 2200)
+        page.visit(site.url)
+        page.wait_for("#links .lists tr", "node1000 ↔ node1001 broken")
+        pixel = "[...document.querySelectorAll('.heat canvas')][1].getContext('2d').getImageData"
+        at = 1000 // 32 * 8 + 4
+        assert page.evaluate(f"[...{pixel}({at}, {at}, 1, 1).data]") == [0x7A, 0, 0x18, 255]
+        page.click("#links section:last-child canvas")
+        page.wait_for(".heat figcaption", "node2048 to node2079: 100 MB/s")

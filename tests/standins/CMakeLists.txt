@@ -14,3 +14,8 @@ set_target_properties(standin_level_zero PROPERTIES OUTPUT_NAME ze_loader)
 set_target_properties(standin_gpu_driver standin_level_zero PROPERTIES
   SUFFIX .so.1 C_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib/gpu_driver)
+
+add_library(standin_nvml MODULE nvml.c)
+set_target_properties(standin_nvml PROPERTIES
+  OUTPUT_NAME nvidia-ml SUFFIX .so.1 C_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib/nvml)

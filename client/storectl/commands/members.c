@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "storectl/command.h"
+#include "storectl/topology_tree.h"
 #include "storectl/view.h"
 
 static const struct condition {
@@ -22,7 +23,7 @@ static const struct condition {
 
 /* Some ranks of one host that are in one condition. */
 struct row {
-    const char *host, *topology, *condition;
+    const char *host, *topology, *topology_source, *condition;
     enum colour colour;
     bool culprit;
     struct ranks ranks;
@@ -84,6 +85,7 @@ static bool read_host(const Wire__JobStatus *job, size_t host, uint32_t first, r
         struct row row = {
             .host = map->hosts[host],
             .topology = host < map->n_topologies ? map->topologies[host] : "",
+            .topology_source = host < map->n_topology_sources ? map->topology_sources[host] : "",
             .condition = condition->name,
             .colour = condition->colour,
             .culprit = i % 2 == 0,
@@ -115,6 +117,7 @@ static bool read_rows(const Wire__JobStatus *job, row_reader *read, void *contex
         const Wire__Node *node = job->waiting[i];
         going = read(&(struct row){.host = node->host,
                                    .topology = node->topology,
+                                   .topology_source = node->topology_source,
                                    .condition = node->state,
                                    .ranks = view_ranks(node->ranks)},
                      context);
@@ -153,7 +156,8 @@ static enum exit_status print_members(const Wire__JobStatus *job)
         GRID_ADD(&table.grid, PLAIN,
                  PHRASE("and %zu more outside the world", job->waiting_count - job->n_waiting));
     }
-    return grid_print(&table.grid);
+    enum exit_status status = grid_print(&table.grid);
+    return status == EXIT_OK ? topology_tree_print(job->map) : status;
 }
 
 static bool add_to_json(const struct row *row, void *array)
@@ -166,11 +170,12 @@ static bool add_to_json(const struct row *row, void *array)
             pids = NULL;
         }
     }
-    json_t *object =
-        json_pack("{so so ss so sb so}", "host", json_of_bytes(row->host, strlen(row->host)),
-                  "topology", json_of_bytes(row->topology, strlen(row->topology)), "ranks", ranks,
-                  "state", json_of_bytes(row->condition, strlen(row->condition)), "culprit",
-                  row->culprit, "pids", pids);
+    json_t *object = json_pack(
+        "{so so so ss so sb so}", "host", json_of_bytes(row->host, strlen(row->host)), "topology",
+        json_of_bytes(row->topology, strlen(row->topology)), "topology_source",
+        json_of_bytes(row->topology_source, strlen(row->topology_source)), "ranks", ranks, "state",
+        json_of_bytes(row->condition, strlen(row->condition)), "culprit", row->culprit, "pids",
+        pids);
     free(ranks);
     return json_array_append_new(array, object) == 0;
 }

@@ -31,6 +31,16 @@ backoffLimit: 6
 # The seconds that stopped workers have for saving a checkpoint.
 shutdownSeconds: 30
 
+# The pod's labels that tell its place in the network, the widest first. Those that it lacks are
+# skipped. A pod cannot read its node's labels: from 1.35, Kubernetes copies the region and zone to
+# it, and an admission policy must copy the others, which are Topograph's.
+topologyLabels:
+  - topology.kubernetes.io/region
+  - topology.kubernetes.io/zone
+  - network.topology.nvidia.com/core
+  - network.topology.nvidia.com/spine
+  - network.topology.nvidia.com/leaf
+
 # As in a pod's spec, so $(NAME) stands for an earlier variable.
 env: []
 volumes: []

@@ -7,6 +7,7 @@
 #include "server/core/members/admission.h"
 #include "server/core/members/identity.h"
 #include "server/core/members/master.h"
+#include "server/core/members/spares.h"
 #include "server/core/members/survivors.h"
 #include "server/core/members/verdict.h"
 #include "server/core/members/witnesses.h"
@@ -341,11 +342,30 @@ static enum priority priority_of(const struct job *job, const struct claim *clai
     return claim->last_node != UNPINNED || master_is_named(claim) ? HAS_A_PLACE : NEWCOMER;
 }
 
+/* `spares` is scratch, with room for every claim. */
+static void give_places_to_spares(const struct job *job, struct claim **spares)
+{
+    size_t count = 0;
+    size_t room = first_claim(&job->lobby)->terms.max_nodes;
+    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
+        enum priority priority = priority_of(job, claim);
+        if (priority > NEWCOMER) {
+            room -= MIN(room, 1);
+        } else if (priority == NEWCOMER && suspects_find(job, claim) == NULL) {
+            spares[count++] = claim;
+        }
+    }
+    spares_take_places(job, spares, count, room);
+}
+
 /* Claims that have a place come before the others, so that it is spares who go on waiting. */
 static size_t choose(const struct job *job, struct claim **chosen, uint64_t *size)
 {
     const struct lobby *lobby = &job->lobby;
     const struct terms *terms = &first_claim(lobby)->terms;
+    if (terms->launcher && lobby_is_restart(job)) {
+        give_places_to_spares(job, chosen);
+    }
     size_t count = 0;
     for (int priority = HAS_A_SEAT; priority >= SILENT; priority--) {
         LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {

@@ -24,7 +24,8 @@ static int compare_nodes(const struct claim *a, const struct claim *b)
     if (a->node_pin != UNPINNED || b->node_pin != UNPINNED) {
         return COMPARE((uint32_t)a->node_pin, (uint32_t)b->node_pin);
     }
-    int order = text_compare_natural(a->topology, b->topology);
+    int order = text_compare_natural(a->sorts_at, b->sorts_at);
+    order = order != 0 ? order : text_compare_natural(a->topology, b->topology);
     order = order != 0 ? order : text_compare_natural(a->node_name, b->node_name);
     return order != 0 ? order : COMPARE(a->machine, b->machine);
 }
@@ -45,6 +46,34 @@ static void name_nodes(struct claim **claims, size_t count)
         bool shared =
             i > 0 && claims[i]->machine != 0 && claims[i]->machine == claims[i - 1]->machine;
         claims[i]->node_name = shared ? claims[i - 1]->node_name : claims[i]->host;
+    }
+}
+
+static int compare_domains(const void *left, const void *right)
+{
+    const struct claim *a = *(struct claim *const *)left;
+    const struct claim *b = *(struct claim *const *)right;
+    int order = strcmp(a->nvlink_domain, b->nvlink_domain);
+    return order != 0 ? order : text_compare_natural(a->topology, b->topology);
+}
+
+/* An NVLink domain may span switches. It has the faster links, so it sorts whole, by its first. */
+static void gather_domains(struct claim **claims, size_t count)
+{
+    size_t in_domains = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct claim *claim = claims[i];
+        claim->sorts_at = claim->topology;
+        if (claim->nvlink_domain[0] != '\0') {
+            claims[i] = claims[in_domains];
+            claims[in_domains++] = claim;
+        }
+    }
+    qsort(claims, in_domains, sizeof(struct claim *), compare_domains);
+    for (size_t i = 1; i < in_domains; i++) {
+        if (strcmp(claims[i]->nvlink_domain, claims[i - 1]->nvlink_domain) == 0) {
+            claims[i]->sorts_at = claims[i - 1]->sorts_at;
+        }
     }
 }
 
@@ -256,6 +285,7 @@ enum placement_result placement_assign(struct claim **claims, size_t count, uint
     if (nodes != NULL && order != NULL && floor.owners != NULL) {
         memset(floor.owners, 0xff, size * sizeof *floor.owners);
         name_nodes(claims, count);
+        gather_domains(claims, count);
         qsort(claims, count, sizeof(struct claim *), compare_claims);
         *node_count = find_nodes(claims, count, nodes);
         order_nodes(nodes, *node_count, order);

@@ -29,6 +29,7 @@ void links_clear(struct links *links)
 {
     profile_free(links->profile);
     links->profile = NULL;
+    links->changes++;
     LIST_EACH (struct checked_link, check, &links->checks, in_links) {
         forget_check(links, check);
     }
@@ -49,6 +50,7 @@ bool links_note_check(struct job *job, const char *a, const char *b, struct link
     check->second = memcpy(stpcpy(check->hosts, first) + 1, second, strlen(second));
     struct checked_link *old =
         TABLE_FIND(&links->checks_by_hosts, check->hosts, length, struct checked_link, by_hosts);
+    links->changes++;
     if (old != NULL) {
         forget_check(links, old);
     } else if (links->checks_by_hosts.count == MOST_MEASURED_LINKS) {
@@ -125,6 +127,22 @@ static void keep_slowest(struct link_profile *profile, const Wire__LinkReport *r
     free(pairs);
 }
 
+static void keep_level(struct arena *arena, struct link_level *kept, const Wire__LinkLevel *level)
+{
+    size_t size = level->n_clusters;
+    *kept = (struct link_level){.cluster_count = 1,
+                                .speed = {level->latency_ns, level->bytes_per_second}};
+    kept->clusters = size > 0 ? arena_copy(arena, level->clusters, size * sizeof(uint32_t)) : NULL;
+    if (kept->clusters != NULL) {
+        /* Sorted only for counting. */
+        qsort(kept->clusters, size, sizeof(uint32_t), compare_uint32);
+        for (size_t i = 1; i < size; i++) {
+            kept->cluster_count += kept->clusters[i] != kept->clusters[i - 1];
+        }
+        memcpy(kept->clusters, level->clusters, size * sizeof(uint32_t));
+    }
+}
+
 /* NULL without memory. */
 static struct link_profile *profile_new(const struct generation *generation,
                                         const Wire__LinkReport *report, const uint32_t *ranks,
@@ -143,11 +161,7 @@ static struct link_profile *profile_new(const struct generation *generation,
     profile->ranks = arena_copy(arena, ranks, size * sizeof *ranks);
     profile->backend = arena_string(arena, report->backend);
     for (size_t i = 0; i < report->n_levels; i++) {
-        const Wire__LinkLevel *level = report->levels[i];
-        profile->levels[i].speed = (struct link_speed){level->latency_ns, level->bytes_per_second};
-        if (level->n_clusters > 0) {
-            profile->levels[i].clusters = arena_copy(arena, level->clusters, size * sizeof *ranks);
-        }
+        keep_level(arena, &profile->levels[i], report->levels[i]);
     }
     keep_slowest(profile, report);
     if (arena->exhausted) {
@@ -168,6 +182,7 @@ static void keep_profile(struct call *call, const struct generation *generation,
     }
     profile_free(*kept);
     *kept = NULL;
+    job->links.changes++;
     struct text why;
     size_t bytes = sizeof **kept + (report->n_levels + 1) * size * sizeof *ranks +
                    MIN(report->n_pairs, MOST_MEASURED_LINKS) * sizeof(struct measured_link) +

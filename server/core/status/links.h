@@ -29,6 +29,7 @@ struct link_profile {
     size_t pair_count, level_count;
     struct link_level {
         uint32_t *clusters; /* NULL where all share one. */
+        uint32_t cluster_count;
         struct link_speed speed;
     } levels[MOST_LINK_LEVELS];
     const char *backend;
@@ -50,6 +51,7 @@ struct links {
     struct link_profile *profile; /* Or NULL. */
     struct list checks;           /* The oldest first. */
     struct table checks_by_hosts;
+    uint64_t changes;
 };
 
 void links_init(struct links *links, const struct hash_key *seed);

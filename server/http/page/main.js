@@ -1,6 +1,7 @@
 // Asks the store once a second, and shows what it says, or that it says nothing.
 
 import { $, duration, show } from "./dom.js";
+import { linksView } from "./links.js";
 import { RankMap } from "./map.js";
 import { decodeStates, verdict } from "./states.js";
 import { diagnosisView, eventsView, jobsView, panelsView, sortJobs, titleView } from "./views.js";
@@ -61,13 +62,20 @@ async function refreshEvents() {
   Object.assign(open, { epoch, latest, events: timed });
 }
 
+async function refreshLinks() {
+  const { id, maps } = await ask(`links?job=${open.id}&side=128&known=${open.links}`);
+  if (id !== open.links) $("#links").replaceChildren(...linksView(maps));
+  open.links = id;
+}
+
 async function refreshJob(id) {
   if (id !== open.id) {
-    open = { id, map: 0, epoch: 0, latest: 0, events: [] };
+    open = { id, map: 0, links: 0, epoch: 0, latest: 0, events: [] };
     $("#find").value = "";
   }
   const status = await ask(`status?job=${id}&map=1&stacks=1&known_map=${open.map}`);
   await refreshEvents();
+  await refreshLinks();
   const [job] = status.jobs;
   const states = job.map ? decodeStates(job) : new Uint8Array();
   jobs = jobs.map((listed) => (listed.id === id ? { ...job, id } : listed));

@@ -73,6 +73,18 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
+            {{- with .Values.topologyLabels }}
+            {{- $levels := list }}
+            {{- range $index, $label := . }}
+            {{- $levels = append $levels (printf "$(TOPOLOGY_LABEL_%d)" $index) }}
+            - name: TOPOLOGY_LABEL_{{ $index }}
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['{{ $label }}']
+            {{- end }}
+            - name: MUSTER_POD_TOPOLOGY
+              value: {{ join "/" $levels }}
+            {{- end }}
             - name: MUSTER_ADDR
               value: {{ quote .Values.store.addr }}
             - name: MUSTER_JOB

@@ -1,0 +1,62 @@
+#include "server/core/members/spares.h"
+
+#include "proto/topology.h"
+
+enum {
+    /* Beyond this, most of the job is new, and sorting by labels places it as well. */
+    MOST_COMPARISONS = 1 << 18
+};
+
+unsigned claims_closeness(const struct claim *a, const struct claim *b)
+{
+    bool same_domain =
+        a->nvlink_domain[0] != '\0' && strcmp(a->nvlink_domain, b->nvlink_domain) == 0;
+    return topology_shared_labels(a->topology, b->topology) + (same_domain ? LONGEST_NAME : 0);
+}
+
+/* Lists the last generation's launchers that are not back, and returns their number. */
+static size_t find_vacancies(const struct job *job, const struct claim **vacancies)
+{
+    const struct generation *last = job->generation;
+    memcpy(vacancies, last->claims, last->claim_count * sizeof(struct claim *));
+    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
+        uint32_t place =
+            (uint32_t)(claim->node_pin != UNPINNED ? claim->node_pin : claim->last_node);
+        if (place < last->claim_count) {
+            vacancies[place] = NULL;
+        }
+    }
+    size_t count = 0;
+    for (uint32_t i = 0; i < last->claim_count; i++) {
+        if (vacancies[i] != NULL) {
+            vacancies[count++] = vacancies[i];
+        }
+    }
+    return count;
+}
+
+void spares_take_places(const struct job *job, struct claim **spares, size_t count, size_t room)
+{
+    const struct claim **vacancies = calloc(job->generation->claim_count, sizeof(struct claim *));
+    size_t vacant = vacancies != NULL ? find_vacancies(job, vacancies) : 0;
+    /* Each round makes the matches of one closeness, and finds the next lower that occurs. */
+    unsigned wanted = vacant * count <= MOST_COMPARISONS ? UINT32_MAX : 0;
+    for (unsigned next = 0; wanted > 0; wanted = next, next = 0) {
+        for (size_t v = 0; v < vacant; v++) {
+            for (size_t s = 0; s < count && room > 0 && vacancies[v] != NULL; s++) {
+                bool fits = spares[s]->last_node == UNPINNED &&
+                            spares[s]->count * job->generation->threads == vacancies[v]->count &&
+                            strcmp(spares[s]->role, vacancies[v]->role) == 0;
+                unsigned closeness = fits ? claims_closeness(spares[s], vacancies[v]) : 0;
+                if (closeness < wanted) {
+                    next = MAX(next, closeness);
+                } else {
+                    spares[s]->last_node = (int32_t)vacancies[v]->node;
+                    vacancies[v] = NULL;
+                    room--;
+                }
+            }
+        }
+    }
+    free(vacancies);
+}
