@@ -254,6 +254,6 @@ def test_one_bad_link_among_4096_can_be_seen_and_pointed_at(store, site, page):
         page.wait_for("#links .lists tr", "node1000 ↔ node1001 broken")
         pixel = "[...document.querySelectorAll('.heat canvas')][1].getContext('2d').getImageData"
         at = 1000 // 32 * 8 + 4
-        assert page.evaluate(f"[...{pixel}({at}, {at}, 1, 1).data]") == [0x7A, 0, 0x18, 255]
+        assert page.evaluate(f"[...{pixel}({at}, {at}, 1, 1).data]") == [214, 43, 57, 255]
         page.click("#links section:last-child canvas")
         page.wait_for(".heat figcaption", "node2048 to node2079: 100 MB/s")

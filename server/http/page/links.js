@@ -5,14 +5,14 @@ import { count, el, number, ranks, show } from "./dom.js";
 const MOST_FIGURES = 8;
 const CANVAS_PIXELS = 1024;
 const LEAST_RANGE = 4; // The scale spans this factor or more, so that noise stays one colour.
-const BROKEN = "#7a0018";
+const BROKEN = "#d62b39";
 
-// From the fastest to the slowest. Lightness alone tells them apart.
+// From the fastest to the slowest. Lightness alone tells them apart, and red is for broken links.
 const RAMP = [
-  [222, 240, 232],
-  [250, 214, 110],
-  [238, 130, 50],
-  [205, 50, 45],
+  [160, 222, 200],
+  [96, 172, 204],
+  [70, 104, 184],
+  [74, 40, 134],
 ];
 
 function figure(value, units) {
@@ -36,7 +36,7 @@ function scaleOf(map) {
   const fastest = Math.max(...rates);
   const slowest = Math.min(...rates, fastest / LEAST_RANGE);
   const heat = (n) => Math.log(fastest / n) / Math.log(fastest / slowest);
-  return { fastest, slowest, colour: (n) => (n > 0 ? rampColour(heat(n)) : BROKEN) };
+  return { fastest, slowest, heat, colour: (n) => (n > 0 ? rampColour(heat(n)) : BROKEN) };
 }
 
 const hostsOf = ({ first_host: first, last_host: last }) =>
@@ -59,7 +59,8 @@ function figuresView(map, scale) {
     const [letter, value] = [map.cells[cell], map.bytes_per_second[cell]];
     if (letter === "-") return el("td");
     const text = `${letter === "e" ? "~" : ""}${rate(value)}`;
-    const view = el(value > 0 ? "td" : "td.broken", { title: describe(map, row, column) }, text);
+    const look = value === 0 ? "td.broken" : scale.heat(value) > 0.55 ? "td.dark" : "td";
+    const view = el(look, { title: describe(map, row, column) }, text);
     view.style.background = scale.colour(value);
     return view;
   };
@@ -91,7 +92,8 @@ function canvasView(map, scale) {
   });
   const unit = map.kind === "profile" ? "rank" : "node";
   const hint = [
-    map.per_row > 1 && `A cell shows the slowest link between two runs of ${count(map.per_row, unit)}.`,
+    map.per_row > 1 &&
+      `A cell shows the slowest link between two runs of ${count(map.per_row, unit)}.`,
     map.cells.includes("e") && "Estimates have a faint rim.",
     "Point at a cell for its figures.",
   ]
