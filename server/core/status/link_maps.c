@@ -149,7 +149,7 @@ static Wire__LinkMap *draw(struct arena *arena, const struct table_of_links *tab
     Wire__LinkMap map = WIRE__LINK_MAP__INIT;
     map.size = table->size;
     map.pair_count = (uint32_t)table->pair_count;
-    map.per_row = (table->size + side - 1) / side;
+    map.per_row = MAX((table->size + side - 1) / side, 1);
     map.n_rows = (table->size + map.per_row - 1) / map.per_row;
     size_t cells = map.n_latency_ns = map.n_bytes_per_second = map.n_rows * map.n_rows;
     map.rows = NEW_LIST(arena, map.n_rows);

@@ -128,3 +128,18 @@ def test_the_closest_spare_takes_a_lost_nodes_place(node, lost, far, near):
     spare.wait_for_output("standing by as a spare")
     doomed.terminate()
     spare.wait_for_output("rank 1")
+
+
+def test_the_closest_spare_takes_the_place_of_a_node_that_keeps_failing(launchers, node):
+    def start(host, switch):
+        script = 'echo "rank $RANK"; [ "$BAD" ] || exec sleep 600; await go; exit 1'
+        env = slurm(f"top.{switch}.{host}") | {"BAD": "1" if host == "b" else ""}
+        return node(host, "--nnodes=2", "--max-restarts=3", script=script, env=env)
+
+    _, bad = start("a", "s1"), start("b", "s2")
+    bad.wait_for_output("rank 1")
+    start("far", "s1").wait_for_output("standing by as a spare")
+    spare = start("near", "s2")
+    spare.wait_for_output("standing by as a spare")
+    launchers.release("go")
+    spare.wait_for_output("rank 1")
