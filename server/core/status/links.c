@@ -47,7 +47,7 @@ bool links_note_check(struct job *job, const char *a, const char *b, struct link
     if (check == NULL) {
         return false;
     }
-    check->second = memcpy(stpcpy(check->hosts, first) + 1, second, strlen(second));
+    check->second = memcpy(stpcpy(check->hosts, first) + 1, second, strlen(second) + 1);
     struct checked_link *old =
         TABLE_FIND(&links->checks_by_hosts, check->hosts, length, struct checked_link, by_hosts);
     links->changes++;
