@@ -11,7 +11,6 @@
 #include "common/apart.h"
 
 enum {
-    UUID_SIZE = 16,
     NO_DEVICE = 100, /* To both CUDA and HIP. */
     CUDA_STUB_LIBRARY = 34,
     HIP_INVALID_DEVICE = 101,
@@ -286,7 +285,7 @@ bool gpus_suffice(enum vendors vendor, int count, int ranks)
     return count >= MAX(ranks, 1);
 }
 
-static struct phrase phrase_uuid(const uint8_t uuid[UUID_SIZE])
+struct phrase phrase_uuid(const uint8_t uuid[UUID_SIZE])
 {
     struct text name = {0};
     for (size_t i = 0; i < UUID_SIZE; i++) {

@@ -5,7 +5,8 @@
 
 enum {
     MOST_GPUS = 64,
-    BUS_ID_SIZE = 32
+    BUS_ID_SIZE = 32,
+    UUID_SIZE = 16
 };
 
 enum vendors {
@@ -31,6 +32,8 @@ struct gpus gpus_find_here(enum vendors vendors);
 
 /* Whether a node's ranks have a GPU each, judged by how many of one vendor this process sees. */
 bool gpus_suffice(enum vendors vendor, int count, int ranks);
+
+struct phrase phrase_uuid(const uint8_t uuid[UUID_SIZE]);
 
 /* That of a MIG slice is its own. Empty if unknown, as it is until CUDA has started. */
 struct phrase gpus_nvidia_uuid(int index);

@@ -80,7 +80,9 @@ muster_status settings_read(const muster_config *config, struct settings *settin
         .lease_ms = timeout_or(config->lease_ms, environment->lease_ms),
     };
     settings->host = either(config->host, environment->host);
-    settings->topology = either(config->topology, environment->topology);
+    settings->topology = either(config->topology, environment->topology.labels);
+    settings->topology_source =
+        settings->topology == config->topology ? "config" : environment->topology.source;
     settings->timeout_ms = timeout_or(config->timeout_ms, environment->timeout_ms);
     return status;
 }

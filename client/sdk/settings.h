@@ -10,7 +10,7 @@ struct settings {
     muster_config config;
     struct environment environment;
     struct link_config link;
-    const char *host, *topology;
+    const char *host, *topology, *topology_source;
     uint32_t timeout_ms;
 };
 

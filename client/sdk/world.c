@@ -142,6 +142,7 @@ static muster_status join(struct world *world, struct settings *settings,
     Wire__Join join = WIRE__JOIN__INIT;
     join.host = world->host;
     join.topology = wire_string(settings->topology);
+    join.topology_source = wire_string(settings->topology_source);
     join.count = 1;
     join.n_attempt = 1;
     join.attempt = &settings->environment.attempt;

@@ -23,7 +23,7 @@ layer(base_system base/cgroup base/clock base/file base/log base/random base/thr
                  USES base system)
 
 layer(messages   proto/frame proto/message proto/muster proto/operation proto/stack
-                 proto/tcpstore proto/tcpstore_native  USES base protobuf_c)
+                 proto/tcpstore proto/tcpstore_native proto/topology  USES base protobuf_c)
 layer(proto      proto       USES messages base_system libevent openssl)
 layer(json       proto/json  USES proto jansson)
 

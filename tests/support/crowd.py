@@ -36,6 +36,10 @@ class Crowd(contextlib.ExitStack):
                 caller.queue(arrive=arrival, generation=self._generation, timeout_ms=HOUR_MS)
                 caller.send()
 
+    def ask(self, **request):
+        """As the first host, in the generation."""
+        return self.hosts[0].ask(generation=self._generation, **request)
+
     def open_mesh(self, shape):
         self.arrive("mesh", kind=4, terms=shape)
 

@@ -182,7 +182,7 @@ class Pod:
     def _field(self, reference):
         value = self.manifest
         for key, quoted in re.findall(r"(\w+)|\['(.*)'\]", reference["fieldPath"]):
-            value = value[key or quoted]
+            value = value[key] if key else value.get(quoted, "")  # A missing label is empty.
         return value
 
     def _expand(self, text):

@@ -52,8 +52,11 @@ static struct claim *add_claim(struct world *world, const char *host, uint32_t c
 {
     static struct arena arena; /* Lasts as long as the program. */
     struct claim *claim = arena_alloc(&arena, sizeof *claim);
-    *claim = (struct claim){
-        .host = host, .topology = "", .count = count, .arrival = (uint32_t)world->count};
+    *claim = (struct claim){.host = host,
+                            .topology = "",
+                            .nvlink_domain = "",
+                            .count = count,
+                            .arrival = (uint32_t)world->count};
     claim->rank_pin = claim->node_pin = claim->local_pin = claim->last_node = UNPINNED;
     world->order[world->count++] = claim;
     world->size += count;

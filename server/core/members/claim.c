@@ -1,5 +1,6 @@
 #include "server/core/members/claim.h"
 
+#include "proto/topology.h"
 #include "server/core/members/survivors.h"
 #include "server/core/status/samples.h"
 
@@ -47,9 +48,11 @@ struct claim *claim_new(const Wire__Join *join)
     size_t topology_size = strlen(join->topology) + 1;
     const char *role = join->launcher != NULL ? join->launcher->role : "";
     size_t role_size = strlen(role) + 1;
+    size_t source_size = strlen(join->topology_source) + 1;
     bool offers = join->launcher != NULL && join->launcher->master != NULL;
     struct master_offer *offer = offers ? master_offer_new(join->launcher) : NULL;
-    struct claim *claim = malloc(sizeof *claim + host_size + topology_size + role_size);
+    struct claim *claim =
+        malloc(sizeof *claim + host_size + topology_size + role_size + source_size);
     Wire__Identity *identity = join->identity != NULL ? identity_copy(join->identity) : NULL;
     bool survives = join->launcher != NULL &&
                     (join->launcher->survivors != NULL || join->launcher->whole_restart[0] != '\0');
@@ -80,6 +83,9 @@ struct claim *claim_new(const Wire__Join *join)
     claim->host = memcpy(claim->names, join->host, host_size);
     claim->topology = copy_topology(claim->names + host_size, join->topology);
     claim->role = memcpy(claim->names + host_size + topology_size, role, role_size);
+    claim->topology_source = memcpy(claim->names + host_size + topology_size + role_size,
+                                    join->topology_source, source_size);
+    claim->nvlink_domain = topology_nvlink_domain(claim->topology, claim->topology_source);
     list_init(&claim->in_lobby);
     return claim;
 }

@@ -24,7 +24,8 @@ struct claim {
     struct record record; /* Once it is in a generation. */
 
     struct terms terms;
-    const char *host, *topology, *role;
+    const char *host, *topology, *topology_source, *role;
+    const char *nvlink_domain;   /* The last label of its topology, or empty. */
     struct master_offer *offer;  /* A launcher's, until its generation starts. Else NULL. */
     struct survivors *survivors; /* The same, if its join told of any. */
     Wire__Identity *identity;    /* NULL if its join had none. */
@@ -33,7 +34,8 @@ struct claim {
     uint32_t released;     /* As in its latest Ping. */
     bool has_run;          /* The launcher has been a member. */
     bool is_chosen;        /* Scratch for the lobby. */
-    const char *node_name; /* Scratch for placement. */
+    const char *node_name; /* Scratch for placement, */
+    const char *sorts_at;  /* as is this topology. */
     uint32_t count;
     int32_t rank_pin, node_pin, local_pin, last_node;
     uint32_t arrival; /* Breaks ties in placement. */

@@ -100,7 +100,7 @@ void generation_charge(struct generation *generation)
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         const struct claim *claim = generation->claims[i];
         bytes += sizeof *claim + strlen(claim->host) + strlen(claim->topology) +
-                 strlen(claim->role) + OVERHEAD_BYTES;
+                 strlen(claim->topology_source) + strlen(claim->role) + OVERHEAD_BYTES;
         bytes += claim->identity != NULL ? identity_size(claim->identity) : 0;
     }
     charge_set(&generation->charge, generation->job->budget.memory, bytes);

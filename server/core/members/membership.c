@@ -58,6 +58,7 @@ static bool check_sizes(const Wire__Join *join, struct text *why)
                          join->rank->value, join->world_size, join->world_size - join->count);
     }
     if (MAX(strlen(join->host), strlen(join->topology)) > LONGEST_NAME ||
+        strlen(join->topology_source) > LONGEST_NAME ||
         (join->identity != NULL && !identity_fits(join->identity)) ||
         join->n_attempt > ATTEMPT_PARTS) {
         return text_fail(why,

@@ -1,6 +1,7 @@
 #include "server/core/members/suspects.h"
 
 #include "server/core/job.h"
+#include "server/core/members/spares.h"
 
 enum {
     FAILURES_IN_A_ROW = 2
@@ -129,15 +130,19 @@ struct swap suspects_swap(struct job *job, struct claim **chosen, size_t count)
     while (at < count && claim_process(chosen[at]) != suspects->process) {
         at++;
     }
+    struct swap swap = {0};
     LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        if (at < count && !claim->is_chosen && can_stand_in(job, claim, chosen[at])) {
-            struct swap swap = {chosen[at], claim};
-            claim->last_node = swap.suspect->last_node;
-            chosen[at] = claim;
-            return swap;
+        if (at < count && !claim->is_chosen && can_stand_in(job, claim, chosen[at]) &&
+            (swap.spare == NULL ||
+             claims_closeness(claim, chosen[at]) > claims_closeness(swap.spare, chosen[at]))) {
+            swap = (struct swap){chosen[at], claim};
         }
     }
-    return (struct swap){0};
+    if (swap.spare != NULL) {
+        swap.spare->last_node = swap.suspect->last_node;
+        chosen[at] = swap.spare;
+    }
+    return swap;
 }
 
 static void set_aside(struct generation *next, struct swap swap)

@@ -58,6 +58,7 @@ static bool load_claim(struct loader *loader, const void *message, void *context
     join.identity = stored->identity;
     join.host = stored->host;
     join.topology = stored->topology;
+    join.topology_source = stored->topology_source;
     join.count = (uint32_t)count;
     join.rank = stored->rank_pin;
     join.node_rank = stored->node_pin;

@@ -306,6 +306,7 @@ static void save_claim(struct writer *writer, struct record *record)
     stored.members = wire_bytes(members, claim->count);
     stored.host = wire_string(claim->host);
     stored.topology = wire_string(claim->topology);
+    stored.topology_source = wire_string(claim->topology_source);
     stored.rank_pin = describe_index(&rank_pin, claim->rank_pin);
     stored.node_pin = describe_index(&node_pin, claim->node_pin);
     stored.node = claim->node;

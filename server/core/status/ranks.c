@@ -7,6 +7,7 @@ Wire__Node *status_of_claim(struct arena *arena, const struct claim *claim, cons
     Wire__Node node = WIRE__NODE__INIT;
     node.host = wire_string(claim->host);
     node.topology = wire_string(claim->topology);
+    node.topology_source = wire_string(claim->topology_source);
     node.state = wire_string(state);
     node.silent_ms = claim->session != NULL ? session_silent_ms(claim->session) : 0;
     return arena_copy(arena, &node, sizeof node);
@@ -173,6 +174,7 @@ static void add_hosts(struct arena *arena, const struct generation *generation, 
 {
     map->hosts = NEW_LIST(arena, generation->claim_count);
     map->topologies = NEW_LIST(arena, generation->claim_count);
+    map->topology_sources = NEW_LIST(arena, generation->claim_count);
     map->sizes = arena_alloc(arena, generation->claim_count * sizeof *map->sizes);
     bool labelled = false;
     for (uint32_t i = 0; i < generation->claim_count && !arena->exhausted; i++) {
@@ -180,13 +182,14 @@ static void add_hosts(struct arena *arena, const struct generation *generation, 
         if (i == 0 || claim->node != generation->claims[i - 1]->node) {
             map->hosts[map->n_hosts] = wire_string(claim->host);
             map->topologies[map->n_hosts] = wire_string(claim->topology);
+            map->topology_sources[map->n_hosts] = wire_string(claim->topology_source);
             map->sizes[map->n_hosts++] = 0;
             labelled = labelled || claim->topology[0] != '\0';
         }
         map->sizes[map->n_hosts - 1] += claim->count;
     }
     map->n_sizes = map->n_hosts;
-    map->n_topologies = labelled ? map->n_hosts : 0;
+    map->n_topologies = map->n_topology_sources = labelled ? map->n_hosts : 0;
 }
 
 Wire__RankMap *status_map(struct arena *arena, const struct survey *survey, uint32_t known_id)
