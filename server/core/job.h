@@ -10,6 +10,7 @@
 #include "server/core/members/suspects.h"
 #include "server/core/session.h"
 #include "server/core/status/history.h"
+#include "server/core/status/links.h"
 
 enum {
     ATTEMPT_PARTS = 4,
@@ -42,6 +43,7 @@ struct job {
     struct suspects suspects;
     struct hold hold;
     struct history history;
+    struct links links;
 
     char name[];
 };

@@ -249,6 +249,17 @@ int standbys_fd(const struct standbys *standbys)
     return standbys != NULL ? standbys->epoll : -1;
 }
 
+/* Starts cold whoever is still owed. */
+static void stop_waiting(struct standbys *standbys)
+{
+    for (uint32_t i = 0; i < standbys->launch->processes; i++) {
+        if (standbys->items[i].is_owed) {
+            do_without(standbys, &standbys->items[i]);
+            start(standbys, &standbys->items[i]);
+        }
+    }
+}
+
 void standbys_hear(struct standbys *standbys)
 {
     struct epoll_event event;
@@ -265,7 +276,7 @@ void standbys_hear(struct standbys *standbys)
         (void)!read(standbys->timer, &(uint64_t){0}, sizeof(uint64_t));
         if (standbys_owe_workers(standbys)) {
             report(standbys, "starting cold, as a standby does not answer");
-            standbys_settle(standbys);
+            stop_waiting(standbys);
         }
     }
 }
@@ -298,16 +309,6 @@ bool standbys_owe_workers(const struct standbys *standbys)
         }
     }
     return false;
-}
-
-void standbys_settle(struct standbys *standbys)
-{
-    for (uint32_t i = 0; standbys != NULL && i < standbys->launch->processes; i++) {
-        if (standbys->items[i].is_owed) {
-            do_without(standbys, &standbys->items[i]);
-            start(standbys, &standbys->items[i]);
-        }
-    }
 }
 
 /* A spare does not know its ranks. If a package reads a wrong one, its worker starts cold. */
