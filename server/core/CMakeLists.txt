@@ -61,6 +61,7 @@ add_library(muster_core STATIC
   status/history.c
   status/inquest.c
   status/inspection.c
+  status/links.c
   status/pace.c
   status/parts.c
   status/ranks.c

@@ -58,6 +58,7 @@ static struct job *job_new(struct core *core, const char *name)
     lobby_init(&job->lobby);
     absence_init(&job->absence);
     history_init(&job->history);
+    links_init(&job->links, &core->config.seed);
     table_add(&core->jobs_by_name, &job->by_name, job->name, length);
     list_append(&core->jobs, &job->in_core);
     return job;
@@ -87,6 +88,7 @@ void job_empty(struct job *job)
     job->generation = NULL;
     keyspace_clear(&job->keys);
     history_clear(&job->history);
+    links_clear(&job->links);
     suspects_clear(&job->suspects);
 }
 

@@ -9,6 +9,7 @@
 #include "server/core/members/suspects.h"
 #include "server/core/session.h"
 #include "server/core/status/history.h"
+#include "server/core/status/links.h"
 
 enum {
     ATTEMPT_PARTS = 4,
@@ -40,6 +41,7 @@ struct job {
     struct suspects suspects;
     struct hold hold;
     struct history history;
+    struct links links;
 
     char name[];
 };

@@ -10,6 +10,7 @@
 #include "server/core/members/membership.h"
 #include "server/core/records/salvage.h"
 #include "server/core/status/inspection.h"
+#include "server/core/status/links.h"
 #include "server/core/status/status.h"
 
 enum {
@@ -41,6 +42,7 @@ static const struct handler HANDLERS[] = {
     OP(NODES) = {status_nodes, FETCHES},
     OP(INSPECT) = {inspection_handle, JOBLESS | FETCHES},
     OP(SAMPLE) = {membership_sample, 0},
+    OP(REPORT_LINKS) = {links_report, 0},
     OP(INTERVENE) = {intervene_handle, 0},
     OP(SALVAGE) = {salvage_handle, JOBLESS},
 

@@ -35,6 +35,7 @@ REQUESTS = {
     "leave": ("write", {"all": 1}),
     "mark": ("write", {"processes": [0]}),
     "sample": ("write", {"workers": [{"stack": "forged"}]}),
+    "report_links": ("write", {"hosts": ["a", "b"], "pairs": [{"b": 1}]}),
     "inspect": ("write", {}),
     "abort": ("write", {"message": "intruder"}),
     "intervene": ("write", {"kind": 2}),
