@@ -32,6 +32,7 @@ add_library(muster_python MODULE
   native/layout.c
   native/mesh.c
   native/module.c
+  native/profile.c
   native/world.c
 )
 # With the stable ABI, one build serves every later Python.

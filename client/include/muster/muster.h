@@ -36,6 +36,7 @@
 #include "muster/keys.h"
 #include "muster/layout.h"
 #include "muster/mesh.h"
+#include "muster/profile.h"
 #include "muster/types.h"
 #include "muster/world.h"
 

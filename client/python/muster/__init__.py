@@ -14,6 +14,7 @@ from muster._group import NODE_MASTERS, Group
 from muster._keys import Connection, Keys, connect
 from muster._layout import Layout
 from muster._mesh import Mesh
+from muster._network import Level, Link, Network
 from muster._world import World, join
 
 __version__ = _native.version()
@@ -29,8 +30,11 @@ __all__ = [
     "Group",
     "Keys",
     "Layout",
+    "Level",
+    "Link",
     "Mesh",
     "Mismatch",
+    "Network",
     "PeerLost",
     "Timeout",
     "World",

@@ -11,6 +11,7 @@ from muster._errors import Error
 from muster._keys import Keys
 from muster._layout import Axes, Shape, spell_axes, spell_shape
 from muster._mesh import Mesh
+from muster._network import Network
 from muster._types import Data, Ints, MaybeNone, Seconds
 
 if TYPE_CHECKING:
@@ -179,6 +180,10 @@ class Group(Keys):
         """Like comm(), for the caller and `peer` alone. The lower of them is rank 0 in it."""
         handle = _native.comm_pair(self._handle, peer, lambda: (timeout, *comm_config(**options)))
         return Comm(handle, self.world)
+
+    def profile(self, *, timeout: Seconds = None, **options: Unpack[CommOptions]) -> Network:
+        """Measures the links between the members. All of them call, and get the same result."""
+        return Network(_native.profile(self._handle, lambda: (timeout, *comm_config(**options))))
 
     # Coordination
 

@@ -117,6 +117,11 @@ class Layout(Wrapper):
     def __repr__(self) -> str:
         return f"<muster.Layout {self._text}>"
 
+    @property
+    def arrangement(self) -> list[int]:
+        """The rank in each cell."""
+        return self.groups(range(len(self.shape)))[0]
+
     def unravel(self, rank: int) -> tuple[int, ...]:
         """The coordinate of a rank."""
         return tuple(_native.layout_unravel(self._handle, rank))

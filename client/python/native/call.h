@@ -57,7 +57,7 @@ struct binding {
 
 /* Each ends with an empty entry. _native.pyi gives their arguments. */
 extern const struct binding WORLD_BINDINGS[], KEYS_BINDINGS[], GROUP_BINDINGS[], LAYOUT_BINDINGS[],
-    MESH_BINDINGS[], COMM_BINDINGS[];
+    MESH_BINDINGS[], COMM_BINDINGS[], PROFILE_BINDINGS[];
 
 PyObject *call_binding(const struct binding *binding, PyObject *arguments);
 

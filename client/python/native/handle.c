@@ -32,6 +32,9 @@ static void free_object(const struct handle *handle, void *object)
     case HANDLE_MESH:
         muster_mesh_free(object);
         break;
+    case HANDLE_NETWORK:
+        muster_network_free(object);
+        break;
     case HANDLE_COMM:
         muster_comm_free(object);
         break;

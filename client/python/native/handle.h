@@ -21,6 +21,7 @@ enum handle_kind {
     HANDLE_LAYOUT,
     HANDLE_MESH,
     HANDLE_COMM,
+    HANDLE_NETWORK,
 };
 
 /* When an object goes, if its owner has not gone first. */

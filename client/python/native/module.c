@@ -25,7 +25,7 @@ PyMODINIT_FUNC PyInit__native(void)
                                      .m_size = -1};
     static const struct binding *const tables[] = {
         WORLD_BINDINGS,  KEYS_BINDINGS, GROUP_BINDINGS,
-        LAYOUT_BINDINGS, MESH_BINDINGS, COMM_BINDINGS,
+        LAYOUT_BINDINGS, MESH_BINDINGS, COMM_BINDINGS, PROFILE_BINDINGS,
     };
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; i < LENGTH(tables); i++) {

@@ -1,0 +1,24 @@
+/* The inside of a muster_network. */
+#pragma once
+
+#include "common/error.h"
+#include "muster/profile.h"
+
+enum {
+    MOST_LEVELS = 12
+};
+
+struct level {
+    muster_link link;
+    size_t sample_count; /* The measurements behind `link`. */
+    uint32_t island_count;
+    uint32_t *islands; /* By rank. */
+};
+
+struct muster_network {
+    uint32_t size, rounds, level_count;
+    struct level levels[MOST_LEVELS];
+};
+
+/* The first level at which two ranks share an island. The network has at least one. */
+uint32_t network_level_between(const muster_network *network, int rank, int peer);

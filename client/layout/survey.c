@@ -1,0 +1,225 @@
+/*
+ * Levels are found from the fastest up. In the search for one, a single rank stands for each island
+ * of the level below, and only the fastest links count. Those stay inside the new islands, so they
+ * share no uplink. Pairs that do share one only seem slower still, and are measured again later.
+ */
+#include "layout/survey.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Links that differ by less are of one level. */
+static const double LEVEL_RATIO = 2;
+
+struct sample {
+    uint32_t unit, other;
+    muster_link link;
+};
+
+struct search {
+    const struct survey *survey;
+    uint32_t *units;     /* By rank. */
+    uint32_t *delegates; /* By unit: the rank that measures for it. */
+    uint32_t unit_count;
+    uint32_t *partners; /* By rank, as is `links`. */
+    muster_link *links;
+
+    struct pairing pairing;
+    double fastest;
+    struct sample *fast; /* Those that are of one level with the fastest. */
+    size_t fast_count;
+};
+
+static void choose_units(struct search *search, const muster_network *network)
+{
+    const struct level *below =
+        network->level_count > 0 ? &network->levels[network->level_count - 1] : NULL;
+    uint32_t *by_island = search->partners; /* Free between rounds. */
+    memset(by_island, 0xff, network->size * sizeof *by_island);
+    search->unit_count = 0;
+    for (uint32_t i = 0; i < network->size; i++) {
+        uint32_t rank = search->survey->hints[i];
+        uint32_t *unit = &by_island[below != NULL ? below->islands[rank] : rank];
+        if (*unit == UNPAIRED) {
+            *unit = search->unit_count++;
+            search->delegates[*unit] = rank;
+        }
+        search->units[rank] = *unit;
+    }
+}
+
+static uint32_t find_first(uint32_t *clusters, uint32_t unit)
+{
+    while (clusters[unit] != unit) {
+        unit = clusters[unit] = clusters[clusters[unit]];
+    }
+    return unit;
+}
+
+/* Starts afresh, since a faster link may have shown that earlier ones belong to a later level. */
+static void form_clusters(struct search *search)
+{
+    uint32_t *clusters = search->pairing.clusters;
+    for (uint32_t unit = 0; unit < search->unit_count; unit++) {
+        clusters[unit] = unit;
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < search->fast_count; i++) {
+        struct sample sample = search->fast[i];
+        if (sample.link.time_per_byte <= LEVEL_RATIO * search->fastest) {
+            uint32_t a = find_first(clusters, sample.unit);
+            uint32_t b = find_first(clusters, sample.other);
+            clusters[MAX(a, b)] = MIN(a, b);
+            search->fast[kept++] = sample;
+        }
+    }
+    search->fast_count = kept;
+    for (uint32_t unit = 0; unit < search->unit_count; unit++) {
+        clusters[unit] = find_first(clusters, unit);
+    }
+}
+
+static muster_status run_round(struct search *search, const uint32_t *pairs, muster_error *error)
+{
+    const struct survey *survey = search->survey;
+    memset(search->partners, 0xff, survey->size * sizeof *search->partners);
+    for (uint32_t unit = 0; unit < search->unit_count; unit++) {
+        if (pairs[unit] != UNPAIRED) {
+            search->partners[search->delegates[unit]] = search->delegates[pairs[unit]];
+        }
+    }
+    muster_status status = survey->measure(survey->context, search->partners, search->links, error);
+    for (uint32_t unit = 0; status == MUSTER_OK && unit < search->unit_count; unit++) {
+        uint32_t rank = search->delegates[unit];
+        if (pairs[unit] != UNPAIRED && rank < search->partners[rank]) {
+            muster_link link = search->links[rank];
+            search->fast[search->fast_count++] = (struct sample){unit, pairs[unit], link};
+            search->fastest = MIN(search->fastest, link.time_per_byte);
+        }
+    }
+    form_clusters(search);
+    return status;
+}
+
+static int compare_latencies(const void *left, const void *right)
+{
+    double a = ((const struct sample *)left)->link.latency;
+    double b = ((const struct sample *)right)->link.latency;
+    return (a > b) - (a < b);
+}
+
+static int compare_byte_times(const void *left, const void *right)
+{
+    double a = ((const struct sample *)left)->link.time_per_byte;
+    double b = ((const struct sample *)right)->link.time_per_byte;
+    return (a > b) - (a < b);
+}
+
+static muster_link median_link(struct sample *samples, size_t count)
+{
+    qsort(samples, count, sizeof *samples, compare_latencies);
+    double latency = samples[(count - 1) / 2].link.latency;
+    qsort(samples, count, sizeof *samples, compare_byte_times);
+    return (muster_link){latency, samples[(count - 1) / 2].link.time_per_byte};
+}
+
+static void number_islands(const struct search *search, struct level *level)
+{
+    uint32_t *by_cluster = search->partners;
+    memset(by_cluster, 0xff, search->unit_count * sizeof *by_cluster);
+    for (uint32_t rank = 0; rank < search->survey->size; rank++) {
+        uint32_t *island = &by_cluster[search->pairing.clusters[search->units[rank]]];
+        *island = *island == UNPAIRED ? level->island_count++ : *island;
+        level->islands[rank] = *island;
+    }
+}
+
+/* A level that is hardly slower than the one below has only found what that missed. */
+static void add_level(muster_network *network, struct level level)
+{
+    while (network->level_count > 0) {
+        struct level *below = &network->levels[network->level_count - 1];
+        if (level.link.time_per_byte >= LEVEL_RATIO * below->link.time_per_byte) {
+            break;
+        }
+        level.link = below->sample_count > level.sample_count ? below->link : level.link;
+        level.sample_count += below->sample_count;
+        free(below->islands);
+        network->level_count--;
+    }
+    network->levels[network->level_count++] = level;
+}
+
+/* The `last` level takes in every rank, however the links differ. */
+static muster_status find_level(struct search *search, bool last, muster_network *network,
+                                muster_error *error)
+{
+    size_t most_samples = (size_t)search->unit_count / 2 * pairing_most_rounds(search->unit_count);
+    struct level level = {.islands = calloc(network->size, sizeof *level.islands)};
+    search->fast = calloc(most_samples, sizeof *search->fast);
+    search->fast_count = 0;
+    search->fastest = INFINITY;
+    muster_status status = MUSTER_OK;
+    if (!pairing_init(&search->pairing, search->unit_count) || !search->fast || !level.islands) {
+        error_no_memory(error);
+        status = MUSTER_NO_MEMORY;
+    }
+    for (const uint32_t *pairs; status == MUSTER_OK && (pairs = pairing_next(&search->pairing));) {
+        status = run_round(search, pairs, error);
+        network->rounds++;
+    }
+    if (status == MUSTER_OK) {
+        if (last) {
+            memset(search->pairing.clusters, 0, search->unit_count * sizeof(uint32_t));
+        }
+        level.link = median_link(search->fast, search->fast_count);
+        level.sample_count = search->fast_count;
+        number_islands(search, &level);
+        add_level(network, level);
+    } else {
+        free(level.islands);
+    }
+    pairing_free(&search->pairing);
+    free(search->fast);
+    return status;
+}
+
+static muster_status find_levels(struct search *search, muster_network *network,
+                                 muster_error *error)
+{
+    muster_status status = MUSTER_OK;
+    choose_units(search, network);
+    for (uint32_t tries = 1; status == MUSTER_OK && search->unit_count > 1; tries++) {
+        status = find_level(search, tries == MOST_LEVELS, network, error);
+        choose_units(search, network);
+    }
+    return status;
+}
+
+muster_status survey_run(const struct survey *survey, muster_network **network, muster_error *error)
+{
+    struct search search = {
+        .survey = survey,
+        .units = calloc(survey->size, sizeof *search.units),
+        .delegates = calloc(survey->size, sizeof *search.delegates),
+        .partners = calloc(survey->size, sizeof *search.partners),
+        .links = calloc(survey->size, sizeof *search.links),
+    };
+    muster_network *made = calloc(1, sizeof *made);
+    muster_status status = MUSTER_OK;
+    if (made && search.units && search.delegates && search.partners && search.links) {
+        made->size = survey->size;
+        status = find_levels(&search, made, error);
+    } else {
+        status = error_no_memory(error);
+    }
+    *network = status == MUSTER_OK ? made : NULL;
+    if (status != MUSTER_OK) {
+        muster_network_free(made);
+    }
+    free(search.units);
+    free(search.delegates);
+    free(search.partners);
+    free(search.links);
+    return status;
+}

@@ -1,0 +1,21 @@
+/* Finding a network's levels from rounds of measurements. The same answers give the same result. */
+#pragma once
+
+#include "layout/network.h"
+#include "layout/pairing.h"
+
+struct survey {
+    uint32_t size;
+    /* Every rank, with those side by side that are likely to be close. */
+    const uint32_t *hints;
+    /*
+     * Measures disjoint pairs at once. `partners` and `links` go by rank, and a pair's link belongs
+     * at the lower of the two. Its time for a byte is above 0.
+     */
+    muster_status (*measure)(void *context, const uint32_t *partners, muster_link *links,
+                             muster_error *error);
+    void *context;
+};
+
+muster_status survey_run(const struct survey *survey, muster_network **network,
+                         muster_error *error);

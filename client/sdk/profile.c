@@ -1,0 +1,199 @@
+/*
+ * Profiling a group. After each round, the members share what they measured through the
+ * communicator. Each then runs the same survey on the same figures, and the store carries none.
+ */
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "layout/survey.h"
+#include "sdk/bootstrap.h"
+#include "sdk/echo.h"
+#include "sdk/link_report.h"
+
+#define PROFILE_NAME "profile"
+#define VERDICT_NAME "end of the profile"
+
+enum {
+    /* Past the deadline, for the store to name whoever is stuck. */
+    LEAST_VERDICT_MS = 2000
+};
+
+struct profiler {
+    muster_comm *comm;
+    struct group_watchdog watchdog;
+};
+
+/* Unlike muster_comm_allgather(), it gives up when another member reports a failure. */
+static muster_status share(struct profiler *profiler, const void *own, void *all, size_t size,
+                           muster_error *error)
+{
+    size_t total = size * profiler->comm->group->size;
+    struct operation operation = {.kind = OPERATION_ALLGATHER,
+                                  .count = size,
+                                  .data = malloc(size + total),
+                                  .input_size = size,
+                                  .output_size = total};
+    if (operation.data == NULL) {
+        return error_no_memory(error);
+    }
+    memcpy(operation.data, own, size);
+    struct engine_call call = {.operation = &operation, .memory = operation.data};
+    profiler->watchdog.base.started_ms = 0;
+    muster_status status =
+        engine_run(profiler->comm->engine, &call, &profiler->watchdog.base, error);
+    if (status == MUSTER_OK) {
+        memcpy(all, operation.data + size, total);
+        free(operation.data);
+    }
+    return status;
+}
+
+static muster_status measure_round(void *context, const uint32_t *partners, muster_link *links,
+                                   muster_error *error)
+{
+    struct profiler *profiler = context;
+    uint32_t partner = partners[profiler->comm->group->rank];
+    muster_link own = {0};
+    muster_status status = MUSTER_OK;
+    if (partner != UNPAIRED) {
+        status = echo_measure(profiler->comm, (int)partner, &profiler->watchdog.base, &own, error);
+    }
+    return status != MUSTER_OK ? status : share(profiler, &own, links, sizeof own, error);
+}
+
+struct place {
+    uint64_t host; /* Its name's hash, and later the lowest world rank on it. */
+    uint32_t world_rank, rank;
+};
+
+static int compare_places(const void *left, const void *right)
+{
+    const struct place *a = left;
+    const struct place *b = right;
+    if (a->host != b->host) {
+        return a->host < b->host ? -1 : 1;
+    }
+    return (a->world_rank > b->world_rank) - (a->world_rank < b->world_rank);
+}
+
+/* World ranks follow topology labels, so this is their order, with each host kept together. */
+static void order_places(struct place *places, uint32_t count, uint32_t *hints)
+{
+    qsort(places, count, sizeof *places, compare_places);
+    struct place first = places[0];
+    for (uint32_t i = 0; i < count; i++) {
+        first = places[i].host == first.host ? first : places[i];
+        places[i].host = first.world_rank;
+    }
+    qsort(places, count, sizeof *places, compare_places);
+    for (uint32_t i = 0; i < count; i++) {
+        hints[i] = places[i].rank;
+    }
+}
+
+static muster_status survey_group(struct profiler *profiler, muster_network **network,
+                                  muster_error *error)
+{
+    muster_group *group = profiler->comm->group;
+    const char *host = muster_host(group);
+    uint64_t hash = hash_bytes(&(struct hash_key){0}, host, strlen(host));
+    struct place own = {hash, (uint32_t)muster_rank(muster_world(group)), group->rank};
+    struct place *places = calloc(group->size, sizeof *places);
+    uint32_t *hints = calloc(group->size, sizeof *hints);
+    muster_status status = MUSTER_NO_MEMORY;
+    if (places == NULL || hints == NULL) {
+        error_no_memory(error);
+    } else if ((status = share(profiler, &own, places, sizeof own, error)) == MUSTER_OK) {
+        order_places(places, group->size, hints);
+        status = survey_run(&(struct survey){group->size, hints, measure_round, profiler}, network,
+                            error);
+    }
+    free(places);
+    free(hints);
+    return status;
+}
+
+/*
+ * Gives all members one outcome. A library that trips over a dead peer does not say who it was, and
+ * may do so before the store knows. The store's word therefore goes before a member's own `cause`.
+ */
+static muster_status conclude(const struct profiler *profiler, const muster_error *cause,
+                              muster_error *error)
+{
+    muster_group *group = profiler->comm->group;
+    if (cause != NULL) {
+        group_watchdog_report(&profiler->watchdog, cause);
+        muster_comm_abort(profiler->comm);
+        if (cause->status == MUSTER_INTERRUPTED) {
+            return group_forfeit(group, VERDICT_NAME, cause, error);
+        }
+    }
+    struct exchange vote = {.name = VERDICT_NAME, .terms = cause != NULL ? "failed" : "measured"};
+    uint64_t deadline_ms =
+        MAX(profiler->watchdog.base.deadline_ms, group_deadline(group, LEAST_VERDICT_MS));
+    muster_list nothing;
+    muster_error verdict;
+    muster_status status = group_exchange(group, &vote, deadline_ms, &nothing, &verdict);
+    muster_list_free(&nothing);
+    if (status == MUSTER_OK || status == MUSTER_MISMATCH) {
+        return cause != NULL         ? error_copy(error, cause)
+               : status != MUSTER_OK ? error_copy(error, &verdict)
+                                     : MUSTER_OK;
+    }
+    return error_copy(error, &verdict);
+}
+
+static muster_status profile_over(muster_comm *comm, uint64_t deadline_ms, muster_network **network,
+                                  muster_error *error)
+{
+    muster_group *group = comm->group;
+    if (comm->options.backend == &BACKEND_STORE && group->size > 1) {
+        return error_set(error, MUSTER_UNSUPPORTED,
+                         "cannot profile group %s over the backend \"store\", which uses no link "
+                         "between ranks; install NCCL or UCC, and choose it with MUSTER_BACKEND",
+                         QUOTED(group->name));
+    }
+    uint64_t token = token_new();
+    muster_bytes agreed;
+    muster_status status = muster_broadcast(group, PROFILE_NAME, muster_data(&token, sizeof token),
+                                            0, group_left_ms(group, deadline_ms), &agreed, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    token = token_read(muster_data(agreed.data, agreed.size));
+    muster_bytes_free(&agreed);
+    struct phrase task = phrase_of("profiling group %s", QUOTED(group->name));
+    struct profiler profiler = {comm, group_watchdog_new(group, task.chars, deadline_ms, token)};
+    muster_error cause;
+    status = survey_group(&profiler, network, &cause);
+    return conclude(&profiler, status != MUSTER_OK ? &cause : NULL, error);
+}
+
+muster_status muster_profile(muster_group *group, const muster_comm_config *config,
+                             int64_t timeout_ms, muster_network **network, muster_error *error)
+{
+    *network = NULL;
+    muster_status status = comm_group_usable(group, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    struct comm_options options;
+    muster_error cause;
+    if (comm_read_config(group, config, &options, &cause) != MUSTER_OK) {
+        return group_forfeit(group, COMM_OPEN_NAME, &cause, error);
+    }
+    /* One of its own, so that the buffers for all those pairs go with it. */
+    muster_comm *comm = NULL;
+    uint64_t deadline_ms = group_deadline(group, timeout_ms);
+    status = comm_open_fresh(group, &options, deadline_ms, &comm, error);
+    status = status != MUSTER_OK ? status : profile_over(comm, deadline_ms, network, error);
+    if (status != MUSTER_OK) {
+        muster_comm_abort(comm);
+        muster_network_free(*network);
+        *network = NULL;
+    } else if (group->rank == 0) {
+        link_report_send(group, *network, muster_comm_backend(comm));
+    }
+    muster_comm_free(comm);
+    return status;
+}
