@@ -75,7 +75,8 @@ static void cut_blocks(const struct packing *packing, const int *cells)
     for (uint32_t i = 0; i < packing->block_count; i++) {
         struct block block = {.ranks = cells + (size_t)i * packing->block_size};
         for (uint32_t j = 1; j < packing->block_size; j++) {
-            uint32_t level = network_level_between(packing->network, block.ranks[0], block.ranks[j]);
+            uint32_t level =
+                network_level_between(packing->network, block.ranks[0], block.ranks[j]);
             block.level = MAX(block.level, level);
         }
         packing->blocks[i] = block;

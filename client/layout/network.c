@@ -57,9 +57,10 @@ static muster_status check_rank(const muster_network *network, int rank, muster_
 {
     return (uint32_t)rank < network->size
                ? MUSTER_OK
-               : error_set(error, MUSTER_INVALID,
-                           "rank %d is not in the profile, which has the ranks 0 to %u of its group",
-                           rank, network->size - 1);
+               : error_set(
+                     error, MUSTER_INVALID,
+                     "rank %d is not in the profile, which has the ranks 0 to %u of its group",
+                     rank, network->size - 1);
 }
 
 muster_status muster_network_link(const muster_network *network, int rank, int peer,
@@ -103,7 +104,8 @@ static muster_status examine_axes(const muster_network *network, const muster_la
     struct family family;
     muster_status status =
         layout != NULL ? MUSTER_OK : muster_layout_new("*", (int)network->size, NULL, &line, error);
-    status = status != MUSTER_OK ? status : family_parse(line ? line : layout, axes, &family, error);
+    status =
+        status != MUSTER_OK ? status : family_parse(line ? line : layout, axes, &family, error);
     if (status == MUSTER_OK) {
         *group_size = family_group_size(&family);
         status = find_slowest(network, &family, slowest, error);

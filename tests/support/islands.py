@@ -17,7 +17,7 @@ WORKER = """
     import muster
 
     def time_allreduce(mesh):
-        comm, data, times = mesh.comm(len(mesh.shape) - 1), array.array("f", bytes(1 << 18)), []
+        comm, data, times = mesh.comm(len(mesh.shape) - 1), array.array("f", bytes(1 << 17)), []
         for _ in range(3):
             world.barrier()
             began = time.monotonic()
@@ -39,7 +39,7 @@ WORKER = """
 
 def shape_link(namespace, device, rate):
     """Limits what leaves by `device` to `rate` bytes a second."""
-    burst = max(rate // 1000, 3100)
+    burst = max(rate // 1000, 1600)  # At least one frame.
     tbf = f"tbf rate {rate}bps burst {burst} limit 4000000".split()
     subprocess.run(["tc", "-n", namespace, "qdisc", "add", "dev", device, "root", *tbf], check=True)
 
@@ -87,11 +87,19 @@ def profile_islands(processes, tree, rates, *flags):
         address, via = islands.add_host()
         store = Store(processes, "--insecure", listen=[f"{address}:0"], via=via)
         env = {
-            **{"MUSTER_ADDR": store.addr, "MUSTER_JOB": "job", "MUSTER_TIMEOUT": PATIENCE},
-            **{"WORLD_SIZE": len(islands.hosts), "PYTHONPATH": BUILD / "python"},
-            **{"MUSTER_BACKEND": "ucc", "MUSTER_UCC_LIBRARY": ucc, "UCC_TLS": "ucp"},
-            **{"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "eth0"},
+            "MUSTER_ADDR": store.addr,
+            "MUSTER_JOB": "job",
+            "MUSTER_TIMEOUT": PATIENCE,
+            "WORLD_SIZE": len(islands.hosts),
+            "PYTHONPATH": BUILD / "python",
+            "MUSTER_BACKEND": "ucc",
+            "MUSTER_UCC_LIBRARY": ucc,
+            "UCC_TLS": "ucp",
+            "UCX_TLS": "tcp,self",
+            "UCX_NET_DEVICES": "eth0",
         }
         program = sys.executable, "-c", textwrap.dedent(WORKER), *flags
         ranks = [processes.start(*via, *program, env=env) for via in islands.hosts.values()]
-        return [json.loads(rank.finish(timeout=2 * PATIENCE).out.splitlines()[-1]) for rank in ranks]
+        return [
+            json.loads(rank.finish(timeout=2 * PATIENCE).out.splitlines()[-1]) for rank in ranks
+        ]

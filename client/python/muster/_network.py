@@ -57,7 +57,7 @@ class Network(Wrapper):
 
     def axis(self, layout: Layout, axes: Axes) -> Link:
         """The slowest link within any group along `axes`."""
-        return Link(*_native.network_axis(self._handle, *_along(layout, axes)))
+        return Link(*_native.network_axis(*_along(layout, axes), self._handle))
 
     def cost(
         self,
@@ -70,7 +70,7 @@ class Network(Wrapper):
 
         size: the bytes of the larger of one rank's input and output.
         """
-        return _native.network_cost(self._handle, *_along(layout, axes), collective, size)
+        return _native.network_cost(*_along(layout, axes), self._handle, collective, size)
 
     def best_mesh(self, shape: Shape | None = None, names: Iterable[str] | None = None) -> Layout:
         """Arranges the ranks with the fastest links along the last axis.

@@ -83,7 +83,8 @@ void *take_handle(struct call *call, enum handle_kind kind)
     if (closed != NULL) {
         return call_fail(call, MUSTER_INVALID, "%s", describe_closed(closed));
     }
-    if (call->used[0] != NULL && call->used[0]->root != handle->root) {
+    /* A network belongs to no world, so it may follow any other handle. */
+    if (call->used[0] != NULL && call->used[0]->root != handle->root && kind != HANDLE_NETWORK) {
         return call_fail(call, MUSTER_INVALID, "the arguments belong to different worlds");
     }
     call->used[call->used[0] != NULL] = handle;

@@ -24,8 +24,8 @@ PyMODINIT_FUNC PyInit__native(void)
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "muster._native",
                                      .m_size = -1};
     static const struct binding *const tables[] = {
-        WORLD_BINDINGS,  KEYS_BINDINGS, GROUP_BINDINGS,
-        LAYOUT_BINDINGS, MESH_BINDINGS, COMM_BINDINGS, PROFILE_BINDINGS,
+        WORLD_BINDINGS, KEYS_BINDINGS, GROUP_BINDINGS,   LAYOUT_BINDINGS,
+        MESH_BINDINGS,  COMM_BINDINGS, PROFILE_BINDINGS,
     };
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; i < LENGTH(tables); i++) {

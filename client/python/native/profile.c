@@ -67,9 +67,9 @@ static PyObject *py_network_link(struct call *call)
 
 static PyObject *py_network_axis(struct call *call)
 {
-    const muster_network *network = take_handle(call, HANDLE_NETWORK);
     const muster_layout *layout = take_layout_or_null(call);
     const char *axes = take_text_or_null(call);
+    const muster_network *network = take_handle(call, HANDLE_NETWORK);
     muster_link link;
     return RUN(call, muster_network_axis(network, layout, axes, &link, &call->error))
                ? give_link(link)
@@ -78,9 +78,9 @@ static PyObject *py_network_axis(struct call *call)
 
 static PyObject *py_network_cost(struct call *call)
 {
-    const muster_network *network = take_handle(call, HANDLE_NETWORK);
     const muster_layout *layout = take_layout_or_null(call);
     const char *axes = take_text_or_null(call);
+    const muster_network *network = take_handle(call, HANDLE_NETWORK);
     muster_collective collective =
         (muster_collective)take_choice(call, "allreduce, allgather, reduce_scatter, all_to_all");
     uint64_t size = take_uint64(call);

@@ -19,7 +19,7 @@ PROFILE = """
     link = network.axis(mesh.layout, "tp")
     assert link in [level.link for level in network.levels] and min(link) > 0
     assert network.link(1, 1) == (0, 0) and network.link(0, 3) == network.link(3, 0)
-    assert network.cost("allreduce", 1 << 20, best, "tp") == link.latency + link.time_per_byte * 2**20
+    assert network.cost("allreduce", 1024, best, "tp") == link.latency + 1024 * link.time_per_byte
     print(json.dumps([network.levels, network.rounds, best.arrangement]))
 """
 
