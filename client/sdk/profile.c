@@ -10,7 +10,6 @@
 #include "sdk/echo.h"
 #include "sdk/link_report.h"
 
-#define PROFILE_NAME "profile"
 #define VERDICT_NAME "end of the profile"
 
 enum {
@@ -19,7 +18,8 @@ enum {
 };
 
 struct profiler {
-    muster_comm *comm;
+    muster_group *group;
+    muster_comm *comm; /* Its own, so that the buffers for all those pairs go with it. */
     struct group_watchdog watchdog;
 };
 
@@ -27,7 +27,7 @@ struct profiler {
 static muster_status share(struct profiler *profiler, const void *own, void *all, size_t size,
                            muster_error *error)
 {
-    size_t total = size * profiler->comm->group->size;
+    size_t total = size * profiler->group->size;
     struct operation operation = {.kind = OPERATION_ALLGATHER,
                                   .count = size,
                                   .data = malloc(size + total),
@@ -52,7 +52,7 @@ static muster_status measure_round(void *context, const uint32_t *partners, must
                                    muster_error *error)
 {
     struct profiler *profiler = context;
-    uint32_t partner = partners[profiler->comm->group->rank];
+    uint32_t partner = partners[profiler->group->rank];
     muster_link own = {0};
     muster_status status = MUSTER_OK;
     if (partner != UNPAIRED) {
@@ -94,7 +94,7 @@ static void order_places(struct place *places, uint32_t count, uint32_t *hints)
 static muster_status survey_group(struct profiler *profiler, muster_network **network,
                                   muster_error *error)
 {
-    muster_group *group = profiler->comm->group;
+    muster_group *group = profiler->group;
     const char *host = muster_host(group);
     uint64_t hash = hash_bytes(&(struct hash_key){0}, host, strlen(host));
     struct place own = {hash, (uint32_t)muster_rank(muster_world(group)), group->rank};
@@ -120,7 +120,7 @@ static muster_status survey_group(struct profiler *profiler, muster_network **ne
 static muster_status conclude(const struct profiler *profiler, const muster_error *cause,
                               muster_error *error)
 {
-    muster_group *group = profiler->comm->group;
+    muster_group *group = profiler->group;
     if (cause != NULL) {
         group_watchdog_report(&profiler->watchdog, cause);
         muster_comm_abort(profiler->comm);
@@ -135,38 +135,41 @@ static muster_status conclude(const struct profiler *profiler, const muster_erro
     muster_error verdict;
     muster_status status = group_exchange(group, &vote, deadline_ms, &nothing, &verdict);
     muster_list_free(&nothing);
-    if (status == MUSTER_OK || status == MUSTER_MISMATCH) {
-        return cause != NULL         ? error_copy(error, cause)
-               : status != MUSTER_OK ? error_copy(error, &verdict)
-                                     : MUSTER_OK;
+    if (cause != NULL && (status == MUSTER_OK || status == MUSTER_MISMATCH)) {
+        return error_copy(error, cause);
     }
-    return error_copy(error, &verdict);
+    return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &verdict);
 }
 
-static muster_status profile_over(muster_comm *comm, uint64_t deadline_ms, muster_network **network,
-                                  muster_error *error)
+static muster_status open_and_survey(struct profiler *profiler, const struct comm_options *options,
+                                     muster_network **network, muster_error *error)
 {
-    muster_group *group = comm->group;
-    if (comm->options.backend == &BACKEND_STORE && group->size > 1) {
+    muster_group *group = profiler->group;
+    muster_status status = comm_open_fresh(group, options, profiler->watchdog.base.deadline_ms,
+                                           &profiler->comm, error);
+    if (status != MUSTER_OK) {
+        return status;
+    }
+    if (profiler->comm->options.backend == &BACKEND_STORE && group->size > 1) {
         return error_set(error, MUSTER_UNSUPPORTED,
                          "cannot profile group %s over the backend \"store\", which uses no link "
                          "between ranks; install NCCL or UCC, and choose it with MUSTER_BACKEND",
                          QUOTED(group->name));
     }
-    uint64_t token = token_new();
+    return survey_group(profiler, network, error);
+}
+
+/* Every member that gets past this goes on to conclude(), whatever happens. */
+static muster_status begin(muster_group *group, uint64_t deadline_ms, uint64_t *token,
+                           muster_error *error)
+{
+    *token = token_new();
     muster_bytes agreed;
-    muster_status status = muster_broadcast(group, PROFILE_NAME, muster_data(&token, sizeof token),
+    muster_status status = muster_broadcast(group, PROFILE_NAME, muster_data(token, sizeof *token),
                                             0, group_left_ms(group, deadline_ms), &agreed, error);
-    if (status != MUSTER_OK) {
-        return status;
-    }
-    token = token_read(muster_data(agreed.data, agreed.size));
+    *token = token_read(muster_data(agreed.data, agreed.size));
     muster_bytes_free(&agreed);
-    struct phrase task = phrase_of("profiling group %s", QUOTED(group->name));
-    struct profiler profiler = {comm, group_watchdog_new(group, task.chars, deadline_ms, token)};
-    muster_error cause;
-    status = survey_group(&profiler, network, &cause);
-    return conclude(&profiler, status != MUSTER_OK ? &cause : NULL, error);
+    return status;
 }
 
 muster_status muster_profile(muster_group *group, const muster_comm_config *config,
@@ -180,20 +183,25 @@ muster_status muster_profile(muster_group *group, const muster_comm_config *conf
     struct comm_options options;
     muster_error cause;
     if (comm_read_config(group, config, &options, &cause) != MUSTER_OK) {
-        return group_forfeit(group, COMM_OPEN_NAME, &cause, error);
+        return group_forfeit(group, PROFILE_NAME, &cause, error);
     }
-    /* One of its own, so that the buffers for all those pairs go with it. */
-    muster_comm *comm = NULL;
     uint64_t deadline_ms = group_deadline(group, timeout_ms);
-    status = comm_open_fresh(group, &options, deadline_ms, &comm, error);
-    status = status != MUSTER_OK ? status : profile_over(comm, deadline_ms, network, error);
+    uint64_t token = 0;
+    if ((status = begin(group, deadline_ms, &token, error)) != MUSTER_OK) {
+        return status;
+    }
+    struct phrase task = phrase_of("profiling group %s", QUOTED(group->name));
+    struct profiler profiler = {
+        .group = group, .watchdog = group_watchdog_new(group, task.chars, deadline_ms, token)};
+    status = open_and_survey(&profiler, &options, network, &cause);
+    status = conclude(&profiler, status != MUSTER_OK ? &cause : NULL, error);
     if (status != MUSTER_OK) {
-        muster_comm_abort(comm);
+        muster_comm_abort(profiler.comm);
         muster_network_free(*network);
         *network = NULL;
     } else if (group->rank == 0) {
-        link_report_send(group, *network, muster_comm_backend(comm));
+        link_report_send(group, *network, muster_comm_backend(profiler.comm));
     }
-    muster_comm_free(comm);
+    muster_comm_free(profiler.comm);
     return status;
 }

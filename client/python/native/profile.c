@@ -23,7 +23,7 @@ static const muster_layout *take_layout_or_null(struct call *call)
 static PyObject *py_profile(struct call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
-    expect_turn(call, (struct turn){.group = group, .name = COMM_OPEN_NAME});
+    expect_turn(call, (struct turn){.group = group, .name = PROFILE_NAME});
     take_from_function(call);
     int64_t timeout_ms = take_duration(call);
     muster_comm_config config = take_comm_config(call);

@@ -74,6 +74,16 @@ def test_a_rank_that_dies_fails_the_profile_for_all_by_name(start_four, backends
         assert "rank 2" in message
 
 
+def test_a_death_is_named_even_if_the_library_fails_first(start_four, backends):
+    """Rank 2 dies inside its init, and the others' inits fail long before its lease ends."""
+    env = backends.standin() | {"STANDIN_FAULT": "fail"}
+    dying = {"STANDIN_FAULT": "hang", "MUSTER_LEASE": "2s"}
+    source = FAIL_MIDWAY.replace("connect rank 2", "init rank 2")
+    ranks = start_four(source, "die", env=env, rank_2=dying)
+    ranks.pop(2).finish(9)
+    assert [printed(rank)[:2] for rank in ranks] == [["PEER_LOST", [2]]] * 3
+
+
 def test_a_library_that_fails_on_one_rank_leaves_no_other_waiting(start_four, backends):
     fault = {"STANDIN_FAULT": "network"}
     ranks = start_four(FAIL_MIDWAY, "fail", env=backends.standin(), rank_2=fault)
