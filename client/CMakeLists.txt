@@ -15,7 +15,16 @@ add_library(muster_link STATIC
 )
 target_link_libraries(muster_link PUBLIC muster_common muster_proto Threads::Threads)
 
-set(layout_sources layout/family.c layout/layout.c layout/mesh_plan.c layout/syntax.c)
+set(layout_sources
+  layout/best_mesh.c
+  layout/family.c
+  layout/layout.c
+  layout/mesh_plan.c
+  layout/network.c
+  layout/pairing.c
+  layout/survey.c
+  layout/syntax.c
+)
 
 # Apart from the SDK, so that storectl's link proves that they call nothing of it.
 add_library(muster_backends STATIC
@@ -29,6 +38,7 @@ add_library(muster_backends STATIC
   backends/nccl.c
   backends/nccl_setting.c
   backends/store.c
+  backends/trials.c
   backends/ucc.c
   backends/watchdog.c
   backends/xccl.c
@@ -48,10 +58,13 @@ add_library(muster_sdk OBJECT
   sdk/comm_operations.c
   sdk/coordination.c
   sdk/device_claims.c
+  sdk/echo.c
   sdk/group.c
   sdk/group_watchdog.c
   sdk/keys.c
+  sdk/link_report.c
   sdk/mesh.c
+  sdk/profile.c
   sdk/settings.c
   sdk/split.c
   sdk/status.c

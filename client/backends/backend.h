@@ -69,6 +69,8 @@ struct operation {
     size_t count; /* From each rank: elements for an all-reduce, and otherwise bytes. */
     struct transfer *transfers;
     size_t transfer_count;
+    /* If set, the transfers are only timed, and nothing is copied to a device or back. */
+    struct trials *trials;
     uint8_t *data; /* Host memory: the input, and right after it the output. */
     size_t input_size, output_size;
 };

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "backends/fallback.h"
+#include "backends/trials.h"
 #include "base/clock.h"
 #include "base/thread.h"
 
@@ -330,6 +331,9 @@ static muster_status work(struct engine *engine, struct watchdog *watchdog)
     const struct engine_call *call = &engine->call;
     if (call->init != NULL) {
         return backend->open(engine->driver, &engine->init, watchdog, &engine->error);
+    }
+    if (engine->operation.trials != NULL) {
+        return trials_run(backend, engine->driver, &engine->operation, watchdog, &engine->error);
     }
     if (call->operation != NULL) {
         return backend->run(engine->driver, &engine->operation, watchdog, &engine->error);

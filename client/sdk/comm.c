@@ -100,9 +100,7 @@ void comm_set_channel(muster_comm *comm, uint64_t token, uint32_t number)
 
 void comm_keep(muster_comm *comm)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    comm->opened_ns = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    comm->opened_ns = clock_now_ns();
     group_adopt(comm->home, &comm->dependent);
 }
 

@@ -8,6 +8,7 @@
 #define COMM_SPLIT_NAME "library split"
 #define COMM_SHRINK_NAME "library shrink"
 #define COMM_CHECK_NAME "communicator check"
+#define PROFILE_NAME "profile"
 
 /*
  * Takes the caller's turn in the collective `name` only to fail it for every member, so that a

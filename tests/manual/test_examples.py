@@ -254,6 +254,14 @@ def download_unless_cached(): os.write(1, b"%d" % world.rank)
     assert site.run("muster-run --nproc-per-node=2 train.py") == "01"
 
 
+@shows("docs/profiling.md", source="world.profile()")
+def test_profiling_on_a_standin_for_nccl(site, source):
+    nccl = BUILD / "tests/lib/libstandin_nccl.so"
+    env = {"MUSTER_NCCL_LIBRARY": nccl, "MUSTER_CUDA_LIBRARY": nccl, "MUSTER_BACKEND": "nccl"}
+    site.write("train.py", source + "assert mesh.shape == (1, 2) and seconds == 0")
+    site.run("muster-run --nproc-per-node=2 train.py", STANDIN_FOLDER=site.folder, **env)
+
+
 @shows("docs/pytorch.md", launch="torchrun --rdzv-backend")
 def test_torchrun(site, site_store, launch):
     pytest.importorskip("torch")

@@ -85,6 +85,7 @@ def test_the_members_of_python_classes_exist(worlds):
     mesh = world.mesh("dp=1")
     instances = {"Keys": world.job_keys, "Group": mesh.group("dp"), "World": world, "Mesh": mesh}
     instances |= {"Layout": mesh.layout, "Comm": world.comm(backend="store")}
+    instances |= {"Network": world.profile(backend="store")}
     owner = None
     for name, members in rows:
         owner = name or owner
