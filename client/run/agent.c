@@ -23,6 +23,7 @@ struct agent {
     struct joining joining;
     struct master master;
     struct queries *queries;
+    struct checker *checker; /* NULL without --check-nodes. */
     struct control *control; /* NULL if it could not be opened. */
 
     struct crew *crew;         /* NULL between generations. */
@@ -326,6 +327,7 @@ static void on_join_answered(void *owner, const Wire__Reply *reply)
     struct agent *agent = owner;
     int pin = agent->decisions.pin;
     bool has_run = agent->attempts > 0;
+    checker_stop(agent->checker);
     switch (
         decisions_on_answer(&agent->decisions, reply, store_host(agent).chars, clock_now_ms())) {
     case NEWS_PLACED:
@@ -390,6 +392,14 @@ static void on_sample_requested(void *owner, const Wire__SampleRequest *request)
     struct agent *agent = owner;
     if (sampler_of(agent) != NULL) {
         sampler_on_request(sampler_of(agent), request);
+    }
+}
+
+static void on_check_pushed(void *owner, const Wire__Check *check)
+{
+    struct agent *agent = owner;
+    if (agent->checker != NULL) {
+        checker_obey(agent->checker, check, store_host(agent).chars, !has_workers(agent));
     }
 }
 
@@ -477,6 +487,7 @@ static void join(struct agent *agent)
                                        .last_node = decisions->last_node,
                                        .run = decisions->permits.run,
                                        .queries = needs_witnesses(agent) ? agent->queries : NULL,
+                                       .checker = agent->checker,
                                    });
 }
 
@@ -509,6 +520,8 @@ static void leave(struct agent *agent)
     master_release(&agent->master);
     queries_free(agent->queries);
     agent->queries = NULL;
+    checker_free(agent->checker);
+    agent->checker = NULL;
     control_free(agent->control);
     agent->control = NULL;
     link_free(agent->link);
@@ -696,6 +709,7 @@ static muster_status connect_to_store(struct agent *agent, muster_error *error)
                                                   .disconnected = on_disconnected,
                                                   .noticed = on_noticed,
                                                   .sample_requested = on_sample_requested,
+                                                  .check_pushed = on_check_pushed,
                                                   .pinging = on_pinging,
                                                   .renewed = on_renewed,
                                                   .broken = on_broken};
@@ -703,7 +717,13 @@ static muster_status connect_to_store(struct agent *agent, muster_error *error)
                                  .job = agent->config.launch->job,
                                  .credentials = agent->config.store->credentials,
                                  .lease_ms = agent->decisions.config.lease_ms};
-    return link_new(agent->config.base, &config, &HANDLERS, agent, &agent->link, error);
+    muster_status status =
+        link_new(agent->config.base, &config, &HANDLERS, agent, &agent->link, error);
+    if (status != MUSTER_OK || !agent->config.launch->options->check_nodes) {
+        return status;
+    }
+    agent->checker = checker_new(agent->config.base, agent->link);
+    return agent->checker != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
 struct agent *agent_new(const struct agent_config *config, int *exit_code)
@@ -762,6 +782,7 @@ void agent_free(struct agent *agent)
     }
     end_generation(agent);
     queries_free(agent->queries);
+    checker_free(agent->checker);
     control_free(agent->control);
     link_free(agent->link);
     keeper_watch_warmth(agent->config.keeper, NULL, NULL);

@@ -441,6 +441,8 @@ const struct flag FLAGS[] = {
     {"master-allow", "CIDR,...", "also let these addresses use the store at MASTER_ADDR",
      INTO(read_networks, master_allow), .own = true},
     {"local-addr", "HOST", "how other nodes reach this one", INTO(read_host, local_addr)},
+    {"check-nodes", NULL, "test the nodes in pairs first, and swap a bad one for a spare",
+     INTO(read_switch, check_nodes), .own = true},
     {"no-hook", NULL, "do not load the hook into Python workers", INTO(read_switch, no_hook),
      .own = true},
     {"virtual-local-rank", NULL, "give each worker LOCAL_RANK=0 and one visible GPU",

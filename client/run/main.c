@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "proto/socket.h"
+#include "run/check/tester.h"
 #include "run/hardware/hardware.h"
 #include "run/hardware/nvlink.h"
 #include "run/hardware/sharing.h"
@@ -129,6 +130,9 @@ static int run(const struct launch *launch, struct store *store, struct worker_c
 
 int main(int argc, char **argv)
 {
+    if (argc == 1 && strcmp(argv[0], TESTER_NAME) == 0) {
+        tester_main();
+    }
     open_standard_streams();
     struct options options;
     struct text why;

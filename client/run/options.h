@@ -40,6 +40,7 @@ struct options {
     uint32_t hang_timeout_ms; /* 0 for none. */
     bool keep_survivors;
     bool replaces_ranks; /* --restart-scope=rank */
+    bool check_nodes;
     bool per_task;
     struct placement task; /* With per_task. */
 

@@ -54,12 +54,14 @@ void lobby_init(struct lobby *lobby)
                             .restart_deadline = {.fire = on_restart_deadline},
                             .spare_gone = {.fire = on_spare_gone}};
     list_init(&lobby->claims);
+    checks_init(&lobby->checks);
 }
 
 void lobby_free(struct job *job)
 {
     timer_cancel(&job->core->timers, &job->lobby.restart_deadline);
     timer_cancel(&job->core->timers, &job->lobby.spare_gone);
+    timer_cancel(&job->core->timers, &job->lobby.checks.round_over);
 }
 
 static void forget_timeout(struct lobby *lobby)
@@ -82,7 +84,11 @@ static void take_out(struct job *job, struct claim *claim, enum seat seat)
     lobby->claim_count--;
     lobby->rank_count -= claim->count;
     list_remove(&claim->in_lobby);
+    checks_on_departure(job, claim);
+    free(claim->check);
+    claim->check = NULL;
     if (lobby->claim_count == 0) {
+        timer_cancel(&job->core->timers, &lobby->checks.round_over);
         reset_last_call(job);
         forget_timeout(lobby);
         timer_cancel(&job->core->timers, &lobby->restart_deadline);
@@ -226,7 +232,9 @@ void lobby_describe(const struct job *job, struct ranks *missing, struct text *t
         }
     }
     const char *noun = terms->launcher ? "node" : "rank";
-    if (present >= needed) {
+    if (present >= needed && lobby->checks.running > 0) {
+        text_add(text, "the node check");
+    } else if (present >= needed) {
         text_add(text, "the last call for more %ss", noun);
     } else if (absent.count > 0) {
         text_add(text, "%s", phrase_ranks(&absent, terms->launcher ? "node rank" : "rank").chars);
@@ -392,6 +400,73 @@ static void make_spare(struct lobby *lobby, struct claim *claim)
     claim->node_pin = claim->last_node = UNPINNED;
     survivors_free(claim->survivors);
     claim->survivors = NULL;
+    claim->has_run = true; /* It had a place, so it shares the job's outcome. */
+}
+
+static void fail_check(struct job *job)
+{
+    struct text cause = {0};
+    text_add(&cause, "the node check failed, and no spare can step in: ");
+    checks_describe(job, FOUND_BROKEN, &cause);
+    text_add(&cause, "; repair the node or its network, or start one more launcher as a spare");
+    if (lobby_is_restart(job)) {
+        verdict_on_timeout(job->generation, cause.chars, &(struct ranks){0});
+        return;
+    }
+    struct outcome *failure = outcome_failure(WIRE__CODE__PEER_FAILED, NULL, "%s", cause.chars);
+    lobby_turn_away(job, failure);
+    outcome_drop(failure);
+}
+
+/*
+ * Swaps the nodes that failed the check for spares. A broken one that has none is turned away, as
+ * it would only make an elastic job grow again. False if too few are left, and the job has failed.
+ */
+static bool weed(struct job *job, struct claim **chosen, size_t *count, uint64_t *size)
+{
+    size_t broken = 0;
+    for (enum finding finding = FOUND_BROKEN; finding != FOUND_NOTHING; finding--) {
+        for (size_t i = 0; i < *count; i++) {
+            if (check_finding(chosen[i]) == finding) {
+                suspects_replace(job, &chosen[i]);
+                broken += check_finding(chosen[i]) == FOUND_BROKEN ? 1 : 0;
+            }
+        }
+    }
+    if (broken > 0 && *count - broken < chosen[0]->terms.min_nodes) {
+        fail_check(job);
+        return false;
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < *count; i++) {
+        struct claim *claim = chosen[i];
+        if (check_finding(claim) != FOUND_BROKEN) {
+            chosen[kept++] = claim;
+            continue;
+        }
+        *size -= claim->count;
+        lobby_refuse(job, claim,
+                     outcome_failure(WIRE__CODE__PEER_FAILED, NULL,
+                                     "the job goes on without this node, which %s",
+                                     claim->check->record.reason.chars));
+    }
+    *count = kept;
+    return true;
+}
+
+/* What the check found of the others will be old by the time they are needed. */
+static void review_spares(struct generation *generation)
+{
+    struct lobby *lobby = &generation->job->lobby;
+    LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
+        if (check_finding(claim) != FOUND_NOTHING) {
+            suspects_on_failed_check(generation, claim);
+            make_spare(lobby, claim);
+        }
+        if (claim->check != NULL) {
+            claim->check->record = (struct check_record){0};
+        }
+    }
 }
 
 static void form(struct job *job)
@@ -401,7 +476,8 @@ static void form(struct job *job)
     struct claim **chosen = calloc(lobby->claim_count, sizeof(struct claim *));
     uint64_t size = 0;
     size_t count = chosen != NULL ? choose(job, chosen, &size) : 0;
-    if (chosen != NULL && size < terms.world_size) {
+    if (chosen != NULL &&
+        (size < terms.world_size || !checks_conclude(job) || !weed(job, chosen, &count, &size))) {
         free(chosen);
         return;
     }
@@ -429,6 +505,7 @@ static void form(struct job *job)
     forget_timeout(lobby);
     timer_cancel(&job->core->timers, &lobby->restart_deadline);
     generation_start(generation);
+    review_spares(generation);
 }
 
 /* Starts the last call unless it is running or over. */

@@ -1,7 +1,7 @@
 /* The claims that wait for a job's next generation, and the decision to form it. */
 #pragma once
 
-#include "server/core/members/claim.h"
+#include "server/core/members/checks.h"
 
 struct job;
 
@@ -44,6 +44,7 @@ struct lobby {
     struct timer restart_deadline; /* The whole run's, so that its launchers all end alike. */
     uint64_t restart_since_ms;
     struct timer spare_gone; /* A spare that only reconnects must stay a witness. */
+    struct checks checks;
 };
 
 void lobby_init(struct lobby *lobby);

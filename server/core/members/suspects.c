@@ -7,6 +7,9 @@ enum {
     FAILURES_IN_A_ROW = 2
 };
 
+/* No failure has this symptom, so none clears such a node. */
+static const struct symptom FAILED_CHECK = {.rank = UINT32_MAX};
+
 static void forget(struct suspects *suspects, uint32_t index)
 {
     struct set_aside *entry = &suspects->set_aside[index];
@@ -35,6 +38,9 @@ const struct set_aside *suspects_find(const struct job *job, const struct claim 
 
 struct phrase phrase_set_aside(const struct set_aside *entry)
 {
+    if (entry->symptom.rank == FAILED_CHECK.rank) {
+        return phrase_of("it %s", entry->cause);
+    }
     return phrase_of("it caused two failures in a row, the last when %s", entry->cause);
 }
 
@@ -112,12 +118,41 @@ static bool can_stand_in(const struct job *job, const struct claim *spare,
                          const struct claim *suspect)
 {
     const struct set_aside *entry = suspects_find(job, spare);
-    return (entry == NULL || entry->cause == NULL) && !session_is_silent(spare->session) &&
-           spare->count == suspect->count && strcmp(spare->role, suspect->role) == 0 &&
-           spare->identity != NULL &&
+    bool is_fitter =
+        check_finding(spare) == FOUND_NOTHING || check_finding(spare) < check_finding(suspect);
+    return is_fitter && (entry == NULL || entry->cause == NULL) &&
+           !session_is_silent(spare->session) && spare->count == suspect->count &&
+           strcmp(spare->role, suspect->role) == 0 && spare->identity != NULL &&
            strcmp(spare->identity->program, suspect->identity->program) == 0 &&
            (suspect->node_pin == UNPINNED ||
             spare->identity->arguments == suspect->identity->arguments);
+}
+
+bool suspects_replace(struct job *job, struct claim **chosen)
+{
+    struct claim *suspect = *chosen;
+    struct claim *spare = NULL;
+    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
+        if (!claim->is_chosen && can_stand_in(job, claim, suspect) &&
+            (spare == NULL ||
+             claims_closeness(claim, suspect) > claims_closeness(spare, suspect))) {
+            spare = claim;
+        }
+    }
+    if (spare != NULL) {
+        spare->last_node = suspect->last_node;
+        spare->is_chosen = true;
+        suspect->is_chosen = false;
+        *chosen = spare;
+    }
+    return spare != NULL;
+}
+
+bool suspects_need_check(const struct job *job)
+{
+    const struct generation *last = job->generation;
+    return job->suspects.failures >= FAILURES_IN_A_ROW || last->cause.blames_peer ||
+           (!last->cause.preempted && find_culprit(last) == NULL);
 }
 
 struct swap suspects_swap(struct job *job, struct claim **chosen, size_t count)
@@ -130,19 +165,20 @@ struct swap suspects_swap(struct job *job, struct claim **chosen, size_t count)
     while (at < count && claim_process(chosen[at]) != suspects->process) {
         at++;
     }
-    struct swap swap = {0};
-    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        if (at < count && !claim->is_chosen && can_stand_in(job, claim, chosen[at]) &&
-            (swap.spare == NULL ||
-             claims_closeness(claim, chosen[at]) > claims_closeness(swap.spare, chosen[at]))) {
-            swap = (struct swap){chosen[at], claim};
-        }
+    struct claim *suspect = at < count ? chosen[at] : NULL;
+    return suspect != NULL && suspects_replace(job, &chosen[at])
+               ? (struct swap){suspect, chosen[at]}
+               : (struct swap){0};
+}
+
+static void remember(struct suspects *suspects, struct set_aside entry)
+{
+    if (suspects->set_aside_count == MOST_SET_ASIDE) {
+        forget(suspects, MOST_SET_ASIDE - 1);
     }
-    if (swap.spare != NULL) {
-        swap.spare->last_node = swap.suspect->last_node;
-        chosen[at] = swap.spare;
-    }
-    return swap;
+    memmove(suspects->set_aside + 1, suspects->set_aside,
+            suspects->set_aside_count++ * sizeof entry);
+    suspects->set_aside[0] = entry;
 }
 
 static void set_aside(struct generation *next, struct swap swap)
@@ -155,17 +191,29 @@ static void set_aside(struct generation *next, struct swap swap)
     struct phrase cause = culprit != NULL && last->cause.text != NULL
                               ? phrase_of("%s", last->cause.text)
                               : phrase_of("rank %u failed", suspects->symptom.rank);
-    struct set_aside entry = {suspects->process, suspects->symptom, strdup(cause.chars)};
-    if (suspects->set_aside_count == MOST_SET_ASIDE) {
-        forget(suspects, MOST_SET_ASIDE - 1);
-    }
-    memmove(suspects->set_aside + 1, suspects->set_aside,
-            suspects->set_aside_count++ * sizeof entry);
-    suspects->set_aside[0] = entry;
+    remember(suspects,
+             (struct set_aside){suspects->process, suspects->symptom, strdup(cause.chars)});
     suspects->failures = 0;
     announce(next, EVENT_SET_ASIDE, swap.suspect->host,
              phrase_of("%s is set aside, as it caused two failures in a row; %s takes its place",
                        ESCAPED(swap.suspect->host), ESCAPED(swap.spare->host)));
+}
+
+void suspects_on_failed_check(struct generation *generation, const struct claim *claim)
+{
+    struct suspects *suspects = &generation->job->suspects;
+    const struct set_aside *earlier = suspects_find(generation->job, claim);
+    if (earlier != NULL) {
+        forget(suspects, (uint32_t)(earlier - suspects->set_aside));
+    }
+    if (claim_process(claim) != 0) {
+        const char *reason = claim->check->record.reason.chars;
+        remember(suspects, (struct set_aside){claim_process(claim), FAILED_CHECK, strdup(reason)});
+        suspects->process = suspects->failures > 0 ? suspects->process : claim_process(claim);
+    }
+    job_touch(generation->job);
+    announce(generation, EVENT_SET_ASIDE, claim->host,
+             phrase_of("%s is set aside, as it failed the node check", ESCAPED(claim->host)));
 }
 
 void suspects_on_forming(struct generation *next, struct swap swap)

@@ -1,7 +1,7 @@
 /*
  * Keeps a run from restarting into the same fault. A node that causes two failures in a row is set
- * aside for a spare, until the same failure on another node clears it. Nodes are known by their
- * launchers' Identity.process.
+ * aside for a spare, until the same failure on another node clears it. So is one that fails the
+ * node check. Nodes are known by their launchers' Identity.process.
  */
 #pragma once
 
@@ -46,6 +46,15 @@ struct swap {
 
 /* Among the claims that are `chosen` from the lobby, puts a spare in the place of a suspect. */
 struct swap suspects_swap(struct job *job, struct claim **chosen, size_t count);
+
+/* The same for one that is chosen, whatever it is suspected of. False if no spare can stand in. */
+bool suspects_replace(struct job *job, struct claim **chosen);
+
+/* Whether a restart calls for a node check: its failure named no one node, or a swap is due. */
+bool suspects_need_check(const struct job *job);
+
+/* The claim has been left out of the generation, and has a finding. */
+void suspects_on_failed_check(struct generation *generation, const struct claim *claim);
 
 /* Before `next` starts, whose claims were chosen with that swap. */
 void suspects_on_forming(struct generation *next, struct swap swap);

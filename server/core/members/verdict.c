@@ -204,6 +204,7 @@ static void blame(struct generation *generation, const struct claim *claim,
     cause->exit_code = leave->exit_code;
     cause->preempted = leave->kind == WIRE__LEAVE__KIND__PREEMPTED;
     cause->no_restart = leave->no_restart;
+    cause->blames_peer = leave->blames_peer;
     size_t size = MIN(leave->detail.len, LONGEST_DETAIL);
     cause->detail =
         size > 0 ? blob_copy(leave->detail.data + leave->detail.len - size, size) : NULL;

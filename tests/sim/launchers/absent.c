@@ -1,4 +1,5 @@
 /* What the agent also calls, and the simulator has no use for. */
+#include "run/check/checker.h"
 #include "run/control.h"
 #include "run/output/error_file.h"
 #include "run/output/say.h"
@@ -23,6 +24,24 @@ void sampler_on_request(struct sampler *sampler, const Wire__SampleRequest *requ
 {
 }
 void sampler_on_welcome(struct sampler *sampler)
+{
+}
+struct checker *checker_new(struct event_base *base, struct link *link)
+{
+    return NULL;
+}
+void checker_free(struct checker *checker)
+{
+}
+uint16_t checker_listen(struct checker *checker, bool loopback_only)
+{
+    return 0;
+}
+void checker_obey(struct checker *checker, const Wire__Check *check, const char *store_host,
+                  bool gpus_are_free)
+{
+}
+void checker_stop(struct checker *checker)
 {
 }
 struct control *control_new(struct event_base *base, struct link *link, const char *job)

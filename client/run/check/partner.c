@@ -1,0 +1,135 @@
+#include "run/check/partner.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "proto/socket.h"
+
+enum {
+    CONNECT_MS = 3000,       /* The partner's kernel answers, however busy its programs are. */
+    PATIENCE_MS = 15 * 1000, /* Its tester may have yet to start. */
+    GREETING_MS = 250,       /* So that a stranger holds nobody up. The partner would call again. */
+    REDIAL_MS = 50,
+};
+
+static bool await(int fd, short events, uint32_t ms)
+{
+    int ready = poll(&(struct pollfd){.fd = fd, .events = events}, 1, (int)ms);
+    errno = ready == 0 ? ETIMEDOUT : errno;
+    return ready > 0;
+}
+
+static bool transfer(const struct partner *partner, bool sends, char *data, size_t size,
+                     struct text *why)
+{
+    while (size > 0) {
+        ssize_t moved =
+            sends ? send(partner->fd, data, size, MSG_NOSIGNAL) : recv(partner->fd, data, size, 0);
+        if (moved > 0) {
+            data += moved;
+            size -= (size_t)moved;
+        } else if (moved == 0 || errno != EAGAIN ||
+                   !await(partner->fd, sends ? POLLOUT : POLLIN, partner->patience_ms)) {
+            return text_fail(why, "lost the connection (%s)",
+                             strerror(moved == 0 ? ECONNRESET : errno));
+        }
+    }
+    return true;
+}
+
+bool partner_send(const struct partner *partner, const void *data, size_t size, struct text *why)
+{
+    return transfer(partner, true, (char *)data, size, why);
+}
+
+bool partner_receive(const struct partner *partner, void *data, size_t size, struct text *why)
+{
+    return transfer(partner, false, data, size, why);
+}
+
+/* -1 with errno set. */
+static int connect_within(const struct endpoint *endpoint, uint32_t ms)
+{
+    int fd = socket_connect(endpoint);
+    if (fd < 0) {
+        return -1;
+    }
+    int error = ETIMEDOUT;
+    if (await(fd, POLLOUT, ms)) {
+        getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+    }
+    if (error != 0) {
+        close(fd);
+        errno = error;
+        return -1;
+    }
+    return fd;
+}
+
+/* The partner's last tester may still be there, and hang up. */
+static bool dial(struct partner *partner, const struct test_order *order, struct text *why)
+{
+    struct endpoints endpoints;
+    if (!address_resolve(&order->partner, &endpoints, why)) {
+        return text_fail(why, "could not resolve %s", ADDRESS(&order->partner));
+    }
+    uint64_t secret = htole64(order->secret);
+    uint64_t since_ms = clock_now_ms();
+    uint32_t limit_ms = CONNECT_MS * (uint32_t)endpoints.count;
+    for (size_t turn = 0; clock_now_ms() - since_ms < limit_ms; turn++) {
+        partner->fd = connect_within(&endpoints.items[turn % endpoints.count], CONNECT_MS);
+        if (partner->fd < 0) {
+            text_fail(why, "could not connect to %s (%s)", ADDRESS(&order->partner),
+                      strerror(errno));
+        } else if (partner_send(partner, &secret, sizeof secret, why) &&
+                   partner_receive(partner, &(char){0}, 1, why)) {
+            return true;
+        } else {
+            close(partner->fd);
+            limit_ms = MAX(limit_ms, PATIENCE_MS);
+        }
+        poll(NULL, 0, REDIAL_MS);
+    }
+    return false;
+}
+
+static bool admit(int fd, uint64_t secret, struct text *why)
+{
+    const struct partner caller = {.fd = fd, .patience_ms = GREETING_MS};
+    uint64_t told = 0;
+    socket_adopt(fd);
+    return partner_receive(&caller, &told, sizeof told, why) && le64toh(told) == secret &&
+           partner_send(&caller, "", 1, why);
+}
+
+static bool answer(struct partner *partner, const struct test_order *order, struct text *why)
+{
+    const struct listeners *listeners = &order->listeners;
+    struct pollfd watched[MOST_ENDPOINTS];
+    for (size_t i = 0; i < listeners->count; i++) {
+        watched[i] = (struct pollfd){.fd = listeners->fds[i], .events = POLLIN};
+    }
+    uint64_t deadline_ms = clock_now_ms() + PATIENCE_MS;
+    while (clock_now_ms() < deadline_ms) {
+        poll(watched, listeners->count, (int)clock_left_ms(deadline_ms));
+        for (size_t i = 0; i < listeners->count; i++) {
+            partner->fd = accept4(listeners->fds[i], NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+            if (partner->fd >= 0 && admit(partner->fd, order->secret, why)) {
+                return true;
+            }
+            if (partner->fd >= 0) {
+                close(partner->fd);
+            }
+        }
+    }
+    return text_fail(why, "was not called within %s", DURATION(PATIENCE_MS));
+}
+
+bool partner_meet(struct partner *partner, const struct test_order *order, struct text *why)
+{
+    *partner = (struct partner){.leads = order->dials, .patience_ms = PATIENCE_MS};
+    return order->dials ? dial(partner, order, why) : answer(partner, order, why);
+}

@@ -1,0 +1,26 @@
+#include "run/check/tester.h"
+
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "run/check/over_nccl.h"
+#include "run/check/over_tcp.h"
+
+void tester_main(void)
+{
+    prctl(PR_SET_NAME, TESTER_NAME);
+    struct test_order order;
+    if (recv(STDIN_FILENO, &order, sizeof order, 0) != sizeof order) {
+        _exit(EXIT_FAILURE);
+    }
+    struct test_result result = {0};
+    struct partner partner;
+    struct text why;
+    if (!partner_meet(&partner, &order, &why) || !measure_over_tcp(&partner, &result, &why) ||
+        !measure_over_nccl(&partner, order.gpus_are_free, &result, &why)) {
+        result = (struct test_result){.failure = phrase_of("%s", why.chars)};
+    }
+    /* A library's exit handlers may hang. */
+    _exit(send(STDIN_FILENO, &result, sizeof result, 0) > 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+}

@@ -1,0 +1,23 @@
+/* The child that runs one test with one partner. It is muster-run itself, under another name. */
+#pragma once
+
+#include "run/listeners.h"
+
+#define TESTER_NAME "muster-check"
+
+struct test_order {
+    uint64_t secret; /* Only the two partners have it. */
+    bool dials, gpus_are_free;
+    struct address partner;     /* If it dials. */
+    struct listeners listeners; /* Inherited. */
+};
+
+struct test_result {
+    uint64_t latency_ns;
+    uint64_t bytes_per_second; /* 0 after a failure. */
+    bool used_nccl;
+    struct phrase failure; /* Follows the node's name in a sentence. */
+};
+
+/* Reads an order from the socket that is its standard input, and answers there. */
+_Noreturn void tester_main(void);
