@@ -6,6 +6,7 @@
 enum {
     LONGEST_ROUND_MS = 150 * 1000, /* Launchers give a test up before that. */
     SILENCE_POLL_MS = 500,
+    FRESH_FOR_MS = 2000,
     MOST_NAMED = 4,
 };
 
@@ -63,7 +64,8 @@ static void score(struct claim *claim, enum carrier carrier, uint64_t rate)
     record->tests++;
     record->best[carrier] = MAX(record->best[carrier], rate);
     record->last_partner = partner->arrival;
-    record->is_confirmed = record->tests > 1 && partner->check->record.passes;
+    /* A busy CPU can make a link look slow, so that takes one test more than a failure does. */
+    record->is_confirmed = record->tests >= (rate > 0 ? 3 : 2) && partner->check->record.passes;
 }
 
 static void finish_test(struct job *job, struct claim *claim, enum carrier carrier,
@@ -120,12 +122,22 @@ static void on_round_over(struct timer *timer)
         }
     }
     timer_cancel(&job->core->timers, timer);
+    job->lobby.checks.last_round_ms = job->core->now_ms;
     lobby_review(job);
 }
 
 void checks_init(struct checks *checks)
 {
     *checks = (struct checks){.round_over = {.fire = on_round_over}};
+}
+
+void checks_forget(struct job *job)
+{
+    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
+        if (claim->check != NULL) {
+            claim->check->record = (struct check_record){0};
+        }
+    }
 }
 
 /* ---- Findings ---- */
@@ -250,6 +262,10 @@ bool checks_conclude(struct job *job)
     struct checks *checks = &job->lobby.checks;
     if (timer_is_set(&checks->round_over)) {
         return false;
+    }
+    /* Figures from different times cannot be compared, as the load may have changed. */
+    if (job->core->now_ms > checks->last_round_ms + FRESH_FOR_MS) {
+        checks_forget(job);
     }
     struct field field;
     if (!is_due(job) || !field_init(&field, job->lobby.claim_count)) {

@@ -29,7 +29,7 @@ struct node_check {
         uint64_t best[CARRIERS]; /* Bytes a second; 0 while no test has worked. */
         uint32_t last_partner;   /* Its claim.arrival. */
         bool passes;             /* As of the start of the round. */
-        bool is_confirmed;       /* It has had a second test, beside a node that passed. */
+        bool is_confirmed;       /* It has had enough tests, the last beside one that passed. */
         struct phrase failure;   /* Of its latest test that failed. */
         enum finding finding;
         struct phrase reason; /* For the finding: "is slow: ...". */
@@ -47,6 +47,7 @@ struct node_check {
 struct checks {
     uint32_t running; /* Tests. */
     struct timer round_over;
+    uint64_t last_round_ms; /* When it ended. */
 };
 
 /* NULL without memory. */
@@ -69,6 +70,9 @@ void checks_on_result(struct job *job, struct claim *claim, const Wire__CheckRes
 
 /* The claim leaves the lobby, so its test counts for nothing. */
 void checks_on_departure(struct job *job, struct claim *claim);
+
+/* The next check starts from nothing. No round may be under way. */
+void checks_forget(struct job *job);
 
 /* Adds the findings, at least as bad as `least`, of the claims that are chosen. */
 void checks_describe(const struct job *job, enum finding least, struct text *text);

@@ -454,17 +454,13 @@ static bool weed(struct job *job, struct claim **chosen, size_t *count, uint64_t
     return true;
 }
 
-/* What the check found of the others will be old by the time they are needed. */
-static void review_spares(struct generation *generation)
+static void set_aside_unfit(struct generation *generation)
 {
     struct lobby *lobby = &generation->job->lobby;
     LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
         if (check_finding(claim) != FOUND_NOTHING) {
             suspects_on_failed_check(generation, claim);
             make_spare(lobby, claim);
-        }
-        if (claim->check != NULL) {
-            claim->check->record = (struct check_record){0};
         }
     }
 }
@@ -505,7 +501,8 @@ static void form(struct job *job)
     forget_timeout(lobby);
     timer_cancel(&job->core->timers, &lobby->restart_deadline);
     generation_start(generation);
-    review_spares(generation);
+    set_aside_unfit(generation);
+    checks_forget(job);
 }
 
 /* Starts the last call unless it is running or over. */
