@@ -1,6 +1,7 @@
 #include "server/core/members/checks.h"
 
 #include "server/core/job.h"
+#include "server/core/members/identity.h"
 #include "server/core/members/pairing.h"
 
 enum {
@@ -239,7 +240,8 @@ static bool is_due(const struct job *job)
     bool has_newcomer = false;
     LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
         is_wanted = is_wanted || (claim->is_chosen && claim->check != NULL);
-        has_newcomer = has_newcomer || (claim->is_chosen && claim->last_node == UNPINNED);
+        has_newcomer =
+            has_newcomer || (claim->is_chosen && !identity_is_returning(job->generation, claim));
     }
     return is_wanted && (has_newcomer || !lobby_is_restart(job) || suspects_need_check(job));
 }
