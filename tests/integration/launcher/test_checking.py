@@ -57,6 +57,7 @@ def test_a_slow_node_is_named_alone_and_swapped_for_a_spare(tmp_path):
         nodes[1].wait_for_output("n1 is set aside, as it failed the node check")
         assert named(nodes[1]) == {"n1": "is slow"}
         assert "it is slow: " in cluster.ctl("status", "job").stdout
+        assert "n1" in cluster.ctl("links", "job").stdout
         cluster.launchers.release("end")
         finish(nodes)
         assert (lines(nodes[0]), lines(*nodes)) == ([], ["0 0", "1 0", "2 0"])
