@@ -364,6 +364,9 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
         if (reply->sample_request != NULL && link->handlers.sample_requested != NULL) {
             link->handlers.sample_requested(link->owner, reply->sample_request);
         }
+        if (reply->check != NULL && link->handlers.check_pushed != NULL) {
+            link->handlers.check_pushed(link->owner, reply->check);
+        }
     } else if (link->awaits_challenge && reply->challenge.len == TOKEN_NONCE_SIZE) {
         on_challenge(link, reply->challenge.data);
     } else if (reply->id == link->hello_id) {

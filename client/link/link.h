@@ -43,6 +43,8 @@ struct link_handlers {
     void (*held)(void *owner, uint32_t ms);
     /* The store wants a launcher to look into its workers. */
     void (*sample_requested)(void *owner, const Wire__SampleRequest *request);
+    /* The store has an order, or news, for a launcher that takes part in a node check. */
+    void (*check_pushed)(void *owner, const Wire__Check *check);
     /* A heartbeat is about to leave; the owner may point it at progress to report. */
     void (*pinging)(void *owner, Wire__Ping *ping);
     /* The store has answered a hello or a heartbeat; see link_renewed_ms() and link_excuse(). */

@@ -23,6 +23,11 @@ add_executable(muster-run
   process.c
   reservation.c
   template.c
+  check/checker.c
+  check/over_nccl.c
+  check/over_tcp.c
+  check/partner.c
+  check/tester.c
   diagnosis/faulthandler.c
   diagnosis/hangs.c
   diagnosis/hooks.c
@@ -76,7 +81,7 @@ add_executable(muster-run
   workers/watchdog.c
   workers/worker.c
 )
-target_link_libraries(muster-run PRIVATE muster_link PkgConfig::jansson)
+target_link_libraries(muster-run PRIVATE muster_backends muster_link PkgConfig::jansson)
 if(MUSTER_HAVE_HWLOC)
   target_sources(muster-run PRIVATE hardware/binding.c)
   target_link_libraries(muster-run PRIVATE PkgConfig::muster_HWLOC)

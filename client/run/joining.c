@@ -108,6 +108,9 @@ static bool send_join(struct joining *joining)
     Wire__Witness witness = WIRE__WITNESS__INIT;
     witness.host = own_host.chars;
     witness.port = joining->witness_port;
+    Wire__CheckPort check = WIRE__CHECK_PORT__INIT;
+    check.host = own_host.chars;
+    check.port = joining->check_port;
     Wire__Launcher launcher = WIRE__LAUNCHER__INIT;
     launcher.min_nodes = options->min_nodes;
     launcher.max_nodes = options->max_nodes;
@@ -122,6 +125,7 @@ static bool send_join(struct joining *joining)
     launcher.run = joining->order.run;
     launcher.survivors = (Wire__Survivors *)joining->order.survivors;
     launcher.witness = witness.port != 0 ? &witness : NULL;
+    launcher.check = check.port != 0 ? &check : NULL;
 
     Wire__Index pin = WIRE__INDEX__INIT;
     pin.value = (uint32_t)joining->order.pin;
@@ -160,8 +164,11 @@ static void offer_and_join(struct joining *joining)
     bool loopback_only = link_welcome(joining->link)->is_private &&
                          master_stays_on_loopback(joining->master, joining->link);
     joining->witness_port = queries != NULL ? queries_listen(queries, loopback_only) : 0;
+    struct checker *checker = joining->order.checker;
+    joining->check_port = checker != NULL ? checker_listen(checker, loopback_only) : 0;
     struct text why;
-    if (queries != NULL && joining->witness_port == 0) {
+    if ((queries != NULL && joining->witness_port == 0) ||
+        (checker != NULL && joining->check_port == 0)) {
         fail(joining, PHRASE("cannot open a port for the job's other nodes (%s)", strerror(errno)));
     } else if (!master_offer(joining->master, joining->link, joining->order.pin, &why)) {
         fail(joining, why.chars);

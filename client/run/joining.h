@@ -5,6 +5,7 @@
 
 #include "link/identity.h"
 #include "link/link.h"
+#include "run/check/checker.h"
 #include "run/master.h"
 #include "run/witness/queries.h"
 #include "run/workers/worker.h"
@@ -15,6 +16,7 @@ struct join_order {
     int pin, last_node;               /* -1 for none. */
     uint64_t run;            /* That this launcher is of, or 0. Its wait then has no deadline. */
     struct queries *queries; /* Where it answers as a witness. NULL if the job needs none. */
+    struct checker *checker; /* NULL without --check-nodes. */
 };
 
 struct joining {
@@ -26,7 +28,7 @@ struct joining {
     void *owner;
 
     struct join_order order;
-    uint16_t witness_port;
+    uint16_t witness_port, check_port;
     struct link_call *join, *query;
     struct event progress_timer;
     uint64_t since_ms;

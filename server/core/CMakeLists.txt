@@ -36,12 +36,14 @@ add_library(muster_core STATIC
   keys/read_leases.c
   members/absence.c
   members/admission.c
+  members/checks.c
   members/claim.c
   members/generation.c
   members/identity.c
   members/lobby.c
   members/master.c
   members/membership.c
+  members/pairing.c
   members/placement.c
   members/run.c
   members/spares.c

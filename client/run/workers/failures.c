@@ -48,6 +48,7 @@ static void file_failure(struct member *member, const char *cause, uint32_t exit
     struct report *report = &member->report;
     report->leave.kind = WIRE__LEAVE__KIND__FAILED;
     report->leave.exit_code = exit_code;
+    report->leave.blames_peer = report->culprits.count == 0 && is_peer_error(detail);
     report->cause = phrase_of("%s", cause);
     report->unfinished = true;
     if (crew->culprit == NULL) {

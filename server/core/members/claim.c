@@ -4,6 +4,7 @@
 #include "server/core/members/survivors.h"
 #include "server/core/status/samples.h"
 
+#include "server/core/members/checks.h"
 #include "server/core/members/identity.h"
 #include "server/core/members/master.h"
 
@@ -56,8 +57,11 @@ struct claim *claim_new(const Wire__Join *join)
     Wire__Identity *identity = join->identity != NULL ? identity_copy(join->identity) : NULL;
     bool survives = join->launcher != NULL && join->launcher->survivors != NULL;
     struct survivors *survivors = survives ? survivors_new(join->launcher->survivors) : NULL;
+    bool checks = join->launcher != NULL && join->launcher->check != NULL;
+    struct node_check *check = checks ? check_new(join->launcher->check) : NULL;
     if (claim == NULL || (offers && offer == NULL) || (survives && survivors == NULL) ||
-        (join->identity != NULL && identity == NULL)) {
+        (join->identity != NULL && identity == NULL) || (checks && check == NULL)) {
+        free(check);
         free(identity);
         free(claim);
         free(offer);
@@ -68,6 +72,7 @@ struct claim *claim_new(const Wire__Join *join)
         .terms = terms_of(join),
         .offer = offer,
         .survivors = survivors,
+        .check = check,
         .identity = identity,
         .attempt = join->n_attempt > 0 ? join->attempt[0] : 0,
         .machine = join->machine,
@@ -97,6 +102,7 @@ void claim_free(struct claim *claim)
     sample_free(claim->sample);
     free(claim->identity);
     free(claim->offer);
+    free(claim->check);
     survivors_free(claim->survivors);
     free(claim->cause);
     free(claim);

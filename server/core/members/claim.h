@@ -28,6 +28,7 @@ struct claim {
     const char *nvlink_domain;   /* The last label of its topology, or empty. */
     struct master_offer *offer;  /* A launcher's, until its generation starts. Else NULL. */
     struct survivors *survivors; /* The same, if its join told of any. */
+    struct node_check *check;    /* The same, if it takes part in node checks. */
     Wire__Identity *identity;    /* NULL if its join had none. */
     uint64_t attempt, machine;
     uint64_t run;          /* That a launcher knows itself to be of, or 0. */

@@ -28,6 +28,7 @@ struct root_cause {
     uint32_t exit_code;
     struct blob *detail;
     bool preempted, no_restart; /* As in the Leave that gave it. */
+    bool blames_peer;           /* The same, but not stored. */
 };
 
 struct generation {

@@ -365,6 +365,9 @@ void membership_ping(struct call *call, const Wire__Request *request)
         return;
     }
     if (claim->call != NULL) {
+        if (ping->checked != NULL) {
+            checks_on_result(session->job, claim, ping->checked);
+        }
         lobby_on_released(session->job, claim, ping->released);
         return;
     }
