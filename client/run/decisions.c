@@ -91,6 +91,8 @@ static enum news take_place(struct decisions *decisions, const Wire__Joined *joi
     }
     decisions->generation = joined->generation;
     decisions->number = joined->number;
+    /* A node that was set aside may come back in another place, and then keeps to that. */
+    decisions->pin = decisions->pin == (int)joined->node_rank ? decisions->pin : NO_NODE;
     decisions->verdict = RUNNING;
     decisions->round = ROUND_NONE;
     decisions->ousted = decisions->stopped = decisions->killed = decisions->signed_off = false;

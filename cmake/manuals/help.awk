@@ -24,11 +24,14 @@ NR == 1 {
 
 /^  -/ {
     kind[n] = "flag"
-    match($0, /^  -[^ ,]+(, -[^ ,]+)*/)
+    match($0, /^  -[^ ,[]+(, -[^ ,[]+)*/)
     names[n] = substr($0, 3, RLENGTH - 2)
     gsub(/,/, "", names[n])
     words[n] = substr($0, RLENGTH + 1)
-    if (match(words[n], /^ [^ ]+/)) {
+    if (match(words[n], /^\[[^ ]+/)) { # As in --flag[=VALUE], which takes no further word.
+        optional[n] = substr(words[n], 1, RLENGTH)
+        words[n] = substr(words[n], RLENGTH + 1)
+    } else if (match(words[n], /^ [^ ]+/)) {
         argument[n] = substr(words[n], 2, RLENGTH - 1)
         words[n] = substr(words[n], RLENGTH + 1)
     }

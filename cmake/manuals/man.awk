@@ -21,7 +21,7 @@ END {
         } else if (kind[line] != "blank") {
             if (!headed) print ".SH FLAGS"
             headed = listing = 1
-            print ".TP\n\\fB" roff(replaced(names[line], " ", ", ")) "\\fR" \
+            print ".TP\n\\fB" roff(replaced(names[line], " ", ", ")) "\\fR" roff(optional[line]) \
                 (argument[line] != "" ? " \\fI" roff(argument[line]) "\\fR" : "")
             print roff(words[line])
         }

@@ -66,6 +66,13 @@ def start_job(processes, store, name, steps, *flags, env=None):
     return job
 
 
+def start_known_job(processes, store, name, steps, env):
+    """Returns when the store has the workers' PIDs, which launchers send in their own time."""
+    job = start_job(processes, store, name, steps, env=env)
+    store.wait_for_job(name, lambda job: [len(node["pids"]) for node in job["nodes"]] == [2, 2])
+    return job
+
+
 def wait_for_diagnosis(store, name, kind, culprits, blocked):
     def is_so(job):
         found = job["diagnosis"] or {}
@@ -80,7 +87,7 @@ def wait_for_diagnosis(store, name, kind, culprits, blocked):
 
 def stopped_rank(processes, store, name="stopped", env=None):
     """Ranks 0-2 wait in barrier "step" for rank 3, which is stopped."""
-    job = start_job(processes, store, name, [["step"]] * 3 + [["pause", "step"]], env=env)
+    job = start_known_job(processes, store, name, [["step"]] * 3 + [["pause", "step"]], env=env)
     job.signal_rank(3, signal.SIGSTOP)
     wait_for_diagnosis(store, name, "stuck", "3", blocked=3)
     return job
@@ -88,7 +95,7 @@ def stopped_rank(processes, store, name="stopped", env=None):
 
 def killed_node(processes, store, name="killed", env=None):
     """Ranks 0-1 wait in barrier "step" for node1, whose launcher was killed outright."""
-    job = start_job(processes, store, name, [["step"]] * 2 + [["pause"]] * 2, env=env)
+    job = start_known_job(processes, store, name, [["step"]] * 2 + [["pause"]] * 2, env=env)
     job.launchers[1].reap()
     wait_for_diagnosis(store, name, "stuck", "2-3", blocked=2)
     return job
@@ -97,6 +104,6 @@ def killed_node(processes, store, name="killed", env=None):
 def crossed_barriers(processes, store, name="crossed", env=None):
     """Rank 2 waits in barrier "save" and the others in "eval", each before the other one."""
     steps = [["save", "eval"] if rank == 2 else ["eval", "save"] for rank in range(4)]
-    job = start_job(processes, store, name, steps, env=env)
+    job = start_known_job(processes, store, name, steps, env=env)
     wait_for_diagnosis(store, name, "deadlock", "2", blocked=4)
     return job

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import torch.distributed as dist
 
 import muster
-from muster._world import worlds
+from muster._world import after_rejoin
 
 # A TCPStore client puts this before its keys, so a key has one name whichever way it came.
 _PREFIX = "/"
@@ -48,16 +48,7 @@ class Store(dist.Store):
         self._keys = keys
         if timeout is not None:
             self.set_timeout(timeout)
-        # Those of a world that was left, as at each rejoin, can serve nobody.
-        _open_stores.difference_update([store for store in _open_stores if store._has_left()])
-        # PyTorch names its groups' keys by a count, which an init_process_group() that fails leaves
-        # raised. A survivor of that would never again meet a new process.
-        if not dist.is_initialized() and all(store._keys is not keys for store in _open_stores):
-            dist.distributed_c10d._world.group_count = 0
         _open_stores.add(self)
-
-    def _has_left(self) -> bool:
-        return isinstance(self._keys, muster.World) and self._keys not in worlds
 
     def close(self) -> None:
         """Lets the store be collected, once no process group uses it. The keys stay open."""
@@ -153,6 +144,16 @@ class Store(dist.Store):
     def queue_len(self, key: str) -> int:
         return self._keys.queue_length(_PREFIX + key)
 
+
+def _forget_world(old: muster.World) -> None:
+    _open_stores.difference_update([store for store in _open_stores if store._keys is old])
+    # PyTorch names its groups' keys by a count, which an init_process_group() that fails leaves
+    # raised. A survivor of that would never again meet a new process.
+    if not dist.is_initialized():
+        dist.distributed_c10d._world.group_count = 0
+
+
+after_rejoin.append(_forget_world)
 
 # A process joins once, however often it destroys its process group and makes another.
 _joined: dict[tuple[str, str], tuple[muster.World, Store, Iterator[int]]] = {}

@@ -16,6 +16,7 @@ atexit.register(_native.leave_at_exit)
 
 # Those that the process has joined and not left.
 worlds: set[World] = set()
+after_rejoin: list[Callable[[World], None]] = []  # Each gets the old world.
 
 
 class World(Group):
@@ -64,6 +65,8 @@ class World(Group):
         """
         world = World(_native.join_next(self._handle, timeout))
         self.leave()
+        for forget in after_rejoin:
+            forget(self)
         return world
 
     @property

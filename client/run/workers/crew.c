@@ -197,7 +197,7 @@ static void on_waited(void *owner, uint32_t local_rank, uint64_t ms)
 {
     struct crew *crew = owner;
     /* A survivor may have stood still since an earlier generation. */
-    ms = MIN(ms, clock_now_ms() - crew->started_ms);
+    ms = MIN(ms, clock_now_ms() - crew->resumed_ms);
     hangs_note_wait(&crew->hangs, local_rank, crew_carries_on(crew) ? ms : 0);
 }
 
@@ -408,7 +408,6 @@ void crew_start(struct crew *crew, const struct crew_config *config, const Wire_
     take_place(crew, joined);
     failures_clear(crew);
     crew->ordered = 0;
-    crew->started_ms = clock_now_ms();
     struct text why;
     bool is_open = open_gateway(crew, joined->node_count, &why);
     if (is_open) {

@@ -57,7 +57,7 @@ struct crew {
     bool emptied; /* The keeper has nobody left. */
 
     /* With --restart-scope=rank. */
-    uint64_t started_ms; /* Of the latest generation. */
+    uint64_t resumed_ms; /* 0 in its first generation. */
     uint32_t first_attempt;
     bool is_between_worlds;
     struct event round_timer;

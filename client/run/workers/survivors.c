@@ -1,6 +1,7 @@
 /* With --restart-scope=rank: keeps the workers that rejoin, and clears the places of the others. */
 #include <signal.h>
 
+#include "base/clock.h"
 #include "link/timer.h"
 #include "run/output/say.h"
 #include "run/process.h"
@@ -174,6 +175,7 @@ void crew_resume(struct crew *crew, const struct crew_config *config, const Wire
     evtimer_del(&crew->round_timer);
     crew->is_between_worlds = false;
     crew->survivors.number = 0;
+    crew->resumed_ms = clock_now_ms();
     for (uint32_t i = 0; i < count_workers(crew); i++) {
         crew->members[i].stopped = false; /* For all that the new generation knows. */
     }

@@ -295,11 +295,12 @@ def limits(torchrun, line, ours):
 @exception("`PYTHONPATH`, `MUSTER_HOOK`")
 def hook(torchrun, line, ours):
     def added(_, mine):
-        if line.on("no-hook") or mine["TORCHELASTIC_USE_AGENT_STORE"] == "False":
+        if line.on("no-hook"):
             return {}
         old = line.env.get("PYTHONPATH")
         path = matching("/[^:]+" + (re.escape(f":{old}") if old else ""), mine.get("PYTHONPATH"))
-        route = matching(r"\S+ \d+ unix:\S+ \d+", mine.get("MUSTER_HOOK"))
+        gateway = r" \S+ \d+ unix:\S+ \d+" * (mine["TORCHELASTIC_USE_AGENT_STORE"] == "True")
+        route = matching(r"@\S+" + gateway, mine.get("MUSTER_HOOK"))
         return {"PYTHONPATH": path, "MUSTER_HOOK": route}
 
     return amend(torchrun(line), ours, added)

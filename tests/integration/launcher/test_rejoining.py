@@ -246,6 +246,23 @@ def test_a_rejoin_without_a_loss_ends_the_generation(node):
     assert "rank 0 (a) asked to rejoin, though no rank was lost" in run.err
 
 
+def test_a_survivor_of_a_failed_init_process_group_uses_the_keys_of_a_new_process(node):
+    worker = raw_worker("""
+        import datetime, muster, muster.torch, torch.distributed as dist
+        short = datetime.timedelta(milliseconds=20)
+        def fail_to_start(world):
+            try:
+                store = muster.torch.Store(world, short)
+                dist.init_process_group("gloo", store=store, rank=0, world_size=2, timeout=short)
+            except RuntimeError:
+                say(world.list_keys())
+            return world
+        fail_to_start(fail_to_start(muster.join()).rejoin())
+    """)
+    first, second = node("a", *RANK_SCOPE, *worker).finish().out.splitlines()
+    assert first == second != "[]"
+
+
 def test_a_job_that_replaces_no_ranks_refuses_a_rejoin_and_goes_on(node):
     worker = raw_worker("""
         import muster

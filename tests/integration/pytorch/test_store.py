@@ -35,20 +35,6 @@ def ours(world):
     store.close()
 
 
-def test_a_survivor_of_a_failed_start_uses_the_keys_of_a_new_process(dist, store):
-    import muster.torch
-
-    def keys_of_a_failed_start(job):
-        with muster.connect(store.addr, job) as keys:
-            ours = muster.torch.Store(keys, SHORT)
-            with pytest.raises(RuntimeError):
-                dist.init_process_group("gloo", store=ours, rank=0, world_size=2, timeout=SHORT)
-            ours.close()
-            return keys.list_keys()
-
-    assert keys_of_a_failed_start("first") == keys_of_a_failed_start("second") != []
-
-
 def test_importing_muster_does_not_import_torch(processes):
     processes.python("import muster, sys; assert 'torch' not in sys.modules").finish()
 
