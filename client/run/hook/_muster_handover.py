@@ -25,10 +25,6 @@ def replay(output: "list[bytes]") -> None:
             stream.flush()
 
 
-def scope_of_parent(name: str) -> "dict[str, Any]":
-    return getattr(sys.modules.get(name.rpartition(".")[0]), "__dict__", {})
-
-
 class Loader:
     """Stands for a hidden module's own loader, also for code that only looks at its spec."""
 
@@ -59,13 +55,11 @@ class Handover:
         self._stranger = ""  # A package that the script has imported, and the standby has not.
         self._handlers: list[object] = []
         self._steps = {name: step for step in steps for name in step.modules}
-        self._attributes = set()
         for step in reversed(steps):
-            for name, module in step.modules.items():
-                parent, _, child = name.rpartition(".")
-                if parent not in step.modules and scope_of_parent(name).get(child, self) is module:
-                    del scope_of_parent(name)[child]
-                    self._attributes.add(name)
+            for assignment in step.assignments:
+                assignment.undo()
+            for set_flag, value in step.flags:
+                set_flag(not value)
             for name in step.modules:
                 sys.modules.pop(name, None)
             for handler in {*step.log_handlers} & {*root_handlers()}:
@@ -119,10 +113,12 @@ class Handover:
 
     def _reveal(self, step: "Step") -> None:
         sys.modules.update(step.modules)
-        for name, module in step.modules.items():
+        for name in step.modules:
             del self._steps[name]
-            if name in self._attributes:
-                scope_of_parent(name)[name.rpartition(".")[2]] = module
+        for assignment in step.assignments:
+            assignment.redo()
+        for set_flag, value in step.flags:
+            set_flag(value)
         change_variables(step.writes)
         root_handlers().extend(step.log_handlers)
         self._handlers += step.log_handlers

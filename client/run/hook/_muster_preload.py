@@ -2,7 +2,10 @@
 
 import os
 import sys
+import tempfile
 import time
+import weakref
+from operator import is_
 
 from _muster_imports import (
     GPU_DEVICES,
@@ -32,6 +35,9 @@ PER_GENERATION = (
 STATELESS_FILES = "/dev/null", "/dev/urandom", "/dev/random"
 FORK_SAFE_THREADS = ("jemalloc_bg_thd",)
 REST_PER_CONTENDED_SECOND = 9
+IMPORT_SYSTEM = "path", "meta_path", "path_hooks", "path_importer_cache", "modules"  # In sys.
+CUDNN_FLAGS = "benchmark", "deterministic", "enabled"  # They only look like attributes.
+ABSENT = object()
 
 
 def stamp(path: str) -> object:
@@ -64,6 +70,14 @@ def take_output() -> "list[bytes]":
 def root_handlers() -> "list[object]":
     logging = sys.modules.get("logging")
     return logging.root.handlers if logging else []
+
+
+def scope_of(module: object) -> "dict[str, Any]":
+    try:  # Lazy modules would import more for getattr().
+        scope = object.__getattribute__(module, "__dict__")
+    except AttributeError:
+        return {}
+    return scope if isinstance(scope, dict) else {}
 
 
 class Pace:
@@ -126,6 +140,100 @@ class Reads:
         self._scanner = None
 
 
+class Assignment:
+    """What an import has done to an attribute of a module that was there before it."""
+
+    def __init__(self, scope: "dict[str, Any]", name: str, old: object) -> None:
+        self._scope, self._name = scope, name
+        self._old, self._new = old, scope.get(name, ABSENT)
+
+    def _put(self, value: object) -> None:
+        if value is ABSENT:
+            self._scope.pop(self._name, None)
+        else:
+            self._scope[self._name] = value
+
+    def undo(self) -> None:
+        self._put(self._old)
+
+    def redo(self) -> None:
+        # What is made on first use stays, if the script has come to use it first.
+        was_empty = self._old is None or self._old is ABSENT
+        if not was_empty or self._scope.get(self._name, ABSENT) is self._old:
+            self._put(self._new)
+
+
+class Snapshot:
+    """The attributes of all modules, and cuDNN's flags, before an import."""
+
+    def __init__(self) -> None:
+        scopes = {name: scope_of(module) for name, module in list(sys.modules.items())}
+        self._scopes = [(name, scope, scope.copy()) for name, scope in scopes.items()]
+        self._native = scopes.get("torch._C", {})
+        self._flags = self._read_flags()
+
+    def _read_flags(self) -> "dict[str, bool]":
+        getters = {flag: self._native.get("_get_cudnn_" + flag) for flag in CUDNN_FLAGS}
+        return {flag: get() for flag, get in getters.items() if get}
+
+    def changed_flags(self) -> "list[tuple[Callable[[bool], None], bool]]":
+        """The setter and the new value of each."""
+        changed = self._read_flags().items() - self._flags.items()
+        return [(self._native["_set_cudnn_" + flag], value) for flag, value in changed]
+
+    def assignments(self, hidden: "dict[str, Any]") -> "Iterator[Assignment]":
+        """`hidden` has the new modules that a worker will not see at first."""
+        for module, scope, old in self._scopes:
+            if old.keys() == scope.keys() and all(map(is_, old.values(), scope.values())):
+                continue
+            for name in {*old, *scope}:
+                value, child = scope.get(name, ABSENT), f"{module}.{name}"
+                stays = value is sys.modules.get(child, self) and child not in hidden
+                stays |= module == "sys" and name in IMPORT_SYSTEM
+                if value is not old.get(name, ABSENT) and not stays:
+                    yield Assignment(scope, name, old.get(name, ABSENT))
+
+
+class TemporaryFolders:
+    """A TemporaryDirectory that is made while this is entered lasts as long as the launcher."""
+
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+        self._made: list[Any] = []
+        self.has_strays = False  # The import chose their place, where nobody would remove them.
+
+    def __enter__(self) -> None:
+        kind: Any = tempfile.TemporaryDirectory
+        self._original = create = kind.__init__
+
+        def create_in_scratch(
+            folder: "Any",
+            suffix: "Any" = None,
+            prefix: "Any" = None,
+            dir: "Any" = None,
+            *more: "Any",
+            **options: "Any",
+        ) -> None:
+            if dir is None:
+                is_bytes = bytes in (type(suffix), type(prefix))
+                dir = os.fsencode(self._scratch) if is_bytes else self._scratch
+            create(folder, suffix, prefix, dir, *more, **options)
+            self._made.append(weakref.ref(folder))
+
+        kind.__init__ = create_in_scratch
+
+    def __exit__(self, *error: object) -> None:
+        kind: Any = tempfile.TemporaryDirectory
+        kind.__init__ = self._original
+        for folder in filter(None, (reference() for reference in self._made)):
+            if os.fsdecode(folder.name).startswith(self._scratch + "/"):
+                folder._finalizer.detach()
+                folder._rmtree = lambda *_, **__: None  # For a cleanup() that atexit calls.
+            elif folder._finalizer.alive:
+                self.has_strays = True
+                folder.cleanup()
+
+
 class Step:
     """An import that the standby has done, as the script is expected to."""
 
@@ -140,6 +248,8 @@ class Step:
         self.may_read_any = False
         # What it does.
         self.modules: dict[str, Any] = {}
+        self.assignments: list[Assignment] = []
+        self.flags: list[tuple[Callable[[bool], None], bool]] = []
         self.writes: dict[str, str | None] = {}
         self.path_after = self.path
         self.output = [b"", b""]
@@ -150,13 +260,16 @@ class Step:
 class Preload:
     """While it imports it is also a finder, which keeps the user's code out."""
 
-    def __init__(self, startup: "set[str]", give_up: "Callable[[str, str], NoReturn]") -> None:
-        """`startup` has the modules that any worker starts with."""
+    def __init__(
+        self, startup: "set[str]", scratch: str, give_up: "Callable[[str, str], NoReturn]"
+    ) -> None:
+        """`startup` has the modules that any worker starts with. `scratch` is the launcher's."""
         self.steps: list[Step] = []
         self.seeds = Seeds()
         self.startup_output = take_output()
         self._give_up = give_up
         self._startup = startup
+        self._scratch = scratch
         self._sought = {name.partition(".")[0] for name in sys.modules}
         self._stamps = {sys.executable: stamp(sys.executable)}
         self._folders: dict[str, set[str]] = {}
@@ -190,9 +303,10 @@ class Preload:
         self._watch_folders()
         files, modules, before, reads = open_files(), set(sys.modules), variables(), Reads()
         handlers = list(root_handlers())
+        snapshot, folders = Snapshot(), TemporaryFolders(self._scratch)
         sys.meta_path.insert(0, self)
         try:
-            with reads, self.seeds:
+            with reads, self.seeds, folders:
                 __import__(step.name)
         except BaseException as error:
             self._give_up(step.name, f"its import fails with {type(error).__name__}: {error}")
@@ -207,16 +321,19 @@ class Preload:
         step.log_handlers = [each for each in root_handlers() if each not in handlers]
         for name in [name for name in sys.modules if name not in modules]:
             self._adopt(step, name)
+        step.assignments = list(snapshot.assignments(step.modules))
+        step.flags = snapshot.changed_flags()
+        if folders.has_strays:
+            self._give_up(step.name, "its import leaves a temporary folder in a place of its own")
+        if reads.has_scanned and self._keeps_environment(step):
+            self._give_up(step.name, "its import keeps a copy of os.environ")
         for hazard in self._hazards(step, record, files):
             self._give_up(step.name, hazard)
         self.steps.append(step)
 
     def _adopt(self, step: Step, name: str) -> None:
         def file_of(name: str) -> str:
-            try:  # Lazy modules would import more for getattr().
-                return str(object.__getattribute__(sys.modules[name], "__dict__")["__file__"] or "")
-            except (AttributeError, KeyError):
-                return ""
+            return str(scope_of(sys.modules.get(name)).get("__file__") or "")
 
         file, package = file_of(name), name.partition(".")[0]
         if is_installed(file):
@@ -249,6 +366,11 @@ class Preload:
             yield "its import starts a thread, which a fork would lose"
 
     @staticmethod
+    def _keeps_environment(step: Step) -> bool:
+        values = (value for module in step.modules.values() for value in scope_of(module).values())
+        return any(type(each) is dict and "TORCHELASTIC_RESTART_COUNT" in each for each in values)
+
+    @staticmethod
     def _has_threads() -> bool:
         def count() -> int:
             names = (text_of(f"/proc/self/task/{id}/comm") for id in os.listdir("/proc/self/task"))
@@ -262,10 +384,13 @@ class Preload:
         return count() > 1
 
     def _watch_folders(self) -> None:
-        for folder in map(os.path.abspath, sys.path):
+        # An import that adds a folder may well generate modules there.
+        added = {entry for step in self.steps for entry in {*step.path_after} - {*step.path}}
+        for entry in sys.path:
+            folder = os.path.abspath(entry)
             if is_installed(folder + "/"):
                 self._folders.setdefault(folder, set(self._entries(folder)))
-            elif not (folder + "/").startswith(STANDARD_LIBRARY):
+            elif entry not in added and not (folder + "/").startswith(STANDARD_LIBRARY):
                 self._folders.setdefault(folder, set())
 
     @staticmethod

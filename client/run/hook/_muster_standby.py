@@ -83,7 +83,7 @@ class Standby:
         self._environment = read_environment("/proc/self/environ")
         self._folder = os.getcwd()
         self._policy = os.sched_getscheduler(0)
-        self._is_complete = self._has_order = False
+        self._is_complete = self._has_order = self._is_born = False
         self._successor: Any = None  # A socket, which it closes as it goes.
 
     def _tell(self, kind: bytes, text: str = "") -> None:
@@ -105,7 +105,7 @@ class Standby:
                 _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
                 os.kill(os.getpid(), _signal.SIGINT)
             reason = f"a standby has failed with {sys.exc_info()[1]!r}"
-            if os.getsid(0) == os.getpid():
+            if self._is_born:  # Otherwise the keeper starts this worker itself.
                 self._start_cold("", reason)
             self._tell(STALE if self._has_order else NOTE, reason)
         finally:
@@ -118,7 +118,7 @@ class Standby:
         if site.ENABLE_USER_SITE:
             site.execusercustomize()
         self._variables, self._path = variables(), list(sys.path)
-        self._preload = Preload(self._startup, self._give_up)
+        self._preload = Preload(self._startup, os.path.dirname(self._journal), self._give_up)
         sys.path[:0] = first_path_entry()
         unchanged: dict[str, Any] = {
             "is_late": False,
@@ -223,6 +223,7 @@ class Standby:
         standby.close()
         os.setsid()
         self._tell(BORN, str(os.getpid()))
+        self._is_born = True
         change = preload.change_on_disk()
         _signal.sigwait([RELEASE_SIGNAL])
         _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [RELEASE_SIGNAL])

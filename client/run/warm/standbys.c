@@ -16,6 +16,7 @@
 
 enum {
     PATIENCE_SECONDS = 5, /* For a standby that was ready, and may since have been stopped. */
+    HURRIED_NS = 500 * 1000 * 1000,
 };
 
 /* A packet's first byte, as in _muster_standby.py. */
@@ -278,6 +279,16 @@ void standbys_hear(struct standbys *standbys)
             report(standbys, "starting cold, as a standby does not answer");
             stop_waiting(standbys);
         }
+    }
+}
+
+void standbys_hurry(struct standbys *standbys)
+{
+    struct itimerspec left;
+    if (standbys != NULL && timerfd_gettime(standbys->timer, &left) == 0 &&
+        (left.it_value.tv_sec > 0 || left.it_value.tv_nsec > HURRIED_NS)) {
+        timerfd_settime(standbys->timer, 0, &(struct itimerspec){.it_value.tv_nsec = HURRIED_NS},
+                        NULL);
     }
 }
 

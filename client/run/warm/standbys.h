@@ -36,6 +36,9 @@ void standbys_free(struct standbys *standbys);
 int standbys_fd(const struct standbys *standbys);
 void standbys_hear(struct standbys *standbys);
 
+/* Leaves the handovers that are under way only a moment more. */
+void standbys_hurry(struct standbys *standbys);
+
 /* For each result of waitpid(), before looking for it among the workers. */
 void standbys_note_change(struct standbys *standbys, pid_t pid, int status);
 

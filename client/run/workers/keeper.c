@@ -65,6 +65,11 @@ struct child {
     struct mishap mishap;
 };
 
+struct pending {
+    struct order order;
+    struct streams streams;
+};
+
 struct ward {
     const struct launch *launch;
     int orders, children;
@@ -76,6 +81,9 @@ struct ward {
     struct pids asked;                    /* The processes that have been asked to end. */
     struct pause pause;
     struct standbys *standbys; /* NULL unless the launch is warm. */
+    /* An order in the middle of a handover would cost the standby, so it waits here. */
+    struct pending backlog[MOST_PROCESSES + 1];
+    size_t backlog_count;
 };
 
 /* A stopped process must go on to act on a signal, but not while it has no permit to run. */
@@ -317,14 +325,8 @@ static void release(struct ward *ward)
     }
 }
 
-/* Returns false once the launcher is gone. */
-static bool obey(struct ward *ward)
+static void obey(struct ward *ward, struct order order, struct streams streams)
 {
-    struct order order;
-    struct streams streams;
-    if (!outbox_receive(ward->orders, &order, sizeof order, &streams)) {
-        return false;
-    }
     switch (order.kind) {
     case ORDER_SPAWN:
         spawn(ward, &order.assignment, streams);
@@ -351,7 +353,44 @@ static bool obey(struct ward *ward)
         ward->pause.until_ms = order.until_ms;
         break;
     }
+}
+
+/* Whether the backlog ends with an order that no permit may overtake, or is full. */
+static bool is_pressed(const struct ward *ward)
+{
+    if (ward->backlog_count == 0) {
+        return false;
+    }
+    const struct order *last = &ward->backlog[ward->backlog_count - 1].order;
+    return ward->backlog_count == LENGTH(ward->backlog) ||
+           (last->kind != ORDER_SPAWN && last->kind != ORDER_RELEASE);
+}
+
+/* Returns false once the launcher is gone. */
+static bool take_order(struct ward *ward)
+{
+    struct pending next;
+    if (!outbox_receive(ward->orders, &next.order, sizeof next.order, &next.streams)) {
+        return false;
+    }
+    if (next.order.kind == ORDER_PERMIT) {
+        obey(ward, next.order, next.streams);
+    } else {
+        ward->backlog[ward->backlog_count++] = next;
+    }
     return true;
+}
+
+static void work_off_backlog(struct ward *ward)
+{
+    while (ward->backlog_count > 0 && !standbys_owe_workers(ward->standbys)) {
+        struct pending first = ward->backlog[0];
+        memmove(ward->backlog, ward->backlog + 1, --ward->backlog_count * sizeof first);
+        obey(ward, first.order, first.streams);
+    }
+    if (is_pressed(ward)) {
+        standbys_hurry(ward->standbys);
+    }
 }
 
 static void await_child(const struct ward *ward)
@@ -363,13 +402,13 @@ static void await_child(const struct ward *ward)
 static void serve(struct ward *ward)
 {
     for (;;) {
+        work_off_backlog(ward);
         if (ward->releasing && !ward->killing && !pause_is_on(&ward->pause)) {
             release(ward);
         }
         struct pollfd sources[] = {
             {.fd = ward->children, .events = POLLIN},
-            /* An order in the middle of a handover would cost the standby. */
-            {.fd = standbys_owe_workers(ward->standbys) ? -1 : ward->orders, .events = POLLIN},
+            {.fd = is_pressed(ward) ? -1 : ward->orders, .events = POLLIN},
             {.fd = ward->births[0], .events = POLLIN},
             {.fd = standbys_fd(ward->standbys), .events = POLLIN},
             {.fd = outbox_flush(&ward->news) ? -1 : ward->news.fd, .events = POLLOUT}};
@@ -384,7 +423,7 @@ static void serve(struct ward *ward)
                 tell(ward, (struct news){.kind = NEWS_EMPTIED, .crew = ward->crew});
             }
         }
-        if (sources[1].revents != 0 && !obey(ward)) {
+        if (sources[1].revents != 0 && !take_order(ward)) {
             return;
         }
     }

@@ -266,6 +266,93 @@ def test_an_edited_script_does_something_new_before_an_import(job, before, reaso
     job.hears(f"starting cold, as the script {reason}")
 
 
+def test_what_an_import_assigns_to_another_module_shows_only_then(job):
+    job.install(
+        first="scale = 1; gone = 0",
+        second="import first; first.scale = 2; first.new = 0; del first.gone",
+    )
+    look = "result.append([first.scale, hasattr(first, 'new'), hasattr(first, 'gone')])\n"
+    job.script(f"import first\nresult = []\n{look}import second\n{look}")
+    job.start()
+    before, after = [1, False, True], [2, True, False]
+    assert job.restart_until_warm("first", "second")["result"] == [before, after]
+    job.wait_until_warm()
+    job.script(f"import first\nresult = []\n{look}")
+    report = job.restart()
+    assert (report["warm"], report["result"]) == (["first"], [before])
+
+
+def test_a_lazy_package_hands_out_nothing_of_a_hidden_module(job):
+    job.install(
+        first="""
+            def __getattr__(name):
+                if name != "Model":
+                    raise AttributeError(name)
+                globals()[name] = __import__("models").Model
+                return globals()[name]
+        """,
+        models="class Model: pass",
+        second="from first import Model",
+    )
+    job.script("import first, second; result = 0")
+    job.start()
+    job.restart_until_warm("first", "second")
+    job.wait_until_warm()
+    job.script("import first; result = first.Model.__module__ in sys.modules")
+    assert job.restart()["result"]
+
+
+def test_an_import_generates_a_module_in_a_temporary_folder(job):
+    job.install(
+        first="""
+            import atexit, pathlib, sys, tempfile
+            folder = tempfile.TemporaryDirectory()
+            atexit.register(folder.cleanup)
+            pathlib.Path(folder.name, "generated.py").touch()
+            sys.path.append(folder.name)
+            import generated
+        """,
+        second="",
+    )
+    job.script("""
+        import atexit, first, second
+        result = [first.folder.name, os.listdir(first.folder.name)]
+        atexit._run_exitfuncs()
+    """)
+    job.start()
+    folder, _ = job.restart_until_warm("first", "second")["result"]
+    assert job.restart_until_warm("first", "second")["result"] == [folder, ["generated.py"]]
+    job.launchers.release("end")
+    job.launcher.finish()
+    wait_until(lambda: not os.path.exists(folder), "the folder to go")
+
+
+def test_an_import_keeps_a_copy_of_the_environment(job):
+    job.install(first="", second="ENV = os.environ.copy()")
+    job.script("import first, second; result = second.ENV['TORCHELASTIC_RESTART_COUNT']")
+    job.start()
+    job.hears("its import keeps a copy of os.environ")
+    assert job.restart_until_warm("first")["result"] == str(job.turn)
+
+
+def test_a_successor_that_cannot_tell_of_its_birth_runs_no_script(job):
+    job.install(
+        first="""
+            import socket, sys
+            def cut_off(frame, event, function):
+                if event == "c_return" and function is os.setsid:
+                    print(os.getpid(), file=open("successor", "w"), flush=True)
+                    keeper = socket.socket(fileno=os.dup(frame.f_locals["self"]._socket))
+                    keeper.shutdown(socket.SHUT_WR)
+            os.register_at_fork(after_in_child=lambda: sys.setprofile(cut_off))
+        """
+    )
+    job.script("import first; result = 0")
+    job.start()
+    job.wait_until_warm()
+    assert job.restart()["pid"] != int((job.folder / "successor").read_text())
+
+
 def test_the_script_sets_up_logging_before_a_package_does(job):
     job.install(first="import logging; logging.basicConfig(format='%(name)s')")
     job.script("""
