@@ -243,7 +243,11 @@ static void ask_vendors(void *data)
 struct gpus gpus_find(enum vendors vendors)
 {
     struct census census = {.vendors = vendors};
-    int status = run_apart(ask_vendors, &census, sizeof census);
+    const unsigned patience_s = 300; /* A driver may first have to wake every GPU. */
+    int status = run_apart(ask_vendors, &census, sizeof census, patience_s);
+    if (status == APART_HUNG) {
+        return (struct gpus){.failure = phrase_of("%s does not answer", census.library.chars)};
+    }
     if (status > 0) {
         const char *how = WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it called exit()";
         return (struct gpus){.failure = phrase_of("%s crashed (%s)", census.library.chars, how)};

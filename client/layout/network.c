@@ -19,6 +19,7 @@ void muster_network_free(muster_network *network)
     for (uint32_t i = 0; network != NULL && i < network->level_count; i++) {
         free(network->levels[i].islands);
     }
+    free(network != NULL ? network->pairs : NULL);
     free(network);
 }
 

@@ -15,9 +15,17 @@ struct level {
     uint32_t *islands; /* By rank. */
 };
 
+/* What was measured between two ranks, of which `rank` is the lower. */
+struct measured_pair {
+    uint32_t rank, peer, round;
+    muster_link link;
+};
+
 struct muster_network {
     uint32_t size, rounds, level_count;
     struct level levels[MOST_LEVELS];
+    struct measured_pair *pairs;
+    size_t pair_count;
 };
 
 /* The first level at which two ranks share an island. The network has at least one. */

@@ -11,6 +11,10 @@
 /* Links that differ by less are of one level. */
 static const double LEVEL_RATIO = 2;
 
+enum {
+    MOST_PAIRS = 16384
+};
+
 struct sample {
     uint32_t unit, other;
     muster_link link;
@@ -79,7 +83,8 @@ static void form_clusters(struct search *search)
     }
 }
 
-static muster_status run_round(struct search *search, const uint32_t *pairs, muster_error *error)
+static muster_status run_round(struct search *search, const uint32_t *pairs,
+                               muster_network *network, muster_error *error)
 {
     const struct survey *survey = search->survey;
     memset(search->partners, 0xff, survey->size * sizeof *search->partners);
@@ -95,6 +100,8 @@ static muster_status run_round(struct search *search, const uint32_t *pairs, mus
             muster_link link = search->links[rank];
             search->fast[search->fast_count++] = (struct sample){unit, pairs[unit], link};
             search->fastest = MIN(search->fastest, link.time_per_byte);
+            network->pairs[network->pair_count++] =
+                (struct measured_pair){rank, search->partners[rank], network->rounds, link};
         }
     }
     form_clusters(search);
@@ -134,6 +141,47 @@ static void number_islands(const struct search *search, struct level *level)
     }
 }
 
+/* Each pair's latest comes first. */
+static int compare_pairs(const void *left, const void *right)
+{
+    const struct measured_pair *a = left;
+    const struct measured_pair *b = right;
+    if (a->rank != b->rank) {
+        return a->rank < b->rank ? -1 : 1;
+    }
+    if (a->peer != b->peer) {
+        return a->peer < b->peer ? -1 : 1;
+    }
+    return (a->round < b->round) - (a->round > b->round);
+}
+
+static int compare_slowness(const void *left, const void *right)
+{
+    double a = ((const struct measured_pair *)left)->link.time_per_byte;
+    double b = ((const struct measured_pair *)right)->link.time_per_byte;
+    return a < b ? 1 : a > b ? -1 : compare_pairs(left, right);
+}
+
+/* Pairs between the islands of `level` may have shared an uplink. A slow one within is real. */
+static void sift_pairs(muster_network *network, const struct level *level)
+{
+    struct measured_pair *pairs = network->pairs;
+    qsort(pairs, network->pair_count, sizeof *pairs, compare_pairs);
+    size_t kept = 0;
+    for (size_t i = 0; i < network->pair_count; i++) {
+        struct measured_pair pair = pairs[i];
+        bool outdated =
+            kept > 0 && pairs[kept - 1].rank == pair.rank && pairs[kept - 1].peer == pair.peer;
+        if (!outdated && level->islands[pair.rank] == level->islands[pair.peer]) {
+            pairs[kept++] = pair;
+        }
+    }
+    qsort(pairs, kept, sizeof *pairs, compare_slowness);
+    network->pair_count = MIN(kept, (size_t)MOST_PAIRS);
+    pairs = reallocarray(pairs, network->pair_count + 1, sizeof *pairs);
+    network->pairs = pairs != NULL ? pairs : network->pairs;
+}
+
 /* A level that is hardly slower than the one below has only found what that missed. */
 static void add_level(muster_network *network, struct level level)
 {
@@ -157,15 +205,19 @@ static muster_status find_level(struct search *search, bool last, muster_network
     size_t most_samples = (size_t)search->unit_count / 2 * pairing_most_rounds(search->unit_count);
     struct level level = {.islands = calloc(network->size, sizeof *level.islands)};
     search->fast = calloc(most_samples, sizeof *search->fast);
+    struct measured_pair *room =
+        reallocarray(network->pairs, network->pair_count + most_samples, sizeof *room);
+    network->pairs = room != NULL ? room : network->pairs;
     search->fast_count = 0;
     search->fastest = INFINITY;
     muster_status status = MUSTER_OK;
-    if (!pairing_init(&search->pairing, search->unit_count) || !search->fast || !level.islands) {
+    if (!pairing_init(&search->pairing, search->unit_count) || !search->fast || !level.islands ||
+        !room) {
         error_no_memory(error);
         status = MUSTER_NO_MEMORY;
     }
     for (const uint32_t *pairs; status == MUSTER_OK && (pairs = pairing_next(&search->pairing));) {
-        status = run_round(search, pairs, error);
+        status = run_round(search, pairs, network, error);
         network->rounds++;
     }
     if (status == MUSTER_OK) {
@@ -175,6 +227,7 @@ static muster_status find_level(struct search *search, bool last, muster_network
         level.link = median_link(search->fast, search->fast_count);
         level.sample_count = search->fast_count;
         number_islands(search, &level);
+        sift_pairs(network, &level);
         add_level(network, level);
     } else {
         free(level.islands);

@@ -1,5 +1,7 @@
 #include "sdk/link_report.h"
 
+#include <stdlib.h>
+
 #include "proto/message.h"
 #include "sdk/bytes.h"
 #include "sdk/world.h"
@@ -26,9 +28,23 @@ void link_report_send(muster_group *group, const muster_network *network, const 
         levels[i].bytes_per_second = (uint64_t)(1 / level->link.time_per_byte);
         listed[i] = &levels[i];
     }
+    Wire__MeasuredLink *pairs = calloc(network->pair_count, sizeof *pairs);
+    Wire__MeasuredLink **listed_pairs = calloc(network->pair_count, sizeof(Wire__MeasuredLink *));
+    size_t pair_count = pairs != NULL && listed_pairs != NULL ? network->pair_count : 0;
+    for (size_t i = 0; i < pair_count; i++) {
+        const struct measured_pair *pair = &network->pairs[i];
+        pairs[i] = (Wire__MeasuredLink)WIRE__MEASURED_LINK__INIT;
+        pairs[i].a = pair->rank;
+        pairs[i].b = pair->peer;
+        pairs[i].latency_ns = (uint64_t)(pair->link.latency * 1e9);
+        pairs[i].bytes_per_second = (uint64_t)(1 / pair->link.time_per_byte);
+        listed_pairs[i] = &pairs[i];
+    }
     Wire__Ranks ranks = wire_ranks(members);
     Wire__LinkReport report = WIRE__LINK_REPORT__INIT;
     report.ranks = &ranks;
+    report.pairs = listed_pairs;
+    report.n_pairs = pair_count;
     report.levels = listed;
     report.n_levels = network->level_count;
     report.backend = wire_string(backend);
@@ -36,4 +52,6 @@ void link_report_send(muster_group *group, const muster_network *network, const 
                                           MIN(REPORT_TIMEOUT_MS, group->world->timeout_ms));
     request.report_links = &report;
     client_call(group->world->client, &request, NULL, NULL, NULL);
+    free(listed_pairs);
+    free(pairs);
 }

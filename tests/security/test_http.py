@@ -11,12 +11,14 @@ import time
 import pytest
 
 from support import PATIENCE, ROOT
+from support.links import report_checks
 from support.security import Certificate, reload, replace, sign
-from support.wire import read_to_the_end
+from support.wire import Caller, read_to_the_end
 
 HTTP = ROOT / "server/http"
 ROUTES = set(re.findall(r'\{"(/[^"]*)", serve_', (HTTP / "routes.c").read_text()))
 PROBES = {"/healthz", "/readyz"}
+LINKS = "/api/links"  # Always of one job.
 PAGE = {"/", *(f"/{file.name}" for file in (HTTP / "page").iterdir() if file.suffix != ".html")}
 
 
@@ -45,6 +47,8 @@ def test_each_route_shows_a_job_only_to_its_tokens(start_store, secret, certific
     for job in ("llama", "alpaca"):
         store.ctl("set", "--job", job, "key", "value", env=env)
         store.ctl("hold", job, env=env)  # So that it has an event.
+        with Caller(store.addr.removeprefix("tls://"), context, job=job, token=secret.text) as node:
+            report_checks(node, [f"{job}-1", f"{job}-2"], {})
     tokens = {
         None: None,
         sign("wrong", "llama"): None,
@@ -55,10 +59,10 @@ def test_each_route_shows_a_job_only_to_its_tokens(start_store, secret, certific
         sign(secret.text, "not begun"): set(),
         secret.text: {"llama", "alpaca"},
     }
-    assert {*PROBES, "/metrics", "/api/status"} < ROUTES
+    assert {*PROBES, "/metrics", "/api/status", LINKS} < ROUTES
     for token, jobs in tokens.items():
         header = token and f"Bearer {token}"
-        for path in ROUTES | PAGE:
+        for path in (ROUTES | PAGE) - {LINKS}:
             status, body = get(store, path, header, context)
             public = path in PROBES | PAGE
             assert status == (200 if public or jobs is not None else 401), path
@@ -69,6 +73,15 @@ def test_each_route_shows_a_job_only_to_its_tokens(start_store, secret, certific
             if not public:
                 status, body = get(store, f"{path}?job=llama", header, context)
                 assert status == (401 if jobs is None else 200 if "llama" in jobs else 403), path
+        for job in ("llama", "alpaca", None):
+            status, body = get(store, LINKS + (f"?job={job}" if job else ""), header, context)
+            shown = {each for each in ("llama", "alpaca") if f"{each}-1" in body}
+            if jobs is None:
+                assert (status, shown) == (401, set())
+            elif job:
+                assert (status, shown) == ((200, {job}) if job in jobs else (403, set()))
+            else:
+                assert (status, shown) == ((200, jobs) if len(jobs) == 1 else (404, set()))
     assert secret.text not in store.log and "muster1." not in store.log
 
 
@@ -100,6 +113,8 @@ def test_probes_alone_need_no_client_certificate(start_store, certificate, tmp_p
     client, stranger = Certificate(tmp_path / "client"), Certificate(tmp_path / "stranger")
     store = start_store("--http=127.0.0.1:0", *certificate.flags, "--tls-client-ca", client.cert)
 
+    admitted = dict.fromkeys(ROUTES, 200) | {LINKS: 404}  # There is no job.
+
     def statuses(shown):
         context = ssl.create_default_context(cafile=certificate.cert)
         if shown:
@@ -107,7 +122,7 @@ def test_probes_alone_need_no_client_certificate(start_store, certificate, tmp_p
         return {path: get(store, path, context=context)[0] for path in ROUTES}
 
     assert statuses(None) == {path: 200 if path in PROBES else 401 for path in ROUTES}
-    assert statuses(client) == dict.fromkeys(ROUTES, 200)
+    assert statuses(client) == admitted
     with pytest.raises(OSError):
         statuses(stranger)
 
@@ -115,4 +130,4 @@ def test_probes_alone_need_no_client_certificate(start_store, certificate, tmp_p
     replace(certificate.key, new.key.read_bytes())
     replace(certificate.cert, new.cert.read_bytes())
     reload(store, "reloaded the certificate")
-    assert statuses(client) == dict.fromkeys(ROUTES, 200)
+    assert statuses(client) == admitted

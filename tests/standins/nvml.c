@@ -1,7 +1,8 @@
 /*
  * A stand-in for NVML's fabric queries. STANDIN_FABRIC has a word for each GPU: its cluster's UUID
- * as one repeated byte, its clique, its state and its status, as in "7:1:3:0"; or "crash". It
- * writes at the offsets of nvml.h, and so shares no declaration with the code that it tests.
+ * as one repeated byte, its clique, its state and its status, as in "7:1:3:0"; or "crash" or
+ * "hang". It writes at the offsets of nvml.h, and so shares no declaration with the code that it
+ * tests.
  */
 #include <signal.h>
 #include <stdint.h>
@@ -29,6 +30,11 @@ int nvmlInit_v2(void)
     strncpy(words, given != NULL ? given : "", sizeof words - 1);
     if (strcmp(words, "crash") == 0) {
         raise(SIGKILL);
+    }
+    if (strcmp(words, "hang") == 0) {
+        sigset_t all;
+        sigfillset(&all);
+        sigsuspend(&all);
     }
     for (char *rest = words; rest != NULL && gpu_count < 8;) {
         gpus[gpu_count++] = strsep(&rest, " ");

@@ -136,13 +136,15 @@ def read_to_the_end(connection):
 class Caller:
     """One connection. Its hello is held back, to leave with the first request."""
 
-    def __init__(self, addr, **hello):
+    def __init__(self, addr, tls=None, **hello):
         if addr.startswith("unix:"):
             self._socket = socket.socket(socket.AF_UNIX)
             self._socket.settimeout(PATIENCE)
             self._socket.connect(addr.removeprefix("unix:").replace("@", "\0", 1))
         else:
             self._socket = socket.create_connection(addr.rsplit(":", 1), PATIENCE)
+        if tls:
+            self._socket = tls.wrap_socket(self._socket, server_hostname="127.0.0.1")
         self._input = self._socket.makefile("rb")
         self._ids = itertools.count(1)
         self._unsent, self._greeted = bytearray(MAGIC), False

@@ -303,6 +303,27 @@ static void costs_follow_the_slowest_link_of_an_axis(void **state)
 }
 
 /* For the campaign. The time includes the stand-in's own, and the checks. */
+static void pairs_are_kept_once_unless_they_shared_an_uplink(void **state)
+{
+    (void)state;
+    seed(1);
+    plant(64, (uint32_t[]){8, 32, 0});
+    scatter(1);
+    muster_network *network = NULL;
+    struct survey survey = {planted.size, planted.hints, measure, NULL};
+    assert_int_equal(survey_run(&survey, &network, NULL), MUSTER_OK);
+    assert_true(network->pair_count >= 63);
+    bool seen[64][64] = {0};
+    for (size_t i = 0; i < network->pair_count; i++) {
+        const struct measured_pair *pair = &network->pairs[i];
+        double alone = FASTEST * slowness(planted_level(pair->rank, pair->peer));
+        assert_true(pair->link.time_per_byte <= alone * (1 + NOISE));
+        assert_false(seen[pair->rank][pair->peer]);
+        seen[pair->rank][pair->peer] = true;
+    }
+    muster_network_free(network);
+}
+
 static void print_time(const char *hints, uint32_t run)
 {
     seed(1);
@@ -328,6 +349,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(stalled_measurements_move_no_rank),
         cmocka_unit_test(the_largest_networks_need_few_hints),
         cmocka_unit_test(uneven_islands_fill_every_row_that_they_can),
+        cmocka_unit_test(pairs_are_kept_once_unless_they_shared_an_uplink),
         cmocka_unit_test(costs_follow_the_slowest_link_of_an_axis),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

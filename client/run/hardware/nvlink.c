@@ -2,9 +2,6 @@
 
 #include <assert.h>
 #include <dlfcn.h>
-#include <signal.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "common/apart.h"
 #include "common/gpus.h"
@@ -38,20 +35,9 @@ static struct phrase phrase_domain(const struct fabric_info *info)
     return phrase_of("%s.%u", phrase_uuid(info->cluster_uuid).chars, info->clique_id);
 }
 
-static void die_after(unsigned seconds)
-{
-    sigset_t alarms;
-    sigemptyset(&alarms);
-    sigaddset(&alarms, SIGALRM);
-    signal(SIGALRM, SIG_DFL);
-    sigprocmask(SIG_UNBLOCK, &alarms, NULL);
-    alarm(seconds);
-}
-
 static void ask_nvml(void *data)
 {
     struct phrase *domain = data;
-    die_after(PATIENCE_S);
     void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
     if (library == NULL) {
         return;
@@ -82,12 +68,11 @@ static void ask_nvml(void *data)
 void nvlink_find_domain(struct topology *topology)
 {
     struct phrase domain = {0};
-    int status = run_apart(ask_nvml, &domain, sizeof domain);
+    int status = run_apart(ask_nvml, &domain, sizeof domain, PATIENCE_S);
     if (status > 0) {
-        bool hung = WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM;
         say("libnvidia-ml.so.1 %s, so ranks may not follow NVLink domains; see what nvidia-smi "
             "says, or set MUSTER_TOPOLOGY",
-            hung ? "does not answer" : "crashed");
+            status == APART_HUNG ? "does not answer" : "crashed");
     } else if (domain.chars[0] != '\0') {
         topology_add_nvlink(topology, domain.chars);
     }

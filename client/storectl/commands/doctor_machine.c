@@ -92,7 +92,6 @@ struct trial {
 static void prepare(void *data)
 {
     struct trial *trial = data;
-    alarm(PROBE_SECONDS);
     int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
     dup2(nowhere, STDOUT_FILENO);
     dup2(nowhere, STDERR_FILENO);
@@ -107,7 +106,7 @@ static void prepare(void *data)
 static muster_status probe(const struct backend *backend, struct phrase *file, muster_error *error)
 {
     struct trial trial = {.backend = backend};
-    int status = run_apart(prepare, &trial, sizeof trial);
+    int status = run_apart(prepare, &trial, sizeof trial, PROBE_SECONDS);
     if (status < 0) {
         return error_set(error, MUSTER_NO_MEMORY, "cannot start a process to try it: %s",
                          strerror(errno));
@@ -115,7 +114,7 @@ static muster_status probe(const struct backend *backend, struct phrase *file, m
     if (status != 0) {
         return error_set(error, MUSTER_BACKEND_FAILED,
                          "it %s while starting; check the driver and the devices",
-                         WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM ? "hung" : "crashed");
+                         status == APART_HUNG ? "hung" : "crashed");
     }
     *file = trial.file;
     return error_copy(error, &trial.error);

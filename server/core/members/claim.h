@@ -36,7 +36,8 @@ struct claim {
     bool has_run;          /* The launcher has been a member. */
     bool is_chosen;        /* Scratch for the lobby. */
     const char *node_name; /* Scratch for placement, */
-    const char *sorts_at;  /* as is this topology. */
+    const char *sorts_at;  /* as are this topology */
+    unsigned nearness;     /* and how near it is to the first node. */
     uint32_t count;
     int32_t rank_pin, node_pin, local_pin, last_node;
     uint32_t arrival; /* Breaks ties in placement. */

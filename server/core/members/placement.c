@@ -1,5 +1,6 @@
 #include "server/core/members/placement.h"
 
+#include "proto/topology.h"
 #include "server/core/members/master.h"
 
 static const uint32_t NONE = UINT32_MAX;
@@ -24,7 +25,9 @@ static int compare_nodes(const struct claim *a, const struct claim *b)
     if (a->node_pin != UNPINNED || b->node_pin != UNPINNED) {
         return COMPARE((uint32_t)a->node_pin, (uint32_t)b->node_pin);
     }
-    int order = text_compare_natural(a->sorts_at, b->sorts_at);
+    int order = COMPARE(b->nearness, a->nearness);
+    order = order != 0 ? order : text_compare_natural(a->sorts_at, b->sorts_at);
+    order = order != 0 ? order : strcmp(a->nvlink_domain, b->nvlink_domain);
     order = order != 0 ? order : text_compare_natural(a->topology, b->topology);
     order = order != 0 ? order : text_compare_natural(a->node_name, b->node_name);
     return order != 0 ? order : COMPARE(a->machine, b->machine);
@@ -57,24 +60,53 @@ static int compare_domains(const void *left, const void *right)
     return order != 0 ? order : text_compare_natural(a->topology, b->topology);
 }
 
-/* An NVLink domain may span switches. It has the faster links, so it sorts whole, by its first. */
-static void gather_domains(struct claim **claims, size_t count)
+/* The labels of a domain's first switch, and then its first host, since its UUID has no order. */
+static char *name_domain(struct claim *const *claims, size_t count)
+{
+    const char *host = claims[0]->node_name;
+    for (size_t i = 1; i < count; i++) {
+        host = text_compare_natural(claims[i]->node_name, host) < 0 ? claims[i]->node_name : host;
+    }
+    size_t length = strlen(claims[0]->topology) - strlen(claims[0]->nvlink_domain);
+    size_t host_size = strlen(host) + 1;
+    char *name = malloc(length + host_size);
+    if (name != NULL) {
+        memcpy(name, claims[0]->topology, length);
+        memcpy(name + length, host, host_size);
+    }
+    return name;
+}
+
+/*
+ * An NVLink domain may span switches. It has the faster links, so it sorts whole, by one name.
+ * The caller frees the `names`.
+ */
+static bool gather_domains(struct claim **claims, size_t count, char **names)
 {
     size_t in_domains = 0;
     for (size_t i = 0; i < count; i++) {
         struct claim *claim = claims[i];
         claim->sorts_at = claim->topology;
+        claim->nearness = 0;
         if (claim->nvlink_domain[0] != '\0') {
             claims[i] = claims[in_domains];
             claims[in_domains++] = claim;
         }
     }
     qsort(claims, in_domains, sizeof(struct claim *), compare_domains);
-    for (size_t i = 1; i < in_domains; i++) {
-        if (strcmp(claims[i]->nvlink_domain, claims[i - 1]->nvlink_domain) == 0) {
-            claims[i]->sorts_at = claims[i - 1]->sorts_at;
+    for (size_t start = 0, end = 0; start < in_domains; names++) {
+        while (end < in_domains &&
+               strcmp(claims[end]->nvlink_domain, claims[start]->nvlink_domain) == 0) {
+            end++;
+        }
+        if ((*names = name_domain(claims + start, end - start)) == NULL) {
+            return false;
+        }
+        while (start < end) {
+            claims[start++]->sorts_at = *names;
         }
     }
+    return true;
 }
 
 static int compare_claims(const void *left, const void *right)
@@ -84,6 +116,40 @@ static int compare_claims(const void *left, const void *right)
     int order = compare_nodes(a, b);
     order = order != 0 ? order : COMPARE((uint32_t)a->local_pin, (uint32_t)b->local_pin);
     return order != 0 ? order : COMPARE(a->arrival, b->arrival);
+}
+
+/* The claim that must come first whatever its labels, or NULL. */
+static const struct claim *find_leader(struct claim *const *claims, size_t count)
+{
+    const struct claim *named = NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (claims[i]->node_pin == 0 || claims[i]->rank_pin == 0) {
+            return claims[i];
+        }
+        if (named == NULL && claims[i]->node_pin == UNPINNED && master_is_named(claims[i])) {
+            named = claims[i];
+        }
+    }
+    return named;
+}
+
+/* A node that must come first brings its NVLink domain along, and then each of its switches. */
+static void sort_claims(struct claim **claims, size_t count)
+{
+    qsort(claims, count, sizeof(struct claim *), compare_claims);
+    const struct claim *leader = find_leader(claims, count);
+    if (leader == NULL || leader->topology[0] == '\0') {
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct claim *claim = claims[i];
+        claim->nearness = topology_shared_labels(claim->sorts_at, leader->sorts_at);
+        if (leader->nvlink_domain[0] != '\0' &&
+            strcmp(claim->nvlink_domain, leader->nvlink_domain) == 0) {
+            claim->nearness += 1 + topology_shared_labels(claim->topology, leader->topology);
+        }
+    }
+    qsort(claims, count, sizeof(struct claim *), compare_claims);
 }
 
 static int compare_ranks(const void *left, const void *right)
@@ -280,13 +346,14 @@ enum placement_result placement_assign(struct claim **claims, size_t count, uint
 {
     struct node *nodes = calloc(count, sizeof *nodes);
     struct node **order = calloc(count, sizeof(struct node *));
+    char **domains = calloc(count, sizeof *domains);
     struct floor floor = {.owners = malloc(size * sizeof *floor.owners), .size = size};
     enum placement_result result = PLACEMENT_NO_MEMORY;
-    if (nodes != NULL && order != NULL && floor.owners != NULL) {
+    name_nodes(claims, count);
+    if (nodes != NULL && order != NULL && domains != NULL && floor.owners != NULL &&
+        gather_domains(claims, count, domains)) {
         memset(floor.owners, 0xff, size * sizeof *floor.owners);
-        name_nodes(claims, count);
-        gather_domains(claims, count);
-        qsort(claims, count, sizeof(struct claim *), compare_claims);
+        sort_claims(claims, count);
         *node_count = find_nodes(claims, count, nodes);
         order_nodes(nodes, *node_count, order);
         result = seat_all(&floor, claims, count, order, *node_count) ? PLACED : PLACEMENT_NO_ROOM;
@@ -297,6 +364,10 @@ enum placement_result placement_assign(struct claim **claims, size_t count, uint
     if (result == PLACED) {
         number_nodes(claims, count, nodes);
     }
+    for (size_t i = 0; domains != NULL && i < count; i++) {
+        free(domains[i]);
+    }
+    free(domains);
     free(floor.owners);
     free(order);
     free(nodes);

@@ -14,6 +14,21 @@ unsigned claims_closeness(const struct claim *a, const struct claim *b)
     return topology_shared_labels(a->topology, b->topology) + (same_domain ? LONGEST_NAME : 0);
 }
 
+/* Nothing is closer to a place than the host that had it. */
+static unsigned closeness_to_place(const struct claim *spare, const struct claim *vacancy)
+{
+    bool same_host = strcmp(spare->host, vacancy->host) == 0;
+    return claims_closeness(spare, vacancy) + (same_host ? 2 * LONGEST_NAME : 0);
+}
+
+static int compare_hosts(const void *left, const void *right)
+{
+    const struct claim *a = *(struct claim *const *)left;
+    const struct claim *b = *(struct claim *const *)right;
+    int order = text_compare_natural(a->host, b->host);
+    return order != 0 ? order : COMPARE(a->arrival, b->arrival);
+}
+
 /* Lists the last generation's launchers that are not back, and returns their number. */
 static size_t find_vacancies(const struct job *job, const struct claim **vacancies)
 {
@@ -39,6 +54,7 @@ void spares_take_places(const struct job *job, struct claim **spares, size_t cou
 {
     const struct claim **vacancies = calloc(job->generation->claim_count, sizeof(struct claim *));
     size_t vacant = vacancies != NULL ? find_vacancies(job, vacancies) : 0;
+    qsort(spares, count, sizeof(struct claim *), compare_hosts);
     /* Each round makes the matches of one closeness, and finds the next lower that occurs. */
     unsigned wanted = vacant * count <= MOST_COMPARISONS ? UINT32_MAX : 0;
     for (unsigned next = 0; wanted > 0; wanted = next, next = 0) {
@@ -47,7 +63,7 @@ void spares_take_places(const struct job *job, struct claim **spares, size_t cou
                 bool fits = spares[s]->last_node == UNPINNED &&
                             spares[s]->count * job->generation->threads == vacancies[v]->count &&
                             strcmp(spares[s]->role, vacancies[v]->role) == 0;
-                unsigned closeness = fits ? claims_closeness(spares[s], vacancies[v]) : 0;
+                unsigned closeness = fits ? closeness_to_place(spares[s], vacancies[v]) : 0;
                 if (closeness < wanted) {
                     next = MAX(next, closeness);
                 } else {

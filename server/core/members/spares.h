@@ -8,6 +8,7 @@ unsigned claims_closeness(const struct claim *a, const struct claim *b);
 
 /*
  * Gives up to `room` of `spares` a place of the last generation that nobody in the lobby has, as
- * their `last_node`. Those that are close to no such place are left as they are.
+ * their `last_node`. Those that are close to no such place are left as they are. It sorts
+ * `spares` by host, which breaks ties.
  */
 void spares_take_places(const struct job *job, struct claim **spares, size_t count, size_t room);

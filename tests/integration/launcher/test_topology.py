@@ -56,6 +56,41 @@ def test_ranks_keep_switches_and_nvlink_domains_together(node, store):
     assert f"\n    {DOMAIN}.2 " in tree
 
 
+def test_sibling_domains_go_by_their_first_host(node):
+    cliques = {"n2": 9, "n3": 1, "n10": 9, "n11": 1}
+    places = {host: fabric(f"7:{clique}:3:0") for host, clique in cliques.items()}
+    assert ranks_of(node, places) == [0, 2, 1, 3]
+
+
+def test_the_first_node_brings_its_domain_and_switch_along(node):
+    spots = {"a": (1, 1), "b": (1, 1), "c": (2, 2), "d": (2, 3), "e": (2, 3), "f": (2, 2)}
+    places = {
+        host: slurm(f"top.s{switch}.{host}") | fabric(f"7:{clique}:3:0")
+        for host, (switch, clique) in spots.items()
+    }
+    assert ranks_of(node, places, {"e": ["--node-rank=0"]}) == [4, 5, 2, 1, 0, 3]
+
+
+@pytest.mark.parametrize(("first", "second"), [("n7", "n3"), ("n10", "n9"), ("n7", "n8")])
+def test_replacements_go_by_host_and_not_by_arrival(node, first, second):
+    def start(host):
+        script = 'echo "rank $RANK"; exec sleep 600'
+        env = {"MUSTER_TOPOLOGY": "rack"}
+        return node(host, "--nnodes=3", "--max-restarts=3", script=script, env=env)
+
+    _, *lost = map(start, ["n1", "n3", "n7"])
+    for each in lost:
+        each.wait_for_output(r"rank \d")
+    for each in lost:
+        each.terminate()
+    for each in lost:
+        each.wait()
+    early = start(first)
+    early.wait_for_output("waiting|standing by")
+    late = start(second)
+    assert [each.wait_for_output(r"(?m)rank (\d)$")[1] for each in (early, late)] == ["2", "1"]
+
+
 def test_pinned_ranks_stay(node):
     places = {"a": slurm("top.s2.a"), "b": slurm("top.s1.b")}
     assert ranks_of(node, places, {"a": ["--node-rank=0"], "b": ["--node-rank=1"]}) == [0, 1]
@@ -89,6 +124,7 @@ def test_each_source_gives_its_labels(node, store):
         ({"MUSTER_POD_TOPOLOGY": "west/a b"}, '"a b" is no label'),
         ({"MUSTER_TOPOLOGY": "spine1/"}, 'MUSTER_TOPOLOGY is "spine1/", which has an empty label'),
         (fabric("crash"), "libnvidia-ml.so.1 crashed"),
+        (fabric("hang"), "libnvidia-ml.so.1 does not answer"),
     ],
 )
 def test_a_malformed_label_is_quoted_and_stops_no_job(node, env, words):

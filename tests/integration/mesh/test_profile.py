@@ -59,11 +59,14 @@ def printed(process):
 
 
 @pytest.mark.parametrize("backend", ["ucc", "standin"])
-def test_every_rank_gets_the_same_profile(start_four, backends, backend):
+def test_every_rank_gets_the_same_profile(start_four, store, backends, backend):
     first, *others = map(printed, start_four(PROFILE, env=getattr(backends, backend)()))
     assert others == [first] * 3
     levels, _, arrangement = first
     assert levels[-1][1] == [[0, 1, 2, 3]] == [sorted(arrangement)]
+    (shown,) = json.loads(store.ctl("links", "job", "--json").out)["maps"]
+    assert 3 <= shown["pair_count"] <= 6 and shown["cells"].count("m") == 2 * shown["pair_count"]
+    assert shown["slowest"]
 
 
 def test_a_rank_that_dies_fails_the_profile_for_all_by_name(start_four, backends):
