@@ -71,24 +71,20 @@ def test_the_first_node_brings_its_domain_and_switch_along(node):
     assert ranks_of(node, places, {"e": ["--node-rank=0"]}) == [4, 5, 2, 1, 0, 3]
 
 
-@pytest.mark.parametrize(("first", "second"), [("n7", "n3"), ("n10", "n9"), ("n7", "n8")])
-def test_replacements_go_by_host_and_not_by_arrival(node, first, second):
+@pytest.mark.parametrize(("early", "late"), [("n10", "n9"), ("n2", "n3")])
+def test_replacements_go_by_host_and_not_by_arrival(node, early, late):
     def start(host):
         script = 'echo "rank $RANK"; exec sleep 600'
         env = {"MUSTER_TOPOLOGY": "rack"}
-        return node(host, "--nnodes=3", "--max-restarts=3", script=script, env=env)
+        return node(host, "--nnodes=2", "--max-restarts=1", script=script, env=env)
 
-    _, *lost = map(start, ["n1", "n3", "n7"])
-    for each in lost:
-        each.wait_for_output(r"rank \d")
-    for each in lost:
-        each.terminate()
-    for each in lost:
-        each.wait()
-    early = start(first)
-    early.wait_for_output("waiting|standing by")
-    late = start(second)
-    assert [each.wait_for_output(r"(?m)rank (\d)$")[1] for each in (early, late)] == ["2", "1"]
+    _, doomed = start("n1"), start("n3")
+    doomed.wait_for_output("rank 1")
+    start(early).wait_for_output("standing by as a spare")
+    spare = start(late)
+    spare.wait_for_output("standing by as a spare")
+    doomed.terminate()
+    spare.wait_for_output("rank 1")
 
 
 def test_pinned_ranks_stay(node):
