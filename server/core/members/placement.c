@@ -71,7 +71,7 @@ static char *name_domain(struct claim *const *claims, size_t count)
     size_t host_size = strlen(host) + 1;
     char *name = malloc(length + host_size);
     if (name != NULL) {
-        memcpy(name, claims[0]->topology, length);
+        memcpy(name, claims[0]->topology, length + 1);
         memcpy(name + length, host, host_size);
     }
     return name;
