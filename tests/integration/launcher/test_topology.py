@@ -56,6 +56,37 @@ def test_ranks_keep_switches_and_nvlink_domains_together(node, store):
     assert f"\n    {DOMAIN}.2 " in tree
 
 
+def test_sibling_domains_go_by_their_first_host(node):
+    cliques = {"n2": 9, "n3": 1, "n10": 9, "n11": 1}
+    places = {host: fabric(f"7:{clique}:3:0") for host, clique in cliques.items()}
+    assert ranks_of(node, places) == [0, 2, 1, 3]
+
+
+def test_the_first_node_brings_its_domain_and_switch_along(node):
+    spots = {"a": (1, 1), "b": (1, 1), "c": (2, 2), "d": (2, 3), "e": (2, 3), "f": (2, 2)}
+    places = {
+        host: slurm(f"top.s{switch}.{host}") | fabric(f"7:{clique}:3:0")
+        for host, (switch, clique) in spots.items()
+    }
+    assert ranks_of(node, places, {"e": ["--node-rank=0"]}) == [4, 5, 2, 1, 0, 3]
+
+
+@pytest.mark.parametrize(("early", "late"), [("n10", "n9"), ("n2", "n3")])
+def test_replacements_go_by_host_and_not_by_arrival(node, early, late):
+    def start(host):
+        script = 'echo "rank $RANK"; exec sleep 600'
+        env = {"MUSTER_TOPOLOGY": "rack"}
+        return node(host, "--nnodes=2", "--max-restarts=1", script=script, env=env)
+
+    _, doomed = start("n1"), start("n3")
+    doomed.wait_for_output("rank 1")
+    start(early).wait_for_output("standing by as a spare")
+    spare = start(late)
+    spare.wait_for_output("standing by as a spare")
+    doomed.terminate()
+    spare.wait_for_output("rank 1")
+
+
 def test_pinned_ranks_stay(node):
     places = {"a": slurm("top.s2.a"), "b": slurm("top.s1.b")}
     assert ranks_of(node, places, {"a": ["--node-rank=0"], "b": ["--node-rank=1"]}) == [0, 1]
@@ -89,6 +120,7 @@ def test_each_source_gives_its_labels(node, store):
         ({"MUSTER_POD_TOPOLOGY": "west/a b"}, '"a b" is no label'),
         ({"MUSTER_TOPOLOGY": "spine1/"}, 'MUSTER_TOPOLOGY is "spine1/", which has an empty label'),
         (fabric("crash"), "libnvidia-ml.so.1 crashed"),
+        (fabric("hang"), "libnvidia-ml.so.1 does not answer"),
     ],
 )
 def test_a_malformed_label_is_quoted_and_stops_no_job(node, env, words):
