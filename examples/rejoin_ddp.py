@@ -10,6 +10,7 @@ import gc
 import os
 import signal
 from datetime import timedelta
+from types import SimpleNamespace
 
 import torch
 import torch.distributed as dist
@@ -25,24 +26,24 @@ TIMEOUT = timedelta(seconds=30)
 torch.manual_seed(0)
 model = torch.nn.Linear(4, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.5)
-step = 0
+progress = SimpleNamespace(step=0)
 
 
 def catch_up(world: muster.World, steps: list[int]) -> None:
     """A loss can leave survivors a step apart, so all follow the rank that got furthest."""
-    global step
     state = [model.state_dict(), optimizer.state_dict()]
     dist.broadcast_object_list(state, src=steps.index(max(steps)))
     model.load_state_dict(state[0])
     optimizer.load_state_dict(state[1])
-    step = max(steps)
+    progress.step = max(steps)
     if world.rank in world.replaced:
-        print(f"rank {world.rank} is new, and goes on from step {step}", flush=True)
+        print(f"rank {world.rank} is new, and goes on from step {progress.step}", flush=True)
 
 
 def train(world: muster.World) -> None:
-    global step
-    steps = [int(each) for each in world.allgather(str(step))]  # Waits for new ranks to start.
+    steps = [
+        int(each) for each in world.allgather(str(progress.step))
+    ]  # Waits for new ranks to start.
     dist.init_process_group(
         "gloo",
         store=muster.torch.Store(world),
@@ -52,19 +53,19 @@ def train(world: muster.World) -> None:
     )
     catch_up(world, steps)
     ddp = torch.nn.parallel.DistributedDataParallel(model)
-    while step < STEPS:
-        if (step, world.rank, world.generation) == (CRASH_STEP, 0, 1):
+    while progress.step < STEPS:
+        if (progress.step, world.rank, world.generation) == (CRASH_STEP, 0, 1):
             os.kill(os.getpid(), signal.SIGKILL)
-        batch = torch.Generator().manual_seed(step * world.size + world.rank)
+        batch = torch.Generator().manual_seed(progress.step * world.size + world.rank)
         inputs = torch.randn(16, 4, generator=batch)
         optimizer.zero_grad()
         (ddp(inputs) - inputs.sum(1, keepdim=True)).square().mean().backward()
         optimizer.step()
-        step += 1
+        progress.step += 1
 
 
 world = muster.join()
-while step < STEPS:
+while progress.step < STEPS:
     try:
         train(world)
     except (RuntimeError, muster.PeerLost) as error:
@@ -73,7 +74,7 @@ while step < STEPS:
     if dist.is_initialized():
         dist.destroy_process_group()
     gc.collect()
-    if step < STEPS:
+    if progress.step < STEPS:
         world = world.rejoin()
 
 world.print_on_master(f"the weights are {model.weight.tolist()[0]}")

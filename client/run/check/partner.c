@@ -96,12 +96,15 @@ static bool dial(struct partner *partner, const struct test_order *order, struct
     return false;
 }
 
-static bool admit(int fd, uint64_t secret, struct text *why)
+/* Waits for a greeting only while nobody else is calling. The partner would call again. */
+static bool admit(int fd, int listener, uint64_t secret, struct text *why)
 {
     const struct partner caller = {.fd = fd, .patience_ms = GREETING_MS};
     uint64_t told = 0;
     socket_adopt(fd);
-    return partner_receive(&caller, &told, sizeof told, why) && le64toh(told) == secret &&
+    poll((struct pollfd[]){{.fd = fd, .events = POLLIN}, {.fd = listener, .events = POLLIN}}, 2,
+         GREETING_MS);
+    return recv(fd, &told, sizeof told, 0) == sizeof told && le64toh(told) == secret &&
            partner_send(&caller, "", 1, why);
 }
 
@@ -117,7 +120,7 @@ static bool answer(struct partner *partner, const struct test_order *order, stru
         poll(watched, listeners->count, (int)clock_left_ms(deadline_ms));
         for (size_t i = 0; i < listeners->count; i++) {
             partner->fd = accept4(listeners->fds[i], NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-            if (partner->fd >= 0 && admit(partner->fd, order->secret, why)) {
+            if (partner->fd >= 0 && admit(partner->fd, listeners->fds[i], order->secret, why)) {
                 return true;
             }
             if (partner->fd >= 0) {

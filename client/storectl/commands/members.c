@@ -186,11 +186,11 @@ static bool add_to_json(const struct row *row, void *array)
         }
     }
     json_t *object = json_pack(
-        "{so so so ss so sb sb so}", "host", json_of_bytes(row->host, strlen(row->host)), "topology",
-        json_of_bytes(row->topology, strlen(row->topology)), "topology_source",
+        "{so so so ss so sb sb so}", "host", json_of_bytes(row->host, strlen(row->host)),
+        "topology", json_of_bytes(row->topology, strlen(row->topology)), "topology_source",
         json_of_bytes(row->topology_source, strlen(row->topology_source)), "ranks", ranks, "state",
-        json_of_bytes(row->condition, strlen(row->condition)), "culprit", row->culprit, "warm", row->warm, "pids",
-        pids);
+        json_of_bytes(row->condition, strlen(row->condition)), "culprit", row->culprit, "warm",
+        row->warm, "pids", pids);
     free(ranks);
     return json_array_append_new(array, object) == 0;
 }

@@ -88,6 +88,7 @@ static void fail_test(struct job *job, struct claim *claim, const char *how)
     text_add(&text, "%s, with %s, ", ESCAPED(claim->host), ESCAPED(partner->host));
     text_add_printable(&text, how);
     claim->check->record.failure = partner->check->record.failure = phrase_of("%s", text.chars);
+    claim->check->record.failed_ms = partner->check->record.failed_ms = job->core->now_ms;
     finish_test(job, claim, OVER_TCP, (struct link_speed){0});
 }
 
@@ -159,7 +160,7 @@ static struct phrase phrase_figure(const uint64_t rates[CARRIERS])
 static void judge(const struct field *field, struct check_record *record)
 {
     enum carrier carrier = record->best[OVER_NCCL] > 0 ? OVER_NCCL : OVER_TCP;
-    if (record->passes || record->tests < 2) {
+    if (record->passes || record->tests < 2 || field->count < 2) {
         record->finding = FOUND_NOTHING;
     } else if (record->best[carrier] > 0) {
         record->finding = FOUND_SLOW;
@@ -252,7 +253,8 @@ static bool has_silent_suspect(const struct field *field)
     for (size_t i = 0; i < field->count; i++) {
         const struct claim *claim = field->nodes[i];
         const struct check_record *record = &claim->check->record;
-        if (record->tests > 0 && !record->passes && session_is_silent(claim->session)) {
+        if (record->tests > 0 && !record->passes &&
+            (session_is_silent(claim->session) || claim->session->heard_ms < record->failed_ms)) {
             return true;
         }
     }

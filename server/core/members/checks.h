@@ -31,6 +31,7 @@ struct node_check {
         bool passes;             /* As of the start of the round. */
         bool is_confirmed;       /* It has had enough tests, the last beside one that passed. */
         struct phrase failure;   /* Of its latest test that failed. */
+        uint64_t failed_ms;
         enum finding finding;
         struct phrase reason; /* For the finding: "is slow: ...". */
     } record;

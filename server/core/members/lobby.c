@@ -418,9 +418,29 @@ static void fail_check(struct job *job)
     outcome_drop(failure);
 }
 
+/* One that was set aside held no place, so the job waits as it would have without it. */
+static bool refuse_still_broken(struct job *job, struct claim **chosen, size_t count)
+{
+    bool any = false;
+    for (size_t i = 0; i < count && lobby_is_restart(job); i++) {
+        if (check_finding(chosen[i]) == FOUND_BROKEN && suspects_find(job, chosen[i]) != NULL) {
+            lobby_refuse(job, chosen[i],
+                         outcome_failure(WIRE__CODE__PEER_FAILED, NULL,
+                                         "the job cannot use this node, which %s",
+                                         chosen[i]->check->record.reason.chars));
+            any = true;
+        }
+    }
+    if (any) {
+        checks_forget(job);
+        timer_set(&job->core->timers, &job->lobby.checks.round_over, job->core->now_ms);
+    }
+    return any;
+}
+
 /*
  * Swaps the nodes that failed the check for spares. A broken one that has none is turned away, as
- * it would only make an elastic job grow again. False if too few are left, and the job has failed.
+ * it would only make an elastic job grow again. False if too few are left.
  */
 static bool weed(struct job *job, struct claim **chosen, size_t *count, uint64_t *size)
 {
@@ -434,7 +454,9 @@ static bool weed(struct job *job, struct claim **chosen, size_t *count, uint64_t
         }
     }
     if (broken > 0 && *count - broken < chosen[0]->terms.min_nodes) {
-        fail_check(job);
+        if (!refuse_still_broken(job, chosen, *count)) {
+            fail_check(job);
+        }
         return false;
     }
     size_t kept = 0;

@@ -357,7 +357,7 @@ void membership_ping(struct call *call, const Wire__Request *request)
     struct claim *claim = session->claim;
     if (ping->read_epoch != 0) {
         read_leases_on_returned(session, ping->read_epoch);
-    } else {
+    } else if (ping->checked == NULL) {
         session->warm = ping->warm;
     }
     call_succeed(call);

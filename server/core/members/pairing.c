@@ -70,6 +70,7 @@ enum match {
     BOTH_UNTESTED,
     NEW_PARTNER,
     SAME_PARTNER,
+    SAME_HOST, /* Which tests no network. */
     NO_MATCH
 };
 
@@ -81,11 +82,15 @@ static enum match match_of(const struct field *field, const struct claim *node,
     if (other->check->partner != NULL) {
         return NO_MATCH;
     }
-    if (ours->tests == 0 && theirs->tests == 0) {
-        return BOTH_UNTESTED;
-    }
-    if (field->any_passes && !theirs->passes) {
+    bool are_untested = ours->tests == 0 && theirs->tests == 0;
+    if (!are_untested && field->any_passes && !theirs->passes) {
         return NO_MATCH;
+    }
+    if (strcmp(node->host, other->host) == 0) {
+        return SAME_HOST;
+    }
+    if (are_untested) {
+        return BOTH_UNTESTED;
     }
     return ours->tests > 0 && ours->last_partner == other->arrival ? SAME_PARTNER : NEW_PARTNER;
 }

@@ -151,8 +151,9 @@ bool suspects_replace(struct job *job, struct claim **chosen)
 bool suspects_need_check(const struct job *job)
 {
     const struct generation *last = job->generation;
-    return job->suspects.failures >= FAILURES_IN_A_ROW || last->cause.blames_peer ||
-           (!last->cause.preempted && find_culprit(last) == NULL);
+    /* The journal does not keep whether a peer was blamed. */
+    return job->lobby_was_lost || job->suspects.failures >= FAILURES_IN_A_ROW ||
+           last->cause.blames_peer || (!last->cause.preempted && find_culprit(last) == NULL);
 }
 
 struct swap suspects_swap(struct job *job, struct claim **chosen, size_t count)
