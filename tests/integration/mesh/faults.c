@@ -63,8 +63,9 @@ void scenario_free(struct rank *me)
         muster_comm_abort(comm);
     }
     EXPECT(muster_comm_nccl(comm) != NULL || me->rank == 1);
-    if (getenv("THEN_TOUCH") != NULL) {
-        close(creat(getenv("THEN_TOUCH"), 0600));
+    const char *to_touch = getenv("THEN_TOUCH");
+    if (to_touch != NULL) {
+        close(creat(to_touch, 0600));
     }
     muster_comm_free(comm);
     printf("freed\n");
