@@ -263,6 +263,7 @@ static bool load_job(struct loader *loader, const struct change *record)
         (job_running(job) == NULL || load_keyspace(loader, &job->generation->keys)) &&
         load_calls(loader, job);
     if (loaded) {
+        job->restarting = job->restarting && job->generation != NULL;
         read_leases_on_load(job, was_recalling);
         job_release(job);
     } else {
