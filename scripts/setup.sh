@@ -18,6 +18,8 @@ oldest_torch=(torch==2.3.0 numpy==1.26.4)
 # The oldest NCCL that Muster supports and the newest, each with its runtime and that one's headers.
 oldest_nccl=(nvidia-nccl-cu11==2.14.3 nvidia-cuda-runtime-cu11==11.8.89 nvidia-cuda-nvcc-cu11==11.8.89)
 newest_nccl=(nvidia-nccl-cu13==2.32.7 nvidia-cuda-runtime==13.5.76 nvidia-cuda-crt==13.5.79)
+mpi_libraries=(mpich=4.3 openmpi=5)
+intel_mpi=(impi-rt==2021.17.2 mpi4py==4.1.1)
 clang_version=14 # Other versions format and warn differently.
 
 note() {
@@ -88,9 +90,15 @@ need_deb_tools() {
 }
 
 need_test_tools() {
-    need c++:g++ openssl:openssl mpirun:openmpi-bin ip:iproute2 nft:nftables ps:procps \
+    need c++:g++ openssl:openssl ip:iproute2 nft:nftables ps:procps \
         bwrap:bubblewrap curl:curl git:git zsh:zsh fish:fish mandoc:mandoc abidiff:abigail-tools jq:jq
+    need_mpi
     need_etcd
+}
+
+need_mpi() {
+    need mpiexec.mpich:mpich mpich.pc:libmpich-dev mpirun.openmpi:openmpi-bin \
+        ompi-c.pc:libopenmpi-dev pmix.pc:libpmix-dev
 }
 
 can_link_fuzzer() {
@@ -228,6 +236,17 @@ need_oldest_torch() {
         fail "could not install ${oldest_torch[*]}, which need Python 3.11, or micromamba"
 }
 
+need_mpi4py() {
+    local library
+    for library in "${mpi_libraries[@]}"; do
+        once "${library%=*}/.ready" "$library" \
+            conda_create "$MUSTER_DEPS/${library%=*}" "$library" python=3.12 mpi4py ||
+            fail "could not install $library, which needs micromamba"
+    done
+    once intel-mpi/.ready "${intel_mpi[*]}" create_environment intel-mpi 3.12 "${intel_mpi[@]}" ||
+        fail "could not install ${intel_mpi[*]}"
+}
+
 # download_wheels FOLDER PACKAGE...
 download_wheels() {
     note "downloading from PyPI into $MUSTER_DEPS/$1: ${*:2}"
@@ -302,6 +321,7 @@ bootstrap() {
 # Without Valkey, the benchmark says so and compares with TCPStore alone.
 need_bench_tools() {
     need ip:iproute2
+    need_mpi
     need_etcd
     once venv/.plots "$matplotlib_version" pip_install "matplotlib==$matplotlib_version" ||
         fail "could not install matplotlib into $venv"

@@ -39,8 +39,11 @@ add_executable(muster-run
   gateway/dump_key.c
   gateway/gateway.c
   gateway/merge.c
+  gateway/mpi.c
   gateway/native.c
   gateway/places.c
+  gateway/pmi.c
+  gateway/pmix.c
   gateway/rejoin.c
   gateway/shared_reads.c
   gateway/tcpstore.c
@@ -52,6 +55,10 @@ add_executable(muster-run
   hardware/nvlink.c
   hardware/sharing.c
   hook/hook.c
+  mpi/plan.c
+  mpi/pmi.c
+  mpi/pmix_server.c
+  mpi/variables.c
   output/error_file.c
   output/fetch.c
   output/logs.c

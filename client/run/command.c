@@ -221,6 +221,7 @@ int command_resolve(struct command *command, const struct options *options, stru
     bool python = false;
     int code = find_program(options, script, &python, command->path, why);
     free(script);
+    command->is_python = python;
     if (python) {
         *word++ = command->path;
         *word++ = "-u";

@@ -13,6 +13,7 @@ enum {
 struct command {
     char path[PATH_MAX];
     char **words;            /* The caller frees the array. */
+    bool is_python;          /* `path` is the interpreter that muster-run has found. */
     const char *two_dollars; /* What "$$" in them becomes. */
 
     /* What tells this job from another of the same name. */

@@ -277,6 +277,19 @@ READER(read_warm)
     }
 }
 
+READER(read_mpi)
+{
+    int wire = choose(value, "pmi, pmix", why);
+    bool on = false;
+    if (wire < 0 && !parse_truth(value, &on, why)) {
+        return text_fail(why, "%s is not one of pmi, pmix, no", QUOTED(value));
+    }
+    options->mpi = wire >= 0 ? (enum mpi_flag)(MPI_FLAG_PMI + wire)
+                   : on      ? MPI_FLAG_ON
+                             : MPI_FLAG_OFF;
+    return true;
+}
+
 READER(read_master)
 {
     int choice = choose(value, "relay, rank0", why);
@@ -435,6 +448,8 @@ const struct flag FLAGS[] = {
     {"no-python", NULL, "execute PROGRAM itself, even a Python script",
      INTO(read_switch, no_python)},
     {"run-path", NULL, "run PROGRAM with Python's runpy.run_path()", INTO(read_switch, run_path)},
+    {"mpi", "[=pmi|pmix|no]", "serve MPICH and Open MPI; on if the program links either",
+     .read = read_mpi, .value_is_optional = true, .own = true},
     {"role", "NAME", "for ROLE_NAME and line prefixes (default)", INTO(read_string, role)},
     {"master", "relay|rank0", "who serves MASTER_ADDR: the launcher (relay) or rank 0's worker",
      .read = read_master, .own = true},

@@ -9,6 +9,7 @@
 #include "run/hardware/nvlink.h"
 #include "run/hardware/sharing.h"
 #include "run/hook/hook.h"
+#include "run/mpi/pmix_server.h"
 #include "run/node.h"
 #include "run/output/say.h"
 #include "run/warm/standbys.h"
@@ -91,6 +92,9 @@ static int plan(struct launch *launch, struct store *store, struct worker_count 
     if (code != 0) {
         return code;
     }
+    if (!mpi_plan(&launch->mpi, launch->options, &launch->command, why)) {
+        return EXIT_USAGE;
+    }
     if (!logs_create(&launch->logs, launch->options, launch->run_id, why)) {
         return EXIT_FAILURE;
     }
@@ -132,6 +136,9 @@ int main(int argc, char **argv)
 {
     if (argc == 1 && strcmp(argv[0], TESTER_NAME) == 0) {
         tester_main();
+    }
+    if (argc == 1 && strcmp(argv[0], PMIX_SERVER_NAME) == 0) {
+        pmix_server_main();
     }
     open_standard_streams();
     struct options options;

@@ -27,6 +27,14 @@ enum binding {
     BIND_CORE_COMPLEX,
 };
 
+enum mpi_flag {
+    MPI_FLAG_ABSENT, /* It is on for a program that links MPI. */
+    MPI_FLAG_OFF,
+    MPI_FLAG_ON,
+    MPI_FLAG_PMI,
+    MPI_FLAG_PMIX,
+};
+
 /* Strings are NULL, and signed numbers -1, where nothing was given. */
 struct options {
     struct environment environment;
@@ -63,6 +71,7 @@ struct options {
     struct networks master_allow;
     struct address local_addr; /* Its name is empty if none was given. */
     bool no_hook;
+    enum mpi_flag mpi;
     bool warm;
     const char *warm_modules; /* With commas between them. */
     bool virtual_local_rank;

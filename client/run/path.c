@@ -1,5 +1,6 @@
 #include "run/path.h"
 
+#include <ftw.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -26,4 +27,21 @@ bool path_of_sibling(const char *name, char path[PATH_MAX])
         readlink("/proc/self/exe", self, sizeof self - 1) > 0 ? strrchr(self, '/') : NULL;
     return slash != NULL && path_format(path, "%.*s/%s", (int)(slash - self), self, name) &&
            access(path, F_OK) == 0;
+}
+
+static int remove_entry(const char *path, const struct stat *file, int type, struct FTW *walk)
+{
+    (void)file;
+    (void)type;
+    (void)walk;
+    remove(path);
+    return 0;
+}
+
+void path_remove_tree(const char *folder)
+{
+    enum {
+        OPEN_FOLDERS = 4
+    };
+    nftw(folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }

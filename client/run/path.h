@@ -10,3 +10,6 @@ bool path_of_sibling(const char *name, char path[PATH_MAX]);
 
 /* Returns whether it fitted. */
 bool path_format(char path[PATH_MAX], const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Removes the folder with all that it can of its contents. Follows no link, and enters no mount. */
+void path_remove_tree(const char *folder);

@@ -14,6 +14,7 @@ import delay
 import durability
 import failover
 import hook
+import mpi
 import plot
 import protection
 import real
@@ -37,6 +38,7 @@ SECTIONS = {
     "costs": simulated.costs,
     "gateways": real.gateways,
     "launching": real.launching,
+    "mpi": mpi.mpi,
     "delay": delay.delayed,
     "durability": durability.durability,
     "etcd": failover.cost,

@@ -1,4 +1,4 @@
-/* What gloo, NCCL and PyTorch say on a rank that is not at fault. */
+/* What gloo, NCCL, MPI and PyTorch say on a rank that is not at fault. */
 #include "run/diagnosis/peer_errors.h"
 
 bool is_peer_error(struct span words)
@@ -13,6 +13,10 @@ bool is_peer_error(struct span words)
         "remote process exited",
         "NCCL communicator was aborted",
         "Received a dump signal due to a collective timeout",
+        "peer process has unexpectedly disconnected",
+        "Connection reset by remote peer",
+        "An error occurred in Socket closed",
+        "Communication error with rank",
     };
     for (size_t i = 0; i < LENGTH(SIGNS) && words.length > 0; i++) {
         if (memmem(words.chars, words.length, SIGNS[i], strlen(SIGNS[i])) != NULL) {

@@ -13,7 +13,7 @@ struct codec {
     bool (*opened)(struct client *client);
     /* False if it has freed the client. */
     bool (*received)(struct client *client, struct frame input);
-    /* Takes the store's reply, and frees the request. */
+    /* Takes the store's reply, and frees the request. NULL if the codec forwards none. */
     void (*replied)(struct forwarded_request *request, const Wire__Reply *reply);
     /* Frees the codec's own state. Requests that it leaves uncancelled stand at the store. */
     void (*closed)(struct client *client);

@@ -8,6 +8,7 @@
 #include "base/random.h"
 #include "proto/socket.h"
 #include "run/gateway/admission.h"
+#include "run/gateway/mpi.h"
 #include "run/gateway/native.h"
 #include "run/gateway/vouchers.h"
 #include "run/gateway/vouching.h"
@@ -47,12 +48,18 @@ static bool mark_connected(const struct gateway *gateway, uint32_t process)
     return link_send(gateway->config.link, request, NULL, NULL) != NULL;
 }
 
+void gateway_note_connected(struct gateway *gateway, uint32_t local_rank)
+{
+    struct worker *worker = &gateway->workers[local_rank];
+    worker->connected =
+        worker->connected || mark_connected(gateway, gateway->config.joined->rank + local_rank);
+}
+
 int64_t gateway_note_connection(struct gateway *gateway, pid_t pid)
 {
     int64_t process = gateway_find_worker(gateway, pid);
     if (process != NOBODY) {
-        struct worker *worker = &gateway->workers[process - gateway->config.joined->rank];
-        worker->connected = worker->connected || mark_connected(gateway, (uint32_t)process);
+        gateway_note_connected(gateway, (uint32_t)process - gateway->config.joined->rank);
     }
     return process;
 }
@@ -75,6 +82,9 @@ void gateway_worker_exited(struct gateway *gateway, uint32_t local_rank)
         if (client->process == process || client->process == NOBODY) {
             client_catch_up(client);
         }
+    }
+    if (gateway->mpi != NULL) {
+        mpi_flush_arrivals(gateway->mpi);
     }
 }
 
@@ -155,7 +165,7 @@ struct gateway *gateway_new(const struct gateway_config *config, struct text *wh
     list_init(&gateway->clients);
     list_init(&gateway->batches);
     shared_reads_init(gateway);
-    if (!serve_native(gateway) ||
+    if (!serve_native(gateway) || (config->mpi != NULL && !mpi_open(gateway)) ||
         (!config->master->options->master_on_rank0 && !serve_tcpstore(gateway))) {
         text_fail(why, "cannot open a socket for the workers: %s", strerror(errno));
         gateway_free(gateway);
@@ -189,6 +199,7 @@ void gateway_free(struct gateway *gateway)
     }
     gateway->config.rejoins_changed = NULL;
     listener_free(gateway->unix_listener);
+    mpi_close(gateway);
     gateway_close_tcpstore(gateway);
     LIST_EACH (struct client, client, &gateway->clients, in_gateway) {
         rejoin_release(native_of(client));

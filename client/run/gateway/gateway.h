@@ -1,6 +1,6 @@
 /*
  * The node's gateway serves one generation's workers over the launcher's link to the store. It has
- * a codec for each wire that they speak: Muster's own, and PyTorch's TCPStore protocol.
+ * a codec for each wire that they speak: Muster's own, PyTorch's TCPStore protocol, PMI-1 and PMIx.
  */
 #pragma once
 
@@ -8,10 +8,20 @@
 
 #include "link/link.h"
 #include "run/master.h"
+#include "run/mpi/plan.h"
 
 #define GATEWAY_SOCKET_PREFIX "@muster-gateway-"
 
 struct gateway;
+
+/* What ends an MPI job, though no worker has exited with an error. */
+struct mpi_failure {
+    uint32_t local_rank;
+    const Wire__Ranks *culprits; /* Whose fault it is, if not that worker's. */
+    const char *cause;           /* Follows the rank in a sentence. */
+    const char *detail;          /* NULL for the worker's last lines. */
+    uint32_t exit_code;          /* 0 if none was given. */
+};
 
 /* What it points to must outlive the gateway. */
 struct gateway_config {
@@ -28,6 +38,10 @@ struct gateway_config {
     struct gateway *predecessor; /* If not NULL, its address is taken over. */
     /* With --restart-scope=rank: a worker has begun or ceased to wait for the next generation. */
     void (*rejoins_changed)(void *owner);
+    const struct mpi_plan *mpi; /* NULL unless the workers are MPI's. */
+    const char *scratch;        /* The launcher's private folder. */
+    void (*mpi_failed)(void *owner, const struct mpi_failure *failure);
+    void (*mpi_logged)(void *owner, uint32_t local_rank, struct span message);
     void *owner;
 };
 
@@ -57,6 +71,10 @@ int64_t gateway_find_worker(const struct gateway *gateway, pid_t pid);
  * worker's last ones may still be unread, and this passes them on.
  */
 void gateway_worker_exited(struct gateway *gateway, uint32_t local_rank);
+
+/* Whether MPI's rules make a failure of a worker's exit with code 0. */
+bool gateway_mpi_objects(const struct gateway *gateway, uint32_t local_rank,
+                         struct mpi_failure *failure);
 
 /*
  * Ends the workers' world with the latest notice, closes PyTorch's store, and holds every join from

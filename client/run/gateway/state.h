@@ -42,13 +42,18 @@ struct gateway {
     struct shared_reads shared_reads;
     struct timeouts timeouts;
 
+    struct mpi *mpi; /* NULL unless the workers are MPI's. */
+
     struct worker {
         pid_t pid; /* 0 unless it runs. */
         bool connected, has_joined;
     } workers[];
 };
 
-/* The same for a process that has reached PyTorch's store, which the store is then told. */
+/* Tells the store, once, that a worker has reached the gateway. */
+void gateway_note_connected(struct gateway *gateway, uint32_t local_rank);
+
+/* The same for the worker that `pid` belongs to. Returns its RANK, or NOBODY. */
 int64_t gateway_note_connection(struct gateway *gateway, pid_t pid);
 
 /* Whether a connection from `ip` comes from this host. */

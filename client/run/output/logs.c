@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -179,22 +178,10 @@ bool logs_create(struct logs *logs, const struct options *options, const char *r
            create_scratch(logs, logs->folder, why);
 }
 
-static int remove_entry(const char *path, const struct stat *file, int type, struct FTW *walk)
-{
-    (void)file;
-    (void)type;
-    (void)walk;
-    remove(path);
-    return 0;
-}
-
 void logs_remove_scratch(const struct logs *logs)
 {
-    enum {
-        DEPTH = 4
-    };
     if (logs->scratch[0] != '\0') {
-        nftw(logs->scratch, remove_entry, DEPTH, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+        path_remove_tree(logs->scratch);
     }
 }
 

@@ -127,6 +127,11 @@ struct span outlets_catch_up(struct outlets *outlets, uint32_t local_rank)
     return output_tail(outlets->outputs[local_rank][1]);
 }
 
+void outlets_insert(struct outlets *outlets, uint32_t local_rank, struct span text)
+{
+    output_insert(outlets->outputs[local_rank][1], text);
+}
+
 void outlets_resume(struct outlets *outlets)
 {
     for (uint32_t i = 0; i < outlets->launch->processes; i++) {

@@ -19,4 +19,7 @@ bool outlets_open(struct outlets *outlets, const struct assignment *assignment,
 /* Passes on all that the worker has written. Returns the last lines of its standard error. */
 struct span outlets_catch_up(struct outlets *outlets, uint32_t local_rank);
 
+/* Adds text to a worker's standard error. */
+void outlets_insert(struct outlets *outlets, uint32_t local_rank, struct span text);
+
 void outlets_resume(struct outlets *outlets);

@@ -137,6 +137,17 @@ static void keep_tail(struct output *output, struct span bytes)
     output->tail_length = kept + added;
 }
 
+static void pass_on(struct output *output, struct span bytes)
+{
+    keep_tail(output, bytes);
+    if (output->route.file != NULL) {
+        sink_write(output->route.file, bytes);
+    }
+    if (output->route.console != NULL) {
+        show_whole_lines(output, bytes);
+    }
+}
+
 /* Returns how many bytes there were. */
 static size_t read_some(struct output *output)
 {
@@ -150,15 +161,8 @@ static size_t read_some(struct output *output)
         }
         return 0;
     }
-    struct span bytes = {chars, (size_t)size};
-    keep_tail(output, bytes);
-    if (output->route.file != NULL) {
-        sink_write(output->route.file, bytes);
-    }
-    if (output->route.console != NULL) {
-        show_whole_lines(output, bytes);
-    }
-    return bytes.length;
+    pass_on(output, (struct span){chars, (size_t)size});
+    return (size_t)size;
 }
 
 /* Takes what the pipe holds now and no more, as a child of the worker may write for ever. */
@@ -240,6 +244,14 @@ void output_resume(struct output *output)
 {
     if (output != NULL && !output->ended) {
         event_add(&output->readable, NULL);
+    }
+}
+
+void output_insert(struct output *output, struct span bytes)
+{
+    if (output != NULL) {
+        catch_up(output);
+        pass_on(output, bytes);
     }
 }
 

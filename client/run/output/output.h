@@ -26,5 +26,8 @@ void output_free(struct output *output);
 /* Reads on, after the sinks were full. */
 void output_resume(struct output *output);
 
+/* Passes on `bytes` as if the worker had just written them. */
+void output_insert(struct output *output, struct span bytes);
+
 /* The last lines that the worker has written, until the loop runs again. */
 struct span output_tail(struct output *output);

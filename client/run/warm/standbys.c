@@ -70,6 +70,9 @@ const char *standbys_obstacle(const struct launch *launch)
         ((*word)[0] == '-' && strcmp(*word, "-m") != 0 && strcmp(*word, "-c") != 0)) {
         return "Python has a flag that may keep the hook out; leave only -u, -O, -B, -b and -s";
     }
+    if (mpi_is_on(&launch->mpi)) {
+        return "importing MPI would join a world before there is one";
+    }
     if (launch->hook[0] == '\0') {
         return "the hook could not be put on PYTHONPATH";
     }

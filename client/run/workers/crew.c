@@ -373,6 +373,11 @@ static void take_place(struct crew *crew, const Wire__Joined *joined)
 }
 
 /* Survivors that wait at the last gateway find this one at its address. */
+static void on_mpi_logged(void *owner, uint32_t local_rank, struct span message)
+{
+    outlets_insert(((struct crew *)owner)->outlets, local_rank, message);
+}
+
 static bool open_gateway(struct crew *crew, uint32_t launchers, struct text *why)
 {
     const struct launch *launch = crew->config.launch;
@@ -389,6 +394,10 @@ static bool open_gateway(struct crew *crew, uint32_t launchers, struct text *why
             .changed = crew->config.ended,
             .predecessor = crew->gateway,
             .rejoins_changed = launch->options->replaces_ranks ? survivors_note_rejoins : NULL,
+            .mpi = mpi_is_on(&launch->mpi) ? &launch->mpi : NULL,
+            .scratch = launch->logs.scratch,
+            .mpi_logged = on_mpi_logged,
+            .mpi_failed = failures_note_mpi,
             .owner = crew},
         why);
     if (gateway == NULL) {

@@ -85,6 +85,7 @@ static inline bool crew_carries_on(const struct crew *crew)
 void failures_note_start(struct member *member, uint32_t exit_code, const char *why);
 enum worker_end failures_note_exit(struct crew *crew, uint32_t local_rank, int status);
 void failures_note_stuck(void *owner, uint32_t local_rank, const char *cause, uint32_t exit_code);
+void failures_note_mpi(void *owner, const struct mpi_failure *failure);
 void failures_note_hang(void *owner, uint32_t local_rank, const Wire__Inspection *found);
 
 /* A worker has left its world of its own accord. Ends the generation, for whoever is to blame. */

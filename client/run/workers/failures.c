@@ -148,6 +148,30 @@ void failures_note_hang(void *owner, uint32_t local_rank, const Wire__Inspection
          (struct span){(const char *)found->detail.data, found->detail.len});
 }
 
+static void report_mpi_failure(struct crew *crew, const struct mpi_failure *failure,
+                               struct span tail)
+{
+    struct member *member = &crew->members[failure->local_rank];
+    struct ranks culprits = {0};
+    ranks_from_wire(failure->culprits, INT32_MAX, &culprits);
+    member->report.culprits = ranks_copy(&culprits);
+    fail(member, failure->cause, failure->exit_code != 0 ? failure->exit_code : EXIT_FAILURE,
+         failure->detail != NULL ? (struct span){failure->detail, strlen(failure->detail)} : tail);
+}
+
+void failures_note_mpi(void *owner, const struct mpi_failure *failure)
+{
+    struct crew *crew = owner;
+    if (!crew_carries_on(crew) || crew->members[failure->local_rank].report.reports != NULL) {
+        return;
+    }
+    /* MPI also aborts when it loses a peer. The exit that follows is then a bystander's. */
+    struct span tail = outlets_catch_up(crew->outlets, failure->local_rank);
+    if (failure->detail != NULL || !is_peer_error(tail)) {
+        report_mpi_failure(crew, failure, tail);
+    }
+}
+
 static void on_inquired(void *context, const Wire__Reply *reply)
 {
     struct crew *crew = context;
@@ -225,6 +249,12 @@ enum worker_end failures_note_exit(struct crew *crew, uint32_t local_rank, int s
     struct report *report = &crew->members[local_rank].report;
     struct span tail = outlets_catch_up(crew->outlets, local_rank);
     if (report->reports != NULL) {
+        return WORKER_FAILED;
+    }
+    struct mpi_failure failure;
+    if (status == 0 && crew_carries_on(crew) &&
+        gateway_mpi_objects(crew->gateway, local_rank, &failure)) {
+        report_mpi_failure(crew, &failure, tail);
         return WORKER_FAILED;
     }
     if (crew->preempted_by != 0 || (status == 0 && crew_carries_on(crew))) {

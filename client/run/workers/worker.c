@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/parse.h"
+#include "run/mpi/variables.h"
 #include "run/path.h"
 #include "run/template.h"
 
@@ -202,6 +203,8 @@ static bool set_environment(const struct launch *launch, const struct assignment
     return set_ranks(assignment, place) && set_torch_variables(launch, assignment) &&
            set_store_variables(launch, assignment) && unset_credentials() &&
            set_hook_variables(launch, assignment) && set_journal(launch, assignment) &&
+           (!mpi_is_on(&launch->mpi) ||
+            mpi_set_variables(&launch->mpi, assignment->gateway.chars)) &&
            (place.local_size == 1 || setenv("OMP_NUM_THREADS", "1", 0) == 0) &&
            (!launch->options->virtual_local_rank ||
             (narrow_devices(place.local_rank) && set("LOCAL_RANK", "0")));

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "run/command.h"
+#include "run/mpi/plan.h"
 #include "run/output/logs.h"
 #include "run/workers/streams.h"
 #include "run/workers/watchdog.h"
@@ -12,6 +13,7 @@
 struct launch {
     const struct options *options;
     struct command command;
+    struct mpi_plan mpi;
     uint32_t processes;
     cpu_set_t *cpus; /* By place on the host; NULL without --numa-binding. */
     struct logs logs;

@@ -1,0 +1,26 @@
+/* Decides which of MPI's wires a launcher serves, from --mpi and what the program links. */
+#pragma once
+
+#include "run/command.h"
+
+struct mpi_plan {
+    bool pmi;  /* PMI-1, for MPICH and Intel MPI. */
+    bool pmix; /* For Open MPI. */
+    /* With both wires: the program's library is unknown, and may do without libpmix. */
+    bool pmix_is_optional;
+    char beside[PATH_MAX]; /* libpmix is looked for first in this file's folder. */
+};
+
+struct mpi_node {
+    uint32_t size; /* Its ranks follow those of the node before. */
+    char name[64];
+};
+
+/* Runs the dynamic loader on the program, so the caller must have one thread. */
+bool mpi_plan(struct mpi_plan *plan, const struct options *options, const struct command *command,
+              struct text *why);
+
+static inline bool mpi_is_on(const struct mpi_plan *plan)
+{
+    return plan->pmi || plan->pmix;
+}
