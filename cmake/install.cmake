@@ -44,7 +44,7 @@ endif()
 
 install(FILES CHANGELOG.md CONTRIBUTING.md LICENSE README.md SECURITY.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
-install(DIRECTORY deploy/grafana deploy/helm deploy/prometheus deploy/slurm
+install(DIRECTORY deploy/grafana deploy/helm deploy/kubeflow deploy/prometheus deploy/slurm
   DESTINATION ${CMAKE_INSTALL_DATADIR}/muster)
 
 if(MUSTER_MANUALS)

@@ -15,6 +15,7 @@ frameworks=(torch==2.16.0 transformers==5.27.1 accelerate==1.16.0 lightning==2.6
     deepspeed==0.20.4 torchft==0.2.0
     opentelemetry-sdk==1.39.1) # torchft imports a class that the newest lacks.
 oldest_torch=(torch==2.3.0 numpy==1.26.4)
+jax=(jax==0.12.2)
 # The oldest NCCL that Muster supports and the newest, each with its runtime and that one's headers.
 oldest_nccl=(nvidia-nccl-cu11==2.14.3 nvidia-cuda-runtime-cu11==11.8.89 nvidia-cuda-nvcc-cu11==11.8.89)
 newest_nccl=(nvidia-nccl-cu13==2.32.7 nvidia-cuda-runtime==13.5.76 nvidia-cuda-crt==13.5.79)
@@ -226,6 +227,11 @@ need_oldest_torch() {
     once oldest-torch/.ready "${oldest_torch[*]}" \
         create_environment oldest-torch 3.11 "${oldest_torch[@]}" ||
         fail "could not install ${oldest_torch[*]}, which need Python 3.11, or micromamba"
+}
+
+need_jax() {
+    once jax/.ready "${jax[*]}" create_environment jax 3.13 "${jax[@]}" ||
+        fail "could not install ${jax[*]}"
 }
 
 # download_wheels FOLDER PACKAGE...

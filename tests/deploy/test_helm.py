@@ -1,17 +1,14 @@
 """deploy/helm, against a real API server. What the charts render is also run."""
 
-import contextlib
 import json
 import re
 
 import pytest
 
 import muster
-from support import ROOT, Processes, wait_until
-from support.installed import need_sandboxes
-from support.kubernetes import ControlPlane, Namespace, StandInKubelet, start_etcd
+from support import ROOT, wait_until
+from support.kubernetes import start_etcd
 from support.launchers import wait_for_lines
-from support.network import Network
 
 STORE, JOB = ROOT / "deploy/helm/muster", ROOT / "deploy/helm/muster-job"
 IMAGE = {"image": {"repository": "registry.test/muster"}}
@@ -47,29 +44,6 @@ PLACING = {
     "tolerations": [{"key": "gpu", "operator": "Exists"}],
     "resources": {"limits": {"memory": "4Gi"}},
 }
-
-
-@pytest.fixture(scope="module")
-def control_plane(tmp_path_factory):
-    need_sandboxes()
-    folder = tmp_path_factory.mktemp("kubernetes")
-    processes = Processes(folder)
-    with contextlib.ExitStack() as cleanup:
-        _, via = cleanup.enter_context(contextlib.closing(Network())).add_host()
-        cleanup.callback(processes.reap)
-        control_plane = ControlPlane(processes, via, folder)
-        control_plane.kubectl("create", "-f", ROOT / "tests/standins/servicemonitor.yaml")
-        yield control_plane
-
-
-@pytest.fixture
-def namespace(control_plane, tmp_path):
-    return Namespace(control_plane, tmp_path)
-
-
-@pytest.fixture
-def kubelet(processes, network, namespace):
-    return StandInKubelet(processes, network, namespace)
 
 
 def dry_run(namespace, chart, values, release="muster"):

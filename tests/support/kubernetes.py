@@ -120,12 +120,15 @@ class Namespace:
 class StandInKubelet:
     """Runs pods when told to, as their specs say, with the build's programs for an image.
 
-    Each has namespaces of its own. A hosts file stands in for DNS and kube-proxy.
+    Each has namespaces of its own. A hosts file stands in for DNS and kube-proxy. A test may add
+    to `image_folders` and `image_env`.
     """
 
     def __init__(self, processes, network, namespace):
         self.processes, self.network, self.namespace = processes, network, namespace
         self.hosts = namespace.folder / "hosts"
+        self.image_folders = []
+        self.image_env = {"PATH": "/image/bin:/image/examples:/usr/bin"}
         self._names = {}
         self.publish()
 
@@ -152,7 +155,7 @@ class StandInKubelet:
             if service["spec"]["selector"].items() <= pod["metadata"]["labels"].items():
                 names += [name, full]
                 if pod["spec"].get("subdomain") == name:
-                    names.append(f"{pod['spec']['hostname']}.{full}")
+                    names += [f"{pod['spec']['hostname']}.{each}" for each in (full, name)]
         return names
 
     def publish(self, gone=None):
@@ -170,13 +173,13 @@ class Pod:
         self._spec = manifest["spec"]
         (self._container,) = self._spec["containers"]
         self.address, self._via = kubelet.network.add_host()
-        self._env = {"PATH": "/image/bin:/image/examples:/usr/bin"}
+        self._env = dict(kubelet.image_env)
         for each in self._container["env"]:
             source = each.get("valueFrom")
             value = self._field(source["fieldRef"]) if source else self._expand(each["value"])
             self._env[each["name"]] = value
         self._sandbox = self._prepare_sandbox()
-        command = [*self._container["command"], *self._container["args"]]
+        command = [*self._container["command"], *self._container.get("args", ())]
         self.process = self._start(*map(self._expand, command))
 
     def _field(self, reference):
@@ -222,6 +225,8 @@ class Pod:
             "--dir",
             "/tmp",
         ]
+        for folder in self._kubelet.image_folders:
+            words += ["--dir", folder, "--ro-bind", folder, folder]
         for mount in self._container["volumeMounts"]:
             bind = "--ro-bind" if mount.get("readOnly") else "--bind"
             words += [bind, self._volume(mount["name"]), mount["mountPath"]]

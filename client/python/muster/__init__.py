@@ -7,6 +7,9 @@ Times are seconds. `timeout` goes by keyword, and None is the one given at joini
 call at any time. Only Layout is constructed directly; the other objects come from calls.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from muster import _native, _nvidia
 from muster._comm import Comm, CommOptions
 from muster._errors import Error, Mismatch, PeerLost, Timeout
@@ -41,3 +44,13 @@ __all__ = [
     "connect",
     "join",
 ]
+
+if TYPE_CHECKING:
+    from muster import jax as jax
+else:
+
+    def __getattr__(name: str) -> object:
+        """Loads muster.jax at its first use."""
+        if name == "jax":
+            return importlib.import_module("muster.jax")
+        raise AttributeError(f"module 'muster' has no attribute {name!r}")

@@ -2,6 +2,8 @@
 
 torchrun keeps its workers. Beside it runs a muster-run that forms each generation and serves
 PyTorch's store, and whose one worker is a placeholder that answers to this module.
+
+With MUSTER_REPLACE_TORCHRUN=1, torchrun becomes muster-run instead.
 """
 
 from __future__ import annotations
@@ -23,7 +25,7 @@ import traceback
 import weakref
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from typing import Any, NoReturn
 
 from torch.distributed import DistStoreError, TCPStore
 from torch.distributed.elastic.rendezvous.api import (
@@ -252,6 +254,34 @@ class Handler(RendezvousHandler):
         return True
 
 
+def _replace_torchrun() -> NoReturn:
+    """Runs muster-run on torchrun's own command line, for those who cannot change that."""
+    module = getattr(sys.modules["__main__"].__spec__, "name", None)
+    if os.path.basename(sys.argv[0]) != "torchrun" and module != "torch.distributed.run":
+        raise RendezvousError(
+            f"MUSTER_REPLACE_TORCHRUN is set, but {sys.argv[0]} is not torchrun; start the job with"
+            " torchrun or muster-run, or set PET_RDZV_BACKEND=static"
+        )
+    # The backend was only the way in. Without it the line means what it meant to its author.
+    ours = "MUSTER_REPLACE_TORCHRUN", "PET_RDZV_BACKEND"
+    env = {name: value for name, value in os.environ.items() if name not in ours}
+    env["PYTHON_EXEC"] = env.get("PYTHON_EXEC") or sys.executable
+    # Python ignores these, and workers would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    launcher = _find_launcher()
+    os.execve(launcher, [launcher, *sys.argv[1:]], env)
+
+
+def _create_handler(parameters: RendezvousParameters) -> RendezvousHandler:
+    replace = os.environ.get("MUSTER_REPLACE_TORCHRUN", "").strip()
+    if replace not in ("", "0", "1"):
+        raise RendezvousError(f"MUSTER_REPLACE_TORCHRUN is {replace!r}; use 1 or 0")
+    if replace == "1":
+        _replace_torchrun()
+    return Handler(parameters)
+
+
 def handler_factory() -> Callable[[RendezvousParameters], RendezvousHandler]:
     """The entry point in the group torchrun.handlers."""
-    return Handler
+    return _create_handler

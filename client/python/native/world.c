@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 
+#include "common/gpus.h"
 #include "sdk/rejoin.h"
 
 static muster_config take_config(struct call *call)
@@ -95,6 +96,24 @@ static PyObject *py_version(struct call *call)
     return PyUnicode_FromString(muster_version());
 }
 
+/* Of the GPUs that this process sees, without a CPU's own graphics. It starts their driver. */
+static PyObject *py_gpu_bus_ids(struct call *call)
+{
+    (void)call;
+    PyThreadState *thread = PyEval_SaveThread();
+    struct gpus gpus = gpus_find_here(ANY_VENDOR);
+    PyEval_RestoreThread(thread);
+    int count = gpus.integrated ? 0 : gpus.count;
+    PyObject *ids = PyList_New(count);
+    for (int i = 0; i < count && ids != NULL; i++) {
+        PyObject *id = PyBytes_FromString(i < MOST_GPUS ? gpus.bus_ids[i] : "");
+        if (id == NULL || PyList_SetItem(ids, i, id) != 0) {
+            Py_CLEAR(ids);
+        }
+    }
+    return ids;
+}
+
 static PyObject *py_world_facts(struct call *call)
 {
     const muster_group *world = take_handle(call, HANDLE_GROUP);
@@ -182,6 +201,7 @@ const struct binding WORLD_BINDINGS[] = {
     {"close", py_close},
     {"leave_at_exit", py_leave_at_exit},
     {"version", py_version},
+    {"gpu_bus_ids", py_gpu_bus_ids},
     {"world_facts", py_world_facts},
     {"keys", py_keys},
     {"abort", py_abort},
