@@ -69,6 +69,13 @@ def test_a_job_of_one_node_gets_its_words_and_its_exit_code(namespace, kubelet, 
     namespace.kubectl("wait", "--for=condition=Failed", "job/one-node-0")
 
 
+def test_a_command_may_name_muster_run_itself(kubelet, trainer):
+    command = ["muster-run", "sh", "-c", 'echo "$RANK of $WORLD_SIZE with $MASTER_ADDR"']
+    trainer.submit("llama", {"numNodes": 2, "numProcPerNode": 1, "command": command})
+    for rank, pod in enumerate([run_pod(kubelet, index) for index in range(2)]):
+        assert pod.finish().out == f"{rank} of 2 with llama-node-0-0.llama\n"
+
+
 def test_a_program_that_only_embeds_torchrun_is_refused(kubelet, trainer):
     command = ["python", "-m", "torch.distributed.launch", "train.py"]
     trainer.submit("old", {"numProcPerNode": 1, "command": command})

@@ -73,6 +73,7 @@ def test_two_nodes_sum_and_again_after_a_restart(launch, hosts, mishap, cause):
     assert column(reports, "gpus") == ["0,1", "2,3"] * 4
     assert_one_world(reports[:4], 4, hosts[0][0])
     assert_one_world(reports[4:], 4, hosts[0][0])
+    assert reports[0]["coordinator"] != reports[4]["coordinator"]
     for launcher in started:
         assert re.search(rf"(?s)muster-run: [^\n]*rank 1 \(node0\).*{cause}", launcher.err)
 
@@ -81,6 +82,12 @@ def test_a_script_s_own_handler_of_sigterm_gets_its_time(launch):
     first, second = launch(mishap="handled")
     assert "saved" in first.finish(137).out
     second.finish(137)
+
+
+def test_a_rank_that_leaves_early_ends_no_other(launch):
+    first, second = launch(mishap="leaves")
+    assert "outlived rank 1" in first.finish().out
+    second.finish()
 
 
 def test_a_preempted_job_saves_at_jax_s_sync_point(launch):
@@ -98,7 +105,10 @@ def test_status_names_the_rank_that_has_not_called(launch, launchers, processes,
     def waits():
         status = processes.run(*hosts[0][1], program("storectl"), "status", "--json", code=None)
         return status.returncode == 0 and [
-            wait for job in json.loads(status.out)["jobs"] for wait in job["waits"]
+            wait
+            for job in json.loads(status.out)["jobs"]
+            for wait in job["waits"]
+            if wait["missing"]
         ]
 
     (wait,) = wait_until(waits, "rank 0 to wait")

@@ -50,6 +50,13 @@ if mishap == "preempted":
         sum_across_processes()
         step += 1
     say(f"saved at step {step}")
+elif mishap == "leaves" and world.rank == 1:
+    world.leave()
+elif mishap == "leaves":
+    try:
+        world.barrier()
+    except muster.PeerLost:
+        say("outlived rank 1")
 elif mishap in ("kill", "raise", "handled") and world.generation == 1:
     if world.rank == 1 and mishap == "raise":
         raise ValueError("bad batch")
