@@ -104,7 +104,7 @@ def is_public(member, method):
 
 
 def of_the_package():
-    for module in muster, muster.torch:
+    for module in muster, muster.jax, muster.torch:
         for name in module.__all__:
             path, value = f"{module.__name__}.{name}", getattr(module, name)
             if inspect.isclass(value):
