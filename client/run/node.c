@@ -61,7 +61,7 @@ static void on_signal(evutil_socket_t fd, short what, void *argument)
     keeper_reap_orphans(node->keeper, node->store->pid);
 }
 
-static int open_signals(const struct options *options)
+int node_open_signals(const struct options *options)
 {
     sigset_t handled = options->terminating;
     sigaddset(&handled, SIGUSR1);
@@ -123,7 +123,7 @@ static int run(struct node *node)
     if (node->agent == NULL) {
         return exit_code;
     }
-    int signals = open_signals(node->launch->options);
+    int signals = node_open_signals(node->launch->options);
     event_assign(&node->signals, node->base, signals, EV_READ | EV_PERSIST, on_signal, node);
     if (event_add(&node->signals, NULL) != 0 || !sinks_start(node->base, on_drained, node)) {
         agent_give_up(node->agent, "out of memory, threads or file descriptors");

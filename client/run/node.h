@@ -7,3 +7,6 @@
 
 /* Returns the exit code, once the workers and the private store are gone. */
 int node_run(const struct launch *launch, struct keeper *keeper, struct store *store);
+
+/* Blocks the signals that a launcher handles, SIGCHLD too, and returns a signalfd for them. */
+int node_open_signals(const struct options *options);

@@ -194,30 +194,40 @@ static void on_resized(evutil_socket_t signal, short what, void *argument)
     terminal_copy_size(output->fd);
 }
 
-struct output *output_new(struct event_base *base, const struct output_route *route, int *write_end,
-                          struct text *why)
+struct output *output_adopt(struct event_base *base, const struct output_route *route, int fd)
 {
-    int ends[2];
     struct output *output = calloc(1, sizeof *output);
-    bool terminal = output != NULL && route->terminal && terminal_open(ends);
-    if (output == NULL || (!terminal && pipe2(ends, O_CLOEXEC) != 0)) {
-        text_fail(why, "cannot make a pipe for its output (%s)", strerror(errno));
-        sink_close(route->file);
-        free(output);
+    if (output == NULL) {
+        close(fd);
         return NULL;
     }
-    evutil_make_socket_nonblocking(ends[0]);
+    evutil_make_socket_nonblocking(fd);
     output->route = *route;
-    output->route.terminal = terminal;
-    output->fd = ends[0];
+    output->route.terminal = route->terminal && isatty(fd) != 0;
+    output->fd = fd;
     event_assign(&output->readable, base, output->fd, EV_READ | EV_PERSIST, on_readable, output);
     evtimer_assign(&output->hold_timer, base, on_held_too_long, output);
     evsignal_assign(&output->resized, base, SIGWINCH, on_resized, output);
-    if (terminal) {
+    if (output->route.terminal) {
         evsignal_add(&output->resized, NULL);
         terminal_copy_size(output->fd);
     }
     output_resume(output);
+    return output;
+}
+
+struct output *output_new(struct event_base *base, const struct output_route *route, int *write_end,
+                          struct text *why)
+{
+    int ends[2] = {-1, -1};
+    bool opened = (route->terminal && terminal_open(ends)) || pipe2(ends, O_CLOEXEC) == 0;
+    struct output *output = opened ? output_adopt(base, route, ends[0]) : NULL;
+    if (output == NULL) {
+        text_fail(why, "cannot make a pipe for its output (%s)", strerror(errno));
+        close(ends[1]);
+        sink_close(route->file);
+        return NULL;
+    }
     *write_end = ends[1];
     return output;
 }

@@ -20,6 +20,9 @@ struct output_route {
 struct output *output_new(struct event_base *base, const struct output_route *route, int *write_end,
                           struct text *why);
 
+/* The same for the reading end of a pipe, which it closes. NULL without memory. */
+struct output *output_adopt(struct event_base *base, const struct output_route *route, int fd);
+
 /* Passes on what is left. The rest accept NULL too. */
 void output_free(struct output *output);
 
