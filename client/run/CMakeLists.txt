@@ -52,6 +52,13 @@ add_executable(muster-run
   hardware/nvlink.c
   hardware/sharing.c
   hook/hook.c
+  hostfile/exports.c
+  hostfile/hostfile.c
+  hostfile/hosts.c
+  hostfile/lines.c
+  hostfile/orders.c
+  hostfile/remote.c
+  hostfile/ssh.c
   output/error_file.c
   output/fetch.c
   output/logs.c

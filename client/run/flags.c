@@ -418,6 +418,10 @@ const struct flag FLAGS[] = {
      INTO(read_switch, keep_survivors), .own = true},
     {"per-task", NULL, "run one worker, as one task of srun or mpirun", INTO(read_switch, per_task),
      .own = true},
+    {"hostfile", "FILE", "start the job on each host in this file, through ssh",
+     INTO(read_string, hostfile), .variable = VARIABLE_NONE, .own = true},
+    {"export", "NAME,...", "more variables for those hosts, as in HF_HOME,WANDB_*",
+     INTO(read_string, exported), .variable = VARIABLE_NONE, .own = true},
 
     {"rdzv-endpoint", "HOST:PORT", "the store; one is started if that is here and free",
      INTO(read_optional, endpoint), .heading = "The store"},

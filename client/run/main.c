@@ -9,6 +9,8 @@
 #include "run/hardware/nvlink.h"
 #include "run/hardware/sharing.h"
 #include "run/hook/hook.h"
+#include "run/hostfile/hostfile.h"
+#include "run/hostfile/remote.h"
 #include "run/node.h"
 #include "run/output/say.h"
 #include "run/warm/standbys.h"
@@ -134,6 +136,9 @@ int main(int argc, char **argv)
         tester_main();
     }
     open_standard_streams();
+    if (argc == 2 && strcmp(argv[1], REMOTE_FLAG) == 0) {
+        return remote_main();
+    }
     struct options options;
     struct text why;
     if (!options_read(&options, argc, argv, &why)) {
@@ -141,6 +146,9 @@ int main(int argc, char **argv)
         return EXIT_USAGE;
     }
     prepare_signals(&options);
+    if (options.hostfile != NULL) {
+        return hostfile_run(&options);
+    }
     locate(&options);
 
     struct launch launch = {.options = &options};

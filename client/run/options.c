@@ -233,6 +233,9 @@ static void note_idle_flags(const struct options *options)
     if (options->start_method != NULL && !options->run_path) {
         say("note: --start-method has no effect without --run-path");
     }
+    if (options->exported != NULL && options->hostfile == NULL) {
+        say("note: --export has no effect without --hostfile");
+    }
     if (options->replaces_ranks && options->max_restarts == 0) {
         say("note: without --max-restarts, --restart-scope=rank replaces no rank that fails");
     }
@@ -291,6 +294,7 @@ bool options_read(struct options *options, int argc, char **argv, struct text *w
         return false;
     }
     options->words = words;
+    options->flag_values = values;
     for (size_t i = 0; i < FLAG_COUNT; i++) {
         if (!apply(options, &FLAGS[i], &values[i], why)) {
             return false;

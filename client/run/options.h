@@ -30,6 +30,7 @@ enum binding {
 /* Strings are NULL, and signed numbers -1, where nothing was given. */
 struct options {
     struct environment environment;
+    const char *const *flag_values; /* What the line or a variable gave each of FLAGS. */
 
     /* The job */
     uint32_t min_nodes, max_nodes;
@@ -43,6 +44,8 @@ struct options {
     bool check_nodes;
     bool per_task;
     struct placement task; /* With per_task. */
+    const char *hostfile;
+    const char *exported; /* Patterns of variables, with commas between them. */
 
     /* The store */
     const char *backend;

@@ -21,6 +21,7 @@ NOT_RUN = {
     ("docs/installing.md", "apt-get install"): "changes the system; see ./dev campaign packages",
     ("docs/pytorch.md", "device_mesh("): "test_bridge.py runs it, in ranks that have torch loaded",
     ("docs/torchrun.md", "srun"): "needs Slurm; test_slurm.py runs task-per-gpu.sbatch",
+    ("docs/torchrun.md", "--hostfile"): "needs sshd; long_hostfile.py runs such lines",
     ("docs/deploying.md", "sbatch"): "needs Slurm; test_slurm.py submits that script",
     ("docs/deploying.md", "docker build"): "needs a container engine; see ./dev campaign packages",
     ("docs/deploying.md", "helm install"): "needs a cluster; test_helm.py takes the same steps",

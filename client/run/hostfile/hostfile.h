@@ -1,0 +1,7 @@
+/* --hostfile: starts a launcher on every listed host, and stands in for them all. */
+#pragma once
+
+#include "run/options.h"
+
+/* Returns the job's exit code. */
+int hostfile_run(const struct options *options);
