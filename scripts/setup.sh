@@ -271,6 +271,11 @@ need_slurm() {
         note "going on without Slurm"
 }
 
+need_sshd() {
+    need ssh:openssh-client tcsh:tcsh
+    once sshd/.ready sshd unpack sshd openssh-server libwrap0 || fail "could not unpack sshd"
+}
+
 need_etcd() {
     once etcd/.ready etcd unpack etcd etcd-server etcd-client || note "going on without etcd"
 }
