@@ -16,3 +16,4 @@ add_library(muster_base STATIC
   variables.c
 )
 target_include_directories(muster_base PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(muster_base PUBLIC Threads::Threads)

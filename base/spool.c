@@ -20,9 +20,7 @@ static struct {
     bool writing;
     uint64_t dropped;
     size_t start, length;
-} spool = {.lock = PTHREAD_MUTEX_INITIALIZER,
-           .filled = PTHREAD_COND_INITIALIZER,
-           .emptied = PTHREAD_COND_INITIALIZER};
+} spool = {.lock = PTHREAD_MUTEX_INITIALIZER, .filled = PTHREAD_COND_INITIALIZER};
 
 static char ring[CAPACITY];
 
@@ -70,10 +68,9 @@ static void *write_lines(void *unused)
 
 static void await_last_words(void)
 {
-    struct timespec deadline = clock_timespec(clock_now_ms() + PARTING_MS);
+    uint64_t deadline_ms = clock_now_ms() + PARTING_MS;
     pthread_mutex_lock(&spool.lock);
-    while (spool.writing &&
-           pthread_cond_clockwait(&spool.emptied, &spool.lock, CLOCK_MONOTONIC, &deadline) == 0) {
+    while (spool.writing && condition_wait_until(&spool.emptied, &spool.lock, deadline_ms)) {
     }
     pthread_mutex_unlock(&spool.lock);
 }
@@ -81,6 +78,7 @@ static void await_last_words(void)
 void spool_start(spool_notice *notice)
 {
     pthread_t thread;
+    condition_init(&spool.emptied);
     pthread_mutex_lock(&spool.lock);
     if (atexit(await_last_words) == 0 &&
         thread_start(&thread, "muster-log", write_lines, NULL) == 0) {

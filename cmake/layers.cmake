@@ -69,7 +69,7 @@ function(check_links rule)
 endfunction()
 
 check_links("the core links only base and the messages" TARGETS muster_core
-  ONLY base/ proto/ server/core/ PkgConfig::muster_protobuf_c)
+  ONLY base/ proto/ server/core/ PkgConfig::muster_protobuf_c Threads::Threads)
 check_links("the server never uses the client" TARGETS musterd NEVER client/)
 check_links("the client never uses the server" TARGETS muster-run storectl muster_python
   NEVER server/)

@@ -10,6 +10,7 @@ oneccl_wheels=(oneccl==2021.17.2 impi-rt==2021.17.2 intel-sycl-rt==2025.3.2
     intel-cmplr-lib-rt==2025.3.2 intel-cmplr-lib-ur==2025.3.2)
 kubernetes_packages=(kubernetes-server=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0)
 wheel_tools=(auditwheel==6.8.2 patchelf==0.19.3.0 scikit-build-core==1.2.1 wheel==0.48.0)
+oldest_python=(python=3.10 pytorch-cpu=2.10.0 numpy pip)
 # The newest PyTorch on PyPI with what trains on it, and the oldest that docs/pytorch.md claims.
 frameworks=(torch==2.16.0 transformers==5.27.1 accelerate==1.16.0 lightning==2.6.6
     deepspeed==0.20.4 torchft==0.2.0
@@ -223,6 +224,31 @@ need_wheel_tools() {
     once wheel-tools/.ready "${wheel_tools[*]}" \
         create_environment wheel-tools 3.13 "${wheel_tools[@]}" ||
         fail "could not install ${wheel_tools[*]}, which need Python 3.11 or newer"
+}
+
+# need_sysroot_of ARCH installs the compiler, C library and libraries for that processor's wheel.
+need_sysroot_of() {
+    have micromamba || fail "a wheel for glibc 2.28 on $1 takes micromamba; install that first"
+    need c++:g++ dpkg-source:dpkg-dev jq:jq make:make
+    once "manylinux/$1/.ready" "$(cksum <scripts/sysroot)" make_sysroot "$1" ||
+        fail "could not make the sysroot for $1; see $MUSTER_DEPS/manylinux/$1.log"
+}
+
+make_sysroot() {
+    local folder=$MUSTER_DEPS/manylinux/$1
+    note "installing a compiler and libraries for glibc 2.28 into $folder"
+    mkdir -p "$folder"
+    scripts/sysroot "$1" "$folder" &>"$folder.log"
+}
+
+# The oldest Python that the wheel serves, for each processor. The one for Arm runs under qemu.
+need_oldest_pythons() {
+    once oldest-python/x86_64/.ready "${oldest_python[*]}" \
+        conda_create "$MUSTER_DEPS/oldest-python/x86_64" "${oldest_python[@]}" ||
+        fail "could not install ${oldest_python[*]}"
+    once oldest-python/aarch64/.ready "${oldest_python[0]}" conda_create \
+        "$MUSTER_DEPS/oldest-python/aarch64" --platform linux-aarch64 --no-pyc "${oldest_python[0]}" ||
+        fail "could not install ${oldest_python[0]} for aarch64"
 }
 
 need_frameworks() {

@@ -66,7 +66,7 @@ static muster_status prepare(const struct backend *backend, const struct comm_op
     engine->driver = driver;
     engine->owners = 1;
     pthread_mutex_init(&engine->lock, NULL);
-    pthread_cond_init(&engine->changed, NULL);
+    condition_init(&engine->changed);
     driver->device = -1;
     muster_status status = backend->prepare ? backend->prepare(driver, options, error) : MUSTER_OK;
     if (status != MUSTER_OK) {
@@ -187,10 +187,9 @@ static bool is_idle(const struct engine *engine)
 static bool await(struct engine *engine, bool (*condition)(const struct engine *engine),
                   uint64_t deadline_ms)
 {
-    struct timespec until = clock_timespec(deadline_ms);
     pthread_mutex_lock(&engine->lock);
     while (!condition(engine) &&
-           pthread_cond_clockwait(&engine->changed, &engine->lock, CLOCK_MONOTONIC, &until) == 0) {
+           condition_wait_until(&engine->changed, &engine->lock, deadline_ms)) {
     }
     bool reached = condition(engine);
     pthread_mutex_unlock(&engine->lock);

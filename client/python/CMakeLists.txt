@@ -11,12 +11,12 @@ if(NOT "${Python_EXECUTABLE}" STREQUAL "${MUSTER_PYTHON_GIVEN}")
 endif()
 set(MUSTER_PYTHON_GIVEN "${Python_EXECUTABLE}" CACHE INTERNAL "")
 
-find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
 if(NOT Python_FOUND)
   if(SKBUILD)
-    message(FATAL_ERROR "The package needs the headers of Python 3.11 or newer (python3-dev)")
+    message(FATAL_ERROR "The package needs the headers of Python 3.10 or newer (python3-dev)")
   endif()
-  message(NOTICE "Leaving out the Python package: it needs Python 3.11 or newer, with headers")
+  message(NOTICE "Leaving out the Python package: it needs Python 3.10 or newer, with headers")
   return()
 endif()
 
@@ -36,7 +36,7 @@ add_library(muster_python MODULE
   native/world.c
 )
 # With the stable ABI, one build serves every later Python.
-target_compile_definitions(muster_python PRIVATE Py_LIMITED_API=0x030B0000 PY_SSIZE_T_CLEAN)
+target_compile_definitions(muster_python PRIVATE Py_LIMITED_API=0x030A0000 PY_SSIZE_T_CLEAN)
 # The module holds a copy of the library, hidden so that it cannot clash with another.
 target_link_libraries(muster_python PRIVATE muster_sdk Python::Module m)
 target_link_options(muster_python PRIVATE

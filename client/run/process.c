@@ -186,9 +186,18 @@ size_t process_kill_descendants(void)
     return killed;
 }
 
+#define NAMED(name) [SIG##name] = #name
+static const char *const SIGNAL_NAMES[NSIG] = {
+    NAMED(HUP),  NAMED(INT),    NAMED(QUIT), NAMED(ILL),  NAMED(TRAP),   NAMED(ABRT), NAMED(BUS),
+    NAMED(FPE),  NAMED(KILL),   NAMED(USR1), NAMED(SEGV), NAMED(USR2),   NAMED(PIPE), NAMED(ALRM),
+    NAMED(TERM), NAMED(STKFLT), NAMED(CHLD), NAMED(CONT), NAMED(STOP),   NAMED(TSTP), NAMED(TTIN),
+    NAMED(TTOU), NAMED(URG),    NAMED(XCPU), NAMED(XFSZ), NAMED(VTALRM), NAMED(PROF), NAMED(WINCH),
+    NAMED(POLL), NAMED(PWR),    NAMED(SYS),
+};
+
 struct phrase phrase_signal(int signal)
 {
-    const char *name = sigabbrev_np(signal);
+    const char *name = signal > 0 && signal < NSIG ? SIGNAL_NAMES[signal] : NULL;
     return name != NULL ? phrase_of("SIG%s", name) : phrase_of("signal %d", signal);
 }
 
@@ -196,7 +205,7 @@ int signal_by_name(const char *name)
 {
     name += strncasecmp(name, "SIG", 3) == 0 ? 3 : 0;
     for (int signal = 1; signal < NSIG; signal++) {
-        if (sigabbrev_np(signal) != NULL && strcasecmp(sigabbrev_np(signal), name) == 0) {
+        if (SIGNAL_NAMES[signal] != NULL && strcasecmp(SIGNAL_NAMES[signal], name) == 0) {
             return signal;
         }
     }

@@ -272,8 +272,7 @@ static void hand_over(struct errand *errand)
 static void wait_or_cancel(struct errand *errand)
 {
     struct client *client = errand->client;
-    struct timespec until = clock_timespec(clock_now_ms() + POLL_MS);
-    if (pthread_cond_clockwait(&errand->finished, &client->lock, CLOCK_MONOTONIC, &until) == 0 ||
+    if (condition_wait_until(&errand->finished, &client->lock, clock_now_ms() + POLL_MS) ||
         errand->done) {
         return;
     }
@@ -300,7 +299,7 @@ static muster_status run(struct errand *errand)
             errand->error, MUSTER_INVALID,
             "this handle was made before a fork and belongs to the parent; join or connect again");
     }
-    pthread_cond_init(&errand->finished, NULL);
+    condition_init(&errand->finished);
     list_init(&errand->in_client);
 
     bool polls =

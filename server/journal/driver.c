@@ -138,8 +138,7 @@ static enum task await_task(struct driver *driver)
         if (driver->has_changes) {
             return COMMIT;
         }
-        struct timespec due = clock_timespec(due_ms);
-        pthread_cond_clockwait(&driver->changed, &driver->mutex, CLOCK_MONOTONIC, &due);
+        condition_wait_until(&driver->changed, &driver->mutex, due_ms);
     }
     return STOP;
 }
@@ -234,13 +233,13 @@ struct driver *driver_new(struct event_base *base, struct journal *journal, driv
     *driver = (struct driver){.handler = handler,
                               .owner = owner,
                               .mutex = PTHREAD_MUTEX_INITIALIZER,
-                              .changed = PTHREAD_COND_INITIALIZER,
                               .journal = journal,
                               .doorbell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
     if (driver->doorbell_fd < 0) {
         error = errno;
         goto free_driver;
     }
+    condition_init(&driver->changed);
     event_assign(&driver->doorbell, base, driver->doorbell_fd, EV_READ | EV_PERSIST, on_doorbell,
                  driver);
     if (event_add(&driver->doorbell, NULL) == 0) {

@@ -1,5 +1,6 @@
 #include "server/net/snapshot.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <event2/event_struct.h>
 #include <poll.h>
@@ -19,6 +20,7 @@ enum {
     REVIEW_MS = 250,
     LEAST_ALLOWANCE = 48 << 20, /* SQLite's cache alone may change by 32 MiB. */
     EXIT_OUTGROWN = 3,
+    EXIT_NO_PROC = 4,
 };
 
 /* What the child sends before each encoded reply. */
@@ -112,7 +114,18 @@ static void take_records(struct drain *drain, struct batch *records)
 static void close_all_but(int kept)
 {
     dup2(kept, STDIN_FILENO);
-    closefrom(STDIN_FILENO + 1);
+    close(kept); /* That leaves a descriptor for the listing, even in a store that has run out. */
+    DIR *listing = opendir("/proc/self/fd");
+    if (listing == NULL) {
+        _exit(EXIT_NO_PROC);
+    }
+    for (const struct dirent *entry; (entry = readdir(listing)) != NULL;) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (fd > STDIN_FILENO && fd != dirfd(listing)) {
+            close(fd);
+        }
+    }
+    closedir(listing);
 }
 
 _Noreturn static void run_child(struct server *server, int fd)
@@ -145,9 +158,14 @@ static int reap(struct snapshot *snapshot)
 
 static struct blob *explain_end(struct snapshot *snapshot)
 {
+    int code = reap(snapshot);
+    if (code == EXIT_NO_PROC) {
+        return message_encode_error(wire_error(
+            WIRE__CODE__UNSUPPORTED, "a backup needs /proc; mount it where the store runs"));
+    }
     return message_encode_error(wire_error(
         WIRE__CODE__NO_MEMORY,
-        reap(snapshot) == EXIT_OUTGROWN
+        code == EXIT_OUTGROWN
             ? "the backup was given up, because the state changed by more than a tenth of the "
               "store's --max-memory while it was read; write it to a faster place, or raise that"
             : "the process that wrote the backup was killed or ran out of memory; try again"));

@@ -1,5 +1,6 @@
 """Our wheel and NVIDIA's, alone in an environment. `./dev campaign nccl` runs this."""
 
+import platform
 import re
 import sys
 import venv
@@ -7,7 +8,7 @@ import venv
 import pytest
 
 from support import BUILD, ROOT, program
-from support.installed import installed
+from support.installed import installed, wheel_for
 
 OPEN = """
 import importlib.util, muster
@@ -29,7 +30,7 @@ def test_pips_nccl_is_found_and_agrees_with_our_declarations(
 ):
     home = tmp_path / "venv"
     venv.create(home)
-    ours = max(ROOT.glob("dist/*.whl"), key=lambda path: path.stat().st_mtime)
+    ours = wheel_for(platform.machine())
     pip = sys.executable, "-m", "pip", "--python", home / "bin/python", "install"
     theirs = installed(wheels).glob("*.whl")
     processes.run(*pip, "--no-index", "--no-deps", ours, *theirs, env=ALONE, timeout=600)

@@ -3,6 +3,7 @@
 import json
 import re
 import venv
+import zipfile
 
 import pytest
 
@@ -60,7 +61,8 @@ def test_the_wheel_runs_a_job_where_there_is_only_python(processes, tmp_path, su
     root = Root(processes, suite, tmp_path / "root")
     root.apt_install("python3-venv", "openssl")
     root.copy_in(ROOT / "examples/estimate_pi.py", "/")
-    root.shell(f"python3 -m venv /venv; /venv/bin/pip install --no-index {bring(root, '*.whl')}")
+    wheel = bring(root, "*_x86_64.whl")
+    root.shell(f"python3 -m venv /venv; /venv/bin/pip install --no-index {wheel}")
     run_job(root, "/venv/bin/muster-run --numa-binding=node", "/estimate_pi.py")
 
     # The wheel's OpenSSL must get along with Python's, in one process.
@@ -74,6 +76,16 @@ def test_the_wheel_runs_a_job_where_there_is_only_python(processes, tmp_path, su
         python -c 'import ssl, muster; ssl.create_default_context(); muster.join(world_size=1)'
         """
     )
+
+
+def test_the_wheel_that_is_made_without_micromamba_runs_a_job(trainers):
+    trainers.call(ROOT / "scripts/package", "wheel", ".")
+    (wheel,) = trainers.folder.glob("muster_rendezvous-*-cp310-abi3-manylinux_*.whl")
+    assert any("licenses/libssl" in name for name in zipfile.ZipFile(wheel).namelist())
+    home = trainers.folder / "venv"
+    venv.create(home, with_pip=True)
+    trainers.call(home / "bin/pip", "install", "--no-index", wheel)
+    trainers.run(home / "bin/muster-run", "estimate_pi.py")
 
 
 def test_pip_installs_from_a_git_url(trainers):

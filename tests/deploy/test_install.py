@@ -1,18 +1,13 @@
-"""Each way of installing Muster, as far as CI has time for. long_packages.py goes further."""
+"""Each way of installing Muster, as far as CI has time for. The long_*.py go further."""
 
 import os
 import re
 import shutil
-import signal
-import sys
-import venv
-import zipfile
 
 import pytest
 
 import muster
 from support import BUILD, ROOT, program
-from support.installed import installed
 
 PROGRAMS = "musterd", "muster-run", "storectl"
 
@@ -104,44 +99,6 @@ def test_the_debian_package_has_every_part_and_runs_a_job(trainers):
         assert (usr / "share/zsh/vendor-completions" / f"_{name}").is_file()
     trainers.configure(f"-DCMAKE_PREFIX_PATH={usr}")
     trainers.run(usr / "bin/muster-run", trainers.build()[0])
-
-
-def test_the_wheel_needs_nothing_but_python_and_libc(trainers):
-    installed("wheel-tools")
-    folder, home = trainers.folder, trainers.folder / "venv"
-    trainers.call(ROOT / "scripts/package", "wheel", ".", "--config-settings=cmake.build-type=None")
-    (wheel,) = folder.glob("muster_rendezvous-*-cp311-abi3-manylinux_*.whl")
-    assert wheel.stat().st_size < 8 << 20
-    assert any(re.search("licenses/libssl", name) for name in zipfile.ZipFile(wheel).namelist())
-
-    venv.create(home)
-    pip = sys.executable, "-m", "pip", "--python", home / "bin/python"
-    trainers.call(*pip, "install", "--no-index", wheel)
-    (package,) = home.glob("lib/python*/site-packages/muster")
-    assert (package / "py.typed").is_file()
-    assert (package / "_native.pyi").is_file()
-    binaries = *package.glob("bin/*"), *package.glob("*.so"), package / "lib/libmuster.so.1"
-    loaded = re.findall(r"(\S+) => (\S+)", trainers.call("ldd", *binaries).out)
-    assert {name for name, path in loaded if not path.startswith(str(home))} <= {
-        "libc.so.6",
-        "libm.so.6",
-    }
-
-    for name in PROGRAMS:
-        assert muster.__version__ in trainers.call(home / "bin" / name, "--version").out
-    refusal = trainers.call(home / "bin/musterd", "--etcd=http://127.0.0.1:1", code=None)
-    assert refusal.returncode != 0
-    assert "libcurl" in refusal.err
-    # Python ignores these two, and the script in bin must not hand that down.
-    ignored = trainers.call(home / "bin/muster-run", "grep", "SigIgn", "/proc/self/status").out
-    assert not int(ignored.split()[1], 16) & (1 << signal.SIGPIPE - 1 | 1 << signal.SIGXFSZ - 1)
-
-    # As pipx does it: only a link to the launcher is in reach.
-    (folder / "link").symlink_to(home / "bin/muster-run")
-    trainers.run(folder / "link", "estimate_pi.py")
-    trainers.configure(f"-DCMAKE_PREFIX_PATH={package}")
-    for trainer in trainers.build():
-        trainers.run(home / "bin/muster-run", trainer)
 
 
 def test_dev_says_so_before_sudo_and_only_then_uses_it(processes, tmp_path):

@@ -23,6 +23,7 @@
 #include "backends/ccl.h"
 #include "backends/nccl_abi.h"
 #include "base/random.h"
+#include "base/thread.h"
 #include "streams.h"
 
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
@@ -207,7 +208,7 @@ static int start_init(struct comm **out, const struct comm *model, const char *n
     *comm = *model;
     USING(comm);
     snprintf(comm->name, sizeof comm->name, "%s", name);
-    comm->founder = comm->parent == NULL ? gettid() : 0;
+    comm->founder = comm->parent == NULL ? thread_id() : 0;
     note(comm, call);
     if (!has_fault("hang")) {
         arrive(comm, "init");
@@ -314,7 +315,7 @@ int ncclCommDestroy(struct comm *comm)
 int ncclCommAbort(struct comm *comm)
 {
 #ifdef STANDIN_OLD
-    assert(comm->ready || comm->founder == 0 || comm->founder == gettid());
+    assert(comm->ready || comm->founder == 0 || comm->founder == thread_id());
 #endif
     assert(comm->callers == 0);
     comm->stopped = true;

@@ -3,7 +3,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Final, ParamSpec, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Final, ParamSpec, TypeVar
 
 from muster import _native
 from muster._comm import Comm, CommOptions, comm_config
@@ -15,6 +15,8 @@ from muster._network import Network
 from muster._types import Data, Ints, MaybeNone, Seconds
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from muster._world import World
 
 NODE_MASTERS: Final = -1

@@ -1,10 +1,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from muster import _native
 from muster._types import Data, FilePath, Seconds, Wrapper, credentials
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Keys(Wrapper):

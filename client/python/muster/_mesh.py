@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING
 
 from muster import _native
 from muster._comm import Comm, CommOptions
@@ -8,6 +8,8 @@ from muster._layout import Axes, Indices, Layout, spell_axes
 from muster._types import MaybeNone, Seconds, Wrapper
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from muster._group import Group
     from muster._world import World
 

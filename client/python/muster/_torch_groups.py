@@ -95,9 +95,9 @@ def _start(group: Group | None, device_type: str, timeout: Seconds) -> None:
     try:
         name = _meet(world, "init_process_group", backend, timeout)
     except Timeout as error:
-        error.add_note(
-            "The first call makes PyTorch's default process group, so every rank must make it."
-            " A rank outside the group or mesh passes None."
+        error.args = (
+            f"{error}\nThe first call makes PyTorch's default process group, so every rank must"
+            " make it. A rank outside the group or mesh passes None.",
         )
         raise
     store = dist.PrefixStore(name, Store(world))

@@ -237,7 +237,7 @@ class Handler(RendezvousHandler):
         if sys._getframe(1).f_code.co_name == "_shutdown":
             return True
         # torchrun tells no outcome, but calls this while its failure is being raised.
-        failure = sys.exception()
+        failure = sys.exc_info()[1]
         if self._placeholder is None or self.num_nodes_waiting():
             self._launcher.terminate()
         if failure is None:

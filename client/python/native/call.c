@@ -1,5 +1,6 @@
 #include "call.h"
 
+#include "base/thread.h"
 #include "common/error.h"
 #include "sdk/forfeit.h"
 
@@ -121,7 +122,7 @@ bool call_is_interrupted(void *unused)
         return false; /* A thread of the library, or the freeing of an object. */
     }
     /* Only the main thread runs signal handlers, and only it is sure to get the GIL back. */
-    if (call->interruption.type == NULL && gettid() == getpid()) {
+    if (call->interruption.type == NULL && thread_id() == getpid()) {
         PyThreadState *thread = call->thread;
         call->thread = NULL;
         PyEval_RestoreThread(thread);

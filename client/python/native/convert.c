@@ -4,15 +4,16 @@
 #include <math.h>
 
 #include "base/parse.h"
+#include "buffer.h"
 
 /* The wire's longest wait, some 49 days, stands in for infinity. */
 static const double LONGEST_MS = UINT32_MAX;
 
 static void fail_type(struct call *call, const char *expected, PyObject *object)
 {
-    PyObject *type = PyType_GetName(Py_TYPE(object));
+    PyObject *type = PyObject_GetAttrString((PyObject *)Py_TYPE(object), "__name__");
     if (type != NULL) {
-        PyErr_Format(PyExc_TypeError, "expected %s, not %U", expected, type);
+        PyErr_Format(PyExc_TypeError, "expected %s, not %S", expected, type);
         Py_DECREF(type);
     }
     call->failed = true;

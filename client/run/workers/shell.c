@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "run/output/fetch.h"
+#include "run/process.h"
 
 enum {
     BASH_SCRIPT_FD = 255,
@@ -73,10 +74,10 @@ static bool has_trap_line(const char *path, int signal, uint64_t deadline_ms)
     }
     text[size] = '\0';
     regex_t trap;
-    if (regcomp(
-            &trap,
-            PHRASE("^([^#]*\\W)?trap\\s.*\\s(SIG)?%s(\\s+\\w+)*\\s*([;#]|$)", sigabbrev_np(signal)),
-            REG_EXTENDED | REG_ICASE | REG_NOSUB) != 0) {
+    if (regcomp(&trap,
+                PHRASE("^([^#]*\\W)?trap\\s.*\\s(SIG)?%s(\\s+\\w+)*\\s*([;#]|$)",
+                       SIGNAL_NAME(signal) + strlen("SIG")),
+                REG_EXTENDED | REG_ICASE | REG_NOSUB) != 0) {
         return false;
     }
     bool found = false;

@@ -14,20 +14,31 @@ static json_t *name_of(uint64_t id)
     return json_pack("{s:I}", "ID", (json_int_t)id);
 }
 
+/* Returns false if the lease is released first. */
+static bool await_renewal(struct lease *lease, uint64_t due_ms)
+{
+    pthread_mutex_lock(&lease->lock);
+    while (!atomic_load(&lease->gateway.stop) &&
+           condition_wait_until(&lease->released, &lease->lock, due_ms)) {
+    }
+    pthread_mutex_unlock(&lease->lock);
+    return !atomic_load(&lease->gateway.stop);
+}
+
 /* Whether the lease still holds is nobody's concern here: that is for the fence to tell. */
 static void *keep_alive(void *argument)
 {
     struct lease *lease = argument;
     uint32_t interval_ms = lease->gateway.cluster->config.lease_ms / RENEWALS_PER_LEASE;
-    struct timespec due = clock_timespec(clock_now_ms());
-    while (sem_clockwait(&lease->released, CLOCK_MONOTONIC, &due) != 0) {
+    uint64_t due_ms = clock_now_ms();
+    while (await_renewal(lease, due_ms)) {
         uint64_t began_ms = clock_now_ms();
         struct etcd_call call = {.path = "lease/keepalive", .request = name_of(lease->id)};
         bool renewed = gateway_call(&lease->gateway, call, NULL) == JOURNAL_OK;
         if (!renewed) {
             log_line(LOG_DEBUG, "cannot renew the lease: %s", lease->why.chars);
         }
-        due = clock_timespec(renewed ? began_ms + interval_ms : clock_now_ms() + RETRY_MS);
+        due_ms = renewed ? began_ms + interval_ms : clock_now_ms() + RETRY_MS;
     }
     return NULL;
 }
@@ -47,11 +58,13 @@ enum journal_result lease_take(struct lease *lease, struct gateway *gateway)
     }
     gateway_open(&lease->gateway, gateway->cluster, &lease->why);
     lease->gateway.member = gateway->member;
-    sem_init(&lease->released, 0, 0);
+    pthread_mutex_init(&lease->lock, NULL);
+    condition_init(&lease->released);
     int error = thread_start(&lease->thread, "etcd-lease", keep_alive, lease);
     if (error != 0) {
         lease->id = 0;
-        sem_destroy(&lease->released);
+        pthread_cond_destroy(&lease->released);
+        pthread_mutex_destroy(&lease->lock);
         return gateway_fail(gateway, JOURNAL_UNSURE, "cannot start a thread: %s", strerror(error));
     }
     return JOURNAL_OK;
@@ -62,8 +75,10 @@ void lease_release(struct lease *lease, struct gateway *gateway)
     if (lease->id == 0) {
         return;
     }
+    pthread_mutex_lock(&lease->lock);
     atomic_store(&lease->gateway.stop, true);
-    sem_post(&lease->released);
+    pthread_cond_signal(&lease->released);
+    pthread_mutex_unlock(&lease->lock);
 
     struct text why = *gateway->why;
     struct etcd_call call = {.path = "lease/revoke", .request = name_of(lease->id), .once = true};
@@ -71,7 +86,8 @@ void lease_release(struct lease *lease, struct gateway *gateway)
     *gateway->why = why;
 
     pthread_join(lease->thread, NULL);
-    sem_destroy(&lease->released);
+    pthread_cond_destroy(&lease->released);
+    pthread_mutex_destroy(&lease->lock);
     gateway_close(&lease->gateway);
     lease->id = 0;
 }

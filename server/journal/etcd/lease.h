@@ -2,7 +2,6 @@
 #pragma once
 
 #include <pthread.h>
-#include <semaphore.h>
 
 #include "server/journal/etcd/gateway.h"
 
@@ -11,7 +10,8 @@ struct lease {
     uint64_t id; /* 0 while none is held. */
 
     pthread_t thread;
-    sem_t released;
+    pthread_mutex_t lock;
+    pthread_cond_t released; /* Signalled once `gateway.stop` is set. */
     struct gateway gateway;
     struct text why;
 };
