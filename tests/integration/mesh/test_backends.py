@@ -9,7 +9,7 @@ import pytest
 
 from support import BUILD, ROOT
 
-CPU_BACKENDS = ["store", "ucc", "xccl"]
+CPU_BACKENDS = ["store", "ucc", pytest.param("xccl", marks=pytest.mark.oneccl)]
 CUDA = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
 
 
