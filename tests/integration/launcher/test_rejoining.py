@@ -289,7 +289,8 @@ def test_bad_lines_are_refused(launchers, flags, message):
 
 def test_the_c_example_gets_the_sum_of_an_undisturbed_run(node):
     flags = "--nnodes=2", "--nproc-per-node=2", *RANK_SCOPE, "--no-python"
-    nodes = [node(host, *flags, SANITIZED / "examples/rejoin") for host in "ab"]
+    env = {"MUSTER_BACKEND": "store"}  # LeakSanitizer may crash on UCC's thread-local storage.
+    nodes = [node(host, *flags, SANITIZED / "examples/rejoin", env=env) for host in "ab"]
     assert lines(*(each.finish() for each in nodes)) == [
         "rank 0 is new, and goes on from step 10",
         f"the sum is {sum(step * rank for step in range(31) for rank in range(5))}",

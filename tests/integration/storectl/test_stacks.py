@@ -68,13 +68,14 @@ def test_deep_stacks_of_a_large_job_fit_a_screen_and_show_where_they_differ(
         own = [f"/work/model.py:{line} in forward" for line in range(10)]
         return {"stack": [*library, *own, caller, "thread loader:", *library]}
 
-    with Launchers(store, hosts=16, each=1024) as job:
+    # The stand-ins must encode all their samples within the two seconds that the store waits.
+    with Launchers(store, hosts=16, each=128) as job:
         shown = job.answering(lambda: screen("stacks"), worker)
         whole = job.answering(lambda: screen("stacks", "--all"), worker)
     assert len(shown) < 24
     assert shown[1] == "torch/nn/module.py:0 in call (+19)"
     assert shown[2].startswith("/work/model.py:0 in forward")
-    assert any(line.endswith(f", {16385 - distinct} in all") for line in shown)
+    assert any(line.endswith(f", {job.size + 1 - distinct} in all") for line in shown)
     if distinct == 5:
         assert shown[3] == "/work/train.py:0 in step (+21)"
     else:
