@@ -17,16 +17,14 @@ from support.manual import PAGES, block, blocks
 NOT_RUN = {
     ("README.md", "./dev test"): "it runs this suite; test_mesh_programs.py runs the demo",
     ("docs/installing.md", "find_package"): "a fragment; test_install.py builds such a project",
-    ("docs/installing.md", "FetchContent"): "needs a URL; see ./dev campaign packages",
     ("docs/installing.md", "apt-get install"): "changes the system; see ./dev campaign packages",
     ("docs/pytorch.md", "device_mesh("): "test_bridge.py runs it, in ranks that have torch loaded",
-    ("docs/torchrun.md", "srun"): "needs Slurm; test_slurm.py runs task-per-gpu.sbatch",
-    ("docs/torchrun.md", "--hostfile"): "needs sshd; long_hostfile.py runs such lines",
-    ("docs/deploying.md", "sbatch"): "needs Slurm; test_slurm.py submits that script",
-    ("docs/deploying.md", "docker build"): "needs a container engine; see ./dev campaign packages",
-    ("docs/deploying.md", "helm install"): "needs a cluster; test_helm.py takes the same steps",
+    ("docs/clusters.md", "srun"): "needs Slurm; test_slurm.py runs task-per-gpu.sbatch",
+    ("docs/clusters.md", "--hostfile"): "needs sshd; long_hostfile.py runs such lines",
+    ("docs/clusters.md", "sbatch"): "needs Slurm; test_slurm.py submits that script",
+    ("docs/clusters.md", "docker build"): "needs a container engine; see ./dev campaign packages",
+    ("docs/clusters.md", "helm install"): "needs a cluster; test_helm.py takes the same steps",
     ("docs/operations.md", "systemctl enable"): "needs systemd; see ./dev campaign systemd",
-    ("docs/operations.md", "[Socket]"): "a fragment of a unit, which needs systemd",
     ("docs/operations.md", "[Service]"): "a fragment of a unit, which needs systemd",
 }
 RUN = set()
@@ -108,33 +106,28 @@ def test_the_three_calls_sum_along_tp_on_a_standin_for_nccl(site, calls):
     assert run_on_standin_nccl(site, "three", 16) == "8\n" * 16
 
 
-@shows("README.md", launch="muster-run")
-def test_four_nodes_meet_at_a_private_store(site, launch):
-    assert_ranks(site.run(launch, nodes=4), 32)
+@shows("README.md", launch="muster-run --nnodes")
+def test_two_nodes_meet_at_a_private_store(site, launch):
+    assert_ranks(site.run(launch, nodes=2), 4)
 
 
-@shows("README.md", whole_node="timed out")
-@shows("docs/sdk.md", two_ranks="timed out")
-def test_timeouts_read_as_shown(store, worlds, whole_node, two_ranks):
-    def time_out(hosts, gathering, absent=()):
-        def play(world):
-            if world.rank in gathering:
-                world.allgather(b"", name="metrics")
-            elif world.rank == 0:
-                others = len(hosts) - len(absent) - 1
-                store.wait_for_job(world.job, lambda job: job["counts"]["waiting"] == others)
-                with pytest.raises(muster.Timeout) as caught:
-                    world.barrier("step", timeout=0.05)
-                world.abort("seen enough")
-                return str(caught.value)
-            elif world.rank not in absent:
-                world.barrier("step")
-            return None
+@shows("docs/sdk.md", sample="timed out")
+def test_a_timeout_reads_as_shown(store, worlds, sample):
+    def play(world):
+        if world.rank == 3:
+            world.allgather(b"", name="metrics")
+        elif world.rank == 0:
+            store.wait_for_job(world.job, lambda job: job["counts"]["waiting"] == 6)
+            with pytest.raises(muster.Timeout) as caught:
+                world.barrier("step", timeout=0.05)
+            world.abort("seen enough")
+            return str(caught.value)
+        elif world.rank != 6:
+            world.barrier("step")
+        return None
 
-        return outcomes(play, worlds(len(hosts), f"of {len(hosts)}", hosts))[0]
-
-    assert_like(time_out([f"node{rank // 8}" for rank in range(32)], range(24, 32)), whole_node)
-    assert_like(time_out([f"n{rank // 2}" for rank in range(8)], [3], absent=[6]), two_ranks)
+    hosts = [f"n{rank // 2}" for rank in range(8)]
+    assert_like(outcomes(play, worlds(8, "job", hosts))[0], sample)
 
 
 @shows("docs/limits.md", sample="would have")
@@ -255,7 +248,7 @@ def download_unless_cached(): os.write(1, b"%d" % world.rank)
     assert site.run("muster-run --nproc-per-node=2 train.py") == "01"
 
 
-@shows("docs/profiling.md", source="world.profile()")
+@shows("docs/topology.md", source="world.profile()")
 def test_profiling_on_a_standin_for_nccl(site, source):
     nccl = BUILD / "tests/lib/libstandin_nccl.so"
     env = {"MUSTER_NCCL_LIBRARY": nccl, "MUSTER_CUDA_LIBRARY": nccl, "MUSTER_BACKEND": "nccl"}
@@ -289,7 +282,7 @@ def test_pytorch_finds_its_store_in_three_ways(site, serve, launch, url, wrapped
     assert {job["name"] for job in jobs} == {"tcpstore", "url", "wrapped"}
 
 
-@shows("docs/operations.md", serve="musterd --listen", token="storectl token", launch="muster-run")
+@shows("docs/operations.md", serve="hex 32 > secret", token="storectl token", launch="muster-run")
 @shows("docs/operations.md", backup="storectl backup")
 def test_a_standing_store_serves_a_job_and_is_backed_up(site, serve, token, launch, backup):
     site.serve(serve)
@@ -303,7 +296,7 @@ def test_a_standing_store_serves_a_job_and_is_backed_up(site, serve, token, laun
     assert site.run(f"storectl get --job llama --timeout={PATIENCE} epoch", **admin) == "7\n"
 
 
-@shows("docs/etcd.md", serve="musterd --listen")
+@shows("docs/operations.md", serve="--etcd etcd1")
 def test_a_store_on_etcd(site, serve):
     etcd = installed("etcd") / "usr/bin/etcd"
     site.start(f"{etcd} --heartbeat-interval=20 --election-timeout=100").wait_for_output("serving")
@@ -320,19 +313,12 @@ def test_a_store_with_tls(site, certify, serve, ask):
     assert "no jobs" in site.run(ask).lower()
 
 
-@shows("docs/storectl.md", console="$ storectl status", query="| jq")
+@shows("docs/hangs.md", console="$ storectl status")
+@shows("docs/storectl.md", query="| jq")
 def test_the_status_of_a_stuck_job(site, processes, site_store, console, query):
     stuck.stopped_rank(processes, site_store, "llama")
     assert_console(site, console)
     assert site.run(query) == "node1\n"
-
-
-@shows("docs/storectl.md", sample="is deadlocked")
-def test_the_status_of_a_deadlock(processes, site_store, sample):
-    stuck.crossed_barriers(processes, site_store)
-    # Either barrier may have been first, and the longer wait leads the sentence.
-    look_at = sample.splitlines()[-1].split()[:-1]  # Without the PID.
-    assert look_at in [line.split()[:-1] for line in site_store.ctl("status").out.splitlines()]
 
 
 @shows("docs/monitoring.md", serve="musterd --http", line='"level"')

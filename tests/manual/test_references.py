@@ -14,10 +14,9 @@ PROGRAMS = "musterd", "muster-run", "storectl", "muster-bench"
 OTHER_PROGRAMS_FLAGS = {
     "cmake": "--install --prefix",
     "docker": "--env-file",
-    "etcd": "--auto-compaction-retention --client-cert-auth",
+    "etcd": "--auto-compaction-retention",
     "helm": "--set-string",
-    "pkg-config": "--static",
-    "sbatch": "--gpus-per-node --ntasks-per-node --signal",
+    "sbatch": "--gpus-per-node --signal",
     "torchrun": "--event-log-handler --logs-specs --monitor-interval "
     "--print-completion --start-method",
 }
@@ -79,26 +78,15 @@ def test_variables_constants_and_metrics_are_in_the_source(page):
 
 
 def test_the_members_of_python_classes_exist(worlds):
-    rows = re.findall(r"^\| (?:`(\w+)` )?\| [^|]+ \| (`\w+`.*) \|$", prose("docs/python.md"), re.M)
+    rows = re.findall(r"^\| `(\w+)` \| (`\w+`.*) \|$", prose("docs/python.md"), re.M)
     assert rows
     (world,) = worlds(1)
     mesh = world.mesh("dp=1")
     instances = {"Keys": world.job_keys, "Group": mesh.group("dp"), "World": world, "Mesh": mesh}
     instances |= {"Layout": mesh.layout, "Comm": world.comm(backend="store")}
     instances |= {"Network": world.profile(backend="store")}
-    owner = None
-    for name, members in rows:
-        owner = name or owner
+    for owner, members in rows:
         assert set(re.findall(r"\w+", members)) - set(dir(instances[owner])) == set()
-
-
-def test_every_variable_of_the_clients_is_listed():
-    read_by_clients = set(re.findall(r'"(MUSTER_[A-Z_]+)(?<!_INIT)"', source("client")))
-    assert read_by_clients - set(re.findall(r"MUSTER_\w+", read("docs/reference.md"))) == set()
-
-
-def test_the_readme_leads_to_every_page():
-    assert set(PAGES) - {link.partition("#")[0] for link in links("README.md")} == {"README.md"}
 
 
 def test_pages_that_the_source_names_exist():

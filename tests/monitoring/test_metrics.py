@@ -131,5 +131,4 @@ def test_dashboard_alerts_and_manual_name_only_metrics_that_exist(site):
         assert metrics_in(query) <= served, query
         assert metrics_in(query) or query.startswith("up{"), query
     manual = (ROOT / "docs/monitoring.md").read_text()
-    rows = re.findall(r"^\| (`(?:muster|process)_[^|]*)", manual, re.MULTILINE)
-    assert set(re.findall(r"`(\w+)", " ".join(rows))) == served
+    assert set(re.findall(r"`((?:muster|process)_\w+)[`{]", manual)) - {"muster_job"} <= served

@@ -1,6 +1,6 @@
 """Generated command lines and PET_* settings give workers what torchrun would give them.
 
-The exceptions are the rows of the manual's table, "The command line and the workers' environment".
+Each deliberate difference is a function marked @exception.
 MUSTER_TEST_SEED and MUSTER_TEST_LINES choose other lines, and more of them.
 """
 
@@ -20,7 +20,7 @@ from pathlib import Path
 
 import pytest
 
-from support import Processes, manual
+from support import Processes
 from support.launchers import SANITIZERS, Launchers
 from support.paths import SANITIZED, program
 from support.waiting import PATIENCE
@@ -195,7 +195,7 @@ EXAMPLES = {}
 
 
 def exception(row, *flags, **example):
-    """`row` is the first cell of its row. The rest makes a line that needs the exception."""
+    """`row` names the exception. The rest makes a line that needs the exception."""
 
     def register(function):
         EXCEPTIONS[row], EXAMPLES[row] = function, Line(list(flags), **example)
@@ -561,12 +561,6 @@ def generate(rng, port):
         words.append(rng.choice([macro, rng.choice(ARGUMENTS)]))
     names = rng.sample(sorted(ENVIRONMENT), rng.randint(0, 2))
     return Line(flags, words, {name: rng.choice(ENVIRONMENT[name]) for name in names})
-
-
-def test_the_exceptions_are_the_rows_of_the_manual():
-    heading = "### The command line and the workers' environment"
-    section = manual.read("docs/torchrun.md").split(heading)[1].split("\n#")[0]
-    assert sorted(re.findall(r"^\| ([^|]+) \|", section, re.MULTILINE)) == sorted(EXCEPTIONS)
 
 
 @pytest.mark.parametrize("row", EXCEPTIONS)

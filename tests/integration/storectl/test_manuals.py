@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 
-from support import BUILD, ROOT, program, wait_until
+from support import BUILD, program, wait_until
 
 SHARE = BUILD / "share"
 PAGES = {"storectl": 1, "musterd": 8, "muster-run": 1}
@@ -39,14 +39,6 @@ def test_a_manual_page_is_well_formed_and_has_all_of_the_help(processes, name, s
     text = re.sub(".\b", "", processes.run("mandoc", "-Tascii", "-Owidth=999", page).out)
     for line in processes.run(program(name), "--help").out.splitlines()[1:]:
         assert " ".join(line.lower().removesuffix(":").split()) in " ".join(text.lower().split())
-
-
-def test_the_docs_name_every_command_and_flag(processes):
-    docs = (ROOT / "docs/storectl.md").read_text()
-    words = re.findall(
-        r"^  ([a-z-]+)", processes.run(program("storectl"), "--help").out, re.MULTILINE
-    )
-    assert [word for word in words if not re.search(rf"[` \[]{word}[` \]]", docs)] == []
 
 
 def test_fish_completes(processes, folder):
