@@ -19,11 +19,11 @@ NOT_RUN = {
     ("docs/installing.md", "find_package"): "a fragment; test_install.py builds such a project",
     ("docs/installing.md", "apt-get install"): "changes the system; see ./dev campaign packages",
     ("docs/pytorch.md", "device_mesh("): "test_bridge.py runs it, in ranks that have torch loaded",
-    ("docs/clusters.md", "srun"): "needs Slurm; test_slurm.py runs task-per-gpu.sbatch",
+    ("docs/clusters.md", "srun"): "needs Slurm; long_slurm.py runs task-per-gpu.sbatch",
     ("docs/clusters.md", "--hostfile"): "needs sshd; long_hostfile.py runs such lines",
-    ("docs/clusters.md", "sbatch"): "needs Slurm; test_slurm.py submits that script",
+    ("docs/clusters.md", "sbatch"): "needs Slurm; long_slurm.py submits that script",
     ("docs/clusters.md", "docker build"): "needs a container engine; see ./dev campaign packages",
-    ("docs/clusters.md", "helm install"): "needs a cluster; test_helm.py takes the same steps",
+    ("docs/clusters.md", "helm install"): "needs a cluster; long_helm.py takes the same steps",
     ("docs/operations.md", "systemctl enable"): "needs systemd; see ./dev campaign systemd",
     ("docs/operations.md", "[Service]"): "a fragment of a unit, which needs systemd",
 }
@@ -212,6 +212,7 @@ signal.pause()"""
     assert_console(site, console)
 
 
+@pytest.mark.oneccl
 @shows("docs/backends.md", settings="CCL_PLUGIN")
 def test_the_settings_for_oneccl(site, settings):
     check = "import muster; comm = muster.join().comm(); comm.check(); print(comm.backend)"
