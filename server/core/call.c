@@ -137,6 +137,16 @@ void call_succeed(struct call *call)
     call_answer(call, call_session(call)->core->empty);
 }
 
+bool call_check_memory(struct call *call, uint64_t bytes, enum share share)
+{
+    struct text why;
+    bool has_room = budget_check_memory(call_session(call)->budget, bytes, share, &why);
+    if (!has_room) {
+        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
+    }
+    return has_room;
+}
+
 void call_send(struct call *call)
 {
     struct session *session = call_session(call);

@@ -9,6 +9,7 @@
 
 #include "base/list.h"
 #include "base/table.h"
+#include "server/core/budget.h"
 #include "server/core/outcome.h"
 #include "server/core/timer.h"
 
@@ -89,6 +90,9 @@ void call_settle(struct call *call, struct outcome *outcome);
 void call_succeed(struct call *call);
 #define CALL_FAIL(call, code, ...)                                                                 \
     call_settle(call, outcome_failure(WIRE__CODE__##code, NULL, __VA_ARGS__))
+
+/* Returns whether the caller's budget has room for `bytes`. If not, fails the call. */
+bool call_check_memory(struct call *call, uint64_t bytes, enum share share);
 
 /* Queues an answered call again, if it is not queued and its session is connected. */
 void call_send(struct call *call);

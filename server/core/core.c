@@ -104,7 +104,9 @@ void core_free(struct core *core)
     LIST_EACH (struct job, job, &core->jobs, in_core) {
         job_free(job);
     }
-    damaged_jobs_free(core);
+    LIST_EACH (struct damaged_job, job, &core->damaged_jobs, in_core) {
+        damaged_job_free(job);
+    }
     table_clear(&core->jobs_by_name);
     table_clear(&core->sessions_by_id);
     table_clear(&core->calls_by_id);
@@ -122,11 +124,6 @@ void core_advance(struct core *core, uint64_t now_ms)
 {
     core->now_ms = now_ms;
     timers_fire(&core->timers, now_ms);
-}
-
-void core_end_turn(struct core *core)
-{
-    generations_sweep(core);
 }
 
 uint64_t core_next_deadline(const struct core *core)

@@ -41,9 +41,7 @@ static void welcome(struct session *session, uint64_t id)
     welcome.is_private = core->config.only_job != NULL;
     welcome.max_frame_bytes = (uint32_t)core->config.limits.frame_bytes;
     welcome.max_value_bytes = (uint32_t)core->config.limits.value_bytes;
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.welcome = &welcome;
-    call_settle(call, outcome_of(&reply));
+    call_settle(call, OUTCOME(.welcome = &welcome));
     if (session->news != NULL) {
         session_notify(session, session->news);
     }

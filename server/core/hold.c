@@ -77,9 +77,7 @@ void hold_set(struct job *job, uint32_t ms)
     }
     Wire__Hold hold = WIRE__HOLD__INIT;
     hold.ms = ms;
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.hold = &hold;
-    struct outcome *news = outcome_of(&reply);
+    struct outcome *news = OUTCOME(.hold = &hold);
     LIST_EACH (struct session, session, &job->core->sessions, in_core) {
         if (session->job != job) {
             continue;
@@ -88,13 +86,7 @@ void hold_set(struct job *job, uint32_t ms)
             restart_session(session);
         }
         /* A session without a lease speaks another protocol. */
-        if (session->peer == NULL || session->lease_ms == 0) {
-            continue;
-        }
-        struct call *call = news != NULL ? call_new(session, 0, false) : NULL;
-        if (call != NULL) {
-            call_answer(call, news);
-        } else {
+        if (session->peer != NULL && session->lease_ms > 0 && !session_push(session, news)) {
             peer_dismiss(job->core, session->peer, NULL); /* Its next welcome will tell it. */
         }
     }

@@ -14,20 +14,14 @@ static struct phrase phrase_deed(const char *deed, const Wire__Intervene *interv
 
 #define DEED(deed, intervene) (phrase_deed(deed, intervene).chars)
 
-static void record(struct job *job, enum event_kind kind, const char *host, const char *message)
-{
-    core_report(job->core, false, "job %s: %s", QUOTED(job->name), message);
-    history_note(job, kind, host, "%s", message);
-}
-
 static void hold(struct call *call, struct job *job, const Wire__Intervene *intervene)
 {
     if (intervene->hold_ms == 0) {
         CALL_FAIL(call, INVALID, "a hold needs a length");
         return;
     }
-    record(job, EVENT_HELD, NULL,
-           DEED(PHRASE("held for %s", DURATION(intervene->hold_ms)), intervene));
+    history_report(job, EVENT_HELD, false, NULL,
+                   DEED(PHRASE("held for %s", DURATION(intervene->hold_ms)), intervene));
     call_succeed(call);
     hold_set(job, intervene->hold_ms);
 }
@@ -35,7 +29,7 @@ static void hold(struct call *call, struct job *job, const Wire__Intervene *inte
 static void release(struct call *call, struct job *job, const Wire__Intervene *intervene)
 {
     if (hold_left_ms(job) > 0) {
-        record(job, EVENT_RELEASED, NULL, DEED("released", intervene));
+        history_report(job, EVENT_RELEASED, false, NULL, DEED("released", intervene));
     }
     call_succeed(call);
     hold_set(job, 0);
@@ -56,13 +50,12 @@ static void abort_job(struct call *call, struct job *job, const Wire__Intervene 
     if (running != NULL) {
         generation_abort(running, -1, why.chars);
     } else {
-        record(job, EVENT_FAILED, NULL, PHRASE("the job was aborted: %s", why.chars));
+        history_report(job, EVENT_FAILED, false, NULL,
+                       PHRASE("the job was aborted: %s", why.chars));
         job_start_afresh(job);
     }
-    struct outcome *aborted =
-        outcome_failure(WIRE__CODE__ABORTED, NULL, "the job was aborted: %s", why.chars);
-    lobby_turn_away(job, aborted);
-    outcome_drop(aborted);
+    lobby_turn_away(
+        job, outcome_failure(WIRE__CODE__ABORTED, NULL, "the job was aborted: %s", why.chars));
 }
 
 struct eviction {
@@ -99,8 +92,8 @@ static void evict_session(struct eviction *eviction, struct session *session)
     struct claim *claim = session->claim;
     struct phrase cause = phrase_deed("got evicted", eviction->intervene);
     if (eviction->count++ == 0) {
-        record(session->job, EVENT_EVICTED, claim->host,
-               PHRASE("%s %s", ESCAPED(claim->host), cause.chars));
+        history_report(session->job, EVENT_EVICTED, false, claim->host,
+                       PHRASE("%s %s", ESCAPED(claim->host), cause.chars));
     }
     admission_bar(session->job, claim);
     if (claim->call == NULL) {
@@ -150,9 +143,7 @@ static void evict(struct call *call, struct job *job, const Wire__Intervene *int
     }
     ranks_sort(&eviction.evicted);
     Wire__Ranks ranks = wire_ranks(&eviction.evicted);
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.ranks = &ranks;
-    call_settle(call, outcome_of(&reply));
+    call_settle(call, OUTCOME(.ranks = &ranks));
     ranks_free(&eviction.evicted);
 }
 
@@ -174,7 +165,7 @@ static void remove_job(struct call *call, struct job *job, const Wire__Intervene
     core_report(job->core, false, "job %s is %s", QUOTED(job->name), deed.chars);
     struct outcome *removed =
         outcome_failure(WIRE__CODE__ABORTED, NULL, "job %s was %s", QUOTED(job->name), deed.chars);
-    lobby_turn_away(job, removed);
+    lobby_turn_away(job, outcome_share(removed));
     LIST_EACH (struct session, session, &job->core->sessions, in_core) {
         if (session->job == job && session != asker) {
             session_expel(session, "lost their job", outcome_share(removed));

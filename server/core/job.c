@@ -114,7 +114,7 @@ void job_free(struct job *job)
     record_drop(&job->core->ledger, &job->record);
     timer_cancel(&job->core->timers, &job->ttl);
     timer_cancel(&job->core->timers, &job->hold.end);
-    read_leases_free(job);
+    timer_cancel(&job->core->timers, &job->read_leases.expiry);
     lobby_free(job);
     absence_free(job);
     list_remove(&job->outbox.in_core);

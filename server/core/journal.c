@@ -92,7 +92,6 @@ bool core_snapshot(struct core *core, struct batch *records)
 {
     struct batch unsorted = {0};
     save_all(core, &unsorted, NULL);
-    damaged_jobs_save(core, &unsorted, NULL);
     bool whole = batch_fold(&unsorted, records);
     batch_free(&unsorted);
     return whole;
@@ -102,7 +101,6 @@ bool core_stream(struct core *core, struct drain *drain)
 {
     struct batch latest = {0};
     save_all(core, &latest, drain);
-    damaged_jobs_save(core, &latest, drain);
     bool whole = !latest.incomplete;
     batch_free(&latest);
     return whole;

@@ -96,9 +96,7 @@ struct outcome *outcome_failure(Wire__Code code, const struct ranks *culprits, c
     Wire__Ranks ranks = wire_ranks(culprits != NULL ? culprits : &(struct ranks){0});
     Wire__Error error = wire_error(code, text.chars);
     error.ranks = &ranks;
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.error = &error;
-    return outcome_of(&reply);
+    return OUTCOME(.error = &error);
 }
 
 struct outcome *outcome_of_slots(struct slots *slots)

@@ -49,6 +49,12 @@ struct outcome {
 };
 
 struct outcome *outcome_of(const Wire__Reply *reply);
+
+/* The outcome of a Reply that has only the given fields, as in OUTCOME(.flag = true). */
+#define OUTCOME(...)                                                                               \
+    outcome_of(                                                                                    \
+        &(Wire__Reply){.base = PROTOBUF_C_MESSAGE_INIT(&wire__reply__descriptor), __VA_ARGS__})
+
 struct outcome *outcome_of_encoded(Wire__Code code, ProtobufCBinaryData reply);
 
 /* `culprits` may be NULL. */

@@ -135,7 +135,6 @@ static bool makes_room(const Wire__Request *request)
 static void start_call(struct session *session, const Wire__Request *request)
 {
     struct core *core = session->core;
-    struct text why;
     struct handler handler = handler_of(request);
     if (core->ledger.frozen && (handler.traits & IN_STEP) != 0 && session->claim != NULL) {
         session->postponed = true;
@@ -171,10 +170,7 @@ static void start_call(struct session *session, const Wire__Request *request)
                   core->frozen_for.chars);
     } else if (request->cancel && request->op_case != WIRE__REQUEST__OP_ARRIVE) {
         CALL_FAIL(call, INTERRUPTED, "the request was interrupted");
-    } else if ((handler.traits & FETCHES) != 0 &&
-               !budget_check_memory(session->budget, 0, SHARE_WORKING, &why)) {
-        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
-    } else {
+    } else if ((handler.traits & FETCHES) == 0 || call_check_memory(call, 0, SHARE_WORKING)) {
         handler.handle(call, request);
     }
 }

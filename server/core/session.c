@@ -219,6 +219,16 @@ void session_hear(struct session *session)
     absence_on_heard(session);
 }
 
+bool session_push(struct session *session, struct outcome *message)
+{
+    struct call *call =
+        session->peer != NULL && message != NULL ? call_new(session, 0, false) : NULL;
+    if (call != NULL) {
+        call_answer(call, message);
+    }
+    return call != NULL;
+}
+
 /* So that a client which is told of a loss or an abort has had the notice of it. */
 static void put_failures_last(struct session *session)
 {
@@ -245,9 +255,7 @@ void session_notify(struct session *session, struct outcome *news)
     outcome_share(news);
     outcome_drop(session->news);
     session->news = news;
-    struct call *call = session->peer != NULL && news != NULL ? call_new(session, 0, false) : NULL;
-    if (call != NULL) {
-        call_answer(call, news);
+    if (session_push(session, news)) {
         put_failures_last(session);
     }
 }

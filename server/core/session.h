@@ -84,6 +84,10 @@ void session_end(struct session *session, const char *cause);
 /* The same, with a last word to its client. Gives up the caller's share of `farewell`. */
 void session_expel(struct session *session, const char *cause, struct outcome *farewell);
 
+/* Sends a message that answers no request. Returns false if disconnected or out of memory. */
+bool session_push(struct session *session, struct outcome *message);
+
+/* Pushes `news`, and keeps it to send again after a reconnect. NULL drops the kept one. */
 void session_notify(struct session *session, struct outcome *news);
 
 /* Adds an event about its ranks, if it holds any. */

@@ -182,10 +182,7 @@ static void disagree_on_members(struct call *call, struct channel *channel, uint
     }
     instance =
         instance != NULL ? instance : LIST_BACK(&channel->instances, struct instance, in_channel);
-    struct ranks earlier = {0};
-    for (uint32_t i = 0; i < channel->size; i++) {
-        ranks_add(&earlier, channel->members[i]);
-    }
+    struct ranks earlier = ranks_of_array(channel->members, channel->size);
     struct outcome *mismatch = diagnose_mismatch(
         instance, instance->opener,
         PHRASE("%s listed [%s]", MEMBER(generation, instance->opener), RANK_LIST(&earlier)), caller,
@@ -341,9 +338,7 @@ static void enter(struct call *call, struct channel *channel, const Wire__Reques
     }
     struct instance *instance = channel_due(channel, arrive->ranks[0]);
     bool opening = instance == NULL;
-    struct text why;
-    if (opening && !budget_check_memory(call_session(call)->budget, 0, SHARE_UTMOST, &why)) {
-        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
+    if (opening && !call_check_memory(call, 0, SHARE_UTMOST)) {
         return;
     }
     instance = opening ? instance_open(channel, arrive) : instance;

@@ -25,8 +25,7 @@ bool roster_read(const struct generation *generation, const Wire__Group *group,
         roster->size = roster->base->size;
     }
     struct ranks *selection = &roster->selection;
-    if (!ranks_from_wire(group->selection, roster->size, selection) ||
-        selection->count > roster->size) {
+    if (!ranks_read_subset(group->selection, roster->size, selection)) {
         return text_fail(why, "the group's ranks are malformed, or outside its parent of %u",
                          roster->size);
     }

@@ -73,10 +73,7 @@ static struct outcome *conclude_broadcast(struct instance *instance)
                                INSTANCE(instance), instance->offered.count);
     }
     ProtobufCBinaryData value = slots_value(&instance->offered, instance->offered.items);
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.n_values = 1;
-    reply.values = &value;
-    return outcome_of(&reply);
+    return OUTCOME(.n_values = 1, .values = &value);
 }
 
 static struct outcome *conclude_allgather(struct instance *instance)

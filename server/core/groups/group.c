@@ -105,13 +105,6 @@ static struct group *group_of(struct call *call, const Wire__Request *request, u
     return group;
 }
 
-static void add_all(struct ranks *ranks, const uint32_t *members, uint32_t size)
-{
-    for (uint32_t i = 0; i < size; i++) {
-        ranks_add(ranks, members[i]);
-    }
-}
-
 void group_members(struct call *call, const Wire__Request *request)
 {
     struct group *group = group_of(call, request, request->members->id);
@@ -119,12 +112,9 @@ void group_members(struct call *call, const Wire__Request *request)
         return;
     }
     if (group->listing == NULL) {
-        struct ranks members = {0};
-        add_all(&members, group->members, group->size);
+        struct ranks members = ranks_of_array(group->members, group->size);
         Wire__Ranks ranks = wire_ranks(&members);
-        Wire__Reply reply = WIRE__REPLY__INIT;
-        reply.ranks = &ranks;
-        group->listing = members.incomplete ? NULL : outcome_of(&reply);
+        group->listing = members.incomplete ? NULL : OUTCOME(.ranks = &ranks);
         ranks_free(&members);
     }
     call_answer(call, group->listing);
@@ -179,7 +169,7 @@ bool mesh_record(struct generation *generation, const char *shape, const char *g
     if (mesh != NULL) {
         mesh->shape = memcpy(mesh->names, shape, shape_size);
         mesh->group = memcpy(mesh->names + shape_size, group, strlen(group) + 1);
-        add_all(&mesh->ranks, members, size);
+        mesh->ranks = ranks_of_array(members, size);
         list_append(&generation->meshes, &mesh->in_generation);
         generation_touch(generation);
     }

@@ -134,23 +134,13 @@ void key_wait_start(struct call *call, const Wire__Request *request, struct keys
     }
 }
 
-/* One write can wake a million calls that each want a copy. If false, the call is answered. */
-static bool check_reply(struct call *call, uint64_t size)
-{
-    struct text why;
-    if (!budget_check_memory(call_session(call)->budget, size, SHARE_WORKING, &why)) {
-        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
-        return false;
-    }
-    return true;
-}
-
+/* The reply counts against the budget, because one write can wake a million readers. */
 void key_answer_get(struct call *call, const struct keyspace *space,
                     const ProtobufCBinaryData *keys, size_t count)
 {
     struct entry *only = count == 1 ? keyspace_find(space, keys[0]) : NULL;
     if (entry_exists(only)) {
-        if (only->answer != NULL || check_reply(call, only->size)) {
+        if (only->answer != NULL || call_check_memory(call, only->size, SHARE_WORKING)) {
             call_settle(call, entry_answer(only));
         }
         return;
@@ -168,7 +158,7 @@ void key_answer_get(struct call *call, const struct keyspace *space,
                   "the values are %" PRIu64 " bytes but the limit is %" PRIu64
                   "; get fewer at once or raise the store's --max-reply-bytes",
                   size, limit);
-    } else if (check_reply(call, size)) {
+    } else if (call_check_memory(call, size, SHARE_WORKING)) {
         call_settle(call, reply.values != NULL ? outcome_of(&reply) : NULL);
     }
     free(reply.values);
@@ -177,14 +167,9 @@ void key_answer_get(struct call *call, const struct keyspace *space,
 void key_answer_watch(struct call *call, const struct entry *entry)
 {
     ProtobufCBinaryData value = entry_value(entry);
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    if (entry_exists(entry)) {
-        reply.revision = entry->revision;
-        reply.n_values = 1;
-        reply.values = &value;
-    }
-    if (check_reply(call, value.len)) {
-        call_settle(call, outcome_of(&reply));
+    if (call_check_memory(call, value.len, SHARE_WORKING)) {
+        call_settle(call, OUTCOME(.revision = entry->revision,
+                                  .n_values = entry_exists(entry) ? 1 : 0, .values = &value));
     }
 }
 

@@ -87,13 +87,6 @@ static bool check_growth(struct call *call, struct growth growth)
            refuse(call, &why);
 }
 
-static bool check_memory(struct call *call, size_t bytes, enum share share)
-{
-    struct text why;
-    return budget_check_memory(call_session(call)->budget, bytes, share, &why) ||
-           refuse(call, &why);
-}
-
 static bool check_wait(struct call *call, const Wire__Request *request,
                        const ProtobufCBinaryData *keys, size_t count)
 {
@@ -104,7 +97,7 @@ static bool check_wait(struct call *call, const Wire__Request *request,
     struct text why;
     return (request->timeout_ms == 0 || budget_check_waits(call_session(call)->budget, 1, &why) ||
             refuse(call, &why)) &&
-           check_memory(call, bytes, SHARE_WORKING);
+           call_check_memory(call, bytes, SHARE_WORKING);
 }
 
 static void wait_for(struct call *call, const Wire__Request *request, struct keyspace *space,
@@ -121,7 +114,7 @@ static bool reserve(struct call *call, struct entry *entry, size_t size)
     if (!check_size(call, entry, size)) {
         return false;
     }
-    if (size >= entry->capacity && !check_memory(call, size - entry->size, SHARE_STORING)) {
+    if (size >= entry->capacity && !call_check_memory(call, size - entry->size, SHARE_STORING)) {
         return false;
     }
     if (!entry_reserve(entry, size)) {
@@ -152,20 +145,6 @@ static void write_and_reply(struct call *call, struct entry *entry, size_t offse
         entry_trim(entry);
         key_wait_value_changed(entry);
     }
-}
-
-static void reply_flag(struct call *call, bool flag)
-{
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.flag = flag;
-    call_settle(call, outcome_of(&reply));
-}
-
-static void reply_number(struct call *call, size_t number)
-{
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.number = (int64_t)number;
-    call_settle(call, outcome_of(&reply));
 }
 
 /* Of a key that is given twice, only the last value counts. */
@@ -276,7 +255,8 @@ void keys_check(struct call *call, const Wire__Request *request)
     const Wire__Keys *check = request->check;
     const struct keyspace *space = space_of(call, request, check->keys, check->n_keys);
     if (space != NULL) {
-        reply_flag(call, all_exist(space, check->keys, check->n_keys, check->or_queues));
+        call_settle(
+            call, OUTCOME(.flag = all_exist(space, check->keys, check->n_keys, check->or_queues)));
     }
 }
 
@@ -367,7 +347,7 @@ void keys_remove(struct call *call, const Wire__Request *request)
         return;
     }
     read_leases_recall(entry);
-    reply_flag(call, entry_exists(entry));
+    call_settle(call, OUTCOME(.flag = entry_exists(entry)));
     if (entry_exists(entry) && call->outcome->code == WIRE__CODE__OK) {
         entry_erase(entry);
         key_wait_value_changed(entry);
@@ -407,7 +387,7 @@ void keys_list(struct call *call, const Wire__Request *request)
         return;
     }
     if (request->list->count_only && prefix.len == 0) {
-        reply_number(call, space->value_count);
+        call_settle(call, OUTCOME(.number = (int64_t)space->value_count));
         return;
     }
     Wire__Reply reply = WIRE__REPLY__INIT;
@@ -432,7 +412,7 @@ void keys_list(struct call *call, const Wire__Request *request)
                   "the keys are over the limit of %" PRIu64
                   " bytes; use a longer prefix or raise the store's --max-reply-bytes",
                   limits_of(call)->reply_bytes);
-    } else if (check_memory(call, reply.n_values > 0 ? size : 0, SHARE_WORKING)) {
+    } else if (call_check_memory(call, reply.n_values > 0 ? size : 0, SHARE_WORKING)) {
         call_settle(call, outcome_of(&reply));
     }
     free(reply.values);
@@ -510,7 +490,7 @@ void keys_push(struct call *call, const Wire__Request *request)
     size_t size = request->push->value.len;
     if (check_size(call, entry, size) &&
         check_growth(call, (struct growth){1, (int64_t)(request->push->key.len + size)}) &&
-        check_memory(call, size, SHARE_STORING)) {
+        call_check_memory(call, size, SHARE_STORING)) {
         bool pushed = entry_push(entry, request->push->value);
         call_answer(call, pushed ? call_session(call)->core->empty : NULL);
         if (pushed) {
@@ -538,7 +518,7 @@ void keys_queue_length(struct call *call, const Wire__Request *request)
 {
     struct entry *entry = pin(call, request, request->queue_length->key);
     if (entry != NULL) {
-        reply_number(call, entry->item_count);
+        call_settle(call, OUTCOME(.number = (int64_t)entry->item_count));
         entry_unpin(entry);
     }
 }

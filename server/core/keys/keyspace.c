@@ -171,21 +171,13 @@ void entry_erase(struct entry *entry)
     record_touch(ledger_of(space), space->owner);
 }
 
-static struct outcome *outcome_of_value(ProtobufCBinaryData value, int64_t number)
-{
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.n_values = 1;
-    reply.values = &value;
-    reply.number = number;
-    return outcome_of(&reply);
-}
-
 struct outcome *entry_answer(struct entry *entry)
 {
     if (entry->answer != NULL) {
         return outcome_share(entry->answer);
     }
-    struct outcome *answer = outcome_of_value(entry_value(entry), 0);
+    ProtobufCBinaryData value = entry_value(entry);
+    struct outcome *answer = OUTCOME(.n_values = 1, .values = &value);
     /* Kept for the next reader, it doubles the value's memory, so that is for jobs with room. */
     if (budget_has_room(&entry->space->job->budget, entry->size, SHARE_CACHING)) {
         entry->answer = outcome_share(answer);
@@ -202,11 +194,8 @@ struct outcome *entry_leased_answer(struct entry *entry, uint64_t epoch)
     entry->leased_answer = NULL;
     if (budget_has_room(&entry->space->job->budget, entry->size, SHARE_CACHING)) {
         ProtobufCBinaryData value = entry_value(entry);
-        Wire__Reply reply = WIRE__REPLY__INIT;
-        reply.n_values = 1;
-        reply.values = &value;
-        reply.read_epoch = entry->leased_in = epoch;
-        entry->leased_answer = outcome_of(&reply);
+        entry->leased_answer = OUTCOME(.n_values = 1, .values = &value, .read_epoch = epoch);
+        entry->leased_in = epoch;
     }
     return entry->leased_answer;
 }
@@ -247,8 +236,9 @@ struct outcome *entry_pop(struct entry *entry)
 {
     assert(entry->item_count > 0);
     const struct item *item = OWNER(entry->items.next, struct item, in_queue);
+    ProtobufCBinaryData value = wire_bytes(item->data, item->size);
     struct outcome *outcome =
-        outcome_of_value(wire_bytes(item->data, item->size), (int64_t)entry->item_count);
+        OUTCOME(.n_values = 1, .values = &value, .number = (int64_t)entry->item_count);
     if (outcome != NULL) {
         drop_oldest_item(entry);
     }

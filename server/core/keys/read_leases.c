@@ -57,11 +57,6 @@ void read_leases_init(struct read_leases *leases)
     list_init(&leases->holders);
 }
 
-void read_leases_free(struct job *job)
-{
-    timer_cancel(&job->core->timers, &job->read_leases.expiry);
-}
-
 static bool may_lease(const struct session *session, const struct entry *entry)
 {
     const struct job *job = session->job;
@@ -99,15 +94,9 @@ void read_leases_recall(const struct entry *entry)
     if (!timer_is_set(&leases->expiry)) {
         return;
     }
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.read_epoch = leases->epoch;
-    struct outcome *recall = outcome_of(&reply);
+    struct outcome *recall = OUTCOME(.read_epoch = leases->epoch);
     LIST_EACH (struct session, holder, &leases->holders, in_holders) {
-        struct call *call =
-            holder->peer != NULL && recall != NULL ? call_new(holder, 0, false) : NULL;
-        if (call != NULL) {
-            call_answer(call, recall);
-        }
+        session_push(holder, recall);
     }
     outcome_drop(recall);
     leases->recalled_ms = job->core->now_ms;

@@ -22,7 +22,6 @@ struct read_leases {
 };
 
 void read_leases_init(struct read_leases *leases);
-void read_leases_free(struct job *job);
 
 /* Answers with the entry's value and a lease on it, if the call may have one. */
 bool read_leases_answer(struct call *call, struct entry *entry);

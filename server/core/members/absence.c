@@ -19,16 +19,6 @@ struct roll {
     bool has_successor;          /* A spare that may take the job from all its members. */
 };
 
-static bool is_running(const struct generation *generation)
-{
-    return generation->verdict == WIRE__NOTICE__VERDICT__RUNNING;
-}
-
-static bool is_heard(const struct claim *claim)
-{
-    return claim->session != NULL && !session_is_silent(claim->session);
-}
-
 static bool is_overdue(const struct claim *claim)
 {
     return claim->overdue_ms != 0 && claim->session != NULL && session_is_silent(claim->session);
@@ -37,7 +27,7 @@ static bool is_overdue(const struct claim *claim)
 /* A node that has finished is needed only for a restart. */
 static bool is_needed(const struct generation *generation, const struct claim *claim)
 {
-    return is_overdue(claim) && !(claim->finished && is_running(generation));
+    return is_overdue(claim) && !(claim->finished && generation_is_running(generation));
 }
 
 /*
@@ -81,8 +71,9 @@ static struct roll call_roll(const struct job *job)
         /* Its silence stops those who ask it, unless they are told to do without it. */
         bool has_left =
             claim->session == NULL && !claim->given_up && !generation->terms.keep_survivors;
-        roll.has_witness = roll.has_witness || (claim->is_witness && (is_heard(claim) || has_left));
-        roll.members_heard += is_heard(claim) ? 1 : 0;
+        roll.has_witness =
+            roll.has_witness || (claim->is_witness && (claim_is_heard(claim) || has_left));
+        roll.members_heard += claim_is_heard(claim) ? 1 : 0;
         roll.overdue += is_overdue(claim) ? 1 : 0;
         roll.latest_overdue_ms = MAX(roll.latest_overdue_ms, claim->overdue_ms);
         if (is_needed(generation, claim) &&
@@ -91,7 +82,7 @@ static struct roll call_roll(const struct job *job)
         }
     }
     LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        if (is_heard(claim) && !job->lobby.is_next_run) {
+        if (claim_is_heard(claim) && !job->lobby.is_next_run) {
             roll.spares_heard++;
             roll.has_successor = roll.has_successor || may_succeed(&job->absence, claim);
         }
@@ -109,14 +100,14 @@ static bool wants_haste(const struct roll *roll)
 static bool may_restart(const struct job *job)
 {
     const struct generation *generation = job->generation;
-    return !is_running(generation) || generation->cause.preempted ||
+    return !generation_is_running(generation) || generation->cause.preempted ||
            job->restarts < generation->terms.max_restarts;
 }
 
 static bool giving_up_helps(const struct job *job, const struct roll *roll)
 {
     const struct terms *terms = &job->generation->terms;
-    if (wants_haste(roll) || !is_running(job->generation)) {
+    if (wants_haste(roll) || !generation_is_running(job->generation)) {
         return roll->members_heard + roll->spares_heard > 0;
     }
     return terms->keep_survivors
@@ -185,7 +176,7 @@ static void give_up(struct generation *generation, struct claim *claim)
 /* The last to go may make way for the next generation, which frees this one. */
 static void give_up_needed(struct generation *generation, uint32_t count)
 {
-    bool spare_finished = is_running(generation);
+    bool spare_finished = generation_is_running(generation);
     for (uint32_t i = 0; count > 0; i++) {
         struct claim *claim = generation->claims[i];
         if (is_overdue(claim) && !(spare_finished && claim->finished)) {
@@ -234,10 +225,9 @@ static void report(struct job *job, const struct roll *roll)
                  paused ? "is paused, as none of its launchers is heard," : "waits for that",
                  DURATION(job->generation->terms.join_timeout_ms));
         absence->report = strdup(text.chars);
-        core_report(job->core, true, "job %s: %s", QUOTED(job->name), text.chars);
-        history_note(job, EVENT_DISCONNECTED, roll->longest->host, "%s", text.chars);
+        history_report(job, EVENT_DISCONNECTED, true, roll->longest->host, text.chars);
     }
-    if (job_running(job) != NULL && is_running(job->generation)) {
+    if (job_running(job) != NULL && generation_is_running(job->generation)) {
         verdict_schedule_notice(job->generation);
     }
 }

@@ -51,10 +51,8 @@ static bool is_one_scheduler_job(const struct job *job, const struct claim *clai
 static void fence(struct job *job, const char *attempt)
 {
     struct phrase cause = phrase_of("%s of the job has taken over", attempt);
-    struct outcome *fenced =
-        outcome_failure(WIRE__CODE__STALE, NULL, "%s; stop this one", cause.chars);
-    lobby_turn_away(job, fenced);
-    outcome_drop(fenced);
+    lobby_turn_away(job,
+                    outcome_failure(WIRE__CODE__STALE, NULL, "%s; stop this one", cause.chars));
     if (job_running(job) != NULL) {
         generation_fence(job->generation, cause.chars);
     }
@@ -111,8 +109,7 @@ bool admission_finds_run(const struct job *job, const struct claim *claim)
     bool heard = job->core->config.only_job != NULL ||
                  (job->lobby.claim_count > 0 && !job->lobby.is_next_run);
     for (uint32_t i = 0; i < last->claim_count && !heard; i++) {
-        const struct session *session = last->claims[i]->session;
-        heard = session != NULL && !session_is_silent(session);
+        heard = claim_is_heard(last->claims[i]);
     }
     return heard;
 }
@@ -168,8 +165,7 @@ static const struct claim *find_rival(const struct job *job, const struct claim 
         }
     }
     const struct generation *running = job_running(job);
-    if (running == NULL || running->verdict != WIRE__NOTICE__VERDICT__RUNNING ||
-        running->cause.preempted) {
+    if (running == NULL || !generation_is_running(running) || running->cause.preempted) {
         return NULL;
     }
     bool by_node = claim->terms.launcher && running->terms.launcher;
@@ -179,7 +175,7 @@ static const struct claim *find_rival(const struct job *job, const struct claim 
             by_node ? running->claims[seat] : generation_claim(running, seat);
         bool holds = by_node ? holder->node_pin == claim->node_pin && !holder->finished
                              : generation_is_alive(running, seat);
-        if (holds && holder->session != NULL && !session_is_silent(holder->session)) {
+        if (holds && claim_is_heard(holder)) {
             return holder;
         }
     }
@@ -208,19 +204,19 @@ static bool agrees_with_lobby(struct job *job, const struct claim *claim, struct
                                QUOTED(job->name), why.chars);
     ranks_free(&sides);
     history_note_failure(job, *refusal);
-    lobby_turn_away(job, *refusal);
+    lobby_turn_away(job, outcome_share(*refusal));
     return false;
 }
 
 /* Whether the job's latest generation is the run that a newcomer would belong to. */
 static bool run_goes_on(const struct job *job, const struct claim *claim)
 {
-    const struct generation *running = job_running(job);
-    if (running != NULL) {
-        return verdict_is_open(running) && admission_finds_run(job, claim);
-    }
-    return job->generation != NULL && (job->restarting || job->core->config.only_job != NULL) &&
-           job->generation->terms.launcher && admission_finds_run(job, claim);
+    /* A private store has only one run, even after its verdict. */
+    bool is_private = job->core->config.only_job != NULL && job->generation != NULL;
+    bool goes_on = job_running(job) != NULL
+                       ? run_is_open(job)
+                       : (run_is_open(job) || is_private) && job->generation->terms.launcher;
+    return goes_on && admission_finds_run(job, claim);
 }
 
 /* ---- Evictions ---- */

@@ -25,12 +25,9 @@ struct node_check *check_new(const Wire__CheckPort *port)
 /* A claim lasts no longer than its connection, so this never has to be sent again. */
 static void push(const struct claim *claim, Wire__Check *check)
 {
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.check = check;
-    struct call *call = call_new(claim->session, 0, false);
-    if (call != NULL) {
-        call_settle(call, outcome_of(&reply));
-    }
+    struct outcome *message = OUTCOME(.check = check);
+    session_push(claim->session, message);
+    outcome_drop(message);
 }
 
 /* ---- Tests ---- */
@@ -175,7 +172,7 @@ static void judge(const struct field *field, struct check_record *record)
     }
 }
 
-static void describe(const struct job *job, enum finding least, bool chosen_only, struct text *text)
+void checks_describe(const struct job *job, enum finding least, bool chosen_only, struct text *text)
 {
     uint32_t named = 0;
     LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
@@ -190,15 +187,10 @@ static void describe(const struct job *job, enum finding least, bool chosen_only
     }
 }
 
-void checks_describe(const struct job *job, enum finding least, struct text *text)
-{
-    describe(job, least, true, text);
-}
-
 static void announce(struct job *job, const struct field *field)
 {
     struct text findings = {0};
-    describe(job, FOUND_SLOW, false, &findings);
+    checks_describe(job, FOUND_SLOW, false, &findings);
     struct text news = {0};
     text_add(&news, "node check: %s", findings.chars);
     if (field->count == 1) {
@@ -230,8 +222,7 @@ static void announce(struct job *job, const struct field *field)
 /* Spares take part, so that one is ready, and so that it can tell a pair's two nodes apart. */
 static bool takes_part(const struct job *job, const struct claim *claim)
 {
-    const struct set_aside *entry = suspects_find(job, claim);
-    bool is_usable = !session_is_silent(claim->session) && (entry == NULL || entry->cause == NULL);
+    bool is_usable = claim_is_heard(claim) && !suspects_excludes(job, claim);
     return claim->check != NULL && (claim->is_chosen || is_usable);
 }
 

@@ -75,5 +75,6 @@ void checks_on_departure(struct job *job, struct claim *claim);
 /* The next check starts from nothing. No round may be under way. */
 void checks_forget(struct job *job);
 
-/* Adds the findings, at least as bad as `least`, of the claims that are chosen. */
-void checks_describe(const struct job *job, enum finding least, struct text *text);
+/* Adds to `text` the nodes whose result is `least` or worse. */
+void checks_describe(const struct job *job, enum finding least, bool chosen_only,
+                     struct text *text);

@@ -1,16 +1,21 @@
 #include "server/core/members/claim.h"
 
 #include "proto/topology.h"
-#include "server/core/members/survivors.h"
-#include "server/core/status/samples.h"
-
 #include "server/core/members/checks.h"
 #include "server/core/members/identity.h"
 #include "server/core/members/master.h"
+#include "server/core/members/survivors.h"
+#include "server/core/session.h"
+#include "server/core/status/samples.h"
 
 static int32_t pin_of(const Wire__Index *index)
 {
     return index != NULL ? (int32_t)MIN(index->value, INT32_MAX) : UNPINNED;
+}
+
+bool claim_is_heard(const struct claim *claim)
+{
+    return claim->session != NULL && !session_is_silent(claim->session);
 }
 
 struct terms terms_of(const Wire__Join *join)
@@ -43,6 +48,17 @@ static const char *copy_topology(char *to, const char *typed)
     return to;
 }
 
+/* Returns false if out of memory. */
+static bool copy_launcher_parts(struct claim *claim, const Wire__Launcher *launcher)
+{
+    claim->offer = launcher->master != NULL ? master_offer_new(launcher) : NULL;
+    claim->survivors = launcher->survivors != NULL ? survivors_new(launcher->survivors) : NULL;
+    claim->check = launcher->check != NULL ? check_new(launcher->check) : NULL;
+    return (launcher->master == NULL || claim->offer != NULL) &&
+           (launcher->survivors == NULL || claim->survivors != NULL) &&
+           (launcher->check == NULL || claim->check != NULL);
+}
+
 struct claim *claim_new(const Wire__Join *join)
 {
     size_t host_size = strlen(join->host) + 1;
@@ -50,30 +66,13 @@ struct claim *claim_new(const Wire__Join *join)
     const char *role = join->launcher != NULL ? join->launcher->role : "";
     size_t role_size = strlen(role) + 1;
     size_t source_size = strlen(join->topology_source) + 1;
-    bool offers = join->launcher != NULL && join->launcher->master != NULL;
-    struct master_offer *offer = offers ? master_offer_new(join->launcher) : NULL;
     struct claim *claim =
         malloc(sizeof *claim + host_size + topology_size + role_size + source_size);
-    Wire__Identity *identity = join->identity != NULL ? identity_copy(join->identity) : NULL;
-    bool survives = join->launcher != NULL && join->launcher->survivors != NULL;
-    struct survivors *survivors = survives ? survivors_new(join->launcher->survivors) : NULL;
-    bool checks = join->launcher != NULL && join->launcher->check != NULL;
-    struct node_check *check = checks ? check_new(join->launcher->check) : NULL;
-    if (claim == NULL || (offers && offer == NULL) || (survives && survivors == NULL) ||
-        (join->identity != NULL && identity == NULL) || (checks && check == NULL)) {
-        free(check);
-        free(identity);
-        free(claim);
-        free(offer);
-        survivors_free(survivors);
+    if (claim == NULL) {
         return NULL;
     }
     *claim = (struct claim){
         .terms = terms_of(join),
-        .offer = offer,
-        .survivors = survivors,
-        .check = check,
-        .identity = identity,
         .attempt = join->n_attempt > 0 ? join->attempt[0] : 0,
         .machine = join->machine,
         .run = join->launcher != NULL ? join->launcher->run : 0,
@@ -91,6 +90,12 @@ struct claim *claim_new(const Wire__Join *join)
                                     join->topology_source, source_size);
     claim->nvlink_domain = topology_nvlink_domain(claim->topology, claim->topology_source);
     list_init(&claim->in_lobby);
+    claim->identity = join->identity != NULL ? identity_copy(join->identity) : NULL;
+    if ((join->identity != NULL && claim->identity == NULL) ||
+        (join->launcher != NULL && !copy_launcher_parts(claim, join->launcher))) {
+        claim_free(claim);
+        return NULL;
+    }
     return claim;
 }
 

@@ -63,6 +63,9 @@ static inline uint64_t claim_process(const struct claim *claim)
     return claim->identity != NULL ? claim->identity->process : 0;
 }
 
+/* Returns whether the claim has a session that is connected and has missed no heartbeat. */
+bool claim_is_heard(const struct claim *claim);
+
 struct terms terms_of(const Wire__Join *join);
 
 /* NULL without memory. The join must have been checked. */

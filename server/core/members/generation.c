@@ -28,7 +28,7 @@ static void sweep(struct generation *generation)
     }
 }
 
-void generations_sweep(struct core *core)
+void core_end_turn(struct core *core)
 {
     while (!list_empty(&core->unswept)) {
         sweep(LIST_FRONT(&core->unswept, struct generation, in_unswept));
@@ -63,6 +63,20 @@ bool generation_has_repeats(struct generation *generation, const uint32_t *ranks
         generation->members[ranks[i]].scratch = 0;
     }
     return repeats;
+}
+
+struct ranks ranks_of_array(const uint32_t *array, size_t count)
+{
+    struct ranks ranks = {0};
+    for (size_t i = 0; i < count; i++) {
+        ranks_add(&ranks, array[i]);
+    }
+    return ranks;
+}
+
+bool ranks_read_subset(const Wire__Ranks *wire, uint32_t size, struct ranks *ranks)
+{
+    return ranks_from_wire(wire, size, ranks) && ranks->count <= size;
 }
 
 struct generation *generation_blank(struct job *job)
@@ -106,20 +120,22 @@ void generation_charge(struct generation *generation)
     charge_set(&generation->charge, generation->job->budget.memory, bytes);
 }
 
+bool generation_check_size(const struct core *core, uint64_t size, struct text *why)
+{
+    return size <= core->config.limits.world_size ||
+           text_fail(why,
+                     "a world of %" PRIu64 " is over the limit of %" PRIu64
+                     " ranks; raise the store's --max-world-size",
+                     size, core->config.limits.world_size);
+}
+
 struct generation *generation_new(struct job *job, struct claim **claims, size_t count,
                                   uint64_t size, struct outcome **failure)
 {
     struct core *core = job->core;
-    if (size > core->config.limits.world_size) {
-        *failure = outcome_failure(WIRE__CODE__TOO_LARGE, NULL,
-                                   "a world of %" PRIu64 " is over the limit of %" PRIu64
-                                   " ranks; raise the store's --max-world-size",
-                                   size, core->config.limits.world_size);
-        free(claims);
-        return NULL;
-    }
     struct text why;
-    if (!budget_check_memory(&job->budget, generation_memory(size), SHARE_WORKING, &why)) {
+    if (!generation_check_size(core, size, &why) ||
+        !budget_check_memory(&job->budget, generation_memory(size), SHARE_WORKING, &why)) {
         *failure = outcome_failure(WIRE__CODE__TOO_LARGE, NULL, "%s", why.chars);
         free(claims);
         return NULL;
@@ -168,17 +184,11 @@ static Wire__Joined describe_place(const struct generation *generation, const st
     return joined;
 }
 
-static struct outcome *outcome_of_place(Wire__Joined joined)
-{
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.joined = &joined;
-    return outcome_of(&reply);
-}
-
 struct outcome *generation_joined(const struct generation *generation, const struct claim *claim,
                                   uint32_t rank)
 {
-    return outcome_of_place(describe_place(generation, claim, rank));
+    Wire__Joined joined = describe_place(generation, claim, rank);
+    return OUTCOME(.joined = &joined);
 }
 
 static void answer_joins(struct generation *generation)
@@ -203,7 +213,7 @@ static void answer_joins(struct generation *generation)
         joined.keeps_survivors = replacement_keeps(&replacement, generation, claim);
         joined.whole_restart = replacement.whole_restart.chars;
         joined.replaced = replacement.has_survivors ? &replaced : NULL;
-        call_settle(claim->call, outcome_of_place(joined));
+        call_settle(claim->call, OUTCOME(.joined = &joined));
         claim->call = NULL;
     }
     for (uint32_t i = 0; i < generation->claim_count; i++) {
@@ -386,7 +396,7 @@ static void release_claim(struct generation *generation, struct claim *claim)
     }
     generation->finished -= claim->finished ? 1 : 0;
     if (generation->run != 0 && generation->terms.keep_survivors &&
-        generation->verdict == WIRE__NOTICE__VERDICT__RUNNING) {
+        generation_is_running(generation)) {
         verdict_schedule_notice(generation); /* Nobody must count on it as a witness. */
     }
 }
@@ -488,8 +498,8 @@ void generation_abandon(struct claim *claim, const char *cause)
     struct generation *generation = claim->session->job->generation;
     /* After a verdict, launchers stop their workers as they were told to. */
     Wire__Leave leave = WIRE__LEAVE__INIT;
-    leave.kind = generation->verdict == WIRE__NOTICE__VERDICT__RUNNING ? WIRE__LEAVE__KIND__FAILED
-                                                                       : WIRE__LEAVE__KIND__DONE;
+    leave.kind =
+        generation_is_running(generation) ? WIRE__LEAVE__KIND__FAILED : WIRE__LEAVE__KIND__DONE;
     leave.cause = wire_string(cause);
     depart_all(generation, claim, &leave);
     release_claim(generation, claim);

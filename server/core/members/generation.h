@@ -89,6 +89,12 @@ static inline bool generation_is_alive(const struct generation *generation, uint
     return generation->members[rank].state == MEMBER_ALIVE;
 }
 
+/* Returns whether the generation has no verdict yet. */
+static inline bool generation_is_running(const struct generation *generation)
+{
+    return generation->verdict == WIRE__NOTICE__VERDICT__RUNNING;
+}
+
 void generation_touch(struct generation *generation);
 
 /* The claim's record holds its members too. */
@@ -97,8 +103,17 @@ void generation_touch_claim(struct generation *generation, struct claim *claim);
 /* Whether a list of its ranks has one twice. */
 bool generation_has_repeats(struct generation *generation, const uint32_t *ranks, uint32_t count);
 
+/* Builds a list, which the caller frees, from an array of ranks. */
+struct ranks ranks_of_array(const uint32_t *array, size_t count);
+
+/* Borrows a list of at most `size` ranks, each below `size`. Returns false for any other. */
+bool ranks_read_subset(const Wire__Ranks *wire, uint32_t size, struct ranks *ranks);
+
 /* One without members, for the job to adopt once it is filled. NULL without memory. */
 struct generation *generation_blank(struct job *job);
+
+/* Returns whether the store allows a world of `size` ranks. */
+bool generation_check_size(const struct core *core, uint64_t size, struct text *why);
 
 /*
  * Places the claims and takes over their array, but not yet the claims. On failure it frees the
@@ -141,4 +156,3 @@ void generation_fence(struct generation *generation, const char *cause);
 
 /* A sweep tells the members of losses, and applies departures and releases to waits and groups. */
 void generation_schedule_sweep(struct generation *generation);
-void generations_sweep(struct core *core);

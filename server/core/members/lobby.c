@@ -41,7 +41,7 @@ static void on_last_call(struct timer *timer)
 static void on_spare_gone(struct timer *timer)
 {
     struct generation *running = job_running(OWNER(timer, struct job, lobby.spare_gone));
-    if (running != NULL && running->verdict == WIRE__NOTICE__VERDICT__RUNNING) {
+    if (running != NULL && generation_is_running(running)) {
         verdict_schedule_notice(running);
     }
 }
@@ -122,6 +122,7 @@ void lobby_turn_away(struct job *job, struct outcome *outcome)
         call_answer(claim->call, outcome);
         withdraw(job, claim);
     }
+    outcome_drop(outcome);
 }
 
 static void list_seats(const struct lobby *lobby, enum seat seat, struct ranks *ranks)
@@ -198,7 +199,7 @@ static void describe_absentees(const struct lobby *lobby, struct generation *las
 static void describe_running(const struct generation *generation, struct ranks *missing,
                              struct text *text)
 {
-    if (generation->terms.launcher && generation->verdict == WIRE__NOTICE__VERDICT__RUNNING) {
+    if (generation->terms.launcher && generation_is_running(generation)) {
         text_add(text, "a place: generation %u is running on %u node%s", generation->number,
                  generation->node_count, PLURAL(generation->node_count));
         return;
@@ -343,9 +344,8 @@ static enum priority priority_of(const struct job *job, const struct claim *clai
     if (claim->terms.launcher && session_is_silent(claim->session)) {
         return SILENT;
     }
-    const struct set_aside *entry = suspects_find(job, claim);
-    if (entry != NULL) {
-        return entry->cause != NULL ? SET_ASIDE : NEWCOMER;
+    if (suspects_find(job, claim) != NULL) {
+        return suspects_excludes(job, claim) ? SET_ASIDE : NEWCOMER;
     }
     return claim->last_node != UNPINNED || master_is_named(claim) ? HAS_A_PLACE : NEWCOMER;
 }
@@ -407,15 +407,13 @@ static void fail_check(struct job *job)
 {
     struct text cause = {0};
     text_add(&cause, "the node check failed, and no spare can step in: ");
-    checks_describe(job, FOUND_BROKEN, &cause);
+    checks_describe(job, FOUND_BROKEN, true, &cause);
     text_add(&cause, "; repair the node or its network, or start one more launcher as a spare");
     if (lobby_is_restart(job)) {
         verdict_on_timeout(job->generation, cause.chars, &(struct ranks){0});
         return;
     }
-    struct outcome *failure = outcome_failure(WIRE__CODE__PEER_FAILED, NULL, "%s", cause.chars);
-    lobby_turn_away(job, failure);
-    outcome_drop(failure);
+    lobby_turn_away(job, outcome_failure(WIRE__CODE__PEER_FAILED, NULL, "%s", cause.chars));
 }
 
 /* One that was set aside held no place, so the job waits as it would have without it. */
@@ -505,7 +503,6 @@ static void form(struct job *job)
         chosen != NULL ? generation_new(job, chosen, count, size, &failure) : NULL;
     if (generation == NULL) {
         lobby_turn_away(job, failure);
-        outcome_drop(failure);
         return;
     }
     if (lobby->is_next_run) {

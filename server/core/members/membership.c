@@ -1,7 +1,5 @@
 #include "server/core/members/membership.h"
 
-#include <inttypes.h>
-
 #include "server/core/job.h"
 #include "server/core/members/admission.h"
 #include "server/core/members/identity.h"
@@ -69,17 +67,6 @@ static bool check_sizes(const Wire__Join *join, struct text *why)
     return true;
 }
 
-static bool check_world_size(const struct core *core, const Wire__Join *join, struct text *why)
-{
-    uint32_t least =
-        join->launcher != NULL ? MAX(join->launcher->max_nodes, join->count) : join->world_size;
-    return least <= core->config.limits.world_size ||
-           text_fail(why,
-                     "a world of %u is over the limit of %" PRIu64
-                     " ranks; raise the store's --max-world-size",
-                     least, core->config.limits.world_size);
-}
-
 void membership_join(struct call *call, const Wire__Request *request)
 {
     struct session *session = call_session(call);
@@ -89,7 +76,10 @@ void membership_join(struct call *call, const Wire__Request *request)
         CALL_FAIL(call, INVALID, "%s", why.chars);
         return;
     }
-    if (!check_world_size(job->core, request->join, &why)) {
+    const Wire__Join *join = request->join;
+    uint32_t least =
+        join->launcher != NULL ? MAX(join->launcher->max_nodes, join->count) : join->world_size;
+    if (!generation_check_size(job->core, least, &why)) {
         CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
         return;
     }
@@ -98,11 +88,11 @@ void membership_join(struct call *call, const Wire__Request *request)
         return;
     }
     uint64_t attempt[ATTEMPT_PARTS] = {0};
-    for (size_t i = 0; i < request->join->n_attempt; i++) {
-        attempt[i] = request->join->attempt[i];
+    for (size_t i = 0; i < join->n_attempt; i++) {
+        attempt[i] = join->attempt[i];
     }
     struct outcome *refusal = NULL;
-    struct claim *claim = claim_new(request->join);
+    struct claim *claim = claim_new(join);
     if (claim == NULL || run_has_ended(job, claim, &refusal) ||
         !admission_settle_attempt(job, claim, attempt, &refusal)) {
         claim_free(claim);
@@ -162,15 +152,17 @@ static bool settle_threads(struct generation *generation, struct call *call,
                            const Wire__Attach *attach)
 {
     uint32_t threads = MAX(attach->threads, 1);
-    if (generation->threads_settled && threads != generation->threads) {
-        CALL_FAIL(call, MISMATCH,
-                  "this process declared %u thread%s, but an earlier one declared %u; use one "
-                  "number everywhere",
-                  threads, PLURAL(threads), generation->threads);
-        return false;
+    uint64_t size = (uint64_t)generation->size * threads;
+    if (generation->threads_settled) {
+        if (threads != generation->threads) {
+            CALL_FAIL(call, MISMATCH,
+                      "this process declared %u thread%s, but an earlier one declared %u; use one "
+                      "number everywhere",
+                      threads, PLURAL(threads), generation->threads);
+        }
+        return threads == generation->threads;
     }
-    if (!generation->threads_settled &&
-        (uint64_t)generation->size * threads > generation->job->core->config.limits.world_size) {
+    if (size > generation->job->core->config.limits.world_size) {
         CALL_FAIL(
             call, TOO_LARGE,
             "%u threads in each process make too large a world; raise the store's --max-world-size",
@@ -178,14 +170,12 @@ static bool settle_threads(struct generation *generation, struct call *call,
         return false;
     }
     struct text why;
-    if (!generation->threads_settled && threads > 1 &&
-        !budget_check_memory(&generation->job->budget,
-                             generation_memory((uint64_t)generation->size * threads), SHARE_WORKING,
-                             &why)) {
+    if (threads > 1 && !budget_check_memory(&generation->job->budget, generation_memory(size),
+                                            SHARE_WORKING, &why)) {
         CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
         return false;
     }
-    if (!generation->threads_settled && !generation_settle_threads(generation, threads)) {
+    if (!generation_settle_threads(generation, threads)) {
         call_answer(call, NULL);
         return false;
     }

@@ -13,6 +13,11 @@ static struct ending ending_of(const struct generation *last)
     };
 }
 
+bool run_is_open(const struct job *job)
+{
+    return (job_running(job) != NULL || job->restarting) && verdict_is_open(job->generation);
+}
+
 void run_continue(struct job *job, struct generation *next)
 {
     const struct generation *last = job->generation;
@@ -58,10 +63,7 @@ static struct outcome *brief_notice(struct ending ending)
     notice.exit_code = ending.exit_code;
     notice.cause = wire_string("its run ended while this node was out of touch, and a later one "
                                "has taken over");
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.error = &error;
-    reply.notice = &notice;
-    return outcome_of(&reply);
+    return OUTCOME(.error = &error, .notice = &notice);
 }
 
 /* A launcher can be given up before the answer to its first join has reached it. */
@@ -81,8 +83,7 @@ bool run_has_ended(const struct job *job, struct claim *claim, struct outcome **
         recognise(last, claim);
     }
     bool is_latest = last != NULL && last->run == claim->run;
-    if (claim->run == 0 ||
-        (is_latest && verdict_is_open(last) && (!last->retired || job->restarting))) {
+    if (claim->run == 0 || (is_latest && run_is_open(job))) {
         return false;
     }
     struct ending ending = is_latest ? ending_of(last) : job->ending;
@@ -109,5 +110,4 @@ void run_dismiss_lobby(struct job *job)
         }
     }
     lobby_turn_away(job, notice);
-    outcome_drop(notice);
 }

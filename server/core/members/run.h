@@ -13,6 +13,9 @@ struct ending {
     uint32_t exit_code;
 };
 
+/* Returns whether the job's run goes on: its generation is running, or a restart is under way. */
+bool run_is_open(const struct job *job);
+
 /* Puts `next` into the run of the job's last generation, or begins a new one. */
 void run_continue(struct job *job, struct generation *next);
 

@@ -13,7 +13,7 @@ struct survivors *survivors_new(const Wire__Survivors *told)
     survivors->rank = told->rank;
     survivors->world_size = told->world_size;
     struct ranks ranks = {0};
-    if (ranks_from_wire(told->ranks, told->world_size, &ranks) && ranks.count <= told->world_size) {
+    if (ranks_read_subset(told->ranks, told->world_size, &ranks)) {
         survivors->ranks = ranks_copy(&ranks);
     }
     if (survivors->ranks.incomplete) {

@@ -36,6 +36,12 @@ const struct set_aside *suspects_find(const struct job *job, const struct claim 
     return NULL;
 }
 
+bool suspects_excludes(const struct job *job, const struct claim *claim)
+{
+    const struct set_aside *entry = suspects_find(job, claim);
+    return entry != NULL && entry->cause != NULL;
+}
+
 struct phrase phrase_set_aside(const struct set_aside *entry)
 {
     if (entry->symptom.rank == FAILED_CHECK.rank) {
@@ -47,10 +53,8 @@ struct phrase phrase_set_aside(const struct set_aside *entry)
 static void announce(struct generation *generation, enum event_kind kind, const char *host,
                      struct phrase news)
 {
-    struct job *job = generation->job;
     generation->swap_news = news;
-    core_report(job->core, kind == EVENT_SET_ASIDE, "job %s: %s", QUOTED(job->name), news.chars);
-    history_note(job, kind, host, "%s", news.chars);
+    history_report(generation->job, kind, kind == EVENT_SET_ASIDE, host, news.chars);
 }
 
 /* ---- Failures ---- */
@@ -117,12 +121,11 @@ void suspects_on_failure(struct generation *generation)
 static bool can_stand_in(const struct job *job, const struct claim *spare,
                          const struct claim *suspect)
 {
-    const struct set_aside *entry = suspects_find(job, spare);
     bool is_fitter =
         check_finding(spare) == FOUND_NOTHING || check_finding(spare) < check_finding(suspect);
-    return is_fitter && (entry == NULL || entry->cause == NULL) &&
-           !session_is_silent(spare->session) && spare->count == suspect->count &&
-           strcmp(spare->role, suspect->role) == 0 && spare->identity != NULL &&
+    return is_fitter && !suspects_excludes(job, spare) && !session_is_silent(spare->session) &&
+           spare->count == suspect->count && strcmp(spare->role, suspect->role) == 0 &&
+           spare->identity != NULL &&
            strcmp(spare->identity->program, suspect->identity->program) == 0 &&
            (suspect->node_pin == UNPINNED ||
             spare->identity->arguments == suspect->identity->arguments);

@@ -40,6 +40,9 @@ void suspects_on_failure(struct generation *generation);
 /* NULL unless the claim's node has been set aside, whether or not it was cleared since. */
 const struct set_aside *suspects_find(const struct job *job, const struct claim *claim);
 
+/* Returns whether the claim's node is set aside and has not been cleared. */
+bool suspects_excludes(const struct job *job, const struct claim *claim);
+
 struct swap {
     struct claim *suspect, *spare; /* Both NULL if there is none. */
 };

@@ -15,12 +15,12 @@ enum {
 
 bool verdict_is_open(const struct generation *generation)
 {
-    return generation->verdict == RUNNING || generation->verdict == RESTART;
+    return generation_is_running(generation) || generation->verdict == RESTART;
 }
 
 bool verdict_allows_growth(const struct generation *generation)
 {
-    return generation->verdict == RUNNING && generation->terms.launcher &&
+    return generation_is_running(generation) && generation->terms.launcher &&
            !generation->terms.keep_survivors &&
            generation->node_count < generation->terms.max_nodes && generation->finished == 0;
 }
@@ -98,10 +98,7 @@ struct outcome *verdict_notice(const struct generation *generation, Wire__Error 
         notice.n_witnesses = spares.count;
         notice.witnesses = spares.pointers;
     }
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.notice = &notice;
-    reply.error = error;
-    struct outcome *outcome = outcome_of(&reply);
+    struct outcome *outcome = OUTCOME(.notice = &notice, .error = error);
     ranks_free(&gone);
     ranks_free(&lost);
     return outcome;
@@ -185,8 +182,7 @@ static void blame(struct generation *generation, const struct claim *claim,
                   const struct ranks *ranks, const Wire__Leave *leave)
 {
     struct ranks culprits = {0};
-    if (ranks_from_wire(leave->culprits, generation->size, &culprits) && culprits.count > 0 &&
-        culprits.count <= generation->size) {
+    if (ranks_read_subset(leave->culprits, generation->size, &culprits) && culprits.count > 0) {
         ranks = &culprits;
         claim = generation_claim(generation, ranks_at(ranks, 0));
     }
@@ -218,7 +214,7 @@ static bool ends_with_a_loss(const struct generation *generation)
 void verdict_on_loss(struct generation *generation, const struct claim *claim,
                      const struct ranks *ranks, const Wire__Leave *leave)
 {
-    if (generation->verdict != RUNNING) {
+    if (!generation_is_running(generation)) {
         return;
     }
     verdict_schedule_notice(generation);
@@ -233,7 +229,7 @@ void verdict_on_loss(struct generation *generation, const struct claim *claim,
 void verdict_on_preemption(struct generation *generation, const struct claim *claim,
                            const Wire__Leave *leave)
 {
-    if (generation->verdict == RUNNING && ends_with_a_loss(generation) &&
+    if (generation_is_running(generation) && ends_with_a_loss(generation) &&
         (generation->cause.text == NULL || leave->no_restart)) {
         blame(generation, claim, CLAIM_RANKS(claim), leave);
     }
@@ -251,7 +247,7 @@ void verdict_on_growth(struct generation *generation, const struct claim *newcom
 
 void verdict_on_finish(struct generation *generation)
 {
-    if (generation->verdict == RUNNING) {
+    if (generation_is_running(generation)) {
         /* Where survivors were meant to carry on, that some of them finished is success. */
         bool survived = generation->terms.keep_survivors && generation->lost < generation->size;
         decide(generation, generation->lost == 0 || survived ? SUCCEEDED : FAILED);

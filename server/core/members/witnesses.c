@@ -35,7 +35,7 @@ void witnesses_appoint(struct generation *generation, struct witness_list *list)
 static bool spares_suffice(const struct job *job)
 {
     const struct terms *terms = &job->generation->terms;
-    return job->generation->verdict == WIRE__NOTICE__VERDICT__RUNNING && !terms->keep_survivors &&
+    return generation_is_running(job->generation) && !terms->keep_survivors &&
            !job->lobby.is_next_run && job->lobby.claim_count >= terms->min_nodes;
 }
 

@@ -20,26 +20,6 @@ void damaged_job_free(struct damaged_job *job)
     free(job);
 }
 
-void damaged_jobs_free(struct core *core)
-{
-    LIST_EACH (struct damaged_job, job, &core->damaged_jobs, in_core) {
-        damaged_job_free(job);
-    }
-}
-
-void damaged_jobs_save(const struct core *core, struct batch *records, struct drain *drain)
-{
-    LIST_EACH (struct damaged_job, job, &core->damaged_jobs, in_core) {
-        struct change record;
-        for (size_t offset = 0; batch_next(&job->records, &offset, &record);) {
-            batch_add(records, record);
-            if (drain != NULL) {
-                drain->take(drain, records);
-            }
-        }
-    }
-}
-
 struct text damage_notice(const struct damaged_job *job)
 {
     struct text notice = {0};

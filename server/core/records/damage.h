@@ -17,10 +17,6 @@ struct damaged_job {
 
 struct damaged_job *damaged_job_find(const struct core *core, const char *name);
 void damaged_job_free(struct damaged_job *job);
-void damaged_jobs_free(struct core *core);
-
-/* Adds their records to a snapshot. `drain` may be NULL. */
-void damaged_jobs_save(const struct core *core, struct batch *records, struct drain *drain);
 
 /* Cause and remedy, for the log and for clients. */
 struct text damage_notice(const struct damaged_job *job);

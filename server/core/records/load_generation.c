@@ -97,7 +97,7 @@ static bool load_claim(struct loader *loader, const void *message, void *context
 static bool read_members(struct loader *loader, const Wire__Ranks *wire, uint32_t bound,
                          struct ranks *ranks)
 {
-    return (ranks_from_wire(wire, bound, ranks) && ranks->count <= bound) ||
+    return ranks_read_subset(wire, bound, ranks) ||
            loader_damaged(loader, "a list of ranks is malformed or out of range");
 }
 

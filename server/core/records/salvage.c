@@ -80,17 +80,6 @@ static bool recover_all(struct salvage *salvage, const struct damaged_job *damag
     return whole;
 }
 
-static struct outcome *outcome_of_salvage(struct salvage *salvage)
-{
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.number = salvage->kept;
-    reply.n_values = salvage->name_count;
-    reply.values = salvage->names;
-    reply.n_sizes = 1;
-    reply.sizes = &salvage->lost;
-    return outcome_of(&reply);
-}
-
 void salvage_handle(struct call *call, const Wire__Request *request)
 {
     struct core *core = call_session(call)->core;
@@ -111,7 +100,8 @@ void salvage_handle(struct call *call, const Wire__Request *request)
                     QUOTED(name), salvage.lost);
         damaged_job_free(damaged);
         job_release(salvage.job);
-        call_settle(call, outcome_of_salvage(&salvage));
+        call_settle(call, OUTCOME(.number = salvage.kept, .n_values = salvage.name_count,
+                                  .values = salvage.names, .n_sizes = 1, .sizes = &salvage.lost));
     } else {
         call_settle(call, NULL);
     }

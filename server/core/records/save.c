@@ -6,6 +6,7 @@
 #include "server/core/groups/channel.h"
 #include "server/core/job.h"
 #include "server/core/keys/key_wait.h"
+#include "server/core/records/damage.h"
 
 enum {
     /* Up to this size, a copy of an outcome costs less than a record of its own. */
@@ -326,10 +327,9 @@ static void save_claim(struct writer *writer, struct record *record)
 static void save_group(struct writer *writer, struct record *record)
 {
     const struct group *group = OWNER(record, struct group, record);
-    struct ranks members = {0};
+    struct ranks members = ranks_of_array(group->members, group->size);
     struct ranks released = {0};
     for (uint32_t rank = 0; rank < group->size; rank++) {
-        ranks_add(&members, group->members[rank]);
         if (group->released[rank]) {
             ranks_add(&released, rank);
         }
@@ -563,6 +563,15 @@ void save_all(struct core *core, struct batch *records, struct drain *drain)
     LIST_EACH (struct session, session, &core->sessions, in_core) {
         if (session_is_durable(session)) {
             save_whole_session(&writer, session);
+        }
+    }
+    LIST_EACH (struct damaged_job, job, &core->damaged_jobs, in_core) {
+        struct change record;
+        for (size_t offset = 0; batch_next(&job->records, &offset, &record);) {
+            batch_add(records, record);
+            if (drain != NULL) {
+                drain->take(drain, records);
+            }
         }
     }
     arena_free(&writer.arena);

@@ -303,15 +303,11 @@ struct outcome *diagnose_loss(const struct instance *instance)
 struct outcome *diagnose_fault(const struct instance *instance, uint32_t rank, const char *reason)
 {
     const struct channel *channel = instance->channel;
-    struct ranks culprit = {0};
-    ranks_add(&culprit, channel->members[rank]);
+    uint32_t culprit = channel->members[rank];
     struct text text = {0};
     text_add_printable(&text, reason);
-    struct outcome *outcome = outcome_failure(
-        WIRE__CODE__PEER_FAILED, &culprit, "%s failed on %s: %s", INSTANCE(instance),
-        MEMBER(channel->generation, channel->members[rank]), text.chars);
-    ranks_free(&culprit);
-    return outcome;
+    return outcome_failure(WIRE__CODE__PEER_FAILED, RANK_RANGE(culprit, 1), "%s failed on %s: %s",
+                           INSTANCE(instance), MEMBER(channel->generation, culprit), text.chars);
 }
 
 struct outcome *diagnose_mismatch(const struct instance *instance, uint32_t rank, const char *side,

@@ -156,6 +156,13 @@ void history_note(struct job *job, enum event_kind kind, const char *host, const
     }
 }
 
+void history_report(struct job *job, enum event_kind kind, bool bad_news, const char *host,
+                    const char *message)
+{
+    core_report(job->core, bad_news, "job %s: %s", QUOTED(job->name), message);
+    history_note(job, kind, host, "%s", message);
+}
+
 void history_note_ranks(struct job *job, enum event_kind kind, const struct claim *claim,
                         const struct ranks *ranks, const char *what)
 {
@@ -171,7 +178,7 @@ void history_note_join(struct job *job, const struct claim *claim)
 {
     if (is_news(job, EVENT_JOINED)) {
         const struct generation *running = job_running(job);
-        bool late = running != NULL && running->verdict == WIRE__NOTICE__VERDICT__RUNNING;
+        bool late = running != NULL && generation_is_running(running);
         struct text text = {0};
         text_add(&text, "%s joined%s", CLAIM(claim), late ? " while the job runs" : "");
         add(job, EVENT_JOINED, claim->host, text.chars);
@@ -253,9 +260,7 @@ static struct outcome *latest_of(Wire__History history)
         history.n_events = MOST_IN_A_REPLY;
         history.cut = true;
     }
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.history = &history;
-    return outcome_of(&reply);
+    return OUTCOME(.history = &history);
 }
 
 void history_query(struct call *call, const Wire__Request *request)

@@ -55,6 +55,10 @@ void history_clear(struct history *history);
 void history_note(struct job *job, enum event_kind kind, const char *host, const char *format, ...)
     PRINTF_LIKE(4, 5);
 
+/* Adds an event, and writes it to the store's log too. */
+void history_report(struct job *job, enum event_kind kind, bool bad_news, const char *host,
+                    const char *message);
+
 /* Notes "ranks 8-15 (node1) " and `what`. `ranks` may be NULL for all that the claim holds. */
 void history_note_ranks(struct job *job, enum event_kind kind, const struct claim *claim,
                         const struct ranks *ranks, const char *what);

@@ -262,15 +262,6 @@ void inquest_leads(const struct inquest *inquest, const struct wait_node *node, 
     ranks_sort(ranks);
 }
 
-const struct wait_node *inquest_last(const struct inquest *inquest)
-{
-    const struct wait_node *node = inquest->start;
-    for (uint32_t i = 1; i < inquest->length; i++) {
-        node = node->next;
-    }
-    return node;
-}
-
 /* In a deadlock, the ranks that are fewer than the rest have probably gone astray. */
 static void blame_cycle(struct inquest *inquest)
 {

@@ -62,6 +62,3 @@ bool inquest_hold(struct inquest *inquest, struct survey *survey, struct arena *
 /* Adds, ascending, the ranks through which the wait leads to the next, or at which it ends. */
 void inquest_leads(const struct inquest *inquest, const struct wait_node *node,
                    struct ranks *ranks);
-
-/* The last wait of the chain, or NULL if nobody waits. */
-const struct wait_node *inquest_last(const struct inquest *inquest);

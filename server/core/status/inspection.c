@@ -45,9 +45,7 @@ static struct outcome *answer(struct generation *generation, const struct questi
                      question->ranks.count > 0 ? &question->ranks : RANK_RANGE(0, generation->size),
                      &inspection);
     }
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.inspection = &inspection;
-    struct outcome *outcome = arena.exhausted ? NULL : outcome_of(&reply);
+    struct outcome *outcome = arena.exhausted ? NULL : OUTCOME(.inspection = &inspection);
     arena_free(&arena);
     return outcome;
 }
@@ -112,14 +110,8 @@ void inspection_end(struct generation *generation)
 static void ask_launcher(struct inspection *inspection, struct claim *claim,
                          struct outcome *request)
 {
-    bool can_answer = claim->terms.launcher && claim->alive > 0 && claim->session != NULL &&
-                      !session_is_silent(claim->session);
-    if (!can_answer || claim->awaited_sample == inspection->last_id) {
-        return;
-    }
-    struct call *push = call_new(claim->session, 0, false);
-    if (push != NULL) {
-        call_answer(push, request);
+    if (claim->terms.launcher && claim->alive > 0 && claim_is_heard(claim) &&
+        claim->awaited_sample != inspection->last_id && session_push(claim->session, request)) {
         inspection->awaited += claim->awaited_sample == 0;
         claim->awaited_sample = inspection->last_id;
     }
@@ -130,13 +122,9 @@ static void ask_launchers(struct generation *generation, const struct ranks *ran
     Wire__SampleRequest request = WIRE__SAMPLE_REQUEST__INIT;
     request.id = ++generation->inspection.last_id;
     request.positions = positions;
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.sample_request = &request;
-    struct outcome *outcome = outcome_of(&reply);
+    struct outcome *outcome = OUTCOME(.sample_request = &request);
     RANKS_EACH (each, ranks) {
-        if (outcome != NULL) {
-            ask_launcher(&generation->inspection, generation_claim(generation, each.rank), outcome);
-        }
+        ask_launcher(&generation->inspection, generation_claim(generation, each.rank), outcome);
     }
     outcome_drop(outcome);
 }
@@ -200,8 +188,7 @@ static struct question *read_question(struct call *call, const struct generation
                                       const Wire__Inspect *inspect)
 {
     struct ranks ranks = {0};
-    if (!ranks_from_wire(inspect->ranks, generation->size, &ranks) ||
-        ranks.count > generation->size) {
+    if (!ranks_read_subset(inspect->ranks, generation->size, &ranks)) {
         CALL_FAIL(call, INVALID, "job %s has ranks 0 to %u; name some of those, each once",
                   QUOTED(generation->job->name), generation->size - 1);
         return NULL;

@@ -302,8 +302,6 @@ void link_maps_query(struct call *call, const Wire__Request *request)
     if (links.id != query->known && !list_empty(&job->links.checks)) {
         maps[links.n_maps++] = draw_checks(&arena, job, side);
     }
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.links = &links;
-    call_settle(call, arena.exhausted ? NULL : outcome_of(&reply));
+    call_settle(call, arena.exhausted ? NULL : OUTCOME(.links = &links));
     arena_free(&arena);
 }

@@ -202,8 +202,7 @@ static void report_profile(struct call *call, struct generation *generation,
 {
     struct ranks group;
     struct text why;
-    if (!ranks_from_wire(report->ranks, generation->size, &group) || group.count == 0 ||
-        group.count > generation->size) {
+    if (!ranks_read_subset(report->ranks, generation->size, &group) || group.count == 0) {
         CALL_FAIL(call, INVALID, "a profile must list ranks of this world of %u", generation->size);
         return;
     }

@@ -29,8 +29,7 @@ bool status_has_spares(const struct job *job)
 {
     const struct generation *running = job_running(job);
     return running != NULL && running->terms.launcher &&
-           running->node_count == running->terms.max_nodes &&
-           running->verdict == WIRE__NOTICE__VERDICT__RUNNING;
+           running->node_count == running->terms.max_nodes && generation_is_running(running);
 }
 
 size_t status_lines(struct arena *arena, ProtobufCBinaryData text, char ***lines)

@@ -81,9 +81,7 @@ Wire__Node **status_of_nodes(struct arena *arena, const struct generation *gener
 
 static int compare_progress(const void *left, const void *right)
 {
-    uint64_t a = *(const uint64_t *)left;
-    uint64_t b = *(const uint64_t *)right;
-    return COMPARE(a, b);
+    return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
 }
 
 static Wire__Progress *describe_progress(struct arena *arena, const struct generation *generation)

@@ -36,7 +36,7 @@ static void tell(struct generation *generation)
 {
     timer_cancel(&generation->job->core->timers, &generation->recovery.patience);
     generation->recovery.is_told = true;
-    if (generation->verdict == WIRE__NOTICE__VERDICT__RUNNING) {
+    if (generation_is_running(generation)) {
         verdict_schedule_notice(generation);
     }
 }
@@ -66,7 +66,7 @@ void recovery_on_collective(struct generation *generation, const struct claim *l
 {
     struct milestone *ends = generation->recovery.start.ends;
     if (!ends[RECOVERY_FORMING].is_reached || ends[RECOVERY_CONNECTING].is_reached ||
-        generation->verdict != WIRE__NOTICE__VERDICT__RUNNING) {
+        !generation_is_running(generation)) {
         return;
     }
     const struct phase *starting = &generation->pace.phases[PHASE_STARTING];
@@ -123,7 +123,7 @@ struct phrase phrase_recovery(const struct generation *generation)
 {
     const struct recovery *recovery = &generation->recovery;
     Wire__Phase rows[RECOVERY_PHASES];
-    bool is_due = recovery->is_told || generation->verdict != WIRE__NOTICE__VERDICT__RUNNING;
+    bool is_due = recovery->is_told || !generation_is_running(generation);
     size_t count = is_due ? list_phases(generation, rows) : 0;
     if (count == 0) {
         return (struct phrase){""};

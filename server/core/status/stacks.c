@@ -69,8 +69,7 @@ static ProtobufCBinaryData stack_or_excuse(const struct generation *generation, 
         excuse = "(it has exited)";
     } else if (!claim->terms.launcher) {
         excuse = "(it runs without muster-run, which is what looks into workers)";
-    } else if (stack.len > 0 && claim->awaited_sample == 0 && claim->session != NULL &&
-               !session_is_silent(claim->session)) {
+    } else if (stack.len > 0 && claim->awaited_sample == 0 && claim_is_heard(claim)) {
         return stack;
     }
     return wire_bytes(excuse, strlen(excuse));

@@ -219,8 +219,7 @@ static bool describe_collective(struct search *search, const struct pending *cal
     bool differ = find_odd(search, calls, count, stall);
     stall->operation = stall->position->operation;
     struct ranks members = {0};
-    uint32_t size = search->generation->size;
-    return ranks_from_wire(stall->position->members, size, &members) && members.count <= size &&
+    return ranks_read_subset(stall->position->members, search->generation->size, &members) &&
            (differ || find_missing(search, &members, stall)) && is_ripe(search, &members, stall);
 }
 
@@ -318,15 +317,6 @@ struct stalls stalls_find(const struct generation *generation, struct arena *are
 }
 
 /* ---- In words ---- */
-
-struct ranks ranks_of_array(struct rank_array array)
-{
-    struct ranks ranks = {0};
-    for (uint32_t i = 0; i < array.count; i++) {
-        ranks_add(&ranks, array.items[i]);
-    }
-    return ranks;
-}
 
 struct phrase phrase_stall(const struct stall *stall)
 {

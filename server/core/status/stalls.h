@@ -36,9 +36,6 @@ struct stalls stalls_find(const struct generation *generation, struct arena *are
 /* Whether a waiting rank can do nothing else meanwhile. */
 bool stall_blocks(const struct stall *stall, const struct generation *generation, uint32_t rank);
 
-/* The caller frees the result. */
-struct ranks ranks_of_array(struct rank_array array);
-
 struct phrase phrase_stall(const struct stall *stall);
 #define STALL(stall) (phrase_stall(stall).chars) /* all_reduce 41 of group "dp" */
 

@@ -107,7 +107,7 @@ static const char *state_of(const struct job *job)
     if (job->generation == NULL) {
         return "idle";
     }
-    if (job->absence.paused && job->generation->verdict == WIRE__NOTICE__VERDICT__RUNNING) {
+    if (job->absence.paused && generation_is_running(job->generation)) {
         return "paused";
     }
     return job->generation->aborted != NULL ? "aborted" : VERDICTS[job->generation->verdict];
@@ -188,12 +188,6 @@ static Wire__JobStatus *describe_damaged(struct arena *arena, struct damaged_job
     return arena_copy(arena, &status, sizeof status);
 }
 
-static void reply_from(struct call *call, const Wire__Reply *reply, struct arena *arena)
-{
-    call_settle(call, arena->exhausted ? NULL : outcome_of(reply));
-    arena_free(arena);
-}
-
 void status_query(struct call *call, const Wire__Request *request)
 {
     struct core *core = call_session(call)->core;
@@ -226,9 +220,8 @@ void status_query(struct call *call, const Wire__Request *request)
             status.jobs[status.n_jobs++] = describe_job(&arena, job, &brief);
         }
     }
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.status = &status;
-    reply_from(call, &reply, &arena);
+    call_settle(call, arena.exhausted ? NULL : OUTCOME(.status = &status));
+    arena_free(&arena);
 }
 
 void status_nodes(struct call *call, const Wire__Request *request)
@@ -242,9 +235,9 @@ void status_nodes(struct call *call, const Wire__Request *request)
         request->generation == 0 ? job->generation : generation_of(call, request);
     if (generation != NULL) {
         struct arena arena = {0};
-        Wire__Reply reply = WIRE__REPLY__INIT;
-        reply.n_nodes = generation->node_count;
-        reply.nodes = status_of_nodes(&arena, generation, reply.n_nodes);
-        reply_from(call, &reply, &arena);
+        size_t count = generation->node_count;
+        Wire__Node **nodes = status_of_nodes(&arena, generation, count);
+        call_settle(call, arena.exhausted ? NULL : OUTCOME(.n_nodes = count, .nodes = nodes));
+        arena_free(&arena);
     }
 }

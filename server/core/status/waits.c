@@ -72,8 +72,8 @@ static void describe_instance(struct arena *arena, const struct instance *instan
 static void describe_stall(struct arena *arena, const struct survey *survey,
                            const struct stall *stall, Wire__WaitStatus *row, struct text *text)
 {
-    struct ranks waiting = ranks_of_array(stall->waiting);
-    struct ranks missing = ranks_of_array(stall->suspects);
+    struct ranks waiting = ranks_of_array(stall->waiting.items, stall->waiting.count);
+    struct ranks missing = ranks_of_array(stall->suspects.items, stall->suspects.count);
     text_add(text, "%s has waited %s", STALL(stall), DURATION(row->waited_ms));
     stall_add_reason(stall, survey->generation, &missing, text);
     if (survey->shows_stacks && stall->kind == STALL_MISSING) {
