@@ -9,6 +9,18 @@ enum {
     UNINDEXED_CALLS = 4
 };
 
+void call_set_state(struct call *call, enum call_state next)
+{
+    static const bool ALLOWED[CALL_STATES][CALL_STATES] = {
+        [CALL_NEW] = {[CALL_PARKED] = true, [CALL_ANSWERED] = true},
+        [CALL_PARKED] = {[CALL_ANSWERED] = true},
+    };
+    assert(ALLOWED[call->state][next]);
+    assert((call->wait_type != NULL) == (next == CALL_PARKED));
+    assert((call->outcome != NULL) == (next == CALL_ANSWERED));
+    call->state = next;
+}
+
 static void on_deadline(struct timer *timer)
 {
     struct call *call = OWNER(timer, struct call, deadline);
@@ -69,9 +81,11 @@ void call_charge(struct call *call, size_t wait_bytes)
 
 static void unpark(struct call *call)
 {
-    call_session(call)->budget->waits -= call->wait_type != NULL ? 1 : 0;
-    if (call->wait_type != NULL && call->wait_type->release != NULL) {
-        call->wait_type->release(call->wait);
+    if (call->state == CALL_PARKED) {
+        call_session(call)->budget->waits--;
+        if (call->wait_type->release != NULL) {
+            call->wait_type->release(call->wait);
+        }
     }
     call->wait_type = NULL;
     call->wait = NULL;
@@ -98,10 +112,11 @@ void call_free(struct call *call)
 void call_park(struct call *call, const struct wait_type *type, void *wait, uint32_t timeout_ms)
 {
     struct core *core = call_session(call)->core;
-    call_session(call)->budget->waits += call->wait_type == NULL ? 1 : 0;
+    call_session(call)->budget->waits++;
     call->wait_type = type;
     call->wait = wait;
     call->timeout_ms = timeout_ms;
+    call_set_state(call, CALL_PARKED);
     if (timeout_ms != WAIT_FOREVER) {
         timer_set(&core->timers, &call->deadline, core->now_ms + timeout_ms);
     }
@@ -117,10 +132,10 @@ void call_touch(struct call *call)
 
 void call_answer(struct call *call, struct outcome *outcome)
 {
-    assert(call->outcome == NULL);
     struct core *core = call_session(call)->core;
     unpark(call);
     call->outcome = outcome_share(outcome != NULL ? outcome : core->no_memory);
+    call_set_state(call, CALL_ANSWERED);
     call_charge(call, 0);
     call_touch(call);
     call_send(call);
@@ -149,6 +164,7 @@ bool call_check_memory(struct call *call, uint64_t bytes, enum share share)
 
 void call_send(struct call *call)
 {
+    assert(call->state == CALL_ANSWERED);
     struct session *session = call_session(call);
     if (session->peer == NULL || !list_empty(&call->in_line)) {
         return;
@@ -197,6 +213,7 @@ static bool may_leave(const struct call *call)
 
 static void take(struct call *call, struct core_reply *reply)
 {
+    assert(call_session(call)->peer != NULL); /* A disconnect takes its replies off the queue. */
     struct blob *body = outcome_render(call->outcome, call->picks, call->pick_count);
     *reply = (struct core_reply){
         .peer = call_session(call)->peer,

@@ -17,6 +17,13 @@ struct core;
 struct core_reply;
 struct call;
 
+enum call_state {
+    CALL_NEW, /* Its handler is running. */
+    CALL_PARKED,
+    CALL_ANSWERED,
+    CALL_STATES
+};
+
 enum interruption {
     CALL_EXPIRED,      /* Answer it. */
     CALL_CANCELLED,    /* Answer it. */
@@ -44,8 +51,9 @@ struct call {
     struct table_link by_id;
     struct list in_session;
     struct list in_line; /* In the outbox; while parked, the handler may use it. */
-    bool kept;           /* Until acknowledged. */
-    bool awaited;        /* Scratch for a resume. */
+    enum call_state state;
+    bool kept;    /* Until acknowledged. */
+    bool awaited; /* Scratch for a resume. */
     struct outcome *outcome;
     struct charge charge;
     struct record record; /* If kept, from when it has had its effect. */
@@ -73,6 +81,9 @@ static inline struct session *call_session(const struct call *call)
 struct call *call_new(struct session *session, uint64_t id, bool kept);
 struct call *call_find(struct session *session, uint64_t id);
 void call_free(struct call *call);
+
+/* Checks the transition. Outside call.c, only the loader needs it. */
+void call_set_state(struct call *call, enum call_state next);
 
 void call_park(struct call *call, const struct wait_type *type, void *wait, uint32_t timeout_ms);
 

@@ -18,7 +18,7 @@ static void forget_answered(struct session *session, const Wire__Hello *hello)
     LIST_EACH (struct call, call, &session->calls, in_session) {
         bool awaited = call->awaited;
         call->awaited = false;
-        if (!awaited && call->outcome != NULL) {
+        if (!awaited && call->state == CALL_ANSWERED) {
             call_free(call);
         }
     }

@@ -25,7 +25,7 @@ static void restart_session(struct session *session)
         struct instance *instance = arrive_instance(call);
         if (instance != NULL) {
             instance_limit(instance, call->timeout_ms);
-        } else if (call->wait_type != NULL && call->timeout_ms != WAIT_FOREVER) {
+        } else if (call->state == CALL_PARKED && call->timeout_ms != WAIT_FOREVER) {
             timer_set(&core->timers, &call->deadline, core->now_ms + call->timeout_ms);
         }
     }

@@ -76,7 +76,7 @@ static bool is_meant(const struct eviction *eviction, const struct session *sess
     if (eviction->intervene->host[0] != '\0') {
         return strcmp(claim->host, eviction->intervene->host) == 0;
     }
-    if (claim->call == NULL && session->job->generation->id == eviction->generation) {
+    if (claim->state == CLAIM_MEMBER && session->job->generation->id == eviction->generation) {
         RANKS_EACH (each, &eviction->named) {
             if (each.rank - claim->first < claim->count) {
                 return true;
@@ -96,7 +96,7 @@ static void evict_session(struct eviction *eviction, struct session *session)
                        PHRASE("%s %s", ESCAPED(claim->host), cause.chars));
     }
     admission_bar(session->job, claim);
-    if (claim->call == NULL) {
+    if (claim->state == CLAIM_MEMBER) {
         /* One that is out of touch does not hear of this, so it is no witness for the others. */
         claim->given_up = claim->terms.launcher && session_is_silent(session);
         session->job->generation->given_up += claim->given_up ? 1 : 0;
@@ -129,7 +129,8 @@ static void evict(struct call *call, struct job *job, const Wire__Intervene *int
     /* Those that wait go first, or they could take the place of those that run. */
     for (int waiting = 1; waiting >= 0; waiting--) {
         LIST_EACH (struct session, session, &job->core->sessions, in_core) {
-            if (is_meant(&eviction, session) && (session->claim->call != NULL) == (waiting == 1)) {
+            if (is_meant(&eviction, session) &&
+                (session->claim->state == CLAIM_WAITING) == (waiting == 1)) {
                 evict_session(&eviction, session);
             }
         }

@@ -1,4 +1,5 @@
 /* The way in: from a peer's request to the handler of its operation, exactly once. */
+#include <assert.h>
 #include <inttypes.h>
 
 #include "proto/operation.h"
@@ -84,7 +85,7 @@ static void forget_acknowledged(struct session *session, const Wire__Request *re
 {
     for (size_t i = 0; i < request->n_acks; i++) {
         struct call *call = call_find(session, request->acks[i]);
-        if (call != NULL && call->outcome != NULL) {
+        if (call != NULL && call->state == CALL_ANSWERED) {
             call_free(call);
         }
     }
@@ -92,7 +93,8 @@ static void forget_acknowledged(struct session *session, const Wire__Request *re
 
 static void repeat_call(struct call *call, const Wire__Request *request)
 {
-    if (call->outcome != NULL) {
+    assert(call->state != CALL_NEW); /* Every handler answers or parks its call. */
+    if (call->state == CALL_ANSWERED) {
         call_send(call);
     } else if (request->cancel) {
         call->canceller = generation_asker(call, request);

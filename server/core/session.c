@@ -1,5 +1,7 @@
 #include "server/core/session.h"
 
+#include <assert.h>
+
 #include "server/core/job.h"
 
 enum {
@@ -8,15 +10,37 @@ enum {
     CONNECTION_BYTES = 1536
 };
 
+/* Also links the session and `peer`, which is NULL unless `next` is SESSION_CONNECTED. */
+static void set_state(struct session *session, enum session_state next, struct peer *peer)
+{
+    static const bool ALLOWED[SESSION_STATES][SESSION_STATES] = {
+        [SESSION_DISCONNECTED] = {[SESSION_CONNECTED] = true, [SESSION_ENDED] = true},
+        [SESSION_CONNECTED] = {[SESSION_DISCONNECTED] = true},
+    };
+    assert(ALLOWED[session->state][next]);
+    assert((peer != NULL) == (next == SESSION_CONNECTED));
+    if (session->peer != NULL) {
+        assert(session->peer->session == session);
+        session->budget->connections--;
+        session->core->connections--;
+        session->peer->session = NULL;
+    }
+    if (peer != NULL) {
+        assert(peer->session == NULL);
+        session->budget->connections++;
+        session->core->connections++;
+        peer->session = session;
+    }
+    session->peer = peer;
+    session->state = next;
+}
+
 static void unplug(struct session *session)
 {
-    session->budget->connections--;
-    session->core->connections--;
     session->heard_ms = session->core->now_ms - session_silent_ms(session);
-    session->peer->session = NULL;
-    session->peer = NULL;
+    set_state(session, SESSION_DISCONNECTED, NULL);
     LIST_EACH (struct call, call, &session->calls, in_session) {
-        if (call->wait_type != NULL) {
+        if (call->state == CALL_PARKED) {
             call->wait_type->interrupt(call, CALL_DISCONNECTED);
         } else if (call->kept) {
             list_remove(&call->in_line);
@@ -28,7 +52,7 @@ static void unplug(struct session *session)
 
 void session_note(const struct session *session, enum event_kind kind, const char *what)
 {
-    if (session->claim != NULL && session->claim->call == NULL && session->lease_ms > 0) {
+    if (session_is_member(session) && session->lease_ms > 0) {
         history_note_ranks(session->job, kind, session->claim, NULL, what);
     }
 }
@@ -50,8 +74,9 @@ void session_end(struct session *session, const char *cause)
         unplug(session);
         peer_dismiss(core, peer, NULL);
     }
+    set_state(session, SESSION_ENDED, NULL);
     LIST_EACH (struct call, call, &session->calls, in_session) {
-        if (call->wait_type != NULL) {
+        if (call->state == CALL_PARKED) {
             call->wait_type->interrupt(call, CALL_ORPHANED);
         } else {
             call_free(call);
@@ -61,6 +86,7 @@ void session_end(struct session *session, const char *cause)
         generation_abandon(session->claim, cause);
         lobby_review(session->job);
     }
+    assert(session->call_count == 0 && session->claim == NULL);
     read_leases_on_session_end(session);
     if (session->lease_ms > 0) {
         table_remove(&core->sessions_by_id, &session->by_id);
@@ -206,10 +232,7 @@ static void settle_budget(struct session *session, const struct peer *peer)
 void session_attach(struct session *session, struct peer *peer)
 {
     settle_budget(session, peer);
-    session->budget->connections++;
-    session->core->connections++;
-    session->peer = peer;
-    peer->session = session;
+    set_state(session, SESSION_CONNECTED, peer);
     session_hear(session);
 }
 

@@ -4,8 +4,16 @@
 #include "server/core/peer.h"
 #include "server/core/status/history.h"
 
+enum session_state {
+    SESSION_DISCONNECTED, /* Also one that is new, or was loaded from the journal. */
+    SESSION_CONNECTED,
+    SESSION_ENDED, /* Only while session_end() takes it apart. */
+    SESSION_STATES
+};
+
 struct session {
     struct core *core;
+    enum session_state state;
     struct peer *peer; /* NULL while disconnected. */
     struct job *job;   /* NULL if it named none. */
     struct outbox *outbox;

@@ -157,7 +157,7 @@ static bool find_member(const struct channel *channel, uint32_t world_rank, uint
 static bool may_start_over(const struct channel *channel, uint32_t caller)
 {
     LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
-        if (instance->failure == NULL) {
+        if (instance->state == INSTANCE_OPEN) {
             return false;
         }
     }
@@ -176,7 +176,7 @@ static void disagree_on_members(struct call *call, struct channel *channel, uint
     if (instance != NULL) {
         instance_join(instance, rank);
     }
-    if (instance != NULL && instance->failure != NULL) {
+    if (instance != NULL && instance->state == INSTANCE_FAILED) {
         instance_answer_latecomer(instance, call);
         return;
     }
@@ -188,7 +188,7 @@ static void disagree_on_members(struct call *call, struct channel *channel, uint
         PHRASE("%s listed [%s]", MEMBER(generation, instance->opener), RANK_LIST(&earlier)), caller,
         PHRASE("%s listed [%s]", MEMBER(generation, caller), RANK_LIST(members)));
     ranks_free(&earlier);
-    if (instance->failure == NULL) {
+    if (instance->state == INSTANCE_OPEN) {
         instance_fail(instance, outcome_share(mismatch));
     }
     call_settle(call, mismatch);
@@ -350,7 +350,7 @@ static void enter(struct call *call, struct channel *channel, const Wire__Reques
         instance_join(instance, arrive->ranks[i]);
     }
     struct outcome *failure = NULL;
-    if (instance->failure != NULL) {
+    if (instance->state == INSTANCE_FAILED) {
         instance_answer_latecomer(instance, call);
     } else if (park(call, instance, request) && contribute(call, instance, request, &failure)) {
         instance_charge(instance);

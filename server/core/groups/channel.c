@@ -1,5 +1,7 @@
 #include "server/core/groups/channel.h"
 
+#include <assert.h>
+
 #include "server/core/groups/collective.h"
 #include "server/core/job.h"
 #include "server/core/status/diagnosis.h"
@@ -147,6 +149,7 @@ static void touch(struct channel *channel)
 
 static void instance_free(struct instance *instance)
 {
+    assert(instance->state != INSTANCE_OPEN && list_empty(&instance->calls));
     touch(instance->channel);
     list_remove(&instance->in_channel);
     charge_clear(&instance->charge);
@@ -184,7 +187,7 @@ void channel_prune(struct channel *channel)
     if (channel->heard_count > 0) {
         // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that freed ones were unlinked.
         LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
-            if (instance->failure != NULL && instance->owed == 0) {
+            if (instance->state == INSTANCE_FAILED && instance->owed == 0) {
                 instance_free(instance);
             }
         }
@@ -314,18 +317,26 @@ void instance_limit(struct instance *instance, uint32_t timeout_ms)
 
 void instance_join(struct instance *instance, uint32_t rank)
 {
+    /* A member joins each instance once, and in order. */
+    assert(instance->channel->joined[rank] - instance->number < instance->span);
     instance->channel->joined[rank]++;
     instance->arrived++;
-    instance->owed -= instance->failure != NULL ? 1 : 0;
+    instance->owed -= instance->state == INSTANCE_FAILED ? 1 : 0;
     touch(instance->channel);
     if (instance->channel->heard_count > 0) {
         pass_heard(instance->channel, rank);
     }
 }
 
-/* Answers the calls and frees all that only an open instance needs. */
-static void close_instance(struct instance *instance, struct outcome *outcome)
+/* Also answers the waiting calls with `outcome`, and frees what only an open instance needs. */
+static void set_state(struct instance *instance, enum instance_state next, struct outcome *outcome)
 {
+    static const bool ALLOWED[INSTANCE_STATES][INSTANCE_STATES] = {
+        [INSTANCE_OPEN] = {[INSTANCE_FAILED] = true, [INSTANCE_CLOSED] = true},
+        [INSTANCE_FAILED] = {[INSTANCE_CLOSED] = true},
+    };
+    assert(ALLOWED[instance->state][next]);
+    instance->state = next;
     LIST_EACH (struct call, call, &instance->calls, in_line) {
         call_answer(call, outcome);
     }
@@ -358,6 +369,7 @@ bool instance_restore(struct channel *channel, const Stored__Channel__Failure *s
         return false;
     }
     *instance = (struct instance){
+        .state = INSTANCE_FAILED,
         .channel = channel,
         .number = stored->number,
         .kind = stored->kind,
@@ -382,7 +394,7 @@ static bool can_stand_for(const struct instance *earlier, const struct instance 
     };
     const struct instance *oldest =
         LIST_FRONT(&later->channel->instances, struct instance, in_channel);
-    return later->number - oldest->number >= MOST_DISTINCT && earlier->failure != NULL &&
+    return later->number - oldest->number >= MOST_DISTINCT && earlier->state == INSTANCE_FAILED &&
            earlier->failure->code == later->failure->code &&
            earlier->number + earlier->span == later->number;
 }
@@ -393,7 +405,7 @@ void instance_fail(struct instance *instance, struct outcome *failure)
     job->history.collectives_failed++;
     history_note_failure(job, failure);
     instance->failure = failure != NULL ? failure : outcome_share(job->core->no_memory);
-    close_instance(instance, instance->failure);
+    set_state(instance, INSTANCE_FAILED, instance->failure);
     instance_charge(instance);
     instance->channel->has_failed = true;
     touch(instance->channel);
@@ -413,6 +425,7 @@ void instance_fail(struct instance *instance, struct outcome *failure)
 
 void instance_answer_latecomer(struct instance *instance, struct call *call)
 {
+    assert(instance->state == INSTANCE_FAILED);
     call_answer(call, instance->failure);
     if (instance->owed == 0) {
         instance_free(instance);
@@ -442,6 +455,8 @@ void instance_review(struct instance *instance, bool recount)
 {
     /* A loss that the sweep has yet to apply must not slip into a result. */
     struct channel *channel = instance->channel;
+    assert(instance->state == INSTANCE_OPEN &&
+           instance->arrived + instance->excused <= channel->size);
     bool full = instance->arrived + instance->excused == channel->size;
     if ((recount || full) && count_excused(instance) &&
         instance->kind != WIRE__ARRIVE__KIND__SHRINK) {
@@ -450,7 +465,7 @@ void instance_review(struct instance *instance, bool recount)
         channel->generation->job->history.collectives_completed++;
         pace_on_completion(instance);
         struct outcome *outcome = collective_conclude(instance);
-        close_instance(instance, outcome);
+        set_state(instance, INSTANCE_CLOSED, outcome);
         outcome_drop(outcome);
         instance_free(instance);
     }
@@ -460,7 +475,7 @@ void channels_sweep(struct generation *generation)
 {
     LIST_EACH (struct channel, channel, &generation->channels, in_generation) {
         LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
-            if (instance->failure == NULL) {
+            if (instance->state == INSTANCE_OPEN) {
                 instance_review(instance, true);
                 continue;
             }
@@ -476,7 +491,7 @@ void channels_sweep(struct generation *generation)
 void channel_clear(struct channel *channel, struct outcome *outcome)
 {
     LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
-        close_instance(instance, outcome);
+        set_state(instance, INSTANCE_CLOSED, outcome);
         instance_free(instance);
     }
     channel_free(channel);

@@ -54,7 +54,15 @@ struct ballot {
     uint32_t list; /* In a split by lists: 1 + the index of the slot whose list binds it. */
 };
 
+enum instance_state {
+    INSTANCE_OPEN,
+    INSTANCE_FAILED, /* It stays until every living member has been told. */
+    INSTANCE_CLOSED, /* It has completed, or its channel is cleared. It is freed at once. */
+    INSTANCE_STATES
+};
+
 struct instance {
+    enum instance_state state;
     struct channel *channel;
     struct list in_channel;
     uint32_t number;

@@ -100,7 +100,7 @@ void key_wait_start(struct call *call, const Wire__Request *request, struct keys
                     enum key_wait_kind kind, const ProtobufCBinaryData *keys, size_t count)
 {
     const struct generation *generation = job_running(space->job);
-    bool member = call_session(call)->claim != NULL && call_session(call)->claim->call == NULL;
+    bool member = session_is_member(call_session(call));
     if (generation != NULL && generation->aborted != NULL &&
         (member || space == &generation->keys)) {
         call_answer(call, generation->aborted);
@@ -261,8 +261,7 @@ void key_wait_end_meeting(struct entry *entry)
 void key_waits_fail(struct keyspace *space, struct outcome *outcome, bool members_only)
 {
     LIST_EACH (struct waiter, waiter, &space->waiters, in_space) {
-        const struct claim *claim = call_session(waiter->call)->claim;
-        if (!members_only || (claim != NULL && claim->call == NULL)) {
+        if (!members_only || session_is_member(call_session(waiter->call))) {
             call_answer(waiter->call, outcome);
         }
     }

@@ -301,8 +301,7 @@ void absence_reconsider(struct job *job)
 bool absence_excuses(struct session *session)
 {
     struct claim *claim = session->claim;
-    if (claim == NULL || claim->call != NULL ||
-        session->job->generation->terms.join_timeout_ms == 0 ||
+    if (!session_is_member(session) || session->job->generation->terms.join_timeout_ms == 0 ||
         !verdict_is_open(session->job->generation)) {
         return false;
     }
@@ -317,7 +316,7 @@ void absence_on_heard(struct session *session)
 {
     struct claim *claim = session->claim;
     if (claim == NULL || !claim->terms.launcher ||
-        (claim->call != NULL && session->job->lobby.is_next_run)) {
+        (claim->state == CLAIM_WAITING && session->job->lobby.is_next_run)) {
         return;
     }
     struct absence *absence = &session->job->absence;
@@ -327,7 +326,7 @@ void absence_on_heard(struct session *session)
     }
     absence->heard_ms = now_ms;
     claim->overdue_ms = 0;
-    if (claim->call == NULL) {
+    if (claim->state == CLAIM_MEMBER) {
         note_known_spares(session);
     }
 }

@@ -1,5 +1,7 @@
 #include "server/core/members/claim.h"
 
+#include <assert.h>
+
 #include "proto/topology.h"
 #include "server/core/members/checks.h"
 #include "server/core/members/identity.h"
@@ -11,6 +13,36 @@
 static int32_t pin_of(const Wire__Index *index)
 {
     return index != NULL ? (int32_t)MIN(index->value, INT32_MAX) : UNPINNED;
+}
+
+void claim_set_state(struct claim *claim, enum claim_state next, struct session *session,
+                     struct call *join)
+{
+    /* Only the loader skips CLAIM_WAITING. */
+    static const bool ALLOWED[CLAIM_STATES][CLAIM_STATES] = {
+        [CLAIM_NEW] = {[CLAIM_WAITING] = true, [CLAIM_MEMBER] = true, [CLAIM_DEPARTED] = true},
+        [CLAIM_WAITING] = {[CLAIM_MEMBER] = true, [CLAIM_DEPARTED] = true},
+        [CLAIM_MEMBER] = {[CLAIM_DEPARTED] = true},
+    };
+    assert(ALLOWED[claim->state][next]);
+    assert((session == NULL) == (next == CLAIM_DEPARTED));
+    assert((join != NULL) == (next == CLAIM_WAITING));
+    if (claim->session != NULL) {
+        assert(claim->session->claim == claim);
+        claim->session->claim = NULL;
+    }
+    if (session != NULL) {
+        assert(session->claim == NULL); /* A session joins once at a time. */
+        session->claim = claim;
+    }
+    claim->session = session;
+    claim->call = join;
+    claim->state = next;
+}
+
+bool session_is_member(const struct session *session)
+{
+    return session->claim != NULL && session->claim->state == CLAIM_MEMBER;
 }
 
 bool claim_is_heard(const struct claim *claim)
@@ -104,6 +136,7 @@ void claim_free(struct claim *claim)
     if (claim == NULL) {
         return;
     }
+    assert(claim->session == NULL);
     sample_free(claim->sample);
     free(claim->identity);
     free(claim->offer);

@@ -17,7 +17,16 @@ struct terms {
     uint32_t join_timeout_ms; /* 0 where a lease is final. */
 };
 
+enum claim_state {
+    CLAIM_NEW,
+    CLAIM_WAITING,  /* It is on the wait list, and its join is parked. */
+    CLAIM_MEMBER,   /* It holds ranks in the running generation. */
+    CLAIM_DEPARTED, /* It has no session any more. Its generation keeps it for status. */
+    CLAIM_STATES
+};
+
 struct claim {
+    enum claim_state state;
     struct session *session; /* NULL once it is out of its generation. */
     struct call *call;       /* The join, while it is in the lobby. */
     struct list in_lobby;
@@ -71,6 +80,16 @@ struct terms terms_of(const Wire__Join *join);
 /* NULL without memory. The join must have been checked. */
 struct claim *claim_new(const Wire__Join *join);
 void claim_free(struct claim *claim); /* Accepts NULL. */
+
+/*
+ * Checks the transition, and links the claim with `session` and its parked `join`. Both are
+ * NULL for CLAIM_DEPARTED, and `join` is NULL for CLAIM_MEMBER.
+ */
+void claim_set_state(struct claim *claim, enum claim_state next, struct session *session,
+                     struct call *join);
+
+/* Returns whether the session holds ranks in the running generation. */
+bool session_is_member(const struct session *session);
 
 /* All its ranks, as a list that lasts until the end of the block. */
 #define CLAIM_RANKS(claim) RANK_RANGE((claim)->first, (claim)->count)

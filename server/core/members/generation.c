@@ -14,8 +14,16 @@
 #include "server/core/members/verdict.h"
 #include "server/core/members/witnesses.h"
 
+static void check_counts(const struct generation *generation)
+{
+    assert(generation->lost <= generation->gone && generation->gone <= generation->size);
+    assert(generation->finished <= generation->present &&
+           generation->present <= generation->claim_count);
+}
+
 static void sweep(struct generation *generation)
 {
+    check_counts(generation);
     list_remove(&generation->in_unswept);
     if (generation->news_due) {
         generation->news_due = false;
@@ -214,7 +222,7 @@ static void answer_joins(struct generation *generation)
         joined.whole_restart = replacement.whole_restart.chars;
         joined.replaced = replacement.has_survivors ? &replaced : NULL;
         call_settle(claim->call, OUTCOME(.joined = &joined));
-        claim->call = NULL;
+        claim_set_state(claim, CLAIM_MEMBER, claim->session, NULL);
     }
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         free(generation->claims[i]->offer);
@@ -228,6 +236,7 @@ static void answer_joins(struct generation *generation)
 void generation_start(struct generation *generation)
 {
     struct job *job = generation->job;
+    assert(job_running(job) == NULL); /* No rank ever has two holders. */
     run_continue(job, generation);
     if (!job->restarting) {
         job_start_afresh(job);
@@ -323,7 +332,7 @@ struct generation *generation_of(struct call *call, const Wire__Request *request
 int32_t generation_asker(const struct call *call, const Wire__Request *request)
 {
     const struct claim *claim = call_session(call)->claim;
-    if (request->asker == NULL || claim == NULL || claim->call != NULL) {
+    if (request->asker == NULL || !session_is_member(call_session(call))) {
         return -1;
     }
     const struct generation *generation = call_session(call)->job->generation;
@@ -372,6 +381,7 @@ bool generation_settle_threads(struct generation *generation, uint32_t threads)
 
 static void retire(struct generation *generation)
 {
+    assert(!generation->retired && generation->present == 0);
     sweep(generation);
     struct outcome *over = stale(generation->job, generation->id);
     channels_clear(generation, over);
@@ -388,8 +398,7 @@ static void retire(struct generation *generation)
 static void release_claim(struct generation *generation, struct claim *claim)
 {
     key_waits_disown(claim->session);
-    claim->session->claim = NULL;
-    claim->session = NULL;
+    claim_set_state(claim, CLAIM_DEPARTED, NULL, NULL);
     generation_touch_claim(generation, claim);
     if (--generation->present == 0) {
         recovery_on_stopped(generation, claim);
@@ -401,20 +410,35 @@ static void release_claim(struct generation *generation, struct claim *claim)
     }
 }
 
+/* Also keeps the counts of living, gone and lost ranks. */
+static void set_member_state(struct generation *generation, uint32_t rank, enum member_state next)
+{
+    /* A worker can leave in good order and then exit with an error. Nobody comes back. */
+    static const bool ALLOWED[MEMBER_STATES][MEMBER_STATES] = {
+        [MEMBER_ALIVE] = {[MEMBER_LEFT] = true, [MEMBER_LOST] = true},
+        [MEMBER_LEFT] = {[MEMBER_LOST] = true},
+    };
+    struct member *member = &generation->members[rank];
+    assert(ALLOWED[member->state][next]);
+    if (member->state == MEMBER_ALIVE) {
+        assert(generation_claim(generation, rank)->alive > 0);
+        generation_claim(generation, rank)->alive--;
+        generation->gone++;
+    }
+    generation->lost += next == MEMBER_LOST ? 1 : 0;
+    member->state = (uint8_t)next;
+}
+
 static void remove_ranks(struct generation *generation, struct claim *claim,
                          const struct ranks *ranks, enum member_state state)
 {
-    uint32_t removed = 0;
     RANKS_EACH (each, ranks) {
-        struct member *member = &generation->members[each.rank];
-        removed += member->state == MEMBER_ALIVE ? 1 : 0;
-        /* A worker can leave in good order and then exit with an error. */
-        generation->lost += state == MEMBER_LOST && member->state != MEMBER_LOST ? 1 : 0;
-        member->state = (uint8_t)MAX(member->state, state);
+        assert(generation_claim(generation, each.rank) == claim);
+        if (generation->members[each.rank].state < state) {
+            set_member_state(generation, each.rank, state);
+        }
     }
     generation_touch_claim(generation, claim);
-    claim->alive -= removed;
-    generation->gone += removed;
     generation->members_changed = true;
     generation_schedule_sweep(generation);
 }
@@ -472,6 +496,7 @@ static void review(struct generation *generation)
 
 void generation_leave(struct claim *claim, const struct ranks *ranks, const Wire__Leave *leave)
 {
+    assert(claim->state == CLAIM_MEMBER);
     struct job *job = claim->session->job;
     struct generation *generation = job->generation;
     if (leave->impending) {
@@ -495,6 +520,7 @@ void generation_leave(struct claim *claim, const struct ranks *ranks, const Wire
 
 void generation_abandon(struct claim *claim, const char *cause)
 {
+    assert(claim->state == CLAIM_MEMBER);
     struct generation *generation = claim->session->job->generation;
     /* After a verdict, launchers stop their workers as they were told to. */
     Wire__Leave leave = WIRE__LEAVE__INIT;

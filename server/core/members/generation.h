@@ -11,7 +11,8 @@
 enum member_state {
     MEMBER_ALIVE,
     MEMBER_LEFT,
-    MEMBER_LOST
+    MEMBER_LOST,
+    MEMBER_STATES
 };
 
 struct member {

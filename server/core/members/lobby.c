@@ -78,6 +78,7 @@ static void reset_last_call(struct job *job)
 
 static void take_out(struct job *job, struct claim *claim, enum seat seat)
 {
+    assert(claim->state == CLAIM_WAITING);
     struct lobby *lobby = &job->lobby;
     mark_seats(lobby, claim, seat);
     lobby->seats_taken -= seats_needed(claim);
@@ -88,6 +89,7 @@ static void take_out(struct job *job, struct claim *claim, enum seat seat)
     free(claim->check);
     claim->check = NULL;
     if (lobby->claim_count == 0) {
+        assert(list_empty(&lobby->claims) && lobby->rank_count == 0);
         timer_cancel(&job->core->timers, &lobby->checks.round_over);
         reset_last_call(job);
         forget_timeout(lobby);
@@ -106,7 +108,7 @@ static void withdraw(struct job *job, struct claim *claim)
                   job->core->now_ms + claim->session->lease_ms);
     }
     take_out(job, claim, SEAT_GIVEN_UP);
-    claim->session->claim = NULL;
+    claim_set_state(claim, CLAIM_DEPARTED, NULL, NULL);
     claim_free(claim);
 }
 
@@ -678,9 +680,7 @@ void lobby_enter(struct call *call, struct claim *claim, uint32_t timeout_ms)
     }
     session->job->lobby.is_next_run = is_next_run;
     session->admitted = true;
-    claim->session = session;
-    claim->call = call;
-    session->claim = claim;
+    claim_set_state(claim, CLAIM_WAITING, session, call);
     call_park(call, &JOIN_WAIT, claim, timeout_ms);
     history_note_join(session->job, claim);
     session_hear(session);

@@ -83,7 +83,7 @@ void membership_join(struct call *call, const Wire__Request *request)
         CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
         return;
     }
-    if (session->claim != NULL && session->claim->call != NULL) {
+    if (session->claim != NULL && session->claim->state == CLAIM_WAITING) {
         CALL_FAIL(call, INVALID, "this session is already joining; wait for that answer");
         return;
     }
@@ -123,7 +123,7 @@ static struct claim *claim_of(struct call *call, const Wire__Request *request)
     if (generation_of(call, request) == NULL) {
         return NULL;
     }
-    if (claim == NULL || claim->call != NULL) {
+    if (!session_is_member(call_session(call))) {
         CALL_FAIL(call, STALE, "this client is not a member of the generation; join again");
         return NULL;
     }
@@ -354,7 +354,7 @@ void membership_ping(struct call *call, const Wire__Request *request)
     if (claim == NULL) {
         return;
     }
-    if (claim->call != NULL) {
+    if (claim->state == CLAIM_WAITING) {
         if (ping->checked != NULL) {
             checks_on_result(session->job, claim, ping->checked);
         }

@@ -1,5 +1,7 @@
 #include "server/core/members/verdict.h"
 
+#include <assert.h>
+
 #include "server/core/job.h"
 #include "server/core/members/witnesses.h"
 
@@ -121,6 +123,25 @@ void verdict_announce(struct generation *generation)
     outcome_drop(news);
 }
 
+/* Also keeps `job->restarting`, which implies the verdict RESTART. */
+static void set_verdict(struct generation *generation, Wire__Notice__Verdict next)
+{
+    /* A newer attempt fences a generation that still has members, whatever its verdict. */
+    static const bool ALLOWED[FENCED + 1][FENCED + 1] = {
+        [RUNNING] = {[RESTART] = true, [FAILED] = true, [SUCCEEDED] = true, [FENCED] = true},
+        [RESTART] = {[FAILED] = true, [FENCED] = true},
+        [FAILED] = {[FENCED] = true},
+        [SUCCEEDED] = {[FENCED] = true},
+        [FENCED] = {[FENCED] = true},
+    };
+    struct job *job = generation->job;
+    assert(generation == job->generation && ALLOWED[generation->verdict][next]);
+    generation->verdict = next;
+    job->restarting = next == RESTART;
+    generation_touch(generation);
+    job_touch(job);
+}
+
 static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
 {
     static const struct {
@@ -141,10 +162,7 @@ static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
     if (verdict != RESTART) {
         hold_lapse(job);
     }
-    generation->verdict = verdict;
-    job->restarting = verdict == RESTART;
-    generation_touch(generation);
-    job_touch(job);
+    set_verdict(generation, verdict);
     verdict_schedule_notice(generation);
     if (generation->terms.launcher && verdict != RESTART && !job->lobby.is_next_run) {
         run_dismiss_lobby(job);

@@ -88,6 +88,7 @@ static bool load_answer(struct loader *loader, const Stored__Call *stored, struc
     if (!loader_outcome(loader, stored->outcome, true, &call->outcome)) {
         return false;
     }
+    call_set_state(call, CALL_ANSWERED);
     for (size_t i = 0; i < stored->n_picks && call->outcome->places != NULL; i++) {
         if (stored->picks[i] >= call->outcome->place_count) {
             return loader_damaged(loader, "the call's ranks are not in its outcome");
@@ -263,7 +264,8 @@ static bool load_job(struct loader *loader, const struct change *record)
         (job_running(job) == NULL || load_keyspace(loader, &job->generation->keys)) &&
         load_calls(loader, job);
     if (loaded) {
-        job->restarting = job->restarting && job->generation != NULL;
+        job->restarting = job->restarting && job->generation != NULL &&
+                          job->generation->verdict == WIRE__NOTICE__VERDICT__RESTART;
         read_leases_on_load(job, was_recalling);
         job_release(job);
     } else {

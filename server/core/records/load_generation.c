@@ -83,9 +83,8 @@ static bool load_claim(struct loader *loader, const void *message, void *context
     claim->record = RECORD(CLAIM, &generation->record);
     loader_adopt(loader, &claim->record);
     seat_members(generation, claim, stored->members.data);
+    claim_set_state(claim, session != NULL ? CLAIM_MEMBER : CLAIM_DEPARTED, session, NULL);
     if (session != NULL) {
-        claim->session = session;
-        session->claim = claim;
         generation->present++;
         generation->finished += claim->finished ? 1 : 0;
     }
@@ -295,7 +294,7 @@ static void discard(struct generation *generation)
 {
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         if (generation->claims[i]->session != NULL) {
-            generation->claims[i]->session->claim = NULL;
+            claim_set_state(generation->claims[i], CLAIM_DEPARTED, NULL, NULL);
         }
     }
     groups_clear(generation);

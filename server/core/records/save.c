@@ -353,8 +353,9 @@ static void describe_members(struct writer *writer, const struct channel *channe
 {
     uint32_t first_open = UINT32_MAX;
     LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
-        first_open = instance->failure == NULL ? MIN(first_open, instance->number) : first_open;
-        bool later_failure = instance->failure != NULL && instance->number > first_open;
+        first_open =
+            instance->state == INSTANCE_OPEN ? MIN(first_open, instance->number) : first_open;
+        bool later_failure = instance->state == INSTANCE_FAILED && instance->number > first_open;
         for (uint32_t rank = 0; rank < channel->size && later_failure; rank++) {
             if (instance_has(instance, rank)) {
                 uint32_t count = MIN(channel->joined[rank] - instance->number, instance->span);
@@ -394,7 +395,7 @@ static void describe_failures(struct writer *writer, const struct channel *chann
     Stored__Channel__Failure *failure = arena_alloc(&writer->arena, most * sizeof *failure);
     Stored__Outcome *outcome = arena_alloc(&writer->arena, most * sizeof *outcome);
     LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
-        if (instance->failure != NULL && !writer->arena.exhausted) {
+        if (instance->state == INSTANCE_FAILED && !writer->arena.exhausted) {
             stored__channel__failure__init(failure);
             failure->number = instance->number;
             failure->span = instance->span;
@@ -464,7 +465,7 @@ static void save_call(struct writer *writer, struct record *record)
     Stored__Call__CountedMeet meet = STORED__CALL__COUNTED_MEET__INIT;
     Stored__Call stored = STORED__CALL__INIT;
     stored.id = call->key.id;
-    if (call->outcome != NULL) {
+    if (call->state == CALL_ANSWERED) {
         stored.outcome = refer_to(writer, call->outcome, &outcome);
         stored.n_picks = call->outcome->body == NULL ? call->pick_count : 0;
         stored.picks = call->picks;

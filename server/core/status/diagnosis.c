@@ -268,7 +268,7 @@ struct outcome *diagnose_loss(const struct instance *instance)
     /* Members leave because another was lost, so the lost ones are the culprits. */
     const struct channel *channel = instance->channel;
     const struct generation *generation = channel->generation;
-    struct ranks gone[MEMBER_LOST + 1] = {0};
+    struct ranks gone[MEMBER_STATES] = {0};
     for (uint32_t rank = 0; rank < channel->size; rank++) {
         if (channel_has_lost(channel, rank)) {
             ranks_add(&gone[generation->members[channel->members[rank]].state],

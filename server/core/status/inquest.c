@@ -46,7 +46,7 @@ static void note_waiting(struct inquest *inquest, uint32_t rank, uint32_t node)
 static const struct instance *oldest_open(const struct channel *channel)
 {
     LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
-        if (instance->failure == NULL) {
+        if (instance->state == INSTANCE_OPEN) {
             return instance;
         }
     }

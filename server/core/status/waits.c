@@ -144,7 +144,7 @@ void status_add_waits(struct arena *arena, const struct job *job, const struct s
         note_key_waits(&waits, &generation->keys);
         LIST_EACH (struct channel, channel, &generation->channels, in_generation) {
             LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
-                if (instance->failure == NULL) {
+                if (instance->state == INSTANCE_OPEN) {
                     note_wait(&waits,
                               (struct wait){.since_ms = instance->since_ms, .instance = instance});
                 }
