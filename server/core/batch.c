@@ -1,3 +1,4 @@
+/* Encodes, decodes and folds batches of changes. */
 #include "server/core/batch.h"
 
 #include <endian.h>
@@ -126,7 +127,10 @@ static bool starts_with(struct slice key, struct slice prefix)
     return key.size >= prefix.size && memcmp(key.data, prefix.data, prefix.size) == 0;
 }
 
-/* Sorted, a prefix comes just before the keys that it covers, so those in force form a stack. */
+/*
+ * Adds the puts that no later change replaces or deletes. In sorted order a prefix comes just
+ * before the keys that it covers, so the prefixes in force form a stack.
+ */
 static void add_survivors(struct change *sorted, size_t count, struct batch *records)
 {
     struct slice *prefixes = NULL;

@@ -12,9 +12,15 @@
 #include <stdint.h>
 
 enum {
-    /* Of batches and the records in them. A journal stores it, and refuses a newer one. */
+    /*
+     * The version of batches and of the records in them. A journal stores it, and refuses a newer
+     * one.
+     */
     JOURNAL_FORMAT = 1,
-    /* Goes before a value that a journal knows to be damaged. No sound record starts with it. */
+    /*
+     * A journal puts this byte before a value that it knows to be damaged. No sound record starts
+     * with it.
+     */
     DAMAGE_MARK = 0x07,
 };
 
@@ -37,14 +43,14 @@ static inline bool change_is_damaged(const struct change *change)
     return change->value.size > 0 && change->value.data[0] == DAMAGE_MARK;
 }
 
-/* Start one with `= {0}`. It shares no memory, so it can be handed to another thread. */
+/* Initialise it with `= {0}`. It shares no memory, so it can be handed to another thread. */
 struct batch {
     uint8_t *bytes;
     size_t size, capacity;
     bool incomplete; /* An addition found no memory. */
 };
 
-/* Takes a long series of changes a few at a time. `take` empties the batch. */
+/* Receives a long series of changes, a few at a time. `take` must empty the batch. */
 struct drain {
     void (*take)(struct drain *drain, struct batch *changes);
 };
@@ -57,7 +63,7 @@ uint8_t *batch_add_room(struct batch *batch, struct slice key, size_t value_size
 /* Adds a put whose value has failed its checksum. */
 void batch_add_damaged(struct batch *batch, struct slice key, struct slice value);
 
-/* Adds encoded changes, or any part of them. */
+/* Appends changes that are already encoded. The bytes may end in the middle of one. */
 void batch_append(struct batch *batch, const void *bytes, size_t size);
 
 void batch_free(struct batch *batch);
@@ -69,7 +75,8 @@ void batch_free(struct batch *batch);
 bool batch_next(const struct batch *batch, size_t *offset, struct change *change);
 
 /*
- * What an empty journal holds after `changes`: puts alone, in the byte order of their keys.
- * False if `changes` is damaged or, with `records->incomplete`, without memory.
+ * Fills `records` with what an empty journal would hold after `changes`: only puts, in the byte
+ * order of their keys. Returns false if `changes` is damaged, or if memory runs out, which sets
+ * `records->incomplete`.
  */
 bool batch_fold(const struct batch *changes, struct batch *records);

@@ -1,3 +1,4 @@
+/* Works out each job's share of the store's limits, and words the refusals. */
 #include "server/core/budget.h"
 
 #include <assert.h>
@@ -8,7 +9,7 @@
 enum {
     WHOLE = 16,
     SHARE_OF_CONNECTIONS = 15,
-    SHARE_OF_ONLOOKERS = 4, /* Of what a job would get. */
+    SHARE_OF_ONLOOKERS = 4, /* Sixteenths of what a job would get. */
     /* An operator must be able to ask a full store who has filled it. */
     SPARE_CONNECTIONS = 16,
     SPARE_BYTES = 1 << 20,
@@ -87,13 +88,16 @@ static struct phrase phrase_owner(const struct budget *budget)
                      QUOTED(budget->job));
 }
 
-/* So many sixteenths, rounded up, of what `others` leave of `limit`. */
+/* Returns `share` sixteenths, rounded up, of what `others` leave of `limit`. */
 static uint64_t share_of(uint64_t limit, uint64_t others, unsigned share)
 {
     return ((limit - MIN(others, limit)) * share + WHOLE - 1) / WHOLE;
 }
 
-/* What the budget gets where a job would get `share`. One that only watches is sure of `spare`. */
+/*
+ * Returns this budget's allowance, given that a job would get `share`. Observers and clients
+ * without a job get at least `spare`.
+ */
 static uint64_t allotment(const struct budget *budget, uint64_t share, uint64_t spare)
 {
     if (budget->of_onlookers) {
@@ -102,7 +106,10 @@ static uint64_t allotment(const struct budget *budget, uint64_t share, uint64_t 
     return budget->job == NULL ? MAX(share, spare) : share;
 }
 
-/* Others can shrink a share to less than the job has `stored`. It must still be able to work. */
+/*
+ * Other jobs can shrink a job's share to less than it has `stored`. This leaves it room to work
+ * even then.
+ */
 static uint64_t working_share(uint64_t limit, uint64_t others, uint64_t stored, enum share share)
 {
     uint64_t bytes = share_of(limit, others, share);
@@ -125,7 +132,7 @@ bool budget_has_room(const struct budget *budget, uint64_t bytes, enum share sha
     return budget->memory->bytes + bytes <= memory_share(budget, share);
 }
 
-/* The client's own log may be out of the operator's sight. */
+/* Logs the refusal, because the operator may not see the client's own log. Returns false. */
 static bool refused(const struct budget *budget, const struct text *why)
 {
     core_report(budget->core, true, "at a limit: %s", why->chars);
@@ -191,7 +198,7 @@ bool budget_check_keys(const struct budget *budget, uint64_t keys, int64_t bytes
 {
     const struct core_limits *limits = limits_of(budget);
     int64_t growth = bytes + (int64_t)keys * RECORD_BYTES;
-    /* A job that is over a limit, since that was lowered, may still do what adds nothing. */
+    /* A job can be over a limit that was lowered. It may still do whatever adds nothing. */
     return (keys == 0 ||
             check_count(budget, budget->keys + keys, limits->job_keys, "keys and queue items",
                         "delete some or raise the store's --max-job-keys", why)) &&
@@ -260,7 +267,7 @@ static bool check_job(const struct budget *budget, struct text *why)
 bool budget_check_newcomer(struct core *core, const char *name, const char *watched_job,
                            struct text *why)
 {
-    /* This stands for a budget that only the newcomer would bring into being. */
+    /* `unused` stands in for a budget that does not exist until the newcomer is admitted. */
     struct tally nothing = {0};
     struct budget unused = {.core = core, .job = name, .memory = &nothing, .key_memory = &nothing};
     const struct job *job = job_find(core, name);

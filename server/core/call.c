@@ -1,3 +1,4 @@
+/* Moves calls from new to parked to answered, and queues their replies. */
 #include "server/core/call.h"
 
 #include <assert.h>
@@ -57,7 +58,10 @@ struct call *call_find(struct session *session, uint64_t id)
     if (id > session->highest_id) {
         return NULL;
     }
-    /* A call that was among the first few when it came still is. */
+    /*
+     * The first few calls are not in the table. New calls go to the back, so those stay among the
+     * first few.
+     */
     size_t walked = 0;
     LIST_EACH (struct call, call, &session->calls, in_session) {
         if (call->key.id == id) {

@@ -25,22 +25,24 @@ enum call_state {
 };
 
 enum interruption {
-    CALL_EXPIRED,      /* Answer it. */
-    CALL_CANCELLED,    /* Answer it. */
-    CALL_DISCONNECTED, /* Free it, so that a resend starts afresh, or leave it parked. */
-    CALL_ORPHANED,     /* Its session is ending: free it. */
+    CALL_EXPIRED,   /* The handler must answer the call. */
+    CALL_CANCELLED, /* The handler must answer the call. */
+    /* The handler frees the call, so that a resend starts afresh, or leaves it parked. */
+    CALL_DISCONNECTED,
+    CALL_ORPHANED, /* The session is ending, and the handler must free the call. */
 };
 
-/* How a parked call waits. */
+/* The callbacks of one kind of parked call. */
 struct wait_type {
     void (*interrupt)(struct call *call, enum interruption why);
     void (*release)(void *wait); /* Optional. Runs when the call is answered or freed. */
 };
 
+/* The replies that wait to be sent to one job's clients, in order. */
 struct outbox {
     struct list calls;
     struct list in_core;
-    uint32_t pauses, resumes; /* So far. */
+    uint32_t pauses, resumes; /* Running totals. They differ during a pause. */
 };
 
 struct call {
@@ -50,15 +52,19 @@ struct call {
     } key;
     struct table_link by_id;
     struct list in_session;
-    struct list in_line; /* In the outbox; while parked, the handler may use it. */
+    /* Links it into the outbox. While the call is parked, its handler may use this link. */
+    struct list in_line;
     enum call_state state;
-    bool kept;    /* Until acknowledged. */
-    bool awaited; /* Scratch for a resume. */
+    bool kept;    /* Keep the call until the client acknowledges its reply. */
+    bool awaited; /* Scratch: a resuming client still waits for this call. */
     struct outcome *outcome;
     struct charge charge;
-    struct record record; /* If kept, from when it has had its effect. */
+    struct record record; /* A kept call is stored once it has had its effect. */
     uint64_t ticket;      /* The batch that its reply waits for. */
-    uint32_t pauses;      /* Of the outbox before it was queued. Its reply waits for their ends. */
+    /*
+     * The outbox's `pauses` when the reply was queued. The reply waits until that many have ended.
+     */
+    uint32_t pauses;
 
     const struct wait_type *wait_type; /* NULL unless parked. */
     void *wait;
@@ -77,7 +83,7 @@ static inline struct session *call_session(const struct call *call)
     return call->key.session;
 }
 
-/* NULL without memory. Id 0 makes a message that answers no request. */
+/* Makes a call, or returns NULL if out of memory. Id 0 makes a message that answers no request. */
 struct call *call_new(struct session *session, uint64_t id, bool kept);
 struct call *call_find(struct session *session, uint64_t id);
 void call_free(struct call *call);
@@ -85,18 +91,22 @@ void call_free(struct call *call);
 /* Checks the transition. Outside call.c, only the loader needs it. */
 void call_set_state(struct call *call, enum call_state next);
 
+/* Makes the call wait. `type->interrupt` runs if it times out, is cancelled or loses its client. */
 void call_park(struct call *call, const struct wait_type *type, void *wait, uint32_t timeout_ms);
 
-/* Counts its memory anew: itself, its picks, its outcome, and `wait_bytes` until it is answered. */
+/*
+ * Charges the budget for the call, its picks and its outcome, and for `wait_bytes` until it is
+ * answered.
+ */
 void call_charge(struct call *call, size_t wait_bytes);
 
-/* It has had its effect, so a resend must find it, even after a restart. */
+/* Stores a kept call that has had its effect, so that a resend finds it even after a restart. */
 void call_touch(struct call *call);
 
-/* Shares `outcome`, which is NULL for "out of memory". */
+/* Answers the call, and takes a new reference to `outcome`. NULL answers "out of memory". */
 void call_answer(struct call *call, struct outcome *outcome);
 
-/* Shorthands. call_settle() gives up the caller's share of `outcome`. */
+/* These answer the call too. call_settle() takes over the caller's reference to `outcome`. */
 void call_settle(struct call *call, struct outcome *outcome);
 void call_succeed(struct call *call);
 #define CALL_FAIL(call, code, ...)                                                                 \
@@ -110,7 +120,7 @@ void call_send(struct call *call);
 
 void outbox_init(struct outbox *outbox);
 
-/* Replies that are queued during a pause wait for its end. Earlier ones go on leaving. */
+/* Holds back the replies that are queued until outbox_resume(). Earlier replies are still sent. */
 void outbox_pause(struct outbox *outbox);
 void outbox_resume(struct core *core, struct outbox *outbox);
 
@@ -122,6 +132,6 @@ static inline bool outbox_is_paused(const struct outbox *outbox)
 /* Gives the replies that were waiting for the journal another turn. */
 void outboxes_release(struct core *core);
 
-/* Behind core_next_reply() and core_next_reply_to(). */
+/* These implement core_next_reply() and core_next_reply_to(). */
 bool outbox_take(struct core *core, struct core_reply *reply);
 bool outbox_take_for(struct session *session, struct core_reply *reply);

@@ -1,3 +1,4 @@
+/* Makes and frees the core, and advances its time. */
 #include "server/core/core.h"
 
 #include "server/core/job.h"
@@ -97,7 +98,8 @@ void core_free(struct core *core)
         return;
     }
     core->config.report = NULL;
-    core->ledger.durability = CORE_VOLATILE; /* The journal keeps what ends here. */
+    /* Freeing must not delete the records from the journal. */
+    core->ledger.durability = CORE_VOLATILE;
     LIST_EACH (struct session, session, &core->sessions, in_core) {
         session_end(session, "lost their store");
     }

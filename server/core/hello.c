@@ -1,3 +1,4 @@
+/* Checks a Hello, and opens or resumes its session. */
 #include "server/core/hello.h"
 
 #include "server/core/job.h"
@@ -6,7 +7,10 @@
 #define REFUSE(core, peer, code, ...)                                                              \
     peer_refuse(core, peer, outcome_failure(WIRE__CODE__##code, NULL, __VA_ARGS__))
 
-/* Acknowledgements may have died with the old connection; what is not resent needs no keeping. */
+/*
+ * Frees the answered calls that the client no longer waits for. Their acknowledgements may have
+ * been lost with the old connection.
+ */
 static void forget_answered(struct session *session, const Wire__Hello *hello)
 {
     for (size_t i = 0; i < hello->n_unanswered; i++) {
@@ -47,7 +51,10 @@ static void welcome(struct session *session, uint64_t id)
     }
 }
 
-/* The next job at the same endpoint must wait for a store of its own, as this one is going. */
+/*
+ * Returns whether this private store is about to exit. The next job at the same endpoint must then
+ * wait for a store of its own.
+ */
 static bool private_job_is_over(struct core *core)
 {
     const struct job *job =
@@ -59,8 +66,9 @@ static bool private_job_is_over(struct core *core)
 }
 
 /*
- * Guests are compared with the store's own launcher, so that gets a head start. It is short, since
- * that launcher is a guest itself under a kernel that does not tell who owns a socket.
+ * Returns whether guests may come in yet. They are compared with the store's own launcher, so it
+ * gets a head start. The head start is short, because that launcher is itself a guest under a
+ * kernel that does not tell who owns a socket.
  */
 static bool private_job_has_begun(struct core *core)
 {
@@ -111,7 +119,7 @@ static bool check_room(struct core *core, struct peer *peer, const char *job)
     return !peer->dismissed;
 }
 
-/* If NULL, the peer is dismissed. */
+/* Returns NULL after dismissing the peer. */
 static struct session *begin(struct core *core, struct peer *peer, const Wire__Hello *hello)
 {
     if (hello->resume_only && core->ledger.frozen) {
@@ -139,13 +147,16 @@ static struct session *begin(struct core *core, struct peer *peer, const Wire__H
     return session;
 }
 
-/* If NULL, the peer is dismissed. */
+/* Returns NULL after dismissing the peer. */
 static struct session *resume(struct session *session, struct peer *peer,
                               const Wire__Request *request)
 {
     struct core *core = session->core;
     if (request->id < session->hello_id) {
-        /* Its resends are of requests that may since have been answered and forgotten. */
+        /*
+         * The resends on this old connection may be of requests that were since answered and
+         * forgotten.
+         */
         REFUSE(core, peer, UNAVAILABLE, "the client has moved on to a newer connection");
         return NULL;
     }
@@ -153,7 +164,7 @@ static struct session *resume(struct session *session, struct peer *peer,
     if (session->peer != NULL) {
         peer_dismiss(core, session->peer, NULL);
     } else if (!budget_check_connection(session->budget, true, &why)) {
-        REFUSE(core, peer, UNAVAILABLE, "%s", why.chars); /* It may try while its lease lasts. */
+        REFUSE(core, peer, UNAVAILABLE, "%s", why.chars); /* It may retry while its lease lasts. */
         return NULL;
     }
     forget_answered(session, request->hello);
@@ -162,8 +173,9 @@ static struct session *resume(struct session *session, struct peer *peer,
 }
 
 /*
- * A hello that the network held back can begin an ended session again. That has none of the
- * outcomes that would keep resends from running twice.
+ * Finds the session to resume. A hello that the network delayed can open an ended session again,
+ * under the same id. That incarnation must not be resumed, because it lacks the outcomes that keep
+ * resends from running twice.
  */
 static struct session *find_own(struct core *core, const Wire__Hello *hello)
 {

@@ -1,4 +1,4 @@
-/* The first request on a connection: who gets a session, or gets theirs back. */
+/* Handles the first request on a connection, which opens a session or resumes one. */
 #pragma once
 
 #include "server/core/core.h"

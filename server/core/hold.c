@@ -1,3 +1,4 @@
+/* Starts and ends holds, and restarts the leases and deadlines that they suspended. */
 #include "server/core/hold.h"
 
 #include "server/core/groups/arrive.h"
@@ -9,7 +10,9 @@ uint32_t hold_left_ms(const struct job *job)
     if (job == NULL || job->hold.ms == 0) {
         return 0;
     }
-    /* It lasts until its timer has fired, which others that are due may do first. */
+    /*
+     * The hold lasts until its own timer has fired, and other timers that are due may fire first.
+     */
     return (uint32_t)(MAX(job->hold.end.due_ms, job->core->now_ms + 1) - job->core->now_ms);
 }
 

@@ -1,3 +1,4 @@
+/* Carries out an operator's interventions. */
 #include "server/core/intervene.h"
 
 #include "server/core/job.h"
@@ -5,7 +6,7 @@
 #include "server/core/members/admission.h"
 #include "server/core/members/verdict.h"
 
-/* Such as "evicted by an operator (bad memory)". */
+/* Returns a phrase such as "evicted by an operator (bad memory)". */
 static struct phrase phrase_deed(const char *deed, const Wire__Intervene *intervene)
 {
     return phrase_of(intervene->reason[0] != '\0' ? "%s by an operator (%s)" : "%s by an operator",
@@ -61,7 +62,8 @@ static void abort_job(struct call *call, struct job *job, const Wire__Intervene 
 struct eviction {
     const struct session *asker;
     const Wire__Intervene *intervene;
-    uint64_t generation; /* That `named` refers to. Evicting can end it, and form the next. */
+    /* The generation that `named` refers to. Evicting can end it, and form the next. */
+    uint64_t generation;
     struct ranks named;
     struct ranks evicted;
     size_t count;
@@ -86,7 +88,7 @@ static bool is_meant(const struct eviction *eviction, const struct session *sess
     return false;
 }
 
-/* Like a preemption, it is no fault of the job's, and spends none of its restarts. */
+/* An eviction counts as a preemption: it is not the job's fault, and uses up no restart. */
 static void evict_session(struct eviction *eviction, struct session *session)
 {
     struct claim *claim = session->claim;
@@ -97,7 +99,10 @@ static void evict_session(struct eviction *eviction, struct session *session)
     }
     admission_bar(session->job, claim);
     if (claim->state == CLAIM_MEMBER) {
-        /* One that is out of touch does not hear of this, so it is no witness for the others. */
+        /*
+         * A launcher that is out of touch does not learn of its eviction, so it cannot be a
+         * witness.
+         */
         claim->given_up = claim->terms.launcher && session_is_silent(session);
         session->job->generation->given_up += claim->given_up ? 1 : 0;
         ranks_add_range(&eviction->evicted, claim->first, claim->count);
@@ -126,7 +131,7 @@ static void evict(struct call *call, struct job *job, const Wire__Intervene *int
         CALL_FAIL(call, INVALID, "name a host, or at most %d ranks", MOST_NAMED);
         return;
     }
-    /* Those that wait go first, or they could take the place of those that run. */
+    /* Spares are evicted first, or they could take the places of the evicted members. */
     for (int waiting = 1; waiting >= 0; waiting--) {
         LIST_EACH (struct session, session, &job->core->sessions, in_core) {
             if (is_meant(&eviction, session) &&
@@ -148,7 +153,7 @@ static void evict(struct call *call, struct job *job, const Wire__Intervene *int
     ranks_free(&eviction.evicted);
 }
 
-/* What is left of the job goes with the caller's own session. */
+/* Empties the job. The job itself is freed when the caller's own session ends. */
 static void remove_job(struct call *call, struct job *job, const Wire__Intervene *intervene)
 {
     const struct session *asker = call_session(call);
@@ -193,7 +198,7 @@ void intervene_handle(struct call *call, const Wire__Request *request)
         CALL_FAIL(call, UNSUPPORTED, "this store (musterd %s) cannot do that to a job; upgrade it",
                   MUSTER_VERSION);
     } else if (job->sessions == 1 && job->lobby.claim_count == 0 && job_is_empty(job)) {
-        call_settle(call, job_unknown(job->name)); /* It exists only for this question. */
+        call_settle(call, job_unknown(job->name)); /* Only this request's session made it exist. */
     } else {
         DEEDS[request->intervene->kind](call, job, request->intervene);
     }

@@ -1,4 +1,4 @@
-/* What an operator can do to a job: hold, release, abort and remove it, and evict its members. */
+/* Handles an operator's requests to hold, release, abort or remove a job, or to evict members. */
 #pragma once
 
 #include "server/core/call.h"

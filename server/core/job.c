@@ -1,3 +1,4 @@
+/* Makes jobs on demand, and frees them when they are empty or have expired. */
 #include "server/core/job.h"
 
 #include <assert.h>
@@ -18,7 +19,7 @@ struct outcome *job_unknown(const char *name)
                            QUOTED(name));
 }
 
-/* How long the job stays without clients; 0 is for ever. */
+/* Returns how long the job is kept without clients, or 0 to keep it for ever. */
 static uint32_t ttl_of(const struct job *job)
 {
     const struct core_config *config = &job->core->config;

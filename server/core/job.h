@@ -1,4 +1,4 @@
-/* A job: a namespace with its keys, its current generation and the claims on the next. */
+/* A job: a namespace with its keys, its current generation and the rendezvous for the next. */
 #pragma once
 
 #include "server/core/hold.h"
@@ -35,8 +35,9 @@ struct job {
     struct generation *generation; /* The latest, even if it is over. NULL before the first. */
     uint64_t attempt[ATTEMPT_PARTS];
     uint32_t restarts;
-    bool restarting;     /* Its launchers were told to join again. */
-    bool lobby_was_lost; /* With a store, since the last generation formed. */
+    bool restarting; /* Its launchers were told to join again. */
+    /* The store has restarted during this restart of the job, and lost the wait list. */
+    bool lobby_was_lost;
     struct ending ending;
     uint64_t evicted[EVICTIONS_KEPT]; /* Identity.process of the latest launchers to be evicted. */
     struct absence absence;
@@ -55,24 +56,24 @@ static inline void job_touch(struct job *job)
 
 struct job *job_find(struct core *core, const char *name);
 
-/* Finds or makes the job, for one more session. NULL without memory. */
+/* Finds or makes the job, for one more session. Returns NULL if out of memory. */
 struct job *job_acquire(struct core *core, const char *name);
 void job_release(struct job *job);
 
-/* The answer to a question about a job that does not exist. */
+/* Returns the error for a request about a job that does not exist. */
 struct outcome *job_unknown(const char *name);
 
-/* Whether it has nothing that would outlive its sessions. */
+/* Returns whether the job has nothing that would outlive its sessions. */
 bool job_is_empty(const struct job *job);
 
-/* Makes it so. It must have no members and no waits. */
+/* Deletes the job's generation, keys and history. It must have no members and no waits. */
 void job_empty(struct job *job);
 
-/* Only for a job without sessions. */
+/* Frees a job that has no sessions. */
 void job_free(struct job *job);
 
-/* The generation, if anyone is still in it. */
+/* Returns the latest generation if it still has members, whatever its verdict. Else NULL. */
 struct generation *job_running(const struct job *job);
 
-/* A new run takes over the name: the last one's restarts and failures no longer count. */
+/* Forgets the restarts and failures of the last run, because a new run takes over the name. */
 void job_start_afresh(struct job *job);

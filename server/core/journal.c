@@ -1,3 +1,4 @@
+/* Seals changes into batches for the journal, and takes snapshots. */
 #include "server/core/journal.h"
 
 #include <assert.h>
@@ -8,7 +9,7 @@
 #include "server/core/session.h"
 
 enum {
-    /* Of removals that no reply waits for, before they get a commit of their own. */
+    /* Removals that no reply waits for get a commit of their own once they exceed this. */
     MOST_IDLE_BYTES = 64 * 1024
 };
 

@@ -1,3 +1,4 @@
+/* Builds reference-counted outcomes, and encodes each call's part of one. */
 #include "server/core/outcome.h"
 
 #include "base/array.h"

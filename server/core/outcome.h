@@ -9,7 +9,7 @@
 #include "proto/message.h"
 #include "server/core/records/ledger.h"
 
-/* Values under numbers, with all their bytes in one buffer. Start one with `= {0}`. */
+/* Numbered values, with all their bytes in one buffer. Initialise it with `= {0}`. */
 struct slots {
     struct slot {
         uint32_t number, size;
@@ -32,7 +32,10 @@ struct group_place {
     uint32_t rank, size;
 };
 
-/* One of the three forms is set. The last two give each call only its own part. */
+/*
+ * Exactly one of `body`, `slots` and `places` is set. With the last two, each call is sent only its
+ * own part.
+ */
 struct outcome {
     size_t owners;
     Wire__Code code;
@@ -42,10 +45,13 @@ struct outcome {
     size_t place_count;
     struct charge charge;
 
-    /* It never changes, so it is written once, with the first record that refers to it. */
+    /*
+     * An outcome never changes, so it is stored once, along with the first record that refers to
+     * it.
+     */
     struct record record;
-    struct ledger *ledger; /* NULL until then. */
-    uint64_t snapshot;     /* The latest that holds it. */
+    struct ledger *ledger; /* NULL until it is stored. */
+    uint64_t snapshot;     /* The number of the latest snapshot that holds it. */
 };
 
 struct outcome *outcome_of(const Wire__Reply *reply);
@@ -66,16 +72,16 @@ struct outcome *outcome_of_slots(struct slots *slots);
 struct outcome *outcome_of_places(struct group_place *places, size_t count);
 
 /*
- * Counts its memory, unless somebody does already. An encoded reply is counted until the last
- * connection has sent it. The first accepts NULL.
+ * These charge `memory` for an outcome or a body, which may be NULL, unless it is already charged.
+ * A body stays charged until the last connection has sent it.
  */
 void outcome_charge(struct outcome *outcome, struct tally *memory);
 void body_charge(struct blob *body, struct tally *memory);
 
-/* Both accept NULL. */
+/* These take and drop a reference. Both accept NULL. */
 struct outcome *outcome_share(struct outcome *outcome);
 void outcome_drop(struct outcome *outcome);
 
-/* The encoded reply for a call that picked these slots or ranks. NULL without memory. */
+/* Encodes the reply for a call that picked these slots or ranks. Returns NULL if out of memory. */
 struct blob *outcome_render(const struct outcome *outcome, const uint32_t *picks,
                             size_t pick_count);

@@ -1,3 +1,4 @@
+/* Charges peers for their buffers, dismisses them, and picks the next reply to send. */
 #include "server/core/peer.h"
 
 #include "server/core/job.h"
@@ -6,7 +7,7 @@ static void queue_farewell(struct core *core, struct peer *peer, struct outcome 
 {
     peer->dismissed = true;
     peer->farewell = farewell != NULL ? blob_share(farewell->body) : NULL;
-    /* Those that wait for no commit go first. */
+    /* Peers that wait for no commit go to the front. */
     list_append(peer->ticket != 0 ? &core->dismissed : core->dismissed.next, &peer->in_dismissed);
     outcome_drop(farewell);
 }
@@ -81,7 +82,10 @@ bool core_next_reply(struct core *core, struct core_reply *reply)
     return true;
 }
 
-/* It goes out at the end of the turn, and a failure that it explains must not overtake it. */
+/*
+ * Returns whether a notice is due at the end of the turn. A failure that the notice explains must
+ * not overtake it.
+ */
 static bool awaits_news(const struct session *session)
 {
     const struct generation *generation = session->job != NULL ? session->job->generation : NULL;

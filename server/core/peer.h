@@ -1,12 +1,17 @@
-/* The core's end of a connection: what it is sent next, what it is charged, and how it ends. */
+/* Ends the core's side of a connection with a last reply. */
 #pragma once
 
 #include "server/core/state.h"
 
-/* Both queue the peer's last reply, and give up the caller's share of `farewell`. */
+/*
+ * Both functions queue `farewell` as the peer's last reply, and take over the caller's reference.
+ */
 
 /* Detaches the peer from its session, if it has one. */
 void peer_dismiss(struct core *core, struct peer *peer, struct outcome *farewell);
 
-/* For a peer without a session, on grounds that a deposed leader must keep to itself. */
+/*
+ * Dismisses a peer that has no session, but only after the next commit, because the reason may be
+ * stale if this store no longer leads.
+ */
 void peer_refuse(struct core *core, struct peer *peer, struct outcome *farewell);

@@ -1,4 +1,4 @@
-/* The way in: from a peer's request to the handler of its operation, exactly once. */
+/* Dispatches each request to the handler of its operation, exactly once. */
 #include <assert.h>
 #include <inttypes.h>
 
@@ -16,18 +16,19 @@
 #include "server/core/status/status.h"
 
 enum {
-    /* So many requests a client may have unfinished even when its job is out of memory. */
+    /* A client may have this many unfinished requests even when its job is out of memory. */
     FEW_CALLS = 64
 };
 
 enum {
-    /* A session that named no job may ask it. */
+    /* A session that named no job may send the request. */
     JOBLESS = 1 << 0,
-    /* Its reply may be large. The others stay open to a job that is short of memory. */
+    /* The reply may be large, so a job that is short of memory is refused. */
     FETCHES = 1 << 1,
     /*
-     * A refused arrival would put its ranks out of step, and a refused leave would keep the job
-     * waiting for ever. So while the core is frozen, a member's goes unanswered, to be resent.
+     * While the core is frozen, a member's request goes unanswered and is resent later. Refusing an
+     * arrival would put its ranks out of step, and refusing a leave would keep the job waiting for
+     * ever.
      */
     IN_STEP = 1 << 2,
 };
@@ -102,7 +103,9 @@ static void repeat_call(struct call *call, const Wire__Request *request)
     }
 }
 
-/* Whether the session may have another call. If not, it is dismissed, which ends its waits. */
+/*
+ * Returns whether the session may have another call. If not, it is dismissed, which ends its waits.
+ */
 static bool check_calls(struct session *session)
 {
     struct core *core = session->core;

@@ -1,3 +1,4 @@
+/* Opens, connects and ends sessions, and times their leases. */
 #include "server/core/session.h"
 
 #include <assert.h>
@@ -6,7 +7,9 @@
 
 enum {
     SHORTEST_LEASE_MS = 100,
-    /* A session's part of the store outside the core: its connection, and its claim in a lobby. */
+    /*
+     * An estimate of what a session takes elsewhere: its connection, and its place on a wait list.
+     */
     CONNECTION_BYTES = 1536
 };
 
@@ -131,7 +134,10 @@ void session_goodbye(struct session *session)
     }
 }
 
-/* Requests only note the time, so that a busy session costs the timers nothing. */
+/*
+ * Ends the session if its lease has run out. Requests only note the time and leave the timer alone,
+ * which keeps them cheap, so this may have to set it again.
+ */
 static void on_lease(struct timer *timer)
 {
     struct session *session = OWNER(timer, struct session, lease);
@@ -252,7 +258,7 @@ bool session_push(struct session *session, struct outcome *message)
     return call != NULL;
 }
 
-/* So that a client which is told of a loss or an abort has had the notice of it. */
+/* Queues the errors about a loss or an abort again, so that the client gets the notice first. */
 static void put_failures_last(struct session *session)
 {
     LIST_EACH (struct call, call, &session->calls, in_session) {

@@ -23,18 +23,18 @@ struct core {
     uint64_t journal_bytes, journal_capacity; /* What all keys take there, and what fits or 0. */
     struct budget jobless_budget, strangers_budget;
     struct table onlookers_by_job;
-    uint64_t connections; /* That have a session. */
+    uint64_t connections; /* Counts only those that have a session. */
 
     struct table jobs_by_name;
     struct list jobs;
     struct list damaged_jobs;
-    struct list unswept; /* Generations. */
+    struct list unswept; /* Generations that need a sweep. */
     struct table sessions_by_id;
     struct list sessions;
     struct table calls_by_id;
 
-    struct list outboxes;  /* Those with replies, in the order of their turns. */
-    struct list held;      /* Those whose next reply waits for a commit. */
+    struct list outboxes;  /* Outboxes with replies, in the order of their turns. */
+    struct list held;      /* Outboxes whose next reply waits for a commit. */
     struct outbox jobless; /* For sessions that named no job. */
     struct list dismissed;
 
@@ -42,7 +42,8 @@ struct core {
     struct outcome *empty, *no_memory;
 };
 
-/* Never 0, and unguessable without the seed. */
+/* Returns a new id, which is never 0 and cannot be guessed without the seed. */
 uint64_t core_draw_id(struct core *core);
 
+/* Writes a line to the operator's log. */
 void core_report(struct core *core, bool bad_news, const char *format, ...) PRINTF_LIKE(3, 4);

@@ -1,3 +1,4 @@
+/* Implements the pairing heap of timers. */
 #include "server/core/timer.h"
 
 static void put(struct timer **slot, struct timer *timer)

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Start one with only `fire` set. */
+/* Initialise it with only `fire` set. */
 struct timer {
     void (*fire)(struct timer *timer);
     uint64_t due_ms;

@@ -1,3 +1,4 @@
+/* Checks arrivals at collectives, and enters them into their instances. */
 #include "server/core/groups/arrive.h"
 
 #include "server/core/groups/collective.h"
@@ -15,7 +16,10 @@ struct arrival {
     uint32_t ranks[];
 };
 
-/* Of the ranks that arrived together, blames the one that gave up. */
+/*
+ * Returns the failure for a cancelled call. Of the ranks that it brought, this blames the one that
+ * gave up.
+ */
 static struct outcome *cancellation(const struct call *call, int32_t canceller)
 {
     const struct arrival *arrival = call->wait;
@@ -26,7 +30,10 @@ static struct outcome *cancellation(const struct call *call, int32_t canceller)
     return diagnose_fault(arrival->instance, arrival->ranks[i], "it gave up waiting");
 }
 
-/* The instance keeps the deadline, and a member has arrived wherever its connection is. */
+/*
+ * Nothing happens on expiry, because the instance has the deadline, or on a disconnect, because the
+ * arrival still counts.
+ */
 static void interrupt_arrival(struct call *call, enum interruption why)
 {
     struct instance *instance = ((struct arrival *)call->wait)->instance;
@@ -106,7 +113,7 @@ static const char *label_of(const struct roster *roster, const Wire__Arrive *arr
     return roster->base != NULL ? roster->base->name : "world";
 }
 
-/* If NULL, the call is answered. */
+/* On failure, answers the call and returns NULL. */
 static struct channel *find_channel(struct call *call, const struct roster *roster,
                                     const Wire__Arrive *arrive)
 {
@@ -153,7 +160,9 @@ static bool find_member(const struct channel *channel, uint32_t world_rank, uint
     return *rank < channel->size && !channel_has_lost(channel, *rank);
 }
 
-/* Whether every try under the name has failed, and the caller has heard of them all. */
+/*
+ * Returns whether every instance under this name has failed, and the caller has been told of all.
+ */
 static bool may_start_over(const struct channel *channel, uint32_t caller)
 {
     LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
@@ -165,7 +174,10 @@ static bool may_start_over(const struct channel *channel, uint32_t caller)
     return find_member(channel, caller, &rank) && channel_due(channel, rank) == NULL;
 }
 
-/* The caller's list for a named group is not the one that the name's channel was made for. */
+/*
+ * Fails the creation of a named group, because the caller lists other members than an earlier
+ * caller did.
+ */
 static void disagree_on_members(struct call *call, struct channel *channel, uint32_t caller,
                                 const struct ranks *members)
 {
@@ -194,7 +206,9 @@ static void disagree_on_members(struct call *call, struct channel *channel, uint
     call_settle(call, mismatch);
 }
 
-/* The channel for the caller's list: that of the name, or a new one. If NULL, the call is answered.
+/*
+ * Returns the channel for the caller's list of members, which is `channel` or a new one. On
+ * failure, answers the call and returns NULL.
  */
 static struct channel *check_creation(struct call *call, struct channel *channel,
                                       const struct roster *roster, const Wire__Arrive *arrive)
@@ -258,7 +272,10 @@ static struct phrase phrase_side(const struct generation *generation, uint32_t r
                      strchr(terms, ';') != NULL ? QUOTED(terms) : ESCAPED(terms));
 }
 
-/* For an arrival that is parked already. Data is held, and copied twice more on the way out. */
+/*
+ * Checks the budget for an arrival that is already parked. Its data counts three times, because it
+ * is copied twice on the way out.
+ */
 static bool check_budget(const struct instance *instance, const Wire__Arrive *arrive,
                          struct text *why)
 {

@@ -1,3 +1,4 @@
+/* Opens, completes and fails the instances of collectives. */
 #include "server/core/groups/channel.h"
 
 #include <assert.h>
@@ -100,7 +101,10 @@ static struct channel *channel_new(struct generation *generation, const void *ke
     return channel;
 }
 
-/* Creations match by name alone, so that members with different lists meet. */
+/*
+ * Builds a channel's key. Creations match by name alone, so that members with different lists meet
+ * and get an error.
+ */
 static uint8_t *make_key(const struct roster *roster, const char *name, bool creation, size_t *size)
 {
     uint64_t base = roster->base != NULL ? roster->base->id : 0;
@@ -385,7 +389,9 @@ bool instance_restore(struct channel *channel, const Stored__Channel__Failure *s
     return true;
 }
 
-/* A latecomer gets each failure's own words, unless it is so far behind that those would pile up.
+/*
+ * Returns whether two failures may be merged. A latecomer gets each failure's own message, unless
+ * it is so far behind that they would pile up.
  */
 static bool can_stand_for(const struct instance *earlier, const struct instance *later)
 {
@@ -432,7 +438,7 @@ void instance_answer_latecomer(struct instance *instance, struct call *call)
     }
 }
 
-/* Returns whether any member is gone. */
+/* Counts the members that are gone and have not arrived. Returns whether any member is gone. */
 static bool count_excused(struct instance *instance)
 {
     const struct channel *channel = instance->channel;

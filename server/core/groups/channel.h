@@ -1,9 +1,9 @@
 /*
- * The instances of collectives under one name on one group.
+ * A channel holds the instances of collectives under one name on one group.
  *
- * Instances are numbered, and each member has a count of those that it has joined, so its next
- * call is for the instance of that number. One that completes is forgotten. One that fails stays,
- * as a count, until every living member has heard of it. A channel without instances is freed.
+ * Instances are numbered, and each member has a count of those that it has joined, so its next call
+ * is for the instance of that number. An instance that completes is freed. One that fails stays
+ * until every living member has been told. A channel without instances is freed.
  */
 #pragma once
 
@@ -16,7 +16,10 @@ struct roster {
     uint32_t size;
 };
 
-/* Failures that a member had heard of when a restart took it back to an earlier, open instance. */
+/*
+ * A run of failures that a member had already been told of when the store restarted, and took it
+ * back to an earlier instance that was still open.
+ */
 struct heard {
     uint32_t rank, number, count;
 };
@@ -43,11 +46,11 @@ struct channel {
 
     struct record record;
     bool has_failed;
-    struct heard *heard; /* Sorted. A member passes over these when it comes to them again. */
+    struct heard *heard; /* Sorted. A member skips these failures when it reaches them again. */
     size_t heard_count;
 };
 
-/* One member's part in a split. */
+/* One member's arguments to a split. */
 struct ballot {
     int32_t color, key;
     uint32_t rank;
@@ -73,31 +76,33 @@ struct instance {
     char *terms;
     uint32_t opener; /* The world rank whose kind and terms these are. */
     uint64_t since_ms;
-    struct timer deadline;     /* The earliest of its calls'. */
-    uint32_t timeout_ms;       /* Of that call. */
+    struct timer deadline;     /* The earliest of its calls' deadlines. */
+    uint32_t timeout_ms;       /* The timeout of that earliest call. */
     uint32_t arrived, excused; /* Only a shrink excuses members, for being gone. */
     struct list calls;
     struct finish finish;
     struct slots offered;
     struct ballot *ballots; /* Splits only: one for each member. */
 
-    /* Once it has failed, it stands for `span` failures of one kind in a row. */
+    /* A failed instance stands for `span` consecutive failures with the same code. */
     struct outcome *failure;
     uint32_t span;
-    uint64_t owed; /* Calls that will still be answered with it. */
+    uint64_t owed; /* How many more calls will be answered with `failure`. */
 };
 
-/* `group` may be NULL, for the world. The roster borrows from it. */
+/* Resolves `group`, which is NULL for the world. The result borrows from it. */
 bool roster_read(const struct generation *generation, const Wire__Group *group,
                  struct roster *roster, struct text *why);
 uint32_t roster_member(const struct roster *roster, uint32_t rank);
 
-/* Finds or makes one. NULL if the roster names a rank twice, which sets `repeats`, or without
- * memory. */
+/*
+ * Finds or makes a channel. Returns NULL if out of memory, or if the group names a rank twice,
+ * which sets `repeats`.
+ */
 struct channel *channel_get(struct generation *generation, const struct roster *roster,
                             const char *name, bool creation, const char *label, bool *repeats);
 
-/* Whether the roster is written just as the one that the channel was made from. */
+/* Returns whether the group is spelled exactly like the one that the channel was made from. */
 bool channel_came_from(const struct channel *channel, const struct roster *roster);
 
 /* Frees the channel if it has no instances. */
@@ -106,22 +111,25 @@ void channel_prune(struct channel *channel);
 /* Answers every waiting call with `outcome`, and frees the channel. */
 void channel_clear(struct channel *channel, struct outcome *outcome);
 
-/* Whether the member has died, left or released the group. */
+/* Returns whether the member has died, left or released the group. */
 bool channel_has_lost(const struct channel *channel, uint32_t rank);
 
-/* Takes over `heard`. False unless each is within a failed instance. */
+/* Takes over the array. Returns false unless each entry lies within a failed instance. */
 bool channel_restore_heard(struct channel *channel, struct heard *heard, size_t count);
 
-/* The instance that has this number, or stands for it. NULL if there is none. */
+/* Returns the instance that has this number or spans it, or NULL. */
 struct instance *channel_instance(const struct channel *channel, uint32_t number);
 
-/* The instance that the member's next call is for. NULL if that is yet to be opened. */
+/* Returns the instance that the member's next call is for, or NULL if that is not open yet. */
 struct instance *channel_due(const struct channel *channel, uint32_t rank);
 
-/* NULL without memory. */
+/* Returns NULL if out of memory. */
 struct instance *instance_open(struct channel *channel, const Wire__Arrive *arrive);
 
-/* Adds a failed one after the others. Gives up the share of `failure`. False without memory. */
+/*
+ * Appends a failed instance from the journal, and takes over `failure`. Returns false if out of
+ * memory.
+ */
 bool instance_restore(struct channel *channel, const Stored__Channel__Failure *stored,
                       struct outcome *failure);
 
@@ -130,18 +138,19 @@ static inline bool instance_has(const struct instance *instance, uint32_t rank)
     return instance->channel->joined[rank] > instance->number;
 }
 
-/* Counts its memory anew. */
+/* Updates the charge for the instance's memory. */
 void instance_charge(struct instance *instance);
 
 /* Brings the deadline forward, if this timeout ends sooner. */
 void instance_limit(struct instance *instance, uint32_t timeout_ms);
 
-/* Counts the member in. channel_prune() must follow. */
+/* Counts the member as arrived. channel_prune() must follow. */
 void instance_join(struct instance *instance, uint32_t rank);
 
 /*
- * These three may free the instance, and never the channel. The first gives up the caller's
- * share of `failure`; the second completes or fails an instance if its members allow or demand it.
+ * These three may free the instance, but never the channel. instance_fail() takes over the
+ * reference to `failure`. instance_review() completes the instance if all members have arrived, and
+ * fails it if one is gone.
  */
 void instance_fail(struct instance *instance, struct outcome *failure);
 void instance_review(struct instance *instance, bool recount);
@@ -150,5 +159,5 @@ void instance_answer_latecomer(struct instance *instance, struct call *call);
 /* Applies departures and releases to every channel. */
 void channels_sweep(struct generation *generation);
 
-/* Answers every waiting call with `outcome`, and forgets all. */
+/* Answers every waiting call with `outcome`, and frees every channel. */
 void channels_clear(struct generation *generation, struct outcome *outcome);

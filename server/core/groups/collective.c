@@ -1,3 +1,4 @@
+/* Holds the table of collectives, and implements those that move data. */
 #include "server/core/groups/collective.h"
 
 #include <inttypes.h>

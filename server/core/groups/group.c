@@ -1,3 +1,4 @@
+/* Keeps a generation's groups until all their members have released them. */
 #include "server/core/groups/group.h"
 
 #include "server/core/job.h"
@@ -64,7 +65,10 @@ void group_free(struct group *group)
     free(group);
 }
 
-/* Nobody comes back, so over the group's life each member is passed over once. */
+/*
+ * Returns whether any member still holds the group. Nobody comes back, so each member is skipped
+ * only once in the group's life.
+ */
 static bool find_holder(struct group *group)
 {
     while (group->holder < group->size && !group_is_held_by(group, group->holder)) {
@@ -94,7 +98,7 @@ struct group *group_find_named(const struct generation *generation, const char *
     return TABLE_FIND(&generation->groups_by_name, name, strlen(name), struct group, by_name);
 }
 
-/* If NULL, the call is answered. */
+/* On failure, answers the call and returns NULL. */
 static struct group *group_of(struct call *call, const Wire__Request *request, uint64_t id)
 {
     struct generation *generation = generation_of(call, request);

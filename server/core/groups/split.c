@@ -1,3 +1,4 @@
+/* Implements the collectives that make groups: split, shrink and create. */
 #include "server/core/groups/split.h"
 
 #include "server/core/job.h"
@@ -136,7 +137,7 @@ static int compare_ballots(const void *left, const void *right)
     return a->rank < b->rank ? -1 : 1;
 }
 
-/* Makes a group of `size` ballots and notes their places. */
+/* Makes a group of the first `size` entries, and notes each one's place in it. */
 static bool make_group(const struct instance *instance, const struct ballot *ballots, uint32_t size,
                        struct group_place *places)
 {
@@ -156,7 +157,7 @@ static bool make_group(const struct instance *instance, const struct ballot *bal
     return group != NULL;
 }
 
-/* The ballots are sorted. */
+/* Checks the budget for the new groups. The entries must be sorted. */
 static bool check_budget(const struct instance *instance, struct text *why)
 {
     const struct ballot *ballots = instance->ballots;

@@ -1,3 +1,4 @@
+/* Keeps the wait queues of keys, and wakes their waiters. */
 #include "server/core/keys/key_wait.h"
 
 #include <inttypes.h>
@@ -57,7 +58,8 @@ static void interrupt_waiter(struct call *call, enum interruption why)
         CALL_FAIL(call, INTERRUPTED, "the wait for %s was interrupted",
                   phrase_waiter(waiter).chars);
     } else if (why == CALL_ORPHANED || waiter->kind != KEY_COUNTED_MEET) {
-        call_free(call); /* But a counted arrival stays, or its resend would count again. */
+        /* A counted arrival survives a disconnect, or its resend would count again. */
+        call_free(call);
     }
 }
 
@@ -130,7 +132,7 @@ void key_wait_start(struct call *call, const Wire__Request *request, struct keys
         }
     }
     if (request->timeout_ms == 0) {
-        interrupt_waiter(call, CALL_EXPIRED); /* Now, to keep its place among the replies. */
+        interrupt_waiter(call, CALL_EXPIRED); /* At once, to keep the replies in order. */
     }
 }
 
@@ -215,7 +217,10 @@ static void set_satisfied(struct hook *hook, bool satisfied)
 
 void key_wait_value_changed(struct entry *entry)
 {
-    /* In two passes, since a waiter can have several hooks here and waking it frees them all. */
+    /*
+     * This takes two passes, because a waiter can have several links here and waking it frees them
+     * all.
+     */
     struct list ready;
     list_init(&ready);
     LIST_EACH (struct hook, hook, &entry->hooks, in_entry) {
@@ -243,7 +248,7 @@ void key_wait_item_pushed(struct entry *entry)
         if (waiter == first) {
             set_satisfied(hook, true);
         } else if (first != NULL) {
-            break; /* One waiter's hooks were added together. */
+            break; /* The links of one waiter are adjacent. */
         }
     }
     if (first != NULL && first->unsatisfied == 0) {

@@ -14,6 +14,7 @@ enum key_wait_kind {
     KEY_COUNTED_MEET,
 };
 
+/* Links a waiter into the wait queue of one of its keys. */
 struct hook {
     struct list in_entry;
     struct entry *entry;
@@ -28,40 +29,40 @@ struct waiter {
     enum key_wait_kind kind;
     bool wants_lease;
     int32_t asker; /* A world rank, or -1. */
-    int64_t size;  /* Of a meeting. */
+    int64_t size;  /* The number of callers that a Meet waits for. */
     size_t unsatisfied;
     size_t hook_count;
     struct hook hooks[];
 };
 
-/* Parks the call until its keys allow an answer. It must be unable to have one now. */
+/* Parks the call until its keys allow an answer. The caller has checked that they do not yet. */
 void key_wait_start(struct call *call, const Wire__Request *request, struct keyspace *space,
                     enum key_wait_kind kind, const ProtobufCBinaryData *keys, size_t count);
 
-/* Each wakes whom the change concerns. The caller has the entry pinned. */
+/* Each wakes the waiters that the change satisfies. The caller must have pinned the entry. */
 void key_wait_value_changed(struct entry *entry);
 void key_wait_item_pushed(struct entry *entry);
 void key_wait_end_meeting(struct entry *entry);
 
-/* The replies that a woken call gets, for those that need not wait. */
+/* These answer a get or a watch, whether it has waited or not. */
 void key_answer_get(struct call *call, const struct keyspace *space,
                     const ProtobufCBinaryData *keys, size_t count);
 void key_answer_watch(struct call *call, const struct entry *entry);
 
-/* Answers every waiter, or those that belong to members. */
+/* Answers every waiter with `outcome`, or only the members' waiters. */
 void key_waits_fail(struct keyspace *space, struct outcome *outcome, bool members_only);
 
-/* The session no longer holds ranks, so its waits speak for none. */
+/* Stops attributing the session's waits to ranks, because it no longer holds any. */
 void key_waits_disown(struct session *session);
 
-/* Each process has become `threads` ranks, and its waits speak for the first of them. */
+/* Attributes each wait to the first rank of its process, which now has `threads` ranks. */
 void key_waits_renumber(struct keyspace *space, uint32_t threads);
 
-/* The waiter behind a call. NULL if it is not parked on keys, or only watches. */
+/* Returns the call's waiter, or NULL if the call is not parked on keys or is only a watch. */
 const struct waiter *key_waiter(const struct call *call);
 
-/* The first entry that the waiter lacks. */
+/* Returns the first entry that the waiter still lacks. */
 struct entry *waiter_entry(const struct waiter *waiter);
 
-/* Such as `key "ready"` or `barrier "sync" (3 of 4 arrived)`. */
+/* Returns a phrase such as `key "ready"` or `barrier "sync" (3 of 4 waiting)`. */
 struct phrase phrase_waiter(const struct waiter *waiter);

@@ -1,3 +1,4 @@
+/* Handles the requests on keys and queues. */
 #include "server/core/keys/keys.h"
 
 #include <errno.h>
@@ -108,7 +109,7 @@ static void wait_for(struct call *call, const Wire__Request *request, struct key
     }
 }
 
-/* Every write starts here. */
+/* Makes room for a value and recalls the key's read leases. Every write starts here. */
 static bool reserve(struct call *call, struct entry *entry, size_t size)
 {
     if (!check_size(call, entry, size)) {
@@ -147,7 +148,7 @@ static void write_and_reply(struct call *call, struct entry *entry, size_t offse
     }
 }
 
-/* Of a key that is given twice, only the last value counts. */
+/* Returns what a whole Set adds. If it names a key twice, only the last value counts. */
 static struct growth growth_of_all(struct entry **entries, const Wire__Set *set)
 {
     struct growth all = {0};
@@ -433,7 +434,7 @@ void keys_watch(struct call *call, const Wire__Request *request)
     entry_unpin(entry);
 }
 
-/* How many have come, the caller included. */
+/* Counts the caller's arrival at a Meet, and sets `count` to the arrivals so far. */
 static bool count_arrival(struct call *call, const Wire__Request *request, struct entry *entry,
                           int64_t *count)
 {

@@ -1,3 +1,4 @@
+/* Stores values and queues, and keeps their records and charges up to date. */
 #include "server/core/keys/keyspace.h"
 
 #include <assert.h>
@@ -25,7 +26,7 @@ static void charge_entry(struct entry *entry)
                    entry->item_count * (sizeof(struct item) + OVERHEAD_BYTES) + entry->item_bytes);
 }
 
-/* Counts a value or an item of `size` bytes in, or with a `sign` of -1, out. */
+/* Adds a value or an item of `size` bytes to the budget, or subtracts it if `sign` is -1. */
 static void count_stored(const struct entry *entry, size_t size, int64_t sign)
 {
     budget_count_key(&entry->space->job->budget, entry_key(entry).len + size, sign);
@@ -51,7 +52,10 @@ static void forget_value(struct entry *entry)
     forget_answer(entry);
 }
 
-/* Its records, if it has any, are going with the whole keyspace's. */
+/*
+ * Frees the entry without telling the journal. It has records only if the whole keyspace is being
+ * dropped.
+ */
 static void entry_free(struct entry *entry)
 {
     forget_value(entry);
@@ -178,7 +182,7 @@ struct outcome *entry_answer(struct entry *entry)
     }
     ProtobufCBinaryData value = entry_value(entry);
     struct outcome *answer = OUTCOME(.n_values = 1, .values = &value);
-    /* Kept for the next reader, it doubles the value's memory, so that is for jobs with room. */
+    /* Caching the reply doubles the value's memory, so only jobs with room do it. */
     if (budget_has_room(&entry->space->job->budget, entry->size, SHARE_CACHING)) {
         entry->answer = outcome_share(answer);
     }

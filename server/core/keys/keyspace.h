@@ -9,13 +9,17 @@ struct job;
 
 struct keyspace {
     struct job *job;
-    struct record *owner; /* The job's or the generation's. */
+    struct record *owner; /* The record of the job or of the generation. */
     struct table by_key;
     struct list entries;
     struct list waiters; /* Oldest first. */
     size_t value_count;
     uint64_t revision;
-    uint64_t erased_revision; /* As of the last erasure, which took a key's own with it. */
+    /*
+     * `revision` at the last deletion. It is stored, because the deleted key's own revision is
+     * gone.
+     */
+    uint64_t erased_revision;
 };
 
 struct item {
@@ -26,7 +30,7 @@ struct item {
     uint8_t data[];
 };
 
-/* Everything under one name. It exists while it has a value, an item or a waiter. */
+/* The value, the queue and the waiters under one key. It exists while it has any of them. */
 struct entry {
     struct keyspace *space;
     struct table_link by_key;
@@ -36,17 +40,17 @@ struct entry {
     uint64_t revision; /* 0 while there is no value. */
     uint8_t *value;
     size_t size, capacity;
-    struct outcome *answer;        /* To a get of this key alone, shared by all its readers. */
-    struct outcome *leased_answer; /* The same with a read lease, */
-    uint64_t leased_in;            /* of this epoch. 0 if it has had none. */
-    bool is_written_once;          /* By a set. */
+    struct outcome *answer;        /* The cached reply to a get of this key alone. */
+    struct outcome *leased_answer; /* The cached reply that also grants a read lease. */
+    uint64_t leased_in;            /* The epoch of its latest read lease, or 0. */
+    bool is_written_once;          /* A Set made the value, and nothing has changed it. */
 
     struct list items;
     size_t item_count, item_bytes;
     struct charge charge;
 
-    struct list hooks;   /* Of waiters for the value or the queue. */
-    struct list meeting; /* Of waiters in a Meet. */
+    struct list hooks;   /* The waiters for the value or the queue. */
+    struct list meeting; /* The waiters in a Meet. */
     size_t meeting_count;
     size_t pins;   /* Waiters and handlers that point at it. */
     bool reported; /* Scratch for status. */
@@ -57,12 +61,12 @@ struct entry {
 
 void keyspace_init(struct keyspace *space, struct job *job, struct record *owner);
 
-/* It must have no waiters. */
+/* Deletes every entry. The keyspace must have no waiters. */
 void keyspace_clear(struct keyspace *space);
 
 struct entry *keyspace_find(const struct keyspace *space, ProtobufCBinaryData key);
 
-/* Finds or makes the entry and pins it until entry_unpin(). NULL without memory. */
+/* Finds or makes the entry and pins it until entry_unpin(). Returns NULL if out of memory. */
 struct entry *keyspace_pin(struct keyspace *space, ProtobufCBinaryData key);
 void entry_unpin(struct entry *entry);
 
@@ -84,22 +88,24 @@ static inline ProtobufCBinaryData entry_value(const struct entry *entry)
 /* Makes room for a value of `size` bytes, so that entry_write() cannot fail. */
 bool entry_reserve(struct entry *entry, size_t size);
 
-/* Gives back the room that a much larger value has left. */
+/* Shrinks the buffer if it is much larger than the value. */
 void entry_trim(struct entry *entry);
 
 /* Keeps the first `offset` bytes of the value and puts `data` after them. */
 void entry_write(struct entry *entry, size_t offset, ProtobufCBinaryData data);
 void entry_erase(struct entry *entry);
 
-/* The reply to a get of this key, which the caller drops. NULL without memory. */
+/* Returns the reply to a get of this key, which the caller drops. Returns NULL if out of memory. */
 struct outcome *entry_answer(struct entry *entry);
 
-/* The same with a lease, which stays the entry's. NULL if the job has no memory to spare. */
+/* Returns a borrowed reply that grants a read lease, or NULL if the job has no memory to spare. */
 struct outcome *entry_leased_answer(struct entry *entry, uint64_t epoch);
 
 bool entry_push(struct entry *entry, ProtobufCBinaryData data);
 
-/* Takes the oldest item as the reply to a pop. Without memory, NULL, and the item stays. */
+/*
+ * Removes the oldest item and returns it as a reply. If out of memory, keeps it and returns NULL.
+ */
 struct outcome *entry_pop(struct entry *entry);
 
 void entry_drop_items(struct entry *entry);

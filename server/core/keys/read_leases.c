@@ -1,14 +1,20 @@
+/* Grants, recalls and expires read leases. */
 #include "server/core/keys/read_leases.h"
 
 #include "proto/operation.h"
 #include "server/core/job.h"
 
 enum {
-    /* The store's count of a lease, with room for a gateway's clock to run slower. */
+    /*
+     * How long the store counts a lease as out. This allows for a gateway's clock running slower.
+     */
     OUTSTANDING_MS = READ_LEASE_MS + READ_LEASE_MS / 10,
-    /* A recall can hold up the answer to a heartbeat for that long. */
+    /*
+     * A recall can delay the answer to a heartbeat, so sessions with shorter leases get no read
+     * lease.
+     */
     SHORTEST_SESSION_LEASE_MS = 4 * READ_LEASE_MS,
-    /* After a recall there are no leases for so many times its length. */
+    /* After a recall, no lease is granted for this many times as long as it took. */
     BACKOFF_FACTOR = 50,
     LONGEST_BACKOFF_MS = 10 * 1000,
     LARGEST_VALUE = 1024 * 1024,
@@ -42,7 +48,10 @@ static void on_expiry(struct timer *timer)
     }
 }
 
-/* A request can be younger than the time of its turn, so the count starts in the next. */
+/*
+ * Starts the expiry timer in the next turn, because a request can have arrived after this turn's
+ * time was read.
+ */
 static void note_grant(struct job *job)
 {
     if (!job->read_leases.is_newly_granted) {

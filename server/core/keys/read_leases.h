@@ -13,9 +13,9 @@ struct entry;
 struct job;
 
 struct read_leases {
-    uint64_t epoch;           /* It ends when a key changes that was leased in it. */
+    uint64_t epoch;           /* An epoch ends when a key that was leased in it changes. */
     struct list holders;      /* Sessions. */
-    bool has_unknown_holders; /* Only time ends their leases. */
+    bool has_unknown_holders; /* Some holders cannot be asked, so their leases must expire. */
     bool is_newly_granted;
     struct timer expiry; /* Set while any lease may be out. */
     uint64_t recalled_ms, backoff_until_ms;
@@ -23,14 +23,17 @@ struct read_leases {
 
 void read_leases_init(struct read_leases *leases);
 
-/* Answers with the entry's value and a lease on it, if the call may have one. */
+/* Answers with the entry's value and a lease on it. Returns false if the call may have no lease. */
 bool read_leases_answer(struct call *call, struct entry *entry);
 
-/* Call it before an entry changes, and before the reply to that change. */
+/*
+ * Recalls the leases if the entry has one. Call it before the entry changes, and before the reply
+ * to that change.
+ */
 void read_leases_recall(const struct entry *entry);
 
 void read_leases_on_returned(struct session *session, uint64_t epoch);
 void read_leases_on_session_end(struct session *session);
 
-/* The store before this one may have leased any key of the running generation. */
+/* Assumes that the previous store has leased every key of the running generation. */
 void read_leases_on_load(struct job *job, bool was_recalling);

@@ -1,3 +1,4 @@
+/* Reviews overdue nodes, and then waits for them, gives them up or fails the job. */
 #include "server/core/members/absence.h"
 
 #include "server/core/job.h"
@@ -5,18 +6,25 @@
 
 enum {
     REVIEW_MS =
-        500 /* While any node is overdue. Falling silent is no event that could prompt it. */
+        /*
+         * The review repeats while any node is overdue, because no event marks another node falling
+         * silent.
+         */
+        500
 };
 
-/* Who is there. Spares include the members that are back for a restart. */
+/*
+ * A count of the nodes that are heard and overdue. Spares include members that have joined again
+ * for a restart.
+ */
 struct roll {
     uint32_t members_heard, spares_heard;
     uint32_t overdue;
     uint64_t latest_overdue_ms;
-    uint32_t needed;             /* Overdue nodes that the job cannot just do without. */
+    uint32_t needed;             /* The overdue nodes that the job cannot do without. */
     const struct claim *longest; /* Of those, the one that has been overdue the longest. */
-    bool has_witness;            /* One that has heard, or will hear, that the job goes on. */
-    bool has_successor;          /* A spare that may take the job from all its members. */
+    bool has_witness;            /* Some witness has learnt, or will learn, that the job goes on. */
+    bool has_successor;          /* Some spare may take the job over from all its members. */
 };
 
 static bool is_overdue(const struct claim *claim)
@@ -31,8 +39,9 @@ static bool is_needed(const struct generation *generation, const struct claim *c
 }
 
 /*
- * Members that are cut off stop only for a spare that they know of. Whoever starts a new launcher
- * takes that risk, but a launcher that is merely back from an outage must not.
+ * Returns whether a spare may take over from members that are all cut off. They stop only for a
+ * spare that they know of. Whoever starts a new launcher accepts that risk, but a launcher that is
+ * merely back from an outage must not.
  */
 static bool may_succeed(const struct absence *absence, const struct claim *spare)
 {
@@ -43,7 +52,10 @@ static bool may_succeed(const struct absence *absence, const struct claim *spare
     return may;
 }
 
-/* A member may be heard for a while after it has stopped hearing, but not for a whole lease. */
+/*
+ * Notes the spares that this member must know of: those that have waited a whole lease. A member
+ * can go on sending for a while after it has stopped receiving, but not for that long.
+ */
 static void note_known_spares(const struct session *member)
 {
     struct job *job = member->job;
@@ -68,7 +80,10 @@ static struct roll call_roll(const struct job *job)
     struct roll roll = {0};
     for (uint32_t i = 0; i < generation->claim_count; i++) {
         const struct claim *claim = generation->claims[i];
-        /* Its silence stops those who ask it, unless they are told to do without it. */
+        /*
+         * A witness that has left no longer answers, which stops the nodes that ask it. With
+         * keep_survivors they are told to do without it.
+         */
         bool has_left =
             claim->session == NULL && !claim->given_up && !generation->terms.keep_survivors;
         roll.has_witness =
@@ -122,7 +137,10 @@ static bool only_spares_are_left(const struct job *job, const struct roll *roll)
            (wants_haste(roll) || roll->spares_heard >= generation->terms.min_nodes);
 }
 
-/* Whether the overdue nodes' workers are sure to have stopped before others take their ranks. */
+/*
+ * Returns whether the overdue nodes' workers are sure to have stopped before others take their
+ * ranks.
+ */
 static bool giving_up_is_safe(const struct job *job, const struct roll *roll)
 {
     const struct generation *generation = job->generation;
@@ -173,7 +191,10 @@ static void give_up(struct generation *generation, struct claim *claim)
     session_end(claim->session, cause.chars);
 }
 
-/* The last to go may make way for the next generation, which frees this one. */
+/*
+ * Gives up `count` overdue nodes. It stops at the last of them, whose end may form the next
+ * generation and free this one.
+ */
 static void give_up_needed(struct generation *generation, uint32_t count)
 {
     bool spare_finished = generation_is_running(generation);

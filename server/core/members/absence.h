@@ -1,6 +1,7 @@
 /*
- * Launchers that have fallen silent. Silence is not death, and ending a job cannot be undone, so a
- * node whose lease has run out is overdue at first. It is given up only when that buys something.
+ * Decides when to give up on launchers that have fallen silent. A silent node may be alive, and
+ * ending a job cannot be undone, so a node whose lease has run out is only overdue at first. It is
+ * given up when that is safe and lets the job go on.
  */
 #pragma once
 
@@ -13,23 +14,26 @@ struct session;
 /* Only `known_spares` is stored: after a restart of the store, leases and deadlines start over. */
 struct absence {
     uint64_t heard_ms;   /* When any launcher or spare of the run was last heard. */
-    uint64_t resumed_ms; /* When one was heard after none had been. */
-    uint32_t awaited;    /* How many overdue nodes the job was last said to wait for. */
+    uint64_t resumed_ms; /* When one was first heard after all had been silent. */
+    uint32_t awaited;    /* The number of overdue nodes in the latest report. */
     bool paused;         /* Nobody is heard. */
     char *report;        /* For Notice.awaited, or NULL. */
     struct timer review;
 
-    /* The processes of the spares that the member last heard has as its witnesses. */
+    /* The Identity.process of the spares that the most recently heard member knows as witnesses. */
     uint64_t known_spares[MOST_SPARE_WITNESSES];
 };
 
 void absence_init(struct absence *absence);
 void absence_free(struct job *job);
 
-/* Whether the session stays, though its lease has run out. */
+/* Returns whether the session stays, as overdue, although its lease has run out. */
 bool absence_excuses(struct session *session);
 
 void absence_on_heard(struct session *session);
 
-/* The job's verdict or lobby has changed. Its overdue nodes are looked at with the next timers. */
+/*
+ * Reviews the overdue nodes when the timers next fire, because the verdict or the wait list has
+ * changed.
+ */
 void absence_reconsider(struct job *job);

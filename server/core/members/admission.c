@@ -1,3 +1,4 @@
+/* Checks a join against the job's attempt, its running generation and its wait list. */
 #include "server/core/members/admission.h"
 
 #include <inttypes.h>
@@ -16,7 +17,10 @@ static struct phrase phrase_attempt(const uint64_t parts[ATTEMPT_PARTS])
                          : phrase_of("attempt %" PRIu64 ".%" PRIu64, parts[0], parts[1]);
 }
 
-/* Of those that wait or run, the latest in the claim's own scheduler job; or with `any`, of all. */
+/*
+ * Returns the first waiting or running participant of the same scheduler job, or with `any`, of
+ * any.
+ */
 static const struct claim *find_predecessor(const struct job *job, const struct claim *claim,
                                             bool any)
 {
@@ -34,7 +38,10 @@ static const struct claim *find_predecessor(const struct job *job, const struct 
     return NULL;
 }
 
-/* A requeue speaks for its own scheduler job, which may be a mere spare or a part of the world. */
+/*
+ * Returns whether the whole job runs in the participant's scheduler job. Only then does a requeue
+ * supersede it: that scheduler job may hold just a spare, or a part of the world.
+ */
 static bool is_one_scheduler_job(const struct job *job, const struct claim *claim)
 {
     const struct generation *running = job_running(job);
@@ -105,7 +112,7 @@ bool admission_finds_run(const struct job *job, const struct claim *claim)
     if (!verdict_is_open(last)) {
         return false;
     }
-    /* A private store has one run, and a spare speaks for the run that it waits for. */
+    /* A private store has only one run, and a waiting spare shows that its run is alive. */
     bool heard = job->core->config.only_job != NULL ||
                  (job->lobby.claim_count > 0 && !job->lobby.is_next_run);
     for (uint32_t i = 0; i < last->claim_count && !heard; i++) {
@@ -148,7 +155,7 @@ static bool fits_lobby(const struct job *job, const struct claim *claim, struct 
            REFUSE(refusal, MISMATCH, "job %s is already forming: %s", QUOTED(job->name), why.chars);
 }
 
-/* The claim that holds one of the seats that `claim` pins, and that shows no sign of going. */
+/* Returns a participant that holds a pin that this one wants, and shows no sign of leaving. */
 static const struct claim *find_rival(const struct job *job, const struct claim *claim)
 {
     const struct lobby *lobby = &job->lobby;
@@ -189,7 +196,7 @@ static void add_pinned(struct ranks *ranks, const struct claim *claim)
     }
 }
 
-/* Either side may be the wrong one, so both are told. */
+/* If the settings differ, either side may be wrong, so this refuses the waiting ones too. */
 static bool agrees_with_lobby(struct job *job, const struct claim *claim, struct outcome **refusal)
 {
     const struct claim *waiting = LIST_FRONT(&job->lobby.claims, struct claim, in_lobby);
@@ -208,7 +215,7 @@ static bool agrees_with_lobby(struct job *job, const struct claim *claim, struct
     return false;
 }
 
-/* Whether the job's latest generation is the run that a newcomer would belong to. */
+/* Returns whether the job's latest generation is the run that a newcomer would belong to. */
 static bool run_goes_on(const struct job *job, const struct claim *claim)
 {
     /* A private store has only one run, even after its verdict. */
@@ -230,7 +237,7 @@ void admission_bar(struct job *job, const struct claim *claim)
     }
 }
 
-/* One that was out of touch at the time takes its eviction for the end of a lease. */
+/* A launcher that was evicted while out of touch thinks that its lease ran out, and joins again. */
 static bool was_evicted(const struct job *job, const struct claim *claim)
 {
     bool found = false;

@@ -1,3 +1,4 @@
+/* Runs the rounds of the node check, and judges and announces the results. */
 #include "server/core/members/checks.h"
 
 #include "server/core/job.h"
@@ -22,7 +23,9 @@ struct node_check *check_new(const Wire__CheckPort *port)
     return check;
 }
 
-/* A claim lasts no longer than its connection, so this never has to be sent again. */
+/*
+ * Sends a launcher its orders. It leaves the wait list if it disconnects, so they are never resent.
+ */
 static void push(const struct claim *claim, Wire__Check *check)
 {
     struct outcome *message = OUTCOME(.check = check);
@@ -139,7 +142,7 @@ void checks_forget(struct job *job)
     }
 }
 
-/* ---- Findings ---- */
+/* ---- Results ---- */
 
 static struct phrase phrase_rate(uint64_t bytes_per_second)
 {
@@ -219,7 +222,10 @@ static void announce(struct job *job, const struct field *field)
 
 /* ---- Rounds ---- */
 
-/* Spares take part, so that one is ready, and so that it can tell a pair's two nodes apart. */
+/*
+ * Spares are checked too, so that one is ready to step in, and so that a third node can show which
+ * of a failing pair is at fault.
+ */
 static bool takes_part(const struct job *job, const struct claim *claim)
 {
     bool is_usable = claim_is_heard(claim) && !suspects_excludes(job, claim);
@@ -238,7 +244,10 @@ static bool is_due(const struct job *job)
     return is_wanted && (has_newcomer || !lobby_is_restart(job) || suspects_need_check(job));
 }
 
-/* Such a node may have died, and then the job must wait for another rather than fail. */
+/*
+ * Returns whether a node that failed has been silent since. It may have died, and then the job must
+ * wait for another node rather than fail.
+ */
 static bool has_silent_suspect(const struct field *field)
 {
     for (size_t i = 0; i < field->count; i++) {

@@ -1,7 +1,7 @@
 /*
- * The node check, which runs in the lobby and so costs no generation. Launchers that ask for it
- * measure their links in pairs, round by round, until each has passed or has failed again beside
- * one that has.
+ * The node check, which runs during the rendezvous and so costs no generation. Launchers that ask
+ * for it measure their links in pairs, round by round, until each has passed, or has failed again
+ * with a partner that passed.
  */
 #pragma once
 
@@ -15,25 +15,25 @@ enum finding {
     FOUND_BROKEN
 };
 
-/* Only figures from the same carrier can be compared. */
+/* Only rates that were measured over the same transport can be compared. */
 enum carrier {
     OVER_TCP,
     OVER_NCCL,
     CARRIERS
 };
 
-/* A waiting launcher's part in it. */
+/* One waiting launcher's state in the node check. */
 struct node_check {
     struct check_record {
         uint32_t tests;
         uint64_t best[CARRIERS]; /* Bytes a second; 0 while no test has worked. */
-        uint32_t last_partner;   /* Its claim.arrival. */
+        uint32_t last_partner;   /* The partner's `arrival`. */
         bool passes;             /* As of the start of the round. */
         bool is_confirmed;       /* It has had enough tests, the last beside one that passed. */
-        struct phrase failure;   /* Of its latest test that failed. */
+        struct phrase failure;   /* Why its latest failed test failed. */
         uint64_t failed_ms;
         enum finding finding;
-        struct phrase reason; /* For the finding: "is slow: ...". */
+        struct phrase reason; /* Explains the result, as in "is slow: ...". */
     } record;
 
     /* The test under way */
@@ -46,12 +46,12 @@ struct node_check {
 };
 
 struct checks {
-    uint32_t running; /* Tests. */
+    uint32_t running; /* The number of tests under way. */
     struct timer round_over;
-    uint64_t last_round_ms; /* When it ended. */
+    uint64_t last_round_ms; /* When the last round ended. */
 };
 
-/* NULL without memory. */
+/* Returns NULL if out of memory. */
 struct node_check *check_new(const Wire__CheckPort *port);
 
 static inline enum finding check_finding(const struct claim *claim)
@@ -62,17 +62,17 @@ static inline enum finding check_finding(const struct claim *claim)
 void checks_init(struct checks *checks);
 
 /*
- * Whether the nodes have their findings, and have been told. If not, a round is under way, and
- * lobby_review() will follow it. The lobby must have marked the claims that it has chosen.
+ * Returns whether every node has its result and has been told. If not, a round is under way, and
+ * lobby_review() runs after it. The caller must have set `is_chosen`.
  */
 bool checks_conclude(struct job *job);
 
 void checks_on_result(struct job *job, struct claim *claim, const Wire__CheckResult *result);
 
-/* The claim leaves the lobby, so its test counts for nothing. */
+/* Cancels the participant's test, because it is leaving the wait list. */
 void checks_on_departure(struct job *job, struct claim *claim);
 
-/* The next check starts from nothing. No round may be under way. */
+/* Forgets all results. No round may be under way. */
 void checks_forget(struct job *job);
 
 /* Adds to `text` the nodes whose result is `least` or worse. */

@@ -1,3 +1,4 @@
+/* Makes participants from joins, changes their state, and compares their settings. */
 #include "server/core/members/claim.h"
 
 #include <assert.h>
@@ -67,7 +68,9 @@ struct terms terms_of(const Wire__Join *join)
     };
 }
 
-/* Labels that differ only in case or white space are one label. */
+/*
+ * Copies the labels in lower case and without white space, so that such differences do not count.
+ */
 static const char *copy_topology(char *to, const char *typed)
 {
     char *end = to;

@@ -1,3 +1,4 @@
+/* Starts a generation, applies its members' departures, and retires it. */
 #include "server/core/members/generation.h"
 
 #include <assert.h>
@@ -266,7 +267,7 @@ void generation_start(struct generation *generation)
     }
     answer_joins(generation);
     if (generation->run != 0 && job->lobby.claim_count > 0) {
-        verdict_schedule_notice(generation); /* Those that are left over are its spares. */
+        verdict_schedule_notice(generation); /* The participants that still wait are its spares. */
     }
     struct phrase formed =
         phrase_of("generation %u: %u rank%s on %u node%s", generation->number, generation->size,

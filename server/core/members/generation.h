@@ -1,4 +1,4 @@
-/* One forming of a job's world: its members, and how they go. */
+/* A generation is one forming of a job's world. It tracks its members until all have left. */
 #pragma once
 
 #include "server/core/keys/keyspace.h"
@@ -29,13 +29,17 @@ struct root_cause {
     uint32_t exit_code;
     struct blob *detail;
     bool preempted, no_restart; /* As in the Leave that gave it. */
-    bool blames_peer;           /* The same, but not stored. */
+    bool blames_peer;           /* As in that Leave too, but not stored. */
 };
 
 struct generation {
     struct job *job;
     uint64_t id;
-    uint64_t run; /* The id of its run's first generation. 0 where a lease is final. */
+    /*
+     * The id of its run's first generation. 0 if `join_timeout_ms` is 0, as for workers without a
+     * launcher.
+     */
+    uint64_t run;
     uint32_t number;
     struct terms terms;
     struct charge charge;
@@ -43,8 +47,9 @@ struct generation {
 
     struct claim **claims; /* By rank. */
     uint32_t claim_count, node_count;
-    uint32_t present, finished; /* Claims that still have a session; those of them that are done. */
-    uint32_t given_up;          /* Claims. */
+    /* How many participants still have a session, and how many of those are done. */
+    uint32_t present, finished;
+    uint32_t given_up; /* How many participants were given up. */
     struct member *members;
     uint64_t *progress; /* NULL until some is reported. */
     uint32_t size, gone, lost;
@@ -54,7 +59,7 @@ struct generation {
     Wire__Notice__Verdict verdict;
     struct root_cause cause;
     struct outcome *aborted; /* The answer to every wait, once the job is aborted. */
-    bool retired;            /* Only status still looks at it. */
+    bool retired;            /* All its members are gone, and only status still reads it. */
 
     /* Departures come in floods, so their effect on groups and waits is worked out once a turn. */
     struct list in_unswept;
@@ -70,12 +75,18 @@ struct generation {
     struct arrivals arrivals;
     struct inspection inspection;
 
-    /* The latest collective to time out. Of two that are crossed, the second still shows both. */
+    /*
+     * The latest collective to time out. If two collectives block each other, this lets the second
+     * timeout name both.
+     */
     struct phrase expired;
     struct ranks expired_ranks;
     uint64_t expired_ms;
 
-    /* The living ranks that wait for nothing, as of `idle_ms`. Many waits time out together. */
+    /*
+     * Caches the living ranks that wait for nothing, as of `idle_ms`, because many waits time out
+     * together.
+     */
     struct ranks idle;
     uint64_t idle_ms;
 };
@@ -98,10 +109,10 @@ static inline bool generation_is_running(const struct generation *generation)
 
 void generation_touch(struct generation *generation);
 
-/* The claim's record holds its members too. */
+/* Marks the participant's record as changed. That record also holds the states of its ranks. */
 void generation_touch_claim(struct generation *generation, struct claim *claim);
 
-/* Whether a list of its ranks has one twice. */
+/* Returns whether a list of world ranks has one twice. */
 bool generation_has_repeats(struct generation *generation, const uint32_t *ranks, uint32_t count);
 
 /* Builds a list, which the caller frees, from an array of ranks. */
@@ -110,50 +121,66 @@ struct ranks ranks_of_array(const uint32_t *array, size_t count);
 /* Borrows a list of at most `size` ranks, each below `size`. Returns false for any other. */
 bool ranks_read_subset(const Wire__Ranks *wire, uint32_t size, struct ranks *ranks);
 
-/* One without members, for the job to adopt once it is filled. NULL without memory. */
+/* Makes a generation without members, for the caller to fill. Returns NULL if out of memory. */
 struct generation *generation_blank(struct job *job);
 
 /* Returns whether the store allows a world of `size` ranks. */
 bool generation_check_size(const struct core *core, uint64_t size, struct text *why);
 
 /*
- * Places the claims and takes over their array, but not yet the claims. On failure it frees the
- * array and returns NULL, and `failure` is what to tell them.
+ * Assigns ranks to the participants, and takes over their array but not yet them. On failure it
+ * frees the array, sets `failure` to their answer, and returns NULL.
  */
 struct generation *generation_new(struct job *job, struct claim **claims, size_t count,
                                   uint64_t size, struct outcome **failure);
 
-/* What its ranks take, their progress included, and counting that anew along with its claims. */
+/*
+ * The first returns the memory for a world of `size`. The second charges the job for that and for
+ * the participants.
+ */
 uint64_t generation_memory(uint64_t size);
 void generation_charge(struct generation *generation);
 
 /* Takes over the claims, replaces the job's last generation, and answers the joins. */
 void generation_start(struct generation *generation);
 
-/* Only for a retired one. Accepts NULL. */
+/* Frees a retired generation. Accepts NULL. */
 void generation_free(struct generation *generation);
 
-/* The running generation that the request names. If NULL, the call has been refused. */
+/*
+ * Returns the running generation that the request names. On failure, answers the call and returns
+ * NULL.
+ */
 struct generation *generation_of(struct call *call, const Wire__Request *request);
 
-/* The world rank that a request comes from, or -1 if it names none that it may. */
+/*
+ * Returns the world rank that a request comes from, or -1 if it names none that its sender may
+ * speak for.
+ */
 int32_t generation_asker(const struct call *call, const Wire__Request *request);
 
 struct outcome *generation_joined(const struct generation *generation, const struct claim *claim,
                                   uint32_t rank);
 
-/* Gives each process `threads` ranks. False without memory. */
+/* Gives each process `threads` ranks. Returns false if out of memory. */
 bool generation_settle_threads(struct generation *generation, uint32_t threads);
 
-/* `ranks` are the claim's own. They leave or are lost, as `leave` says. */
+/* Makes some of the participant's own ranks leave or be lost, as `leave` says. */
 void generation_leave(struct claim *claim, const struct ranks *ranks, const Wire__Leave *leave);
 
-/* The claim's session is going. Ranks still alive are lost to `cause`. lobby_review() must follow.
+/*
+ * Takes the participant out of its generation. Its living ranks are lost to `cause`. lobby_review()
+ * must follow.
  */
 void generation_abandon(struct claim *claim, const char *cause);
 
+/* Fails the generation and all its waits. `rank` is the rank that asked, or -1. */
 void generation_abort(struct generation *generation, int32_t rank, const char *message);
+/* Ends the generation at once, because a newer attempt or run takes over. */
 void generation_fence(struct generation *generation, const char *cause);
 
-/* A sweep tells the members of losses, and applies departures and releases to waits and groups. */
+/*
+ * Schedules a sweep for the end of the turn. It tells the members of losses, and applies departures
+ * and releases to waits and groups.
+ */
 void generation_schedule_sweep(struct generation *generation);

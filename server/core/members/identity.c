@@ -1,3 +1,4 @@
+/* Copies and compares the identities that joins carry. */
 #include "server/core/members/identity.h"
 
 #include "server/core/members/generation.h"
@@ -94,7 +95,7 @@ bool comparison_add(struct comparison *comparison, const struct claim *member)
     return comparison->same_role == NULL || comparison->same_step == NULL;
 }
 
-/* Such as `the launcher on node7 (user ada, train.py, Slurm job 41, step 3)`. */
+/* Adds a phrase such as `the launcher on node7 (user ada, train.py, Slurm job 41, step 3)`. */
 static void describe(const struct claim *claim, struct text *text)
 {
     const Wire__Identity *identity = claim->identity;
@@ -150,7 +151,9 @@ bool identity_may_supersede(const struct claim *member, const struct claim *newc
                     : same_user(member, newcomer, why);
 }
 
-/* What could hold the whole job is a run of its own, such as a sweep's next. The rest are spares.
+/*
+ * Refuses a newcomer from another allocation or step that could hold the whole job, because that is
+ * a separate run, such as the next of a sweep. Smaller ones are spares.
  */
 static bool check_origin(const struct comparison *comparison, struct text *why)
 {
@@ -221,7 +224,10 @@ bool identity_is_returning(const struct generation *generation, const struct cla
            identity_same_process(generation->claims[claim->last_node], claim);
 }
 
-/* Workers without a launcher tell of no restart, so it has to be recognised. */
+/*
+ * Returns whether these workers continue the last generation's run. Without a launcher, nothing
+ * announces a restart.
+ */
 static bool workers_run_on(const struct generation *last, const struct claim *claim)
 {
     const struct claim *former = last->claims[0];

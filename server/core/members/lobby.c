@@ -1,3 +1,4 @@
+/* Keeps the wait list, chooses the next generation's participants, and explains timeouts. */
 #include "server/core/members/lobby.h"
 
 #include <assert.h>
@@ -169,13 +170,20 @@ static bool has_host(const struct lobby *lobby, const char *host)
     return false;
 }
 
-/* Names hosts of the last generation that a restart lacks. Its cause names only the first to go. */
+/*
+ * Names the last generation's hosts that a restart still lacks. The root cause names only the first
+ * to go.
+ */
 static void describe_absentees(const struct lobby *lobby, struct generation *last,
                                struct text *text)
 {
     enum {
         SHOWN = 4,
-        MOST_SEARCHES = 32 /* For launchers that were started anew, and so tell no last node. */
+        /*
+         * Bounds the search by host, which launchers need that were started anew and name no last
+         * node.
+         */
+        MOST_SEARCHES = 32
     };
     LIST_EACH (struct claim, claim, &lobby->claims, in_lobby) {
         const struct claim *former =
@@ -368,7 +376,10 @@ static void give_places_to_spares(const struct job *job, struct claim **spares)
     spares_take_places(job, spares, count, room);
 }
 
-/* Claims that have a place come before the others, so that it is spares who go on waiting. */
+/*
+ * Fills `chosen` in order of priority. Participants that had a place come first, so that the spares
+ * are the ones left waiting.
+ */
 static size_t choose(const struct job *job, struct claim **chosen, uint64_t *size)
 {
     const struct lobby *lobby = &job->lobby;
@@ -418,7 +429,10 @@ static void fail_check(struct job *job)
     lobby_turn_away(job, outcome_failure(WIRE__CODE__PEER_FAILED, NULL, "%s", cause.chars));
 }
 
-/* One that was set aside held no place, so the job waits as it would have without it. */
+/*
+ * Refuses the broken nodes that were already set aside, and returns whether there were any. They
+ * held no place, so the job waits as it would have without them.
+ */
 static bool refuse_still_broken(struct job *job, struct claim **chosen, size_t count)
 {
     bool any = false;
@@ -439,8 +453,8 @@ static bool refuse_still_broken(struct job *job, struct claim **chosen, size_t c
 }
 
 /*
- * Swaps the nodes that failed the check for spares. A broken one that has none is turned away, as
- * it would only make an elastic job grow again. False if too few are left.
+ * Swaps the nodes that failed the check for spares. A broken node without a spare is refused, as it
+ * would only make an elastic job grow again. Returns false if too few nodes are left.
  */
 static bool weed(struct job *job, struct claim **chosen, size_t *count, uint64_t *size)
 {
@@ -600,7 +614,10 @@ static bool put_in(struct job *job, struct claim *claim)
     return true;
 }
 
-/* The run that these claims took for dead goes on, so each is its spare or is refused. */
+/*
+ * The run that the waiting participants took for dead goes on, so each becomes its spare or is
+ * refused.
+ */
 static void recheck_next_run(struct job *job)
 {
     struct lobby *lobby = &job->lobby;
@@ -644,7 +661,8 @@ static void introduce(struct job *job, struct claim *claim)
     if (former == NULL) {
         claim->last_node = UNPINNED; /* Its place in an older generation has gone to another. */
     } else if (former->given_up && former->is_witness && job->restarting) {
-        former->given_up = false; /* It knows now, so it is as good a witness as one that left. */
+        /* It now knows that it is out, so it is as good a witness as one that left. */
+        former->given_up = false;
         last->given_up--;
         generation_touch_claim(last, former);
     }

@@ -1,3 +1,4 @@
+/* Keeps launchers' offers of MASTER_ADDR, and chooses one. */
 #include "server/core/members/master.h"
 
 struct master_offer *master_offer_new(const Wire__Launcher *launcher)
@@ -34,7 +35,10 @@ bool master_is_named(const struct claim *claim)
     return claim->offer != NULL && claim->offer->master.named;
 }
 
-/* If no launcher reaches the store from elsewhere, all are on its host. */
+/*
+ * Returns the store's host as a remote launcher sees it. If no launcher is remote, loopback serves
+ * all.
+ */
 static char *host_of_store(struct claim *const *claims, size_t count)
 {
     for (size_t i = 0; i < count; i++) {

@@ -15,11 +15,14 @@ struct master_offer {
     char bytes[];
 };
 
-/* NULL without memory. The launcher must have a master. */
+/* Copies the offer of a launcher whose `master` is set. Returns NULL if out of memory. */
 struct master_offer *master_offer_new(const Wire__Launcher *launcher);
 
-/* Whether the launch line names the claim's node as the master. */
+/* Returns whether the launch line names the claim's node as the master. */
 bool master_is_named(const struct claim *claim);
 
-/* `claims` are in rank order, and `master` borrows from them. False if none fits. */
+/*
+ * Fills `master`, which borrows from the participants. They must be in rank order. Returns false if
+ * the chosen one made no offer.
+ */
 bool master_choose(struct claim *const *claims, size_t count, Wire__Master *master);

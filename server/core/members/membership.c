@@ -1,3 +1,4 @@
+/* Handles the requests that join, attach, mark and leave ranks. */
 #include "server/core/members/membership.h"
 
 #include "server/core/job.h"
@@ -116,7 +117,10 @@ void membership_join(struct call *call, const Wire__Request *request)
     lobby_review(job);
 }
 
-/* The caller's claim in the generation that the request names. If NULL, the call is answered. */
+/*
+ * Returns the caller's participant in the generation that the request names. On failure, answers
+ * the call and returns NULL.
+ */
 static struct claim *claim_of(struct call *call, const Wire__Request *request)
 {
     struct claim *claim = call_session(call)->claim;
@@ -130,7 +134,10 @@ static struct claim *claim_of(struct call *call, const Wire__Request *request)
     return claim;
 }
 
-/* Whether each number, times `width`, starts a run of the claim's ranks. Else answers the call. */
+/*
+ * Returns whether each number, times `width`, is one of the participant's ranks. If not, fails the
+ * call.
+ */
 static bool check_own(struct call *call, const struct claim *claim, const uint32_t *numbers,
                       size_t count, uint32_t width)
 {
@@ -215,7 +222,10 @@ void membership_attach(struct call *call, const Wire__Request *request)
     }
 }
 
-/* Each only once: they may become a stored cause, which the loader holds to the world's size. */
+/*
+ * Lists each leaving rank once. The list may be stored as a root cause, and the loader refuses one
+ * that is longer than the world.
+ */
 static void list_leavers(struct generation *generation, const struct claim *claim,
                          const Wire__Leave *leave, struct ranks *ranks)
 {

@@ -1,3 +1,4 @@
+/* Scores the nodes against the median, and finds each a partner. */
 #include "server/core/members/pairing.h"
 
 enum {
@@ -32,7 +33,7 @@ static int compare_rates(const void *left, const void *right)
     return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
 }
 
-/* The upper one, as a slow node drags its partner down too. */
+/* Returns the upper median, because a slow node drags its partner down too. */
 static uint64_t find_median(const struct field *field, enum carrier carrier)
 {
     size_t count = 0;
@@ -70,7 +71,7 @@ enum match {
     BOTH_UNTESTED,
     NEW_PARTNER,
     SAME_PARTNER,
-    SAME_HOST, /* Which tests no network. */
+    SAME_HOST, /* Such a pair tests no network. */
     NO_MATCH
 };
 
@@ -95,7 +96,9 @@ static enum match match_of(const struct field *field, const struct claim *node,
     return ours->tests > 0 && ours->last_partner == other->arrival ? SAME_PARTNER : NEW_PARTNER;
 }
 
-/* The nearest of the best, so that a slow spine is not held against a node. */
+/*
+ * Returns the nearest of the best matches, so that a slow spine switch is not held against a node.
+ */
 static struct claim *find_partner(const struct field *field, size_t at)
 {
     const struct claim *node = field->nodes[at];

@@ -1,4 +1,4 @@
-/* Which nodes have passed the check so far, and who tests whom in its next round. */
+/* Decides which nodes have passed the check so far, and pairs them for its next round. */
 #pragma once
 
 #include "server/core/members/checks.h"
@@ -9,11 +9,11 @@ struct field {
     size_t count;
     uint64_t *rates; /* Scratch. */
 
-    uint64_t median[CARRIERS]; /* Of the nodes' best figures. */
+    uint64_t median[CARRIERS]; /* The median of the nodes' best rates. */
     bool any_passes;
 };
 
-/* An empty one with room for `capacity` nodes. False without memory. */
+/* Makes an empty pool with room for `capacity` nodes. Returns false if out of memory. */
 bool field_init(struct field *field, size_t capacity);
 void field_free(struct field *field);
 

@@ -1,3 +1,4 @@
+/* Sorts participants into nodes, orders the nodes, and gives each its ranks. */
 #include "server/core/members/placement.h"
 
 #include "proto/topology.h"
@@ -5,7 +6,7 @@
 
 static const uint32_t NONE = UINT32_MAX;
 
-/* A launcher, or the workers of one machine: neighbours among the sorted claims. */
+/* A launcher, or the workers of one machine. They are adjacent among the sorted participants. */
 struct node {
     struct claim **claims;
     size_t count;
@@ -60,7 +61,10 @@ static int compare_domains(const void *left, const void *right)
     return order != 0 ? order : text_compare_natural(a->topology, b->topology);
 }
 
-/* The labels of a domain's first switch, and then its first host, since its UUID has no order. */
+/*
+ * Returns the name that an NVLink domain sorts by: the labels of its first switch, and then its
+ * first host. Its UUID has no meaningful order.
+ */
 static char *name_domain(struct claim *const *claims, size_t count)
 {
     const char *host = claims[0]->node_name;
@@ -78,8 +82,8 @@ static char *name_domain(struct claim *const *claims, size_t count)
 }
 
 /*
- * An NVLink domain may span switches. It has the faster links, so it sorts whole, by one name.
- * The caller frees the `names`.
+ * Gives all nodes of an NVLink domain one name to sort by. A domain may span switches, and stays
+ * together because it has the faster links. The caller frees the `names`.
  */
 static bool gather_domains(struct claim **claims, size_t count, char **names)
 {
@@ -118,7 +122,7 @@ static int compare_claims(const void *left, const void *right)
     return order != 0 ? order : COMPARE(a->arrival, b->arrival);
 }
 
-/* The claim that must come first whatever its labels, or NULL. */
+/* Returns the participant that must come first whatever its labels, or NULL. */
 static const struct claim *find_leader(struct claim *const *claims, size_t count)
 {
     const struct claim *named = NULL;
@@ -217,7 +221,7 @@ static void seat(struct floor *floor, struct claim *claim, uint32_t first)
     }
 }
 
-/* The first `count` free ranks in a row from `from`, or NONE. */
+/* Returns the start of the first `count` consecutive free ranks at or after `from`, or NONE. */
 static uint32_t find_room(struct floor *floor, uint32_t from, uint32_t count)
 {
     while (floor->lowest_free < floor->size && floor->owners[floor->lowest_free] != NONE) {
@@ -233,7 +237,10 @@ static uint32_t find_room(struct floor *floor, uint32_t from, uint32_t count)
     return NONE;
 }
 
-/* Where a node with a pinned rank should begin so that its ranks are contiguous, if they can be. */
+/*
+ * Returns where a node with a pinned rank should begin, so that its ranks are contiguous if
+ * possible.
+ */
 static uint32_t start_around(const struct floor *floor, const struct node *node,
                              const struct claim *pinned)
 {

@@ -1,4 +1,4 @@
-/* Rank assignment: pins first, then topology labels, then natural host order. */
+/* Assigns ranks by pins first, then by topology labels, then in natural host order. */
 #pragma once
 
 #include "server/core/members/claim.h"

@@ -1,3 +1,4 @@
+/* Tracks which run a generation belongs to, and tells late launchers how theirs ended. */
 #include "server/core/members/run.h"
 
 #include "server/core/job.h"
@@ -66,7 +67,7 @@ static struct outcome *brief_notice(struct ending ending)
     return OUTCOME(.error = &error, .notice = &notice);
 }
 
-/* A launcher can be given up before the answer to its first join has reached it. */
+/* Finds the run of a launcher that was given up before the answer to its first join reached it. */
 static void recognise(const struct generation *last, struct claim *claim)
 {
     for (uint32_t i = 0; i < last->claim_count && last->given_up > 0 && claim->run == 0; i++) {

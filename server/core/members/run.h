@@ -1,12 +1,12 @@
 /*
- * A run is a job's generations from its start to its final verdict. A launcher that knows which run
- * it is of joins that one or none, so it always learns how its job ended, and never repeats it.
+ * A run is a job's generations from its start to its final verdict. A launcher that knows its run
+ * joins that run or none, so it always learns how its job ended, and never repeats it.
  */
 #pragma once
 
 #include "server/core/members/generation.h"
 
-/* Of the run before the current one, for launchers that were out of touch when it ended. */
+/* How the previous run ended, for launchers that were out of touch at the time. */
 struct ending {
     uint64_t run; /* 0 if there was none. */
     Wire__Notice__Verdict verdict;
@@ -19,8 +19,11 @@ bool run_is_open(const struct job *job);
 /* Puts `next` into the run of the job's last generation, or begins a new one. */
 void run_continue(struct job *job, struct generation *next);
 
-/* Whether the claim's own run is over. If so, `answer` tells how, or is NULL without memory. */
+/*
+ * Returns whether the participant's own run is over. If so, sets `answer` to say how, or to NULL if
+ * out of memory.
+ */
 bool run_has_ended(const struct job *job, struct claim *claim, struct outcome **answer);
 
-/* The job's last generation has its final verdict, which answers the launchers that wait. */
+/* Answers the waiting launchers with the final verdict of the job's last generation. */
 void run_dismiss_lobby(struct job *job);

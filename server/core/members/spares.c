@@ -1,3 +1,4 @@
+/* Matches spares to vacant places by topology. */
 #include "server/core/members/spares.h"
 
 #include "proto/topology.h"

@@ -1,3 +1,4 @@
+/* Decides whether surviving workers can keep their ranks in a new generation. */
 #include "server/core/members/survivors.h"
 
 struct survivors *survivors_new(const Wire__Survivors *told)
@@ -31,7 +32,7 @@ void survivors_free(struct survivors *survivors)
     }
 }
 
-/* Those of an older generation have missed the steps that their successors took. */
+/* Survivors of an older generation have missed the training steps that their successors took. */
 static bool are_recent(const struct survivors *survivors, const struct generation *generation)
 {
     return survivors != NULL && survivors->number != 0 &&

@@ -3,22 +3,22 @@
 
 #include "server/core/members/generation.h"
 
-/* What a launcher's join says of them. */
+/* The survivors that a launcher's join reports. */
 struct survivors {
     uint32_t number, rank, world_size;
     struct ranks ranks;
     char whole_restart[];
 };
 
-/* NULL without memory. */
+/* Returns NULL if out of memory. */
 struct survivors *survivors_new(const Wire__Survivors *told);
 void survivors_free(struct survivors *survivors); /* Accepts NULL. */
 
-/* For a generation that is forming. */
+/* Which ranks of a forming generation survive, and which are replaced. */
 struct replacement {
     bool has_survivors;
-    struct ranks replaced;     /* The other ranks. The caller frees them. */
-    struct text whole_restart; /* Why none may, although some wait. */
+    struct ranks replaced;     /* The ranks that start anew. The caller frees them. */
+    struct text whole_restart; /* Why no survivor may stay although there are some, or empty. */
 };
 
 void replacement_plan(const struct generation *generation, struct replacement *replacement);

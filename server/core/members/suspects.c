@@ -1,3 +1,4 @@
+/* Counts failures by node, and swaps suspect nodes for spares. */
 #include "server/core/members/suspects.h"
 
 #include "server/core/job.h"
@@ -64,7 +65,7 @@ static bool is_same(struct symptom a, struct symptom b)
     return a.rank == b.rank && a.exit_code == b.exit_code;
 }
 
-/* NULL if the cause names several nodes, or none. */
+/* Returns the one participant that the root cause names, or NULL if it names several or none. */
 static const struct claim *find_culprit(const struct generation *generation)
 {
     const struct claim *culprit = NULL;
@@ -117,7 +118,10 @@ void suspects_on_failure(struct generation *generation)
 
 /* ---- Swapping ---- */
 
-/* Nodes with pins or roles may each run something else. */
+/*
+ * Returns whether the spare runs the same program as the suspect. Nodes with pins or roles may each
+ * run something else.
+ */
 static bool can_stand_in(const struct job *job, const struct claim *spare,
                          const struct claim *suspect)
 {

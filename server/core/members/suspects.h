@@ -21,9 +21,9 @@ struct suspects {
     uint64_t process;
     uint32_t failures;
     struct symptom symptom;
-    bool follows_rank; /* It has been seen on two nodes, so it counts against none. */
+    bool follows_rank; /* The symptom has appeared on two nodes, so it counts against neither. */
 
-    /* Those that have lost their places and not had one since, latest first. */
+    /* The nodes that lost their places and have had none since, latest first. */
     struct set_aside {
         uint64_t process;
         struct symptom symptom;
@@ -34,10 +34,10 @@ struct suspects {
 
 void suspects_clear(struct suspects *suspects);
 
-/* The generation is about to restart for a failure. */
+/* Counts the failure that the generation is about to restart for. */
 void suspects_on_failure(struct generation *generation);
 
-/* NULL unless the claim's node has been set aside, whether or not it was cleared since. */
+/* Returns the node's entry if it has been set aside, even if it was cleared since. Else NULL. */
 const struct set_aside *suspects_find(const struct job *job, const struct claim *claim);
 
 /* Returns whether the claim's node is set aside and has not been cleared. */
@@ -50,17 +50,22 @@ struct swap {
 /* Among the claims that are `chosen` from the lobby, puts a spare in the place of a suspect. */
 struct swap suspects_swap(struct job *job, struct claim **chosen, size_t count);
 
-/* The same for one that is chosen, whatever it is suspected of. False if no spare can stand in. */
+/* Puts a spare in the place of `*chosen`. Returns false if no spare can stand in. */
 bool suspects_replace(struct job *job, struct claim **chosen);
 
-/* Whether a restart calls for a node check: its failure named no one node, or a swap is due. */
+/*
+ * Returns whether a restart calls for a node check: its failure named no one node, or a swap is
+ * due.
+ */
 bool suspects_need_check(const struct job *job);
 
-/* The claim has been left out of the generation, and has a finding. */
+/* Sets aside a participant that was left out of the generation because it failed the node check. */
 void suspects_on_failed_check(struct generation *generation, const struct claim *claim);
 
-/* Before `next` starts, whose claims were chosen with that swap. */
+/*
+ * Records the swap with which the participants of `next` were chosen. Call it before `next` starts.
+ */
 void suspects_on_forming(struct generation *next, struct swap swap);
 
-/* Why a node that is not cleared is set aside. */
+/* Says why a node that has not been cleared is set aside. */
 struct phrase phrase_set_aside(const struct set_aside *entry);

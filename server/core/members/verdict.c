@@ -1,3 +1,4 @@
+/* Turns losses, growth, aborts and timeouts into a root cause and a verdict. */
 #include "server/core/members/verdict.h"
 
 #include <assert.h>
@@ -170,7 +171,7 @@ static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
     absence_reconsider(job);
 }
 
-/* A preemption is nobody's failure. */
+/* Restarts the job. A preemption uses up no restart, and counts against no node. */
 static void decide_restart(struct generation *generation)
 {
     bool has_failed = !generation->cause.preempted;

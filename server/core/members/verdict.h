@@ -1,19 +1,22 @@
 /*
- * What becomes of a generation, and telling its members. The store decides, so that every
- * launcher acts on the same root cause and the same count of restarts.
+ * Decides a generation's verdict, and tells its members. The store decides, so that every launcher
+ * acts on the same root cause and the same count of restarts.
  */
 #pragma once
 
 #include "server/core/members/generation.h"
 
-/* Whether the generation runs or restarts, as opposed to having a final verdict. */
+/* Returns whether the generation runs or restarts, as opposed to having a final verdict. */
 bool verdict_is_open(const struct generation *generation);
 bool verdict_allows_growth(const struct generation *generation);
 
 void verdict_on_loss(struct generation *generation, const struct claim *claim,
                      const struct ranks *ranks, const Wire__Leave *leave);
 
-/* The claim's workers are being stopped, so the next loss, whosever it is, comes of that. */
+/*
+ * Makes a coming preemption the root cause. The participant's workers are being stopped, so the
+ * next loss, on whichever node, follows from that.
+ */
 void verdict_on_preemption(struct generation *generation, const struct claim *claim,
                            const Wire__Leave *leave);
 void verdict_on_growth(struct generation *generation, const struct claim *newcomer,
@@ -21,17 +24,20 @@ void verdict_on_growth(struct generation *generation, const struct claim *newcom
 void verdict_on_abort(struct generation *generation, int32_t rank, const char *message);
 void verdict_on_fence(struct generation *generation, const char *cause);
 
-/* The job has waited for a node, or for a restart, as long as it may. */
+/* Fails the job, which has waited for a node or for a restart as long as it may. */
 void verdict_on_timeout(struct generation *generation, const char *cause,
                         const struct ranks *ranks);
 
-/* Every node that is still present has finished its work. */
+/* Gives the final verdict, because every node that is still present has finished its work. */
 void verdict_on_finish(struct generation *generation);
 
-/* The current notice, with an `error` unless that is NULL. NULL without memory. */
+/* Encodes the current notice, with `error` unless that is NULL. Returns NULL if out of memory. */
 struct outcome *verdict_notice(const struct generation *generation, Wire__Error *error);
 
-/* Sends that to every member and spare: now, or with the next sweep. */
+/*
+ * These send the notice to every member and spare, the first now and the second with the next
+ * sweep.
+ */
 void verdict_announce(struct generation *generation);
 void verdict_schedule_notice(struct generation *generation);
 

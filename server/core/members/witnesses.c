@@ -1,3 +1,4 @@
+/* Appoints witnesses among members and spares. */
 #include "server/core/members/witnesses.h"
 
 #include "server/core/job.h"
@@ -14,7 +15,9 @@ static bool add(struct witness_list *list, const struct claim *claim)
     return true;
 }
 
-/* Ranks follow the topology, so these are far apart, and a run of lost nodes seldom has them all.
+/*
+ * Spreads the witnesses evenly over the ranks. Ranks follow the topology, so one outage seldom
+ * takes them all.
  */
 void witnesses_appoint(struct generation *generation, struct witness_list *list)
 {
@@ -56,7 +59,10 @@ bool witnesses_include_latest_spare(const struct job *job)
            job->lobby.claim_count <= MAX(job->generation->terms.min_nodes, MOST_SPARE_WITNESSES);
 }
 
-/* Unless all members were given up, a witness among them was not, and left only once it could. */
+/*
+ * If some member was not given up, a witness among the members was not, and it left only after its
+ * promises had expired.
+ */
 bool witnesses_have_released(const struct job *job)
 {
     const struct generation *last = job->generation;

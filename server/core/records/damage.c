@@ -1,3 +1,4 @@
+/* Finds damaged jobs, and turns their clients away. */
 #include "server/core/records/damage.h"
 
 #include "server/core/peer.h"

@@ -8,7 +8,7 @@
 
 struct damaged_job {
     struct list in_core;
-    uint64_t serial;      /* Of its own record, which may be missing. */
+    uint64_t serial;      /* The serial number of the job's own record, which may be missing. */
     struct batch records; /* In the order of their keys. */
     struct phrase cause;
     struct charge charge;
@@ -18,7 +18,7 @@ struct damaged_job {
 struct damaged_job *damaged_job_find(const struct core *core, const char *name);
 void damaged_job_free(struct damaged_job *job);
 
-/* Cause and remedy, for the log and for clients. */
+/* Returns the cause and the remedy, for the log and for clients. */
 struct text damage_notice(const struct damaged_job *job);
 
 /* Refuses the peer, and returns false, if the job of that name is damaged. */

@@ -1,3 +1,4 @@
+/* Gives records their keys, and queues their removals. */
 #include "server/core/records/ledger.h"
 
 #include <endian.h>
@@ -53,7 +54,10 @@ void record_drop(struct ledger *ledger, struct record *record)
         struct record_key key = record_key_of(ledger, record);
         batch_add(&ledger->removals,
                   (struct change){.kind = CHANGE_DELETE, .key = {key.bytes, RECORD_KEY_SIZE}});
-        /* No reply shows that an acknowledged call is forgotten, so that can ride along later. */
+        /*
+         * No reply depends on the removal of an acknowledged call, so it can wait for a later
+         * commit.
+         */
         ledger->urgent = ledger->urgent || record->kind != STORED__KIND__CALL;
     }
     record_disown(record);

@@ -1,9 +1,9 @@
 /*
- * Which records have changed since the last commit, and which replies must wait for the next.
+ * Tracks which records are dirty since the last commit, and which replies must wait for the next.
  *
  * Whatever outlives a restart embeds a `struct record`. Code that changes it calls record_touch(),
- * before or after, and code that frees it record_drop(). Encoding waits until the batch is sealed,
- * so a record that changes many times is written once.
+ * before or after, and code that frees it calls record_drop(). Encoding waits until the batch is
+ * sealed, so a record that changes many times is written once.
  */
 #pragma once
 
@@ -11,7 +11,7 @@
 #include "server/core/core.h"
 #include "server/core/records/records.pb-c.h"
 
-/* Start one with RECORD(). */
+/* Initialise it with RECORD(). */
 struct record {
     Stored__Kind kind;
     struct record *owner;
@@ -56,7 +56,7 @@ static inline void record_touch(struct ledger *ledger, struct record *record)
 /* Removes the record, if there is one. Its owner must still exist. It may be touched again. */
 void record_drop(struct ledger *ledger, struct record *record);
 
-/* Forgets the record without a word to the journal, for after records_drop_all(). */
+/* Forgets the record without telling the journal, as after records_drop_all(). */
 void record_disown(struct record *record);
 
 /* Removes, in one change, all the records of a kind that `owner` has. */
@@ -75,14 +75,14 @@ static inline bool ledger_writes(const struct ledger *ledger)
     return !ledger->frozen || ledger->purging;
 }
 
-/* What to keep with a reply as it is queued, for ledger_allows(). */
+/* Returns the number of the batch that a reply queued now must wait for. See ledger_allows(). */
 static inline uint64_t ledger_ticket(struct ledger *ledger)
 {
     ledger->asked = true;
     return ledger->sealed + 1;
 }
 
-/* Whether the reply may leave: its batch is committed, or it has nothing to wait for. */
+/* Returns whether the reply may leave: its batch is committed, or it has nothing to wait for. */
 static inline bool ledger_allows(const struct ledger *ledger, uint64_t ticket)
 {
     return ticket <= ledger->committed ||

@@ -7,7 +7,10 @@
 #include "server/core/records/damage.h"
 #include "server/core/records/loader.h"
 
-/* Even a damaged id is worth a try: a wrong one turns old clients away, as a new one would. */
+/*
+ * Loads the store's id. Even a damaged id is worth a try: a wrong one turns old clients away, as a
+ * new one would.
+ */
 static bool load_store(struct loader *loader, const struct change *record)
 {
     struct core *core = loader->core;
@@ -164,7 +167,10 @@ static bool load_session(struct loader *loader, const void *message, void *conte
     return loader_outcome(loader, stored->news, false, &session->news);
 }
 
-/* The sessions of the job that is being loaded are the core's newest. NULL after the oldest. */
+/*
+ * Returns the job's session before `link` in the core's list, or NULL. The job that is being loaded
+ * has the newest sessions.
+ */
 static struct session *session_before(const struct job *job, const struct list *link)
 {
     struct session *session =
@@ -254,7 +260,7 @@ static bool load_job(struct loader *loader, const struct change *record)
     hold_restore(job, stored->hold_ms);
     job->lobby_was_lost = stored->restarting;
     job->keys.erased_revision = stored->erased_revision;
-    bool was_recalling = stored->recalling; /* The next record takes the place of this one. */
+    bool was_recalling = stored->recalling; /* Decoding the next record frees `stored`. */
     loader_adopt(loader, &job->record);
     bool loaded =
         (stored->suspects == NULL || load_suspects(loader, stored->suspects, &job->suspects)) &&
@@ -284,14 +290,17 @@ static bool load_record(struct loader *loader, const struct change *record)
             return true;
         }
         break;
-    default: /* Owners come first in the order of keys, and have taken what is theirs. */
+    default: /* Owners come first in key order, and have already loaded their records. */
         loader->latest = record;
         loader_damaged(loader, "it belongs to nothing");
     }
     return !loader->exhausted && loader_set_aside(loader, record) != NULL;
 }
 
-/* Sound jobs have the first pick, since a damaged name may be anyone's. */
+/*
+ * Names a damaged job. This runs after the sound jobs are loaded, because a damaged name could be
+ * one of theirs.
+ */
 static void name_damaged(struct loader *loader, struct damaged_job *job)
 {
     struct core *core = loader->core;

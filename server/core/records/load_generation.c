@@ -9,7 +9,7 @@ enum {
     MEMBER_STATE_BITS = 3
 };
 
-/* A generation whose claims are still coming. */
+/* A generation whose participants are still being loaded. */
 struct draft {
     struct generation *generation;
     size_t claim_capacity, member_capacity;
@@ -262,7 +262,7 @@ static bool check_claims(struct loader *loader, const struct generation *generat
     return generation->claim_count > 0 || loader_damaged(loader, "the generation has no members");
 }
 
-/* The claims are decoded in between, so the generation's own message has an arena of its own. */
+/* Decoding the participants resets the loader's arena, so `stored` must live in another. */
 static bool fill_generation(struct loader *loader, const Stored__Generation *stored,
                             struct generation *generation)
 {

@@ -1,3 +1,4 @@
+/* Indexes and decodes a journal's records, and sets damaged jobs aside. */
 #include "server/core/records/loader.h"
 
 #include <endian.h>
@@ -6,7 +7,7 @@
 #include "base/array.h"
 #include "server/core/records/damage.h"
 
-/* Some neighbouring records. */
+/* A range of adjacent records. */
 struct shelf {
     const struct change *first, *end;
 };
@@ -46,7 +47,7 @@ bool loader_no_memory(struct loader *loader)
     return false;
 }
 
-/* The first record whose key is not below `key`. */
+/* Returns the first record whose key is not below `key`. */
 static const struct change *seek(const struct loader *loader, struct record_key key)
 {
     size_t low = 0;
@@ -109,10 +110,12 @@ bool loader_each(struct loader *loader, Stored__Kind kind, const struct record *
     return true;
 }
 
+/* Collects the records of a damaged job. */
 struct gathering {
     struct loader *loader;
     struct batch records;
-    bool strays_only; /* Their owner may be a sound job, which keeps what it has loaded. */
+    /* The owner of an orphan may be a sound job, which keeps the records that it has loaded. */
+    bool strays_only;
 };
 
 static void gather(struct gathering *gathering, const struct change *record)
@@ -135,7 +138,7 @@ static void gather_owned(struct gathering *gathering, uint64_t owner, Stored__Ki
     }
 }
 
-/* Only sessions and generations own records in their turn. */
+/* Adds everything that a job owns. Of its records, only sessions and generations own others. */
 static void gather_job(struct gathering *gathering, uint64_t job)
 {
     gather_owned(gathering, job, STORED__KIND__SESSION);
@@ -242,7 +245,7 @@ bool loader_outcome(struct loader *loader, const Stored__Outcome *stored, bool m
     return true;
 }
 
-/* A damaged one stays NULL, and harms only the job that refers to it. */
+/* A damaged outcome stays NULL, and harms only the job that refers to it. */
 static void load_outcome(struct loader *loader, const struct change *record,
                          struct outcome **outcome)
 {
@@ -314,7 +317,10 @@ bool loader_open(struct loader *loader, struct core *core, const struct batch *r
 
 void loader_close(struct loader *loader)
 {
-    /* Those that no record refers to any more leave the journal, unless a damaged job's might. */
+    /*
+     * Outcomes that no record refers to leave the journal, unless a damaged job might refer to
+     * them.
+     */
     for (size_t i = 0; i < loader->outcome_count; i++) {
         struct outcome *outcome = loader->outcomes[i];
         if (outcome != NULL && outcome->owners == 1 && !list_empty(&loader->core->damaged_jobs)) {

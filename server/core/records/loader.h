@@ -15,12 +15,13 @@ struct loader {
     struct text *why;
     struct arena arena;
     struct change *records; /* In the order of their keys. */
-    bool *placed;           /* For each: whether it has been loaded, or set aside. */
+    bool *placed;           /* For each record, whether it has been loaded or set aside. */
     size_t count;
     bool exhausted;              /* Memory ran out, which says nothing against a record. */
-    const struct change *latest; /* The one last decoded, to name in an error. */
-    struct outcome **outcomes;   /* Those with records of their own, in the same order. */
-    size_t outcome_count;        /* A damaged one is NULL. */
+    const struct change *latest; /* The record last decoded, to name in an error. */
+    /* The outcomes that have records of their own, in the same order. A damaged one is NULL. */
+    struct outcome **outcomes;
+    size_t outcome_count;
 };
 
 /* Every function here that fails has set `why`. Call loader_close() in any case. */
@@ -28,23 +29,23 @@ bool loader_open(struct loader *loader, struct core *core, const struct batch *r
                  struct text *why);
 void loader_close(struct loader *loader);
 
-/* Whether it is a put with a well-formed key. */
+/* Returns whether the change is a put with a well-formed key. */
 bool loader_takes(const struct change *record);
 
 uint64_t loader_serial_of(const struct change *record);
 uint64_t loader_owner_of(const struct change *record);
 
-/* The message lasts until the next is decoded. */
+/* Decodes a record, or returns NULL. The message lasts until the next one is decoded. */
 void *loader_decode(struct loader *loader, const struct change *record,
                     const ProtobufCMessageDescriptor *type);
 
-/* What a record seems to say, even if it is damaged. NULL, with `why` as it was, if nothing. */
+/* Decodes a record even if it is damaged. Returns NULL, and leaves `why` alone, if that fails. */
 void *loader_guess(struct loader *loader, const struct change *record,
                    const ProtobufCMessageDescriptor *type);
 
 /*
- * Makes a damaged job, as yet without a name, of `record` and all else that its job owns. For a
- * record that is no job's own, that job is its missing owner. The cause is taken from `why`.
+ * Makes a damaged job, still without a name, of `record` and everything else that its job owns. If
+ * `record` is an orphan, that job is its missing owner. The cause is taken from `why`.
  */
 struct damaged_job *loader_set_aside(struct loader *loader, const struct change *record);
 
@@ -54,21 +55,26 @@ bool loader_each(struct loader *loader, Stored__Kind kind, const struct record *
                  bool (*load)(struct loader *loader, const void *message, void *context),
                  void *context);
 
-/* Makes `record` stand for the one last decoded, unchanged. */
+/* Gives `record` the serial number of the record last decoded, and marks it as unchanged. */
 void loader_adopt(struct loader *loader, struct record *record);
 
-/* Gives the caller a share in the outcome, or NULL if `stored` is. Only a call may have parts. */
+/*
+ * Sets `outcome` to a new reference, or to NULL if `stored` is NULL. Only a call's outcome may have
+ * slots or places.
+ */
 bool loader_outcome(struct loader *loader, const Stored__Outcome *stored, bool may_have_parts,
                     struct outcome **outcome);
 
-/* Both return false. */
+/* Both set `why` and return false. */
 bool loader_damaged(struct loader *loader, const char *what);
 bool loader_no_memory(struct loader *loader);
 
-/* Loads the job's generation, if it has one, but for its keys. Its sessions must be there. */
+/*
+ * Loads the job's generation, if it has one, without its keys. The job's sessions must be loaded.
+ */
 bool load_generation(struct loader *loader, struct job *job);
 
 bool load_key_or_item(struct loader *loader, const struct change *record, struct keyspace *space);
 
-/* Frees a job that is partly loaded, and still acquired, without a word to the journal. */
+/* Frees a job that is partly loaded and still acquired, without telling the journal. */
 void load_undo(struct job *job);

@@ -1,3 +1,4 @@
+/* Handles the Salvage request, which reloads a damaged job's keys and queues. */
 #include "server/core/records/salvage.h"
 
 #include "server/core/records/damage.h"
@@ -10,7 +11,10 @@ enum {
 struct salvage {
     struct loader loader;
     struct job *job;
-    uint64_t serial; /* The job takes it with the first record that needs it. */
+    /*
+     * The damaged job's serial number. The new job adopts it with the first record that needs it.
+     */
+    uint64_t serial;
     int64_t kept;
     uint32_t lost;
     struct arena arena;
@@ -18,7 +22,7 @@ struct salvage {
     size_t name_count;
 };
 
-/* An item starts with its queue's name as a key does with its own. */
+/* Notes the name of a lost key or item. Both kinds of record have the name as their first field. */
 static void note_loss(struct salvage *salvage, const struct change *record)
 {
     const Stored__Key *stored = loader_guess(&salvage->loader, record, &stored__key__descriptor);
@@ -59,7 +63,7 @@ static bool recover(struct salvage *salvage, const struct change *record)
     return false;
 }
 
-/* The journal hears of nothing until all is loaded, so that a lack of memory loses nothing. */
+/* Removes no record until all are loaded, so that running out of memory loses nothing. */
 static bool recover_all(struct salvage *salvage, const struct damaged_job *damaged)
 {
     struct ledger *ledger = &salvage->job->core->ledger;

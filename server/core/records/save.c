@@ -1,3 +1,4 @@
+/* Encodes each kind of record, for a commit or for a snapshot. */
 #include "server/core/records/save.h"
 
 #include <assert.h>
@@ -21,12 +22,12 @@ static_assert(MEMBER_ALIVE == (int)STORED__CLAIM__MEMBER__ALIVE &&
 struct writer {
     struct ledger *ledger;
     struct batch *batch;
-    struct arena arena; /* For one record. */
-    uint64_t snapshot;  /* Its number, or 0 for the journal. */
+    struct arena arena; /* Reset after each record. */
+    uint64_t snapshot;  /* The snapshot's number, or 0 for a commit. */
     struct drain *drain;
 };
 
-/* An array that grows for the length of one record. Start one with `= {0}`. */
+/* An array that grows for the length of one record. Initialise it with `= {0}`. */
 struct numbers {
     uint32_t *items;
     size_t count, capacity;
@@ -49,7 +50,10 @@ static void put(struct writer *writer, struct record *record, const ProtobufCMes
     if (writer->batch->incomplete) {
         return;
     }
-    /* Nothing refers to these, and numbering them would make a forked store copy their pages. */
+    /*
+     * Nothing refers to keys and items, and numbering them would make a forked store copy their
+     * pages.
+     */
     bool leaf = record->kind == STORED__KIND__KEY || record->kind == STORED__KIND__ITEM;
     struct record copy = *record;
     struct record_key key =
@@ -61,7 +65,7 @@ static void put(struct writer *writer, struct record *record, const ProtobufCMes
     }
 }
 
-/* For something that exists but, for now, has nothing worth keeping. */
+/* Drops the record of an object that, for now, has nothing worth storing. */
 static void omit(struct writer *writer, struct record *record)
 {
     if (writer->snapshot == 0) {
@@ -128,7 +132,8 @@ static Stored__Outcome describe_outcome(struct writer *writer, const struct outc
     return stored;
 }
 
-/* Fills and returns `stored`, or NULL for none. A large outcome is written when first referred to.
+/*
+ * Fills and returns `stored`, or NULL for none. A large outcome is written when first referred to.
  */
 static Stored__Outcome *refer_to(struct writer *writer, struct outcome *outcome,
                                  Stored__Outcome *stored)
@@ -365,7 +370,7 @@ static void describe_members(struct writer *writer, const struct channel *channe
     }
     for (size_t i = 0; i < channel->heard_count; i++) {
         const struct heard *old = &channel->heard[i];
-        /* If the member is gone, so may the failure be. */
+        /* If the member is gone, the failure may have been freed. */
         if (old->number > channel->joined[old->rank] &&
             channel_instance(channel, old->number) != NULL) {
             numbers_add(writer, heard, (uint32_t[]){old->rank, old->number, old->count}, 3);

@@ -1,4 +1,7 @@
-/* The core's state as the records of records.proto. Without memory, the batch is incomplete. */
+/*
+ * Encodes the core's state as the records of records.proto. If memory runs out, the batch is marked
+ * incomplete.
+ */
 #pragma once
 
 #include "server/core/state.h"

@@ -1,3 +1,4 @@
+/* Compares the times at which ranks entered sampled collectives, and counts who came last. */
 #include "server/core/status/arrivals.h"
 
 #include "server/core/job.h"
@@ -23,7 +24,7 @@ struct sampled_group {
     struct table_link by_id;
     struct list link;
     struct charge charge;
-    struct sampled_collective collectives[KEPT_COLLECTIVES]; /* By number, around. */
+    struct sampled_collective collectives[KEPT_COLLECTIVES]; /* A ring, indexed by number. */
     char id[];
 };
 
@@ -38,7 +39,7 @@ void arrivals_clear(struct arrivals *arrivals)
     }
 }
 
-/* NULL without room. */
+/* Finds or makes a group. Returns NULL if there is no room for it. */
 static struct sampled_group *find_group(struct generation *generation, const char *id)
 {
     struct arrivals *arrivals = &generation->arrivals;
@@ -83,7 +84,10 @@ static void add_arrival(const struct generation *generation, struct sampled_coll
     }
 }
 
-/* Collectives overlap, so one costs no more than the time since the one before it was whole. */
+/*
+ * Collectives overlap, so one's delay is capped at the time since the last rank entered the one
+ * before.
+ */
 static void count_delay(struct generation *generation, const struct sampled_collective *collective,
                         const struct sampled_collective *before, uint64_t weight)
 {
@@ -117,7 +121,10 @@ static void note_arrivals(struct generation *generation, const Wire__Arrivals *a
     }
 }
 
-/* A message can be late but never early, so the least difference is the best. */
+/*
+ * Estimates the offset of a launcher's clock. A message can be late but never early, so the
+ * smallest difference is the best.
+ */
 static void compare_clocks(struct claim *claim, uint64_t now_ms, uint64_t sent_us)
 {
     int64_t seen_us = (int64_t)now_ms * 1000 - (int64_t)(sent_us & INT64_MAX >> 2);

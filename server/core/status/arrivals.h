@@ -1,6 +1,6 @@
 /*
- * Finds the stragglers of PyTorch's collectives. Every rank samples the same few at intervals, and
- * tells when it entered them. A collective counts once all its members have.
+ * Finds the stragglers of PyTorch's collectives. At intervals, every rank reports when it entered
+ * the same few collectives. A collective counts once all its members have reported.
  */
 #pragma once
 
@@ -11,10 +11,10 @@
 struct claim;
 struct generation;
 
-/* A generation's. Start one with `= {0}`. */
+/* The sampled collectives of one generation. Initialise it with `= {0}`. */
 struct arrivals {
     struct table groups_by_id;
-    struct list groups; /* Set up with the first. */
+    struct list groups; /* Initialised when the first group is added. */
 };
 
 void arrivals_note(struct generation *generation, struct claim *claim,

@@ -1,3 +1,4 @@
+/* Words the errors of waits that time out or fail. */
 #include "server/core/status/diagnosis.h"
 
 #include "server/core/groups/arrive.h"
@@ -25,7 +26,7 @@ struct phrase phrase_instance(const struct instance *instance)
     return phrase_of("%s %s on group %s", kind, QUOTED(channel->name), QUOTED(channel->label));
 }
 
-/* Those of some ranks that share a node and a condition. */
+/* Ranks that share a node and a condition. */
 struct cluster {
     const struct claim *claim;
     const char *condition;
@@ -122,7 +123,7 @@ static void visit_blocked(const struct call *call, struct member *members,
     }
 }
 
-/* What the call waits in. Calls that wait in the same thing give the same pointer. */
+/* Returns what the call waits in. Calls that wait in the same thing give the same pointer. */
 static const void *wait_of(const struct call *call)
 {
     const struct instance *instance = arrive_instance(call);
@@ -134,6 +135,7 @@ enum {
     MARK_FIRST_WAIT
 };
 
+/* The other waits that missing ranks are in, with one call as an example of each. */
 struct elsewhere {
     const struct call *examples[SHOWN_WAITS];
     uint8_t count;
@@ -218,7 +220,7 @@ void diagnose_attendance(const struct instance *instance, bool joined, struct ra
     ranks_sort(ranks);
 }
 
-/* Adds which of the culprits spent the instance's time in another that has since timed out. */
+/* Names the culprits that were waiting in another collective, which has since timed out. */
 static void add_expired(const struct instance *instance, const struct ranks *culprits,
                         struct text *text)
 {
@@ -332,7 +334,7 @@ static void mark_blocked(struct member *member, const struct call *call, void *c
     member->scratch = 1;
 }
 
-/* The living ranks that wait for nothing: only they can set a key that others wait for. */
+/* Returns the living ranks that wait for nothing. Only they can set a key that others wait for. */
 static const struct ranks *idle_ranks(struct generation *generation)
 {
     uint64_t now_ms = generation->job->core->now_ms;
@@ -383,7 +385,7 @@ const struct ranks *diagnose_waiter(const struct waiter *waiter, struct text *te
 struct outcome *diagnose_key_timeout(const struct waiter *waiter)
 {
     enum {
-        LONGEST_POLL_MS = 1000 /* A shorter wait is expected to run out, and no event. */
+        LONGEST_POLL_MS = 1000 /* A shorter wait is a poll, and its timeout is not an event. */
     };
     struct job *job = waiter->space->job;
     uint64_t waited_ms = job->core->now_ms - waiter->call->since_ms;

@@ -1,6 +1,6 @@
 /*
- * The sentences that name culprits, for errors and for status alike. All stay short at any scale,
- * and take time in proportion to the group they concern.
+ * Builds the sentences that name culprits, for errors and for status alike. All stay short at any
+ * scale, and take time in proportion to the group they concern.
  */
 #pragma once
 
@@ -17,7 +17,7 @@ struct phrase phrase_instance(const struct instance *instance);
 void diagnose_ranks(const struct generation *generation, const struct ranks *ranks,
                     struct text *text);
 
-/* Adds that, and what the ranks wait in instead. */
+/* Adds the same, and what those ranks are waiting in instead. */
 void diagnose_missing(struct generation *generation, const struct ranks *missing,
                       struct text *text);
 
@@ -27,14 +27,17 @@ void diagnose_attendance(const struct instance *instance, bool joined, struct ra
 /* Adds what a waiter lacks and who could provide it. Returns those ranks. */
 const struct ranks *diagnose_waiter(const struct waiter *waiter, struct text *text);
 
-/* Why a wait failed. */
+/* Each returns the error that explains why a wait failed. */
 struct outcome *diagnose_timeout(const struct instance *instance);
 struct outcome *diagnose_loss(const struct instance *instance);
 struct outcome *diagnose_key_timeout(const struct waiter *waiter);
 
-/* `rank` is in the instance's group. `reason` is the client's own text. */
+/*
+ * Returns the error for one rank's own fault. `rank` is numbered within the instance's group, and
+ * `reason` may be a client's text.
+ */
 struct outcome *diagnose_fault(const struct instance *instance, uint32_t rank, const char *reason);
 
-/* The ranks are world ranks, and each side says what its rank did. */
+/* Returns the error for two world ranks that disagree. Each side says what its rank did. */
 struct outcome *diagnose_mismatch(const struct instance *instance, uint32_t rank, const char *side,
                                   uint32_t other_rank, const char *other_side);

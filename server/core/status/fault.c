@@ -1,3 +1,4 @@
+/* Chooses the culprits and the cause of a failure from workers' exceptions and stalls. */
 #include "server/core/status/fault.h"
 
 #include "server/core/status/parts.h"
@@ -17,7 +18,7 @@ static void blame_exception(struct arena *arena, const struct generation *genera
     inspection->detail = worker->traceback;
 }
 
-/* -1 if no script has ended with an exception of its own. */
+/* Returns the first rank whose script raised an exception of its own, or -1. */
 static int32_t first_to_fail(const struct generation *generation)
 {
     int32_t first = -1;
@@ -32,7 +33,10 @@ static int32_t first_to_fail(const struct generation *generation)
     return first;
 }
 
-/* The oldest stall of which `rank` is a suspect, or else the oldest of all. */
+/*
+ * Returns the oldest stall of which `rank` is a suspect, or else the oldest of all. A mismatch
+ * comes before any other kind.
+ */
 static const struct stall *stall_behind(const struct stalls *stalls, int32_t rank)
 {
     const struct stall *found[2] = {NULL, NULL};
@@ -50,7 +54,7 @@ static const struct stall *stall_behind(const struct stalls *stalls, int32_t ran
     return found[true] != NULL ? found[true] : found[false];
 }
 
-/* Returns false if that is too little to blame the rank for. */
+/* Adds what the rank did to `cause`. Returns false if that is too little to blame it for. */
 static bool tell_fault(const struct generation *generation, const struct stall *stall,
                        uint32_t rank, const char *kind, struct text *cause)
 {

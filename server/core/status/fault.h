@@ -1,4 +1,6 @@
-/* Whom a generation should fail in the name of, when one of PyTorch's collectives has. */
+/*
+ * Finds the ranks to blame for a generation's failure when one of PyTorch's collectives has failed.
+ */
 #pragma once
 
 #include "server/core/status/survey.h"

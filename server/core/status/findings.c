@@ -1,4 +1,4 @@
-/* Puts an inquest's findings into words. */
+/* Puts the worst chain of the wait graph into words, as a status's diagnosis. */
 #include "server/core/status/diagnosis.h"
 #include "server/core/status/inquest.h"
 #include "server/core/status/parts.h"
@@ -11,10 +11,11 @@ enum {
     TOLD_LINKS = 3 /* In the summary, which skips the middle of a longer chain. */
 };
 
-/* The telling of a chain, link by link. */
+/* The state of describing a chain of waits, link by link. */
 struct tale {
     const struct inquest *inquest;
-    struct ranks before, leads; /* Of the link before, and of this one. */
+    /* The ranks that the previous link waits for, and those that this one does. */
+    struct ranks before, leads;
     struct text summary;
 };
 
@@ -28,7 +29,7 @@ static const struct waiter *waiter_of_rank(const struct keyspace *space, uint32_
     return NULL;
 }
 
-/* The wait on keys that the tale has come to. */
+/* Returns the wait on keys that the report has reached. */
 static const struct waiter *waiter_in(const struct tale *tale)
 {
     const struct generation *generation = tale->inquest->survey->generation;
@@ -165,7 +166,7 @@ static bool is_culprit(const struct survey *survey, uint32_t rank, unsigned cond
            condition_in(survey->traits[rank]) == condition;
 }
 
-/* The culprits from `*rank` on that share its node and condition. Steps past them. */
+/* Describes the culprits from `*rank` on that share its node and condition, and steps past them. */
 static Wire__Culprit *describe_culprit(struct arena *arena, const struct survey *survey,
                                        uint32_t *rank)
 {
@@ -195,7 +196,7 @@ static Wire__Culprit *describe_culprit(struct arena *arena, const struct survey 
     return arena_copy(arena, &culprit, sizeof culprit);
 }
 
-/* Returns the most worrying condition among them. */
+/* Lists the culprits, and returns the worst condition among them. */
 static unsigned add_culprits(struct arena *arena, const struct survey *survey,
                              Wire__Diagnosis *diagnosis)
 {
@@ -272,7 +273,7 @@ static void tell_trouble(const struct survey *survey, struct text *text)
     ranks_free(&troubled);
 }
 
-/* The wait to tell of when no member has one: a join, or a stranger's wait for a key. */
+/* Returns the wait to report when no member has one: a join, or another client's wait for a key. */
 static const Wire__WaitStatus *other_wait(const struct job *job, const Wire__JobStatus *status)
 {
     for (size_t i = 0; i < status->n_waits; i++) {
@@ -283,7 +284,10 @@ static const Wire__WaitStatus *other_wait(const struct job *job, const Wire__Job
     return NULL;
 }
 
-/* Arrivals that a full journal puts off are not on record, so their ranks would seem to be late. */
+/*
+ * Returns whether a full journal has postponed some member's request. Its ranks would otherwise
+ * seem to be late.
+ */
 static bool waits_for_the_store(const struct job *job)
 {
     const struct generation *running = job->core->ledger.frozen ? job_running(job) : NULL;

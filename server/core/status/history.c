@@ -1,3 +1,4 @@
+/* Keeps each job's events, limits floods of them, and answers queries. */
 #include "server/core/status/history.h"
 
 #include <inttypes.h>
@@ -9,7 +10,11 @@ enum {
     MOST_EVENTS = 256,
     TOLD_OF_A_FLOOD = 8,
     FLOOD_MS = 60 * 1000,
-    SUM_UP_MS = 5 * 1000, /* So that following a flood does not fill the history with sums. */
+    /*
+     * The least time between summaries, so that a client which follows a flood does not fill the
+     * history with them.
+     */
+    SUM_UP_MS = 5 * 1000,
     MOST_IN_A_REPLY = 1024
 };
 
@@ -119,7 +124,7 @@ static void sum_up(struct job *job, uint64_t age_ms)
     }
 }
 
-/* Whether the next event of this kind is worth its words. If not, it has been counted. */
+/* Returns whether the next event of this kind gets a message. If not, it has been counted. */
 static bool is_news(struct job *job, enum event_kind kind)
 {
     struct history *history = &job->history;

@@ -1,7 +1,8 @@
 /*
- * A job's latest events, for operators. They are not journaled, and without memory one is lost.
+ * A job's latest events, for operators. They are not journaled, and an event is dropped if memory
+ * runs out.
  *
- * Events come in floods, so only the first few of a kind are put into words, and the rest counted.
+ * Events come in floods, so only the first few of a kind get a message, and the rest are counted.
  */
 #pragma once
 
@@ -19,7 +20,7 @@ enum event_kind {
     EVENT_LOST,
     EVENT_TIMEOUT,
     EVENT_ERROR,
-    /* These begin a new chapter, in which the others are told afresh. */
+    /* Each of these resets the limits on floods. */
     EVENT_FORMED,
     EVENT_RESTART,
     EVENT_FAILED,
@@ -36,11 +37,12 @@ enum event_kind {
 struct history {
     struct list events; /* Oldest first. */
     uint32_t count;
-    uint64_t forgotten; /* The number of the latest event that made room. */
+    uint64_t forgotten; /* The number of the latest event that was dropped to make room. */
     struct flood {
         uint64_t since_ms;
         uint32_t told;
-        uint64_t untold, first_untold_ms, last_untold_ms; /* Yet to be summed up in one event. */
+        /* Events that were only counted, and await a summary. */
+        uint64_t untold, first_untold_ms, last_untold_ms;
     } floods[EVENT_FORMED];
 
     uint64_t collectives_completed, collectives_failed, ranks_lost;
@@ -48,10 +50,10 @@ struct history {
 
 void history_init(struct history *history);
 
-/* Leaves it empty. */
+/* Frees the events, and leaves the history ready for use. */
 void history_clear(struct history *history);
 
-/* `host` may be NULL. */
+/* Adds an event. `host` may be NULL. */
 void history_note(struct job *job, enum event_kind kind, const char *host, const char *format, ...)
     PRINTF_LIKE(4, 5);
 
@@ -59,13 +61,16 @@ void history_note(struct job *job, enum event_kind kind, const char *host, const
 void history_report(struct job *job, enum event_kind kind, bool bad_news, const char *host,
                     const char *message);
 
-/* Notes "ranks 8-15 (node1) " and `what`. `ranks` may be NULL for all that the claim holds. */
+/*
+ * Adds an event that says "ranks 8-15 (node1) " and `what`. If `ranks` is NULL, it names all the
+ * participant's ranks.
+ */
 void history_note_ranks(struct job *job, enum event_kind kind, const struct claim *claim,
                         const struct ranks *ranks, const char *what);
 
 void history_note_join(struct job *job, const struct claim *claim);
 
-/* Accepts NULL, and passes over failures that only follow from another event. */
+/* Adds an event for a failure, unless that is NULL or only follows from another event. */
 void history_note_failure(struct job *job, const struct outcome *failure);
 
 void history_query(struct call *call, const Wire__Request *request);

@@ -1,3 +1,4 @@
+/* Builds the graph of waits, and searches it for cycles and for the ranks at its ends. */
 #include "server/core/status/inquest.h"
 
 #include "server/core/job.h"
@@ -17,13 +18,13 @@ static bool is_missing(const struct instance *instance, const uint8_t *traits, u
            (channel->base == NULL || !channel_has_lost(channel, rank));
 }
 
-/* A collective's missing ranks are among so many places. */
+/* Returns how many places must be searched for a collective's missing ranks. */
 static uint32_t count_places(const struct wait_node *node)
 {
     return node->stall != NULL ? node->stall->suspects.count : node->instance->channel->size;
 }
 
-/* The world rank at a place, or -1 if that is not missing. */
+/* Returns the world rank at a place, or -1 if that rank is not missing. */
 static int32_t missing_at(const struct wait_node *node, const uint8_t *traits, uint32_t at)
 {
     if (node->stall != NULL) {
@@ -86,7 +87,10 @@ static void add_stall(struct inquest *inquest, const struct stall *stall)
                            .grade = stall->kind == STALL_ENTERED ? GRADE_ENTERED : GRADE_NONE};
 }
 
-/* A rank that is in several is taken to wait in one that lacks somebody. */
+/*
+ * Adds the stalls that lack ranks first, so that a rank which is in several counts as waiting in
+ * one of those.
+ */
 static void add_stalls(struct inquest *inquest)
 {
     const struct stalls *stalls = &inquest->survey->stalls;
@@ -119,7 +123,10 @@ static bool add_waiters(struct inquest *inquest, const struct keyspace *space)
     return any;
 }
 
-/* Any rank that waits for nothing could set a key, and so could a stranger if it is the job's. */
+/*
+ * Adds the node for all waits on keys. Any rank that waits for nothing could set a key, and any
+ * other client could set a job key.
+ */
 static void add_keys(struct inquest *inquest)
 {
     struct survey *survey = inquest->survey;
@@ -143,7 +150,7 @@ static void add_keys(struct inquest *inquest)
     node->grade = (survey->present & TRAITS_OF_TROUBLE) != 0 ? GRADE_TROUBLE : node->grade;
 }
 
-/* Of two ways to the same grade, the shorter makes the clearer sentence. */
+/* Keeps the more severe path. Of two equal ones, the shorter makes the clearer sentence. */
 static void lead(struct wait_node *node, enum grade grade, struct wait_node *next)
 {
     if (grade > node->grade || (grade == node->grade && next == NULL)) {
@@ -152,7 +159,9 @@ static void lead(struct wait_node *node, enum grade grade, struct wait_node *nex
     }
 }
 
-/* The wait in which a rank that `node` lacks is held up. NULL if the path ends at that rank. */
+/*
+ * Returns the wait that holds up a rank which `node` lacks, or NULL if the path ends at that rank.
+ */
 static struct wait_node *wait_behind(const struct inquest *inquest, const struct wait_node *node,
                                      uint32_t rank)
 {
@@ -217,11 +226,11 @@ static bool explains_more(const struct wait_node *node, const struct wait_node *
     if (best == NULL || node->grade != best->grade) {
         return node->grade > (best != NULL ? best->grade : GRADE_NONE);
     }
-    /* That everybody waits says less than who waits for whom. */
+    /* A cycle that names who waits for whom explains more than "every rank waits for a key". */
     return node->since_ms < best->since_ms && (!is_for_keys(node) || node->grade != GRADE_DEADLOCK);
 }
 
-/* If the chain runs into a cycle, that alone is kept. */
+/* Chooses the chain to report. If it runs into a cycle, only the cycle is kept. */
 static void choose_chain(struct inquest *inquest)
 {
     for (uint32_t i = 1; i <= inquest->node_count; i++) {
@@ -262,7 +271,7 @@ void inquest_leads(const struct inquest *inquest, const struct wait_node *node, 
     ranks_sort(ranks);
 }
 
-/* In a deadlock, the ranks that are fewer than the rest have probably gone astray. */
+/* Blames the minority in a deadlock, because it has probably made the wrong call. */
 static void blame_cycle(struct inquest *inquest)
 {
     uint64_t all = 0;
@@ -282,7 +291,10 @@ static void blame_cycle(struct inquest *inquest)
     }
 }
 
-/* Busy ranks are to blame only if nothing worse is: they may be stuck on the same in NCCL. */
+/*
+ * Blames busy ranks only if nothing worse is found, because they may be stuck in NCCL on the same
+ * culprit.
+ */
 static void blame(struct inquest *inquest)
 {
     struct survey *survey = inquest->survey;

@@ -10,7 +10,7 @@
 #include "server/core/keys/key_wait.h"
 #include "server/core/status/survey.h"
 
-/* What a wait comes down to, from the least worrying to the most. */
+/* The worst thing that a wait leads to, from the mildest to the most severe. */
 enum grade {
     GRADE_NONE,
     GRADE_ENTERED, /* Nobody is missing. On a GPU it may only be queued behind another wait. */
@@ -21,14 +21,15 @@ enum grade {
 };
 
 struct wait_node {
-    /* One of these, or neither for the node that stands for all waits on keys. */
+    /* One of these two is set, or neither in the node that stands for all waits on keys. */
     const struct instance *instance;
     const struct stall *stall;
     uint64_t since_ms;
     enum grade grade;
-    struct wait_node *next; /* On the way to the worst that it leads to. NULL if that is here. */
+    /* The next wait on the path to the worst end. NULL if the path ends here. */
+    struct wait_node *next;
 
-    /* For the search, which keeps its stack in the nodes. */
+    /* These belong to the depth-first search, which keeps its stack in the nodes. */
     struct wait_node *caller;
     uint32_t cursor;
     enum {
@@ -48,15 +49,18 @@ struct inquest {
     struct survey *survey;
     struct wait_node *nodes;
     uint32_t node_count;
-    uint32_t *node_of; /* By rank, for those that wait. */
+    uint32_t *node_of; /* For each waiting rank, the index of its node. */
     const struct waiter *oldest_waiter;
 
-    /* The worst wait, and the number of waits from it on, or in its cycle. NULL if nobody waits. */
+    /* The worst wait, or NULL if nobody waits, and the length of its chain or cycle. */
     struct wait_node *start;
     uint32_t length;
 };
 
-/* Marks those who wait and the culprits in the survey. Lives in `arena`. False without memory. */
+/*
+ * Builds and searches the graph in `arena`, and marks the waiting ranks and the culprits in
+ * `states`. Returns false if out of memory.
+ */
 bool inquest_hold(struct inquest *inquest, struct survey *survey, struct arena *arena);
 
 /* Adds, ascending, the ranks through which the wait leads to the next, or at which it ends. */

@@ -1,3 +1,4 @@
+/* Handles the Inspect request in rounds, each of which collects fresh samples. */
 #include "server/core/status/inspection.h"
 
 #include "server/core/status/fault.h"
@@ -183,7 +184,7 @@ static void interrupt(struct call *call, enum interruption why)
     }
 }
 
-/* If NULL, the call is answered. */
+/* On failure, answers the call and returns NULL. */
 static struct question *read_question(struct call *call, const struct generation *generation,
                                       const Wire__Inspect *inspect)
 {
@@ -208,7 +209,7 @@ static struct question *read_question(struct call *call, const struct generation
     return question;
 }
 
-/* If NULL, the call is answered. */
+/* On failure, answers the call and returns NULL. */
 static struct generation *generation_to_inspect(struct call *call, const Wire__Inspect *inspect)
 {
     const struct session *session = call_session(call);
@@ -242,7 +243,7 @@ void inspection_handle(struct call *call, const Wire__Request *request)
     struct core *core = generation->job->core;
     struct inspection *inspection = &generation->inspection;
     const struct shared_answer *shared = &inspection->shared[question->purpose];
-    /* Only launchers come in floods. A person gets this moment. */
+    /* Only launchers ask in floods, so only they get a cached answer. */
     if (call_session(call)->claim != NULL && question->ranks.count == 0 &&
         shared->outcome != NULL && core->now_ms < shared->at_ms + SHARED_MS) {
         question_free(question);

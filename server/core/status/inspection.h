@@ -10,12 +10,12 @@ enum {
     INSPECTION_PURPOSES = WIRE__INSPECT__PURPOSE__FAILURE + 1
 };
 
-/* A generation's. Start one with `= {0}`. */
+/* The state of one generation's inspections. Initialise it with `= {0}`. */
 struct inspection {
-    struct list calls;     /* Set up while `deadline` is set. */
+    struct list calls;     /* The parked calls. The list is valid only while `deadline` is set. */
     struct timer deadline; /* Set while a round is under way. */
     uint64_t last_id;
-    uint32_t awaited; /* Claims. */
+    uint32_t awaited; /* How many launchers have yet to answer. */
 
     /* Every launcher of a large job asks at about the same moment, so they share one answer. */
     struct shared_answer {
@@ -27,8 +27,8 @@ struct inspection {
 
 void inspection_handle(struct call *call, const Wire__Request *request);
 
-/* `answers` is from the claim's latest sample. */
+/* Notes that a launcher has sent a sample. `answers` is the id of the request that it answers. */
 void inspection_on_sample(struct generation *generation, struct claim *claim, uint64_t answers);
 
-/* The generation is over. */
+/* Answers the waiting calls, because the generation is over. */
 void inspection_end(struct generation *generation);

@@ -1,3 +1,4 @@
+/* Handles the Links request by drawing heat maps. */
 #include "server/core/status/link_maps.h"
 
 #include "server/core/status/parts.h"
@@ -13,8 +14,8 @@ static const uint32_t NO_RANK = UINT32_MAX;
 /* A rank of a profile, or a host of the node checks. */
 struct end {
     const char *host; /* Empty if unknown. */
-    uint32_t rank;    /* A host's first, or NO_RANK for one outside the world. */
-    uint32_t place;   /* In rank order. */
+    uint32_t rank;    /* For a host, its first rank, or NO_RANK if it is outside the world. */
+    uint32_t place;   /* Its position when all are in rank order. */
 };
 
 /* What a map is drawn from. */
@@ -75,7 +76,7 @@ static Wire__LinkRow *describe_row(struct arena *arena, const struct table_of_li
     return arena_copy(arena, &row, sizeof row);
 }
 
-/* Cells are set from either side, as a link has one speed. */
+/* Sets a cell and its mirror image, because a link has one speed in both directions. */
 static void set_cell(Wire__LinkMap *map, size_t row, size_t column, char letter,
                      struct link_speed speed)
 {
@@ -143,7 +144,7 @@ static void add_slowest(struct arena *arena, Wire__LinkMap *map, const struct ta
     }
 }
 
-/* NULL without memory. */
+/* Returns NULL if out of memory. */
 static Wire__LinkMap *draw(struct arena *arena, const struct table_of_links *table, uint32_t side)
 {
     Wire__LinkMap map = WIRE__LINK_MAP__INIT;

@@ -1,4 +1,4 @@
-/* A job's measured links as heat maps of bounded size, for storectl and the page. */
+/* Draws a job's measured links as heat maps of bounded size, for storectl and the status page. */
 #pragma once
 
 #include "server/core/call.h"

@@ -1,3 +1,4 @@
+/* Checks and keeps the reports of measured links. */
 #include "server/core/status/links.h"
 
 #include "server/core/job.h"
@@ -143,7 +144,7 @@ static void keep_level(struct arena *arena, struct link_level *kept, const Wire_
     }
 }
 
-/* NULL without memory. */
+/* Returns NULL if out of memory. */
 static struct link_profile *profile_new(const struct generation *generation,
                                         const Wire__LinkReport *report, const uint32_t *ranks,
                                         uint32_t size)

@@ -6,7 +6,7 @@
 struct job;
 
 enum {
-    MOST_MEASURED_LINKS = 65536, /* Of each kind. */
+    MOST_MEASURED_LINKS = 65536, /* For the profile, and again for the node checks. */
     MOST_LINK_LEVELS = 16
 };
 
@@ -60,8 +60,8 @@ void links_clear(struct links *links);
 void links_report(struct call *call, const Wire__Request *request);
 
 /*
- * Notes what a node check found between two hosts, in place of what was known of them. Where the
- * table is full, the oldest pair goes. False if the job has no memory to spare.
+ * Records a node check's result for two hosts, replacing the earlier one. If the table is full, the
+ * oldest pair is dropped. Returns false if the job has no memory to spare.
  */
 bool links_note_check(struct job *job, const char *a, const char *b, struct link_speed speed);
 

@@ -1,3 +1,4 @@
+/* Records the phases of bring-up and the stragglers, and describes them in a status. */
 #include "server/core/status/pace.h"
 
 #include "server/core/status/diagnosis.h"

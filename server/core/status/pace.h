@@ -1,6 +1,6 @@
 /*
- * Where a generation's time goes: the phases of its bring-up, and the nodes that come last at its
- * collectives. None of it is journaled, and without memory a part is left out.
+ * Times a generation: the phases of its bring-up, and the nodes that come last at its collectives.
+ * None of this is journaled, and parts are left out if memory runs out.
  */
 #pragma once
 
@@ -18,23 +18,24 @@ enum {
 
 struct pace {
     struct phase {
-        char *name; /* Of a collective. */
+        char *name; /* Set only if the phase is a collective. */
         uint64_t from_ms, to_ms;
-        const struct claim *last; /* NULL if it has not happened. */
+        /* The last to finish the phase. NULL if the phase has not happened. */
+        const struct claim *last;
     } phases[MOST_PHASES];
     uint64_t ended_ms; /* When the generation got its verdict. */
 
     uint64_t collectives;
     struct lateness {
         uint64_t times, delay_us;
-        uint32_t rank;    /* That has caused most of the delay, if one has. */
-        uint64_t lead_us; /* Of that rank's delays over the node's other ranks'. */
+        uint32_t rank;    /* The rank that has caused most of the delay, if one has. */
+        uint64_t lead_us; /* How far that rank's delays exceed those of the node's other ranks. */
     } * by_node;          /* NULL until a node has been last. */
 };
 
-/* The end of the line at one collective. */
+/* The latest arrival at one collective. */
 struct finish {
-    const struct claim *claim; /* Of the latest arrival. */
+    const struct claim *claim;
     uint32_t rank;
     bool contested; /* More than one node has arrived. */
     uint64_t latest_ms, others_ms;
@@ -52,15 +53,18 @@ static inline void finish_note(struct finish *finish, const struct claim *claim,
     finish->latest_ms = now_ms;
 }
 
-/* While the claims still have their joins. */
+/* Times the joining phase. Call it before the joins are answered. */
 void pace_on_forming(struct generation *generation);
 
-/* A launcher's worker has reached the store. */
+/* Notes that one of a launcher's workers has reached the store. */
 void pace_on_worker(struct generation *generation, const struct claim *claim);
 
 void pace_on_completion(const struct instance *instance);
 
-/* The rank came last at so many collectives, and kept the others waiting for so long in all. */
+/*
+ * Notes that the rank came last at `times` collectives, and kept the others waiting for `delay_us`
+ * in all.
+ */
 void pace_note_last(struct generation *generation, uint32_t rank, uint64_t times,
                     uint64_t delay_us);
 

@@ -1,3 +1,4 @@
+/* Converts ranks, keys and text for a status. */
 #include "server/core/status/parts.h"
 
 Wire__Ranks *status_take_ranks(struct arena *arena, struct ranks *ranks, size_t most_runs)

@@ -1,5 +1,5 @@
 /*
- * Shared by the files that build a status. Messages are built in an arena that remembers a
+ * Helpers for the files that build a status. Messages are built in an arena that remembers a
  * failure. A part that could not be made is left out, and the whole is refused at the end.
  */
 #pragma once
@@ -15,17 +15,17 @@ enum {
 #define NEW(arena, type) message_new(&wire__##type##__descriptor, arena)
 #define NEW_LIST(arena, count) arena_alloc(arena, (count) * sizeof(void *))
 
-/* Frees `ranks`, having copied the start of the list. */
+/* Both copy the first runs of the list into the arena. The first also frees `ranks`. */
 Wire__Ranks *status_take_ranks(struct arena *arena, struct ranks *ranks, size_t most_runs);
 Wire__Ranks *status_copy_ranks(struct arena *arena, const struct ranks *ranks);
 
-/* A key is any bytes, and a name is a string. */
+/* Returns the entry's key as a string, escaped if it contains a NUL. */
 char *status_name_of_key(struct arena *arena, const struct entry *entry);
 
 /* Splits text into escaped lines, and returns their number. */
 size_t status_lines(struct arena *arena, ProtobufCBinaryData text, char ***lines);
 
-/* Whether the claims in the lobby only stand by. */
+/* Returns whether the participants on the wait list are spares of a full, running job. */
 bool status_has_spares(const struct job *job);
 
 /* ranks.c */
@@ -39,6 +39,9 @@ Wire__RankMap *status_map(struct arena *arena, const struct survey *survey, uint
 void status_add_waits(struct arena *arena, const struct job *job, const struct survey *survey,
                       Wire__JobStatus *status);
 
-/* findings.c. It comes after the waits, and completes `survey`, which may be NULL. */
+/*
+ * findings.c. Call it after status_add_waits(). It marks the culprits in `states`, which may be
+ * NULL.
+ */
 void status_add_diagnosis(struct arena *arena, const struct job *job, struct survey *survey,
                           Wire__JobStatus *status);

@@ -14,7 +14,7 @@ Wire__Node *status_of_claim(struct arena *arena, const struct claim *claim, cons
     return arena_copy(arena, &node, sizeof node);
 }
 
-/* A node of several claims shows the most worrying. */
+/* Returns an index into STATES. A node with several participants shows the worst. */
 static size_t worry_of(const struct claim *claim)
 {
     if (claim->session == NULL) {
@@ -26,7 +26,7 @@ static size_t worry_of(const struct claim *claim)
     return session_is_silent(claim->session) ? 2 : 1;
 }
 
-/* One for each process. */
+/* Adds the pid of each of the node's processes. */
 static void add_pids(struct arena *arena, const struct generation *generation, Wire__Node *node)
 {
     struct ranks ranks;

@@ -1,3 +1,4 @@
+/* Records the milestones of a restart, and describes its phases. */
 #include "server/core/status/recovery.h"
 
 #include "server/core/members/verdict.h"
@@ -107,7 +108,7 @@ static size_t list_phases(const struct generation *generation, Wire__Phase rows[
     for (size_t i = 0; i < RECOVERY_PHASES; i++) {
         if (ends[i].is_reached) {
             Wire__Phase row = WIRE__PHASE__INIT;
-            /* Workers that meet elsewhere than at the store do not show where one ends. */
+            /* If workers do not meet at the store, it cannot see where importing ends. */
             row.name = wire_string(count == i ? NAMES[i] : "importing and connecting");
             row.start_ms = from_ms - timeline.failed_ms;
             row.took_ms = ends[i].at_ms - from_ms;

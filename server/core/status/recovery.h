@@ -1,6 +1,6 @@
 /*
- * Where a restart's time goes, from the failure to the first completed collective. Every moment is
- * read from the store's own clock. None of it is journaled.
+ * Times a restart, from the failure to the first completed collective. Every moment is read from
+ * the store's own clock. None of this is journaled.
  */
 #pragma once
 
@@ -23,30 +23,36 @@ struct timeline {
     struct milestone {
         bool is_reached;
         uint64_t at_ms;
-        char *host;          /* That was last. May be NULL. */
+        char *host;          /* The host that finished the phase last. May be NULL. */
     } ends[RECOVERY_PHASES]; /* Each phase begins where the one before ends. */
 };
 
 struct recovery {
-    struct timeline start;  /* Of the restart that led to this generation. */
-    struct timeline ending; /* The first phases of the next one. */
-    struct timer patience;  /* For programs whose collectives cannot be seen. */
-    bool is_told;           /* Notices have the line. */
+    struct timeline start;  /* The restart that led to this generation. */
+    struct timeline ending; /* The first phases of the restart that ends it. */
+    /* Stops waiting for a first collective, which some programs never show. */
+    struct timer patience;
+    bool is_told; /* Notices now include the summary. */
 };
 
-/* The generation has its root cause, which came about `age_ms` ago. `culprit` may be NULL. */
+/*
+ * Notes that the generation has a root cause, which happened `age_ms` ago. `culprit` may be NULL.
+ */
 void recovery_on_cause(struct generation *generation, const struct claim *culprit, uint64_t age_ms);
 
-/* Its last launcher has left it. */
+/* Notes that the generation's last launcher has left it. */
 void recovery_on_stopped(struct generation *generation, const struct claim *last);
 
-/* After pace_on_forming(), and before the job's last generation is freed. */
+/*
+ * Takes over the timeline. Call it after pace_on_forming(), and before the last generation is
+ * freed.
+ */
 void recovery_on_forming(struct generation *generation);
 
-/* `last` is the last to arrive, or NULL. */
+/* Notes that a collective has completed. `last` is the last to arrive, or NULL. */
 void recovery_on_collective(struct generation *generation, const struct claim *last);
 
-/* For Notice.recovery. */
+/* Returns the summary for Notice.recovery. */
 struct phrase phrase_recovery(const struct generation *generation);
 
 void recovery_describe(struct arena *arena, const struct generation *generation,

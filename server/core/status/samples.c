@@ -1,3 +1,4 @@
+/* Checks and stores samples, and reads workers' stacks and states from them. */
 #include "server/core/status/samples.h"
 
 #include "proto/stack.h"
@@ -5,9 +6,12 @@
 
 enum {
     MOST_SAMPLE_BYTES = 4 * 1024 * 1024,
-    /* The stack of a worker that runs says something for so long, */
+    /* The stack of a running worker is shown for this long. */
     FRESH_MS = 3000,
-    /* and during one wait for this long, which outlasts the pause between two inspections. */
+    /*
+     * A stack taken during the current wait is shown for this long, which outlasts the pause
+     * between two inspections.
+     */
     RECENT_MS = SAMPLE_INTERVAL_MS + FRESH_MS
 };
 
@@ -111,7 +115,7 @@ ProtobufCBinaryData sample_stack(const struct generation *generation, uint32_t r
                                       : worker->stack;
 }
 
-/* The main thread's innermost frame in the user's own code, or else its innermost. */
+/* Returns the main thread's innermost frame in the user's own code, or else its innermost frame. */
 static ProtobufCBinaryData telling_frame(ProtobufCBinaryData stack)
 {
     ProtobufCBinaryData innermost = {0};

@@ -1,4 +1,4 @@
-/* What launchers have last told of their workers. */
+/* Keeps each launcher's latest sample of its workers. */
 #pragma once
 
 #include "server/core/members/generation.h"
@@ -15,25 +15,35 @@ bool samples_keep(struct generation *generation, struct claim *claim, const Wire
                   struct text *why);
 void sample_free(struct sample *sample); /* Accepts NULL. */
 
-/* Of the process that holds `rank`. An empty one if there is none. */
+/* Returns the sample of the process that holds `rank`, or an empty one. */
 const Wire__WorkerSample *sample_of(const struct generation *generation, uint32_t rank);
 
-/* Since when that process has been in its state. */
+/* Returns when that process entered its current state. */
 uint64_t sample_since_ms(const struct generation *generation, uint32_t rank);
 
-/* False if it has lately been sampled on request, during the wait that it holds up. */
+/*
+ * Returns false if the process was recently sampled on request, during the wait that it holds up.
+ */
 bool sample_is_due(const struct generation *generation, uint32_t rank, uint64_t wait_began_ms);
 
-/* Its stack, unless it has run on since. `wait_began_ms` is UINT64_MAX if nobody waits for it. */
+/*
+ * Returns the process's stack, or nothing if that is stale. `wait_began_ms` is UINT64_MAX if nobody
+ * waits for it.
+ */
 ProtobufCBinaryData sample_stack(const struct generation *generation, uint32_t rank,
                                  uint64_t wait_began_ms);
 
-/* Adds such as ", which is at train.py:88 in load_batch" for the first of `ranks`, if known. */
+/*
+ * Adds a clause such as ", which is at train.py:88 in load_batch" for the first of `ranks`, if
+ * known.
+ */
 void sample_add_whereabouts(const struct generation *generation, const struct ranks *ranks,
                             uint64_t wait_began_ms, struct text *text);
 
-/* 0 if it is unknown or the process has exited. */
+/* Returns the process's pid, or 0 if that is unknown or the process has exited. */
 uint32_t sample_pid(const struct generation *generation, uint32_t rank);
 
-/* Says in a sentence which ranks' hooks cannot tell of their collectives, if any. */
+/*
+ * Adds a sentence that names the ranks whose collectives cannot be observed, if any, and says why.
+ */
 void samples_add_unavailable(const struct generation *generation, struct text *text);

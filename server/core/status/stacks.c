@@ -1,3 +1,4 @@
+/* Groups ranks by their stacks. */
 #include "server/core/status/stacks.h"
 
 #include "server/core/status/diagnosis.h"
@@ -14,7 +15,7 @@ struct ranked_stack {
     uint32_t rank;
 };
 
-/* The ranks that have one stack: a stretch of the sorted ones. */
+/* The ranks that have the same stack. They are adjacent once sorted. */
 struct stack_group {
     const struct ranked_stack *first;
     uint32_t count;

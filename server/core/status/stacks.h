@@ -1,9 +1,9 @@
-/* Workers' stacks, as replies show them. */
+/* Describes workers' stacks for replies. */
 #pragma once
 
 #include "server/core/members/generation.h"
 
-/* Of the first of `ranks` that has given one. NULL if none has. */
+/* Returns the stack of the first of `ranks` that has one, or NULL. */
 Wire__Stack *stacks_first(struct arena *arena, const struct generation *generation,
                           const struct ranks *ranks, uint64_t wait_began_ms);
 

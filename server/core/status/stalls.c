@@ -1,3 +1,4 @@
+/* Compares workers' positions in their process groups to find stalls and their suspects. */
 #include "server/core/status/stalls.h"
 
 #include <inttypes.h>
@@ -9,9 +10,9 @@
 #define STATE(name) WIRE__WORKER_SAMPLE__STATE__##name
 
 enum {
-    /* Every worker that stalled when a wait began has said so by then. */
+    /* This long after a wait began, every worker that stalled with it has reported. */
     SETTLED_MS = 6000,
-    /* After a failure, news comes sooner: launchers are asked for it. */
+    /* After a failure, reports come sooner, because launchers are asked for them. */
     FAILURES_SETTLED_MS = 1000,
     /* Bounds the work if ranks wait in many large groups. */
     WAITS_FOR_EACH_RANK = 8,
@@ -21,7 +22,7 @@ enum {
 /* How surely a rank keeps the others waiting. Only the surest are named. */
 enum suspicion {
     SUSPICION_NONE,
-    SUSPICION_SLIGHT, /* It has died without a word, as gloo does when sent more than it expects. */
+    SUSPICION_SLIGHT, /* It has died silently, as gloo does when it is sent more than it expects. */
     SUSPICION_UNKNOWN, /* It is running, and may have been through the collective. */
     SUSPICION_GONE,
     SUSPICION_CERTAIN,
@@ -119,7 +120,10 @@ static bool is_settled(const struct search *search, const struct stall *stall)
            stall->since_ms + (search->has_failures ? FAILURES_SETTLED_MS : SETTLED_MS);
 }
 
-/* Ranks report one by one. Until all members have, a bystander can pass for the culprit. */
+/*
+ * Returns whether enough ranks have reported to name a suspect. Until all members have, a bystander
+ * can look like the culprit.
+ */
 static bool is_ripe(struct search *search, const struct ranks *members, const struct stall *stall)
 {
     if (is_settled(search, stall)) {
@@ -134,7 +138,7 @@ static bool is_ripe(struct search *search, const struct ranks *members, const st
     return true;
 }
 
-/* Returns false without memory. */
+/* Returns false if out of memory. */
 static bool find_missing(struct search *search, const struct ranks *members, struct stall *stall)
 {
     stall->suspects = array_new(search, members->count);
@@ -163,7 +167,10 @@ static int compare_calls(const Wire__GroupPosition *a, const Wire__GroupPosition
     return order != 0 ? order : strcmp(a->size, b->size);
 }
 
-/* `calls` are sorted by what they are. Where no call is the commonest, all ranks are suspects. */
+/*
+ * Finds the ranks whose call differs from the commonest, and returns whether there are any. On a
+ * tie, all ranks are suspects. `calls` must be sorted.
+ */
 static bool find_odd(struct search *search, const struct pending *calls, size_t count,
                      struct stall *stall)
 {
@@ -204,7 +211,7 @@ static void add_waiting(const struct generation *generation, struct stall *stall
     stall->since_ms = MIN(stall->since_ms, sample_since_ms(generation, rank));
 }
 
-/* `calls` are those of one collective. */
+/* Fills `stall` from the calls of one collective. Returns false if it cannot be reported yet. */
 static bool describe_collective(struct search *search, const struct pending *calls, size_t count,
                                 struct stall *stall)
 {
@@ -249,7 +256,7 @@ static int compare_pending(const void *left, const void *right)
     return order != 0 ? order : compare_calls(a, b);
 }
 
-/* Returns their number, and fills `all` unless it is NULL. */
+/* Counts the pending collectives, and lists them in `all` unless that is NULL. */
 static size_t list_pending(const struct generation *generation, struct pending *all)
 {
     size_t count = 0;
@@ -308,7 +315,7 @@ struct stalls stalls_find(const struct generation *generation, struct arena *are
             describe_collective(&search, all + first, oldest, &stalls.items[stalls.count]);
     }
     stalls.count += describe_unnumbered(&search, &stalls.items[stalls.count]);
-    /* A rank that these lack may be waiting in the one that was left out. */
+    /* A rank that these stalls lack may be waiting in the stall that was left out. */
     bool can_tell = !search.awaits_news;
     for (size_t i = 0; i < stalls.count; i++) {
         can_tell |= is_settled(&search, &stalls.items[i]);

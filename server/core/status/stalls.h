@@ -1,4 +1,4 @@
-/* The collectives of PyTorch's that wait, as far as the workers' samples show. */
+/* Finds the PyTorch collectives that are stalled, from the workers' samples. */
 #pragma once
 
 #include "server/core/members/generation.h"
@@ -16,9 +16,13 @@ struct rank_array {
 
 struct stall {
     enum stall_kind kind;
-    /* Of most of the waiting ranks. NULL for the one stall of all operations without a number. */
+    /*
+     * What most of the waiting ranks have entered. NULL for the one stall that stands for all sends
+     * and receives.
+     */
     const Wire__GroupPosition *position;
-    const Wire__GroupPosition *odd_position; /* In a mismatch, of the first of `suspects`. */
+    /* In a mismatch, what the first differing rank has entered. */
+    const Wire__GroupPosition *odd_position;
     const char *operation;
     uint64_t since_ms;
     struct rank_array waiting;
@@ -30,10 +34,10 @@ struct stalls {
     size_t count;
 };
 
-/* They live in `arena`. */
+/* Returns the generation's stalls, which live in `arena`. */
 struct stalls stalls_find(const struct generation *generation, struct arena *arena);
 
-/* Whether a waiting rank can do nothing else meanwhile. */
+/* Returns whether a waiting rank can do nothing else meanwhile. */
 bool stall_blocks(const struct stall *stall, const struct generation *generation, uint32_t rank);
 
 struct phrase phrase_stall(const struct stall *stall);

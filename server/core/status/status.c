@@ -1,3 +1,4 @@
+/* Assembles the replies to the Status and Nodes requests. */
 #include "server/core/status/status.h"
 
 #include "server/core/groups/group.h"
@@ -146,7 +147,8 @@ static Wire__JobStatus *describe_job(struct arena *arena, struct job *job,
     status.stored_bytes = job->budget.stored_bytes;
     status.idle_ms = job->sessions == 0 ? job->core->now_ms - job->idle_since_ms : 0;
     if (generation != NULL) {
-        generation->idle_ms = UINT64_MAX; /* Status shows this moment, not this millisecond. */
+        /* Drops the cache, which may be stale within one millisecond. */
+        generation->idle_ms = UINT64_MAX;
         status.generation = generation->number;
         status.cause = wire_string(generation->cause.text);
         status.world_size = generation->size;

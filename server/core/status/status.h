@@ -5,5 +5,5 @@
 
 void status_query(struct call *call, const Wire__Request *request);
 
-/* Every node of a generation, without the bound. */
+/* Lists every node of a generation, however many there are. */
 void status_nodes(struct call *call, const Wire__Request *request);

@@ -1,3 +1,4 @@
+/* Works out each rank's flags from its member and its session. */
 #include "server/core/status/survey.h"
 
 #include "server/core/job.h"
@@ -13,7 +14,7 @@ static unsigned traits_of_session(const struct session *session)
 static unsigned survey_claim(const struct claim *claim, const struct member *members,
                              uint8_t *traits)
 {
-    /* Those of a fenced generation never got to leave. */
+    /* The members of a fenced generation never got to leave, so they count as lost. */
     unsigned shared = claim->session != NULL ? traits_of_session(claim->session) : TRAIT_LOST;
     unsigned present = 0;
     for (uint32_t rank = claim->first, end = rank + claim->count; rank < end; rank++) {

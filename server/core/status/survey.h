@@ -3,7 +3,7 @@
 
 #include "server/core/status/stalls.h"
 
-/* In rising order of importance: a rank's condition is the highest but CULPRIT that it has. */
+/* These rise in importance. A rank's condition is its highest flag other than RANK_CULPRIT. */
 enum trait {
     TRAIT_WAITING = 1 << 0,
     TRAIT_UNCONNECTED = 1 << 1,
@@ -24,20 +24,22 @@ enum {
 
 struct survey {
     struct generation *generation;
-    uint8_t *traits; /* By rank. inquest_hold() adds WAITING and CULPRIT. */
-    uint8_t present; /* The other traits that some rank has. */
+    uint8_t *traits; /* Indexed by rank. inquest_hold() adds RANK_WAITING and RANK_CULPRIT. */
+    uint8_t present; /* The union of all ranks' flags, except those two. */
     struct stalls stalls;
     bool shows_stacks; /* Whoever asks may see source lines. */
 };
 
-/* The traits live in `arena`. False without memory. */
+/* Takes a snapshot of the ranks' states, which lives in `arena`. Returns false if out of memory. */
 bool survey_take(struct survey *survey, struct generation *generation, bool shows_stacks,
                  struct arena *arena);
 
-/* Adds, ascending, the ranks that have any of the traits, or else those that have none. */
+/*
+ * Adds, ascending, the ranks that have any of the flags, or if not `having`, those that have none.
+ */
 void survey_collect(const struct survey *survey, unsigned traits, bool having, struct ranks *ranks);
 
-/* 0 for a busy rank, and else one more than the number of the bit. */
+/* Returns 0 for a busy rank, and else one more than the bit number of its condition. */
 static inline unsigned condition_in(uint8_t traits)
 {
     return 31U - (unsigned)__builtin_clz((traits & ~(unsigned)TRAIT_CULPRIT) << 1 | 1U);

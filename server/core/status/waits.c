@@ -10,8 +10,7 @@ enum {
     MOST_PLACES = 1 << 18
 };
 
-/* The oldest waits are the ones that explain the others. One of the pointers is set, or none for a
- * join. */
+/* One wait to describe. At most one of the pointers is set, and none for a join. */
 struct wait {
     uint64_t since_ms;
     const struct instance *instance;
@@ -19,6 +18,7 @@ struct wait {
     const struct waiter *waiter;
 };
 
+/* Keeps the oldest waits, because they explain the others. */
 struct waits {
     struct wait oldest[MOST_WAITS];
     size_t count;
