@@ -34,17 +34,17 @@ add_library(muster_core STATIC
   keys/keys.c
   keys/keyspace.c
   keys/read_leases.c
-  members/absence.c
   members/admission.c
   members/checks.c
-  members/claim.c
   members/generation.c
   members/identity.c
-  members/lobby.c
+  members/liveness.c
   members/master.c
   members/membership.c
   members/pairing.c
+  members/participant.c
   members/placement.c
+  members/rendezvous.c
   members/run.c
   members/spares.c
   members/survivors.c
@@ -52,30 +52,30 @@ add_library(muster_core STATIC
   members/verdict.c
   members/witnesses.c
   records/damage.c
-  records/ledger.c
   records/load.c
   records/load_generation.c
   records/loader.c
   records/salvage.c
   records/save.c
-  status/arrivals.c
+  records/writeback.c
   status/diagnosis.c
   status/fault.c
-  status/findings.c
   status/history.c
-  status/inquest.c
   status/inspection.c
   status/link_maps.c
   status/links.c
-  status/pace.c
   status/parts.c
+  status/rank_states.c
   status/ranks.c
   status/recovery.c
   status/samples.c
   status/stacks.c
   status/stalls.c
   status/status.c
-  status/survey.c
+  status/stragglers.c
+  status/timings.c
+  status/wait_graph.c
+  status/wait_report.c
   status/waits.c
 )
 target_link_libraries(muster_core PUBLIC muster_messages)

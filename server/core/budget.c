@@ -9,14 +9,14 @@
 enum {
     WHOLE = 16,
     SHARE_OF_CONNECTIONS = 15,
-    SHARE_OF_ONLOOKERS = 4, /* Sixteenths of what a job would get. */
+    SHARE_OF_OBSERVERS = 4, /* Sixteenths of what a job would get. */
     /* An operator must be able to ask a full store who has filled it. */
     SPARE_CONNECTIONS = 16,
     SPARE_BYTES = 1 << 20,
     RECORD_BYTES = 64 /* What a key takes in a journal beside its own bytes. */
 };
 
-struct onlookers {
+struct observers {
     struct budget budget;
     struct table_link by_job;
     char job[];
@@ -41,36 +41,36 @@ void budget_free(struct budget *budget)
     tally_drop(budget->memory);
 }
 
-static struct onlookers *find_onlookers(const struct core *core, const char *job)
+static struct observers *find_observers(const struct core *core, const char *job)
 {
-    return TABLE_FIND(&core->onlookers_by_job, job, strlen(job), struct onlookers, by_job);
+    return TABLE_FIND(&core->observers_by_job, job, strlen(job), struct observers, by_job);
 }
 
-struct budget *budget_of_onlookers(struct core *core, const char *job)
+struct budget *budget_of_observers(struct core *core, const char *job)
 {
     size_t length = strlen(job);
-    struct onlookers *onlookers = find_onlookers(core, job);
-    if (onlookers != NULL) {
-        return &onlookers->budget;
+    struct observers *observers = find_observers(core, job);
+    if (observers != NULL) {
+        return &observers->budget;
     }
-    onlookers = calloc(1, sizeof *onlookers + length + 1);
-    if (onlookers == NULL || !budget_init(&onlookers->budget, core, onlookers->job)) {
-        free(onlookers);
+    observers = calloc(1, sizeof *observers + length + 1);
+    if (observers == NULL || !budget_init(&observers->budget, core, observers->job)) {
+        free(observers);
         return NULL;
     }
-    onlookers->budget.of_onlookers = true;
-    memcpy(onlookers->job, job, length + 1);
-    table_add(&core->onlookers_by_job, &onlookers->by_job, onlookers->job, length);
-    return &onlookers->budget;
+    observers->budget.of_observers = true;
+    memcpy(observers->job, job, length + 1);
+    table_add(&core->observers_by_job, &observers->by_job, observers->job, length);
+    return &observers->budget;
 }
 
 void budget_review(struct budget *budget)
 {
-    if (budget->of_onlookers && budget->sessions == 0) {
-        struct onlookers *onlookers = OWNER(budget, struct onlookers, budget);
-        table_remove(&budget->core->onlookers_by_job, &onlookers->by_job);
+    if (budget->of_observers && budget->sessions == 0) {
+        struct observers *observers = OWNER(budget, struct observers, budget);
+        table_remove(&budget->core->observers_by_job, &observers->by_job);
         budget_free(budget);
-        free(onlookers);
+        free(observers);
     }
 }
 
@@ -84,7 +84,7 @@ static struct phrase phrase_owner(const struct budget *budget)
     if (budget->job == NULL) {
         return phrase_of("clients without a job");
     }
-    return phrase_of("%sjob %s", budget->of_onlookers ? "the onlookers of " : "",
+    return phrase_of("%sjob %s", budget->of_observers ? "the onlookers of " : "",
                      QUOTED(budget->job));
 }
 
@@ -100,8 +100,8 @@ static uint64_t share_of(uint64_t limit, uint64_t others, unsigned share)
  */
 static uint64_t allotment(const struct budget *budget, uint64_t share, uint64_t spare)
 {
-    if (budget->of_onlookers) {
-        return MAX(share_of(share, 0, SHARE_OF_ONLOOKERS), spare);
+    if (budget->of_observers) {
+        return MAX(share_of(share, 0, SHARE_OF_OBSERVERS), spare);
     }
     return budget->job == NULL ? MAX(share, spare) : share;
 }
@@ -226,7 +226,7 @@ static bool check_session(const struct budget *budget, struct text *why)
     return (budget->job == NULL ||
             check_count(budget, budget->sessions + 1, limits_of(budget)->sessions, "clients",
                         "disconnect some or raise the store's --max-job-clients", why)) &&
-           budget_check_memory(budget, 0, SHARE_UTMOST, why);
+           budget_check_memory(budget, 0, SHARE_HARD_LIMIT, why);
 }
 
 bool budget_check_connection(const struct budget *budget, bool resuming, struct text *why)
@@ -278,10 +278,10 @@ bool budget_check_newcomer(struct core *core, const char *name, const char *watc
         return false;
     }
     if (watched_job != NULL) {
-        const struct onlookers *onlookers = find_onlookers(core, watched_job);
+        const struct observers *observers = find_observers(core, watched_job);
         unused.job = watched_job;
-        unused.of_onlookers = true;
-        payer = onlookers != NULL ? &onlookers->budget : &unused;
+        unused.of_observers = true;
+        payer = observers != NULL ? &observers->budget : &unused;
     }
     return check_session(payer, why) && budget_check_connection(payer, false, why);
 }

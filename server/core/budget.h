@@ -23,18 +23,18 @@ enum {
  * still read, wait and delete. The journal is shared in the same way.
  */
 enum share {
-    SHARE_STRANGERS = 1, /* For all connections that have yet to say hello. */
-    SHARE_CACHING = 4,   /* Caches, which only make replies cheaper. */
-    SHARE_STORING = 8,   /* Keys and queues. */
-    SHARE_WORKING = 12,  /* Waits, collectives, groups and replies. */
-    SHARE_UTMOST = 14,   /* Clients and their buffers. Beyond it, connections are closed. */
+    SHARE_HANDSHAKES = 1,  /* For all connections that have yet to say hello. */
+    SHARE_CACHING = 4,     /* Caches, which only make replies cheaper. */
+    SHARE_STORING = 8,     /* Keys and queues. */
+    SHARE_WORKING = 12,    /* Waits, collectives, groups and replies. */
+    SHARE_HARD_LIMIT = 14, /* Clients and their buffers. Beyond it, connections are closed. */
 };
 
 /* The usage of one job, of that job's observers, or of all sessions that named no job. */
 struct budget {
     struct core *core;
     const char *job; /* NULL for none. */
-    bool of_onlookers;
+    bool of_observers;
     struct tally *memory;
     struct tally *key_memory;    /* The part of `memory` that keys and queues take. */
     uint64_t keys, stored_bytes; /* A queue's item counts as a key with a value. */
@@ -47,10 +47,10 @@ void budget_free(struct budget *budget);
 
 /*
  * Returns the budget of a job's observers, making it if needed, or NULL if out of memory. Observers
- * ("onlookers" in messages) have the job's token but only watch. They have a budget of their own,
+ * ("observers" in messages) have the job's token but only watch. They have a budget of their own,
  * so that they can use up neither the job's nor the operator's.
  */
-struct budget *budget_of_onlookers(struct core *core, const char *job);
+struct budget *budget_of_observers(struct core *core, const char *job);
 
 /* Frees an observers' budget that has no sessions left. Leaves any other budget alone. */
 void budget_review(struct budget *budget);

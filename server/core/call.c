@@ -101,7 +101,7 @@ void call_free(struct call *call)
 {
     struct session *session = call_session(call);
     session->call_count--;
-    record_drop(&session->core->ledger, &call->record);
+    record_drop(&session->core->writeback, &call->record);
     unpark(call);
     if (call->by_id.key != NULL) {
         table_remove(&session->core->calls_by_id, &call->by_id);
@@ -130,7 +130,7 @@ void call_touch(struct call *call)
 {
     struct session *session = call_session(call);
     if (call->kept && session_is_durable(session)) {
-        record_touch(&session->core->ledger, &call->record);
+        record_touch(&session->core->writeback, &call->record);
     }
 }
 
@@ -173,7 +173,7 @@ void call_send(struct call *call)
     if (session->peer == NULL || !list_empty(&call->in_line)) {
         return;
     }
-    call->ticket = ledger_ticket(&session->core->ledger);
+    call->ticket = writeback_ticket(&session->core->writeback);
     call->pauses = session->outbox->pauses;
     list_append(&session->outbox->calls, &call->in_line);
     if (list_empty(&session->outbox->in_core)) {
@@ -212,7 +212,7 @@ static bool may_leave(const struct call *call)
 {
     const struct session *session = call_session(call);
     return call->pauses <= session->outbox->resumes &&
-           ledger_allows(&session->core->ledger, call->ticket);
+           writeback_allows(&session->core->writeback, call->ticket);
 }
 
 static void take(struct call *call, struct core_reply *reply)

@@ -31,7 +31,7 @@ enum {
 uint64_t core_draw_id(struct core *core)
 {
     core->ids_drawn++;
-    record_touch(&core->ledger, &core->record);
+    record_touch(&core->writeback, &core->record);
     return hash_bytes(&core->config.seed, &core->ids_drawn, sizeof core->ids_drawn) | 1;
 }
 
@@ -62,13 +62,13 @@ struct core *core_new(const struct core_config *config, uint64_t now_ms)
         .config = *config,
         .now_ms = now_ms,
         .record = RECORD(STORE, NULL),
-        .ledger = {.durability = config->durability},
+        .writeback = {.durability = config->durability},
     };
-    list_init(&core->ledger.changed);
+    list_init(&core->writeback.changed);
     core->id = core_draw_id(core);
     table_init(&core->jobs_by_name, &config->seed);
     table_init(&core->sessions_by_id, &config->seed);
-    table_init(&core->onlookers_by_job, &config->seed);
+    table_init(&core->observers_by_job, &config->seed);
     table_init(&core->calls_by_id, &config->seed);
     list_init(&core->jobs);
     list_init(&core->damaged_jobs);
@@ -83,7 +83,7 @@ struct core *core_new(const struct core_config *config, uint64_t now_ms)
     core->memory = tally_new(NULL);
     if (core->empty == NULL || core->no_memory == NULL || core->memory == NULL ||
         !budget_init(&core->jobless_budget, core, NULL) ||
-        !budget_init(&core->strangers_budget, core, NULL)) {
+        !budget_init(&core->handshake_budget, core, NULL)) {
         core_free(core);
         return NULL;
     }
@@ -99,7 +99,7 @@ void core_free(struct core *core)
     }
     core->config.report = NULL;
     /* Freeing must not delete the records from the journal. */
-    core->ledger.durability = CORE_VOLATILE;
+    core->writeback.durability = CORE_VOLATILE;
     LIST_EACH (struct session, session, &core->sessions, in_core) {
         session_end(session, "lost their store");
     }
@@ -114,11 +114,11 @@ void core_free(struct core *core)
     table_clear(&core->calls_by_id);
     outcome_drop(core->empty);
     outcome_drop(core->no_memory);
-    table_clear(&core->onlookers_by_job);
+    table_clear(&core->observers_by_job);
     budget_free(&core->jobless_budget);
-    budget_free(&core->strangers_budget);
+    budget_free(&core->handshake_budget);
     tally_drop(core->memory);
-    batch_free(&core->ledger.removals);
+    batch_free(&core->writeback.removals);
     free(core);
 }
 

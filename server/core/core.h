@@ -64,7 +64,7 @@ struct peer {
     bool guest;
     bool dismissed, delayed;
     struct list in_dismissed;
-    struct blob *farewell;
+    struct blob *last_reply;
     struct charge buffers;
     uint64_t ticket; /* The batch that the farewell waits for, or 0. */
 };

@@ -46,8 +46,8 @@ static void welcome(struct session *session, uint64_t id)
     welcome.max_frame_bytes = (uint32_t)core->config.limits.frame_bytes;
     welcome.max_value_bytes = (uint32_t)core->config.limits.value_bytes;
     call_settle(call, OUTCOME(.welcome = &welcome));
-    if (session->news != NULL) {
-        session_notify(session, session->news);
+    if (session->notice != NULL) {
+        session_notify(session, session->notice);
     }
 }
 
@@ -60,7 +60,7 @@ static bool private_job_is_over(struct core *core)
     const struct job *job =
         core->config.only_job != NULL ? job_find(core, core->config.only_job) : NULL;
     const struct generation *generation = job != NULL ? job->generation : NULL;
-    return generation != NULL && generation->terms.launcher &&
+    return generation != NULL && generation->settings.launcher &&
            (generation->verdict == WIRE__NOTICE__VERDICT__SUCCEEDED ||
             generation->verdict == WIRE__NOTICE__VERDICT__FAILED);
 }
@@ -77,7 +77,7 @@ static bool private_job_has_begun(struct core *core)
     };
     const struct job *job = job_find(core, wire_string(core->config.only_job));
     return core->now_ms > HEAD_START_MS ||
-           (job != NULL && (job->generation != NULL || job->lobby.claim_count > 0));
+           (job != NULL && (job->generation != NULL || job->rendezvous.wait_count > 0));
 }
 
 static bool check_hello(struct core *core, struct peer *peer, const Wire__Hello *hello)
@@ -122,7 +122,7 @@ static bool check_room(struct core *core, struct peer *peer, const char *job)
 /* Returns NULL after dismissing the peer. */
 static struct session *begin(struct core *core, struct peer *peer, const Wire__Hello *hello)
 {
-    if (hello->resume_only && core->ledger.frozen) {
+    if (hello->resume_only && core->writeback.frozen) {
         REFUSE(core, peer, STALE, "the store has no record of this process, and cannot write: %s",
                core->frozen_for.chars);
         return NULL;

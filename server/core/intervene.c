@@ -7,13 +7,13 @@
 #include "server/core/members/verdict.h"
 
 /* Returns a phrase such as "evicted by an operator (bad memory)". */
-static struct phrase phrase_deed(const char *deed, const Wire__Intervene *intervene)
+static struct phrase phrase_action(const char *action, const Wire__Intervene *intervene)
 {
     return phrase_of(intervene->reason[0] != '\0' ? "%s by an operator (%s)" : "%s by an operator",
-                     deed, ESCAPED(intervene->reason));
+                     action, ESCAPED(intervene->reason));
 }
 
-#define DEED(deed, intervene) (phrase_deed(deed, intervene).chars)
+#define ACTION(action, intervene) (phrase_action(action, intervene).chars)
 
 static void hold(struct call *call, struct job *job, const Wire__Intervene *intervene)
 {
@@ -22,7 +22,7 @@ static void hold(struct call *call, struct job *job, const Wire__Intervene *inte
         return;
     }
     history_report(job, EVENT_HELD, false, NULL,
-                   DEED(PHRASE("held for %s", DURATION(intervene->hold_ms)), intervene));
+                   ACTION(PHRASE("held for %s", DURATION(intervene->hold_ms)), intervene));
     call_succeed(call);
     hold_set(job, intervene->hold_ms);
 }
@@ -30,7 +30,7 @@ static void hold(struct call *call, struct job *job, const Wire__Intervene *inte
 static void release(struct call *call, struct job *job, const Wire__Intervene *intervene)
 {
     if (hold_left_ms(job) > 0) {
-        history_report(job, EVENT_RELEASED, false, NULL, DEED("released", intervene));
+        history_report(job, EVENT_RELEASED, false, NULL, ACTION("released", intervene));
     }
     call_succeed(call);
     hold_set(job, 0);
@@ -40,12 +40,12 @@ static void abort_job(struct call *call, struct job *job, const Wire__Intervene 
 {
     /* Between two generations, the verdict of the last one is still that of the job. */
     struct generation *running = job->restarting ? job->generation : job_running(job);
-    if (running == NULL && job->lobby.claim_count == 0) {
+    if (running == NULL && job->rendezvous.wait_count == 0) {
         CALL_FAIL(call, CONFLICT, "job %s is not running; `storectl rm` deletes what is left of it",
                   QUOTED(job->name));
         return;
     }
-    struct phrase why = phrase_deed("stopped", intervene);
+    struct phrase why = phrase_action("stopped", intervene);
     call_succeed(call);
     hold_lapse(job);
     if (running != NULL) {
@@ -55,7 +55,7 @@ static void abort_job(struct call *call, struct job *job, const Wire__Intervene 
                        PHRASE("the job was aborted: %s", why.chars));
         job_start_afresh(job);
     }
-    lobby_turn_away(
+    rendezvous_refuse_all(
         job, outcome_failure(WIRE__CODE__ABORTED, NULL, "the job was aborted: %s", why.chars));
 }
 
@@ -69,18 +69,19 @@ struct eviction {
     size_t count;
 };
 
-static bool is_meant(const struct eviction *eviction, const struct session *session)
+static bool is_targeted(const struct eviction *eviction, const struct session *session)
 {
-    const struct claim *claim = session->claim;
-    if (session->job != eviction->asker->job || session == eviction->asker || claim == NULL) {
+    const struct participant *participant = session->participant;
+    if (session->job != eviction->asker->job || session == eviction->asker || participant == NULL) {
         return false;
     }
     if (eviction->intervene->host[0] != '\0') {
-        return strcmp(claim->host, eviction->intervene->host) == 0;
+        return strcmp(participant->host, eviction->intervene->host) == 0;
     }
-    if (claim->state == CLAIM_MEMBER && session->job->generation->id == eviction->generation) {
+    if (participant->state == PARTICIPANT_MEMBER &&
+        session->job->generation->id == eviction->generation) {
         RANKS_EACH (each, &eviction->named) {
-            if (each.rank - claim->first < claim->count) {
+            if (each.rank - participant->first < participant->count) {
                 return true;
             }
         }
@@ -91,26 +92,26 @@ static bool is_meant(const struct eviction *eviction, const struct session *sess
 /* An eviction counts as a preemption: it is not the job's fault, and uses up no restart. */
 static void evict_session(struct eviction *eviction, struct session *session)
 {
-    struct claim *claim = session->claim;
-    struct phrase cause = phrase_deed("got evicted", eviction->intervene);
+    struct participant *participant = session->participant;
+    struct phrase cause = phrase_action("got evicted", eviction->intervene);
     if (eviction->count++ == 0) {
-        history_report(session->job, EVENT_EVICTED, false, claim->host,
-                       PHRASE("%s %s", ESCAPED(claim->host), cause.chars));
+        history_report(session->job, EVENT_EVICTED, false, participant->host,
+                       PHRASE("%s %s", ESCAPED(participant->host), cause.chars));
     }
-    admission_bar(session->job, claim);
-    if (claim->state == CLAIM_MEMBER) {
+    admission_bar(session->job, participant);
+    if (participant->state == PARTICIPANT_MEMBER) {
         /*
          * A launcher that is out of touch does not learn of its eviction, so it cannot be a
          * witness.
          */
-        claim->given_up = claim->terms.launcher && session_is_silent(session);
-        session->job->generation->given_up += claim->given_up ? 1 : 0;
-        ranks_add_range(&eviction->evicted, claim->first, claim->count);
+        participant->given_up = participant->settings.launcher && session_is_silent(session);
+        session->job->generation->given_up += participant->given_up ? 1 : 0;
+        ranks_add_range(&eviction->evicted, participant->first, participant->count);
         Wire__Leave leave = WIRE__LEAVE__INIT;
         leave.kind = WIRE__LEAVE__KIND__PREEMPTED;
         leave.all = true;
         leave.cause = cause.chars;
-        generation_leave(claim, &(struct ranks){0}, &leave);
+        generation_leave(participant, &(struct ranks){0}, &leave);
     }
     session_expel(session, cause.chars,
                   outcome_failure(WIRE__CODE__STALE, NULL, "this client %s; it is out of job %s",
@@ -134,8 +135,8 @@ static void evict(struct call *call, struct job *job, const Wire__Intervene *int
     /* Spares are evicted first, or they could take the places of the evicted members. */
     for (int waiting = 1; waiting >= 0; waiting--) {
         LIST_EACH (struct session, session, &job->core->sessions, in_core) {
-            if (is_meant(&eviction, session) &&
-                (session->claim->state == CLAIM_WAITING) == (waiting == 1)) {
+            if (is_targeted(&eviction, session) &&
+                (session->participant->state == PARTICIPANT_WAITING) == (waiting == 1)) {
                 evict_session(&eviction, session);
             }
         }
@@ -157,7 +158,7 @@ static void evict(struct call *call, struct job *job, const Wire__Intervene *int
 static void remove_job(struct call *call, struct job *job, const Wire__Intervene *intervene)
 {
     const struct session *asker = call_session(call);
-    if (asker->claim != NULL) {
+    if (asker->participant != NULL) {
         CALL_FAIL(call, CONFLICT, "a member cannot remove its own job; ask the store directly");
         return;
     }
@@ -167,11 +168,11 @@ static void remove_job(struct call *call, struct job *job, const Wire__Intervene
                   QUOTED(job->name), job->sessions - 1, PLURAL(job->sessions - 1));
         return;
     }
-    struct phrase deed = phrase_deed("removed", intervene);
-    core_report(job->core, false, "job %s is %s", QUOTED(job->name), deed.chars);
-    struct outcome *removed =
-        outcome_failure(WIRE__CODE__ABORTED, NULL, "job %s was %s", QUOTED(job->name), deed.chars);
-    lobby_turn_away(job, outcome_share(removed));
+    struct phrase action = phrase_action("removed", intervene);
+    core_report(job->core, false, "job %s is %s", QUOTED(job->name), action.chars);
+    struct outcome *removed = outcome_failure(WIRE__CODE__ABORTED, NULL, "job %s was %s",
+                                              QUOTED(job->name), action.chars);
+    rendezvous_refuse_all(job, outcome_share(removed));
     LIST_EACH (struct session, session, &job->core->sessions, in_core) {
         if (session->job == job && session != asker) {
             session_expel(session, "lost their job", outcome_share(removed));
@@ -182,24 +183,24 @@ static void remove_job(struct call *call, struct job *job, const Wire__Intervene
     hold_set(job, 0);
     job_empty(job);
     job_start_afresh(job);
-    job->core->ledger.purging = true;
+    job->core->writeback.purging = true;
     call_succeed(call);
 }
 
 void intervene_handle(struct call *call, const Wire__Request *request)
 {
-    static void (*const DEEDS[])(struct call *, struct job *, const Wire__Intervene *) = {
+    static void (*const ACTIONS[])(struct call *, struct job *, const Wire__Intervene *) = {
         [WIRE__INTERVENE__KIND__HOLD] = hold,         [WIRE__INTERVENE__KIND__RELEASE] = release,
         [WIRE__INTERVENE__KIND__ABORT] = abort_job,   [WIRE__INTERVENE__KIND__EVICT] = evict,
         [WIRE__INTERVENE__KIND__REMOVE] = remove_job,
     };
     struct job *job = call_session(call)->job;
-    if ((size_t)request->intervene->kind >= LENGTH(DEEDS)) {
+    if ((size_t)request->intervene->kind >= LENGTH(ACTIONS)) {
         CALL_FAIL(call, UNSUPPORTED, "this store (musterd %s) cannot do that to a job; upgrade it",
                   MUSTER_VERSION);
-    } else if (job->sessions == 1 && job->lobby.claim_count == 0 && job_is_empty(job)) {
+    } else if (job->sessions == 1 && job->rendezvous.wait_count == 0 && job_is_empty(job)) {
         call_settle(call, job_unknown(job->name)); /* Only this request's session made it exist. */
     } else {
-        DEEDS[request->intervene->kind](call, job, request->intervene);
+        ACTIONS[request->intervene->kind](call, job, request->intervene);
     }
 }

@@ -57,8 +57,8 @@ static struct job *job_new(struct core *core, const char *name)
     outbox_init(&job->outbox);
     keyspace_init(&job->keys, job, &job->record);
     read_leases_init(&job->read_leases);
-    lobby_init(&job->lobby);
-    absence_init(&job->absence);
+    rendezvous_init(&job->rendezvous);
+    liveness_init(&job->liveness);
     history_init(&job->history);
     links_init(&job->links, &core->config.seed);
     table_add(&core->jobs_by_name, &job->by_name, job->name, length);
@@ -110,14 +110,14 @@ void job_release(struct job *job)
 
 void job_free(struct job *job)
 {
-    assert(job->sessions == 0 && list_empty(&job->lobby.claims));
+    assert(job->sessions == 0 && list_empty(&job->rendezvous.wait_list));
     job_empty(job);
-    record_drop(&job->core->ledger, &job->record);
+    record_drop(&job->core->writeback, &job->record);
     timer_cancel(&job->core->timers, &job->ttl);
     timer_cancel(&job->core->timers, &job->hold.end);
     timer_cancel(&job->core->timers, &job->read_leases.expiry);
-    lobby_free(job);
-    absence_free(job);
+    rendezvous_free(job);
+    liveness_free(job);
     list_remove(&job->outbox.in_core);
     list_remove(&job->in_core);
     table_remove(&job->core->jobs_by_name, &job->by_name);

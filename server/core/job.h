@@ -3,9 +3,9 @@
 
 #include "server/core/hold.h"
 #include "server/core/keys/read_leases.h"
-#include "server/core/members/absence.h"
 #include "server/core/members/generation.h"
-#include "server/core/members/lobby.h"
+#include "server/core/members/liveness.h"
+#include "server/core/members/rendezvous.h"
 #include "server/core/members/run.h"
 #include "server/core/members/suspects.h"
 #include "server/core/session.h"
@@ -31,16 +31,16 @@ struct job {
 
     struct keyspace keys;
     struct read_leases read_leases;
-    struct lobby lobby;
+    struct rendezvous rendezvous;
     struct generation *generation; /* The latest, even if it is over. NULL before the first. */
     uint64_t attempt[ATTEMPT_PARTS];
     uint32_t restarts;
     bool restarting; /* Its launchers were told to join again. */
     /* The store has restarted during this restart of the job, and lost the wait list. */
-    bool lobby_was_lost;
-    struct ending ending;
+    bool wait_list_was_lost;
+    struct run_result last_run;
     uint64_t evicted[EVICTIONS_KEPT]; /* Identity.process of the latest launchers to be evicted. */
-    struct absence absence;
+    struct liveness liveness;
     struct suspects suspects;
     struct hold hold;
     struct history history;
@@ -51,7 +51,7 @@ struct job {
 
 static inline void job_touch(struct job *job)
 {
-    record_touch(&job->core->ledger, &job->record);
+    record_touch(&job->core->writeback, &job->record);
 }
 
 struct job *job_find(struct core *core, const char *name);

@@ -30,38 +30,38 @@ uint64_t core_id(const struct core *core)
 void core_set_id(struct core *core, uint64_t id)
 {
     core->id = id;
-    record_touch(&core->ledger, &core->record);
+    record_touch(&core->writeback, &core->record);
 }
 
 bool core_wants_commit(const struct core *core)
 {
-    const struct ledger *ledger = &core->ledger;
-    bool changed = ledger->urgent || ledger->removals.size > MOST_IDLE_BYTES;
-    return ledger->sealed == ledger->committed &&
-           ((changed && ledger_writes(ledger)) ||
-            (ledger->asked && ledger->durability == CORE_SHARED));
+    const struct writeback *writeback = &core->writeback;
+    bool changed = writeback->urgent || writeback->removals.size > MOST_IDLE_BYTES;
+    return writeback->sealed == writeback->committed &&
+           ((changed && writeback_writes(writeback)) ||
+            (writeback->asked && writeback->durability == CORE_SHARED));
 }
 
 bool core_seal(struct core *core, struct batch *changes)
 {
-    struct ledger *ledger = &core->ledger;
-    assert(ledger->sealed == ledger->committed);
+    struct writeback *writeback = &core->writeback;
+    assert(writeback->sealed == writeback->committed);
     /* A loss and its effects on groups and waits belong in one batch. */
     timers_fire(&core->timers, core->now_ms);
     core_end_turn(core);
     *changes = (struct batch){0};
-    if (ledger_writes(ledger)) {
+    if (writeback_writes(writeback)) {
         save_changed(core, changes);
-        ledger->urgent = ledger->purging = false;
+        writeback->urgent = writeback->purging = false;
     }
-    ledger->asked = false;
-    ledger->sealed++;
+    writeback->asked = false;
+    writeback->sealed++;
     return !changes->incomplete;
 }
 
 void core_committed(struct core *core)
 {
-    core->ledger.committed = core->ledger.sealed;
+    core->writeback.committed = core->writeback.sealed;
     outboxes_release(core);
 }
 
@@ -78,7 +78,7 @@ bool core_may_divide(struct change change)
 
 void core_freeze(struct core *core, const char *reason)
 {
-    core->ledger.frozen = reason != NULL;
+    core->writeback.frozen = reason != NULL;
     text_fail(&core->frozen_for, "%s", reason != NULL ? reason : "");
     LIST_EACH (struct session, session, &core->sessions, in_core) {
         if (session->postponed && session->peer != NULL) {

@@ -145,8 +145,8 @@ struct outcome *outcome_share(struct outcome *outcome)
 void outcome_drop(struct outcome *outcome)
 {
     if (outcome != NULL && --outcome->owners == 0) {
-        if (outcome->ledger != NULL) {
-            record_drop(outcome->ledger, &outcome->record);
+        if (outcome->writeback != NULL) {
+            record_drop(outcome->writeback, &outcome->record);
         }
         charge_clear(&outcome->charge);
         free_parts(outcome);

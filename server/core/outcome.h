@@ -7,7 +7,7 @@
 #pragma once
 
 #include "proto/message.h"
-#include "server/core/records/ledger.h"
+#include "server/core/records/writeback.h"
 
 /* Numbered values, with all their bytes in one buffer. Initialise it with `= {0}`. */
 struct slots {
@@ -50,8 +50,8 @@ struct outcome {
      * it.
      */
     struct record record;
-    struct ledger *ledger; /* NULL until it is stored. */
-    uint64_t snapshot;     /* The number of the latest snapshot that holds it. */
+    struct writeback *writeback; /* NULL until it is stored. */
+    uint64_t snapshot;           /* The number of the latest snapshot that holds it. */
 };
 
 struct outcome *outcome_of(const Wire__Reply *reply);

@@ -3,31 +3,31 @@
 
 #include "server/core/job.h"
 
-static void queue_farewell(struct core *core, struct peer *peer, struct outcome *farewell)
+static void queue_last_reply(struct core *core, struct peer *peer, struct outcome *last_reply)
 {
     peer->dismissed = true;
-    peer->farewell = farewell != NULL ? blob_share(farewell->body) : NULL;
+    peer->last_reply = last_reply != NULL ? blob_share(last_reply->body) : NULL;
     /* Peers that wait for no commit go to the front. */
     list_append(peer->ticket != 0 ? &core->dismissed : core->dismissed.next, &peer->in_dismissed);
-    outcome_drop(farewell);
+    outcome_drop(last_reply);
 }
 
-void peer_refuse(struct core *core, struct peer *peer, struct outcome *farewell)
+void peer_refuse(struct core *core, struct peer *peer, struct outcome *last_reply)
 {
-    peer->ticket = ledger_ticket(&core->ledger);
-    queue_farewell(core, peer, farewell);
+    peer->ticket = writeback_ticket(&core->writeback);
+    queue_last_reply(core, peer, last_reply);
 }
 
-void peer_dismiss(struct core *core, struct peer *peer, struct outcome *farewell)
+void peer_dismiss(struct core *core, struct peer *peer, struct outcome *last_reply)
 {
     if (peer->dismissed) {
-        outcome_drop(farewell);
+        outcome_drop(last_reply);
         return;
     }
     if (peer->session != NULL) {
         session_detach(peer->session);
     }
-    queue_farewell(core, peer, farewell);
+    queue_last_reply(core, peer, last_reply);
 }
 
 void core_dismiss(struct core *core, struct peer *peer, Wire__Code code, const char *message)
@@ -42,10 +42,11 @@ void core_charge_buffers(struct core *core, struct peer *peer, size_t bytes)
     }
     bool known = peer->session != NULL;
     bool grown = bytes > peer->buffers.bytes;
-    struct budget *budget = known ? peer->session->budget : &core->strangers_budget;
+    struct budget *budget = known ? peer->session->budget : &core->handshake_budget;
     charge_set(&peer->buffers, budget->memory, bytes);
     struct text why;
-    if (grown && !budget_check_memory(budget, 0, known ? SHARE_UTMOST : SHARE_STRANGERS, &why)) {
+    if (grown &&
+        !budget_check_memory(budget, 0, known ? SHARE_HARD_LIMIT : SHARE_HANDSHAKES, &why)) {
         core_dismiss(core, peer, known ? WIRE__CODE__TOO_LARGE : WIRE__CODE__UNAVAILABLE,
                      why.chars);
     }
@@ -65,7 +66,7 @@ void core_disconnect(struct core *core, struct peer *peer)
     }
     if (peer->dismissed) {
         list_remove(&peer->in_dismissed);
-        blob_drop(peer->farewell);
+        blob_drop(peer->last_reply);
     }
     *peer = (struct peer){0};
 }
@@ -73,11 +74,11 @@ void core_disconnect(struct core *core, struct peer *peer)
 bool core_next_reply(struct core *core, struct core_reply *reply)
 {
     struct peer *peer = LIST_FRONT(&core->dismissed, struct peer, in_dismissed);
-    if (peer == NULL || !ledger_allows(&core->ledger, peer->ticket)) {
+    if (peer == NULL || !writeback_allows(&core->writeback, peer->ticket)) {
         return outbox_take(core, reply);
     }
-    *reply = (struct core_reply){.peer = peer, .body = peer->farewell, .last = true};
-    peer->farewell = NULL;
+    *reply = (struct core_reply){.peer = peer, .body = peer->last_reply, .last = true};
+    peer->last_reply = NULL;
     list_remove(&peer->in_dismissed);
     return true;
 }
@@ -89,7 +90,7 @@ bool core_next_reply(struct core *core, struct core_reply *reply)
 static bool awaits_news(const struct session *session)
 {
     const struct generation *generation = session->job != NULL ? session->job->generation : NULL;
-    return generation != NULL && generation->news_due;
+    return generation != NULL && generation->notice_due;
 }
 
 bool core_next_reply_to(struct peer *peer, struct core_reply *reply)

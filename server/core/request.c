@@ -35,7 +35,7 @@ enum {
 
 struct handler {
     void (*handle)(struct call *call, const Wire__Request *request);
-    unsigned traits;
+    unsigned flags;
 };
 
 static const struct handler HANDLERS[] = {
@@ -116,7 +116,7 @@ static bool check_calls(struct session *session)
                   "at once or raise the store's --max-client-requests",
                   core->config.limits.calls);
     } else if (session->call_count < FEW_CALLS ||
-               budget_check_memory(session->budget, 0, SHARE_UTMOST, &why)) {
+               budget_check_memory(session->budget, 0, SHARE_HARD_LIMIT, &why)) {
         return true;
     }
     core_dismiss(core, session->peer, WIRE__CODE__TOO_LARGE, why.chars);
@@ -141,7 +141,7 @@ static void start_call(struct session *session, const Wire__Request *request)
 {
     struct core *core = session->core;
     struct handler handler = handler_of(request);
-    if (core->ledger.frozen && (handler.traits & IN_STEP) != 0 && session->claim != NULL) {
+    if (core->writeback.frozen && (handler.flags & IN_STEP) != 0 && session->participant != NULL) {
         session->postponed = true;
         return;
     }
@@ -149,7 +149,7 @@ static void start_call(struct session *session, const Wire__Request *request)
         return;
     }
     bool changes = request_changes_state(request);
-    bool no_room = changes && core->ledger.frozen && !makes_room(request);
+    bool no_room = changes && core->writeback.frozen && !makes_room(request);
     bool kept = changes && session->lease_ms > 0 && !no_room;
     struct call *call = call_new(session, request->id, kept);
     if (call == NULL) {
@@ -164,7 +164,7 @@ static void start_call(struct session *session, const Wire__Request *request)
                   "this is a launcher's private store, which serves only its job's launchers, and "
                   "its own user on its own host; run this there, or start the job with a "
                   "MUSTER_TOKEN and set the same here");
-    } else if (session->job == NULL && (handler.traits & JOBLESS) == 0) {
+    } else if (session->job == NULL && (handler.flags & JOBLESS) == 0) {
         CALL_FAIL(call, INVALID,
                   "no job was named, and this store holds many; set MUSTER_JOB, or pass --rdzv-id "
                   "or --job");
@@ -175,7 +175,7 @@ static void start_call(struct session *session, const Wire__Request *request)
                   core->frozen_for.chars);
     } else if (request->cancel && request->op_case != WIRE__REQUEST__OP_ARRIVE) {
         CALL_FAIL(call, INTERRUPTED, "the request was interrupted");
-    } else if ((handler.traits & FETCHES) == 0 || call_check_memory(call, 0, SHARE_WORKING)) {
+    } else if ((handler.flags & FETCHES) == 0 || call_check_memory(call, 0, SHARE_WORKING)) {
         handler.handle(call, request);
     }
 }

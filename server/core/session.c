@@ -38,7 +38,7 @@ static void set_state(struct session *session, enum session_state next, struct p
     session->state = next;
 }
 
-static void unplug(struct session *session)
+static void disconnect(struct session *session)
 {
     session->heard_ms = session->core->now_ms - session_silent_ms(session);
     set_state(session, SESSION_DISCONNECTED, NULL);
@@ -56,13 +56,13 @@ static void unplug(struct session *session)
 void session_note(const struct session *session, enum event_kind kind, const char *what)
 {
     if (session_is_member(session) && session->lease_ms > 0) {
-        history_note_ranks(session->job, kind, session->claim, NULL, what);
+        history_note_ranks(session->job, kind, session->participant, NULL, what);
     }
 }
 
 void session_detach(struct session *session)
 {
-    unplug(session);
+    disconnect(session);
     session_note(session, EVENT_DISCONNECTED, "lost the connection to the store");
     if (session->lease_ms == 0) {
         session_end(session, "disconnected");
@@ -74,7 +74,7 @@ void session_end(struct session *session, const char *cause)
     struct core *core = session->core;
     struct peer *peer = session->peer;
     if (peer != NULL) {
-        unplug(session);
+        disconnect(session);
         peer_dismiss(core, peer, NULL);
     }
     set_state(session, SESSION_ENDED, NULL);
@@ -85,16 +85,16 @@ void session_end(struct session *session, const char *cause)
             call_free(call);
         }
     }
-    if (session->claim != NULL) {
-        generation_abandon(session->claim, cause);
-        lobby_review(session->job);
+    if (session->participant != NULL) {
+        generation_abandon(session->participant, cause);
+        rendezvous_review(session->job);
     }
-    assert(session->call_count == 0 && session->claim == NULL);
+    assert(session->call_count == 0 && session->participant == NULL);
     read_leases_on_session_end(session);
     if (session->lease_ms > 0) {
         table_remove(&core->sessions_by_id, &session->by_id);
     }
-    record_drop(&core->ledger, &session->record);
+    record_drop(&core->writeback, &session->record);
     session->budget->sessions--;
     charge_clear(&session->charge);
     budget_review(session->budget);
@@ -103,18 +103,18 @@ void session_end(struct session *session, const char *cause)
     }
     timer_cancel(&core->timers, &session->lease);
     list_remove(&session->in_core);
-    outcome_drop(session->news);
+    outcome_drop(session->notice);
     free(session);
 }
 
-void session_expel(struct session *session, const char *cause, struct outcome *farewell)
+void session_expel(struct session *session, const char *cause, struct outcome *last_reply)
 {
     struct peer *peer = session->peer;
     if (peer != NULL) {
-        unplug(session);
-        peer_refuse(session->core, peer, farewell);
+        disconnect(session);
+        peer_refuse(session->core, peer, last_reply);
     } else {
-        outcome_drop(farewell);
+        outcome_drop(last_reply);
     }
     session_end(session, cause);
 }
@@ -122,7 +122,7 @@ void session_expel(struct session *session, const char *cause, struct outcome *f
 /* While the journal is full, a loss could not be recorded. */
 static bool must_stay(const struct session *session)
 {
-    return session->core->ledger.frozen && session->claim != NULL;
+    return session->core->writeback.frozen && session->participant != NULL;
 }
 
 void session_goodbye(struct session *session)
@@ -151,7 +151,7 @@ static void on_lease(struct timer *timer)
         uint64_t latest_ms = ends_ms + core->config.limits.handshake_ms;
         ends_ms = MAX(ends_ms, MIN(core->crowded_until_ms, latest_ms));
     }
-    if (ends_ms <= core->now_ms && absence_excuses(session)) {
+    if (ends_ms <= core->now_ms && liveness_extends_lease(session)) {
         ends_ms = core->now_ms + session->lease_ms;
     }
     if (ends_ms > core->now_ms) {
@@ -163,7 +163,7 @@ static void on_lease(struct timer *timer)
                                 DURATION(session->lease_ms)));
 }
 
-static void enrol(struct session *session, struct budget *budget)
+static void set_budget(struct session *session, struct budget *budget)
 {
     session->budget = budget;
     budget->sessions++;
@@ -187,7 +187,7 @@ struct session *session_new(struct core *core, const char *job)
         session->outbox = &session->job->outbox;
         session->record = RECORD(SESSION, &session->job->record);
     }
-    enrol(session, session->job != NULL ? &session->job->budget : &core->jobless_budget);
+    set_budget(session, session->job != NULL ? &session->job->budget : &core->jobless_budget);
     list_init(&session->calls);
     list_init(&session->in_holders);
     list_append(&core->sessions, &session->in_core);
@@ -223,15 +223,15 @@ struct session *session_restore(struct job *job, ProtobufCBinaryData id, uint32_
     return session;
 }
 
-/* A new session, or one from the journal, moves to the onlookers' budget if its client is one. */
+/* A new session, or one from the journal, moves to the observers' budget if its client is one. */
 static void settle_budget(struct session *session, const struct peer *peer)
 {
     bool moves =
-        peer->watched_job != NULL && !session->budget->of_onlookers && session->call_count == 0;
-    struct budget *budget = moves ? budget_of_onlookers(session->core, peer->watched_job) : NULL;
+        peer->watched_job != NULL && !session->budget->of_observers && session->call_count == 0;
+    struct budget *budget = moves ? budget_of_observers(session->core, peer->watched_job) : NULL;
     if (budget != NULL) {
         session->budget->sessions--;
-        enrol(session, budget);
+        set_budget(session, budget);
     }
 }
 
@@ -245,7 +245,7 @@ void session_attach(struct session *session, struct peer *peer)
 void session_hear(struct session *session)
 {
     session->heard_ms = session->core->now_ms;
-    absence_on_heard(session);
+    liveness_on_heard(session);
 }
 
 bool session_push(struct session *session, struct outcome *message)
@@ -273,17 +273,17 @@ static void put_failures_last(struct session *session)
 
 void session_notify(struct session *session, struct outcome *news)
 {
-    if (news != session->news) {
+    if (news != session->notice) {
         session_touch(session);
     }
     LIST_EACH (struct call, unsent, &session->calls, in_session) {
-        if (unsent->key.id == 0 && unsent->outcome == session->news) {
+        if (unsent->key.id == 0 && unsent->outcome == session->notice) {
             call_free(unsent);
         }
     }
     outcome_share(news);
-    outcome_drop(session->news);
-    session->news = news;
+    outcome_drop(session->notice);
+    session->notice = news;
     if (session_push(session, news)) {
         put_failures_last(session);
     }

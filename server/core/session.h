@@ -19,9 +19,9 @@ struct session {
     struct outbox *outbox;
     struct budget *budget;
     struct charge charge;
-    struct claim *claim;  /* Its place on the wait list or in the generation, or NULL. */
-    struct outcome *news; /* The latest notice. */
-    bool fenced;          /* A newer attempt took over, so even the job's keys are closed to it. */
+    struct participant *participant; /* Its place on the wait list or in the generation, or NULL. */
+    struct outcome *notice;          /* The latest notice. */
+    bool fenced;    /* A newer attempt took over, so even the job's keys are closed to it. */
     bool admitted;  /* One of its joins has reached the wait list, so it is no longer a guest. */
     bool postponed; /* The frozen core has ignored one of its requests, which must be sent again. */
     bool warm;      /* As in its latest Ping. */
@@ -72,7 +72,7 @@ static inline bool session_is_durable(const struct session *session)
 static inline void session_touch(struct session *session)
 {
     if (session_is_durable(session)) {
-        record_touch(&session->core->ledger, &session->record);
+        record_touch(&session->core->writeback, &session->record);
     }
 }
 
@@ -104,8 +104,8 @@ void session_goodbye(struct session *session);
  */
 void session_end(struct session *session, const char *cause);
 
-/* Ends the session like session_end(), and sends `farewell`, whose reference it takes over. */
-void session_expel(struct session *session, const char *cause, struct outcome *farewell);
+/* Ends the session like session_end(), and sends `last_reply`, whose reference it takes over. */
+void session_expel(struct session *session, const char *cause, struct outcome *last_reply);
 
 /* Sends a message that answers no request. Returns false if disconnected or out of memory. */
 bool session_push(struct session *session, struct outcome *message);

@@ -5,7 +5,7 @@
 #include "server/core/budget.h"
 #include "server/core/call.h"
 #include "server/core/core.h"
-#include "server/core/records/ledger.h"
+#include "server/core/records/writeback.h"
 #include "server/core/timer.h"
 
 struct core {
@@ -16,13 +16,13 @@ struct core {
     uint64_t ids_drawn, events_noted;
     struct timers timers;
     struct record record;
-    struct ledger ledger;
+    struct writeback writeback;
     struct text frozen_for;
 
     struct tally *memory;
     uint64_t journal_bytes, journal_capacity; /* What all keys take there, and what fits or 0. */
-    struct budget jobless_budget, strangers_budget;
-    struct table onlookers_by_job;
+    struct budget jobless_budget, handshake_budget;
+    struct table observers_by_job;
     uint64_t connections; /* Counts only those that have a session. */
 
     struct table jobs_by_name;

@@ -57,14 +57,14 @@ plant(release_one_short early groups/channel.c
   "else if (instance->arrived + instance->excused == channel->size)"
   "else if (instance->arrived + (instance->kind == 0) >= channel->size)")
 plant(forgotten_failures agree groups/channel.c "if (channel->has_failed)" "if (false)")
-plant(failure_heard_twice agree groups/channel.c "if (instance->channel->heard_count > 0)" "if (false)")
-plant(reply_before_commit survive call.c "ledger_ticket(&session->core->ledger)" "0")
+plant(failure_heard_twice agree groups/channel.c "if (instance->channel->seen_count > 0)" "if (false)")
+plant(reply_before_commit survive call.c "writeback_ticket(&session->core->writeback)" "0")
 plant(outcomes_not_stored once call.c "call->kept && session_is_durable(session)" "false")
 plant(late_hello_accepted once hello.c "request->id < session->hello_id" "false")
 plant(no_deadlines ends call.c "timeout_ms != WAIT_FOREVER" "false")
 plant(unfenced_reads fresh core.c "= config->durability" "= MIN(config->durability, CORE_DURABLE)")
 plant(short_leases lease session.c "MAX(lease_ms, SHORTEST_LEASE_MS)" "lease_ms / 2")
-plant(leaked_items journal keys/keyspace.c "record_drop(ledger_of(entry->space), &item->record)"
+plant(leaked_items journal keys/keyspace.c "record_drop(writeback_of(entry->space), &item->record)"
   "record_disown(&item->record)")
 plant(kinds_confused sane groups/arrive.c "arrive->kind != instance->kind" "arrive->kind == instance->kind")
 
@@ -74,8 +74,8 @@ simulator(musterd-no-recalls $<TARGET_PROPERTY:musterd,LINK_LIBRARIES> no_recall
   $<TARGET_OBJECTS:musterd>)
 
 set(library muster_sim_launchers)
-plant(hasty_store way members/absence.c "session->lease_ms < DEFAULT_LEASE_MS" "session != NULL")
-plant(runs_forgotten rerun members/run.c "if (claim->run == 0 ||" "if (true ||")
+plant(hasty_store way members/liveness.c "session->lease_ms < DEFAULT_LEASE_MS" "session != NULL")
+plant(runs_forgotten rerun members/run.c "if (participant->run == 0 ||" "if (true ||")
 plant(spares_fail alike members/run.c "return usable ||" "return")
 plant(survivors_in_any_world survivors members/survivors.c "survivors->world_size != generation->size" "false")
 set(folder client/run)

@@ -17,7 +17,7 @@ struct model_instance {
 /* Unlike the core's, it forgets nothing. */
 struct model_channel {
     struct model_channel *next;
-    struct model_roster roster;
+    struct model_group_ref group_ref;
     const char *name;
     struct model_instance first;
     struct model_instance *due[LARGEST_WORLD];
@@ -27,7 +27,7 @@ struct model_channel {
 struct model_arrival {
     struct model_arrival *next_answered;
     struct model_generation *generation;
-    struct model_roster roster;
+    struct model_group_ref group_ref;
     const Wire__Request *request;
     const Wire__Reply *reply;
     struct model_instance *instance; /* NULL until it is known to have been counted. */
@@ -54,8 +54,8 @@ static void check_ranks(struct model *model)
           latest == NULL || model->swarm.starved || latest->seated == bits(0, latest->processes));
 }
 
-static void on_joined(struct model *model, struct model_claim *claim, const Wire__Join *join,
-                      const Wire__Joined *joined)
+static void on_joined(struct model *model, struct model_participant *participant,
+                      const Wire__Join *join, const Wire__Joined *joined)
 {
     struct swarm *swarm = &model->swarm;
     CHECK(swarm, joined->world_size >= 1 && joined->world_size <= LARGEST_WORLD);
@@ -73,7 +73,7 @@ static void on_joined(struct model *model, struct model_claim *claim, const Wire
     CHECK(swarm, join->launcher != NULL || join->rank == NULL || joined->rank == join->rank->value);
     CHECK(swarm, joined->local_rank + join->count <= joined->local_size);
     model->latest->seated |= bits(joined->rank, join->count);
-    *claim = (struct model_claim){model->latest, joined->rank, join->count};
+    *participant = (struct model_participant){model->latest, joined->rank, join->count};
 }
 
 static void note_places(struct swarm *swarm, const struct model_arrival *arrival)
@@ -92,7 +92,7 @@ static void note_places(struct swarm *swarm, const struct model_arrival *arrival
         CHECK(swarm, (group->known & bits(places->ranks[i], 1)) == 0);
         group->size = places->sizes[i];
         group->known |= bits(places->ranks[i], 1);
-        group->members[places->ranks[i]] = arrival->roster.members[arrive->ranks[i]];
+        group->members[places->ranks[i]] = arrival->group_ref.members[arrive->ranks[i]];
         generation->group_count = MAX(generation->group_count, id + 1);
     }
 }
@@ -101,7 +101,7 @@ static void check_success(struct swarm *swarm, const struct model_arrival *arriv
 {
     const Wire__Reply *reply = arrival->reply;
     Wire__Arrive__Kind kind = arrival->request->arrive->kind;
-    uint32_t size = arrival->roster.size;
+    uint32_t size = arrival->group_ref.size;
     CHECK(swarm, kind == WIRE__ARRIVE__KIND__SHRINK || arrival->instance->arrived == bits(0, size));
     for (uint32_t rank = 0; rank < size && kind == WIRE__ARRIVE__KIND__ALLGATHER; rank++) {
         CHECK(swarm, reply->data.len == size && reply->data.data[rank] == rank);
@@ -140,7 +140,7 @@ static void on_answered(struct swarm *swarm, struct actor *actor, const struct p
     struct model *model = OWNER(swarm, struct model, swarm);
     struct model_arrival *arrival = pending->note;
     if (reply->joined != NULL && pending->request->op_case == WIRE__REQUEST__OP_JOIN) {
-        on_joined(model, &model->claims[actor - swarm->actors], pending->request->join,
+        on_joined(model, &model->participants[actor - swarm->actors], pending->request->join,
                   reply->joined);
     } else if (reply->joined != NULL && model->latest != NULL) {
         size_world(model->latest, reply->joined->world_size);
@@ -171,19 +171,19 @@ void model_start(struct model *model, unsigned seed, bool lenient, bool durable)
 
 static struct model_channel *find_channel(struct swarm *swarm, const struct model_arrival *arrival)
 {
-    const struct model_roster *roster = &arrival->roster;
+    const struct model_group_ref *group_ref = &arrival->group_ref;
     const char *name = arrival->request->arrive->name;
     struct model_channel **link = &arrival->generation->channels;
     for (; *link != NULL; link = &(*link)->next) {
-        const struct model_roster *other = &(*link)->roster;
-        if (other->id == roster->id && other->size == roster->size &&
-            memcmp(other->in_base, roster->in_base, sizeof roster->in_base) == 0 &&
+        const struct model_group_ref *other = &(*link)->group_ref;
+        if (other->id == group_ref->id && other->size == group_ref->size &&
+            memcmp(other->in_base, group_ref->in_base, sizeof group_ref->in_base) == 0 &&
             strcmp((*link)->name, name) == 0) {
             return *link;
         }
     }
     struct model_channel *channel = *link = swarm_alloc(swarm, sizeof *channel);
-    channel->roster = *roster;
+    channel->group_ref = *group_ref;
     channel->name = name;
     for (size_t rank = 0; rank < LARGEST_WORLD; rank++) {
         channel->due[rank] = &channel->first;
@@ -198,12 +198,13 @@ static bool is_refusal(const Wire__Reply *reply)
            code == WIRE__CODE__ABORTED;
 }
 
-void model_arrived(struct model *model, const struct model_roster *roster, struct pending *pending)
+void model_arrived(struct model *model, const struct model_group_ref *group_ref,
+                   struct pending *pending)
 {
     struct swarm *swarm = &model->swarm;
     struct model_arrival *arrival = pending->note = swarm_alloc(swarm, sizeof *arrival);
     *arrival = (struct model_arrival){
-        .generation = model->latest, .roster = *roster, .request = pending->request};
+        .generation = model->latest, .group_ref = *group_ref, .request = pending->request};
     /* A refusal comes at once. Any other arrival has used up an instance. */
     swarm_deliver(swarm);
     if (model->lenient || (arrival->reply != NULL && is_refusal(arrival->reply))) {

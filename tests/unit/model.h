@@ -25,7 +25,7 @@ struct model_generation {
 };
 
 /* The processes that an actor was last given. */
-struct model_claim {
+struct model_participant {
     struct model_generation *generation;
     uint32_t first, count;
 };
@@ -33,14 +33,14 @@ struct model_claim {
 struct model {
     struct swarm swarm;
     struct model_generation *latest;
-    struct model_claim claims[ACTORS];
+    struct model_participant participants[ACTORS];
     struct model_arrival *answered; /* Those that are yet to be checked. */
     bool lenient;                   /* Requests may be damaged, so collectives are not followed. */
     unsigned completed[COLLECTIVE_KINDS], failed;
 };
 
 /* A group as a request names it, with the world rank of each member. */
-struct model_roster {
+struct model_group_ref {
     uint64_t id;
     uint32_t size;
     uint32_t in_base[LARGEST_WORLD];
@@ -53,4 +53,5 @@ void model_start(struct model *model, unsigned seed, bool lenient, bool durable)
 void model_check(struct model *model);
 
 /* Follows an arrival that was just sent. Each payload must be one byte: its sender's rank. */
-void model_arrived(struct model *model, const struct model_roster *roster, struct pending *pending);
+void model_arrived(struct model *model, const struct model_group_ref *group_ref,
+                   struct pending *pending);

@@ -39,28 +39,29 @@ static void timers_fire_when_due_and_never_after_cancelling(void **state)
 }
 
 enum {
-    MOST_CLAIMS = 24
+    MOST_PARTICIPANTS = 24
 };
 
 struct world {
-    struct claim *order[MOST_CLAIMS];
+    struct participant *order[MOST_PARTICIPANTS];
     size_t count;
     uint32_t size, node_count;
 };
 
-static struct claim *add_claim(struct world *world, const char *host, uint32_t count)
+static struct participant *add_participant(struct world *world, const char *host, uint32_t count)
 {
     static struct arena arena; /* Lasts as long as the program. */
-    struct claim *claim = arena_alloc(&arena, sizeof *claim);
-    *claim = (struct claim){.host = host,
-                            .topology = "",
-                            .nvlink_domain = "",
-                            .count = count,
-                            .arrival = (uint32_t)world->count};
-    claim->rank_pin = claim->node_pin = claim->local_pin = claim->last_node = UNPINNED;
-    world->order[world->count++] = claim;
+    struct participant *participant = arena_alloc(&arena, sizeof *participant);
+    *participant = (struct participant){.host = host,
+                                        .topology = "",
+                                        .nvlink_domain = "",
+                                        .count = count,
+                                        .arrival = (uint32_t)world->count};
+    participant->rank_pin = participant->node_pin = participant->local_pin =
+        participant->last_node = UNPINNED;
+    world->order[world->count++] = participant;
     world->size += count;
-    return claim;
+    return participant;
 }
 
 static void place(struct world *world)
@@ -77,9 +78,9 @@ static void ranks_are_gapless_pins_hold_and_hosts_stay_together(void **state)
         unsigned random = seed;
         struct world world = {0};
         bool pins = seed % 2 == 0;
-        for (int i = 1 + rand_r(&random) % MOST_CLAIMS; i > 0; i--) {
-            add_claim(&world, HOSTS[(size_t)rand_r(&random) % LENGTH(HOSTS)],
-                      pins ? 1 : 1 + (uint32_t)rand_r(&random) % 4);
+        for (int i = 1 + rand_r(&random) % MOST_PARTICIPANTS; i > 0; i--) {
+            add_participant(&world, HOSTS[(size_t)rand_r(&random) % LENGTH(HOSTS)],
+                            pins ? 1 : 1 + (uint32_t)rand_r(&random) % 4);
         }
         for (size_t i = 0; i < world.count && pins; i++) {
             world.order[i]->rank_pin =
@@ -88,13 +89,14 @@ static void ranks_are_gapless_pins_hold_and_hosts_stay_together(void **state)
         place(&world);
         uint32_t next = 0;
         for (size_t i = 0; i < world.count; next += world.order[i++]->count) {
-            const struct claim *claim = world.order[i];
-            assert_int_equal(claim->first, next);
-            assert_true(claim->rank_pin == UNPINNED || claim->first == (uint32_t)claim->rank_pin);
-            assert_true(claim->local_rank + claim->count <= claim->local_size &&
-                        claim->node < world.node_count);
+            const struct participant *participant = world.order[i];
+            assert_int_equal(participant->first, next);
+            assert_true(participant->rank_pin == UNPINNED ||
+                        participant->first == (uint32_t)participant->rank_pin);
+            assert_true(participant->local_rank + participant->count <= participant->local_size &&
+                        participant->node < world.node_count);
             assert_true(pins || i == 0 ||
-                        text_compare_natural(world.order[i - 1]->host, claim->host) <= 0);
+                        text_compare_natural(world.order[i - 1]->host, participant->host) <= 0);
         }
     }
 }
@@ -103,9 +105,9 @@ static void a_pinned_rank_draws_its_neighbours_along(void **state)
 {
     (void)state;
     struct world world = {0};
-    const struct claim *other = add_claim(&world, "b", 2);
-    const struct claim *neighbour = add_claim(&world, "a", 1);
-    add_claim(&world, "a", 1)->rank_pin = 3;
+    const struct participant *other = add_participant(&world, "b", 2);
+    const struct participant *neighbour = add_participant(&world, "a", 1);
+    add_participant(&world, "a", 1)->rank_pin = 3;
     place(&world);
     assert_true(other->first == 0 && neighbour->first == 2 && neighbour->node == 1);
 }
@@ -114,8 +116,8 @@ static void a_node_pinned_to_zero_gets_rank_zero_though_it_comes_last(void **sta
 {
     (void)state;
     struct world world = {0};
-    const struct claim *first = add_claim(&world, "a", 4);
-    struct claim *pinned = add_claim(&world, "z", 2);
+    const struct participant *first = add_participant(&world, "a", 4);
+    struct participant *pinned = add_participant(&world, "z", 2);
     pinned->node_pin = 0;
     place(&world);
     assert_true(pinned->first == 0 && first->first == 2);

@@ -18,15 +18,15 @@ struct trial {
 #define PICK(bound) swarm_pick(&trial->model.swarm, bound)
 #define CHANCE(percent) swarm_chance(&trial->model.swarm, percent)
 
-static struct model_claim *claim_of(struct trial *trial, const struct actor *actor)
+static struct model_participant *participant_of(struct trial *trial, const struct actor *actor)
 {
-    return &trial->model.claims[actor - trial->model.swarm.actors];
+    return &trial->model.participants[actor - trial->model.swarm.actors];
 }
 
 static uint32_t own_process(struct trial *trial, const struct actor *actor)
 {
-    const struct model_claim *claim = claim_of(trial, actor);
-    return claim->first + PICK(MAX(claim->count, 1));
+    const struct model_participant *participant = participant_of(trial, actor);
+    return participant->first + PICK(MAX(participant->count, 1));
 }
 
 static uint32_t own_rank(struct trial *trial, const struct actor *actor)
@@ -57,7 +57,7 @@ static struct pending *submit(struct trial *trial, struct actor *actor, Wire__Re
     asker.value = own_rank(trial, actor);
     Wire__Request whole = *request;
     whole.asker = &asker;
-    const struct model_generation *generation = claim_of(trial, actor)->generation;
+    const struct model_generation *generation = participant_of(trial, actor)->generation;
     whole.generation = in_generation && generation != NULL ? generation->id : 0;
     Wire__Request *copy = carry(trial, &whole);
     return copy != NULL ? actor_send(&trial->model.swarm, actor, copy) : NULL;
@@ -186,7 +186,7 @@ static void send_sample(struct trial *trial, struct actor *actor)
     ask(trial, actor,
         REQUEST(SAMPLE, sample,
                 MESSAGE(NodeSample, node_sample, .workers = workers, .answers = PICK(4),
-                        .n_workers = MIN(claim_of(trial, actor)->count, MOST_WORKERS),
+                        .n_workers = MIN(participant_of(trial, actor)->count, MOST_WORKERS),
                         .n_arrivals = 1, .arrivals = &arrivals)));
 }
 
@@ -243,25 +243,26 @@ static void use_keys(struct trial *trial, struct actor *actor)
 
 static bool holds(struct trial *trial, const struct actor *actor, uint32_t rank)
 {
-    const struct model_claim *claim = claim_of(trial, actor);
-    return claim->generation == trial->model.latest &&
-           rank / claim->generation->threads - claim->first < claim->count;
+    const struct model_participant *participant = participant_of(trial, actor);
+    return participant->generation == trial->model.latest &&
+           rank / participant->generation->threads - participant->first < participant->count;
 }
 
 /* The world or a recent group: whole, reversed, every other member or the first two. */
-static struct model_roster pick_roster(struct trial *trial)
+static struct model_group_ref pick_group_ref(struct trial *trial)
 {
     const struct model_generation *generation = trial->model.latest;
     size_t back = PICK(MIN(generation->group_count, 4));
-    struct model_roster roster = {.id = CHANCE(50) ? 0 : generation->group_count - 1 - back};
-    const struct model_group *base = &generation->groups[roster.id];
+    struct model_group_ref group_ref = {.id = CHANCE(50) ? 0 : generation->group_count - 1 - back};
+    const struct model_group *base = &generation->groups[group_ref.id];
     uint32_t form = PICK(6);
     for (uint32_t i = 0; i < base->size && (form != 0 || i < 2); i += form == 1 ? 2 : 1) {
         uint32_t rank = form == 2 ? base->size - 1 - i : i;
-        roster.in_base[roster.size] = rank;
-        roster.members[roster.size++] = base->known >> rank & 1 ? base->members[rank] : UINT32_MAX;
+        group_ref.in_base[group_ref.size] = rank;
+        group_ref.members[group_ref.size++] =
+            base->known >> rank & 1 ? base->members[rank] : UINT32_MAX;
     }
-    return roster;
+    return group_ref;
 }
 
 /* A list split makes pairs of neighbours, but for the odd rank with another idea. */
@@ -274,8 +275,8 @@ static ProtobufCBinaryData encode_pair(struct trial *trial, uint32_t rank, uint3
     return wire_bytes(bytes, wire__ranks__pack(&list, bytes));
 }
 
-static void arrive_with(struct trial *trial, struct actor *actor, const struct model_roster *roster,
-                        Wire__Arrive arrive)
+static void arrive_with(struct trial *trial, struct actor *actor,
+                        const struct model_group_ref *group_ref, Wire__Arrive arrive)
 {
     static const uint8_t NUMBERS[LARGEST_WORLD] = {0, 1, 2,  3,  4,  5,  6, 7,
                                                    8, 9, 10, 11, 12, 13, 14};
@@ -283,14 +284,14 @@ static void arrive_with(struct trial *trial, struct actor *actor, const struct m
     int32_t colors[LARGEST_WORLD];
     for (size_t i = 0; i < arrive.n_ranks; i++) {
         payloads[i] = arrive.kind == WIRE__ARRIVE__KIND__SPLIT_RANKS
-                          ? encode_pair(trial, arrive.ranks[i], roster->size)
+                          ? encode_pair(trial, arrive.ranks[i], group_ref->size)
                           : wire_bytes(&NUMBERS[arrive.ranks[i]], 1);
         colors[i] = CHANCE(90) ? (int32_t)PICK(2) : -1;
     }
     arrive.payloads = payloads;
     arrive.colors = arrive.keys = colors;
     arrive.offers = arrive.ranks;
-    arrive.wants = (uint32_t[]){PICK(LARGEST_WORLD), PICK(roster->size)};
+    arrive.wants = (uint32_t[]){PICK(LARGEST_WORLD), PICK(group_ref->size)};
     arrive.n_wants = 2;
     arrive.n_colors = arrive.n_keys = arrive.n_payloads = arrive.n_offers = arrive.n_ranks;
     if (arrive.kind == WIRE__ARRIVE__KIND__BROADCAST) {
@@ -302,31 +303,31 @@ static void arrive_with(struct trial *trial, struct actor *actor, const struct m
     request->cancel = CHANCE(1);
     struct pending *pending = submit(trial, actor, request, true);
     if (pending != NULL) {
-        model_arrived(&trial->model, roster, pending);
+        model_arrived(&trial->model, group_ref, pending);
     }
 }
 
 /* Brings the actor's members of the group, together or one by one. */
-static void arrive_as(struct trial *trial, struct actor *actor, const struct model_roster *roster,
-                      Wire__Arrive arrive)
+static void arrive_as(struct trial *trial, struct actor *actor,
+                      const struct model_group_ref *group_ref, Wire__Arrive arrive)
 {
     struct ranks ranks = {0};
     uint32_t own[LARGEST_WORLD];
     size_t count = 0;
-    for (uint32_t rank = 0; rank < roster->size; rank++) {
-        ranks_add(&ranks, roster->in_base[rank]);
-        if (holds(trial, actor, roster->members[rank]) && CHANCE(98)) {
+    for (uint32_t rank = 0; rank < group_ref->size; rank++) {
+        ranks_add(&ranks, group_ref->in_base[rank]);
+        if (holds(trial, actor, group_ref->members[rank]) && CHANCE(98)) {
             own[count++] = rank;
         }
     }
     Wire__Ranks selection = wire_ranks(&ranks);
     Wire__Group group = WIRE__GROUP__INIT;
-    group.id = roster->id;
+    group.id = group_ref->id;
     group.selection = &selection;
     arrive.group = &group;
     arrive.n_ranks = CHANCE(70) ? count : 1;
     for (arrive.ranks = own; arrive.ranks < own + count; arrive.ranks += arrive.n_ranks) {
-        arrive_with(trial, actor, roster, arrive);
+        arrive_with(trial, actor, group_ref, arrive);
     }
     ranks_free(&ranks);
 }
@@ -337,7 +338,7 @@ static void run_collective(struct trial *trial, struct actor *first)
     if (trial->model.latest == NULL) {
         return;
     }
-    struct model_roster roster = pick_roster(trial);
+    struct model_group_ref group_ref = pick_group_ref(trial);
     Wire__Arrive arrive = WIRE__ARRIVE__INIT;
     arrive.kind = (Wire__Arrive__Kind)PICK(COLLECTIVE_KINDS);
     struct phrase name = phrase_of("c%u", trial->step / 30 + PICK(2));
@@ -349,21 +350,21 @@ static void run_collective(struct trial *trial, struct actor *first)
     struct actor *actors = trial->model.swarm.actors;
     size_t count = CHANCE(85) ? ACTORS : 1;
     for (size_t i = 0; i < count; i++) {
-        arrive_as(trial, &actors[((size_t)(first - actors) + i) % ACTORS], &roster, arrive);
+        arrive_as(trial, &actors[((size_t)(first - actors) + i) % ACTORS], &group_ref, arrive);
     }
 }
 
 static void release(struct trial *trial, struct actor *actor)
 {
-    struct model_roster roster =
-        trial->model.latest != NULL ? pick_roster(trial) : (struct model_roster){0};
+    struct model_group_ref group_ref =
+        trial->model.latest != NULL ? pick_group_ref(trial) : (struct model_group_ref){0};
     uint32_t ranks[LARGEST_WORLD];
     Wire__Release release = WIRE__RELEASE__INIT;
-    release.id = roster.id;
+    release.id = group_ref.id;
     release.ranks = ranks;
-    for (uint32_t rank = 0; rank < roster.size; rank++) {
-        if (holds(trial, actor, roster.members[rank])) {
-            ranks[release.n_ranks++] = roster.in_base[rank];
+    for (uint32_t rank = 0; rank < group_ref.size; rank++) {
+        if (holds(trial, actor, group_ref.members[rank])) {
+            ranks[release.n_ranks++] = group_ref.in_base[rank];
         }
     }
     ask(trial, actor, REQUEST(RELEASE, release, &release));

@@ -80,48 +80,48 @@ static bool check_fields(const Wire__Request *request, struct text *why)
 }
 
 /* Each rank must be the caller's own, alive, and named once. */
-static bool check_ranks(struct call *call, const struct roster *roster, const Wire__Arrive *arrive,
+static bool check_ranks(struct call *call, const struct group_ref *ref, const Wire__Arrive *arrive,
                         struct text *why)
 {
     struct generation *generation = call_session(call)->job->generation;
     size_t checked = 0;
-    for (; checked < arrive->n_ranks && arrive->ranks[checked] < roster->size; checked++) {
-        uint32_t rank = roster_member(roster, arrive->ranks[checked]);
+    for (; checked < arrive->n_ranks && arrive->ranks[checked] < ref->size; checked++) {
+        uint32_t rank = group_ref_member(ref, arrive->ranks[checked]);
         struct member *member = &generation->members[rank];
-        if (generation_claim(generation, rank)->session != call_session(call) ||
+        if (generation_participant(generation, rank)->session != call_session(call) ||
             member->state != MEMBER_ALIVE || member->scratch != 0) {
             break;
         }
         member->scratch = 1;
     }
     for (size_t i = 0; i < checked; i++) {
-        generation->members[roster_member(roster, arrive->ranks[i])].scratch = 0;
+        generation->members[group_ref_member(ref, arrive->ranks[i])].scratch = 0;
     }
     return checked == arrive->n_ranks ||
            text_fail(why, "rank %u of the group is not a living member of this client",
                      arrive->ranks[checked]);
 }
 
-static const char *label_of(const struct roster *roster, const Wire__Arrive *arrive)
+static const char *label_of(const struct group_ref *ref, const Wire__Arrive *arrive)
 {
-    if (roster->selection.count > 0 && arrive->group->label[0] != '\0') {
+    if (ref->selection.count > 0 && arrive->group->label[0] != '\0') {
         return arrive->group->label;
     }
-    if (roster->selection.count > 0) {
+    if (ref->selection.count > 0) {
         return "unnamed";
     }
-    return roster->base != NULL ? roster->base->name : "world";
+    return ref->base != NULL ? ref->base->name : "world";
 }
 
 /* On failure, answers the call and returns NULL. */
-static struct channel *find_channel(struct call *call, const struct roster *roster,
+static struct channel *find_channel(struct call *call, const struct group_ref *ref,
                                     const Wire__Arrive *arrive)
 {
     struct generation *generation = call_session(call)->job->generation;
     bool repeats = false;
     struct channel *channel =
-        channel_get(generation, roster, arrive->name, arrive->kind == WIRE__ARRIVE__KIND__CREATE,
-                    label_of(roster, arrive), &repeats);
+        channel_get(generation, ref, arrive->name, arrive->kind == WIRE__ARRIVE__KIND__CREATE,
+                    label_of(ref, arrive), &repeats);
     if (repeats) {
         CALL_FAIL(call, INVALID, "the group names a rank twice");
     } else if (channel == NULL) {
@@ -130,13 +130,13 @@ static struct channel *find_channel(struct call *call, const struct roster *rost
     return channel;
 }
 
-static void list_roster(const struct roster *roster, struct ranks *members)
+static void list_members(const struct group_ref *ref, struct ranks *members)
 {
-    for (uint32_t rank = 0; rank < roster->size && roster->selection.count == 0; rank++) {
-        ranks_add(members, roster_member(roster, rank));
+    for (uint32_t rank = 0; rank < ref->size && ref->selection.count == 0; rank++) {
+        ranks_add(members, group_ref_member(ref, rank));
     }
-    RANKS_EACH (each, &roster->selection) {
-        ranks_add(members, roster->base != NULL ? roster->base->members[each.rank] : each.rank);
+    RANKS_EACH (each, &ref->selection) {
+        ranks_add(members, ref->base != NULL ? ref->base->members[each.rank] : each.rank);
     }
 }
 
@@ -211,14 +211,14 @@ static void disagree_on_members(struct call *call, struct channel *channel, uint
  * failure, answers the call and returns NULL.
  */
 static struct channel *check_creation(struct call *call, struct channel *channel,
-                                      const struct roster *roster, const Wire__Arrive *arrive)
+                                      const struct group_ref *ref, const Wire__Arrive *arrive)
 {
-    if (channel_came_from(channel, roster)) {
+    if (channel_came_from(channel, ref)) {
         return channel; /* Spelling out the list for every member would be quadratic. */
     }
-    uint32_t caller = roster_member(roster, arrive->ranks[0]);
+    uint32_t caller = group_ref_member(ref, arrive->ranks[0]);
     struct ranks members = {0};
-    list_roster(roster, &members);
+    list_members(ref, &members);
     struct channel *fitting = NULL;
     if (members.incomplete) {
         call_answer(call, NULL);
@@ -228,7 +228,7 @@ static struct channel *check_creation(struct call *call, struct channel *channel
         CALL_FAIL(call, UNEVEN, "these ranks disagree with an earlier list; send them singly");
     } else if (may_start_over(channel, caller)) {
         channel_clear(channel, NULL); /* Else a rank that never comes would hold the name. */
-        fitting = find_channel(call, roster, arrive);
+        fitting = find_channel(call, ref, arrive);
     } else {
         disagree_on_members(call, channel, caller, &members);
         channel_prune(channel);
@@ -334,8 +334,9 @@ static bool park(struct call *call, struct instance *instance, const Wire__Reque
     call_charge(call, sizeof *arrival + arrive->n_ranks * sizeof *arrival->ranks);
     call->timeout_ms = request->timeout_ms;
     instance_limit(instance, request->timeout_ms);
-    finish_note(&instance->finish, call_session(call)->claim,
-                instance->channel->members[arrive->ranks[arrive->n_ranks - 1]], call->since_ms);
+    last_arrival_note(&instance->last_arrival, call_session(call)->participant,
+                      instance->channel->members[arrive->ranks[arrive->n_ranks - 1]],
+                      call->since_ms);
     list_append(&instance->calls, &call->in_line);
     return true;
 }
@@ -355,7 +356,7 @@ static void enter(struct call *call, struct channel *channel, const Wire__Reques
     }
     struct instance *instance = channel_due(channel, arrive->ranks[0]);
     bool opening = instance == NULL;
-    if (opening && !call_check_memory(call, 0, SHARE_UTMOST)) {
+    if (opening && !call_check_memory(call, 0, SHARE_HARD_LIMIT)) {
         return;
     }
     instance = opening ? instance_open(channel, arrive) : instance;
@@ -388,19 +389,19 @@ void arrive_handle(struct call *call, const Wire__Request *request)
         call_answer(call, generation->aborted);
         return;
     }
-    struct roster roster;
+    struct group_ref ref;
     struct text why;
-    if (!check_fields(request, &why) || !roster_read(generation, arrive->group, &roster, &why) ||
-        !check_ranks(call, &roster, arrive, &why)) {
+    if (!check_fields(request, &why) || !group_ref_read(generation, arrive->group, &ref, &why) ||
+        !check_ranks(call, &ref, arrive, &why)) {
         CALL_FAIL(call, INVALID, "%s", why.chars);
         return;
     }
     if (!generation->threads_settled) {
         generation_settle_threads(generation, 1); /* Channels hold ranks, which must stay. */
     }
-    struct channel *channel = find_channel(call, &roster, arrive);
+    struct channel *channel = find_channel(call, &ref, arrive);
     if (channel != NULL && arrive->kind == WIRE__ARRIVE__KIND__CREATE) {
-        channel = check_creation(call, channel, &roster, arrive);
+        channel = check_creation(call, channel, &ref, arrive);
     }
     if (channel != NULL) {
         enter(call, channel, request);

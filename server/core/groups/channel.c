@@ -7,59 +7,59 @@
 #include "server/core/job.h"
 #include "server/core/status/diagnosis.h"
 
-uint32_t roster_member(const struct roster *roster, uint32_t rank)
+uint32_t group_ref_member(const struct group_ref *ref, uint32_t rank)
 {
-    uint32_t in_base = roster->selection.count > 0 ? ranks_at(&roster->selection, rank) : rank;
-    return roster->base != NULL ? roster->base->members[in_base] : in_base;
+    uint32_t in_base = ref->selection.count > 0 ? ranks_at(&ref->selection, rank) : rank;
+    return ref->base != NULL ? ref->base->members[in_base] : in_base;
 }
 
-bool roster_read(const struct generation *generation, const Wire__Group *group,
-                 struct roster *roster, struct text *why)
+bool group_ref_read(const struct generation *generation, const Wire__Group *group,
+                    struct group_ref *ref, struct text *why)
 {
-    *roster = (struct roster){.size = generation->size};
+    *ref = (struct group_ref){.size = generation->size};
     if (group == NULL) {
         return true;
     }
     if (group->id != 0) {
-        roster->base = group_find(generation, group->id);
-        if (roster->base == NULL) {
+        ref->base = group_find(generation, group->id);
+        if (ref->base == NULL) {
             return text_fail(why, "the group no longer exists; all its members have freed it");
         }
-        roster->size = roster->base->size;
+        ref->size = ref->base->size;
     }
-    struct ranks *selection = &roster->selection;
-    if (!ranks_read_subset(group->selection, roster->size, selection)) {
+    struct ranks *selection = &ref->selection;
+    if (!ranks_read_subset(group->selection, ref->size, selection)) {
         return text_fail(why, "the group's ranks are malformed, or outside its parent of %u",
-                         roster->size);
+                         ref->size);
     }
-    if (selection->count == roster->size && selection->run_count == 1 &&
+    if (selection->count == ref->size && selection->run_count == 1 &&
         selection->runs[0].first == 0) {
         *selection = (struct ranks){0};
     }
-    roster->size = selection->count > 0 ? selection->count : roster->size;
+    ref->size = selection->count > 0 ? selection->count : ref->size;
     return true;
 }
 
-static void fill_members(struct channel *channel, const struct roster *roster)
+static void fill_members(struct channel *channel, const struct group_ref *ref)
 {
     uint32_t rank = 0;
-    RANKS_EACH (each, &roster->selection) {
+    RANKS_EACH (each, &ref->selection) {
         channel->in_base[rank++] = each.rank;
     }
     for (; rank < channel->size; rank++) {
         channel->in_base[rank] = rank;
     }
-    for (rank = 0; rank < channel->size && roster->base != NULL; rank++) {
-        channel->members[rank] = roster->base->members[channel->in_base[rank]];
+    for (rank = 0; rank < channel->size && ref->base != NULL; rank++) {
+        channel->members[rank] = ref->base->members[channel->in_base[rank]];
     }
 }
 
 static struct channel *channel_new(struct generation *generation, const void *key, size_t key_size,
-                                   const struct roster *roster, const char *name, const char *label,
+                                   const struct group_ref *ref, const char *name, const char *label,
                                    bool *repeats)
 {
-    size_t words = (size_t)roster->size * (roster->base != NULL ? 3 : 2);
-    size_t runs_size = roster->selection.run_count * sizeof(struct run);
+    size_t words = (size_t)ref->size * (ref->base != NULL ? 3 : 2);
+    size_t runs_size = ref->selection.run_count * sizeof(struct run);
     size_t name_size = strlen(name) + 1;
     size_t label_size = strlen(label) + 1;
     size_t size = sizeof(struct channel) + words * sizeof(uint32_t) + runs_size + key_size +
@@ -70,27 +70,26 @@ static struct channel *channel_new(struct generation *generation, const void *ke
     }
     channel->generation = generation;
     channel->record = RECORD(CHANNEL, &generation->record);
-    channel->size = roster->size;
+    channel->size = ref->size;
     channel->joined = (uint32_t *)(channel + 1);
-    channel->members = channel->joined + roster->size;
-    channel->in_base = channel->joined + words - roster->size;
-    fill_members(channel, roster);
-    *repeats = roster->selection.run_count > 1 &&
+    channel->members = channel->joined + ref->size;
+    channel->in_base = channel->joined + words - ref->size;
+    fill_members(channel, ref);
+    *repeats = ref->selection.run_count > 1 &&
                generation_has_repeats(generation, channel->members, channel->size);
     if (*repeats) {
         free(channel);
         return NULL;
     }
     charge_set(&channel->charge, generation->job->budget.memory, size + OVERHEAD_BYTES);
-    channel->selection = roster->selection;
+    channel->selection = ref->selection;
     if (runs_size > 0) {
-        channel->selection.runs =
-            memcpy(channel->joined + words, roster->selection.runs, runs_size);
+        channel->selection.runs = memcpy(channel->joined + words, ref->selection.runs, runs_size);
     }
     char *bytes = (char *)(channel->joined + words) + runs_size;
     channel->name = memcpy(bytes + key_size, name, name_size);
     channel->label = memcpy(bytes + key_size + name_size, label, label_size);
-    channel->base = roster->base;
+    channel->base = ref->base;
     if (channel->base != NULL) {
         channel->base->channels++;
     }
@@ -105,12 +104,12 @@ static struct channel *channel_new(struct generation *generation, const void *ke
  * Builds a channel's key. Creations match by name alone, so that members with different lists meet
  * and get an error.
  */
-static uint8_t *make_key(const struct roster *roster, const char *name, bool creation, size_t *size)
+static uint8_t *make_key(const struct group_ref *ref, const char *name, bool creation, size_t *size)
 {
-    uint64_t base = roster->base != NULL ? roster->base->id : 0;
+    uint64_t base = ref->base != NULL ? ref->base->id : 0;
     uint64_t scope = creation ? UINT64_MAX : base;
     size_t name_size = strlen(name) + 1;
-    size_t runs_size = creation ? 0 : roster->selection.run_count * sizeof(struct run);
+    size_t runs_size = creation ? 0 : ref->selection.run_count * sizeof(struct run);
     *size = sizeof scope + name_size + runs_size;
     uint8_t *key = malloc(*size);
     if (key != NULL) {
@@ -118,23 +117,23 @@ static uint8_t *make_key(const struct roster *roster, const char *name, bool cre
         memcpy(key + sizeof scope, name, name_size);
     }
     if (key != NULL && runs_size > 0) {
-        memcpy(key + sizeof scope + name_size, roster->selection.runs, runs_size);
+        memcpy(key + sizeof scope + name_size, ref->selection.runs, runs_size);
     }
     return key;
 }
 
-struct channel *channel_get(struct generation *generation, const struct roster *roster,
+struct channel *channel_get(struct generation *generation, const struct group_ref *ref,
                             const char *name, bool creation, const char *label, bool *repeats)
 {
     size_t key_size = 0;
-    uint8_t *key = make_key(roster, name, creation, &key_size);
+    uint8_t *key = make_key(ref, name, creation, &key_size);
     if (key == NULL) {
         return NULL;
     }
     struct channel *channel =
         TABLE_FIND(&generation->channels_by_key, key, key_size, struct channel, by_key);
     if (channel == NULL) {
-        channel = channel_new(generation, key, key_size, roster, name, label, repeats);
+        channel = channel_new(generation, key, key_size, ref, name, label, repeats);
     }
     if (channel != NULL) {
         channel->creation = creation;
@@ -147,7 +146,7 @@ struct channel *channel_get(struct generation *generation, const struct roster *
 static void touch(struct channel *channel)
 {
     if (channel->has_failed) {
-        record_touch(&channel->generation->job->core->ledger, &channel->record);
+        record_touch(&channel->generation->job->core->writeback, &channel->record);
     }
 }
 
@@ -166,10 +165,10 @@ static ProtobufCBinaryData bytes_of(const struct ranks *ranks)
     return wire_bytes(ranks->runs, ranks->run_count * sizeof *ranks->runs);
 }
 
-bool channel_came_from(const struct channel *channel, const struct roster *roster)
+bool channel_came_from(const struct channel *channel, const struct group_ref *ref)
 {
-    return channel->base == roster->base &&
-           wire_bytes_equal(bytes_of(&channel->selection), bytes_of(&roster->selection));
+    return channel->base == ref->base &&
+           wire_bytes_equal(bytes_of(&channel->selection), bytes_of(&ref->selection));
 }
 
 static void channel_free(struct channel *channel)
@@ -180,15 +179,15 @@ static void channel_free(struct channel *channel)
     }
     table_remove(&channel->generation->channels_by_key, &channel->by_key);
     list_remove(&channel->in_generation);
-    record_drop(&channel->generation->job->core->ledger, &channel->record);
+    record_drop(&channel->generation->job->core->writeback, &channel->record);
     charge_clear(&channel->charge);
-    free(channel->heard);
+    free(channel->seen);
     free(channel);
 }
 
 void channel_prune(struct channel *channel)
 {
-    if (channel->heard_count > 0) {
+    if (channel->seen_count > 0) {
         // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that freed ones were unlinked.
         LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
             if (instance->state == INSTANCE_FAILED && instance->owed == 0) {
@@ -223,37 +222,37 @@ struct instance *channel_due(const struct channel *channel, uint32_t rank)
     return channel_instance(channel, channel->joined[rank]);
 }
 
-int compare_heard(const void *left, const void *right)
+int compare_seen_failures(const void *left, const void *right)
 {
-    const struct heard *a = left;
-    const struct heard *b = right;
+    const struct seen_failure *a = left;
+    const struct seen_failure *b = right;
     return a->rank != b->rank ? compare_uint32(&a->rank, &b->rank)
                               : compare_uint32(&a->number, &b->number);
 }
 
-bool channel_restore_heard(struct channel *channel, struct heard *heard, size_t count)
+bool channel_restore_seen(struct channel *channel, struct seen_failure *seen, size_t count)
 {
-    channel->heard = heard;
+    channel->seen = seen;
     for (size_t i = 0; i < count; i++) {
-        const struct instance *failed = channel_instance(channel, heard[i].number);
-        if (heard[i].rank >= channel->size || failed == NULL ||
-            heard[i].count - 1 >= failed->number + failed->span - heard[i].number) {
+        const struct instance *failed = channel_instance(channel, seen[i].number);
+        if (seen[i].rank >= channel->size || failed == NULL ||
+            seen[i].count - 1 >= failed->number + failed->span - seen[i].number) {
             return false;
         }
     }
-    qsort(heard, count, sizeof *heard, compare_heard);
-    channel->heard_count = count;
+    qsort(seen, count, sizeof *seen, compare_seen_failures);
+    channel->seen_count = count;
     return true;
 }
 
-static void pass_heard(struct channel *channel, uint32_t rank)
+static void skip_seen_failures(struct channel *channel, uint32_t rank)
 {
-    for (const struct heard *heard;
-         (heard = bsearch(&(struct heard){.rank = rank, .number = channel->joined[rank]},
-                          channel->heard, channel->heard_count, sizeof *heard, compare_heard)) !=
-         NULL;) {
-        channel_due(channel, rank)->owed -= heard->count;
-        channel->joined[rank] += heard->count;
+    for (const struct seen_failure *seen;
+         (seen = bsearch(&(struct seen_failure){.rank = rank, .number = channel->joined[rank]},
+                         channel->seen, channel->seen_count, sizeof *seen,
+                         compare_seen_failures)) != NULL;) {
+        channel_due(channel, rank)->owed -= seen->count;
+        channel->joined[rank] += seen->count;
     }
 }
 
@@ -274,7 +273,7 @@ void instance_charge(struct instance *instance)
     charge_set(&instance->charge, memory,
                sizeof *instance + OVERHEAD_BYTES + slots_memory(&instance->offered) +
                    (instance->terms != NULL ? strlen(instance->terms) : 0) +
-                   (instance->ballots != NULL ? channel->size * sizeof *instance->ballots : 0));
+                   (instance->entries != NULL ? channel->size * sizeof *instance->entries : 0));
     outcome_charge(instance->failure, memory);
 }
 
@@ -327,8 +326,8 @@ void instance_join(struct instance *instance, uint32_t rank)
     instance->arrived++;
     instance->owed -= instance->state == INSTANCE_FAILED ? 1 : 0;
     touch(instance->channel);
-    if (instance->channel->heard_count > 0) {
-        pass_heard(instance->channel, rank);
+    if (instance->channel->seen_count > 0) {
+        skip_seen_failures(instance->channel, rank);
     }
 }
 
@@ -346,9 +345,9 @@ static void set_state(struct instance *instance, enum instance_state next, struc
     }
     timer_cancel(&instance->channel->generation->job->core->timers, &instance->deadline);
     slots_free(&instance->offered);
-    free(instance->ballots);
+    free(instance->entries);
     free(instance->terms);
-    instance->ballots = NULL;
+    instance->entries = NULL;
     instance->terms = NULL;
 }
 
@@ -469,7 +468,7 @@ void instance_review(struct instance *instance, bool recount)
         instance_fail(instance, diagnose_loss(instance));
     } else if (instance->arrived + instance->excused == channel->size) {
         channel->generation->job->history.collectives_completed++;
-        pace_on_completion(instance);
+        timings_on_completion(instance);
         struct outcome *outcome = collective_conclude(instance);
         set_state(instance, INSTANCE_CLOSED, outcome);
         outcome_drop(outcome);

@@ -10,7 +10,7 @@
 #include "server/core/groups/group.h"
 
 /* A group as a request names it: the world or a stored group, or a selection from either. */
-struct roster {
+struct group_ref {
     struct group *base; /* NULL for the world. */
     struct ranks selection;
     uint32_t size;
@@ -20,12 +20,12 @@ struct roster {
  * A run of failures that a member had already been told of when the store restarted, and took it
  * back to an earlier instance that was still open.
  */
-struct heard {
+struct seen_failure {
     uint32_t rank, number, count;
 };
 
 /* For qsort() and bsearch(). */
-int compare_heard(const void *left, const void *right);
+int compare_seen_failures(const void *left, const void *right);
 
 struct channel {
     struct generation *generation;
@@ -46,12 +46,13 @@ struct channel {
 
     struct record record;
     bool has_failed;
-    struct heard *heard; /* Sorted. A member skips these failures when it reaches them again. */
-    size_t heard_count;
+    /* Sorted. A member skips these failures when it reaches them again. */
+    struct seen_failure *seen;
+    size_t seen_count;
 };
 
 /* One member's arguments to a split. */
-struct ballot {
+struct split_entry {
     int32_t color, key;
     uint32_t rank;
     uint32_t list; /* In a split by lists: 1 + the index of the slot whose list binds it. */
@@ -80,9 +81,9 @@ struct instance {
     uint32_t timeout_ms;       /* The timeout of that earliest call. */
     uint32_t arrived, excused; /* Only a shrink excuses members, for being gone. */
     struct list calls;
-    struct finish finish;
+    struct last_arrival last_arrival;
     struct slots offered;
-    struct ballot *ballots; /* Splits only: one for each member. */
+    struct split_entry *entries; /* Splits only: one for each member. */
 
     /* A failed instance stands for `span` consecutive failures with the same code. */
     struct outcome *failure;
@@ -91,19 +92,19 @@ struct instance {
 };
 
 /* Resolves `group`, which is NULL for the world. The result borrows from it. */
-bool roster_read(const struct generation *generation, const Wire__Group *group,
-                 struct roster *roster, struct text *why);
-uint32_t roster_member(const struct roster *roster, uint32_t rank);
+bool group_ref_read(const struct generation *generation, const Wire__Group *group,
+                    struct group_ref *ref, struct text *why);
+uint32_t group_ref_member(const struct group_ref *ref, uint32_t rank);
 
 /*
  * Finds or makes a channel. Returns NULL if out of memory, or if the group names a rank twice,
  * which sets `repeats`.
  */
-struct channel *channel_get(struct generation *generation, const struct roster *roster,
+struct channel *channel_get(struct generation *generation, const struct group_ref *ref,
                             const char *name, bool creation, const char *label, bool *repeats);
 
 /* Returns whether the group is spelled exactly like the one that the channel was made from. */
-bool channel_came_from(const struct channel *channel, const struct roster *roster);
+bool channel_came_from(const struct channel *channel, const struct group_ref *ref);
 
 /* Frees the channel if it has no instances. */
 void channel_prune(struct channel *channel);
@@ -115,7 +116,7 @@ void channel_clear(struct channel *channel, struct outcome *outcome);
 bool channel_has_lost(const struct channel *channel, uint32_t rank);
 
 /* Takes over the array. Returns false unless each entry lies within a failed instance. */
-bool channel_restore_heard(struct channel *channel, struct heard *heard, size_t count);
+bool channel_restore_seen(struct channel *channel, struct seen_failure *seen, size_t count);
 
 /* Returns the instance that has this number or spans it, or NULL. */
 struct instance *channel_instance(const struct channel *channel, uint32_t number);

@@ -5,7 +5,7 @@
 
 static void touch(struct group *group)
 {
-    record_touch(&group->generation->job->core->ledger, &group->record);
+    record_touch(&group->generation->job->core->writeback, &group->record);
 }
 
 size_t group_memory(uint32_t size)
@@ -58,7 +58,7 @@ void group_free(struct group *group)
     give_up_name(group);
     table_remove(&group->generation->groups_by_id, &group->by_id);
     list_remove(&group->in_generation);
-    record_drop(&group->generation->job->core->ledger, &group->record);
+    record_drop(&group->generation->job->core->writeback, &group->record);
     group->generation->job->budget.groups--;
     charge_clear(&group->charge);
     outcome_drop(group->listing);
@@ -141,7 +141,7 @@ void group_release(struct call *call, const Wire__Request *request)
     }
     for (size_t i = 0; i < release->n_ranks; i++) {
         if (release->ranks[i] >= group->size ||
-            generation_claim(group->generation, group->members[release->ranks[i]])->session !=
+            generation_participant(group->generation, group->members[release->ranks[i]])->session !=
                 call_session(call)) {
             CALL_FAIL(call, INVALID, "rank %u of the group is not this client's to release",
                       release->ranks[i]);

@@ -8,18 +8,18 @@ enum {
     NO_COLOR = -1
 };
 
-static bool prepare_ballots(struct instance *instance)
+static bool prepare_entries(struct instance *instance)
 {
-    if (instance->ballots == NULL) {
-        instance->ballots = calloc(instance->channel->size, sizeof *instance->ballots);
+    if (instance->entries == NULL) {
+        instance->entries = calloc(instance->channel->size, sizeof *instance->entries);
     }
-    return instance->ballots != NULL;
+    return instance->entries != NULL;
 }
 
 bool split_gather_colors(struct instance *instance, const Wire__Arrive *arrive,
                          struct outcome **failure)
 {
-    if (!prepare_ballots(instance)) {
+    if (!prepare_entries(instance)) {
         return false;
     }
     for (size_t i = 0; i < arrive->n_ranks; i++) {
@@ -30,8 +30,8 @@ bool split_gather_colors(struct instance *instance, const Wire__Arrive *arrive,
                                       arrive->colors[i]));
             return false;
         }
-        instance->ballots[arrive->ranks[i]] =
-            (struct ballot){.color = arrive->colors[i], .key = arrive->keys[i]};
+        instance->entries[arrive->ranks[i]] =
+            (struct split_entry){.color = arrive->colors[i], .key = arrive->keys[i]};
     }
     return true;
 }
@@ -64,10 +64,10 @@ static bool lists_differ(const struct instance *instance, uint32_t earlier_list,
 static bool gather_list(struct instance *instance, uint32_t rank, const struct ranks *list,
                         struct outcome **failure)
 {
-    struct ballot *ballots = instance->ballots;
+    struct split_entry *entries = instance->entries;
     struct slots *lists = &instance->offered;
     ProtobufCBinaryData runs = wire_bytes(list->runs, list->run_count * sizeof *list->runs);
-    uint32_t bound = ballots[rank].list;
+    uint32_t bound = entries[rank].list;
     if (bound != 0 && wire_bytes_equal(runs, slots_value(lists, &lists->items[bound - 1]))) {
         return true;
     }
@@ -79,23 +79,23 @@ static bool gather_list(struct instance *instance, uint32_t rank, const struct r
         return lists_differ(instance, bound, failure);
     }
     if (list->count == 0) {
-        ballots[rank] = (struct ballot){.color = NO_COLOR, .list = own};
+        entries[rank] = (struct split_entry){.color = NO_COLOR, .list = own};
         return true;
     }
     int32_t key = 0;
     RANKS_EACH (each, list) {
-        if (ballots[each.rank].list == own) {
+        if (entries[each.rank].list == own) {
             *failure =
                 diagnose_fault(instance, rank, PHRASE("its list has rank %u twice", each.rank));
             return false;
         }
-        if (ballots[each.rank].list != 0) {
-            return lists_differ(instance, ballots[each.rank].list, failure);
+        if (entries[each.rank].list != 0) {
+            return lists_differ(instance, entries[each.rank].list, failure);
         }
-        ballots[each.rank] =
-            (struct ballot){.color = list->runs[0].first, .key = key++, .list = own};
+        entries[each.rank] =
+            (struct split_entry){.color = list->runs[0].first, .key = key++, .list = own};
     }
-    if (ballots[rank].list != own) {
+    if (entries[rank].list != own) {
         *failure = diagnose_fault(instance, rank, "its list does not include itself");
         return false;
     }
@@ -106,7 +106,7 @@ bool split_gather_lists(struct instance *instance, const Wire__Arrive *arrive,
                         struct outcome **failure)
 {
     struct arena arena = {0};
-    bool gathered = prepare_ballots(instance);
+    bool gathered = prepare_entries(instance);
     for (size_t i = 0; i < arrive->n_ranks && gathered; i++) {
         const Wire__Ranks *wire = message_decode(&wire__ranks__descriptor, arrive->payloads[i].data,
                                                  arrive->payloads[i].len, &arena);
@@ -124,10 +124,10 @@ bool split_gather_lists(struct instance *instance, const Wire__Arrive *arrive,
     return gathered;
 }
 
-static int compare_ballots(const void *left, const void *right)
+static int compare_entries(const void *left, const void *right)
 {
-    const struct ballot *a = left;
-    const struct ballot *b = right;
+    const struct split_entry *a = left;
+    const struct split_entry *b = right;
     if (a->color != b->color) {
         return a->color < b->color ? -1 : 1;
     }
@@ -138,21 +138,21 @@ static int compare_ballots(const void *left, const void *right)
 }
 
 /* Makes a group of the first `size` entries, and notes each one's place in it. */
-static bool make_group(const struct instance *instance, const struct ballot *ballots, uint32_t size,
-                       struct group_place *places)
+static bool make_group(const struct instance *instance, const struct split_entry *entries,
+                       uint32_t size, struct group_place *places)
 {
     const struct channel *channel = instance->channel;
     bool named = instance->kind == WIRE__ARRIVE__KIND__CREATE;
     struct phrase description =
         instance->kind == WIRE__ARRIVE__KIND__SHRINK
             ? phrase_of("%s/survivors", channel->label)
-            : phrase_of("%s/%s[%d]", channel->label, channel->name, ballots->color);
+            : phrase_of("%s/%s[%d]", channel->label, channel->name, entries->color);
     struct generation *generation = channel->generation;
     struct group *group = group_new(generation, generation->last_group_id + 1,
                                     named ? channel->name : description.chars, named, size);
     for (uint32_t i = 0; i < size && group != NULL; i++) {
-        group->members[i] = channel->members[ballots[i].rank];
-        places[ballots[i].rank] = (struct group_place){.group = group->id, .rank = i, .size = size};
+        group->members[i] = channel->members[entries[i].rank];
+        places[entries[i].rank] = (struct group_place){.group = group->id, .rank = i, .size = size};
     }
     return group != NULL;
 }
@@ -160,12 +160,12 @@ static bool make_group(const struct instance *instance, const struct ballot *bal
 /* Checks the budget for the new groups. The entries must be sorted. */
 static bool check_budget(const struct instance *instance, struct text *why)
 {
-    const struct ballot *ballots = instance->ballots;
+    const struct split_entry *entries = instance->entries;
     uint32_t size = instance->channel->size;
     uint64_t groups = 0;
     for (uint32_t i = 0; i < size; i++) {
-        bool first = i == 0 || ballots[i].color != ballots[i - 1].color;
-        groups += first && ballots[i].color != NO_COLOR ? 1 : 0;
+        bool first = i == 0 || entries[i].color != entries[i - 1].color;
+        groups += first && entries[i].color != NO_COLOR ? 1 : 0;
     }
     const struct budget *budget = &instance->channel->generation->job->budget;
     uint64_t bytes =
@@ -177,12 +177,12 @@ static bool check_budget(const struct instance *instance, struct text *why)
 struct outcome *split_conclude(struct instance *instance)
 {
     struct generation *generation = instance->channel->generation;
-    struct ballot *ballots = instance->ballots;
+    struct split_entry *entries = instance->entries;
     uint32_t size = instance->channel->size;
     for (uint32_t rank = 0; rank < size; rank++) {
-        ballots[rank].rank = rank;
+        entries[rank].rank = rank;
     }
-    qsort(ballots, size, sizeof *ballots, compare_ballots);
+    qsort(entries, size, sizeof *entries, compare_entries);
     struct text why;
     if (!check_budget(instance, &why)) {
         return outcome_failure(WIRE__CODE__TOO_LARGE, NULL, "%s failed: %s", INSTANCE(instance),
@@ -192,11 +192,11 @@ struct outcome *split_conclude(struct instance *instance)
     struct outcome *outcome = outcome_of_places(calloc(size + 1, sizeof(struct group_place)), size);
     uint64_t first_id = generation->last_group_id + 1;
     for (uint32_t start = 0, end = 0; start < size && outcome != NULL; start = end) {
-        while (end < size && ballots[end].color == ballots[start].color) {
+        while (end < size && entries[end].color == entries[start].color) {
             end++;
         }
-        if (ballots[start].color != NO_COLOR &&
-            !make_group(instance, &ballots[start], end - start, outcome->places)) {
+        if (entries[start].color != NO_COLOR &&
+            !make_group(instance, &entries[start], end - start, outcome->places)) {
             outcome_drop(outcome);
             outcome = NULL;
         }
@@ -209,11 +209,11 @@ struct outcome *split_conclude(struct instance *instance)
 
 struct outcome *split_conclude_shrink(struct instance *instance)
 {
-    if (!prepare_ballots(instance)) {
+    if (!prepare_entries(instance)) {
         return NULL;
     }
     for (uint32_t rank = 0; rank < instance->channel->size; rank++) {
-        instance->ballots[rank].color = channel_has_lost(instance->channel, rank) ? NO_COLOR : 0;
+        instance->entries[rank].color = channel_has_lost(instance->channel, rank) ? NO_COLOR : 0;
     }
     return split_conclude(instance);
 }
@@ -227,5 +227,5 @@ struct outcome *split_conclude_create(struct instance *instance)
                                "group on all its members",
                                QUOTED(channel->name));
     }
-    return prepare_ballots(instance) ? split_conclude(instance) : NULL;
+    return prepare_entries(instance) ? split_conclude(instance) : NULL;
 }

@@ -14,10 +14,11 @@ static bool is_meeting(const struct waiter *waiter)
 static void waiter_free(void *wait)
 {
     struct waiter *waiter = wait;
-    for (struct hook *hook = waiter->hooks; hook < waiter->hooks + waiter->hook_count; hook++) {
-        list_remove(&hook->in_entry);
-        hook->entry->meeting_count -= is_meeting(waiter) ? 1 : 0;
-        entry_unpin(hook->entry);
+    for (struct wait_link *link = waiter->links; link < waiter->links + waiter->link_count;
+         link++) {
+        list_remove(&link->in_entry);
+        link->entry->meeting_count -= is_meeting(waiter) ? 1 : 0;
+        entry_unpin(link->entry);
     }
     list_remove(&waiter->in_space);
     list_remove(&waiter->in_ready);
@@ -26,11 +27,11 @@ static void waiter_free(void *wait)
 
 struct entry *waiter_entry(const struct waiter *waiter)
 {
-    const struct hook *hook = waiter->hooks;
-    while (hook->satisfied) {
-        hook++;
+    const struct wait_link *link = waiter->links;
+    while (link->satisfied) {
+        link++;
     }
-    return hook->entry;
+    return link->entry;
 }
 
 struct phrase phrase_waiter(const struct waiter *waiter)
@@ -79,21 +80,21 @@ static bool is_satisfied_by(enum key_wait_kind kind, const struct entry *entry)
            (kind == KEY_WAIT_OR_QUEUE && entry->item_count > 0);
 }
 
-static bool add_hook(struct waiter *waiter, ProtobufCBinaryData key)
+static bool add_link(struct waiter *waiter, ProtobufCBinaryData key)
 {
     struct entry *entry = keyspace_pin(waiter->space, key);
     if (entry == NULL) {
         return false;
     }
-    struct hook *hook = &waiter->hooks[waiter->hook_count++];
-    *hook = (struct hook){
+    struct wait_link *link = &waiter->links[waiter->link_count++];
+    *link = (struct wait_link){
         .entry = entry, .waiter = waiter, .satisfied = is_satisfied_by(waiter->kind, entry)};
-    list_init(&hook->in_entry);
-    waiter->unsatisfied += hook->satisfied ? 0 : 1;
+    list_init(&link->in_entry);
+    waiter->unsatisfied += link->satisfied ? 0 : 1;
     entry->meeting_count += is_meeting(waiter) ? 1 : 0;
     /* Only a get cares that a key is deleted again. */
-    if (!hook->satisfied || waiter->kind == KEY_GET) {
-        list_append(is_meeting(waiter) ? &entry->meeting : &entry->hooks, &hook->in_entry);
+    if (!link->satisfied || waiter->kind == KEY_GET) {
+        list_append(is_meeting(waiter) ? &entry->meeting : &entry->links, &link->in_entry);
     }
     return true;
 }
@@ -108,7 +109,7 @@ void key_wait_start(struct call *call, const Wire__Request *request, struct keys
         call_answer(call, generation->aborted);
         return;
     }
-    struct waiter *waiter = malloc(sizeof *waiter + count * sizeof *waiter->hooks);
+    struct waiter *waiter = malloc(sizeof *waiter + count * sizeof *waiter->links);
     if (waiter == NULL) {
         call_answer(call, NULL);
         return;
@@ -121,12 +122,12 @@ void key_wait_start(struct call *call, const Wire__Request *request, struct keys
     list_init(&waiter->in_ready);
     list_append(&space->waiters, &waiter->in_space);
     call_park(call, &KEY_WAIT_TYPE, waiter, request->timeout_ms);
-    call_charge(call, sizeof *waiter + count * sizeof *waiter->hooks);
+    call_charge(call, sizeof *waiter + count * sizeof *waiter->links);
     if (kind == KEY_COUNTED_MEET) {
         call_touch(call);
     }
     for (size_t i = 0; i < count; i++) {
-        if (!add_hook(waiter, keys[i])) {
+        if (!add_link(waiter, keys[i])) {
             call_answer(call, NULL);
             return;
         }
@@ -177,41 +178,41 @@ void key_answer_watch(struct call *call, const struct entry *entry)
 
 static void wake_get(const struct waiter *waiter)
 {
-    ProtobufCBinaryData *keys = calloc(waiter->hook_count, sizeof *keys);
+    ProtobufCBinaryData *keys = calloc(waiter->link_count, sizeof *keys);
     if (keys == NULL) {
         call_answer(waiter->call, NULL);
         return;
     }
-    for (size_t i = 0; i < waiter->hook_count; i++) {
-        keys[i] = entry_key(waiter->hooks[i].entry);
+    for (size_t i = 0; i < waiter->link_count; i++) {
+        keys[i] = entry_key(waiter->links[i].entry);
     }
-    key_answer_get(waiter->call, waiter->space, keys, waiter->hook_count);
+    key_answer_get(waiter->call, waiter->space, keys, waiter->link_count);
     free(keys);
 }
 
 /* Answering frees the waiter. */
 static void wake(const struct waiter *waiter)
 {
-    if (waiter->wants_lease && read_leases_answer(waiter->call, waiter->hooks[0].entry)) {
+    if (waiter->wants_lease && read_leases_answer(waiter->call, waiter->links[0].entry)) {
         return;
     }
     if (waiter->kind == KEY_GET) {
         wake_get(waiter);
     } else if (waiter->kind == KEY_WATCH) {
-        key_answer_watch(waiter->call, waiter->hooks[0].entry);
+        key_answer_watch(waiter->call, waiter->links[0].entry);
     } else if (waiter->kind == KEY_POP) {
-        call_settle(waiter->call, entry_pop(waiter->hooks[0].entry));
+        call_settle(waiter->call, entry_pop(waiter->links[0].entry));
     } else {
         call_succeed(waiter->call);
     }
 }
 
-static void set_satisfied(struct hook *hook, bool satisfied)
+static void set_satisfied(struct wait_link *link, bool satisfied)
 {
-    hook->waiter->unsatisfied += (size_t)hook->satisfied - (size_t)satisfied;
-    hook->satisfied = satisfied;
-    if (satisfied && hook->waiter->kind != KEY_GET) {
-        list_remove(&hook->in_entry);
+    link->waiter->unsatisfied += (size_t)link->satisfied - (size_t)satisfied;
+    link->satisfied = satisfied;
+    if (satisfied && link->waiter->kind != KEY_GET) {
+        list_remove(&link->in_entry);
     }
 }
 
@@ -223,10 +224,10 @@ void key_wait_value_changed(struct entry *entry)
      */
     struct list ready;
     list_init(&ready);
-    LIST_EACH (struct hook, hook, &entry->hooks, in_entry) {
-        struct waiter *waiter = hook->waiter;
+    LIST_EACH (struct wait_link, link, &entry->links, in_entry) {
+        struct waiter *waiter = link->waiter;
         if (waiter->kind != KEY_POP) {
-            set_satisfied(hook, waiter->kind == KEY_WATCH || entry_exists(entry));
+            set_satisfied(link, waiter->kind == KEY_WATCH || entry_exists(entry));
         }
         if (waiter->unsatisfied == 0 && list_empty(&waiter->in_ready)) {
             list_append(&ready, &waiter->in_ready);
@@ -240,13 +241,13 @@ void key_wait_value_changed(struct entry *entry)
 void key_wait_item_pushed(struct entry *entry)
 {
     struct waiter *first = NULL;
-    LIST_EACH (struct hook, hook, &entry->hooks, in_entry) {
-        struct waiter *waiter = hook->waiter;
+    LIST_EACH (struct wait_link, link, &entry->links, in_entry) {
+        struct waiter *waiter = link->waiter;
         if (first == NULL && (waiter->kind == KEY_POP || waiter->kind == KEY_WAIT_OR_QUEUE)) {
             first = waiter;
         }
         if (waiter == first) {
-            set_satisfied(hook, true);
+            set_satisfied(link, true);
         } else if (first != NULL) {
             break; /* The links of one waiter are adjacent. */
         }
@@ -258,8 +259,8 @@ void key_wait_item_pushed(struct entry *entry)
 
 void key_wait_end_meeting(struct entry *entry)
 {
-    LIST_EACH (struct hook, hook, &entry->meeting, in_entry) {
-        wake(hook->waiter);
+    LIST_EACH (struct wait_link, link, &entry->meeting, in_entry) {
+        wake(link->waiter);
     }
 }
 

@@ -15,7 +15,7 @@ enum key_wait_kind {
 };
 
 /* Links a waiter into the wait queue of one of its keys. */
-struct hook {
+struct wait_link {
     struct list in_entry;
     struct entry *entry;
     struct waiter *waiter;
@@ -31,8 +31,8 @@ struct waiter {
     int32_t asker; /* A world rank, or -1. */
     int64_t size;  /* The number of callers that a Meet waits for. */
     size_t unsatisfied;
-    size_t hook_count;
-    struct hook hooks[];
+    size_t link_count;
+    struct wait_link links[];
 };
 
 /* Parks the call until its keys allow an answer. The caller has checked that they do not yet. */

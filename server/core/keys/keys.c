@@ -91,7 +91,7 @@ static bool check_growth(struct call *call, struct growth growth)
 static bool check_wait(struct call *call, const Wire__Request *request,
                        const ProtobufCBinaryData *keys, size_t count)
 {
-    size_t bytes = count * (sizeof(struct hook) + sizeof(struct entry) + OVERHEAD_BYTES);
+    size_t bytes = count * (sizeof(struct wait_link) + sizeof(struct entry) + OVERHEAD_BYTES);
     for (size_t i = 0; i < count; i++) {
         bytes += keys[i].len;
     }
@@ -439,7 +439,7 @@ static bool count_arrival(struct call *call, const Wire__Request *request, struc
                           int64_t *count)
 {
     const Wire__Meet *meet = request->meet;
-    const struct hook *first = LIST_FRONT(&entry->meeting, struct hook, in_entry);
+    const struct wait_link *first = LIST_FRONT(&entry->meeting, struct wait_link, in_entry);
     if (!meet->counted && first != NULL && first->waiter->size != meet->size) {
         CALL_FAIL(call, MISMATCH,
                   "barrier %s waits for %" PRId64 " callers, but this one expects %" PRId64

@@ -6,9 +6,9 @@
 #include "base/array.h"
 #include "server/core/job.h"
 
-static struct ledger *ledger_of(const struct keyspace *space)
+static struct writeback *writeback_of(const struct keyspace *space)
 {
-    return &space->job->core->ledger;
+    return &space->job->core->writeback;
 }
 
 void keyspace_init(struct keyspace *space, struct job *job, struct record *owner)
@@ -75,8 +75,8 @@ void keyspace_clear(struct keyspace *space)
 {
     assert(list_empty(&space->waiters));
     if (!list_empty(&space->entries)) {
-        records_drop_all(ledger_of(space), STORED__KIND__KEY, space->owner);
-        records_drop_all(ledger_of(space), STORED__KIND__ITEM, space->owner);
+        records_drop_all(writeback_of(space), STORED__KIND__KEY, space->owner);
+        records_drop_all(writeback_of(space), STORED__KIND__ITEM, space->owner);
     }
     LIST_EACH (struct entry, entry, &space->entries, in_space) {
         entry_free(entry);
@@ -103,7 +103,7 @@ struct entry *keyspace_pin(struct keyspace *space, ProtobufCBinaryData key)
             memcpy(entry->key, key.data, key.len);
         }
         list_init(&entry->items);
-        list_init(&entry->hooks);
+        list_init(&entry->links);
         list_init(&entry->meeting);
         list_append(&space->entries, &entry->in_space);
         table_add(&space->by_key, &entry->by_key, entry->key, key.len);
@@ -160,7 +160,7 @@ void entry_write(struct entry *entry, size_t offset, ProtobufCBinaryData data)
     entry->value[entry->size] = '\0'; /* So that a counter can be read in place. */
     entry->space->value_count += entry_exists(entry) ? 0 : 1;
     entry->revision = ++entry->space->revision;
-    record_touch(ledger_of(entry->space), &entry->record);
+    record_touch(writeback_of(entry->space), &entry->record);
     forget_answer(entry);
 }
 
@@ -170,9 +170,9 @@ void entry_erase(struct entry *entry)
     struct keyspace *space = entry->space;
     forget_value(entry);
     charge_entry(entry);
-    record_drop(ledger_of(space), &entry->record);
+    record_drop(writeback_of(space), &entry->record);
     space->erased_revision = space->revision;
-    record_touch(ledger_of(space), space->owner);
+    record_touch(writeback_of(space), space->owner);
 }
 
 struct outcome *entry_answer(struct entry *entry)
@@ -212,7 +212,7 @@ bool entry_push(struct entry *entry, ProtobufCBinaryData data)
     }
     *item = (struct item){
         .entry = entry, .record = RECORD(ITEM, entry->space->owner), .size = data.len};
-    record_touch(ledger_of(entry->space), &item->record);
+    record_touch(writeback_of(entry->space), &item->record);
     if (data.len > 0) {
         memcpy(item->data, data.data, data.len);
     }
@@ -228,7 +228,7 @@ static void drop_oldest_item(struct entry *entry)
 {
     struct item *item = OWNER(entry->items.next, struct item, in_queue);
     list_remove(&item->in_queue);
-    record_drop(ledger_of(entry->space), &item->record);
+    record_drop(writeback_of(entry->space), &item->record);
     entry->item_count--;
     entry->item_bytes -= item->size;
     count_stored(entry, item->size, -1);

@@ -49,7 +49,7 @@ struct entry {
     size_t item_count, item_bytes;
     struct charge charge;
 
-    struct list hooks;   /* The waiters for the value or the queue. */
+    struct list links;   /* The waiters for the value or the queue. */
     struct list meeting; /* The waiters in a Meet. */
     size_t meeting_count;
     size_t pins;   /* Waiters and handlers that point at it. */

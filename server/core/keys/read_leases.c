@@ -70,7 +70,7 @@ static bool may_lease(const struct session *session, const struct entry *entry)
 {
     const struct job *job = session->job;
     return entry->is_written_once && entry->size <= LARGEST_VALUE && entry->space != &job->keys &&
-           session->claim != NULL && session->claim->terms.launcher &&
+           session->participant != NULL && session->participant->settings.launcher &&
            session->lease_ms >= SHORTEST_SESSION_LEASE_MS && !outbox_is_paused(&job->outbox) &&
            job->core->now_ms >= job->read_leases.backoff_until_ms;
 }
@@ -139,7 +139,7 @@ void read_leases_on_load(struct job *job, bool was_recalling)
     if (was_recalling) {
         job->read_leases.recalled_ms = job->core->now_ms;
         outbox_pause(&job->outbox);
-    } else if (generation != NULL && generation->terms.launcher) {
+    } else if (generation != NULL && generation->settings.launcher) {
         LIST_EACH (struct entry, entry, &generation->keys.entries, in_space) {
             entry->leased_in = entry_exists(entry) ? job->read_leases.epoch : 0;
         }

@@ -21,18 +21,18 @@ static struct phrase phrase_attempt(const uint64_t parts[ATTEMPT_PARTS])
  * Returns the first waiting or running participant of the same scheduler job, or with `any`, of
  * any.
  */
-static const struct claim *find_predecessor(const struct job *job, const struct claim *claim,
-                                            bool any)
+static const struct participant *find_predecessor(const struct job *job,
+                                                  const struct participant *participant, bool any)
 {
-    LIST_EACH (struct claim, other, &job->lobby.claims, in_lobby) {
-        if (any || identity_same_scheduler_job(other, claim)) {
+    LIST_EACH (struct participant, other, &job->rendezvous.wait_list, in_wait_list) {
+        if (any || identity_same_scheduler_job(other, participant)) {
             return other;
         }
     }
     const struct generation *running = job_running(job);
-    for (uint32_t i = 0; running != NULL && i < running->claim_count; i++) {
-        if (any || identity_same_scheduler_job(running->claims[i], claim)) {
-            return running->claims[i];
+    for (uint32_t i = 0; running != NULL && i < running->participant_count; i++) {
+        if (any || identity_same_scheduler_job(running->participants[i], participant)) {
+            return running->participants[i];
         }
     }
     return NULL;
@@ -42,15 +42,15 @@ static const struct claim *find_predecessor(const struct job *job, const struct 
  * Returns whether the whole job runs in the participant's scheduler job. Only then does a requeue
  * supersede it: that scheduler job may hold just a spare, or a part of the world.
  */
-static bool is_one_scheduler_job(const struct job *job, const struct claim *claim)
+static bool is_one_scheduler_job(const struct job *job, const struct participant *participant)
 {
     const struct generation *running = job_running(job);
     bool same = true;
-    for (uint32_t i = 0; running != NULL && i < running->claim_count; i++) {
-        same = same && identity_same_scheduler_job(running->claims[i], claim);
+    for (uint32_t i = 0; running != NULL && i < running->participant_count; i++) {
+        same = same && identity_same_scheduler_job(running->participants[i], participant);
     }
-    LIST_EACH (struct claim, other, &job->lobby.claims, in_lobby) {
-        same = same && (running != NULL || identity_same_scheduler_job(other, claim));
+    LIST_EACH (struct participant, other, &job->rendezvous.wait_list, in_wait_list) {
+        same = same && (running != NULL || identity_same_scheduler_job(other, participant));
     }
     return same;
 }
@@ -58,14 +58,14 @@ static bool is_one_scheduler_job(const struct job *job, const struct claim *clai
 static void fence(struct job *job, const char *attempt)
 {
     struct phrase cause = phrase_of("%s of the job has taken over", attempt);
-    lobby_turn_away(job,
-                    outcome_failure(WIRE__CODE__STALE, NULL, "%s; stop this one", cause.chars));
+    rendezvous_refuse_all(
+        job, outcome_failure(WIRE__CODE__STALE, NULL, "%s; stop this one", cause.chars));
     if (job_running(job) != NULL) {
         generation_fence(job->generation, cause.chars);
     }
 }
 
-bool admission_settle_attempt(struct job *job, const struct claim *claim,
+bool admission_settle_attempt(struct job *job, const struct participant *participant,
                               const uint64_t attempt[ATTEMPT_PARTS], struct outcome **refusal)
 {
     int order = 0;
@@ -74,17 +74,17 @@ bool admission_settle_attempt(struct job *job, const struct claim *claim,
     }
     struct phrase ours = phrase_attempt(attempt);
     struct phrase theirs = phrase_attempt(job->attempt);
-    const struct claim *current = find_predecessor(job, claim, true);
-    const struct claim *sibling =
-        claim->identity != NULL ? find_predecessor(job, claim, false) : NULL;
+    const struct participant *current = find_predecessor(job, participant, true);
+    const struct participant *sibling =
+        participant->identity != NULL ? find_predecessor(job, participant, false) : NULL;
     if (order == 0 && sibling != NULL) {
-        order = COMPARE(claim->identity->requeues, sibling->identity->requeues);
-        order = order > 0 && !is_one_scheduler_job(job, claim) ? 0 : order;
-        ours = phrase_of("attempt %" PRIu64, claim->identity->requeues);
+        order = COMPARE(participant->identity->requeues, sibling->identity->requeues);
+        order = order > 0 && !is_one_scheduler_job(job, participant) ? 0 : order;
+        ours = phrase_of("attempt %" PRIu64, participant->identity->requeues);
         theirs = phrase_of("attempt %" PRIu64, sibling->identity->requeues);
     }
     struct text why;
-    if (order != 0 && current != NULL && !identity_may_supersede(current, claim, &why)) {
+    if (order != 0 && current != NULL && !identity_may_supersede(current, participant, &why)) {
         return REFUSE(refusal, MISMATCH, "job %s is taken: %s", QUOTED(job->name), why.chars);
     }
     if (order < 0 && current != NULL) {
@@ -103,10 +103,11 @@ bool admission_settle_attempt(struct job *job, const struct claim *claim,
 
 /* ---- The running job ---- */
 
-bool admission_finds_run(const struct job *job, const struct claim *claim)
+bool admission_finds_run(const struct job *job, const struct participant *participant)
 {
     const struct generation *last = job->generation;
-    if ((job_running(job) == NULL && !job->restarting) || claim->has_run || claim->run != 0) {
+    if ((job_running(job) == NULL && !job->restarting) || participant->has_run ||
+        participant->run != 0) {
         return true;
     }
     if (!verdict_is_open(last)) {
@@ -114,38 +115,41 @@ bool admission_finds_run(const struct job *job, const struct claim *claim)
     }
     /* A private store has only one run, and a waiting spare shows that its run is alive. */
     bool heard = job->core->config.only_job != NULL ||
-                 (job->lobby.claim_count > 0 && !job->lobby.is_next_run);
-    for (uint32_t i = 0; i < last->claim_count && !heard; i++) {
-        heard = claim_is_heard(last->claims[i]);
+                 (job->rendezvous.wait_count > 0 && !job->rendezvous.is_next_run);
+    for (uint32_t i = 0; i < last->participant_count && !heard; i++) {
+        heard = participant_is_heard(last->participants[i]);
     }
     return heard;
 }
 
-bool admission_fits_run(const struct job *job, const struct claim *claim, struct outcome **refusal)
+bool admission_fits_run(const struct job *job, const struct participant *participant,
+                        struct outcome **refusal)
 {
     const struct generation *generation = job->generation;
-    if (identity_is_returning(generation, claim) &&
-        claim->node_pin == generation->claims[claim->last_node]->node_pin) {
+    if (identity_is_returning(generation, participant) &&
+        participant->node_pin == generation->participants[participant->last_node]->node_pin) {
         return true;
     }
-    struct comparison comparison = {.newcomer = claim, .formed = true};
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        if (!comparison_add(&comparison, generation->claims[i])) {
+    struct comparison comparison = {.newcomer = participant, .formed = true};
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        if (!comparison_add(&comparison, generation->participants[i])) {
             break;
         }
     }
     struct text why;
     return (comparison_admits(&comparison, &why) &&
-            (!generation->terms.launcher || claims_agree(generation->claims[0], claim, &why))) ||
+            (!generation->settings.launcher ||
+             participants_agree(generation->participants[0], participant, &why))) ||
            REFUSE(refusal, MISMATCH, "job %s is already running: %s", QUOTED(job->name), why.chars);
 }
 
-/* ---- The claims that wait ---- */
+/* ---- The participants that wait ---- */
 
-static bool fits_lobby(const struct job *job, const struct claim *claim, struct outcome **refusal)
+static bool fits_wait_list(const struct job *job, const struct participant *participant,
+                           struct outcome **refusal)
 {
-    struct comparison comparison = {.newcomer = claim};
-    LIST_EACH (struct claim, other, &job->lobby.claims, in_lobby) {
+    struct comparison comparison = {.newcomer = participant};
+    LIST_EACH (struct participant, other, &job->rendezvous.wait_list, in_wait_list) {
         if (!comparison_add(&comparison, other)) {
             break;
         }
@@ -156,17 +160,18 @@ static bool fits_lobby(const struct job *job, const struct claim *claim, struct 
 }
 
 /* Returns a participant that holds a pin that this one wants, and shows no sign of leaving. */
-static const struct claim *find_rival(const struct job *job, const struct claim *claim)
+static const struct participant *find_rival(const struct job *job,
+                                            const struct participant *participant)
 {
-    const struct lobby *lobby = &job->lobby;
-    uint32_t from = (uint32_t)seat_of(claim);
-    uint32_t count = seats_needed(claim);
-    if (count > 0 && lobby->seats != NULL && from + count <= lobby->seat_count &&
-        memchr(lobby->seats + from, SEAT_TAKEN, count) != NULL) {
-        LIST_EACH (struct claim, other, &lobby->claims, in_lobby) {
-            uint32_t other_from = (uint32_t)seat_of(other);
-            if (seats_needed(other) > 0 && other_from < from + count &&
-                from < other_from + seats_needed(other)) {
+    const struct rendezvous *rendezvous = &job->rendezvous;
+    uint32_t from = (uint32_t)first_pin(participant);
+    uint32_t count = pin_length(participant);
+    if (count > 0 && rendezvous->pins != NULL && from + count <= rendezvous->pin_count &&
+        memchr(rendezvous->pins + from, PIN_TAKEN, count) != NULL) {
+        LIST_EACH (struct participant, other, &rendezvous->wait_list, in_wait_list) {
+            uint32_t other_from = (uint32_t)first_pin(other);
+            if (pin_length(other) > 0 && other_from < from + count &&
+                from < other_from + pin_length(other)) {
                 return other;
             }
         }
@@ -175,99 +180,105 @@ static const struct claim *find_rival(const struct job *job, const struct claim 
     if (running == NULL || !generation_is_running(running) || running->cause.preempted) {
         return NULL;
     }
-    bool by_node = claim->terms.launcher && running->terms.launcher;
-    for (uint32_t seat = from;
-         seat < from + count && seat < (by_node ? running->claim_count : running->size); seat++) {
-        const struct claim *holder =
-            by_node ? running->claims[seat] : generation_claim(running, seat);
-        bool holds = by_node ? holder->node_pin == claim->node_pin && !holder->finished
-                             : generation_is_alive(running, seat);
-        if (holds && claim_is_heard(holder)) {
+    bool by_node = participant->settings.launcher && running->settings.launcher;
+    for (uint32_t pin = from;
+         pin < from + count && pin < (by_node ? running->participant_count : running->size);
+         pin++) {
+        const struct participant *holder =
+            by_node ? running->participants[pin] : generation_participant(running, pin);
+        bool holds = by_node ? holder->node_pin == participant->node_pin && !holder->finished
+                             : generation_is_alive(running, pin);
+        if (holds && participant_is_heard(holder)) {
             return holder;
         }
     }
     return NULL;
 }
 
-static void add_pinned(struct ranks *ranks, const struct claim *claim)
+static void add_pinned(struct ranks *ranks, const struct participant *participant)
 {
-    if (claim->rank_pin != UNPINNED) {
-        ranks_add(ranks, (uint32_t)claim->rank_pin);
+    if (participant->rank_pin != UNPINNED) {
+        ranks_add(ranks, (uint32_t)participant->rank_pin);
     }
 }
 
 /* If the settings differ, either side may be wrong, so this refuses the waiting ones too. */
-static bool agrees_with_lobby(struct job *job, const struct claim *claim, struct outcome **refusal)
+static bool agrees_with_wait_list(struct job *job, const struct participant *participant,
+                                  struct outcome **refusal)
 {
-    const struct claim *waiting = LIST_FRONT(&job->lobby.claims, struct claim, in_lobby);
+    const struct participant *waiting =
+        LIST_FRONT(&job->rendezvous.wait_list, struct participant, in_wait_list);
     struct text why;
-    if (waiting == NULL || claims_agree(waiting, claim, &why)) {
+    if (waiting == NULL || participants_agree(waiting, participant, &why)) {
         return true;
     }
     struct ranks sides = {0};
     add_pinned(&sides, waiting);
-    add_pinned(&sides, claim);
+    add_pinned(&sides, participant);
     *refusal = outcome_failure(WIRE__CODE__MISMATCH, &sides, "job %s cannot form: %s",
                                QUOTED(job->name), why.chars);
     ranks_free(&sides);
     history_note_failure(job, *refusal);
-    lobby_turn_away(job, outcome_share(*refusal));
+    rendezvous_refuse_all(job, outcome_share(*refusal));
     return false;
 }
 
 /* Returns whether the job's latest generation is the run that a newcomer would belong to. */
-static bool run_goes_on(const struct job *job, const struct claim *claim)
+static bool run_goes_on(const struct job *job, const struct participant *participant)
 {
     /* A private store has only one run, even after its verdict. */
     bool is_private = job->core->config.only_job != NULL && job->generation != NULL;
     bool goes_on = job_running(job) != NULL
                        ? run_is_open(job)
-                       : (run_is_open(job) || is_private) && job->generation->terms.launcher;
-    return goes_on && admission_finds_run(job, claim);
+                       : (run_is_open(job) || is_private) && job->generation->settings.launcher;
+    return goes_on && admission_finds_run(job, participant);
 }
 
 /* ---- Evictions ---- */
 
-void admission_bar(struct job *job, const struct claim *claim)
+void admission_bar(struct job *job, const struct participant *participant)
 {
-    if (claim->terms.launcher && claim->identity != NULL) {
+    if (participant->settings.launcher && participant->identity != NULL) {
         memmove(job->evicted + 1, job->evicted, sizeof job->evicted - sizeof *job->evicted);
-        job->evicted[0] = claim->identity->process;
+        job->evicted[0] = participant->identity->process;
         job_touch(job);
     }
 }
 
 /* A launcher that was evicted while out of touch thinks that its lease ran out, and joins again. */
-static bool was_evicted(const struct job *job, const struct claim *claim)
+static bool was_evicted(const struct job *job, const struct participant *participant)
 {
     bool found = false;
-    for (size_t i = 0; i < LENGTH(job->evicted) && claim->identity != NULL; i++) {
-        found = found || (job->evicted[i] != 0 && job->evicted[i] == claim->identity->process);
+    for (size_t i = 0; i < LENGTH(job->evicted) && participant->identity != NULL; i++) {
+        found =
+            found || (job->evicted[i] != 0 && job->evicted[i] == participant->identity->process);
     }
     return found;
 }
 
-bool admission_allows(struct job *job, struct claim *claim, struct outcome **refusal)
+bool admission_allows(struct job *job, struct participant *participant, struct outcome **refusal)
 {
-    if (was_evicted(job, claim)) {
+    if (was_evicted(job, participant)) {
         return REFUSE(refusal, STALE,
                       "this launcher got evicted by an operator; it is out of job %s",
                       QUOTED(job->name));
     }
-    bool goes_on = run_goes_on(job, claim);
-    if (goes_on && claim->run != 0 && find_rival(job, claim) != NULL) {
-        claim->node_pin = UNPINNED; /* It was replaced while it was away, so it is a spare now. */
+    bool goes_on = run_goes_on(job, participant);
+    if (goes_on && participant->run != 0 && find_rival(job, participant) != NULL) {
+        /* It was replaced while it was away, so it is a spare now. */
+        participant->node_pin = UNPINNED;
     }
-    bool fits = goes_on ? admission_fits_run(job, claim, refusal) : fits_lobby(job, claim, refusal);
-    if (!fits || !agrees_with_lobby(job, claim, refusal)) {
+    bool fits = goes_on ? admission_fits_run(job, participant, refusal)
+                        : fits_wait_list(job, participant, refusal);
+    if (!fits || !agrees_with_wait_list(job, participant, refusal)) {
         return false;
     }
-    const struct claim *rival = find_rival(job, claim);
+    const struct participant *rival = find_rival(job, participant);
     return rival == NULL ||
            REFUSE(refusal, CONFLICT,
                   "%s %d of job %s is claimed twice, first from %s and now from %s; give each %s "
                   "its own, or give unrelated jobs different names",
-                  claim->terms.launcher ? "node rank" : "rank", seat_of(claim), QUOTED(job->name),
-                  ESCAPED(rival->host), ESCAPED(claim->host),
-                  claim->terms.launcher ? "node" : "worker");
+                  participant->settings.launcher ? "node rank" : "rank", first_pin(participant),
+                  QUOTED(job->name), ESCAPED(rival->host), ESCAPED(participant->host),
+                  participant->settings.launcher ? "node" : "worker");
 }

@@ -11,23 +11,24 @@
  */
 
 /* A newer attempt fences the job's current one, and an older one is refused. */
-bool admission_settle_attempt(struct job *job, const struct claim *claim,
+bool admission_settle_attempt(struct job *job, const struct participant *participant,
                               const uint64_t attempt[ATTEMPT_PARTS], struct outcome **refusal);
 
 /*
  * Returns false if the current run has ended or is not heard, so that the participant belongs to
  * the next run.
  */
-bool admission_finds_run(const struct job *job, const struct claim *claim);
+bool admission_finds_run(const struct job *job, const struct participant *participant);
 
 /* Returns whether the participant belongs to the running job, as a member or a spare. */
-bool admission_fits_run(const struct job *job, const struct claim *claim, struct outcome **refusal);
+bool admission_fits_run(const struct job *job, const struct participant *participant,
+                        struct outcome **refusal);
 
 /*
  * Returns whether the participant fits the current run, if any, and those on the wait list. It may
  * lose its pin.
  */
-bool admission_allows(struct job *job, struct claim *claim, struct outcome **refusal);
+bool admission_allows(struct job *job, struct participant *participant, struct outcome **refusal);
 
-/* Keeps the launcher of an evicted claim from coming back. */
-void admission_bar(struct job *job, const struct claim *claim);
+/* Keeps the launcher of an evicted participant from coming back. */
+void admission_bar(struct job *job, const struct participant *participant);

@@ -26,16 +26,16 @@ struct node_check *check_new(const Wire__CheckPort *port)
 /*
  * Sends a launcher its orders. It leaves the wait list if it disconnects, so they are never resent.
  */
-static void push(const struct claim *claim, Wire__Check *check)
+static void push(const struct participant *participant, Wire__Check *check)
 {
     struct outcome *message = OUTCOME(.check = check);
-    session_push(claim->session, message);
+    session_push(participant->session, message);
     outcome_drop(message);
 }
 
 /* ---- Tests ---- */
 
-static void start_test(struct job *job, struct claim *caller, struct claim *callee)
+static void start_test(struct job *job, struct participant *caller, struct participant *callee)
 {
     Wire__Check order = WIRE__CHECK__INIT;
     order.id = caller->check->id = callee->check->id = core_draw_id(job->core);
@@ -46,86 +46,89 @@ static void start_test(struct job *job, struct claim *caller, struct claim *call
     port.port = callee->check->port;
     order.dial = &port;
     push(caller, &order);
-    job->lobby.checks.running++;
+    job->rendezvous.checks.running++;
 }
 
-static void end_test(struct job *job, struct claim *claim)
+static void end_test(struct job *job, struct participant *participant)
 {
-    claim->check->partner->check->partner = NULL;
-    claim->check->partner = NULL;
-    if (--job->lobby.checks.running == 0) {
-        timer_set(&job->core->timers, &job->lobby.checks.round_over, job->core->now_ms);
+    participant->check->partner->check->partner = NULL;
+    participant->check->partner = NULL;
+    if (--job->rendezvous.checks.running == 0) {
+        timer_set(&job->core->timers, &job->rendezvous.checks.round_over, job->core->now_ms);
     }
 }
 
-static void score(struct claim *claim, enum carrier carrier, uint64_t rate)
+static void score(struct participant *participant, enum transport transport, uint64_t rate)
 {
-    struct check_record *record = &claim->check->record;
-    const struct claim *partner = claim->check->partner;
+    struct check_record *record = &participant->check->record;
+    const struct participant *partner = participant->check->partner;
     record->tests++;
-    record->best[carrier] = MAX(record->best[carrier], rate);
+    record->best[transport] = MAX(record->best[transport], rate);
     record->last_partner = partner->arrival;
     /* A busy CPU can make a link look slow, so that takes one test more than a failure does. */
     record->is_confirmed = record->tests >= (rate > 0 ? 3 : 2) && partner->check->record.passes;
 }
 
-static void finish_test(struct job *job, struct claim *claim, enum carrier carrier,
+static void finish_test(struct job *job, struct participant *participant, enum transport transport,
                         struct link_speed speed)
 {
-    struct claim *partner = claim->check->partner;
-    score(claim, carrier, speed.bytes_per_second);
-    score(partner, carrier, speed.bytes_per_second);
-    if (strcmp(claim->host, partner->host) != 0) {
-        links_note_check(job, claim->host, partner->host, speed);
+    struct participant *partner = participant->check->partner;
+    score(participant, transport, speed.bytes_per_second);
+    score(partner, transport, speed.bytes_per_second);
+    if (strcmp(participant->host, partner->host) != 0) {
+        links_note_check(job, participant->host, partner->host, speed);
     }
-    end_test(job, claim);
+    end_test(job, participant);
 }
 
-static void fail_test(struct job *job, struct claim *claim, const char *how)
+static void fail_test(struct job *job, struct participant *participant, const char *how)
 {
-    struct claim *partner = claim->check->partner;
+    struct participant *partner = participant->check->partner;
     struct text text = {0};
-    text_add(&text, "%s, with %s, ", ESCAPED(claim->host), ESCAPED(partner->host));
+    text_add(&text, "%s, with %s, ", ESCAPED(participant->host), ESCAPED(partner->host));
     text_add_printable(&text, how);
-    claim->check->record.failure = partner->check->record.failure = phrase_of("%s", text.chars);
-    claim->check->record.failed_ms = partner->check->record.failed_ms = job->core->now_ms;
-    finish_test(job, claim, OVER_TCP, (struct link_speed){0});
+    participant->check->record.failure = partner->check->record.failure =
+        phrase_of("%s", text.chars);
+    participant->check->record.failed_ms = partner->check->record.failed_ms = job->core->now_ms;
+    finish_test(job, participant, OVER_TCP, (struct link_speed){0});
 }
 
-void checks_on_result(struct job *job, struct claim *claim, const Wire__CheckResult *result)
+void checks_on_result(struct job *job, struct participant *participant,
+                      const Wire__CheckResult *result)
 {
-    struct node_check *check = claim->check;
+    struct node_check *check = participant->check;
     if (check == NULL || check->partner == NULL || check->id != result->id) {
         return;
     }
     check->received = result->bytes_per_second;
     uint64_t slower = MIN(check->received, check->partner->check->received);
     if (check->received == 0) {
-        fail_test(job, claim, result->failure);
+        fail_test(job, participant, result->failure);
     } else if (slower > 0) {
-        finish_test(job, claim, result->used_nccl ? OVER_NCCL : OVER_TCP,
+        finish_test(job, participant, result->used_nccl ? OVER_NCCL : OVER_TCP,
                     (struct link_speed){result->latency_ns, slower});
     }
 }
 
-void checks_on_departure(struct job *job, struct claim *claim)
+void checks_on_departure(struct job *job, struct participant *participant)
 {
-    if (claim->check != NULL && claim->check->partner != NULL) {
-        end_test(job, claim);
+    if (participant->check != NULL && participant->check->partner != NULL) {
+        end_test(job, participant);
     }
 }
 
 static void on_round_over(struct timer *timer)
 {
-    struct job *job = OWNER(timer, struct job, lobby.checks.round_over);
-    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        if (claim->check != NULL && claim->check->partner != NULL && claim->check->received == 0) {
-            fail_test(job, claim, "gave no result");
+    struct job *job = OWNER(timer, struct job, rendezvous.checks.round_over);
+    LIST_EACH (struct participant, participant, &job->rendezvous.wait_list, in_wait_list) {
+        if (participant->check != NULL && participant->check->partner != NULL &&
+            participant->check->received == 0) {
+            fail_test(job, participant, "gave no result");
         }
     }
     timer_cancel(&job->core->timers, timer);
-    job->lobby.checks.last_round_ms = job->core->now_ms;
-    lobby_review(job);
+    job->rendezvous.checks.last_round_ms = job->core->now_ms;
+    rendezvous_review(job);
 }
 
 void checks_init(struct checks *checks)
@@ -135,9 +138,9 @@ void checks_init(struct checks *checks)
 
 void checks_forget(struct job *job)
 {
-    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        if (claim->check != NULL) {
-            claim->check->record = (struct check_record){0};
+    LIST_EACH (struct participant, participant, &job->rendezvous.wait_list, in_wait_list) {
+        if (participant->check != NULL) {
+            participant->check->record = (struct check_record){0};
         }
     }
 }
@@ -151,38 +154,39 @@ static struct phrase phrase_rate(uint64_t bytes_per_second)
                             : phrase_of("%.1f GB/s", megabytes / 1000);
 }
 
-static struct phrase phrase_figure(const uint64_t rates[CARRIERS])
+static struct phrase phrase_figure(const uint64_t rates[TRANSPORTS])
 {
     return rates[OVER_NCCL] > 0 ? phrase_of("%s over NCCL", phrase_rate(rates[OVER_NCCL]).chars)
                                 : phrase_of("%s over TCP", phrase_rate(rates[OVER_TCP]).chars);
 }
 
-static void judge(const struct field *field, struct check_record *record)
+static void judge(const struct check_pool *pool, struct check_record *record)
 {
-    enum carrier carrier = record->best[OVER_NCCL] > 0 ? OVER_NCCL : OVER_TCP;
-    if (record->passes || record->tests < 2 || field->count < 2) {
-        record->finding = FOUND_NOTHING;
-    } else if (record->best[carrier] > 0) {
-        record->finding = FOUND_SLOW;
+    enum transport transport = record->best[OVER_NCCL] > 0 ? OVER_NCCL : OVER_TCP;
+    if (record->passes || record->tests < 2 || pool->count < 2) {
+        record->result = CHECK_PASSED;
+    } else if (record->best[transport] > 0) {
+        record->result = CHECK_SLOW;
         record->reason =
             phrase_of("is slow: %s, where the median is %s", phrase_figure(record->best).chars,
-                      phrase_rate(field->median[carrier]).chars);
+                      phrase_rate(pool->median[transport]).chars);
     } else {
-        record->finding = FOUND_BROKEN;
+        record->result = CHECK_BROKEN;
         record->reason =
             phrase_of("%s broken: %u tests failed, the last when %s",
-                      field->any_passes ? "is" : "may be", record->tests, record->failure.chars);
+                      pool->any_passes ? "is" : "may be", record->tests, record->failure.chars);
     }
 }
 
-void checks_describe(const struct job *job, enum finding least, bool chosen_only, struct text *text)
+void checks_describe(const struct job *job, enum check_result least, bool chosen_only,
+                     struct text *text)
 {
     uint32_t named = 0;
-    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        if (check_finding(claim) >= least && (claim->is_chosen || !chosen_only) &&
+    LIST_EACH (struct participant, participant, &job->rendezvous.wait_list, in_wait_list) {
+        if (check_result_of(participant) >= least && (participant->is_chosen || !chosen_only) &&
             named++ < MOST_NAMED) {
-            text_add(text, "%s%s %s", named > 1 ? "; " : "", ESCAPED(claim->host),
-                     claim->check->record.reason.chars);
+            text_add(text, "%s%s %s", named > 1 ? "; " : "", ESCAPED(participant->host),
+                     participant->check->record.reason.chars);
         }
     }
     if (named > MOST_NAMED) {
@@ -190,33 +194,33 @@ void checks_describe(const struct job *job, enum finding least, bool chosen_only
     }
 }
 
-static void announce(struct job *job, const struct field *field)
+static void announce(struct job *job, const struct check_pool *pool)
 {
-    struct text findings = {0};
-    checks_describe(job, FOUND_SLOW, false, &findings);
+    struct text problems = {0};
+    checks_describe(job, CHECK_SLOW, false, &problems);
     struct text news = {0};
-    text_add(&news, "node check: %s", findings.chars);
-    if (field->count == 1) {
+    text_add(&news, "node check: %s", problems.chars);
+    if (pool->count == 1) {
         text_add(&news, "one node alone has no link to test");
-    } else if (findings.length == 0) {
-        text_add(&news, "%zu nodes passed, at a median of %s", field->count,
-                 phrase_figure(field->median).chars);
+    } else if (problems.length == 0) {
+        text_add(&news, "%zu nodes passed, at a median of %s", pool->count,
+                 phrase_figure(pool->median).chars);
     } else {
         history_note(job, EVENT_ERROR, NULL, "%s", news.chars);
     }
     uint32_t unchecked = 0;
-    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        unchecked += claim->is_chosen && claim->check == NULL ? 1 : 0;
+    LIST_EACH (struct participant, participant, &job->rendezvous.wait_list, in_wait_list) {
+        unchecked += participant->is_chosen && participant->check == NULL ? 1 : 0;
     }
     if (unchecked > 0) {
         text_add(&news, "; not checked: %u node%s without --check-nodes", unchecked,
                  PLURAL(unchecked));
     }
-    core_report(job->core, findings.length > 0, "job %s: %s", QUOTED(job->name), news.chars);
+    core_report(job->core, problems.length > 0, "job %s: %s", QUOTED(job->name), news.chars);
     Wire__Check told = WIRE__CHECK__INIT;
     told.news = news.chars;
-    for (size_t i = 0; i < field->count; i++) {
-        push(field->nodes[i], &told);
+    for (size_t i = 0; i < pool->count; i++) {
+        push(pool->nodes[i], &told);
     }
 }
 
@@ -226,35 +230,36 @@ static void announce(struct job *job, const struct field *field)
  * Spares are checked too, so that one is ready to step in, and so that a third node can show which
  * of a failing pair is at fault.
  */
-static bool takes_part(const struct job *job, const struct claim *claim)
+static bool takes_part(const struct job *job, const struct participant *participant)
 {
-    bool is_usable = claim_is_heard(claim) && !suspects_excludes(job, claim);
-    return claim->check != NULL && (claim->is_chosen || is_usable);
+    bool is_usable = participant_is_heard(participant) && !suspects_excludes(job, participant);
+    return participant->check != NULL && (participant->is_chosen || is_usable);
 }
 
 static bool is_due(const struct job *job)
 {
     bool is_wanted = false;
     bool has_newcomer = false;
-    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        is_wanted = is_wanted || (claim->is_chosen && claim->check != NULL);
-        has_newcomer =
-            has_newcomer || (claim->is_chosen && !identity_is_returning(job->generation, claim));
+    LIST_EACH (struct participant, participant, &job->rendezvous.wait_list, in_wait_list) {
+        is_wanted = is_wanted || (participant->is_chosen && participant->check != NULL);
+        has_newcomer = has_newcomer || (participant->is_chosen &&
+                                        !identity_is_returning(job->generation, participant));
     }
-    return is_wanted && (has_newcomer || !lobby_is_restart(job) || suspects_need_check(job));
+    return is_wanted && (has_newcomer || !rendezvous_is_restart(job) || suspects_need_check(job));
 }
 
 /*
  * Returns whether a node that failed has been silent since. It may have died, and then the job must
  * wait for another node rather than fail.
  */
-static bool has_silent_suspect(const struct field *field)
+static bool has_silent_suspect(const struct check_pool *pool)
 {
-    for (size_t i = 0; i < field->count; i++) {
-        const struct claim *claim = field->nodes[i];
-        const struct check_record *record = &claim->check->record;
+    for (size_t i = 0; i < pool->count; i++) {
+        const struct participant *participant = pool->nodes[i];
+        const struct check_record *record = &participant->check->record;
         if (record->tests > 0 && !record->passes &&
-            (session_is_silent(claim->session) || claim->session->heard_ms < record->failed_ms)) {
+            (session_is_silent(participant->session) ||
+             participant->session->heard_ms < record->failed_ms)) {
             return true;
         }
     }
@@ -263,7 +268,7 @@ static bool has_silent_suspect(const struct field *field)
 
 bool checks_conclude(struct job *job)
 {
-    struct checks *checks = &job->lobby.checks;
+    struct checks *checks = &job->rendezvous.checks;
     if (timer_is_set(&checks->round_over)) {
         return false;
     }
@@ -271,32 +276,33 @@ bool checks_conclude(struct job *job)
     if (job->core->now_ms > checks->last_round_ms + FRESH_FOR_MS) {
         checks_forget(job);
     }
-    struct field field;
-    if (!is_due(job) || !field_init(&field, job->lobby.claim_count)) {
+    struct check_pool pool;
+    if (!is_due(job) || !check_pool_init(&pool, job->rendezvous.wait_count)) {
         return true;
     }
-    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        if (takes_part(job, claim)) {
-            field.nodes[field.count++] = claim;
+    LIST_EACH (struct participant, participant, &job->rendezvous.wait_list, in_wait_list) {
+        if (takes_part(job, participant)) {
+            pool.nodes[pool.count++] = participant;
         }
     }
-    field_pair(&field);
-    for (size_t i = 0; i < field.count; i++) {
-        struct claim *claim = field.nodes[i];
-        if (claim->check->partner != NULL && claim->arrival < claim->check->partner->arrival) {
-            start_test(job, claim, claim->check->partner);
+    check_pool_pair(&pool);
+    for (size_t i = 0; i < pool.count; i++) {
+        struct participant *participant = pool.nodes[i];
+        if (participant->check->partner != NULL &&
+            participant->arrival < participant->check->partner->arrival) {
+            start_test(job, participant, participant->check->partner);
         }
     }
     if (checks->running > 0) {
         timer_set(&job->core->timers, &checks->round_over, job->core->now_ms + LONGEST_ROUND_MS);
-    } else if (has_silent_suspect(&field)) {
+    } else if (has_silent_suspect(&pool)) {
         timer_set(&job->core->timers, &checks->round_over, job->core->now_ms + SILENCE_POLL_MS);
     } else {
-        for (size_t i = 0; i < field.count; i++) {
-            judge(&field, &field.nodes[i]->check->record);
+        for (size_t i = 0; i < pool.count; i++) {
+            judge(&pool, &pool.nodes[i]->check->record);
         }
-        announce(job, &field);
+        announce(job, &pool);
     }
-    field_free(&field);
+    check_pool_free(&pool);
     return !timer_is_set(&checks->round_over);
 }

@@ -19,15 +19,15 @@ static void check_counts(const struct generation *generation)
 {
     assert(generation->lost <= generation->gone && generation->gone <= generation->size);
     assert(generation->finished <= generation->present &&
-           generation->present <= generation->claim_count);
+           generation->present <= generation->participant_count);
 }
 
 static void sweep(struct generation *generation)
 {
     check_counts(generation);
     list_remove(&generation->in_unswept);
-    if (generation->news_due) {
-        generation->news_due = false;
+    if (generation->notice_due) {
+        generation->notice_due = false;
         verdict_announce(generation);
     }
     channels_sweep(generation);
@@ -53,12 +53,12 @@ void generation_schedule_sweep(struct generation *generation)
 
 void generation_touch(struct generation *generation)
 {
-    record_touch(&generation->job->core->ledger, &generation->record);
+    record_touch(&generation->job->core->writeback, &generation->record);
 }
 
-void generation_touch_claim(struct generation *generation, struct claim *claim)
+void generation_touch_participant(struct generation *generation, struct participant *participant)
 {
-    record_touch(&generation->job->core->ledger, &claim->record);
+    record_touch(&generation->job->core->writeback, &participant->record);
 }
 
 bool generation_has_repeats(struct generation *generation, const uint32_t *ranks, uint32_t count)
@@ -120,11 +120,11 @@ uint64_t generation_memory(uint64_t size)
 void generation_charge(struct generation *generation)
 {
     size_t bytes = generation_memory(generation->size);
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        const struct claim *claim = generation->claims[i];
-        bytes += sizeof *claim + strlen(claim->host) + strlen(claim->topology) +
-                 strlen(claim->topology_source) + strlen(claim->role) + OVERHEAD_BYTES;
-        bytes += claim->identity != NULL ? identity_size(claim->identity) : 0;
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        const struct participant *participant = generation->participants[i];
+        bytes += sizeof *participant + strlen(participant->host) + strlen(participant->topology) +
+                 strlen(participant->topology_source) + strlen(participant->role) + OVERHEAD_BYTES;
+        bytes += participant->identity != NULL ? identity_size(participant->identity) : 0;
     }
     charge_set(&generation->charge, generation->job->budget.memory, bytes);
 }
@@ -138,7 +138,7 @@ bool generation_check_size(const struct core *core, uint64_t size, struct text *
                      size, core->config.limits.world_size);
 }
 
-struct generation *generation_new(struct job *job, struct claim **claims, size_t count,
+struct generation *generation_new(struct job *job, struct participant **participants, size_t count,
                                   uint64_t size, struct outcome **failure)
 {
     struct core *core = job->core;
@@ -146,11 +146,12 @@ struct generation *generation_new(struct job *job, struct claim **claims, size_t
     if (!generation_check_size(core, size, &why) ||
         !budget_check_memory(&job->budget, generation_memory(size), SHARE_WORKING, &why)) {
         *failure = outcome_failure(WIRE__CODE__TOO_LARGE, NULL, "%s", why.chars);
-        free(claims);
+        free(participants);
         return NULL;
     }
     uint32_t node_count = 0;
-    enum placement_result placed = placement_assign(claims, count, (uint32_t)size, &node_count);
+    enum placement_result placed =
+        placement_assign(participants, count, (uint32_t)size, &node_count);
     struct generation *generation = generation_blank(job);
     struct member *members = calloc(size, sizeof *members);
     if (placed != PLACED || generation == NULL || members == NULL) {
@@ -161,23 +162,23 @@ struct generation *generation_new(struct job *job, struct claim **claims, size_t
         }
         free(members);
         free(generation);
-        free(claims);
+        free(participants);
         return NULL;
     }
     generation->id = core_draw_id(core);
     generation->number = job->generation != NULL ? job->generation->number + 1 : 1;
-    generation->terms = claims[0]->terms;
-    generation->claims = claims;
-    generation->claim_count = generation->present = (uint32_t)count;
+    generation->settings = participants[0]->settings;
+    generation->participants = participants;
+    generation->participant_count = generation->present = (uint32_t)count;
     generation->node_count = node_count;
     generation->members = members;
     generation->size = (uint32_t)size;
-    generation->threads_settled = !claims[0]->terms.launcher;
+    generation->threads_settled = !participants[0]->settings.launcher;
     return generation;
 }
 
-static Wire__Joined describe_place(const struct generation *generation, const struct claim *claim,
-                                   uint32_t rank)
+static Wire__Joined describe_place(const struct generation *generation,
+                                   const struct participant *participant, uint32_t rank)
 {
     Wire__Joined joined = WIRE__JOINED__INIT;
     joined.generation = generation->id;
@@ -185,51 +186,52 @@ static Wire__Joined describe_place(const struct generation *generation, const st
     joined.world_size = generation->size;
     joined.rank = rank;
     joined.node_count = generation->node_count;
-    joined.node_rank = claim->node;
-    joined.local_size = claim->local_size;
-    joined.local_rank = claim->local_rank + rank - claim->first;
+    joined.node_rank = participant->node;
+    joined.local_size = participant->local_size;
+    joined.local_rank = participant->local_rank + rank - participant->first;
     joined.restarts = generation->job->restarts;
-    joined.master_host = wire_string(generation->claims[0]->host);
+    joined.master_host = wire_string(generation->participants[0]->host);
     return joined;
 }
 
-struct outcome *generation_joined(const struct generation *generation, const struct claim *claim,
-                                  uint32_t rank)
+struct outcome *generation_joined(const struct generation *generation,
+                                  const struct participant *participant, uint32_t rank)
 {
-    Wire__Joined joined = describe_place(generation, claim, rank);
+    Wire__Joined joined = describe_place(generation, participant, rank);
     return OUTCOME(.joined = &joined);
 }
 
 static void answer_joins(struct generation *generation)
 {
     Wire__Master master;
-    bool has_master = master_choose(generation->claims, generation->claim_count, &master);
+    bool has_master =
+        master_choose(generation->participants, generation->participant_count, &master);
     struct witness_list witnesses = {0};
     witnesses_appoint(generation, &witnesses);
     witnesses_among_spares(generation->job, &witnesses);
-    struct replacement replacement;
+    struct survivor_plan replacement;
     replacement_plan(generation, &replacement);
     Wire__Ranks replaced = wire_ranks(&replacement.replaced);
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        struct claim *claim = generation->claims[i];
-        Wire__Joined joined = describe_place(generation, claim, claim->first);
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        struct participant *participant = generation->participants[i];
+        Wire__Joined joined = describe_place(generation, participant, participant->first);
         joined.master = has_master ? &master : NULL;
-        joined.role_rank = claim->role_rank;
-        joined.role_size = claim->role_size;
+        joined.role_rank = participant->role_rank;
+        joined.role_size = participant->role_size;
         joined.run = generation->run;
         joined.n_witnesses = witnesses.count;
         joined.witnesses = witnesses.pointers;
-        joined.keeps_survivors = replacement_keeps(&replacement, generation, claim);
+        joined.keeps_survivors = replacement_keeps(&replacement, generation, participant);
         joined.whole_restart = replacement.whole_restart.chars;
         joined.replaced = replacement.has_survivors ? &replaced : NULL;
-        call_settle(claim->call, OUTCOME(.joined = &joined));
-        claim_set_state(claim, CLAIM_MEMBER, claim->session, NULL);
+        call_settle(participant->call, OUTCOME(.joined = &joined));
+        participant_set_state(participant, PARTICIPANT_MEMBER, participant->session, NULL);
     }
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        free(generation->claims[i]->offer);
-        generation->claims[i]->offer = NULL;
-        survivors_free(generation->claims[i]->survivors);
-        generation->claims[i]->survivors = NULL;
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        free(generation->participants[i]->offer);
+        generation->participants[i]->offer = NULL;
+        survivors_free(generation->participants[i]->survivors);
+        generation->participants[i]->survivors = NULL;
     }
     ranks_free(&replacement.replaced);
 }
@@ -245,28 +247,29 @@ void generation_start(struct generation *generation)
             keys_erase_all(&job->keys);
         }
     }
-    pace_on_forming(generation);
+    timings_on_forming(generation);
     recovery_on_forming(generation);
-    job->restarting = job->lobby_was_lost = false;
-    memset(job->absence.known_spares, 0, sizeof job->absence.known_spares);
+    job->restarting = job->wait_list_was_lost = false;
+    memset(job->liveness.known_spares, 0, sizeof job->liveness.known_spares);
     generation_free(job->generation);
     job->generation = generation;
     generation_charge(generation);
     job_touch(job);
     generation_touch(generation);
-    bool direct = !generation->terms.launcher;
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        struct claim *claim = generation->claims[i];
-        for (uint32_t rank = claim->first; rank < claim->first + claim->count; rank++) {
+    bool direct = !generation->settings.launcher;
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        struct participant *participant = generation->participants[i];
+        for (uint32_t rank = participant->first; rank < participant->first + participant->count;
+             rank++) {
             generation->members[rank] =
-                (struct member){.claim = i, .attached = direct, .connected = direct};
+                (struct member){.participant = i, .attached = direct, .connected = direct};
         }
-        claim->alive = claim->count;
-        claim->record = RECORD(CLAIM, &generation->record);
-        generation_touch_claim(generation, claim);
+        participant->alive = participant->count;
+        participant->record = RECORD(PARTICIPANT, &generation->record);
+        generation_touch_participant(generation, participant);
     }
     answer_joins(generation);
-    if (generation->run != 0 && job->lobby.claim_count > 0) {
+    if (generation->run != 0 && job->rendezvous.wait_count > 0) {
         verdict_schedule_notice(generation); /* The participants that still wait are its spares. */
     }
     struct phrase formed =
@@ -283,23 +286,23 @@ void generation_free(struct generation *generation)
     }
     assert(generation->retired);
     list_remove(&generation->in_unswept);
-    struct ledger *ledger = &generation->job->core->ledger;
-    records_drop_all(ledger, STORED__KIND__CLAIM, &generation->record);
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        record_disown(&generation->claims[i]->record);
-        claim_free(generation->claims[i]);
+    struct writeback *writeback = &generation->job->core->writeback;
+    records_drop_all(writeback, STORED__KIND__PARTICIPANT, &generation->record);
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        record_disown(&generation->participants[i]->record);
+        participant_free(generation->participants[i]);
     }
-    record_drop(ledger, &generation->record);
+    record_drop(writeback, &generation->record);
     charge_clear(&generation->charge);
     root_cause_free(&generation->cause);
     outcome_drop(generation->aborted);
     ranks_free(&generation->expired_ranks);
     ranks_free(&generation->idle);
-    pace_free(&generation->pace);
+    timings_free(&generation->timings);
     recovery_free(generation);
     free(generation->progress);
     free(generation->members);
-    free(generation->claims);
+    free(generation->participants);
     free(generation);
 }
 
@@ -332,7 +335,7 @@ struct generation *generation_of(struct call *call, const Wire__Request *request
 
 int32_t generation_asker(const struct call *call, const Wire__Request *request)
 {
-    const struct claim *claim = call_session(call)->claim;
+    const struct participant *participant = call_session(call)->participant;
     if (request->asker == NULL || !session_is_member(call_session(call))) {
         return -1;
     }
@@ -340,8 +343,8 @@ int32_t generation_asker(const struct call *call, const Wire__Request *request)
     uint64_t rank = request->asker->value;
     rank *= request->asker_is_process ? generation->threads : 1;
     /* The launcher at MASTER_ADDR forwards the requests of other nodes' workers too. */
-    bool allowed =
-        claim->terms.launcher ? rank < generation->size : rank - claim->first < claim->count;
+    bool allowed = participant->settings.launcher ? rank < generation->size
+                                                  : rank - participant->first < participant->count;
     return allowed ? (int32_t)rank : -1;
 }
 
@@ -362,13 +365,13 @@ bool generation_settle_threads(struct generation *generation, uint32_t threads)
         generation->size *= threads;
         generation->gone *= threads;
         generation->lost *= threads;
-        for (uint32_t i = 0; i < generation->claim_count; i++) {
-            struct claim *claim = generation->claims[i];
-            claim->first *= threads;
-            claim->count *= threads;
-            claim->alive *= threads;
-            claim->local_size *= threads;
-            generation_touch_claim(generation, claim);
+        for (uint32_t i = 0; i < generation->participant_count; i++) {
+            struct participant *participant = generation->participants[i];
+            participant->first *= threads;
+            participant->count *= threads;
+            participant->alive *= threads;
+            participant->local_size *= threads;
+            generation_touch_participant(generation, participant);
         }
         key_waits_renumber(&generation->keys, threads);
         key_waits_renumber(&generation->job->keys, threads);
@@ -391,21 +394,21 @@ static void retire(struct generation *generation)
     keyspace_clear(&generation->keys);
     outcome_drop(over);
     inspection_end(generation);
-    arrivals_clear(&generation->arrivals);
+    stragglers_clear(&generation->stragglers);
     generation->retired = true;
     generation_touch(generation);
 }
 
-static void release_claim(struct generation *generation, struct claim *claim)
+static void release_participant(struct generation *generation, struct participant *participant)
 {
-    key_waits_disown(claim->session);
-    claim_set_state(claim, CLAIM_DEPARTED, NULL, NULL);
-    generation_touch_claim(generation, claim);
+    key_waits_disown(participant->session);
+    participant_set_state(participant, PARTICIPANT_DEPARTED, NULL, NULL);
+    generation_touch_participant(generation, participant);
     if (--generation->present == 0) {
-        recovery_on_stopped(generation, claim);
+        recovery_on_stopped(generation, participant);
     }
-    generation->finished -= claim->finished ? 1 : 0;
-    if (generation->run != 0 && generation->terms.keep_survivors &&
+    generation->finished -= participant->finished ? 1 : 0;
+    if (generation->run != 0 && generation->settings.keep_survivors &&
         generation_is_running(generation)) {
         verdict_schedule_notice(generation); /* Nobody must count on it as a witness. */
     }
@@ -422,66 +425,67 @@ static void set_member_state(struct generation *generation, uint32_t rank, enum 
     struct member *member = &generation->members[rank];
     assert(ALLOWED[member->state][next]);
     if (member->state == MEMBER_ALIVE) {
-        assert(generation_claim(generation, rank)->alive > 0);
-        generation_claim(generation, rank)->alive--;
+        assert(generation_participant(generation, rank)->alive > 0);
+        generation_participant(generation, rank)->alive--;
         generation->gone++;
     }
     generation->lost += next == MEMBER_LOST ? 1 : 0;
     member->state = (uint8_t)next;
 }
 
-static void remove_ranks(struct generation *generation, struct claim *claim,
+static void remove_ranks(struct generation *generation, struct participant *participant,
                          const struct ranks *ranks, enum member_state state)
 {
     RANKS_EACH (each, ranks) {
-        assert(generation_claim(generation, each.rank) == claim);
+        assert(generation_participant(generation, each.rank) == participant);
         if (generation->members[each.rank].state < state) {
             set_member_state(generation, each.rank, state);
         }
     }
-    generation_touch_claim(generation, claim);
+    generation_touch_participant(generation, participant);
     generation->members_changed = true;
     generation_schedule_sweep(generation);
 }
 
-static void lose(struct generation *generation, struct claim *claim, const struct ranks *ranks,
-                 const Wire__Leave *leave)
+static void lose(struct generation *generation, struct participant *participant,
+                 const struct ranks *ranks, const Wire__Leave *leave)
 {
     struct text cause = {0};
     text_add_printable(&cause, leave->cause);
-    free(claim->cause);
-    claim->cause = strdup(cause.length > 0 ? cause.chars : "failed");
+    free(participant->cause);
+    participant->cause = strdup(cause.length > 0 ? cause.chars : "failed");
     uint32_t lost_before = generation->lost;
-    remove_ranks(generation, claim, ranks, MEMBER_LOST);
+    remove_ranks(generation, participant, ranks, MEMBER_LOST);
     generation->job->history.ranks_lost += generation->lost - lost_before;
-    history_note_ranks(generation->job, EVENT_LOST, claim, ranks,
+    history_note_ranks(generation->job, EVENT_LOST, participant, ranks,
                        cause.length > 0 ? cause.chars : "failed");
-    verdict_on_loss(generation, claim, ranks, leave);
+    verdict_on_loss(generation, participant, ranks, leave);
 }
 
-static void depart(struct generation *generation, struct claim *claim, const struct ranks *ranks,
-                   const Wire__Leave *leave)
+static void depart(struct generation *generation, struct participant *participant,
+                   const struct ranks *ranks, const Wire__Leave *leave)
 {
     if (leave->kind == WIRE__LEAVE__KIND__DONE) {
-        remove_ranks(generation, claim, ranks, MEMBER_LEFT);
+        remove_ranks(generation, participant, ranks, MEMBER_LEFT);
     } else if (ranks->count > 0) {
-        lose(generation, claim, ranks, leave);
+        lose(generation, participant, ranks, leave);
     }
 }
 
-static void depart_all(struct generation *generation, struct claim *claim, const Wire__Leave *leave)
+static void depart_all(struct generation *generation, struct participant *participant,
+                       const Wire__Leave *leave)
 {
     /* A launcher that goes before its work is over takes its whole node with it. */
-    const struct ranks *whole = CLAIM_RANKS(claim);
+    const struct ranks *whole = PARTICIPANT_RANKS(participant);
     struct ranks alive = {0};
     RANKS_EACH (each, whole) {
         if (generation_is_alive(generation, each.rank)) {
             ranks_add(&alive, each.rank);
         }
     }
-    bool node_fails =
-        claim->terms.launcher && !claim->finished && claim->cause == NULL && alive.count == 0;
-    depart(generation, claim, alive.incomplete || node_fails ? whole : &alive, leave);
+    bool node_fails = participant->settings.launcher && !participant->finished &&
+                      participant->cause == NULL && alive.count == 0;
+    depart(generation, participant, alive.incomplete || node_fails ? whole : &alive, leave);
     ranks_free(&alive);
 }
 
@@ -495,41 +499,42 @@ static void review(struct generation *generation)
     }
 }
 
-void generation_leave(struct claim *claim, const struct ranks *ranks, const Wire__Leave *leave)
+void generation_leave(struct participant *participant, const struct ranks *ranks,
+                      const Wire__Leave *leave)
 {
-    assert(claim->state == CLAIM_MEMBER);
-    struct job *job = claim->session->job;
+    assert(participant->state == PARTICIPANT_MEMBER);
+    struct job *job = participant->session->job;
     struct generation *generation = job->generation;
     if (leave->impending) {
-        verdict_on_preemption(generation, claim, leave);
+        verdict_on_preemption(generation, participant, leave);
         return;
     }
-    depart(generation, claim, ranks, leave);
+    depart(generation, participant, ranks, leave);
     if (leave->all) {
-        depart_all(generation, claim, leave);
+        depart_all(generation, participant, leave);
     }
-    if (!claim->terms.launcher && claim->alive == 0) {
-        release_claim(generation, claim);
-    } else if (leave->all && !claim->finished) {
-        claim->finished = true;
+    if (!participant->settings.launcher && participant->alive == 0) {
+        release_participant(generation, participant);
+    } else if (leave->all && !participant->finished) {
+        participant->finished = true;
         generation->finished++;
-        generation_touch_claim(generation, claim);
+        generation_touch_participant(generation, participant);
     }
     review(generation);
-    lobby_review(job);
+    rendezvous_review(job);
 }
 
-void generation_abandon(struct claim *claim, const char *cause)
+void generation_abandon(struct participant *participant, const char *cause)
 {
-    assert(claim->state == CLAIM_MEMBER);
-    struct generation *generation = claim->session->job->generation;
+    assert(participant->state == PARTICIPANT_MEMBER);
+    struct generation *generation = participant->session->job->generation;
     /* After a verdict, launchers stop their workers as they were told to. */
     Wire__Leave leave = WIRE__LEAVE__INIT;
     leave.kind =
         generation_is_running(generation) ? WIRE__LEAVE__KIND__FAILED : WIRE__LEAVE__KIND__DONE;
     leave.cause = wire_string(cause);
-    depart_all(generation, claim, &leave);
-    release_claim(generation, claim);
+    depart_all(generation, participant, &leave);
+    release_participant(generation, participant);
     review(generation);
 }
 
@@ -550,11 +555,11 @@ void generation_fence(struct generation *generation, const char *cause)
     struct outcome *fenced = stale(generation->job, generation->id);
     key_waits_fail(&generation->job->keys, fenced, true);
     outcome_drop(fenced);
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        if (generation->claims[i]->session != NULL) {
-            generation->claims[i]->session->fenced = true;
-            session_touch(generation->claims[i]->session);
-            release_claim(generation, generation->claims[i]);
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        if (generation->participants[i]->session != NULL) {
+            generation->participants[i]->session->fenced = true;
+            session_touch(generation->participants[i]->session);
+            release_participant(generation, generation->participants[i]);
         }
     }
     retire(generation);

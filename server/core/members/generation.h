@@ -2,11 +2,11 @@
 #pragma once
 
 #include "server/core/keys/keyspace.h"
-#include "server/core/members/claim.h"
-#include "server/core/status/arrivals.h"
+#include "server/core/members/participant.h"
 #include "server/core/status/inspection.h"
-#include "server/core/status/pace.h"
 #include "server/core/status/recovery.h"
+#include "server/core/status/stragglers.h"
+#include "server/core/status/timings.h"
 
 enum member_state {
     MEMBER_ALIVE,
@@ -16,7 +16,7 @@ enum member_state {
 };
 
 struct member {
-    uint32_t claim; /* Index in `claims`. */
+    uint32_t participant; /* Index in `participants`. */
     uint8_t state;
     uint8_t scratch; /* For marking a set of members in passing; 0 between uses. */
     bool attached : 1, connected : 1, stopped : 1;
@@ -41,12 +41,12 @@ struct generation {
      */
     uint64_t run;
     uint32_t number;
-    struct terms terms;
+    struct rendezvous_settings settings;
     struct charge charge;
     struct record record;
 
-    struct claim **claims; /* By rank. */
-    uint32_t claim_count, node_count;
+    struct participant **participants; /* By rank. */
+    uint32_t participant_count, node_count;
     /* How many participants still have a session, and how many of those are done. */
     uint32_t present, finished;
     uint32_t given_up; /* How many participants were given up. */
@@ -63,16 +63,16 @@ struct generation {
 
     /* Departures come in floods, so their effect on groups and waits is worked out once a turn. */
     struct list in_unswept;
-    bool members_changed, news_due;
+    bool members_changed, notice_due;
 
     struct keyspace keys;
     struct table groups_by_id, groups_by_name, channels_by_key;
     struct list groups, channels, meshes;
     uint64_t last_group_id;
-    struct pace pace;
+    struct timings timings;
     struct recovery recovery;
     struct phrase swap_news; /* As in Notice.swap. */
-    struct arrivals arrivals;
+    struct stragglers stragglers;
     struct inspection inspection;
 
     /*
@@ -91,9 +91,10 @@ struct generation {
     uint64_t idle_ms;
 };
 
-static inline struct claim *generation_claim(const struct generation *generation, uint32_t rank)
+static inline struct participant *generation_participant(const struct generation *generation,
+                                                         uint32_t rank)
 {
-    return generation->claims[generation->members[rank].claim];
+    return generation->participants[generation->members[rank].participant];
 }
 
 static inline bool generation_is_alive(const struct generation *generation, uint32_t rank)
@@ -110,7 +111,7 @@ static inline bool generation_is_running(const struct generation *generation)
 void generation_touch(struct generation *generation);
 
 /* Marks the participant's record as changed. That record also holds the states of its ranks. */
-void generation_touch_claim(struct generation *generation, struct claim *claim);
+void generation_touch_participant(struct generation *generation, struct participant *participant);
 
 /* Returns whether a list of world ranks has one twice. */
 bool generation_has_repeats(struct generation *generation, const uint32_t *ranks, uint32_t count);
@@ -131,7 +132,7 @@ bool generation_check_size(const struct core *core, uint64_t size, struct text *
  * Assigns ranks to the participants, and takes over their array but not yet them. On failure it
  * frees the array, sets `failure` to their answer, and returns NULL.
  */
-struct generation *generation_new(struct job *job, struct claim **claims, size_t count,
+struct generation *generation_new(struct job *job, struct participant **participants, size_t count,
                                   uint64_t size, struct outcome **failure);
 
 /*
@@ -141,7 +142,7 @@ struct generation *generation_new(struct job *job, struct claim **claims, size_t
 uint64_t generation_memory(uint64_t size);
 void generation_charge(struct generation *generation);
 
-/* Takes over the claims, replaces the job's last generation, and answers the joins. */
+/* Takes over the participants, replaces the job's last generation, and answers the joins. */
 void generation_start(struct generation *generation);
 
 /* Frees a retired generation. Accepts NULL. */
@@ -159,20 +160,21 @@ struct generation *generation_of(struct call *call, const Wire__Request *request
  */
 int32_t generation_asker(const struct call *call, const Wire__Request *request);
 
-struct outcome *generation_joined(const struct generation *generation, const struct claim *claim,
-                                  uint32_t rank);
+struct outcome *generation_joined(const struct generation *generation,
+                                  const struct participant *participant, uint32_t rank);
 
 /* Gives each process `threads` ranks. Returns false if out of memory. */
 bool generation_settle_threads(struct generation *generation, uint32_t threads);
 
 /* Makes some of the participant's own ranks leave or be lost, as `leave` says. */
-void generation_leave(struct claim *claim, const struct ranks *ranks, const Wire__Leave *leave);
+void generation_leave(struct participant *participant, const struct ranks *ranks,
+                      const Wire__Leave *leave);
 
 /*
- * Takes the participant out of its generation. Its living ranks are lost to `cause`. lobby_review()
- * must follow.
+ * Takes the participant out of its generation. Its living ranks are lost to `cause`.
+ * rendezvous_review() must follow.
  */
-void generation_abandon(struct claim *claim, const char *cause);
+void generation_abandon(struct participant *participant, const char *cause);
 
 /* Fails the generation and all its waits. `rank` is the rank that asked, or -1. */
 void generation_abort(struct generation *generation, int32_t rank, const char *message);

@@ -65,22 +65,23 @@ static bool same(const char *a, const char *b)
     return strcmp(a, b) == 0;
 }
 
-bool identity_same_scheduler_job(const struct claim *a, const struct claim *b)
+bool identity_same_scheduler_job(const struct participant *a, const struct participant *b)
 {
     return a->identity != NULL && b->identity != NULL &&
            same(a->identity->scheduler_job, b->identity->scheduler_job);
 }
 
-static void note_first(const struct claim **first, const struct claim *member, bool holds)
+static void note_first(const struct participant **first, const struct participant *member,
+                       bool holds)
 {
     if (*first == NULL && holds) {
         *first = member;
     }
 }
 
-bool comparison_add(struct comparison *comparison, const struct claim *member)
+bool comparison_add(struct comparison *comparison, const struct participant *member)
 {
-    const struct claim *newcomer = comparison->newcomer;
+    const struct participant *newcomer = comparison->newcomer;
     if (newcomer->identity == NULL || member->identity == NULL) {
         return false;
     }
@@ -96,9 +97,9 @@ bool comparison_add(struct comparison *comparison, const struct claim *member)
 }
 
 /* Adds a phrase such as `the launcher on node7 (user ada, train.py, Slurm job 41, step 3)`. */
-static void describe(const struct claim *claim, struct text *text)
+static void describe(const struct participant *participant, struct text *text)
 {
-    const Wire__Identity *identity = claim->identity;
+    const Wire__Identity *identity = participant->identity;
     struct phrase user = {""};
     if (identity->uid != NULL) {
         user = identity->user[0] != '\0' ? phrase_of("user %s", identity->user)
@@ -106,7 +107,7 @@ static void describe(const struct claim *claim, struct text *text)
     }
     const char *facts[] = {user.chars, identity->program, identity->scheduler_job, identity->step};
     const char *separator = " (";
-    text_add(text, "%s", CLAIM(claim));
+    text_add(text, "%s", PARTICIPANT(participant));
     for (size_t i = 0; i < LENGTH(facts); i++) {
         if (facts[i][0] != '\0') {
             text_add(text, "%s%s", separator, ESCAPED(facts[i]));
@@ -116,8 +117,8 @@ static void describe(const struct claim *claim, struct text *text)
     text_add(text, "%s", separator[0] == ',' ? ")" : "");
 }
 
-static bool refuse(const struct claim *member, const struct claim *newcomer, const char *because,
-                   struct text *why)
+static bool refuse(const struct participant *member, const struct participant *newcomer,
+                   const char *because, struct text *why)
 {
     *why = (struct text){0};
     describe(newcomer, why);
@@ -128,7 +129,8 @@ static bool refuse(const struct claim *member, const struct claim *newcomer, con
     return false;
 }
 
-static bool same_user(const struct claim *member, const struct claim *newcomer, struct text *why)
+static bool same_user(const struct participant *member, const struct participant *newcomer,
+                      struct text *why)
 {
     const Wire__Identity *a = member->identity;
     const Wire__Identity *b = newcomer->identity;
@@ -140,15 +142,15 @@ static bool same_user(const struct claim *member, const struct claim *newcomer, 
            refuse(member, newcomer, "their users differ", why);
 }
 
-bool identity_may_supersede(const struct claim *member, const struct claim *newcomer,
+bool identity_may_supersede(const struct participant *member, const struct participant *newcomer,
                             struct text *why)
 {
-    bool stranger = member->identity != NULL && newcomer->identity != NULL &&
-                    newcomer->terms.max_nodes == 1 &&
-                    !identity_same_scheduler_job(member, newcomer) &&
-                    !same(member->identity->program, newcomer->identity->program);
-    return stranger ? refuse(member, newcomer, "their programs differ", why)
-                    : same_user(member, newcomer, why);
+    bool is_other_job = member->identity != NULL && newcomer->identity != NULL &&
+                        newcomer->settings.max_nodes == 1 &&
+                        !identity_same_scheduler_job(member, newcomer) &&
+                        !same(member->identity->program, newcomer->identity->program);
+    return is_other_job ? refuse(member, newcomer, "their programs differ", why)
+                        : same_user(member, newcomer, why);
 }
 
 /*
@@ -157,27 +159,28 @@ bool identity_may_supersede(const struct claim *member, const struct claim *newc
  */
 static bool check_origin(const struct comparison *comparison, struct text *why)
 {
-    const struct claim *newcomer = comparison->newcomer;
+    const struct participant *newcomer = comparison->newcomer;
     if (comparison->same_step != NULL) {
         return true;
     }
     if (comparison->same_job != NULL) {
-        const struct claim *rival =
+        const struct participant *rival =
             comparison->formed ? comparison->same_job : comparison->whole_step;
         return !newcomer->identity->step_suffices || rival == NULL ||
                refuse(rival, newcomer, "its own step is large enough for the whole job", why);
     }
-    const struct claim *rival = comparison->formed ? comparison->first : comparison->whole_job;
+    const struct participant *rival =
+        comparison->formed ? comparison->first : comparison->whole_job;
     return !newcomer->identity->job_suffices || rival == NULL ||
            refuse(rival, newcomer, "its own allocation is large enough for the whole job", why);
 }
 
 static bool check_program(const struct comparison *comparison, struct text *why)
 {
-    const struct claim *newcomer = comparison->newcomer;
-    bool lone = newcomer->terms.max_nodes == 1;
+    const struct participant *newcomer = comparison->newcomer;
+    bool lone = newcomer->settings.max_nodes == 1;
     /* Once the world has formed, a newcomer of any role stands in for one of the members. */
-    const struct claim *peer = comparison->same_role;
+    const struct participant *peer = comparison->same_role;
     peer = peer == NULL && (lone || comparison->formed) ? comparison->first : peer;
     if (peer == NULL) {
         return true;
@@ -190,16 +193,17 @@ static bool check_program(const struct comparison *comparison, struct text *why)
                       why);
     }
     /* A step that is too small for an elastic job may still be a run of its own. */
-    bool elastic = newcomer->terms.min_nodes < newcomer->terms.max_nodes;
-    const struct claim *kin = elastic && !pinned ? comparison->same_step : comparison->same_job;
+    bool elastic = newcomer->settings.min_nodes < newcomer->settings.max_nodes;
+    const struct participant *kin =
+        elastic && !pinned ? comparison->same_step : comparison->same_job;
     return peer->identity->arguments == newcomer->identity->arguments || (!lone && kin != NULL) ||
            refuse(peer, newcomer, "their programs' arguments differ", why);
 }
 
 bool comparison_admits(const struct comparison *comparison, struct text *why)
 {
-    const struct claim *first = comparison->first;
-    const struct claim *newcomer = comparison->newcomer;
+    const struct participant *first = comparison->first;
+    const struct participant *newcomer = comparison->newcomer;
     if (first == NULL) {
         return true;
     }
@@ -212,44 +216,46 @@ bool comparison_admits(const struct comparison *comparison, struct text *why)
 
 /* ---- Earlier generations ---- */
 
-bool identity_same_process(const struct claim *a, const struct claim *b)
+bool identity_same_process(const struct participant *a, const struct participant *b)
 {
     return a->identity != NULL && b->identity != NULL &&
            a->identity->process == b->identity->process;
 }
 
-bool identity_is_returning(const struct generation *generation, const struct claim *claim)
+bool identity_is_returning(const struct generation *generation,
+                           const struct participant *participant)
 {
-    return generation != NULL && (uint32_t)claim->last_node < generation->claim_count &&
-           identity_same_process(generation->claims[claim->last_node], claim);
+    return generation != NULL && (uint32_t)participant->last_node < generation->participant_count &&
+           identity_same_process(generation->participants[participant->last_node], participant);
 }
 
 /*
  * Returns whether these workers continue the last generation's run. Without a launcher, nothing
  * announces a restart.
  */
-static bool workers_run_on(const struct generation *last, const struct claim *claim)
+static bool workers_run_on(const struct generation *last, const struct participant *participant)
 {
-    const struct claim *former = last->claims[0];
-    bool same_run =
-        claim->identity->restarted ||
-        (claim->identity->step[0] != '\0' && identity_same_scheduler_job(former, claim) &&
-         same(former->identity->step, claim->identity->step));
-    for (uint32_t i = 0; i < last->claim_count && !same_run; i++) {
-        same_run = identity_same_process(last->claims[i], claim);
+    const struct participant *former = last->participants[0];
+    bool same_run = participant->identity->restarted ||
+                    (participant->identity->step[0] != '\0' &&
+                     identity_same_scheduler_job(former, participant) &&
+                     same(former->identity->step, participant->identity->step));
+    for (uint32_t i = 0; i < last->participant_count && !same_run; i++) {
+        same_run = identity_same_process(last->participants[i], participant);
     }
     return same_run;
 }
 
 bool identity_keeps_keys(const struct generation *last, const struct generation *next)
 {
-    const struct claim *former = last->claims[0];
-    const struct claim *claim = next->claims[0];
-    if (former->identity == NULL || claim->identity == NULL || !claim->identity->name_is_derived) {
+    const struct participant *former = last->participants[0];
+    const struct participant *participant = next->participants[0];
+    if (former->identity == NULL || participant->identity == NULL ||
+        !participant->identity->name_is_derived) {
         return true;
     }
-    bool requeued = identity_same_scheduler_job(former, claim) &&
-                    claim->identity->requeues > former->identity->requeues;
-    return requeued || claim->attempt > former->attempt ||
-           (!claim->terms.launcher && workers_run_on(last, claim));
+    bool requeued = identity_same_scheduler_job(former, participant) &&
+                    participant->identity->requeues > former->identity->requeues;
+    return requeued || participant->attempt > former->attempt ||
+           (!participant->settings.launcher && workers_run_on(last, participant));
 }

@@ -30,38 +30,38 @@ struct master_offer *master_offer_new(const Wire__Launcher *launcher)
     return offer;
 }
 
-bool master_is_named(const struct claim *claim)
+bool master_is_named(const struct participant *participant)
 {
-    return claim->offer != NULL && claim->offer->master.named;
+    return participant->offer != NULL && participant->offer->master.named;
 }
 
 /*
  * Returns the store's host as a remote launcher sees it. If no launcher is remote, loopback serves
  * all.
  */
-static char *host_of_store(struct claim *const *claims, size_t count)
+static char *host_of_store(struct participant *const *participants, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        if (claims[i]->offer != NULL && claims[i]->offer->store_host[0] != '\0') {
-            return claims[i]->offer->store_host;
+        if (participants[i]->offer != NULL && participants[i]->offer->store_host[0] != '\0') {
+            return participants[i]->offer->store_host;
         }
     }
     return wire_string("127.0.0.1");
 }
 
-bool master_choose(struct claim *const *claims, size_t count, Wire__Master *master)
+bool master_choose(struct participant *const *participants, size_t count, Wire__Master *master)
 {
     size_t named = 0;
-    while (named < count && !master_is_named(claims[named])) {
+    while (named < count && !master_is_named(participants[named])) {
         named++;
     }
-    const struct master_offer *offer = claims[named < count ? named : 0]->offer;
+    const struct master_offer *offer = participants[named < count ? named : 0]->offer;
     if (offer == NULL) {
         return false;
     }
     *master = offer->master;
     if (master->host[0] == '\0') {
-        master->host = host_of_store(claims, count);
+        master->host = host_of_store(participants, count);
     }
     return true;
 }

@@ -1,7 +1,7 @@
 /* Chooses a generation's MASTER_ADDR and MASTER_PORT among those that its launchers offer. */
 #pragma once
 
-#include "server/core/members/claim.h"
+#include "server/core/members/participant.h"
 
 enum {
     LONGEST_MASTER_SECRET = 32
@@ -18,11 +18,11 @@ struct master_offer {
 /* Copies the offer of a launcher whose `master` is set. Returns NULL if out of memory. */
 struct master_offer *master_offer_new(const Wire__Launcher *launcher);
 
-/* Returns whether the launch line names the claim's node as the master. */
-bool master_is_named(const struct claim *claim);
+/* Returns whether the launch line names the participant's node as the master. */
+bool master_is_named(const struct participant *participant);
 
 /*
  * Fills `master`, which borrows from the participants. They must be in rank order. Returns false if
  * the chosen one made no offer.
  */
-bool master_choose(struct claim *const *claims, size_t count, Wire__Master *master);
+bool master_choose(struct participant *const *participants, size_t count, Wire__Master *master);

@@ -84,7 +84,7 @@ void membership_join(struct call *call, const Wire__Request *request)
         CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
         return;
     }
-    if (session->claim != NULL && session->claim->state == CLAIM_WAITING) {
+    if (session->participant != NULL && session->participant->state == PARTICIPANT_WAITING) {
         CALL_FAIL(call, INVALID, "this session is already joining; wait for that answer");
         return;
     }
@@ -93,37 +93,37 @@ void membership_join(struct call *call, const Wire__Request *request)
         attempt[i] = join->attempt[i];
     }
     struct outcome *refusal = NULL;
-    struct claim *claim = claim_new(join);
-    if (claim == NULL || run_has_ended(job, claim, &refusal) ||
-        !admission_settle_attempt(job, claim, attempt, &refusal)) {
-        claim_free(claim);
+    struct participant *participant = participant_new(join);
+    if (participant == NULL || run_has_ended(job, participant, &refusal) ||
+        !admission_settle_attempt(job, participant, attempt, &refusal)) {
+        participant_free(participant);
         call_settle(call, refusal);
         return;
     }
-    if (session->claim != NULL) {
-        claim->has_run = claim->terms.launcher;
-        generation_abandon(session->claim, "went on to the next generation");
+    if (session->participant != NULL) {
+        participant->has_run = participant->settings.launcher;
+        generation_abandon(session->participant, "went on to the next generation");
     }
     session_notify(session, NULL);
     session->fenced = false;
     session_touch(session);
     /* Leaving may have ended the run. */
-    if (run_has_ended(job, claim, &refusal)) {
-        claim_free(claim);
+    if (run_has_ended(job, participant, &refusal)) {
+        participant_free(participant);
         call_settle(call, refusal);
     } else {
-        lobby_enter(call, claim, request->timeout_ms);
+        rendezvous_enter(call, participant, request->timeout_ms);
     }
-    lobby_review(job);
+    rendezvous_review(job);
 }
 
 /*
  * Returns the caller's participant in the generation that the request names. On failure, answers
  * the call and returns NULL.
  */
-static struct claim *claim_of(struct call *call, const Wire__Request *request)
+static struct participant *participant_of(struct call *call, const Wire__Request *request)
 {
-    struct claim *claim = call_session(call)->claim;
+    struct participant *participant = call_session(call)->participant;
     if (generation_of(call, request) == NULL) {
         return NULL;
     }
@@ -131,23 +131,24 @@ static struct claim *claim_of(struct call *call, const Wire__Request *request)
         CALL_FAIL(call, STALE, "this client is not a member of the generation; join again");
         return NULL;
     }
-    return claim;
+    return participant;
 }
 
 /*
  * Returns whether each number, times `width`, is one of the participant's ranks. If not, fails the
  * call.
  */
-static bool check_own(struct call *call, const struct claim *claim, const uint32_t *numbers,
-                      size_t count, uint32_t width)
+static bool check_own(struct call *call, const struct participant *participant,
+                      const uint32_t *numbers, size_t count, uint32_t width)
 {
     for (size_t i = 0; i < count; i++) {
         uint64_t rank = (uint64_t)numbers[i] * width;
-        if (rank < claim->first || rank >= claim->first + claim->count) {
+        if (rank < participant->first || rank >= participant->first + participant->count) {
             CALL_FAIL(call, INVALID,
                       "rank %u is not one of this node's, which are %u to %u; leave RANK as the "
                       "launcher set it",
-                      numbers[i], claim->first / width, (claim->first + claim->count) / width - 1);
+                      numbers[i], participant->first / width,
+                      (participant->first + participant->count) / width - 1);
             return false;
         }
     }
@@ -191,14 +192,14 @@ static bool settle_threads(struct generation *generation, struct call *call,
 
 void membership_attach(struct call *call, const Wire__Request *request)
 {
-    struct claim *claim = claim_of(call, request);
-    if (claim == NULL) {
+    struct participant *participant = participant_of(call, request);
+    if (participant == NULL) {
         return;
     }
     struct generation *generation = call_session(call)->job->generation;
     uint32_t rank = request->attach->rank;
     uint32_t process = rank / MAX(request->attach->threads, 1);
-    if (!check_own(call, claim, &process, 1, generation->threads) ||
+    if (!check_own(call, participant, &process, 1, generation->threads) ||
         !settle_threads(generation, call, request->attach)) {
         return;
     }
@@ -211,14 +212,14 @@ void membership_attach(struct call *call, const Wire__Request *request)
         CALL_FAIL(call, CONFLICT,
                   "rank %u is claimed twice on %s; join once in each process, or give each thread "
                   "its own index",
-                  rank, ESCAPED(claim->host));
+                  rank, ESCAPED(participant->host));
     } else {
         if (!member->connected) {
-            pace_on_worker(generation, claim);
+            timings_on_worker(generation, participant);
         }
         member->attached = member->connected = true;
-        generation_touch_claim(generation, claim);
-        call_settle(call, generation_joined(generation, claim, rank));
+        generation_touch_participant(generation, participant);
+        call_settle(call, generation_joined(generation, participant, rank));
     }
 }
 
@@ -226,7 +227,7 @@ void membership_attach(struct call *call, const Wire__Request *request)
  * Lists each leaving rank once. The list may be stored as a root cause, and the loader refuses one
  * that is longer than the world.
  */
-static void list_leavers(struct generation *generation, const struct claim *claim,
+static void list_leavers(struct generation *generation, const struct participant *participant,
                          const Wire__Leave *leave, struct ranks *ranks)
 {
     struct member *members = generation->members;
@@ -239,7 +240,8 @@ static void list_leavers(struct generation *generation, const struct claim *clai
             threads[thread].scratch = 1;
         }
     }
-    for (uint32_t rank = claim->first; rank < claim->first + claim->count; rank++) {
+    for (uint32_t rank = participant->first; rank < participant->first + participant->count;
+         rank++) {
         if (members[rank].scratch != 0) {
             members[rank].scratch = 0;
             ranks_add(ranks, rank);
@@ -250,27 +252,27 @@ static void list_leavers(struct generation *generation, const struct claim *clai
 void membership_leave(struct call *call, const Wire__Request *request)
 {
     const Wire__Leave *leave = request->leave;
-    struct claim *claim = claim_of(call, request);
-    if (claim == NULL) {
+    struct participant *participant = participant_of(call, request);
+    if (participant == NULL) {
         return;
     }
     struct generation *generation = call_session(call)->job->generation;
-    if (!check_own(call, claim, leave->ranks, leave->n_ranks, 1) ||
-        !check_own(call, claim, leave->processes, leave->n_processes, generation->threads)) {
+    if (!check_own(call, participant, leave->ranks, leave->n_ranks, 1) ||
+        !check_own(call, participant, leave->processes, leave->n_processes, generation->threads)) {
         return;
     }
     struct ranks ranks = {0};
-    list_leavers(generation, claim, leave, &ranks);
+    list_leavers(generation, participant, leave, &ranks);
     if (ranks.incomplete) {
         call_answer(call, NULL);
     } else {
         call_succeed(call);
-        generation_leave(claim, &ranks, leave);
+        generation_leave(participant, &ranks, leave);
     }
     ranks_free(&ranks);
 }
 
-static void note_mark(struct generation *generation, const struct claim *claim,
+static void note_mark(struct generation *generation, const struct participant *participant,
                       const Wire__Mark *mark)
 {
     struct ranks ranks = {0};
@@ -279,13 +281,13 @@ static void note_mark(struct generation *generation, const struct claim *claim,
         if (mark->kind != WIRE__MARK__KIND__CONNECTED) {
             ranks_add_range(&ranks, first, generation->threads);
         } else if (!generation->members[first].connected) {
-            pace_on_worker(generation, claim);
+            timings_on_worker(generation, participant);
         }
     }
     bool stopped = mark->kind == WIRE__MARK__KIND__STOPPED;
     if (ranks.count > 0) {
-        history_note_ranks(generation->job, stopped ? EVENT_STOPPED : EVENT_RESUMED, claim, &ranks,
-                           stopped ? "stopped, for a signal or a debugger" : "went on");
+        history_note_ranks(generation->job, stopped ? EVENT_STOPPED : EVENT_RESUMED, participant,
+                           &ranks, stopped ? "stopped, for a signal or a debugger" : "went on");
     }
     ranks_free(&ranks);
 }
@@ -293,10 +295,10 @@ static void note_mark(struct generation *generation, const struct claim *claim,
 void membership_mark(struct call *call, const Wire__Request *request)
 {
     const Wire__Mark *mark = request->mark;
-    struct claim *claim = claim_of(call, request);
+    struct participant *participant = participant_of(call, request);
     struct generation *generation = call_session(call)->job->generation;
-    if (claim == NULL ||
-        !check_own(call, claim, mark->processes, mark->n_processes, generation->threads)) {
+    if (participant == NULL ||
+        !check_own(call, participant, mark->processes, mark->n_processes, generation->threads)) {
         return;
     }
     if (mark->kind == WIRE__MARK__KIND__COLLECTIVE) {
@@ -304,7 +306,7 @@ void membership_mark(struct call *call, const Wire__Request *request)
         call_succeed(call);
         return;
     }
-    note_mark(generation, claim, mark);
+    note_mark(generation, participant, mark);
     for (size_t i = 0; i < mark->n_processes; i++) {
         struct member *members =
             &generation->members[(size_t)mark->processes[i] * generation->threads];
@@ -316,29 +318,29 @@ void membership_mark(struct call *call, const Wire__Request *request)
             }
         }
     }
-    generation_touch_claim(generation, claim);
+    generation_touch_participant(generation, participant);
     call_succeed(call);
 }
 
 void membership_sample(struct call *call, const Wire__Request *request)
 {
-    struct claim *claim = claim_of(call, request);
-    if (claim == NULL) {
+    struct participant *participant = participant_of(call, request);
+    if (participant == NULL) {
         return;
     }
     struct generation *generation = call_session(call)->job->generation;
     struct text why;
-    if (!samples_check(generation, claim, request->sample, &why)) {
+    if (!samples_check(generation, participant, request->sample, &why)) {
         CALL_FAIL(call, INVALID, "%s", why.chars);
         return;
     }
-    if (!samples_keep(generation, claim, request->sample, &why)) {
+    if (!samples_keep(generation, participant, request->sample, &why)) {
         CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
         return;
     }
     call_succeed(call);
-    arrivals_note(generation, claim, request->sample);
-    inspection_on_sample(generation, claim, request->sample->answers);
+    stragglers_note(generation, participant, request->sample);
+    inspection_on_sample(generation, participant, request->sample->answers);
 }
 
 void membership_abort(struct call *call, const Wire__Request *request)
@@ -354,24 +356,24 @@ void membership_ping(struct call *call, const Wire__Request *request)
 {
     const Wire__Ping *ping = request->ping;
     struct session *session = call_session(call);
-    struct claim *claim = session->claim;
+    struct participant *participant = session->participant;
     if (ping->read_epoch != 0) {
         read_leases_on_returned(session, ping->read_epoch);
     } else if (ping->checked == NULL) {
         session->warm = ping->warm;
     }
     call_succeed(call);
-    if (claim == NULL) {
+    if (participant == NULL) {
         return;
     }
-    if (claim->state == CLAIM_WAITING) {
+    if (participant->state == PARTICIPANT_WAITING) {
         if (ping->checked != NULL) {
-            checks_on_result(session->job, claim, ping->checked);
+            checks_on_result(session->job, participant, ping->checked);
         }
-        lobby_on_released(session->job, claim, ping->released);
+        rendezvous_on_released(session->job, participant, ping->released);
         return;
     }
-    lobby_on_member_heard(session->job);
+    rendezvous_on_member_heard(session->job);
     if (ping->n_ranks == 0) {
         return;
     }
@@ -381,7 +383,7 @@ void membership_ping(struct call *call, const Wire__Request *request)
     }
     for (size_t i = 0; i < MIN(ping->n_ranks, ping->n_progress) && generation->progress != NULL;
          i++) {
-        if (ping->ranks[i] - claim->first < claim->count) {
+        if (ping->ranks[i] - participant->first < participant->count) {
             generation->progress[ping->ranks[i]] = ping->progress[i];
         }
     }

@@ -6,26 +6,26 @@ enum {
     ENOUGH_TESTS = 2,
 };
 
-bool field_init(struct field *field, size_t capacity)
+bool check_pool_init(struct check_pool *pool, size_t capacity)
 {
-    *field = (struct field){.nodes = calloc(capacity, sizeof(struct claim *)),
-                            .rates = calloc(capacity, sizeof *field->rates)};
-    if (field->nodes == NULL || field->rates == NULL) {
-        field_free(field);
+    *pool = (struct check_pool){.nodes = calloc(capacity, sizeof(struct participant *)),
+                                .rates = calloc(capacity, sizeof *pool->rates)};
+    if (pool->nodes == NULL || pool->rates == NULL) {
+        check_pool_free(pool);
         return false;
     }
     return true;
 }
 
-void field_free(struct field *field)
+void check_pool_free(struct check_pool *pool)
 {
-    free(field->nodes);
-    free(field->rates);
+    free(pool->nodes);
+    free(pool->rates);
 }
 
-static struct check_record *record_of(const struct claim *claim)
+static struct check_record *record_of(const struct participant *participant)
 {
-    return &claim->check->record;
+    return &participant->check->record;
 }
 
 static int compare_rates(const void *left, const void *right)
@@ -34,36 +34,36 @@ static int compare_rates(const void *left, const void *right)
 }
 
 /* Returns the upper median, because a slow node drags its partner down too. */
-static uint64_t find_median(const struct field *field, enum carrier carrier)
+static uint64_t find_median(const struct check_pool *pool, enum transport transport)
 {
     size_t count = 0;
-    for (size_t i = 0; i < field->count; i++) {
-        field->rates[count] = record_of(field->nodes[i])->best[carrier];
-        count += field->rates[count] > 0 ? 1 : 0;
+    for (size_t i = 0; i < pool->count; i++) {
+        pool->rates[count] = record_of(pool->nodes[i])->best[transport];
+        count += pool->rates[count] > 0 ? 1 : 0;
     }
-    qsort(field->rates, count, sizeof *field->rates, compare_rates);
-    return count > 0 ? field->rates[count / 2] : 0;
+    qsort(pool->rates, count, sizeof *pool->rates, compare_rates);
+    return count > 0 ? pool->rates[count / 2] : 0;
 }
 
-static void grade(struct field *field)
+static void score_nodes(struct check_pool *pool)
 {
-    field->median[OVER_TCP] = find_median(field, OVER_TCP);
-    field->median[OVER_NCCL] = find_median(field, OVER_NCCL);
-    for (size_t i = 0; i < field->count; i++) {
-        struct check_record *record = record_of(field->nodes[i]);
-        enum carrier carrier = record->best[OVER_NCCL] > 0 ? OVER_NCCL : OVER_TCP;
-        record->passes = record->best[carrier] > field->median[carrier] / SLOW_FACTOR;
-        field->any_passes = field->any_passes || record->passes;
+    pool->median[OVER_TCP] = find_median(pool, OVER_TCP);
+    pool->median[OVER_NCCL] = find_median(pool, OVER_NCCL);
+    for (size_t i = 0; i < pool->count; i++) {
+        struct check_record *record = record_of(pool->nodes[i]);
+        enum transport transport = record->best[OVER_NCCL] > 0 ? OVER_NCCL : OVER_TCP;
+        record->passes = record->best[transport] > pool->median[transport] / SLOW_FACTOR;
+        pool->any_passes = pool->any_passes || record->passes;
     }
 }
 
-static bool needs_test(const struct field *field, const struct check_record *record)
+static bool needs_test(const struct check_pool *pool, const struct check_record *record)
 {
     if (record->passes) {
         /* Of three nodes, the one link that avoids a slow node must be among those measured. */
-        return field->count == 3 && record->tests < ENOUGH_TESTS;
+        return pool->count == 3 && record->tests < ENOUGH_TESTS;
     }
-    return field->any_passes ? !record->is_confirmed : record->tests < ENOUGH_TESTS;
+    return pool->any_passes ? !record->is_confirmed : record->tests < ENOUGH_TESTS;
 }
 
 /* From the best to the worst. */
@@ -75,8 +75,8 @@ enum match {
     NO_MATCH
 };
 
-static enum match match_of(const struct field *field, const struct claim *node,
-                           const struct claim *other)
+static enum match match_of(const struct check_pool *pool, const struct participant *node,
+                           const struct participant *other)
 {
     const struct check_record *ours = record_of(node);
     const struct check_record *theirs = record_of(other);
@@ -84,7 +84,7 @@ static enum match match_of(const struct field *field, const struct claim *node,
         return NO_MATCH;
     }
     bool are_untested = ours->tests == 0 && theirs->tests == 0;
-    if (!are_untested && field->any_passes && !theirs->passes) {
+    if (!are_untested && pool->any_passes && !theirs->passes) {
         return NO_MATCH;
     }
     if (strcmp(node->host, other->host) == 0) {
@@ -99,18 +99,18 @@ static enum match match_of(const struct field *field, const struct claim *node,
 /*
  * Returns the nearest of the best matches, so that a slow spine switch is not held against a node.
  */
-static struct claim *find_partner(const struct field *field, size_t at)
+static struct participant *find_partner(const struct check_pool *pool, size_t at)
 {
-    const struct claim *node = field->nodes[at];
+    const struct participant *node = pool->nodes[at];
     enum match ideal = record_of(node)->tests == 0 ? BOTH_UNTESTED : NEW_PARTNER;
     enum match best = NO_MATCH;
-    struct claim *partner = NULL;
-    for (size_t step = 2; step < 2 * field->count && best != ideal; step++) {
+    struct participant *partner = NULL;
+    for (size_t step = 2; step < 2 * pool->count && best != ideal; step++) {
         size_t i = step % 2 == 0 ? at + step / 2 : at - step / 2; /* May wrap, out of range. */
-        enum match match = i < field->count ? match_of(field, node, field->nodes[i]) : NO_MATCH;
+        enum match match = i < pool->count ? match_of(pool, node, pool->nodes[i]) : NO_MATCH;
         if (match < best) {
             best = match;
-            partner = field->nodes[i];
+            partner = pool->nodes[i];
         }
     }
     return partner;
@@ -118,24 +118,24 @@ static struct claim *find_partner(const struct field *field, size_t at)
 
 static int compare_places(const void *left, const void *right)
 {
-    const struct claim *a = *(struct claim *const *)left;
-    const struct claim *b = *(struct claim *const *)right;
+    const struct participant *a = *(struct participant *const *)left;
+    const struct participant *b = *(struct participant *const *)right;
     int order = text_compare_natural(a->topology, b->topology);
     order = order != 0 ? order : text_compare_natural(a->host, b->host);
     return order != 0 ? order : COMPARE(a->arrival, b->arrival);
 }
 
-void field_pair(struct field *field)
+void check_pool_pair(struct check_pool *pool)
 {
-    qsort(field->nodes, field->count, sizeof(struct claim *), compare_places);
-    grade(field);
+    qsort(pool->nodes, pool->count, sizeof(struct participant *), compare_places);
+    score_nodes(pool);
     /* Those that have had the fewest tests choose first. */
     for (uint32_t tests = 0; tests <= ENOUGH_TESTS; tests++) {
-        for (size_t i = 0; i < field->count; i++) {
-            struct claim *node = field->nodes[i];
-            bool chooses = node->check->partner == NULL && needs_test(field, record_of(node)) &&
+        for (size_t i = 0; i < pool->count; i++) {
+            struct participant *node = pool->nodes[i];
+            bool chooses = node->check->partner == NULL && needs_test(pool, record_of(node)) &&
                            MIN(record_of(node)->tests, ENOUGH_TESTS) == tests;
-            struct claim *partner = chooses ? find_partner(field, i) : NULL;
+            struct participant *partner = chooses ? find_partner(pool, i) : NULL;
             if (partner != NULL) {
                 node->check->partner = partner;
                 partner->check->partner = node;

@@ -7,7 +7,7 @@
 #include "server/core/members/generation.h"
 
 /* How the previous run ended, for launchers that were out of touch at the time. */
-struct ending {
+struct run_result {
     uint64_t run; /* 0 if there was none. */
     Wire__Notice__Verdict verdict;
     uint32_t exit_code;
@@ -23,7 +23,7 @@ void run_continue(struct job *job, struct generation *next);
  * Returns whether the participant's own run is over. If so, sets `answer` to say how, or to NULL if
  * out of memory.
  */
-bool run_has_ended(const struct job *job, struct claim *claim, struct outcome **answer);
+bool run_has_ended(const struct job *job, struct participant *participant, struct outcome **answer);
 
 /* Answers the waiting launchers with the final verdict of the job's last generation. */
-void run_dismiss_lobby(struct job *job);
+void run_answer_wait_list(struct job *job);

@@ -39,17 +39,18 @@ static bool are_recent(const struct survivors *survivors, const struct generatio
            survivors->number + 1 == generation->number;
 }
 
-bool replacement_keeps(const struct replacement *replacement, const struct generation *generation,
-                       const struct claim *claim)
+bool replacement_keeps(const struct survivor_plan *replacement, const struct generation *generation,
+                       const struct participant *participant)
 {
-    return replacement->whole_restart.length == 0 && are_recent(claim->survivors, generation) &&
-           claim->survivors->rank == claim->first;
+    return replacement->whole_restart.length == 0 &&
+           are_recent(participant->survivors, generation) &&
+           participant->survivors->rank == participant->first;
 }
 
 static void find_obstacle(const struct generation *generation, struct text *reason)
 {
-    for (uint32_t i = 0; i < generation->claim_count && reason->length == 0; i++) {
-        const struct survivors *survivors = generation->claims[i]->survivors;
+    for (uint32_t i = 0; i < generation->participant_count && reason->length == 0; i++) {
+        const struct survivors *survivors = generation->participants[i]->survivors;
         if (!are_recent(survivors, generation)) {
             continue;
         }
@@ -62,19 +63,20 @@ static void find_obstacle(const struct generation *generation, struct text *reas
     }
 }
 
-void replacement_plan(const struct generation *generation, struct replacement *replacement)
+void replacement_plan(const struct generation *generation, struct survivor_plan *replacement)
 {
-    *replacement = (struct replacement){0};
+    *replacement = (struct survivor_plan){0};
     find_obstacle(generation, &replacement->whole_restart);
     struct ranks *replaced = &replacement->replaced;
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        const struct claim *claim = generation->claims[i];
-        if (!replacement_keeps(replacement, generation, claim)) {
-            ranks_add_range(replaced, claim->first, claim->count);
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        const struct participant *participant = generation->participants[i];
+        if (!replacement_keeps(replacement, generation, participant)) {
+            ranks_add_range(replaced, participant->first, participant->count);
             continue;
         }
-        for (uint32_t rank = claim->first; rank < claim->first + claim->count; rank++) {
-            if (ranks_index(&claim->survivors->ranks, rank) < 0) {
+        for (uint32_t rank = participant->first; rank < participant->first + participant->count;
+             rank++) {
+            if (ranks_index(&participant->survivors->ranks, rank) < 0) {
                 ranks_add(replaced, rank);
             }
         }

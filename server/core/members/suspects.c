@@ -26,20 +26,20 @@ void suspects_clear(struct suspects *suspects)
     *suspects = (struct suspects){0};
 }
 
-const struct set_aside *suspects_find(const struct job *job, const struct claim *claim)
+const struct set_aside *suspects_find(const struct job *job, const struct participant *participant)
 {
     const struct suspects *suspects = &job->suspects;
     for (uint32_t i = 0; i < suspects->set_aside_count; i++) {
-        if (suspects->set_aside[i].process == claim_process(claim)) {
+        if (suspects->set_aside[i].process == participant_process(participant)) {
             return &suspects->set_aside[i];
         }
     }
     return NULL;
 }
 
-bool suspects_excludes(const struct job *job, const struct claim *claim)
+bool suspects_excludes(const struct job *job, const struct participant *participant)
 {
-    const struct set_aside *entry = suspects_find(job, claim);
+    const struct set_aside *entry = suspects_find(job, participant);
     return entry != NULL && entry->cause != NULL;
 }
 
@@ -66,14 +66,14 @@ static bool is_same(struct symptom a, struct symptom b)
 }
 
 /* Returns the one participant that the root cause names, or NULL if it names several or none. */
-static const struct claim *find_culprit(const struct generation *generation)
+static const struct participant *find_culprit(const struct generation *generation)
 {
-    const struct claim *culprit = NULL;
+    const struct participant *culprit = NULL;
     RANKS_EACH (each, &generation->cause.ranks) {
-        if (culprit != NULL && culprit != generation_claim(generation, each.rank)) {
+        if (culprit != NULL && culprit != generation_participant(generation, each.rank)) {
             return NULL;
         }
-        culprit = generation_claim(generation, each.rank);
+        culprit = generation_participant(generation, each.rank);
     }
     return culprit;
 }
@@ -82,12 +82,13 @@ static void clear_node(struct generation *generation, struct set_aside *entry)
 {
     free(entry->cause);
     entry->cause = NULL;
-    LIST_EACH (struct claim, claim, &generation->job->lobby.claims, in_lobby) {
-        if (claim_process(claim) == entry->process) {
-            announce(generation, EVENT_CLEARED, claim->host,
+    LIST_EACH (struct participant, participant, &generation->job->rendezvous.wait_list,
+               in_wait_list) {
+        if (participant_process(participant) == entry->process) {
+            announce(generation, EVENT_CLEARED, participant->host,
                      phrase_of("%s is a spare again, as the same failure has followed rank %u to "
                                "another node",
-                               ESCAPED(claim->host), entry->symptom.rank));
+                               ESCAPED(participant->host), entry->symptom.rank));
         }
     }
 }
@@ -95,9 +96,9 @@ static void clear_node(struct generation *generation, struct set_aside *entry)
 void suspects_on_failure(struct generation *generation)
 {
     struct suspects *suspects = &generation->job->suspects;
-    const struct claim *culprit = find_culprit(generation);
+    const struct participant *culprit = find_culprit(generation);
     job_touch(generation->job);
-    if (culprit == NULL || claim_process(culprit) == 0) {
+    if (culprit == NULL || participant_process(culprit) == 0) {
         suspects->failures = 0;
         return;
     }
@@ -110,9 +111,9 @@ void suspects_on_failure(struct generation *generation)
             clear_node(generation, entry);
         }
     }
-    uint32_t earlier = suspects->process == claim_process(culprit) ? suspects->failures : 0;
+    uint32_t earlier = suspects->process == participant_process(culprit) ? suspects->failures : 0;
     suspects->failures = suspects->follows_rank ? 0 : earlier + 1;
-    suspects->process = claim_process(culprit);
+    suspects->process = participant_process(culprit);
     suspects->symptom = symptom;
 }
 
@@ -122,11 +123,11 @@ void suspects_on_failure(struct generation *generation)
  * Returns whether the spare runs the same program as the suspect. Nodes with pins or roles may each
  * run something else.
  */
-static bool can_stand_in(const struct job *job, const struct claim *spare,
-                         const struct claim *suspect)
+static bool can_stand_in(const struct job *job, const struct participant *spare,
+                         const struct participant *suspect)
 {
     bool is_fitter =
-        check_finding(spare) == FOUND_NOTHING || check_finding(spare) < check_finding(suspect);
+        check_result_of(spare) == CHECK_PASSED || check_result_of(spare) < check_result_of(suspect);
     return is_fitter && !suspects_excludes(job, spare) && !session_is_silent(spare->session) &&
            spare->count == suspect->count && strcmp(spare->role, suspect->role) == 0 &&
            spare->identity != NULL &&
@@ -135,15 +136,15 @@ static bool can_stand_in(const struct job *job, const struct claim *spare,
             spare->identity->arguments == suspect->identity->arguments);
 }
 
-bool suspects_replace(struct job *job, struct claim **chosen)
+bool suspects_replace(struct job *job, struct participant **chosen)
 {
-    struct claim *suspect = *chosen;
-    struct claim *spare = NULL;
-    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        if (!claim->is_chosen && can_stand_in(job, claim, suspect) &&
-            (spare == NULL ||
-             claims_closeness(claim, suspect) > claims_closeness(spare, suspect))) {
-            spare = claim;
+    struct participant *suspect = *chosen;
+    struct participant *spare = NULL;
+    LIST_EACH (struct participant, participant, &job->rendezvous.wait_list, in_wait_list) {
+        if (!participant->is_chosen && can_stand_in(job, participant, suspect) &&
+            (spare == NULL || participants_closeness(participant, suspect) >
+                                  participants_closeness(spare, suspect))) {
+            spare = participant;
         }
     }
     if (spare != NULL) {
@@ -159,21 +160,21 @@ bool suspects_need_check(const struct job *job)
 {
     const struct generation *last = job->generation;
     /* The journal does not keep whether a peer was blamed. */
-    return job->lobby_was_lost || job->suspects.failures >= FAILURES_IN_A_ROW ||
+    return job->wait_list_was_lost || job->suspects.failures >= FAILURES_IN_A_ROW ||
            last->cause.blames_peer || (!last->cause.preempted && find_culprit(last) == NULL);
 }
 
-struct swap suspects_swap(struct job *job, struct claim **chosen, size_t count)
+struct swap suspects_swap(struct job *job, struct participant **chosen, size_t count)
 {
     const struct suspects *suspects = &job->suspects;
-    if (suspects->failures < FAILURES_IN_A_ROW || !lobby_is_restart(job)) {
+    if (suspects->failures < FAILURES_IN_A_ROW || !rendezvous_is_restart(job)) {
         return (struct swap){0};
     }
     size_t at = 0;
-    while (at < count && claim_process(chosen[at]) != suspects->process) {
+    while (at < count && participant_process(chosen[at]) != suspects->process) {
         at++;
     }
-    struct claim *suspect = at < count ? chosen[at] : NULL;
+    struct participant *suspect = at < count ? chosen[at] : NULL;
     return suspect != NULL && suspects_replace(job, &chosen[at])
                ? (struct swap){suspect, chosen[at]}
                : (struct swap){0};
@@ -195,7 +196,7 @@ static void set_aside(struct generation *next, struct swap swap)
     struct suspects *suspects = &job->suspects;
     const struct generation *last = job->generation;
     /* The spare may have come only in time for a later restart, which had another cause. */
-    const struct claim *culprit = last->cause.preempted ? NULL : find_culprit(last);
+    const struct participant *culprit = last->cause.preempted ? NULL : find_culprit(last);
     struct phrase cause = culprit != NULL && last->cause.text != NULL
                               ? phrase_of("%s", last->cause.text)
                               : phrase_of("rank %u failed", suspects->symptom.rank);
@@ -207,28 +208,30 @@ static void set_aside(struct generation *next, struct swap swap)
                        ESCAPED(swap.suspect->host), ESCAPED(swap.spare->host)));
 }
 
-void suspects_on_failed_check(struct generation *generation, const struct claim *claim)
+void suspects_on_failed_check(struct generation *generation, const struct participant *participant)
 {
     struct suspects *suspects = &generation->job->suspects;
-    const struct set_aside *earlier = suspects_find(generation->job, claim);
+    const struct set_aside *earlier = suspects_find(generation->job, participant);
     if (earlier != NULL) {
         forget(suspects, (uint32_t)(earlier - suspects->set_aside));
     }
-    if (claim_process(claim) != 0) {
-        const char *reason = claim->check->record.reason.chars;
-        remember(suspects, (struct set_aside){claim_process(claim), FAILED_CHECK, strdup(reason)});
-        suspects->process = suspects->failures > 0 ? suspects->process : claim_process(claim);
+    if (participant_process(participant) != 0) {
+        const char *reason = participant->check->record.reason.chars;
+        remember(suspects, (struct set_aside){participant_process(participant), FAILED_CHECK,
+                                              strdup(reason)});
+        suspects->process =
+            suspects->failures > 0 ? suspects->process : participant_process(participant);
     }
     job_touch(generation->job);
-    announce(generation, EVENT_SET_ASIDE, claim->host,
-             phrase_of("%s is set aside, as it failed the node check", ESCAPED(claim->host)));
+    announce(generation, EVENT_SET_ASIDE, participant->host,
+             phrase_of("%s is set aside, as it failed the node check", ESCAPED(participant->host)));
 }
 
 void suspects_on_forming(struct generation *next, struct swap swap)
 {
     struct suspects *suspects = &next->job->suspects;
-    for (uint32_t i = 0; i < next->claim_count; i++) {
-        const struct set_aside *entry = suspects_find(next->job, next->claims[i]);
+    for (uint32_t i = 0; i < next->participant_count; i++) {
+        const struct set_aside *entry = suspects_find(next->job, next->participants[i]);
         if (entry != NULL) {
             forget(suspects, (uint32_t)(entry - suspects->set_aside));
         }

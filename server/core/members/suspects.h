@@ -38,20 +38,23 @@ void suspects_clear(struct suspects *suspects);
 void suspects_on_failure(struct generation *generation);
 
 /* Returns the node's entry if it has been set aside, even if it was cleared since. Else NULL. */
-const struct set_aside *suspects_find(const struct job *job, const struct claim *claim);
+const struct set_aside *suspects_find(const struct job *job, const struct participant *participant);
 
-/* Returns whether the claim's node is set aside and has not been cleared. */
-bool suspects_excludes(const struct job *job, const struct claim *claim);
+/* Returns whether the participant's node is set aside and has not been cleared. */
+bool suspects_excludes(const struct job *job, const struct participant *participant);
 
 struct swap {
-    struct claim *suspect, *spare; /* Both NULL if there is none. */
+    struct participant *suspect, *spare; /* Both NULL if there is none. */
 };
 
-/* Among the claims that are `chosen` from the lobby, puts a spare in the place of a suspect. */
-struct swap suspects_swap(struct job *job, struct claim **chosen, size_t count);
+/*
+ * Among the participants that are `chosen` from the wait list, puts a spare in the place of a
+ * suspect.
+ */
+struct swap suspects_swap(struct job *job, struct participant **chosen, size_t count);
 
 /* Puts a spare in the place of `*chosen`. Returns false if no spare can stand in. */
-bool suspects_replace(struct job *job, struct claim **chosen);
+bool suspects_replace(struct job *job, struct participant **chosen);
 
 /*
  * Returns whether a restart calls for a node check: its failure named no one node, or a swap is
@@ -60,7 +63,7 @@ bool suspects_replace(struct job *job, struct claim **chosen);
 bool suspects_need_check(const struct job *job);
 
 /* Sets aside a participant that was left out of the generation because it failed the node check. */
-void suspects_on_failed_check(struct generation *generation, const struct claim *claim);
+void suspects_on_failed_check(struct generation *generation, const struct participant *participant);
 
 /*
  * Records the swap with which the participants of `next` were chosen. Call it before `next` starts.

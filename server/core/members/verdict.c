@@ -23,9 +23,9 @@ bool verdict_is_open(const struct generation *generation)
 
 bool verdict_allows_growth(const struct generation *generation)
 {
-    return generation_is_running(generation) && generation->terms.launcher &&
-           !generation->terms.keep_survivors &&
-           generation->node_count < generation->terms.max_nodes && generation->finished == 0;
+    return generation_is_running(generation) && generation->settings.launcher &&
+           !generation->settings.keep_survivors &&
+           generation->node_count < generation->settings.max_nodes && generation->finished == 0;
 }
 
 void root_cause_free(struct root_cause *cause)
@@ -49,15 +49,16 @@ static void set_cause(struct generation *generation, const char *text, const str
 
 void verdict_schedule_notice(struct generation *generation)
 {
-    generation->news_due = true;
+    generation->notice_due = true;
     generation_schedule_sweep(generation);
 }
 
 static void list_gone_nodes(const struct generation *generation, struct ranks *nodes)
 {
-    for (uint32_t i = 0; i < generation->claim_count && generation->terms.keep_survivors; i++) {
-        if (generation->claims[i]->session == NULL) {
-            ranks_add(nodes, generation->claims[i]->node);
+    for (uint32_t i = 0; i < generation->participant_count && generation->settings.keep_survivors;
+         i++) {
+        if (generation->participants[i]->session == NULL) {
+            ranks_add(nodes, generation->participants[i]->node);
         }
     }
 }
@@ -96,7 +97,7 @@ struct outcome *verdict_notice(const struct generation *generation, Wire__Error 
     if (generation->run != 0) {
         notice.run = generation->run;
         notice.number = generation->number;
-        notice.awaited = wire_string(generation->job->absence.report);
+        notice.awaited = wire_string(generation->job->liveness.report);
         notice.gone_nodes = &gone_nodes;
         notice.n_witnesses = spares.count;
         notice.witnesses = spares.pointers;
@@ -109,15 +110,15 @@ struct outcome *verdict_notice(const struct generation *generation, Wire__Error 
 
 void verdict_announce(struct generation *generation)
 {
-    const struct lobby *lobby = &generation->job->lobby;
+    const struct rendezvous *rendezvous = &generation->job->rendezvous;
     struct outcome *news = verdict_notice(generation, NULL);
-    for (uint32_t i = 0; i < generation->claim_count && news != NULL; i++) {
-        if (generation->claims[i]->session != NULL) {
-            session_notify(generation->claims[i]->session, news);
+    for (uint32_t i = 0; i < generation->participant_count && news != NULL; i++) {
+        if (generation->participants[i]->session != NULL) {
+            session_notify(generation->participants[i]->session, news);
         }
     }
-    LIST_EACH (struct claim, spare, &lobby->claims, in_lobby) {
-        if (news != NULL && generation->run != 0 && !lobby->is_next_run) {
+    LIST_EACH (struct participant, spare, &rendezvous->wait_list, in_wait_list) {
+        if (news != NULL && generation->run != 0 && !rendezvous->is_next_run) {
             session_notify(spare->session, news);
         }
     }
@@ -159,16 +160,16 @@ static void decide(struct generation *generation, Wire__Notice__Verdict verdict)
              cause != NULL ? ": " : "", cause != NULL ? cause : "");
     core_report(job->core, verdict == FAILED, "job %s %s", QUOTED(job->name), text.chars);
     history_note(job, VERDICTS[verdict].event, NULL, "%s", text.chars);
-    generation->pace.ended_ms = job->core->now_ms;
+    generation->timings.ended_ms = job->core->now_ms;
     if (verdict != RESTART) {
         hold_lapse(job);
     }
     set_verdict(generation, verdict);
     verdict_schedule_notice(generation);
-    if (generation->terms.launcher && verdict != RESTART && !job->lobby.is_next_run) {
-        run_dismiss_lobby(job);
+    if (generation->settings.launcher && verdict != RESTART && !job->rendezvous.is_next_run) {
+        run_answer_wait_list(job);
     }
-    absence_reconsider(job);
+    liveness_schedule_review(job);
 }
 
 /* Restarts the job. A preemption uses up no restart, and counts against no node. */
@@ -185,36 +186,36 @@ static void decide_restart(struct generation *generation)
 static void decide_on_loss(struct generation *generation)
 {
     bool preempted = generation->cause.preempted;
-    const struct terms *terms = &generation->terms;
+    const struct rendezvous_settings *settings = &generation->settings;
     struct job *job = generation->job;
-    bool replaceable = terms->min_nodes < terms->max_nodes || terms->max_restarts > 0 ||
-                       (job->lobby.claim_count > 0 && !job->lobby.is_next_run);
+    bool replaceable = settings->min_nodes < settings->max_nodes || settings->max_restarts > 0 ||
+                       (job->rendezvous.wait_count > 0 && !job->rendezvous.is_next_run);
     if (!generation->cause.no_restart &&
-        (preempted ? replaceable : job->restarts < terms->max_restarts)) {
+        (preempted ? replaceable : job->restarts < settings->max_restarts)) {
         decide_restart(generation);
     } else {
         decide(generation, FAILED);
     }
 }
 
-static void blame(struct generation *generation, const struct claim *claim,
+static void blame(struct generation *generation, const struct participant *participant,
                   const struct ranks *ranks, const Wire__Leave *leave)
 {
     struct ranks culprits = {0};
     if (ranks_read_subset(leave->culprits, generation->size, &culprits) && culprits.count > 0) {
         ranks = &culprits;
-        claim = generation_claim(generation, ranks_at(ranks, 0));
+        participant = generation_participant(generation, ranks_at(ranks, 0));
     }
-    bool one_host =
-        generation_claim(generation, ranks_at(ranks, ranks->count - 1))->node == claim->node;
+    bool one_host = generation_participant(generation, ranks_at(ranks, ranks->count - 1))->node ==
+                    participant->node;
     struct text text = {0};
-    text_add(&text, "%s (%s%s) ", RANKS(ranks), ESCAPED(claim->host),
+    text_add(&text, "%s (%s%s) ", RANKS(ranks), ESCAPED(participant->host),
              one_host ? "" : " and others");
     text_add_printable(&text, leave->cause[0] != '\0' ? leave->cause : "failed");
     core_report(generation->job->core, true, "job %s: %s", QUOTED(generation->job->name),
                 text.chars);
     set_cause(generation, text.chars, ranks);
-    recovery_on_cause(generation, claim, leave->age_ms);
+    recovery_on_cause(generation, participant, leave->age_ms);
     struct root_cause *cause = &generation->cause;
     cause->exit_code = leave->exit_code;
     cause->preempted = leave->kind == WIRE__LEAVE__KIND__PREEMPTED;
@@ -227,10 +228,10 @@ static void blame(struct generation *generation, const struct claim *claim,
 
 static bool ends_with_a_loss(const struct generation *generation)
 {
-    return generation->terms.launcher && !generation->terms.keep_survivors;
+    return generation->settings.launcher && !generation->settings.keep_survivors;
 }
 
-void verdict_on_loss(struct generation *generation, const struct claim *claim,
+void verdict_on_loss(struct generation *generation, const struct participant *participant,
                      const struct ranks *ranks, const Wire__Leave *leave)
 {
     if (!generation_is_running(generation)) {
@@ -238,23 +239,23 @@ void verdict_on_loss(struct generation *generation, const struct claim *claim,
     }
     verdict_schedule_notice(generation);
     if (generation->cause.text == NULL) {
-        blame(generation, claim, ranks, leave);
+        blame(generation, participant, ranks, leave);
     }
     if (ends_with_a_loss(generation)) {
         decide_on_loss(generation);
     }
 }
 
-void verdict_on_preemption(struct generation *generation, const struct claim *claim,
+void verdict_on_preemption(struct generation *generation, const struct participant *participant,
                            const Wire__Leave *leave)
 {
     if (generation_is_running(generation) && ends_with_a_loss(generation) &&
         (generation->cause.text == NULL || leave->no_restart)) {
-        blame(generation, claim, CLAIM_RANKS(claim), leave);
+        blame(generation, participant, PARTICIPANT_RANKS(participant), leave);
     }
 }
 
-void verdict_on_growth(struct generation *generation, const struct claim *newcomer,
+void verdict_on_growth(struct generation *generation, const struct participant *newcomer,
                        uint32_t newcomers)
 {
     const char *others = newcomers > 1 ? " and others" : "";
@@ -268,7 +269,7 @@ void verdict_on_finish(struct generation *generation)
 {
     if (generation_is_running(generation)) {
         /* Where survivors were meant to carry on, that some of them finished is success. */
-        bool survived = generation->terms.keep_survivors && generation->lost < generation->size;
+        bool survived = generation->settings.keep_survivors && generation->lost < generation->size;
         decide(generation, generation->lost == 0 || survived ? SUCCEEDED : FAILED);
     }
 }
@@ -280,7 +281,7 @@ void verdict_on_abort(struct generation *generation, int32_t rank, const char *m
     if (rank >= 0) {
         ranks_add(&ranks, (uint32_t)rank);
         text_add(&text, "rank %d (%s) aborted the job: ", rank,
-                 ESCAPED(generation_claim(generation, (uint32_t)rank)->host));
+                 ESCAPED(generation_participant(generation, (uint32_t)rank)->host));
     } else {
         text_add(&text, "the job was aborted: ");
     }

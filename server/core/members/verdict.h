@@ -10,16 +10,16 @@
 bool verdict_is_open(const struct generation *generation);
 bool verdict_allows_growth(const struct generation *generation);
 
-void verdict_on_loss(struct generation *generation, const struct claim *claim,
+void verdict_on_loss(struct generation *generation, const struct participant *participant,
                      const struct ranks *ranks, const Wire__Leave *leave);
 
 /*
  * Makes a coming preemption the root cause. The participant's workers are being stopped, so the
  * next loss, on whichever node, follows from that.
  */
-void verdict_on_preemption(struct generation *generation, const struct claim *claim,
+void verdict_on_preemption(struct generation *generation, const struct participant *participant,
                            const Wire__Leave *leave);
-void verdict_on_growth(struct generation *generation, const struct claim *newcomer,
+void verdict_on_growth(struct generation *generation, const struct participant *newcomer,
                        uint32_t newcomers);
 void verdict_on_abort(struct generation *generation, int32_t rank, const char *message);
 void verdict_on_fence(struct generation *generation, const char *cause);

@@ -4,12 +4,12 @@
 #include "server/core/job.h"
 #include "server/core/members/master.h"
 
-static bool add(struct witness_list *list, const struct claim *claim)
+static bool add(struct witness_list *list, const struct participant *participant)
 {
-    if (claim->offer == NULL || claim->offer->witness.port == 0) {
+    if (participant->offer == NULL || participant->offer->witness.port == 0) {
         return false;
     }
-    list->items[list->count] = claim->offer->witness;
+    list->items[list->count] = participant->offer->witness;
     list->pointers[list->count] = &list->items[list->count];
     list->count++;
     return true;
@@ -21,15 +21,16 @@ static bool add(struct witness_list *list, const struct claim *claim)
  */
 void witnesses_appoint(struct generation *generation, struct witness_list *list)
 {
-    uint64_t last = generation->claim_count - 1;
+    uint64_t last = generation->participant_count - 1;
     uint64_t steps = MIN(last, MOST_MEMBER_WITNESSES - 1);
     for (uint64_t step = 0; step <= steps; step++) {
-        struct claim *claim = generation->claims[step == 0 ? 0 : step * last / steps];
+        struct participant *participant =
+            generation->participants[step == 0 ? 0 : step * last / steps];
         Wire__Index *node = &list->nodes[list->count];
-        claim->is_witness = add(list, claim);
-        if (claim->is_witness) {
+        participant->is_witness = add(list, participant);
+        if (participant->is_witness) {
             wire__index__init(node);
-            node->value = claim->node;
+            node->value = participant->node;
             list->items[list->count - 1].node = node;
         }
     }
@@ -37,15 +38,15 @@ void witnesses_appoint(struct generation *generation, struct witness_list *list)
 
 static bool spares_suffice(const struct job *job)
 {
-    const struct terms *terms = &job->generation->terms;
-    return generation_is_running(job->generation) && !terms->keep_survivors &&
-           !job->lobby.is_next_run && job->lobby.claim_count >= terms->min_nodes;
+    const struct rendezvous_settings *settings = &job->generation->settings;
+    return generation_is_running(job->generation) && !settings->keep_survivors &&
+           !job->rendezvous.is_next_run && job->rendezvous.wait_count >= settings->min_nodes;
 }
 
 void witnesses_among_spares(const struct job *job, struct witness_list *list)
 {
     uint32_t left = spares_suffice(job) ? MOST_SPARE_WITNESSES : 0;
-    LIST_EACH (struct claim, spare, &job->lobby.claims, in_lobby) {
+    LIST_EACH (struct participant, spare, &job->rendezvous.wait_list, in_wait_list) {
         if (left-- == 0) {
             return;
         }
@@ -56,7 +57,8 @@ void witnesses_among_spares(const struct job *job, struct witness_list *list)
 bool witnesses_include_latest_spare(const struct job *job)
 {
     return spares_suffice(job) &&
-           job->lobby.claim_count <= MAX(job->generation->terms.min_nodes, MOST_SPARE_WITNESSES);
+           job->rendezvous.wait_count <=
+               MAX(job->generation->settings.min_nodes, MOST_SPARE_WITNESSES);
 }
 
 /*
@@ -66,11 +68,11 @@ bool witnesses_include_latest_spare(const struct job *job)
 bool witnesses_have_released(const struct job *job)
 {
     const struct generation *last = job->generation;
-    if (last->given_up < last->claim_count) {
+    if (last->given_up < last->participant_count) {
         return true;
     }
-    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        if (claim->terms.join_timeout_ms != 0 && claim->released < last->number) {
+    LIST_EACH (struct participant, participant, &job->rendezvous.wait_list, in_wait_list) {
+        if (participant->settings.join_timeout_ms != 0 && participant->released < last->number) {
             return false;
         }
     }

@@ -8,7 +8,7 @@
 
 #include "server/core/members/generation.h"
 
-/* Initialise it with a `count` of 0. It borrows from the claims' offers. */
+/* Initialise it with a `count` of 0. It borrows from the participants' offers. */
 struct witness_list {
     size_t count;
     Wire__Witness *pointers[MOST_MEMBER_WITNESSES + MOST_SPARE_WITNESSES];
@@ -25,5 +25,7 @@ void witnesses_among_spares(const struct job *job, struct witness_list *list);
 /* Returns whether the latest spare to come has changed that list. */
 bool witnesses_include_latest_spare(const struct job *job);
 
-/* Returns whether the ranks of the job's last generation are free for the claims that wait. */
+/*
+ * Returns whether the ranks of the job's last generation are free for the participants that wait.
+ */
 bool witnesses_have_released(const struct job *job);

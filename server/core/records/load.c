@@ -26,7 +26,7 @@ static bool load_store(struct loader *loader, const struct change *record)
         core->ids_drawn = stored->ids_drawn;
     }
     if (!sound || stored == NULL || stored->id == 0) {
-        record_touch(&core->ledger, &core->record);
+        record_touch(&core->writeback, &core->record);
     }
     return !loader->exhausted;
 }
@@ -164,7 +164,7 @@ static bool load_session(struct loader *loader, const void *message, void *conte
     session->hello_id = stored->hello_id;
     session->incarnation = stored->incarnation;
     loader_adopt(loader, &session->record);
-    return loader_outcome(loader, stored->news, false, &session->news);
+    return loader_outcome(loader, stored->notice, false, &session->notice);
 }
 
 /*
@@ -196,14 +196,14 @@ static bool load_calls(struct loader *loader, struct job *job)
 void load_undo(struct job *job)
 {
     struct core *core = job->core;
-    enum core_durability durability = core->ledger.durability;
-    core->ledger.durability = CORE_VOLATILE;
+    enum core_durability durability = core->writeback.durability;
+    core->writeback.durability = CORE_VOLATILE;
     for (struct session *session; (session = session_before(job, &core->sessions)) != NULL;) {
         session_end(session, "lost their job");
     }
     job->sessions--;
     job_free(job);
-    core->ledger.durability = durability;
+    core->writeback.durability = durability;
 }
 
 static bool is_free_name(struct core *core, const char *name)
@@ -251,14 +251,14 @@ static bool load_job(struct loader *loader, const struct change *record)
         job->evicted[i] = stored->evicted[i];
     }
     for (size_t i = 0; i < MIN(stored->n_known_spares, MOST_SPARE_WITNESSES); i++) {
-        job->absence.known_spares[i] = stored->known_spares[i];
+        job->liveness.known_spares[i] = stored->known_spares[i];
     }
-    if (stored->ending != NULL) {
-        job->ending = (struct ending){stored->ending->run, stored->ending->verdict,
-                                      stored->ending->exit_code};
+    if (stored->last_run != NULL) {
+        job->last_run = (struct run_result){stored->last_run->run, stored->last_run->verdict,
+                                            stored->last_run->exit_code};
     }
     hold_restore(job, stored->hold_ms);
-    job->lobby_was_lost = stored->restarting;
+    job->wait_list_was_lost = stored->restarting;
     job->keys.erased_revision = stored->erased_revision;
     bool was_recalling = stored->recalling; /* Decoding the next record frees `stored`. */
     loader_adopt(loader, &job->record);
@@ -330,7 +330,8 @@ static bool load_all(struct core *core, const struct batch *records, struct text
         name_damaged(&loader, job);
     }
     loader_close(&loader);
-    core->ledger.urgent = !list_empty(&core->ledger.changed) || core->ledger.removals.size > 0;
+    core->writeback.urgent =
+        !list_empty(&core->writeback.changed) || core->writeback.removals.size > 0;
     return loaded;
 }
 

@@ -1,4 +1,4 @@
-/* Builds a generation, with its claims, groups and channels, from their records. */
+/* Builds a generation, with its participants, groups and channels, from their records. */
 #include "base/array.h"
 #include "server/core/groups/channel.h"
 #include "server/core/groups/collective.h"
@@ -10,36 +10,37 @@ enum {
 };
 
 /* A generation whose participants are still being loaded. */
-struct draft {
+struct partial_generation {
     struct generation *generation;
-    size_t claim_capacity, member_capacity;
+    size_t participant_capacity, member_capacity;
 };
 
-static void seat_members(struct generation *generation, struct claim *claim, const uint8_t *stored)
+static void add_members(struct generation *generation, struct participant *participant,
+                        const uint8_t *stored)
 {
-    for (uint32_t i = 0; i < claim->count; i++) {
+    for (uint32_t i = 0; i < participant->count; i++) {
         uint8_t state = MIN(stored[i] & MEMBER_STATE_BITS, MEMBER_LOST);
-        generation->members[claim->first + i] = (struct member){
-            .claim = generation->claim_count,
+        generation->members[participant->first + i] = (struct member){
+            .participant = generation->participant_count,
             .state = state,
-            .attached = (stored[i] & STORED__CLAIM__MEMBER__ATTACHED) != 0,
-            .connected = (stored[i] & STORED__CLAIM__MEMBER__CONNECTED) != 0,
-            .stopped = (stored[i] & STORED__CLAIM__MEMBER__STOPPED) != 0,
+            .attached = (stored[i] & STORED__PARTICIPANT__MEMBER__ATTACHED) != 0,
+            .connected = (stored[i] & STORED__PARTICIPANT__MEMBER__CONNECTED) != 0,
+            .stopped = (stored[i] & STORED__PARTICIPANT__MEMBER__STOPPED) != 0,
         };
-        claim->alive += state == MEMBER_ALIVE ? 1 : 0;
+        participant->alive += state == MEMBER_ALIVE ? 1 : 0;
         generation->lost += state == MEMBER_LOST ? 1 : 0;
     }
-    generation->gone += claim->count - claim->alive;
-    generation->size += claim->count;
-    generation->node_count = MAX(generation->node_count, claim->node + 1);
-    generation->claims[generation->claim_count++] = claim;
+    generation->gone += participant->count - participant->alive;
+    generation->size += participant->count;
+    generation->node_count = MAX(generation->node_count, participant->node + 1);
+    generation->participants[generation->participant_count++] = participant;
 }
 
-static bool load_claim(struct loader *loader, const void *message, void *context)
+static bool load_participant(struct loader *loader, const void *message, void *context)
 {
-    const Stored__Claim *stored = message;
-    struct draft *draft = context;
-    struct generation *generation = draft->generation;
+    const Stored__Participant *stored = message;
+    struct partial_generation *partial = context;
+    struct generation *generation = partial->generation;
     size_t count = stored->members.len;
     if (count == 0 || count % generation->threads != 0 || generation->size + count > INT32_MAX ||
         stored->node > generation->node_count ||
@@ -48,13 +49,13 @@ static bool load_claim(struct loader *loader, const void *message, void *context
     }
     struct session *session = session_find(loader->core, stored->session);
     if (stored->session.len > 0 &&
-        (session == NULL || session->job != generation->job || session->claim != NULL)) {
+        (session == NULL || session->job != generation->job || session->participant != NULL)) {
         return loader_damaged(loader, "the claim's session is missing, or has another");
     }
     Wire__Launcher launcher = WIRE__LAUNCHER__INIT;
     launcher.role = stored->role;
     Wire__Join join = WIRE__JOIN__INIT;
-    join.launcher = generation->terms.launcher ? &launcher : NULL;
+    join.launcher = generation->settings.launcher ? &launcher : NULL;
     join.identity = stored->identity;
     join.host = stored->host;
     join.topology = stored->topology;
@@ -63,33 +64,34 @@ static bool load_claim(struct loader *loader, const void *message, void *context
     join.rank = stored->rank_pin;
     join.node_rank = stored->node_pin;
     bool room =
-        array_reserve(&generation->claims, &draft->claim_capacity, generation->claim_count + 1,
-                      sizeof(struct claim *)) &&
-        ARRAY_RESERVE(generation->members, draft->member_capacity, generation->size + count);
-    struct claim *claim = room ? claim_new(&join) : NULL;
-    if (claim == NULL) {
+        array_reserve(&generation->participants, &partial->participant_capacity,
+                      generation->participant_count + 1, sizeof(struct participant *)) &&
+        ARRAY_RESERVE(generation->members, partial->member_capacity, generation->size + count);
+    struct participant *participant = room ? participant_new(&join) : NULL;
+    if (participant == NULL) {
         return loader_no_memory(loader);
     }
-    claim->terms = generation->terms;
-    claim->attempt = stored->attempt;
-    claim->first = generation->size;
-    claim->node = stored->node;
-    claim->local_rank = stored->local_rank;
-    claim->local_size = stored->local_size;
-    claim->finished = stored->finished;
-    claim->is_witness = stored->is_witness;
-    claim->given_up = stored->given_up;
-    generation->given_up += claim->given_up ? 1 : 0;
-    claim->record = RECORD(CLAIM, &generation->record);
-    loader_adopt(loader, &claim->record);
-    seat_members(generation, claim, stored->members.data);
-    claim_set_state(claim, session != NULL ? CLAIM_MEMBER : CLAIM_DEPARTED, session, NULL);
+    participant->settings = generation->settings;
+    participant->attempt = stored->attempt;
+    participant->first = generation->size;
+    participant->node = stored->node;
+    participant->local_rank = stored->local_rank;
+    participant->local_size = stored->local_size;
+    participant->finished = stored->finished;
+    participant->is_witness = stored->is_witness;
+    participant->given_up = stored->given_up;
+    generation->given_up += participant->given_up ? 1 : 0;
+    participant->record = RECORD(PARTICIPANT, &generation->record);
+    loader_adopt(loader, &participant->record);
+    add_members(generation, participant, stored->members.data);
+    participant_set_state(participant, session != NULL ? PARTICIPANT_MEMBER : PARTICIPANT_DEPARTED,
+                          session, NULL);
     if (session != NULL) {
         generation->present++;
-        generation->finished += claim->finished ? 1 : 0;
+        generation->finished += participant->finished ? 1 : 0;
     }
-    claim->cause = stored->cause[0] != '\0' ? strdup(stored->cause) : NULL;
-    return claim->cause != NULL || stored->cause[0] == '\0' || loader_no_memory(loader);
+    participant->cause = stored->cause[0] != '\0' ? strdup(stored->cause) : NULL;
+    return participant->cause != NULL || stored->cause[0] == '\0' || loader_no_memory(loader);
 }
 
 /* Borrows a list of at most `bound` ranks, each below `bound`. */
@@ -170,19 +172,19 @@ static bool load_failures(struct loader *loader, const Stored__Channel *stored,
     return true;
 }
 
-static bool load_heard(struct loader *loader, const Stored__Channel *stored,
-                       struct channel *channel)
+static bool load_seen_failures(struct loader *loader, const Stored__Channel *stored,
+                               struct channel *channel)
 {
-    size_t count = stored->n_heard / 3;
-    struct heard *heard = calloc(count + 1, sizeof *heard);
-    if (heard == NULL) {
+    size_t count = stored->n_seen / 3;
+    struct seen_failure *seen = calloc(count + 1, sizeof *seen);
+    if (seen == NULL) {
         return loader_no_memory(loader);
     }
     for (size_t i = 0; i < count; i++) {
-        const uint32_t *triple = &stored->heard[3 * i];
-        heard[i] = (struct heard){.rank = triple[0], .number = triple[1], .count = triple[2]};
+        const uint32_t *triple = &stored->seen[3 * i];
+        seen[i] = (struct seen_failure){.rank = triple[0], .number = triple[1], .count = triple[2]};
     }
-    return channel_restore_heard(channel, heard, count) ||
+    return channel_restore_seen(channel, seen, count) ||
            loader_damaged(loader, "a member has heard of a failure that there was not");
 }
 
@@ -190,14 +192,14 @@ static bool load_channel(struct loader *loader, const void *message, void *conte
 {
     const Stored__Channel *stored = message;
     struct generation *generation = context;
-    struct roster roster;
+    struct group_ref ref;
     struct text why;
-    if (stored->group == NULL || !roster_read(generation, stored->group, &roster, &why) ||
+    if (stored->group == NULL || !group_ref_read(generation, stored->group, &ref, &why) ||
         !generation->threads_settled || generation->aborted != NULL) {
         return loader_damaged(loader, "the collective's group is missing");
     }
     bool repeats = false;
-    struct channel *channel = channel_get(generation, &roster, stored->name, stored->creation,
+    struct channel *channel = channel_get(generation, &ref, stored->name, stored->creation,
                                           stored->group->label, &repeats);
     if (repeats || (channel != NULL && channel->record.serial != 0)) {
         return loader_damaged(loader, "the collective is there twice, or has a rank twice");
@@ -207,7 +209,7 @@ static bool load_channel(struct loader *loader, const void *message, void *conte
     }
     loader_adopt(loader, &channel->record);
     return load_due(loader, stored, channel) && load_failures(loader, stored, channel) &&
-           load_heard(loader, stored, channel);
+           load_seen_failures(loader, stored, channel);
 }
 
 static bool load_cause(struct loader *loader, const Stored__Cause *stored,
@@ -252,14 +254,16 @@ static bool load_meshes(struct loader *loader, const Stored__Generation *stored,
     return true;
 }
 
-static bool check_claims(struct loader *loader, const struct generation *generation)
+static bool check_participants(struct loader *loader, const struct generation *generation)
 {
-    for (uint32_t i = 0; i < generation->claim_count && generation->present > 0; i++) {
-        if (generation->claims[i]->session == NULL && generation->claims[i]->alive > 0) {
+    for (uint32_t i = 0; i < generation->participant_count && generation->present > 0; i++) {
+        if (generation->participants[i]->session == NULL &&
+            generation->participants[i]->alive > 0) {
             return loader_damaged(loader, "living ranks have no session");
         }
     }
-    return generation->claim_count > 0 || loader_damaged(loader, "the generation has no members");
+    return generation->participant_count > 0 ||
+           loader_damaged(loader, "the generation has no members");
 }
 
 /* Decoding the participants resets the loader's arena, so `stored` must live in another. */
@@ -269,7 +273,7 @@ static bool fill_generation(struct loader *loader, const Stored__Generation *sto
     Wire__Join join = WIRE__JOIN__INIT;
     join.world_size = stored->world_size;
     join.launcher = stored->launcher;
-    generation->terms = terms_of(&join);
+    generation->settings = settings_of(&join);
     generation->id = stored->id;
     generation->run = stored->run;
     generation->number = stored->number;
@@ -283,18 +287,20 @@ static bool fill_generation(struct loader *loader, const Stored__Generation *sto
         (uint32_t)stored->verdict > WIRE__NOTICE__VERDICT__FENCED) {
         return loader_damaged(loader, "the generation has no id or no known verdict");
     }
-    return loader_each(loader, STORED__KIND__CLAIM, &generation->record, &stored__claim__descriptor,
-                       load_claim, &(struct draft){.generation = generation}) &&
-           check_claims(loader, generation) && load_cause(loader, stored->cause, generation) &&
+    return loader_each(loader, STORED__KIND__PARTICIPANT, &generation->record,
+                       &stored__participant__descriptor, load_participant,
+                       &(struct partial_generation){.generation = generation}) &&
+           check_participants(loader, generation) &&
+           load_cause(loader, stored->cause, generation) &&
            loader_outcome(loader, stored->aborted, false, &generation->aborted) &&
            (generation->present == 0 || load_meshes(loader, stored, generation));
 }
 
 static void discard(struct generation *generation)
 {
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        if (generation->claims[i]->session != NULL) {
-            claim_set_state(generation->claims[i], CLAIM_DEPARTED, NULL, NULL);
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        if (generation->participants[i]->session != NULL) {
+            participant_set_state(generation->participants[i], PARTICIPANT_DEPARTED, NULL, NULL);
         }
     }
     groups_clear(generation);

@@ -8,7 +8,7 @@
 #include "server/core/records/damage.h"
 
 /* A range of adjacent records. */
-struct shelf {
+struct record_range {
     const struct change *first, *end;
 };
 
@@ -62,10 +62,10 @@ static const struct change *seek(const struct loader *loader, struct record_key 
     return loader->records + low;
 }
 
-static struct shelf find(const struct loader *loader, Stored__Kind kind, uint64_t owner)
+static struct record_range find(const struct loader *loader, Stored__Kind kind, uint64_t owner)
 {
-    return (struct shelf){seek(loader, record_key(kind, owner, 0)),
-                          seek(loader, record_key(kind, owner + 1, 0))};
+    return (struct record_range){seek(loader, record_key(kind, owner, 0)),
+                                 seek(loader, record_key(kind, owner + 1, 0))};
 }
 
 void *loader_guess(struct loader *loader, const struct change *record,
@@ -99,8 +99,8 @@ bool loader_each(struct loader *loader, Stored__Kind kind, const struct record *
                  bool (*load)(struct loader *loader, const void *message, void *context),
                  void *context)
 {
-    struct shelf shelf = find(loader, kind, owner != NULL ? owner->serial : 0);
-    for (const struct change *record = shelf.first; record < shelf.end; record++) {
+    struct record_range range = find(loader, kind, owner != NULL ? owner->serial : 0);
+    for (const struct change *record = range.first; record < range.end; record++) {
         loader->placed[record - loader->records] = true;
         const void *message = loader_decode(loader, record, type);
         if (message == NULL || !load(loader, message, context)) {
@@ -111,41 +111,41 @@ bool loader_each(struct loader *loader, Stored__Kind kind, const struct record *
 }
 
 /* Collects the records of a damaged job. */
-struct gathering {
+struct record_collector {
     struct loader *loader;
     struct batch records;
     /* The owner of an orphan may be a sound job, which keeps the records that it has loaded. */
-    bool strays_only;
+    bool orphans_only;
 };
 
-static void gather(struct gathering *gathering, const struct change *record)
+static void gather(struct record_collector *collector, const struct change *record)
 {
-    bool *placed = &gathering->loader->placed[record - gathering->loader->records];
-    if (!*placed || !gathering->strays_only) {
-        batch_add(&gathering->records, *record);
+    bool *placed = &collector->loader->placed[record - collector->loader->records];
+    if (!*placed || !collector->orphans_only) {
+        batch_add(&collector->records, *record);
     }
     *placed = true;
 }
 
 /* Adds the records of the kinds from `first` on that `owner` has. */
-static void gather_owned(struct gathering *gathering, uint64_t owner, Stored__Kind first)
+static void gather_owned(struct record_collector *collector, uint64_t owner, Stored__Kind first)
 {
     for (Stored__Kind kind = first; kind <= STORED__KIND__CALL; kind++) {
-        struct shelf shelf = find(gathering->loader, kind, owner);
-        for (const struct change *record = shelf.first; record < shelf.end; record++) {
-            gather(gathering, record);
+        struct record_range range = find(collector->loader, kind, owner);
+        for (const struct change *record = range.first; record < range.end; record++) {
+            gather(collector, record);
         }
     }
 }
 
 /* Adds everything that a job owns. Of its records, only sessions and generations own others. */
-static void gather_job(struct gathering *gathering, uint64_t job)
+static void gather_job(struct record_collector *collector, uint64_t job)
 {
-    gather_owned(gathering, job, STORED__KIND__SESSION);
+    gather_owned(collector, job, STORED__KIND__SESSION);
     for (Stored__Kind kind = STORED__KIND__SESSION; kind <= STORED__KIND__GENERATION; kind++) {
-        struct shelf shelf = find(gathering->loader, kind, job);
-        for (const struct change *record = shelf.first; record < shelf.end; record++) {
-            gather_owned(gathering, loader_serial_of(record), STORED__KIND__CLAIM);
+        struct record_range range = find(collector->loader, kind, job);
+        for (const struct change *record = range.first; record < range.end; record++) {
+            gather_owned(collector, loader_serial_of(record), STORED__KIND__PARTICIPANT);
         }
     }
 }
@@ -160,13 +160,13 @@ struct damaged_job *loader_set_aside(struct loader *loader, const struct change 
     }
     list_append(&core->damaged_jobs, &job->in_core);
     job->cause = phrase_of("%s", loader->why->chars);
-    bool stray = record->key.data[0] != STORED__KIND__JOB;
-    job->serial = stray ? loader_owner_of(record) : loader_serial_of(record);
-    struct gathering gathering = {.loader = loader, .strays_only = stray};
-    gather(&gathering, record);
-    gather_job(&gathering, job->serial);
-    bool whole = batch_fold(&gathering.records, &job->records);
-    batch_free(&gathering.records);
+    bool is_orphan = record->key.data[0] != STORED__KIND__JOB;
+    job->serial = is_orphan ? loader_owner_of(record) : loader_serial_of(record);
+    struct record_collector collector = {.loader = loader, .orphans_only = is_orphan};
+    gather(&collector, record);
+    gather_job(&collector, job->serial);
+    bool whole = batch_fold(&collector.records, &job->records);
+    batch_free(&collector.records);
     charge_set(&job->charge, core->memory, sizeof *job + job->records.size);
     return whole || loader_no_memory(loader) ? job : NULL;
 }
@@ -234,14 +234,14 @@ bool loader_outcome(struct loader *loader, const Stored__Outcome *stored, bool m
                    ? build_outcome(loader, stored, outcome)
                    : loader_damaged(loader, "an outcome with parts has no record of its own");
     }
-    struct shelf shelf = find(loader, STORED__KIND__OUTCOME, 0);
+    struct record_range range = find(loader, STORED__KIND__OUTCOME, 0);
     const struct change *found = seek(loader, record_key(STORED__KIND__OUTCOME, 0, stored->serial));
-    if (found >= shelf.end || loader_serial_of(found) != stored->serial ||
-        loader->outcomes[found - shelf.first] == NULL ||
-        (loader->outcomes[found - shelf.first]->body == NULL && !may_have_parts)) {
+    if (found >= range.end || loader_serial_of(found) != stored->serial ||
+        loader->outcomes[found - range.first] == NULL ||
+        (loader->outcomes[found - range.first]->body == NULL && !may_have_parts)) {
         return loader_damaged(loader, "its outcome is missing or damaged");
     }
-    *outcome = outcome_share(loader->outcomes[found - shelf.first]);
+    *outcome = outcome_share(loader->outcomes[found - range.first]);
     return true;
 }
 
@@ -253,7 +253,7 @@ static void load_outcome(struct loader *loader, const struct change *record,
     const Stored__Outcome *stored = loader_decode(loader, record, &stored__outcome__descriptor);
     if (stored != NULL && build_outcome(loader, stored, outcome)) {
         loader_adopt(loader, &(*outcome)->record);
-        (*outcome)->ledger = &loader->core->ledger;
+        (*outcome)->writeback = &loader->core->writeback;
     }
 }
 
@@ -272,7 +272,7 @@ bool loader_takes(const struct change *record)
 
 static bool index_records(struct loader *loader, const struct batch *records)
 {
-    struct ledger *ledger = &loader->core->ledger;
+    struct writeback *writeback = &loader->core->writeback;
     size_t capacity = 0;
     size_t offset = 0;
     /* With room to spare, the array exists even for an empty journal. */
@@ -286,8 +286,8 @@ static bool index_records(struct loader *loader, const struct batch *records)
              memcmp(record[-1].key.data, record->key.data, RECORD_KEY_SIZE) >= 0)) {
             return loader_damaged(loader, "a key is malformed or out of order");
         }
-        ledger->last_serial = MAX(ledger->last_serial, loader_serial_of(record));
-        ledger->last_serial = MAX(ledger->last_serial, loader_owner_of(record));
+        writeback->last_serial = MAX(writeback->last_serial, loader_serial_of(record));
+        writeback->last_serial = MAX(writeback->last_serial, loader_owner_of(record));
         loader->count++;
     }
     return loader_no_memory(loader);
@@ -303,13 +303,13 @@ bool loader_open(struct loader *loader, struct core *core, const struct batch *r
     if (!index_records(loader, records)) {
         return false;
     }
-    struct shelf shelf = find(loader, STORED__KIND__OUTCOME, 0);
-    loader->outcomes = calloc((size_t)(shelf.end - shelf.first) + 1, sizeof(struct outcome *));
+    struct record_range range = find(loader, STORED__KIND__OUTCOME, 0);
+    loader->outcomes = calloc((size_t)(range.end - range.first) + 1, sizeof(struct outcome *));
     loader->placed = calloc(loader->count + 1, sizeof *loader->placed);
     if (loader->outcomes == NULL || loader->placed == NULL) {
         return loader_no_memory(loader);
     }
-    for (const struct change *record = shelf.first; record < shelf.end; record++) {
+    for (const struct change *record = range.first; record < range.end; record++) {
         load_outcome(loader, record, &loader->outcomes[loader->outcome_count++]);
     }
     return !loader->exhausted;

@@ -66,17 +66,17 @@ static bool recover(struct salvage *salvage, const struct change *record)
 /* Removes no record until all are loaded, so that running out of memory loses nothing. */
 static bool recover_all(struct salvage *salvage, const struct damaged_job *damaged)
 {
-    struct ledger *ledger = &salvage->job->core->ledger;
+    struct writeback *writeback = &salvage->job->core->writeback;
     struct batch removals = {0};
     struct change record;
     for (size_t offset = 0; batch_next(&damaged->records, &offset, &record);) {
-        if (!recover(salvage, &record) && ledger->durability != CORE_VOLATILE) {
+        if (!recover(salvage, &record) && writeback->durability != CORE_VOLATILE) {
             batch_add(&removals, (struct change){.kind = CHANGE_DELETE, .key = record.key});
         }
     }
     bool whole = !salvage->loader.exhausted && !removals.incomplete;
     if (whole) {
-        batch_append(&ledger->removals, removals.bytes, removals.size);
+        batch_append(&writeback->removals, removals.bytes, removals.size);
     } else {
         load_undo(salvage->job);
     }

@@ -14,13 +14,13 @@ enum {
     LARGEST_COPIED_OUTCOME = 96
 };
 
-static_assert(MEMBER_ALIVE == (int)STORED__CLAIM__MEMBER__ALIVE &&
-                  MEMBER_LEFT == (int)STORED__CLAIM__MEMBER__LEFT &&
-                  MEMBER_LOST == (int)STORED__CLAIM__MEMBER__LOST,
+static_assert(MEMBER_ALIVE == (int)STORED__PARTICIPANT__MEMBER__ALIVE &&
+                  MEMBER_LEFT == (int)STORED__PARTICIPANT__MEMBER__LEFT &&
+                  MEMBER_LOST == (int)STORED__PARTICIPANT__MEMBER__LOST,
               "a member's state is stored as it is");
 
-struct writer {
-    struct ledger *ledger;
+struct record_writer {
+    struct writeback *writeback;
     struct batch *batch;
     struct arena arena; /* Reset after each record. */
     uint64_t snapshot;  /* The snapshot's number, or 0 for a commit. */
@@ -33,8 +33,8 @@ struct numbers {
     size_t count, capacity;
 };
 
-static void numbers_add(struct writer *writer, struct numbers *numbers, const uint32_t *items,
-                        size_t count)
+static void numbers_add(struct record_writer *writer, struct numbers *numbers,
+                        const uint32_t *items, size_t count)
 {
     if (ARRAY_RESERVE(numbers->items, numbers->capacity, numbers->count + count)) {
         memcpy(numbers->items + numbers->count, items, count * sizeof *items);
@@ -44,7 +44,8 @@ static void numbers_add(struct writer *writer, struct numbers *numbers, const ui
     }
 }
 
-static void put(struct writer *writer, struct record *record, const ProtobufCMessage *message)
+static void put(struct record_writer *writer, struct record *record,
+                const ProtobufCMessage *message)
 {
     writer->batch->incomplete = writer->batch->incomplete || writer->arena.exhausted;
     if (writer->batch->incomplete) {
@@ -57,7 +58,7 @@ static void put(struct writer *writer, struct record *record, const ProtobufCMes
     bool leaf = record->kind == STORED__KIND__KEY || record->kind == STORED__KIND__ITEM;
     struct record copy = *record;
     struct record_key key =
-        record_key_of(writer->ledger, writer->drain != NULL && leaf ? &copy : record);
+        record_key_of(writer->writeback, writer->drain != NULL && leaf ? &copy : record);
     uint8_t *room = batch_add_room(writer->batch, (struct slice){key.bytes, sizeof key.bytes},
                                    protobuf_c_message_get_packed_size(message));
     if (room != NULL) {
@@ -66,10 +67,10 @@ static void put(struct writer *writer, struct record *record, const ProtobufCMes
 }
 
 /* Drops the record of an object that, for now, has nothing worth storing. */
-static void omit(struct writer *writer, struct record *record)
+static void omit(struct record_writer *writer, struct record *record)
 {
     if (writer->snapshot == 0) {
-        record_drop(writer->ledger, record);
+        record_drop(writer->writeback, record);
     }
 }
 
@@ -80,13 +81,13 @@ static Wire__Index *describe_index(Wire__Index *index, int32_t value)
     return value >= 0 ? index : NULL;
 }
 
-static Wire__Ranks describe_ranks(struct writer *writer, const struct ranks *ranks)
+static Wire__Ranks describe_ranks(struct record_writer *writer, const struct ranks *ranks)
 {
     writer->batch->incomplete = writer->batch->incomplete || ranks->incomplete;
     return wire_ranks(ranks);
 }
 
-static void describe_slots(struct writer *writer, const struct slots *slots,
+static void describe_slots(struct record_writer *writer, const struct slots *slots,
                            Stored__Outcome *stored)
 {
     stored->form = STORED__OUTCOME__FORM__SLOTS;
@@ -103,8 +104,8 @@ static void describe_slots(struct writer *writer, const struct slots *slots,
     }
 }
 
-static void describe_places(struct writer *writer, const struct group_place *places, size_t count,
-                            Stored__Outcome *stored)
+static void describe_places(struct record_writer *writer, const struct group_place *places,
+                            size_t count, Stored__Outcome *stored)
 {
     stored->form = STORED__OUTCOME__FORM__PLACES;
     stored->n_groups = stored->n_numbers = stored->n_sizes = count;
@@ -118,7 +119,7 @@ static void describe_places(struct writer *writer, const struct group_place *pla
     }
 }
 
-static Stored__Outcome describe_outcome(struct writer *writer, const struct outcome *outcome)
+static Stored__Outcome describe_outcome(struct record_writer *writer, const struct outcome *outcome)
 {
     Stored__Outcome stored = STORED__OUTCOME__INIT;
     stored.code = outcome->code;
@@ -135,7 +136,7 @@ static Stored__Outcome describe_outcome(struct writer *writer, const struct outc
 /*
  * Fills and returns `stored`, or NULL for none. A large outcome is written when first referred to.
  */
-static Stored__Outcome *refer_to(struct writer *writer, struct outcome *outcome,
+static Stored__Outcome *refer_to(struct record_writer *writer, struct outcome *outcome,
                                  Stored__Outcome *stored)
 {
     if (outcome == NULL) {
@@ -145,18 +146,19 @@ static Stored__Outcome *refer_to(struct writer *writer, struct outcome *outcome,
         *stored = describe_outcome(writer, outcome);
         return stored;
     }
-    if (writer->snapshot != 0 ? outcome->snapshot != writer->snapshot : outcome->ledger == NULL) {
+    if (writer->snapshot != 0 ? outcome->snapshot != writer->snapshot
+                              : outcome->writeback == NULL) {
         *stored = describe_outcome(writer, outcome);
         put(writer, &outcome->record, &stored->base);
         outcome->snapshot = writer->snapshot;
-        outcome->ledger = writer->snapshot == 0 ? writer->ledger : outcome->ledger;
+        outcome->writeback = writer->snapshot == 0 ? writer->writeback : outcome->writeback;
     }
     stored__outcome__init(stored);
     stored->serial = outcome->record.serial;
     return stored;
 }
 
-static void save_store(struct writer *writer, struct record *record)
+static void save_store(struct record_writer *writer, struct record *record)
 {
     const struct core *core = OWNER(record, struct core, record);
     Stored__Store stored = STORED__STORE__INIT;
@@ -174,7 +176,8 @@ static size_t count_processes(const uint64_t *processes, size_t capacity)
     return count;
 }
 
-static Stored__Suspects describe_suspects(struct writer *writer, const struct suspects *suspects)
+static Stored__Suspects describe_suspects(struct record_writer *writer,
+                                          const struct suspects *suspects)
 {
     Stored__Suspects stored = STORED__SUSPECTS__INIT;
     stored.process = suspects->process;
@@ -196,7 +199,7 @@ static Stored__Suspects describe_suspects(struct writer *writer, const struct su
     return stored;
 }
 
-static void save_job(struct writer *writer, struct record *record)
+static void save_job(struct record_writer *writer, struct record *record)
 {
     struct job *job = OWNER(record, struct job, record);
     Stored__Job stored = STORED__JOB__INIT;
@@ -210,14 +213,14 @@ static void save_job(struct writer *writer, struct record *record)
     stored.erased_revision = job->keys.erased_revision;
     stored.evicted = job->evicted;
     stored.n_evicted = count_processes(job->evicted, LENGTH(job->evicted));
-    stored.known_spares = job->absence.known_spares;
+    stored.known_spares = job->liveness.known_spares;
     stored.n_known_spares =
-        count_processes(job->absence.known_spares, LENGTH(job->absence.known_spares));
-    Stored__Ending ending = STORED__ENDING__INIT;
-    ending.run = job->ending.run;
-    ending.verdict = job->ending.verdict;
-    ending.exit_code = job->ending.exit_code;
-    stored.ending = ending.run != 0 ? &ending : NULL;
+        count_processes(job->liveness.known_spares, LENGTH(job->liveness.known_spares));
+    Stored__RunResult last_run = STORED__RUN_RESULT__INIT;
+    last_run.run = job->last_run.run;
+    last_run.verdict = job->last_run.verdict;
+    last_run.exit_code = job->last_run.exit_code;
+    stored.last_run = last_run.run != 0 ? &last_run : NULL;
     Stored__Suspects suspects;
     if (job->suspects.process != 0) {
         suspects = describe_suspects(writer, &job->suspects);
@@ -226,7 +229,7 @@ static void save_job(struct writer *writer, struct record *record)
     put(writer, record, &stored.base);
 }
 
-static void save_session(struct writer *writer, struct record *record)
+static void save_session(struct record_writer *writer, struct record *record)
 {
     const struct session *session = OWNER(record, struct session, record);
     Stored__Outcome news;
@@ -236,21 +239,21 @@ static void save_session(struct writer *writer, struct record *record)
     stored.fenced = session->fenced;
     stored.hello_id = session->hello_id;
     stored.incarnation = session->incarnation;
-    stored.news = refer_to(writer, session->news, &news);
+    stored.notice = refer_to(writer, session->notice, &news);
     put(writer, record, &stored.base);
 }
 
-static void save_generation(struct writer *writer, struct record *record)
+static void save_generation(struct record_writer *writer, struct record *record)
 {
     struct generation *generation = OWNER(record, struct generation, record);
-    const struct terms *terms = &generation->terms;
+    const struct rendezvous_settings *settings = &generation->settings;
     Wire__Launcher launcher = WIRE__LAUNCHER__INIT;
-    launcher.min_nodes = terms->min_nodes;
-    launcher.max_nodes = terms->max_nodes;
-    launcher.last_call_ms = terms->last_call_ms;
-    launcher.max_restarts = terms->max_restarts;
-    launcher.keep_survivors = terms->keep_survivors;
-    launcher.join_timeout_ms = terms->join_timeout_ms;
+    launcher.min_nodes = settings->min_nodes;
+    launcher.max_nodes = settings->max_nodes;
+    launcher.last_call_ms = settings->last_call_ms;
+    launcher.max_restarts = settings->max_restarts;
+    launcher.keep_survivors = settings->keep_survivors;
+    launcher.join_timeout_ms = settings->join_timeout_ms;
 
     const struct blob *detail = generation->cause.detail;
     Wire__Ranks culprits = wire_ranks(&generation->cause.ranks);
@@ -267,8 +270,8 @@ static void save_generation(struct writer *writer, struct record *record)
     stored.id = generation->id;
     stored.run = generation->run;
     stored.number = generation->number;
-    stored.world_size = terms->world_size;
-    stored.launcher = terms->launcher ? &launcher : NULL;
+    stored.world_size = settings->world_size;
+    stored.launcher = settings->launcher ? &launcher : NULL;
     stored.threads = generation->threads_settled ? generation->threads : 0;
     stored.verdict = generation->verdict;
     stored.cause = &cause;
@@ -292,44 +295,44 @@ static void save_generation(struct writer *writer, struct record *record)
     put(writer, record, &stored.base);
 }
 
-static void save_claim(struct writer *writer, struct record *record)
+static void save_participant(struct record_writer *writer, struct record *record)
 {
-    const struct claim *claim = OWNER(record, struct claim, record);
+    const struct participant *participant = OWNER(record, struct participant, record);
     const struct generation *generation = OWNER(record->owner, struct generation, record);
-    uint8_t *members = arena_alloc(&writer->arena, claim->count);
-    for (uint32_t i = 0; i < claim->count && members != NULL; i++) {
-        const struct member *member = &generation->members[claim->first + i];
-        members[i] =
-            (uint8_t)(member->state | (member->attached ? STORED__CLAIM__MEMBER__ATTACHED : 0) |
-                      (member->connected ? STORED__CLAIM__MEMBER__CONNECTED : 0) |
-                      (member->stopped ? STORED__CLAIM__MEMBER__STOPPED : 0));
+    uint8_t *members = arena_alloc(&writer->arena, participant->count);
+    for (uint32_t i = 0; i < participant->count && members != NULL; i++) {
+        const struct member *member = &generation->members[participant->first + i];
+        members[i] = (uint8_t)(member->state |
+                               (member->attached ? STORED__PARTICIPANT__MEMBER__ATTACHED : 0) |
+                               (member->connected ? STORED__PARTICIPANT__MEMBER__CONNECTED : 0) |
+                               (member->stopped ? STORED__PARTICIPANT__MEMBER__STOPPED : 0));
     }
     Wire__Index rank_pin;
     Wire__Index node_pin;
-    Stored__Claim stored = STORED__CLAIM__INIT;
-    if (claim->session != NULL) {
-        stored.session = wire_bytes(claim->session->id, SESSION_ID_SIZE);
+    Stored__Participant stored = STORED__PARTICIPANT__INIT;
+    if (participant->session != NULL) {
+        stored.session = wire_bytes(participant->session->id, SESSION_ID_SIZE);
     }
-    stored.members = wire_bytes(members, claim->count);
-    stored.host = wire_string(claim->host);
-    stored.topology = wire_string(claim->topology);
-    stored.topology_source = wire_string(claim->topology_source);
-    stored.rank_pin = describe_index(&rank_pin, claim->rank_pin);
-    stored.node_pin = describe_index(&node_pin, claim->node_pin);
-    stored.node = claim->node;
-    stored.local_rank = claim->local_rank;
-    stored.local_size = claim->local_size;
-    stored.finished = claim->finished;
-    stored.cause = wire_string(claim->cause);
-    stored.role = wire_string(claim->role);
-    stored.identity = claim->identity;
-    stored.attempt = claim->attempt;
-    stored.is_witness = claim->is_witness;
-    stored.given_up = claim->given_up;
+    stored.members = wire_bytes(members, participant->count);
+    stored.host = wire_string(participant->host);
+    stored.topology = wire_string(participant->topology);
+    stored.topology_source = wire_string(participant->topology_source);
+    stored.rank_pin = describe_index(&rank_pin, participant->rank_pin);
+    stored.node_pin = describe_index(&node_pin, participant->node_pin);
+    stored.node = participant->node;
+    stored.local_rank = participant->local_rank;
+    stored.local_size = participant->local_size;
+    stored.finished = participant->finished;
+    stored.cause = wire_string(participant->cause);
+    stored.role = wire_string(participant->role);
+    stored.identity = participant->identity;
+    stored.attempt = participant->attempt;
+    stored.is_witness = participant->is_witness;
+    stored.given_up = participant->given_up;
     put(writer, record, &stored.base);
 }
 
-static void save_group(struct writer *writer, struct record *record)
+static void save_group(struct record_writer *writer, struct record *record)
 {
     const struct group *group = OWNER(record, struct group, record);
     struct ranks members = ranks_of_array(group->members, group->size);
@@ -353,8 +356,8 @@ static void save_group(struct writer *writer, struct record *record)
 }
 
 /* Takes every member back to before the first open instance, noting the failures it has passed. */
-static void describe_members(struct writer *writer, const struct channel *channel,
-                             struct numbers *due, struct numbers *heard)
+static void describe_members(struct record_writer *writer, const struct channel *channel,
+                             struct numbers *due, struct numbers *seen)
 {
     uint32_t first_open = UINT32_MAX;
     LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
@@ -364,20 +367,20 @@ static void describe_members(struct writer *writer, const struct channel *channe
         for (uint32_t rank = 0; rank < channel->size && later_failure; rank++) {
             if (instance_has(instance, rank)) {
                 uint32_t count = MIN(channel->joined[rank] - instance->number, instance->span);
-                numbers_add(writer, heard, (uint32_t[]){rank, instance->number, count}, 3);
+                numbers_add(writer, seen, (uint32_t[]){rank, instance->number, count}, 3);
             }
         }
     }
-    for (size_t i = 0; i < channel->heard_count; i++) {
-        const struct heard *old = &channel->heard[i];
+    for (size_t i = 0; i < channel->seen_count; i++) {
+        const struct seen_failure *old = &channel->seen[i];
         /* If the member is gone, the failure may have been freed. */
         if (old->number > channel->joined[old->rank] &&
             channel_instance(channel, old->number) != NULL) {
-            numbers_add(writer, heard, (uint32_t[]){old->rank, old->number, old->count}, 3);
+            numbers_add(writer, seen, (uint32_t[]){old->rank, old->number, old->count}, 3);
         }
     }
-    if (heard->count > 0) {
-        qsort(heard->items, heard->count / 3, sizeof(struct heard), compare_heard);
+    if (seen->count > 0) {
+        qsort(seen->items, seen->count / 3, sizeof(struct seen_failure), compare_seen_failures);
     }
     for (uint32_t rank = 0; rank < channel->size; rank++) {
         uint32_t number = MIN(channel->joined[rank], first_open);
@@ -389,7 +392,7 @@ static void describe_members(struct writer *writer, const struct channel *channe
     }
 }
 
-static void describe_failures(struct writer *writer, const struct channel *channel,
+static void describe_failures(struct record_writer *writer, const struct channel *channel,
                               Stored__Channel *stored)
 {
     size_t most = 0;
@@ -412,7 +415,7 @@ static void describe_failures(struct writer *writer, const struct channel *chann
     }
 }
 
-static void save_channel(struct writer *writer, struct record *record)
+static void save_channel(struct record_writer *writer, struct record *record)
 {
     const struct channel *channel = OWNER(record, struct channel, record);
     Stored__Channel stored = STORED__CHANNEL__INIT;
@@ -427,21 +430,21 @@ static void save_channel(struct writer *writer, struct record *record)
     group.selection = &selection;
     group.label = wire_string(channel->label);
     struct numbers due = {0};
-    struct numbers heard = {0};
-    describe_members(writer, channel, &due, &heard);
+    struct numbers seen = {0};
+    describe_members(writer, channel, &due, &seen);
     stored.group = &group;
     stored.name = wire_string(channel->name);
     stored.creation = channel->creation;
     stored.n_due = due.count;
     stored.due = due.items;
-    stored.n_heard = heard.count;
-    stored.heard = heard.items;
+    stored.n_seen = seen.count;
+    stored.seen = seen.items;
     put(writer, record, &stored.base);
     free(due.items);
-    free(heard.items);
+    free(seen.items);
 }
 
-static void save_key(struct writer *writer, struct record *record)
+static void save_key(struct record_writer *writer, struct record *record)
 {
     const struct entry *entry = OWNER(record, struct entry, record);
     Stored__Key stored = STORED__KEY__INIT;
@@ -451,7 +454,7 @@ static void save_key(struct writer *writer, struct record *record)
     put(writer, record, &stored.base);
 }
 
-static void save_item(struct writer *writer, struct record *record)
+static void save_item(struct record_writer *writer, struct record *record)
 {
     const struct item *item = OWNER(record, struct item, record);
     Stored__Item stored = STORED__ITEM__INIT;
@@ -460,7 +463,7 @@ static void save_item(struct writer *writer, struct record *record)
     put(writer, record, &stored.base);
 }
 
-static void save_call(struct writer *writer, struct record *record)
+static void save_call(struct record_writer *writer, struct record *record)
 {
     const struct call *call = OWNER(record, struct call, record);
     const struct job *job = call_session(call)->job;
@@ -487,14 +490,19 @@ static void save_call(struct writer *writer, struct record *record)
     put(writer, record, &stored.base);
 }
 
-static void save(struct writer *writer, struct record *record)
+static void save(struct record_writer *writer, struct record *record)
 {
-    static void (*const SAVERS[])(struct writer *, struct record *) = {
-        [STORED__KIND__STORE] = save_store,     [STORED__KIND__JOB] = save_job,
-        [STORED__KIND__SESSION] = save_session, [STORED__KIND__GENERATION] = save_generation,
-        [STORED__KIND__CLAIM] = save_claim,     [STORED__KIND__GROUP] = save_group,
-        [STORED__KIND__CHANNEL] = save_channel, [STORED__KIND__KEY] = save_key,
-        [STORED__KIND__ITEM] = save_item,       [STORED__KIND__CALL] = save_call,
+    static void (*const SAVERS[])(struct record_writer *, struct record *) = {
+        [STORED__KIND__STORE] = save_store,
+        [STORED__KIND__JOB] = save_job,
+        [STORED__KIND__SESSION] = save_session,
+        [STORED__KIND__GENERATION] = save_generation,
+        [STORED__KIND__PARTICIPANT] = save_participant,
+        [STORED__KIND__GROUP] = save_group,
+        [STORED__KIND__CHANNEL] = save_channel,
+        [STORED__KIND__KEY] = save_key,
+        [STORED__KIND__ITEM] = save_item,
+        [STORED__KIND__CALL] = save_call,
     };
     SAVERS[record->kind](writer, record);
     arena_reset(&writer->arena);
@@ -506,17 +514,17 @@ static void save(struct writer *writer, struct record *record)
 void save_changed(struct core *core, struct batch *changes)
 {
     /* Serial numbers are not used twice, so removals and puts may come in either order. */
-    struct ledger *ledger = &core->ledger;
-    struct writer writer = {.ledger = ledger, .batch = &ledger->removals};
-    for (struct record *record; (record = ledger_next_changed(ledger)) != NULL;) {
+    struct writeback *writeback = &core->writeback;
+    struct record_writer writer = {.writeback = writeback, .batch = &writeback->removals};
+    for (struct record *record; (record = writeback_next_changed(writeback)) != NULL;) {
         save(&writer, record);
     }
     arena_free(&writer.arena);
-    *changes = ledger->removals;
-    ledger->removals = (struct batch){0};
+    *changes = writeback->removals;
+    writeback->removals = (struct batch){0};
 }
 
-static void save_keyspace(struct writer *writer, struct keyspace *space)
+static void save_keyspace(struct record_writer *writer, struct keyspace *space)
 {
     LIST_EACH (struct entry, entry, &space->entries, in_space) {
         if (entry_exists(entry)) {
@@ -528,11 +536,11 @@ static void save_keyspace(struct writer *writer, struct keyspace *space)
     }
 }
 
-static void save_whole_generation(struct writer *writer, struct generation *generation)
+static void save_whole_generation(struct record_writer *writer, struct generation *generation)
 {
     save(writer, &generation->record);
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        save(writer, &generation->claims[i]->record);
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        save(writer, &generation->participants[i]->record);
     }
     LIST_EACH (struct group, group, &generation->groups, in_generation) {
         save(writer, &group->record);
@@ -543,7 +551,7 @@ static void save_whole_generation(struct writer *writer, struct generation *gene
     save_keyspace(writer, &generation->keys);
 }
 
-static void save_whole_session(struct writer *writer, struct session *session)
+static void save_whole_session(struct record_writer *writer, struct session *session)
 {
     save(writer, &session->record);
     LIST_EACH (struct call, call, &session->calls, in_session) {
@@ -555,10 +563,10 @@ static void save_whole_session(struct writer *writer, struct session *session)
 
 void save_all(struct core *core, struct batch *records, struct drain *drain)
 {
-    struct writer writer = {.ledger = &core->ledger,
-                            .batch = records,
-                            .drain = drain,
-                            .snapshot = ++core->ledger.snapshots};
+    struct record_writer writer = {.writeback = &core->writeback,
+                                   .batch = records,
+                                   .drain = drain,
+                                   .snapshot = ++core->writeback.snapshots};
     LIST_EACH (struct job, job, &core->jobs, in_core) {
         save(&writer, &job->record);
         save_keyspace(&writer, &job->keys);

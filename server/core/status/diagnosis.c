@@ -12,7 +12,7 @@ enum {
 
 struct phrase phrase_member(const struct generation *generation, uint32_t rank)
 {
-    return phrase_of("rank %u (%s)", rank, ESCAPED(generation_claim(generation, rank)->host));
+    return phrase_of("rank %u (%s)", rank, ESCAPED(generation_participant(generation, rank)->host));
 }
 
 struct phrase phrase_instance(const struct instance *instance)
@@ -27,8 +27,8 @@ struct phrase phrase_instance(const struct instance *instance)
 }
 
 /* Ranks that share a node and a condition. */
-struct cluster {
-    const struct claim *claim;
+struct node_ranks {
+    const struct participant *participant;
     const char *condition;
     uint64_t silent_ms;
     struct ranks ranks;
@@ -38,7 +38,7 @@ static const char *condition_of(const struct generation *generation, uint32_t ra
                                 uint64_t *silent_ms)
 {
     const struct member *member = &generation->members[rank];
-    const struct session *session = generation_claim(generation, rank)->session;
+    const struct session *session = generation_participant(generation, rank)->session;
     if (member->state != MEMBER_ALIVE || session == NULL) {
         return member->state == MEMBER_LOST ? "lost" : "left";
     }
@@ -52,52 +52,52 @@ static const char *condition_of(const struct generation *generation, uint32_t ra
     return member->connected ? NULL : "never connected";
 }
 
-static void add_cluster(struct text *text, const struct cluster *cluster, bool alone)
+static void add_node_ranks(struct text *text, const struct node_ranks *node, bool alone)
 {
-    const char *host = cluster->claim->host;
-    bool whole = cluster->ranks.count > 1 && cluster->ranks.count == cluster->claim->local_size;
+    const char *host = node->participant->host;
+    bool whole = node->ranks.count > 1 && node->ranks.count == node->participant->local_size;
     if (alone) {
         text_add(text, whole ? "all of %s" : "%s", ESCAPED(host));
     } else {
-        text_add(text, whole ? "%s: all of %s" : "%s on %s", RANK_LIST(&cluster->ranks),
+        text_add(text, whole ? "%s: all of %s" : "%s on %s", RANK_LIST(&node->ranks),
                  ESCAPED(host));
     }
-    if (cluster->condition != NULL) {
-        text_add(text, ", %s", cluster->condition);
+    if (node->condition != NULL) {
+        text_add(text, ", %s", node->condition);
     }
-    if (cluster->silent_ms > 0) {
-        text_add(text, " for %s", DURATION(cluster->silent_ms));
+    if (node->silent_ms > 0) {
+        text_add(text, " for %s", DURATION(node->silent_ms));
     }
 }
 
 void diagnose_ranks(const struct generation *generation, const struct ranks *ranks,
                     struct text *text)
 {
-    struct cluster clusters[SHOWN_NODES];
+    struct node_ranks nodes[SHOWN_NODES];
     size_t count = 0;
     uint32_t shown = 0;
     RANKS_EACH (each, ranks) {
-        struct cluster found = {.claim = generation_claim(generation, each.rank)};
+        struct node_ranks found = {.participant = generation_participant(generation, each.rank)};
         found.condition = condition_of(generation, each.rank, &found.silent_ms);
-        struct cluster *cluster = clusters;
-        while (cluster < clusters + count && (cluster->claim->node != found.claim->node ||
-                                              cluster->condition != found.condition)) {
-            cluster++;
+        struct node_ranks *node = nodes;
+        while (node < nodes + count && (node->participant->node != found.participant->node ||
+                                        node->condition != found.condition)) {
+            node++;
         }
-        if (cluster == clusters + SHOWN_NODES) {
+        if (node == nodes + SHOWN_NODES) {
             break;
         }
-        if (cluster == clusters + count) {
-            clusters[count++] = found;
+        if (node == nodes + count) {
+            nodes[count++] = found;
         }
-        ranks_add(&cluster->ranks, each.rank);
+        ranks_add(&node->ranks, each.rank);
         shown++;
     }
     text_add(text, "%s", RANKS(ranks));
     for (size_t i = 0; i < count; i++) {
         text_add(text, i == 0 ? " (" : "; ");
-        add_cluster(text, &clusters[i], count == 1);
-        ranks_free(&clusters[i].ranks);
+        add_node_ranks(text, &nodes[i], count == 1);
+        ranks_free(&nodes[i].ranks);
     }
     if (shown < ranks->count) {
         text_add(text, "; %u more", ranks->count - shown);
@@ -136,24 +136,24 @@ enum {
 };
 
 /* The other waits that missing ranks are in, with one call as an example of each. */
-struct elsewhere {
+struct other_waits {
     const struct call *examples[SHOWN_WAITS];
     uint8_t count;
 };
 
-static void mark_elsewhere(struct member *member, const struct call *call, void *context)
+static void mark_other_wait(struct member *member, const struct call *call, void *context)
 {
-    struct elsewhere *elsewhere = context;
+    struct other_waits *other_waits = context;
     if (member->scratch != MARK_MISSING) {
         return;
     }
     uint8_t wait = 0;
-    while (wait < elsewhere->count && wait_of(elsewhere->examples[wait]) != wait_of(call)) {
+    while (wait < other_waits->count && wait_of(other_waits->examples[wait]) != wait_of(call)) {
         wait++;
     }
     if (wait < SHOWN_WAITS) {
-        elsewhere->examples[wait] = call;
-        elsewhere->count = MAX(elsewhere->count, (uint8_t)(wait + 1));
+        other_waits->examples[wait] = call;
+        other_waits->count = MAX(other_waits->count, (uint8_t)(wait + 1));
         member->scratch = (uint8_t)(MARK_FIRST_WAIT + wait);
     }
 }
@@ -176,20 +176,20 @@ void diagnose_missing(struct generation *generation, const struct ranks *missing
     RANKS_EACH (each, missing) {
         generation->members[each.rank].scratch = MARK_MISSING;
     }
-    struct elsewhere elsewhere = {0};
-    const struct claim *visited = NULL;
+    struct other_waits other_waits = {0};
+    const struct participant *visited = NULL;
     RANKS_EACH (each, missing) {
-        const struct claim *claim = generation_claim(generation, each.rank);
-        if (claim != visited && claim->session != NULL) {
-            LIST_EACH (struct call, call, &claim->session->calls, in_session) {
-                visit_blocked(call, generation->members, mark_elsewhere, &elsewhere);
+        const struct participant *participant = generation_participant(generation, each.rank);
+        if (participant != visited && participant->session != NULL) {
+            LIST_EACH (struct call, call, &participant->session->calls, in_session) {
+                visit_blocked(call, generation->members, mark_other_wait, &other_waits);
             }
         }
-        visited = claim;
+        visited = participant;
     }
     /* These may have come through another node's launcher. */
     LIST_EACH (struct waiter, waiter, &generation->keys.waiters, in_space) {
-        visit_blocked(waiter->call, generation->members, mark_elsewhere, &elsewhere);
+        visit_blocked(waiter->call, generation->members, mark_other_wait, &other_waits);
     }
     struct ranks waiting[SHOWN_WAITS] = {0};
     RANKS_EACH (each, missing) {
@@ -199,12 +199,12 @@ void diagnose_missing(struct generation *generation, const struct ranks *missing
         }
         *mark = 0;
     }
-    for (size_t i = 0; i < elsewhere.count; i++) {
-        const struct instance *instance = arrive_instance(elsewhere.examples[i]);
+    for (size_t i = 0; i < other_waits.count; i++) {
+        const struct instance *instance = arrive_instance(other_waits.examples[i]);
         text_add(text, "; %s %s waiting %s %s instead", RANKS(&waiting[i]),
                  waiting[i].count == 1 ? "is" : "are", instance != NULL ? "in" : "for",
                  instance != NULL ? INSTANCE(instance)
-                                  : phrase_waiter(key_waiter(elsewhere.examples[i])).chars);
+                                  : phrase_waiter(key_waiter(other_waits.examples[i])).chars);
         ranks_free(&waiting[i]);
     }
 }
@@ -286,7 +286,7 @@ struct outcome *diagnose_loss(const struct instance *instance)
     struct text text = {0};
     diagnose_ranks(generation, culprits, &text);
     if (worst == MEMBER_LOST) {
-        const char *cause = generation_claim(generation, ranks_at(culprits, 0))->cause;
+        const char *cause = generation_participant(generation, ranks_at(culprits, 0))->cause;
         text_add(&text, " %s", cause != NULL ? cause : "failed");
     } else {
         text_add(&text, worst == MEMBER_LEFT ? " finished without it" : " freed the group");
@@ -341,8 +341,8 @@ static const struct ranks *idle_ranks(struct generation *generation)
     if (generation->idle_ms == now_ms) {
         return &generation->idle;
     }
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        const struct session *session = generation->claims[i]->session;
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        const struct session *session = generation->participants[i]->session;
         if (session == NULL) {
             continue;
         }
@@ -397,7 +397,7 @@ struct outcome *diagnose_key_timeout(const struct waiter *waiter)
     }
     struct text text = {0};
     const struct ranks *suspects = diagnose_waiter(waiter, &text);
-    if (job->core->ledger.frozen) {
+    if (job->core->writeback.frozen) {
         text_add(&text, ", while the store cannot write: %s", job->core->frozen_for.chars);
     } else {
         text_add(&text, "; check the name, or raise the timeout");

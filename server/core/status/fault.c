@@ -55,8 +55,8 @@ static const struct stall *stall_behind(const struct stalls *stalls, int32_t ran
 }
 
 /* Adds what the rank did to `cause`. Returns false if that is too little to blame it for. */
-static bool tell_fault(const struct generation *generation, const struct stall *stall,
-                       uint32_t rank, const char *kind, struct text *cause)
+static bool add_fault(const struct generation *generation, const struct stall *stall, uint32_t rank,
+                      const char *kind, struct text *cause)
 {
     uint64_t waited_ms = generation->job->core->now_ms - stall->since_ms;
     if (stall->kind == STALL_MISMATCH) {
@@ -66,10 +66,10 @@ static bool tell_fault(const struct generation *generation, const struct stall *
     } else if (sample_of(generation, rank)->state == WIRE__WORKER_SAMPLE__STATE__BYSTANDER) {
         text_add(cause, "failed during %s, on which the other ranks agree", STALL(stall));
     } else if (!generation_is_alive(generation, rank) ||
-               generation_claim(generation, rank)->session == NULL ||
+               generation_participant(generation, rank)->session == NULL ||
                sample_of(generation, rank)->state == WIRE__WORKER_SAMPLE__STATE__EXITING) {
         text_add(cause, "ended without taking part in %s", STALL(stall));
-    } else if (session_is_silent(generation_claim(generation, rank)->session)) {
+    } else if (session_is_silent(generation_participant(generation, rank)->session)) {
         text_add(cause, "went silent, with its launcher, during %s", STALL(stall));
     } else {
         text_add(cause, "kept %s waiting for %s", STALL(stall), DURATION(waited_ms));
@@ -88,16 +88,17 @@ static ProtobufCBinaryData summary_and_stack(struct arena *arena, const Wire__Di
     return wire_bytes(arena_copy(arena, text.chars, text.length), text.length);
 }
 
-void fault_describe(struct arena *arena, const struct survey *survey, Wire__Inspection *inspection)
+void fault_describe(struct arena *arena, const struct rank_states *states,
+                    Wire__Inspection *inspection)
 {
-    const struct generation *generation = survey->generation;
+    const struct generation *generation = states->generation;
     const Wire__Diagnosis *diagnosis = inspection->diagnosis;
     int32_t rank = first_to_fail(generation);
     if (rank >= 0) {
         blame_exception(arena, generation, (uint32_t)rank, inspection);
         return;
     }
-    if (survey->stalls.count == 0 || diagnosis == NULL || arena->exhausted) {
+    if (states->stalls.count == 0 || diagnosis == NULL || arena->exhausted) {
         return;
     }
     struct ranks culprits = {0};
@@ -111,12 +112,12 @@ void fault_describe(struct arena *arena, const struct survey *survey, Wire__Insp
         }
     }
     rank = culprits.count > 0 ? (int32_t)ranks_at(&culprits, 0) : -1;
-    const struct stall *stall = stall_behind(&survey->stalls, rank);
+    const struct stall *stall = stall_behind(&states->stalls, rank);
     struct text cause = {0};
     if (rank < 0) {
         text_add(&cause, "waited %s in %s, for which no rank was late",
                  DURATION(generation->job->core->now_ms - stall->since_ms), STALL(stall));
-    } else if (tell_fault(generation, stall, (uint32_t)rank, diagnosis->kind, &cause)) {
+    } else if (add_fault(generation, stall, (uint32_t)rank, diagnosis->kind, &cause)) {
         inspection->culprits = diagnosis->ranks;
     }
     inspection->cause = arena_string(arena, cause.chars);

@@ -3,7 +3,8 @@
  */
 #pragma once
 
-#include "server/core/status/survey.h"
+#include "server/core/status/rank_states.h"
 
 /* Fills in the inspection's `culprits`, `cause` and `detail`, from its `diagnosis`. */
-void fault_describe(struct arena *arena, const struct survey *survey, Wire__Inspection *inspection);
+void fault_describe(struct arena *arena, const struct rank_states *states,
+                    Wire__Inspection *inspection);

@@ -168,25 +168,26 @@ void history_report(struct job *job, enum event_kind kind, bool bad_news, const 
     history_note(job, kind, host, "%s", message);
 }
 
-void history_note_ranks(struct job *job, enum event_kind kind, const struct claim *claim,
-                        const struct ranks *ranks, const char *what)
+void history_note_ranks(struct job *job, enum event_kind kind,
+                        const struct participant *participant, const struct ranks *ranks,
+                        const char *what)
 {
     if (is_news(job, kind)) {
         struct text text = {0};
-        text_add(&text, "%s (%s) %s", RANKS(ranks != NULL ? ranks : CLAIM_RANKS(claim)),
-                 ESCAPED(claim->host), what);
-        add(job, kind, claim->host, text.chars);
+        text_add(&text, "%s (%s) %s", RANKS(ranks != NULL ? ranks : PARTICIPANT_RANKS(participant)),
+                 ESCAPED(participant->host), what);
+        add(job, kind, participant->host, text.chars);
     }
 }
 
-void history_note_join(struct job *job, const struct claim *claim)
+void history_note_join(struct job *job, const struct participant *participant)
 {
     if (is_news(job, EVENT_JOINED)) {
         const struct generation *running = job_running(job);
         bool late = running != NULL && generation_is_running(running);
         struct text text = {0};
-        text_add(&text, "%s joined%s", CLAIM(claim), late ? " while the job runs" : "");
-        add(job, EVENT_JOINED, claim->host, text.chars);
+        text_add(&text, "%s joined%s", PARTICIPANT(participant), late ? " while the job runs" : "");
+        add(job, EVENT_JOINED, participant->host, text.chars);
     }
 }
 
@@ -208,7 +209,7 @@ void history_note_failure(struct job *job, const struct outcome *failure)
 }
 
 /* The events that a query asks for. */
-struct selection {
+struct event_selection {
     struct arena arena;
     Wire__History history;
     size_t capacity;
@@ -228,7 +229,7 @@ static Wire__Event *describe(struct arena *arena, const struct past_event *past)
     return arena_copy(arena, &event, sizeof event);
 }
 
-static void select_from(struct selection *selection, struct job *job, uint64_t after)
+static void select_from(struct event_selection *selection, struct job *job, uint64_t after)
 {
     sum_up(job, after > 0 ? SUM_UP_MS : 0);
     Wire__History *history = &selection->history;
@@ -277,7 +278,7 @@ void history_query(struct call *call, const Wire__Request *request)
         call_settle(call, job_unknown(query->job));
         return;
     }
-    struct selection selection = {.history = WIRE__HISTORY__INIT};
+    struct event_selection selection = {.history = WIRE__HISTORY__INIT};
     selection.history.epoch = (uint32_t)hash_bytes(&core->config.seed, "", 0) | 1;
     uint64_t after = query->epoch == selection.history.epoch ? query->after : 0;
     if (only != NULL) {

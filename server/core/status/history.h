@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "server/core/members/claim.h"
+#include "server/core/members/participant.h"
 
 struct job;
 
@@ -65,10 +65,11 @@ void history_report(struct job *job, enum event_kind kind, bool bad_news, const 
  * Adds an event that says "ranks 8-15 (node1) " and `what`. If `ranks` is NULL, it names all the
  * participant's ranks.
  */
-void history_note_ranks(struct job *job, enum event_kind kind, const struct claim *claim,
-                        const struct ranks *ranks, const char *what);
+void history_note_ranks(struct job *job, enum event_kind kind,
+                        const struct participant *participant, const struct ranks *ranks,
+                        const char *what);
 
-void history_note_join(struct job *job, const struct claim *claim);
+void history_note_join(struct job *job, const struct participant *participant);
 
 /* Adds an event for a failure, unless that is NULL or only follows from another event. */
 void history_note_failure(struct job *job, const struct outcome *failure);

@@ -15,35 +15,35 @@ enum {
 };
 
 /* What a parked call asks for. */
-struct question {
+struct inspect_query {
     Wire__Inspect__Purpose purpose;
     struct ranks ranks; /* Ascending. Empty for all. */
 };
 
 /* ---- Answering ---- */
 
-static bool diagnose(struct arena *arena, struct generation *generation, struct survey *survey,
+static bool diagnose(struct arena *arena, struct generation *generation, struct rank_states *states,
                      Wire__Inspection *inspection)
 {
     Wire__JobStatus status = WIRE__JOB_STATUS__INIT;
-    if (survey_take(survey, generation, true, arena)) {
-        status_add_diagnosis(arena, generation->job, survey, &status);
+    if (rank_states_take(states, generation, true, arena)) {
+        status_add_diagnosis(arena, generation->job, states, &status);
     }
     inspection->diagnosis = status.diagnosis;
     return !arena->exhausted;
 }
 
-static struct outcome *answer(struct generation *generation, const struct question *question)
+static struct outcome *answer(struct generation *generation, const struct inspect_query *query)
 {
     struct arena arena = {0};
-    struct survey survey;
+    struct rank_states states;
     Wire__Inspection inspection = WIRE__INSPECTION__INIT;
-    if (diagnose(&arena, generation, &survey, &inspection)) {
-        fault_describe(&arena, &survey, &inspection);
+    if (diagnose(&arena, generation, &states, &inspection)) {
+        fault_describe(&arena, &states, &inspection);
     }
-    if (question->purpose == PURPOSE(STACKS)) {
+    if (query->purpose == PURPOSE(STACKS)) {
         stacks_group(&arena, generation,
-                     question->ranks.count > 0 ? &question->ranks : RANK_RANGE(0, generation->size),
+                     query->ranks.count > 0 ? &query->ranks : RANK_RANGE(0, generation->size),
                      &inspection);
     }
     struct outcome *outcome = arena.exhausted ? NULL : OUTCOME(.inspection = &inspection);
@@ -61,21 +61,21 @@ static void finish_round(struct generation *generation)
         if (shared->is_under_way) {
             outcome_drop(shared->outcome);
             *shared = (struct shared_answer){
-                .outcome = answer(generation, &(struct question){.purpose = purpose}),
+                .outcome = answer(generation, &(struct inspect_query){.purpose = purpose}),
                 .at_ms = core->now_ms};
         }
     }
     LIST_EACH (struct call, call, &inspection->calls, in_line) {
-        const struct question *question = call->wait;
+        const struct inspect_query *query = call->wait;
         list_remove(&call->in_line);
-        if (question->ranks.count > 0) {
-            call_settle(call, answer(generation, question));
+        if (query->ranks.count > 0) {
+            call_settle(call, answer(generation, query));
         } else {
-            call_answer(call, inspection->shared[question->purpose].outcome);
+            call_answer(call, inspection->shared[query->purpose].outcome);
         }
     }
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        generation->claims[i]->awaited_sample = 0;
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        generation->participants[i]->awaited_sample = 0;
     }
     inspection->awaited = 0;
 }
@@ -85,10 +85,11 @@ static void on_deadline(struct timer *timer)
     finish_round(OWNER(timer, struct generation, inspection.deadline));
 }
 
-void inspection_on_sample(struct generation *generation, struct claim *claim, uint64_t answers)
+void inspection_on_sample(struct generation *generation, struct participant *participant,
+                          uint64_t answers)
 {
-    if (claim->awaited_sample != 0 && answers >= claim->awaited_sample) {
-        claim->awaited_sample = 0;
+    if (participant->awaited_sample != 0 && answers >= participant->awaited_sample) {
+        participant->awaited_sample = 0;
         if (--generation->inspection.awaited == 0) {
             finish_round(generation);
         }
@@ -108,13 +109,14 @@ void inspection_end(struct generation *generation)
 
 /* ---- Asking ---- */
 
-static void ask_launcher(struct inspection *inspection, struct claim *claim,
+static void ask_launcher(struct inspection *inspection, struct participant *participant,
                          struct outcome *request)
 {
-    if (claim->terms.launcher && claim->alive > 0 && claim_is_heard(claim) &&
-        claim->awaited_sample != inspection->last_id && session_push(claim->session, request)) {
-        inspection->awaited += claim->awaited_sample == 0;
-        claim->awaited_sample = inspection->last_id;
+    if (participant->settings.launcher && participant->alive > 0 &&
+        participant_is_heard(participant) && participant->awaited_sample != inspection->last_id &&
+        session_push(participant->session, request)) {
+        inspection->awaited += participant->awaited_sample == 0;
+        participant->awaited_sample = inspection->last_id;
     }
 }
 
@@ -125,7 +127,8 @@ static void ask_launchers(struct generation *generation, const struct ranks *ran
     request.positions = positions;
     struct outcome *outcome = OUTCOME(.sample_request = &request);
     RANKS_EACH (each, ranks) {
-        ask_launcher(&generation->inspection, generation_claim(generation, each.rank), outcome);
+        ask_launcher(&generation->inspection, generation_participant(generation, each.rank),
+                     outcome);
     }
     outcome_drop(outcome);
 }
@@ -134,11 +137,11 @@ static void ask_launchers(struct generation *generation, const struct ranks *ran
 static void ask_culprits(struct generation *generation)
 {
     struct arena arena = {0};
-    struct survey survey;
+    struct rank_states states;
     Wire__Inspection inspection = WIRE__INSPECTION__INIT;
     struct ranks culprits = {0};
     struct ranks due = {0};
-    if (diagnose(&arena, generation, &survey, &inspection) && inspection.diagnosis != NULL) {
+    if (diagnose(&arena, generation, &states, &inspection) && inspection.diagnosis != NULL) {
         ranks_from_wire(inspection.diagnosis->ranks, generation->size, &culprits);
     }
     for (uint32_t i = 0; i < MIN(culprits.count, MOST_SAMPLED_CULPRITS); i++) {
@@ -153,25 +156,25 @@ static void ask_culprits(struct generation *generation)
     arena_free(&arena);
 }
 
-static void ask(struct generation *generation, const struct question *question)
+static void ask(struct generation *generation, const struct inspect_query *query)
 {
-    struct shared_answer *shared = &generation->inspection.shared[question->purpose];
-    if (question->ranks.count > 0) {
-        ask_launchers(generation, &question->ranks, false);
-    } else if (!shared->is_under_way && question->purpose == PURPOSE(CULPRITS)) {
+    struct shared_answer *shared = &generation->inspection.shared[query->purpose];
+    if (query->ranks.count > 0) {
+        ask_launchers(generation, &query->ranks, false);
+    } else if (!shared->is_under_way && query->purpose == PURPOSE(CULPRITS)) {
         ask_culprits(generation);
     } else if (!shared->is_under_way) {
         ask_launchers(generation, RANK_RANGE(0, generation->size),
-                      question->purpose == PURPOSE(FAILURE));
+                      query->purpose == PURPOSE(FAILURE));
     }
-    shared->is_under_way |= question->ranks.count == 0;
+    shared->is_under_way |= query->ranks.count == 0;
 }
 
-static void question_free(void *wait)
+static void query_free(void *wait)
 {
-    struct question *question = wait;
-    ranks_free(&question->ranks);
-    free(question);
+    struct inspect_query *query = wait;
+    ranks_free(&query->ranks);
+    free(query);
 }
 
 static void interrupt(struct call *call, enum interruption why)
@@ -185,8 +188,8 @@ static void interrupt(struct call *call, enum interruption why)
 }
 
 /* On failure, answers the call and returns NULL. */
-static struct question *read_question(struct call *call, const struct generation *generation,
-                                      const Wire__Inspect *inspect)
+static struct inspect_query *read_query(struct call *call, const struct generation *generation,
+                                        const Wire__Inspect *inspect)
 {
     struct ranks ranks = {0};
     if (!ranks_read_subset(inspect->ranks, generation->size, &ranks)) {
@@ -194,19 +197,19 @@ static struct question *read_question(struct call *call, const struct generation
                   QUOTED(generation->job->name), generation->size - 1);
         return NULL;
     }
-    struct question *question = malloc(sizeof *question);
-    if (question != NULL) {
-        *question = (struct question){inspect->purpose, ranks_copy(&ranks)};
-        ranks_sort(&question->ranks);
+    struct inspect_query *query = malloc(sizeof *query);
+    if (query != NULL) {
+        *query = (struct inspect_query){inspect->purpose, ranks_copy(&ranks)};
+        ranks_sort(&query->ranks);
     }
-    if (question != NULL && question->ranks.incomplete) {
-        question_free(question);
-        question = NULL;
+    if (query != NULL && query->ranks.incomplete) {
+        query_free(query);
+        query = NULL;
     }
-    if (question == NULL) {
+    if (query == NULL) {
         call_answer(call, NULL);
     }
-    return question;
+    return query;
 }
 
 /* On failure, answers the call and returns NULL. */
@@ -233,20 +236,20 @@ static struct generation *generation_to_inspect(struct call *call, const Wire__I
 
 void inspection_handle(struct call *call, const Wire__Request *request)
 {
-    static const struct wait_type WAIT = {interrupt, question_free};
+    static const struct wait_type WAIT = {interrupt, query_free};
     struct generation *generation = generation_to_inspect(call, request->inspect);
-    struct question *question =
-        generation != NULL ? read_question(call, generation, request->inspect) : NULL;
-    if (question == NULL) {
+    struct inspect_query *query =
+        generation != NULL ? read_query(call, generation, request->inspect) : NULL;
+    if (query == NULL) {
         return;
     }
     struct core *core = generation->job->core;
     struct inspection *inspection = &generation->inspection;
-    const struct shared_answer *shared = &inspection->shared[question->purpose];
+    const struct shared_answer *shared = &inspection->shared[query->purpose];
     /* Only launchers ask in floods, so only they get a cached answer. */
-    if (call_session(call)->claim != NULL && question->ranks.count == 0 &&
+    if (call_session(call)->participant != NULL && query->ranks.count == 0 &&
         shared->outcome != NULL && core->now_ms < shared->at_ms + SHARED_MS) {
-        question_free(question);
+        query_free(query);
         call_answer(call, shared->outcome);
         return;
     }
@@ -255,9 +258,9 @@ void inspection_handle(struct call *call, const Wire__Request *request)
         inspection->deadline = (struct timer){.fire = on_deadline};
         timer_set(&core->timers, &inspection->deadline, core->now_ms + ROUND_MS);
     }
-    call_park(call, &WAIT, question, WAIT_FOREVER);
+    call_park(call, &WAIT, query, WAIT_FOREVER);
     list_append(&inspection->calls, &call->in_line);
-    ask(generation, question);
+    ask(generation, query);
     if (inspection->awaited == 0) {
         finish_round(generation);
     }

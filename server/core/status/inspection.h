@@ -3,7 +3,7 @@
 
 #include "server/core/call.h"
 
-struct claim;
+struct participant;
 struct generation;
 
 enum {
@@ -28,7 +28,8 @@ struct inspection {
 void inspection_handle(struct call *call, const Wire__Request *request);
 
 /* Notes that a launcher has sent a sample. `answers` is the id of the request that it answers. */
-void inspection_on_sample(struct generation *generation, struct claim *claim, uint64_t answers);
+void inspection_on_sample(struct generation *generation, struct participant *participant,
+                          uint64_t answers);
 
 /* Answers the waiting calls, because the generation is over. */
 void inspection_end(struct generation *generation);

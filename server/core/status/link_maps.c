@@ -12,7 +12,7 @@ enum {
 static const uint32_t NO_RANK = UINT32_MAX;
 
 /* A rank of a profile, or a host of the node checks. */
-struct end {
+struct link_endpoint {
     const char *host; /* Empty if unknown. */
     uint32_t rank;    /* For a host, its first rank, or NO_RANK if it is outside the world. */
     uint32_t place;   /* Its position when all are in rank order. */
@@ -20,7 +20,7 @@ struct end {
 
 /* What a map is drawn from. */
 struct table_of_links {
-    struct end *ends;
+    struct link_endpoint *ends;
     uint32_t size;
     const struct measured_link *pairs; /* The slowest first. */
     size_t pair_count;
@@ -29,22 +29,22 @@ struct table_of_links {
 
 static int compare_places(const void *left, const void *right)
 {
-    const struct end *a = *(struct end *const *)left;
-    const struct end *b = *(struct end *const *)right;
+    const struct link_endpoint *a = *(struct link_endpoint *const *)left;
+    const struct link_endpoint *b = *(struct link_endpoint *const *)right;
     return a->rank != b->rank ? COMPARE(a->rank, b->rank) : text_compare_natural(a->host, b->host);
 }
 
 /* Sets each end's place, and lists the ends by that. */
-static struct end **order_ends(struct arena *arena, const struct table_of_links *table)
+static struct link_endpoint **order_ends(struct arena *arena, const struct table_of_links *table)
 {
-    struct end **order = NEW_LIST(arena, table->size);
+    struct link_endpoint **order = NEW_LIST(arena, table->size);
     if (order == NULL) {
         return NULL;
     }
     for (uint32_t i = 0; i < table->size; i++) {
         order[i] = &table->ends[i];
     }
-    qsort(order, table->size, sizeof(struct end *), compare_places);
+    qsort(order, table->size, sizeof(struct link_endpoint *), compare_places);
     for (uint32_t i = 0; i < table->size; i++) {
         order[i]->place = i;
     }
@@ -52,7 +52,7 @@ static struct end **order_ends(struct arena *arena, const struct table_of_links 
 }
 
 static char *name_end(struct arena *arena, const struct table_of_links *table,
-                      const struct end *end)
+                      const struct link_endpoint *end)
 {
     if (table->profile == NULL) {
         return wire_string(end->host);
@@ -63,7 +63,7 @@ static char *name_end(struct arena *arena, const struct table_of_links *table,
 }
 
 static Wire__LinkRow *describe_row(struct arena *arena, const struct table_of_links *table,
-                                   struct end **ends, uint32_t count)
+                                   struct link_endpoint **ends, uint32_t count)
 {
     Wire__LinkRow row = WIRE__LINK_ROW__INIT;
     row.first_host = wire_string(ends[0]->host);
@@ -90,7 +90,7 @@ static void set_cell(Wire__LinkMap *map, size_t row, size_t column, char letter,
 
 /* Gives each cell the figures of the first level at which all its ranks share a cluster. */
 static void estimate_cells(Wire__LinkMap *map, const struct table_of_links *table,
-                           struct end **order)
+                           struct link_endpoint **order)
 {
     const int64_t mixed = -1;
     for (size_t i = table->profile->level_count; i-- > 0;) {
@@ -133,8 +133,8 @@ static void add_slowest(struct arena *arena, Wire__LinkMap *map, const struct ta
     map->slowest = NEW_LIST(arena, SLOWEST_LISTED);
     for (size_t i = 0; i < MIN(table->pair_count, SLOWEST_LISTED) && map->slowest != NULL; i++) {
         const struct measured_link *pair = &table->pairs[i];
-        const struct end *a = &table->ends[pair->a];
-        const struct end *b = &table->ends[pair->b];
+        const struct link_endpoint *a = &table->ends[pair->a];
+        const struct link_endpoint *b = &table->ends[pair->b];
         Wire__NamedLink link = WIRE__NAMED_LINK__INIT;
         link.a = name_end(arena, table, a->place < b->place ? a : b);
         link.b = name_end(arena, table, a->place < b->place ? b : a);
@@ -157,7 +157,7 @@ static Wire__LinkMap *draw(struct arena *arena, const struct table_of_links *tab
     map.cells = arena_alloc(arena, cells + 1);
     map.latency_ns = arena_alloc(arena, cells * sizeof(uint64_t));
     map.bytes_per_second = arena_alloc(arena, cells * sizeof(uint64_t));
-    struct end **order = order_ends(arena, table);
+    struct link_endpoint **order = order_ends(arena, table);
     if (arena->exhausted) {
         return NULL;
     }
@@ -192,7 +192,7 @@ static Wire__LevelStatus *describe_level(struct arena *arena, const struct link_
 static Wire__LinkMap *draw_profile(struct arena *arena, const struct job *job, uint32_t side)
 {
     const struct link_profile *profile = job->links.profile;
-    struct end *ends = arena_alloc(arena, profile->size * sizeof *ends);
+    struct link_endpoint *ends = arena_alloc(arena, profile->size * sizeof *ends);
     if (ends == NULL) {
         return NULL;
     }
@@ -200,8 +200,9 @@ static Wire__LinkMap *draw_profile(struct arena *arena, const struct job *job, u
     bool is_current = job->generation != NULL && job->generation->id == profile->generation_id;
     for (uint32_t i = 0; i < profile->size; i++) {
         uint32_t rank = profile->ranks[i];
-        ends[i] = (struct end){
-            .host = is_current ? generation_claim(job->generation, rank)->host : "", .rank = rank};
+        ends[i] = (struct link_endpoint){
+            .host = is_current ? generation_participant(job->generation, rank)->host : "",
+            .rank = rank};
     }
     struct table_of_links table = {ends, profile->size, profile->pairs, profile->pair_count,
                                    profile};
@@ -222,13 +223,14 @@ static Wire__LinkMap *draw_profile(struct arena *arena, const struct job *job, u
 
 static int compare_hosts(const void *left, const void *right)
 {
-    return strcmp(((const struct end *)left)->host, ((const struct end *)right)->host);
+    return strcmp(((const struct link_endpoint *)left)->host,
+                  ((const struct link_endpoint *)right)->host);
 }
 
-static struct end *find_host(const struct table_of_links *table, const char *host)
+static struct link_endpoint *find_host(const struct table_of_links *table, const char *host)
 {
-    return bsearch(&(struct end){.host = host}, table->ends, table->size, sizeof *table->ends,
-                   compare_hosts);
+    return bsearch(&(struct link_endpoint){.host = host}, table->ends, table->size,
+                   sizeof *table->ends, compare_hosts);
 }
 
 /* Fills the table's ends with each host that was checked, sorted for find_host(). */
@@ -236,8 +238,8 @@ static void list_hosts(const struct job *job, struct table_of_links *table)
 {
     size_t count = 0;
     LIST_EACH (struct checked_link, check, &job->links.checks, in_links) {
-        table->ends[count++] = (struct end){.host = check->hosts, .rank = NO_RANK};
-        table->ends[count++] = (struct end){.host = check->second, .rank = NO_RANK};
+        table->ends[count++] = (struct link_endpoint){.host = check->hosts, .rank = NO_RANK};
+        table->ends[count++] = (struct link_endpoint){.host = check->second, .rank = NO_RANK};
     }
     qsort(table->ends, count, sizeof *table->ends, compare_hosts);
     for (size_t i = 0; i < count; i++) {
@@ -245,11 +247,11 @@ static void list_hosts(const struct job *job, struct table_of_links *table)
             table->ends[table->size++] = table->ends[i];
         }
     }
-    for (uint32_t i = 0; job->generation != NULL && i < job->generation->claim_count; i++) {
-        const struct claim *claim = job->generation->claims[i];
-        struct end *end = find_host(table, claim->host);
+    for (uint32_t i = 0; job->generation != NULL && i < job->generation->participant_count; i++) {
+        const struct participant *participant = job->generation->participants[i];
+        struct link_endpoint *end = find_host(table, participant->host);
         if (end != NULL) {
-            end->rank = MIN(end->rank, claim->first);
+            end->rank = MIN(end->rank, participant->first);
         }
     }
 }
@@ -258,8 +260,8 @@ static Wire__LinkMap *draw_checks(struct arena *arena, const struct job *job, ui
 {
     size_t count = job->links.checks_by_hosts.count;
     struct measured_link *pairs = arena_alloc(arena, count * sizeof *pairs);
-    struct table_of_links table = {.ends = arena_alloc(arena, 2 * count * sizeof(struct end)),
-                                   .pairs = pairs};
+    struct table_of_links table = {
+        .ends = arena_alloc(arena, 2 * count * sizeof(struct link_endpoint)), .pairs = pairs};
     if (arena->exhausted) {
         return NULL;
     }

@@ -29,8 +29,8 @@ char *status_name_of_key(struct arena *arena, const struct entry *entry)
 bool status_has_spares(const struct job *job)
 {
     const struct generation *running = job_running(job);
-    return running != NULL && running->terms.launcher &&
-           running->node_count == running->terms.max_nodes && generation_is_running(running);
+    return running != NULL && running->settings.launcher &&
+           running->node_count == running->settings.max_nodes && generation_is_running(running);
 }
 
 size_t status_lines(struct arena *arena, ProtobufCBinaryData text, char ***lines)

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "server/core/job.h"
-#include "server/core/status/survey.h"
+#include "server/core/status/rank_states.h"
 
 enum {
     MOST_RUNS = 1024,
@@ -29,19 +29,21 @@ size_t status_lines(struct arena *arena, ProtobufCBinaryData text, char ***lines
 bool status_has_spares(const struct job *job);
 
 /* ranks.c */
-Wire__Node *status_of_claim(struct arena *arena, const struct claim *claim, const char *state);
+Wire__Node *status_of_participant(struct arena *arena, const struct participant *participant,
+                                  const char *state);
 Wire__Node **status_of_nodes(struct arena *arena, const struct generation *generation,
                              size_t count);
-void status_add_ranks(struct arena *arena, const struct survey *survey, Wire__JobStatus *status);
-Wire__RankMap *status_map(struct arena *arena, const struct survey *survey, uint32_t known_id);
+void status_add_ranks(struct arena *arena, const struct rank_states *states,
+                      Wire__JobStatus *status);
+Wire__RankMap *status_map(struct arena *arena, const struct rank_states *states, uint32_t known_id);
 
-/* waits.c. `survey` may be NULL. */
-void status_add_waits(struct arena *arena, const struct job *job, const struct survey *survey,
+/* waits.c. `states` may be NULL. */
+void status_add_waits(struct arena *arena, const struct job *job, const struct rank_states *states,
                       Wire__JobStatus *status);
 
 /*
- * findings.c. Call it after status_add_waits(). It marks the culprits in `states`, which may be
+ * wait_report.c. Call it after status_add_waits(). It marks the culprits in `states`, which may be
  * NULL.
  */
-void status_add_diagnosis(struct arena *arena, const struct job *job, struct survey *survey,
+void status_add_diagnosis(struct arena *arena, const struct job *job, struct rank_states *states,
                           Wire__JobStatus *status);

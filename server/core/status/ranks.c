@@ -2,28 +2,29 @@
 #include "server/core/status/parts.h"
 #include "server/core/status/samples.h"
 
-Wire__Node *status_of_claim(struct arena *arena, const struct claim *claim, const char *state)
+Wire__Node *status_of_participant(struct arena *arena, const struct participant *participant,
+                                  const char *state)
 {
     Wire__Node node = WIRE__NODE__INIT;
-    node.host = wire_string(claim->host);
-    node.topology = wire_string(claim->topology);
-    node.topology_source = wire_string(claim->topology_source);
+    node.host = wire_string(participant->host);
+    node.topology = wire_string(participant->topology);
+    node.topology_source = wire_string(participant->topology_source);
     node.state = wire_string(state);
-    node.silent_ms = claim->session != NULL ? session_silent_ms(claim->session) : 0;
-    node.warm = claim->session != NULL && claim->session->warm;
+    node.silent_ms = participant->session != NULL ? session_silent_ms(participant->session) : 0;
+    node.warm = participant->session != NULL && participant->session->warm;
     return arena_copy(arena, &node, sizeof node);
 }
 
 /* Returns an index into STATES. A node with several participants shows the worst. */
-static size_t worry_of(const struct claim *claim)
+static size_t node_severity(const struct participant *participant)
 {
-    if (claim->session == NULL) {
-        return claim->cause != NULL || claim->alive > 0 ? 4 : 0;
+    if (participant->session == NULL) {
+        return participant->cause != NULL || participant->alive > 0 ? 4 : 0;
     }
-    if (claim->session->peer == NULL) {
+    if (participant->session->peer == NULL) {
         return 3;
     }
-    return session_is_silent(claim->session) ? 2 : 1;
+    return session_is_silent(participant->session) ? 2 : 1;
 }
 
 /* Adds the pid of each of the node's processes. */
@@ -43,7 +44,7 @@ Wire__Node **status_of_nodes(struct arena *arena, const struct generation *gener
 {
     static const char *const STATES[] = {"left", "connected", "silent", "disconnected", "lost"};
     struct summary {
-        const struct claim *worst;
+        const struct participant *worst;
         struct ranks ranks;
         bool is_sampled;
     } *summaries = calloc(count, sizeof *summaries);
@@ -53,21 +54,23 @@ Wire__Node **status_of_nodes(struct arena *arena, const struct generation *gener
         free(summaries);
         return NULL;
     }
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        const struct claim *claim = generation->claims[i];
-        if (claim->node < count) {
-            struct summary *node = &summaries[claim->node];
-            node->worst = node->worst == NULL || worry_of(claim) > worry_of(node->worst)
-                              ? claim
-                              : node->worst;
-            ranks_add_range(&node->ranks, claim->first, claim->count);
-            node->is_sampled |= claim->sample != NULL;
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        const struct participant *participant = generation->participants[i];
+        if (participant->node < count) {
+            struct summary *node = &summaries[participant->node];
+            node->worst =
+                node->worst == NULL || node_severity(participant) > node_severity(node->worst)
+                    ? participant
+                    : node->worst;
+            ranks_add_range(&node->ranks, participant->first, participant->count);
+            node->is_sampled |= participant->sample != NULL;
         }
     }
     for (size_t i = 0; i < count; i++) {
-        const struct claim *worst = summaries[i].worst;
+        const struct participant *worst = summaries[i].worst;
         Wire__Ranks *ranks = status_take_ranks(arena, &summaries[i].ranks, SIZE_MAX);
-        nodes[i] = worst != NULL ? status_of_claim(arena, worst, STATES[worry_of(worst)]) : NULL;
+        nodes[i] = worst != NULL ? status_of_participant(arena, worst, STATES[node_severity(worst)])
+                                 : NULL;
         if (nodes[i] != NULL) {
             nodes[i]->ranks = ranks;
         }
@@ -119,30 +122,31 @@ static Wire__Progress *describe_progress(struct arena *arena, const struct gener
     return arena_copy(arena, &progress, sizeof progress);
 }
 
-static Wire__Ranks *ranks_with(struct arena *arena, const struct survey *survey, unsigned traits,
-                               bool having)
+static Wire__Ranks *ranks_with(struct arena *arena, const struct rank_states *states,
+                               unsigned flags, bool having)
 {
     struct ranks ranks = {0};
-    survey_collect(survey, traits, having, &ranks);
+    rank_states_collect(states, flags, having, &ranks);
     return status_take_ranks(arena, &ranks, MOST_RUNS);
 }
 
-static Wire__Members *describe_members(struct arena *arena, const struct survey *survey)
+static Wire__Members *describe_members(struct arena *arena, const struct rank_states *states)
 {
     Wire__Members members = WIRE__MEMBERS__INIT;
-    members.alive = ranks_with(arena, survey, TRAITS_OF_THE_GONE, false);
-    members.left = ranks_with(arena, survey, TRAIT_LEFT, true);
-    members.lost = ranks_with(arena, survey, TRAIT_LOST, true);
-    members.disconnected = ranks_with(arena, survey, TRAIT_DISCONNECTED, true);
-    members.silent = ranks_with(arena, survey, TRAIT_SILENT, true);
-    members.stopped = ranks_with(arena, survey, TRAIT_STOPPED, true);
-    members.never_connected = ranks_with(arena, survey, TRAIT_UNCONNECTED, true);
+    members.alive = ranks_with(arena, states, RANK_GONE, false);
+    members.left = ranks_with(arena, states, RANK_LEFT, true);
+    members.lost = ranks_with(arena, states, RANK_LOST, true);
+    members.disconnected = ranks_with(arena, states, RANK_DISCONNECTED, true);
+    members.silent = ranks_with(arena, states, RANK_SILENT, true);
+    members.stopped = ranks_with(arena, states, RANK_STOPPED, true);
+    members.never_connected = ranks_with(arena, states, RANK_UNCONNECTED, true);
     return arena_copy(arena, &members, sizeof members);
 }
 
-void status_add_ranks(struct arena *arena, const struct survey *survey, Wire__JobStatus *status)
+void status_add_ranks(struct arena *arena, const struct rank_states *states,
+                      Wire__JobStatus *status)
 {
-    const struct generation *generation = survey->generation;
+    const struct generation *generation = states->generation;
     Wire__RankCounts counts = WIRE__RANK_COUNTS__INIT;
     uint32_t *const by_condition[CONDITIONS] = {
         &counts.busy,    &counts.waiting, &counts.never_connected,
@@ -151,18 +155,18 @@ void status_add_ranks(struct arena *arena, const struct survey *survey, Wire__Jo
     uint32_t blocked = 0;
     for (uint32_t rank = 0; rank < generation->size;) {
         uint32_t first = rank;
-        uint8_t traits = survey->traits[first];
-        while (rank < generation->size && survey->traits[rank] == traits) {
+        uint8_t flags = states->flags[first];
+        while (rank < generation->size && states->flags[rank] == flags) {
             rank++;
         }
-        *by_condition[condition_in(traits)] += rank - first;
-        blocked += (traits & TRAIT_WAITING) != 0 ? rank - first : 0;
+        *by_condition[condition_in(flags)] += rank - first;
+        blocked += (flags & RANK_WAITING) != 0 ? rank - first : 0;
     }
     if (status->diagnosis != NULL) {
         status->diagnosis->blocked_count = blocked;
     }
     status->counts = arena_copy(arena, &counts, sizeof counts);
-    status->members = describe_members(arena, survey);
+    status->members = describe_members(arena, states);
     status->node_count = generation->node_count;
     status->n_nodes = MIN(generation->node_count, MOST_NODES);
     status->nodes = status_of_nodes(arena, generation, status->n_nodes);
@@ -171,30 +175,30 @@ void status_add_ranks(struct arena *arena, const struct survey *survey, Wire__Jo
 
 static void add_hosts(struct arena *arena, const struct generation *generation, Wire__RankMap *map)
 {
-    map->hosts = NEW_LIST(arena, generation->claim_count);
-    map->topologies = NEW_LIST(arena, generation->claim_count);
-    map->topology_sources = NEW_LIST(arena, generation->claim_count);
-    map->sizes = arena_alloc(arena, generation->claim_count * sizeof *map->sizes);
+    map->hosts = NEW_LIST(arena, generation->participant_count);
+    map->topologies = NEW_LIST(arena, generation->participant_count);
+    map->topology_sources = NEW_LIST(arena, generation->participant_count);
+    map->sizes = arena_alloc(arena, generation->participant_count * sizeof *map->sizes);
     bool labelled = false;
-    for (uint32_t i = 0; i < generation->claim_count && !arena->exhausted; i++) {
-        const struct claim *claim = generation->claims[i];
-        if (i == 0 || claim->node != generation->claims[i - 1]->node) {
-            map->hosts[map->n_hosts] = wire_string(claim->host);
-            map->topologies[map->n_hosts] = wire_string(claim->topology);
-            map->topology_sources[map->n_hosts] = wire_string(claim->topology_source);
+    for (uint32_t i = 0; i < generation->participant_count && !arena->exhausted; i++) {
+        const struct participant *participant = generation->participants[i];
+        if (i == 0 || participant->node != generation->participants[i - 1]->node) {
+            map->hosts[map->n_hosts] = wire_string(participant->host);
+            map->topologies[map->n_hosts] = wire_string(participant->topology);
+            map->topology_sources[map->n_hosts] = wire_string(participant->topology_source);
             map->sizes[map->n_hosts++] = 0;
-            labelled = labelled || claim->topology[0] != '\0';
+            labelled = labelled || participant->topology[0] != '\0';
         }
-        map->sizes[map->n_hosts - 1] += claim->count;
+        map->sizes[map->n_hosts - 1] += participant->count;
     }
     map->n_sizes = map->n_hosts;
     map->n_topologies = map->n_topology_sources = labelled ? map->n_hosts : 0;
 }
 
-Wire__RankMap *status_map(struct arena *arena, const struct survey *survey, uint32_t known_id)
+Wire__RankMap *status_map(struct arena *arena, const struct rank_states *states, uint32_t known_id)
 {
     static const char LETTERS[2][CONDITIONS + 1] = {"bwntsdlx", "BWNTSDLX"};
-    const struct generation *generation = survey->generation;
+    const struct generation *generation = states->generation;
     /* Hashed, since whoever knows a generation's id can address it. */
     const uint64_t layout[] = {generation->id, generation->size};
     Wire__RankMap map = WIRE__RANK_MAP__INIT;
@@ -207,8 +211,8 @@ Wire__RankMap *status_map(struct arena *arena, const struct survey *survey, uint
         return NULL;
     }
     for (uint32_t rank = 0; rank < generation->size; rank++) {
-        uint8_t traits = survey->traits[rank];
-        map.states[rank] = LETTERS[(traits & TRAIT_CULPRIT) != 0][condition_in(traits)];
+        uint8_t flags = states->flags[rank];
+        map.states[rank] = LETTERS[(flags & RANK_CULPRIT) != 0][condition_in(flags)];
     }
     map.states[generation->size] = '\0';
     return arena_copy(arena, &map, sizeof map);

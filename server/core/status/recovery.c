@@ -8,26 +8,27 @@ enum {
     PATIENCE_MS = 2 * 60 * 1000
 };
 
-static void reach(struct milestone *milestone, uint64_t at_ms, const struct claim *last)
+static void reach(struct milestone *milestone, uint64_t at_ms, const struct participant *last)
 {
     free(milestone->host);
     *milestone = (struct milestone){true, at_ms, last != NULL ? strdup(last->host) : NULL};
 }
 
-void recovery_on_cause(struct generation *generation, const struct claim *culprit, uint64_t age_ms)
+void recovery_on_cause(struct generation *generation, const struct participant *culprit,
+                       uint64_t age_ms)
 {
-    struct timeline *ending = &generation->recovery.ending;
+    struct timeline *next = &generation->recovery.next;
     uint64_t now_ms = generation->job->core->now_ms;
-    if (generation->terms.launcher && !ending->ends[RECOVERY_DETECTING].is_reached) {
-        uint64_t formed_ms = generation->pace.phases[PHASE_JOINING].to_ms;
-        ending->failed_ms = now_ms - MIN(age_ms, now_ms - formed_ms);
-        reach(&ending->ends[RECOVERY_DETECTING], now_ms, culprit);
+    if (generation->settings.launcher && !next->ends[RECOVERY_DETECTING].is_reached) {
+        uint64_t formed_ms = generation->timings.phases[PHASE_JOINING].to_ms;
+        next->failed_ms = now_ms - MIN(age_ms, now_ms - formed_ms);
+        reach(&next->ends[RECOVERY_DETECTING], now_ms, culprit);
     }
 }
 
-void recovery_on_stopped(struct generation *generation, const struct claim *last)
+void recovery_on_stopped(struct generation *generation, const struct participant *last)
 {
-    struct milestone *ends = generation->recovery.ending.ends;
+    struct milestone *ends = generation->recovery.next.ends;
     if (ends[RECOVERY_DETECTING].is_reached) {
         reach(&ends[RECOVERY_STOPPING], generation->job->core->now_ms, last);
     }
@@ -50,7 +51,7 @@ static void on_patience_over(struct timer *timer)
 void recovery_on_forming(struct generation *generation)
 {
     struct job *job = generation->job;
-    struct timeline *begun = job->generation != NULL ? &job->generation->recovery.ending : NULL;
+    struct timeline *begun = job->generation != NULL ? &job->generation->recovery.next : NULL;
     if (!job->restarting || begun == NULL || !begun->ends[RECOVERY_STOPPING].is_reached) {
         return;
     }
@@ -58,19 +59,19 @@ void recovery_on_forming(struct generation *generation)
     recovery->start = *begun;
     *begun = (struct timeline){0};
     reach(&recovery->start.ends[RECOVERY_FORMING], job->core->now_ms,
-          generation->pace.phases[PHASE_JOINING].last);
+          generation->timings.phases[PHASE_JOINING].last);
     recovery->patience.fire = on_patience_over;
     timer_set(&job->core->timers, &recovery->patience, job->core->now_ms + PATIENCE_MS);
 }
 
-void recovery_on_collective(struct generation *generation, const struct claim *last)
+void recovery_on_collective(struct generation *generation, const struct participant *last)
 {
     struct milestone *ends = generation->recovery.start.ends;
     if (!ends[RECOVERY_FORMING].is_reached || ends[RECOVERY_CONNECTING].is_reached ||
         !generation_is_running(generation)) {
         return;
     }
-    const struct phase *starting = &generation->pace.phases[PHASE_STARTING];
+    const struct phase *starting = &generation->timings.phases[PHASE_STARTING];
     if (starting->last != NULL) {
         reach(&ends[RECOVERY_IMPORTING], starting->to_ms, starting->last);
     }
@@ -97,7 +98,7 @@ static size_t list_phases(const struct generation *generation, Wire__Phase rows[
                                         "connecting"};
     struct timeline timeline = generation->recovery.start;
     struct milestone *ends = timeline.ends;
-    const struct phase *starting = &generation->pace.phases[PHASE_STARTING];
+    const struct phase *starting = &generation->timings.phases[PHASE_STARTING];
     if (ends[RECOVERY_FORMING].is_reached && !ends[RECOVERY_CONNECTING].is_reached &&
         starting->last != NULL && all_have_connected(generation)) {
         ends[RECOVERY_IMPORTING] =
@@ -156,6 +157,6 @@ void recovery_free(struct generation *generation)
     timer_cancel(&generation->job->core->timers, &recovery->patience);
     for (size_t i = 0; i < RECOVERY_PHASES; i++) {
         free(recovery->start.ends[i].host);
-        free(recovery->ending.ends[i].host);
+        free(recovery->next.ends[i].host);
     }
 }

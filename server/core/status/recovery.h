@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "server/core/members/claim.h"
+#include "server/core/members/participant.h"
 #include "server/core/timer.h"
 
 struct generation;
@@ -28,8 +28,8 @@ struct timeline {
 };
 
 struct recovery {
-    struct timeline start;  /* The restart that led to this generation. */
-    struct timeline ending; /* The first phases of the restart that ends it. */
+    struct timeline start; /* The restart that led to this generation. */
+    struct timeline next;  /* The first phases of the restart that ends it. */
     /* Stops waiting for a first collective, which some programs never show. */
     struct timer patience;
     bool is_told; /* Notices now include the summary. */
@@ -38,19 +38,20 @@ struct recovery {
 /*
  * Notes that the generation has a root cause, which happened `age_ms` ago. `culprit` may be NULL.
  */
-void recovery_on_cause(struct generation *generation, const struct claim *culprit, uint64_t age_ms);
+void recovery_on_cause(struct generation *generation, const struct participant *culprit,
+                       uint64_t age_ms);
 
 /* Notes that the generation's last launcher has left it. */
-void recovery_on_stopped(struct generation *generation, const struct claim *last);
+void recovery_on_stopped(struct generation *generation, const struct participant *last);
 
 /*
- * Takes over the timeline. Call it after pace_on_forming(), and before the last generation is
+ * Takes over the timeline. Call it after timings_on_forming(), and before the last generation is
  * freed.
  */
 void recovery_on_forming(struct generation *generation);
 
 /* Notes that a collective has completed. `last` is the last to arrive, or NULL. */
-void recovery_on_collective(struct generation *generation, const struct claim *last);
+void recovery_on_collective(struct generation *generation, const struct participant *last);
 
 /* Returns the summary for Notice.recovery. */
 struct phrase phrase_recovery(const struct generation *generation);

@@ -15,7 +15,7 @@ enum {
     RECENT_MS = SAMPLE_INTERVAL_MS + FRESH_MS
 };
 
-struct sample {
+struct kept_sample {
     const Wire__NodeSample *node;
     uint64_t at_ms;
     bool was_asked_for;
@@ -23,7 +23,7 @@ struct sample {
     struct charge charge;
 };
 
-void sample_free(struct sample *sample)
+void sample_free(struct kept_sample *sample)
 {
     if (sample != NULL) {
         charge_clear(&sample->charge);
@@ -32,7 +32,7 @@ void sample_free(struct sample *sample)
     }
 }
 
-bool samples_check(const struct generation *generation, const struct claim *claim,
+bool samples_check(const struct generation *generation, const struct participant *participant,
                    const Wire__NodeSample *node, struct text *why)
 {
     for (size_t i = 0; i < node->n_workers; i++) {
@@ -40,19 +40,19 @@ bool samples_check(const struct generation *generation, const struct claim *clai
             return text_fail(why, "a sample's same_stack must name an earlier worker");
         }
     }
-    return node->n_workers == claim->count / generation->threads ||
+    return node->n_workers == participant->count / generation->threads ||
            text_fail(why, "a sample must describe each of the node's workers once");
 }
 
-bool samples_keep(struct generation *generation, struct claim *claim, const Wire__NodeSample *node,
-                  struct text *why)
+bool samples_keep(struct generation *generation, struct participant *participant,
+                  const Wire__NodeSample *node, struct text *why)
 {
     struct job *job = generation->job;
     Wire__NodeSample workers = WIRE__NODE_SAMPLE__INIT;
     workers.n_workers = node->n_workers;
     workers.workers = node->workers;
     struct blob *encoded = message_encode(&workers.base);
-    struct sample *sample = encoded != NULL ? calloc(1, sizeof *sample) : NULL;
+    struct kept_sample *sample = encoded != NULL ? calloc(1, sizeof *sample) : NULL;
     size_t room = MOST_SAMPLE_BYTES;
     if (sample != NULL) {
         sample->at_ms = job->core->now_ms;
@@ -62,8 +62,8 @@ bool samples_keep(struct generation *generation, struct claim *claim, const Wire
     }
     blob_drop(encoded);
     /* Even if there is no room for the new one, the old one is no longer true. */
-    sample_free(claim->sample);
-    claim->sample = NULL;
+    sample_free(participant->sample);
+    participant->sample = NULL;
     size_t bytes = sizeof *sample + MOST_SAMPLE_BYTES - room;
     bool kept = sample != NULL && sample->node != NULL
                     ? budget_check_memory(&job->budget, bytes, SHARE_CACHING, why)
@@ -73,29 +73,30 @@ bool samples_keep(struct generation *generation, struct claim *claim, const Wire
         return false;
     }
     charge_set(&sample->charge, job->budget.memory, bytes);
-    claim->sample = sample;
+    participant->sample = sample;
     return true;
 }
 
 const Wire__WorkerSample *sample_of(const struct generation *generation, uint32_t rank)
 {
     static const Wire__WorkerSample NONE = WIRE__WORKER_SAMPLE__INIT;
-    const struct claim *claim = generation_claim(generation, rank);
-    return claim->sample != NULL
-               ? claim->sample->node->workers[(rank - claim->first) / generation->threads]
+    const struct participant *participant = generation_participant(generation, rank);
+    return participant->sample != NULL
+               ? participant->sample->node
+                     ->workers[(rank - participant->first) / generation->threads]
                : &NONE;
 }
 
 uint64_t sample_since_ms(const struct generation *generation, uint32_t rank)
 {
-    const struct sample *sample = generation_claim(generation, rank)->sample;
+    const struct kept_sample *sample = generation_participant(generation, rank)->sample;
     uint64_t at_ms = sample != NULL ? sample->at_ms : generation->job->core->now_ms;
     return at_ms - MIN(sample_of(generation, rank)->state_ms, at_ms);
 }
 
 bool sample_is_due(const struct generation *generation, uint32_t rank, uint64_t wait_began_ms)
 {
-    const struct sample *sample = generation_claim(generation, rank)->sample;
+    const struct kept_sample *sample = generation_participant(generation, rank)->sample;
     return sample == NULL || !sample->was_asked_for || sample->at_ms < wait_began_ms ||
            generation->job->core->now_ms >= sample->at_ms + SAMPLE_INTERVAL_MS;
 }
@@ -103,7 +104,7 @@ bool sample_is_due(const struct generation *generation, uint32_t rank, uint64_t 
 ProtobufCBinaryData sample_stack(const struct generation *generation, uint32_t rank,
                                  uint64_t wait_began_ms)
 {
-    const struct sample *sample = generation_claim(generation, rank)->sample;
+    const struct kept_sample *sample = generation_participant(generation, rank)->sample;
     const Wire__WorkerSample *worker = sample_of(generation, rank);
     if (sample == NULL ||
         (worker->state == WIRE__WORKER_SAMPLE__STATE__RUNNING &&
@@ -138,8 +139,8 @@ static struct phrase phrase_frame(ProtobufCBinaryData frame)
     return phrase_escaped(start, frame.len - (size_t)(start - frame.data), "");
 }
 
-void sample_add_whereabouts(const struct generation *generation, const struct ranks *ranks,
-                            uint64_t wait_began_ms, struct text *text)
+void sample_add_location(const struct generation *generation, const struct ranks *ranks,
+                         uint64_t wait_began_ms, struct text *text)
 {
     if (ranks->count == 0 || !generation_is_alive(generation, ranks_at(ranks, 0))) {
         return;
@@ -173,13 +174,13 @@ void samples_add_unavailable(const struct generation *generation, struct text *t
 {
     struct ranks ranks = {0};
     const char *reason = NULL;
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        const struct claim *claim = generation->claims[i];
-        for (uint32_t at = 0; claim->sample != NULL && at < claim->count; at++) {
-            const char *own = sample_of(generation, claim->first + at)->unavailable;
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        const struct participant *participant = generation->participants[i];
+        for (uint32_t at = 0; participant->sample != NULL && at < participant->count; at++) {
+            const char *own = sample_of(generation, participant->first + at)->unavailable;
             if (own[0] != '\0' && (reason == NULL || strcmp(own, reason) == 0)) {
                 reason = own;
-                ranks_add(&ranks, claim->first + at);
+                ranks_add(&ranks, participant->first + at);
             }
         }
     }

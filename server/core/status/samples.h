@@ -7,13 +7,16 @@ enum {
     SAMPLE_INTERVAL_MS = 10000
 };
 
-bool samples_check(const struct generation *generation, const struct claim *claim,
+bool samples_check(const struct generation *generation, const struct participant *participant,
                    const Wire__NodeSample *node, struct text *why);
 
-/* Replaces the claim's sample with one that was checked. False, with `why`, if there is no room. */
-bool samples_keep(struct generation *generation, struct claim *claim, const Wire__NodeSample *node,
-                  struct text *why);
-void sample_free(struct sample *sample); /* Accepts NULL. */
+/*
+ * Replaces the participant's sample with one that was checked. False, with `why`, if there is no
+ * room.
+ */
+bool samples_keep(struct generation *generation, struct participant *participant,
+                  const Wire__NodeSample *node, struct text *why);
+void sample_free(struct kept_sample *sample); /* Accepts NULL. */
 
 /* Returns the sample of the process that holds `rank`, or an empty one. */
 const Wire__WorkerSample *sample_of(const struct generation *generation, uint32_t rank);
@@ -37,8 +40,8 @@ ProtobufCBinaryData sample_stack(const struct generation *generation, uint32_t r
  * Adds a clause such as ", which is at train.py:88 in load_batch" for the first of `ranks`, if
  * known.
  */
-void sample_add_whereabouts(const struct generation *generation, const struct ranks *ranks,
-                            uint64_t wait_began_ms, struct text *text);
+void sample_add_location(const struct generation *generation, const struct ranks *ranks,
+                         uint64_t wait_began_ms, struct text *text);
 
 /* Returns the process's pid, or 0 if that is unknown or the process has exited. */
 uint32_t sample_pid(const struct generation *generation, uint32_t rank);

@@ -33,7 +33,7 @@ static Wire__Stack *describe(struct arena *arena, const struct generation *gener
     uint32_t pid = sample_pid(generation, rank);
     if (group.count == 1 && pid != 0) {
         text_add(&who, "rank %u (%s, pid %u)", rank,
-                 ESCAPED(generation_claim(generation, rank)->host), pid);
+                 ESCAPED(generation_participant(generation, rank)->host), pid);
     } else {
         diagnose_ranks(generation, &ranks, &who);
     }
@@ -61,19 +61,20 @@ Wire__Stack *stacks_first(struct arena *arena, const struct generation *generati
     return NULL;
 }
 
-static ProtobufCBinaryData stack_or_excuse(const struct generation *generation, uint32_t rank)
+static ProtobufCBinaryData stack_or_reason(const struct generation *generation, uint32_t rank)
 {
-    const struct claim *claim = generation_claim(generation, rank);
+    const struct participant *participant = generation_participant(generation, rank);
     ProtobufCBinaryData stack = sample_stack(generation, rank, UINT64_MAX);
-    const char *excuse = "(its launcher did not answer)";
+    const char *reason = "(its launcher did not answer)";
     if (!generation_is_alive(generation, rank)) {
-        excuse = "(it has exited)";
-    } else if (!claim->terms.launcher) {
-        excuse = "(it runs without muster-run, which is what looks into workers)";
-    } else if (stack.len > 0 && claim->awaited_sample == 0 && claim_is_heard(claim)) {
+        reason = "(it has exited)";
+    } else if (!participant->settings.launcher) {
+        reason = "(it runs without muster-run, which is what looks into workers)";
+    } else if (stack.len > 0 && participant->awaited_sample == 0 &&
+               participant_is_heard(participant)) {
         return stack;
     }
-    return wire_bytes(excuse, strlen(excuse));
+    return wire_bytes(reason, strlen(reason));
 }
 
 static int compare_stacks(const void *left, const void *right)
@@ -106,7 +107,7 @@ void stacks_group(struct arena *arena, const struct generation *generation,
     }
     size_t count = 0;
     RANKS_EACH (each, ranks) {
-        all[count++] = (struct ranked_stack){stack_or_excuse(generation, each.rank), each.rank};
+        all[count++] = (struct ranked_stack){stack_or_reason(generation, each.rank), each.rank};
     }
     qsort(all, count, sizeof *all, compare_stacks);
     uint32_t group_count = 0;

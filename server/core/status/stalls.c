@@ -30,12 +30,12 @@ enum suspicion {
 };
 
 /* A collective that one rank has entered and not finished. */
-struct pending {
+struct pending_collective {
     const Wire__GroupPosition *position;
     uint32_t rank;
 };
 
-struct search {
+struct stall_search {
     const struct generation *generation;
     struct arena *arena;
     int64_t places;
@@ -108,13 +108,13 @@ static enum suspicion suspicion_of(const struct stall *stall, const struct gener
     return has_entered ? SUSPICION_NONE : SUSPICION_CERTAIN;
 }
 
-static struct rank_array array_new(struct search *search, size_t capacity)
+static struct rank_array array_new(struct stall_search *search, size_t capacity)
 {
     search->places -= (int64_t)capacity;
     return (struct rank_array){.items = arena_alloc(search->arena, capacity * sizeof(uint32_t))};
 }
 
-static bool is_settled(const struct search *search, const struct stall *stall)
+static bool is_settled(const struct stall_search *search, const struct stall *stall)
 {
     return search->generation->job->core->now_ms >=
            stall->since_ms + (search->has_failures ? FAILURES_SETTLED_MS : SETTLED_MS);
@@ -124,7 +124,8 @@ static bool is_settled(const struct search *search, const struct stall *stall)
  * Returns whether enough ranks have reported to name a suspect. Until all members have, a bystander
  * can look like the culprit.
  */
-static bool is_ripe(struct search *search, const struct ranks *members, const struct stall *stall)
+static bool can_report(struct stall_search *search, const struct ranks *members,
+                       const struct stall *stall)
 {
     if (is_settled(search, stall)) {
         return true;
@@ -139,7 +140,8 @@ static bool is_ripe(struct search *search, const struct ranks *members, const st
 }
 
 /* Returns false if out of memory. */
-static bool find_missing(struct search *search, const struct ranks *members, struct stall *stall)
+static bool find_missing(struct stall_search *search, const struct ranks *members,
+                         struct stall *stall)
 {
     stall->suspects = array_new(search, members->count);
     if (stall->suspects.items == NULL) {
@@ -171,8 +173,8 @@ static int compare_calls(const Wire__GroupPosition *a, const Wire__GroupPosition
  * Finds the ranks whose call differs from the commonest, and returns whether there are any. On a
  * tie, all ranks are suspects. `calls` must be sorted.
  */
-static bool find_odd(struct search *search, const struct pending *calls, size_t count,
-                     struct stall *stall)
+static bool find_odd(struct stall_search *search, const struct pending_collective *calls,
+                     size_t count, struct stall *stall)
 {
     size_t most = 0;
     bool tied = false;
@@ -212,8 +214,8 @@ static void add_waiting(const struct generation *generation, struct stall *stall
 }
 
 /* Fills `stall` from the calls of one collective. Returns false if it cannot be reported yet. */
-static bool describe_collective(struct search *search, const struct pending *calls, size_t count,
-                                struct stall *stall)
+static bool describe_collective(struct stall_search *search, const struct pending_collective *calls,
+                                size_t count, struct stall *stall)
 {
     *stall = (struct stall){.since_ms = UINT64_MAX, .waiting = array_new(search, count)};
     if (stall->waiting.items == NULL) {
@@ -227,11 +229,11 @@ static bool describe_collective(struct search *search, const struct pending *cal
     stall->operation = stall->position->operation;
     struct ranks members = {0};
     return ranks_read_subset(stall->position->members, search->generation->size, &members) &&
-           (differ || find_missing(search, &members, stall)) && is_ripe(search, &members, stall);
+           (differ || find_missing(search, &members, stall)) && can_report(search, &members, stall);
 }
 
 /* Sends and receives name no peer, so any rank that waits for nothing may be the one. */
-static bool describe_unnumbered(struct search *search, struct stall *stall)
+static bool describe_unnumbered(struct stall_search *search, struct stall *stall)
 {
     const struct generation *generation = search->generation;
     *stall = (struct stall){.since_ms = UINT64_MAX, .waiting = array_new(search, generation->size)};
@@ -244,27 +246,27 @@ static bool describe_unnumbered(struct search *search, struct stall *stall)
     }
     const struct ranks *all = RANK_RANGE(0, generation->size);
     return stall->waiting.count > 0 && find_missing(search, all, stall) &&
-           is_ripe(search, all, stall);
+           can_report(search, all, stall);
 }
 
 static int compare_pending(const void *left, const void *right)
 {
-    const Wire__GroupPosition *a = ((const struct pending *)left)->position;
-    const Wire__GroupPosition *b = ((const struct pending *)right)->position;
+    const Wire__GroupPosition *a = ((const struct pending_collective *)left)->position;
+    const Wire__GroupPosition *b = ((const struct pending_collective *)right)->position;
     int order = strcmp(a->id, b->id);
     order = order != 0 ? order : COMPARE(a->pending, b->pending);
     return order != 0 ? order : compare_calls(a, b);
 }
 
 /* Counts the pending collectives, and lists them in `all` unless that is NULL. */
-static size_t list_pending(const struct generation *generation, struct pending *all)
+static size_t list_pending(const struct generation *generation, struct pending_collective *all)
 {
     size_t count = 0;
     for (uint32_t rank = 0; rank < generation->size; rank++) {
         const Wire__WorkerSample *worker = sample_of(generation, rank);
         for (size_t i = 0; i < worker->n_groups && may_wait(generation, rank); i++) {
             if (worker->groups[i]->pending != 0 && all != NULL) {
-                all[count] = (struct pending){worker->groups[i], rank};
+                all[count] = (struct pending_collective){worker->groups[i], rank};
             }
             count += worker->groups[i]->pending != 0;
         }
@@ -273,15 +275,15 @@ static size_t list_pending(const struct generation *generation, struct pending *
 }
 
 /* Returns whether any worker has stalled. */
-static bool survey_states(struct search *search)
+static bool scan_samples(struct stall_search *search)
 {
     const struct generation *generation = search->generation;
     bool any = false;
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        const struct claim *claim = generation->claims[i];
-        for (uint32_t at = 0; claim->sample != NULL && at < claim->count; at++) {
-            any |= may_wait(generation, claim->first + at);
-            Wire__WorkerSample__State state = sample_of(generation, claim->first + at)->state;
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        const struct participant *participant = generation->participants[i];
+        for (uint32_t at = 0; participant->sample != NULL && at < participant->count; at++) {
+            any |= may_wait(generation, participant->first + at);
+            Wire__WorkerSample__State state = sample_of(generation, participant->first + at)->state;
             search->has_failures |= state == STATE(BYSTANDER) || state == STATE(FAILED);
         }
     }
@@ -290,15 +292,15 @@ static bool survey_states(struct search *search)
 
 struct stalls stalls_find(const struct generation *generation, struct arena *arena)
 {
-    struct search search = {generation, arena,
-                            .places =
-                                (int64_t)generation->size * WAITS_FOR_EACH_RANK + SPARE_PLACES};
+    struct stall_search search = {generation, arena,
+                                  .places = (int64_t)generation->size * WAITS_FOR_EACH_RANK +
+                                            SPARE_PLACES};
     /* PyTorch's ranks are processes. */
-    if (generation->threads > 1 || !survey_states(&search)) {
+    if (generation->threads > 1 || !scan_samples(&search)) {
         return (struct stalls){0};
     }
     size_t count = list_pending(generation, NULL);
-    struct pending *all = arena_alloc(arena, (count + 1) * sizeof *all);
+    struct pending_collective *all = arena_alloc(arena, (count + 1) * sizeof *all);
     struct stalls stalls = {.items = arena_alloc(arena, (count + 1) * sizeof *stalls.items)};
     if (all == NULL || stalls.items == NULL) {
         return (struct stalls){0};

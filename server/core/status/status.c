@@ -55,8 +55,8 @@ static Wire__KeyStatus *describe_key(struct arena *arena, const struct entry *en
     key.size = entry_value(entry).len;
     key.queued = entry->item_count;
     key.waiters = entry->meeting_count;
-    LIST_EACH (struct hook, hook, &entry->hooks, in_entry) {
-        key.waiters += hook->satisfied ? 0 : 1;
+    LIST_EACH (struct wait_link, link, &entry->links, in_entry) {
+        key.waiters += link->satisfied ? 0 : 1;
     }
     return arena_copy(arena, &key, sizeof key);
 }
@@ -75,24 +75,24 @@ static void add_keys(struct arena *arena, const struct keyspace *space, Protobuf
     }
 }
 
-static void add_lobby(struct arena *arena, const struct job *job, Wire__JobStatus *status)
+static void add_wait_list(struct arena *arena, const struct job *job, Wire__JobStatus *status)
 {
     bool spare = status_has_spares(job);
-    status->waiting_count = job->lobby.claim_count;
+    status->waiting_count = job->rendezvous.wait_count;
     status->waiting = NEW_LIST(arena, MOST_NODES);
-    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        Wire__Node *node = status_of_claim(arena, claim, spare ? "spare" : "joining");
+    LIST_EACH (struct participant, participant, &job->rendezvous.wait_list, in_wait_list) {
+        Wire__Node *node = status_of_participant(arena, participant, spare ? "spare" : "joining");
         if (arena->exhausted || status->n_waiting == MOST_NODES) {
             return;
         }
-        const struct set_aside *entry = suspects_find(job, claim);
+        const struct set_aside *entry = suspects_find(job, participant);
         if (entry != NULL && entry->cause != NULL) {
             node->state = wire_string("set aside");
             node->reason = arena_string(arena, phrase_set_aside(entry).chars);
         }
         struct ranks pinned = {0};
-        ranks_add_range(&pinned, (uint32_t)claim->rank_pin,
-                        claim->rank_pin != UNPINNED ? claim->count : 0);
+        ranks_add_range(&pinned, (uint32_t)participant->rank_pin,
+                        participant->rank_pin != UNPINNED ? participant->count : 0);
         node->ranks = status_take_ranks(arena, &pinned, MOST_RUNS);
         status->waiting[status->n_waiting++] = node;
     }
@@ -102,13 +102,13 @@ static const char *state_of(const struct job *job)
 {
     static const char *const VERDICTS[] = {"running", "restarting", "failed", "succeeded",
                                            "fenced"};
-    if (job_running(job) == NULL && job->lobby.claim_count > 0) {
-        return lobby_is_restart(job) ? "restarting" : "forming";
+    if (job_running(job) == NULL && job->rendezvous.wait_count > 0) {
+        return rendezvous_is_restart(job) ? "restarting" : "forming";
     }
     if (job->generation == NULL) {
         return "idle";
     }
-    if (job->absence.paused && generation_is_running(job->generation)) {
+    if (job->liveness.paused && generation_is_running(job->generation)) {
         return "paused";
     }
     return job->generation->aborted != NULL ? "aborted" : VERDICTS[job->generation->verdict];
@@ -154,20 +154,21 @@ static Wire__JobStatus *describe_job(struct arena *arena, struct job *job,
         status.world_size = generation->size;
         status.generation_keys = generation->keys.value_count;
         add_groups(arena, generation, query->all_groups, &status);
-        pace_describe(arena, generation, &status);
+        timings_describe(arena, generation, &status);
         recovery_describe(arena, generation, &status);
         add_worker_news(arena, generation, query->stacks, &status);
     }
-    add_lobby(arena, job, &status);
-    struct survey survey;
-    bool surveyed = generation != NULL && survey_take(&survey, generation, query->stacks, arena);
-    status_add_waits(arena, job, surveyed ? &survey : NULL, &status);
+    add_wait_list(arena, job, &status);
+    struct rank_states states;
+    bool has_states =
+        generation != NULL && rank_states_take(&states, generation, query->stacks, arena);
+    status_add_waits(arena, job, has_states ? &states : NULL, &status);
     if (!arena->exhausted) {
-        status_add_diagnosis(arena, job, surveyed ? &survey : NULL, &status);
+        status_add_diagnosis(arena, job, has_states ? &states : NULL, &status);
     }
-    if (surveyed) {
-        status_add_ranks(arena, &survey, &status);
-        status.map = query->map ? status_map(arena, &survey, query->known_map) : NULL;
+    if (has_states) {
+        status_add_ranks(arena, &states, &status);
+        status.map = query->map ? status_map(arena, &states, query->known_map) : NULL;
     }
     if (query->keys) {
         add_keys(arena, &job->keys, query->key_prefix, &status);

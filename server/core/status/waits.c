@@ -69,15 +69,15 @@ static void describe_instance(struct arena *arena, const struct instance *instan
     row->missing = status_take_ranks(arena, &missing, MOST_RUNS);
 }
 
-static void describe_stall(struct arena *arena, const struct survey *survey,
+static void describe_stall(struct arena *arena, const struct rank_states *states,
                            const struct stall *stall, Wire__WaitStatus *row, struct text *text)
 {
     struct ranks waiting = ranks_of_array(stall->waiting.items, stall->waiting.count);
     struct ranks missing = ranks_of_array(stall->suspects.items, stall->suspects.count);
     text_add(text, "%s has waited %s", STALL(stall), DURATION(row->waited_ms));
-    stall_add_reason(stall, survey->generation, &missing, text);
-    if (survey->shows_stacks && stall->kind == STALL_MISSING) {
-        sample_add_whereabouts(survey->generation, &missing, stall->since_ms, text);
+    stall_add_reason(stall, states->generation, &missing, text);
+    if (states->shows_stacks && stall->kind == STALL_MISSING) {
+        sample_add_location(states->generation, &missing, stall->since_ms, text);
     }
     row->name = row->kind = wire_string(stall->operation);
     row->group = wire_string(stall->position != NULL ? stall->position->name : NULL);
@@ -125,19 +125,19 @@ static void describe_join(struct arena *arena, const struct job *job, Wire__Wait
 {
     struct ranks missing = {0};
     text_add(text, "the join has waited %s for ", DURATION(row->waited_ms));
-    lobby_describe(job, &missing, text);
+    rendezvous_describe(job, &missing, text);
     row->name = row->kind = wire_string("join");
     row->missing_count = missing.count;
     row->missing = status_take_ranks(arena, &missing, MOST_RUNS);
 }
 
-void status_add_waits(struct arena *arena, const struct job *job, const struct survey *survey,
+void status_add_waits(struct arena *arena, const struct job *job, const struct rank_states *states,
                       Wire__JobStatus *status)
 {
     const struct generation *generation = job_running(job);
     struct waits waits = {0};
-    if (job->lobby.claim_count > 0) {
-        note_wait(&waits, (struct wait){.since_ms = job->lobby.since_ms});
+    if (job->rendezvous.wait_count > 0) {
+        note_wait(&waits, (struct wait){.since_ms = job->rendezvous.since_ms});
     }
     note_key_waits(&waits, &job->keys);
     if (generation != NULL) {
@@ -151,8 +151,8 @@ void status_add_waits(struct arena *arena, const struct job *job, const struct s
             }
         }
     }
-    for (size_t i = 0; survey != NULL && i < survey->stalls.count; i++) {
-        const struct stall *stall = &survey->stalls.items[i];
+    for (size_t i = 0; states != NULL && i < states->stalls.count; i++) {
+        const struct stall *stall = &states->stalls.items[i];
         note_wait(&waits, (struct wait){.since_ms = stall->since_ms, .stall = stall});
     }
     status->wait_count = (uint32_t)waits.count;
@@ -170,7 +170,7 @@ void status_add_waits(struct arena *arena, const struct job *job, const struct s
         if (wait->instance != NULL) {
             describe_instance(arena, wait->instance, row, &text);
         } else if (wait->stall != NULL) {
-            describe_stall(arena, survey, wait->stall, row, &text);
+            describe_stall(arena, states, wait->stall, row, &text);
         } else if (wait->waiter != NULL) {
             describe_key_wait(arena, wait->waiter, row, &text);
         } else {

@@ -148,9 +148,9 @@ static bool had_no_way(const struct job *job, uint32_t hosts)
 
 static void count_swaps(const struct job *job)
 {
-    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        const struct set_aside *entry = suspects_find(job, claim);
-        host *node = &world.hosts[claim_process(claim)];
+    LIST_EACH (struct participant, participant, &job->rendezvous.wait_list, in_wait_list) {
+        const struct set_aside *entry = suspects_find(job, participant);
+        host *node = &world.hosts[participant_process(participant)];
         bool is_set_aside = entry != NULL && entry->cause != NULL;
         tallies.swaps += is_set_aside && !node->is_set_aside ? 1 : 0;
         tallies.clearings += entry != NULL && !is_set_aside && node->is_set_aside ? 1 : 0;
@@ -167,11 +167,11 @@ void check_sealed(struct core *core)
         return;
     }
     sealed.generation = (struct generation_record){.id = generation->id, .run = generation->run};
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        sealed.generation.hosts |= 1U << generation->claims[i]->identity->process;
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        sealed.generation.hosts |= 1U << generation->participants[i]->identity->process;
     }
-    LIST_EACH (struct claim, spare, &job->lobby.claims, in_lobby) {
-        bool suffice = job->lobby.claim_count >= world.terms.min_nodes;
+    LIST_EACH (struct participant, spare, &job->rendezvous.wait_list, in_wait_list) {
+        bool suffice = job->rendezvous.wait_count >= world.terms.min_nodes;
         sealed.generation.spares |= suffice ? 1U << spare->identity->process : 0;
     }
     count_swaps(job);
@@ -179,7 +179,7 @@ void check_sealed(struct core *core)
     sealed.exit_code = generation->cause.exit_code;
     sealed.had_no_way = generation->verdict == WIRE__NOTICE__VERDICT__FAILED &&
                         had_no_way(job, sealed.generation.hosts);
-    sealed.ending = job->ending;
+    sealed.ending = job->last_run;
 }
 
 static void end_run(uint64_t id, Wire__Notice__Verdict verdict, uint32_t exit_code)

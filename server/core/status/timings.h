@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "server/core/members/claim.h"
+#include "server/core/members/participant.h"
 
 struct generation;
 struct instance;
@@ -16,12 +16,12 @@ enum {
     MOST_PHASES = FIRST_COLLECTIVE + 6
 };
 
-struct pace {
+struct timings {
     struct phase {
         char *name; /* Set only if the phase is a collective. */
         uint64_t from_ms, to_ms;
         /* The last to finish the phase. NULL if the phase has not happened. */
-        const struct claim *last;
+        const struct participant *last;
     } phases[MOST_PHASES];
     uint64_t ended_ms; /* When the generation got its verdict. */
 
@@ -34,41 +34,42 @@ struct pace {
 };
 
 /* The latest arrival at one collective. */
-struct finish {
-    const struct claim *claim;
+struct last_arrival {
+    const struct participant *participant;
     uint32_t rank;
     bool contested; /* More than one node has arrived. */
     uint64_t latest_ms, others_ms;
 };
 
-static inline void finish_note(struct finish *finish, const struct claim *claim, uint32_t rank,
-                               uint64_t now_ms)
+static inline void last_arrival_note(struct last_arrival *last_arrival,
+                                     const struct participant *participant, uint32_t rank,
+                                     uint64_t now_ms)
 {
-    if (finish->claim != NULL && finish->claim->node != claim->node) {
-        finish->contested = true;
-        finish->others_ms = finish->latest_ms;
+    if (last_arrival->participant != NULL && last_arrival->participant->node != participant->node) {
+        last_arrival->contested = true;
+        last_arrival->others_ms = last_arrival->latest_ms;
     }
-    finish->claim = claim;
-    finish->rank = rank;
-    finish->latest_ms = now_ms;
+    last_arrival->participant = participant;
+    last_arrival->rank = rank;
+    last_arrival->latest_ms = now_ms;
 }
 
 /* Times the joining phase. Call it before the joins are answered. */
-void pace_on_forming(struct generation *generation);
+void timings_on_forming(struct generation *generation);
 
 /* Notes that one of a launcher's workers has reached the store. */
-void pace_on_worker(struct generation *generation, const struct claim *claim);
+void timings_on_worker(struct generation *generation, const struct participant *participant);
 
-void pace_on_completion(const struct instance *instance);
+void timings_on_completion(const struct instance *instance);
 
 /*
  * Notes that the rank came last at `times` collectives, and kept the others waiting for `delay_us`
  * in all.
  */
-void pace_note_last(struct generation *generation, uint32_t rank, uint64_t times,
-                    uint64_t delay_us);
+void timings_note_last(struct generation *generation, uint32_t rank, uint64_t times,
+                       uint64_t delay_us);
 
-void pace_describe(struct arena *arena, const struct generation *generation,
-                   Wire__JobStatus *status);
+void timings_describe(struct arena *arena, const struct generation *generation,
+                      Wire__JobStatus *status);
 
-void pace_free(struct pace *pace);
+void timings_free(struct timings *timings);

@@ -8,15 +8,15 @@
 #include "base/table.h"
 #include "proto/message.h"
 
-struct claim;
+struct participant;
 struct generation;
 
 /* The sampled collectives of one generation. Initialise it with `= {0}`. */
-struct arrivals {
+struct stragglers {
     struct table groups_by_id;
     struct list groups; /* Initialised when the first group is added. */
 };
 
-void arrivals_note(struct generation *generation, struct claim *claim,
-                   const Wire__NodeSample *sample);
-void arrivals_clear(struct arrivals *arrivals);
+void stragglers_note(struct generation *generation, struct participant *participant,
+                     const Wire__NodeSample *sample);
+void stragglers_clear(struct stragglers *stragglers);

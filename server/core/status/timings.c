@@ -1,5 +1,5 @@
 /* Records the phases of bring-up and the stragglers, and describes them in a status. */
-#include "server/core/status/pace.h"
+#include "server/core/status/timings.h"
 
 #include "server/core/status/diagnosis.h"
 #include "server/core/status/parts.h"
@@ -8,70 +8,75 @@ enum {
     MOST_STRAGGLERS = 8
 };
 
-void pace_on_forming(struct generation *generation)
+void timings_on_forming(struct generation *generation)
 {
-    struct phase *phase = &generation->pace.phases[PHASE_JOINING];
+    struct phase *phase = &generation->timings.phases[PHASE_JOINING];
     phase->from_ms = phase->to_ms = generation->job->core->now_ms;
     /* A spare has waited since long before the restart that it joins. */
     const struct generation *before = generation->job->generation;
-    uint64_t earliest_ms = before != NULL ? before->pace.ended_ms : 0;
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        const struct claim *claim = generation->claims[i];
-        phase->from_ms = MIN(phase->from_ms, MAX(claim->call->since_ms, earliest_ms));
-        phase->last = i == 0 || claim->arrival > phase->last->arrival ? claim : phase->last;
+    uint64_t earliest_ms = before != NULL ? before->timings.ended_ms : 0;
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        const struct participant *participant = generation->participants[i];
+        phase->from_ms = MIN(phase->from_ms, MAX(participant->call->since_ms, earliest_ms));
+        phase->last =
+            i == 0 || participant->arrival > phase->last->arrival ? participant : phase->last;
     }
 }
 
-void pace_on_worker(struct generation *generation, const struct claim *claim)
+void timings_on_worker(struct generation *generation, const struct participant *participant)
 {
-    struct phase *phases = generation->pace.phases;
+    struct phase *phases = generation->timings.phases;
     if (phases[PHASE_JOINING].last != NULL) {
         phases[PHASE_STARTING] = (struct phase){.from_ms = phases[PHASE_JOINING].to_ms,
                                                 .to_ms = generation->job->core->now_ms,
-                                                .last = claim};
+                                                .last = participant};
     }
 }
 
-static void add_phase(struct pace *pace, const struct instance *instance, uint64_t now_ms)
+static void add_phase(struct timings *timings, const struct instance *instance, uint64_t now_ms)
 {
-    struct phase *phase = &pace->phases[FIRST_COLLECTIVE];
+    struct phase *phase = &timings->phases[FIRST_COLLECTIVE];
     while (phase->last != NULL) {
         phase++;
     }
     char *name = strdup(INSTANCE(instance));
     if (name != NULL) {
-        *phase = (struct phase){name, instance->since_ms, now_ms, instance->finish.claim};
+        *phase =
+            (struct phase){name, instance->since_ms, now_ms, instance->last_arrival.participant};
     }
 }
 
-void pace_on_completion(const struct instance *instance)
+void timings_on_completion(const struct instance *instance)
 {
     struct generation *generation = instance->channel->generation;
-    struct pace *pace = &generation->pace;
-    const struct finish *finish = &instance->finish;
-    if (instance->channel->size == generation->size && pace->phases[PHASE_JOINING].last != NULL &&
-        pace->phases[MOST_PHASES - 1].last == NULL) {
-        add_phase(pace, instance, generation->job->core->now_ms);
+    struct timings *timings = &generation->timings;
+    const struct last_arrival *last_arrival = &instance->last_arrival;
+    if (instance->channel->size == generation->size &&
+        timings->phases[PHASE_JOINING].last != NULL &&
+        timings->phases[MOST_PHASES - 1].last == NULL) {
+        add_phase(timings, instance, generation->job->core->now_ms);
     }
     if (instance->channel->size == generation->size) {
-        recovery_on_collective(generation, finish->claim);
+        recovery_on_collective(generation, last_arrival->participant);
     }
-    if (finish->contested) {
-        pace_note_last(generation, finish->rank, 1, (finish->latest_ms - finish->others_ms) * 1000);
+    if (last_arrival->contested) {
+        timings_note_last(generation, last_arrival->rank, 1,
+                          (last_arrival->latest_ms - last_arrival->others_ms) * 1000);
     }
 }
 
-void pace_note_last(struct generation *generation, uint32_t rank, uint64_t times, uint64_t delay_us)
+void timings_note_last(struct generation *generation, uint32_t rank, uint64_t times,
+                       uint64_t delay_us)
 {
-    struct pace *pace = &generation->pace;
-    if (pace->by_node == NULL) {
-        pace->by_node = calloc(generation->node_count, sizeof *pace->by_node);
+    struct timings *timings = &generation->timings;
+    if (timings->by_node == NULL) {
+        timings->by_node = calloc(generation->node_count, sizeof *timings->by_node);
     }
-    if (pace->by_node == NULL) {
+    if (timings->by_node == NULL) {
         return;
     }
-    struct lateness *node = &pace->by_node[generation_claim(generation, rank)->node];
-    pace->collectives += times;
+    struct lateness *node = &timings->by_node[generation_participant(generation, rank)->node];
+    timings->collectives += times;
     node->times += times;
     node->delay_us += delay_us;
     /* Boyer and Moore's majority vote. */
@@ -97,7 +102,7 @@ static void add_stragglers(struct arena *arena, const struct generation *generat
     const struct lateness *slowest[MOST_STRAGGLERS + 1];
     size_t count = 0;
     for (uint32_t i = 0; i < generation->node_count; i++) {
-        const struct lateness *node = &generation->pace.by_node[i];
+        const struct lateness *node = &generation->timings.by_node[i];
         if (node->times == 0) {
             continue;
         }
@@ -111,7 +116,7 @@ static void add_stragglers(struct arena *arena, const struct generation *generat
     status->stragglers = NEW_LIST(arena, count);
     for (size_t i = 0; i < count && !arena->exhausted; i++) {
         Wire__Straggler row = WIRE__STRAGGLER__INIT;
-        row.host = wire_string(generation_claim(generation, slowest[i]->rank)->host);
+        row.host = wire_string(generation_participant(generation, slowest[i]->rank)->host);
         row.rank = slowest[i]->rank;
         row.times = slowest[i]->times;
         row.delay_ms = slowest[i]->delay_us / 1000;
@@ -119,22 +124,22 @@ static void add_stragglers(struct arena *arena, const struct generation *generat
     }
 }
 
-void pace_describe(struct arena *arena, const struct generation *generation,
-                   Wire__JobStatus *status)
+void timings_describe(struct arena *arena, const struct generation *generation,
+                      Wire__JobStatus *status)
 {
     static const char *const NAMES[FIRST_COLLECTIVE] = {"joining", "starting workers"};
-    const struct pace *pace = &generation->pace;
-    status->collectives = pace->collectives;
-    if (pace->by_node != NULL) {
+    const struct timings *timings = &generation->timings;
+    status->collectives = timings->collectives;
+    if (timings->by_node != NULL) {
         add_stragglers(arena, generation, status);
     }
     status->bringup = NEW_LIST(arena, MOST_PHASES);
     for (size_t i = 0; i < MOST_PHASES && !arena->exhausted; i++) {
-        const struct phase *phase = &pace->phases[i];
+        const struct phase *phase = &timings->phases[i];
         if (phase->last != NULL) {
             Wire__Phase row = WIRE__PHASE__INIT;
             row.name = i < FIRST_COLLECTIVE ? wire_string(NAMES[i]) : phase->name;
-            row.start_ms = phase->from_ms - pace->phases[PHASE_JOINING].from_ms;
+            row.start_ms = phase->from_ms - timings->phases[PHASE_JOINING].from_ms;
             row.took_ms = phase->to_ms - phase->from_ms;
             row.last_host = wire_string(phase->last->host);
             status->bringup[status->n_bringup++] = arena_copy(arena, &row, sizeof row);
@@ -142,10 +147,10 @@ void pace_describe(struct arena *arena, const struct generation *generation,
     }
 }
 
-void pace_free(struct pace *pace)
+void timings_free(struct timings *timings)
 {
     for (size_t i = FIRST_COLLECTIVE; i < MOST_PHASES; i++) {
-        free(pace->phases[i].name);
+        free(timings->phases[i].name);
     }
-    free(pace->by_node);
+    free(timings->by_node);
 }

@@ -1,21 +1,21 @@
 /* Puts the worst chain of the wait graph into words, as a status's diagnosis. */
 #include "server/core/status/diagnosis.h"
-#include "server/core/status/inquest.h"
 #include "server/core/status/parts.h"
 #include "server/core/status/samples.h"
 #include "server/core/status/stacks.h"
+#include "server/core/status/wait_graph.h"
 
 enum {
     MOST_CULPRITS = 16,
     MOST_LINKS = 8,
-    TOLD_LINKS = 3 /* In the summary, which skips the middle of a longer chain. */
+    SUMMARY_LINKS = 3 /* In the summary, which skips the middle of a longer chain. */
 };
 
 /* The state of describing a chain of waits, link by link. */
-struct tale {
-    const struct inquest *inquest;
+struct chain_report {
+    const struct wait_graph *graph;
     /* The ranks that the previous link waits for, and those that this one does. */
-    struct ranks before, leads;
+    struct ranks before, blockers;
     struct text summary;
 };
 
@@ -30,46 +30,47 @@ static const struct waiter *waiter_of_rank(const struct keyspace *space, uint32_
 }
 
 /* Returns the wait on keys that the report has reached. */
-static const struct waiter *waiter_in(const struct tale *tale)
+static const struct waiter *waiter_in(const struct chain_report *report)
 {
-    const struct generation *generation = tale->inquest->survey->generation;
+    const struct generation *generation = report->graph->states->generation;
     const struct waiter *waiter = NULL;
-    if (tale->before.count > 0) {
-        uint32_t rank = ranks_at(&tale->before, 0);
+    if (report->before.count > 0) {
+        uint32_t rank = ranks_at(&report->before, 0);
         waiter = waiter_of_rank(&generation->keys, rank);
         waiter = waiter != NULL ? waiter : waiter_of_rank(&generation->job->keys, rank);
     }
-    return waiter != NULL ? waiter : tale->inquest->oldest_waiter;
+    return waiter != NULL ? waiter : report->graph->oldest_waiter;
 }
 
-static void tell_the_gone(const struct survey *survey, struct text *text)
+static void add_gone_ranks(const struct rank_states *states, struct text *text)
 {
     struct ranks gone = {0};
-    survey_collect(survey, TRAITS_OF_THE_GONE, true, &gone);
+    rank_states_collect(states, RANK_GONE, true, &gone);
     if (gone.count > 0) {
         text_add(text, "; it may have been due from ");
-        diagnose_ranks(survey->generation, &gone, text);
+        diagnose_ranks(states->generation, &gone, text);
     }
     ranks_free(&gone);
 }
 
 /* Adds " for rank 3 (node7)", or for keys who could set them. */
-static void tell_leads(const struct tale *tale, const struct wait_node *node, struct text *text)
+static void add_blockers(const struct chain_report *report, const struct wait_node *node,
+                         struct text *text)
 {
-    const struct survey *survey = tale->inquest->survey;
-    if (is_for_keys(node) && tale->leads.count == 0) {
+    const struct rank_states *states = report->graph->states;
+    if (is_for_keys(node) && report->blockers.count == 0) {
         text_add(text, ", and every living rank is waiting");
-        tell_the_gone(survey, text);
+        add_gone_ranks(states, text);
         return;
     }
     if (node->stall != NULL) {
-        stall_add_reason(node->stall, survey->generation, &tale->leads, text);
+        stall_add_reason(node->stall, states->generation, &report->blockers, text);
     } else {
         text_add(text, is_for_keys(node) ? ", which could come from " : " for ");
-        diagnose_ranks(survey->generation, &tale->leads, text);
+        diagnose_ranks(states->generation, &report->blockers, text);
     }
-    if (survey->shows_stacks && node->next == NULL && node->grade != GRADE_MISMATCH) {
-        sample_add_whereabouts(survey->generation, &tale->leads, node->since_ms, text);
+    if (states->shows_stacks && node->next == NULL && node->severity != SEVERITY_MISMATCH) {
+        sample_add_location(states->generation, &report->blockers, node->since_ms, text);
     }
 }
 
@@ -79,149 +80,152 @@ static struct phrase phrase_collective(const struct wait_node *node)
 }
 
 /* Adds `barrier "step" has waited 42 s for ...`. */
-static void tell_wait(const struct tale *tale, const struct wait_node *node, struct text *text)
+static void add_wait(const struct chain_report *report, const struct wait_node *node,
+                     struct text *text)
 {
-    uint64_t now_ms = tale->inquest->survey->generation->job->core->now_ms;
+    uint64_t now_ms = report->graph->states->generation->job->core->now_ms;
     if (!is_for_keys(node)) {
         text_add(text, "%s has waited %s", phrase_collective(node).chars,
                  DURATION(now_ms - node->since_ms));
     } else {
-        const struct waiter *waiter = waiter_in(tale);
+        const struct waiter *waiter = waiter_in(report);
         text_add(text, "%s has waited %s for %s",
                  waiter->asker >= 0 ? PHRASE("rank %d", waiter->asker) : "a worker",
                  DURATION(now_ms - waiter->call->since_ms), phrase_waiter(waiter).chars);
     }
-    tell_leads(tale, node, text);
+    add_blockers(report, node, text);
 }
 
 /* Adds `, which wait in barrier "sync"`. */
-static void tell_step(struct tale *tale, const struct wait_node *node)
+static void add_step(struct chain_report *report, const struct wait_node *node)
 {
-    bool one = tale->before.count == 1;
+    bool one = report->before.count == 1;
     if (!is_for_keys(node)) {
         bool unnumbered = node->stall != NULL && node->stall->position == NULL;
-        text_add(&tale->summary, ", which wait%s in %s", one ? "s" : "",
+        text_add(&report->summary, ", which wait%s in %s", one ? "s" : "",
                  unnumbered ? "a send or receive" : phrase_collective(node).chars);
     } else {
-        text_add(&tale->summary, ", %s waits for %s", one ? "which" : "the first of which",
-                 phrase_waiter(waiter_in(tale)).chars);
+        text_add(&report->summary, ", %s waits for %s", one ? "which" : "the first of which",
+                 phrase_waiter(waiter_in(report)).chars);
     }
 }
 
-static void add_to_summary(struct tale *tale, const struct wait_node *node, uint32_t index)
+static void add_to_summary(struct chain_report *report, const struct wait_node *node,
+                           uint32_t index)
 {
-    uint32_t length = tale->inquest->length;
+    uint32_t length = report->graph->length;
     if (index == 0) {
-        tell_wait(tale, node, &tale->summary);
-    } else if (index + 1 < TOLD_LINKS || length == TOLD_LINKS) {
-        tell_step(tale, node);
-        tell_leads(tale, node, &tale->summary);
+        add_wait(report, node, &report->summary);
+    } else if (index + 1 < SUMMARY_LINKS || length == SUMMARY_LINKS) {
+        add_step(report, node);
+        add_blockers(report, node, &report->summary);
     } else if (index + 1 == length) {
-        text_add(&tale->summary, "; %u waits further on, ", index + 2 - TOLD_LINKS);
-        tell_wait(tale, node, &tale->summary);
+        text_add(&report->summary, "; %u waits further on, ", index + 2 - SUMMARY_LINKS);
+        add_wait(report, node, &report->summary);
     }
 }
 
-static Wire__Link *describe_link(struct arena *arena, const struct tale *tale,
+static Wire__Link *describe_link(struct arena *arena, const struct chain_report *report,
                                  const struct wait_node *node)
 {
     struct text text = {0};
-    tell_wait(tale, node, &text);
+    add_wait(report, node, &text);
     Wire__Link link = WIRE__LINK__INIT;
     if (is_for_keys(node)) {
-        link.name = status_name_of_key(arena, waiter_entry(waiter_in(tale)));
+        link.name = status_name_of_key(arena, waiter_entry(waiter_in(report)));
     } else {
         link.name = wire_string(node->stall != NULL ? node->stall->operation
                                                     : node->instance->channel->name);
     }
-    link.missing = status_copy_ranks(arena, &tale->leads);
+    link.missing = status_copy_ranks(arena, &report->blockers);
     link.message = arena_string(arena, text.chars);
     return arena_copy(arena, &link, sizeof link);
 }
 
-static void tell_chain(struct arena *arena, struct tale *tale, Wire__Diagnosis *diagnosis)
+static void add_chain(struct arena *arena, struct chain_report *report, Wire__Diagnosis *diagnosis)
 {
-    const struct wait_node *node = tale->inquest->start;
+    const struct wait_node *node = report->graph->start;
     diagnosis->chain = NEW_LIST(arena, MOST_LINKS);
-    for (uint32_t i = 0; i < tale->inquest->length && !arena->exhausted; i++, node = node->next) {
-        inquest_leads(tale->inquest, node, &tale->leads);
-        arena->exhausted = tale->leads.incomplete;
-        add_to_summary(tale, node, i);
+    for (uint32_t i = 0; i < report->graph->length && !arena->exhausted; i++, node = node->next) {
+        wait_graph_blockers(report->graph, node, &report->blockers);
+        arena->exhausted = report->blockers.incomplete;
+        add_to_summary(report, node, i);
         if (i < MOST_LINKS) {
-            diagnosis->chain[diagnosis->n_chain++] = describe_link(arena, tale, node);
+            diagnosis->chain[diagnosis->n_chain++] = describe_link(arena, report, node);
         }
-        ranks_free(&tale->before);
-        tale->before = tale->leads;
-        tale->leads = (struct ranks){0};
+        ranks_free(&report->before);
+        report->before = report->blockers;
+        report->blockers = (struct ranks){0};
     }
     if (node != NULL && !arena->exhausted) {
-        tell_step(tale, node);
+        add_step(report, node);
     }
-    ranks_free(&tale->before);
+    ranks_free(&report->before);
 }
 
-static bool is_culprit(const struct survey *survey, uint32_t rank, unsigned condition)
+static bool is_culprit(const struct rank_states *states, uint32_t rank, unsigned condition)
 {
-    return (survey->traits[rank] & TRAIT_CULPRIT) != 0 &&
-           condition_in(survey->traits[rank]) == condition;
+    return (states->flags[rank] & RANK_CULPRIT) != 0 &&
+           condition_in(states->flags[rank]) == condition;
 }
 
 /* Describes the culprits from `*rank` on that share its node and condition, and steps past them. */
-static Wire__Culprit *describe_culprit(struct arena *arena, const struct survey *survey,
+static Wire__Culprit *describe_culprit(struct arena *arena, const struct rank_states *states,
                                        uint32_t *rank)
 {
-    const struct generation *generation = survey->generation;
-    const struct claim *claim = generation_claim(generation, *rank);
-    unsigned condition = condition_in(survey->traits[*rank]);
+    const struct generation *generation = states->generation;
+    const struct participant *participant = generation_participant(generation, *rank);
+    unsigned condition = condition_in(states->flags[*rank]);
     struct ranks ranks = {0};
-    for (; *rank < generation->size && generation_claim(generation, *rank)->node == claim->node;
+    for (; *rank < generation->size &&
+           generation_participant(generation, *rank)->node == participant->node;
          ++*rank) {
-        if (is_culprit(survey, *rank, condition)) {
+        if (is_culprit(states, *rank, condition)) {
             ranks_add(&ranks, *rank);
         }
     }
     Wire__Culprit culprit = WIRE__CULPRIT__INIT;
-    culprit.host = wire_string(claim->host);
+    culprit.host = wire_string(participant->host);
     culprit.pids = arena_alloc(arena, ranks.count * sizeof *culprit.pids);
     RANKS_EACH (each, &ranks) {
-        if (claim->sample != NULL && culprit.pids != NULL) {
+        if (participant->sample != NULL && culprit.pids != NULL) {
             culprit.pids[culprit.n_pids++] = sample_pid(generation, each.rank);
         }
     }
     culprit.ranks = status_take_ranks(arena, &ranks, MOST_RUNS);
     culprit.condition = wire_string(condition_name(condition));
-    if (claim->session != NULL) {
-        culprit.silent_ms = session_silent_ms(claim->session);
+    if (participant->session != NULL) {
+        culprit.silent_ms = session_silent_ms(participant->session);
     }
     return arena_copy(arena, &culprit, sizeof culprit);
 }
 
 /* Lists the culprits, and returns the worst condition among them. */
-static unsigned add_culprits(struct arena *arena, const struct survey *survey,
+static unsigned add_culprits(struct arena *arena, const struct rank_states *states,
                              Wire__Diagnosis *diagnosis)
 {
     struct ranks culprits = {0};
-    survey_collect(survey, TRAIT_CULPRIT, true, &culprits);
+    rank_states_collect(states, RANK_CULPRIT, true, &culprits);
     unsigned conditions = 0;
     RANKS_EACH (each, &culprits) {
-        conditions |= 1U << condition_in(survey->traits[each.rank]);
+        conditions |= 1U << condition_in(states->flags[each.rank]);
     }
     diagnosis->rank_count = culprits.count;
-    if (survey->shows_stacks) {
+    if (states->shows_stacks) {
         diagnosis->stack =
-            stacks_first(arena, survey->generation, &culprits,
-                         survey->generation->job->core->now_ms - diagnosis->waited_ms);
+            stacks_first(arena, states->generation, &culprits,
+                         states->generation->job->core->now_ms - diagnosis->waited_ms);
     }
     diagnosis->ranks = status_take_ranks(arena, &culprits, MOST_RUNS);
     diagnosis->culprits = NEW_LIST(arena, MOST_CULPRITS);
     unsigned worst = 0;
     for (unsigned condition = CONDITIONS; condition-- > 0;) {
-        uint32_t end = (conditions >> condition & 1) != 0 ? survey->generation->size : 0;
+        uint32_t end = (conditions >> condition & 1) != 0 ? states->generation->size : 0;
         for (uint32_t rank = 0;
              rank < end && diagnosis->n_culprits < MOST_CULPRITS && !arena->exhausted;) {
-            if (is_culprit(survey, rank, condition)) {
+            if (is_culprit(states, rank, condition)) {
                 diagnosis->culprits[diagnosis->n_culprits++] =
-                    describe_culprit(arena, survey, &rank);
+                    describe_culprit(arena, states, &rank);
                 worst = MAX(worst, condition);
             } else {
                 rank++;
@@ -246,29 +250,29 @@ static const char *advice_on(unsigned condition)
     return ADVICE[condition];
 }
 
-static const char *advise(const struct inquest *inquest, enum grade grade, unsigned worst,
+static const char *advise(const struct wait_graph *graph, enum severity severity, unsigned worst,
                           uint32_t culprits)
 {
-    if (grade == GRADE_DEADLOCK && is_for_keys(inquest->start)) {
+    if (severity == SEVERITY_DEADLOCK && is_for_keys(graph->start)) {
         return "no rank is free to set the key; check its name, and who was meant to set it";
     }
-    if (grade >= GRADE_DEADLOCK) {
-        return advice_on(condition_in(TRAIT_WAITING));
+    if (severity >= SEVERITY_DEADLOCK) {
+        return advice_on(condition_in(RANK_WAITING));
     }
     if (culprits > 0) {
-        return advice_on(worst == condition_in(TRAIT_WAITING) ? 0 : worst);
+        return advice_on(worst == condition_in(RANK_WAITING) ? 0 : worst);
     }
-    return grade == GRADE_ENTERED
+    return severity == SEVERITY_ENTERED
                ? "no rank is late; if this lasts, check the network between them, then their GPUs, "
                  "and that each send has its receive"
                : "";
 }
 
-static void tell_trouble(const struct survey *survey, struct text *text)
+static void add_unresponsive(const struct rank_states *states, struct text *text)
 {
     struct ranks troubled = {0};
-    survey_collect(survey, TRAITS_OF_TROUBLE, true, &troubled);
-    diagnose_ranks(survey->generation, &troubled, text);
+    rank_states_collect(states, RANK_UNRESPONSIVE, true, &troubled);
+    diagnose_ranks(states->generation, &troubled, text);
     text_add(text, " may be holding up others outside the store");
     ranks_free(&troubled);
 }
@@ -290,9 +294,10 @@ static const Wire__WaitStatus *other_wait(const struct job *job, const Wire__Job
  */
 static bool waits_for_the_store(const struct job *job)
 {
-    const struct generation *running = job->core->ledger.frozen ? job_running(job) : NULL;
-    for (uint32_t i = 0; running != NULL && i < running->claim_count; i++) {
-        if (running->claims[i]->session != NULL && running->claims[i]->session->postponed) {
+    const struct generation *running = job->core->writeback.frozen ? job_running(job) : NULL;
+    for (uint32_t i = 0; running != NULL && i < running->participant_count; i++) {
+        if (running->participants[i]->session != NULL &&
+            running->participants[i]->session->postponed) {
             return true;
         }
     }
@@ -310,7 +315,7 @@ static void blame_the_store(struct arena *arena, const struct core *core, Wire__
     status->diagnosis = arena_copy(arena, &diagnosis, sizeof diagnosis);
 }
 
-void status_add_diagnosis(struct arena *arena, const struct job *job, struct survey *survey,
+void status_add_diagnosis(struct arena *arena, const struct job *job, struct rank_states *states,
                           Wire__JobStatus *status)
 {
     static const char *const KINDS[] = {"waiting", "waiting",  "waiting",
@@ -319,34 +324,35 @@ void status_add_diagnosis(struct arena *arena, const struct job *job, struct sur
         blame_the_store(arena, job->core, status);
         return;
     }
-    struct inquest inquest = {0};
-    if (survey != NULL && job_running(job) != NULL && !inquest_hold(&inquest, survey, arena)) {
+    struct wait_graph graph = {0};
+    if (states != NULL && job_running(job) != NULL && !wait_graph_build(&graph, states, arena)) {
         return;
     }
-    bool trouble = inquest.survey != NULL && (inquest.survey->present & TRAITS_OF_TROUBLE) != 0;
+    bool trouble = graph.states != NULL && (graph.states->present & RANK_UNRESPONSIVE) != 0;
     const Wire__WaitStatus *other = other_wait(job, status);
     Wire__Diagnosis diagnosis = WIRE__DIAGNOSIS__INIT;
-    struct tale tale = {.inquest = &inquest};
-    enum grade grade = GRADE_NONE;
-    if (inquest.survey != NULL && inquest.start != NULL) {
-        grade = inquest.start->grade;
-        diagnosis.waited_ms = job->core->now_ms - inquest.start->since_ms;
-        tell_chain(arena, &tale, &diagnosis);
+    struct chain_report report = {.graph = &graph};
+    enum severity severity = SEVERITY_NONE;
+    if (graph.states != NULL && graph.start != NULL) {
+        severity = graph.start->severity;
+        diagnosis.waited_ms = job->core->now_ms - graph.start->since_ms;
+        add_chain(arena, &report, &diagnosis);
     } else if (other != NULL) {
-        grade = trouble && strcmp(other->kind, "join") == 0 ? GRADE_TROUBLE : GRADE_BUSY;
+        severity =
+            trouble && strcmp(other->kind, "join") == 0 ? SEVERITY_UNRESPONSIVE : SEVERITY_BUSY;
         diagnosis.waited_ms = other->waited_ms;
-        text_add(&tale.summary, "%s", other->message);
+        text_add(&report.summary, "%s", other->message);
     } else if (!trouble) {
         return;
     }
-    bool unwell = trouble && grade < GRADE_TROUBLE;
+    bool unwell = trouble && severity < SEVERITY_UNRESPONSIVE;
     if (unwell) {
-        text_add(&tale.summary, "%s", grade != GRADE_NONE ? "; " : "");
-        tell_trouble(inquest.survey, &tale.summary);
+        text_add(&report.summary, "%s", severity != SEVERITY_NONE ? "; " : "");
+        add_unresponsive(graph.states, &report.summary);
     }
-    unsigned worst = inquest.survey != NULL ? add_culprits(arena, inquest.survey, &diagnosis) : 0;
-    diagnosis.advice = wire_string(advise(&inquest, grade, worst, diagnosis.rank_count));
-    diagnosis.kind = wire_string(unwell ? "unwell" : KINDS[grade]);
-    diagnosis.summary = arena_string(arena, tale.summary.chars);
+    unsigned worst = graph.states != NULL ? add_culprits(arena, graph.states, &diagnosis) : 0;
+    diagnosis.advice = wire_string(advise(&graph, severity, worst, diagnosis.rank_count));
+    diagnosis.kind = wire_string(unwell ? "unwell" : KINDS[severity]);
+    diagnosis.summary = arena_string(arena, report.summary.chars);
     status->diagnosis = arena_copy(arena, &diagnosis, sizeof diagnosis);
 }

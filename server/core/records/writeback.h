@@ -31,7 +31,7 @@ struct record_key {
     uint8_t bytes[RECORD_KEY_SIZE];
 };
 
-struct ledger {
+struct writeback {
     enum core_durability durability;
     uint64_t last_serial;
     struct list changed;
@@ -45,47 +45,47 @@ struct ledger {
     uint64_t snapshots;
 };
 
-static inline void record_touch(struct ledger *ledger, struct record *record)
+static inline void record_touch(struct writeback *writeback, struct record *record)
 {
-    if (ledger->durability != CORE_VOLATILE && record->in_changed.next == NULL) {
-        list_append(&ledger->changed, &record->in_changed);
-        ledger->urgent = true;
+    if (writeback->durability != CORE_VOLATILE && record->in_changed.next == NULL) {
+        list_append(&writeback->changed, &record->in_changed);
+        writeback->urgent = true;
     }
 }
 
 /* Removes the record, if there is one. Its owner must still exist. It may be touched again. */
-void record_drop(struct ledger *ledger, struct record *record);
+void record_drop(struct writeback *writeback, struct record *record);
 
 /* Forgets the record without telling the journal, as after records_drop_all(). */
 void record_disown(struct record *record);
 
 /* Removes, in one change, all the records of a kind that `owner` has. */
-void records_drop_all(struct ledger *ledger, Stored__Kind kind, const struct record *owner);
+void records_drop_all(struct writeback *writeback, Stored__Kind kind, const struct record *owner);
 
 struct record_key record_key(Stored__Kind kind, uint64_t owner, uint64_t serial);
 
 /* Gives the record and its owner serial numbers, if they have none. */
-struct record_key record_key_of(struct ledger *ledger, struct record *record);
+struct record_key record_key_of(struct writeback *writeback, struct record *record);
 
 /* Takes the next changed record, or NULL. */
-struct record *ledger_next_changed(struct ledger *ledger);
+struct record *writeback_next_changed(struct writeback *writeback);
 
-static inline bool ledger_writes(const struct ledger *ledger)
+static inline bool writeback_writes(const struct writeback *writeback)
 {
-    return !ledger->frozen || ledger->purging;
+    return !writeback->frozen || writeback->purging;
 }
 
-/* Returns the number of the batch that a reply queued now must wait for. See ledger_allows(). */
-static inline uint64_t ledger_ticket(struct ledger *ledger)
+/* Returns the number of the batch that a reply queued now must wait for. See writeback_allows(). */
+static inline uint64_t writeback_ticket(struct writeback *writeback)
 {
-    ledger->asked = true;
-    return ledger->sealed + 1;
+    writeback->asked = true;
+    return writeback->sealed + 1;
 }
 
 /* Returns whether the reply may leave: its batch is committed, or it has nothing to wait for. */
-static inline bool ledger_allows(const struct ledger *ledger, uint64_t ticket)
+static inline bool writeback_allows(const struct writeback *writeback, uint64_t ticket)
 {
-    return ticket <= ledger->committed ||
-           (ledger->durability != CORE_SHARED && ledger->sealed == ledger->committed &&
-            (!ledger->urgent || !ledger_writes(ledger)));
+    return ticket <= writeback->committed ||
+           (writeback->durability != CORE_SHARED && writeback->sealed == writeback->committed &&
+            (!writeback->urgent || !writeback_writes(writeback)));
 }

@@ -8,16 +8,16 @@
 
 #include "server/core/groups/channel.h"
 #include "server/core/keys/key_wait.h"
-#include "server/core/status/survey.h"
+#include "server/core/status/rank_states.h"
 
 /* The worst thing that a wait leads to, from the mildest to the most severe. */
-enum grade {
-    GRADE_NONE,
-    GRADE_ENTERED, /* Nobody is missing. On a GPU it may only be queued behind another wait. */
-    GRADE_BUSY,
-    GRADE_TROUBLE,
-    GRADE_DEADLOCK,
-    GRADE_MISMATCH
+enum severity {
+    SEVERITY_NONE,
+    SEVERITY_ENTERED, /* Nobody is missing. On a GPU it may only be queued behind another wait. */
+    SEVERITY_BUSY,
+    SEVERITY_UNRESPONSIVE,
+    SEVERITY_DEADLOCK,
+    SEVERITY_MISMATCH
 };
 
 struct wait_node {
@@ -25,7 +25,7 @@ struct wait_node {
     const struct instance *instance;
     const struct stall *stall;
     uint64_t since_ms;
-    enum grade grade;
+    enum severity severity;
     /* The next wait on the path to the worst end. NULL if the path ends here. */
     struct wait_node *next;
 
@@ -45,8 +45,8 @@ static inline bool is_for_keys(const struct wait_node *node)
     return node->instance == NULL && node->stall == NULL;
 }
 
-struct inquest {
-    struct survey *survey;
+struct wait_graph {
+    struct rank_states *states;
     struct wait_node *nodes;
     uint32_t node_count;
     uint32_t *node_of; /* For each waiting rank, the index of its node. */
@@ -61,8 +61,8 @@ struct inquest {
  * Builds and searches the graph in `arena`, and marks the waiting ranks and the culprits in
  * `states`. Returns false if out of memory.
  */
-bool inquest_hold(struct inquest *inquest, struct survey *survey, struct arena *arena);
+bool wait_graph_build(struct wait_graph *graph, struct rank_states *states, struct arena *arena);
 
 /* Adds, ascending, the ranks through which the wait leads to the next, or at which it ends. */
-void inquest_leads(const struct inquest *inquest, const struct wait_node *node,
-                   struct ranks *ranks);
+void wait_graph_blockers(const struct wait_graph *graph, const struct wait_node *node,
+                         struct ranks *ranks);

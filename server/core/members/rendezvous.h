@@ -12,28 +12,28 @@ struct job;
  * The state of a rank or node rank that a participant can pin. Abandoned pins are remembered, so
  * that errors go on naming the ones who never came.
  */
-enum seat {
-    SEAT_EMPTY,
-    SEAT_TAKEN,
-    SEAT_GIVEN_UP
+enum pin_state {
+    PIN_FREE,
+    PIN_TAKEN,
+    PIN_ABANDONED
 };
 
-static inline int32_t seat_of(const struct claim *claim)
+static inline int32_t first_pin(const struct participant *participant)
 {
-    return claim->terms.launcher ? claim->node_pin : claim->rank_pin;
+    return participant->settings.launcher ? participant->node_pin : participant->rank_pin;
 }
 
-static inline uint32_t seats_needed(const struct claim *claim)
+static inline uint32_t pin_length(const struct participant *participant)
 {
-    if (seat_of(claim) == UNPINNED) {
+    if (first_pin(participant) == UNPINNED) {
         return 0;
     }
-    return claim->terms.launcher ? 1 : claim->count;
+    return participant->settings.launcher ? 1 : participant->count;
 }
 
-struct lobby {
-    struct list claims; /* The wait list, in order of arrival. All agree on their settings. */
-    uint32_t claim_count, arrivals;
+struct rendezvous {
+    struct list wait_list; /* The wait list, in order of arrival. All agree on their settings. */
+    uint32_t wait_count, arrivals;
     uint64_t rank_count;
     uint64_t since_ms;
     /*
@@ -43,8 +43,8 @@ struct lobby {
     bool is_next_run;
 
     /* An `enum pin_state` for each rank if workers join, or for each node rank if launchers do. */
-    uint8_t *seats;
-    uint32_t seat_count, seats_taken;
+    uint8_t *pins;
+    uint32_t pin_count, pins_taken;
 
     struct timer last_call;
     bool last_call_over;
@@ -59,35 +59,37 @@ struct lobby {
     struct checks checks;
 };
 
-void lobby_init(struct lobby *lobby);
-void lobby_free(struct job *job);
+void rendezvous_init(struct rendezvous *rendezvous);
+void rendezvous_free(struct job *job);
 
-/* Returns whether the claims that wait are for the next generation of a run that has had one. */
-bool lobby_is_restart(const struct job *job);
+/*
+ * Returns whether the participants that wait are for the next generation of a run that has had one.
+ */
+bool rendezvous_is_restart(const struct job *job);
 
-/* Takes over `claim`, and parks its call or refuses it. lobby_review() must follow. */
-void lobby_enter(struct call *call, struct claim *claim, uint32_t timeout_ms);
+/* Takes over `participant`, and parks its call or refuses it. rendezvous_review() must follow. */
+void rendezvous_enter(struct call *call, struct participant *participant, uint32_t timeout_ms);
 
 /*
  * Checks the wait list against the running generation, one of whose members has just been heard.
  * The participants may have taken that run for dead.
  */
-void lobby_on_member_heard(struct job *job);
+void rendezvous_on_member_heard(struct job *job);
 
 /* Forms the next generation, or ends the current one to grow it, if the time has come. */
-void lobby_review(struct job *job);
+void rendezvous_review(struct job *job);
 
 /* Takes note of a waiting launcher's Ping.released. */
-void lobby_on_released(struct job *job, struct claim *claim, uint32_t number);
+void rendezvous_on_released(struct job *job, struct participant *participant, uint32_t number);
 
 /* Answers and removes one participant. Takes over the caller's reference to `outcome`. */
-void lobby_refuse(struct job *job, struct claim *claim, struct outcome *outcome);
+void rendezvous_refuse(struct job *job, struct participant *participant, struct outcome *outcome);
 
 /* Answers and removes every participant. Takes over the caller's reference to `outcome`. */
-void lobby_turn_away(struct job *job, struct outcome *outcome);
+void rendezvous_refuse_all(struct job *job, struct outcome *outcome);
 
 /*
  * Adds to `text` what the rendezvous waits for. `missing` gets the ranks that are known to be
  * absent.
  */
-void lobby_describe(const struct job *job, struct ranks *missing, struct text *text);
+void rendezvous_describe(const struct job *job, struct ranks *missing, struct text *text);

@@ -12,7 +12,7 @@ struct job;
 struct session;
 
 /* Only `known_spares` is stored: after a restart of the store, leases and deadlines start over. */
-struct absence {
+struct liveness {
     uint64_t heard_ms;   /* When any launcher or spare of the run was last heard. */
     uint64_t resumed_ms; /* When one was first heard after all had been silent. */
     uint32_t awaited;    /* The number of overdue nodes in the latest report. */
@@ -24,16 +24,16 @@ struct absence {
     uint64_t known_spares[MOST_SPARE_WITNESSES];
 };
 
-void absence_init(struct absence *absence);
-void absence_free(struct job *job);
+void liveness_init(struct liveness *liveness);
+void liveness_free(struct job *job);
 
 /* Returns whether the session stays, as overdue, although its lease has run out. */
-bool absence_excuses(struct session *session);
+bool liveness_extends_lease(struct session *session);
 
-void absence_on_heard(struct session *session);
+void liveness_on_heard(struct session *session);
 
 /*
  * Reviews the overdue nodes when the timers next fire, because the verdict or the wait list has
  * changed.
  */
-void absence_reconsider(struct job *job);
+void liveness_schedule_review(struct job *job);

@@ -11,7 +11,7 @@ enum {
 };
 
 /* The settings that all participants of one world must agree on. */
-struct terms {
+struct rendezvous_settings {
     bool launcher;
     /* Only for workers that join by themselves. The other fields are for launchers. */
     uint32_t world_size;
@@ -21,22 +21,22 @@ struct terms {
     uint32_t join_timeout_ms; /* 0 if a node is lost as soon as its lease runs out. */
 };
 
-enum claim_state {
-    CLAIM_NEW,
-    CLAIM_WAITING,  /* It is on the wait list, and its join is parked. */
-    CLAIM_MEMBER,   /* It holds ranks in the running generation. */
-    CLAIM_DEPARTED, /* It has no session any more. Its generation keeps it for status. */
-    CLAIM_STATES
+enum participant_state {
+    PARTICIPANT_NEW,
+    PARTICIPANT_WAITING,  /* It is on the wait list, and its join is parked. */
+    PARTICIPANT_MEMBER,   /* It holds ranks in the running generation. */
+    PARTICIPANT_DEPARTED, /* It has no session any more. Its generation keeps it for status. */
+    PARTICIPANT_STATES
 };
 
-struct claim {
-    enum claim_state state;
+struct participant {
+    enum participant_state state;
     struct session *session; /* NULL once it has departed. */
     struct call *call;       /* The parked join, while it is waiting. */
-    struct list in_lobby;
+    struct list in_wait_list;
     struct record record; /* Stored only once it is in a generation. */
 
-    struct terms terms;
+    struct rendezvous_settings settings;
     const char *host, *topology, *topology_source, *role;
     const char *nvlink_domain; /* The last label of its topology, or empty. */
     /* A launcher's offer of MASTER_ADDR, until its generation starts. May be NULL. */
@@ -66,8 +66,8 @@ struct claim {
     bool given_up;
     uint64_t overdue_ms; /* When its lease ran out, if it has not been heard since. Else 0. */
 
-    struct sample *sample;   /* The launcher's latest sample, or NULL. */
-    uint64_t awaited_sample; /* The id of a request that it has yet to answer, or 0. */
+    struct kept_sample *sample; /* The launcher's latest sample, or NULL. */
+    uint64_t awaited_sample;    /* The id of a request that it has yet to answer, or 0. */
     /* Add this to the times in its samples to get the store's. 0 until it is known. */
     int64_t clock_offset_us;
 
@@ -75,36 +75,37 @@ struct claim {
 };
 
 /* Returns the participant's Identity.process, or 0. */
-static inline uint64_t claim_process(const struct claim *claim)
+static inline uint64_t participant_process(const struct participant *participant)
 {
-    return claim->identity != NULL ? claim->identity->process : 0;
+    return participant->identity != NULL ? participant->identity->process : 0;
 }
 
-/* Returns whether the claim has a session that is connected and has missed no heartbeat. */
-bool claim_is_heard(const struct claim *claim);
+/* Returns whether the participant has a session that is connected and has missed no heartbeat. */
+bool participant_is_heard(const struct participant *participant);
 
-struct terms terms_of(const Wire__Join *join);
+struct rendezvous_settings settings_of(const Wire__Join *join);
 
 /* Makes a participant from a join that has been checked. Returns NULL if out of memory. */
-struct claim *claim_new(const Wire__Join *join);
-void claim_free(struct claim *claim); /* Accepts NULL. */
+struct participant *participant_new(const Wire__Join *join);
+void participant_free(struct participant *participant); /* Accepts NULL. */
 
 /*
- * Checks the transition, and links the claim with `session` and its parked `join`. Both are
- * NULL for CLAIM_DEPARTED, and `join` is NULL for CLAIM_MEMBER.
+ * Checks the transition, and links the participant with `session` and its parked `join`. Both are
+ * NULL for PARTICIPANT_DEPARTED, and `join` is NULL for PARTICIPANT_MEMBER.
  */
-void claim_set_state(struct claim *claim, enum claim_state next, struct session *session,
-                     struct call *join);
+void participant_set_state(struct participant *participant, enum participant_state next,
+                           struct session *session, struct call *join);
 
 /* Returns whether the session holds ranks in the running generation. */
 bool session_is_member(const struct session *session);
 
 /* The participant's ranks, as a list that lasts until the end of the block. */
-#define CLAIM_RANKS(claim) RANK_RANGE((claim)->first, (claim)->count)
+#define PARTICIPANT_RANKS(participant) RANK_RANGE((participant)->first, (participant)->count)
 
 /* Returns whether the two have compatible settings. If not, `why` shows both sides. */
-bool claims_agree(const struct claim *earlier, const struct claim *later, struct text *why);
+bool participants_agree(const struct participant *earlier, const struct participant *later,
+                        struct text *why);
 
 /* Returns a phrase such as "rank 3 on node7" or "the launcher on node7". */
-struct phrase phrase_claim(const struct claim *claim);
-#define CLAIM(claim) (phrase_claim(claim).chars)
+struct phrase phrase_participant(const struct participant *participant);
+#define PARTICIPANT(participant) (phrase_participant(participant).chars)

@@ -1,5 +1,5 @@
 /* Compares the times at which ranks entered sampled collectives, and counts who came last. */
-#include "server/core/status/arrivals.h"
+#include "server/core/status/stragglers.h"
 
 #include "server/core/job.h"
 
@@ -28,37 +28,37 @@ struct sampled_group {
     char id[];
 };
 
-void arrivals_clear(struct arrivals *arrivals)
+void stragglers_clear(struct stragglers *stragglers)
 {
-    if (arrivals->groups_by_id.count > 0) {
-        LIST_EACH (struct sampled_group, group, &arrivals->groups, link) {
+    if (stragglers->groups_by_id.count > 0) {
+        LIST_EACH (struct sampled_group, group, &stragglers->groups, link) {
             charge_clear(&group->charge);
             free(group);
         }
-        table_clear(&arrivals->groups_by_id);
+        table_clear(&stragglers->groups_by_id);
     }
 }
 
 /* Finds or makes a group. Returns NULL if there is no room for it. */
 static struct sampled_group *find_group(struct generation *generation, const char *id)
 {
-    struct arrivals *arrivals = &generation->arrivals;
+    struct stragglers *stragglers = &generation->stragglers;
     struct budget *budget = &generation->job->budget;
-    if (arrivals->groups_by_id.count == 0) {
-        table_init(&arrivals->groups_by_id, &generation->groups_by_id.seed);
-        list_init(&arrivals->groups);
+    if (stragglers->groups_by_id.count == 0) {
+        table_init(&stragglers->groups_by_id, &generation->groups_by_id.seed);
+        list_init(&stragglers->groups);
     }
     size_t length = strlen(id);
     struct sampled_group *group =
-        TABLE_FIND(&arrivals->groups_by_id, id, length, struct sampled_group, by_id);
+        TABLE_FIND(&stragglers->groups_by_id, id, length, struct sampled_group, by_id);
     size_t bytes = sizeof *group + length;
     if (group == NULL && budget_has_room(budget, bytes, SHARE_CACHING) &&
-        arrivals->groups_by_id.count < (size_t)generation->size * GROUPS_FOR_EACH_RANK &&
+        stragglers->groups_by_id.count < (size_t)generation->size * GROUPS_FOR_EACH_RANK &&
         (group = calloc(1, bytes)) != NULL) {
         memcpy(group->id, id, length);
         charge_set(&group->charge, budget->memory, bytes);
-        table_add(&arrivals->groups_by_id, &group->by_id, group->id, length);
-        list_append(&arrivals->groups, &group->link);
+        table_add(&stragglers->groups_by_id, &group->by_id, group->id, length);
+        list_append(&stragglers->groups, &group->link);
     }
     return group;
 }
@@ -74,8 +74,8 @@ static void add_arrival(const struct generation *generation, struct sampled_coll
     }
     int64_t earlier_us = MIN(at_us, collective->last_us);
     collective->other_rank_us = MAX(collective->other_rank_us, earlier_us);
-    if (generation_claim(generation, rank)->node !=
-        generation_claim(generation, collective->last_rank)->node) {
+    if (generation_participant(generation, rank)->node !=
+        generation_participant(generation, collective->last_rank)->node) {
         collective->other_node_us = MAX(collective->other_node_us, earlier_us);
     }
     if (at_us > collective->last_us) {
@@ -94,7 +94,8 @@ static void count_delay(struct generation *generation, const struct sampled_coll
     int64_t others_us = collective->other_node_us != INT64_MIN ? collective->other_node_us
                                                                : collective->other_rank_us;
     int64_t delay_us = collective->last_us - MAX(others_us, before->last_us);
-    pace_note_last(generation, collective->last_rank, weight, (uint64_t)MAX(delay_us, 0) * weight);
+    timings_note_last(generation, collective->last_rank, weight,
+                      (uint64_t)MAX(delay_us, 0) * weight);
 }
 
 static void note_arrivals(struct generation *generation, const Wire__Arrivals *arrivals,
@@ -125,21 +126,23 @@ static void note_arrivals(struct generation *generation, const Wire__Arrivals *a
  * Estimates the offset of a launcher's clock. A message can be late but never early, so the
  * smallest difference is the best.
  */
-static void compare_clocks(struct claim *claim, uint64_t now_ms, uint64_t sent_us)
+static void compare_clocks(struct participant *participant, uint64_t now_ms, uint64_t sent_us)
 {
     int64_t seen_us = (int64_t)now_ms * 1000 - (int64_t)(sent_us & INT64_MAX >> 2);
-    bool is_known = claim->clock_offset_us != 0 && seen_us < claim->clock_offset_us + CLOCK_STEP_US;
-    claim->clock_offset_us = is_known ? MIN(seen_us, claim->clock_offset_us + DRIFT_US) : seen_us;
+    bool is_known =
+        participant->clock_offset_us != 0 && seen_us < participant->clock_offset_us + CLOCK_STEP_US;
+    participant->clock_offset_us =
+        is_known ? MIN(seen_us, participant->clock_offset_us + DRIFT_US) : seen_us;
 }
 
-void arrivals_note(struct generation *generation, struct claim *claim,
-                   const Wire__NodeSample *sample)
+void stragglers_note(struct generation *generation, struct participant *participant,
+                     const Wire__NodeSample *sample)
 {
-    compare_clocks(claim, generation->job->core->now_ms, sample->sent_us);
+    compare_clocks(participant, generation->job->core->now_ms, sample->sent_us);
     for (size_t i = 0; i < sample->n_arrivals && generation->threads == 1; i++) {
         const Wire__Arrivals *arrivals = sample->arrivals[i];
-        if (arrivals->rank - claim->first < claim->count && arrivals->group_size > 1) {
-            note_arrivals(generation, arrivals, claim->clock_offset_us);
+        if (arrivals->rank - participant->first < participant->count && arrivals->group_size > 1) {
+            note_arrivals(generation, arrivals, participant->clock_offset_us);
         }
     }
 }
