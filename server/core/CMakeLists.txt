@@ -45,6 +45,7 @@ add_library(muster_core STATIC
   members/participant.c
   members/placement.c
   members/rendezvous.c
+  members/rendezvous_report.c
   members/run.c
   members/spares.c
   members/survivors.c

@@ -122,7 +122,7 @@ void call_park(struct call *call, const struct wait_type *type, void *wait, uint
     call->timeout_ms = timeout_ms;
     call_set_state(call, CALL_PARKED);
     if (timeout_ms != WAIT_FOREVER) {
-        timer_set(&core->timers, &call->deadline, core->now_ms + timeout_ms);
+        core_set_timer(core, &call->deadline, timeout_ms);
     }
 }
 
@@ -156,14 +156,17 @@ void call_succeed(struct call *call)
     call_answer(call, call_session(call)->core->empty);
 }
 
+bool call_refuse(struct call *call, Wire__Code code, const struct text *why)
+{
+    call_settle(call, outcome_failure(code, NULL, "%s", why->chars));
+    return false;
+}
+
 bool call_check_memory(struct call *call, uint64_t bytes, enum share share)
 {
     struct text why;
-    bool has_room = budget_check_memory(call_session(call)->budget, bytes, share, &why);
-    if (!has_room) {
-        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
-    }
-    return has_room;
+    return budget_check_memory(call_session(call)->budget, bytes, share, &why) ||
+           call_refuse(call, WIRE__CODE__TOO_LARGE, &why);
 }
 
 void call_send(struct call *call)

@@ -112,6 +112,9 @@ void call_succeed(struct call *call);
 #define CALL_FAIL(call, code, ...)                                                                 \
     call_settle(call, outcome_failure(WIRE__CODE__##code, NULL, __VA_ARGS__))
 
+/* Fails the call with the reason that a check gave. Returns false. */
+bool call_refuse(struct call *call, Wire__Code code, const struct text *why);
+
 /* Returns whether the caller's budget has room for `bytes`. If not, fails the call. */
 bool call_check_memory(struct call *call, uint64_t bytes, enum share share);
 

@@ -66,7 +66,7 @@ struct peer {
     struct list in_dismissed;
     struct blob *last_reply;
     struct charge buffers;
-    uint64_t ticket; /* The batch that the farewell waits for, or 0. */
+    uint64_t ticket; /* The batch that `last_reply` waits for, or 0. */
 };
 
 struct core_reply {

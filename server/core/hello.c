@@ -197,7 +197,7 @@ void hello_handle(struct core *core, struct peer *peer, const Wire__Request *req
         session->incarnation = known != NULL ? known->incarnation : request->id;
         session->hello_id = request->id;
         session_touch(session);
-        timer_set(&core->timers, &session->lease, core->now_ms + session->lease_ms);
+        core_set_timer(core, &session->lease, session->lease_ms);
         session_attach(session, peer);
         welcome(session, request->id);
     }

@@ -29,7 +29,7 @@ static void restart_session(struct session *session)
         if (instance != NULL) {
             instance_limit(instance, call->timeout_ms);
         } else if (call->state == CALL_PARKED && call->timeout_ms != WAIT_FOREVER) {
-            timer_set(&core->timers, &call->deadline, core->now_ms + call->timeout_ms);
+            core_set_timer(core, &call->deadline, call->timeout_ms);
         }
     }
 }
@@ -57,14 +57,14 @@ void hold_restore(struct job *job, uint32_t ms)
     timer_cancel(&core->timers, &job->hold.end);
     job->hold = (struct hold){.ms = ms, .end = {.fire = on_end}};
     if (ms > 0) {
-        timer_set(&core->timers, &job->hold.end, core->now_ms + ms);
+        core_set_timer(core, &job->hold.end, ms);
     }
 }
 
 void hold_lapse(struct job *job)
 {
     if (job->hold.ms > 0) {
-        timer_set(&job->core->timers, &job->hold.end, job->core->now_ms);
+        core_set_timer(job->core, &job->hold.end, 0);
     }
 }
 

@@ -42,6 +42,12 @@ struct core {
     struct outcome *empty, *no_memory;
 };
 
+/* Sets the timer to fire `delay_ms` from now. */
+static inline void core_set_timer(struct core *core, struct timer *timer, uint64_t delay_ms)
+{
+    timer_set(&core->timers, timer, core->now_ms + delay_ms);
+}
+
 /* Returns a new id, which is never 0 and cannot be guessed without the seed. */
 uint64_t core_draw_id(struct core *core);
 

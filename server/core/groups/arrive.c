@@ -393,7 +393,7 @@ void arrive_handle(struct call *call, const Wire__Request *request)
     struct text why;
     if (!check_fields(request, &why) || !group_ref_read(generation, arrive->group, &ref, &why) ||
         !check_ranks(call, &ref, arrive, &why)) {
-        CALL_FAIL(call, INVALID, "%s", why.chars);
+        call_refuse(call, WIRE__CODE__INVALID, &why);
         return;
     }
     if (!generation->threads_settled) {

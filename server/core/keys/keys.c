@@ -63,12 +63,6 @@ static bool check_size(struct call *call, const struct entry *entry, size_t size
     return true;
 }
 
-static bool refuse(struct call *call, const struct text *why)
-{
-    CALL_FAIL(call, TOO_LARGE, "%s", why->chars);
-    return false;
-}
-
 /* What a request adds to its job. */
 struct growth {
     uint64_t keys;
@@ -85,7 +79,7 @@ static bool check_growth(struct call *call, struct growth growth)
 {
     struct text why;
     return budget_check_keys(call_session(call)->budget, growth.keys, growth.bytes, &why) ||
-           refuse(call, &why);
+           call_refuse(call, WIRE__CODE__TOO_LARGE, &why);
 }
 
 static bool check_wait(struct call *call, const Wire__Request *request,
@@ -97,7 +91,7 @@ static bool check_wait(struct call *call, const Wire__Request *request,
     }
     struct text why;
     return (request->timeout_ms == 0 || budget_check_waits(call_session(call)->budget, 1, &why) ||
-            refuse(call, &why)) &&
+            call_refuse(call, WIRE__CODE__TOO_LARGE, &why)) &&
            call_check_memory(call, bytes, SHARE_WORKING);
 }
 
@@ -400,8 +394,7 @@ void keys_list(struct call *call, const Wire__Request *request)
     uint64_t size = 0;
     LIST_EACH (struct entry, entry, &space->entries, in_space) {
         ProtobufCBinaryData key = entry_key(entry);
-        if (entry_exists(entry) &&
-            wire_bytes_equal(wire_bytes(key.data, MIN(key.len, prefix.len)), prefix)) {
+        if (entry_exists(entry) && entry_has_prefix(entry, prefix)) {
             reply.values[reply.number++] = key;
             size += key.len;
         }

@@ -80,6 +80,11 @@ static inline ProtobufCBinaryData entry_key(const struct entry *entry)
     return wire_bytes(entry->key, entry->by_key.key_size);
 }
 
+static inline bool entry_has_prefix(const struct entry *entry, ProtobufCBinaryData prefix)
+{
+    return wire_bytes_equal(wire_bytes(entry->key, MIN(entry_key(entry).len, prefix.len)), prefix);
+}
+
 static inline ProtobufCBinaryData entry_value(const struct entry *entry)
 {
     return entry_exists(entry) ? wire_bytes(entry->value, entry->size) : wire_bytes(NULL, 0);

@@ -42,7 +42,7 @@ static void on_expiry(struct timer *timer)
     struct job *job = OWNER(timer, struct job, read_leases.expiry);
     if (job->read_leases.is_newly_granted) {
         job->read_leases.is_newly_granted = false;
-        timer_set(&job->core->timers, timer, job->core->now_ms + OUTSTANDING_MS);
+        core_set_timer(job->core, timer, OUTSTANDING_MS);
     } else {
         end_leases(job);
     }
@@ -56,7 +56,7 @@ static void note_grant(struct job *job)
 {
     if (!job->read_leases.is_newly_granted) {
         job->read_leases.is_newly_granted = true;
-        timer_set(&job->core->timers, &job->read_leases.expiry, job->core->now_ms + 1);
+        core_set_timer(job->core, &job->read_leases.expiry, 1);
     }
 }
 

@@ -206,8 +206,7 @@ static void add_pinned(struct ranks *ranks, const struct participant *participan
 static bool agrees_with_wait_list(struct job *job, const struct participant *participant,
                                   struct outcome **refusal)
 {
-    const struct participant *waiting =
-        LIST_FRONT(&job->rendezvous.wait_list, struct participant, in_wait_list);
+    const struct participant *waiting = rendezvous_first(&job->rendezvous);
     struct text why;
     if (waiting == NULL || participants_agree(waiting, participant, &why)) {
         return true;

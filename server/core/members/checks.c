@@ -54,7 +54,7 @@ static void end_test(struct job *job, struct participant *participant)
     participant->check->partner->check->partner = NULL;
     participant->check->partner = NULL;
     if (--job->rendezvous.checks.running == 0) {
-        timer_set(&job->core->timers, &job->rendezvous.checks.round_over, job->core->now_ms);
+        core_set_timer(job->core, &job->rendezvous.checks.round_over, 0);
     }
 }
 
@@ -294,9 +294,9 @@ bool checks_conclude(struct job *job)
         }
     }
     if (checks->running > 0) {
-        timer_set(&job->core->timers, &checks->round_over, job->core->now_ms + LONGEST_ROUND_MS);
+        core_set_timer(job->core, &checks->round_over, LONGEST_ROUND_MS);
     } else if (has_silent_suspect(&pool)) {
-        timer_set(&job->core->timers, &checks->round_over, job->core->now_ms + SILENCE_POLL_MS);
+        core_set_timer(job->core, &checks->round_over, SILENCE_POLL_MS);
     } else {
         for (size_t i = 0; i < pool.count; i++) {
             judge(&pool, &pool.nodes[i]->check->record);

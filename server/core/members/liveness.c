@@ -5,12 +5,8 @@
 #include "server/core/members/verdict.h"
 
 enum {
-    REVIEW_MS =
-        /*
-         * The review repeats while any node is overdue, because no event marks another node falling
-         * silent.
-         */
-        500
+    /* The review repeats while any node is overdue, as no event marks a node falling silent. */
+    REVIEW_MS = 500
 };
 
 /*
@@ -88,9 +84,8 @@ static struct node_counts count_nodes(const struct job *job)
          */
         bool has_left = participant->session == NULL && !participant->given_up &&
                         !generation->settings.keep_survivors;
-        counts.has_witness =
-            counts.has_witness ||
-            (participant->is_witness && (participant_is_heard(participant) || has_left));
+        counts.has_witness |=
+            participant->is_witness && (participant_is_heard(participant) || has_left);
         counts.members_heard += participant_is_heard(participant) ? 1 : 0;
         counts.overdue += is_overdue(participant) ? 1 : 0;
         counts.latest_overdue_ms = MAX(counts.latest_overdue_ms, participant->overdue_ms);
@@ -161,8 +156,7 @@ static bool giving_up_is_safe(const struct job *job, const struct node_counts *c
 
 static bool next_run_is_ready(const struct job *job)
 {
-    const struct participant *first =
-        LIST_FRONT(&job->rendezvous.wait_list, struct participant, in_wait_list);
+    const struct participant *first = rendezvous_first(&job->rendezvous);
     return job->rendezvous.is_next_run &&
            (first->settings.launcher ? job->rendezvous.wait_count >= first->settings.min_nodes
                                      : job->rendezvous.rank_count >= first->settings.world_size);
@@ -315,15 +309,10 @@ void liveness_free(struct job *job)
     free(job->liveness.report);
 }
 
-static void review_now(struct job *job)
-{
-    timer_set(&job->core->timers, &job->liveness.review, job->core->now_ms);
-}
-
 void liveness_schedule_review(struct job *job)
 {
     if (timer_is_set(&job->liveness.review)) {
-        review_now(job);
+        core_set_timer(job->core, &job->liveness.review, 0);
     }
 }
 
@@ -337,7 +326,7 @@ bool liveness_extends_lease(struct session *session)
     if (participant->overdue_ms == 0) {
         participant->overdue_ms = session->core->now_ms;
     }
-    review_now(session->job);
+    core_set_timer(session->core, &session->job->liveness.review, 0);
     return true;
 }
 

@@ -74,14 +74,14 @@ void membership_join(struct call *call, const Wire__Request *request)
     struct job *job = session->job;
     struct text why;
     if (!check_sizes(request->join, &why)) {
-        CALL_FAIL(call, INVALID, "%s", why.chars);
+        call_refuse(call, WIRE__CODE__INVALID, &why);
         return;
     }
     const Wire__Join *join = request->join;
     uint32_t least =
         join->launcher != NULL ? MAX(join->launcher->max_nodes, join->count) : join->world_size;
     if (!generation_check_size(job->core, least, &why)) {
-        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
+        call_refuse(call, WIRE__CODE__TOO_LARGE, &why);
         return;
     }
     if (session->participant != NULL && session->participant->state == PARTICIPANT_WAITING) {
@@ -180,8 +180,7 @@ static bool settle_threads(struct generation *generation, struct call *call,
     struct text why;
     if (threads > 1 && !budget_check_memory(&generation->job->budget, generation_memory(size),
                                             SHARE_WORKING, &why)) {
-        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
-        return false;
+        return call_refuse(call, WIRE__CODE__TOO_LARGE, &why);
     }
     if (!generation_settle_threads(generation, threads)) {
         call_answer(call, NULL);
@@ -331,11 +330,11 @@ void membership_sample(struct call *call, const Wire__Request *request)
     struct generation *generation = call_session(call)->job->generation;
     struct text why;
     if (!samples_check(generation, participant, request->sample, &why)) {
-        CALL_FAIL(call, INVALID, "%s", why.chars);
+        call_refuse(call, WIRE__CODE__INVALID, &why);
         return;
     }
     if (!samples_keep(generation, participant, request->sample, &why)) {
-        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
+        call_refuse(call, WIRE__CODE__TOO_LARGE, &why);
         return;
     }
     call_succeed(call);

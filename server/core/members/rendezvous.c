@@ -1,8 +1,7 @@
-/* Keeps the wait list, chooses the next generation's participants, and explains timeouts. */
+/* Keeps the wait list, and chooses the next generation's participants from it. */
 #include "server/core/members/rendezvous.h"
 
 #include <assert.h>
-#include <inttypes.h>
 
 #include "server/core/job.h"
 #include "server/core/members/admission.h"
@@ -12,12 +11,6 @@
 #include "server/core/members/survivors.h"
 #include "server/core/members/verdict.h"
 #include "server/core/members/witnesses.h"
-#include "server/core/status/diagnosis.h"
-
-static struct participant *first_participant(const struct rendezvous *rendezvous)
-{
-    return LIST_FRONT(&rendezvous->wait_list, struct participant, in_wait_list);
-}
 
 bool rendezvous_is_restart(const struct job *job)
 {
@@ -106,8 +99,7 @@ static void dequeue(struct job *job, struct participant *participant, enum pin_s
 static void withdraw(struct job *job, struct participant *participant)
 {
     if (job_running(job) != NULL && job->generation->run != 0 && !job->rendezvous.is_next_run) {
-        timer_set(&job->core->timers, &job->rendezvous.spare_gone,
-                  job->core->now_ms + participant->session->lease_ms);
+        core_set_timer(job->core, &job->rendezvous.spare_gone, participant->session->lease_ms);
     }
     dequeue(job, participant, PIN_ABANDONED);
     participant_set_state(participant, PARTICIPANT_DEPARTED, NULL, NULL);
@@ -127,151 +119,6 @@ void rendezvous_refuse_all(struct job *job, struct outcome *outcome)
         withdraw(job, participant);
     }
     outcome_drop(outcome);
-}
-
-static void list_pins(const struct rendezvous *rendezvous, enum pin_state state,
-                      struct ranks *ranks)
-{
-    for (uint32_t i = 0; i < rendezvous->pin_count; i++) {
-        if (rendezvous->pins[i] == state) {
-            ranks_add(ranks, i);
-        }
-    }
-}
-
-static void describe_hosts(const struct rendezvous *rendezvous, struct text *text)
-{
-    enum {
-        SHOWN = 4
-    };
-    const char *shown[SHOWN];
-    size_t count = 0;
-    LIST_EACH (struct participant, participant, &rendezvous->wait_list, in_wait_list) {
-        bool known = false;
-        for (size_t i = 0; i < count; i++) {
-            known = known || strcmp(shown[i], participant->host) == 0;
-        }
-        if (!known && count == SHOWN) {
-            text_add(text, " and others");
-            return;
-        }
-        if (!known) {
-            text_add(text, count == 0 ? ", from %s" : ", %s", ESCAPED(participant->host));
-            shown[count++] = participant->host;
-        }
-    }
-}
-
-static bool has_host(const struct rendezvous *rendezvous, const char *host)
-{
-    LIST_EACH (struct participant, participant, &rendezvous->wait_list, in_wait_list) {
-        if (strcmp(participant->host, host) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/*
- * Names the last generation's hosts that a restart still lacks. The root cause names only the first
- * to go.
- */
-static void describe_absentees(const struct rendezvous *rendezvous, struct generation *last,
-                               struct text *text)
-{
-    enum {
-        SHOWN = 4,
-        /*
-         * Bounds the search by host, which launchers need that were started anew and name no last
-         * node.
-         */
-        MOST_SEARCHES = 32
-    };
-    LIST_EACH (struct participant, participant, &rendezvous->wait_list, in_wait_list) {
-        const struct participant *former =
-            (uint32_t)participant->last_node < last->participant_count
-                ? last->participants[participant->last_node]
-                : NULL;
-        if (former != NULL && strcmp(former->host, participant->host) == 0) {
-            last->members[former->first].scratch = 1;
-        }
-    }
-    uint32_t searches = 0;
-    uint32_t absent = 0;
-    for (uint32_t i = 0; i < last->participant_count; i++) {
-        const struct participant *former = last->participants[i];
-        uint8_t *is_back = &last->members[former->first].scratch;
-        if (*is_back == 0 && searches++ < MOST_SEARCHES && !has_host(rendezvous, former->host) &&
-            ++absent <= SHOWN) {
-            text_add(text, absent == 1 ? "; not back: %s" : ", %s", ESCAPED(former->host));
-        }
-        *is_back = 0;
-    }
-    text_add(text, absent > SHOWN ? " and others" : "");
-}
-
-static void describe_running(const struct generation *generation, struct ranks *missing,
-                             struct text *text)
-{
-    if (generation->settings.launcher && generation_is_running(generation)) {
-        text_add(text, "a place: generation %u is running on %u node%s", generation->number,
-                 generation->node_count, PLURAL(generation->node_count));
-        return;
-    }
-    for (uint32_t rank = 0; rank < generation->size; rank++) {
-        const struct participant *participant = generation_participant(generation, rank);
-        if (participant->settings.launcher ? participant->session != NULL
-                                           : generation_is_alive(generation, rank)) {
-            ranks_add(missing, rank);
-        }
-    }
-    diagnose_ranks(generation, missing, text);
-    text_add(text, " to leave generation %u", generation->number);
-}
-
-void rendezvous_describe(const struct job *job, struct ranks *missing, struct text *text)
-{
-    const struct rendezvous *rendezvous = &job->rendezvous;
-    const struct rendezvous_settings *settings = &first_participant(rendezvous)->settings;
-    if (job_running(job) != NULL) {
-        describe_running(job->generation, missing, text);
-        return;
-    }
-    uint64_t present = settings->launcher ? rendezvous->wait_count : rendezvous->rank_count;
-    uint32_t needed = settings->launcher ? settings->min_nodes : settings->world_size;
-    struct ranks absent = {0};
-    if (rendezvous->pins_taken == present && present < needed) {
-        list_pins(rendezvous, PIN_FREE, &absent);
-        if (absent.count == 0) {
-            list_pins(rendezvous, PIN_ABANDONED, &absent);
-        }
-    }
-    const char *noun = settings->launcher ? "node" : "rank";
-    if (present >= needed && rendezvous->checks.running > 0) {
-        text_add(text, "the node check");
-    } else if (present >= needed) {
-        text_add(text, "the last call for more %ss", noun);
-    } else if (absent.count > 0) {
-        text_add(text, "%s",
-                 phrase_ranks(&absent, settings->launcher ? "node rank" : "rank").chars);
-    } else {
-        text_add(text, "%" PRIu64 " more %s%s", needed - present, noun, PLURAL(needed - present));
-    }
-    text_add(text, "; %" PRIu64 " of %u %ss joined", present,
-             present >= needed ? rendezvous->pin_count : needed, noun);
-    describe_hosts(rendezvous, text);
-    if (rendezvous_is_restart(job) && present < needed) {
-        describe_absentees(rendezvous, job->generation, text);
-    }
-    if (settings->launcher && present < needed && !rendezvous_is_restart(job) &&
-        job->core->config.loopback_only) {
-        text_add(text, "; the store listens on loopback only, so a node on another host needs it "
-                       "at an address that both can reach");
-    }
-    if (settings->launcher) {
-        ranks_free(&absent);
-    }
-    *missing = absent;
 }
 
 static void describe_timeout(const struct job *job, uint64_t since_ms, struct ranks *missing,
@@ -300,8 +147,8 @@ static struct outcome *timeout_of(struct job *job, const struct call *call)
 static void start_restart_deadline(struct job *job)
 {
     job->rendezvous.restart_since_ms = job->core->now_ms;
-    timer_set(&job->core->timers, &job->rendezvous.restart_deadline,
-              job->core->now_ms + job->generation->settings.join_timeout_ms);
+    core_set_timer(job->core, &job->rendezvous.restart_deadline,
+                   job->generation->settings.join_timeout_ms);
 }
 
 static void on_restart_deadline(struct timer *timer)
@@ -371,7 +218,7 @@ static enum priority priority_of(const struct job *job, const struct participant
 static void give_places_to_spares(const struct job *job, struct participant **spares)
 {
     size_t count = 0;
-    size_t room = first_participant(&job->rendezvous)->settings.max_nodes;
+    size_t room = rendezvous_first(&job->rendezvous)->settings.max_nodes;
     LIST_EACH (struct participant, participant, &job->rendezvous.wait_list, in_wait_list) {
         enum priority priority = priority_of(job, participant);
         if (priority > NEWCOMER) {
@@ -390,7 +237,7 @@ static void give_places_to_spares(const struct job *job, struct participant **sp
 static size_t choose(const struct job *job, struct participant **chosen, uint64_t *size)
 {
     const struct rendezvous *rendezvous = &job->rendezvous;
-    const struct rendezvous_settings *settings = &first_participant(rendezvous)->settings;
+    const struct rendezvous_settings *settings = &rendezvous_first(rendezvous)->settings;
     if (settings->launcher && rendezvous_is_restart(job)) {
         give_places_to_spares(job, chosen);
     }
@@ -454,7 +301,7 @@ static bool refuse_still_broken(struct job *job, struct participant **chosen, si
     }
     if (any) {
         checks_forget(job);
-        timer_set(&job->core->timers, &job->rendezvous.checks.round_over, job->core->now_ms);
+        core_set_timer(job->core, &job->rendezvous.checks.round_over, 0);
     }
     return any;
 }
@@ -512,11 +359,11 @@ static void set_aside_unfit(struct generation *generation)
 static void form(struct job *job)
 {
     struct rendezvous *rendezvous = &job->rendezvous;
-    const struct rendezvous_settings settings = first_participant(rendezvous)->settings;
+    uint32_t world_size = rendezvous_first(rendezvous)->settings.world_size;
     struct participant **chosen = calloc(rendezvous->wait_count, sizeof(struct participant *));
     uint64_t size = 0;
     size_t count = chosen != NULL ? choose(job, chosen, &size) : 0;
-    if (chosen != NULL && (size < settings.world_size || !checks_conclude(job) ||
+    if (chosen != NULL && (size < world_size || !checks_conclude(job) ||
                            !drop_failed_nodes(job, chosen, &count, &size))) {
         free(chosen);
         return;
@@ -553,8 +400,7 @@ static bool last_call_is_over(struct job *job, const struct rendezvous_settings 
 {
     struct rendezvous *rendezvous = &job->rendezvous;
     if (!rendezvous->last_call_over && !timer_is_set(&rendezvous->last_call)) {
-        timer_set(&job->core->timers, &rendezvous->last_call,
-                  job->core->now_ms + settings->last_call_ms);
+        core_set_timer(job->core, &rendezvous->last_call, settings->last_call_ms);
     }
     return rendezvous->last_call_over;
 }
@@ -565,7 +411,7 @@ void rendezvous_review(struct job *job)
     if (rendezvous->wait_count == 0) {
         return;
     }
-    const struct rendezvous_settings *settings = &first_participant(rendezvous)->settings;
+    const struct rendezvous_settings *settings = &rendezvous_first(rendezvous)->settings;
     struct generation *running = job_running(job);
     if (rendezvous_is_restart(job) && job->generation->run != 0 &&
         job->generation->present < job->generation->participant_count &&
@@ -577,7 +423,7 @@ void rendezvous_review(struct job *job)
         if (settings->launcher && !rendezvous->is_next_run && verdict_allows_growth(running) &&
             (running->node_count + rendezvous->wait_count >= settings->max_nodes ||
              last_call_is_over(job, settings))) {
-            verdict_on_growth(running, first_participant(rendezvous), rendezvous->wait_count);
+            verdict_on_growth(running, rendezvous_first(rendezvous), rendezvous->wait_count);
         }
         return;
     }
@@ -689,33 +535,33 @@ static void introduce(struct job *job, struct participant *participant)
 void rendezvous_enter(struct call *call, struct participant *participant, uint32_t timeout_ms)
 {
     struct session *session = call_session(call);
+    struct job *job = session->job;
     struct outcome *refusal = NULL;
-    bool is_next_run = !admission_finds_run(session->job, participant);
+    bool is_next_run = !admission_finds_run(job, participant);
     if (!is_next_run) {
-        recheck_next_run(session->job);
+        recheck_next_run(job);
     }
-    if (!admission_allows(session->job, participant, &refusal)) {
+    if (!admission_allows(job, participant, &refusal)) {
         call_settle(call, refusal);
         participant_free(participant);
         return;
     }
-    if (!enqueue(session->job, participant)) {
+    if (!enqueue(job, participant)) {
         participant_free(participant);
         call_answer(call, NULL);
         return;
     }
-    if (suspects_find(session->job, participant) != NULL) {
-        make_spare(&session->job->rendezvous, participant);
+    if (suspects_find(job, participant) != NULL) {
+        make_spare(&job->rendezvous, participant);
     }
-    session->job->rendezvous.is_next_run = is_next_run;
+    job->rendezvous.is_next_run = is_next_run;
     session->admitted = true;
     participant_set_state(participant, PARTICIPANT_WAITING, session, call);
     call_park(call, &JOIN_WAIT, participant, timeout_ms);
-    history_note_join(session->job, participant);
+    history_note_join(job, participant);
     session_hear(session);
-    const struct generation *last = session->job->generation;
-    if (!is_next_run && last != NULL && last->run != 0 &&
-        (!last->retired || session->job->restarting)) {
-        introduce(session->job, participant);
+    const struct generation *last = job->generation;
+    if (!is_next_run && last != NULL && last->run != 0 && (!last->retired || job->restarting)) {
+        introduce(job, participant);
     }
 }

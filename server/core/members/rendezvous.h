@@ -59,6 +59,12 @@ struct rendezvous {
     struct checks checks;
 };
 
+/* Returns the participant that has waited longest, or NULL. */
+static inline struct participant *rendezvous_first(const struct rendezvous *rendezvous)
+{
+    return LIST_FRONT(&rendezvous->wait_list, struct participant, in_wait_list);
+}
+
 void rendezvous_init(struct rendezvous *rendezvous);
 void rendezvous_free(struct job *job);
 

@@ -67,7 +67,6 @@ static void finish_round(struct generation *generation)
     }
     LIST_EACH (struct call, call, &inspection->calls, in_line) {
         const struct inspect_query *query = call->wait;
-        list_remove(&call->in_line);
         if (query->ranks.count > 0) {
             call_settle(call, answer(generation, query));
         } else {
@@ -179,7 +178,6 @@ static void query_free(void *wait)
 
 static void interrupt(struct call *call, enum interruption why)
 {
-    list_remove(&call->in_line);
     if (why == CALL_DISCONNECTED || why == CALL_ORPHANED) {
         call_free(call);
     } else {
@@ -198,17 +196,15 @@ static struct inspect_query *read_query(struct call *call, const struct generati
         return NULL;
     }
     struct inspect_query *query = malloc(sizeof *query);
-    if (query != NULL) {
-        *query = (struct inspect_query){inspect->purpose, ranks_copy(&ranks)};
-        ranks_sort(&query->ranks);
-    }
-    if (query != NULL && query->ranks.incomplete) {
-        query_free(query);
-        query = NULL;
-    }
-    if (query == NULL) {
+    struct ranks copy = ranks_copy(&ranks);
+    if (query == NULL || copy.incomplete) {
+        free(query);
+        ranks_free(&copy);
         call_answer(call, NULL);
+        return NULL;
     }
+    ranks_sort(&copy);
+    *query = (struct inspect_query){inspect->purpose, copy};
     return query;
 }
 
@@ -227,7 +223,7 @@ static struct generation *generation_to_inspect(struct call *call, const Wire__I
         CALL_FAIL(call, NOT_FOUND, "job %s has no running workers; see `storectl status`",
                   QUOTED(job->name));
     } else if (!budget_check_waits(session->budget, 1, &why)) {
-        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
+        call_refuse(call, WIRE__CODE__TOO_LARGE, &why);
     } else {
         return job->generation;
     }
@@ -256,7 +252,7 @@ void inspection_handle(struct call *call, const Wire__Request *request)
     if (!timer_is_set(&inspection->deadline)) {
         list_init(&inspection->calls);
         inspection->deadline = (struct timer){.fire = on_deadline};
-        timer_set(&core->timers, &inspection->deadline, core->now_ms + ROUND_MS);
+        core_set_timer(core, &inspection->deadline, ROUND_MS);
     }
     call_park(call, &WAIT, query, WAIT_FOREVER);
     list_append(&inspection->calls, &call->in_line);

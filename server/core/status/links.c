@@ -189,7 +189,7 @@ static void keep_profile(struct call *call, const struct generation *generation,
                    MIN(report->n_pairs, MOST_MEASURED_LINKS) * sizeof(struct measured_link) +
                    strlen(report->backend) + OVERHEAD_BYTES;
     if (!budget_check_memory(&job->budget, bytes, SHARE_CACHING, &why)) {
-        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
+        call_refuse(call, WIRE__CODE__TOO_LARGE, &why);
     } else if ((*kept = profile_new(generation, report, ranks, size)) == NULL) {
         call_answer(call, NULL);
     } else {
@@ -213,7 +213,7 @@ static void report_profile(struct call *call, struct generation *generation,
     } else if (generation_has_repeats(generation, ranks, group.count)) {
         CALL_FAIL(call, INVALID, "a profile must list each of its ranks once");
     } else if (!check_report(report, group.count, &why)) {
-        CALL_FAIL(call, INVALID, "%s", why.chars);
+        call_refuse(call, WIRE__CODE__INVALID, &why);
     } else {
         keep_profile(call, generation, report, ranks, group.count);
     }
@@ -224,7 +224,7 @@ static void report_checks(struct call *call, const Wire__LinkReport *report)
 {
     struct text why;
     if (!check_report(report, report->n_hosts, &why)) {
-        CALL_FAIL(call, INVALID, "%s", why.chars);
+        call_refuse(call, WIRE__CODE__INVALID, &why);
         return;
     }
     for (size_t i = 0; i < report->n_pairs; i++) {

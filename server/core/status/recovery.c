@@ -61,7 +61,7 @@ void recovery_on_forming(struct generation *generation)
     reach(&recovery->start.ends[RECOVERY_FORMING], job->core->now_ms,
           generation->timings.phases[PHASE_JOINING].last);
     recovery->patience.fire = on_patience_over;
-    timer_set(&job->core->timers, &recovery->patience, job->core->now_ms + PATIENCE_MS);
+    core_set_timer(job->core, &recovery->patience, PATIENCE_MS);
 }
 
 void recovery_on_collective(struct generation *generation, const struct participant *last)

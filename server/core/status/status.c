@@ -66,9 +66,7 @@ static void add_keys(struct arena *arena, const struct keyspace *space, Protobuf
 {
     status->keys = status->keys != NULL ? status->keys : NEW_LIST(arena, MOST_KEYS);
     LIST_EACH (struct entry, entry, &space->entries, in_space) {
-        if (!arena->exhausted &&
-            wire_bytes_equal(prefix,
-                             wire_bytes(entry->key, MIN(entry_key(entry).len, prefix.len))) &&
+        if (!arena->exhausted && entry_has_prefix(entry, prefix) &&
             status->key_count++ < MOST_KEYS) {
             status->keys[status->n_keys++] = describe_key(arena, entry);
         }
