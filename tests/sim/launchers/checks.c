@@ -11,7 +11,7 @@ static struct {
     Wire__Notice__Verdict verdict;
     uint32_t exit_code;
     bool had_no_way;
-    struct ending ending;
+    struct run_result ending;
 } sealed;
 
 static const struct generation_record *find_generation(uint64_t id)
