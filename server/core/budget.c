@@ -1,3 +1,4 @@
+/* Works out each job's share of the store's limits, and words the refusals. */
 #include "server/core/budget.h"
 
 #include <assert.h>
@@ -8,14 +9,14 @@
 enum {
     WHOLE = 16,
     SHARE_OF_CONNECTIONS = 15,
-    SHARE_OF_ONLOOKERS = 4, /* Of what a job would get. */
+    SHARE_OF_OBSERVERS = 4, /* Sixteenths of what a job would get. */
     /* An operator must be able to ask a full store who has filled it. */
     SPARE_CONNECTIONS = 16,
     SPARE_BYTES = 1 << 20,
     RECORD_BYTES = 64 /* What a key takes in a journal beside its own bytes. */
 };
 
-struct onlookers {
+struct observers {
     struct budget budget;
     struct table_link by_job;
     char job[];
@@ -40,36 +41,36 @@ void budget_free(struct budget *budget)
     tally_drop(budget->memory);
 }
 
-static struct onlookers *find_onlookers(const struct core *core, const char *job)
+static struct observers *find_observers(const struct core *core, const char *job)
 {
-    return TABLE_FIND(&core->onlookers_by_job, job, strlen(job), struct onlookers, by_job);
+    return TABLE_FIND(&core->observers_by_job, job, strlen(job), struct observers, by_job);
 }
 
-struct budget *budget_of_onlookers(struct core *core, const char *job)
+struct budget *budget_of_observers(struct core *core, const char *job)
 {
     size_t length = strlen(job);
-    struct onlookers *onlookers = find_onlookers(core, job);
-    if (onlookers != NULL) {
-        return &onlookers->budget;
+    struct observers *observers = find_observers(core, job);
+    if (observers != NULL) {
+        return &observers->budget;
     }
-    onlookers = calloc(1, sizeof *onlookers + length + 1);
-    if (onlookers == NULL || !budget_init(&onlookers->budget, core, onlookers->job)) {
-        free(onlookers);
+    observers = calloc(1, sizeof *observers + length + 1);
+    if (observers == NULL || !budget_init(&observers->budget, core, observers->job)) {
+        free(observers);
         return NULL;
     }
-    onlookers->budget.of_onlookers = true;
-    memcpy(onlookers->job, job, length + 1);
-    table_add(&core->onlookers_by_job, &onlookers->by_job, onlookers->job, length);
-    return &onlookers->budget;
+    observers->budget.of_observers = true;
+    memcpy(observers->job, job, length + 1);
+    table_add(&core->observers_by_job, &observers->by_job, observers->job, length);
+    return &observers->budget;
 }
 
 void budget_review(struct budget *budget)
 {
-    if (budget->of_onlookers && budget->sessions == 0) {
-        struct onlookers *onlookers = OWNER(budget, struct onlookers, budget);
-        table_remove(&budget->core->onlookers_by_job, &onlookers->by_job);
+    if (budget->of_observers && budget->sessions == 0) {
+        struct observers *observers = OWNER(budget, struct observers, budget);
+        table_remove(&budget->core->observers_by_job, &observers->by_job);
         budget_free(budget);
-        free(onlookers);
+        free(observers);
     }
 }
 
@@ -83,26 +84,32 @@ static struct phrase phrase_owner(const struct budget *budget)
     if (budget->job == NULL) {
         return phrase_of("clients without a job");
     }
-    return phrase_of("%sjob %s", budget->of_onlookers ? "the onlookers of " : "",
+    return phrase_of("%sjob %s", budget->of_observers ? "the onlookers of " : "",
                      QUOTED(budget->job));
 }
 
-/* So many sixteenths, rounded up, of what `others` leave of `limit`. */
+/* Returns `share` sixteenths, rounded up, of what `others` leave of `limit`. */
 static uint64_t share_of(uint64_t limit, uint64_t others, unsigned share)
 {
     return ((limit - MIN(others, limit)) * share + WHOLE - 1) / WHOLE;
 }
 
-/* What the budget gets where a job would get `share`. One that only watches is sure of `spare`. */
+/*
+ * Returns this budget's allowance, given that a job would get `share`. Observers and clients
+ * without a job get at least `spare`.
+ */
 static uint64_t allotment(const struct budget *budget, uint64_t share, uint64_t spare)
 {
-    if (budget->of_onlookers) {
-        return MAX(share_of(share, 0, SHARE_OF_ONLOOKERS), spare);
+    if (budget->of_observers) {
+        return MAX(share_of(share, 0, SHARE_OF_OBSERVERS), spare);
     }
     return budget->job == NULL ? MAX(share, spare) : share;
 }
 
-/* Others can shrink a share to less than the job has `stored`. It must still be able to work. */
+/*
+ * Other jobs can shrink a job's share to less than it has `stored`. This leaves it room to work
+ * even then.
+ */
 static uint64_t working_share(uint64_t limit, uint64_t others, uint64_t stored, enum share share)
 {
     uint64_t bytes = share_of(limit, others, share);
@@ -125,7 +132,7 @@ bool budget_has_room(const struct budget *budget, uint64_t bytes, enum share sha
     return budget->memory->bytes + bytes <= memory_share(budget, share);
 }
 
-/* The client's own log may be out of the operator's sight. */
+/* Logs the refusal, because the operator may not see the client's own log. Returns false. */
 static bool refused(const struct budget *budget, const struct text *why)
 {
     core_report(budget->core, true, "at a limit: %s", why->chars);
@@ -191,7 +198,7 @@ bool budget_check_keys(const struct budget *budget, uint64_t keys, int64_t bytes
 {
     const struct core_limits *limits = limits_of(budget);
     int64_t growth = bytes + (int64_t)keys * RECORD_BYTES;
-    /* A job that is over a limit, since that was lowered, may still do what adds nothing. */
+    /* A job can be over a limit that was lowered. It may still do whatever adds nothing. */
     return (keys == 0 ||
             check_count(budget, budget->keys + keys, limits->job_keys, "keys and queue items",
                         "delete some or raise the store's --max-job-keys", why)) &&
@@ -219,7 +226,7 @@ static bool check_session(const struct budget *budget, struct text *why)
     return (budget->job == NULL ||
             check_count(budget, budget->sessions + 1, limits_of(budget)->sessions, "clients",
                         "disconnect some or raise the store's --max-job-clients", why)) &&
-           budget_check_memory(budget, 0, SHARE_UTMOST, why);
+           budget_check_memory(budget, 0, SHARE_HARD_LIMIT, why);
 }
 
 bool budget_check_connection(const struct budget *budget, bool resuming, struct text *why)
@@ -260,7 +267,7 @@ static bool check_job(const struct budget *budget, struct text *why)
 bool budget_check_newcomer(struct core *core, const char *name, const char *watched_job,
                            struct text *why)
 {
-    /* This stands for a budget that only the newcomer would bring into being. */
+    /* `unused` stands in for a budget that does not exist until the newcomer is admitted. */
     struct tally nothing = {0};
     struct budget unused = {.core = core, .job = name, .memory = &nothing, .key_memory = &nothing};
     const struct job *job = job_find(core, name);
@@ -271,10 +278,10 @@ bool budget_check_newcomer(struct core *core, const char *name, const char *watc
         return false;
     }
     if (watched_job != NULL) {
-        const struct onlookers *onlookers = find_onlookers(core, watched_job);
+        const struct observers *observers = find_observers(core, watched_job);
         unused.job = watched_job;
-        unused.of_onlookers = true;
-        payer = onlookers != NULL ? &onlookers->budget : &unused;
+        unused.of_observers = true;
+        payer = observers != NULL ? &observers->budget : &unused;
     }
     return check_session(payer, why) && budget_check_connection(payer, false, why);
 }

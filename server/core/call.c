@@ -1,3 +1,4 @@
+/* Moves calls from new to parked to answered, and queues their replies. */
 #include "server/core/call.h"
 
 #include <assert.h>
@@ -8,6 +9,18 @@
 enum {
     UNINDEXED_CALLS = 4
 };
+
+void call_set_state(struct call *call, enum call_state next)
+{
+    static const bool ALLOWED[CALL_STATES][CALL_STATES] = {
+        [CALL_NEW] = {[CALL_PARKED] = true, [CALL_ANSWERED] = true},
+        [CALL_PARKED] = {[CALL_ANSWERED] = true},
+    };
+    assert(ALLOWED[call->state][next]);
+    assert((call->wait_type != NULL) == (next == CALL_PARKED));
+    assert((call->outcome != NULL) == (next == CALL_ANSWERED));
+    call->state = next;
+}
 
 static void on_deadline(struct timer *timer)
 {
@@ -45,7 +58,10 @@ struct call *call_find(struct session *session, uint64_t id)
     if (id > session->highest_id) {
         return NULL;
     }
-    /* A call that was among the first few when it came still is. */
+    /*
+     * The first few calls are not in the table. New calls go to the back, so those stay among the
+     * first few.
+     */
     size_t walked = 0;
     LIST_EACH (struct call, call, &session->calls, in_session) {
         if (call->key.id == id) {
@@ -69,9 +85,11 @@ void call_charge(struct call *call, size_t wait_bytes)
 
 static void unpark(struct call *call)
 {
-    call_session(call)->budget->waits -= call->wait_type != NULL ? 1 : 0;
-    if (call->wait_type != NULL && call->wait_type->release != NULL) {
-        call->wait_type->release(call->wait);
+    if (call->state == CALL_PARKED) {
+        call_session(call)->budget->waits--;
+        if (call->wait_type->release != NULL) {
+            call->wait_type->release(call->wait);
+        }
     }
     call->wait_type = NULL;
     call->wait = NULL;
@@ -83,7 +101,7 @@ void call_free(struct call *call)
 {
     struct session *session = call_session(call);
     session->call_count--;
-    record_drop(&session->core->ledger, &call->record);
+    record_drop(&session->core->writeback, &call->record);
     unpark(call);
     if (call->by_id.key != NULL) {
         table_remove(&session->core->calls_by_id, &call->by_id);
@@ -98,12 +116,13 @@ void call_free(struct call *call)
 void call_park(struct call *call, const struct wait_type *type, void *wait, uint32_t timeout_ms)
 {
     struct core *core = call_session(call)->core;
-    call_session(call)->budget->waits += call->wait_type == NULL ? 1 : 0;
+    call_session(call)->budget->waits++;
     call->wait_type = type;
     call->wait = wait;
     call->timeout_ms = timeout_ms;
+    call_set_state(call, CALL_PARKED);
     if (timeout_ms != WAIT_FOREVER) {
-        timer_set(&core->timers, &call->deadline, core->now_ms + timeout_ms);
+        core_set_timer(core, &call->deadline, timeout_ms);
     }
 }
 
@@ -111,16 +130,16 @@ void call_touch(struct call *call)
 {
     struct session *session = call_session(call);
     if (call->kept && session_is_durable(session)) {
-        record_touch(&session->core->ledger, &call->record);
+        record_touch(&session->core->writeback, &call->record);
     }
 }
 
 void call_answer(struct call *call, struct outcome *outcome)
 {
-    assert(call->outcome == NULL);
     struct core *core = call_session(call)->core;
     unpark(call);
     call->outcome = outcome_share(outcome != NULL ? outcome : core->no_memory);
+    call_set_state(call, CALL_ANSWERED);
     call_charge(call, 0);
     call_touch(call);
     call_send(call);
@@ -137,13 +156,27 @@ void call_succeed(struct call *call)
     call_answer(call, call_session(call)->core->empty);
 }
 
+bool call_refuse(struct call *call, Wire__Code code, const struct text *why)
+{
+    call_settle(call, outcome_failure(code, NULL, "%s", why->chars));
+    return false;
+}
+
+bool call_check_memory(struct call *call, uint64_t bytes, enum share share)
+{
+    struct text why;
+    return budget_check_memory(call_session(call)->budget, bytes, share, &why) ||
+           call_refuse(call, WIRE__CODE__TOO_LARGE, &why);
+}
+
 void call_send(struct call *call)
 {
+    assert(call->state == CALL_ANSWERED);
     struct session *session = call_session(call);
     if (session->peer == NULL || !list_empty(&call->in_line)) {
         return;
     }
-    call->ticket = ledger_ticket(&session->core->ledger);
+    call->ticket = writeback_ticket(&session->core->writeback);
     call->pauses = session->outbox->pauses;
     list_append(&session->outbox->calls, &call->in_line);
     if (list_empty(&session->outbox->in_core)) {
@@ -182,11 +215,12 @@ static bool may_leave(const struct call *call)
 {
     const struct session *session = call_session(call);
     return call->pauses <= session->outbox->resumes &&
-           ledger_allows(&session->core->ledger, call->ticket);
+           writeback_allows(&session->core->writeback, call->ticket);
 }
 
 static void take(struct call *call, struct core_reply *reply)
 {
+    assert(call_session(call)->peer != NULL); /* A disconnect takes its replies off the queue. */
     struct blob *body = outcome_render(call->outcome, call->picks, call->pick_count);
     *reply = (struct core_reply){
         .peer = call_session(call)->peer,

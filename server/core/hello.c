@@ -1,3 +1,4 @@
+/* Checks a Hello, and opens or resumes its session. */
 #include "server/core/hello.h"
 
 #include "server/core/job.h"
@@ -6,7 +7,10 @@
 #define REFUSE(core, peer, code, ...)                                                              \
     peer_refuse(core, peer, outcome_failure(WIRE__CODE__##code, NULL, __VA_ARGS__))
 
-/* Acknowledgements may have died with the old connection; what is not resent needs no keeping. */
+/*
+ * Frees the answered calls that the client no longer waits for. Their acknowledgements may have
+ * been lost with the old connection.
+ */
 static void forget_answered(struct session *session, const Wire__Hello *hello)
 {
     for (size_t i = 0; i < hello->n_unanswered; i++) {
@@ -18,7 +22,7 @@ static void forget_answered(struct session *session, const Wire__Hello *hello)
     LIST_EACH (struct call, call, &session->calls, in_session) {
         bool awaited = call->awaited;
         call->awaited = false;
-        if (!awaited && call->outcome != NULL) {
+        if (!awaited && call->state == CALL_ANSWERED) {
             call_free(call);
         }
     }
@@ -41,28 +45,30 @@ static void welcome(struct session *session, uint64_t id)
     welcome.is_private = core->config.only_job != NULL;
     welcome.max_frame_bytes = (uint32_t)core->config.limits.frame_bytes;
     welcome.max_value_bytes = (uint32_t)core->config.limits.value_bytes;
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.welcome = &welcome;
-    call_settle(call, outcome_of(&reply));
-    if (session->news != NULL) {
-        session_notify(session, session->news);
+    call_settle(call, OUTCOME(.welcome = &welcome));
+    if (session->notice != NULL) {
+        session_notify(session, session->notice);
     }
 }
 
-/* The next job at the same endpoint must wait for a store of its own, as this one is going. */
+/*
+ * Returns whether this private store is about to exit. The next job at the same endpoint must then
+ * wait for a store of its own.
+ */
 static bool private_job_is_over(struct core *core)
 {
     const struct job *job =
         core->config.only_job != NULL ? job_find(core, core->config.only_job) : NULL;
     const struct generation *generation = job != NULL ? job->generation : NULL;
-    return generation != NULL && generation->terms.launcher &&
+    return generation != NULL && generation->settings.launcher &&
            (generation->verdict == WIRE__NOTICE__VERDICT__SUCCEEDED ||
             generation->verdict == WIRE__NOTICE__VERDICT__FAILED);
 }
 
 /*
- * Guests are compared with the store's own launcher, so that gets a head start. It is short, since
- * that launcher is a guest itself under a kernel that does not tell who owns a socket.
+ * Returns whether guests may come in yet. They are compared with the store's own launcher, so it
+ * gets a head start. The head start is short, because that launcher is itself a guest under a
+ * kernel that does not tell who owns a socket.
  */
 static bool private_job_has_begun(struct core *core)
 {
@@ -71,7 +77,7 @@ static bool private_job_has_begun(struct core *core)
     };
     const struct job *job = job_find(core, wire_string(core->config.only_job));
     return core->now_ms > HEAD_START_MS ||
-           (job != NULL && (job->generation != NULL || job->lobby.claim_count > 0));
+           (job != NULL && (job->generation != NULL || job->rendezvous.wait_count > 0));
 }
 
 static bool check_hello(struct core *core, struct peer *peer, const Wire__Hello *hello)
@@ -113,10 +119,10 @@ static bool check_room(struct core *core, struct peer *peer, const char *job)
     return !peer->dismissed;
 }
 
-/* If NULL, the peer is dismissed. */
+/* Returns NULL after dismissing the peer. */
 static struct session *begin(struct core *core, struct peer *peer, const Wire__Hello *hello)
 {
-    if (hello->resume_only && core->ledger.frozen) {
+    if (hello->resume_only && core->writeback.frozen) {
         REFUSE(core, peer, STALE, "the store has no record of this process, and cannot write: %s",
                core->frozen_for.chars);
         return NULL;
@@ -141,13 +147,16 @@ static struct session *begin(struct core *core, struct peer *peer, const Wire__H
     return session;
 }
 
-/* If NULL, the peer is dismissed. */
+/* Returns NULL after dismissing the peer. */
 static struct session *resume(struct session *session, struct peer *peer,
                               const Wire__Request *request)
 {
     struct core *core = session->core;
     if (request->id < session->hello_id) {
-        /* Its resends are of requests that may since have been answered and forgotten. */
+        /*
+         * The resends on this old connection may be of requests that were since answered and
+         * forgotten.
+         */
         REFUSE(core, peer, UNAVAILABLE, "the client has moved on to a newer connection");
         return NULL;
     }
@@ -155,7 +164,7 @@ static struct session *resume(struct session *session, struct peer *peer,
     if (session->peer != NULL) {
         peer_dismiss(core, session->peer, NULL);
     } else if (!budget_check_connection(session->budget, true, &why)) {
-        REFUSE(core, peer, UNAVAILABLE, "%s", why.chars); /* It may try while its lease lasts. */
+        REFUSE(core, peer, UNAVAILABLE, "%s", why.chars); /* It may retry while its lease lasts. */
         return NULL;
     }
     forget_answered(session, request->hello);
@@ -164,8 +173,9 @@ static struct session *resume(struct session *session, struct peer *peer,
 }
 
 /*
- * A hello that the network held back can begin an ended session again. That has none of the
- * outcomes that would keep resends from running twice.
+ * Finds the session to resume. A hello that the network delayed can open an ended session again,
+ * under the same id. That incarnation must not be resumed, because it lacks the outcomes that keep
+ * resends from running twice.
  */
 static struct session *find_own(struct core *core, const Wire__Hello *hello)
 {
@@ -187,7 +197,7 @@ void hello_handle(struct core *core, struct peer *peer, const Wire__Request *req
         session->incarnation = known != NULL ? known->incarnation : request->id;
         session->hello_id = request->id;
         session_touch(session);
-        timer_set(&core->timers, &session->lease, core->now_ms + session->lease_ms);
+        core_set_timer(core, &session->lease, session->lease_ms);
         session_attach(session, peer);
         welcome(session, request->id);
     }

@@ -1,3 +1,4 @@
+/* Starts and ends holds, and restarts the leases and deadlines that they suspended. */
 #include "server/core/hold.h"
 
 #include "server/core/groups/arrive.h"
@@ -9,7 +10,9 @@ uint32_t hold_left_ms(const struct job *job)
     if (job == NULL || job->hold.ms == 0) {
         return 0;
     }
-    /* It lasts until its timer has fired, which others that are due may do first. */
+    /*
+     * The hold lasts until its own timer has fired, and other timers that are due may fire first.
+     */
     return (uint32_t)(MAX(job->hold.end.due_ms, job->core->now_ms + 1) - job->core->now_ms);
 }
 
@@ -25,8 +28,8 @@ static void restart_session(struct session *session)
         struct instance *instance = arrive_instance(call);
         if (instance != NULL) {
             instance_limit(instance, call->timeout_ms);
-        } else if (call->wait_type != NULL && call->timeout_ms != WAIT_FOREVER) {
-            timer_set(&core->timers, &call->deadline, core->now_ms + call->timeout_ms);
+        } else if (call->state == CALL_PARKED && call->timeout_ms != WAIT_FOREVER) {
+            core_set_timer(core, &call->deadline, call->timeout_ms);
         }
     }
 }
@@ -54,14 +57,14 @@ void hold_restore(struct job *job, uint32_t ms)
     timer_cancel(&core->timers, &job->hold.end);
     job->hold = (struct hold){.ms = ms, .end = {.fire = on_end}};
     if (ms > 0) {
-        timer_set(&core->timers, &job->hold.end, core->now_ms + ms);
+        core_set_timer(core, &job->hold.end, ms);
     }
 }
 
 void hold_lapse(struct job *job)
 {
     if (job->hold.ms > 0) {
-        timer_set(&job->core->timers, &job->hold.end, job->core->now_ms);
+        core_set_timer(job->core, &job->hold.end, 0);
     }
 }
 
@@ -77,9 +80,7 @@ void hold_set(struct job *job, uint32_t ms)
     }
     Wire__Hold hold = WIRE__HOLD__INIT;
     hold.ms = ms;
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.hold = &hold;
-    struct outcome *news = outcome_of(&reply);
+    struct outcome *news = OUTCOME(.hold = &hold);
     LIST_EACH (struct session, session, &job->core->sessions, in_core) {
         if (session->job != job) {
             continue;
@@ -88,13 +89,7 @@ void hold_set(struct job *job, uint32_t ms)
             restart_session(session);
         }
         /* A session without a lease speaks another protocol. */
-        if (session->peer == NULL || session->lease_ms == 0) {
-            continue;
-        }
-        struct call *call = news != NULL ? call_new(session, 0, false) : NULL;
-        if (call != NULL) {
-            call_answer(call, news);
-        } else {
+        if (session->peer != NULL && session->lease_ms > 0 && !session_push(session, news)) {
             peer_dismiss(job->core, session->peer, NULL); /* Its next welcome will tell it. */
         }
     }

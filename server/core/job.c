@@ -1,3 +1,4 @@
+/* Makes jobs on demand, and frees them when they are empty or have expired. */
 #include "server/core/job.h"
 
 #include <assert.h>
@@ -18,7 +19,7 @@ struct outcome *job_unknown(const char *name)
                            QUOTED(name));
 }
 
-/* How long the job stays without clients; 0 is for ever. */
+/* Returns how long the job is kept without clients, or 0 to keep it for ever. */
 static uint32_t ttl_of(const struct job *job)
 {
     const struct core_config *config = &job->core->config;
@@ -56,8 +57,8 @@ static struct job *job_new(struct core *core, const char *name)
     outbox_init(&job->outbox);
     keyspace_init(&job->keys, job, &job->record);
     read_leases_init(&job->read_leases);
-    lobby_init(&job->lobby);
-    absence_init(&job->absence);
+    rendezvous_init(&job->rendezvous);
+    liveness_init(&job->liveness);
     history_init(&job->history);
     links_init(&job->links, &core->config.seed);
     table_add(&core->jobs_by_name, &job->by_name, job->name, length);
@@ -109,14 +110,14 @@ void job_release(struct job *job)
 
 void job_free(struct job *job)
 {
-    assert(job->sessions == 0 && list_empty(&job->lobby.claims));
+    assert(job->sessions == 0 && list_empty(&job->rendezvous.wait_list));
     job_empty(job);
-    record_drop(&job->core->ledger, &job->record);
+    record_drop(&job->core->writeback, &job->record);
     timer_cancel(&job->core->timers, &job->ttl);
     timer_cancel(&job->core->timers, &job->hold.end);
-    read_leases_free(job);
-    lobby_free(job);
-    absence_free(job);
+    timer_cancel(&job->core->timers, &job->read_leases.expiry);
+    rendezvous_free(job);
+    liveness_free(job);
     list_remove(&job->outbox.in_core);
     list_remove(&job->in_core);
     table_remove(&job->core->jobs_by_name, &job->by_name);

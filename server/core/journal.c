@@ -1,3 +1,4 @@
+/* Seals changes into batches for the journal, and takes snapshots. */
 #include "server/core/journal.h"
 
 #include <assert.h>
@@ -8,7 +9,7 @@
 #include "server/core/session.h"
 
 enum {
-    /* Of removals that no reply waits for, before they get a commit of their own. */
+    /* Removals that no reply waits for get a commit of their own once they exceed this. */
     MOST_IDLE_BYTES = 64 * 1024
 };
 
@@ -29,38 +30,38 @@ uint64_t core_id(const struct core *core)
 void core_set_id(struct core *core, uint64_t id)
 {
     core->id = id;
-    record_touch(&core->ledger, &core->record);
+    record_touch(&core->writeback, &core->record);
 }
 
 bool core_wants_commit(const struct core *core)
 {
-    const struct ledger *ledger = &core->ledger;
-    bool changed = ledger->urgent || ledger->removals.size > MOST_IDLE_BYTES;
-    return ledger->sealed == ledger->committed &&
-           ((changed && ledger_writes(ledger)) ||
-            (ledger->asked && ledger->durability == CORE_SHARED));
+    const struct writeback *writeback = &core->writeback;
+    bool changed = writeback->urgent || writeback->removals.size > MOST_IDLE_BYTES;
+    return writeback->sealed == writeback->committed &&
+           ((changed && writeback_writes(writeback)) ||
+            (writeback->asked && writeback->durability == CORE_SHARED));
 }
 
 bool core_seal(struct core *core, struct batch *changes)
 {
-    struct ledger *ledger = &core->ledger;
-    assert(ledger->sealed == ledger->committed);
+    struct writeback *writeback = &core->writeback;
+    assert(writeback->sealed == writeback->committed);
     /* A loss and its effects on groups and waits belong in one batch. */
     timers_fire(&core->timers, core->now_ms);
     core_end_turn(core);
     *changes = (struct batch){0};
-    if (ledger_writes(ledger)) {
+    if (writeback_writes(writeback)) {
         save_changed(core, changes);
-        ledger->urgent = ledger->purging = false;
+        writeback->urgent = writeback->purging = false;
     }
-    ledger->asked = false;
-    ledger->sealed++;
+    writeback->asked = false;
+    writeback->sealed++;
     return !changes->incomplete;
 }
 
 void core_committed(struct core *core)
 {
-    core->ledger.committed = core->ledger.sealed;
+    core->writeback.committed = core->writeback.sealed;
     outboxes_release(core);
 }
 
@@ -77,7 +78,7 @@ bool core_may_divide(struct change change)
 
 void core_freeze(struct core *core, const char *reason)
 {
-    core->ledger.frozen = reason != NULL;
+    core->writeback.frozen = reason != NULL;
     text_fail(&core->frozen_for, "%s", reason != NULL ? reason : "");
     LIST_EACH (struct session, session, &core->sessions, in_core) {
         if (session->postponed && session->peer != NULL) {
@@ -92,7 +93,6 @@ bool core_snapshot(struct core *core, struct batch *records)
 {
     struct batch unsorted = {0};
     save_all(core, &unsorted, NULL);
-    damaged_jobs_save(core, &unsorted, NULL);
     bool whole = batch_fold(&unsorted, records);
     batch_free(&unsorted);
     return whole;
@@ -102,7 +102,6 @@ bool core_stream(struct core *core, struct drain *drain)
 {
     struct batch latest = {0};
     save_all(core, &latest, drain);
-    damaged_jobs_save(core, &latest, drain);
     bool whole = !latest.incomplete;
     batch_free(&latest);
     return whole;

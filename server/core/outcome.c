@@ -1,3 +1,4 @@
+/* Builds reference-counted outcomes, and encodes each call's part of one. */
 #include "server/core/outcome.h"
 
 #include "base/array.h"
@@ -96,9 +97,7 @@ struct outcome *outcome_failure(Wire__Code code, const struct ranks *culprits, c
     Wire__Ranks ranks = wire_ranks(culprits != NULL ? culprits : &(struct ranks){0});
     Wire__Error error = wire_error(code, text.chars);
     error.ranks = &ranks;
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.error = &error;
-    return outcome_of(&reply);
+    return OUTCOME(.error = &error);
 }
 
 struct outcome *outcome_of_slots(struct slots *slots)
@@ -146,8 +145,8 @@ struct outcome *outcome_share(struct outcome *outcome)
 void outcome_drop(struct outcome *outcome)
 {
     if (outcome != NULL && --outcome->owners == 0) {
-        if (outcome->ledger != NULL) {
-            record_drop(outcome->ledger, &outcome->record);
+        if (outcome->writeback != NULL) {
+            record_drop(outcome->writeback, &outcome->record);
         }
         charge_clear(&outcome->charge);
         free_parts(outcome);

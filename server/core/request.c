@@ -1,4 +1,5 @@
-/* The way in: from a peer's request to the handler of its operation, exactly once. */
+/* Dispatches each request to the handler of its operation, exactly once. */
+#include <assert.h>
 #include <inttypes.h>
 
 #include "proto/operation.h"
@@ -15,25 +16,26 @@
 #include "server/core/status/status.h"
 
 enum {
-    /* So many requests a client may have unfinished even when its job is out of memory. */
+    /* A client may have this many unfinished requests even when its job is out of memory. */
     FEW_CALLS = 64
 };
 
 enum {
-    /* A session that named no job may ask it. */
+    /* A session that named no job may send the request. */
     JOBLESS = 1 << 0,
-    /* Its reply may be large. The others stay open to a job that is short of memory. */
+    /* The reply may be large, so a job that is short of memory is refused. */
     FETCHES = 1 << 1,
     /*
-     * A refused arrival would put its ranks out of step, and a refused leave would keep the job
-     * waiting for ever. So while the core is frozen, a member's goes unanswered, to be resent.
+     * While the core is frozen, a member's request goes unanswered and is resent later. Refusing an
+     * arrival would put its ranks out of step, and refusing a leave would keep the job waiting for
+     * ever.
      */
     IN_STEP = 1 << 2,
 };
 
 struct handler {
     void (*handle)(struct call *call, const Wire__Request *request);
-    unsigned traits;
+    unsigned flags;
 };
 
 static const struct handler HANDLERS[] = {
@@ -84,7 +86,7 @@ static void forget_acknowledged(struct session *session, const Wire__Request *re
 {
     for (size_t i = 0; i < request->n_acks; i++) {
         struct call *call = call_find(session, request->acks[i]);
-        if (call != NULL && call->outcome != NULL) {
+        if (call != NULL && call->state == CALL_ANSWERED) {
             call_free(call);
         }
     }
@@ -92,7 +94,8 @@ static void forget_acknowledged(struct session *session, const Wire__Request *re
 
 static void repeat_call(struct call *call, const Wire__Request *request)
 {
-    if (call->outcome != NULL) {
+    assert(call->state != CALL_NEW); /* Every handler answers or parks its call. */
+    if (call->state == CALL_ANSWERED) {
         call_send(call);
     } else if (request->cancel) {
         call->canceller = generation_asker(call, request);
@@ -100,7 +103,9 @@ static void repeat_call(struct call *call, const Wire__Request *request)
     }
 }
 
-/* Whether the session may have another call. If not, it is dismissed, which ends its waits. */
+/*
+ * Returns whether the session may have another call. If not, it is dismissed, which ends its waits.
+ */
 static bool check_calls(struct session *session)
 {
     struct core *core = session->core;
@@ -111,7 +116,7 @@ static bool check_calls(struct session *session)
                   "at once or raise the store's --max-client-requests",
                   core->config.limits.calls);
     } else if (session->call_count < FEW_CALLS ||
-               budget_check_memory(session->budget, 0, SHARE_UTMOST, &why)) {
+               budget_check_memory(session->budget, 0, SHARE_HARD_LIMIT, &why)) {
         return true;
     }
     core_dismiss(core, session->peer, WIRE__CODE__TOO_LARGE, why.chars);
@@ -135,9 +140,8 @@ static bool makes_room(const Wire__Request *request)
 static void start_call(struct session *session, const Wire__Request *request)
 {
     struct core *core = session->core;
-    struct text why;
     struct handler handler = handler_of(request);
-    if (core->ledger.frozen && (handler.traits & IN_STEP) != 0 && session->claim != NULL) {
+    if (core->writeback.frozen && (handler.flags & IN_STEP) != 0 && session->participant != NULL) {
         session->postponed = true;
         return;
     }
@@ -145,7 +149,7 @@ static void start_call(struct session *session, const Wire__Request *request)
         return;
     }
     bool changes = request_changes_state(request);
-    bool no_room = changes && core->ledger.frozen && !makes_room(request);
+    bool no_room = changes && core->writeback.frozen && !makes_room(request);
     bool kept = changes && session->lease_ms > 0 && !no_room;
     struct call *call = call_new(session, request->id, kept);
     if (call == NULL) {
@@ -160,7 +164,7 @@ static void start_call(struct session *session, const Wire__Request *request)
                   "this is a launcher's private store, which serves only its job's launchers, and "
                   "its own user on its own host; run this there, or start the job with a "
                   "MUSTER_TOKEN and set the same here");
-    } else if (session->job == NULL && (handler.traits & JOBLESS) == 0) {
+    } else if (session->job == NULL && (handler.flags & JOBLESS) == 0) {
         CALL_FAIL(call, INVALID,
                   "no job was named, and this store holds many; set MUSTER_JOB, or pass --rdzv-id "
                   "or --job");
@@ -171,10 +175,7 @@ static void start_call(struct session *session, const Wire__Request *request)
                   core->frozen_for.chars);
     } else if (request->cancel && request->op_case != WIRE__REQUEST__OP_ARRIVE) {
         CALL_FAIL(call, INTERRUPTED, "the request was interrupted");
-    } else if ((handler.traits & FETCHES) != 0 &&
-               !budget_check_memory(session->budget, 0, SHARE_WORKING, &why)) {
-        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
-    } else {
+    } else if ((handler.flags & FETCHES) == 0 || call_check_memory(call, 0, SHARE_WORKING)) {
         handler.handle(call, request);
     }
 }

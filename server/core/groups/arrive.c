@@ -1,3 +1,4 @@
+/* Checks arrivals at collectives, and enters them into their instances. */
 #include "server/core/groups/arrive.h"
 
 #include "server/core/groups/collective.h"
@@ -15,7 +16,10 @@ struct arrival {
     uint32_t ranks[];
 };
 
-/* Of the ranks that arrived together, blames the one that gave up. */
+/*
+ * Returns the failure for a cancelled call. Of the ranks that it brought, this blames the one that
+ * gave up.
+ */
 static struct outcome *cancellation(const struct call *call, int32_t canceller)
 {
     const struct arrival *arrival = call->wait;
@@ -26,7 +30,10 @@ static struct outcome *cancellation(const struct call *call, int32_t canceller)
     return diagnose_fault(arrival->instance, arrival->ranks[i], "it gave up waiting");
 }
 
-/* The instance keeps the deadline, and a member has arrived wherever its connection is. */
+/*
+ * Nothing happens on expiry, because the instance has the deadline, or on a disconnect, because the
+ * arrival still counts.
+ */
 static void interrupt_arrival(struct call *call, enum interruption why)
 {
     struct instance *instance = ((struct arrival *)call->wait)->instance;
@@ -73,48 +80,48 @@ static bool check_fields(const Wire__Request *request, struct text *why)
 }
 
 /* Each rank must be the caller's own, alive, and named once. */
-static bool check_ranks(struct call *call, const struct roster *roster, const Wire__Arrive *arrive,
+static bool check_ranks(struct call *call, const struct group_ref *ref, const Wire__Arrive *arrive,
                         struct text *why)
 {
     struct generation *generation = call_session(call)->job->generation;
     size_t checked = 0;
-    for (; checked < arrive->n_ranks && arrive->ranks[checked] < roster->size; checked++) {
-        uint32_t rank = roster_member(roster, arrive->ranks[checked]);
+    for (; checked < arrive->n_ranks && arrive->ranks[checked] < ref->size; checked++) {
+        uint32_t rank = group_ref_member(ref, arrive->ranks[checked]);
         struct member *member = &generation->members[rank];
-        if (generation_claim(generation, rank)->session != call_session(call) ||
+        if (generation_participant(generation, rank)->session != call_session(call) ||
             member->state != MEMBER_ALIVE || member->scratch != 0) {
             break;
         }
         member->scratch = 1;
     }
     for (size_t i = 0; i < checked; i++) {
-        generation->members[roster_member(roster, arrive->ranks[i])].scratch = 0;
+        generation->members[group_ref_member(ref, arrive->ranks[i])].scratch = 0;
     }
     return checked == arrive->n_ranks ||
            text_fail(why, "rank %u of the group is not a living member of this client",
                      arrive->ranks[checked]);
 }
 
-static const char *label_of(const struct roster *roster, const Wire__Arrive *arrive)
+static const char *label_of(const struct group_ref *ref, const Wire__Arrive *arrive)
 {
-    if (roster->selection.count > 0 && arrive->group->label[0] != '\0') {
+    if (ref->selection.count > 0 && arrive->group->label[0] != '\0') {
         return arrive->group->label;
     }
-    if (roster->selection.count > 0) {
+    if (ref->selection.count > 0) {
         return "unnamed";
     }
-    return roster->base != NULL ? roster->base->name : "world";
+    return ref->base != NULL ? ref->base->name : "world";
 }
 
-/* If NULL, the call is answered. */
-static struct channel *find_channel(struct call *call, const struct roster *roster,
+/* On failure, answers the call and returns NULL. */
+static struct channel *find_channel(struct call *call, const struct group_ref *ref,
                                     const Wire__Arrive *arrive)
 {
     struct generation *generation = call_session(call)->job->generation;
     bool repeats = false;
     struct channel *channel =
-        channel_get(generation, roster, arrive->name, arrive->kind == WIRE__ARRIVE__KIND__CREATE,
-                    label_of(roster, arrive), &repeats);
+        channel_get(generation, ref, arrive->name, arrive->kind == WIRE__ARRIVE__KIND__CREATE,
+                    label_of(ref, arrive), &repeats);
     if (repeats) {
         CALL_FAIL(call, INVALID, "the group names a rank twice");
     } else if (channel == NULL) {
@@ -123,13 +130,13 @@ static struct channel *find_channel(struct call *call, const struct roster *rost
     return channel;
 }
 
-static void list_roster(const struct roster *roster, struct ranks *members)
+static void list_members(const struct group_ref *ref, struct ranks *members)
 {
-    for (uint32_t rank = 0; rank < roster->size && roster->selection.count == 0; rank++) {
-        ranks_add(members, roster_member(roster, rank));
+    for (uint32_t rank = 0; rank < ref->size && ref->selection.count == 0; rank++) {
+        ranks_add(members, group_ref_member(ref, rank));
     }
-    RANKS_EACH (each, &roster->selection) {
-        ranks_add(members, roster->base != NULL ? roster->base->members[each.rank] : each.rank);
+    RANKS_EACH (each, &ref->selection) {
+        ranks_add(members, ref->base != NULL ? ref->base->members[each.rank] : each.rank);
     }
 }
 
@@ -153,11 +160,13 @@ static bool find_member(const struct channel *channel, uint32_t world_rank, uint
     return *rank < channel->size && !channel_has_lost(channel, *rank);
 }
 
-/* Whether every try under the name has failed, and the caller has heard of them all. */
+/*
+ * Returns whether every instance under this name has failed, and the caller has been told of all.
+ */
 static bool may_start_over(const struct channel *channel, uint32_t caller)
 {
     LIST_EACH (struct instance, instance, &channel->instances, in_channel) {
-        if (instance->failure == NULL) {
+        if (instance->state == INSTANCE_OPEN) {
             return false;
         }
     }
@@ -165,7 +174,10 @@ static bool may_start_over(const struct channel *channel, uint32_t caller)
     return find_member(channel, caller, &rank) && channel_due(channel, rank) == NULL;
 }
 
-/* The caller's list for a named group is not the one that the name's channel was made for. */
+/*
+ * Fails the creation of a named group, because the caller lists other members than an earlier
+ * caller did.
+ */
 static void disagree_on_members(struct call *call, struct channel *channel, uint32_t caller,
                                 const struct ranks *members)
 {
@@ -176,38 +188,37 @@ static void disagree_on_members(struct call *call, struct channel *channel, uint
     if (instance != NULL) {
         instance_join(instance, rank);
     }
-    if (instance != NULL && instance->failure != NULL) {
+    if (instance != NULL && instance->state == INSTANCE_FAILED) {
         instance_answer_latecomer(instance, call);
         return;
     }
     instance =
         instance != NULL ? instance : LIST_BACK(&channel->instances, struct instance, in_channel);
-    struct ranks earlier = {0};
-    for (uint32_t i = 0; i < channel->size; i++) {
-        ranks_add(&earlier, channel->members[i]);
-    }
+    struct ranks earlier = ranks_of_array(channel->members, channel->size);
     struct outcome *mismatch = diagnose_mismatch(
         instance, instance->opener,
         PHRASE("%s listed [%s]", MEMBER(generation, instance->opener), RANK_LIST(&earlier)), caller,
         PHRASE("%s listed [%s]", MEMBER(generation, caller), RANK_LIST(members)));
     ranks_free(&earlier);
-    if (instance->failure == NULL) {
+    if (instance->state == INSTANCE_OPEN) {
         instance_fail(instance, outcome_share(mismatch));
     }
     call_settle(call, mismatch);
 }
 
-/* The channel for the caller's list: that of the name, or a new one. If NULL, the call is answered.
+/*
+ * Returns the channel for the caller's list of members, which is `channel` or a new one. On
+ * failure, answers the call and returns NULL.
  */
 static struct channel *check_creation(struct call *call, struct channel *channel,
-                                      const struct roster *roster, const Wire__Arrive *arrive)
+                                      const struct group_ref *ref, const Wire__Arrive *arrive)
 {
-    if (channel_came_from(channel, roster)) {
+    if (channel_came_from(channel, ref)) {
         return channel; /* Spelling out the list for every member would be quadratic. */
     }
-    uint32_t caller = roster_member(roster, arrive->ranks[0]);
+    uint32_t caller = group_ref_member(ref, arrive->ranks[0]);
     struct ranks members = {0};
-    list_roster(roster, &members);
+    list_members(ref, &members);
     struct channel *fitting = NULL;
     if (members.incomplete) {
         call_answer(call, NULL);
@@ -217,7 +228,7 @@ static struct channel *check_creation(struct call *call, struct channel *channel
         CALL_FAIL(call, UNEVEN, "these ranks disagree with an earlier list; send them singly");
     } else if (may_start_over(channel, caller)) {
         channel_clear(channel, NULL); /* Else a rank that never comes would hold the name. */
-        fitting = find_channel(call, roster, arrive);
+        fitting = find_channel(call, ref, arrive);
     } else {
         disagree_on_members(call, channel, caller, &members);
         channel_prune(channel);
@@ -261,7 +272,10 @@ static struct phrase phrase_side(const struct generation *generation, uint32_t r
                      strchr(terms, ';') != NULL ? QUOTED(terms) : ESCAPED(terms));
 }
 
-/* For an arrival that is parked already. Data is held, and copied twice more on the way out. */
+/*
+ * Checks the budget for an arrival that is already parked. Its data counts three times, because it
+ * is copied twice on the way out.
+ */
 static bool check_budget(const struct instance *instance, const Wire__Arrive *arrive,
                          struct text *why)
 {
@@ -320,8 +334,9 @@ static bool park(struct call *call, struct instance *instance, const Wire__Reque
     call_charge(call, sizeof *arrival + arrive->n_ranks * sizeof *arrival->ranks);
     call->timeout_ms = request->timeout_ms;
     instance_limit(instance, request->timeout_ms);
-    finish_note(&instance->finish, call_session(call)->claim,
-                instance->channel->members[arrive->ranks[arrive->n_ranks - 1]], call->since_ms);
+    last_arrival_note(&instance->last_arrival, call_session(call)->participant,
+                      instance->channel->members[arrive->ranks[arrive->n_ranks - 1]],
+                      call->since_ms);
     list_append(&instance->calls, &call->in_line);
     return true;
 }
@@ -341,9 +356,7 @@ static void enter(struct call *call, struct channel *channel, const Wire__Reques
     }
     struct instance *instance = channel_due(channel, arrive->ranks[0]);
     bool opening = instance == NULL;
-    struct text why;
-    if (opening && !budget_check_memory(call_session(call)->budget, 0, SHARE_UTMOST, &why)) {
-        CALL_FAIL(call, TOO_LARGE, "%s", why.chars);
+    if (opening && !call_check_memory(call, 0, SHARE_HARD_LIMIT)) {
         return;
     }
     instance = opening ? instance_open(channel, arrive) : instance;
@@ -355,7 +368,7 @@ static void enter(struct call *call, struct channel *channel, const Wire__Reques
         instance_join(instance, arrive->ranks[i]);
     }
     struct outcome *failure = NULL;
-    if (instance->failure != NULL) {
+    if (instance->state == INSTANCE_FAILED) {
         instance_answer_latecomer(instance, call);
     } else if (park(call, instance, request) && contribute(call, instance, request, &failure)) {
         instance_charge(instance);
@@ -376,19 +389,19 @@ void arrive_handle(struct call *call, const Wire__Request *request)
         call_answer(call, generation->aborted);
         return;
     }
-    struct roster roster;
+    struct group_ref ref;
     struct text why;
-    if (!check_fields(request, &why) || !roster_read(generation, arrive->group, &roster, &why) ||
-        !check_ranks(call, &roster, arrive, &why)) {
-        CALL_FAIL(call, INVALID, "%s", why.chars);
+    if (!check_fields(request, &why) || !group_ref_read(generation, arrive->group, &ref, &why) ||
+        !check_ranks(call, &ref, arrive, &why)) {
+        call_refuse(call, WIRE__CODE__INVALID, &why);
         return;
     }
     if (!generation->threads_settled) {
         generation_settle_threads(generation, 1); /* Channels hold ranks, which must stay. */
     }
-    struct channel *channel = find_channel(call, &roster, arrive);
+    struct channel *channel = find_channel(call, &ref, arrive);
     if (channel != NULL && arrive->kind == WIRE__ARRIVE__KIND__CREATE) {
-        channel = check_creation(call, channel, &roster, arrive);
+        channel = check_creation(call, channel, &ref, arrive);
     }
     if (channel != NULL) {
         enter(call, channel, request);

@@ -1,10 +1,11 @@
+/* Keeps a generation's groups until all their members have released them. */
 #include "server/core/groups/group.h"
 
 #include "server/core/job.h"
 
 static void touch(struct group *group)
 {
-    record_touch(&group->generation->job->core->ledger, &group->record);
+    record_touch(&group->generation->job->core->writeback, &group->record);
 }
 
 size_t group_memory(uint32_t size)
@@ -57,14 +58,17 @@ void group_free(struct group *group)
     give_up_name(group);
     table_remove(&group->generation->groups_by_id, &group->by_id);
     list_remove(&group->in_generation);
-    record_drop(&group->generation->job->core->ledger, &group->record);
+    record_drop(&group->generation->job->core->writeback, &group->record);
     group->generation->job->budget.groups--;
     charge_clear(&group->charge);
     outcome_drop(group->listing);
     free(group);
 }
 
-/* Nobody comes back, so over the group's life each member is passed over once. */
+/*
+ * Returns whether any member still holds the group. Nobody comes back, so each member is skipped
+ * only once in the group's life.
+ */
 static bool find_holder(struct group *group)
 {
     while (group->holder < group->size && !group_is_held_by(group, group->holder)) {
@@ -94,7 +98,7 @@ struct group *group_find_named(const struct generation *generation, const char *
     return TABLE_FIND(&generation->groups_by_name, name, strlen(name), struct group, by_name);
 }
 
-/* If NULL, the call is answered. */
+/* On failure, answers the call and returns NULL. */
 static struct group *group_of(struct call *call, const Wire__Request *request, uint64_t id)
 {
     struct generation *generation = generation_of(call, request);
@@ -105,13 +109,6 @@ static struct group *group_of(struct call *call, const Wire__Request *request, u
     return group;
 }
 
-static void add_all(struct ranks *ranks, const uint32_t *members, uint32_t size)
-{
-    for (uint32_t i = 0; i < size; i++) {
-        ranks_add(ranks, members[i]);
-    }
-}
-
 void group_members(struct call *call, const Wire__Request *request)
 {
     struct group *group = group_of(call, request, request->members->id);
@@ -119,12 +116,9 @@ void group_members(struct call *call, const Wire__Request *request)
         return;
     }
     if (group->listing == NULL) {
-        struct ranks members = {0};
-        add_all(&members, group->members, group->size);
+        struct ranks members = ranks_of_array(group->members, group->size);
         Wire__Ranks ranks = wire_ranks(&members);
-        Wire__Reply reply = WIRE__REPLY__INIT;
-        reply.ranks = &ranks;
-        group->listing = members.incomplete ? NULL : outcome_of(&reply);
+        group->listing = members.incomplete ? NULL : OUTCOME(.ranks = &ranks);
         ranks_free(&members);
     }
     call_answer(call, group->listing);
@@ -147,7 +141,7 @@ void group_release(struct call *call, const Wire__Request *request)
     }
     for (size_t i = 0; i < release->n_ranks; i++) {
         if (release->ranks[i] >= group->size ||
-            generation_claim(group->generation, group->members[release->ranks[i]])->session !=
+            generation_participant(group->generation, group->members[release->ranks[i]])->session !=
                 call_session(call)) {
             CALL_FAIL(call, INVALID, "rank %u of the group is not this client's to release",
                       release->ranks[i]);
@@ -179,7 +173,7 @@ bool mesh_record(struct generation *generation, const char *shape, const char *g
     if (mesh != NULL) {
         mesh->shape = memcpy(mesh->names, shape, shape_size);
         mesh->group = memcpy(mesh->names + shape_size, group, strlen(group) + 1);
-        add_all(&mesh->ranks, members, size);
+        mesh->ranks = ranks_of_array(members, size);
         list_append(&generation->meshes, &mesh->in_generation);
         generation_touch(generation);
     }

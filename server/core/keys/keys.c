@@ -1,3 +1,4 @@
+/* Handles the requests on keys and queues. */
 #include "server/core/keys/keys.h"
 
 #include <errno.h>
@@ -62,12 +63,6 @@ static bool check_size(struct call *call, const struct entry *entry, size_t size
     return true;
 }
 
-static bool refuse(struct call *call, const struct text *why)
-{
-    CALL_FAIL(call, TOO_LARGE, "%s", why->chars);
-    return false;
-}
-
 /* What a request adds to its job. */
 struct growth {
     uint64_t keys;
@@ -84,27 +79,20 @@ static bool check_growth(struct call *call, struct growth growth)
 {
     struct text why;
     return budget_check_keys(call_session(call)->budget, growth.keys, growth.bytes, &why) ||
-           refuse(call, &why);
-}
-
-static bool check_memory(struct call *call, size_t bytes, enum share share)
-{
-    struct text why;
-    return budget_check_memory(call_session(call)->budget, bytes, share, &why) ||
-           refuse(call, &why);
+           call_refuse(call, WIRE__CODE__TOO_LARGE, &why);
 }
 
 static bool check_wait(struct call *call, const Wire__Request *request,
                        const ProtobufCBinaryData *keys, size_t count)
 {
-    size_t bytes = count * (sizeof(struct hook) + sizeof(struct entry) + OVERHEAD_BYTES);
+    size_t bytes = count * (sizeof(struct wait_link) + sizeof(struct entry) + OVERHEAD_BYTES);
     for (size_t i = 0; i < count; i++) {
         bytes += keys[i].len;
     }
     struct text why;
     return (request->timeout_ms == 0 || budget_check_waits(call_session(call)->budget, 1, &why) ||
-            refuse(call, &why)) &&
-           check_memory(call, bytes, SHARE_WORKING);
+            call_refuse(call, WIRE__CODE__TOO_LARGE, &why)) &&
+           call_check_memory(call, bytes, SHARE_WORKING);
 }
 
 static void wait_for(struct call *call, const Wire__Request *request, struct keyspace *space,
@@ -115,13 +103,13 @@ static void wait_for(struct call *call, const Wire__Request *request, struct key
     }
 }
 
-/* Every write starts here. */
+/* Makes room for a value and recalls the key's read leases. Every write starts here. */
 static bool reserve(struct call *call, struct entry *entry, size_t size)
 {
     if (!check_size(call, entry, size)) {
         return false;
     }
-    if (size >= entry->capacity && !check_memory(call, size - entry->size, SHARE_STORING)) {
+    if (size >= entry->capacity && !call_check_memory(call, size - entry->size, SHARE_STORING)) {
         return false;
     }
     if (!entry_reserve(entry, size)) {
@@ -154,21 +142,7 @@ static void write_and_reply(struct call *call, struct entry *entry, size_t offse
     }
 }
 
-static void reply_flag(struct call *call, bool flag)
-{
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.flag = flag;
-    call_settle(call, outcome_of(&reply));
-}
-
-static void reply_number(struct call *call, size_t number)
-{
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.number = (int64_t)number;
-    call_settle(call, outcome_of(&reply));
-}
-
-/* Of a key that is given twice, only the last value counts. */
+/* Returns what a whole Set adds. If it names a key twice, only the last value counts. */
 static struct growth growth_of_all(struct entry **entries, const Wire__Set *set)
 {
     struct growth all = {0};
@@ -276,7 +250,8 @@ void keys_check(struct call *call, const Wire__Request *request)
     const Wire__Keys *check = request->check;
     const struct keyspace *space = space_of(call, request, check->keys, check->n_keys);
     if (space != NULL) {
-        reply_flag(call, all_exist(space, check->keys, check->n_keys, check->or_queues));
+        call_settle(
+            call, OUTCOME(.flag = all_exist(space, check->keys, check->n_keys, check->or_queues)));
     }
 }
 
@@ -367,7 +342,7 @@ void keys_remove(struct call *call, const Wire__Request *request)
         return;
     }
     read_leases_recall(entry);
-    reply_flag(call, entry_exists(entry));
+    call_settle(call, OUTCOME(.flag = entry_exists(entry)));
     if (entry_exists(entry) && call->outcome->code == WIRE__CODE__OK) {
         entry_erase(entry);
         key_wait_value_changed(entry);
@@ -407,7 +382,7 @@ void keys_list(struct call *call, const Wire__Request *request)
         return;
     }
     if (request->list->count_only && prefix.len == 0) {
-        reply_number(call, space->value_count);
+        call_settle(call, OUTCOME(.number = (int64_t)space->value_count));
         return;
     }
     Wire__Reply reply = WIRE__REPLY__INIT;
@@ -419,8 +394,7 @@ void keys_list(struct call *call, const Wire__Request *request)
     uint64_t size = 0;
     LIST_EACH (struct entry, entry, &space->entries, in_space) {
         ProtobufCBinaryData key = entry_key(entry);
-        if (entry_exists(entry) &&
-            wire_bytes_equal(wire_bytes(key.data, MIN(key.len, prefix.len)), prefix)) {
+        if (entry_exists(entry) && entry_has_prefix(entry, prefix)) {
             reply.values[reply.number++] = key;
             size += key.len;
         }
@@ -432,7 +406,7 @@ void keys_list(struct call *call, const Wire__Request *request)
                   "the keys are over the limit of %" PRIu64
                   " bytes; use a longer prefix or raise the store's --max-reply-bytes",
                   limits_of(call)->reply_bytes);
-    } else if (check_memory(call, reply.n_values > 0 ? size : 0, SHARE_WORKING)) {
+    } else if (call_check_memory(call, reply.n_values > 0 ? size : 0, SHARE_WORKING)) {
         call_settle(call, outcome_of(&reply));
     }
     free(reply.values);
@@ -453,12 +427,12 @@ void keys_watch(struct call *call, const Wire__Request *request)
     entry_unpin(entry);
 }
 
-/* How many have come, the caller included. */
+/* Counts the caller's arrival at a Meet, and sets `count` to the arrivals so far. */
 static bool count_arrival(struct call *call, const Wire__Request *request, struct entry *entry,
                           int64_t *count)
 {
     const Wire__Meet *meet = request->meet;
-    const struct hook *first = LIST_FRONT(&entry->meeting, struct hook, in_entry);
+    const struct wait_link *first = LIST_FRONT(&entry->meeting, struct wait_link, in_entry);
     if (!meet->counted && first != NULL && first->waiter->size != meet->size) {
         CALL_FAIL(call, MISMATCH,
                   "barrier %s waits for %" PRId64 " callers, but this one expects %" PRId64
@@ -510,7 +484,7 @@ void keys_push(struct call *call, const Wire__Request *request)
     size_t size = request->push->value.len;
     if (check_size(call, entry, size) &&
         check_growth(call, (struct growth){1, (int64_t)(request->push->key.len + size)}) &&
-        check_memory(call, size, SHARE_STORING)) {
+        call_check_memory(call, size, SHARE_STORING)) {
         bool pushed = entry_push(entry, request->push->value);
         call_answer(call, pushed ? call_session(call)->core->empty : NULL);
         if (pushed) {
@@ -538,7 +512,7 @@ void keys_queue_length(struct call *call, const Wire__Request *request)
 {
     struct entry *entry = pin(call, request, request->queue_length->key);
     if (entry != NULL) {
-        reply_number(call, entry->item_count);
+        call_settle(call, OUTCOME(.number = (int64_t)entry->item_count));
         entry_unpin(entry);
     }
 }

@@ -1,3 +1,4 @@
+/* Stores values and queues, and keeps their records and charges up to date. */
 #include "server/core/keys/keyspace.h"
 
 #include <assert.h>
@@ -5,9 +6,9 @@
 #include "base/array.h"
 #include "server/core/job.h"
 
-static struct ledger *ledger_of(const struct keyspace *space)
+static struct writeback *writeback_of(const struct keyspace *space)
 {
-    return &space->job->core->ledger;
+    return &space->job->core->writeback;
 }
 
 void keyspace_init(struct keyspace *space, struct job *job, struct record *owner)
@@ -25,7 +26,7 @@ static void charge_entry(struct entry *entry)
                    entry->item_count * (sizeof(struct item) + OVERHEAD_BYTES) + entry->item_bytes);
 }
 
-/* Counts a value or an item of `size` bytes in, or with a `sign` of -1, out. */
+/* Adds a value or an item of `size` bytes to the budget, or subtracts it if `sign` is -1. */
 static void count_stored(const struct entry *entry, size_t size, int64_t sign)
 {
     budget_count_key(&entry->space->job->budget, entry_key(entry).len + size, sign);
@@ -51,7 +52,10 @@ static void forget_value(struct entry *entry)
     forget_answer(entry);
 }
 
-/* Its records, if it has any, are going with the whole keyspace's. */
+/*
+ * Frees the entry without telling the journal. It has records only if the whole keyspace is being
+ * dropped.
+ */
 static void entry_free(struct entry *entry)
 {
     forget_value(entry);
@@ -71,8 +75,8 @@ void keyspace_clear(struct keyspace *space)
 {
     assert(list_empty(&space->waiters));
     if (!list_empty(&space->entries)) {
-        records_drop_all(ledger_of(space), STORED__KIND__KEY, space->owner);
-        records_drop_all(ledger_of(space), STORED__KIND__ITEM, space->owner);
+        records_drop_all(writeback_of(space), STORED__KIND__KEY, space->owner);
+        records_drop_all(writeback_of(space), STORED__KIND__ITEM, space->owner);
     }
     LIST_EACH (struct entry, entry, &space->entries, in_space) {
         entry_free(entry);
@@ -99,7 +103,7 @@ struct entry *keyspace_pin(struct keyspace *space, ProtobufCBinaryData key)
             memcpy(entry->key, key.data, key.len);
         }
         list_init(&entry->items);
-        list_init(&entry->hooks);
+        list_init(&entry->links);
         list_init(&entry->meeting);
         list_append(&space->entries, &entry->in_space);
         table_add(&space->by_key, &entry->by_key, entry->key, key.len);
@@ -156,7 +160,7 @@ void entry_write(struct entry *entry, size_t offset, ProtobufCBinaryData data)
     entry->value[entry->size] = '\0'; /* So that a counter can be read in place. */
     entry->space->value_count += entry_exists(entry) ? 0 : 1;
     entry->revision = ++entry->space->revision;
-    record_touch(ledger_of(entry->space), &entry->record);
+    record_touch(writeback_of(entry->space), &entry->record);
     forget_answer(entry);
 }
 
@@ -166,18 +170,9 @@ void entry_erase(struct entry *entry)
     struct keyspace *space = entry->space;
     forget_value(entry);
     charge_entry(entry);
-    record_drop(ledger_of(space), &entry->record);
+    record_drop(writeback_of(space), &entry->record);
     space->erased_revision = space->revision;
-    record_touch(ledger_of(space), space->owner);
-}
-
-static struct outcome *outcome_of_value(ProtobufCBinaryData value, int64_t number)
-{
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.n_values = 1;
-    reply.values = &value;
-    reply.number = number;
-    return outcome_of(&reply);
+    record_touch(writeback_of(space), space->owner);
 }
 
 struct outcome *entry_answer(struct entry *entry)
@@ -185,8 +180,9 @@ struct outcome *entry_answer(struct entry *entry)
     if (entry->answer != NULL) {
         return outcome_share(entry->answer);
     }
-    struct outcome *answer = outcome_of_value(entry_value(entry), 0);
-    /* Kept for the next reader, it doubles the value's memory, so that is for jobs with room. */
+    ProtobufCBinaryData value = entry_value(entry);
+    struct outcome *answer = OUTCOME(.n_values = 1, .values = &value);
+    /* Caching the reply doubles the value's memory, so only jobs with room do it. */
     if (budget_has_room(&entry->space->job->budget, entry->size, SHARE_CACHING)) {
         entry->answer = outcome_share(answer);
     }
@@ -202,11 +198,8 @@ struct outcome *entry_leased_answer(struct entry *entry, uint64_t epoch)
     entry->leased_answer = NULL;
     if (budget_has_room(&entry->space->job->budget, entry->size, SHARE_CACHING)) {
         ProtobufCBinaryData value = entry_value(entry);
-        Wire__Reply reply = WIRE__REPLY__INIT;
-        reply.n_values = 1;
-        reply.values = &value;
-        reply.read_epoch = entry->leased_in = epoch;
-        entry->leased_answer = outcome_of(&reply);
+        entry->leased_answer = OUTCOME(.n_values = 1, .values = &value, .read_epoch = epoch);
+        entry->leased_in = epoch;
     }
     return entry->leased_answer;
 }
@@ -219,7 +212,7 @@ bool entry_push(struct entry *entry, ProtobufCBinaryData data)
     }
     *item = (struct item){
         .entry = entry, .record = RECORD(ITEM, entry->space->owner), .size = data.len};
-    record_touch(ledger_of(entry->space), &item->record);
+    record_touch(writeback_of(entry->space), &item->record);
     if (data.len > 0) {
         memcpy(item->data, data.data, data.len);
     }
@@ -235,7 +228,7 @@ static void drop_oldest_item(struct entry *entry)
 {
     struct item *item = OWNER(entry->items.next, struct item, in_queue);
     list_remove(&item->in_queue);
-    record_drop(ledger_of(entry->space), &item->record);
+    record_drop(writeback_of(entry->space), &item->record);
     entry->item_count--;
     entry->item_bytes -= item->size;
     count_stored(entry, item->size, -1);
@@ -247,8 +240,9 @@ struct outcome *entry_pop(struct entry *entry)
 {
     assert(entry->item_count > 0);
     const struct item *item = OWNER(entry->items.next, struct item, in_queue);
+    ProtobufCBinaryData value = wire_bytes(item->data, item->size);
     struct outcome *outcome =
-        outcome_of_value(wire_bytes(item->data, item->size), (int64_t)entry->item_count);
+        OUTCOME(.n_values = 1, .values = &value, .number = (int64_t)entry->item_count);
     if (outcome != NULL) {
         drop_oldest_item(entry);
     }

@@ -1,14 +1,20 @@
+/* Grants, recalls and expires read leases. */
 #include "server/core/keys/read_leases.h"
 
 #include "proto/operation.h"
 #include "server/core/job.h"
 
 enum {
-    /* The store's count of a lease, with room for a gateway's clock to run slower. */
+    /*
+     * How long the store counts a lease as out. This allows for a gateway's clock running slower.
+     */
     OUTSTANDING_MS = READ_LEASE_MS + READ_LEASE_MS / 10,
-    /* A recall can hold up the answer to a heartbeat for that long. */
+    /*
+     * A recall can delay the answer to a heartbeat, so sessions with shorter leases get no read
+     * lease.
+     */
     SHORTEST_SESSION_LEASE_MS = 4 * READ_LEASE_MS,
-    /* After a recall there are no leases for so many times its length. */
+    /* After a recall, no lease is granted for this many times as long as it took. */
     BACKOFF_FACTOR = 50,
     LONGEST_BACKOFF_MS = 10 * 1000,
     LARGEST_VALUE = 1024 * 1024,
@@ -36,18 +42,21 @@ static void on_expiry(struct timer *timer)
     struct job *job = OWNER(timer, struct job, read_leases.expiry);
     if (job->read_leases.is_newly_granted) {
         job->read_leases.is_newly_granted = false;
-        timer_set(&job->core->timers, timer, job->core->now_ms + OUTSTANDING_MS);
+        core_set_timer(job->core, timer, OUTSTANDING_MS);
     } else {
         end_leases(job);
     }
 }
 
-/* A request can be younger than the time of its turn, so the count starts in the next. */
+/*
+ * Starts the expiry timer in the next turn, because a request can have arrived after this turn's
+ * time was read.
+ */
 static void note_grant(struct job *job)
 {
     if (!job->read_leases.is_newly_granted) {
         job->read_leases.is_newly_granted = true;
-        timer_set(&job->core->timers, &job->read_leases.expiry, job->core->now_ms + 1);
+        core_set_timer(job->core, &job->read_leases.expiry, 1);
     }
 }
 
@@ -57,16 +66,11 @@ void read_leases_init(struct read_leases *leases)
     list_init(&leases->holders);
 }
 
-void read_leases_free(struct job *job)
-{
-    timer_cancel(&job->core->timers, &job->read_leases.expiry);
-}
-
 static bool may_lease(const struct session *session, const struct entry *entry)
 {
     const struct job *job = session->job;
     return entry->is_written_once && entry->size <= LARGEST_VALUE && entry->space != &job->keys &&
-           session->claim != NULL && session->claim->terms.launcher &&
+           session->participant != NULL && session->participant->settings.launcher &&
            session->lease_ms >= SHORTEST_SESSION_LEASE_MS && !outbox_is_paused(&job->outbox) &&
            job->core->now_ms >= job->read_leases.backoff_until_ms;
 }
@@ -99,15 +103,9 @@ void read_leases_recall(const struct entry *entry)
     if (!timer_is_set(&leases->expiry)) {
         return;
     }
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.read_epoch = leases->epoch;
-    struct outcome *recall = outcome_of(&reply);
+    struct outcome *recall = OUTCOME(.read_epoch = leases->epoch);
     LIST_EACH (struct session, holder, &leases->holders, in_holders) {
-        struct call *call =
-            holder->peer != NULL && recall != NULL ? call_new(holder, 0, false) : NULL;
-        if (call != NULL) {
-            call_answer(call, recall);
-        }
+        session_push(holder, recall);
     }
     outcome_drop(recall);
     leases->recalled_ms = job->core->now_ms;
@@ -141,7 +139,7 @@ void read_leases_on_load(struct job *job, bool was_recalling)
     if (was_recalling) {
         job->read_leases.recalled_ms = job->core->now_ms;
         outbox_pause(&job->outbox);
-    } else if (generation != NULL && generation->terms.launcher) {
+    } else if (generation != NULL && generation->settings.launcher) {
         LIST_EACH (struct entry, entry, &generation->keys.entries, in_space) {
             entry->leased_in = entry_exists(entry) ? job->read_leases.epoch : 0;
         }

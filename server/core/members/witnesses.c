@@ -1,32 +1,36 @@
+/* Appoints witnesses among members and spares. */
 #include "server/core/members/witnesses.h"
 
 #include "server/core/job.h"
 #include "server/core/members/master.h"
 
-static bool add(struct witness_list *list, const struct claim *claim)
+static bool add(struct witness_list *list, const struct participant *participant)
 {
-    if (claim->offer == NULL || claim->offer->witness.port == 0) {
+    if (participant->offer == NULL || participant->offer->witness.port == 0) {
         return false;
     }
-    list->items[list->count] = claim->offer->witness;
+    list->items[list->count] = participant->offer->witness;
     list->pointers[list->count] = &list->items[list->count];
     list->count++;
     return true;
 }
 
-/* Ranks follow the topology, so these are far apart, and a run of lost nodes seldom has them all.
+/*
+ * Spreads the witnesses evenly over the ranks. Ranks follow the topology, so one outage seldom
+ * takes them all.
  */
 void witnesses_appoint(struct generation *generation, struct witness_list *list)
 {
-    uint64_t last = generation->claim_count - 1;
+    uint64_t last = generation->participant_count - 1;
     uint64_t steps = MIN(last, MOST_MEMBER_WITNESSES - 1);
     for (uint64_t step = 0; step <= steps; step++) {
-        struct claim *claim = generation->claims[step == 0 ? 0 : step * last / steps];
+        struct participant *participant =
+            generation->participants[step == 0 ? 0 : step * last / steps];
         Wire__Index *node = &list->nodes[list->count];
-        claim->is_witness = add(list, claim);
-        if (claim->is_witness) {
+        participant->is_witness = add(list, participant);
+        if (participant->is_witness) {
             wire__index__init(node);
-            node->value = claim->node;
+            node->value = participant->node;
             list->items[list->count - 1].node = node;
         }
     }
@@ -34,15 +38,15 @@ void witnesses_appoint(struct generation *generation, struct witness_list *list)
 
 static bool spares_suffice(const struct job *job)
 {
-    const struct terms *terms = &job->generation->terms;
-    return job->generation->verdict == WIRE__NOTICE__VERDICT__RUNNING && !terms->keep_survivors &&
-           !job->lobby.is_next_run && job->lobby.claim_count >= terms->min_nodes;
+    const struct rendezvous_settings *settings = &job->generation->settings;
+    return generation_is_running(job->generation) && !settings->keep_survivors &&
+           !job->rendezvous.is_next_run && job->rendezvous.wait_count >= settings->min_nodes;
 }
 
 void witnesses_among_spares(const struct job *job, struct witness_list *list)
 {
     uint32_t left = spares_suffice(job) ? MOST_SPARE_WITNESSES : 0;
-    LIST_EACH (struct claim, spare, &job->lobby.claims, in_lobby) {
+    LIST_EACH (struct participant, spare, &job->rendezvous.wait_list, in_wait_list) {
         if (left-- == 0) {
             return;
         }
@@ -53,18 +57,22 @@ void witnesses_among_spares(const struct job *job, struct witness_list *list)
 bool witnesses_include_latest_spare(const struct job *job)
 {
     return spares_suffice(job) &&
-           job->lobby.claim_count <= MAX(job->generation->terms.min_nodes, MOST_SPARE_WITNESSES);
+           job->rendezvous.wait_count <=
+               MAX(job->generation->settings.min_nodes, MOST_SPARE_WITNESSES);
 }
 
-/* Unless all members were given up, a witness among them was not, and left only once it could. */
+/*
+ * If some member was not given up, a witness among the members was not, and it left only after its
+ * promises had expired.
+ */
 bool witnesses_have_released(const struct job *job)
 {
     const struct generation *last = job->generation;
-    if (last->given_up < last->claim_count) {
+    if (last->given_up < last->participant_count) {
         return true;
     }
-    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        if (claim->terms.join_timeout_ms != 0 && claim->released < last->number) {
+    LIST_EACH (struct participant, participant, &job->rendezvous.wait_list, in_wait_list) {
+        if (participant->settings.join_timeout_ms != 0 && participant->released < last->number) {
             return false;
         }
     }

@@ -7,7 +7,10 @@
 #include "server/core/records/damage.h"
 #include "server/core/records/loader.h"
 
-/* Even a damaged id is worth a try: a wrong one turns old clients away, as a new one would. */
+/*
+ * Loads the store's id. Even a damaged id is worth a try: a wrong one turns old clients away, as a
+ * new one would.
+ */
 static bool load_store(struct loader *loader, const struct change *record)
 {
     struct core *core = loader->core;
@@ -23,7 +26,7 @@ static bool load_store(struct loader *loader, const struct change *record)
         core->ids_drawn = stored->ids_drawn;
     }
     if (!sound || stored == NULL || stored->id == 0) {
-        record_touch(&core->ledger, &core->record);
+        record_touch(&core->writeback, &core->record);
     }
     return !loader->exhausted;
 }
@@ -88,6 +91,7 @@ static bool load_answer(struct loader *loader, const Stored__Call *stored, struc
     if (!loader_outcome(loader, stored->outcome, true, &call->outcome)) {
         return false;
     }
+    call_set_state(call, CALL_ANSWERED);
     for (size_t i = 0; i < stored->n_picks && call->outcome->places != NULL; i++) {
         if (stored->picks[i] >= call->outcome->place_count) {
             return loader_damaged(loader, "the call's ranks are not in its outcome");
@@ -160,10 +164,13 @@ static bool load_session(struct loader *loader, const void *message, void *conte
     session->hello_id = stored->hello_id;
     session->incarnation = stored->incarnation;
     loader_adopt(loader, &session->record);
-    return loader_outcome(loader, stored->news, false, &session->news);
+    return loader_outcome(loader, stored->notice, false, &session->notice);
 }
 
-/* The sessions of the job that is being loaded are the core's newest. NULL after the oldest. */
+/*
+ * Returns the job's session before `link` in the core's list, or NULL. The job that is being loaded
+ * has the newest sessions.
+ */
 static struct session *session_before(const struct job *job, const struct list *link)
 {
     struct session *session =
@@ -189,14 +196,14 @@ static bool load_calls(struct loader *loader, struct job *job)
 void load_undo(struct job *job)
 {
     struct core *core = job->core;
-    enum core_durability durability = core->ledger.durability;
-    core->ledger.durability = CORE_VOLATILE;
+    enum core_durability durability = core->writeback.durability;
+    core->writeback.durability = CORE_VOLATILE;
     for (struct session *session; (session = session_before(job, &core->sessions)) != NULL;) {
         session_end(session, "lost their job");
     }
     job->sessions--;
     job_free(job);
-    core->ledger.durability = durability;
+    core->writeback.durability = durability;
 }
 
 static bool is_free_name(struct core *core, const char *name)
@@ -244,16 +251,16 @@ static bool load_job(struct loader *loader, const struct change *record)
         job->evicted[i] = stored->evicted[i];
     }
     for (size_t i = 0; i < MIN(stored->n_known_spares, MOST_SPARE_WITNESSES); i++) {
-        job->absence.known_spares[i] = stored->known_spares[i];
+        job->liveness.known_spares[i] = stored->known_spares[i];
     }
-    if (stored->ending != NULL) {
-        job->ending = (struct ending){stored->ending->run, stored->ending->verdict,
-                                      stored->ending->exit_code};
+    if (stored->last_run != NULL) {
+        job->last_run = (struct run_result){stored->last_run->run, stored->last_run->verdict,
+                                            stored->last_run->exit_code};
     }
     hold_restore(job, stored->hold_ms);
-    job->lobby_was_lost = stored->restarting;
+    job->wait_list_was_lost = stored->restarting;
     job->keys.erased_revision = stored->erased_revision;
-    bool was_recalling = stored->recalling; /* The next record takes the place of this one. */
+    bool was_recalling = stored->recalling; /* Decoding the next record frees `stored`. */
     loader_adopt(loader, &job->record);
     bool loaded =
         (stored->suspects == NULL || load_suspects(loader, stored->suspects, &job->suspects)) &&
@@ -263,7 +270,8 @@ static bool load_job(struct loader *loader, const struct change *record)
         (job_running(job) == NULL || load_keyspace(loader, &job->generation->keys)) &&
         load_calls(loader, job);
     if (loaded) {
-        job->restarting = job->restarting && job->generation != NULL;
+        job->restarting = job->restarting && job->generation != NULL &&
+                          job->generation->verdict == WIRE__NOTICE__VERDICT__RESTART;
         read_leases_on_load(job, was_recalling);
         job_release(job);
     } else {
@@ -282,14 +290,17 @@ static bool load_record(struct loader *loader, const struct change *record)
             return true;
         }
         break;
-    default: /* Owners come first in the order of keys, and have taken what is theirs. */
+    default: /* Owners come first in key order, and have already loaded their records. */
         loader->latest = record;
         loader_damaged(loader, "it belongs to nothing");
     }
     return !loader->exhausted && loader_set_aside(loader, record) != NULL;
 }
 
-/* Sound jobs have the first pick, since a damaged name may be anyone's. */
+/*
+ * Names a damaged job. This runs after the sound jobs are loaded, because a damaged name could be
+ * one of theirs.
+ */
 static void name_damaged(struct loader *loader, struct damaged_job *job)
 {
     struct core *core = loader->core;
@@ -319,7 +330,8 @@ static bool load_all(struct core *core, const struct batch *records, struct text
         name_damaged(&loader, job);
     }
     loader_close(&loader);
-    core->ledger.urgent = !list_empty(&core->ledger.changed) || core->ledger.removals.size > 0;
+    core->writeback.urgent =
+        !list_empty(&core->writeback.changed) || core->writeback.removals.size > 0;
     return loaded;
 }
 

@@ -1,3 +1,4 @@
+/* Handles the Salvage request, which reloads a damaged job's keys and queues. */
 #include "server/core/records/salvage.h"
 
 #include "server/core/records/damage.h"
@@ -10,7 +11,10 @@ enum {
 struct salvage {
     struct loader loader;
     struct job *job;
-    uint64_t serial; /* The job takes it with the first record that needs it. */
+    /*
+     * The damaged job's serial number. The new job adopts it with the first record that needs it.
+     */
+    uint64_t serial;
     int64_t kept;
     uint32_t lost;
     struct arena arena;
@@ -18,7 +22,7 @@ struct salvage {
     size_t name_count;
 };
 
-/* An item starts with its queue's name as a key does with its own. */
+/* Notes the name of a lost key or item. Both kinds of record have the name as their first field. */
 static void note_loss(struct salvage *salvage, const struct change *record)
 {
     const Stored__Key *stored = loader_guess(&salvage->loader, record, &stored__key__descriptor);
@@ -59,36 +63,25 @@ static bool recover(struct salvage *salvage, const struct change *record)
     return false;
 }
 
-/* The journal hears of nothing until all is loaded, so that a lack of memory loses nothing. */
+/* Removes no record until all are loaded, so that running out of memory loses nothing. */
 static bool recover_all(struct salvage *salvage, const struct damaged_job *damaged)
 {
-    struct ledger *ledger = &salvage->job->core->ledger;
+    struct writeback *writeback = &salvage->job->core->writeback;
     struct batch removals = {0};
     struct change record;
     for (size_t offset = 0; batch_next(&damaged->records, &offset, &record);) {
-        if (!recover(salvage, &record) && ledger->durability != CORE_VOLATILE) {
+        if (!recover(salvage, &record) && writeback->durability != CORE_VOLATILE) {
             batch_add(&removals, (struct change){.kind = CHANGE_DELETE, .key = record.key});
         }
     }
     bool whole = !salvage->loader.exhausted && !removals.incomplete;
     if (whole) {
-        batch_append(&ledger->removals, removals.bytes, removals.size);
+        batch_append(&writeback->removals, removals.bytes, removals.size);
     } else {
         load_undo(salvage->job);
     }
     batch_free(&removals);
     return whole;
-}
-
-static struct outcome *outcome_of_salvage(struct salvage *salvage)
-{
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.number = salvage->kept;
-    reply.n_values = salvage->name_count;
-    reply.values = salvage->names;
-    reply.n_sizes = 1;
-    reply.sizes = &salvage->lost;
-    return outcome_of(&reply);
 }
 
 void salvage_handle(struct call *call, const Wire__Request *request)
@@ -111,7 +104,8 @@ void salvage_handle(struct call *call, const Wire__Request *request)
                     QUOTED(name), salvage.lost);
         damaged_job_free(damaged);
         job_release(salvage.job);
-        call_settle(call, outcome_of_salvage(&salvage));
+        call_settle(call, OUTCOME(.number = salvage.kept, .n_values = salvage.name_count,
+                                  .values = salvage.names, .n_sizes = 1, .sizes = &salvage.lost));
     } else {
         call_settle(call, NULL);
     }

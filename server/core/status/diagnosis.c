@@ -1,3 +1,4 @@
+/* Words the errors of waits that time out or fail. */
 #include "server/core/status/diagnosis.h"
 
 #include "server/core/groups/arrive.h"
@@ -11,7 +12,7 @@ enum {
 
 struct phrase phrase_member(const struct generation *generation, uint32_t rank)
 {
-    return phrase_of("rank %u (%s)", rank, ESCAPED(generation_claim(generation, rank)->host));
+    return phrase_of("rank %u (%s)", rank, ESCAPED(generation_participant(generation, rank)->host));
 }
 
 struct phrase phrase_instance(const struct instance *instance)
@@ -25,9 +26,9 @@ struct phrase phrase_instance(const struct instance *instance)
     return phrase_of("%s %s on group %s", kind, QUOTED(channel->name), QUOTED(channel->label));
 }
 
-/* Those of some ranks that share a node and a condition. */
-struct cluster {
-    const struct claim *claim;
+/* Ranks that share a node and a condition. */
+struct node_ranks {
+    const struct participant *participant;
     const char *condition;
     uint64_t silent_ms;
     struct ranks ranks;
@@ -37,7 +38,7 @@ static const char *condition_of(const struct generation *generation, uint32_t ra
                                 uint64_t *silent_ms)
 {
     const struct member *member = &generation->members[rank];
-    const struct session *session = generation_claim(generation, rank)->session;
+    const struct session *session = generation_participant(generation, rank)->session;
     if (member->state != MEMBER_ALIVE || session == NULL) {
         return member->state == MEMBER_LOST ? "lost" : "left";
     }
@@ -51,52 +52,52 @@ static const char *condition_of(const struct generation *generation, uint32_t ra
     return member->connected ? NULL : "never connected";
 }
 
-static void add_cluster(struct text *text, const struct cluster *cluster, bool alone)
+static void add_node_ranks(struct text *text, const struct node_ranks *node, bool alone)
 {
-    const char *host = cluster->claim->host;
-    bool whole = cluster->ranks.count > 1 && cluster->ranks.count == cluster->claim->local_size;
+    const char *host = node->participant->host;
+    bool whole = node->ranks.count > 1 && node->ranks.count == node->participant->local_size;
     if (alone) {
         text_add(text, whole ? "all of %s" : "%s", ESCAPED(host));
     } else {
-        text_add(text, whole ? "%s: all of %s" : "%s on %s", RANK_LIST(&cluster->ranks),
+        text_add(text, whole ? "%s: all of %s" : "%s on %s", RANK_LIST(&node->ranks),
                  ESCAPED(host));
     }
-    if (cluster->condition != NULL) {
-        text_add(text, ", %s", cluster->condition);
+    if (node->condition != NULL) {
+        text_add(text, ", %s", node->condition);
     }
-    if (cluster->silent_ms > 0) {
-        text_add(text, " for %s", DURATION(cluster->silent_ms));
+    if (node->silent_ms > 0) {
+        text_add(text, " for %s", DURATION(node->silent_ms));
     }
 }
 
 void diagnose_ranks(const struct generation *generation, const struct ranks *ranks,
                     struct text *text)
 {
-    struct cluster clusters[SHOWN_NODES];
+    struct node_ranks nodes[SHOWN_NODES];
     size_t count = 0;
     uint32_t shown = 0;
     RANKS_EACH (each, ranks) {
-        struct cluster found = {.claim = generation_claim(generation, each.rank)};
+        struct node_ranks found = {.participant = generation_participant(generation, each.rank)};
         found.condition = condition_of(generation, each.rank, &found.silent_ms);
-        struct cluster *cluster = clusters;
-        while (cluster < clusters + count && (cluster->claim->node != found.claim->node ||
-                                              cluster->condition != found.condition)) {
-            cluster++;
+        struct node_ranks *node = nodes;
+        while (node < nodes + count && (node->participant->node != found.participant->node ||
+                                        node->condition != found.condition)) {
+            node++;
         }
-        if (cluster == clusters + SHOWN_NODES) {
+        if (node == nodes + SHOWN_NODES) {
             break;
         }
-        if (cluster == clusters + count) {
-            clusters[count++] = found;
+        if (node == nodes + count) {
+            nodes[count++] = found;
         }
-        ranks_add(&cluster->ranks, each.rank);
+        ranks_add(&node->ranks, each.rank);
         shown++;
     }
     text_add(text, "%s", RANKS(ranks));
     for (size_t i = 0; i < count; i++) {
         text_add(text, i == 0 ? " (" : "; ");
-        add_cluster(text, &clusters[i], count == 1);
-        ranks_free(&clusters[i].ranks);
+        add_node_ranks(text, &nodes[i], count == 1);
+        ranks_free(&nodes[i].ranks);
     }
     if (shown < ranks->count) {
         text_add(text, "; %u more", ranks->count - shown);
@@ -122,7 +123,7 @@ static void visit_blocked(const struct call *call, struct member *members,
     }
 }
 
-/* What the call waits in. Calls that wait in the same thing give the same pointer. */
+/* Returns what the call waits in. Calls that wait in the same thing give the same pointer. */
 static const void *wait_of(const struct call *call)
 {
     const struct instance *instance = arrive_instance(call);
@@ -134,24 +135,25 @@ enum {
     MARK_FIRST_WAIT
 };
 
-struct elsewhere {
+/* The other waits that missing ranks are in, with one call as an example of each. */
+struct other_waits {
     const struct call *examples[SHOWN_WAITS];
     uint8_t count;
 };
 
-static void mark_elsewhere(struct member *member, const struct call *call, void *context)
+static void mark_other_wait(struct member *member, const struct call *call, void *context)
 {
-    struct elsewhere *elsewhere = context;
+    struct other_waits *other_waits = context;
     if (member->scratch != MARK_MISSING) {
         return;
     }
     uint8_t wait = 0;
-    while (wait < elsewhere->count && wait_of(elsewhere->examples[wait]) != wait_of(call)) {
+    while (wait < other_waits->count && wait_of(other_waits->examples[wait]) != wait_of(call)) {
         wait++;
     }
     if (wait < SHOWN_WAITS) {
-        elsewhere->examples[wait] = call;
-        elsewhere->count = MAX(elsewhere->count, (uint8_t)(wait + 1));
+        other_waits->examples[wait] = call;
+        other_waits->count = MAX(other_waits->count, (uint8_t)(wait + 1));
         member->scratch = (uint8_t)(MARK_FIRST_WAIT + wait);
     }
 }
@@ -174,20 +176,20 @@ void diagnose_missing(struct generation *generation, const struct ranks *missing
     RANKS_EACH (each, missing) {
         generation->members[each.rank].scratch = MARK_MISSING;
     }
-    struct elsewhere elsewhere = {0};
-    const struct claim *visited = NULL;
+    struct other_waits other_waits = {0};
+    const struct participant *visited = NULL;
     RANKS_EACH (each, missing) {
-        const struct claim *claim = generation_claim(generation, each.rank);
-        if (claim != visited && claim->session != NULL) {
-            LIST_EACH (struct call, call, &claim->session->calls, in_session) {
-                visit_blocked(call, generation->members, mark_elsewhere, &elsewhere);
+        const struct participant *participant = generation_participant(generation, each.rank);
+        if (participant != visited && participant->session != NULL) {
+            LIST_EACH (struct call, call, &participant->session->calls, in_session) {
+                visit_blocked(call, generation->members, mark_other_wait, &other_waits);
             }
         }
-        visited = claim;
+        visited = participant;
     }
     /* These may have come through another node's launcher. */
     LIST_EACH (struct waiter, waiter, &generation->keys.waiters, in_space) {
-        visit_blocked(waiter->call, generation->members, mark_elsewhere, &elsewhere);
+        visit_blocked(waiter->call, generation->members, mark_other_wait, &other_waits);
     }
     struct ranks waiting[SHOWN_WAITS] = {0};
     RANKS_EACH (each, missing) {
@@ -197,12 +199,12 @@ void diagnose_missing(struct generation *generation, const struct ranks *missing
         }
         *mark = 0;
     }
-    for (size_t i = 0; i < elsewhere.count; i++) {
-        const struct instance *instance = arrive_instance(elsewhere.examples[i]);
+    for (size_t i = 0; i < other_waits.count; i++) {
+        const struct instance *instance = arrive_instance(other_waits.examples[i]);
         text_add(text, "; %s %s waiting %s %s instead", RANKS(&waiting[i]),
                  waiting[i].count == 1 ? "is" : "are", instance != NULL ? "in" : "for",
                  instance != NULL ? INSTANCE(instance)
-                                  : phrase_waiter(key_waiter(elsewhere.examples[i])).chars);
+                                  : phrase_waiter(key_waiter(other_waits.examples[i])).chars);
         ranks_free(&waiting[i]);
     }
 }
@@ -218,7 +220,7 @@ void diagnose_attendance(const struct instance *instance, bool joined, struct ra
     ranks_sort(ranks);
 }
 
-/* Adds which of the culprits spent the instance's time in another that has since timed out. */
+/* Names the culprits that were waiting in another collective, which has since timed out. */
 static void add_expired(const struct instance *instance, const struct ranks *culprits,
                         struct text *text)
 {
@@ -268,7 +270,7 @@ struct outcome *diagnose_loss(const struct instance *instance)
     /* Members leave because another was lost, so the lost ones are the culprits. */
     const struct channel *channel = instance->channel;
     const struct generation *generation = channel->generation;
-    struct ranks gone[MEMBER_LOST + 1] = {0};
+    struct ranks gone[MEMBER_STATES] = {0};
     for (uint32_t rank = 0; rank < channel->size; rank++) {
         if (channel_has_lost(channel, rank)) {
             ranks_add(&gone[generation->members[channel->members[rank]].state],
@@ -284,7 +286,7 @@ struct outcome *diagnose_loss(const struct instance *instance)
     struct text text = {0};
     diagnose_ranks(generation, culprits, &text);
     if (worst == MEMBER_LOST) {
-        const char *cause = generation_claim(generation, ranks_at(culprits, 0))->cause;
+        const char *cause = generation_participant(generation, ranks_at(culprits, 0))->cause;
         text_add(&text, " %s", cause != NULL ? cause : "failed");
     } else {
         text_add(&text, worst == MEMBER_LEFT ? " finished without it" : " freed the group");
@@ -303,15 +305,11 @@ struct outcome *diagnose_loss(const struct instance *instance)
 struct outcome *diagnose_fault(const struct instance *instance, uint32_t rank, const char *reason)
 {
     const struct channel *channel = instance->channel;
-    struct ranks culprit = {0};
-    ranks_add(&culprit, channel->members[rank]);
+    uint32_t culprit = channel->members[rank];
     struct text text = {0};
     text_add_printable(&text, reason);
-    struct outcome *outcome = outcome_failure(
-        WIRE__CODE__PEER_FAILED, &culprit, "%s failed on %s: %s", INSTANCE(instance),
-        MEMBER(channel->generation, channel->members[rank]), text.chars);
-    ranks_free(&culprit);
-    return outcome;
+    return outcome_failure(WIRE__CODE__PEER_FAILED, RANK_RANGE(culprit, 1), "%s failed on %s: %s",
+                           INSTANCE(instance), MEMBER(channel->generation, culprit), text.chars);
 }
 
 struct outcome *diagnose_mismatch(const struct instance *instance, uint32_t rank, const char *side,
@@ -336,15 +334,15 @@ static void mark_blocked(struct member *member, const struct call *call, void *c
     member->scratch = 1;
 }
 
-/* The living ranks that wait for nothing: only they can set a key that others wait for. */
+/* Returns the living ranks that wait for nothing. Only they can set a key that others wait for. */
 static const struct ranks *idle_ranks(struct generation *generation)
 {
     uint64_t now_ms = generation->job->core->now_ms;
     if (generation->idle_ms == now_ms) {
         return &generation->idle;
     }
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        const struct session *session = generation->claims[i]->session;
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        const struct session *session = generation->participants[i]->session;
         if (session == NULL) {
             continue;
         }
@@ -387,7 +385,7 @@ const struct ranks *diagnose_waiter(const struct waiter *waiter, struct text *te
 struct outcome *diagnose_key_timeout(const struct waiter *waiter)
 {
     enum {
-        LONGEST_POLL_MS = 1000 /* A shorter wait is expected to run out, and no event. */
+        LONGEST_POLL_MS = 1000 /* A shorter wait is a poll, and its timeout is not an event. */
     };
     struct job *job = waiter->space->job;
     uint64_t waited_ms = job->core->now_ms - waiter->call->since_ms;
@@ -399,7 +397,7 @@ struct outcome *diagnose_key_timeout(const struct waiter *waiter)
     }
     struct text text = {0};
     const struct ranks *suspects = diagnose_waiter(waiter, &text);
-    if (job->core->ledger.frozen) {
+    if (job->core->writeback.frozen) {
         text_add(&text, ", while the store cannot write: %s", job->core->frozen_for.chars);
     } else {
         text_add(&text, "; check the name, or raise the timeout");

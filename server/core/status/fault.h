@@ -1,7 +1,10 @@
-/* Whom a generation should fail in the name of, when one of PyTorch's collectives has. */
+/*
+ * Finds the ranks to blame for a generation's failure when one of PyTorch's collectives has failed.
+ */
 #pragma once
 
-#include "server/core/status/survey.h"
+#include "server/core/status/rank_states.h"
 
 /* Fills in the inspection's `culprits`, `cause` and `detail`, from its `diagnosis`. */
-void fault_describe(struct arena *arena, const struct survey *survey, Wire__Inspection *inspection);
+void fault_describe(struct arena *arena, const struct rank_states *states,
+                    Wire__Inspection *inspection);

@@ -1,3 +1,4 @@
+/* Keeps each job's events, limits floods of them, and answers queries. */
 #include "server/core/status/history.h"
 
 #include <inttypes.h>
@@ -9,7 +10,11 @@ enum {
     MOST_EVENTS = 256,
     TOLD_OF_A_FLOOD = 8,
     FLOOD_MS = 60 * 1000,
-    SUM_UP_MS = 5 * 1000, /* So that following a flood does not fill the history with sums. */
+    /*
+     * The least time between summaries, so that a client which follows a flood does not fill the
+     * history with them.
+     */
+    SUM_UP_MS = 5 * 1000,
     MOST_IN_A_REPLY = 1024
 };
 
@@ -119,7 +124,7 @@ static void sum_up(struct job *job, uint64_t age_ms)
     }
 }
 
-/* Whether the next event of this kind is worth its words. If not, it has been counted. */
+/* Returns whether the next event of this kind gets a message. If not, it has been counted. */
 static bool is_news(struct job *job, enum event_kind kind)
 {
     struct history *history = &job->history;
@@ -156,25 +161,33 @@ void history_note(struct job *job, enum event_kind kind, const char *host, const
     }
 }
 
-void history_note_ranks(struct job *job, enum event_kind kind, const struct claim *claim,
-                        const struct ranks *ranks, const char *what)
+void history_report(struct job *job, enum event_kind kind, bool bad_news, const char *host,
+                    const char *message)
+{
+    core_report(job->core, bad_news, "job %s: %s", QUOTED(job->name), message);
+    history_note(job, kind, host, "%s", message);
+}
+
+void history_note_ranks(struct job *job, enum event_kind kind,
+                        const struct participant *participant, const struct ranks *ranks,
+                        const char *what)
 {
     if (is_news(job, kind)) {
         struct text text = {0};
-        text_add(&text, "%s (%s) %s", RANKS(ranks != NULL ? ranks : CLAIM_RANKS(claim)),
-                 ESCAPED(claim->host), what);
-        add(job, kind, claim->host, text.chars);
+        text_add(&text, "%s (%s) %s", RANKS(ranks != NULL ? ranks : PARTICIPANT_RANKS(participant)),
+                 ESCAPED(participant->host), what);
+        add(job, kind, participant->host, text.chars);
     }
 }
 
-void history_note_join(struct job *job, const struct claim *claim)
+void history_note_join(struct job *job, const struct participant *participant)
 {
     if (is_news(job, EVENT_JOINED)) {
         const struct generation *running = job_running(job);
-        bool late = running != NULL && running->verdict == WIRE__NOTICE__VERDICT__RUNNING;
+        bool late = running != NULL && generation_is_running(running);
         struct text text = {0};
-        text_add(&text, "%s joined%s", CLAIM(claim), late ? " while the job runs" : "");
-        add(job, EVENT_JOINED, claim->host, text.chars);
+        text_add(&text, "%s joined%s", PARTICIPANT(participant), late ? " while the job runs" : "");
+        add(job, EVENT_JOINED, participant->host, text.chars);
     }
 }
 
@@ -196,7 +209,7 @@ void history_note_failure(struct job *job, const struct outcome *failure)
 }
 
 /* The events that a query asks for. */
-struct selection {
+struct event_selection {
     struct arena arena;
     Wire__History history;
     size_t capacity;
@@ -216,7 +229,7 @@ static Wire__Event *describe(struct arena *arena, const struct past_event *past)
     return arena_copy(arena, &event, sizeof event);
 }
 
-static void select_from(struct selection *selection, struct job *job, uint64_t after)
+static void select_from(struct event_selection *selection, struct job *job, uint64_t after)
 {
     sum_up(job, after > 0 ? SUM_UP_MS : 0);
     Wire__History *history = &selection->history;
@@ -253,9 +266,7 @@ static struct outcome *latest_of(Wire__History history)
         history.n_events = MOST_IN_A_REPLY;
         history.cut = true;
     }
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.history = &history;
-    return outcome_of(&reply);
+    return OUTCOME(.history = &history);
 }
 
 void history_query(struct call *call, const Wire__Request *request)
@@ -267,7 +278,7 @@ void history_query(struct call *call, const Wire__Request *request)
         call_settle(call, job_unknown(query->job));
         return;
     }
-    struct selection selection = {.history = WIRE__HISTORY__INIT};
+    struct event_selection selection = {.history = WIRE__HISTORY__INIT};
     selection.history.epoch = (uint32_t)hash_bytes(&core->config.seed, "", 0) | 1;
     uint64_t after = query->epoch == selection.history.epoch ? query->after : 0;
     if (only != NULL) {

@@ -1,3 +1,4 @@
+/* Compares workers' positions in their process groups to find stalls and their suspects. */
 #include "server/core/status/stalls.h"
 
 #include <inttypes.h>
@@ -9,9 +10,9 @@
 #define STATE(name) WIRE__WORKER_SAMPLE__STATE__##name
 
 enum {
-    /* Every worker that stalled when a wait began has said so by then. */
+    /* This long after a wait began, every worker that stalled with it has reported. */
     SETTLED_MS = 6000,
-    /* After a failure, news comes sooner: launchers are asked for it. */
+    /* After a failure, reports come sooner, because launchers are asked for them. */
     FAILURES_SETTLED_MS = 1000,
     /* Bounds the work if ranks wait in many large groups. */
     WAITS_FOR_EACH_RANK = 8,
@@ -21,7 +22,7 @@ enum {
 /* How surely a rank keeps the others waiting. Only the surest are named. */
 enum suspicion {
     SUSPICION_NONE,
-    SUSPICION_SLIGHT, /* It has died without a word, as gloo does when sent more than it expects. */
+    SUSPICION_SLIGHT, /* It has died silently, as gloo does when it is sent more than it expects. */
     SUSPICION_UNKNOWN, /* It is running, and may have been through the collective. */
     SUSPICION_GONE,
     SUSPICION_CERTAIN,
@@ -29,12 +30,12 @@ enum suspicion {
 };
 
 /* A collective that one rank has entered and not finished. */
-struct pending {
+struct pending_collective {
     const Wire__GroupPosition *position;
     uint32_t rank;
 };
 
-struct search {
+struct stall_search {
     const struct generation *generation;
     struct arena *arena;
     int64_t places;
@@ -107,20 +108,24 @@ static enum suspicion suspicion_of(const struct stall *stall, const struct gener
     return has_entered ? SUSPICION_NONE : SUSPICION_CERTAIN;
 }
 
-static struct rank_array array_new(struct search *search, size_t capacity)
+static struct rank_array array_new(struct stall_search *search, size_t capacity)
 {
     search->places -= (int64_t)capacity;
     return (struct rank_array){.items = arena_alloc(search->arena, capacity * sizeof(uint32_t))};
 }
 
-static bool is_settled(const struct search *search, const struct stall *stall)
+static bool is_settled(const struct stall_search *search, const struct stall *stall)
 {
     return search->generation->job->core->now_ms >=
            stall->since_ms + (search->has_failures ? FAILURES_SETTLED_MS : SETTLED_MS);
 }
 
-/* Ranks report one by one. Until all members have, a bystander can pass for the culprit. */
-static bool is_ripe(struct search *search, const struct ranks *members, const struct stall *stall)
+/*
+ * Returns whether enough ranks have reported to name a suspect. Until all members have, a bystander
+ * can look like the culprit.
+ */
+static bool can_report(struct stall_search *search, const struct ranks *members,
+                       const struct stall *stall)
 {
     if (is_settled(search, stall)) {
         return true;
@@ -134,8 +139,9 @@ static bool is_ripe(struct search *search, const struct ranks *members, const st
     return true;
 }
 
-/* Returns false without memory. */
-static bool find_missing(struct search *search, const struct ranks *members, struct stall *stall)
+/* Returns false if out of memory. */
+static bool find_missing(struct stall_search *search, const struct ranks *members,
+                         struct stall *stall)
 {
     stall->suspects = array_new(search, members->count);
     if (stall->suspects.items == NULL) {
@@ -163,9 +169,12 @@ static int compare_calls(const Wire__GroupPosition *a, const Wire__GroupPosition
     return order != 0 ? order : strcmp(a->size, b->size);
 }
 
-/* `calls` are sorted by what they are. Where no call is the commonest, all ranks are suspects. */
-static bool find_odd(struct search *search, const struct pending *calls, size_t count,
-                     struct stall *stall)
+/*
+ * Finds the ranks whose call differs from the commonest, and returns whether there are any. On a
+ * tie, all ranks are suspects. `calls` must be sorted.
+ */
+static bool find_odd(struct stall_search *search, const struct pending_collective *calls,
+                     size_t count, struct stall *stall)
 {
     size_t most = 0;
     bool tied = false;
@@ -204,9 +213,9 @@ static void add_waiting(const struct generation *generation, struct stall *stall
     stall->since_ms = MIN(stall->since_ms, sample_since_ms(generation, rank));
 }
 
-/* `calls` are those of one collective. */
-static bool describe_collective(struct search *search, const struct pending *calls, size_t count,
-                                struct stall *stall)
+/* Fills `stall` from the calls of one collective. Returns false if it cannot be reported yet. */
+static bool describe_collective(struct stall_search *search, const struct pending_collective *calls,
+                                size_t count, struct stall *stall)
 {
     *stall = (struct stall){.since_ms = UINT64_MAX, .waiting = array_new(search, count)};
     if (stall->waiting.items == NULL) {
@@ -219,13 +228,12 @@ static bool describe_collective(struct search *search, const struct pending *cal
     bool differ = find_odd(search, calls, count, stall);
     stall->operation = stall->position->operation;
     struct ranks members = {0};
-    uint32_t size = search->generation->size;
-    return ranks_from_wire(stall->position->members, size, &members) && members.count <= size &&
-           (differ || find_missing(search, &members, stall)) && is_ripe(search, &members, stall);
+    return ranks_read_subset(stall->position->members, search->generation->size, &members) &&
+           (differ || find_missing(search, &members, stall)) && can_report(search, &members, stall);
 }
 
 /* Sends and receives name no peer, so any rank that waits for nothing may be the one. */
-static bool describe_unnumbered(struct search *search, struct stall *stall)
+static bool describe_unnumbered(struct stall_search *search, struct stall *stall)
 {
     const struct generation *generation = search->generation;
     *stall = (struct stall){.since_ms = UINT64_MAX, .waiting = array_new(search, generation->size)};
@@ -238,27 +246,27 @@ static bool describe_unnumbered(struct search *search, struct stall *stall)
     }
     const struct ranks *all = RANK_RANGE(0, generation->size);
     return stall->waiting.count > 0 && find_missing(search, all, stall) &&
-           is_ripe(search, all, stall);
+           can_report(search, all, stall);
 }
 
 static int compare_pending(const void *left, const void *right)
 {
-    const Wire__GroupPosition *a = ((const struct pending *)left)->position;
-    const Wire__GroupPosition *b = ((const struct pending *)right)->position;
+    const Wire__GroupPosition *a = ((const struct pending_collective *)left)->position;
+    const Wire__GroupPosition *b = ((const struct pending_collective *)right)->position;
     int order = strcmp(a->id, b->id);
     order = order != 0 ? order : COMPARE(a->pending, b->pending);
     return order != 0 ? order : compare_calls(a, b);
 }
 
-/* Returns their number, and fills `all` unless it is NULL. */
-static size_t list_pending(const struct generation *generation, struct pending *all)
+/* Counts the pending collectives, and lists them in `all` unless that is NULL. */
+static size_t list_pending(const struct generation *generation, struct pending_collective *all)
 {
     size_t count = 0;
     for (uint32_t rank = 0; rank < generation->size; rank++) {
         const Wire__WorkerSample *worker = sample_of(generation, rank);
         for (size_t i = 0; i < worker->n_groups && may_wait(generation, rank); i++) {
             if (worker->groups[i]->pending != 0 && all != NULL) {
-                all[count] = (struct pending){worker->groups[i], rank};
+                all[count] = (struct pending_collective){worker->groups[i], rank};
             }
             count += worker->groups[i]->pending != 0;
         }
@@ -267,15 +275,15 @@ static size_t list_pending(const struct generation *generation, struct pending *
 }
 
 /* Returns whether any worker has stalled. */
-static bool survey_states(struct search *search)
+static bool scan_samples(struct stall_search *search)
 {
     const struct generation *generation = search->generation;
     bool any = false;
-    for (uint32_t i = 0; i < generation->claim_count; i++) {
-        const struct claim *claim = generation->claims[i];
-        for (uint32_t at = 0; claim->sample != NULL && at < claim->count; at++) {
-            any |= may_wait(generation, claim->first + at);
-            Wire__WorkerSample__State state = sample_of(generation, claim->first + at)->state;
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        const struct participant *participant = generation->participants[i];
+        for (uint32_t at = 0; participant->sample != NULL && at < participant->count; at++) {
+            any |= may_wait(generation, participant->first + at);
+            Wire__WorkerSample__State state = sample_of(generation, participant->first + at)->state;
             search->has_failures |= state == STATE(BYSTANDER) || state == STATE(FAILED);
         }
     }
@@ -284,15 +292,15 @@ static bool survey_states(struct search *search)
 
 struct stalls stalls_find(const struct generation *generation, struct arena *arena)
 {
-    struct search search = {generation, arena,
-                            .places =
-                                (int64_t)generation->size * WAITS_FOR_EACH_RANK + SPARE_PLACES};
+    struct stall_search search = {generation, arena,
+                                  .places = (int64_t)generation->size * WAITS_FOR_EACH_RANK +
+                                            SPARE_PLACES};
     /* PyTorch's ranks are processes. */
-    if (generation->threads > 1 || !survey_states(&search)) {
+    if (generation->threads > 1 || !scan_samples(&search)) {
         return (struct stalls){0};
     }
     size_t count = list_pending(generation, NULL);
-    struct pending *all = arena_alloc(arena, (count + 1) * sizeof *all);
+    struct pending_collective *all = arena_alloc(arena, (count + 1) * sizeof *all);
     struct stalls stalls = {.items = arena_alloc(arena, (count + 1) * sizeof *stalls.items)};
     if (all == NULL || stalls.items == NULL) {
         return (struct stalls){0};
@@ -309,7 +317,7 @@ struct stalls stalls_find(const struct generation *generation, struct arena *are
             describe_collective(&search, all + first, oldest, &stalls.items[stalls.count]);
     }
     stalls.count += describe_unnumbered(&search, &stalls.items[stalls.count]);
-    /* A rank that these lack may be waiting in the one that was left out. */
+    /* A rank that these stalls lack may be waiting in the stall that was left out. */
     bool can_tell = !search.awaits_news;
     for (size_t i = 0; i < stalls.count; i++) {
         can_tell |= is_settled(&search, &stalls.items[i]);
@@ -318,15 +326,6 @@ struct stalls stalls_find(const struct generation *generation, struct arena *are
 }
 
 /* ---- In words ---- */
-
-struct ranks ranks_of_array(struct rank_array array)
-{
-    struct ranks ranks = {0};
-    for (uint32_t i = 0; i < array.count; i++) {
-        ranks_add(&ranks, array.items[i]);
-    }
-    return ranks;
-}
 
 struct phrase phrase_stall(const struct stall *stall)
 {

@@ -1,3 +1,4 @@
+/* Assembles the replies to the Status and Nodes requests. */
 #include "server/core/status/status.h"
 
 #include "server/core/groups/group.h"
@@ -54,8 +55,8 @@ static Wire__KeyStatus *describe_key(struct arena *arena, const struct entry *en
     key.size = entry_value(entry).len;
     key.queued = entry->item_count;
     key.waiters = entry->meeting_count;
-    LIST_EACH (struct hook, hook, &entry->hooks, in_entry) {
-        key.waiters += hook->satisfied ? 0 : 1;
+    LIST_EACH (struct wait_link, link, &entry->links, in_entry) {
+        key.waiters += link->satisfied ? 0 : 1;
     }
     return arena_copy(arena, &key, sizeof key);
 }
@@ -65,33 +66,31 @@ static void add_keys(struct arena *arena, const struct keyspace *space, Protobuf
 {
     status->keys = status->keys != NULL ? status->keys : NEW_LIST(arena, MOST_KEYS);
     LIST_EACH (struct entry, entry, &space->entries, in_space) {
-        if (!arena->exhausted &&
-            wire_bytes_equal(prefix,
-                             wire_bytes(entry->key, MIN(entry_key(entry).len, prefix.len))) &&
+        if (!arena->exhausted && entry_has_prefix(entry, prefix) &&
             status->key_count++ < MOST_KEYS) {
             status->keys[status->n_keys++] = describe_key(arena, entry);
         }
     }
 }
 
-static void add_lobby(struct arena *arena, const struct job *job, Wire__JobStatus *status)
+static void add_wait_list(struct arena *arena, const struct job *job, Wire__JobStatus *status)
 {
     bool spare = status_has_spares(job);
-    status->waiting_count = job->lobby.claim_count;
+    status->waiting_count = job->rendezvous.wait_count;
     status->waiting = NEW_LIST(arena, MOST_NODES);
-    LIST_EACH (struct claim, claim, &job->lobby.claims, in_lobby) {
-        Wire__Node *node = status_of_claim(arena, claim, spare ? "spare" : "joining");
+    LIST_EACH (struct participant, participant, &job->rendezvous.wait_list, in_wait_list) {
+        Wire__Node *node = status_of_participant(arena, participant, spare ? "spare" : "joining");
         if (arena->exhausted || status->n_waiting == MOST_NODES) {
             return;
         }
-        const struct set_aside *entry = suspects_find(job, claim);
+        const struct set_aside *entry = suspects_find(job, participant);
         if (entry != NULL && entry->cause != NULL) {
             node->state = wire_string("set aside");
             node->reason = arena_string(arena, phrase_set_aside(entry).chars);
         }
         struct ranks pinned = {0};
-        ranks_add_range(&pinned, (uint32_t)claim->rank_pin,
-                        claim->rank_pin != UNPINNED ? claim->count : 0);
+        ranks_add_range(&pinned, (uint32_t)participant->rank_pin,
+                        participant->rank_pin != UNPINNED ? participant->count : 0);
         node->ranks = status_take_ranks(arena, &pinned, MOST_RUNS);
         status->waiting[status->n_waiting++] = node;
     }
@@ -101,13 +100,13 @@ static const char *state_of(const struct job *job)
 {
     static const char *const VERDICTS[] = {"running", "restarting", "failed", "succeeded",
                                            "fenced"};
-    if (job_running(job) == NULL && job->lobby.claim_count > 0) {
-        return lobby_is_restart(job) ? "restarting" : "forming";
+    if (job_running(job) == NULL && job->rendezvous.wait_count > 0) {
+        return rendezvous_is_restart(job) ? "restarting" : "forming";
     }
     if (job->generation == NULL) {
         return "idle";
     }
-    if (job->absence.paused && job->generation->verdict == WIRE__NOTICE__VERDICT__RUNNING) {
+    if (job->liveness.paused && generation_is_running(job->generation)) {
         return "paused";
     }
     return job->generation->aborted != NULL ? "aborted" : VERDICTS[job->generation->verdict];
@@ -146,26 +145,28 @@ static Wire__JobStatus *describe_job(struct arena *arena, struct job *job,
     status.stored_bytes = job->budget.stored_bytes;
     status.idle_ms = job->sessions == 0 ? job->core->now_ms - job->idle_since_ms : 0;
     if (generation != NULL) {
-        generation->idle_ms = UINT64_MAX; /* Status shows this moment, not this millisecond. */
+        /* Drops the cache, which may be stale within one millisecond. */
+        generation->idle_ms = UINT64_MAX;
         status.generation = generation->number;
         status.cause = wire_string(generation->cause.text);
         status.world_size = generation->size;
         status.generation_keys = generation->keys.value_count;
         add_groups(arena, generation, query->all_groups, &status);
-        pace_describe(arena, generation, &status);
+        timings_describe(arena, generation, &status);
         recovery_describe(arena, generation, &status);
         add_worker_news(arena, generation, query->stacks, &status);
     }
-    add_lobby(arena, job, &status);
-    struct survey survey;
-    bool surveyed = generation != NULL && survey_take(&survey, generation, query->stacks, arena);
-    status_add_waits(arena, job, surveyed ? &survey : NULL, &status);
+    add_wait_list(arena, job, &status);
+    struct rank_states states;
+    bool has_states =
+        generation != NULL && rank_states_take(&states, generation, query->stacks, arena);
+    status_add_waits(arena, job, has_states ? &states : NULL, &status);
     if (!arena->exhausted) {
-        status_add_diagnosis(arena, job, surveyed ? &survey : NULL, &status);
+        status_add_diagnosis(arena, job, has_states ? &states : NULL, &status);
     }
-    if (surveyed) {
-        status_add_ranks(arena, &survey, &status);
-        status.map = query->map ? status_map(arena, &survey, query->known_map) : NULL;
+    if (has_states) {
+        status_add_ranks(arena, &states, &status);
+        status.map = query->map ? status_map(arena, &states, query->known_map) : NULL;
     }
     if (query->keys) {
         add_keys(arena, &job->keys, query->key_prefix, &status);
@@ -186,12 +187,6 @@ static Wire__JobStatus *describe_damaged(struct arena *arena, struct damaged_job
     status.totals = NEW(arena, totals);
     status.stored_bytes = job->records.size;
     return arena_copy(arena, &status, sizeof status);
-}
-
-static void reply_from(struct call *call, const Wire__Reply *reply, struct arena *arena)
-{
-    call_settle(call, arena->exhausted ? NULL : outcome_of(reply));
-    arena_free(arena);
 }
 
 void status_query(struct call *call, const Wire__Request *request)
@@ -226,9 +221,8 @@ void status_query(struct call *call, const Wire__Request *request)
             status.jobs[status.n_jobs++] = describe_job(&arena, job, &brief);
         }
     }
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.status = &status;
-    reply_from(call, &reply, &arena);
+    call_settle(call, arena.exhausted ? NULL : OUTCOME(.status = &status));
+    arena_free(&arena);
 }
 
 void status_nodes(struct call *call, const Wire__Request *request)
@@ -242,9 +236,9 @@ void status_nodes(struct call *call, const Wire__Request *request)
         request->generation == 0 ? job->generation : generation_of(call, request);
     if (generation != NULL) {
         struct arena arena = {0};
-        Wire__Reply reply = WIRE__REPLY__INIT;
-        reply.n_nodes = generation->node_count;
-        reply.nodes = status_of_nodes(&arena, generation, reply.n_nodes);
-        reply_from(call, &reply, &arena);
+        size_t count = generation->node_count;
+        Wire__Node **nodes = status_of_nodes(&arena, generation, count);
+        call_settle(call, arena.exhausted ? NULL : OUTCOME(.n_nodes = count, .nodes = nodes));
+        arena_free(&arena);
     }
 }
