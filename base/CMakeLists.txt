@@ -3,6 +3,7 @@ add_library(muster_base STATIC
   array.c
   blob.c
   cgroup.c
+  flags.c
   hash.c
   log.c
   parse.c

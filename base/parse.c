@@ -57,6 +57,51 @@ bool parse_integer(const char *string, int64_t least, int64_t most, int64_t *val
     return true;
 }
 
+bool parse_int(const char *string, int least, int most, int *value, struct text *why)
+{
+    int64_t wide = 0;
+    if (!parse_integer(string, least, most, &wide, why)) {
+        return false;
+    }
+    *value = (int)wide;
+    return true;
+}
+
+bool parse_next_item(const char **list, struct phrase *item)
+{
+    while (**list != '\0') {
+        const char *end = *list + strcspn(*list, ",");
+        struct span span = span_trimmed(*list, (size_t)(end - *list));
+        *list = *end != '\0' ? end + 1 : end;
+        if (span.length > 0) {
+            *item = phrase_of("%.*s", (int)span.length, span.chars);
+            return true;
+        }
+    }
+    return false;
+}
+
+int parse_choice(const char *word, const char *choices, struct text *why)
+{
+    struct phrase choice;
+    const char *rest = choices;
+    for (int i = 0; parse_next_item(&rest, &choice); i++) {
+        if (strcasecmp(word, choice.chars) == 0) {
+            return i;
+        }
+    }
+    text_fail(why, "%s is not one of %s", QUOTED(word), choices);
+    return -1;
+}
+
+bool parse_bool(const char *string, bool *value, struct text *why)
+{
+    int choice = parse_choice(string, "0, 1, false, true, f, t, no, yes, n, y, off, on", why);
+    *value = choice % 2 == 1;
+    return choice >= 0 ||
+           text_fail(why, "%s is neither true nor false; use 1 or 0", QUOTED(string));
+}
+
 static bool is_letter(char c)
 {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');

@@ -1,6 +1,6 @@
 /*
- * Values as people type them. Surrounding white space and a byte-order mark are ignored. On failure
- * `why` says what is wrong and what would do; the caller adds where the value came from.
+ * Parses values as people type them. Surrounding white space and a byte-order mark are ignored. On
+ * failure `why` says what is wrong and what would do; the caller adds where the value came from.
  */
 #pragma once
 
@@ -18,6 +18,18 @@ bool span_skip(struct span *span, const char *prefix);
 
 bool parse_integer(const char *string, int64_t least, int64_t most, int64_t *value,
                    struct text *why);
+
+/* The same for an int. */
+bool parse_int(const char *string, int least, int most, int *value, struct text *why);
+
+/* Takes 1, true, t, yes, y and on, and their opposites, in either case. */
+bool parse_bool(const char *string, bool *value, struct text *why);
+
+/* Returns the index of `word`, in either case, among `choices` such as "red, green", or -1. */
+int parse_choice(const char *word, const char *choices, struct text *why);
+
+/* Takes the next item that is not empty off a list with commas. Returns false at the list's end. */
+bool parse_next_item(const char **list, struct phrase *item);
 
 /* "1.5" is seconds; the units ms, s, m, h and d may follow, as in "1h30m". At most 49 days. */
 bool parse_duration(const char *string, uint32_t *ms, struct text *why);

@@ -9,7 +9,7 @@
 #include "proto/socket.h"
 
 /* The first at which clients will find the store again after a restart. */
-static bool find_lasting_address(const struct options *options, struct address *address)
+static bool find_lasting_address(const struct server_options *options, struct address *address)
 {
     if (options->listen_fds.count > 0) {
         struct endpoint inherited = socket_local_endpoint(options->listen_fds.items[0]);
@@ -63,7 +63,7 @@ static const char *absolute_path_in(const char *variable)
     return path != NULL && path[0] == '/' ? path : NULL;
 }
 
-bool default_folder(const struct options *options, char path[PATH_MAX], struct text *why)
+bool default_folder(const struct server_options *options, char path[PATH_MAX], struct text *why)
 {
     struct address address;
     if (!find_lasting_address(options, &address)) {

@@ -6,4 +6,4 @@
 #include "server/options.h"
 
 /* The same for each start with these options on this host. Inherited sockets must be valid. */
-bool default_folder(const struct options *options, char path[PATH_MAX], struct text *why);
+bool default_folder(const struct server_options *options, char path[PATH_MAX], struct text *why);

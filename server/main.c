@@ -21,7 +21,7 @@ static void report(void *context, bool bad_news, const char *message)
     log_line(bad_news ? LOG_WARNING : LOG_INFO, "%s", message);
 }
 
-static struct journal *open_default_journal(const struct options *options, struct text *why)
+static struct journal *open_default_journal(const struct server_options *options, struct text *why)
 {
     char path[PATH_MAX];
     struct journal *journal =
@@ -34,7 +34,7 @@ static struct journal *open_default_journal(const struct options *options, struc
     return journal;
 }
 
-static bool open_journal(struct server *server, const struct options *options,
+static bool open_journal(struct server *server, const struct server_options *options,
                          const struct sockets *sockets)
 {
     struct text why;
@@ -73,7 +73,7 @@ static void on_signal(evutil_socket_t signal, short what, void *argument)
     }
 }
 
-static bool run(struct server *server, const struct options *options)
+static bool run(struct server *server, const struct server_options *options)
 {
     static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1};
     static struct sockets sockets;
@@ -115,7 +115,7 @@ static bool run(struct server *server, const struct options *options)
     return ready;
 }
 
-static int salvage(const struct options *options)
+static int salvage(const struct server_options *options)
 {
     struct text report;
     if (!rescue_folder(options->data_dir, options->salvage, &report)) {
@@ -128,16 +128,13 @@ static int salvage(const struct options *options)
 
 int main(int argc, char **argv)
 {
-    struct options options;
-    int status = options_read(argc, argv, &options);
-    if (status >= 0) {
-        return status;
-    }
+    (void)argc;
+    struct server_options options = *options_read(argv);
     log_setup(options.log_level, options.log_format);
     if (options.salvage != NULL) {
         return salvage(&options);
     }
-    options_log_limits(&options);
+    options_log_limits();
     capacity_check_connections(options.core.limits.connections);
     signal(SIGPIPE, SIG_IGN); /* Nobody may be reading the log. */
     signal(SIGXFSZ, SIG_IGN); /* A limit on the size of files is a full disk. */

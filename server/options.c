@@ -1,13 +1,12 @@
+/* musterd's table of flags, their readers, and the checks between them. */
 #include "server/options.h"
 
-#include <ctype.h>
-#include <getopt.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
-#include <strings.h>
 #include <unistd.h>
 
+#include "base/flags.h"
 #include "base/parse.h"
 #include "base/variables.h"
 #include "server/capacity.h"
@@ -20,13 +19,7 @@ enum {
 
 #define VARIABLE_PREFIX "MUSTERD_"
 
-struct flag {
-    const char *name;
-    const char *argument; /* NULL for a switch, which sets a bool and needs no `read`. */
-    bool (*read)(const char *value, void *field, struct text *why);
-    size_t offset;
-    const char *help;
-};
+static struct server_options options;
 
 static bool read_addresses(const char *value, void *field, struct text *why)
 {
@@ -60,15 +53,9 @@ static bool read_web_addresses(const char *value, void *field, struct text *why)
 static bool read_descriptor(const char *value, void *field, struct text *why)
 {
     struct descriptors *descriptors = field;
-    int64_t fd = 0;
-    if (descriptors->count == MOST_LISTENERS) {
-        return text_fail(why, "give at most %d descriptors", MOST_LISTENERS);
-    }
-    if (!parse_integer(value, 0, INT_MAX, &fd, why)) {
-        return false;
-    }
-    descriptors->items[descriptors->count++] = (int)fd;
-    return true;
+    return descriptors->count < MOST_LISTENERS
+               ? parse_int(value, 0, INT_MAX, &descriptors->items[descriptors->count++], why)
+               : text_fail(why, "give at most %d descriptors", MOST_LISTENERS);
 }
 
 static bool read_count(const char *value, void *field, struct text *why)
@@ -103,17 +90,6 @@ static bool read_memory(const char *value, void *field, struct text *why)
             text_fail(why, "%s is less than 1M; give a unit, as in 512M or 4G", QUOTED(value)));
 }
 
-static bool read_duration(const char *value, void *field, struct text *why)
-{
-    return parse_duration(value, field, why);
-}
-
-static bool read_timeout(const char *value, void *field, struct text *why)
-{
-    uint32_t *ms = field;
-    return parse_duration(value, ms, why) && (*ms > 0 || text_fail(why, "give more than 0"));
-}
-
 static bool read_level(const char *value, void *field, struct text *why)
 {
     return log_parse_level(value, field, why);
@@ -122,18 +98,6 @@ static bool read_level(const char *value, void *field, struct text *why)
 static bool read_format(const char *value, void *field, struct text *why)
 {
     return log_parse_format(value, field, why);
-}
-
-static bool read_switch(const char *value, void *field, struct text *why)
-{
-    static const char *const WORDS[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
-    for (size_t i = 0; i < LENGTH(WORDS); i++) {
-        if (strcasecmp(value, WORDS[i]) == 0) {
-            *(bool *)field = i % 2 == 1;
-            return true;
-        }
-    }
-    return text_fail(why, "%s is neither true nor false", QUOTED(value));
 }
 
 static bool read_name(const char *value, void *field, struct text *why)
@@ -147,101 +111,118 @@ static bool read_folder(const char *value, void *field, struct text *why)
     return read_name(value, field, why) && parse_folder(value, why);
 }
 
-#define AT(field) offsetof(struct options, field)
+static void print_help(void);
+
+static void print_version(void)
+{
+    puts("musterd " MUSTER_VERSION);
+}
 
 static const struct flag FLAGS[] = {
-    {"listen", "ADDR", read_addresses, AT(listen),
-     "HOST:PORT, [IPV6]:PORT or unix:PATH; may be repeated (127.0.0.1:29600)"},
-    {"listen-fd", "N", read_descriptor, AT(listen_fds),
-     "serve an inherited listening socket; may be repeated"},
-    {"torch-listen", "ADDR", read_addresses, AT(torch_listen),
-     "serve PyTorch's TCPStore protocol: one keyspace, no authentication"},
-    {"http", "ADDR", read_web_addresses, AT(http),
-     "serve the live page, metrics and probes; may be repeated"},
-    {"http-timeout", "TIME", read_timeout, AT(http_timeout_ms),
-     "close an HTTP connection after this long without a request (20s)"},
-    {"token-file", "FILE", read_name, AT(guard.token_file),
-     "admit only the secrets in this file, and tokens made from them"},
-    {"insecure", NULL, NULL, AT(guard.insecure), "without tokens, serve any user and any host"},
-    {"tls-cert", "FILE", read_name, AT(guard.tls.cert),
-     "speak TLS on TCP sockets, with this PEM certificate and its chain"},
-    {"tls-key", "FILE", read_name, AT(guard.tls.key), "its private key (in the same file)"},
-    {"tls-client-ca", "FILE", read_name, AT(guard.tls.ca),
-     "demand client certificates signed by one of these"},
-    {"data-dir", "DIR", read_folder, AT(data_dir),
-     "keep the state here ($STATE_DIRECTORY, or under ~/.local/state/muster)"},
-    {"salvage", "FILE", read_name, AT(salvage),
-     "serve nobody: write what is whole in --data-dir to this new backup"},
-    {"in-memory", NULL, NULL, AT(in_memory), "keep nothing on disk: a restart loses every job"},
-    {"etcd", "URL,...", etcd_read_urls, AT(etcd.urls),
-     "keep the state in etcd, where several stores elect a leader"},
-    {"advertise", "ADDR", etcd_read_advertised, AT(etcd.advertised),
-     "where standbys send clients while this store leads (from --listen)"},
-    {"etcd-prefix", "KEY", etcd_read_prefix, AT(etcd.prefix),
-     "stores with the same one stand in for each other (/muster/)"},
-    {"etcd-lease", "TIME", etcd_read_lease, AT(etcd.lease_ms),
-     "replace a leader that has been silent for this long (5s)"},
-    {"etcd-compact", "WHEN", etcd_read_compaction, AT(etcd.compaction),
-     "drop etcd's history: always, never, or auto, unless it is shared (auto)"},
-    {"etcd-ca", "FILE", read_name, AT(etcd.ca_file), "trust these for etcd (the system's roots)"},
-    {"etcd-cert", "FILE", read_name, AT(etcd.cert_file), "show this certificate to etcd"},
-    {"etcd-key", "FILE", read_name, AT(etcd.key_file), "its private key (in the same file)"},
-    {"etcd-login-file", "FILE", read_name, AT(etcd.login_file), "holds USER:PASSWORD for etcd"},
-    {"backlog", "N", read_count, AT(backlog),
-     "clients that may queue to connect (net.core.somaxconn)"},
-    {"job-ttl", "TIME", read_duration, AT(core.job_ttl_ms),
-     "remove a job and its keys after this long without clients (0: never)"},
-    {"private", "JOB", read_name, AT(core.only_job),
-     "serve only this job, as muster-run's own store does"},
-    {"handover-fd", "N", read_descriptor, AT(handover_fds),
-     "with --private, pass PyTorch's connections to muster-run over this socket"},
-    {"log-level", "LEVEL", read_level, AT(log_level), "debug, info, warning or error (info)"},
-    {"log-format", "FORMAT", read_format, AT(log_format), "text or json (text)"},
-    {"max-key-bytes", "SIZE", read_size, AT(core.limits.key_bytes), "largest key (16K)"},
-    {"max-value-bytes", "SIZE", read_size, AT(core.limits.value_bytes),
-     "largest value, or data of one rank (16M)"},
-    {"max-frame-bytes", "SIZE", read_size, AT(core.limits.frame_bytes), "largest request (64M)"},
-    {"max-reply-bytes", "SIZE", read_size, AT(core.limits.reply_bytes),
-     "largest allgather, multi-get or list (512M)"},
-    {"max-world-size", "N", read_count, AT(core.limits.world_size),
-     "most ranks in a job (4194304)"},
-    {"max-job-keys", "N", read_count, AT(core.limits.job_keys),
-     "most keys and queue items of a job (268435456)"},
-    {"max-job-bytes", "SIZE", read_total, AT(core.limits.job_bytes),
-     "most bytes in the keys and values of a job (64G)"},
-    {"max-job-groups", "N", read_count, AT(core.limits.groups),
-     "most groups from splits in a job (16777216)"},
-    {"max-job-waits", "N", read_count, AT(core.limits.waits),
-     "most waiting requests of a job (16777216)"},
-    {"max-job-clients", "N", read_count, AT(core.limits.sessions),
-     "most clients of a job (8388608)"},
-    {"max-client-requests", "N", read_count, AT(core.limits.calls),
-     "most unfinished requests of a client (1048576)"},
-    {"max-jobs", "N", read_count, AT(core.limits.jobs), "most jobs (65536)"},
-    {"max-memory", "SIZE", read_memory, AT(core.limits.memory_bytes),
-     "memory that jobs share (half of what the system allows)"},
-    {"max-journal", "SIZE", read_memory, AT(core.limits.journal_bytes),
-     "journal that jobs share (its disk, or 2/5 of etcd's quota)"},
-    {"max-connections", "N", read_count, AT(core.limits.connections),
-     "connections that jobs share (the limit on open files, less 256)"},
-    {"max-handshake-time", "TIME", read_timeout, AT(core.limits.handshake_ms),
-     "longest from connecting to a hello (1m)"},
-    {"max-frame-time", "TIME", read_timeout, AT(core.limits.frame_ms),
-     "longest from the first byte of a request to its last (5m)"},
-    {"max-stall-time", "TIME", read_timeout, AT(core.limits.stall_ms),
-     "longest that a client may read none of its replies (5m)"},
-    {"max-log-repeats", "N", read_count, AT(log_repeats), "most like log lines in 10 s (20)"},
+    {"listen", "ADDR", read_addresses, &options.listen,
+     .help = "HOST:PORT, [IPV6]:PORT or unix:PATH; may be repeated (127.0.0.1:29600)",
+     .repeatable = true},
+    {"listen-fd", "N", read_descriptor, &options.listen_fds,
+     .help = "serve an inherited listening socket; may be repeated", .repeatable = true},
+    {"torch-listen", "ADDR", read_addresses, &options.torch_listen,
+     .help = "serve PyTorch's TCPStore protocol: one keyspace, no authentication",
+     .repeatable = true},
+    {"http", "ADDR", read_web_addresses, &options.http,
+     .help = "serve the live page, metrics and probes; may be repeated", .repeatable = true},
+    {"http-timeout", "TIME", flag_read_positive_duration, &options.http_timeout_ms,
+     .help = "close an HTTP connection after this long without a request (20s)"},
+    {"token-file", "FILE", read_name, &options.guard.token_file,
+     .help = "admit only the secrets in this file, and tokens made from them"},
+    {"insecure", NULL, flag_read_bool, &options.guard.insecure,
+     .help = "without tokens, serve any user and any host"},
+    {"tls-cert", "FILE", read_name, &options.guard.tls.cert,
+     .help = "speak TLS on TCP sockets, with this PEM certificate and its chain"},
+    {"tls-key", "FILE", read_name, &options.guard.tls.key,
+     .help = "its private key (in the same file)"},
+    {"tls-client-ca", "FILE", read_name, &options.guard.tls.ca,
+     .help = "demand client certificates signed by one of these"},
+    {"data-dir", "DIR", read_folder, &options.data_dir,
+     .help = "keep the state here ($STATE_DIRECTORY, or under ~/.local/state/muster)"},
+    {"salvage", "FILE", read_name, &options.salvage,
+     .help = "serve nobody: write what is whole in --data-dir to this new backup"},
+    {"in-memory", NULL, flag_read_bool, &options.in_memory,
+     .help = "keep nothing on disk: a restart loses every job"},
+    {"etcd", "URL,...", etcd_read_urls, &options.etcd.urls,
+     .help = "keep the state in etcd, where several stores elect a leader", .repeatable = true},
+    {"advertise", "ADDR", etcd_read_advertised, &options.etcd.advertised,
+     .help = "where standbys send clients while this store leads (from --listen)"},
+    {"etcd-prefix", "KEY", etcd_read_prefix, &options.etcd.prefix,
+     .help = "stores with the same one stand in for each other (/muster/)"},
+    {"etcd-lease", "TIME", etcd_read_lease, &options.etcd.lease_ms,
+     .help = "replace a leader that has been silent for this long (5s)"},
+    {"etcd-compact", "WHEN", etcd_read_compaction, &options.etcd.compaction,
+     .help = "drop etcd's history: always, never, or auto, unless it is shared (auto)"},
+    {"etcd-ca", "FILE", read_name, &options.etcd.ca_file,
+     .help = "trust these for etcd (the system's roots)"},
+    {"etcd-cert", "FILE", read_name, &options.etcd.cert_file,
+     .help = "show this certificate to etcd"},
+    {"etcd-key", "FILE", read_name, &options.etcd.key_file,
+     .help = "its private key (in the same file)"},
+    {"etcd-login-file", "FILE", read_name, &options.etcd.login_file,
+     .help = "holds USER:PASSWORD for etcd"},
+    {"backlog", "N", read_count, &options.backlog,
+     .help = "clients that may queue to connect (net.core.somaxconn)"},
+    {"job-ttl", "TIME", flag_read_duration, &options.core.job_ttl_ms,
+     .help = "remove a job and its keys after this long without clients (0: never)"},
+    {"private", "JOB", read_name, &options.core.only_job,
+     .help = "serve only this job, as muster-run's own store does"},
+    {"handover-fd", "N", read_descriptor, &options.handover_fds,
+     .help = "with --private, pass PyTorch's connections to muster-run over this socket",
+     .repeatable = true},
+    {"log-level", "LEVEL", read_level, &options.log_level,
+     .help = "debug, info, warning or error (info)"},
+    {"log-format", "FORMAT", read_format, &options.log_format, .help = "text or json (text)"},
+    {"max-key-bytes", "SIZE", read_size, &options.core.limits.key_bytes,
+     .help = "largest key (16K)"},
+    {"max-value-bytes", "SIZE", read_size, &options.core.limits.value_bytes,
+     .help = "largest value, or data of one rank (16M)"},
+    {"max-frame-bytes", "SIZE", read_size, &options.core.limits.frame_bytes,
+     .help = "largest request (64M)"},
+    {"max-reply-bytes", "SIZE", read_size, &options.core.limits.reply_bytes,
+     .help = "largest allgather, multi-get or list (512M)"},
+    {"max-world-size", "N", read_count, &options.core.limits.world_size,
+     .help = "most ranks in a job (4194304)"},
+    {"max-job-keys", "N", read_count, &options.core.limits.job_keys,
+     .help = "most keys and queue items of a job (268435456)"},
+    {"max-job-bytes", "SIZE", read_total, &options.core.limits.job_bytes,
+     .help = "most bytes in the keys and values of a job (64G)"},
+    {"max-job-groups", "N", read_count, &options.core.limits.groups,
+     .help = "most groups from splits in a job (16777216)"},
+    {"max-job-waits", "N", read_count, &options.core.limits.waits,
+     .help = "most waiting requests of a job (16777216)"},
+    {"max-job-clients", "N", read_count, &options.core.limits.sessions,
+     .help = "most clients of a job (8388608)"},
+    {"max-client-requests", "N", read_count, &options.core.limits.calls,
+     .help = "most unfinished requests of a client (1048576)"},
+    {"max-jobs", "N", read_count, &options.core.limits.jobs, .help = "most jobs (65536)"},
+    {"max-memory", "SIZE", read_memory, &options.core.limits.memory_bytes,
+     .help = "memory that jobs share (half of what the system allows)"},
+    {"max-journal", "SIZE", read_memory, &options.core.limits.journal_bytes,
+     .help = "journal that jobs share (its disk, or 2/5 of etcd's quota)"},
+    {"max-connections", "N", read_count, &options.core.limits.connections,
+     .help = "connections that jobs share (the limit on open files, less 256)"},
+    {"max-handshake-time", "TIME", flag_read_positive_duration, &options.core.limits.handshake_ms,
+     .help = "longest from connecting to a hello (1m)"},
+    {"max-frame-time", "TIME", flag_read_positive_duration, &options.core.limits.frame_ms,
+     .help = "longest from the first byte of a request to its last (5m)"},
+    {"max-stall-time", "TIME", flag_read_positive_duration, &options.core.limits.stall_ms,
+     .help = "longest that a client may read none of its replies (5m)"},
+    {"max-log-repeats", "N", read_count, &options.log_repeats,
+     .help = "most like log lines in 10 s (20)"},
+    {"help", .print = print_help, .variable = VARIABLE_NONE},
+    {"version", .print = print_version, .variable = VARIABLE_NONE, .letter = 'V'},
 };
 
 static void print_help(void)
 {
     puts("Usage: musterd [FLAG]...\n"
          "Holds the keys, ranks, barriers and groups of distributed training jobs.\n");
-    for (const struct flag *flag = FLAGS; flag < FLAGS + LENGTH(FLAGS); flag++) {
-        printf("  --%-24s %s\n",
-               PHRASE("%s %s", flag->name, flag->argument != NULL ? flag->argument : ""),
-               flag->help);
-    }
+    flags_print_help(FLAGS, LENGTH(FLAGS), 25);
     puts(
         "  --help, --version\n\n"
         "A TIME is seconds, or has a unit: 500ms, 30s, 10m, 1h.\n"
@@ -251,35 +232,14 @@ static void print_help(void)
         "SIGTERM and SIGINT stop the store. After SIGUSR1 it stops when its last client has gone.");
 }
 
-static int usage_error(const char *problem)
-{
-    fprintf(stderr, "musterd: %s\nSee `musterd --help`.\n", problem);
-    return EXIT_USAGE;
-}
-
-static bool set_flag(const struct flag *flag, const char *value, struct options *options,
-                     struct text *why)
-{
-    void *field = (char *)options + flag->offset;
-    return flag->argument != NULL ? flag->read(value, field, why) : read_switch(value, field, why);
-}
-
-static struct phrase variable_of(const struct flag *flag)
-{
-    struct phrase name = phrase_of(VARIABLE_PREFIX "%s", flag->name);
-    for (char *at = name.chars; *at != '\0'; at++) {
-        *at = (char)(*at == '-' ? '_' : toupper(*at));
-    }
-    return name;
-}
-
 static bool is_misspelt(const char *variable)
 {
     /* Kubernetes describes a service named musterd in variables such as MUSTERD_SERVICE_HOST. */
     bool known = strncmp(variable, VARIABLE_PREFIX, strlen(VARIABLE_PREFIX)) != 0 ||
                  strstr(variable, "_SERVICE_") != NULL || strstr(variable, "_PORT") != NULL;
     for (size_t i = 0; i < LENGTH(FLAGS) && !known; i++) {
-        known = strcmp(variable, variable_of(&FLAGS[i]).chars) == 0;
+        known = FLAGS[i].variable != VARIABLE_NONE &&
+                strcmp(variable, flag_variable_name(VARIABLE_PREFIX, &FLAGS[i]).chars) == 0;
     }
     return !known;
 }
@@ -296,31 +256,14 @@ static bool check_spelling(struct text *why)
     return true;
 }
 
-static bool read_environment(const bool given[LENGTH(FLAGS)], struct options *options,
-                             struct text *why)
-{
-    if (!check_spelling(why) || !variables_check(VARIABLE_PREFIX, NULL, why) ||
-        !variables_check("MUSTER_TOKEN", NULL, why)) {
-        return false;
-    }
-    for (size_t i = 0; i < LENGTH(FLAGS); i++) {
-        struct phrase variable = variable_of(&FLAGS[i]);
-        const char *value = given[i] ? NULL : parse_env_trimmed(variable.chars);
-        if (value != NULL && !set_flag(&FLAGS[i], value, options, why)) {
-            return text_fail(why, "%s: %s", variable.chars, why->chars);
-        }
-    }
-    return true;
-}
-
-void options_log_limits(const struct options *options)
+void options_log_limits(void)
 {
     for (const struct flag *flag = FLAGS; flag < FLAGS + LENGTH(FLAGS); flag++) {
-        const void *field = (const char *)options + flag->offset;
+        const void *field = flag->field;
         if (strncmp(flag->name, "max-", strlen("max-")) != 0) {
             continue;
         }
-        if (flag->read == read_timeout) {
+        if (flag->read == flag_read_positive_duration) {
             log_line(LOG_DEBUG, "--%s is %.10g s", flag->name, *(const uint32_t *)field / 1000.0);
         } else {
             log_line(LOG_DEBUG, "--%s is %" PRIu64, flag->name, *(const uint64_t *)field);
@@ -345,28 +288,47 @@ static bool fit_frame(struct core_limits *limits, struct text *why)
                      limits->value_bytes);
 }
 
-/* getopt_long() takes any prefix that is unique, which a flag of a later release could spoil. */
-static bool is_abbreviated(const char *word, const struct option *known)
+static bool read_flags(char **argv, struct text *why)
 {
-    if (strncmp(word, "--", 2) != 0) {
+    static struct command_line line = {"musterd", SYNTAX_POSIX, FLAGS, .flag_count = LENGTH(FLAGS)};
+    if (!flags_parse(&line, argv, why)) {
         return false;
     }
-    size_t length = strcspn(word + 2, "=");
-    while (known->name != NULL &&
-           (strlen(known->name) != length || strncmp(known->name, word + 2, length) != 0)) {
-        known++;
+    if (line.operand_count > 0) {
+        return text_fail(why, "unexpected argument %s; addresses follow --listen",
+                         QUOTED(line.operands[0]));
     }
-    return known->name == NULL;
+    /* A launcher's own store must not take over the port or the data of the machine's. */
+    if (flags_source(&line, "private").chars[0] != '\0') {
+        return flags_read(&line, why);
+    }
+    line.variable_prefix = VARIABLE_PREFIX;
+    return check_spelling(why) && variables_check(VARIABLE_PREFIX, NULL, why) &&
+           variables_check("MUSTER_TOKEN", NULL, why) && flags_read(&line, why) &&
+           systemd_take_sockets(&options, why);
 }
 
-int options_read(int argc, char **argv, struct options *options)
+static bool check_storage(struct text *why)
 {
-    enum {
-        HELP = 'h',
-        VERSION = 'V',
-        FIRST_FLAG = 256
-    };
-    *options = (struct options){
+    if (options.data_dir != NULL && options.etcd.urls.count > 0) {
+        return text_fail(why,
+                         "--data-dir and --etcd are two places for one state; give one of them");
+    }
+    if (options.in_memory && (options.data_dir != NULL || options.etcd.urls.count > 0)) {
+        return text_fail(why,
+                         "--in-memory keeps nothing, but %s keeps the state; give one of "
+                         "them, as a flag or as a variable",
+                         options.data_dir != NULL ? "--data-dir" : "--etcd");
+    }
+    if (options.salvage != NULL && options.data_dir == NULL) {
+        return text_fail(why, "--salvage reads a data folder; name it with --data-dir");
+    }
+    return etcd_check(&options.etcd, options.guard.insecure, why);
+}
+
+const struct server_options *options_read(char **argv)
+{
+    options = (struct server_options){
         .http_timeout_ms = 20 * 1000,
         .backlog = LARGEST_SIZE,
         .etcd = ETCD_DEFAULTS,
@@ -375,66 +337,16 @@ int options_read(int argc, char **argv, struct options *options)
         .core = {.limits = CORE_DEFAULT_LIMITS},
     };
     /* The other half is for the journal's copies, for decoding, and for the allocator's waste. */
-    options->core.limits.memory_bytes = capacity_memory() / 2;
-    options->core.limits.connections = capacity_connections();
-    struct option known[LENGTH(FLAGS) + 3] = {{"help", no_argument, NULL, HELP},
-                                              {"version", no_argument, NULL, VERSION}};
-    for (size_t i = 0; i < LENGTH(FLAGS); i++) {
-        int argument = FLAGS[i].argument != NULL ? required_argument : no_argument;
-        known[i + 2] = (struct option){FLAGS[i].name, argument, NULL, FIRST_FLAG + (int)i};
-    }
-    bool given[LENGTH(FLAGS)] = {0};
+    options.core.limits.memory_bytes = capacity_memory() / 2;
+    options.core.limits.connections = capacity_connections();
     struct text why;
-    /* `word` is where the flag began: within "-xy", optind has not moved on. */
-    for (int word = 1, found = 0; (found = getopt_long(argc, argv, "+:hV", known, NULL)) != -1;
-         word = optind) {
-        found = is_abbreviated(argv[word], known) ? '?' : found;
-        if (found == HELP) {
-            print_help();
-            return EXIT_SUCCESS;
-        }
-        if (found == VERSION) {
-            puts("musterd " MUSTER_VERSION);
-            return EXIT_SUCCESS;
-        }
-        if (found < FIRST_FLAG) {
-            /* Without its value, which may be a secret. */
-            return usage_error(PHRASE(found == ':' ? "%s needs a value" : "unknown flag %s",
-                                      QUOTED_BYTES(argv[word], strcspn(argv[word], "="))));
-        }
-        const struct flag *flag = &FLAGS[found - FIRST_FLAG];
-        given[flag - FLAGS] = true;
-        if (!set_flag(flag, flag->argument != NULL ? optarg : "true", options, &why)) {
-            text_fail(&why, "--%s: %s", flag->name, why.chars);
-            return usage_error(why.chars);
-        }
+    if (!read_flags(argv, &why) || !check_storage(&why) || !fit_frame(&options.core.limits, &why)) {
+        fprintf(stderr, "musterd: %s\nSee `musterd --help`.\n", why.chars);
+        exit(EXIT_USAGE);
     }
-    if (optind < argc) {
-        return usage_error(
-            PHRASE("unexpected argument %s; addresses follow --listen", QUOTED(argv[optind])));
-    }
-    /* A launcher's own store must not take over the port or the data of the machine's. */
-    if (options->core.only_job == NULL &&
-        !(read_environment(given, options, &why) && systemd_take_sockets(options, &why))) {
-        return usage_error(why.chars);
-    }
-    if (options->listen.count == 0 && options->listen_fds.count == 0) {
-        options->listen.items[options->listen.count++] =
+    if (options.listen.count == 0 && options.listen_fds.count == 0) {
+        options.listen.items[options.listen.count++] =
             (struct address){.name = "127.0.0.1", .port = DEFAULT_PORT};
     }
-    if (options->data_dir != NULL && options->etcd.urls.count > 0) {
-        return usage_error("--data-dir and --etcd are two places for one state; give one of them");
-    }
-    if (options->in_memory && (options->data_dir != NULL || options->etcd.urls.count > 0)) {
-        return usage_error(PHRASE("--in-memory keeps nothing, but %s keeps the state; give one of "
-                                  "them, as a flag or as a variable",
-                                  options->data_dir != NULL ? "--data-dir" : "--etcd"));
-    }
-    if (options->salvage != NULL && options->data_dir == NULL) {
-        return usage_error("--salvage reads a data folder; name it with --data-dir");
-    }
-    if (!etcd_check(&options->etcd, options->guard.insecure, &why)) {
-        return usage_error(why.chars);
-    }
-    return fit_frame(&options->core.limits, &why) ? -1 : usage_error(why.chars);
+    return &options;
 }

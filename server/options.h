@@ -1,4 +1,4 @@
-/* musterd's command line, and the variables that stand in for it. */
+/* musterd's settings, from its flags and their MUSTERD_* variables. */
 #pragma once
 
 #include "base/log.h"
@@ -21,13 +21,13 @@ struct descriptors {
     size_t count;
 };
 
-struct options {
+struct server_options {
     struct addresses listen;
     struct descriptors listen_fds;
-    struct descriptors handover_fds; /* The last counts. */
+    struct descriptors handover_fds; /* Only the last is used. */
     struct addresses torch_listen;
     struct addresses http;
-    struct descriptors http_fds; /* From systemd. */
+    struct descriptors http_fds; /* systemd passes these. */
     uint32_t http_timeout_ms;
     const char *data_dir;
     const char *salvage;
@@ -41,8 +41,8 @@ struct options {
     struct core_config core;
 };
 
-/* Returns -1 to go on, or the status to exit with, having printed help, the version or an error. */
-int options_read(int argc, char **argv, struct options *options);
+/* Ends the program after --help, --version or a usage error. */
+const struct server_options *options_read(char **argv);
 
-/* At the debug level, since some are worked out from the system. */
-void options_log_limits(const struct options *options);
+/* Logs each limit at the debug level, since some are worked out from the system. */
+void options_log_limits(void);

@@ -127,7 +127,8 @@ static const struct socket *find_main_socket(const struct sockets *sockets)
     return NULL;
 }
 
-bool sockets_open(struct sockets *sockets, struct server *server, const struct options *options)
+bool sockets_open(struct sockets *sockets, struct server *server,
+                  const struct server_options *options)
 {
     sockets->http = http_new(server, options->http_timeout_ms);
     bool opened = sockets->http != NULL;

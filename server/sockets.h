@@ -22,7 +22,8 @@ struct sockets {
 };
 
 /* Logs a failure. Call sockets_close() in any case, before the server is freed. */
-bool sockets_open(struct sockets *sockets, struct server *server, const struct options *options);
+bool sockets_open(struct sockets *sockets, struct server *server,
+                  const struct server_options *options);
 void sockets_close(struct sockets *sockets);
 
 /* Keeps launchers off a standing store's ports, from now until a minute after it has gone. */

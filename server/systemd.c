@@ -19,7 +19,7 @@ struct systemd {
     uint64_t pinged_ms;
 };
 
-bool systemd_take_sockets(struct options *options, struct text *why)
+bool systemd_take_sockets(struct server_options *options, struct text *why)
 {
     char **names = NULL;
     int count = sd_listen_fds_with_names(true, &names);

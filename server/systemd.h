@@ -5,7 +5,7 @@
 #include "server/options.h"
 
 /* Adds the sockets that systemd passed. One named "http" is for --http, any other for --listen. */
-bool systemd_take_sockets(struct options *options, struct text *why);
+bool systemd_take_sockets(struct server_options *options, struct text *why);
 
 struct systemd;
 

@@ -4,7 +4,7 @@
 #include "base/parse.h"
 #include "server/systemd.h"
 
-bool systemd_take_sockets(struct options *options, struct text *why)
+bool systemd_take_sockets(struct server_options *options, struct text *why)
 {
     (void)options;
     const char *receiver = parse_env("LISTEN_PID");

@@ -9,7 +9,6 @@ set_source_files_properties(hook/hook.c PROPERTIES
 add_executable(muster-run
   agent.c
   command.c
-  command_line.c
   control.c
   decisions.c
   flags.c

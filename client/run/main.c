@@ -148,7 +148,7 @@ int main(int argc, char **argv)
     }
     struct options options;
     struct text why;
-    if (!options_read(&options, argc, argv, &why)) {
+    if (!options_read(&options, argv, &why)) {
         say("%s", why.chars);
         return EXIT_USAGE;
     }

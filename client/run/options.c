@@ -1,12 +1,11 @@
 /* Gathers the options from flags, variables and defaults, and checks them against each other. */
 #include "run/options.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "base/parse.h"
-#include "run/command_line.h"
+#include "run/flags.h"
 #include "run/gateway/gateway.h"
 #include "run/output/say.h"
 
@@ -19,51 +18,6 @@ enum {
 /* Until the options are settled, these mark what no flag has given. */
 static const int NO_RANK = INT32_MIN;
 static const uint32_t NO_TIME = UINT32_MAX;
-
-static struct phrase variable_of(const struct flag *flag)
-{
-    struct phrase variable = phrase_of("PET_%s", flag_with_underscores(flag).chars);
-    for (char *at = variable.chars; *at != '\0'; at++) {
-        *at = (char)toupper(*at);
-    }
-    return variable;
-}
-
-/* Leaves `value` NULL if the flag's variable gives none. Workers inherit the variable unchanged. */
-static bool read_variable(const struct flag *flag, const char **value, struct text *why)
-{
-    struct phrase name = variable_of(flag);
-    if (flag->variable != VARIABLE_NONE) {
-        *value = parse_env(name.chars);
-    }
-    if (*value == NULL || flag->variable == VARIABLE_VERBATIM) {
-        return true;
-    }
-    struct span trimmed = span_trimmed(*value, strlen(*value));
-    *value = strndup(trimmed.chars, trimmed.length);
-    return *value != NULL || text_fail(why, "out of memory");
-}
-
-/* `value` comes in as the command line's, or NULL to let the flag's variable give it. */
-static bool apply(struct options *options, const struct flag *flag, const char **value,
-                  struct text *why)
-{
-    bool typed = *value != NULL;
-    if (!typed && !read_variable(flag, value, why)) {
-        return false;
-    }
-    if (*value == NULL) {
-        return true;
-    }
-    struct phrase source = typed ? phrase_of("--%s", flag->name) : variable_of(flag);
-    if (flag->read != NULL && !flag->read(options, (char *)options + flag->offset, *value, why)) {
-        return text_fail(why, "%s: %s", source.chars, why->chars);
-    }
-    if (flag->note != NULL) {
-        say("note: %s has no effect: %s", source.chars, flag->note);
-    }
-    return true;
-}
 
 /* A launcher that a worker starts runs a job of its own, which the outer gateway cannot serve. */
 static void forget_outer_job(void)
@@ -130,12 +84,8 @@ static bool settle_task(struct options *options, struct text *why)
     }
     options->master_addr = parse_env_trimmed("MASTER_ADDR");
     const char *port = options->master_port < 0 ? parse_env("MASTER_PORT") : NULL;
-    int64_t number = options->master_port;
-    if (port != NULL && !parse_integer(port, 0, UINT16_MAX, &number, why)) {
-        return text_fail(why, "MASTER_PORT: %s", why->chars);
-    }
-    options->master_port = (int)number;
-    return true;
+    return port == NULL || parse_int(port, 0, UINT16_MAX, &options->master_port, why) ||
+           text_fail(why, "MASTER_PORT: %s", why->chars);
 }
 
 bool options_are_static(const struct options *options)
@@ -286,19 +236,12 @@ static bool settle(struct options *options, struct text *why)
     return true;
 }
 
-bool options_read(struct options *options, int argc, char **argv, struct text *why)
+bool options_read(struct options *options, char **argv, struct text *why)
 {
-    static const char *values[MOST_FLAGS]; /* Owns the copies that the options point into. */
-    char **words = command_line_split(argv + MIN(argc, 1), values, why);
+    char **words = run_flags_parse(argv, why);
     if (words == NULL || !set_defaults(options, why)) {
         return false;
     }
     options->words = words;
-    options->flag_values = values;
-    for (size_t i = 0; i < FLAG_COUNT; i++) {
-        if (!apply(options, &FLAGS[i], &values[i], why)) {
-            return false;
-        }
-    }
-    return settle(options, why);
+    return run_flags_read(options, why) && settle(options, why);
 }

@@ -92,7 +92,7 @@ struct options {
 };
 
 /* Says which flags have no effect. Ends the program for --help and --version. */
-bool options_read(struct options *options, int argc, char **argv, struct text *why);
+bool options_read(struct options *options, char **argv, struct text *why);
 
 /* Whether the line is one for torchrun's static backend, where node ranks are the user's. */
 bool options_are_static(const struct options *options);

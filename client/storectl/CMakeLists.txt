@@ -1,6 +1,6 @@
+file(GLOB commands CONFIGURE_DEPENDS commands/*.c)
 add_executable(storectl
   discovery.c
-  flags.c
   frames.c
   input.c
   invocation.c
@@ -10,21 +10,6 @@ add_executable(storectl
   screen.c
   topology_tree.c
   view.c
-  commands/backup.c
-  commands/doctor.c
-  commands/doctor_machine.c
-  commands/doctor_store.c
-  commands/events.c
-  commands/intervene.c
-  commands/keys.c
-  commands/links.c
-  commands/members.c
-  commands/mesh.c
-  commands/restore.c
-  commands/salvage.c
-  commands/stacks.c
-  commands/status.c
-  commands/tables.c
-  commands/token.c
+  ${commands}
 )
 target_link_libraries(storectl PRIVATE muster_backends muster_json muster_layout muster_link)

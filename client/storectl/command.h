@@ -1,42 +1,61 @@
-/* The commands, which are defined in commands/ and listed for the user in main.c. */
+/* The list of storectl's commands. Each is defined in commands/, with its flags and handler. */
 #pragma once
 
+#include "base/flags.h"
 #include "storectl/invocation.h"
+
+enum {
+    MOST_COMMAND_FLAGS = 4
+};
 
 struct command {
     const char *name;
     const char *usage, *summary; /* For the help: its arguments, and what it does. */
     int least_arguments, most_arguments;
     bool needs_job; /* From --job or the environment. */
+
+    /* Besides the common ones. Flags of one name must agree on whether they take a value. */
+    const struct flag *flags[MOST_COMMAND_FLAGS];
     enum exit_status (*run)(struct invocation *invocation);
 };
 
-/* backup.c */
-extern const struct command COMMAND_BACKUP;
-/* doctor.c */
-extern const struct command COMMAND_DOCTOR;
-/* events.c */
-extern const struct command COMMAND_EVENTS;
-/* intervene.c */
-extern const struct command COMMAND_HOLD, COMMAND_RELEASE, COMMAND_ABORT, COMMAND_EVICT, COMMAND_RM;
-/* keys.c */
-extern const struct command COMMAND_SET, COMMAND_GET, COMMAND_ADD, COMMAND_DEL, COMMAND_LIST,
-    COMMAND_WAIT, COMMAND_BARRIER;
-/* links.c */
-extern const struct command COMMAND_LINKS;
-/* members.c */
-extern const struct command COMMAND_MEMBERS;
-/* mesh.c */
-extern const struct command COMMAND_MESH;
-/* restore.c */
-extern const struct command COMMAND_RESTORE;
-/* salvage.c */
-extern const struct command COMMAND_SALVAGE;
-/* stacks.c */
-extern const struct command COMMAND_STACKS;
-/* status.c */
-extern const struct command COMMAND_STATUS, COMMAND_JOBS;
-/* tables.c */
-extern const struct command COMMAND_GROUPS, COMMAND_KEYS, COMMAND_STRAGGLERS, COMMAND_BRINGUP;
-/* token.c */
-extern const struct command COMMAND_TOKEN;
+/* In the order of the help. COMMAND(STATUS) stands for COMMAND_STATUS. */
+#define ALL_COMMANDS(HEADING, COMMAND)                                                             \
+    HEADING("Views")                                                                               \
+    COMMAND(STATUS)                                                                                \
+    COMMAND(JOBS)                                                                                  \
+    COMMAND(MEMBERS)                                                                               \
+    COMMAND(GROUPS)                                                                                \
+    COMMAND(KEYS)                                                                                  \
+    COMMAND(STRAGGLERS)                                                                            \
+    COMMAND(BRINGUP)                                                                               \
+    HEADING("Finding out more")                                                                    \
+    COMMAND(STACKS)                                                                                \
+    COMMAND(LINKS)                                                                                 \
+    COMMAND(EVENTS)                                                                                \
+    COMMAND(MESH)                                                                                  \
+    COMMAND(DOCTOR)                                                                                \
+    COMMAND(HELP)                                                                                  \
+    HEADING("Acting on a job")                                                                     \
+    COMMAND(HOLD)                                                                                  \
+    COMMAND(RELEASE)                                                                               \
+    COMMAND(EVICT)                                                                                 \
+    COMMAND(ABORT)                                                                                 \
+    COMMAND(RM)                                                                                    \
+    HEADING("The store itself")                                                                    \
+    COMMAND(TOKEN)                                                                                 \
+    COMMAND(BACKUP)                                                                                \
+    COMMAND(RESTORE)                                                                               \
+    COMMAND(SALVAGE)                                                                               \
+    HEADING("A job's keys, for scripts")                                                           \
+    COMMAND(SET)                                                                                   \
+    COMMAND(GET)                                                                                   \
+    COMMAND(ADD)                                                                                   \
+    COMMAND(DEL)                                                                                   \
+    COMMAND(LIST)                                                                                  \
+    COMMAND(WAIT)                                                                                  \
+    COMMAND(BARRIER)
+
+#define SKIP_HEADING(text)
+#define DECLARE_COMMAND(NAME) extern const struct command COMMAND_##NAME;
+ALL_COMMANDS(SKIP_HEADING, DECLARE_COMMAND)

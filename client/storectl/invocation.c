@@ -55,8 +55,8 @@ static enum exit_status exit_status_of(Wire__Code code)
 static void on_reply(void *context, const Wire__Reply *reply)
 {
     struct question *question = context;
-    bool repeats = question->invocation->watch || question->invocation->follow;
-    if (repeats && reply->error != NULL && reply->error->code == WIRE__CODE__STATE_LOST) {
+    if (question->invocation->repeats && reply->error != NULL &&
+        reply->error->code == WIRE__CODE__STATE_LOST) {
         question->store_is_new = true; /* One who only looks has lost nothing. */
     } else if (reply->error != NULL) {
         struct text message = {0};

@@ -16,12 +16,12 @@ enum exit_status {
 
 struct invocation {
     const char *addr, *job; /* `job` may be empty. */
-    const char *prefix, *rank, *ranks, *reason, *token_file, *expires, *data_dir;
-    bool help, version, json, raw, watch, follow, force, read_only, all;
+    const char *token_file;
+    bool json;
     bool has_timeout;
-    bool discovers; /* No address was given, so questions about a job go to wherever it is. */
-    uint32_t timeout_ms, interval_ms, hold_ms;
-    uint64_t flags_given; /* A bit for each row of the table in flags.c. */
+    uint32_t timeout_ms;
+    bool discovers; /* No address was given, so requests about a job go to wherever it is. */
+    bool repeats;   /* The command prints again and again, as with --watch or --follow. */
     char **arguments;
     int argument_count;
 

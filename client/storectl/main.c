@@ -1,61 +1,120 @@
 /* storectl: reads the command line and runs one command from the table. */
+#include <assert.h>
 #include <ctype.h>
 #include <locale.h>
 #include <stdio.h>
 
 #include "storectl/command.h"
-#include "storectl/flags.h"
 
-static enum exit_status run_help(struct invocation *invocation);
-
-static const struct command COMMAND_HELP = {
-    .name = "help",
-    .usage = "[COMMAND]",
-    .summary = "describe one command and its flags, or list all",
-    .most_arguments = 1,
-    .run = run_help,
+enum {
+    HELP_WIDTH = 24
 };
 
-/* A row without a command is a heading of the help, from which completion and manual are made. */
+static struct invocation this_run;
+static bool wants_help, wants_version;
+
+static bool read_timeout(const char *value, void *field, struct text *why)
+{
+    this_run.has_timeout = true;
+    return flag_read_duration(value, field, why);
+}
+
+static const struct flag COMMON_FLAGS[] = {
+    {"addr", "ADDR,...", flag_read_string, &this_run.addr,
+     .help =
+         "[tls://]HOST:PORT or unix:PATH (MUSTER_ADDR, else 127.0.0.1:29600 and your launchers)"},
+    {"job", "JOB", flag_read_string, &this_run.job,
+     .help = "the job to use (for keys: MUSTER_JOB, else the scheduler's job)"},
+    {"token-file", "FILE", flag_read_string, &this_run.token_file,
+     .help = "a token, or the store's secret (MUSTER_TOKEN, else MUSTER_TOKEN_FILE)"},
+    {"timeout", "TIME", read_timeout, &this_run.timeout_ms,
+     .help = "wait this long for the store, a key or other callers"},
+    {"json", NULL, flag_read_bool, &this_run.json,
+     .help = "print JSON; with --watch or --follow, a value a line"},
+    {"help", NULL, flag_read_bool, &wants_help, .help = "print this text"},
+    {"version", NULL, flag_read_bool, &wants_version, .help = "print the version"},
+};
+
+/* A flag may come before its command, so the parser is given those of all commands. */
+static struct flag all_flags[MOST_FLAGS];
+static struct command_line line = {"storectl", SYNTAX_PERMUTED, .flags = all_flags};
+
+#define HEADING_ROW(text) {.heading = (text)},
+#define COMMAND_ROW(NAME) {.command = &COMMAND_##NAME},
 static const struct {
-    const struct command *command;
+    const struct command *command; /* NULL in a heading of the help. */
     const char *heading;
-} COMMANDS[] = {
-    {.heading = "Views"},
-    {.command = &COMMAND_STATUS},
-    {.command = &COMMAND_JOBS},
-    {.command = &COMMAND_MEMBERS},
-    {.command = &COMMAND_GROUPS},
-    {.command = &COMMAND_KEYS},
-    {.command = &COMMAND_STRAGGLERS},
-    {.command = &COMMAND_BRINGUP},
-    {.heading = "Finding out more"},
-    {.command = &COMMAND_STACKS},
-    {.command = &COMMAND_LINKS},
-    {.command = &COMMAND_EVENTS},
-    {.command = &COMMAND_MESH},
-    {.command = &COMMAND_DOCTOR},
-    {.command = &COMMAND_HELP},
-    {.heading = "Acting on a job"},
-    {.command = &COMMAND_HOLD},
-    {.command = &COMMAND_RELEASE},
-    {.command = &COMMAND_EVICT},
-    {.command = &COMMAND_ABORT},
-    {.command = &COMMAND_RM},
-    {.heading = "The store itself"},
-    {.command = &COMMAND_TOKEN},
-    {.command = &COMMAND_BACKUP},
-    {.command = &COMMAND_RESTORE},
-    {.command = &COMMAND_SALVAGE},
-    {.heading = "A job's keys, for scripts"},
-    {.command = &COMMAND_SET},
-    {.command = &COMMAND_GET},
-    {.command = &COMMAND_ADD},
-    {.command = &COMMAND_DEL},
-    {.command = &COMMAND_LIST},
-    {.command = &COMMAND_WAIT},
-    {.command = &COMMAND_BARRIER},
-};
+} COMMANDS[] = {ALL_COMMANDS(HEADING_ROW, COMMAND_ROW)};
+
+/* ---- Flags ---- */
+
+/* Returns the command's flag at `index`, or NULL past its last one. A heading has none. */
+static const struct flag *flag_at(const struct command *command, size_t index)
+{
+    return command != NULL && index < MOST_COMMAND_FLAGS ? command->flags[index] : NULL;
+}
+
+static const struct flag *find_flag(const struct command *command, const char *name)
+{
+    const struct flag *flag = NULL;
+    for (size_t i = 0; (flag = flag_at(command, i)) != NULL; i++) {
+        if (strcmp(flag->name, name) == 0) {
+            break;
+        }
+    }
+    return flag;
+}
+
+/* Lists the commands that take the flag, as in "rm, restore". */
+static struct phrase commands_with(const char *flag_name)
+{
+    struct text names = {0};
+    for (size_t i = 0; i < LENGTH(COMMANDS); i++) {
+        if (find_flag(COMMANDS[i].command, flag_name) != NULL) {
+            text_add(&names, "%s%s", names.length > 0 ? ", " : "", COMMANDS[i].command->name);
+        }
+    }
+    return phrase_of("%s", names.chars);
+}
+
+static void collect_flags(void)
+{
+    memcpy(all_flags, COMMON_FLAGS, sizeof COMMON_FLAGS);
+    line.flag_count = LENGTH(COMMON_FLAGS);
+    for (size_t i = 0; i < LENGTH(COMMANDS); i++) {
+        const struct flag *flag = NULL;
+        for (size_t j = 0; (flag = flag_at(COMMANDS[i].command, j)) != NULL; j++) {
+            const struct flag *known = flags_find(&line, flag->name);
+            if (known == NULL) {
+                assert(line.flag_count < MOST_FLAGS);
+                all_flags[line.flag_count++] = *flag;
+            }
+            assert(known == NULL || (known->value == NULL) == (flag->value == NULL));
+        }
+    }
+}
+
+/* Reads the flags after the common ones. Another command's flag is a usage error. */
+static bool read_command_flags(const struct command *command, struct text *why)
+{
+    for (size_t i = LENGTH(COMMON_FLAGS); i < line.flag_count; i++) {
+        if (line.values[i] == NULL) {
+            continue;
+        }
+        const char *name = all_flags[i].name;
+        const struct flag *flag = find_flag(command, name);
+        if (flag == NULL) {
+            return text_fail(why, "--%s does not go with %s; it is for %s", name, command->name,
+                             commands_with(name).chars);
+        }
+        if (!flag_set(flag, line.values[i], why)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* ---- Help ---- */
 
 static void print_help(void)
 {
@@ -66,12 +125,20 @@ static void print_help(void)
         if (command == NULL) {
             printf("\n%s:\n", COMMANDS[i].heading);
         } else {
-            printf("  %-24s  %s\n", PHRASE("%s %s", command->name, command->usage),
+            printf("  %-*s  %s\n", HELP_WIDTH, PHRASE("%s %s", command->name, command->usage),
                    command->summary);
         }
     }
     puts("\nFlags, anywhere before a lone --:");
-    flags_print_help(NULL);
+    flags_print_help(COMMON_FLAGS, LENGTH(COMMON_FLAGS), HELP_WIDTH);
+    for (size_t i = LENGTH(COMMON_FLAGS); i < line.flag_count; i++) {
+        struct flag flag = all_flags[i];
+        struct phrase commands = commands_with(flag.name);
+        bool of_views = strcmp(commands.chars, commands_with("watch").chars) == 0;
+        struct phrase help = phrase_of("%s: %s", of_views ? "views" : commands.chars, flag.help);
+        flag.help = help.chars;
+        flags_print_help(&flag, 1, HELP_WIDTH);
+    }
     puts("\nA TIME is seconds, or has a unit: 500ms, 30s, 10m, 1h.\n"
          "MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY serve a tls:// address.\n"
          "\nExit status:\n"
@@ -115,12 +182,25 @@ static enum exit_status run_help(struct invocation *invocation)
     }
     printf("Usage: %s [FLAG]...\n%c%s.\n\nFlags:\n", phrase_usage(command).chars,
            toupper((unsigned char)command->summary[0]), command->summary + 1);
-    flags_print_help(command->name);
+    for (size_t i = 0; flag_at(command, i) != NULL; i++) {
+        flags_print_help(command->flags[i], 1, HELP_WIDTH);
+    }
+    flags_print_help(COMMON_FLAGS, LENGTH(COMMON_FLAGS), HELP_WIDTH);
     puts("\nA TIME is seconds, or has a unit: 500ms, 30s, 10m, 1h.");
     return EXIT_OK;
 }
 
-static enum exit_status run(struct invocation *invocation)
+const struct command COMMAND_HELP = {
+    .name = "help",
+    .usage = "[COMMAND]",
+    .summary = "describe one command and its flags, or list all",
+    .most_arguments = 1,
+    .run = run_help,
+};
+
+/* ---- Running a command ---- */
+
+static enum exit_status run_command(struct invocation *invocation)
 {
     if (invocation->argument_count == 0) {
         return complain(EXIT_USAGE, "give a command, such as `status`");
@@ -135,8 +215,9 @@ static enum exit_status run(struct invocation *invocation)
         invocation->argument_count > command->most_arguments) {
         return complain(EXIT_USAGE, "usage: %s", phrase_usage(command).chars);
     }
-    if (flags_check(invocation, name) != EXIT_OK) {
-        return EXIT_USAGE;
+    struct text why;
+    if (!read_command_flags(command, &why)) {
+        return complain(EXIT_USAGE, "%s", why.chars);
     }
     if (command == &COMMAND_HELP) {
         return run_help(invocation); /* A bad variable must not keep anybody from it. */
@@ -163,19 +244,35 @@ static enum exit_status run(struct invocation *invocation)
     return command->run(invocation);
 }
 
+static enum exit_status run(char **argv)
+{
+    struct text why;
+    collect_flags();
+    bool ok = flags_parse(&line, argv, &why);
+    for (size_t i = 0; i < LENGTH(COMMON_FLAGS) && ok; i++) {
+        ok = line.values[i] == NULL || flag_set(&COMMON_FLAGS[i], line.values[i], &why);
+    }
+    if (!ok) {
+        return complain(EXIT_USAGE, "%s", why.chars);
+    }
+    this_run.arguments = line.operands;
+    this_run.argument_count = line.operand_count;
+    if (wants_help) {
+        return run_help(&this_run);
+    }
+    if (wants_version) {
+        puts("storectl " MUSTER_VERSION);
+        return EXIT_OK;
+    }
+    return run_command(&this_run);
+}
+
 int main(int argc, char **argv)
 {
-    struct invocation invocation = {0};
+    (void)argc;
     setlocale(LC_CTYPE, "C.UTF-8"); /* For the widths of names. */
-    enum exit_status status = flags_read(argv + MIN(argc, 1), &invocation);
-    if (status == EXIT_OK && invocation.help) {
-        status = run_help(&invocation);
-    } else if (status == EXIT_OK && invocation.version) {
-        puts("storectl " MUSTER_VERSION);
-    } else if (status == EXIT_OK) {
-        status = run(&invocation);
-    }
-    invocation_close(&invocation);
+    enum exit_status status = run(argv);
+    invocation_close(&this_run);
     if (fflush(stdout) != 0 || ferror(stdout) != 0) {
         return (int)complain(EXIT_FAILED, "cannot write the output");
     }

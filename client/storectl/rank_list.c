@@ -55,8 +55,9 @@ static void add_union(struct ranks *ranks, struct interval *intervals, size_t co
     }
 }
 
-bool rank_list_parse(const char *string, struct ranks *ranks, struct text *why)
+bool rank_list_read(const char *string, void *field, struct text *why)
 {
+    struct ranks *ranks = field;
     struct span list = span_trimmed(string, strlen(string));
     if (span_skip(&list, "rank")) {
         span_skip(&list, "s");

@@ -3,5 +3,5 @@
 
 #include "base/ranks.h"
 
-/* Gives each rank once, ascending. The caller frees `ranks`, even on failure. */
-bool rank_list_parse(const char *string, struct ranks *ranks, struct text *why);
+/* A flag_reader for a `struct ranks`, which gets each rank once, in ascending order. */
+bool rank_list_read(const char *string, void *field, struct text *why);

@@ -5,11 +5,18 @@
 #include "base/clock.h"
 
 enum {
-    DEFAULT_INTERVAL_MS = 1000,
     /* An inspection interrupts workers, so a healthy job gets none and a watched one few. */
     INSPECTED_WAIT_MS = 3000,
     INSPECTION_INTERVAL_MS = 10000
 };
+
+static bool watch;
+static uint32_t interval_ms = 1000;
+
+const struct flag WATCH_FLAG = {"watch", NULL, flag_read_bool, &watch,
+                                .help = "show it again and again"};
+const struct flag INTERVAL_FLAG = {"interval", "TIME", flag_read_positive_duration, &interval_ms,
+                                   .help = "the pause of --watch (1s)"};
 
 struct ranks view_ranks(const Wire__Ranks *wire)
 {
@@ -33,7 +40,7 @@ const char *view_take_job(struct invocation *invocation)
 
 enum exit_status view_print_json(const struct invocation *invocation, json_t *value)
 {
-    return invocation->watch || invocation->follow ? json_print_line(value) : json_print(value);
+    return invocation->repeats ? json_print_line(value) : json_print(value);
 }
 
 json_t *view_json_of_fields(const ProtobufCMessage *message, const char *const *names)
@@ -99,7 +106,7 @@ static enum exit_status print_frame(struct invocation *invocation, const Wire__R
         snprintf(frames->to_inspect, sizeof frames->to_inspect, "%s", reply->status->jobs[0]->name);
         return EXIT_OK;
     }
-    if (invocation->watch && !invocation->json && screen_is_terminal()) {
+    if (watch && !invocation->json && screen_is_terminal()) {
         fputs("\033[H\033[J", stdout);
     } else if (!invocation->json && frames->count++ > 0) {
         putchar('\n');
@@ -127,12 +134,12 @@ enum exit_status view_watch(struct invocation *invocation, const Wire__Request *
     struct frame_printer frames = {.print = print,
                                    .context = context,
                                    .next_inspection_ms = request->status->stacks ? 0 : UINT64_MAX};
-    uint32_t pause_ms = invocation->interval_ms > 0 ? invocation->interval_ms : DEFAULT_INTERVAL_MS;
+    invocation->repeats = watch;
     setvbuf(stdout, NULL, _IOFBF, 0); /* A frame that comes in one piece does not flicker. */
     enum exit_status status = EXIT_OK;
     do {
         status = show_frame(invocation, request, &frames);
-    } while (invocation->watch && view_pause(invocation, status, pause_ms));
+    } while (watch && view_pause(invocation, status, interval_ms));
     return status;
 }
 

@@ -1,8 +1,12 @@
 /* What the commands that show a store's status share: asking for it, once or again and again. */
 #pragma once
 
+#include "base/flags.h"
 #include "storectl/json.h"
 #include "storectl/screen.h"
+
+/* view_watch() and view_run() obey these. */
+extern const struct flag WATCH_FLAG, INTERVAL_FLAG;
 
 /* One part of one job's status. */
 struct view {

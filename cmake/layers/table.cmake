@@ -18,7 +18,7 @@ layer(python     <Python>)
 
 layer(base       base  USES plain_c)
 layer(base_system base/cgroup base/clock base/file base/log base/random base/thread
-                 base/spool base/variables
+                 base/flags base/spool base/variables
                  base/ranks.c base/text.c # They format into memory with <stdio.h>.
                  USES base system)
 

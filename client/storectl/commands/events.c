@@ -9,10 +9,13 @@ enum {
     KIND_WIDTH = 12
 };
 
-static enum exit_status print_as_json(const struct invocation *invocation,
-                                      const Wire__History *history)
+static bool follow;
+static const struct flag FOLLOW_FLAG = {"follow", NULL, flag_read_bool, &follow,
+                                        .help = "go on printing new events"};
+
+static enum exit_status print_as_json(const Wire__History *history)
 {
-    if (!invocation->follow) {
+    if (!follow) {
         return json_print(json_of_history(history));
     }
     enum exit_status status = EXIT_OK;
@@ -53,7 +56,7 @@ static enum exit_status print_history(struct invocation *invocation, const Wire_
     }
     query->epoch = history->epoch;
     query->after = history->latest;
-    return invocation->json ? print_as_json(invocation, history)
+    return invocation->json ? print_as_json(history)
                             : print_as_text(history, query->job[0] != '\0');
 }
 
@@ -61,10 +64,11 @@ static enum exit_status run_events(struct invocation *invocation)
 {
     Wire__EventQuery query = WIRE__EVENT_QUERY__INIT;
     query.job = wire_string(view_take_job(invocation));
+    invocation->repeats = follow;
     enum exit_status status = EXIT_OK;
     do {
         status = invocation_ask(invocation, REQUEST(EVENTS, events, &query), print_history, &query);
-    } while (invocation->follow && view_pause(invocation, status, FOLLOW_PAUSE_MS));
+    } while (follow && view_pause(invocation, status, FOLLOW_PAUSE_MS));
     return status;
 }
 
@@ -73,5 +77,6 @@ const struct command COMMAND_EVENTS = {
     .usage = "[JOB]",
     .summary = "print recent joins, losses and restarts, with their causes",
     .most_arguments = 1,
+    .flags = {&FOLLOW_FLAG},
     .run = run_events,
 };

@@ -5,9 +5,24 @@
 #include "storectl/command.h"
 #include "storectl/view.h"
 
-enum {
-    DEFAULT_HOLD_MS = 3600 * 1000
-};
+static const char *reason = "";
+static uint32_t hold_ms = 3600 * 1000;
+static int rank = -1;
+static bool force;
+
+static bool read_rank(const char *value, void *field, struct text *why)
+{
+    return parse_int(value, 0, INT32_MAX - 1, field, why);
+}
+
+static const struct flag REASON_FLAG = {"reason", "TEXT", flag_read_string, &reason,
+                                        .help = "why, for the job's errors and events"};
+static const struct flag FOR_FLAG = {"for", "TIME", flag_read_positive_duration, &hold_ms,
+                                     .help = "release it by itself after this (1h)"};
+static const struct flag RANK_FLAG = {"rank", "N", read_rank, &rank,
+                                      .help = "name the client by one of its ranks"};
+static const struct flag FORCE_FLAG = {"force", NULL, flag_read_bool, &force,
+                                       .help = "go ahead, though it ends running jobs"};
 
 static enum exit_status print_outcome(struct invocation *invocation, const Wire__Reply *reply,
                                       void *context)
@@ -49,7 +64,7 @@ static enum exit_status ask(struct invocation *invocation, Wire__Intervene__Kind
     }
     invocation->job = job;
     intervene.kind = kind;
-    intervene.reason = wire_string(invocation->reason);
+    intervene.reason = wire_string(reason);
     return invocation_ask(invocation, REQUEST(INTERVENE, intervene, &intervene), print_outcome,
                           &intervene);
 }
@@ -59,7 +74,7 @@ static enum exit_status ask(struct invocation *invocation, Wire__Intervene__Kind
 static enum exit_status run_hold(struct invocation *invocation)
 {
     Wire__Intervene hold = WIRE__INTERVENE__INIT;
-    hold.hold_ms = invocation->hold_ms > 0 ? invocation->hold_ms : DEFAULT_HOLD_MS;
+    hold.hold_ms = hold_ms;
     return ASK(invocation, HOLD, hold);
 }
 
@@ -68,6 +83,7 @@ const struct command COMMAND_HOLD = {
     .usage = "JOB",
     .summary = "suspend a job's leases and deadlines, to debug it",
     .most_arguments = 1,
+    .flags = {&FOR_FLAG, &REASON_FLAG},
     .run = run_hold,
 };
 
@@ -81,6 +97,7 @@ const struct command COMMAND_RELEASE = {
     .usage = "JOB",
     .summary = "end a hold; every lease and deadline starts over",
     .most_arguments = 1,
+    .flags = {&REASON_FLAG},
     .run = run_release,
 };
 
@@ -94,25 +111,20 @@ const struct command COMMAND_ABORT = {
     .usage = "JOB",
     .summary = "fail a job now, without a restart",
     .most_arguments = 1,
+    .flags = {&REASON_FLAG},
     .run = run_abort,
 };
 
 static enum exit_status run_evict(struct invocation *invocation)
 {
     const char *host = invocation->argument_count > 1 ? invocation->arguments[1] : "";
-    if ((host[0] != '\0') == (invocation->rank != NULL)) {
+    if ((host[0] != '\0') == (rank >= 0)) {
         return complain(EXIT_USAGE, "usage: storectl evict JOB HOST, or evict JOB --rank N");
     }
-    int64_t rank = 0;
-    struct text why;
-    if (invocation->rank != NULL &&
-        !parse_integer(invocation->rank, 0, INT32_MAX - 1, &rank, &why)) {
-        return complain(EXIT_USAGE, "--rank: %s", why.chars);
-    }
-    Wire__Ranks ranks = wire_ranks(RANK_RANGE(rank, 1));
+    Wire__Ranks ranks = wire_ranks(RANK_RANGE(MAX(rank, 0), 1));
     Wire__Intervene evict = WIRE__INTERVENE__INIT;
     evict.host = wire_string(host);
-    evict.ranks = invocation->rank != NULL ? &ranks : NULL;
+    evict.ranks = rank >= 0 ? &ranks : NULL;
     return ASK(invocation, EVICT, evict);
 }
 
@@ -121,13 +133,14 @@ const struct command COMMAND_EVICT = {
     .usage = "JOB [HOST]",
     .summary = "put a host out of a job, which restarts without it if it can",
     .most_arguments = 2,
+    .flags = {&RANK_FLAG, &REASON_FLAG},
     .run = run_evict,
 };
 
 static enum exit_status run_rm(struct invocation *invocation)
 {
     Wire__Intervene removal = WIRE__INTERVENE__INIT;
-    removal.force = invocation->force;
+    removal.force = force;
     return ASK(invocation, REMOVE, removal);
 }
 
@@ -136,5 +149,6 @@ const struct command COMMAND_RM = {
     .usage = "JOB",
     .summary = "delete a job with its keys and events",
     .most_arguments = 1,
+    .flags = {&FORCE_FLAG},
     .run = run_rm,
 };

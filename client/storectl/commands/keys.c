@@ -60,6 +60,10 @@ const struct command COMMAND_SET = {
     .run = run_set,
 };
 
+static bool raw;
+static const struct flag RAW_FLAG = {"raw", NULL, flag_read_bool, &raw,
+                                     .help = "print the exact bytes, with no newline"};
+
 static enum exit_status print_value(struct invocation *invocation, const Wire__Reply *reply,
                                     void *context)
 {
@@ -68,8 +72,8 @@ static enum exit_status print_value(struct invocation *invocation, const Wire__R
     if (invocation->json) {
         return json_print(json_pack("{so}", "value", json_of_bytes(value.data, value.len)));
     }
-    enum exit_status status = print_bytes(value, !invocation->raw && isatty(STDOUT_FILENO) == 1);
-    fputs(invocation->raw ? "" : "\n", stdout);
+    enum exit_status status = print_bytes(value, !raw && isatty(STDOUT_FILENO) == 1);
+    fputs(raw ? "" : "\n", stdout);
     return status;
 }
 
@@ -89,6 +93,7 @@ const struct command COMMAND_GET = {
     .least_arguments = 1,
     .most_arguments = 1,
     .needs_job = true,
+    .flags = {&RAW_FLAG},
     .run = run_get,
 };
 

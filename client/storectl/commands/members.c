@@ -215,5 +215,6 @@ const struct command COMMAND_MEMBERS = {
     .usage = "[JOB]",
     .summary = "list a job's ranks by host and state",
     .most_arguments = 1,
+    .flags = {&WATCH_FLAG, &INTERVAL_FLAG},
     .run = run_members,
 };

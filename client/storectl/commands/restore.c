@@ -13,6 +13,10 @@ enum {
     INQUIRY_INTERVAL_MS = 200,
 };
 
+static bool force;
+static const struct flag FORCE_FLAG = {"force", NULL, flag_read_bool, &force,
+                                       .help = "go ahead, though it ends running jobs"};
+
 static enum exit_status cannot_read(const struct invocation *invocation)
 {
     return complain(EXIT_FAILED, "cannot read %s: %s", QUOTED(invocation->arguments[0]),
@@ -105,7 +109,7 @@ static enum exit_status run_restore(struct invocation *invocation)
         return cannot_read(invocation);
     }
     Wire__Restore piece = WIRE__RESTORE__INIT;
-    piece.force = invocation->force;
+    piece.force = force;
     random_fill(&piece.store, sizeof piece.store);
     piece.store |= 1;
     enum exit_status status = upload(invocation, file, &piece);
@@ -122,5 +126,6 @@ const struct command COMMAND_RESTORE = {
     .summary = "make a backup the store's state; - is standard input",
     .least_arguments = 1,
     .most_arguments = 1,
+    .flags = {&FORCE_FLAG},
     .run = run_restore,
 };

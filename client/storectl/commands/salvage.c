@@ -13,6 +13,11 @@ enum {
     SALVAGE_TIMEOUT_MS = 60 * 1000
 };
 
+static const char *data_dir;
+static const struct flag DATA_DIR_FLAG = {
+    "data-dir", "DIR", flag_read_string, &data_dir,
+    .help = "a folder that musterd refuses, to save as the backup FILE"};
+
 static enum exit_status print_json(const Wire__Reply *reply, uint32_t lost)
 {
     json_t *names = json_array();
@@ -45,12 +50,9 @@ static enum exit_status salvage_folder(const struct invocation *invocation)
     if (invocation->argument_count == 0 || invocation->json) {
         return complain(EXIT_USAGE, "usage: storectl salvage --data-dir DIR FILE, without --json");
     }
-    char *words[] = {"musterd",
-                     "--data-dir",
-                     wire_string(invocation->data_dir),
-                     "--salvage",
-                     invocation->arguments[0],
-                     NULL};
+    char *words[] = {
+        "musterd", "--data-dir", wire_string(data_dir), "--salvage", invocation->arguments[0],
+        NULL};
     char path[PATH_MAX + sizeof "musterd"] = "";
     char *slash = readlink("/proc/self/exe", path, PATH_MAX - 1) > 0 ? strrchr(path, '/') : NULL;
     if (slash != NULL) {
@@ -64,7 +66,7 @@ static enum exit_status salvage_folder(const struct invocation *invocation)
 
 static enum exit_status run_salvage(struct invocation *invocation)
 {
-    if (invocation->data_dir != NULL) {
+    if (data_dir != NULL) {
         return salvage_folder(invocation);
     }
     Wire__Salvage salvage = WIRE__SALVAGE__INIT;
@@ -85,5 +87,6 @@ const struct command COMMAND_SALVAGE = {
     .usage = "JOB|FILE",
     .summary = "get back what is whole of a damaged job, or of --data-dir",
     .most_arguments = 1,
+    .flags = {&DATA_DIR_FLAG},
     .run = run_salvage,
 };

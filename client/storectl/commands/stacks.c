@@ -13,6 +13,14 @@ enum {
     INDENT = 2
 };
 
+static struct ranks ranks;
+static bool all;
+
+static const struct flag RANKS_FLAG = {"ranks", "LIST", rank_list_read, &ranks,
+                                       .help = "only these ranks, such as 3,6-9"};
+static const struct flag ALL_FLAG = {"all", NULL, flag_read_bool, &all,
+                                     .help = "every stack and frame, not what fits a screen"};
+
 static void print_who(const Wire__Stack *stack)
 {
     screen_print(BOLD, "%s%s", stack->who,
@@ -20,7 +28,7 @@ static void print_who(const Wire__Stack *stack)
     putchar('\n');
 }
 
-static void print_stacks(const Wire__Inspection *inspection, bool all)
+static void print_stacks(const Wire__Inspection *inspection)
 {
     size_t count = inspection->n_stacks;
     size_t shown = all ? count : MIN(count, SHOWN_STACKS);
@@ -56,13 +64,13 @@ static enum exit_status print_inspection(struct invocation *invocation, const Wi
         return json_print(
             view_json_of_fields(&reply->inspection->base, FIELDS("stack_count", "stacks")));
     }
-    print_stacks(reply->inspection, invocation->all);
+    print_stacks(reply->inspection);
     return EXIT_OK;
 }
 
-static enum exit_status ask_for_stacks(struct invocation *invocation, const struct ranks *ranks)
+static enum exit_status run_stacks(struct invocation *invocation)
 {
-    Wire__Ranks wire = wire_ranks(ranks);
+    Wire__Ranks wire = wire_ranks(&ranks);
     Wire__Inspect inspect = WIRE__INSPECT__INIT;
     inspect.ranks = &wire;
     enum exit_status status = view_find_job(invocation, &inspect.job);
@@ -71,22 +79,11 @@ static enum exit_status ask_for_stacks(struct invocation *invocation, const stru
                              : status;
 }
 
-static enum exit_status run_stacks(struct invocation *invocation)
-{
-    struct ranks ranks = {0};
-    struct text why;
-    enum exit_status status =
-        invocation->ranks == NULL || rank_list_parse(invocation->ranks, &ranks, &why)
-            ? ask_for_stacks(invocation, &ranks)
-            : complain(EXIT_USAGE, "--ranks: %s", why.chars);
-    ranks_free(&ranks);
-    return status;
-}
-
 const struct command COMMAND_STACKS = {
     .name = "stacks",
     .usage = "[JOB]",
     .summary = "show where a job's workers are: each distinct stack once, rarest first",
     .most_arguments = 1,
+    .flags = {&RANKS_FLAG, &ALL_FLAG},
     .run = run_stacks,
 };

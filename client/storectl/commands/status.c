@@ -368,6 +368,7 @@ const struct command COMMAND_STATUS = {
     .usage = "[JOB]",
     .summary = "say who holds a job up, or which jobs need a look",
     .most_arguments = 1,
+    .flags = {&WATCH_FLAG, &INTERVAL_FLAG},
     .run = run_status,
 };
 
@@ -380,5 +381,6 @@ const struct command COMMAND_JOBS = {
     .name = "jobs",
     .usage = "",
     .summary = "list every job and what it holds, the most worrying first",
+    .flags = {&WATCH_FLAG, &INTERVAL_FLAG},
     .run = run_jobs,
 };

@@ -44,8 +44,13 @@ const struct command COMMAND_GROUPS = {
     .usage = "[JOB]",
     .summary = "list a job's meshes and stored groups",
     .most_arguments = 1,
+    .flags = {&WATCH_FLAG, &INTERVAL_FLAG},
     .run = run_groups,
 };
+
+static const char *prefix = "";
+static const struct flag PREFIX_FLAG = {"prefix", "TEXT", flag_read_string, &prefix,
+                                        .help = "only keys that start with this"};
 
 static enum exit_status print_keys(const Wire__JobStatus *job)
 {
@@ -71,7 +76,6 @@ static json_t *json_of_keys(const Wire__JobStatus *job)
 static enum exit_status run_keys(struct invocation *invocation)
 {
     struct view view = {WIRE__STATUS_QUERY__INIT, print_keys, json_of_keys};
-    const char *prefix = wire_string(invocation->prefix);
     view.query.keys = true;
     view.query.key_prefix = wire_bytes(prefix, strlen(prefix));
     return view_run(invocation, &view);
@@ -82,6 +86,7 @@ const struct command COMMAND_KEYS = {
     .usage = "[JOB]",
     .summary = "list the keys of a job and of its generation, with their waiters",
     .most_arguments = 1,
+    .flags = {&WATCH_FLAG, &INTERVAL_FLAG, &PREFIX_FLAG},
     .run = run_keys,
 };
 
@@ -119,6 +124,7 @@ const struct command COMMAND_STRAGGLERS = {
     .usage = "[JOB]",
     .summary = "list the hosts that are last at collectives, and what that costs",
     .most_arguments = 1,
+    .flags = {&WATCH_FLAG, &INTERVAL_FLAG},
     .run = run_stragglers,
 };
 
@@ -182,5 +188,6 @@ const struct command COMMAND_BRINGUP = {
     .usage = "[JOB]",
     .summary = "show where a job's start-up time went",
     .most_arguments = 1,
+    .flags = {&WATCH_FLAG, &INTERVAL_FLAG},
     .run = run_bringup,
 };

@@ -3,38 +3,32 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "base/parse.h"
 #include "proto/token.h"
 #include "proto/token_file.h"
 #include "storectl/command.h"
 
-static enum exit_status describe(const struct invocation *invocation, struct token *token)
+static struct token token;
+
+static bool read_expiry(const char *value, void *field, struct text *why)
 {
-    const char *job = invocation->argument_count > 0 ? invocation->arguments[0] : invocation->job;
-    if (job[0] == '\0' || strlen(job) > TOKEN_LONGEST_JOB) {
-        return complain(EXIT_USAGE, "give the name of the token's job, of 1 to %d bytes",
-                        TOKEN_LONGEST_JOB);
-    }
-    *token = (struct token){.read_only = invocation->read_only};
-    memcpy(token->job, job, strlen(job) + 1);
-    if (invocation->expires == NULL) {
-        return EXIT_OK;
-    }
     uint64_t life_ms = 0;
-    struct text why;
-    if (!parse_long_duration(invocation->expires, &life_ms, &why)) {
-        return complain(EXIT_USAGE, "--expires: %s", why.chars);
+    if (!parse_long_duration(value, &life_ms, why)) {
+        return false;
     }
-    if (life_ms == 0) {
-        return complain(EXIT_USAGE, "--expires: 0 would make a useless token; leave the flag out "
-                                    "for one that never expires");
-    }
-    /* Rounded up, so that it lasts at least as long as was asked. */
-    token->expires = time(NULL) + 1 + (int64_t)((life_ms + 999) / 1000);
-    return EXIT_OK;
+    /* Rounded up, so that the token lasts at least as long as was asked. */
+    *(int64_t *)field = time(NULL) + 1 + (int64_t)((life_ms + 999) / 1000);
+    return life_ms > 0 ||
+           text_fail(why,
+                     "0 would make a useless token; leave the flag out for one that never expires");
 }
 
-static enum exit_status print_token(const struct invocation *invocation, const struct token *token,
-                                    const char *secret)
+static const struct flag READ_ONLY_FLAG = {"read-only", NULL, flag_read_bool, &token.read_only,
+                                           .help = "one that can look but not change"};
+static const struct flag EXPIRES_FLAG = {"expires", "TIME", read_expiry, &token.expires,
+                                         .help = "one that ends after this long"};
+
+static enum exit_status print_token(const struct invocation *invocation, const char *secret)
 {
     if (token_parse(secret, strlen(secret), &(struct token){0})) {
         return complain(EXIT_FAILED, "%s holds a job's token; give the file of the store's secret",
@@ -42,7 +36,7 @@ static enum exit_status print_token(const struct invocation *invocation, const s
     }
     struct text text;
     EVP_MAC_CTX *signer = token_signer_new();
-    bool written = signer != NULL && token_write(signer, token, secret, &text);
+    bool written = signer != NULL && token_write(signer, &token, secret, &text);
     EVP_MAC_CTX_free(signer);
     if (!written) {
         return complain(EXIT_FAILED, "OpenSSL cannot set up HMAC-SHA256");
@@ -56,15 +50,16 @@ static enum exit_status run_token(struct invocation *invocation)
     if (invocation->token_file == NULL) {
         return complain(EXIT_USAGE, "give the file of the store's secret with --token-file");
     }
-    struct token token;
-    enum exit_status status = describe(invocation, &token);
-    if (status != EXIT_OK) {
-        return status;
+    const char *job = invocation->argument_count > 0 ? invocation->arguments[0] : invocation->job;
+    if (job[0] == '\0' || strlen(job) > TOKEN_LONGEST_JOB) {
+        return complain(EXIT_USAGE, "give the name of the token's job, of 1 to %d bytes",
+                        TOKEN_LONGEST_JOB);
     }
+    memcpy(token.job, job, strlen(job) + 1);
     struct token_lines secrets;
     struct text why;
     return token_lines_read(invocation->token_file, &secrets, &why)
-               ? print_token(invocation, &token, secrets.items[0])
+               ? print_token(invocation, secrets.items[0])
                : complain(EXIT_FAILED, "%s", why.chars);
 }
 
@@ -73,5 +68,6 @@ const struct command COMMAND_TOKEN = {
     .usage = "JOB",
     .summary = "print a job's token, made from the secret in --token-file",
     .most_arguments = 1,
+    .flags = {&READ_ONLY_FLAG, &EXPIRES_FLAG},
     .run = run_token,
 };

@@ -11,9 +11,9 @@ enum {
 
 const struct etcd_config ETCD_DEFAULTS = {.prefix = {"/muster/"}, .lease_ms = 5000};
 
-static bool read_url(struct span url, struct phrase *canonical, struct text *why)
+static bool read_url(const char *url, struct phrase *canonical, struct text *why)
 {
-    struct span host = url;
+    struct span host = {url, strlen(url)};
     bool secure = span_skip(&host, "https://");
     if (!secure) {
         span_skip(&host, "http://");
@@ -27,7 +27,7 @@ static bool read_url(struct span url, struct phrase *canonical, struct text *why
         address.port == 0 || strlen(address.name) > sizeof canonical->chars - 32) {
         return text_fail(why,
                          "%s is not etcd's address; give http://HOST:PORT or https://HOST:PORT",
-                         QUOTED_BYTES(url.chars, url.length));
+                         QUOTED(url));
     }
     *canonical = phrase_of("%s://%s", secure ? "https" : "http", ADDRESS(&address));
     return true;
@@ -41,16 +41,11 @@ bool etcd_read_urls(const char *value, void *urls, struct text *why)
                               "USER:PASSWORD in a file and give --etcd-login-file");
     }
     size_t count_before = list->count;
-    for (const char *at = value; *at != '\0'; at += strspn(at, ",")) {
-        struct span url = span_trimmed(at, strcspn(at, ","));
-        at += strcspn(at, ",");
-        if (url.length == 0) {
-            continue;
-        }
+    for (struct phrase url; parse_next_item(&value, &url);) {
         if (list->count == MOST_ETCD_URLS) {
             return text_fail(why, "give at most %d URLs", MOST_ETCD_URLS);
         }
-        if (!read_url(url, &list->items[list->count++], why)) {
+        if (!read_url(url.chars, &list->items[list->count++], why)) {
             return false;
         }
     }
@@ -109,17 +104,14 @@ bool etcd_read_lease(const char *value, void *lease_ms, struct text *why)
 
 bool etcd_read_compaction(const char *value, void *compaction, struct text *why)
 {
-    static const char *const NAMES[] = {
-        [COMPACT_AUTO] = "auto", [COMPACT_ALWAYS] = "always", [COMPACT_NEVER] = "never"};
     struct span word = span_trimmed(value, strlen(value));
-    for (size_t i = 0; i < LENGTH(NAMES); i++) {
-        struct span rest = word;
-        if (span_skip(&rest, NAMES[i]) && rest.length == 0) {
-            *(enum etcd_compaction *)compaction = (enum etcd_compaction)i;
-            return true;
-        }
+    int choice =
+        parse_choice(PHRASE("%.*s", (int)word.length, word.chars), "auto, always, never", why);
+    if (choice < 0) {
+        return text_fail(why, "%s is not a choice; give auto, always or never", QUOTED(value));
     }
-    return text_fail(why, "%s is not a choice; give auto, always or never", QUOTED(value));
+    *(enum etcd_compaction *)compaction = (enum etcd_compaction)(COMPACT_AUTO + choice);
+    return true;
 }
 
 static bool is_on_loopback(const char *url)
