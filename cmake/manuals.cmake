@@ -1,37 +1,27 @@
-# Manual pages and shell completions, made from what each program prints for --help, so that they
-# cannot drift from it. They land in share/, laid out as they are installed.
-
-find_program(MUSTER_AWK NAMES awk mawk gawk)
-if(NOT MUSTER_AWK OR CMAKE_CROSSCOMPILING)
-  message(STATUS "Left out: manual pages and completions, which need awk and a native build")
-  return()
-endif()
+# Manual pages and shell completions, in share/ as they are installed. Both follow what each program
+# prints for --help: help2man reads it during the build, and the shells read it at the tab key.
 
 set(MUSTER_MANUALS ${PROJECT_BINARY_DIR}/share)
-string(TIMESTAMP today %Y-%m-%d UTC) # Or SOURCE_DATE_EPOCH.
+find_program(MUSTER_HELP2MAN help2man)
+if(NOT MUSTER_HELP2MAN OR CMAKE_CROSSCOMPILING)
+  message(STATUS "Left out: manual pages, which need help2man and a native build")
+endif()
 
 function(muster_manual program section purpose)
-  set(writers ${PROJECT_SOURCE_DIR}/cmake/manuals)
-  set(help ${PROJECT_BINARY_DIR}/generated/${program}.help)
-  add_custom_command(OUTPUT ${help} COMMAND ${program} --help > ${help} DEPENDS ${program})
-  set(forms man bash zsh fish)
-  set(paths
-    man/man${section}/${program}.${section}
-    bash-completion/completions/${program}
-    zsh/site-functions/_${program}
-    fish/vendor_completions.d/${program}.fish)
-  list(TRANSFORM paths PREPEND ${MUSTER_MANUALS}/)
-  foreach(form path IN ZIP_LISTS forms paths)
-    cmake_path(GET path PARENT_PATH folder)
-    add_custom_command(OUTPUT ${path}
-      COMMAND ${CMAKE_COMMAND} -E make_directory ${folder}
-      COMMAND ${MUSTER_AWK} -v version=${PROJECT_VERSION} -v date=${today} -v section=${section}
-              -v purpose=${purpose}
-              -f ${writers}/help.awk -f ${writers}/${form}.awk ${help} > ${path}
-      DEPENDS ${help} ${writers}/help.awk ${writers}/${form}.awk
+  file(CONFIGURE OUTPUT ${MUSTER_MANUALS}/bash-completion/completions/${program}
+    CONTENT "complete -F _longopt ${program}\n")
+  file(CONFIGURE OUTPUT ${MUSTER_MANUALS}/zsh/site-functions/_${program}
+    CONTENT "#compdef ${program}\n_gnu_generic\n")
+  file(MAKE_DIRECTORY ${MUSTER_MANUALS}/man/man${section})
+  if(MUSTER_HELP2MAN AND NOT CMAKE_CROSSCOMPILING)
+    set(page ${MUSTER_MANUALS}/man/man${section}/${program}.${section})
+    add_custom_command(OUTPUT ${page}
+      COMMAND ${MUSTER_HELP2MAN} --no-info --section=${section} --name=${purpose} --output=${page}
+              $<TARGET_FILE:${program}>
+      DEPENDS ${program}
       VERBATIM)
-  endforeach()
-  add_custom_target(${program}_manual ALL DEPENDS ${paths})
+    add_custom_target(${program}_manual ALL DEPENDS ${page})
+  endif()
 endfunction()
 
 muster_manual(musterd 8 "the store of Muster, a rendezvous service for distributed training")

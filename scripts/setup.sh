@@ -88,12 +88,13 @@ need_compiler() {
 }
 
 need_deb_tools() {
-    need dpkg-shlibdeps:dpkg-dev file:file
+    need dpkg-shlibdeps:dpkg-dev file:file help2man:help2man
 }
 
 need_test_tools() {
     need c++:g++ openssl:openssl ip:iproute2 nft:nftables ps:procps \
-        bwrap:bubblewrap curl:curl git:git zsh:zsh fish:fish mandoc:mandoc abidiff:abigail-tools jq:jq
+        bwrap:bubblewrap curl:curl git:git abidiff:abigail-tools jq:jq \
+        help2man:help2man mandoc:mandoc bash-completion.pc:bash-completion zsh:zsh
     need_mpi
     need_etcd
 }

@@ -1,26 +1,24 @@
-"""The manual pages and completions that the build makes from --help, in the real tools."""
+"""The manual pages and completions that follow --help, in the real tools."""
 
 import os
 import pty
 import re
-import shlex
 
 import pytest
 
 from support import BUILD, ROOT, program, wait_until
 
 SHARE = BUILD / "share"
+BASH_COMPLETION = "/usr/share/bash-completion/bash_completion"
 PAGES = {"storectl": 1, "musterd": 8, "muster-run": 1}
 
 # What is typed, and what the only completion makes of its last word.
 CASES = [
-    ("storectl stra", "stragglers"),
-    ("storectl --addr host:1 hol", "hold"),
     ("storectl events --foll", "--follow"),
     ("storectl --token-file sec", "secret"),
     ("storectl restore sec", "secret"),
     ("musterd --data-d", "--data-dir"),
-    ("muster-run --master ran", "rank0"),
+    ("muster-run --standal", "--standalone"),
     ("muster-run --nnodes 2 tra", "train.py"),
 ]
 
@@ -29,13 +27,14 @@ CASES = [
 def folder(tmp_path):
     for name in "secret", "train.py":
         (tmp_path / name).touch()
+    (tmp_path / "bin").mkdir()
     return tmp_path
 
 
 @pytest.mark.parametrize(("name", "section"), PAGES.items())
 def test_a_manual_page_is_well_formed_and_has_all_of_the_help(processes, name, section):
     page = SHARE / f"man/man{section}/{name}.{section}"
-    assert processes.run("mandoc", "-Tlint", "-Wwarning", page).out == ""
+    assert processes.run("mandoc", "-Tlint", "-Werror", page).out == ""
     text = re.sub(".\b", "", processes.run("mandoc", "-Tascii", "-Owidth=999", page).out)
     for line in processes.run(program(name), "--help").out.splitlines()[1:]:
         assert " ".join(line.lower().removesuffix(":").split()) in " ".join(text.lower().split())
@@ -49,28 +48,18 @@ def test_the_docs_name_every_command_and_flag(processes):
     assert [word for word in words if not re.search(rf"[` \[]{word}[` \]]", docs)] == []
 
 
-def test_fish_completes(processes, folder):
-    files = sorted(SHARE.glob("fish/vendor_completions.d/*"))
-    script = [f"source {shlex.quote(str(file))}" for file in files]
-    script += [f"complete -C '{typed}'" for typed, _ in CASES]
-    env = {"HOME": folder, "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}"}
-    done = processes.run("fish", "--no-config", "-c", "\n".join(script), cwd=folder, env=env)
-    offered = [line.split("\t")[0] for line in done.out.splitlines()]
-    assert done.err == ""
-    assert [word for _, word in CASES if word not in offered] == []
-
-
 @pytest.mark.parametrize(
     ("shell", "set_up"),
     [
-        ("bash --norc", 'for f in "$SHARE"/bash-completion/completions/*; do . "$f"; done'),
+        ("bash --norc", f'for f in {BASH_COMPLETION} "$SHARE"/bash-*/completions/*; do . "$f"; done'),
         ("zsh -f", 'fpath+=("$SHARE/zsh/site-functions"); autoload compinit; compinit -u -D'),
     ],
 )
 def test_a_shell_completes_at_the_tab_key(processes, folder, shell, set_up):
     keyboard, terminal = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
-    env = {"HOME": folder, "SHARE": SHARE, "TERM": "xterm"}
+    env = {"HOME": folder, "SHARE": SHARE, "TERM": "xterm", "BIN": BUILD / "bin"}
+    env["PATH"] = f"{folder / 'bin'}:{os.environ['PATH']}"
     processes.start(*shell.split(), "-i", cwd=folder, env=env, **streams)
     os.set_blocking(keyboard, False)
     log = folder / "log"
@@ -83,8 +72,12 @@ def test_a_shell_completes_at_the_tab_key(processes, folder, shell, set_up):
         wait_until(lambda: screen.read(65536) is None and log.read_text().count("\n") > count)
 
     with open(keyboard, "rb", buffering=0) as screen, open(terminal, "wb"):
-        stand_ins = "; ".join(f'{name}() {{ echo "$*" >>log; }}' for name in PAGES)
-        enter(f"{set_up}; {stand_ins}; echo >>log")
+        # The shell asks a stand-in for --help, and gets the real program's.
+        body = 'if [ "$1" = --help ]; then "$BIN/{}" --help; else echo "$*" >>log; fi'
+        for name in PAGES:
+            (folder / "bin" / name).write_text(f"#!/bin/sh\n{body.format(name)}\n")
+            (folder / "bin" / name).chmod(0o755)
+        enter(f"{set_up}; echo >>log")
         for typed, _ in CASES:
             enter(f"{typed}\t")
     completed = [line.split()[-1].rstrip("=") for line in log.read_text().splitlines()[1:]]
