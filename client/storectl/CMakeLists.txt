@@ -2,7 +2,6 @@ file(GLOB commands CONFIGURE_DEPENDS commands/*.c)
 add_executable(storectl
   discovery.c
   frames.c
-  input.c
   invocation.c
   json.c
   main.c

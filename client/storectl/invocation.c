@@ -97,14 +97,6 @@ static enum exit_status open_link(struct invocation *invocation, struct link_con
 
 /* ---- Without an address ---- */
 
-static enum exit_status connect_to_launcher(struct invocation *invocation,
-                                            const struct source *launcher)
-{
-    return open_link(invocation, (struct link_config){.addr = launcher->addr.chars,
-                                                      .job = invocation->job,
-                                                      .impatient = true});
-}
-
 static void warn_of_silent_launchers(const struct discovery *found)
 {
     for (const struct source *each = found->sources + 1; each < found->sources + found->count;
@@ -181,7 +173,9 @@ static enum exit_status choose_source(struct question *question, const Wire__Req
                         "names a store",
                         QUOTED(job));
     }
-    return matches == 1 ? connect_to_launcher(invocation, launcher) : refuse_to_guess(found, job);
+    struct link_config config = {
+        .addr = launcher->addr.chars, .job = invocation->job, .impatient = true};
+    return matches == 1 ? open_link(invocation, config) : refuse_to_guess(found, job);
 }
 
 /* ---- Asking ---- */

@@ -167,7 +167,12 @@ static enum exit_status print_view(struct invocation *invocation, const Wire__Re
         return complain(EXIT_FAILED, "the store's reply is not about one job");
     }
     const Wire__JobStatus *job = reply->status->jobs[0];
-    return invocation->json ? view_print_json(invocation, view->as_json(job)) : view->print(job);
+    if (!invocation->json) {
+        return view->print(job);
+    }
+    return view_print_json(invocation, view->as_json != NULL
+                                           ? view->as_json(job)
+                                           : view_json_of_fields(&job->base, view->json_fields));
 }
 
 enum exit_status view_find_job(struct invocation *invocation, char **job)

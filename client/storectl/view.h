@@ -12,7 +12,8 @@ extern const struct flag WATCH_FLAG, INTERVAL_FLAG;
 struct view {
     Wire__StatusQuery query;
     enum exit_status (*print)(const Wire__JobStatus *job);
-    json_t *(*as_json)(const Wire__JobStatus *job);
+    const char *const *json_fields; /* --json prints these fields of the job, from FIELDS(). */
+    json_t *(*as_json)(const Wire__JobStatus *job); /* If set, --json prints this instead. */
 };
 
 /* The job is the argument, --job or MUSTER_JOB, or else the only one in the store. */

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "storectl/command.h"
 #include "storectl/json.h"
 
@@ -100,12 +101,8 @@ static enum exit_status write_piece(struct invocation *invocation, const Wire__R
     if (download->fd < 0 && open_output(download, reply->data) != EXIT_OK) {
         return EXIT_FAILED;
     }
-    for (size_t done = 0; done < reply->data.len;) {
-        ssize_t size = write(download->fd, reply->data.data + done, reply->data.len - done);
-        if (size < 0) {
-            return cannot_write(download);
-        }
-        done += (size_t)size;
+    if (!file_write_all(download->fd, (const char *)reply->data.data, reply->data.len)) {
+        return cannot_write(download);
     }
     download->size += reply->data.len;
     download->complete = reply->flag;

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/array.h"
 #include "base/parse.h"
 #include "storectl/command.h"
-#include "storectl/input.h"
 #include "storectl/json.h"
 
 static ProtobufCBinaryData argument(const struct invocation *invocation, int index)
@@ -32,6 +32,20 @@ static enum exit_status print_bytes(ProtobufCBinaryData bytes, bool escape)
     return EXIT_OK;
 }
 
+/* Reads standard input to its end. The caller frees `bytes`, which starts empty. Sets errno. */
+static bool read_input(ProtobufCBinaryData *bytes)
+{
+    size_t capacity = 0;
+    while (ARRAY_RESERVE(bytes->data, capacity, bytes->len + BUFSIZ)) {
+        size_t size = fread(bytes->data + bytes->len, 1, capacity - bytes->len, stdin);
+        if (size == 0) {
+            return ferror(stdin) == 0;
+        }
+        bytes->len += size;
+    }
+    return false;
+}
+
 static enum exit_status run_set(struct invocation *invocation)
 {
     ProtobufCBinaryData key = argument(invocation, 0);
@@ -42,7 +56,7 @@ static enum exit_status run_set(struct invocation *invocation)
     set.keys = &key;
     set.values = invocation->argument_count > 1 ? &value : &input;
     enum exit_status status =
-        set.values == &input && !input_read(stdin, &input)
+        set.values == &input && !read_input(&input)
             ? complain(EXIT_FAILED, "cannot read the value from standard input: %s",
                        strerror(errno))
             : invocation_ask(invocation, REQUEST(SET, set, &set), NULL, NULL);

@@ -205,7 +205,7 @@ static json_t *json_of_members(const Wire__JobStatus *job)
 
 static enum exit_status run_members(struct invocation *invocation)
 {
-    struct view view = {WIRE__STATUS_QUERY__INIT, print_members, json_of_members};
+    struct view view = {WIRE__STATUS_QUERY__INIT, print_members, .as_json = json_of_members};
     view.query.map = true;
     return view_run(invocation, &view);
 }

@@ -27,14 +27,10 @@ static enum exit_status print_groups(const Wire__JobStatus *job)
     return grid_print(&grid);
 }
 
-static json_t *json_of_groups(const Wire__JobStatus *job)
-{
-    return view_json_of_fields(&job->base, FIELDS("groups", "meshes"));
-}
-
 static enum exit_status run_groups(struct invocation *invocation)
 {
-    struct view view = {WIRE__STATUS_QUERY__INIT, print_groups, json_of_groups};
+    struct view view = {WIRE__STATUS_QUERY__INIT, print_groups,
+                        .json_fields = FIELDS("groups", "meshes")};
     view.query.all_groups = true;
     return view_run(invocation, &view);
 }
@@ -68,14 +64,10 @@ static enum exit_status print_keys(const Wire__JobStatus *job)
     return grid_print(&grid);
 }
 
-static json_t *json_of_keys(const Wire__JobStatus *job)
-{
-    return view_json_of_fields(&job->base, FIELDS("key_count", "keys"));
-}
-
 static enum exit_status run_keys(struct invocation *invocation)
 {
-    struct view view = {WIRE__STATUS_QUERY__INIT, print_keys, json_of_keys};
+    struct view view = {WIRE__STATUS_QUERY__INIT, print_keys,
+                        .json_fields = FIELDS("key_count", "keys")};
     view.query.keys = true;
     view.query.key_prefix = wire_bytes(prefix, strlen(prefix));
     return view_run(invocation, &view);
@@ -108,15 +100,10 @@ static enum exit_status print_stragglers(const Wire__JobStatus *job)
     return grid_print(&grid);
 }
 
-static json_t *json_of_stragglers(const Wire__JobStatus *job)
-{
-    return view_json_of_fields(&job->base, FIELDS("collectives", "stragglers"));
-}
-
 static enum exit_status run_stragglers(struct invocation *invocation)
 {
-    return view_run(invocation,
-                    &(struct view){WIRE__STATUS_QUERY__INIT, print_stragglers, json_of_stragglers});
+    return view_run(invocation, &(struct view){WIRE__STATUS_QUERY__INIT, print_stragglers,
+                                               .json_fields = FIELDS("collectives", "stragglers")});
 }
 
 const struct command COMMAND_STRAGGLERS = {
@@ -172,15 +159,10 @@ static enum exit_status print_bringup(const Wire__JobStatus *job)
     return print_phases("SINCE THE FAILURE", job->recovery, job->n_recovery);
 }
 
-static json_t *json_of_bringup(const Wire__JobStatus *job)
-{
-    return view_json_of_fields(&job->base, FIELDS("bringup", "recovery"));
-}
-
 static enum exit_status run_bringup(struct invocation *invocation)
 {
-    return view_run(invocation,
-                    &(struct view){WIRE__STATUS_QUERY__INIT, print_bringup, json_of_bringup});
+    return view_run(invocation, &(struct view){WIRE__STATUS_QUERY__INIT, print_bringup,
+                                               .json_fields = FIELDS("bringup", "recovery")});
 }
 
 const struct command COMMAND_BRINGUP = {
