@@ -1,8 +1,8 @@
 file(GLOB commands CONFIGURE_DEPENDS commands/*.c)
 add_executable(storectl
+  cli.c
   discovery.c
   frames.c
-  invocation.c
   json.c
   main.c
   rank_list.c

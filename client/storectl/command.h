@@ -2,13 +2,13 @@
 #pragma once
 
 #include "base/flags.h"
-#include "storectl/invocation.h"
+#include "storectl/cli.h"
 
 enum {
     MOST_COMMAND_FLAGS = 4
 };
 
-struct command {
+struct subcommand {
     const char *name;
     const char *usage, *summary; /* For the help: its arguments, and what it does. */
     int least_arguments, most_arguments;
@@ -16,7 +16,7 @@ struct command {
 
     /* Besides the common ones. Flags of one name must agree on whether they take a value. */
     const struct flag *flags[MOST_COMMAND_FLAGS];
-    enum exit_status (*run)(struct invocation *invocation);
+    enum exit_status (*run)(struct cli *cli);
 };
 
 /* In the order of the help. COMMAND(STATUS) stands for COMMAND_STATUS. */
@@ -57,5 +57,5 @@ struct command {
     COMMAND(BARRIER)
 
 #define SKIP_HEADING(text)
-#define DECLARE_COMMAND(NAME) extern const struct command COMMAND_##NAME;
+#define DECLARE_COMMAND(NAME) extern const struct subcommand COMMAND_##NAME;
 ALL_COMMANDS(SKIP_HEADING, DECLARE_COMMAND)

@@ -9,7 +9,7 @@
 /* ---- Finding launchers ---- */
 
 /* The process that listens at an abstract socket, or -1 unless that is this user's. */
-static pid_t own_listener(const char *name)
+static pid_t listener_pid(const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t length = strnlen(name, sizeof address.sun_path);
@@ -33,7 +33,7 @@ static bool add_source(struct discovery *discovery, struct phrase addr, pid_t la
         return false;
     }
     discovery->sources[discovery->count++] =
-        (struct source){.discovery = discovery, .addr = addr, .launcher = launcher};
+        (struct job_source){.discovery = discovery, .addr = addr, .launcher = launcher};
     return true;
 }
 
@@ -52,7 +52,7 @@ static bool add_launchers(struct discovery *discovery)
         if (sscanf(line, "%*s %*s %*s %8s %*s %*s %*s %63s", flags, name) == 2 &&
             strcmp(flags, "00010000") == 0 /* It listens. */ &&
             strncmp(name, prefix.chars, strlen(prefix.chars)) == 0) {
-            pid_t pid = own_listener(name);
+            pid_t pid = listener_pid(name);
             fits = pid < 0 || add_source(discovery, phrase_of("unix:%s", name), pid);
         }
     }
@@ -64,7 +64,7 @@ static bool add_launchers(struct discovery *discovery)
 
 static void on_status(void *context, const Wire__Reply *reply)
 {
-    struct source *source = context;
+    struct job_source *source = context;
     struct discovery *discovery = source->discovery;
     const Wire__Welcome *welcome = link_welcome(source->link);
     source->store = welcome != NULL ? welcome->store : 0;
@@ -74,7 +74,7 @@ static void on_status(void *context, const Wire__Reply *reply)
             message_decode(&wire__status__descriptor, copy->data, copy->size, &discovery->arena);
         blob_drop(copy);
     } else if (reply->error != NULL) {
-        source->trouble = arena_string(&discovery->arena, reply->error->message);
+        source->failure = arena_string(&discovery->arena, reply->error->message);
     }
     if (--discovery->unanswered == 0) {
         event_base_loopbreak(discovery->base);
@@ -83,11 +83,11 @@ static void on_status(void *context, const Wire__Reply *reply)
 
 /* All at once, so that stopped launchers cost one wait between them. Only the store gets a token.
  */
-static void ask_all(struct discovery *discovery, const struct link_config *store)
+static void query_sources(struct discovery *discovery, const struct link_config *store)
 {
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
     for (size_t i = 0; i < discovery->count; i++) {
-        struct source *source = &discovery->sources[i];
+        struct job_source *source = &discovery->sources[i];
         const struct link_config config = {
             .addr = source->addr.chars,
             .credentials = i == 0 ? store->credentials : (struct credentials){0},
@@ -108,7 +108,7 @@ static void ask_all(struct discovery *discovery, const struct link_config *store
     }
 }
 
-const Wire__JobStatus *source_job(const struct source *source, const char *job)
+const Wire__JobStatus *source_job(const struct job_source *source, const char *job)
 {
     for (size_t i = 0; source->status != NULL && i < source->status->n_jobs; i++) {
         if (job[0] == '\0' || strcmp(source->status->jobs[i]->name, job) == 0) {
@@ -118,7 +118,8 @@ const Wire__JobStatus *source_job(const struct source *source, const char *job)
     return NULL;
 }
 
-static bool is_covered(const struct source *launcher, const struct source *others, size_t count)
+static bool is_duplicate(const struct job_source *launcher, const struct job_source *others,
+                         size_t count)
 {
     for (size_t i = 0; i < count && source_job(launcher, "") != NULL; i++) {
         if (others[i].store == launcher->store &&
@@ -137,11 +138,11 @@ bool discovery_run(struct discovery *discovery, struct event_base *base,
         return false;
     }
     if (discovery->count > 1) {
-        ask_all(discovery, store);
+        query_sources(discovery, store);
     }
     size_t kept = 1;
     for (size_t i = 1; i < discovery->count; i++) {
-        if (!is_covered(&discovery->sources[i], discovery->sources, kept)) {
+        if (!is_duplicate(&discovery->sources[i], discovery->sources, kept)) {
             discovery->sources[kept++] = discovery->sources[i];
         }
     }

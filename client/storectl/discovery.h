@@ -4,19 +4,19 @@
 #include "link/link.h"
 
 /* Somewhere to ask. */
-struct source {
+struct job_source {
     struct discovery *discovery;
     struct phrase addr;
     pid_t launcher;       /* 0 for the store. */
     struct link *link;    /* While it is being asked. */
     uint64_t store;       /* As in its welcome. */
     Wire__Status *status; /* NULL if it gave none. */
-    const char *trouble;  /* Why not. */
+    const char *failure;  /* Why not. */
 };
 
 /* Start one with `= {0}`. */
 struct discovery {
-    struct source *sources; /* The store first, then one launcher for each job that it lacks. */
+    struct job_source *sources; /* The store first, then one launcher for each job that it lacks. */
     size_t count, capacity;
     struct event_base *base;
     size_t unanswered;
@@ -31,6 +31,6 @@ bool discovery_run(struct discovery *discovery, struct event_base *base,
 Wire__Status *discovery_merge(struct discovery *discovery);
 
 /* NULL if it has none of that name. Any will do for an empty one. */
-const Wire__JobStatus *source_job(const struct source *source, const char *job);
+const Wire__JobStatus *source_job(const struct job_source *source, const char *job);
 
 void discovery_free(struct discovery *discovery);

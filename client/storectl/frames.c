@@ -5,14 +5,14 @@
 #include "proto/stack.h"
 
 enum {
-    MOST_CHOSEN = 32
+    MOST_SELECTED = 32
 };
 
 /* The lines to print of a stack that is too long. */
-struct choice {
+struct frame_selection {
     const Wire__Stack *stack;
     size_t most, count;
-    uint32_t lines[MOST_CHOSEN];
+    uint32_t lines[MOST_SELECTED];
 };
 
 static ProtobufCBinaryData line_at(const Wire__Stack *stack, size_t at)
@@ -20,10 +20,10 @@ static ProtobufCBinaryData line_at(const Wire__Stack *stack, size_t at)
     return wire_bytes(stack->frames[at], strlen(stack->frames[at]));
 }
 
-static bool is_chosen(const struct choice *choice, size_t at)
+static bool is_selected(const struct frame_selection *selection, size_t at)
 {
-    for (size_t i = 0; i < choice->count; i++) {
-        if (choice->lines[i] == at) {
+    for (size_t i = 0; i < selection->count; i++) {
+        if (selection->lines[i] == at) {
             return true;
         }
     }
@@ -31,26 +31,27 @@ static bool is_chosen(const struct choice *choice, size_t at)
 }
 
 /* A frame of another thread comes with that thread's name, or not at all. */
-static void choose(struct choice *choice, size_t at)
+static void select_line(struct frame_selection *selection, size_t at)
 {
-    if (at >= choice->stack->n_frames || choice->count == choice->most || is_chosen(choice, at)) {
+    if (at >= selection->stack->n_frames || selection->count == selection->most ||
+        is_selected(selection, at)) {
         return;
     }
     size_t thread = at;
-    while (thread > 0 && !stack_line_starts_thread(line_at(choice->stack, thread))) {
+    while (thread > 0 && !stack_line_starts_thread(line_at(selection->stack, thread))) {
         thread--;
     }
-    if (thread != at && !is_chosen(choice, thread)) {
-        if (choice->count + 1 == choice->most) {
+    if (thread != at && !is_selected(selection, thread)) {
+        if (selection->count + 1 == selection->most) {
             return;
         }
-        choice->lines[choice->count++] = (uint32_t)thread;
+        selection->lines[selection->count++] = (uint32_t)thread;
     }
-    choice->lines[choice->count++] = (uint32_t)at;
+    selection->lines[selection->count++] = (uint32_t)at;
 }
 
 /* The first frame in the user's own code from `at` on, or the stack's length. */
-static size_t next_own(const Wire__Stack *stack, size_t at)
+static size_t next_user_frame(const Wire__Stack *stack, size_t at)
 {
     while (at < stack->n_frames && (stack_line_is_in_a_library(line_at(stack, at)) ||
                                     stack_line_starts_thread(line_at(stack, at)))) {
@@ -69,21 +70,21 @@ static size_t first_difference(const Wire__Stack *stack, const Wire__Stack *othe
     return at;
 }
 
-static void choose_lines(struct choice *choice, const Wire__Stack *other)
+static void select_lines(struct frame_selection *selection, const Wire__Stack *other)
 {
-    const Wire__Stack *stack = choice->stack;
-    size_t own = next_own(stack, 0);
-    choose(choice, 0);
-    choose(choice, own);
-    choose(choice, first_difference(stack, other));
+    const Wire__Stack *stack = selection->stack;
+    size_t user_frame = next_user_frame(stack, 0);
+    select_line(selection, 0);
+    select_line(selection, user_frame);
+    select_line(selection, first_difference(stack, other));
     /* A program that is an installed package has only library frames to show. */
-    bool is_installed = own == stack->n_frames;
+    bool is_installed = user_frame == stack->n_frames;
     for (size_t at = 0; at < stack->n_frames; at++) {
-        if (is_installed || next_own(stack, at) == at) {
-            choose(choice, at);
+        if (is_installed || next_user_frame(stack, at) == at) {
+            select_line(selection, at);
         }
     }
-    qsort(choice->lines, choice->count, sizeof *choice->lines, compare_uint32);
+    qsort(selection->lines, selection->count, sizeof *selection->lines, compare_uint32);
 }
 
 static void print_line(const char *line, size_t left_out, int indent)
@@ -107,12 +108,12 @@ bool frames_print(const Wire__Stack *stack, const Wire__Stack *other, size_t mos
         }
         return true;
     }
-    struct choice choice = {.stack = stack, .most = MIN(most_lines, MOST_CHOSEN)};
-    choose_lines(&choice, other);
-    for (size_t i = 0; i < choice.count; i++) {
-        size_t next = i + 1 < choice.count ? choice.lines[i + 1] : stack->n_frames;
-        print_line(without_packages_folder(stack->frames[choice.lines[i]]),
-                   next - choice.lines[i] - 1, indent);
+    struct frame_selection selection = {.stack = stack, .most = MIN(most_lines, MOST_SELECTED)};
+    select_lines(&selection, other);
+    for (size_t i = 0; i < selection.count; i++) {
+        size_t next = i + 1 < selection.count ? selection.lines[i + 1] : stack->n_frames;
+        print_line(without_packages_folder(stack->frames[selection.lines[i]]),
+                   next - selection.lines[i] - 1, indent);
     }
     return false;
 }

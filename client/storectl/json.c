@@ -8,7 +8,7 @@ static enum exit_status print_with(json_t *value, size_t flags)
     bool printed = value != NULL && json_dumpf(value, stdout, flags | JSON_ENSURE_ASCII) == 0;
     json_decref(value);
     putchar('\n');
-    return printed ? EXIT_OK : complain(EXIT_FAILED, "cannot write the JSON");
+    return printed ? EXIT_OK : print_error(EXIT_FAILED, "cannot write the JSON");
 }
 
 enum exit_status json_print(json_t *value)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/json.h"
-#include "storectl/invocation.h"
+#include "storectl/cli.h"
 
 /* Both take over `value`, which may be NULL for lack of memory. */
 enum exit_status json_print(json_t *value);

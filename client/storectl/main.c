@@ -10,7 +10,7 @@ enum {
     HELP_WIDTH = 24
 };
 
-static struct invocation this_run;
+static struct cli this_run;
 static bool wants_help, wants_version;
 
 static bool read_timeout(const char *value, void *field, struct text *why)
@@ -42,19 +42,19 @@ static struct command_line line = {"storectl", SYNTAX_PERMUTED, .flags = all_fla
 #define HEADING_ROW(text) {.heading = (text)},
 #define COMMAND_ROW(NAME) {.command = &COMMAND_##NAME},
 static const struct {
-    const struct command *command; /* NULL in a heading of the help. */
+    const struct subcommand *command; /* NULL in a heading of the help. */
     const char *heading;
 } COMMANDS[] = {ALL_COMMANDS(HEADING_ROW, COMMAND_ROW)};
 
 /* ---- Flags ---- */
 
 /* Returns the command's flag at `index`, or NULL past its last one. A heading has none. */
-static const struct flag *flag_at(const struct command *command, size_t index)
+static const struct flag *flag_at(const struct subcommand *command, size_t index)
 {
     return command != NULL && index < MOST_COMMAND_FLAGS ? command->flags[index] : NULL;
 }
 
-static const struct flag *find_flag(const struct command *command, const char *name)
+static const struct flag *find_flag(const struct subcommand *command, const char *name)
 {
     const struct flag *flag = NULL;
     for (size_t i = 0; (flag = flag_at(command, i)) != NULL; i++) {
@@ -95,7 +95,7 @@ static void collect_flags(void)
 }
 
 /* Reads the flags after the common ones. Another command's flag is a usage error. */
-static bool read_command_flags(const struct command *command, struct text *why)
+static bool read_command_flags(const struct subcommand *command, struct text *why)
 {
     for (size_t i = LENGTH(COMMON_FLAGS); i < line.flag_count; i++) {
         if (line.values[i] == NULL) {
@@ -121,7 +121,7 @@ static void print_help(void)
     puts("Usage: storectl [FLAG]... COMMAND [ARGUMENT]...\n"
          "Shows why a job of a Muster store is stuck, acts on it, and works with its keys.");
     for (size_t i = 0; i < LENGTH(COMMANDS); i++) {
-        const struct command *command = COMMANDS[i].command;
+        const struct subcommand *command = COMMANDS[i].command;
         if (command == NULL) {
             printf("\n%s:\n", COMMANDS[i].heading);
         } else {
@@ -152,31 +152,31 @@ static void print_help(void)
 }
 
 /* NULL, having complained, if there is none. */
-static const struct command *find_command(const char *name)
+static const struct subcommand *find_command(const char *name)
 {
     for (size_t i = 0; i < LENGTH(COMMANDS); i++) {
         if (COMMANDS[i].command != NULL && strcmp(COMMANDS[i].command->name, name) == 0) {
             return COMMANDS[i].command;
         }
     }
-    complain(EXIT_USAGE, "unknown command %s", QUOTED(name));
+    print_error(EXIT_USAGE, "unknown command %s", QUOTED(name));
     return NULL;
 }
 
-static struct phrase phrase_usage(const struct command *command)
+static struct phrase phrase_usage(const struct subcommand *command)
 {
     return phrase_of("storectl %s%s%s%s", command->name, command->needs_job ? " --job JOB" : "",
                      command->usage[0] != '\0' ? " " : "", command->usage);
 }
 
 /* Of the command that is the first argument, if there is one. */
-static enum exit_status run_help(struct invocation *invocation)
+static enum exit_status run_help(struct cli *cli)
 {
-    if (invocation->argument_count == 0) {
+    if (cli->argument_count == 0) {
         print_help();
         return EXIT_OK;
     }
-    const struct command *command = find_command(invocation->arguments[0]);
+    const struct subcommand *command = find_command(cli->arguments[0]);
     if (command == NULL) {
         return EXIT_USAGE;
     }
@@ -190,7 +190,7 @@ static enum exit_status run_help(struct invocation *invocation)
     return EXIT_OK;
 }
 
-const struct command COMMAND_HELP = {
+const struct subcommand COMMAND_HELP = {
     .name = "help",
     .usage = "[COMMAND]",
     .summary = "describe one command and its flags, or list all",
@@ -200,48 +200,47 @@ const struct command COMMAND_HELP = {
 
 /* ---- Running a command ---- */
 
-static enum exit_status run_command(struct invocation *invocation)
+static enum exit_status run_command(struct cli *cli)
 {
-    if (invocation->argument_count == 0) {
-        return complain(EXIT_USAGE, "give a command, such as `status`");
+    if (cli->argument_count == 0) {
+        return print_error(EXIT_USAGE, "give a command, such as `status`");
     }
-    const char *name = *invocation->arguments++;
-    invocation->argument_count--;
-    const struct command *command = find_command(name);
+    const char *name = *cli->arguments++;
+    cli->argument_count--;
+    const struct subcommand *command = find_command(name);
     if (command == NULL) {
         return EXIT_USAGE;
     }
-    if (invocation->argument_count < command->least_arguments ||
-        invocation->argument_count > command->most_arguments) {
-        return complain(EXIT_USAGE, "usage: %s", phrase_usage(command).chars);
+    if (cli->argument_count < command->least_arguments ||
+        cli->argument_count > command->most_arguments) {
+        return print_error(EXIT_USAGE, "usage: %s", phrase_usage(command).chars);
     }
     struct text why;
     if (!read_command_flags(command, &why)) {
-        return complain(EXIT_USAGE, "%s", why.chars);
+        return print_error(EXIT_USAGE, "%s", why.chars);
     }
     if (command == &COMMAND_HELP) {
-        return run_help(invocation); /* A bad variable must not keep anybody from it. */
+        return run_help(cli); /* A bad variable must not keep anybody from it. */
     }
     muster_error error;
-    if (environment_read(&invocation->environment, &error) != MUSTER_OK) {
-        return complain(EXIT_USAGE, "%s", error.message);
+    if (environment_read(&cli->environment, &error) != MUSTER_OK) {
+        return print_error(EXIT_USAGE, "%s", error.message);
     }
-    if (invocation->token_file != NULL) {
-        invocation->environment.credentials.token = NULL;
-        invocation->environment.credentials.token_file = invocation->token_file;
+    if (cli->token_file != NULL) {
+        cli->environment.credentials.token = NULL;
+        cli->environment.credentials.token_file = cli->token_file;
     }
-    invocation->discovers = invocation->addr == NULL && invocation->environment.addr == NULL;
-    if (invocation->addr == NULL) {
-        invocation->addr =
-            invocation->environment.addr != NULL ? invocation->environment.addr : "127.0.0.1";
+    cli->discovers = cli->addr == NULL && cli->environment.addr == NULL;
+    if (cli->addr == NULL) {
+        cli->addr = cli->environment.addr != NULL ? cli->environment.addr : "127.0.0.1";
     }
-    if (invocation->job == NULL) {
-        invocation->job = command->needs_job ? invocation->environment.job : "";
+    if (cli->job == NULL) {
+        cli->job = command->needs_job ? cli->environment.job : "";
     }
-    if (command->needs_job && invocation->job[0] == '\0') {
-        return complain(EXIT_USAGE, "keys belong to a job; pass --job or set MUSTER_JOB");
+    if (command->needs_job && cli->job[0] == '\0') {
+        return print_error(EXIT_USAGE, "keys belong to a job; pass --job or set MUSTER_JOB");
     }
-    return command->run(invocation);
+    return command->run(cli);
 }
 
 static enum exit_status run(char **argv)
@@ -253,7 +252,7 @@ static enum exit_status run(char **argv)
         ok = line.values[i] == NULL || flag_set(&COMMON_FLAGS[i], line.values[i], &why);
     }
     if (!ok) {
-        return complain(EXIT_USAGE, "%s", why.chars);
+        return print_error(EXIT_USAGE, "%s", why.chars);
     }
     this_run.arguments = line.operands;
     this_run.argument_count = line.operand_count;
@@ -272,9 +271,9 @@ int main(int argc, char **argv)
     (void)argc;
     setlocale(LC_CTYPE, "C.UTF-8"); /* For the widths of names. */
     enum exit_status status = run(argv);
-    invocation_close(&this_run);
+    cli_disconnect(&this_run);
     if (fflush(stdout) != 0 || ferror(stdout) != 0) {
-        return (int)complain(EXIT_FAILED, "cannot write the output");
+        return (int)print_error(EXIT_FAILED, "cannot write the output");
     }
     return (int)status;
 }

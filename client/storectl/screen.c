@@ -111,5 +111,5 @@ enum exit_status grid_print(struct grid *grid)
     }
     free(grid->rows);
     *grid = (struct grid){0};
-    return whole ? EXIT_OK : complain(EXIT_FAILED, "out of memory");
+    return whole ? EXIT_OK : print_error(EXIT_FAILED, "out of memory");
 }

@@ -1,7 +1,7 @@
 /* Output for people: colour, where it is wanted, and tables with aligned columns. */
 #pragma once
 
-#include "storectl/invocation.h"
+#include "storectl/cli.h"
 
 enum colour {
     PLAIN,

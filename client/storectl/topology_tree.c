@@ -53,7 +53,7 @@ enum exit_status topology_tree_print(const Wire__RankMap *map)
     }
     struct leaf *leaves = calloc(count, sizeof *leaves);
     if (leaves == NULL) {
-        return complain(EXIT_FAILED, "out of memory");
+        return print_error(EXIT_FAILED, "out of memory");
     }
     for (uint32_t i = 0, first = 0; i < count; first += map->sizes[i++]) {
         const char *source = i < map->n_topology_sources ? map->topology_sources[i] : "";

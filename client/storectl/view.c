@@ -31,16 +31,16 @@ struct phrase phrase_wire_ranks(const Wire__Ranks *wire)
     return ranks.count > 0 ? phrase_ranks(&ranks, NULL) : phrase_of("-");
 }
 
-const char *view_take_job(struct invocation *invocation)
+const char *view_take_job(struct cli *cli)
 {
-    const char *job = invocation->argument_count > 0 ? invocation->arguments[0] : invocation->job;
-    invocation->job = ""; /* Connecting as the job would create it, or keep it alive. */
+    const char *job = cli->argument_count > 0 ? cli->arguments[0] : cli->job;
+    cli->job = ""; /* Connecting as the job would create it, or keep it alive. */
     return job;
 }
 
-enum exit_status view_print_json(const struct invocation *invocation, json_t *value)
+enum exit_status view_print_json(const struct cli *cli, json_t *value)
 {
-    return invocation->repeats ? json_print_line(value) : json_print(value);
+    return cli->repeats ? json_print_line(value) : json_print(value);
 }
 
 json_t *view_json_of_fields(const ProtobufCMessage *message, const char *const *names)
@@ -57,18 +57,17 @@ json_t *view_json_of_fields(const ProtobufCMessage *message, const char *const *
     return some;
 }
 
-bool view_pause(struct invocation *invocation, enum exit_status status, uint32_t ms)
+bool view_pause(struct cli *cli, enum exit_status status, uint32_t ms)
 {
-    bool outage = (status == EXIT_NO_STORE || status == EXIT_STANDBY) && invocation->link != NULL &&
-                  link_welcome(invocation->link) != NULL;
+    bool outage = (status == EXIT_NO_STORE || status == EXIT_STANDBY) && cli->link != NULL &&
+                  link_welcome(cli->link) != NULL;
     struct timeval pause = clock_timeval(ms);
     return fflush(stdout) == 0 && (status == EXIT_OK || outage) &&
-           event_base_loopexit(invocation->base, &pause) == 0 &&
-           event_base_dispatch(invocation->base) == 0;
+           event_base_loopexit(cli->base, &pause) == 0 && event_base_dispatch(cli->base) == 0;
 }
 
-struct frame_printer {
-    reply_printer *print;
+struct view_refresh {
+    reply_handler *print;
     void *context;
     size_t count;
     uint64_t next_inspection_ms;
@@ -83,115 +82,113 @@ static bool is_worth_inspecting(const Wire__Status *status)
 }
 
 /* If it is refused, as for a reader or by an older store, the status only says less. */
-static void inspect_culprits(struct invocation *invocation, char *job)
+static void inspect_culprits(struct cli *cli, char *job)
 {
     Wire__Inspect inspect = WIRE__INSPECT__INIT;
     inspect.job = job;
     inspect.purpose = WIRE__INSPECT__PURPOSE__CULPRITS;
     struct text refusal;
-    struct text *trouble = invocation->trouble;
-    invocation->trouble = &refusal;
-    invocation_ask(invocation, REQUEST(INSPECT, inspect, &inspect), invocation_ignore, NULL);
-    invocation->trouble = trouble;
+    struct text *failure = cli->failure;
+    cli->failure = &refusal;
+    cli_request(cli, REQUEST(INSPECT, inspect, &inspect), cli_ignore_reply, NULL);
+    cli->failure = failure;
 }
 
-static enum exit_status print_frame(struct invocation *invocation, const Wire__Reply *reply,
-                                    void *context)
+static enum exit_status print_refresh(struct cli *cli, const Wire__Reply *reply, void *context)
 {
-    struct frame_printer *frames = context;
+    struct view_refresh *refresh = context;
     if (reply->status == NULL) {
-        return complain(EXIT_FAILED, "the store's reply has no status");
+        return print_error(EXIT_FAILED, "the store's reply has no status");
     }
-    if (clock_now_ms() >= frames->next_inspection_ms && is_worth_inspecting(reply->status)) {
-        snprintf(frames->to_inspect, sizeof frames->to_inspect, "%s", reply->status->jobs[0]->name);
+    if (clock_now_ms() >= refresh->next_inspection_ms && is_worth_inspecting(reply->status)) {
+        snprintf(refresh->to_inspect, sizeof refresh->to_inspect, "%s",
+                 reply->status->jobs[0]->name);
         return EXIT_OK;
     }
-    if (watch && !invocation->json && screen_is_terminal()) {
+    if (watch && !cli->json && screen_is_terminal()) {
         fputs("\033[H\033[J", stdout);
-    } else if (!invocation->json && frames->count++ > 0) {
+    } else if (!cli->json && refresh->count++ > 0) {
         putchar('\n');
     }
-    return frames->print(invocation, reply, frames->context);
+    return refresh->print(cli, reply, refresh->context);
 }
 
-static enum exit_status show_frame(struct invocation *invocation, const Wire__Request *request,
-                                   struct frame_printer *frames)
+static enum exit_status refresh_view(struct cli *cli, const Wire__Request *request,
+                                     struct view_refresh *refresh)
 {
-    frames->to_inspect[0] = '\0';
-    enum exit_status status = invocation_ask(invocation, request, print_frame, frames);
-    if (frames->to_inspect[0] != '\0') {
-        inspect_culprits(invocation, frames->to_inspect);
-        frames->next_inspection_ms = UINT64_MAX;
-        status = invocation_ask(invocation, request, print_frame, frames);
-        frames->next_inspection_ms = clock_now_ms() + INSPECTION_INTERVAL_MS;
+    refresh->to_inspect[0] = '\0';
+    enum exit_status status = cli_request(cli, request, print_refresh, refresh);
+    if (refresh->to_inspect[0] != '\0') {
+        inspect_culprits(cli, refresh->to_inspect);
+        refresh->next_inspection_ms = UINT64_MAX;
+        status = cli_request(cli, request, print_refresh, refresh);
+        refresh->next_inspection_ms = clock_now_ms() + INSPECTION_INTERVAL_MS;
     }
     return status;
 }
 
-enum exit_status view_watch(struct invocation *invocation, const Wire__Request *request,
-                            reply_printer *print, void *context)
+enum exit_status view_watch(struct cli *cli, const Wire__Request *request, reply_handler *print,
+                            void *context)
 {
-    struct frame_printer frames = {.print = print,
+    struct view_refresh refresh = {.print = print,
                                    .context = context,
                                    .next_inspection_ms = request->status->stacks ? 0 : UINT64_MAX};
-    invocation->repeats = watch;
+    cli->repeats = watch;
     setvbuf(stdout, NULL, _IOFBF, 0); /* A frame that comes in one piece does not flicker. */
     enum exit_status status = EXIT_OK;
     do {
-        status = show_frame(invocation, request, &frames);
-    } while (watch && view_pause(invocation, status, interval_ms));
+        status = refresh_view(cli, request, &refresh);
+    } while (watch && view_pause(cli, status, interval_ms));
     return status;
 }
 
-static enum exit_status name_only_job(struct invocation *invocation, const Wire__Reply *reply,
-                                      void *name)
+static enum exit_status name_only_job(struct cli *cli, const Wire__Reply *reply, void *name)
 {
     size_t count = reply->status != NULL ? reply->status->n_jobs : 0;
-    (void)invocation;
+    (void)cli;
     if (count == 0) {
-        return complain(EXIT_ABSENT, "the store has no jobs");
+        return print_error(EXIT_ABSENT, "the store has no jobs");
     }
     if (count > 1) {
-        return complain(EXIT_USAGE, "name one of the store's %zu jobs; `storectl jobs` lists them",
-                        count);
+        return print_error(EXIT_USAGE,
+                           "name one of the store's %zu jobs; `storectl jobs` lists them", count);
     }
     snprintf(name, LONGEST_NAME + 1, "%s", reply->status->jobs[0]->name);
     return EXIT_OK;
 }
 
-static enum exit_status print_view(struct invocation *invocation, const Wire__Reply *reply,
-                                   void *context)
+static enum exit_status print_view(struct cli *cli, const Wire__Reply *reply, void *context)
 {
     const struct view *view = context;
     if (reply->status->n_jobs != 1) {
-        return complain(EXIT_FAILED, "the store's reply is not about one job");
+        return print_error(EXIT_FAILED, "the store's reply is not about one job");
     }
     const Wire__JobStatus *job = reply->status->jobs[0];
-    if (!invocation->json) {
+    if (!cli->json) {
         return view->print(job);
     }
-    return view_print_json(invocation, view->as_json != NULL
-                                           ? view->as_json(job)
-                                           : view_json_of_fields(&job->base, view->json_fields));
+    return view_print_json(cli, view->as_json != NULL
+                                    ? view->as_json(job)
+                                    : view_json_of_fields(&job->base, view->json_fields));
 }
 
-enum exit_status view_find_job(struct invocation *invocation, char **job)
+enum exit_status view_find_job(struct cli *cli, char **job)
 {
-    *job = wire_string(view_take_job(invocation));
+    *job = wire_string(view_take_job(cli));
     if ((*job)[0] == '\0') {
-        *job = invocation->environment.job;
+        *job = cli->environment.job;
     }
     Wire__StatusQuery everything = WIRE__STATUS_QUERY__INIT;
     return (*job)[0] != '\0' ? EXIT_OK
-                             : invocation_ask(invocation, REQUEST(STATUS, status, &everything),
-                                              name_only_job, invocation->environment.job);
+                             : cli_request(cli, REQUEST(STATUS, status, &everything), name_only_job,
+                                           cli->environment.job);
 }
 
-enum exit_status view_run(struct invocation *invocation, struct view *view)
+enum exit_status view_run(struct cli *cli, struct view *view)
 {
-    enum exit_status status = view_find_job(invocation, &view->query.job);
+    enum exit_status status = view_find_job(cli, &view->query.job);
     return status == EXIT_OK
-               ? view_watch(invocation, REQUEST(STATUS, status, &view->query), print_view, view)
+               ? view_watch(cli, REQUEST(STATUS, status, &view->query), print_view, view)
                : status;
 }
 

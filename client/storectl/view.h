@@ -17,29 +17,29 @@ struct view {
 };
 
 /* The job is the argument, --job or MUSTER_JOB, or else the only one in the store. */
-enum exit_status view_run(struct invocation *invocation, struct view *view);
+enum exit_status view_run(struct cli *cli, struct view *view);
 
 /* Takes the argument or --job, which may be empty, and keeps the session out of that job. */
-const char *view_take_job(struct invocation *invocation);
+const char *view_take_job(struct cli *cli);
 
 /* The same, but falls back on MUSTER_JOB, and then on the store's only job. */
-enum exit_status view_find_job(struct invocation *invocation, char **job);
+enum exit_status view_find_job(struct cli *cli, char **job);
 
 /*
  * Asks for status and prints it. With --watch it goes on, through outages of the store, until it is
  * refused. If the request is for stacks, those who have held a job up are first asked for theirs.
  */
-enum exit_status view_watch(struct invocation *invocation, const Wire__Request *request,
-                            reply_printer *print, void *context);
+enum exit_status view_watch(struct cli *cli, const Wire__Request *request, reply_handler *print,
+                            void *context);
 
 /*
  * For commands that ask again and again: flushes the output and waits. False if they should stop,
  * given how the last question ended.
  */
-bool view_pause(struct invocation *invocation, enum exit_status status, uint32_t ms);
+bool view_pause(struct cli *cli, enum exit_status status, uint32_t ms);
 
 /* On one line if more will follow. Takes over `value`. */
-enum exit_status view_print_json(const struct invocation *invocation, json_t *value);
+enum exit_status view_print_json(const struct cli *cli, json_t *value);
 
 /* An object with only these fields of the message. */
 json_t *view_json_of_fields(const ProtobufCMessage *message, const char *const *names);

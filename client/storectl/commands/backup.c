@@ -14,7 +14,7 @@
 
 enum {
     MAGIC_BYTES = 8,
-    PIECE_TIMEOUT_MS = 60 * 1000,
+    CHUNK_TIMEOUT_MS = 60 * 1000,
 };
 
 struct download {
@@ -26,27 +26,27 @@ struct download {
 };
 
 /* The last backup stays until this is whole and on the disk. Empty for a pipe or a device. */
-static char draft[PATH_MAX];
+static char temp_path[PATH_MAX];
 
 static void on_signal(int number)
 {
-    unlink(draft);
+    unlink(temp_path);
     signal(number, SIG_DFL);
     raise(number);
 }
 
-static int open_draft(struct download *download)
+static int open_temp_file(struct download *download)
 {
     static const int SIGNALS[] = {SIGHUP, SIGINT, SIGTERM};
     if (realpath(download->path, download->target) == NULL) {
         snprintf(download->target, sizeof download->target, "%s", download->path);
     }
     errno = ENAMETOOLONG;
-    int fd = snprintf(draft, sizeof draft, "%s.XXXXXX", download->target) < PATH_MAX
-                 ? mkostemp(draft, O_CLOEXEC)
+    int fd = snprintf(temp_path, sizeof temp_path, "%s.XXXXXX", download->target) < PATH_MAX
+                 ? mkostemp(temp_path, O_CLOEXEC)
                  : -1;
     if (fd < 0) {
-        draft[0] = '\0';
+        temp_path[0] = '\0';
         return -1;
     }
     for (size_t i = 0; i < LENGTH(SIGNALS); i++) {
@@ -69,10 +69,10 @@ static bool holds_other_data(const char *path, ProtobufCBinaryData backup)
 
 static enum exit_status cannot_write(const struct download *download)
 {
-    return complain(EXIT_FAILED, "cannot write %s: %s", QUOTED(download->path), strerror(errno));
+    return print_error(EXIT_FAILED, "cannot write %s: %s", QUOTED(download->path), strerror(errno));
 }
 
-static enum exit_status open_output(struct download *download, ProtobufCBinaryData first_piece)
+static enum exit_status open_output(struct download *download, ProtobufCBinaryData first_chunk)
 {
     const char *path = download->path;
     struct stat status;
@@ -81,22 +81,22 @@ static enum exit_status open_output(struct download *download, ProtobufCBinaryDa
         download->fd = dup(STDOUT_FILENO);
     } else if (exists && !S_ISREG(status.st_mode)) {
         download->fd = open(path, O_WRONLY | O_CLOEXEC);
-    } else if (exists && status.st_size > 0 && holds_other_data(path, first_piece)) {
-        return complain(EXIT_FAILED, "%s exists and is no backup; remove it, or name another file",
-                        QUOTED(path));
+    } else if (exists && status.st_size > 0 && holds_other_data(path, first_chunk)) {
+        return print_error(EXIT_FAILED,
+                           "%s exists and is no backup; remove it, or name another file",
+                           QUOTED(path));
     } else {
-        download->fd = open_draft(download);
+        download->fd = open_temp_file(download);
     }
     return download->fd >= 0 ? EXIT_OK : cannot_write(download);
 }
 
-static enum exit_status write_piece(struct invocation *invocation, const Wire__Reply *reply,
-                                    void *context)
+static enum exit_status write_chunk(struct cli *cli, const Wire__Reply *reply, void *context)
 {
-    (void)invocation;
+    (void)cli;
     struct download *download = context;
     if (reply->data.len == 0) {
-        return complain(EXIT_FAILED, "the store sent no backup");
+        return print_error(EXIT_FAILED, "the store sent no backup");
     }
     if (download->fd < 0 && open_output(download, reply->data) != EXIT_OK) {
         return EXIT_FAILED;
@@ -113,11 +113,11 @@ static enum exit_status finish(struct download *download)
 {
     /* A pipe or a device may have nothing to sync. */
     if ((fsync(download->fd) != 0 && errno != EINVAL) ||
-        (draft[0] != '\0' && rename(draft, download->target) != 0)) {
+        (temp_path[0] != '\0' && rename(temp_path, download->target) != 0)) {
         return cannot_write(download);
     }
     /* The new name is safer with this, but a folder that cannot be read is no failure. */
-    int folder = draft[0] != '\0' ? open(dirname(download->target), O_RDONLY | O_CLOEXEC) : -1;
+    int folder = temp_path[0] != '\0' ? open(dirname(download->target), O_RDONLY | O_CLOEXEC) : -1;
     if (folder >= 0) {
         fsync(folder);
         close(folder);
@@ -125,35 +125,35 @@ static enum exit_status finish(struct download *download)
     return EXIT_OK;
 }
 
-static enum exit_status run_backup(struct invocation *invocation)
+static enum exit_status run_backup(struct cli *cli)
 {
-    struct download download = {.path = invocation->arguments[0], .fd = -1};
-    if (strcmp(download.path, "-") == 0 && (invocation->json || isatty(STDOUT_FILENO) == 1)) {
-        return complain(EXIT_USAGE, "a backup is binary; name a file, or pipe it without --json");
+    struct download download = {.path = cli->arguments[0], .fd = -1};
+    if (strcmp(download.path, "-") == 0 && (cli->json || isatty(STDOUT_FILENO) == 1)) {
+        return print_error(EXIT_USAGE,
+                           "a backup is binary; name a file, or pipe it without --json");
     }
     signal(SIGXFSZ, SIG_IGN);
-    enum exit_status status = invocation_begin_transfer(invocation);
+    enum exit_status status = cli_begin_transfer(cli);
     while (status == EXIT_OK && !download.complete) {
         Wire__Backup backup = WIRE__BACKUP__INIT;
         backup.offset = download.size;
         Wire__Request *request = REQUEST(BACKUP, backup, &backup);
-        request->timeout_ms = PIECE_TIMEOUT_MS;
-        status = invocation_ask(invocation, request, write_piece, &download);
+        request->timeout_ms = CHUNK_TIMEOUT_MS;
+        status = cli_request(cli, request, write_chunk, &download);
     }
-    invocation_close(invocation);
+    cli_disconnect(cli);
     status = status == EXIT_OK ? finish(&download) : status;
     if (download.fd >= 0) {
         close(download.fd);
     }
     if (status != EXIT_OK) {
-        unlink(draft);
+        unlink(temp_path);
         return status;
     }
-    return invocation->json ? json_print(json_pack("{sI}", "bytes", (json_int_t)download.size))
-                            : EXIT_OK;
+    return cli->json ? json_print(json_pack("{sI}", "bytes", (json_int_t)download.size)) : EXIT_OK;
 }
 
-const struct command COMMAND_BACKUP = {
+const struct subcommand COMMAND_BACKUP = {
     .name = "backup",
     .usage = "FILE",
     .summary = "save the state of every job; - is standard output",

@@ -3,22 +3,22 @@
 
 #include "storectl/view.h"
 
-enum finding {
-    FINDING_OK,
-    FINDING_NOTE, /* Neither good nor bad. */
-    FINDING_WARNING,
-    FINDING_FAILURE
+enum check_result {
+    CHECK_OK,
+    CHECK_NOTE, /* Neither good nor bad. */
+    CHECK_WARNING,
+    CHECK_FAILURE
 };
 
 struct doctor {
-    struct invocation *invocation;
+    struct cli *cli;
     uint32_t clients; /* That the store should have room for. */
-    json_t *findings;
+    json_t *checks;
     enum exit_status status;
 };
 
 /* `advice` says what to change, and may be empty. */
-void doctor_report(struct doctor *doctor, const char *check, enum finding finding,
+void doctor_report(struct doctor *doctor, const char *check, enum check_result result,
                    const char *advice, const char *format, ...) PRINTF_LIKE(5, 6);
 
 /* It forks, so it must come before anything that may start a thread. */

@@ -23,7 +23,7 @@ static void check_descriptors(struct doctor *doctor)
     struct rlimit files = {0};
     getrlimit(RLIMIT_NOFILE, &files);
     bool enough = files.rlim_max >= LEAST_FILES;
-    doctor_report(doctor, "descriptors", enough ? FINDING_OK : FINDING_WARNING,
+    doctor_report(doctor, "descriptors", enough ? CHECK_OK : CHECK_WARNING,
                   enough ? ""
                          : PHRASE("collective libraries open many for each peer, so raise `ulimit "
                                   "-Hn` to %d or more",
@@ -47,7 +47,7 @@ static void check_rdma(struct doctor *doctor)
     getrlimit(RLIMIT_MEMLOCK, &locked);
     bool free_to_lock = locked.rlim_cur == RLIM_INFINITY;
     if (count > 0) {
-        doctor_report(doctor, "devices", free_to_lock ? FINDING_OK : FINDING_WARNING,
+        doctor_report(doctor, "devices", free_to_lock ? CHECK_OK : CHECK_WARNING,
                       free_to_lock ? "" : "RDMA pins memory, so set `ulimit -l unlimited`",
                       "%zu RDMA device%s", count, PLURAL(count));
     }
@@ -63,26 +63,26 @@ static int check_gpus(struct doctor *doctor)
     }
     struct gpus gpus = gpus_find(ANY_VENDOR);
     if (gpus.count > 0) {
-        doctor_report(doctor, "devices", FINDING_OK, "", "%d GPU%s visible", gpus.count,
+        doctor_report(doctor, "devices", CHECK_OK, "", "%d GPU%s visible", gpus.count,
                       PLURAL(gpus.count));
     } else if (gpus.failure.chars[0] != '\0') {
-        doctor_report(doctor, "devices", FINDING_WARNING, "repair or reinstall it",
+        doctor_report(doctor, "devices", CHECK_WARNING, "repair or reinstall it",
                       "the GPUs' driver fails: %s", gpus.failure.chars);
     } else if (mask < MASKS + LENGTH(MASKS)) {
-        doctor_report(doctor, "devices", FINDING_WARNING,
+        doctor_report(doctor, "devices", CHECK_WARNING,
                       "if there should be one, correct or unset that variable",
                       "no GPU is visible with %s=%s", *mask, QUOTED(wire_string(getenv(*mask))));
     } else if (count_paths("/dev/nvidia[0-9]*") + count_paths("/dev/kfd") > 0) {
-        doctor_report(doctor, "devices", FINDING_WARNING,
+        doctor_report(doctor, "devices", CHECK_WARNING,
                       "check the driver's library, and this user's rights to the devices",
                       "the machine has GPUs, but no driver shows one to this process");
     } else {
-        doctor_report(doctor, "devices", FINDING_NOTE, "", "no GPU is visible");
+        doctor_report(doctor, "devices", CHECK_NOTE, "", "no GPU is visible");
     }
     return gpus.count;
 }
 
-struct trial {
+struct backend_probe {
     const struct backend *backend;
     muster_error error;
     struct phrase file;
@@ -91,22 +91,23 @@ struct trial {
 /* The first step that a worker would take. The child is left to the library's own devices. */
 static void prepare(void *data)
 {
-    struct trial *trial = data;
-    int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    dup2(nowhere, STDOUT_FILENO);
-    dup2(nowhere, STDERR_FILENO);
+    struct backend_probe *probe = data;
+    int null_fd = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    dup2(null_fd, STDOUT_FILENO);
+    dup2(null_fd, STDERR_FILENO);
     const struct comm_options options = {
-        .backend = trial->backend, .device = MUSTER_UNSET, .local_size = 1};
+        .backend = probe->backend, .device = MUSTER_UNSET, .local_size = 1};
     struct engine *engine = NULL;
-    trial->error.status = engine_new(&options, &engine, &trial->error);
+    probe->error.status = engine_new(&options, &engine, &probe->error);
     const char *file = engine != NULL ? engine_driver(engine)->file : NULL;
-    trial->file = phrase_of("%s", file != NULL ? ESCAPED(file) : "");
+    probe->file = phrase_of("%s", file != NULL ? ESCAPED(file) : "");
 }
 
-static muster_status probe(const struct backend *backend, struct phrase *file, muster_error *error)
+static muster_status probe_backend(const struct backend *backend, struct phrase *file,
+                                   muster_error *error)
 {
-    struct trial trial = {.backend = backend};
-    int status = run_apart(prepare, &trial, sizeof trial, PROBE_SECONDS);
+    struct backend_probe probe = {.backend = backend};
+    int status = run_apart(prepare, &probe, sizeof probe, PROBE_SECONDS);
     if (status < 0) {
         return error_set(error, MUSTER_NO_MEMORY, "cannot start a process to try it: %s",
                          strerror(errno));
@@ -116,8 +117,8 @@ static muster_status probe(const struct backend *backend, struct phrase *file, m
                          "it %s while starting; check the driver and the devices",
                          status == APART_HUNG ? "hung" : "crashed");
     }
-    *file = trial.file;
-    return error_copy(error, &trial.error);
+    *file = probe.file;
+    return error_copy(error, &probe.error);
 }
 
 /* A library that is absent is a fault only if it was asked for, or there are GPUs to use it on. */
@@ -127,7 +128,7 @@ static void check_libraries(struct doctor *doctor, int gpu_count)
     const struct backend *chosen = NULL;
     struct text why = {0};
     if (name != NULL && !backend_find(name, &chosen, &why)) {
-        doctor_report(doctor, "libraries", FINDING_FAILURE, "", "MUSTER_BACKEND: %s", why.chars);
+        doctor_report(doctor, "libraries", CHECK_FAILURE, "", "MUSTER_BACKEND: %s", why.chars);
     }
     bool gpus_served = gpu_count == 0;
     for (size_t i = 0; i < BACKEND_COUNT; i++) {
@@ -137,19 +138,19 @@ static void check_libraries(struct doctor *doctor, int gpu_count)
         }
         muster_error error;
         struct phrase file = {0};
-        muster_status status = probe(backend, &file, &error);
-        enum finding trouble = status == MUSTER_UNSUPPORTED ? FINDING_NOTE : FINDING_WARNING;
+        muster_status status = probe_backend(backend, &file, &error);
+        enum check_result severity = status == MUSTER_UNSUPPORTED ? CHECK_NOTE : CHECK_WARNING;
         if (status == MUSTER_OK) {
-            doctor_report(doctor, "libraries", FINDING_OK, "", "%s can run%s%s", backend->name,
+            doctor_report(doctor, "libraries", CHECK_OK, "", "%s can run%s%s", backend->name,
                           file.chars[0] != '\0' ? ", from " : "", file.chars);
         } else {
-            doctor_report(doctor, "libraries", backend == chosen ? FINDING_FAILURE : trouble, "",
+            doctor_report(doctor, "libraries", backend == chosen ? CHECK_FAILURE : severity, "",
                           "%s: %s", backend->name, error.message);
         }
         gpus_served = gpus_served || (status == MUSTER_OK && backend->serves_gpus);
     }
     if (!gpus_served) {
-        doctor_report(doctor, "libraries", FINDING_WARNING,
+        doctor_report(doctor, "libraries", CHECK_WARNING,
                       "install NCCL or oneCCL, unless the trainer brings its own, as PyTorch does",
                       "no library for the GPUs can run");
     }

@@ -14,9 +14,9 @@ enum {
 };
 
 /* The result of asking one address for its status. */
-struct visit {
+struct store_probe {
     enum exit_status status;
-    struct text trouble;
+    struct text failure;
     struct phrase about;
     struct text cannot_write;
     uint64_t most_clients;
@@ -24,26 +24,25 @@ struct visit {
     struct tls_lifetimes lifetimes;
 };
 
-static enum exit_status note_store(struct invocation *invocation, const Wire__Reply *reply,
-                                   void *context)
+static enum exit_status save_status(struct cli *cli, const Wire__Reply *reply, void *context)
 {
-    struct visit *visit = context;
-    const struct tls *tls = link_tls(invocation->link);
-    visit->lifetimes =
+    struct store_probe *probe = context;
+    const struct tls *tls = link_tls(cli->link);
+    probe->lifetimes =
         tls != NULL ? tls_lifetimes(tls) : (struct tls_lifetimes){INT64_MAX, INT64_MAX};
     const Wire__Status *status = reply->status;
     if (status != NULL) {
-        visit->about = phrase_of("musterd %s, up for %s", ESCAPED(status->version),
+        probe->about = phrase_of("musterd %s, up for %s", ESCAPED(status->version),
                                  DURATION(status->uptime_ms));
-        visit->most_clients = status->max_connections;
-        visit->backlog = status->backlog;
-        text_add_printable(&visit->cannot_write, status->cannot_write);
+        probe->most_clients = status->max_connections;
+        probe->backlog = status->backlog;
+        text_add_printable(&probe->cannot_write, status->cannot_write);
     }
     return EXIT_OK;
 }
 
-static void pay_visit(const struct doctor *doctor, const struct address *address,
-                      struct visit *visit)
+static void probe_address(const struct doctor *doctor, const struct address *address,
+                          struct store_probe *probe)
 {
     struct text addr = {0};
     if (address->is_unix) {
@@ -51,72 +50,72 @@ static void pay_visit(const struct doctor *doctor, const struct address *address
     } else {
         text_add(&addr, "%s", ADDRESS(address));
     }
-    struct invocation alone = *doctor->invocation;
-    alone.addr = addr.chars;
-    alone.job = "";
-    alone.trouble = &visit->trouble;
+    struct cli single = *doctor->cli;
+    single.addr = addr.chars;
+    single.job = "";
+    single.failure = &probe->failure;
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
     query.no_jobs = true;
-    visit->status = invocation_ask(&alone, REQUEST(STATUS, status, &query), note_store, visit);
-    invocation_close(&alone);
+    probe->status = cli_request(&single, REQUEST(STATUS, status, &query), save_status, probe);
+    cli_disconnect(&single);
 }
 
 /* The link's words say which part refused. */
-static const char *check_behind(const struct visit *visit)
+static const char *failed_check(const struct store_probe *probe)
 {
-    const char *words = visit->trouble.chars;
+    const char *words = probe->failure.chars;
     if (strstr(words, "TLS") != NULL || strstr(words, "certificate") != NULL) {
         return "tls";
     }
-    return visit->status == EXIT_DENIED || strstr(words, "token") != NULL ? "token" : "address";
+    return probe->status == EXIT_DENIED || strstr(words, "token") != NULL ? "token" : "address";
 }
 
 static void check_tls(struct doctor *doctor, const struct address *address,
                       struct tls_lifetimes lifetimes)
 {
-    const struct tls_files *files = &doctor->invocation->environment.credentials.tls;
+    const struct tls_files *files = &doctor->cli->environment.credentials.tls;
     if (lifetimes.own < SOON_SECONDS) {
-        doctor_report(doctor, "tls", FINDING_WARNING, "renew it",
+        doctor_report(doctor, "tls", CHECK_WARNING, "renew it",
                       "the certificate in MUSTER_TLS_CERT expires in %s",
                       DURATION((uint64_t)lifetimes.own * 1000));
     }
     if (lifetimes.peer < SOON_SECONDS) {
-        doctor_report(doctor, "tls", FINDING_WARNING,
+        doctor_report(doctor, "tls", CHECK_WARNING,
                       "renew it, or from then on no client can connect or reconnect",
                       "the certificate of %s, or one that vouches for it, expires in %s",
                       ADDRESS(address), DURATION((uint64_t)lifetimes.peer * 1000));
     } else if (address->is_tls) {
-        doctor_report(doctor, "tls", FINDING_OK, "", "the certificate of %s is trusted",
+        doctor_report(doctor, "tls", CHECK_OK, "", "the certificate of %s is trusted",
                       ADDRESS(address));
     } else if (!address->is_unix && (files->ca != NULL || files->cert != NULL)) {
-        doctor_report(doctor, "tls", FINDING_WARNING, "give the store --tls-cert, and use tls://",
+        doctor_report(doctor, "tls", CHECK_WARNING, "give the store --tls-cert, and use tls://",
                       "MUSTER_TLS_* is set, but %s is reached without TLS", ADDRESS(address));
     } else if (!address_is_loopback(address)) {
-        doctor_report(doctor, "tls", FINDING_WARNING,
+        doctor_report(doctor, "tls", CHECK_WARNING,
                       "unless you trust the network, give the store --tls-cert and use tls://",
                       "tokens and keys travel to %s unencrypted", ADDRESS(address));
     } else {
-        doctor_report(doctor, "tls", FINDING_OK, "", "%s is on this machine, and needs none",
+        doctor_report(doctor, "tls", CHECK_OK, "", "%s is on this machine, and needs none",
                       ADDRESS(address));
     }
 }
 
 static void check_job_token(struct doctor *doctor, const struct token *token)
 {
-    const char *job = doctor->invocation->job;
-    job = job[0] != '\0' ? job : doctor->invocation->environment.job;
+    const char *job = doctor->cli->job;
+    job = job[0] != '\0' ? job : doctor->cli->environment.job;
     int64_t left = token->expires != 0 ? MAX(token->expires - time(NULL), 0) : INT64_MAX;
     if (job[0] != '\0' && strcmp(job, token->job) != 0) {
-        doctor_report(doctor, "token", FINDING_FAILURE,
+        doctor_report(doctor, "token", CHECK_FAILURE,
                       "use that name, or get this job its own with `storectl token`",
                       "the token is for job %s, not %s", QUOTED(token->job), QUOTED(job));
     } else if (left < SOON_SECONDS) {
-        doctor_report(doctor, "token", FINDING_WARNING,
+        doctor_report(doctor, "token", CHECK_WARNING,
                       "if the job runs longer, make a new one with `storectl token`",
                       "the token of job %s expires in %s", QUOTED(token->job),
                       DURATION((uint64_t)left * 1000));
     } else {
-        doctor_report(doctor, "token", token->read_only ? FINDING_NOTE : FINDING_OK,
+        doctor_report(doctor, "token", token->read_only ? CHECK_NOTE : CHECK_OK,
                       token->read_only ? "workers need one made without --read-only" : "",
                       "the store accepts the%s token of job %s",
                       token->read_only ? " read-only" : "", QUOTED(token->job));
@@ -125,7 +124,7 @@ static void check_job_token(struct doctor *doctor, const struct token *token)
 
 static void check_token(struct doctor *doctor, const struct address *address)
 {
-    const struct credentials *credentials = &doctor->invocation->environment.credentials;
+    const struct credentials *credentials = &doctor->cli->environment.credentials;
     char chars[LONGEST_TOKEN + 1] = "";
     struct text why;
     struct token token;
@@ -133,9 +132,9 @@ static void check_token(struct doctor *doctor, const struct address *address)
     if (token_parse(chars, strlen(chars), &token)) {
         check_job_token(doctor, &token);
     } else if (chars[0] != '\0') {
-        doctor_report(doctor, "token", FINDING_OK, "", "the store accepts the token");
+        doctor_report(doctor, "token", CHECK_OK, "", "the store accepts the token");
     } else {
-        doctor_report(doctor, "token", address_is_loopback(address) ? FINDING_OK : FINDING_WARNING,
+        doctor_report(doctor, "token", address_is_loopback(address) ? CHECK_OK : CHECK_WARNING,
                       address_is_loopback(address)
                           ? ""
                           : "unless you trust the network, give it --token-file",
@@ -146,56 +145,56 @@ static void check_token(struct doctor *doctor, const struct address *address)
     if (credentials->token == NULL && credentials->token_file != NULL &&
         stat(file_path_trimmed(credentials->token_file).chars, &file) == 0 &&
         (file.st_mode & S_IROTH) != 0) {
-        doctor_report(doctor, "token", FINDING_WARNING, "run `chmod o-r` on it",
+        doctor_report(doctor, "token", CHECK_WARNING, "run `chmod o-r` on it",
                       "every user may read %s", QUOTED(credentials->token_file));
     }
 }
 
-static void check_room(struct doctor *doctor, const struct visit *visit)
+static void check_capacity(struct doctor *doctor, const struct store_probe *probe)
 {
-    bool enough = visit->most_clients >= doctor->clients;
-    doctor_report(doctor, "descriptors", enough ? FINDING_OK : FINDING_FAILURE,
+    bool enough = probe->most_clients >= doctor->clients;
+    doctor_report(doctor, "descriptors", enough ? CHECK_OK : CHECK_FAILURE,
                   enough ? ""
                          : PHRASE("for %u, raise its `ulimit -Hn` or LimitNOFILE=, and "
                                   "--max-connections if that is set",
                                   doctor->clients),
-                  "the store has room for %" PRIu64 " connections", visit->most_clients);
-    enough = visit->backlog >= doctor->clients;
-    doctor_report(doctor, "backlog", enough ? FINDING_OK : FINDING_WARNING,
+                  "the store has room for %" PRIu64 " connections", probe->most_clients);
+    enough = probe->backlog >= doctor->clients;
+    doctor_report(doctor, "backlog", enough ? CHECK_OK : CHECK_WARNING,
                   enough ? ""
                          : PHRASE("more that start together connect late, so raise its machine's "
                                   "net.core.somaxconn, and --backlog if that is set, to %u",
                                   doctor->clients),
-                  "%u clients can queue to connect to the store", visit->backlog);
+                  "%u clients can queue to connect to the store", probe->backlog);
 }
 
-static void report_visits(struct doctor *doctor, const struct address *addresses,
-                          const struct visit *visits, size_t count)
+static void report_probes(struct doctor *doctor, const struct address *addresses,
+                          const struct store_probe *probes, size_t count)
 {
     size_t served = 0;
-    while (served < count && visits[served].status != EXIT_OK) {
+    while (served < count && probes[served].status != EXIT_OK) {
         served++;
     }
     for (size_t i = 0; i < count; i++) {
-        if (visits[i].cannot_write.length > 0) {
-            doctor_report(doctor, "address", FINDING_FAILURE, "",
+        if (probes[i].cannot_write.length > 0) {
+            doctor_report(doctor, "address", CHECK_FAILURE, "",
                           "%s leads to a store that takes no changes: %s", ADDRESS(&addresses[i]),
-                          visits[i].cannot_write.chars);
-        } else if (visits[i].status == EXIT_OK) {
-            doctor_report(doctor, "address", FINDING_OK, "", "%s leads to %s",
-                          ADDRESS(&addresses[i]), visits[i].about.chars);
+                          probes[i].cannot_write.chars);
+        } else if (probes[i].status == EXIT_OK) {
+            doctor_report(doctor, "address", CHECK_OK, "", "%s leads to %s", ADDRESS(&addresses[i]),
+                          probes[i].about.chars);
         } else {
-            doctor_report(doctor, check_behind(&visits[i]),
-                          served < count ? FINDING_WARNING : FINDING_FAILURE, "", "%s",
-                          visits[i].trouble.chars);
+            doctor_report(doctor, failed_check(&probes[i]),
+                          served < count ? CHECK_WARNING : CHECK_FAILURE, "", "%s",
+                          probes[i].failure.chars);
         }
         /* A refusal or a standby says more than a silence does. */
-        doctor->status = served < count ? doctor->status : MAX(doctor->status, visits[i].status);
+        doctor->status = served < count ? doctor->status : MAX(doctor->status, probes[i].status);
     }
     if (served < count) {
-        check_tls(doctor, &addresses[served], visits[served].lifetimes);
+        check_tls(doctor, &addresses[served], probes[served].lifetimes);
         check_token(doctor, &addresses[served]);
-        check_room(doctor, &visits[served]);
+        check_capacity(doctor, &probes[served]);
     }
 }
 
@@ -204,19 +203,19 @@ void doctor_check_store(struct doctor *doctor)
     struct address *addresses = NULL;
     size_t count = 0;
     struct text why;
-    if (!address_parse_list(doctor->invocation->addr, &addresses, &count, &why)) {
-        doctor_report(doctor, "address", FINDING_FAILURE, "", "%s", why.chars);
+    if (!address_parse_list(doctor->cli->addr, &addresses, &count, &why)) {
+        doctor_report(doctor, "address", CHECK_FAILURE, "", "%s", why.chars);
         return;
     }
-    struct visit *visits = calloc(count, sizeof *visits);
-    if (visits == NULL) {
-        doctor->status = complain(EXIT_FAILED, "out of memory");
+    struct store_probe *probes = calloc(count, sizeof *probes);
+    if (probes == NULL) {
+        doctor->status = print_error(EXIT_FAILED, "out of memory");
     } else {
         for (size_t i = 0; i < count; i++) {
-            pay_visit(doctor, &addresses[i], &visits[i]);
+            probe_address(doctor, &addresses[i], &probes[i]);
         }
-        report_visits(doctor, addresses, visits, count);
+        report_probes(doctor, addresses, probes, count);
     }
-    free(visits);
+    free(probes);
     free(addresses);
 }

@@ -46,33 +46,31 @@ static enum exit_status print_as_text(const Wire__History *history, bool one_job
     return grid_print(&grid);
 }
 
-static enum exit_status print_history(struct invocation *invocation, const Wire__Reply *reply,
-                                      void *context)
+static enum exit_status print_history(struct cli *cli, const Wire__Reply *reply, void *context)
 {
     Wire__EventQuery *query = context;
     const Wire__History *history = reply->history;
     if (history == NULL) {
-        return complain(EXIT_FAILED, "the store's reply has no events");
+        return print_error(EXIT_FAILED, "the store's reply has no events");
     }
     query->epoch = history->epoch;
     query->after = history->latest;
-    return invocation->json ? print_as_json(history)
-                            : print_as_text(history, query->job[0] != '\0');
+    return cli->json ? print_as_json(history) : print_as_text(history, query->job[0] != '\0');
 }
 
-static enum exit_status run_events(struct invocation *invocation)
+static enum exit_status run_events(struct cli *cli)
 {
     Wire__EventQuery query = WIRE__EVENT_QUERY__INIT;
-    query.job = wire_string(view_take_job(invocation));
-    invocation->repeats = follow;
+    query.job = wire_string(view_take_job(cli));
+    cli->repeats = follow;
     enum exit_status status = EXIT_OK;
     do {
-        status = invocation_ask(invocation, REQUEST(EVENTS, events, &query), print_history, &query);
-    } while (follow && view_pause(invocation, status, FOLLOW_PAUSE_MS));
+        status = cli_request(cli, REQUEST(EVENTS, events, &query), print_history, &query);
+    } while (follow && view_pause(cli, status, FOLLOW_PAUSE_MS));
     return status;
 }
 
-const struct command COMMAND_EVENTS = {
+const struct subcommand COMMAND_EVENTS = {
     .name = "events",
     .usage = "[JOB]",
     .summary = "print recent joins, losses and restarts, with their causes",

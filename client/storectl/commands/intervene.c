@@ -24,18 +24,17 @@ static const struct flag RANK_FLAG = {"rank", "N", read_rank, &rank,
 static const struct flag FORCE_FLAG = {"force", NULL, flag_read_bool, &force,
                                        .help = "go ahead, though it ends running jobs"};
 
-static enum exit_status print_outcome(struct invocation *invocation, const Wire__Reply *reply,
-                                      void *context)
+static enum exit_status print_outcome(struct cli *cli, const Wire__Reply *reply, void *context)
 {
-    static const char *const DEEDS[] = {"held", "released", "aborted", "evicted", "removed"};
+    static const char *const VERBS[] = {"held", "released", "aborted", "evicted", "removed"};
     const Wire__Intervene *intervene = context;
-    const char *job = invocation->job;
-    const char *deed = DEEDS[intervene->kind];
+    const char *job = cli->job;
+    const char *verb = VERBS[intervene->kind];
     struct ranks ranks = view_ranks(reply->ranks);
-    if (invocation->json) {
+    if (cli->json) {
         char *list = ranks_format(&ranks);
         json_t *outcome = json_pack("{so ss ss sI}", "job", json_of_bytes(job, strlen(job)), "done",
-                                    deed, "ranks", list, "hold_ms", (json_int_t)intervene->hold_ms);
+                                    verb, "ranks", list, "hold_ms", (json_int_t)intervene->hold_ms);
         free(list);
         return json_print(outcome);
     }
@@ -46,39 +45,38 @@ static enum exit_status print_outcome(struct invocation *invocation, const Wire_
         printf("evicted %s from job %s\n",
                ranks.count > 0 ? RANKS(&ranks) : ESCAPED(intervene->host), QUOTED(job));
     } else {
-        printf("%s job %s\n", deed, QUOTED(job));
+        printf("%s job %s\n", verb, QUOTED(job));
     }
     return EXIT_OK;
 }
 
-static enum exit_status ask(struct invocation *invocation, Wire__Intervene__Kind kind,
-                            Wire__Intervene intervene)
+static enum exit_status send_intervention(struct cli *cli, Wire__Intervene__Kind kind,
+                                          Wire__Intervene intervene)
 {
-    const char *job = invocation->argument_count > 0 ? invocation->arguments[0] : invocation->job;
+    const char *job = cli->argument_count > 0 ? cli->arguments[0] : cli->job;
     if (job[0] == '\0') {
-        return complain(EXIT_USAGE, "name the job; `storectl jobs` lists them");
+        return print_error(EXIT_USAGE, "name the job; `storectl jobs` lists them");
     }
-    if (invocation->job[0] != '\0' && strcmp(invocation->job, job) != 0) {
-        return complain(EXIT_USAGE, "the job is given as both %s and %s; name it once", QUOTED(job),
-                        QUOTED(invocation->job));
+    if (cli->job[0] != '\0' && strcmp(cli->job, job) != 0) {
+        return print_error(EXIT_USAGE, "the job is given as both %s and %s; name it once",
+                           QUOTED(job), QUOTED(cli->job));
     }
-    invocation->job = job;
+    cli->job = job;
     intervene.kind = kind;
     intervene.reason = wire_string(reason);
-    return invocation_ask(invocation, REQUEST(INTERVENE, intervene, &intervene), print_outcome,
-                          &intervene);
+    return cli_request(cli, REQUEST(INTERVENE, intervene, &intervene), print_outcome, &intervene);
 }
 
-#define ASK(invocation, KIND, intervene) ask(invocation, WIRE__INTERVENE__KIND__##KIND, intervene)
+#define ASK(cli, KIND, intervene) send_intervention(cli, WIRE__INTERVENE__KIND__##KIND, intervene)
 
-static enum exit_status run_hold(struct invocation *invocation)
+static enum exit_status run_hold(struct cli *cli)
 {
     Wire__Intervene hold = WIRE__INTERVENE__INIT;
     hold.hold_ms = hold_ms;
-    return ASK(invocation, HOLD, hold);
+    return ASK(cli, HOLD, hold);
 }
 
-const struct command COMMAND_HOLD = {
+const struct subcommand COMMAND_HOLD = {
     .name = "hold",
     .usage = "JOB",
     .summary = "suspend a job's leases and deadlines, to debug it",
@@ -87,12 +85,12 @@ const struct command COMMAND_HOLD = {
     .run = run_hold,
 };
 
-static enum exit_status run_release(struct invocation *invocation)
+static enum exit_status run_release(struct cli *cli)
 {
-    return ASK(invocation, RELEASE, (Wire__Intervene)WIRE__INTERVENE__INIT);
+    return ASK(cli, RELEASE, (Wire__Intervene)WIRE__INTERVENE__INIT);
 }
 
-const struct command COMMAND_RELEASE = {
+const struct subcommand COMMAND_RELEASE = {
     .name = "release",
     .usage = "JOB",
     .summary = "end a hold; every lease and deadline starts over",
@@ -101,12 +99,12 @@ const struct command COMMAND_RELEASE = {
     .run = run_release,
 };
 
-static enum exit_status run_abort(struct invocation *invocation)
+static enum exit_status run_abort(struct cli *cli)
 {
-    return ASK(invocation, ABORT, (Wire__Intervene)WIRE__INTERVENE__INIT);
+    return ASK(cli, ABORT, (Wire__Intervene)WIRE__INTERVENE__INIT);
 }
 
-const struct command COMMAND_ABORT = {
+const struct subcommand COMMAND_ABORT = {
     .name = "abort",
     .usage = "JOB",
     .summary = "fail a job now, without a restart",
@@ -115,20 +113,20 @@ const struct command COMMAND_ABORT = {
     .run = run_abort,
 };
 
-static enum exit_status run_evict(struct invocation *invocation)
+static enum exit_status run_evict(struct cli *cli)
 {
-    const char *host = invocation->argument_count > 1 ? invocation->arguments[1] : "";
+    const char *host = cli->argument_count > 1 ? cli->arguments[1] : "";
     if ((host[0] != '\0') == (rank >= 0)) {
-        return complain(EXIT_USAGE, "usage: storectl evict JOB HOST, or evict JOB --rank N");
+        return print_error(EXIT_USAGE, "usage: storectl evict JOB HOST, or evict JOB --rank N");
     }
     Wire__Ranks ranks = wire_ranks(RANK_RANGE(MAX(rank, 0), 1));
     Wire__Intervene evict = WIRE__INTERVENE__INIT;
     evict.host = wire_string(host);
     evict.ranks = rank >= 0 ? &ranks : NULL;
-    return ASK(invocation, EVICT, evict);
+    return ASK(cli, EVICT, evict);
 }
 
-const struct command COMMAND_EVICT = {
+const struct subcommand COMMAND_EVICT = {
     .name = "evict",
     .usage = "JOB [HOST]",
     .summary = "put a host out of a job, which restarts without it if it can",
@@ -137,14 +135,14 @@ const struct command COMMAND_EVICT = {
     .run = run_evict,
 };
 
-static enum exit_status run_rm(struct invocation *invocation)
+static enum exit_status run_rm(struct cli *cli)
 {
     Wire__Intervene removal = WIRE__INTERVENE__INIT;
     removal.force = force;
-    return ASK(invocation, REMOVE, removal);
+    return ASK(cli, REMOVE, removal);
 }
 
-const struct command COMMAND_RM = {
+const struct subcommand COMMAND_RM = {
     .name = "rm",
     .usage = "JOB",
     .summary = "delete a job with its keys and events",

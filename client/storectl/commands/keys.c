@@ -10,9 +10,9 @@
 #include "storectl/command.h"
 #include "storectl/json.h"
 
-static ProtobufCBinaryData argument(const struct invocation *invocation, int index)
+static ProtobufCBinaryData argument(const struct cli *cli, int index)
 {
-    const char *word = index < invocation->argument_count ? invocation->arguments[index] : "";
+    const char *word = index < cli->argument_count ? cli->arguments[index] : "";
     return wire_bytes(word, strlen(word));
 }
 
@@ -22,7 +22,7 @@ static enum exit_status print_bytes(ProtobufCBinaryData bytes, bool escape)
 {
     char *escaped = escape ? text_escape(bytes.data, bytes.len) : NULL;
     if (escape && escaped == NULL) {
-        return complain(EXIT_FAILED, "out of memory");
+        return print_error(EXIT_FAILED, "out of memory");
     }
     bytes = escape ? wire_bytes(escaped, strlen(escaped)) : bytes;
     if (bytes.len > 0) {
@@ -46,25 +46,25 @@ static bool read_input(ProtobufCBinaryData *bytes)
     return false;
 }
 
-static enum exit_status run_set(struct invocation *invocation)
+static enum exit_status run_set(struct cli *cli)
 {
-    ProtobufCBinaryData key = argument(invocation, 0);
-    ProtobufCBinaryData value = argument(invocation, 1);
+    ProtobufCBinaryData key = argument(cli, 0);
+    ProtobufCBinaryData value = argument(cli, 1);
     ProtobufCBinaryData input = {0};
     Wire__Set set = WIRE__SET__INIT;
     set.n_keys = set.n_values = 1;
     set.keys = &key;
-    set.values = invocation->argument_count > 1 ? &value : &input;
+    set.values = cli->argument_count > 1 ? &value : &input;
     enum exit_status status =
         set.values == &input && !read_input(&input)
-            ? complain(EXIT_FAILED, "cannot read the value from standard input: %s",
-                       strerror(errno))
-            : invocation_ask(invocation, REQUEST(SET, set, &set), NULL, NULL);
+            ? print_error(EXIT_FAILED, "cannot read the value from standard input: %s",
+                          strerror(errno))
+            : cli_request(cli, REQUEST(SET, set, &set), NULL, NULL);
     free(input.data);
     return status;
 }
 
-const struct command COMMAND_SET = {
+const struct subcommand COMMAND_SET = {
     .name = "set",
     .usage = "KEY [VALUE]",
     .summary = "set a key, to standard input if no value is given",
@@ -78,12 +78,11 @@ static bool raw;
 static const struct flag RAW_FLAG = {"raw", NULL, flag_read_bool, &raw,
                                      .help = "print the exact bytes, with no newline"};
 
-static enum exit_status print_value(struct invocation *invocation, const Wire__Reply *reply,
-                                    void *context)
+static enum exit_status print_value(struct cli *cli, const Wire__Reply *reply, void *context)
 {
     (void)context;
     ProtobufCBinaryData value = reply->n_values > 0 ? reply->values[0] : wire_bytes(NULL, 0);
-    if (invocation->json) {
+    if (cli->json) {
         return json_print(json_pack("{so}", "value", json_of_bytes(value.data, value.len)));
     }
     enum exit_status status = print_bytes(value, !raw && isatty(STDOUT_FILENO) == 1);
@@ -91,16 +90,16 @@ static enum exit_status print_value(struct invocation *invocation, const Wire__R
     return status;
 }
 
-static enum exit_status run_get(struct invocation *invocation)
+static enum exit_status run_get(struct cli *cli)
 {
-    ProtobufCBinaryData key = argument(invocation, 0);
+    ProtobufCBinaryData key = argument(cli, 0);
     Wire__Get get = WIRE__GET__INIT;
     get.n_keys = 1;
     get.keys = &key;
-    return invocation_ask(invocation, REQUEST(GET, get, &get), print_value, NULL);
+    return cli_request(cli, REQUEST(GET, get, &get), print_value, NULL);
 }
 
-const struct command COMMAND_GET = {
+const struct subcommand COMMAND_GET = {
     .name = "get",
     .usage = "KEY",
     .summary = "print a value; with --timeout, wait for it",
@@ -111,31 +110,30 @@ const struct command COMMAND_GET = {
     .run = run_get,
 };
 
-static enum exit_status print_sum(struct invocation *invocation, const Wire__Reply *reply,
-                                  void *context)
+static enum exit_status print_sum(struct cli *cli, const Wire__Reply *reply, void *context)
 {
     (void)context;
-    if (invocation->json) {
+    if (cli->json) {
         return json_print(json_pack("{sI}", "value", (json_int_t)reply->number));
     }
     printf("%" PRId64 "\n", reply->number);
     return EXIT_OK;
 }
 
-static enum exit_status run_add(struct invocation *invocation)
+static enum exit_status run_add(struct cli *cli)
 {
     Wire__Add add = WIRE__ADD__INIT;
-    add.key = argument(invocation, 0);
+    add.key = argument(cli, 0);
     add.amount = 1;
     struct text why;
-    if (invocation->argument_count > 1 &&
-        !parse_integer(invocation->arguments[1], INT64_MIN, INT64_MAX, &add.amount, &why)) {
-        return complain(EXIT_USAGE, "the amount %s", why.chars);
+    if (cli->argument_count > 1 &&
+        !parse_integer(cli->arguments[1], INT64_MIN, INT64_MAX, &add.amount, &why)) {
+        return print_error(EXIT_USAGE, "the amount %s", why.chars);
     }
-    return invocation_ask(invocation, REQUEST(ADD, add, &add), print_sum, NULL);
+    return cli_request(cli, REQUEST(ADD, add, &add), print_sum, NULL);
 }
 
-const struct command COMMAND_ADD = {
+const struct subcommand COMMAND_ADD = {
     .name = "add",
     .usage = "KEY [AMOUNT]",
     .summary = "add to a counter (1 by default) and print the sum",
@@ -145,21 +143,20 @@ const struct command COMMAND_ADD = {
     .run = run_add,
 };
 
-static enum exit_status print_existed(struct invocation *invocation, const Wire__Reply *reply,
-                                      void *context)
+static enum exit_status print_existed(struct cli *cli, const Wire__Reply *reply, void *context)
 {
     (void)context;
-    return invocation->json ? json_print(json_pack("{sb}", "existed", reply->flag)) : EXIT_OK;
+    return cli->json ? json_print(json_pack("{sb}", "existed", reply->flag)) : EXIT_OK;
 }
 
-static enum exit_status run_del(struct invocation *invocation)
+static enum exit_status run_del(struct cli *cli)
 {
     Wire__Key key = WIRE__KEY__INIT;
-    key.key = argument(invocation, 0);
-    return invocation_ask(invocation, REQUEST(REMOVE, remove, &key), print_existed, NULL);
+    key.key = argument(cli, 0);
+    return cli_request(cli, REQUEST(REMOVE, remove, &key), print_existed, NULL);
 }
 
-const struct command COMMAND_DEL = {
+const struct subcommand COMMAND_DEL = {
     .name = "del",
     .usage = "KEY",
     .summary = "delete a key, if it exists",
@@ -169,12 +166,11 @@ const struct command COMMAND_DEL = {
     .run = run_del,
 };
 
-static enum exit_status print_keys(struct invocation *invocation, const Wire__Reply *reply,
-                                   void *context)
+static enum exit_status print_keys(struct cli *cli, const Wire__Reply *reply, void *context)
 {
     (void)context;
     enum exit_status status = EXIT_OK;
-    if (invocation->json) {
+    if (cli->json) {
         json_t *keys = json_array();
         bool whole = true;
         for (size_t i = 0; i < reply->n_values && whole; i++) {
@@ -192,14 +188,14 @@ static enum exit_status print_keys(struct invocation *invocation, const Wire__Re
     return status;
 }
 
-static enum exit_status run_list(struct invocation *invocation)
+static enum exit_status run_list(struct cli *cli)
 {
     Wire__List list = WIRE__LIST__INIT;
-    list.prefix = argument(invocation, 0);
-    return invocation_ask(invocation, REQUEST(LIST, list, &list), print_keys, NULL);
+    list.prefix = argument(cli, 0);
+    return cli_request(cli, REQUEST(LIST, list, &list), print_keys, NULL);
 }
 
-const struct command COMMAND_LIST = {
+const struct subcommand COMMAND_LIST = {
     .name = "list",
     .usage = "[PREFIX]",
     .summary = "print the keys, one a line",
@@ -208,24 +204,24 @@ const struct command COMMAND_LIST = {
     .run = run_list,
 };
 
-static enum exit_status run_wait(struct invocation *invocation)
+static enum exit_status run_wait(struct cli *cli)
 {
     Wire__Keys wait = WIRE__KEYS__INIT;
-    wait.keys = calloc((size_t)invocation->argument_count, sizeof *wait.keys);
+    wait.keys = calloc((size_t)cli->argument_count, sizeof *wait.keys);
     if (wait.keys == NULL) {
-        return complain(EXIT_FAILED, "out of memory");
+        return print_error(EXIT_FAILED, "out of memory");
     }
-    for (int i = 0; i < invocation->argument_count; i++) {
-        wait.keys[wait.n_keys++] = argument(invocation, i);
+    for (int i = 0; i < cli->argument_count; i++) {
+        wait.keys[wait.n_keys++] = argument(cli, i);
     }
     Wire__Request *request = REQUEST(WAIT, wait, &wait);
-    request->timeout_ms = invocation->environment.timeout_ms;
-    enum exit_status status = invocation_ask(invocation, request, NULL, NULL);
+    request->timeout_ms = cli->environment.timeout_ms;
+    enum exit_status status = cli_request(cli, request, NULL, NULL);
     free(wait.keys);
     return status;
 }
 
-const struct command COMMAND_WAIT = {
+const struct subcommand COMMAND_WAIT = {
     .name = "wait",
     .usage = "KEY...",
     .summary = "wait until the keys exist (MUSTER_TIMEOUT, else 10m)",
@@ -235,20 +231,20 @@ const struct command COMMAND_WAIT = {
     .run = run_wait,
 };
 
-static enum exit_status run_barrier(struct invocation *invocation)
+static enum exit_status run_barrier(struct cli *cli)
 {
     Wire__Meet meet = WIRE__MEET__INIT;
-    meet.key = argument(invocation, 0);
+    meet.key = argument(cli, 0);
     struct text why;
-    if (!parse_integer(invocation->arguments[1], 1, INT32_MAX, &meet.size, &why)) {
-        return complain(EXIT_USAGE, "the number of callers %s", why.chars);
+    if (!parse_integer(cli->arguments[1], 1, INT32_MAX, &meet.size, &why)) {
+        return print_error(EXIT_USAGE, "the number of callers %s", why.chars);
     }
     Wire__Request *request = REQUEST(MEET, meet, &meet);
-    request->timeout_ms = invocation->environment.timeout_ms;
-    return invocation_ask(invocation, request, NULL, NULL);
+    request->timeout_ms = cli->environment.timeout_ms;
+    return cli_request(cli, request, NULL, NULL);
 }
 
-const struct command COMMAND_BARRIER = {
+const struct subcommand COMMAND_BARRIER = {
     .name = "barrier",
     .usage = "NAME COUNT",
     .summary = "wait until COUNT callers are waiting under NAME",

@@ -168,7 +168,7 @@ static enum exit_status print_map(const Wire__LinkMap *map)
 {
     size_t cells = map->n_rows * map->n_rows;
     if (strlen(map->cells) != cells || map->n_bytes_per_second != cells) {
-        return complain(EXIT_FAILED, "the store's map of links is not square");
+        return print_error(EXIT_FAILED, "the store's map of links is not square");
     }
     struct text title = {0};
     text_add(&title, "%s of %u %s%s", map->kind, map->size, is_profile(map) ? "rank" : "node",
@@ -191,15 +191,14 @@ static enum exit_status print_map(const Wire__LinkMap *map)
     return status != EXIT_OK ? status : print_lists(map);
 }
 
-static enum exit_status print_links(struct invocation *invocation, const Wire__Reply *reply,
-                                    void *context)
+static enum exit_status print_links(struct cli *cli, const Wire__Reply *reply, void *context)
 {
     const Wire__LinkQuery *query = context;
     const Wire__LinkMaps *links = reply->links;
     if (links == NULL) {
-        return complain(EXIT_FAILED, "the store's reply has no links");
+        return print_error(EXIT_FAILED, "the store's reply has no links");
     }
-    if (invocation->json) {
+    if (cli->json) {
         return json_print(view_json_of_fields(&links->base, FIELDS("maps")));
     }
     if (links->n_maps == 0) {
@@ -215,17 +214,16 @@ static enum exit_status print_links(struct invocation *invocation, const Wire__R
     return status;
 }
 
-static enum exit_status run_links(struct invocation *invocation)
+static enum exit_status run_links(struct cli *cli)
 {
     Wire__LinkQuery query = WIRE__LINK_QUERY__INIT;
-    query.side = invocation->json ? JSON_SIDE : SCREEN_SIDE;
-    enum exit_status status = view_find_job(invocation, &query.job);
-    return status == EXIT_OK
-               ? invocation_ask(invocation, REQUEST(LINKS, links, &query), print_links, &query)
-               : status;
+    query.side = cli->json ? JSON_SIDE : SCREEN_SIDE;
+    enum exit_status status = view_find_job(cli, &query.job);
+    return status == EXIT_OK ? cli_request(cli, REQUEST(LINKS, links, &query), print_links, &query)
+                             : status;
 }
 
-const struct command COMMAND_LINKS = {
+const struct subcommand COMMAND_LINKS = {
     .name = "links",
     .usage = "[JOB]",
     .summary = "draw the links that a job has measured as a heat map, in rank order",

@@ -6,11 +6,11 @@
 #include "storectl/topology_tree.h"
 #include "storectl/view.h"
 
-static const struct condition {
+static const struct rank_state {
     const char *name;
     enum colour colour;
     char letter; /* In RankMap.states. */
-} CONDITIONS[] = {
+} STATES[] = {
     {"lost", RED, 'x'},
     {"disconnected", RED, 'd'},
     {"silent", RED, 's'},
@@ -22,8 +22,8 @@ static const struct condition {
 };
 
 /* Some ranks of one host that are in one condition. */
-struct row {
-    const char *host, *topology, *topology_source, *condition;
+struct member_row {
+    const char *host, *topology, *topology_source, *state;
     enum colour colour;
     bool culprit, warm;
     struct ranks ranks;
@@ -32,7 +32,7 @@ struct row {
 };
 
 /* Returns whether to go on. */
-typedef bool row_reader(const struct row *row, void *context);
+typedef bool row_reader(const struct member_row *row, void *context);
 
 /* A process may hold several of the ranks. 0 if `rank` is not among them. */
 static uint32_t pid_among(const Wire__Ranks *wire, const uint32_t *pids, size_t count,
@@ -70,7 +70,7 @@ static bool is_warm(const Wire__JobStatus *job, uint32_t rank)
 }
 
 /* Returns false without memory. */
-static bool add_pids(const Wire__JobStatus *job, struct row *row)
+static bool add_pids(const Wire__JobStatus *job, struct member_row *row)
 {
     row->pids = calloc(row->ranks.count, sizeof *row->pids);
     if (row->pids == NULL) {
@@ -91,75 +91,75 @@ static bool read_host(const Wire__JobStatus *job, size_t host, uint32_t first, r
 {
     const Wire__RankMap *map = job->map;
     bool warm = is_warm(job, first);
-    bool going = true;
-    for (size_t i = 0; i < 2 * LENGTH(CONDITIONS) && going; i++) {
-        const struct condition *condition = &CONDITIONS[i / 2];
-        struct row row = {
+    bool ok = true;
+    for (size_t i = 0; i < 2 * LENGTH(STATES) && ok; i++) {
+        const struct rank_state *state = &STATES[i / 2];
+        struct member_row row = {
             .host = map->hosts[host],
             .topology = host < map->n_topologies ? map->topologies[host] : "",
             .topology_source = host < map->n_topology_sources ? map->topology_sources[host] : "",
-            .condition = condition->name,
-            .colour = condition->colour,
+            .state = state->name,
+            .colour = state->colour,
             .culprit = i % 2 == 0,
             .warm = warm,
         };
-        int letter = row.culprit ? toupper(condition->letter) : condition->letter;
+        int letter = row.culprit ? toupper(state->letter) : state->letter;
         for (uint32_t rank = first; rank < first + map->sizes[host]; rank++) {
             if (map->states[rank] == letter) {
                 ranks_add(&row.ranks, rank);
             }
         }
-        going = !row.ranks.incomplete &&
-                (row.ranks.count == 0 || (add_pids(job, &row) && read(&row, context)));
+        ok = !row.ranks.incomplete &&
+             (row.ranks.count == 0 || (add_pids(job, &row) && read(&row, context)));
         free(row.pids);
         ranks_free(&row.ranks);
     }
-    return going;
+    return ok;
 }
 
 static bool read_rows(const Wire__JobStatus *job, row_reader *read, void *context)
 {
     const Wire__RankMap *map = job->map;
     size_t size = map != NULL ? strlen(map->states) : 0;
-    bool going = true;
-    for (size_t host = 0, first = 0; first < size && going; first += map->sizes[host++]) {
-        going = host < MIN(map->n_hosts, map->n_sizes) && map->sizes[host] <= size - first &&
-                read_host(job, host, (uint32_t)first, read, context);
+    bool ok = true;
+    for (size_t host = 0, first = 0; first < size && ok; first += map->sizes[host++]) {
+        ok = host < MIN(map->n_hosts, map->n_sizes) && map->sizes[host] <= size - first &&
+             read_host(job, host, (uint32_t)first, read, context);
     }
-    for (size_t i = 0; i < job->n_waiting && going; i++) {
+    for (size_t i = 0; i < job->n_waiting && ok; i++) {
         const Wire__Node *node = job->waiting[i];
-        going = read(&(struct row){.host = node->host,
-                                   .topology = node->topology,
-                                   .topology_source = node->topology_source,
-                                   .condition = node->state,
-                                   .warm = node->warm,
-                                   .ranks = view_ranks(node->ranks)},
-                     context);
+        ok = read(&(struct member_row){.host = node->host,
+                                       .topology = node->topology,
+                                       .topology_source = node->topology_source,
+                                       .state = node->state,
+                                       .warm = node->warm,
+                                       .ranks = view_ranks(node->ranks)},
+                  context);
     }
-    return going;
+    return ok;
 }
 
-struct table {
+struct member_table {
     struct grid grid;
     bool has_pids;
 };
 
-static bool add_to_table(const struct row *row, void *context)
+static bool add_to_table(const struct member_row *row, void *context)
 {
-    struct table *table = context;
+    struct member_table *table = context;
     struct phrase topology = phrase_of("%s", ESCAPED(row->topology));
     struct phrase pids = phrase_pids(row->pids, row->pid_count);
-    GRID_ADD(&table->grid, row->culprit && row->colour == PLAIN ? BOLD : row->colour,
-             ESCAPED(row->host), row->ranks.count > 0 ? RANK_LIST(&row->ranks) : "-",
-             PHRASE("%s%s%s", row->condition, row->culprit ? ", culprit" : "",
-                    row->warm ? ", warm" : ""),
-             table->has_pids ? pids.chars : topology.chars, table->has_pids ? topology.chars : "");
+    GRID_ADD(
+        &table->grid, row->culprit && row->colour == PLAIN ? BOLD : row->colour, ESCAPED(row->host),
+        row->ranks.count > 0 ? RANK_LIST(&row->ranks) : "-",
+        PHRASE("%s%s%s", row->state, row->culprit ? ", culprit" : "", row->warm ? ", warm" : ""),
+        table->has_pids ? pids.chars : topology.chars, table->has_pids ? topology.chars : "");
     return true;
 }
 
 static enum exit_status print_members(const Wire__JobStatus *job)
 {
-    struct table table = {0};
+    struct member_table table = {0};
     for (size_t i = 0; i < job->n_nodes; i++) {
         table.has_pids |= job->nodes[i]->n_pids > 0;
     }
@@ -175,7 +175,7 @@ static enum exit_status print_members(const Wire__JobStatus *job)
     return status == EXIT_OK ? topology_tree_print(job->map) : status;
 }
 
-static bool add_to_json(const struct row *row, void *array)
+static bool add_to_json(const struct member_row *row, void *array)
 {
     char *ranks = ranks_format(&row->ranks);
     json_t *pids = json_array();
@@ -189,8 +189,8 @@ static bool add_to_json(const struct row *row, void *array)
         "{so so so ss so sb sb so}", "host", json_of_bytes(row->host, strlen(row->host)),
         "topology", json_of_bytes(row->topology, strlen(row->topology)), "topology_source",
         json_of_bytes(row->topology_source, strlen(row->topology_source)), "ranks", ranks, "state",
-        json_of_bytes(row->condition, strlen(row->condition)), "culprit", row->culprit, "warm",
-        row->warm, "pids", pids);
+        json_of_bytes(row->state, strlen(row->state)), "culprit", row->culprit, "warm", row->warm,
+        "pids", pids);
     free(ranks);
     return json_array_append_new(array, object) == 0;
 }
@@ -203,14 +203,14 @@ static json_t *json_of_members(const Wire__JobStatus *job)
     return all;
 }
 
-static enum exit_status run_members(struct invocation *invocation)
+static enum exit_status run_members(struct cli *cli)
 {
     struct view view = {WIRE__STATUS_QUERY__INIT, print_members, .as_json = json_of_members};
     view.query.map = true;
-    return view_run(invocation, &view);
+    return view_run(cli, &view);
 }
 
-const struct command COMMAND_MEMBERS = {
+const struct subcommand COMMAND_MEMBERS = {
     .name = "members",
     .usage = "[JOB]",
     .summary = "list a job's ranks by host and state",

@@ -11,7 +11,7 @@ enum {
     SHOWN_COLUMNS = 16
 };
 
-struct drawing {
+struct mesh_view {
     const char *shape; /* NULL to show the meshes that the job has opened. */
     const char *job;
     uint32_t world_size;
@@ -64,14 +64,14 @@ static void draw(const muster_layout *layout, const uint32_t *world_ranks)
 }
 
 /* `hosts` is by rank in the layout, or NULL. Returns the same facts as JSON. */
-static json_t *describe_axis(const struct drawing *drawing, const muster_layout *layout,
+static json_t *describe_axis(const struct mesh_view *view, const muster_layout *layout,
                              uint32_t index, const uint32_t *hosts)
 {
     const struct axis *axis = &layout->axes[index];
     uint32_t groups = layout->size / axis->size;
     struct family family = {.layout = layout, .axes = 1U << index};
     uint32_t crossing = hosts != NULL ? count_crossing(&family, hosts) : 0;
-    if (!drawing->as_json) {
+    if (!view->as_json) {
         printf("  %s: %u group%s of %u, stride %u", axis->name, groups, PLURAL(groups), axis->size,
                axis->stride);
         puts(hosts == NULL  ? ""
@@ -84,23 +84,23 @@ static json_t *describe_axis(const struct drawing *drawing, const muster_layout 
 }
 
 /* `members` are the world ranks of the group that the layout is over. */
-static enum exit_status show(struct drawing *drawing, const muster_layout *layout,
-                             const char *group, const struct ranks *members)
+static enum exit_status show(struct mesh_view *view, const muster_layout *layout, const char *group,
+                             const struct ranks *members)
 {
     uint32_t *world_ranks = calloc(members->count, 2 * sizeof *world_ranks);
     if (world_ranks == NULL) {
-        return complain(EXIT_FAILED, "out of memory");
+        return print_error(EXIT_FAILED, "out of memory");
     }
-    uint32_t *hosts = drawing->hosts != NULL ? world_ranks + members->count : NULL;
+    uint32_t *hosts = view->hosts != NULL ? world_ranks + members->count : NULL;
     uint32_t count = 0;
     RANKS_EACH (each, members) {
         if (hosts != NULL) {
-            hosts[count] = drawing->hosts[each.rank];
+            hosts[count] = view->hosts[each.rank];
         }
         world_ranks[count++] = each.rank;
     }
-    if (!drawing->as_json) {
-        printf("%s%s: %u rank%s%s\n", json_array_size(drawing->meshes) > 0 ? "\n" : "",
+    if (!view->as_json) {
+        printf("%s%s: %u rank%s%s\n", json_array_size(view->meshes) > 0 ? "\n" : "",
                layout->shape.chars, layout->size, PLURAL(layout->size),
                group != NULL ? PHRASE(" of %s", ESCAPED(group)) : "");
         draw(layout, world_ranks);
@@ -109,140 +109,134 @@ static enum exit_status show(struct drawing *drawing, const muster_layout *layou
     json_t *axes = json_array();
     bool whole = true;
     for (uint32_t i = 0; i < layout->axis_count; i++) {
-        whole &= json_array_append_new(axes, describe_axis(drawing, layout, i, hosts)) == 0;
+        whole &= json_array_append_new(axes, describe_axis(view, layout, i, hosts)) == 0;
     }
     free(world_ranks);
     json_t *mesh =
         json_pack("{ss so* so}", "shape", layout->shape.chars, "group",
                   group != NULL ? json_of_bytes(group, strlen(group)) : NULL, "axes", axes);
-    whole &= json_array_append_new(drawing->meshes, mesh) == 0;
-    return whole ? EXIT_OK : complain(EXIT_FAILED, "out of memory");
+    whole &= json_array_append_new(view->meshes, mesh) == 0;
+    return whole ? EXIT_OK : print_error(EXIT_FAILED, "out of memory");
 }
 
-static enum exit_status show_shape(struct drawing *drawing)
+static enum exit_status show_shape(struct mesh_view *view)
 {
     muster_layout *layout = NULL;
     muster_error error;
-    int size = drawing->hosts != NULL ? (int)drawing->world_size : MUSTER_UNSET;
-    if (muster_layout_new(drawing->shape, size, NULL, &layout, &error) != MUSTER_OK) {
-        return complain(EXIT_USAGE, "%s", error.message);
+    int size = view->hosts != NULL ? (int)view->world_size : MUSTER_UNSET;
+    if (muster_layout_new(view->shape, size, NULL, &layout, &error) != MUSTER_OK) {
+        return print_error(EXIT_USAGE, "%s", error.message);
     }
     enum exit_status status =
-        show(drawing, layout, drawing->hosts != NULL ? "world" : NULL, RANK_RANGE(0, layout->size));
+        show(view, layout, view->hosts != NULL ? "world" : NULL, RANK_RANGE(0, layout->size));
     muster_layout_free(layout);
     return status;
 }
 
-static enum exit_status show_opened(struct drawing *drawing, const Wire__MeshStatus *mesh)
+static enum exit_status show_opened(struct mesh_view *view, const Wire__MeshStatus *mesh)
 {
     muster_layout *layout = NULL;
     muster_error error;
     struct ranks members;
     enum exit_status status = EXIT_OK;
     if (layout_from_terms(mesh->shape, &layout, &error) != MUSTER_OK) {
-        complain(EXIT_OK, "cannot draw the mesh %s: %s", QUOTED(mesh->shape), error.message);
-    } else if (!ranks_from_wire(mesh->ranks, drawing->world_size, &members) ||
+        print_error(EXIT_OK, "cannot draw the mesh %s: %s", QUOTED(mesh->shape), error.message);
+    } else if (!ranks_from_wire(mesh->ranks, view->world_size, &members) ||
                members.count < layout->offset + layout->size) {
-        complain(EXIT_OK, "cannot draw the mesh %s: the store lists too few of its ranks",
-                 QUOTED(mesh->shape));
+        print_error(EXIT_OK, "cannot draw the mesh %s: the store lists too few of its ranks",
+                    QUOTED(mesh->shape));
     } else {
-        status = show(drawing, layout, mesh->group, &members);
+        status = show(view, layout, mesh->group, &members);
     }
     muster_layout_free(layout);
     return status;
 }
 
-static enum exit_status read_hosts(struct invocation *invocation, const Wire__Reply *reply,
-                                   void *context)
+static enum exit_status read_hosts(struct cli *cli, const Wire__Reply *reply, void *context)
 {
-    (void)invocation;
-    struct drawing *drawing = context;
+    (void)cli;
+    struct mesh_view *view = context;
     struct ranks ranks;
     for (size_t i = 0; i < reply->n_nodes; i++) {
-        drawing->world_size +=
+        view->world_size +=
             ranks_from_wire(reply->nodes[i]->ranks, INT32_MAX, &ranks) ? ranks.count : 0;
     }
-    if ((drawing->hosts = calloc((size_t)drawing->world_size + 1, sizeof *drawing->hosts)) ==
-        NULL) {
-        return complain(EXIT_FAILED, "out of memory");
+    if ((view->hosts = calloc((size_t)view->world_size + 1, sizeof *view->hosts)) == NULL) {
+        return print_error(EXIT_FAILED, "out of memory");
     }
     for (uint32_t i = 0; i < reply->n_nodes; i++) {
-        if (!ranks_from_wire(reply->nodes[i]->ranks, drawing->world_size, &ranks)) {
-            return complain(EXIT_NO_STORE, "the store's list of nodes makes no sense");
+        if (!ranks_from_wire(reply->nodes[i]->ranks, view->world_size, &ranks)) {
+            return print_error(EXIT_NO_STORE, "the store's list of nodes makes no sense");
         }
         RANKS_EACH (each, &ranks) {
-            drawing->hosts[each.rank] = i;
+            view->hosts[each.rank] = i;
         }
     }
     return EXIT_OK;
 }
 
 /* Runs twice: to see that the job has a world, and then, with its hosts known, to show it. */
-static enum exit_status read_job(struct invocation *invocation, const Wire__Reply *reply,
-                                 void *context)
+static enum exit_status read_job(struct cli *cli, const Wire__Reply *reply, void *context)
 {
-    (void)invocation;
-    struct drawing *drawing = context;
+    (void)cli;
+    struct mesh_view *view = context;
     const Wire__JobStatus *job =
         reply->status && reply->status->n_jobs ? reply->status->jobs[0] : NULL;
     if (job == NULL || job->generation == 0) {
-        return complain(EXIT_ABSENT, "job %s has not formed a world", QUOTED(drawing->job));
+        return print_error(EXIT_ABSENT, "job %s has not formed a world", QUOTED(view->job));
     }
-    if (drawing->shape == NULL && job->n_meshes == 0) {
-        return complain(EXIT_ABSENT, "job %s has opened no mesh; give a shape to try one on it",
-                        QUOTED(drawing->job));
+    if (view->shape == NULL && job->n_meshes == 0) {
+        return print_error(EXIT_ABSENT, "job %s has opened no mesh; give a shape to try one on it",
+                           QUOTED(view->job));
     }
     enum exit_status status = EXIT_OK;
-    for (size_t i = 0; drawing->hosts != NULL && i < job->n_meshes && status == EXIT_OK; i++) {
-        status = show_opened(drawing, job->meshes[i]);
+    for (size_t i = 0; view->hosts != NULL && i < job->n_meshes && status == EXIT_OK; i++) {
+        status = show_opened(view, job->meshes[i]);
     }
     return status;
 }
 
-static enum exit_status show_job(struct invocation *invocation, struct drawing *drawing)
+static enum exit_status show_job(struct cli *cli, struct mesh_view *view)
 {
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
     Wire__Empty empty = WIRE__EMPTY__INIT;
-    query.job = wire_string(drawing->job);
-    invocation->job = ""; /* Connecting as the job would create it. */
-    enum exit_status status =
-        invocation_ask(invocation, REQUEST(STATUS, status, &query), read_job, drawing);
+    query.job = wire_string(view->job);
+    cli->job = ""; /* Connecting as the job would create it. */
+    enum exit_status status = cli_request(cli, REQUEST(STATUS, status, &query), read_job, view);
     if (status != EXIT_OK) {
         return status;
     }
-    invocation_close(invocation);
-    invocation->job = drawing->job;
-    status = invocation_ask(invocation, REQUEST(NODES, nodes, &empty), read_hosts, drawing);
+    cli_disconnect(cli);
+    cli->job = view->job;
+    status = cli_request(cli, REQUEST(NODES, nodes, &empty), read_hosts, view);
     if (status != EXIT_OK) {
         return status;
     }
-    return drawing->shape != NULL
-               ? show_shape(drawing)
-               : invocation_ask(invocation, REQUEST(STATUS, status, &query), read_job, drawing);
+    return view->shape != NULL ? show_shape(view)
+                               : cli_request(cli, REQUEST(STATUS, status, &query), read_job, view);
 }
 
-static enum exit_status run_mesh(struct invocation *invocation)
+static enum exit_status run_mesh(struct cli *cli)
 {
-    struct drawing drawing = {.job = invocation->job, .as_json = invocation->json};
-    drawing.shape = invocation->argument_count > 0 ? invocation->arguments[0] : NULL;
-    if (drawing.shape == NULL && drawing.job[0] == '\0') {
-        drawing.job = invocation->environment.job;
+    struct mesh_view view = {.job = cli->job, .as_json = cli->json};
+    view.shape = cli->argument_count > 0 ? cli->arguments[0] : NULL;
+    if (view.shape == NULL && view.job[0] == '\0') {
+        view.job = cli->environment.job;
     }
-    if (drawing.shape == NULL && drawing.job[0] == '\0') {
-        return complain(EXIT_USAGE, "give a shape such as dp=2,tp=4, or --job JOB, or both");
+    if (view.shape == NULL && view.job[0] == '\0') {
+        return print_error(EXIT_USAGE, "give a shape such as dp=2,tp=4, or --job JOB, or both");
     }
-    drawing.meshes = json_array();
-    enum exit_status status =
-        drawing.job[0] != '\0' ? show_job(invocation, &drawing) : show_shape(&drawing);
-    if (status == EXIT_OK && drawing.as_json) {
-        status = json_print(json_pack("{sO}", "meshes", drawing.meshes));
+    view.meshes = json_array();
+    enum exit_status status = view.job[0] != '\0' ? show_job(cli, &view) : show_shape(&view);
+    if (status == EXIT_OK && view.as_json) {
+        status = json_print(json_pack("{sO}", "meshes", view.meshes));
     }
-    json_decref(drawing.meshes);
-    free(drawing.hosts);
+    json_decref(view.meshes);
+    free(view.hosts);
     return status;
 }
 
-const struct command COMMAND_MESH = {
+const struct subcommand COMMAND_MESH = {
     .name = "mesh",
     .usage = "[SHAPE]",
     .summary = "draw a mesh; with --job, show which of its axes cross hosts",

@@ -8,119 +8,119 @@
 #include "storectl/json.h"
 
 enum {
-    PIECE_BYTES = 1 << 20,
-    PIECE_TIMEOUT_MS = 60 * 1000,
-    INQUIRY_INTERVAL_MS = 200,
+    CHUNK_BYTES = 1 << 20,
+    CHUNK_TIMEOUT_MS = 60 * 1000,
+    POLL_INTERVAL_MS = 200,
 };
 
 static bool force;
 static const struct flag FORCE_FLAG = {"force", NULL, flag_read_bool, &force,
                                        .help = "go ahead, though it ends running jobs"};
 
-static enum exit_status cannot_read(const struct invocation *invocation)
+static enum exit_status cannot_read(const struct cli *cli)
 {
-    return complain(EXIT_FAILED, "cannot read %s: %s", QUOTED(invocation->arguments[0]),
-                    strerror(errno));
+    return print_error(EXIT_FAILED, "cannot read %s: %s", QUOTED(cli->arguments[0]),
+                       strerror(errno));
 }
 
-static enum exit_status send_piece(struct invocation *invocation, Wire__Restore *piece,
-                                   reply_printer *print, void *context)
+static enum exit_status send_chunk(struct cli *cli, Wire__Restore *chunk, reply_handler *print,
+                                   void *context)
 {
-    Wire__Request *request = REQUEST(RESTORE, restore, piece);
-    request->timeout_ms = PIECE_TIMEOUT_MS;
-    return invocation_ask(invocation, request, print, context);
+    Wire__Request *request = REQUEST(RESTORE, restore, chunk);
+    request->timeout_ms = CHUNK_TIMEOUT_MS;
+    return cli_request(cli, request, print, context);
 }
 
 /* Sends all of the file, but not yet the word that it has ended. */
-static enum exit_status upload(struct invocation *invocation, FILE *file, Wire__Restore *piece)
+static enum exit_status upload(struct cli *cli, FILE *file, Wire__Restore *chunk)
 {
-    static uint8_t bytes[PIECE_BYTES];
-    enum exit_status status = invocation_begin_transfer(invocation);
+    static uint8_t bytes[CHUNK_BYTES];
+    enum exit_status status = cli_begin_transfer(cli);
     while (status == EXIT_OK && feof(file) == 0) {
-        size_t most = MIN(link_welcome(invocation->link)->max_frame_bytes / 2, sizeof bytes);
-        piece->data = wire_bytes(bytes, fread(bytes, 1, most, file));
-        status = ferror(file) == 0 ? send_piece(invocation, piece, invocation_ignore, NULL)
-                                   : cannot_read(invocation);
-        piece->offset += piece->data.len;
+        size_t most = MIN(link_welcome(cli->link)->max_frame_bytes / 2, sizeof bytes);
+        chunk->data = wire_bytes(bytes, fread(bytes, 1, most, file));
+        status =
+            ferror(file) == 0 ? send_chunk(cli, chunk, cli_ignore_reply, NULL) : cannot_read(cli);
+        chunk->offset += chunk->data.len;
     }
-    piece->data.len = 0;
+    chunk->data.len = 0;
     return status;
 }
 
-static enum exit_status note_fate(struct invocation *invocation, const Wire__Reply *reply,
-                                  void *fate)
+static enum exit_status save_outcome(struct cli *cli, const Wire__Reply *reply, void *outcome)
 {
-    (void)invocation;
-    *(int64_t *)fate = reply->number;
+    (void)cli;
+    *(int64_t *)outcome = reply->number;
     return EXIT_OK;
 }
 
 /* Asks on new connections, for as long as the store is at it or may be on its way back. */
-static int64_t learn_fate(struct invocation *invocation, uint64_t store)
+static int64_t poll_outcome(struct cli *cli, uint64_t store)
 {
-    Wire__Restore inquiry = WIRE__RESTORE__INIT;
-    inquiry.store = store;
-    inquiry.inquire = true;
-    uint32_t patience_ms = invocation->has_timeout ? invocation->timeout_ms : PIECE_TIMEOUT_MS;
-    uint64_t deadline_ms = clock_now_ms() + patience_ms;
+    Wire__Restore query = WIRE__RESTORE__INIT;
+    query.store = store;
+    query.inquire = true;
+    uint32_t timeout_ms = cli->has_timeout ? cli->timeout_ms : CHUNK_TIMEOUT_MS;
+    uint64_t deadline_ms = clock_now_ms() + timeout_ms;
     for (;;) {
-        int64_t fate = WIRE__RESTORE__FATE__UNKNOWN;
-        invocation_close(invocation);
-        bool answered = send_piece(invocation, &inquiry, note_fate, &fate) == EXIT_OK;
-        if (fate == WIRE__RESTORE__FATE__UNDER_WAY) {
-            deadline_ms = clock_now_ms() + patience_ms;
+        int64_t outcome = WIRE__RESTORE__FATE__UNKNOWN;
+        cli_disconnect(cli);
+        bool answered = send_chunk(cli, &query, save_outcome, &outcome) == EXIT_OK;
+        if (outcome == WIRE__RESTORE__FATE__UNDER_WAY) {
+            deadline_ms = clock_now_ms() + timeout_ms;
         } else if (answered || clock_now_ms() >= deadline_ms) {
-            return fate;
+            return outcome;
         }
-        struct timespec pause = clock_timespec(INQUIRY_INTERVAL_MS);
+        struct timespec pause = clock_timespec(POLL_INTERVAL_MS);
         nanosleep(&pause, NULL);
     }
 }
 
 /* A restore ends every session, this one included, so no error proves that it has failed. */
-static enum exit_status conclude(struct invocation *invocation, Wire__Restore *piece)
+static enum exit_status commit_restore(struct cli *cli, Wire__Restore *chunk)
 {
-    struct text trouble = {0};
-    piece->last = true;
-    invocation->trouble = &trouble;
-    enum exit_status status = send_piece(invocation, piece, invocation_ignore, NULL);
-    struct text cause = trouble;
-    int64_t fate =
-        status == EXIT_OK ? WIRE__RESTORE__FATE__DONE : learn_fate(invocation, piece->store);
-    invocation->trouble = NULL;
-    switch (fate) {
+    struct text failure = {0};
+    chunk->last = true;
+    cli->failure = &failure;
+    enum exit_status status = send_chunk(cli, chunk, cli_ignore_reply, NULL);
+    struct text cause = failure;
+    int64_t outcome =
+        status == EXIT_OK ? WIRE__RESTORE__FATE__DONE : poll_outcome(cli, chunk->store);
+    cli->failure = NULL;
+    switch (outcome) {
     case WIRE__RESTORE__FATE__DONE:
         return EXIT_OK;
     case WIRE__RESTORE__FATE__NOT_DONE:
-        return complain(EXIT_FAILED, "nothing was restored: %s", cause.chars);
+        return print_error(EXIT_FAILED, "nothing was restored: %s", cause.chars);
     default:
-        return complain(EXIT_NO_STORE,
-                        "the store has not said whether the restore took effect, which `storectl "
-                        "jobs` will show: %s",
-                        cause.chars);
+        return print_error(
+            EXIT_NO_STORE,
+            "the store has not said whether the restore took effect, which `storectl "
+            "jobs` will show: %s",
+            cause.chars);
     }
 }
 
-static enum exit_status run_restore(struct invocation *invocation)
+static enum exit_status run_restore(struct cli *cli)
 {
-    const char *path = invocation->arguments[0];
+    const char *path = cli->arguments[0];
     FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
     if (file == NULL) {
-        return cannot_read(invocation);
+        return cannot_read(cli);
     }
-    Wire__Restore piece = WIRE__RESTORE__INIT;
-    piece.force = force;
-    random_fill(&piece.store, sizeof piece.store);
-    piece.store |= 1;
-    enum exit_status status = upload(invocation, file, &piece);
+    Wire__Restore chunk = WIRE__RESTORE__INIT;
+    chunk.force = force;
+    random_fill(&chunk.store, sizeof chunk.store);
+    chunk.store |= 1;
+    enum exit_status status = upload(cli, file, &chunk);
     fclose(file);
-    status = status == EXIT_OK ? conclude(invocation, &piece) : status;
-    return status == EXIT_OK && invocation->json
-               ? json_print(json_pack("{sI}", "bytes", (json_int_t)piece.offset))
+    status = status == EXIT_OK ? commit_restore(cli, &chunk) : status;
+    return status == EXIT_OK && cli->json
+               ? json_print(json_pack("{sI}", "bytes", (json_int_t)chunk.offset))
                : status;
 }
 
-const struct command COMMAND_RESTORE = {
+const struct subcommand COMMAND_RESTORE = {
     .name = "restore",
     .usage = "FILE",
     .summary = "make a backup the store's state; - is standard input",

@@ -29,11 +29,10 @@ static enum exit_status print_json(const Wire__Reply *reply, uint32_t lost)
                                 (json_int_t)lost, "lost_names", names));
 }
 
-static enum exit_status print_salvage(struct invocation *invocation, const Wire__Reply *reply,
-                                      void *job)
+static enum exit_status print_salvage(struct cli *cli, const Wire__Reply *reply, void *job)
 {
     uint32_t lost = reply->n_sizes > 0 ? reply->sizes[0] : 0;
-    if (invocation->json) {
+    if (cli->json) {
         return print_json(reply, lost);
     }
     printf("job %s is salvaged: %" PRId64 " of its keys and queue items kept, %u lost\n",
@@ -45,14 +44,14 @@ static enum exit_status print_salvage(struct invocation *invocation, const Wire_
 }
 
 /* Only musterd knows what is in a data folder. The one beside this program is of its release. */
-static enum exit_status salvage_folder(const struct invocation *invocation)
+static enum exit_status salvage_folder(const struct cli *cli)
 {
-    if (invocation->argument_count == 0 || invocation->json) {
-        return complain(EXIT_USAGE, "usage: storectl salvage --data-dir DIR FILE, without --json");
+    if (cli->argument_count == 0 || cli->json) {
+        return print_error(EXIT_USAGE,
+                           "usage: storectl salvage --data-dir DIR FILE, without --json");
     }
-    char *words[] = {
-        "musterd", "--data-dir", wire_string(data_dir), "--salvage", invocation->arguments[0],
-        NULL};
+    char *words[] = {"musterd",   "--data-dir",      wire_string(data_dir),
+                     "--salvage", cli->arguments[0], NULL};
     char path[PATH_MAX + sizeof "musterd"] = "";
     char *slash = readlink("/proc/self/exe", path, PATH_MAX - 1) > 0 ? strrchr(path, '/') : NULL;
     if (slash != NULL) {
@@ -60,29 +59,29 @@ static enum exit_status salvage_folder(const struct invocation *invocation)
         execv(path, words);
     }
     execvp(words[0], words);
-    return complain(EXIT_FAILED, "cannot run musterd, which reads the folder: %s; install it here",
-                    strerror(errno));
+    return print_error(EXIT_FAILED,
+                       "cannot run musterd, which reads the folder: %s; install it here",
+                       strerror(errno));
 }
 
-static enum exit_status run_salvage(struct invocation *invocation)
+static enum exit_status run_salvage(struct cli *cli)
 {
     if (data_dir != NULL) {
-        return salvage_folder(invocation);
+        return salvage_folder(cli);
     }
     Wire__Salvage salvage = WIRE__SALVAGE__INIT;
-    salvage.job = wire_string(view_take_job(invocation));
+    salvage.job = wire_string(view_take_job(cli));
     if (salvage.job[0] == '\0') {
-        return complain(EXIT_USAGE,
-                        "name the job to salvage; `storectl jobs` shows which are damaged");
+        return print_error(EXIT_USAGE,
+                           "name the job to salvage; `storectl jobs` shows which are damaged");
     }
     Wire__Request *request = REQUEST(SALVAGE, salvage, &salvage);
     request->timeout_ms = SALVAGE_TIMEOUT_MS;
-    enum exit_status status = invocation_begin_transfer(invocation);
-    return status == EXIT_OK ? invocation_ask(invocation, request, print_salvage, salvage.job)
-                             : status;
+    enum exit_status status = cli_begin_transfer(cli);
+    return status == EXIT_OK ? cli_request(cli, request, print_salvage, salvage.job) : status;
 }
 
-const struct command COMMAND_SALVAGE = {
+const struct subcommand COMMAND_SALVAGE = {
     .name = "salvage",
     .usage = "JOB|FILE",
     .summary = "get back what is whole of a damaged job, or of --data-dir",

@@ -53,14 +53,13 @@ static void print_stacks(const Wire__Inspection *inspection)
     }
 }
 
-static enum exit_status print_inspection(struct invocation *invocation, const Wire__Reply *reply,
-                                         void *context)
+static enum exit_status print_inspection(struct cli *cli, const Wire__Reply *reply, void *context)
 {
     (void)context;
     if (reply->inspection == NULL) {
-        return complain(EXIT_FAILED, "the store's reply has no stacks");
+        return print_error(EXIT_FAILED, "the store's reply has no stacks");
     }
-    if (invocation->json) {
+    if (cli->json) {
         return json_print(
             view_json_of_fields(&reply->inspection->base, FIELDS("stack_count", "stacks")));
     }
@@ -68,18 +67,18 @@ static enum exit_status print_inspection(struct invocation *invocation, const Wi
     return EXIT_OK;
 }
 
-static enum exit_status run_stacks(struct invocation *invocation)
+static enum exit_status run_stacks(struct cli *cli)
 {
     Wire__Ranks wire = wire_ranks(&ranks);
     Wire__Inspect inspect = WIRE__INSPECT__INIT;
     inspect.ranks = &wire;
-    enum exit_status status = view_find_job(invocation, &inspect.job);
-    return status == EXIT_OK ? invocation_ask(invocation, REQUEST(INSPECT, inspect, &inspect),
-                                              print_inspection, NULL)
-                             : status;
+    enum exit_status status = view_find_job(cli, &inspect.job);
+    return status == EXIT_OK
+               ? cli_request(cli, REQUEST(INSPECT, inspect, &inspect), print_inspection, NULL)
+               : status;
 }
 
-const struct command COMMAND_STACKS = {
+const struct subcommand COMMAND_STACKS = {
     .name = "stacks",
     .usage = "[JOB]",
     .summary = "show where a job's workers are: each distinct stack once, rarest first",

@@ -22,8 +22,8 @@ enum health {
     MISMATCHED,
     DEADLOCKED,
     STUCK,
-    BEREFT,
-    UNWELL,
+    FAILED,
+    DEGRADED,
     WAITING,
     HEALTHY
 };
@@ -36,16 +36,16 @@ static const struct {
     [MISMATCHED] = {"mismatch", "has mismatched collectives", RED},
     [DEADLOCKED] = {"deadlock", "is deadlocked", RED},
     [STUCK] = {"stuck", "is stuck", RED},
-    [BEREFT] = {"", "", RED},
-    [UNWELL] = {"unwell", "is unwell", YELLOW},
+    [FAILED] = {"", "", RED},
+    [DEGRADED] = {"unwell", "is unwell", YELLOW},
     [WAITING] = {"waiting", "is waiting", BOLD},
     [HEALTHY] = {"", "", PLAIN},
 };
 
 static enum health health_of(const Wire__JobStatus *job)
 {
-    bool bereft = job->cause[0] != '\0' && strcmp(job->state, "succeeded") != 0;
-    enum health health = bereft ? BEREFT : HEALTHY;
+    bool failed = job->cause[0] != '\0' && strcmp(job->state, "succeeded") != 0;
+    enum health health = failed ? FAILED : HEALTHY;
     for (enum health each = MISMATCHED; each < health && job->diagnosis != NULL; each++) {
         health = strcmp(job->diagnosis->kind, HEALTHS[each].kind) == 0 ? each : health;
     }
@@ -55,7 +55,7 @@ static enum health health_of(const Wire__JobStatus *job)
 static const char *headline_of(const Wire__JobStatus *job)
 {
     enum health health = health_of(job);
-    return health == HEALTHY ? "" : health == BEREFT ? job->cause : job->diagnosis->summary;
+    return health == HEALTHY ? "" : health == FAILED ? job->cause : job->diagnosis->summary;
 }
 
 static void print_row(const char *heading, const char *text)
@@ -136,7 +136,7 @@ static void print_headline(const Wire__JobStatus *job)
         screen_print(BOLD, "job %s: %s", QUOTED(job->name), phrase_state(job).chars);
     } else {
         screen_print(HEALTHS[health].colour, "job %s %s: %s", QUOTED(job->name),
-                     health == BEREFT ? PHRASE("(%s)", job->state) : HEALTHS[health].verb,
+                     health == FAILED ? PHRASE("(%s)", job->state) : HEALTHS[health].verb,
                      headline_of(job));
     }
     putchar('\n');
@@ -144,7 +144,7 @@ static void print_headline(const Wire__JobStatus *job)
         print_culprits(job->diagnosis);
     }
     print_row("state", health != HEALTHY ? phrase_state(job).chars : "");
-    print_row("cause", health != BEREFT ? job->cause : "");
+    print_row("cause", health != FAILED ? job->cause : "");
     print_traceback(job);
     print_row("note", job->unavailable);
     if (job->hold_ms > 0) {
@@ -330,12 +330,11 @@ static enum exit_status print_jobs(const Wire__Status *status, size_t most)
     return grid_print(&grid);
 }
 
-static enum exit_status print_status(struct invocation *invocation, const Wire__Reply *reply,
-                                     void *as_list)
+static enum exit_status print_status(struct cli *cli, const Wire__Reply *reply, void *as_list)
 {
     const Wire__Status *status = reply->status;
-    if (invocation->json) {
-        return view_print_json(invocation, json_of_message(&status->base));
+    if (cli->json) {
+        return view_print_json(cli, json_of_message(&status->base));
     }
     enum exit_status result = EXIT_OK;
     if (*(bool *)as_list || status->n_jobs != 1) {
@@ -350,20 +349,20 @@ static enum exit_status print_status(struct invocation *invocation, const Wire__
     return result;
 }
 
-static enum exit_status show(struct invocation *invocation, bool as_list)
+static enum exit_status show(struct cli *cli, bool as_list)
 {
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
-    query.job = wire_string(view_take_job(invocation));
+    query.job = wire_string(view_take_job(cli));
     query.stacks = !as_list;
-    return view_watch(invocation, REQUEST(STATUS, status, &query), print_status, &as_list);
+    return view_watch(cli, REQUEST(STATUS, status, &query), print_status, &as_list);
 }
 
-static enum exit_status run_status(struct invocation *invocation)
+static enum exit_status run_status(struct cli *cli)
 {
-    return show(invocation, false);
+    return show(cli, false);
 }
 
-const struct command COMMAND_STATUS = {
+const struct subcommand COMMAND_STATUS = {
     .name = "status",
     .usage = "[JOB]",
     .summary = "say who holds a job up, or which jobs need a look",
@@ -372,12 +371,12 @@ const struct command COMMAND_STATUS = {
     .run = run_status,
 };
 
-static enum exit_status run_jobs(struct invocation *invocation)
+static enum exit_status run_jobs(struct cli *cli)
 {
-    return show(invocation, true);
+    return show(cli, true);
 }
 
-const struct command COMMAND_JOBS = {
+const struct subcommand COMMAND_JOBS = {
     .name = "jobs",
     .usage = "",
     .summary = "list every job and what it holds, the most worrying first",

@@ -27,15 +27,15 @@ static enum exit_status print_groups(const Wire__JobStatus *job)
     return grid_print(&grid);
 }
 
-static enum exit_status run_groups(struct invocation *invocation)
+static enum exit_status run_groups(struct cli *cli)
 {
     struct view view = {WIRE__STATUS_QUERY__INIT, print_groups,
                         .json_fields = FIELDS("groups", "meshes")};
     view.query.all_groups = true;
-    return view_run(invocation, &view);
+    return view_run(cli, &view);
 }
 
-const struct command COMMAND_GROUPS = {
+const struct subcommand COMMAND_GROUPS = {
     .name = "groups",
     .usage = "[JOB]",
     .summary = "list a job's meshes and stored groups",
@@ -64,16 +64,16 @@ static enum exit_status print_keys(const Wire__JobStatus *job)
     return grid_print(&grid);
 }
 
-static enum exit_status run_keys(struct invocation *invocation)
+static enum exit_status run_keys(struct cli *cli)
 {
     struct view view = {WIRE__STATUS_QUERY__INIT, print_keys,
                         .json_fields = FIELDS("key_count", "keys")};
     view.query.keys = true;
     view.query.key_prefix = wire_bytes(prefix, strlen(prefix));
-    return view_run(invocation, &view);
+    return view_run(cli, &view);
 }
 
-const struct command COMMAND_KEYS = {
+const struct subcommand COMMAND_KEYS = {
     .name = "keys",
     .usage = "[JOB]",
     .summary = "list the keys of a job and of its generation, with their waiters",
@@ -100,13 +100,13 @@ static enum exit_status print_stragglers(const Wire__JobStatus *job)
     return grid_print(&grid);
 }
 
-static enum exit_status run_stragglers(struct invocation *invocation)
+static enum exit_status run_stragglers(struct cli *cli)
 {
-    return view_run(invocation, &(struct view){WIRE__STATUS_QUERY__INIT, print_stragglers,
-                                               .json_fields = FIELDS("collectives", "stragglers")});
+    return view_run(cli, &(struct view){WIRE__STATUS_QUERY__INIT, print_stragglers,
+                                        .json_fields = FIELDS("collectives", "stragglers")});
 }
 
-const struct command COMMAND_STRAGGLERS = {
+const struct subcommand COMMAND_STRAGGLERS = {
     .name = "stragglers",
     .usage = "[JOB]",
     .summary = "list the hosts that are last at collectives, and what that costs",
@@ -159,13 +159,13 @@ static enum exit_status print_bringup(const Wire__JobStatus *job)
     return print_phases("SINCE THE FAILURE", job->recovery, job->n_recovery);
 }
 
-static enum exit_status run_bringup(struct invocation *invocation)
+static enum exit_status run_bringup(struct cli *cli)
 {
-    return view_run(invocation, &(struct view){WIRE__STATUS_QUERY__INIT, print_bringup,
-                                               .json_fields = FIELDS("bringup", "recovery")});
+    return view_run(cli, &(struct view){WIRE__STATUS_QUERY__INIT, print_bringup,
+                                        .json_fields = FIELDS("bringup", "recovery")});
 }
 
-const struct command COMMAND_BRINGUP = {
+const struct subcommand COMMAND_BRINGUP = {
     .name = "bringup",
     .usage = "[JOB]",
     .summary = "show where a job's start-up time went",

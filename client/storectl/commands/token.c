@@ -28,42 +28,43 @@ static const struct flag READ_ONLY_FLAG = {"read-only", NULL, flag_read_bool, &t
 static const struct flag EXPIRES_FLAG = {"expires", "TIME", read_expiry, &token.expires,
                                          .help = "one that ends after this long"};
 
-static enum exit_status print_token(const struct invocation *invocation, const char *secret)
+static enum exit_status print_token(const struct cli *cli, const char *secret)
 {
     if (token_parse(secret, strlen(secret), &(struct token){0})) {
-        return complain(EXIT_FAILED, "%s holds a job's token; give the file of the store's secret",
-                        QUOTED(invocation->token_file));
+        return print_error(EXIT_FAILED,
+                           "%s holds a job's token; give the file of the store's secret",
+                           QUOTED(cli->token_file));
     }
     struct text text;
     EVP_MAC_CTX *signer = token_signer_new();
     bool written = signer != NULL && token_write(signer, &token, secret, &text);
     EVP_MAC_CTX_free(signer);
     if (!written) {
-        return complain(EXIT_FAILED, "OpenSSL cannot set up HMAC-SHA256");
+        return print_error(EXIT_FAILED, "OpenSSL cannot set up HMAC-SHA256");
     }
-    printf(invocation->json ? "{\"token\": \"%s\"}\n" : "%s\n", text.chars);
+    printf(cli->json ? "{\"token\": \"%s\"}\n" : "%s\n", text.chars);
     return EXIT_OK;
 }
 
-static enum exit_status run_token(struct invocation *invocation)
+static enum exit_status run_token(struct cli *cli)
 {
-    if (invocation->token_file == NULL) {
-        return complain(EXIT_USAGE, "give the file of the store's secret with --token-file");
+    if (cli->token_file == NULL) {
+        return print_error(EXIT_USAGE, "give the file of the store's secret with --token-file");
     }
-    const char *job = invocation->argument_count > 0 ? invocation->arguments[0] : invocation->job;
+    const char *job = cli->argument_count > 0 ? cli->arguments[0] : cli->job;
     if (job[0] == '\0' || strlen(job) > TOKEN_LONGEST_JOB) {
-        return complain(EXIT_USAGE, "give the name of the token's job, of 1 to %d bytes",
-                        TOKEN_LONGEST_JOB);
+        return print_error(EXIT_USAGE, "give the name of the token's job, of 1 to %d bytes",
+                           TOKEN_LONGEST_JOB);
     }
     memcpy(token.job, job, strlen(job) + 1);
     struct token_lines secrets;
     struct text why;
-    return token_lines_read(invocation->token_file, &secrets, &why)
-               ? print_token(invocation, secrets.items[0])
-               : complain(EXIT_FAILED, "%s", why.chars);
+    return token_lines_read(cli->token_file, &secrets, &why)
+               ? print_token(cli, secrets.items[0])
+               : print_error(EXIT_FAILED, "%s", why.chars);
 }
 
-const struct command COMMAND_TOKEN = {
+const struct subcommand COMMAND_TOKEN = {
     .name = "token",
     .usage = "JOB",
     .summary = "print a job's token, made from the secret in --token-file",

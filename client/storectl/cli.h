@@ -14,7 +14,7 @@ enum exit_status {
     EXIT_STANDBY = 6,
 };
 
-struct invocation {
+struct cli {
     const char *addr, *job; /* `job` may be empty. */
     const char *token_file;
     bool json;
@@ -26,33 +26,32 @@ struct invocation {
     int argument_count;
 
     struct environment environment;
-    struct text *trouble; /* If set, why a question failed goes here, and is not printed. */
+    struct text *failure; /* If set, why a question failed goes here, and is not printed. */
     struct event_base *base;
     struct link *link;
 };
 
 /* Sees successful replies only. */
-typedef enum exit_status reply_printer(struct invocation *invocation, const Wire__Reply *reply,
-                                       void *context);
+typedef enum exit_status reply_handler(struct cli *cli, const Wire__Reply *reply, void *context);
 
 /*
  * Sends the request and waits for its reply, or prints the error. --timeout replaces the
- * request's; without either, a store that is down is reported at once. Without `print`, success
+ * request's; without either, a store that is down is reported at once. Without `handle`, success
  * is silent, or with --json an empty object.
  */
-enum exit_status invocation_ask(struct invocation *invocation, const Wire__Request *request,
-                                reply_printer *print, void *context);
+enum exit_status cli_request(struct cli *cli, const Wire__Request *request, reply_handler *handle,
+                             void *context);
 
-/* A `print` that prints nothing, even with --json. */
-reply_printer invocation_ignore;
+/* A `handle` that prints nothing, even with --json. */
+reply_handler cli_ignore_reply;
 
 /*
  * Connects for requests that may take long. A store that is down is reported at once, and one that
  * is up keeps the session while a slow file or pipe holds this process up.
  */
-enum exit_status invocation_begin_transfer(struct invocation *invocation);
+enum exit_status cli_begin_transfer(struct cli *cli);
 
-void invocation_close(struct invocation *invocation);
+void cli_disconnect(struct cli *cli);
 
 /* Prints "storectl: " and the message, and returns `status`. */
-enum exit_status complain(enum exit_status status, const char *format, ...) PRINTF_LIKE(2, 3);
+enum exit_status print_error(enum exit_status status, const char *format, ...) PRINTF_LIKE(2, 3);
