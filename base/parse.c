@@ -1,3 +1,4 @@
+/* Parses numbers, booleans, lists, durations and sizes. */
 #include "base/parse.h"
 
 #include <errno.h>

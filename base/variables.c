@@ -1,3 +1,4 @@
+/* Finds quotes, comments and other shell syntax left in environment variables. */
 #include "base/variables.h"
 
 #include <ctype.h>

@@ -15,7 +15,7 @@ enum {
     DEFAULT_GRACE_MS = 30 * 1000,
 };
 
-/* Until the options are settled, these mark what no flag has given. */
+/* These mark a value that no flag has given, until resolve() fills it in. */
 static const int NO_RANK = INT32_MIN;
 static const uint32_t NO_TIME = UINT32_MAX;
 
@@ -62,7 +62,7 @@ static bool set_defaults(struct options *options, struct text *why)
 }
 
 /* To the store, each task is a node with one worker. */
-static bool settle_task(struct options *options, struct text *why)
+static bool resolve_task(struct options *options, struct text *why)
 {
     if (options->max_nodes > 0 || options->processes != 0 || options->node_rank != NO_RANK) {
         return text_fail(why, "--per-task takes the job's shape from srun or mpirun; drop "
@@ -94,7 +94,7 @@ bool options_are_static(const struct options *options)
            strcasecmp(options->backend, "static") == 0;
 }
 
-static bool settle_nodes(struct options *options, struct text *why)
+static bool resolve_nodes(struct options *options, struct text *why)
 {
     options->min_nodes = MAX(options->min_nodes, 1);
     options->max_nodes = MAX(options->max_nodes, 1);
@@ -113,7 +113,7 @@ static bool static_under_torchrun(const struct options *options)
            (options->max_nodes > 1 || options->endpoint != NULL || options->master_port >= 0);
 }
 
-static bool settle_node_rank(struct options *options, struct text *why)
+static bool resolve_node_rank(struct options *options, struct text *why)
 {
     if (options->node_rank >= 0 && options->node_rank < (int)options->max_nodes) {
         return true;
@@ -130,7 +130,7 @@ static bool settle_node_rank(struct options *options, struct text *why)
     return true;
 }
 
-static bool settle_master(struct options *options, struct text *why)
+static bool resolve_master(struct options *options, struct text *why)
 {
     bool is_static = static_under_torchrun(options);
     if (options->master_addr != NULL && options->master_addr[0] == '\0') {
@@ -147,11 +147,13 @@ static bool settle_master(struct options *options, struct text *why)
     return true;
 }
 
-static bool settle_timeouts(struct options *options, struct text *why)
+static bool resolve_timeouts(struct options *options, struct text *why)
 {
     if (options->join_timeout_ms == NO_TIME) {
-        bool torchruns = static_under_torchrun(options) && parse_env("MUSTER_TIMEOUT") == NULL;
-        options->join_timeout_ms = torchruns ? STATIC_JOIN_MS : options->environment.timeout_ms;
+        bool use_torchrun_default =
+            static_under_torchrun(options) && parse_env("MUSTER_TIMEOUT") == NULL;
+        options->join_timeout_ms =
+            use_torchrun_default ? STATIC_JOIN_MS : options->environment.timeout_ms;
     }
     if (options->grace_ms != NO_TIME) {
         return true;
@@ -172,7 +174,7 @@ static bool tees(const struct options *options, int fd)
     return false;
 }
 
-static void note_idle_flags(const struct options *options)
+static void note_ignored_flags(const struct options *options)
 {
     bool has_master = options->master_addr != NULL || options->master_port >= 0;
     if (options->standalone && (options->endpoint != NULL || has_master)) {
@@ -198,7 +200,7 @@ static void note_idle_flags(const struct options *options)
     }
 }
 
-static bool settle(struct options *options, struct text *why)
+static bool resolve(struct options *options, struct text *why)
 {
     if (options->module && options->no_python && !options->run_path) {
         return text_fail(why, "--module does not go with --no-python; give one");
@@ -223,16 +225,16 @@ static bool settle(struct options *options, struct text *why)
         return text_fail(why, "--rdzv-id: %s is too long; the most is %d bytes",
                          QUOTED(options->id), LONGEST_NAME);
     }
-    if ((options->per_task && !settle_task(options, why)) || !settle_nodes(options, why) ||
-        !settle_node_rank(options, why) || !settle_master(options, why) ||
-        !settle_timeouts(options, why)) {
+    if ((options->per_task && !resolve_task(options, why)) || !resolve_nodes(options, why) ||
+        !resolve_node_rank(options, why) || !resolve_master(options, why) ||
+        !resolve_timeouts(options, why)) {
         return false;
     }
     if (options->id != NULL && strcmp(options->id, "none") == 0) {
         options->id = NULL; /* torchrun's word for it, which scripts pass on. */
     }
     options->processes = options->processes != 0 ? options->processes : 1;
-    note_idle_flags(options);
+    note_ignored_flags(options);
     return true;
 }
 
@@ -243,5 +245,5 @@ bool options_read(struct options *options, char **argv, struct text *why)
         return false;
     }
     options->words = words;
-    return run_flags_read(options, why) && settle(options, why);
+    return run_flags_read(options, why) && resolve(options, why);
 }

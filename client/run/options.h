@@ -91,7 +91,7 @@ struct options {
     const char *stdout_filters, *stderr_filters;
 };
 
-/* Says which flags have no effect. Ends the program for --help and --version. */
+/* Fills in `options`, and notes flags without effect. Ends the program for --help and --version. */
 bool options_read(struct options *options, char **argv, struct text *why);
 
 /* Whether the line is one for torchrun's static backend, where node ranks are the user's. */

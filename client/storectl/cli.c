@@ -1,3 +1,4 @@
+/* Connects to the store, or to the launcher that has the job, and sends it a command's requests. */
 #include "storectl/cli.h"
 
 #include <stdio.h>
@@ -56,7 +57,7 @@ static void on_reply(void *context, const Wire__Reply *reply)
     struct cli_call *call = context;
     if (call->cli->repeats && reply->error != NULL &&
         reply->error->code == WIRE__CODE__STATE_LOST) {
-        call->store_restarted = true; /* One who only looks has lost nothing. */
+        call->store_restarted = true; /* A command that only reads can just reconnect. */
     } else if (reply->error != NULL) {
         struct text message = {0};
         text_add_printable(&message, reply->error->message);
@@ -92,7 +93,7 @@ static enum exit_status open_link(struct cli *cli, struct link_config config)
                : fail(cli, status == MUSTER_INVALID ? EXIT_USAGE : EXIT_FAILED, error.message);
 }
 
-/* ---- Without an address ---- */
+/* ---- Finding the job when no address was given ---- */
 
 static void warn_of_silent_launchers(const struct discovery *found)
 {
@@ -132,7 +133,7 @@ static void use_only_job_name(struct cli *cli, const Wire__Status *all, const ch
     }
 }
 
-/* Connects to whoever has the job, or else settles the question. */
+/* Connects to the store or launcher that has the job. A listing of all jobs is answered here. */
 static enum exit_status choose_source(struct cli_call *call, const Wire__Request *request,
                                       struct discovery *found)
 {
@@ -158,7 +159,7 @@ static enum exit_status choose_source(struct cli_call *call, const Wire__Request
     }
     const struct job_source *store = &found->sources[0];
     const Wire__JobStatus *stored = source_job(store, job);
-    /* The store comes first, but what it keeps of an old job must not hide a namesake that runs. */
+    /* The store comes first, but an idle job there must not hide a running one of that name. */
     if ((stored != NULL && (stored->clients > 0 || job[0] == '\0')) ||
         (matches == 0 && (store->status != NULL || job[0] == '\0' || request->timeout_ms > 0))) {
         return open_link(cli, store_config(cli, request->timeout_ms > 0));
@@ -174,9 +175,9 @@ static enum exit_status choose_source(struct cli_call *call, const Wire__Request
     return matches == 1 ? open_link(cli, config) : report_ambiguous_job(found, job);
 }
 
-/* ---- Asking ---- */
+/* ---- Sending requests ---- */
 
-/* Leaves no link if the question is settled already. */
+/* Leaves no link if discovery has already answered the request. */
 static enum exit_status connect_for(struct cli_call *call, const Wire__Request *request)
 {
     struct cli *cli = call->cli;

@@ -1,4 +1,4 @@
-/* What every command gets: its parsed command line, and a way to ask the store. */
+/* What every command is given: its arguments, the common flags, and a connection to the store. */
 #pragma once
 
 #include "link/environment.h"
@@ -26,12 +26,12 @@ struct cli {
     int argument_count;
 
     struct environment environment;
-    struct text *failure; /* If set, why a question failed goes here, and is not printed. */
+    struct text *failure; /* If set, it takes a request's error in place of stderr. */
     struct event_base *base;
     struct link *link;
 };
 
-/* Sees successful replies only. */
+/* Handles the reply to a request that succeeded. */
 typedef enum exit_status reply_handler(struct cli *cli, const Wire__Reply *reply, void *context);
 
 /*
@@ -51,6 +51,7 @@ reply_handler cli_ignore_reply;
  */
 enum exit_status cli_begin_transfer(struct cli *cli);
 
+/* Closes the connection. The next request opens a new one. */
 void cli_disconnect(struct cli *cli);
 
 /* Prints "storectl: " and the message, and returns `status`. */

@@ -1,3 +1,4 @@
+/* Finds this user's launchers in /proc/net/unix, and asks them and the store for their jobs. */
 #include "storectl/discovery.h"
 
 #include <stdio.h>
@@ -8,7 +9,7 @@
 
 /* ---- Finding launchers ---- */
 
-/* The process that listens at an abstract socket, or -1 unless that is this user's. */
+/* Returns the pid that listens at an abstract socket, or -1 if it is not this user's. */
 static pid_t listener_pid(const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -81,8 +82,7 @@ static void on_status(void *context, const Wire__Reply *reply)
     }
 }
 
-/* All at once, so that stopped launchers cost one wait between them. Only the store gets a token.
- */
+/* Asks all at once, so that stopped launchers share one timeout. Only the store gets a token. */
 static void query_sources(struct discovery *discovery, const struct link_config *store)
 {
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;

@@ -1,3 +1,4 @@
+/* Chooses the frames of a stack that fit the screen, and prints them. */
 #include "storectl/frames.h"
 
 #include <stdio.h>

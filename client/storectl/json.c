@@ -1,3 +1,4 @@
+/* Prints JSON on standard output. */
 #include "storectl/json.h"
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* JSON output. */
+/* Prints JSON on standard output, indented or on one line. */
 #pragma once
 
 #include "proto/json.h"

@@ -151,7 +151,7 @@ static void print_help(void)
          "  6  only standbys answered");
 }
 
-/* NULL, having complained, if there is none. */
+/* Prints an error and returns NULL if there is no such command. */
 static const struct subcommand *find_command(const char *name)
 {
     for (size_t i = 0; i < LENGTH(COMMANDS); i++) {
@@ -169,7 +169,7 @@ static struct phrase phrase_usage(const struct subcommand *command)
                      command->usage[0] != '\0' ? " " : "", command->usage);
 }
 
-/* Of the command that is the first argument, if there is one. */
+/* Describes the command that the first argument names, or all of them without one. */
 static enum exit_status run_help(struct cli *cli)
 {
     if (cli->argument_count == 0) {
@@ -220,7 +220,7 @@ static enum exit_status run_command(struct cli *cli)
         return print_error(EXIT_USAGE, "%s", why.chars);
     }
     if (command == &COMMAND_HELP) {
-        return run_help(cli); /* A bad variable must not keep anybody from it. */
+        return run_help(cli); /* A bad variable must not block the help. */
     }
     muster_error error;
     if (environment_read(&cli->environment, &error) != MUSTER_OK) {

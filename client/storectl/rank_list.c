@@ -1,3 +1,4 @@
+/* Parses a list of ranks. */
 #include "storectl/rank_list.h"
 
 #include <ctype.h>

@@ -1,4 +1,4 @@
-/* Lists of ranks as people type or paste them: "3,6-9", "3 6-9", "ranks 3, 6-9" or "[3,6-9]". */
+/* Parses ranks as people type or paste them: "3,6-9", "3 6-9", "ranks 3, 6-9" or "[3,6-9]". */
 #pragma once
 
 #include "base/ranks.h"

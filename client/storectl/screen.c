@@ -1,3 +1,4 @@
+/* Prints coloured text and aligned tables. */
 #include "storectl/screen.h"
 
 #include <assert.h>
@@ -59,7 +60,7 @@ void grid_add(struct grid *grid, enum colour colour, const char *const *cells, s
     }
 }
 
-/* In a terminal's columns, where a character may take none or two. */
+/* Counts a terminal's columns, of which a character may take none or two. */
 static int width_of(const char *chars)
 {
     int width = 0;

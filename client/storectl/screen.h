@@ -1,4 +1,4 @@
-/* Output for people: colour, where it is wanted, and tables with aligned columns. */
+/* Prints for people: text in colour, where that is wanted, and tables with aligned columns. */
 #pragma once
 
 #include "storectl/cli.h"

@@ -1,3 +1,4 @@
+/* Prints the tree of the hosts' topology labels. */
 #include "storectl/topology_tree.h"
 
 #include <stdio.h>
@@ -17,7 +18,7 @@ static int compare_leaves(const void *left, const void *right)
     return order != 0 ? order : COMPARE(a->first, b->first);
 }
 
-/* Of the label that starts at `label`, within the leaf's topology. */
+/* Says where a label came from. `label` points into the leaf's topology. */
 static struct phrase phrase_source(const struct leaf *leaf, const char *label)
 {
     if (topology_nvlink_domain(leaf->topology, leaf->source) == label) {

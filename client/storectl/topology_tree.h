@@ -1,4 +1,4 @@
-/* The tree that the hosts' topology labels form, with the ranks under each and its source. */
+/* Prints the hosts' topology labels as a tree, with each label's ranks and source. */
 #pragma once
 
 #include "storectl/screen.h"

@@ -1,3 +1,4 @@
+/* Asks for a store's status and prints it, once or with --watch. */
 #include "storectl/view.h"
 
 #include <stdio.h>
@@ -71,7 +72,7 @@ struct view_refresh {
     void *context;
     size_t count;
     uint64_t next_inspection_ms;
-    char to_inspect[LONGEST_NAME + 1]; /* A job, in place of whose frame a fresher one is due. */
+    char to_inspect[LONGEST_NAME + 1]; /* The job to inspect before printing, if any. */
 };
 
 static bool is_worth_inspecting(const Wire__Status *status)
@@ -81,7 +82,7 @@ static bool is_worth_inspecting(const Wire__Status *status)
            diagnosis->waited_ms >= INSPECTED_WAIT_MS;
 }
 
-/* If it is refused, as for a reader or by an older store, the status only says less. */
+/* A refusal, as for a read-only token, is ignored: the status then has no stacks. */
 static void inspect_culprits(struct cli *cli, char *job)
 {
     Wire__Inspect inspect = WIRE__INSPECT__INIT;
@@ -134,7 +135,7 @@ enum exit_status view_watch(struct cli *cli, const Wire__Request *request, reply
                                    .context = context,
                                    .next_inspection_ms = request->status->stacks ? 0 : UINT64_MAX};
     cli->repeats = watch;
-    setvbuf(stdout, NULL, _IOFBF, 0); /* A frame that comes in one piece does not flicker. */
+    setvbuf(stdout, NULL, _IOFBF, 0); /* A screen that is written at once does not flicker. */
     enum exit_status status = EXIT_OK;
     do {
         status = refresh_view(cli, request, &refresh);

@@ -16,7 +16,7 @@ struct view {
     json_t *(*as_json)(const Wire__JobStatus *job); /* If set, --json prints this instead. */
 };
 
-/* The job is the argument, --job or MUSTER_JOB, or else the only one in the store. */
+/* Shows the view. The job is the argument, --job or MUSTER_JOB, or else the store's only one. */
 enum exit_status view_run(struct cli *cli, struct view *view);
 
 /* Takes the argument or --job, which may be empty, and keeps the session out of that job. */
@@ -34,18 +34,18 @@ enum exit_status view_watch(struct cli *cli, const Wire__Request *request, reply
 
 /*
  * For commands that ask again and again: flushes the output and waits. False if they should stop,
- * given how the last question ended.
+ * given how the last request ended.
  */
 bool view_pause(struct cli *cli, enum exit_status status, uint32_t ms);
 
-/* On one line if more will follow. Takes over `value`. */
+/* Prints on one line if more values will follow. Takes over `value`. */
 enum exit_status view_print_json(const struct cli *cli, json_t *value);
 
-/* An object with only these fields of the message. */
+/* Returns an object with only these fields of the message. */
 json_t *view_json_of_fields(const ProtobufCMessage *message, const char *const *names);
 #define FIELDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-/* Borrows the runs. */
+/* Returns a set that points into `wire`, and needs no freeing. */
 struct ranks view_ranks(const Wire__Ranks *wire);
 
 /* "3,6-9", or "-" for none. */

@@ -1,4 +1,4 @@
-/* `storectl backup`. Only the store knows what is in the file. */
+/* `storectl backup`: copies the store's state to a file, whose format only the store knows. */
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -19,13 +19,13 @@ enum {
 
 struct download {
     const char *path;
-    char target[PATH_MAX]; /* What the draft will replace. */
-    int fd;                /* -1 until the first piece has come. */
+    char target[PATH_MAX]; /* What the temporary file replaces. */
+    int fd;                /* -1 until the first chunk has come. */
     uint64_t size;
     bool complete;
 };
 
-/* The last backup stays until this is whole and on the disk. Empty for a pipe or a device. */
+/* This file replaces the old backup once it is whole and synced. Empty for a pipe or a device. */
 static char temp_path[PATH_MAX];
 
 static void on_signal(int number)
@@ -116,7 +116,7 @@ static enum exit_status finish(struct download *download)
         (temp_path[0] != '\0' && rename(temp_path, download->target) != 0)) {
         return cannot_write(download);
     }
-    /* The new name is safer with this, but a folder that cannot be read is no failure. */
+    /* Syncing the folder makes the rename durable, but an unreadable folder is no failure. */
     int folder = temp_path[0] != '\0' ? open(dirname(download->target), O_RDONLY | O_CLOEXEC) : -1;
     if (folder >= 0) {
         fsync(folder);

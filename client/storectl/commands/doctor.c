@@ -20,7 +20,7 @@ static const struct {
     [CHECK_FAILURE] = {"failure", RED},
 };
 
-/* Text comes line by line, since a check can take seconds. */
+/* Text is printed line by line, since a check can take seconds. */
 void doctor_report(struct doctor *doctor, const char *check, enum check_result result,
                    const char *advice, const char *format, ...)
 {

@@ -12,7 +12,7 @@ enum check_result {
 
 struct doctor {
     struct cli *cli;
-    uint32_t clients; /* That the store should have room for. */
+    uint32_t clients; /* How many the store should have room for. */
     json_t *checks;
     enum exit_status status;
 };

@@ -1,4 +1,4 @@
-/* Whether workers could run here: limits, devices and collective libraries. */
+/* Checks whether workers could run here: limits, devices and collective libraries. */
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -88,7 +88,7 @@ struct backend_probe {
     struct phrase file;
 };
 
-/* The first step that a worker would take. The child is left to the library's own devices. */
+/* Starts the library as a worker would. It runs in a child, in case the library crashes. */
 static void prepare(void *data)
 {
     struct backend_probe *probe = data;

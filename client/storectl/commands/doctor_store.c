@@ -1,4 +1,4 @@
-/* Whether a job could use the store from here: addresses, TLS, the token, and room for clients. */
+/* Checks whether a job could use the store from here: addresses, TLS, token and capacity. */
 #include <inttypes.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -60,7 +60,7 @@ static void probe_address(const struct doctor *doctor, const struct address *add
     cli_disconnect(&single);
 }
 
-/* The link's words say which part refused. */
+/* Names the check that failed, going by the link's error message. */
 static const char *failed_check(const struct store_probe *probe)
 {
     const char *words = probe->failure.chars;

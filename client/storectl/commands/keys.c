@@ -1,4 +1,4 @@
-/* The commands on a job's keys. */
+/* The commands that read, change and wait for a job's keys. */
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -16,8 +16,7 @@ static ProtobufCBinaryData argument(const struct cli *cli, int index)
     return wire_bytes(word, strlen(word));
 }
 
-/* A pipe gets the exact bytes. A terminal gets them escaped, since a stranger may have chosen them.
- */
+/* Bytes for a terminal are escaped, since a stranger may have chosen them. */
 static enum exit_status print_bytes(ProtobufCBinaryData bytes, bool escape)
 {
     char *escaped = escape ? text_escape(bytes.data, bytes.len) : NULL;

@@ -54,7 +54,7 @@ static struct phrase phrase_row(const Wire__LinkMap *map, const Wire__LinkRow *r
                      has_more ? ESCAPED(row->last_host) : "");
 }
 
-/* A few ends have room for their figures. */
+/* Prints a map with few rows as a table of rates. */
 static enum exit_status print_figures(const Wire__LinkMap *map)
 {
     struct grid grid = {0};
@@ -85,7 +85,7 @@ static enum exit_status print_figures(const Wire__LinkMap *map)
     return status;
 }
 
-/* The rate above which each shade starts. They are a factor of 2 or more apart, to hide noise. */
+/* Sets the rate at which each shade starts. A factor of 2 or more between them hides noise. */
 static void choose_floors(const Wire__LinkMap *map, uint64_t floors[LENGTH(SHADES)])
 {
     uint64_t fastest = 0;

@@ -1,4 +1,4 @@
-/* `storectl members`: every rank of a job, by host and condition. */
+/* `storectl members`: every rank of a job, by host and state. */
 #include <ctype.h>
 #include <stdio.h>
 
@@ -21,7 +21,7 @@ static const struct rank_state {
     {"left", PLAIN, 'l'},
 };
 
-/* Some ranks of one host that are in one condition. */
+/* Some ranks of one host that are in one state. */
 struct member_row {
     const char *host, *topology, *topology_source, *state;
     enum colour colour;
@@ -34,7 +34,7 @@ struct member_row {
 /* Returns whether to go on. */
 typedef bool row_reader(const struct member_row *row, void *context);
 
-/* A process may hold several of the ranks. 0 if `rank` is not among them. */
+/* Returns the pid of `rank`, or 0 if `wire` lacks it. A process may hold several ranks. */
 static uint32_t pid_among(const Wire__Ranks *wire, const uint32_t *pids, size_t count,
                           uint32_t rank)
 {
@@ -43,7 +43,7 @@ static uint32_t pid_among(const Wire__Ranks *wire, const uint32_t *pids, size_t 
     return index >= 0 ? pids[(size_t)index * count / ranks.count] : 0;
 }
 
-/* The status of a large job has those of its first nodes and of its culprits. 0 for others. */
+/* Returns 0 if unknown: a large job's status has only the pids of its first nodes and culprits. */
 static uint32_t pid_of(const Wire__JobStatus *job, uint32_t rank)
 {
     uint32_t pid = 0;

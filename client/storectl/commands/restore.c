@@ -1,4 +1,4 @@
-/* `storectl restore`. */
+/* `storectl restore`: uploads a backup, which replaces the store's state. */
 #include <errno.h>
 #include <stdio.h>
 
@@ -31,7 +31,7 @@ static enum exit_status send_chunk(struct cli *cli, Wire__Restore *chunk, reply_
     return cli_request(cli, request, print, context);
 }
 
-/* Sends all of the file, but not yet the word that it has ended. */
+/* Sends the whole file, without marking any chunk as the last. */
 static enum exit_status upload(struct cli *cli, FILE *file, Wire__Restore *chunk)
 {
     static uint8_t bytes[CHUNK_BYTES];
@@ -54,7 +54,7 @@ static enum exit_status save_outcome(struct cli *cli, const Wire__Reply *reply, 
     return EXIT_OK;
 }
 
-/* Asks on new connections, for as long as the store is at it or may be on its way back. */
+/* Asks on new connections, for as long as the store is restoring or may be restarting. */
 static int64_t poll_outcome(struct cli *cli, uint64_t store)
 {
     Wire__Restore query = WIRE__RESTORE__INIT;

@@ -114,7 +114,7 @@ static void print_culprits(const Wire__Diagnosis *diagnosis)
     print_row("advice", diagnosis->advice);
 }
 
-/* Its end says the most. */
+/* Prints the last lines, since they name the error. */
 static void print_traceback(const Wire__JobStatus *job)
 {
     size_t first = job->n_traceback - MIN(job->n_traceback, SHOWN_TRACEBACK);
@@ -205,7 +205,7 @@ static void print_progress(const Wire__Progress *progress)
     print_row("progress", text.chars);
 }
 
-/* Somebody is always last, so only a habit is worth a line, and a lone node has none. */
+/* Some node is always last, so this names one only if it is often last and far behind. */
 static void print_straggler(const Wire__JobStatus *job)
 {
     enum {
@@ -296,7 +296,7 @@ static void print_job(const Wire__JobStatus *job)
                              job->generation_keys));
 }
 
-/* The most worrying first. */
+/* Lists the jobs, the most worrying first. */
 static enum exit_status print_jobs(const Wire__Status *status, size_t most)
 {
     if (status->n_jobs == 0) {

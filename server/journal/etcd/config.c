@@ -1,3 +1,4 @@
+/* Reads and checks musterd's --etcd flags. */
 #include "server/journal/etcd/config.h"
 
 #include <unistd.h>

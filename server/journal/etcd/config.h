@@ -1,4 +1,4 @@
-/* What the --etcd flags say. Each reader has the form of a row in server/options.c. */
+/* The settings that musterd's --etcd flags give. Each etcd_read_*() is a flag_reader. */
 #pragma once
 
 #include "proto/address.h"
