@@ -1,12 +1,11 @@
 /* Gathers the options from flags, variables and defaults, and checks them against each other. */
 #include "run/options.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "base/parse.h"
-#include "run/command_line.h"
+#include "run/flags.h"
 #include "run/gateway/gateway.h"
 #include "run/output/say.h"
 
@@ -16,54 +15,9 @@ enum {
     DEFAULT_GRACE_MS = 30 * 1000,
 };
 
-/* Until the options are settled, these mark what no flag has given. */
+/* These mark a value that no flag has given, until resolve() fills it in. */
 static const int NO_RANK = INT32_MIN;
 static const uint32_t NO_TIME = UINT32_MAX;
-
-static struct phrase variable_of(const struct flag *flag)
-{
-    struct phrase variable = phrase_of("PET_%s", flag_with_underscores(flag).chars);
-    for (char *at = variable.chars; *at != '\0'; at++) {
-        *at = (char)toupper(*at);
-    }
-    return variable;
-}
-
-/* Leaves `value` NULL if the flag's variable gives none. Workers inherit the variable unchanged. */
-static bool read_variable(const struct flag *flag, const char **value, struct text *why)
-{
-    struct phrase name = variable_of(flag);
-    if (flag->variable != VARIABLE_NONE) {
-        *value = parse_env(name.chars);
-    }
-    if (*value == NULL || flag->variable == VARIABLE_VERBATIM) {
-        return true;
-    }
-    struct span trimmed = span_trimmed(*value, strlen(*value));
-    *value = strndup(trimmed.chars, trimmed.length);
-    return *value != NULL || text_fail(why, "out of memory");
-}
-
-/* `value` comes in as the command line's, or NULL to let the flag's variable give it. */
-static bool apply(struct options *options, const struct flag *flag, const char **value,
-                  struct text *why)
-{
-    bool typed = *value != NULL;
-    if (!typed && !read_variable(flag, value, why)) {
-        return false;
-    }
-    if (*value == NULL) {
-        return true;
-    }
-    struct phrase source = typed ? phrase_of("--%s", flag->name) : variable_of(flag);
-    if (flag->read != NULL && !flag->read(options, (char *)options + flag->offset, *value, why)) {
-        return text_fail(why, "%s: %s", source.chars, why->chars);
-    }
-    if (flag->note != NULL) {
-        say("note: %s has no effect: %s", source.chars, flag->note);
-    }
-    return true;
-}
 
 /* A launcher that a worker starts runs a job of its own, which the outer gateway cannot serve. */
 static void forget_outer_job(void)
@@ -108,7 +62,7 @@ static bool set_defaults(struct options *options, struct text *why)
 }
 
 /* To the store, each task is a node with one worker. */
-static bool settle_task(struct options *options, struct text *why)
+static bool resolve_task(struct options *options, struct text *why)
 {
     if (options->max_nodes > 0 || options->processes != 0 || options->node_rank != NO_RANK) {
         return text_fail(why, "--per-task takes the job's shape from srun or mpirun; drop "
@@ -130,12 +84,8 @@ static bool settle_task(struct options *options, struct text *why)
     }
     options->master_addr = parse_env_trimmed("MASTER_ADDR");
     const char *port = options->master_port < 0 ? parse_env("MASTER_PORT") : NULL;
-    int64_t number = options->master_port;
-    if (port != NULL && !parse_integer(port, 0, UINT16_MAX, &number, why)) {
-        return text_fail(why, "MASTER_PORT: %s", why->chars);
-    }
-    options->master_port = (int)number;
-    return true;
+    return port == NULL || parse_int(port, 0, UINT16_MAX, &options->master_port, why) ||
+           text_fail(why, "MASTER_PORT: %s", why->chars);
 }
 
 bool options_are_static(const struct options *options)
@@ -144,7 +94,7 @@ bool options_are_static(const struct options *options)
            strcasecmp(options->backend, "static") == 0;
 }
 
-static bool settle_nodes(struct options *options, struct text *why)
+static bool resolve_nodes(struct options *options, struct text *why)
 {
     options->min_nodes = MAX(options->min_nodes, 1);
     options->max_nodes = MAX(options->max_nodes, 1);
@@ -163,7 +113,7 @@ static bool static_under_torchrun(const struct options *options)
            (options->max_nodes > 1 || options->endpoint != NULL || options->master_port >= 0);
 }
 
-static bool settle_node_rank(struct options *options, struct text *why)
+static bool resolve_node_rank(struct options *options, struct text *why)
 {
     if (options->node_rank >= 0 && options->node_rank < (int)options->max_nodes) {
         return true;
@@ -180,7 +130,7 @@ static bool settle_node_rank(struct options *options, struct text *why)
     return true;
 }
 
-static bool settle_master(struct options *options, struct text *why)
+static bool resolve_master(struct options *options, struct text *why)
 {
     bool is_static = static_under_torchrun(options);
     if (options->master_addr != NULL && options->master_addr[0] == '\0') {
@@ -197,11 +147,13 @@ static bool settle_master(struct options *options, struct text *why)
     return true;
 }
 
-static bool settle_timeouts(struct options *options, struct text *why)
+static bool resolve_timeouts(struct options *options, struct text *why)
 {
     if (options->join_timeout_ms == NO_TIME) {
-        bool torchruns = static_under_torchrun(options) && parse_env("MUSTER_TIMEOUT") == NULL;
-        options->join_timeout_ms = torchruns ? STATIC_JOIN_MS : options->environment.timeout_ms;
+        bool use_torchrun_default =
+            static_under_torchrun(options) && parse_env("MUSTER_TIMEOUT") == NULL;
+        options->join_timeout_ms =
+            use_torchrun_default ? STATIC_JOIN_MS : options->environment.timeout_ms;
     }
     if (options->grace_ms != NO_TIME) {
         return true;
@@ -222,7 +174,7 @@ static bool tees(const struct options *options, int fd)
     return false;
 }
 
-static void note_idle_flags(const struct options *options)
+static void note_ignored_flags(const struct options *options)
 {
     bool has_master = options->master_addr != NULL || options->master_port >= 0;
     if (options->standalone && (options->endpoint != NULL || has_master)) {
@@ -248,7 +200,7 @@ static void note_idle_flags(const struct options *options)
     }
 }
 
-static bool settle(struct options *options, struct text *why)
+static bool resolve(struct options *options, struct text *why)
 {
     if (options->module && options->no_python && !options->run_path) {
         return text_fail(why, "--module does not go with --no-python; give one");
@@ -273,32 +225,25 @@ static bool settle(struct options *options, struct text *why)
         return text_fail(why, "--rdzv-id: %s is too long; the most is %d bytes",
                          QUOTED(options->id), LONGEST_NAME);
     }
-    if ((options->per_task && !settle_task(options, why)) || !settle_nodes(options, why) ||
-        !settle_node_rank(options, why) || !settle_master(options, why) ||
-        !settle_timeouts(options, why)) {
+    if ((options->per_task && !resolve_task(options, why)) || !resolve_nodes(options, why) ||
+        !resolve_node_rank(options, why) || !resolve_master(options, why) ||
+        !resolve_timeouts(options, why)) {
         return false;
     }
     if (options->id != NULL && strcmp(options->id, "none") == 0) {
         options->id = NULL; /* torchrun's word for it, which scripts pass on. */
     }
     options->processes = options->processes != 0 ? options->processes : 1;
-    note_idle_flags(options);
+    note_ignored_flags(options);
     return true;
 }
 
-bool options_read(struct options *options, int argc, char **argv, struct text *why)
+bool options_read(struct options *options, char **argv, struct text *why)
 {
-    static const char *values[MOST_FLAGS]; /* Owns the copies that the options point into. */
-    char **words = command_line_split(argv + MIN(argc, 1), values, why);
+    char **words = run_flags_parse(argv, why);
     if (words == NULL || !set_defaults(options, why)) {
         return false;
     }
     options->words = words;
-    options->flag_values = values;
-    for (size_t i = 0; i < FLAG_COUNT; i++) {
-        if (!apply(options, &FLAGS[i], &values[i], why)) {
-            return false;
-        }
-    }
-    return settle(options, why);
+    return run_flags_read(options, why) && resolve(options, why);
 }

@@ -27,25 +27,26 @@ static enum exit_status print_groups(const Wire__JobStatus *job)
     return grid_print(&grid);
 }
 
-static json_t *json_of_groups(const Wire__JobStatus *job)
+static enum exit_status run_groups(struct cli *cli)
 {
-    return view_json_of_fields(&job->base, FIELDS("groups", "meshes"));
-}
-
-static enum exit_status run_groups(struct invocation *invocation)
-{
-    struct view view = {WIRE__STATUS_QUERY__INIT, print_groups, json_of_groups};
+    struct view view = {WIRE__STATUS_QUERY__INIT, print_groups,
+                        .json_fields = FIELDS("groups", "meshes")};
     view.query.all_groups = true;
-    return view_run(invocation, &view);
+    return view_run(cli, &view);
 }
 
-const struct command COMMAND_GROUPS = {
+const struct subcommand COMMAND_GROUPS = {
     .name = "groups",
     .usage = "[JOB]",
     .summary = "list a job's meshes and stored groups",
     .most_arguments = 1,
+    .flags = {&WATCH_FLAG, &INTERVAL_FLAG},
     .run = run_groups,
 };
+
+static const char *prefix = "";
+static const struct flag PREFIX_FLAG = {"prefix", "TEXT", flag_read_string, &prefix,
+                                        .help = "only keys that start with this"};
 
 static enum exit_status print_keys(const Wire__JobStatus *job)
 {
@@ -63,25 +64,21 @@ static enum exit_status print_keys(const Wire__JobStatus *job)
     return grid_print(&grid);
 }
 
-static json_t *json_of_keys(const Wire__JobStatus *job)
+static enum exit_status run_keys(struct cli *cli)
 {
-    return view_json_of_fields(&job->base, FIELDS("key_count", "keys"));
-}
-
-static enum exit_status run_keys(struct invocation *invocation)
-{
-    struct view view = {WIRE__STATUS_QUERY__INIT, print_keys, json_of_keys};
-    const char *prefix = wire_string(invocation->prefix);
+    struct view view = {WIRE__STATUS_QUERY__INIT, print_keys,
+                        .json_fields = FIELDS("key_count", "keys")};
     view.query.keys = true;
     view.query.key_prefix = wire_bytes(prefix, strlen(prefix));
-    return view_run(invocation, &view);
+    return view_run(cli, &view);
 }
 
-const struct command COMMAND_KEYS = {
+const struct subcommand COMMAND_KEYS = {
     .name = "keys",
     .usage = "[JOB]",
     .summary = "list the keys of a job and of its generation, with their waiters",
     .most_arguments = 1,
+    .flags = {&WATCH_FLAG, &INTERVAL_FLAG, &PREFIX_FLAG},
     .run = run_keys,
 };
 
@@ -103,22 +100,18 @@ static enum exit_status print_stragglers(const Wire__JobStatus *job)
     return grid_print(&grid);
 }
 
-static json_t *json_of_stragglers(const Wire__JobStatus *job)
+static enum exit_status run_stragglers(struct cli *cli)
 {
-    return view_json_of_fields(&job->base, FIELDS("collectives", "stragglers"));
+    return view_run(cli, &(struct view){WIRE__STATUS_QUERY__INIT, print_stragglers,
+                                        .json_fields = FIELDS("collectives", "stragglers")});
 }
 
-static enum exit_status run_stragglers(struct invocation *invocation)
-{
-    return view_run(invocation,
-                    &(struct view){WIRE__STATUS_QUERY__INIT, print_stragglers, json_of_stragglers});
-}
-
-const struct command COMMAND_STRAGGLERS = {
+const struct subcommand COMMAND_STRAGGLERS = {
     .name = "stragglers",
     .usage = "[JOB]",
     .summary = "list the hosts that are last at collectives, and what that costs",
     .most_arguments = 1,
+    .flags = {&WATCH_FLAG, &INTERVAL_FLAG},
     .run = run_stragglers,
 };
 
@@ -166,21 +159,17 @@ static enum exit_status print_bringup(const Wire__JobStatus *job)
     return print_phases("SINCE THE FAILURE", job->recovery, job->n_recovery);
 }
 
-static json_t *json_of_bringup(const Wire__JobStatus *job)
+static enum exit_status run_bringup(struct cli *cli)
 {
-    return view_json_of_fields(&job->base, FIELDS("bringup", "recovery"));
+    return view_run(cli, &(struct view){WIRE__STATUS_QUERY__INIT, print_bringup,
+                                        .json_fields = FIELDS("bringup", "recovery")});
 }
 
-static enum exit_status run_bringup(struct invocation *invocation)
-{
-    return view_run(invocation,
-                    &(struct view){WIRE__STATUS_QUERY__INIT, print_bringup, json_of_bringup});
-}
-
-const struct command COMMAND_BRINGUP = {
+const struct subcommand COMMAND_BRINGUP = {
     .name = "bringup",
     .usage = "[JOB]",
     .summary = "show where a job's start-up time went",
     .most_arguments = 1,
+    .flags = {&WATCH_FLAG, &INTERVAL_FLAG},
     .run = run_bringup,
 };
