@@ -45,7 +45,7 @@ def test_a_manual_page_is_well_formed_and_has_all_of_the_help(processes, name, s
     [
         (
             "bash --norc",
-            f'for f in {BASH_COMPLETION} "$SHARE"/bash-*/completions/*; do . "$f"; done',
+            f'for f in {BASH_COMPLETION} "$SHARE"/bash*/*/*; do . "$f"; done',
         ),
         ("zsh -f", 'fpath+=("$SHARE/zsh/site-functions"); autoload compinit; compinit -u -D'),
     ],
