@@ -23,7 +23,7 @@ set(layout_sources
   layout/mesh_plan.c
   layout/network.c
   layout/pairing.c
-  layout/survey.c
+  layout/levels.c
   layout/syntax.c
 )
 
@@ -39,7 +39,7 @@ add_library(muster_backends STATIC
   backends/nccl.c
   backends/nccl_setting.c
   backends/store.c
-  backends/trials.c
+  backends/timing.c
   backends/ucc.c
   backends/watchdog.c
   backends/xccl.c
@@ -48,18 +48,18 @@ target_link_libraries(muster_backends PUBLIC muster_common Threads::Threads)
 
 add_library(muster_sdk OBJECT
   ${layout_sources}
-  sdk/alarm.c
+  sdk/health.c
   sdk/bootstrap.c
   sdk/bytes.c
-  sdk/client.c
+  sdk/io_thread.c
   sdk/collective.c
   sdk/comm.c
   sdk/comm_close.c
-  sdk/comm_derive.c
+  sdk/comm_split.c
   sdk/comm_operations.c
   sdk/coordination.c
   sdk/device_claims.c
-  sdk/echo.c
+  sdk/ping_pong.c
   sdk/group.c
   sdk/group_watchdog.c
   sdk/keys.c

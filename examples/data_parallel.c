@@ -1,6 +1,6 @@
 /*
  * Fits a linear model with each rank holding a share of the samples. However many ranks there are,
- * the loss follows the same course.
+ * the loss takes the same values.
  *
  *     muster-run --nproc-per-node 4 --no-python build/examples/data_parallel
  */

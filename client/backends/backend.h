@@ -26,11 +26,11 @@ struct driver {
     bool takes_many_ids, can_split, can_shrink, can_revoke;
     bool nonblocking; /* Whether the handle will be, whatever was asked for. */
 
-    /* Set by `open` and `derive`. */
+    /* Set by `open` and `open_child`. */
     void *handle, *context;
-    int size; /* By the library's own count. Only a child of `derive` is sure to have it. */
+    int size; /* By the library's own count. Only a child of `open_child` is sure to have it. */
     /* The library may still touch the driver and a failed job's memory, so they are never freed. */
-    bool stranded;
+    bool must_leak;
 };
 
 struct init_args {
@@ -41,7 +41,7 @@ struct init_args {
 };
 
 /* A shrink if it excludes ranks, and otherwise a split. */
-struct derivation {
+struct split_args {
     int color, key;
     int *excluded;
     int excluded_count;
@@ -70,7 +70,7 @@ struct operation {
     struct transfer *transfers;
     size_t transfer_count;
     /* If set, the transfers are only timed, and nothing is copied to a device or back. */
-    struct trials *trials;
+    struct transfer_timing *timing;
     uint8_t *data; /* Host memory: the input, and right after it the output. */
     size_t input_size, output_size;
 };
@@ -99,8 +99,8 @@ struct backend {
     muster_status (*open)(struct driver *driver, const struct init_args *args,
                           struct watchdog *watchdog, muster_error *error);
     /* `child` is prepared, or NULL if the caller gets none. */
-    muster_status (*derive)(struct driver *parent, struct driver *child,
-                            const struct derivation *derivation, struct watchdog *watchdog,
+    muster_status (*open_child)(struct driver *parent, struct driver *child,
+                            const struct split_args *split, struct watchdog *watchdog,
                             muster_error *error);
     muster_status (*run)(struct driver *driver, const struct operation *operation,
                          struct watchdog *watchdog, muster_error *error);
@@ -115,7 +115,7 @@ struct backend {
     /* Optional. Releases whatever there is by now, when no other thread uses it. It may hang. */
     void (*close)(struct driver *driver, bool abort);
     /* Optional. Runs on the caller's thread beside each orderly `close`, to meet the members. */
-    void (*take_leave)(struct driver *driver, struct watchdog *watchdog);
+    void (*close_barrier)(struct driver *driver, struct watchdog *watchdog);
 };
 
 extern const struct backend BACKEND_NCCL, BACKEND_XCCL, BACKEND_UCC, BACKEND_STORE;

@@ -117,7 +117,7 @@ muster_status cuda_upload(struct cuda *cuda, const struct operation *operation, 
         status = check(cuda, cuda->stream_create(&cuda->stream, CUDA_STREAM_NON_BLOCKING),
                        "cudaStreamCreateWithFlags", error);
     }
-    size_t size = operation->trials == NULL ? operation->input_size : 0;
+    size_t size = operation->timing == NULL ? operation->input_size : 0;
     return status != MUSTER_OK
                ? status
                : copy(cuda, cuda->buffer, operation->data, size, CUDA_TO_DEVICE, error);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "backends/fallback.h"
-#include "backends/trials.h"
+#include "backends/timing.h"
 #include "base/clock.h"
 #include "base/thread.h"
 
@@ -46,7 +46,7 @@ struct engine {
     /* The call in hand, copied because it may outlast its caller. */
     struct engine_call call;
     struct init_args init;
-    struct derivation derivation;
+    struct split_args split;
     struct operation operation;
     muster_status status;
     muster_error error;
@@ -113,7 +113,7 @@ void engine_release(struct engine *engine)
         if (engine->closing == NOT_STARTED && engine->backend->close != NULL) {
             engine->backend->close(engine->driver, true);
         }
-        if (!engine->driver->stranded) {
+        if (!engine->driver->must_leak) {
             free(engine->call.memory);
             free(engine->driver);
         }
@@ -331,14 +331,14 @@ static muster_status work(struct engine *engine, struct watchdog *watchdog)
     if (call->init != NULL) {
         return backend->open(engine->driver, &engine->init, watchdog, &engine->error);
     }
-    if (engine->operation.trials != NULL) {
-        return trials_run(backend, engine->driver, &engine->operation, watchdog, &engine->error);
+    if (engine->operation.timing != NULL) {
+        return timing_run(backend, engine->driver, &engine->operation, watchdog, &engine->error);
     }
     if (call->operation != NULL) {
         return backend->run(engine->driver, &engine->operation, watchdog, &engine->error);
     }
-    return backend->derive(engine->driver, call->child != NULL ? call->child->driver : NULL,
-                           &engine->derivation, watchdog, &engine->error);
+    return backend->open_child(engine->driver, call->child != NULL ? call->child->driver : NULL,
+                           &engine->split, watchdog, &engine->error);
 }
 
 /* Returns whether the calling thread, which offers to, is to close the engine. */
@@ -388,7 +388,7 @@ static muster_status claim(struct engine *engine, const struct engine_call *call
         engine->call = *call;
         engine->call.child = call->child != NULL ? engine_share(call->child) : NULL;
         engine->init = call->init ? *call->init : (struct init_args){0};
-        engine->derivation = call->derivation ? *call->derivation : (struct derivation){0};
+        engine->split = call->split ? *call->split : (struct split_args){0};
         engine->operation = call->operation ? *call->operation : (struct operation){0};
     }
     pthread_mutex_unlock(&engine->lock);

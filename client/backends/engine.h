@@ -12,7 +12,7 @@ struct engine;
 /* Exactly one of the three is set. */
 struct engine_call {
     const struct init_args *init;
-    const struct derivation *derivation;
+    const struct split_args *split;
     const struct operation *operation;
     struct engine *child; /* Of a derivation; may be NULL. */
     /* The block that the arrays above are in. If the call fails, the engine frees it. */

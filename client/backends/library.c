@@ -5,13 +5,13 @@
 
 #include "base/file.h"
 
-struct search {
+struct library_search {
     const struct library *library;
     const char *name;
     struct text path;
 };
 
-static bool is_in(struct search *search, struct span folder, const char *below)
+static bool is_in(struct library_search *search, struct span folder, const char *below)
 {
     search->path = (struct text){0};
     text_add(&search->path, "%.*s/%s%s%s", (int)folder.length, folder.chars, below,
@@ -19,7 +19,7 @@ static bool is_in(struct search *search, struct span folder, const char *below)
     return file_is_regular(search->path.chars);
 }
 
-static bool is_in_wheels(struct search *search, struct span nvidia)
+static bool is_in_wheels(struct library_search *search, struct span nvidia)
 {
     const char *const *below = search->library->wheel_folders;
     for (size_t i = 0; i < LENGTH(search->library->wheel_folders) && below[i] != NULL; i++) {
@@ -37,7 +37,7 @@ static struct span parent_of(struct span path)
 }
 
 /* In the same folder, or in another wheel if that folder is nvidia/NAME/lib. */
-static bool is_beside(struct search *search, const char *file)
+static bool is_beside(struct library_search *search, const char *file)
 {
     struct span folder = parent_of((struct span){file, strlen(file)});
     struct span nvidia = parent_of(parent_of(folder));
@@ -46,7 +46,7 @@ static bool is_beside(struct search *search, const char *file)
 }
 
 /* The Python package, and the programs that pip installs, list pip's nvidia/ folders there. */
-static bool is_from_pip(struct search *search)
+static bool is_from_pip(struct library_search *search)
 {
     const char *rest = getenv("_MUSTER_NVIDIA_PATH");
     while (rest != NULL && *rest != '\0') {
@@ -60,7 +60,7 @@ static bool is_from_pip(struct search *search)
 }
 
 /* Pip's copy goes before the system's, which a later `import torch` would be stuck with. */
-static const char *locate(struct search *search)
+static const char *locate(struct library_search *search)
 {
     const char *beside = search->library->beside;
     bool found = (beside != NULL && is_beside(search, beside)) || is_from_pip(search);
@@ -77,7 +77,7 @@ static void *open_file(const struct library *library, struct text *why)
         handle = dlopen(files[i], flags | RTLD_NOLOAD);
     }
     for (size_t i = 0; i < LENGTH(chosen) && files[i] != NULL && handle == NULL; i++) {
-        struct search search = {.library = library, .name = files[i]};
+        struct library_search search = {.library = library, .name = files[i]};
         handle = dlopen(files == chosen ? files[i] : locate(&search), flags);
         const char *cause = handle == NULL && i == 0 ? dlerror() : NULL;
         if (cause != NULL) {

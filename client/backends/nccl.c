@@ -118,7 +118,7 @@ static muster_status nccl_make_id(struct driver *driver, void *id, muster_error 
 }
 
 /* Waits for the end of a call that returned `result`. Even a success may be early. */
-static muster_status settle(struct nccl *nccl, int result, const char *call,
+static muster_status await_call(struct nccl *nccl, int result, const char *call,
                             struct watchdog *watchdog, muster_error *error)
 {
     while (result == 0 || result == NCCL_ABI_IN_PROGRESS) {
@@ -157,11 +157,11 @@ static muster_status nccl_open(struct driver *driver, const struct init_args *ar
     muster_status status = cuda_select(&nccl->cuda, driver->device, error);
     return status != MUSTER_OK
                ? status
-               : settle(nccl, start_init(nccl, args), "NCCL's init", watchdog, error);
+               : await_call(nccl, start_init(nccl, args), "NCCL's init", watchdog, error);
 }
 
-static muster_status nccl_derive(struct driver *parent, struct driver *child,
-                                 const struct derivation *how, struct watchdog *watchdog,
+static muster_status nccl_open_child(struct driver *parent, struct driver *child,
+                                 const struct split_args *how, struct watchdog *watchdog,
                                  muster_error *error)
 {
     struct nccl *nccl = nccl_of(parent);
@@ -175,9 +175,9 @@ static muster_status nccl_derive(struct driver *parent, struct driver *child,
     int result = shrinks ? nccl->shrink(parent->handle, how->excluded, how->excluded_count, handle,
                                         NULL, NCCL_ABI_SHRINK_ABORT)
                          : nccl->split(parent->handle, how->color, how->key, handle, NULL);
-    status = settle(nccl, result, call, watchdog, error);
+    status = await_call(nccl, result, call, watchdog, error);
     return status != MUSTER_OK || child == NULL ? status
-                                                : settle(nccl_of(child), 0, call, watchdog, error);
+                                                : await_call(nccl_of(child), 0, call, watchdog, error);
 }
 
 static muster_status await_stream(struct nccl *nccl, struct watchdog *watchdog, muster_error *error)
@@ -186,7 +186,7 @@ static muster_status await_stream(struct nccl *nccl, struct watchdog *watchdog, 
         bool idle = false;
         muster_status status = cuda_is_idle(&nccl->cuda, &idle, error);
         status =
-            status != MUSTER_OK ? status : settle(nccl, 0, "NCCL's operation", watchdog, error);
+            status != MUSTER_OK ? status : await_call(nccl, 0, "NCCL's operation", watchdog, error);
         if (status != MUSTER_OK || idle ||
             (status = watchdog_pause(watchdog, error)) != MUSTER_OK) {
             return status;
@@ -203,7 +203,7 @@ static muster_status nccl_run(struct driver *driver, const struct operation *ope
     status = status != MUSTER_OK ? status : cuda_upload(cuda, operation, error);
     if (status == MUSTER_OK) {
         int result = ccl_issue(&nccl->ccl, operation, cuda->buffer, driver->handle, cuda->stream);
-        status = settle(nccl, result, "NCCL's operation", watchdog, error);
+        status = await_call(nccl, result, "NCCL's operation", watchdog, error);
     }
     /* A copy to pageable memory blocks, so it must not be queued behind work that may hang. */
     status = status != MUSTER_OK ? status : await_stream(nccl, watchdog, error);
@@ -216,7 +216,7 @@ static void nccl_revoke(struct driver *driver)
     struct nccl *nccl = nccl_of(driver);
     cuda_select(&nccl->cuda, driver->device, NULL);
     int result = nccl->revoke(driver->handle, NCCL_ABI_REVOKE_DEFAULT);
-    settle(nccl, result, "ncclCommRevoke", &(struct watchdog){0}, NULL);
+    await_call(nccl, result, "ncclCommRevoke", &(struct watchdog){0}, NULL);
 }
 
 /*
@@ -235,7 +235,7 @@ static void nccl_drain(struct driver *driver)
 static bool can_destroy(struct nccl *nccl)
 {
     struct watchdog watchdog = watchdog_for("closing", LAST_CALL_MS);
-    return settle(nccl, 0, "", &watchdog, NULL) == MUSTER_OK;
+    return await_call(nccl, 0, "", &watchdog, NULL) == MUSTER_OK;
 }
 
 static void nccl_close(struct driver *driver, bool abort)
@@ -258,7 +258,7 @@ const struct backend BACKEND_NCCL = {
     .prepare = nccl_prepare,
     .make_id = nccl_make_id,
     .open = nccl_open,
-    .derive = nccl_derive,
+    .open_child = nccl_open_child,
     .run = nccl_run,
     .revoke = nccl_revoke,
     .drain = nccl_drain,

@@ -7,7 +7,7 @@ enum {
     PIECE_SIZE = 64 * 1024
 };
 
-struct store {
+struct store_driver {
     struct driver driver;
     const struct oob *oob;
 };
@@ -16,7 +16,7 @@ static muster_status store_open(struct driver *driver, const struct init_args *a
                                 struct watchdog *watchdog, muster_error *error)
 {
     (void)watchdog, (void)error;
-    OWNER(driver, struct store, driver)->oob = args->oob;
+    OWNER(driver, struct store_driver, driver)->oob = args->oob;
     driver->size = (int)args->size;
     return MUSTER_OK;
 }
@@ -55,7 +55,7 @@ static void reduce(const struct operation *operation, uint8_t *into, const uint8
     }
 }
 
-static muster_status run_piece(const struct store *store, const struct operation *operation,
+static muster_status run_piece(const struct store_driver *store, const struct operation *operation,
                                size_t at, size_t size, struct watchdog *watchdog,
                                muster_error *error)
 {
@@ -81,7 +81,7 @@ static muster_status run_piece(const struct store *store, const struct operation
     return status;
 }
 
-static muster_status move_all(const struct store *store, const struct operation *operation,
+static muster_status move_all(const struct store_driver *store, const struct operation *operation,
                               bool sends, struct watchdog *watchdog, muster_error *error)
 {
     const struct oob *oob = store->oob;
@@ -102,7 +102,7 @@ static muster_status move_all(const struct store *store, const struct operation 
 static muster_status store_run(struct driver *driver, const struct operation *operation,
                                struct watchdog *watchdog, muster_error *error)
 {
-    const struct store *store = OWNER(driver, struct store, driver);
+    const struct store_driver *store = OWNER(driver, struct store_driver, driver);
     muster_status status = MUSTER_OK;
     if (operation->kind == OPERATION_TRANSFERS) {
         status = move_all(store, operation, true, watchdog, error);
@@ -117,7 +117,7 @@ static muster_status store_run(struct driver *driver, const struct operation *op
 
 const struct backend BACKEND_STORE = {
     .name = "store",
-    .driver_size = sizeof(struct store),
+    .driver_size = sizeof(struct store_driver),
     .open = store_open,
     .run = store_run,
 };

@@ -27,13 +27,13 @@ struct ucc {
 
     void *library;
     int rank;
-    int32_t census[2];
+    int32_t member_count[2];
     const struct oob *oob;
     /* For the allgathers of `open`. */
-    struct watchdog *opening;
+    struct watchdog *open_watchdog;
     muster_error store_error;
     /* For the barrier of `close`. */
-    atomic_bool disconnected, dismissed;
+    atomic_bool disconnected, barrier_passed;
 };
 
 #define NEED(member, name)                                                                         \
@@ -88,14 +88,14 @@ static muster_status ucc_prepare(struct driver *driver, const struct comm_option
     return library_load(&LIBRARY, ucc_of(driver), error);
 }
 
-/* While opening, it blocks. While closing, UCC wants only a barrier: see ucc_take_leave(). */
+/* While opening, it blocks. While closing, UCC wants only a barrier: see ucc_close_barrier(). */
 static int oob_allgather(void *input, void *output, size_t size, void *info, void **request)
 {
     struct ucc *ucc = info;
     *request = ucc;
-    ucc->disconnected = ucc->opening == NULL;
-    if (ucc->opening != NULL && ucc->store_error.status == MUSTER_OK) {
-        ucc->oob->allgather(ucc->oob, input, output, size, ucc->opening, &ucc->store_error);
+    ucc->disconnected = ucc->open_watchdog == NULL;
+    if (ucc->open_watchdog != NULL && ucc->store_error.status == MUSTER_OK) {
+        ucc->oob->allgather(ucc->oob, input, output, size, ucc->open_watchdog, &ucc->store_error);
     }
     return 0;
 }
@@ -103,7 +103,7 @@ static int oob_allgather(void *input, void *output, size_t size, void *info, voi
 static int oob_test(void *request)
 {
     struct ucc *ucc = request;
-    if (ucc->disconnected && !ucc->dismissed) {
+    if (ucc->disconnected && !ucc->barrier_passed) {
         nanosleep(&(struct timespec){.tv_nsec = 200L * 1000}, NULL);
         return UCC_ABI_IN_PROGRESS;
     }
@@ -144,7 +144,7 @@ static muster_status create_team(struct ucc *ucc, struct ucc_abi_oob oob, struct
         .rank = oob.rank,
         .oob = oob,
     };
-    driver->stranded = true; /* A team that is half made cannot be destroyed. */
+    driver->must_leak = true; /* A team that is half made cannot be destroyed. */
     int result = ucc->team_create(&driver->context, 1, &params, &driver->handle);
     while (result >= 0 && (result = ucc->team_test(driver->handle)) == UCC_ABI_IN_PROGRESS) {
         ucc->context_progress(driver->context);
@@ -153,7 +153,7 @@ static muster_status create_team(struct ucc *ucc, struct ucc_abi_oob oob, struct
             return status;
         }
     }
-    driver->stranded = result != 0;
+    driver->must_leak = result != 0;
     return check(ucc, result, "to make a team", error);
 }
 
@@ -198,12 +198,12 @@ static muster_status complete(struct ucc *ucc, struct ucc_abi_request *request,
                               struct watchdog *watchdog, muster_error *error)
 {
     enum {
-        TURNS = 64 /* Of progress between pauses, since each moves only a fragment. */
+        POLLS = 64 /* Of progress between pauses, since each moves only a fragment. */
     };
     muster_status status = MUSTER_OK;
-    for (unsigned turn = 1; status == MUSTER_OK && request->status > 0; turn++) {
+    for (unsigned poll = 1; status == MUSTER_OK && request->status > 0; poll++) {
         ucc->context_progress(ucc->driver.context);
-        status = turn % TURNS == 0 ? watchdog_pause(watchdog, error) : MUSTER_OK;
+        status = poll % POLLS == 0 ? watchdog_pause(watchdog, error) : MUSTER_OK;
     }
     status = status != MUSTER_OK ? status : check(ucc, request->status, "in an operation", error);
     if (status == MUSTER_OK) {
@@ -234,7 +234,7 @@ static muster_status ucc_run(struct driver *driver, const struct operation *oper
     for (size_t i = 0; i < count && status == MUSTER_OK; i++) {
         status = complete(ucc, requests[i], watchdog, error);
     }
-    driver->stranded = status != MUSTER_OK; /* UCC cannot cancel a request. */
+    driver->must_leak = status != MUSTER_OK; /* UCC cannot cancel a request. */
     free(requests);
     return status;
 }
@@ -243,15 +243,15 @@ static muster_status ucc_run(struct driver *driver, const struct operation *oper
 static muster_status count_members(struct ucc *ucc, uint32_t size, struct watchdog *watchdog,
                                    muster_error *error)
 {
-    ucc->census[0] = 1;
+    ucc->member_count[0] = 1;
     struct operation sum = {.kind = OPERATION_ALLREDUCE,
                             .type = MUSTER_INT32,
                             .count = 1,
-                            .data = (uint8_t *)ucc->census,
+                            .data = (uint8_t *)ucc->member_count,
                             .input_size = sizeof(int32_t),
                             .output_size = sizeof(int32_t)};
     muster_status status = ucc_run(&ucc->driver, &sum, watchdog, error);
-    return status != MUSTER_OK || ucc->census[1] == (int32_t)size
+    return status != MUSTER_OK || ucc->member_count[1] == (int32_t)size
                ? status
                : error_set(error, MUSTER_BACKEND_FAILED,
                            "UCC cannot reach every member; check UCX_TLS and UCX_NET_DEVICES");
@@ -263,11 +263,11 @@ static muster_status ucc_open(struct driver *driver, const struct init_args *arg
     struct ucc *ucc = ucc_of(driver);
     struct ucc_abi_oob oob = {oob_allgather, oob_test, oob_release, ucc, args->size, args->rank};
     ucc->oob = args->oob;
-    ucc->opening = watchdog;
+    ucc->open_watchdog = watchdog;
     ucc->rank = (int)args->rank;
     muster_status status = check(ucc, create_context(ucc, oob), "to make a context", error);
     status = status != MUSTER_OK ? status : create_team(ucc, oob, watchdog, error);
-    ucc->opening = NULL;
+    ucc->open_watchdog = NULL;
     if (ucc->store_error.status != MUSTER_OK) {
         return error_copy(error, &ucc->store_error);
     }
@@ -278,7 +278,7 @@ static muster_status ucc_open(struct driver *driver, const struct init_args *arg
 static void ucc_close(struct driver *driver, bool abort)
 {
     struct ucc *ucc = ucc_of(driver);
-    if (driver->stranded || (abort && driver->handle != NULL)) {
+    if (driver->must_leak || (abort && driver->handle != NULL)) {
         return;
     }
     while (driver->handle != NULL && ucc->team_destroy(driver->handle) == UCC_ABI_IN_PROGRESS) {
@@ -294,13 +294,13 @@ static void ucc_close(struct driver *driver, bool abort)
 }
 
 /* A rank must keep answering until the others have closed their connections to it. */
-static void ucc_take_leave(struct driver *driver, struct watchdog *watchdog)
+static void ucc_close_barrier(struct driver *driver, struct watchdog *watchdog)
 {
     struct ucc *ucc = ucc_of(driver);
     while (!ucc->disconnected && watchdog_pause(watchdog, NULL) == MUSTER_OK) {
     }
     ucc->oob->closing_barrier(ucc->oob, watchdog, NULL);
-    ucc->dismissed = true;
+    ucc->barrier_passed = true;
 }
 
 const struct backend BACKEND_UCC = {
@@ -311,5 +311,5 @@ const struct backend BACKEND_UCC = {
     .open = ucc_open,
     .run = ucc_run,
     .close = ucc_close,
-    .take_leave = ucc_take_leave,
+    .close_barrier = ucc_close_barrier,
 };

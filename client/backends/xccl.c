@@ -117,8 +117,8 @@ static muster_status xccl_open(struct driver *driver, const struct init_args *ar
     return ccl_result(&xccl->ccl, result, "onecclCommInitRank", error);
 }
 
-static muster_status xccl_derive(struct driver *parent, struct driver *child,
-                                 const struct derivation *how, struct watchdog *watchdog,
+static muster_status xccl_open_child(struct driver *parent, struct driver *child,
+                                 const struct split_args *how, struct watchdog *watchdog,
                                  muster_error *error)
 {
     (void)watchdog;
@@ -151,7 +151,7 @@ static int compare_transfers(const void *left, const void *right, void *rank)
 }
 
 /* On the CPU, onecclGroupStart() fails for want of a GPU, so a batch goes one by one. */
-static int transfer_in_turn(struct xccl *xccl, const struct operation *operation)
+static int transfer_one_by_one(struct xccl *xccl, const struct operation *operation)
 {
     qsort_r(operation->transfers, operation->transfer_count, sizeof *operation->transfers,
             compare_transfers, &xccl->rank);
@@ -174,7 +174,7 @@ static muster_status xccl_run(struct driver *driver, const struct operation *ope
     }
     struct xccl *xccl = xccl_of(driver);
     int result = operation->kind == OPERATION_TRANSFERS
-                     ? transfer_in_turn(xccl, operation)
+                     ? transfer_one_by_one(xccl, operation)
                      : ccl_issue(&xccl->ccl, operation, operation->data, driver->handle, NULL);
     return ccl_result(&xccl->ccl, result, "oneCCL's operation", error);
 }
@@ -196,7 +196,7 @@ const struct backend BACKEND_XCCL = {
     .prepare = xccl_prepare,
     .make_id = xccl_make_id,
     .open = xccl_open,
-    .derive = xccl_derive,
+    .open_child = xccl_open_child,
     .run = xccl_run,
     .close = xccl_close,
 };

@@ -17,7 +17,7 @@ enum {
 };
 
 /* The vendors' own libraries know best what CUDA_VISIBLE_DEVICES and its like leave visible. */
-static const struct driver {
+static const struct gpu_driver {
     enum vendors vendor;
     const char *libraries[6]; /* The names that it goes by, up to a NULL. */
     const char *init, *count, *device, *bus_id;
@@ -41,30 +41,30 @@ static const struct driver {
      HIP_INVALID_DEVICE},
 };
 
-struct census {
+struct gpu_query {
     enum vendors vendors;
     struct phrase library; /* The last one tried, to be blamed for a crash. */
     struct gpus gpus;
 };
 
 /* NULL if it is not installed, or is broken, which is a failure. */
-static void *load(const char *name, struct census *census)
+static void *load(const char *name, struct gpu_query *query)
 {
-    census->library = phrase_of("%s", name);
+    query->library = phrase_of("%s", name);
     void *library = dlopen(name, RTLD_LAZY);
     const char *error = library == NULL ? dlerror() : NULL;
     /* Of a library that it has found, the loader gives the path, or names what that needs. */
     if (error != NULL && strstr(error, PHRASE("%s:", name)) != error) {
-        census->gpus.failure = phrase_of("%s cannot be loaded (%s)", name, ESCAPED(error));
+        query->gpus.failure = phrase_of("%s cannot be loaded (%s)", name, ESCAPED(error));
     }
     return library;
 }
 
-static void ask_driver(const struct driver *driver, struct census *census)
+static void ask_driver(const struct gpu_driver *driver, struct gpu_query *query)
 {
     void *library = NULL;
     for (const char *const *name = driver->libraries; *name != NULL && library == NULL; name++) {
-        library = load(*name, census);
+        library = load(*name, query);
     }
     if (library == NULL) {
         return;
@@ -77,9 +77,9 @@ static void ask_driver(const struct driver *driver, struct census *census)
     *(void **)&get_count = dlsym(library, driver->count);
     *(void **)&get_device = dlsym(library, driver->device);
     *(void **)&get_bus_id = dlsym(library, driver->bus_id);
-    struct gpus *gpus = &census->gpus;
+    struct gpus *gpus = &query->gpus;
     if (init == NULL || get_count == NULL || get_device == NULL || get_bus_id == NULL) {
-        gpus->failure = phrase_of("%s lacks a driver's functions", census->library.chars);
+        gpus->failure = phrase_of("%s lacks a driver's functions", query->library.chars);
         return;
     }
     int count = 0;
@@ -89,7 +89,7 @@ static void ask_driver(const struct driver *driver, struct census *census)
     if (error != 0) {
         if (error != NO_DEVICE && error != driver->also_no_device) {
             gpus->failure =
-                phrase_of("%s() of %s gave error %d", call, census->library.chars, error);
+                phrase_of("%s() of %s gave error %d", call, query->library.chars, error);
         }
         return;
     }
@@ -132,9 +132,9 @@ struct level_zero {
     int (*get_pci)(void *device, struct ze_pci_properties *properties);
 };
 
-static bool open_level_zero(struct level_zero *ze, struct census *census)
+static bool open_level_zero(struct level_zero *ze, struct gpu_query *query)
 {
-    void *library = load("libze_loader.so.1", census);
+    void *library = load("libze_loader.so.1", query);
     if (library == NULL) {
         return false;
     }
@@ -145,13 +145,13 @@ static bool open_level_zero(struct level_zero *ze, struct census *census)
     *(void **)&ze->get_pci = dlsym(library, "zeDevicePciGetPropertiesExt");
     if (ze->init == NULL || ze->get_drivers == NULL || ze->get_devices == NULL ||
         ze->get_properties == NULL) {
-        census->gpus.failure = phrase_of("%s lacks a driver's functions", census->library.chars);
+        query->gpus.failure = phrase_of("%s lacks a driver's functions", query->library.chars);
         return false;
     }
     int error = ze->init(ZE_GPUS_ONLY);
     if (error != 0 && error != ZE_UNINITIALIZED) {
-        census->gpus.failure =
-            phrase_of("zeInit() of %s gave error %#x", census->library.chars, (unsigned)error);
+        query->gpus.failure =
+            phrase_of("zeInit() of %s gave error %#x", query->library.chars, (unsigned)error);
     }
     return error == 0;
 }
@@ -181,13 +181,13 @@ static void add_intel_gpus(const struct level_zero *ze, void *driver, bool integ
 }
 
 /* Like PyTorch, takes one driver's GPUs, and integrated ones only for want of others. */
-static void ask_level_zero(struct census *census)
+static void ask_level_zero(struct gpu_query *query)
 {
-    struct gpus *gpus = &census->gpus;
+    struct gpus *gpus = &query->gpus;
     struct level_zero ze;
     void *drivers[MOST_GPUS];
     uint32_t count = MOST_GPUS;
-    if (!open_level_zero(&ze, census) || ze.get_drivers(&count, drivers) != 0) {
+    if (!open_level_zero(&ze, query) || ze.get_drivers(&count, drivers) != 0) {
         return;
     }
     for (int integrated = 0; integrated <= 1; integrated++) {
@@ -202,7 +202,7 @@ static int list_level_zero(struct level_zero *ze, void *devices[MOST_GPUS])
 {
     void *drivers[MOST_GPUS];
     uint32_t count = MOST_GPUS;
-    if (!open_level_zero(ze, &(struct census){0}) || ze->get_drivers(&count, drivers) != 0) {
+    if (!open_level_zero(ze, &(struct gpu_query){0}) || ze->get_drivers(&count, drivers) != 0) {
         return 0;
     }
     uint32_t most = 0;
@@ -226,37 +226,37 @@ int gpus_count_level_zero(void)
 
 static void ask_vendors(void *data)
 {
-    struct census *census = data;
-    struct gpus *gpus = &census->gpus;
+    struct gpu_query *query = data;
+    struct gpus *gpus = &query->gpus;
     for (size_t i = 0; i < LENGTH(DRIVERS) && gpus->count == 0; i++) {
-        if ((census->vendors & DRIVERS[i].vendor) != 0) {
-            ask_driver(&DRIVERS[i], census);
+        if ((query->vendors & DRIVERS[i].vendor) != 0) {
+            ask_driver(&DRIVERS[i], query);
         }
     }
     if (gpus->count > 0) {
         gpus->failure = (struct phrase){0};
-    } else if ((census->vendors & INTEL) != 0 && gpus->failure.chars[0] == '\0') {
-        ask_level_zero(census); /* After a failure, the CPU's own graphics would only hide it. */
+    } else if ((query->vendors & INTEL) != 0 && gpus->failure.chars[0] == '\0') {
+        ask_level_zero(query); /* After a failure, the CPU's own graphics would only hide it. */
     }
 }
 
 struct gpus gpus_find(enum vendors vendors)
 {
-    struct census census = {.vendors = vendors};
+    struct gpu_query query = {.vendors = vendors};
     const unsigned patience_s = 300; /* A driver may first have to wake every GPU. */
-    int status = run_apart(ask_vendors, &census, sizeof census, patience_s);
+    int status = run_apart(ask_vendors, &query, sizeof query, patience_s);
     if (status == APART_HUNG) {
-        return (struct gpus){.failure = phrase_of("%s does not answer", census.library.chars)};
+        return (struct gpus){.failure = phrase_of("%s does not answer", query.library.chars)};
     }
     if (status > 0) {
         const char *how = WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it called exit()";
-        return (struct gpus){.failure = phrase_of("%s crashed (%s)", census.library.chars, how)};
+        return (struct gpus){.failure = phrase_of("%s crashed (%s)", query.library.chars, how)};
     }
-    return census.gpus;
+    return query.gpus;
 }
 
 /* The variables by which a user, a launcher or a container's runtime hands out GPUs. */
-static const struct mask {
+static const struct gpu_mask {
     enum vendors vendors;
     const char *variable;
 } MASKS[] = {
@@ -272,9 +272,9 @@ struct gpus gpus_find_here(enum vendors vendors)
     /* Whoever has hidden every GPU does not care whether their driver works. */
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     bool hidden = visible != NULL && (visible[0] == '\0' || visible[0] == '-');
-    struct census census = {.vendors = hidden ? vendors & INTEL : vendors};
-    ask_vendors(&census);
-    return census.gpus;
+    struct gpu_query query = {.vendors = hidden ? vendors & INTEL : vendors};
+    ask_vendors(&query);
+    return query.gpus;
 }
 
 bool gpus_suffice(enum vendors vendor, int count, int ranks)

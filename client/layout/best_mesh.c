@@ -42,7 +42,7 @@ static bool choose_shape(const muster_network *network, struct text *shape)
 }
 
 /* Keeps every island together, and otherwise the order of the ranks. */
-static int compare_places(const void *left, const void *right, void *context)
+static int compare_by_island(const void *left, const void *right, void *context)
 {
     const muster_network *network = context;
     int a = *(const int *)left;
@@ -84,7 +84,7 @@ static void cut_blocks(const struct packing *packing, const int *cells)
 }
 
 /* Makes every row that fits in an island of this level. What is left over waits for the next. */
-static void string_rows(const struct packing *packing, uint32_t level)
+static void fill_rows(const struct packing *packing, uint32_t level)
 {
     const uint32_t *islands = packing->network->levels[level].islands;
     struct block *first = NULL;
@@ -127,7 +127,7 @@ static bool arrange(const muster_network *network, const muster_layout *shape, i
     for (uint32_t rank = 0; rank < network->size; rank++) {
         cells[rank] = (int)rank;
     }
-    qsort_r(cells, network->size, sizeof *cells, compare_places, (void *)network);
+    qsort_r(cells, network->size, sizeof *cells, compare_by_island, (void *)network);
     struct block *blocks = calloc(network->size, sizeof *blocks);
     int *before = calloc(network->size, sizeof *before);
     bool has_room = blocks != NULL && before != NULL;
@@ -138,7 +138,7 @@ static bool arrange(const muster_network *network, const muster_layout *shape, i
         memcpy(before, cells, network->size * sizeof *cells);
         cut_blocks(&packing, before);
         for (uint32_t level = 0; level < network->level_count; level++) {
-            string_rows(&packing, level);
+            fill_rows(&packing, level);
         }
         write_rows(&packing, cells);
     }

@@ -5,9 +5,9 @@
 #include "layout/layout.h"
 
 /* The axes from the fastest to the slowest. */
-static uint32_t by_speed(const muster_layout *layout, uint32_t turn)
+static uint32_t by_speed(const muster_layout *layout, uint32_t step)
 {
-    return layout->first_fastest ? turn : layout->axis_count - 1 - turn;
+    return layout->first_fastest ? step : layout->axis_count - 1 - step;
 }
 
 static bool is_chosen(const struct family *family, uint32_t axis)
@@ -51,8 +51,8 @@ uint32_t family_group(const struct family *family, uint32_t cell)
 {
     const muster_layout *layout = family->layout;
     uint32_t group = 0;
-    for (uint32_t turn = layout->axis_count; turn-- > 0;) {
-        uint32_t i = by_speed(layout, turn);
+    for (uint32_t step = layout->axis_count; step-- > 0;) {
+        uint32_t i = by_speed(layout, step);
         if (!is_chosen(family, i)) {
             group = group * layout->axes[i].size + axis_index(&layout->axes[i], cell);
         }
@@ -64,8 +64,8 @@ int32_t family_place(const struct family *family, uint32_t cell)
 {
     const muster_layout *layout = family->layout;
     int32_t place = 0;
-    for (uint32_t turn = layout->axis_count; turn-- > 0;) {
-        uint32_t i = by_speed(layout, turn);
+    for (uint32_t step = layout->axis_count; step-- > 0;) {
+        uint32_t i = by_speed(layout, step);
         if (!is_chosen(family, i)) {
             continue;
         }
@@ -84,8 +84,8 @@ uint32_t family_member(const struct family *family, uint32_t group, uint32_t pla
 {
     const muster_layout *layout = family->layout;
     uint32_t cell = 0;
-    for (uint32_t turn = 0; turn < layout->axis_count; turn++) {
-        uint32_t i = by_speed(layout, turn);
+    for (uint32_t step = 0; step < layout->axis_count; step++) {
+        uint32_t i = by_speed(layout, step);
         uint32_t *number = is_chosen(family, i) ? &place : &group;
         uint32_t digit = *number % kept_count(family, i);
         *number /= kept_count(family, i);

@@ -11,10 +11,10 @@ static const char FIRST_FASTEST[] = "; first fastest";
 static const char OFFSET[] = "; offset ";
 static const char ARRANGEMENT[] = "; arrangement ";
 
-static int compare_seats(const void *left, const void *right)
+static int compare_ranks(const void *left, const void *right)
 {
-    int32_t a = ((const struct seat *)left)->rank;
-    int32_t b = ((const struct seat *)right)->rank;
+    int32_t a = ((const struct rank_cell *)left)->rank;
+    int32_t b = ((const struct rank_cell *)right)->rank;
     return (a > b) - (a < b);
 }
 
@@ -29,9 +29,9 @@ int32_t layout_cell(const muster_layout *layout, int rank)
         int64_t cell = (int64_t)rank - layout->offset;
         return cell >= 0 && cell < layout->size ? (int32_t)cell : -1;
     }
-    struct seat key = {.rank = rank};
-    const struct seat *seat = bsearch(&key, layout->seats, layout->size, sizeof key, compare_seats);
-    return seat != NULL ? (int32_t)seat->cell : -1;
+    struct rank_cell key = {.rank = rank};
+    const struct rank_cell *found = bsearch(&key, layout->by_rank, layout->size, sizeof key, compare_ranks);
+    return found != NULL ? (int32_t)found->cell : -1;
 }
 
 /* Derives the rest from the axes' names and sizes. */
@@ -111,16 +111,16 @@ static bool fit(muster_layout *layout, int rank_count, const muster_layout_confi
 static bool reserve_arrangement(muster_layout *layout)
 {
     layout->arrangement = calloc(layout->size, sizeof *layout->arrangement);
-    layout->seats = calloc(layout->size, sizeof *layout->seats);
-    return layout->arrangement != NULL && layout->seats != NULL;
+    layout->by_rank = calloc(layout->size, sizeof *layout->by_rank);
+    return layout->arrangement != NULL && layout->by_rank != NULL;
 }
 
 static void invert_arrangement(muster_layout *layout)
 {
     for (uint32_t cell = 0; cell < layout->size; cell++) {
-        layout->seats[cell] = (struct seat){layout->arrangement[cell], cell};
+        layout->by_rank[cell] = (struct rank_cell){layout->arrangement[cell], cell};
     }
-    qsort(layout->seats, layout->size, sizeof *layout->seats, compare_seats);
+    qsort(layout->by_rank, layout->size, sizeof *layout->by_rank, compare_ranks);
 }
 
 static muster_status arrange(muster_layout *layout, const int *arrangement, int rank_count,
@@ -133,12 +133,12 @@ static muster_status arrange(muster_layout *layout, const int *arrangement, int 
     invert_arrangement(layout);
     int last = rank_count == MUSTER_UNSET ? INT32_MAX - 1 : rank_count - 1;
     for (uint32_t i = 0; i < layout->size; i++) {
-        int32_t rank = layout->seats[i].rank;
+        int32_t rank = layout->by_rank[i].rank;
         if (rank < 0 || rank > last) {
             return error_set(error, MUSTER_INVALID,
                              "the arrangement holds rank %d; use ranks from 0 to %d", rank, last);
         }
-        if (i > 0 && rank == layout->seats[i - 1].rank) {
+        if (i > 0 && rank == layout->by_rank[i - 1].rank) {
             return error_set(error, MUSTER_INVALID,
                              "the arrangement holds rank %d twice; give each rank one cell", rank);
         }
@@ -199,7 +199,7 @@ void muster_layout_free(muster_layout *layout)
 {
     if (layout != NULL) {
         free(layout->arrangement);
-        free(layout->seats);
+        free(layout->by_rank);
         free(layout);
     }
 }
@@ -270,7 +270,7 @@ static muster_status find_cell(const muster_layout *layout, int rank, uint32_t *
     }
     struct ranks held = {0};
     for (uint32_t i = 0; i < layout->size; i++) {
-        ranks_add(&held, layout->seats ? (uint32_t)layout->seats[i].rank : layout->offset + i);
+        ranks_add(&held, layout->by_rank ? (uint32_t)layout->by_rank[i].rank : layout->offset + i);
     }
     error_set(error, MUSTER_INVALID, "rank %d is not in the mesh %s, which holds %s", rank,
               layout->shape.chars, RANKS(&held));

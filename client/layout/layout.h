@@ -21,7 +21,7 @@ struct axis {
     uint32_t stride; /* Between neighbouring cells. */
 };
 
-struct seat {
+struct rank_cell {
     int32_t rank;
     uint32_t cell;
 };
@@ -33,7 +33,7 @@ struct muster_layout {
     bool first_fastest;
     uint32_t offset;
     int32_t *arrangement; /* By cell; NULL if `offset` says it all. */
-    struct seat *seats;   /* Its inverse, by rank. */
+    struct rank_cell *by_rank;   /* Its inverse, by rank. */
     struct text shape;
 };
 

@@ -68,7 +68,7 @@ static void pair(const struct pairing *pairing, uint32_t unit, uint32_t other)
 }
 
 /* A round-robin tournament, by the circle method. */
-static void pair_in_turn(const struct pairing *pairing)
+static void pair_round_robin(const struct pairing *pairing)
 {
     uint32_t circle = pairing_most_rounds(pairing->unit_count);
     for (uint32_t unit = 0; unit < circle; unit++) {
@@ -136,7 +136,7 @@ static uint32_t take_free(const struct pairing *pairing, struct unit_state *clus
 }
 
 /* Pairs clusters that have not met. Returns whether there were any. */
-static bool pair_strangers(const struct pairing *pairing)
+static bool pair_unmet(const struct pairing *pairing)
 {
     bool any = false;
     uint32_t *open = pairing->open;
@@ -188,11 +188,11 @@ static void note_changes(struct pairing *pairing)
 static bool pair_at_random(struct pairing *pairing)
 {
     shuffle(pairing);
-    bool has_strangers = pair_strangers(pairing);
+    bool has_unmet = pair_unmet(pairing);
     pair_the_rest(pairing);
     /* The longer the last find took, the longer the next one may. */
-    uint32_t patience = doublings(pairing->unit_count) + (has_strangers ? pairing->last_change : 0);
-    return pairing->round < pairing->last_change + patience;
+    uint32_t extra_rounds = doublings(pairing->unit_count) + (has_unmet ? pairing->last_change : 0);
+    return pairing->round < pairing->last_change + extra_rounds;
 }
 
 const uint32_t *pairing_next(struct pairing *pairing)
@@ -203,7 +203,7 @@ const uint32_t *pairing_next(struct pairing *pairing)
     note_changes(pairing);
     memset(partners_in(pairing, pairing->round), 0xff, pairing->unit_count * sizeof(uint32_t));
     if (pairing->unit_count <= FEW_UNITS) {
-        pair_in_turn(pairing);
+        pair_round_robin(pairing);
     } else if (pairing->round < NEIGHBOUR_ROUNDS) {
         pair_neighbours(pairing);
     } else if (!pair_at_random(pairing)) {

@@ -8,7 +8,7 @@ enum {
     GRACE_MS = 2000,
     GATEWAY_GRACE_MS = 2 * GRACE_MS + 1000,
     /* Larger requests wait for the welcome, which says how large they may be. */
-    LARGEST_UNWELCOMED = 64 * 1024,
+    LARGEST_BEFORE_WELCOME = 64 * 1024,
     ENVELOPE_BYTES = 32,
     MOST_ACKS = 1024,
 };
@@ -30,7 +30,7 @@ struct link_call {
 
     bool written; /* To the current connection. */
     bool reached; /* An earlier connection may have delivered it. */
-    bool graced, cancelled, too_large;
+    bool in_grace, cancelled, too_large;
     Wire__Index canceller; /* Initialised only if there is one. */
 };
 
@@ -46,7 +46,7 @@ static void write_frame(struct link *link, Wire__Request *head, struct blob *bod
 {
     /* A request that fills a frame leaves the acknowledgements to the next one. */
     size_t count =
-        body == NULL || body->size < LARGEST_UNWELCOMED ? MIN(link->ack_count, MOST_ACKS) : 0;
+        body == NULL || body->size < LARGEST_BEFORE_WELCOME ? MIN(link->ack_count, MOST_ACKS) : 0;
     link->ack_count -= count;
     head->n_acks = count;
     head->acks = count > 0 ? link->acks + link->ack_count : NULL;
@@ -101,7 +101,7 @@ bool link_fits(const struct link *link, const Wire__Request *request)
  */
 static bool needs_welcome(const struct link_call *call)
 {
-    return call->link->awaits_challenge || call->body->size > LARGEST_UNWELCOMED ||
+    return call->link->awaits_challenge || call->body->size > LARGEST_BEFORE_WELCOME ||
            (!call->link->member && must_not_repeat(call));
 }
 
@@ -152,7 +152,7 @@ static muster_status explain(const struct link_call *call, muster_error *error)
     if (call->cancelled && !has_canceller(call)) {
         return error_set(error, MUSTER_INTERRUPTED, "the call was interrupted");
     }
-    if (link->excused && call->changes_state) {
+    if (link->store_cannot_write && call->changes_state) {
         return error_set(error, MUSTER_OUTCOME_UNKNOWN,
                          "the outcome is unknown, because the store could not write at the "
                          "deadline: %s",
@@ -253,7 +253,7 @@ static bool start_deadline(struct link_call *call)
     uint64_t ms = call->timeout_ms;
     ms += can_be_held(call) ? job_clock_hold_ms(&call->link->clock) : 0;
     call->deadline_ms = clock_now_ms() + ms;
-    call->graced = false;
+    call->in_grace = false;
     return start_timer(call, ms > 0 ? ms : GRACE_MS);
 }
 
@@ -269,10 +269,10 @@ void calls_on_hold(struct link *link)
 static bool grant_grace(struct link_call *call)
 {
     struct link *link = call->link;
-    if (!link->ready || call->graced || call->too_large) {
+    if (!link->ready || call->in_grace || call->too_large) {
         return false;
     }
-    call->graced = true;
+    call->in_grace = true;
     if (call->changes_state && link->welcome.lease_ms > 0) {
         /* A store that cannot write says so to a ping, and the next beat may come too late. */
         Wire__Ping ping = WIRE__PING__INIT;

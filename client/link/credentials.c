@@ -11,7 +11,7 @@
 #include "proto/token_file.h"
 #include "proto/token_mask.h"
 
-struct wallet {
+struct credential_cache {
     char *token; /* NULL if there is none. */
     const char *token_file;
     enum trust trust;
@@ -23,7 +23,7 @@ struct wallet {
 };
 
 /* Takes what `token` holds, and wipes it. Without memory the old token stays. */
-static bool keep_token(struct wallet *wallet, char *token)
+static bool keep_token(struct credential_cache *cache, char *token)
 {
     bool empty = token[0] == '\0';
     char *copy = empty ? NULL : strdup(token);
@@ -31,16 +31,16 @@ static bool keep_token(struct wallet *wallet, char *token)
     if (copy == NULL && !empty) {
         return false;
     }
-    if (wallet->token != NULL) {
-        explicit_bzero(wallet->token, strlen(wallet->token));
-        free(wallet->token);
+    if (cache->token != NULL) {
+        explicit_bzero(cache->token, strlen(cache->token));
+        free(cache->token);
     }
-    wallet->token = copy;
+    cache->token = copy;
     return true;
 }
 
 /* In absolute form, as the program may change its folder before the file is read again. */
-static bool keep_path(struct wallet *wallet, const char *typed, const char **kept)
+static bool keep_path(struct credential_cache *cache, const char *typed, const char **kept)
 {
     if (typed == NULL) {
         return true;
@@ -54,14 +54,14 @@ static bool keep_path(struct wallet *wallet, const char *typed, const char **kep
     if (copy != NULL) {
         snprintf(copy, size, "%s%s%s", relative ? folder : "", relative ? "/" : "", path);
     }
-    *kept = wallet->paths[wallet->path_count++] = copy;
+    *kept = cache->paths[cache->path_count++] = copy;
     return copy != NULL;
 }
 
-muster_status wallet_new(const struct credentials *credentials, struct wallet **wallet,
+muster_status credentials_new(const struct credentials *credentials, struct credential_cache **cache,
                          muster_error *error)
 {
-    *wallet = NULL;
+    *cache = NULL;
     char token[LONGEST_TOKEN + 1];
     struct text why;
     if (!token_choose(credentials->token, credentials->token_file, token, &why)) {
@@ -69,111 +69,111 @@ muster_status wallet_new(const struct credentials *credentials, struct wallet **
     }
     const char *token_file = credentials->token == NULL ? credentials->token_file : NULL;
     const struct tls_files *files = &credentials->tls;
-    struct wallet *made = calloc(1, sizeof *made);
+    struct credential_cache *made = calloc(1, sizeof *made);
     if (made == NULL || !keep_token(made, token) ||
         !keep_path(made, token_file, &made->token_file) ||
         !keep_path(made, files->ca, &made->files.ca) ||
         !keep_path(made, files->cert, &made->files.cert) ||
         !keep_path(made, files->key, &made->files.key)) {
-        wallet_free(made);
+        credentials_free(made);
         return error_no_memory(error);
     }
     made->trust = credentials->trust;
-    *wallet = made;
+    *cache = made;
     return MUSTER_OK;
 }
 
-void wallet_free(struct wallet *wallet)
+void credentials_free(struct credential_cache *cache)
 {
-    if (wallet != NULL) {
-        keep_token(wallet, (char[]){""});
-        tls_context_free(wallet->tls);
-        for (size_t i = 0; i < wallet->path_count; i++) {
-            free(wallet->paths[i]);
+    if (cache != NULL) {
+        keep_token(cache, (char[]){""});
+        tls_context_free(cache->tls);
+        for (size_t i = 0; i < cache->path_count; i++) {
+            free(cache->paths[i]);
         }
-        free(wallet);
+        free(cache);
     }
 }
 
-void wallet_renew(struct wallet *wallet)
+void credentials_reload_token(struct credential_cache *cache)
 {
     char token[LONGEST_TOKEN + 1];
     struct text ignored;
-    if (wallet->token_file != NULL && file_is_regular(wallet->token_file) &&
-        token_choose(NULL, wallet->token_file, token, &ignored)) {
-        keep_token(wallet, token);
+    if (cache->token_file != NULL && file_is_regular(cache->token_file) &&
+        token_choose(NULL, cache->token_file, token, &ignored)) {
+        keep_token(cache, token);
     }
 }
 
-static bool may_show(const struct wallet *wallet, const struct address *address)
+static bool may_show(const struct credential_cache *cache, const struct address *address)
 {
     if (address->is_tls) {
         return true; /* The peer's certificate is checked first. */
     }
-    if (wallet->trust != TRUST_STORE) {
+    if (cache->trust != TRUST_STORE) {
         return false;
     }
     /* Only a job's token is surely a standing store's. Any other may be a private store's. */
-    const struct tls_files *files = &wallet->files;
+    const struct tls_files *files = &cache->files;
     bool wants_tls = files->ca != NULL || files->cert != NULL || files->key != NULL;
     return address->is_unix ||
-           (!wants_tls && token_parse(wallet->token, strlen(wallet->token), &(struct token){0}));
+           (!wants_tls && token_parse(cache->token, strlen(cache->token), &(struct token){0}));
 }
 
-void wallet_present(const struct wallet *wallet, const struct address *address, Wire__Hello *hello)
+void credentials_present(const struct credential_cache *cache, const struct address *address, Wire__Hello *hello)
 {
-    if (wallet->token == NULL || wallet_withholds(wallet)) {
+    if (cache->token == NULL || credentials_withhold_token(cache)) {
         return;
     }
-    if (may_show(wallet, address)) {
-        hello->token = wallet->token;
+    if (may_show(cache, address)) {
+        hello->token = cache->token;
     } else {
         hello->wants_challenge = true;
     }
 }
 
-bool wallet_prove(const struct wallet *wallet, const struct challenge *challenge,
+bool credentials_prove(const struct credential_cache *cache, const struct challenge *challenge,
                   struct proof *proof)
 {
     struct token token;
     proof->claims = (struct text){0};
-    if (token_parse(wallet->token, strlen(wallet->token), &token)) {
+    if (token_parse(cache->token, strlen(cache->token), &token)) {
         text_add(&proof->claims, "%.*s", (int)token.claims.length, token.claims.chars);
     }
     if (!tls_enter()) {
         return false;
     }
     EVP_MAC_CTX *signer = token_signer_new();
-    bool proved = signer != NULL && token_prove(signer, wallet->token, challenge, proof->bytes);
+    bool proved = signer != NULL && token_prove(signer, cache->token, challenge, proof->bytes);
     EVP_MAC_CTX_free(signer);
     tls_leave();
     return proved;
 }
 
-bool wallet_withholds(const struct wallet *wallet)
+bool credentials_withhold_token(const struct credential_cache *cache)
 {
-    return wallet->token != NULL && wallet->trust == TRUST_NONE;
+    return cache->token != NULL && cache->trust == TRUST_NONE;
 }
 
-void wallet_mask(const struct wallet *wallet, void *data, size_t size)
+void credentials_mask(const struct credential_cache *cache, void *data, size_t size)
 {
-    token_mask(data, size, wire_string(wallet->token));
+    token_mask(data, size, wire_string(cache->token));
 }
 
-SSL_CTX *wallet_tls(struct wallet *wallet, struct text *why)
+SSL_CTX *credentials_tls(struct credential_cache *cache, struct text *why)
 {
-    bool read = wallet->tls == NULL ||
-                (!wallet->tls_is_current && tls_files_find_irregular(&wallet->files) == NULL);
-    SSL_CTX *tls = read ? tls_context_new(&wallet->files, false, why) : NULL;
+    bool read = cache->tls == NULL ||
+                (!cache->tls_is_current && tls_files_find_irregular(&cache->files) == NULL);
+    SSL_CTX *tls = read ? tls_context_new(&cache->files, false, why) : NULL;
     if (tls != NULL) {
-        tls_context_free(wallet->tls);
-        wallet->tls = tls;
-        wallet->tls_is_current = true;
+        tls_context_free(cache->tls);
+        cache->tls = tls;
+        cache->tls_is_current = true;
     }
-    return wallet->tls;
+    return cache->tls;
 }
 
-void wallet_doubt_tls(struct wallet *wallet)
+void credentials_expire_tls(struct credential_cache *cache)
 {
-    wallet->tls_is_current = false;
+    cache->tls_is_current = false;
 }

@@ -22,20 +22,20 @@ struct credentials {
 };
 
 /* A link's own copy of them, in the form last read. */
-struct wallet;
+struct credential_cache;
 
 /* Fails for a token that is unreadable or malformed. Certificates are read when first needed. */
-muster_status wallet_new(const struct credentials *credentials, struct wallet **wallet,
+muster_status credentials_new(const struct credentials *credentials, struct credential_cache **cache,
                          muster_error *error);
 
 /* Accepts NULL. */
-void wallet_free(struct wallet *wallet);
+void credentials_free(struct credential_cache *cache);
 
 /* Reads the token's file again, if there is one and it can still be read. */
-void wallet_renew(struct wallet *wallet);
+void credentials_reload_token(struct credential_cache *cache);
 
 /* Has a connection's first hello show the token, ask for a challenge, or do neither. */
-void wallet_present(const struct wallet *wallet, const struct address *address, Wire__Hello *hello);
+void credentials_present(const struct credential_cache *cache, const struct address *address, Wire__Hello *hello);
 
 struct proof {
     uint8_t bytes[TOKEN_SIGNATURE_SIZE];
@@ -43,17 +43,17 @@ struct proof {
 };
 
 /* False if OpenSSL fails. */
-bool wallet_prove(const struct wallet *wallet, const struct challenge *challenge,
+bool credentials_prove(const struct credential_cache *cache, const struct challenge *challenge,
                   struct proof *proof);
 
 /* Whether there is a token that this link may neither show nor prove. */
-bool wallet_withholds(const struct wallet *wallet);
+bool credentials_withhold_token(const struct credential_cache *cache);
 
 /* token_mask() with this wallet's token. */
-void wallet_mask(const struct wallet *wallet, void *data, size_t size);
+void credentials_mask(const struct credential_cache *cache, void *data, size_t size);
 
 /* For connecting to a tls:// address. If its files can no longer be read, the last one serves. */
-SSL_CTX *wallet_tls(struct wallet *wallet, struct text *why);
+SSL_CTX *credentials_tls(struct credential_cache *cache, struct text *why);
 
-/* The next wallet_tls() reads its files again. */
-void wallet_doubt_tls(struct wallet *wallet);
+/* The next credentials_tls() reads its files again. */
+void credentials_expire_tls(struct credential_cache *cache);

@@ -36,16 +36,16 @@ static void set_text(char **field, const char *text)
     *field = text != NULL ? strdup(text) : NULL;
 }
 
-static void note_remark(const struct dialer *dialer, struct remark *remark, const char *words)
+static void note_message(const struct dialer *dialer, struct store_message *message, const char *words)
 {
-    set_text(&remark->words, words);
-    remark->round = dialer->rounds;
+    set_text(&message->words, words);
+    message->round = dialer->rounds;
 }
 
-static void forget_if_old(const struct dialer *dialer, struct remark *remark)
+static void forget_if_old(const struct dialer *dialer, struct store_message *message)
 {
-    if (remark->round != dialer->rounds) {
-        set_text(&remark->words, NULL);
+    if (message->round != dialer->rounds) {
+        set_text(&message->words, NULL);
     }
 }
 
@@ -99,11 +99,11 @@ void dialer_failed(struct dialer *dialer, const char *how)
     move_on(dialer);
 }
 
-void dialer_turned_away(struct dialer *dialer, const char *reason)
+void dialer_deferred(struct dialer *dialer, const char *reason)
 {
     struct text words = {0};
     text_add(&words, "%s turned the connection away (%s)", ADDRESS(dialer_address(dialer)), reason);
-    note_remark(dialer, &dialer->refusal, words.chars);
+    note_message(dialer, &dialer->refusal, words.chars);
     set_text(&dialer->trouble, words.chars);
     move_on(dialer);
 }
@@ -177,14 +177,14 @@ static void prefer(struct dialer *dialer, const char *leader)
     }
 }
 
-void dialer_referred(struct dialer *dialer, const char *leader)
+void dialer_redirected(struct dialer *dialer, const char *leader)
 {
     struct phrase own = phrase_address(dialer_address(dialer));
     struct phrase words =
         leader[0] != '\0'
             ? phrase_of("%s is a standby and names %s as the leader", own.chars, ESCAPED(leader))
             : phrase_of("%s is a standby, and no store leads just now", own.chars);
-    note_remark(dialer, &dialer->standby, words.chars);
+    note_message(dialer, &dialer->standby, words.chars);
     if (leader[0] == '\0') {
         set_text(&dialer->trouble, NULL);
     }

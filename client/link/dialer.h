@@ -27,10 +27,10 @@ struct dialer {
     size_t learned; /* The one that the user did not give, or SIZE_MAX. */
     size_t endpoint, endpoint_count;
     bool is_local; /* The endpoint is on this host. */
-    struct lookup *lookup;
+    struct name_lookup *lookup;
     char *trouble; /* Why the last attempt failed, or NULL. */
     /* What stores that do not serve just now have said, in this round or the last. */
-    struct remark {
+    struct store_message {
         char *words; /* For people, or NULL. */
         unsigned round;
     } standby, refusal;
@@ -51,10 +51,10 @@ void dialer_failed(struct dialer *dialer, const char *how);
 
 /* The socket led to a standby. Its `leader`, if any, is next, unless it has failed in this round.
  */
-void dialer_referred(struct dialer *dialer, const char *leader);
+void dialer_redirected(struct dialer *dialer, const char *leader);
 
 /* The socket led to a standing store, which asked for another try because of `reason`. */
-void dialer_turned_away(struct dialer *dialer, const char *reason);
+void dialer_deferred(struct dialer *dialer, const char *reason);
 
 /* Dials no more, until it is restarted at the same address. */
 void dialer_stop(struct dialer *dialer);

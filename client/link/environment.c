@@ -155,14 +155,14 @@ muster_status environment_read(struct environment *environment, muster_error *er
     return status;
 }
 
-struct source {
+struct rank_source {
     const char *launcher;
-    const char *family; /* As MUSTER_RANK_SOURCE names it. */
+    const char *kind; /* As MUSTER_RANK_SOURCE names it. */
     const char *rank, *sizes[4], *local_rank, *local_size;
 };
 
 /* Innermost first: a torchrun under mpirun or srun inherits the outer launcher's variables. */
-static const struct source SOURCES[] = {
+static const struct rank_source SOURCES[] = {
     {"torchcomms", "torchcomms", "TORCHCOMM_RANK", {"TORCHCOMM_SIZE"}, NULL, NULL},
     {"torchrun or muster-run",
      "torchrun",
@@ -194,10 +194,10 @@ static const struct source SOURCES[] = {
 };
 
 /* The variable that holds the source's world size, if the source is complete. */
-static const char *size_variable(const struct source *source)
+static const char *size_variable(const struct rank_source *source)
 {
     if ((source->rank != NULL && parse_env(source->rank) == NULL) ||
-        (strcmp(source->family, "slurm") == 0 && environment_slurm_step() < 0)) {
+        (strcmp(source->kind, "slurm") == 0 && environment_slurm_step() < 0)) {
         return NULL;
     }
     for (size_t i = 0; i < LENGTH(source->sizes) && source->sizes[i] != NULL; i++) {
@@ -208,7 +208,7 @@ static const char *size_variable(const struct source *source)
     return NULL;
 }
 
-static muster_status read_source(const struct source *source, struct placement *placement,
+static muster_status read_source(const struct rank_source *source, struct placement *placement,
                                  muster_error *error)
 {
     int64_t size = -1;
@@ -234,8 +234,8 @@ muster_status environment_placement(struct placement *placement, muster_error *e
     read_name("MUSTER_RANK_SOURCE", "", only, NULL);
     bool any = only[0] == '\0' || strcasecmp(only, "auto") == 0;
     bool known = any;
-    for (const struct source *source = SOURCES; source < SOURCES + LENGTH(SOURCES); source++) {
-        bool allowed = any || strcasecmp(only, source->family) == 0;
+    for (const struct rank_source *source = SOURCES; source < SOURCES + LENGTH(SOURCES); source++) {
+        bool allowed = any || strcasecmp(only, source->kind) == 0;
         known = known || allowed;
         if (allowed && size_variable(source) != NULL) {
             return read_source(source, placement, error);

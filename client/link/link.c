@@ -9,21 +9,21 @@
 #include "proto/socket.h"
 
 enum {
-    BEATS_PER_LEASE = 3,
-    LONGEST_BEAT_MS = 5000,
-    GATEWAY_BEAT_MS = 1000,    /* These only carry progress. */
+    HEARTBEATS_PER_LEASE = 3,
+    LONGEST_HEARTBEAT_MS = 5000,
+    GATEWAY_HEARTBEAT_MS = 1000,    /* These only carry progress. */
     SHORTEST_SILENCE_MS = 500, /* That counts as a dead connection. */
     HANDSHAKE_MS = 4000,
     TLS_QUEUE_MS = 60000,
-    HASTY_HANDSHAKE_MS = 1500,
-    RETURN_MS = RESTART_GRACE_MS - 2000, /* The rest is for the handshake that succeeds. */
+    SHORT_HANDSHAKE_MS = 1500,
+    RECONNECT_BUDGET_MS = RESTART_GRACE_MS - 2000, /* The rest is for the handshake that succeeds. */
     HANDSHAKES_PER_LEASE = 4,
     LONGEST_PAUSE_MS = 1000,
     UPLOAD_BYTES = 4096,
 };
 
-/* Unless `heeded`, the peer has said that it ran nothing. */
-static void hang_up(struct link *link, bool heeded)
+/* Unless `may_have_run`, the peer has said that it ran nothing. */
+static void link_disconnect(struct link *link, bool may_have_run)
 {
     if (link->stream == NULL) {
         return;
@@ -32,19 +32,19 @@ static void hang_up(struct link *link, bool heeded)
     link->counts.sent += counts.sent;
     link->counts.received += counts.received;
     const struct tls *tls = stream_tls(link->stream);
-    bool reached = heeded && counts.sent > 0 && (tls == NULL || tls_is_established(tls));
+    bool reached = may_have_run && counts.sent > 0 && (tls == NULL || tls_is_established(tls));
     calls_on_disconnect(link, reached);
     read_lease_void(&link->read_lease);
-    link->has_strays = link->has_strays || reached;
+    link->has_stale_requests = link->has_stale_requests || reached;
     stream_free(link->stream);
     link->stream = NULL;
-    link->ready = link->excused = link->awaits_challenge = false;
-    event_del(&link->pulse);
+    link->ready = link->store_cannot_write = link->awaits_challenge = false;
+    event_del(&link->timer);
 }
 
-static void give_up(struct link *link, const muster_error *error)
+static void link_break(struct link *link, const muster_error *error)
 {
-    hang_up(link, true);
+    link_disconnect(link, true);
     dialer_stop(&link->dialer);
     link->broken = true;
     link->failure = malloc(sizeof *link->failure);
@@ -57,23 +57,23 @@ static void give_up(struct link *link, const muster_error *error)
     }
 }
 
-static bool is_via_gateway(const struct link *link)
+static bool link_is_via_gateway(const struct link *link)
 {
     return link->welcome.version != 0 && link->welcome.lease_ms == 0;
 }
 
-static void try_again(struct link *link, const char *how)
+static void link_reconnect(struct link *link, const char *how)
 {
-    if (is_via_gateway(link)) {
+    if (link_is_via_gateway(link)) {
         muster_error error;
         error_set(
             &error, MUSTER_STALE,
             "this worker's launcher has ended or moved on to a new generation; stop this process");
-        give_up(link, &error);
+        link_break(link, &error);
         return;
     }
     bool was_ready = link->ready;
-    hang_up(link, true);
+    link_disconnect(link, true);
     dialer_failed(&link->dialer, how);
     if (was_ready && link->handlers.disconnected != NULL) {
         link->handlers.disconnected(link->owner);
@@ -85,11 +85,11 @@ static void on_put_off(struct link *link, const Wire__Error *error)
 {
     bool was_ready = link->ready;
     if (error->standby != NULL && !was_ready) {
-        hang_up(link, false);
-        dialer_referred(&link->dialer, error->standby->leader);
+        link_disconnect(link, false);
+        dialer_redirected(&link->dialer, error->standby->leader);
     } else {
-        hang_up(link, true);
-        dialer_turned_away(&link->dialer, error->message);
+        link_disconnect(link, true);
+        dialer_deferred(&link->dialer, error->message);
     }
     void (*tell)(void *) = was_ready ? link->handlers.disconnected : link->handlers.put_off;
     if (tell != NULL) {
@@ -97,19 +97,19 @@ static void on_put_off(struct link *link, const Wire__Error *error)
     }
 }
 
-static void schedule_pulse(struct link *link, uint32_t ms)
+static void link_start_timer(struct link *link, uint32_t ms)
 {
     struct timeval delay = clock_timeval(ms);
-    if (event_add(&link->pulse, &delay) != 0) {
-        try_again(link, "was dropped for lack of memory");
+    if (event_add(&link->timer, &delay) != 0) {
+        link_reconnect(link, "was dropped for lack of memory");
     }
 }
 
-static uint32_t beat_ms(const struct link *link)
+static uint32_t link_heartbeat_ms(const struct link *link)
 {
-    return is_via_gateway(link)
-               ? GATEWAY_BEAT_MS
-               : MIN(link->welcome.lease_ms / BEATS_PER_LEASE + 1, LONGEST_BEAT_MS);
+    return link_is_via_gateway(link)
+               ? GATEWAY_HEARTBEAT_MS
+               : MIN(link->welcome.lease_ms / HEARTBEATS_PER_LEASE + 1, LONGEST_HEARTBEAT_MS);
 }
 
 /*
@@ -119,14 +119,14 @@ static uint32_t beat_ms(const struct link *link)
 static uint32_t handshake_ms(const struct link *link)
 {
     uint32_t others = (uint32_t)link->dialer.address_count - 1;
-    uint32_t ms = others > 0 && link->impatient ? HASTY_HANDSHAKE_MS : HANDSHAKE_MS;
+    uint32_t ms = others > 0 && link->impatient ? SHORT_HANDSHAKE_MS : HANDSHAKE_MS;
     unsigned doublings = MIN(link->slow_handshakes, 3);
     uint32_t lease_ms = link->welcome.lease_ms;
     if (lease_ms == 0) {
         return ms << doublings;
     }
     ms = MIN(ms, MAX(lease_ms / HANDSHAKES_PER_LEASE, SHORTEST_SILENCE_MS));
-    return MIN(ms << doublings, (RETURN_MS + lease_ms / 2) / MAX(others, 1));
+    return MIN(ms << doublings, (RECONNECT_BUDGET_MS + lease_ms / 2) / MAX(others, 1));
 }
 
 /*
@@ -137,25 +137,25 @@ static uint32_t handshake_ms(const struct link *link)
 static bool peer_is_silent(struct link *link)
 {
     struct stream_traffic now = stream_traffic(link->stream);
-    bool uploading = link->at_beat.queued > UPLOAD_BYTES &&
-                     now.delivered > link->at_beat.delivered + UPLOAD_BYTES;
-    bool heard = now.received > link->at_beat.received;
-    link->silent_ms = heard || uploading ? 0 : link->silent_ms + beat_ms(link);
-    link->at_beat = now;
-    return link->silent_ms >= SHORTEST_SILENCE_MS && !is_via_gateway(link);
+    bool uploading = link->last_traffic.queued > UPLOAD_BYTES &&
+                     now.delivered > link->last_traffic.delivered + UPLOAD_BYTES;
+    bool heard = now.received > link->last_traffic.received;
+    link->silent_ms = heard || uploading ? 0 : link->silent_ms + link_heartbeat_ms(link);
+    link->last_traffic = now;
+    return link->silent_ms >= SHORTEST_SILENCE_MS && !link_is_via_gateway(link);
 }
 
 /* After a plain close, the kernel would deliver our old requests once the peer is back. */
-static void abandon(struct link *link, const char *how)
+static void link_reset_connection(struct link *link, const char *how)
 {
     const struct linger reset = {.l_onoff = 1};
     setsockopt(stream_fd(link->stream), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
-    try_again(link, how);
+    link_reconnect(link, how);
 }
 
 /* A store does a job's TLS handshakes one by one, and starting over would lose the place in line.
  */
-static bool may_be_in_line(const struct link *link)
+static bool may_be_queued(const struct link *link)
 {
     return stream_tls(link->stream) != NULL && stream_counts(link->stream).sent > 0 &&
            link->dialer.address_count == 1 && !link->impatient && link->waited_ms < TLS_QUEUE_MS;
@@ -165,13 +165,13 @@ static void on_slow_handshake(struct link *link)
 {
     struct stream_traffic now = stream_traffic(link->stream);
     link->waited_ms += handshake_ms(link);
-    if (now.received > link->at_beat.received || may_be_in_line(link)) {
-        link->at_beat = now;
-        schedule_pulse(link, handshake_ms(link));
+    if (now.received > link->last_traffic.received || may_be_queued(link)) {
+        link->last_traffic = now;
+        link_start_timer(link, handshake_ms(link));
         return;
     }
     link->slow_handshakes++;
-    abandon(link, stream_counts(link->stream).sent > 0
+    link_reset_connection(link, stream_counts(link->stream).sent > 0
                       ? "accepted the connection but failed the handshake by staying silent, so it "
                         "is stalled or is no store"
                       : "did not answer the connection attempt");
@@ -192,10 +192,10 @@ void link_beat(struct link *link)
         link->asked_ms = clock_now_ms();
         link->ping_id = id;
     }
-    schedule_pulse(link, beat_ms(link));
+    link_start_timer(link, link_heartbeat_ms(link));
 }
 
-static void on_pulse(evutil_socket_t fd, short what, void *argument)
+static void on_timer(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
@@ -205,7 +205,7 @@ static void on_pulse(evutil_socket_t fd, short what, void *argument)
         return;
     }
     if (peer_is_silent(link)) {
-        abandon(link, "stopped answering");
+        link_reset_connection(link, "stopped answering");
         return;
     }
     link_beat(link);
@@ -234,7 +234,7 @@ static void on_hold(struct link *link, uint32_t ms)
 static void on_welcome(struct link *link, const Wire__Welcome *welcome)
 {
     if (welcome == NULL || welcome->version != PROTOCOL_VERSION) {
-        try_again(link,
+        link_reconnect(link,
                   "failed the handshake by answering with a protocol version that was not offered");
         return;
     }
@@ -243,12 +243,12 @@ static void on_welcome(struct link *link, const Wire__Welcome *welcome)
     link->ready = true;
     link->awaits_challenge = false;
     link->slow_handshakes = 0;
-    link->at_beat = (struct stream_traffic){0};
+    link->last_traffic = (struct stream_traffic){0};
     dialer_succeeded(&link->dialer);
-    wallet_doubt_tls(link->wallet);
+    credentials_expire_tls(link->credentials);
     on_hold(link, welcome->hold_ms);
     calls_flush(link);
-    schedule_pulse(link, clock_left_ms(link->asked_ms + beat_ms(link)));
+    link_start_timer(link, clock_left_ms(link->asked_ms + link_heartbeat_ms(link)));
     on_renewed(link);
     if (link->handlers.welcomed != NULL) {
         link->handlers.welcomed(link->owner, &link->welcome);
@@ -274,7 +274,7 @@ muster_status error_from_wire(muster_error *error, const Wire__Error *wire)
 }
 
 /* `hello` comes with the credentials. False without memory. */
-static bool say_hello(struct link *link, Wire__Hello hello)
+static bool send_hello(struct link *link, Wire__Hello hello)
 {
     hello.min_version = hello.max_version = PROTOCOL_VERSION;
     hello.session = wire_bytes(link->session, sizeof link->session);
@@ -299,15 +299,15 @@ static void on_challenge(struct link *link, const uint8_t nonce[TOKEN_NONCE_SIZE
     struct challenge challenge = {.transport = token_transport(address->is_unix, address->is_tls)};
     memcpy(challenge.nonce, nonce, sizeof challenge.nonce);
     struct proof proof;
-    if (!wallet_prove(link->wallet, &challenge, &proof)) {
-        try_again(link, "was dropped because OpenSSL cannot set up HMAC-SHA256");
+    if (!credentials_prove(link->credentials, &challenge, &proof)) {
+        link_reconnect(link, "was dropped because OpenSSL cannot set up HMAC-SHA256");
         return;
     }
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.proof = wire_bytes(proof.bytes, sizeof proof.bytes);
     hello.claims = proof.claims.chars;
-    if (!say_hello(link, hello)) {
-        try_again(link, "was dropped for lack of memory");
+    if (!send_hello(link, hello)) {
+        link_reconnect(link, "was dropped for lack of memory");
     }
 }
 
@@ -318,7 +318,7 @@ static void on_refused(struct link *link, const Wire__Reply *reply)
     bool denied = error_from_wire(&error, reply->error) == MUSTER_DENIED;
     bool wants_token = denied && strstr(reply->error->message, "needs a token") != NULL;
     struct phrase store = phrase_address(dialer_address(&link->dialer));
-    if (wants_token && wallet_withholds(link->wallet)) {
+    if (wants_token && credentials_withhold_token(link->credentials)) {
         error_set(&error, MUSTER_DENIED,
                   "the store at %s needs a token, but with MUSTER_ADDR set the token goes only "
                   "there; unset MUSTER_ADDR, or make it the same as the endpoint",
@@ -331,10 +331,10 @@ static void on_refused(struct link *link, const Wire__Reply *reply)
     }
     link->refused_by_private = reply->flag;
     link->expired = error.status == MUSTER_STALE && !link->ready;
-    give_up(link, &error);
+    link_break(link, &error);
 }
 
-static void on_recall(struct link *link, uint64_t epoch)
+static void on_read_lease_revoked(struct link *link, uint64_t epoch)
 {
     read_lease_void(&link->read_lease);
     Wire__Ping ping = WIRE__PING__INIT;
@@ -346,17 +346,17 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
 {
     bool turned_away =
         reply->id == 0 && reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE;
-    bool standing = !reply->flag && !is_via_gateway(link);
+    bool standing = !reply->flag && !link_is_via_gateway(link);
     if (turned_away && standing) {
         on_put_off(link, reply->error);
     } else if (turned_away) {
-        try_again(link, PHRASE("turned the connection away (%s)", reply->error->message));
+        link_reconnect(link, PHRASE("turned the connection away (%s)", reply->error->message));
     } else if (reply->id == 0 && reply->error != NULL) {
         on_refused(link, reply);
     } else if (reply->id == 0 && reply->hold != NULL) {
         on_hold(link, reply->hold->ms);
     } else if (reply->id == 0 && reply->read_epoch != 0) {
-        on_recall(link, reply->read_epoch);
+        on_read_lease_revoked(link, reply->read_epoch);
     } else if (reply->id == 0) {
         if (reply->notice != NULL && link->handlers.noticed != NULL) {
             link->handlers.noticed(link->owner, reply->notice);
@@ -374,8 +374,8 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
     } else if (reply->id != link->ping_id) {
         calls_on_reply(link, reply);
     } else {
-        link->excused = reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE;
-        link->trouble = phrase_of("%s", link->excused ? reply->error->message : "");
+        link->store_cannot_write = reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE;
+        link->trouble = phrase_of("%s", link->store_cannot_write ? reply->error->message : "");
         on_renewed(link);
     }
 }
@@ -384,15 +384,15 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
 static void reject_peer(struct link *link, muster_status status, const char *how)
 {
     if (link->welcome.version != 0 || link->dialer.address_count > 1) {
-        try_again(link, how);
+        link_reconnect(link, how);
         return;
     }
     muster_error error;
     error_set(&error, status, "%s %s", ADDRESS(dialer_address(&link->dialer)), how);
-    give_up(link, &error);
+    link_break(link, &error);
 }
 
-static void on_stranger(struct link *link)
+static void on_foreign_protocol(struct link *link)
 {
     reject_peer(link, MUSTER_PROTOCOL,
                 "failed the handshake by answering in another protocol, so it is not a Muster "
@@ -402,10 +402,10 @@ static void on_stranger(struct link *link)
 static void on_tls_failure(struct link *link, struct tls_failure failure)
 {
     if (failure.kind == TLS_BROKEN) {
-        try_again(link, failure.how.chars);
+        link_reconnect(link, failure.how.chars);
         return;
     }
-    wallet_doubt_tls(link->wallet);
+    credentials_expire_tls(link->credentials);
     reject_peer(link, failure.kind == TLS_REJECTED ? MUSTER_DENIED : MUSTER_PROTOCOL,
                 failure.how.chars);
 }
@@ -427,9 +427,9 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
         if (reply != NULL) {
             on_reply(link, reply);
         } else if (result == FRAME_NO_MEMORY || link->arena.exhausted) {
-            try_again(link, "sent a reply for which this process has no memory");
+            link_reconnect(link, "sent a reply for which this process has no memory");
         } else {
-            on_stranger(link);
+            on_foreign_protocol(link);
         }
         arena_reset(&link->arena);
     }
@@ -443,8 +443,8 @@ static void on_closed(void *owner, int error)
         on_tls_failure(link, *tls_failure(tls));
         return;
     }
-    bool rude = !link->ready && stream_counts(link->stream).sent > 0;
-    try_again(link, rude ? "failed the handshake by closing the connection"
+    bool in_handshake = !link->ready && stream_counts(link->stream).sent > 0;
+    link_reconnect(link, in_handshake ? "failed the handshake by closing the connection"
                          : dialer_explain(error).chars);
 }
 
@@ -452,30 +452,30 @@ static void on_closed(void *owner, int error)
 static bool start_tls(struct link *link, const char *host)
 {
     struct text why;
-    SSL_CTX *context = wallet_tls(link->wallet, &why);
+    SSL_CTX *context = credentials_tls(link->credentials, &why);
     struct tls *tls = context != NULL ? tls_new(context, host) : NULL;
     if (context == NULL) {
         muster_error error;
         error_set(&error, MUSTER_INVALID, "%s", why.chars);
-        give_up(link, &error);
+        link_break(link, &error);
     } else if (tls == NULL) {
-        try_again(link, "was dropped for lack of memory");
+        link_reconnect(link, "was dropped for lack of memory");
     } else {
         stream_encrypt(link->stream, tls);
     }
     return tls != NULL;
 }
 
-static bool open_conversation(struct link *link)
+static bool start_handshake(struct link *link)
 {
     /* A private store knows only the token with which its job began. */
     if (link->welcome.version != 0 && !link->welcome.is_private) {
-        wallet_renew(link->wallet);
+        credentials_reload_token(link->credentials);
     }
     Wire__Hello hello = WIRE__HELLO__INIT;
-    wallet_present(link->wallet, dialer_address(&link->dialer), &hello);
+    credentials_present(link->credentials, dialer_address(&link->dialer), &hello);
     stream_write(link->stream, FRAME_MAGIC, FRAME_MAGIC_SIZE);
-    return say_hello(link, hello);
+    return send_hello(link, hello);
 }
 
 static void on_dialed(void *owner, int fd)
@@ -488,13 +488,13 @@ static void on_dialed(void *owner, int fd)
     if (link->stream != NULL && address->is_tls && !start_tls(link, address->name)) {
         return;
     }
-    if (link->stream == NULL || !open_conversation(link)) {
-        try_again(link, "was dropped for lack of memory");
+    if (link->stream == NULL || !start_handshake(link)) {
+        link_reconnect(link, "was dropped for lack of memory");
         return;
     }
-    link->at_beat = (struct stream_traffic){0};
+    link->last_traffic = (struct stream_traffic){0};
     link->waited_ms = 0;
-    schedule_pulse(link, handshake_ms(link));
+    link_start_timer(link, handshake_ms(link));
 }
 
 /* Whether the address is known to be right. */
@@ -510,7 +510,7 @@ static bool on_round_failed(void *owner)
     if (link->impatient && !has_met_store(link)) {
         muster_error error;
         error_set(&error, MUSTER_UNAVAILABLE, "%s; %s", link_trouble(link), link_remedy(link));
-        give_up(link, &error);
+        link_break(link, &error);
     }
     return !link->broken;
 }
@@ -527,7 +527,7 @@ muster_status link_new(struct event_base *base, const struct link_config *config
     if (made == NULL) {
         return error_no_memory(error);
     }
-    muster_status status = wallet_new(&config->credentials, &made->wallet, error);
+    muster_status status = credentials_new(&config->credentials, &made->credentials, error);
     if (status != MUSTER_OK) {
         free(made);
         return status;
@@ -537,7 +537,7 @@ muster_status link_new(struct event_base *base, const struct link_config *config
         config->lease_ms > 0 ? MIN(config->lease_ms / 4, LONGEST_PAUSE_MS) : LONGEST_PAUSE_MS;
     if (!dialer_init(&made->dialer, base, config->addr, longest_pause_ms, &HANDLERS, made, &why)) {
         status = errno == ENOMEM ? MUSTER_NO_MEMORY : MUSTER_INVALID;
-        wallet_free(made->wallet);
+        credentials_free(made->credentials);
         free(made);
         return error_set(error, status, "%s", why.chars);
     }
@@ -550,7 +550,7 @@ muster_status link_new(struct event_base *base, const struct link_config *config
     made->reader.max_size = INT32_MAX;
     random_fill(made->session, sizeof made->session);
     list_init(&made->calls);
-    evtimer_assign(&made->pulse, base, on_pulse, made);
+    evtimer_assign(&made->timer, base, on_timer, made);
     *link = made;
     return MUSTER_OK;
 }
@@ -562,19 +562,19 @@ void link_free(struct link *link)
     }
     /* The store knows strays by their session, which is therefore left to its lease if it can be.
      */
-    if (link->stream != NULL && !link->awaits_challenge && (link->member || !link->has_strays)) {
+    if (link->stream != NULL && !link->awaits_challenge && (link->member || !link->has_stale_requests)) {
         Wire__Empty empty = WIRE__EMPTY__INIT;
         Wire__Request request = WIRE__REQUEST__INIT;
         request.op_case = WIRE__REQUEST__OP_GOODBYE;
         request.goodbye = &empty;
         calls_write_untracked(link, &request);
     }
-    hang_up(link, true);
+    link_disconnect(link, true);
     calls_free(link);
     dialer_free(&link->dialer);
     frame_reader_reset(&link->reader);
     arena_free(&link->arena);
-    wallet_free(link->wallet);
+    credentials_free(link->credentials);
     free(link->failure);
     free(link);
 }
@@ -592,7 +592,7 @@ void link_start_over(struct link *link)
     link->failure = NULL;
     link->acks = NULL;
     link->ack_count = link->ack_capacity = 0;
-    link->broken = link->expired = link->member = link->has_strays = false;
+    link->broken = link->expired = link->member = link->has_stale_requests = false;
     random_fill(link->session, sizeof link->session);
     dialer_restart(&link->dialer);
 }
@@ -604,7 +604,7 @@ uint64_t link_renewed_ms(const struct link *link)
 
 const char *link_excuse(const struct link *link)
 {
-    return link->excused ? link->trouble.chars : NULL;
+    return link->store_cannot_write ? link->trouble.chars : NULL;
 }
 
 bool link_found_port_closed(const struct link *link)
@@ -645,7 +645,7 @@ struct endpoint link_peer_endpoint(const struct link *link)
 
 void link_mask_tokens(const struct link *link, void *data, size_t size)
 {
-    wallet_mask(link->wallet, data, size);
+    credentials_mask(link->credentials, data, size);
 }
 
 bool link_refused_by_private(const struct link *link)

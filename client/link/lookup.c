@@ -8,7 +8,7 @@
 
 #include "base/thread.h"
 
-struct lookup {
+struct name_lookup {
     atomic_int owners; /* The loop and the thread. */
     atomic_bool done;
     int fd;
@@ -22,7 +22,7 @@ struct lookup {
     bool found;
 };
 
-static void release(struct lookup *lookup)
+static void release(struct name_lookup *lookup)
 {
     if (atomic_fetch_sub(&lookup->owners, 1) == 1) {
         close(lookup->fd);
@@ -32,7 +32,7 @@ static void release(struct lookup *lookup)
 
 static void *look_up(void *argument)
 {
-    struct lookup *lookup = argument;
+    struct name_lookup *lookup = argument;
     lookup->found = address_resolve(&lookup->address, &lookup->endpoints, &lookup->why);
     atomic_store(&lookup->done, true);
     eventfd_write(lookup->fd, 1);
@@ -44,16 +44,16 @@ static void on_ready(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
-    struct lookup *lookup = argument;
+    struct name_lookup *lookup = argument;
     bool found = atomic_load(&lookup->done) && lookup->found;
     lookup->handler(lookup->owner, found ? &lookup->endpoints : NULL, lookup->why.chars);
     release(lookup);
 }
 
-struct lookup *lookup_start(struct event_base *base, const struct address *address,
+struct name_lookup *lookup_start(struct event_base *base, const struct address *address,
                             lookup_handler *handler, void *owner)
 {
-    struct lookup *lookup = calloc(1, sizeof *lookup);
+    struct name_lookup *lookup = calloc(1, sizeof *lookup);
     if (lookup == NULL) {
         return NULL;
     }
@@ -74,7 +74,7 @@ struct lookup *lookup_start(struct event_base *base, const struct address *addre
     return lookup;
 }
 
-void lookup_abandon(struct lookup *lookup)
+void lookup_abandon(struct name_lookup *lookup)
 {
     if (lookup != NULL) {
         event_del(&lookup->ready);

@@ -5,14 +5,14 @@
 
 #include "proto/address.h"
 
-struct lookup;
+struct name_lookup;
 
 /* `endpoints` is NULL on failure, and `why` then says why. The lookup is freed afterwards. */
 typedef void lookup_handler(void *owner, const struct endpoints *endpoints, const char *why);
 
 /* NULL if it could not start. */
-struct lookup *lookup_start(struct event_base *base, const struct address *address,
+struct name_lookup *lookup_start(struct event_base *base, const struct address *address,
                             lookup_handler *handler, void *owner);
 
 /* Returns at once; the handler will not run. Accepts NULL. */
-void lookup_abandon(struct lookup *lookup);
+void lookup_abandon(struct name_lookup *lookup);

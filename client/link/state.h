@@ -10,7 +10,7 @@ struct link {
     struct link_handlers handlers;
     void *owner;
     char *job;
-    struct wallet *wallet;
+    struct credential_cache *credentials;
     uint32_t lease_ms;
     bool impatient;
 
@@ -19,7 +19,7 @@ struct link {
     struct job_clock clock;
     struct read_lease read_lease;
     bool member;
-    bool has_strays; /* What an earlier connection sent may still be on its way. */
+    bool has_stale_requests; /* What an earlier connection sent may still be on its way. */
     bool broken, expired, refused_by_private;
     muster_error *failure; /* Why it is broken. NULL without memory. */
 
@@ -28,15 +28,15 @@ struct link {
     bool ready;            /* This connection has been welcomed. */
     bool awaits_challenge; /* Its hello asked for one, and nothing may follow that yet. */
     struct phrase trouble; /* What link_trouble() last returned. */
-    bool excused; /* Instead, `trouble` has the store's reason for leaving requests unanswered. */
+    bool store_cannot_write; /* Instead, `trouble` has the store's reason for leaving requests unanswered. */
     struct frame_reader reader;
     struct arena arena;
     struct stream_counts counts; /* Of earlier connections. */
 
-    struct event pulse;       /* Times the handshake, then the heartbeats. */
+    struct event timer;       /* Times the handshake, then the heartbeats. */
     unsigned slow_handshakes; /* That have timed out since the last welcome. */
     uint32_t waited_ms;       /* For the handshake of this connection. */
-    struct stream_traffic at_beat;
+    struct stream_traffic last_traffic;
     uint32_t silent_ms;
     uint64_t hello_id, ping_id;
     uint64_t asked_ms, renewed_ms; /* When the latest of those left, and the latest answered. */

@@ -73,7 +73,7 @@ static bool read_kubernetes(const char *value, struct text *labels, struct text 
     return true;
 }
 
-static const struct source {
+static const struct topology_source {
     const char *name, *variable;
     bool (*read)(const char *value, struct text *labels, struct text *why);
 } SOURCES[] = {
@@ -81,7 +81,7 @@ static const struct source {
     {"Kubernetes", "MUSTER_POD_TOPOLOGY", read_kubernetes},
 };
 
-static void read_source(const struct source *source, struct topology *topology)
+static void read_source(const struct topology_source *source, struct topology *topology)
 {
     const char *value = parse_env(source->variable);
     struct text labels = {0};

@@ -24,5 +24,5 @@ struct bootstrap {
 muster_status bootstrap_run(struct bootstrap *bootstrap, muster_error *error);
 
 /* Never 0. */
-uint64_t token_new(void);
-uint64_t token_read(muster_view offered);
+uint64_t nonce_new(void);
+uint64_t nonce_read(muster_view offered);

@@ -12,7 +12,7 @@ uint8_t *list_allocate(muster_list *list, size_t count, size_t size);
 muster_status list_copy(const ProtobufCBinaryData *from, size_t count, muster_list *list,
                         muster_error *error);
 
-/* Readers, for client_call(), of a reply's only value into muster_bytes and all into a muster_list.
+/* Readers, for io_call(), of a reply's only value into muster_bytes and all into a muster_list.
  */
 muster_status read_value(const Wire__Reply *reply, void *bytes, muster_error *error);
 muster_status read_values(const Wire__Reply *reply, void *list, muster_error *error);

@@ -5,7 +5,7 @@
 
 /* A forfeit is answered at once. This only bounds the wait for a store that is away. */
 enum {
-    FORFEIT_TIMEOUT_MS = 5000
+    FAILURE_TIMEOUT_MS = 5000
 };
 
 Wire__Arrive collective_start(Wire__Arrive__Kind kind, const char *name, const char *default_name)
@@ -17,7 +17,7 @@ Wire__Arrive collective_start(Wire__Arrive__Kind kind, const char *name, const c
 }
 
 static muster_status send_arrival(muster_group *group, Wire__Arrive arrive, uint32_t timeout_ms,
-                                  const atomic_bool *cancel, client_reader *reader, void *out,
+                                  const atomic_bool *cancel, reply_reader *reader, void *out,
                                   muster_error *error)
 {
     Wire__Ranks selection = wire_ranks(&group->selection);
@@ -32,15 +32,15 @@ static muster_status send_arrival(muster_group *group, Wire__Arrive arrive, uint
     arrive.ranks = &group->rank;
     Wire__Request request = world_request(group->world, WIRE__REQUEST__OP_ARRIVE, timeout_ms);
     request.arrive = &arrive;
-    return client_call_unless(group->world->client, cancel, &request, reader, out, error);
+    return io_call_cancellable(group->world->io, cancel, &request, reader, out, error);
 }
 
-static void forfeit(muster_group *group, Wire__Arrive__Kind kind, const char *name,
+static void send_failure(muster_group *group, Wire__Arrive__Kind kind, const char *name,
                     const char *reason)
 {
     Wire__Arrive arrive = collective_start(kind, name, "");
     arrive.failure = wire_string(reason[0] != '\0' ? reason : "it gave no reason");
-    send_arrival(group, arrive, MIN(FORFEIT_TIMEOUT_MS, group->world->timeout_ms), NULL, NULL, NULL,
+    send_arrival(group, arrive, MIN(FAILURE_TIMEOUT_MS, group->world->timeout_ms), NULL, NULL, NULL,
                  NULL);
 }
 
@@ -51,10 +51,10 @@ static void blame_self(const muster_group *group, muster_error *error)
     }
 }
 
-muster_status group_forfeit(muster_group *group, const char *name, const muster_error *cause,
+muster_status group_fail_collective(muster_group *group, const char *name, const muster_error *cause,
                             muster_error *error)
 {
-    forfeit(group, WIRE__ARRIVE__KIND__EXCHANGE, name, cause->message);
+    send_failure(group, WIRE__ARRIVE__KIND__EXCHANGE, name, cause->message);
     muster_status status = error_copy(error, cause);
     blame_self(group, error);
     return status;
@@ -68,17 +68,17 @@ muster_status collective_refuse(muster_group *group, const Wire__Arrive *arrive,
     va_start(arguments, format);
     text_add_list(&text, format, arguments);
     va_end(arguments);
-    forfeit(group, arrive->kind, arrive->name, text.chars);
+    send_failure(group, arrive->kind, arrive->name, text.chars);
     error_set(error, status, "rank %u: %s", group->world->group.rank, text.chars);
     blame_self(group, error);
     return status;
 }
 
-static muster_status run_unless(muster_group *group, const Wire__Arrive *arrive,
+static muster_status run_cancellable(muster_group *group, const Wire__Arrive *arrive,
                                 uint32_t timeout_ms, const atomic_bool *cancel,
-                                client_reader *reader, void *out, muster_error *error)
+                                reply_reader *reader, void *out, muster_error *error)
 {
-    size_t limit = client_value_limit(group->world->client);
+    size_t limit = io_value_limit(group->world->io);
     for (size_t i = 0; i < arrive->n_payloads; i++) {
         if (arrive->payloads[i].len > limit) {
             return collective_refuse(group, arrive, MUSTER_TOO_LARGE, error,
@@ -91,9 +91,9 @@ static muster_status run_unless(muster_group *group, const Wire__Arrive *arrive,
 }
 
 muster_status collective_run(muster_group *group, const Wire__Arrive *arrive, uint32_t timeout_ms,
-                             client_reader *reader, void *out, muster_error *error)
+                             reply_reader *reader, void *out, muster_error *error)
 {
-    return run_unless(group, arrive, timeout_ms, NULL, reader, out, error);
+    return run_cancellable(group, arrive, timeout_ms, NULL, reader, out, error);
 }
 
 muster_status muster_barrier(muster_group *group, const char *name, int64_t timeout_ms,
@@ -124,32 +124,32 @@ muster_status muster_broadcast(muster_group *group, const char *name, muster_vie
                           received, error);
 }
 
-struct gathering {
+struct allgather_result {
     size_t count;
     muster_list *list;
 };
 
 static muster_status read_gathered(const Wire__Reply *reply, void *out, muster_error *error)
 {
-    const struct gathering *gathering = out;
-    size_t each = reply->data.len / gathering->count;
-    uint64_t total = reply->n_sizes == 0 ? each * gathering->count : 0;
+    const struct allgather_result *result = out;
+    size_t each = reply->data.len / result->count;
+    uint64_t total = reply->n_sizes == 0 ? each * result->count : 0;
     for (size_t i = 0; i < reply->n_sizes; i++) {
         total += reply->sizes[i];
     }
-    if ((reply->n_sizes != 0 && reply->n_sizes != gathering->count) || total != reply->data.len) {
+    if ((reply->n_sizes != 0 && reply->n_sizes != result->count) || total != reply->data.len) {
         return error_bad_reply(error);
     }
-    uint8_t *data = list_allocate(gathering->list, gathering->count, reply->data.len);
+    uint8_t *data = list_allocate(result->list, result->count, reply->data.len);
     if (data == NULL) {
         return error_no_memory(error);
     }
     if (reply->data.len > 0) {
         memcpy(data, reply->data.data, reply->data.len);
     }
-    for (size_t i = 0; i < gathering->count; i++) {
-        gathering->list->items[i] = muster_data(data, reply->n_sizes == 0 ? each : reply->sizes[i]);
-        data += gathering->list->items[i].size;
+    for (size_t i = 0; i < result->count; i++) {
+        result->list->items[i] = muster_data(data, reply->n_sizes == 0 ? each : reply->sizes[i]);
+        data += result->list->items[i].size;
     }
     return MUSTER_OK;
 }
@@ -169,19 +169,19 @@ muster_status group_allgather(muster_group *group, const char *name, muster_view
     Wire__Arrive arrive = collective_start(WIRE__ARRIVE__KIND__ALLGATHER, name, "allgather");
     arrive.n_payloads = 1;
     arrive.payloads = &payload;
-    return run_unless(group, &arrive, collective_timeout(group, timeout_ms), cancel, read_gathered,
-                      &(struct gathering){group->size, received}, error);
+    return run_cancellable(group, &arrive, collective_timeout(group, timeout_ms), cancel, read_gathered,
+                      &(struct allgather_result){group->size, received}, error);
 }
 
-struct trade {
+struct exchange_result {
     const struct exchange *exchange;
     muster_list *list;
 };
 
 static muster_status read_slots(const Wire__Reply *reply, void *out, muster_error *error)
 {
-    const struct trade *trade = out;
-    const struct exchange *exchange = trade->exchange;
+    const struct exchange_result *result = out;
+    const struct exchange *exchange = result->exchange;
     ProtobufCBinaryData *wanted = calloc(exchange->want_count + 1, sizeof *wanted);
     if (wanted == NULL) {
         return error_no_memory(error);
@@ -190,10 +190,10 @@ static muster_status read_slots(const Wire__Reply *reply, void *out, muster_erro
         const ProtobufCBinaryData *value = reply_slot(reply, exchange->wants[i]);
         wanted[i] = value != NULL ? *value : wire_bytes(NULL, 0);
     }
-    muster_status status = list_copy(wanted, exchange->want_count, trade->list, error);
+    muster_status status = list_copy(wanted, exchange->want_count, result->list, error);
     for (size_t i = 0; i < exchange->want_count && status == MUSTER_OK; i++) {
         if (reply_slot(reply, exchange->wants[i]) == NULL) {
-            trade->list->items[i].data = NULL;
+            result->list->items[i].data = NULL;
         }
     }
     free(wanted);
@@ -217,7 +217,7 @@ muster_status group_exchange(muster_group *group, const struct exchange *exchang
         return collective_refuse(group, &arrive, MUSTER_NO_MEMORY, error, "out of memory");
     }
     muster_status status = collective_run(group, &arrive, group_left_ms(group, deadline_ms),
-                                          read_slots, &(struct trade){exchange, received}, error);
+                                          read_slots, &(struct exchange_result){exchange, received}, error);
     free(arrive.payloads);
     return status;
 }

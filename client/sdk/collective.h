@@ -8,9 +8,9 @@ Wire__Arrive collective_start(Wire__Arrive__Kind kind, const char *name, const c
 
 /* Adds the group and the caller's rank, then sends it and waits. */
 muster_status collective_run(muster_group *group, const Wire__Arrive *arrive, uint32_t timeout_ms,
-                             client_reader *reader, void *out, muster_error *error);
+                             reply_reader *reader, void *out, muster_error *error);
 
-/* Like group_forfeit(). The cause is a bad argument, and is formatted here. */
+/* Like group_fail_collective(). The cause is a bad argument, and is formatted here. */
 muster_status collective_refuse(muster_group *group, const Wire__Arrive *arrive,
                                 muster_status status, muster_error *error, const char *format, ...)
     PRINTF_LIKE(5, 6);

@@ -57,15 +57,15 @@ muster_status comm_read_config(const muster_group *group, const muster_comm_conf
     return given.nccl_config ? copy_nccl_config(given.nccl_config, options, error) : MUSTER_OK;
 }
 
-static void release(struct dependent *dependent)
+static void release(struct resource *resource)
 {
-    muster_comm_free(OWNER(dependent, muster_comm, dependent));
+    muster_comm_free(OWNER(resource, muster_comm, resource));
 }
 
 /* NULL for another kind of dependent. */
-static muster_comm *comm_of(struct dependent *dependent)
+static muster_comm *comm_of(struct resource *resource)
 {
-    return dependent->release == release ? OWNER(dependent, muster_comm, dependent) : NULL;
+    return resource->release == release ? OWNER(resource, muster_comm, resource) : NULL;
 }
 
 muster_status comm_new(muster_group *group, const struct comm_options *options, muster_comm **comm,
@@ -76,12 +76,12 @@ muster_status comm_new(muster_group *group, const struct comm_options *options, 
     if (made == NULL) {
         return error_no_memory(error);
     }
-    *made = (muster_comm){.dependent.release = release,
+    *made = (muster_comm){.resource.release = release,
                           .group = group,
-                          .home = group,
+                          .owner = group,
                           .peer = NO_PEER,
                           .options = *options};
-    list_init(&made->dependent.link);
+    list_init(&made->resource.link);
     muster_status status = engine_new(options, &made->engine, error);
     if (status != MUSTER_OK) {
         free(made);
@@ -91,76 +91,76 @@ muster_status comm_new(muster_group *group, const struct comm_options *options, 
     return MUSTER_OK;
 }
 
-void comm_set_channel(muster_comm *comm, uint64_t token, uint32_t number)
+void comm_set_channel(muster_comm *comm, uint64_t nonce, uint32_t number)
 {
     const char *backend = engine_backend(comm->engine)->name;
     comm->channel =
-        store_oob_new(comm->group, phrase_of("%s/%016" PRIx64 "/%u", backend, token, number));
+        store_oob_new(comm->group, phrase_of("%s/%016" PRIx64 "/%u", backend, nonce, number));
 }
 
 void comm_keep(muster_comm *comm)
 {
     comm->opened_ns = clock_now_ns();
-    group_adopt(comm->home, &comm->dependent);
+    group_add_resource(comm->owner, &comm->resource);
 }
 
-muster_comm *comm_find(muster_group *home, int peer, const struct backend *backend)
+muster_comm *comm_find(muster_group *owner, int peer, const struct backend *backend)
 {
     muster_comm *found = NULL;
-    group_lock(home);
-    LIST_EACH (struct dependent, dependent, &home->dependents, link) {
-        muster_comm *comm = comm_of(dependent);
+    group_lock(owner);
+    LIST_EACH (struct resource, resource, &owner->resources, link) {
+        muster_comm *comm = comm_of(resource);
         if (comm != NULL && comm->peer == peer && (!backend || comm->options.backend == backend) &&
             (found == NULL || engine_is_stopped(found->engine))) {
             found = comm;
         }
     }
-    group_unlock(home);
+    group_unlock(owner);
     return found;
 }
 
-muster_comm *comm_newest(muster_group *home)
+muster_comm *comm_newest(muster_group *owner)
 {
     muster_comm *newest = NULL;
-    group_lock(home);
-    LIST_EACH (struct dependent, dependent, &home->dependents, link) {
-        newest = comm_of(dependent) != NULL ? comm_of(dependent) : newest;
+    group_lock(owner);
+    LIST_EACH (struct resource, resource, &owner->resources, link) {
+        newest = comm_of(resource) != NULL ? comm_of(resource) : newest;
     }
-    group_unlock(home);
+    group_unlock(owner);
     return newest;
 }
 
-void comm_abort_all(muster_group *home)
+void comm_abort_all(muster_group *owner)
 {
-    group_lock(home);
-    LIST_EACH (struct dependent, dependent, &home->dependents, link) {
-        if (comm_of(dependent) != NULL) {
-            engine_abort(comm_of(dependent)->engine);
+    group_lock(owner);
+    LIST_EACH (struct resource, resource, &owner->resources, link) {
+        if (comm_of(resource) != NULL) {
+            engine_abort(comm_of(resource)->engine);
         }
     }
-    group_unlock(home);
+    group_unlock(owner);
 }
 
 /* Shares one that is still closing, so that it can be waited for without the lock. */
-static struct engine *find_closing(muster_group *home)
+static struct engine *find_closing(muster_group *owner)
 {
     struct engine *closing = NULL;
-    group_lock(home);
-    LIST_EACH (struct dependent, dependent, &home->dependents, link) {
-        muster_comm *comm = comm_of(dependent);
+    group_lock(owner);
+    LIST_EACH (struct resource, resource, &owner->resources, link) {
+        muster_comm *comm = comm_of(resource);
         if (closing == NULL && comm != NULL && engine_is_stopped(comm->engine) &&
             !engine_await_idle(comm->engine, 0)) {
             closing = engine_share(comm->engine);
         }
     }
-    group_unlock(home);
+    group_unlock(owner);
     return closing;
 }
 
-void comm_await_all(muster_group *home, uint64_t deadline_ms)
+void comm_await_all(muster_group *owner, uint64_t deadline_ms)
 {
     struct engine *engine = NULL;
-    for (bool in_time = true; in_time && (engine = find_closing(home)) != NULL;) {
+    for (bool in_time = true; in_time && (engine = find_closing(owner)) != NULL;) {
         in_time = engine_await_idle(engine, deadline_ms);
         engine_release(engine);
     }
@@ -207,32 +207,32 @@ muster_status comm_open_fresh(muster_group *group, const struct comm_options *op
 }
 
 /* NULL unless asking for it again would return it at once, without a word to the peers. */
-static muster_comm *find_open(muster_group *home, int peer, const struct backend *backend)
+static muster_comm *find_open(muster_group *owner, int peer, const struct backend *backend)
 {
-    muster_comm *comm = comm_find(home, peer, backend);
+    muster_comm *comm = comm_find(owner, peer, backend);
     return comm != NULL && !engine_is_stopped(comm->engine) ? comm : NULL;
 }
 
-/* `group` is `home`, or the pair that `peer` makes in it. */
-static muster_status find_or_open(muster_group *home, int peer, muster_group *group,
+/* `group` is `owner`, or the pair that `peer` makes in it. */
+static muster_status find_or_open(muster_group *owner, int peer, muster_group *group,
                                   const muster_comm_config *config, int64_t timeout_ms,
                                   muster_comm **comm, muster_error *error)
 {
     struct comm_options options;
     muster_error cause;
     if (comm_read_config(group, config, &options, &cause) != MUSTER_OK) {
-        return find_open(home, peer, options.backend) != NULL
+        return find_open(owner, peer, options.backend) != NULL
                    ? error_copy(error, &cause)
-                   : group_forfeit(group, COMM_OPEN_NAME, &cause, error);
+                   : group_fail_collective(group, COMM_OPEN_NAME, &cause, error);
     }
-    *comm = find_open(home, peer, options.backend);
+    *comm = find_open(owner, peer, options.backend);
     if (*comm != NULL) {
         return MUSTER_OK;
     }
     muster_status status =
         comm_open_fresh(group, &options, group_deadline(group, timeout_ms), comm, error);
     if (*comm != NULL) {
-        (*comm)->home = home;
+        (*comm)->owner = owner;
         (*comm)->peer = peer;
         comm_keep(*comm);
     }
@@ -264,21 +264,21 @@ static muster_status select_pair(muster_group *group, int peer, muster_group **p
     return group_select(group, &both, PHRASE("%s(%d:%d)", group->name, low, high), pair, error);
 }
 
-void group_forfeit_comm(muster_group *group, const muster_error *cause)
+void group_fail_comm_open(muster_group *group, const muster_error *cause)
 {
     if (find_open(group, NO_PEER, NULL) == NULL) {
-        group_forfeit(group, COMM_OPEN_NAME, cause, NULL);
+        group_fail_collective(group, COMM_OPEN_NAME, cause, NULL);
     }
 }
 
-void group_forfeit_pair(muster_group *group, int peer, const muster_error *cause)
+void group_fail_comm_pair(muster_group *group, int peer, const muster_error *cause)
 {
     muster_group *pair = NULL;
     if (find_open(group, peer, NULL) == NULL) {
         select_pair(group, peer, &pair, NULL);
     }
     if (pair != NULL) {
-        group_forfeit(pair, COMM_OPEN_NAME, cause, NULL);
+        group_fail_collective(pair, COMM_OPEN_NAME, cause, NULL);
         group_destroy(pair);
     }
 }

@@ -12,10 +12,10 @@ enum {
 };
 
 struct muster_comm {
-    struct dependent dependent; /* Of `home`. */
+    struct resource resource; /* Of `owner`. */
     muster_group *group;
     /* A pair owns its `group`, and is kept by the one that `peer` is a rank of. */
-    muster_group *home;
+    muster_group *owner;
     int peer;
     struct engine *engine;
     struct comm_options options; /* With the backend filled in, for those that inherit it. */
@@ -31,9 +31,9 @@ muster_status comm_read_config(const muster_group *group, const muster_comm_conf
 muster_status comm_new(muster_group *group, const struct comm_options *options, muster_comm **comm,
                        muster_error *error);
 
-/* `token` names the occasion on which it is opened, and `number` tells it from others opened then.
+/* `nonce` names the occasion on which it is opened, and `number` tells it from others opened then.
  */
-void comm_set_channel(muster_comm *comm, uint64_t token, uint32_t number);
+void comm_set_channel(muster_comm *comm, uint64_t nonce, uint32_t number);
 
 /* Hands an opened communicator to its home. */
 void comm_keep(muster_comm *comm);
@@ -43,12 +43,12 @@ muster_status comm_open_fresh(muster_group *group, const struct comm_options *op
                               uint64_t deadline_ms, muster_comm **comm, muster_error *error);
 
 /* The oldest that works and suits, or else an aborted one, or NULL. A NULL backend suits all. */
-muster_comm *comm_find(muster_group *home, int peer, const struct backend *backend);
+muster_comm *comm_find(muster_group *owner, int peer, const struct backend *backend);
 
-/* Of those that `home` keeps, pairs included. */
-muster_comm *comm_newest(muster_group *home);
-void comm_abort_all(muster_group *home);
-void comm_await_all(muster_group *home, uint64_t deadline_ms);
+/* Of those that `owner` keeps, pairs included. */
+muster_comm *comm_newest(muster_group *owner);
+void comm_abort_all(muster_group *owner);
+void comm_await_all(muster_group *owner, uint64_t deadline_ms);
 
 /* These refuse NULL, and a handle that a forked child inherited. */
 muster_status comm_group_usable(muster_group *group, muster_error *error);

@@ -36,13 +36,13 @@ static bool drain_with_members(muster_comm *comm)
         error_set(&cause, MUSTER_ABORTED, "it has aborted the communicator");
     } else if (engine_drain(comm->engine, &watchdog.base, &cause) == MUSTER_OK) {
         const struct oob *oob = &comm->channel.oob;
-        atomic_bool *out_of_step = &comm->group->world->frees_out_of_step;
-        if (*out_of_step) {
+        atomic_bool *skip_barrier = &comm->group->world->skip_closing_barrier;
+        if (*skip_barrier) {
             watchdog = closing_watchdog(comm, 0);
         }
         muster_status status = oob->closing_barrier(oob, &watchdog.base, NULL);
         if (status == MUSTER_TIMEOUT) {
-            *out_of_step = true;
+            *skip_barrier = true;
         }
         /* A member that is only late, or cannot be heard, may still need what we have sent. */
         return status == MUSTER_OK || status == MUSTER_TIMEOUT || status == MUSTER_UNAVAILABLE ||
@@ -58,9 +58,9 @@ static void close_with_members(muster_comm *comm)
     const struct backend *backend = engine_backend(comm->engine);
     struct group_watchdog watchdog = closing_watchdog(comm, CLOSE_TIMEOUT_MS);
     engine_close(comm->engine, true);
-    if (backend->take_leave != NULL) {
+    if (backend->close_barrier != NULL) {
         struct group_watchdog leave = closing_watchdog(comm, LEAVE_TIMEOUT_MS);
-        backend->take_leave(engine_driver(comm->engine), &leave.base);
+        backend->close_barrier(engine_driver(comm->engine), &leave.base);
     }
     while (!engine_await_idle(comm->engine, clock_now_ms() + CHECK_EVERY_MS) &&
            watchdog_check(&watchdog.base, NULL) == MUSTER_OK) {
@@ -88,7 +88,7 @@ void muster_comm_free(muster_comm *comm)
     if (comm_usable(comm, NULL) != MUSTER_OK) {
         return;
     }
-    group_disown(comm->home, &comm->dependent);
+    group_remove_resource(comm->owner, &comm->resource);
     close_engine(comm);
     engine_release(comm->engine);
     if (comm->peer != NO_PEER) {

@@ -128,19 +128,19 @@ muster_status muster_comm_allgather(muster_comm *comm, const void *input, void *
     return run_collective(comm, operation, input, output, timeout_ms, error);
 }
 
-struct batch {
+struct transfer_batch {
     const muster_transfer *transfers;
     size_t count;
     int self;
 };
 
-static bool is_remote(const struct batch *batch, size_t i)
+static bool is_remote(const struct transfer_batch *batch, size_t i)
 {
     return batch->transfers[i].peer != batch->self && batch->transfers[i].size > 0;
 }
 
 /* The caller's next send to itself, or receive from itself, or NULL. */
-static const muster_transfer *next_local(const struct batch *batch, bool send, size_t *at)
+static const muster_transfer *next_local(const struct transfer_batch *batch, bool send, size_t *at)
 {
     while (*at < batch->count) {
         const muster_transfer *transfer = &batch->transfers[(*at)++];
@@ -152,7 +152,7 @@ static const muster_transfer *next_local(const struct batch *batch, bool send, s
 }
 
 /* Pairs those up in order, and returns whether they match. */
-static bool match_local(const struct batch *batch, bool deliver)
+static bool match_local(const struct transfer_batch *batch, bool deliver)
 {
     for (size_t sends = 0, receives = 0;;) {
         const muster_transfer *send = next_local(batch, true, &sends);
@@ -166,7 +166,7 @@ static bool match_local(const struct batch *batch, bool deliver)
     }
 }
 
-static muster_status measure(const muster_comm *comm, const struct batch *batch,
+static muster_status measure(const muster_comm *comm, const struct transfer_batch *batch,
                              struct operation *operation, muster_error *error)
 {
     muster_status status = check_buffer(batch->transfers, batch->count, 64, error);
@@ -188,7 +188,7 @@ static muster_status measure(const muster_comm *comm, const struct batch *batch,
     return status;
 }
 
-static void pack(const struct batch *batch, struct operation *operation)
+static void pack(const struct transfer_batch *batch, struct operation *operation)
 {
     size_t ends[] = {[true] = 0, [false] = operation->input_size};
     struct transfer *packed = operation->transfers;
@@ -204,7 +204,7 @@ static void pack(const struct batch *batch, struct operation *operation)
     }
 }
 
-static void unpack(const struct batch *batch, const struct operation *operation)
+static void unpack(const struct transfer_batch *batch, const struct operation *operation)
 {
     const uint8_t *next = operation->data + operation->input_size;
     for (size_t i = 0; i < batch->count; i++) {
@@ -217,7 +217,7 @@ static void unpack(const struct batch *batch, const struct operation *operation)
 }
 
 /* A library cannot say who was late, but it was one of these. */
-static void name_peers(const muster_comm *comm, const struct batch *batch, muster_error *error)
+static void name_peers(const muster_comm *comm, const struct transfer_batch *batch, muster_error *error)
 {
     const struct ranks *members = NULL;
     bool *is_peer = calloc(comm->group->size, sizeof *is_peer);
@@ -250,7 +250,7 @@ muster_status muster_comm_batch(muster_comm *comm, const muster_transfer *transf
     if (status != MUSTER_OK) {
         return status;
     }
-    struct batch batch = {transfers, count, muster_rank(comm->group)};
+    struct transfer_batch batch = {transfers, count, muster_rank(comm->group)};
     struct operation operation = {.kind = OPERATION_TRANSFERS};
     if ((status = measure(comm, &batch, &operation, error)) != MUSTER_OK) {
         return status;
@@ -327,7 +327,7 @@ muster_status muster_comm_check(muster_comm *comm, int64_t timeout_ms, muster_er
             error_no_memory(&cause);
         }
         free(gathered);
-        return group_forfeit(comm->group, COMM_CHECK_NAME, &cause, error);
+        return group_fail_collective(comm->group, COMM_CHECK_NAME, &cause, error);
     }
     /* The store can name a rank that is late, and the library cannot. */
     status = muster_barrier(comm->group, COMM_CHECK_NAME, group_left_ms(comm->group, deadline_ms),

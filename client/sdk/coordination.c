@@ -87,7 +87,7 @@ muster_status muster_abort(muster_group *group, const char *message, muster_erro
     Wire__Request request = world_request(world, WIRE__REQUEST__OP_ABORT, world->timeout_ms);
     request.asker = &asker;
     request.abort = &abort;
-    return client_call(world->client, &request, NULL, NULL, error);
+    return io_call(world->io, &request, NULL, NULL, error);
 }
 
 static muster_status refuse_inherited(const muster_group *group, muster_error *error)
@@ -100,17 +100,17 @@ static muster_status refuse_inherited(const muster_group *group, muster_error *e
 
 muster_status muster_health(muster_group *group, muster_error *error)
 {
-    struct alarm *alarm = &group->world->alarm;
+    struct health *health = &group->world->health;
     muster_status status = refuse_inherited(group, error);
-    if (status != MUSTER_OK || alarm_check(alarm, NULL, NULL) == MUSTER_OK) {
+    if (status != MUSTER_OK || health_check(health, NULL, NULL) == MUSTER_OK) {
         return status;
     }
     /* Only a loss makes it worth fetching the members. */
     const struct ranks *members = NULL;
-    if (alarm_check(alarm, NULL, NULL) == MUSTER_PEER_LOST) {
+    if (health_check(health, NULL, NULL) == MUSTER_PEER_LOST) {
         status = group_members(group, &members, error);
     }
-    return status != MUSTER_OK ? status : alarm_check(alarm, members, error);
+    return status != MUSTER_OK ? status : health_check(health, members, error);
 }
 
 muster_status muster_on_alarm(muster_group *group, muster_alarm_callback *callback, void *context,
@@ -118,12 +118,12 @@ muster_status muster_on_alarm(muster_group *group, muster_alarm_callback *callba
 {
     muster_status status = refuse_inherited(group, error);
     return status != MUSTER_OK ? status
-                               : alarm_set_callback(&group->world->alarm, callback, context, error);
+                               : health_set_callback(&group->world->health, callback, context, error);
 }
 
 int muster_alarm_fd(const muster_group *group)
 {
-    return group->world->alarm.fd;
+    return group->world->health.fd;
 }
 
 void muster_progress(muster_group *group, uint64_t progress)

@@ -3,7 +3,7 @@
 #include "sdk/world.h"
 
 void device_claims_plan(struct device_claims *claims, const struct bootstrap *bootstrap,
-                        struct slots *slots)
+                        struct exchange_slots *slots)
 {
     const struct world *world = bootstrap->parent->world;
     uint64_t first =
@@ -35,7 +35,7 @@ static bool read_claim(muster_view item, struct device_claim *claim)
     return item.size == sizeof *claim;
 }
 
-muster_status device_claims_compare(const struct device_claims *claims, const struct slots *slots,
+muster_status device_claims_compare(const struct device_claims *claims, const struct exchange_slots *slots,
                                     const char *host, muster_error *error)
 {
     const muster_view *items = slots->received.items + claims->first_want;

@@ -19,7 +19,7 @@ struct device_claims {
 
 /* Offers the caller's device, and wants those of the node's ranks. */
 void device_claims_plan(struct device_claims *claims, const struct bootstrap *bootstrap,
-                        struct slots *slots);
+                        struct exchange_slots *slots);
 
-muster_status device_claims_compare(const struct device_claims *claims, const struct slots *slots,
+muster_status device_claims_compare(const struct device_claims *claims, const struct exchange_slots *slots,
                                     const char *host, muster_error *error);

@@ -18,28 +18,28 @@ void group_unlock(const muster_group *group)
     }
 }
 
-void group_adopt(muster_group *group, struct dependent *dependent)
+void group_add_resource(muster_group *group, struct resource *resource)
 {
     group_lock(group);
-    list_append(&group->dependents, &dependent->link);
+    list_append(&group->resources, &resource->link);
     group_unlock(group);
 }
 
-void group_disown(muster_group *group, struct dependent *dependent)
+void group_remove_resource(muster_group *group, struct resource *resource)
 {
     group_lock(group);
-    list_remove(&dependent->link);
+    list_remove(&resource->link);
     group_unlock(group);
 }
 
 bool group_is_inherited(const muster_group *group)
 {
-    return client_is_inherited(group->world->client);
+    return io_is_inherited(group->world->io);
 }
 
 static uint64_t group_now_ms(const muster_group *group)
 {
-    return job_clock_now_ms(client_clock(group->world->client));
+    return job_clock_now_ms(io_clock(group->world->io));
 }
 
 uint64_t group_deadline(const muster_group *group, int64_t timeout_ms)
@@ -55,7 +55,7 @@ uint32_t group_left_ms(const muster_group *group, uint64_t deadline_ms)
 
 bool group_is_interrupted(const muster_group *group)
 {
-    return client_is_interrupted(group->world->client);
+    return io_is_interrupted(group->world->io);
 }
 
 void group_init(muster_group *group, struct world *world, enum group_origin origin, uint32_t rank,
@@ -63,7 +63,7 @@ void group_init(muster_group *group, struct world *world, enum group_origin orig
 {
     *group =
         (muster_group){.world = world, .origin = origin, .rank = rank, .size = size, .base = group};
-    list_init(&group->dependents);
+    list_init(&group->resources);
     list_init(&group->link);
 }
 
@@ -90,7 +90,7 @@ static void release_in_store(struct world *world, uint64_t id, uint32_t rank)
     release.ranks = &rank;
     Wire__Request request = world_request(world, WIRE__REQUEST__OP_RELEASE, WAIT_FOREVER);
     request.release = &release;
-    client_post(world->client, &request);
+    io_post(world->io, &request);
 }
 
 muster_group *group_new_stored(struct world *world, enum group_origin origin, const char *name,
@@ -139,11 +139,11 @@ muster_status group_select(muster_group *parent, const struct ranks *ranks, cons
     return MUSTER_OK;
 }
 
-void group_release_dependents(muster_group *group)
+void group_release_resources(muster_group *group)
 {
     for (;;) {
         group_lock(group);
-        struct dependent *newest = LIST_BACK(&group->dependents, struct dependent, link);
+        struct resource *newest = LIST_BACK(&group->resources, struct resource, link);
         group_unlock(group);
         if (newest == NULL) {
             return;
@@ -157,7 +157,7 @@ void group_destroy(muster_group *group)
     if (group == NULL) {
         return;
     }
-    group_release_dependents(group);
+    group_release_resources(group);
     group_lock(group);
     list_remove(&group->link);
     group_unlock(group);
@@ -203,7 +203,7 @@ static muster_status list_members(muster_group *group, struct ranks *members, mu
     Wire__Request request =
         world_request(group->world, WIRE__REQUEST__OP_MEMBERS, group->world->timeout_ms);
     request.members = &query;
-    return client_call(group->world->client, &request, read_members, members, error);
+    return io_call(group->world->io, &request, read_members, members, error);
 }
 
 /* The base of a selection must have been loaded first. Once loaded, a list never changes. */

@@ -5,13 +5,13 @@
 
 #include "base/list.h"
 #include "base/ranks.h"
-#include "sdk/forfeit.h"
+#include "sdk/binding.h"
 
 /* Something made on a group, such as a mesh or a communicator, that cannot outlive it. */
-struct dependent {
+struct resource {
     struct list link;
-    /* Frees the owner, which includes group_disown(). Called without the lock, newest first. */
-    void (*release)(struct dependent *dependent);
+    /* Frees the owner, which includes group_remove_resource(). Called without the lock, newest first. */
+    void (*release)(struct resource *resource);
 };
 
 enum group_origin {
@@ -26,7 +26,7 @@ struct muster_group {
     enum group_origin origin;
     uint32_t rank, size;
     char *name;
-    struct list dependents; /* Under group_lock(). */
+    struct list resources; /* Under group_lock(). */
 
     /* The rest belongs to group.c and collective.c. */
     struct list link;
@@ -41,8 +41,8 @@ void group_lock(const muster_group *group);
 void group_unlock(const muster_group *group);
 
 /* These take the lock themselves. */
-void group_adopt(muster_group *group, struct dependent *dependent);
-void group_disown(muster_group *group, struct dependent *dependent);
+void group_add_resource(muster_group *group, struct resource *resource);
+void group_remove_resource(muster_group *group, struct resource *resource);
 
 /*
  * Turns a caller's timeout, which may be MUSTER_DEFAULT_TIMEOUT, into a time on the job's clock,

@@ -13,7 +13,7 @@ enum {
 
 static struct phrase report_key(const struct group_watchdog *watchdog)
 {
-    return phrase_of("muster/failed/%016" PRIx64, watchdog->token);
+    return phrase_of("muster/failed/%016" PRIx64, watchdog->nonce);
 }
 
 void group_watchdog_report(const struct group_watchdog *watchdog, const muster_error *cause)
@@ -40,7 +40,7 @@ static muster_status ask_for_report(struct group_watchdog *watchdog, uint64_t no
     uint64_t started_ms = watchdog->base.started_ms;
     uint64_t asked_ms = MAX(watchdog->asked_ms, started_ms);
     uint64_t pause_ms = MIN(MAX(asked_ms - started_ms, FIRST_ASK_MS), LONGEST_ASK_MS);
-    if (watchdog->token == 0 || now_ms < asked_ms + pause_ms) {
+    if (watchdog->nonce == 0 || now_ms < asked_ms + pause_ms) {
         return MUSTER_OK;
     }
     watchdog->asked_ms = now_ms;
@@ -81,12 +81,12 @@ static muster_status check_group(struct watchdog *base, uint64_t now_ms, muster_
 }
 
 struct group_watchdog group_watchdog_new(muster_group *group, const char *task,
-                                         uint64_t deadline_ms, uint64_t token)
+                                         uint64_t deadline_ms, uint64_t nonce)
 {
     return (struct group_watchdog){
         .base = {.task = task, .deadline_ms = deadline_ms, .check = check_group},
         .group = group,
-        .token = token,
+        .nonce = nonce,
         .checked_ms = clock_now_ms(),
     };
 }

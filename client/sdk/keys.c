@@ -2,7 +2,7 @@
 #include "sdk/world.h"
 
 static muster_status ask(muster_keys *keys, const Wire__Request *request, int64_t timeout_ms,
-                         client_reader *reader, void *out, muster_error *error)
+                         reply_reader *reader, void *out, muster_error *error)
 {
     Wire__Index asker = WIRE__INDEX__INIT;
     asker.value = (uint32_t)keys->asker;
@@ -10,7 +10,7 @@ static muster_status ask(muster_keys *keys, const Wire__Request *request, int64_
     addressed.asker = keys->asker >= 0 ? &asker : NULL;
     addressed.generation = keys->generation;
     addressed.timeout_ms = timeout_or(timeout_ms, keys->timeout_ms);
-    return client_call(keys->client, &addressed, reader, out, error);
+    return io_call(keys->io, &addressed, reader, out, error);
 }
 
 static muster_status read_flag(const Wire__Reply *reply, void *out, muster_error *error)
@@ -65,11 +65,11 @@ muster_status muster_connect(const muster_config *config, muster_keys **keys, mu
         return error_no_memory(error);
     }
     *made = (muster_keys){.asker = -1, .timeout_ms = settings.timeout_ms, .standalone = true};
-    status = client_new(&settings.link, NULL, NULL, &settings.config, &made->client, error);
+    status = io_thread_new(&settings.link, NULL, NULL, &settings.config, &made->io, error);
     bool ignored = false;
     status = status != MUSTER_OK ? status : muster_check(made, NULL, 0, &ignored, error);
     if (status != MUSTER_OK) {
-        client_free(made->client);
+        io_thread_free(made->io);
         free(made);
         return status;
     }
@@ -79,8 +79,8 @@ muster_status muster_connect(const muster_config *config, muster_keys **keys, mu
 
 void muster_disconnect(muster_keys *keys)
 {
-    if (keys != NULL && keys->standalone && !client_is_inherited(keys->client)) {
-        client_free(keys->client);
+    if (keys != NULL && keys->standalone && !io_is_inherited(keys->io)) {
+        io_thread_free(keys->io);
         free(keys);
     }
 }
@@ -176,21 +176,21 @@ muster_status muster_add(muster_keys *keys, muster_view key, int64_t amount, int
 }
 
 /* What compare-and-set and watch give back. */
-struct observation {
+struct key_result {
     bool flag;
     uint64_t revision;
     muster_bytes *value;
 };
 
-static muster_status read_observation(const Wire__Reply *reply, void *out, muster_error *error)
+static muster_status read_key_result(const Wire__Reply *reply, void *out, muster_error *error)
 {
-    struct observation *observation = out;
-    muster_status status = observation->value != NULL && reply->n_values > 0
-                               ? read_value(reply, observation->value, error)
+    struct key_result *result = out;
+    muster_status status = result->value != NULL && reply->n_values > 0
+                               ? read_value(reply, result->value, error)
                                : MUSTER_OK;
     if (status == MUSTER_OK) {
-        observation->flag = reply->flag != 0;
-        observation->revision = reply->revision;
+        result->flag = reply->flag != 0;
+        result->revision = reply->revision;
     }
     return status;
 }
@@ -208,9 +208,9 @@ muster_status muster_compare_set(muster_keys *keys, muster_view key, const muste
     swap.desired = wire_view(desired);
     swap.if_equal = expected != NULL;
     swap.if_missing = expected == NULL;
-    struct observation seen = {.value = current};
+    struct key_result seen = {.value = current};
     muster_status status = ask(keys, REQUEST(COMPARE_SET, compare_set, &swap),
-                               MUSTER_DEFAULT_TIMEOUT, read_observation, &seen, error);
+                               MUSTER_DEFAULT_TIMEOUT, read_key_result, &seen, error);
     *swapped = seen.flag;
     return status;
 }
@@ -248,9 +248,9 @@ muster_status muster_watch(muster_keys *keys, muster_view key, uint64_t *revisio
     Wire__Watch watch = WIRE__WATCH__INIT;
     watch.key = wire_view(key);
     watch.revision = *revision;
-    struct observation seen = {.revision = *revision, .value = value};
+    struct key_result seen = {.revision = *revision, .value = value};
     muster_status status =
-        ask(keys, REQUEST(WATCH, watch, &watch), timeout_ms, read_observation, &seen, error);
+        ask(keys, REQUEST(WATCH, watch, &watch), timeout_ms, read_key_result, &seen, error);
     *revision = seen.revision;
     return status;
 }

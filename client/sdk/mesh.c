@@ -5,8 +5,8 @@
 #include "sdk/bootstrap.h"
 
 /* One of a mesh's groups. */
-struct selection {
-    struct selection *next;
+struct mesh_group {
+    struct mesh_group *next;
     struct ranks ranks; /* Of the parent. */
     muster_group *group;
 };
@@ -20,21 +20,21 @@ struct muster_mesh {
 
     /* The rest is the root's. Its lists are under the group's lock. */
     struct list views;
-    struct selection *selections;   /* Only ever grows at its head, so a walk needs no lock. */
+    struct mesh_group *groups;   /* Only ever grows at its head, so a walk needs no lock. */
     muster_group *along[MOST_AXES]; /* Each axis's group, since a trainer asks at every step. */
     char *name;
-    struct dependent dependent;    /* Of the parent. */
-    struct dependent registration; /* Of the world, if it has a name. */
+    struct resource resource;    /* Of the parent. */
+    struct resource registration; /* Of the world, if it has a name. */
 };
 
-static void release_dependent(struct dependent *dependent)
+static void release_from_parent(struct resource *resource)
 {
-    muster_mesh_free(OWNER(dependent, muster_mesh, dependent));
+    muster_mesh_free(OWNER(resource, muster_mesh, resource));
 }
 
-static void release_registration(struct dependent *dependent)
+static void release_registration(struct resource *resource)
 {
-    muster_mesh_free(OWNER(dependent, muster_mesh, registration));
+    muster_mesh_free(OWNER(resource, muster_mesh, registration));
 }
 
 /* Takes ownership of `layout`, even on failure. */
@@ -50,12 +50,12 @@ static muster_mesh *mesh_new(muster_group *parent, muster_layout *layout)
         .layout = layout,
         .cell = (uint32_t)layout_cell(layout, muster_rank(parent)),
         .root = mesh,
-        .dependent.release = release_dependent,
+        .resource.release = release_from_parent,
         .registration.release = release_registration,
     };
     list_init(&mesh->link);
     list_init(&mesh->views);
-    list_init(&mesh->dependent.link);
+    list_init(&mesh->resource.link);
     list_init(&mesh->registration.link);
     return mesh;
 }
@@ -65,47 +65,47 @@ static bool has_cell(const muster_mesh *mesh)
     return mesh->cell < mesh->layout->size;
 }
 
-static struct selection *first_selection(const muster_mesh *mesh)
+static struct mesh_group *first_group(const muster_mesh *mesh)
 {
     group_lock(mesh->parent);
-    struct selection *first = mesh->root->selections;
+    struct mesh_group *first = mesh->root->groups;
     group_unlock(mesh->parent);
     return first;
 }
 
-static muster_group *find_group(const struct selection *selection, const struct ranks *ranks)
+static muster_group *find_group(const struct mesh_group *entry, const struct ranks *ranks)
 {
-    for (; selection != NULL; selection = selection->next) {
-        const struct ranks *own = &selection->ranks;
+    for (; entry != NULL; entry = entry->next) {
+        const struct ranks *own = &entry->ranks;
         if (own->run_count == ranks->run_count &&
             memcmp(own->runs, ranks->runs, own->run_count * sizeof *own->runs) == 0) {
-            return selection->group;
+            return entry->group;
         }
     }
     return NULL;
 }
 
-static void selection_free(struct selection *selection)
+static void mesh_group_free(struct mesh_group *entry)
 {
-    group_destroy(selection->group);
-    ranks_free(&selection->ranks);
-    free(selection);
+    group_destroy(entry->group);
+    ranks_free(&entry->ranks);
+    free(entry);
 }
 
 /* Another thread may have made the same group meanwhile. */
-static muster_group *keep_selection(muster_mesh *root, struct selection *selection)
+static muster_group *keep_group(muster_mesh *root, struct mesh_group *entry)
 {
     group_lock(root->parent);
-    muster_group *earlier = find_group(root->selections, &selection->ranks);
+    muster_group *earlier = find_group(root->groups, &entry->ranks);
     if (earlier == NULL) {
-        selection->next = root->selections;
-        root->selections = selection;
+        entry->next = root->groups;
+        root->groups = entry;
     }
     group_unlock(root->parent);
     if (earlier == NULL) {
-        return selection->group;
+        return entry->group;
     }
-    selection_free(selection);
+    mesh_group_free(entry);
     return earlier;
 }
 
@@ -117,27 +117,27 @@ static muster_status select_group(muster_mesh *mesh, const struct family *family
     if (*group != NULL || family_place(family, mesh->cell) < 0) {
         return MUSTER_OK;
     }
-    struct selection *selection = calloc(1, sizeof *selection);
-    if (selection == NULL) {
+    struct mesh_group *entry = calloc(1, sizeof *entry);
+    if (entry == NULL) {
         return error_no_memory(error);
     }
     uint32_t number = family_group(family, mesh->cell);
     for (uint32_t place = 0, size = family_group_size(family); place < size; place++) {
-        ranks_add(&selection->ranks, family_member(family, number, place));
+        ranks_add(&entry->ranks, family_member(family, number, place));
     }
     /* A view numbers its own groups, which would not tell them from those of other views. */
     struct phrase name = mesh == mesh->root ? phrase_group(family, mesh->cell)
                                             : phrase_of("%s[from %u]", phrase_family(family).chars,
                                                         family_member(family, number, 0));
     muster_status status =
-        selection->ranks.incomplete
+        entry->ranks.incomplete
             ? error_no_memory(error)
-            : group_select(mesh->parent, &selection->ranks, name.chars, &selection->group, error);
+            : group_select(mesh->parent, &entry->ranks, name.chars, &entry->group, error);
     if (status != MUSTER_OK) {
-        selection_free(selection);
+        mesh_group_free(entry);
         return status;
     }
-    *group = keep_selection(mesh->root, selection);
+    *group = keep_group(mesh->root, entry);
     return MUSTER_OK;
 }
 
@@ -183,9 +183,9 @@ static muster_mesh *find_named(muster_group *any, const char *name)
 {
     muster_mesh *found = NULL;
     group_lock(any);
-    LIST_EACH (struct dependent, dependent, &muster_world(any)->dependents, link) {
-        if (dependent->release == release_registration) {
-            muster_mesh *named = OWNER(dependent, muster_mesh, registration);
+    LIST_EACH (struct resource, resource, &muster_world(any)->resources, link) {
+        if (resource->release == release_registration) {
+            muster_mesh *named = OWNER(resource, muster_mesh, registration);
             found = name == NULL || strcmp(named->name, name) == 0 ? named : found;
         }
     }
@@ -303,7 +303,7 @@ muster_status muster_mesh_open(muster_group *parent, const char *shape,
     status = status != MUSTER_OK ? status : prepare(shape, &settings, &bootstrap, &made, &cause);
     if (status != MUSTER_OK) {
         muster_mesh_free(made);
-        return group_forfeit(parent, bootstrap.name, &cause, error);
+        return group_fail_collective(parent, bootstrap.name, &cause, error);
     }
     status = bootstrap_run(&bootstrap, error);
     if (status != MUSTER_OK || !has_cell(made)) {
@@ -313,9 +313,9 @@ muster_status muster_mesh_open(muster_group *parent, const char *shape,
     for (size_t i = 0; i < bootstrap.comm_count; i++) {
         comm_keep(bootstrap.comms[i]);
     }
-    group_adopt(parent, &made->dependent);
+    group_add_resource(parent, &made->resource);
     if (made->name != NULL) {
-        group_adopt(muster_world(parent), &made->registration);
+        group_add_resource(muster_world(parent), &made->registration);
     }
     *mesh = made;
     return MUSTER_OK;
@@ -405,11 +405,11 @@ void muster_mesh_abort(muster_mesh *mesh)
     }
     /* One communicator's abort can wait for another's, so all start before any is awaited. */
     uint64_t deadline_ms = clock_now_ms() + ABORT_TIMEOUT_MS;
-    struct selection *first = first_selection(mesh);
-    for (struct selection *each = first; each != NULL; each = each->next) {
+    struct mesh_group *first = first_group(mesh);
+    for (struct mesh_group *each = first; each != NULL; each = each->next) {
         comm_abort_all(each->group);
     }
-    for (struct selection *each = first; each != NULL; each = each->next) {
+    for (struct mesh_group *each = first; each != NULL; each = each->next) {
         comm_await_all(each->group, deadline_ms);
     }
 }
@@ -418,7 +418,7 @@ void muster_mesh_abort(muster_mesh *mesh)
 static muster_comm *newest_comm(const muster_mesh *root)
 {
     muster_comm *newest = NULL;
-    for (const struct selection *each = root->selections; each != NULL; each = each->next) {
+    for (const struct mesh_group *each = root->groups; each != NULL; each = each->next) {
         muster_comm *comm = comm_newest(each->group);
         if (comm != NULL && (newest == NULL || comm->opened_ns > newest->opened_ns)) {
             newest = comm;
@@ -436,10 +436,10 @@ static void free_groups(muster_mesh *root)
     for (muster_comm *comm = NULL; (comm = newest_comm(root)) != NULL;) {
         muster_comm_free(comm);
     }
-    while (root->selections != NULL) {
-        struct selection *first = root->selections;
-        root->selections = first->next;
-        selection_free(first);
+    while (root->groups != NULL) {
+        struct mesh_group *first = root->groups;
+        root->groups = first->next;
+        mesh_group_free(first);
     }
 }
 
@@ -459,8 +459,8 @@ void muster_mesh_free(muster_mesh *mesh)
         return;
     }
     if (mesh == mesh->root) {
-        group_disown(mesh->parent, &mesh->dependent);
-        group_disown(muster_world(mesh->parent), &mesh->registration);
+        group_remove_resource(mesh->parent, &mesh->resource);
+        group_remove_resource(muster_world(mesh->parent), &mesh->registration);
         free_groups(mesh);
         LIST_EACH (muster_mesh, view, &mesh->views, link) {
             free_handle(view);

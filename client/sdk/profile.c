@@ -5,16 +5,16 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "layout/survey.h"
+#include "layout/levels.h"
 #include "sdk/bootstrap.h"
-#include "sdk/echo.h"
+#include "sdk/ping_pong.h"
 #include "sdk/link_report.h"
 
-#define VERDICT_NAME "end of the profile"
+#define OUTCOME_NAME "end of the profile"
 
 enum {
     /* Past the deadline, for the store to name whoever is stuck. */
-    LEAST_VERDICT_MS = 2000
+    LEAST_OUTCOME_MS = 2000
 };
 
 struct profiler {
@@ -56,20 +56,20 @@ static muster_status measure_round(void *context, const uint32_t *partners, must
     muster_link own = {0};
     muster_status status = MUSTER_OK;
     if (partner != UNPAIRED) {
-        status = echo_measure(profiler->comm, (int)partner, &profiler->watchdog.base, &own, error);
+        status = ping_pong_measure(profiler->comm, (int)partner, &profiler->watchdog.base, &own, error);
     }
     return status != MUSTER_OK ? status : share(profiler, &own, links, sizeof own, error);
 }
 
-struct place {
+struct rank_location {
     uint64_t host; /* Its name's hash, and later the lowest world rank on it. */
     uint32_t world_rank, rank;
 };
 
-static int compare_places(const void *left, const void *right)
+static int compare_locations(const void *left, const void *right)
 {
-    const struct place *a = left;
-    const struct place *b = right;
+    const struct rank_location *a = left;
+    const struct rank_location *b = right;
     if (a->host != b->host) {
         return a->host < b->host ? -1 : 1;
     }
@@ -77,38 +77,38 @@ static int compare_places(const void *left, const void *right)
 }
 
 /* World ranks follow topology labels, so this is their order, with each host kept together. */
-static void order_places(struct place *places, uint32_t count, uint32_t *hints)
+static void order_by_location(struct rank_location *locations, uint32_t count, uint32_t *hints)
 {
-    qsort(places, count, sizeof *places, compare_places);
-    struct place first = places[0];
+    qsort(locations, count, sizeof *locations, compare_locations);
+    struct rank_location first = locations[0];
     for (uint32_t i = 0; i < count; i++) {
-        first = places[i].host == first.host ? first : places[i];
-        places[i].host = first.world_rank;
+        first = locations[i].host == first.host ? first : locations[i];
+        locations[i].host = first.world_rank;
     }
-    qsort(places, count, sizeof *places, compare_places);
+    qsort(locations, count, sizeof *locations, compare_locations);
     for (uint32_t i = 0; i < count; i++) {
-        hints[i] = places[i].rank;
+        hints[i] = locations[i].rank;
     }
 }
 
-static muster_status survey_group(struct profiler *profiler, muster_network **network,
+static muster_status measure_group(struct profiler *profiler, muster_network **network,
                                   muster_error *error)
 {
     muster_group *group = profiler->group;
     const char *host = muster_host(group);
     uint64_t hash = hash_bytes(&(struct hash_key){0}, host, strlen(host));
-    struct place own = {hash, (uint32_t)muster_rank(muster_world(group)), group->rank};
-    struct place *places = calloc(group->size, sizeof *places);
+    struct rank_location own = {hash, (uint32_t)muster_rank(muster_world(group)), group->rank};
+    struct rank_location *locations = calloc(group->size, sizeof *locations);
     uint32_t *hints = calloc(group->size, sizeof *hints);
     muster_status status = MUSTER_NO_MEMORY;
-    if (places == NULL || hints == NULL) {
+    if (locations == NULL || hints == NULL) {
         error_no_memory(error);
-    } else if ((status = share(profiler, &own, places, sizeof own, error)) == MUSTER_OK) {
-        order_places(places, group->size, hints);
-        status = survey_run(&(struct survey){group->size, hints, measure_round, profiler}, network,
+    } else if ((status = share(profiler, &own, locations, sizeof own, error)) == MUSTER_OK) {
+        order_by_location(locations, group->size, hints);
+        status = levels_find(&(struct network_probe){group->size, hints, measure_round, profiler}, network,
                             error);
     }
-    free(places);
+    free(locations);
     free(hints);
     return status;
 }
@@ -117,7 +117,7 @@ static muster_status survey_group(struct profiler *profiler, muster_network **ne
  * Gives all members one outcome. A library that trips over a dead peer does not say who it was, and
  * may do so before the store knows. The store's word therefore goes before a member's own `cause`.
  */
-static muster_status conclude(const struct profiler *profiler, const muster_error *cause,
+static muster_status agree_on_outcome(const struct profiler *profiler, const muster_error *cause,
                               muster_error *error)
 {
     muster_group *group = profiler->group;
@@ -125,23 +125,23 @@ static muster_status conclude(const struct profiler *profiler, const muster_erro
         group_watchdog_report(&profiler->watchdog, cause);
         muster_comm_abort(profiler->comm);
         if (cause->status == MUSTER_INTERRUPTED) {
-            return group_forfeit(group, VERDICT_NAME, cause, error);
+            return group_fail_collective(group, OUTCOME_NAME, cause, error);
         }
     }
-    struct exchange vote = {.name = VERDICT_NAME, .terms = cause != NULL ? "failed" : "measured"};
+    struct exchange vote = {.name = OUTCOME_NAME, .terms = cause != NULL ? "failed" : "measured"};
     uint64_t deadline_ms =
-        MAX(profiler->watchdog.base.deadline_ms, group_deadline(group, LEAST_VERDICT_MS));
+        MAX(profiler->watchdog.base.deadline_ms, group_deadline(group, LEAST_OUTCOME_MS));
     muster_list nothing;
-    muster_error verdict;
-    muster_status status = group_exchange(group, &vote, deadline_ms, &nothing, &verdict);
+    muster_error outcome;
+    muster_status status = group_exchange(group, &vote, deadline_ms, &nothing, &outcome);
     muster_list_free(&nothing);
     if (cause != NULL && (status == MUSTER_OK || status == MUSTER_MISMATCH)) {
         return error_copy(error, cause);
     }
-    return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &verdict);
+    return status == MUSTER_OK ? MUSTER_OK : error_copy(error, &outcome);
 }
 
-static muster_status open_and_survey(struct profiler *profiler, const struct comm_options *options,
+static muster_status open_and_measure(struct profiler *profiler, const struct comm_options *options,
                                      muster_network **network, muster_error *error)
 {
     muster_group *group = profiler->group;
@@ -156,18 +156,18 @@ static muster_status open_and_survey(struct profiler *profiler, const struct com
                          "between ranks; install NCCL or UCC, and choose it with MUSTER_BACKEND",
                          QUOTED(group->name));
     }
-    return survey_group(profiler, network, error);
+    return measure_group(profiler, network, error);
 }
 
 /* Every member that gets past this goes on to conclude(), whatever happens. */
-static muster_status begin(muster_group *group, uint64_t deadline_ms, uint64_t *token,
+static muster_status begin(muster_group *group, uint64_t deadline_ms, uint64_t *nonce,
                            muster_error *error)
 {
-    *token = token_new();
+    *nonce = nonce_new();
     muster_bytes agreed;
-    muster_status status = muster_broadcast(group, PROFILE_NAME, muster_data(token, sizeof *token),
+    muster_status status = muster_broadcast(group, PROFILE_NAME, muster_data(nonce, sizeof *nonce),
                                             0, group_left_ms(group, deadline_ms), &agreed, error);
-    *token = token_read(muster_data(agreed.data, agreed.size));
+    *nonce = nonce_read(muster_data(agreed.data, agreed.size));
     muster_bytes_free(&agreed);
     return status;
 }
@@ -183,18 +183,18 @@ muster_status muster_profile(muster_group *group, const muster_comm_config *conf
     struct comm_options options;
     muster_error cause;
     if (comm_read_config(group, config, &options, &cause) != MUSTER_OK) {
-        return group_forfeit(group, PROFILE_NAME, &cause, error);
+        return group_fail_collective(group, PROFILE_NAME, &cause, error);
     }
     uint64_t deadline_ms = group_deadline(group, timeout_ms);
-    uint64_t token = 0;
-    if ((status = begin(group, deadline_ms, &token, error)) != MUSTER_OK) {
+    uint64_t nonce = 0;
+    if ((status = begin(group, deadline_ms, &nonce, error)) != MUSTER_OK) {
         return status;
     }
     struct phrase task = phrase_of("profiling group %s", QUOTED(group->name));
     struct profiler profiler = {
-        .group = group, .watchdog = group_watchdog_new(group, task.chars, deadline_ms, token)};
-    status = open_and_survey(&profiler, &options, network, &cause);
-    status = conclude(&profiler, status != MUSTER_OK ? &cause : NULL, error);
+        .group = group, .watchdog = group_watchdog_new(group, task.chars, deadline_ms, nonce)};
+    status = open_and_measure(&profiler, &options, network, &cause);
+    status = agree_on_outcome(&profiler, status != MUSTER_OK ? &cause : NULL, error);
     if (status != MUSTER_OK) {
         muster_comm_abort(profiler.comm);
         muster_network_free(*network);

@@ -6,11 +6,11 @@
 
 enum {
     /* Rank 0 offers a random number, which names this one occasion to all members. */
-    SLOT_TOKEN = PLAN_SLOTS,
+    SLOT_NONCE = PLAN_SLOTS,
     SLOT_FIRST_DEVICE
 };
 
-struct slots {
+struct exchange_slots {
     uint32_t offers[MOST_PARTS + 2]; /* An id for each part, the token and the device. */
     muster_view values[MOST_PARTS + 2];
     size_t offer_count;
@@ -19,13 +19,13 @@ struct slots {
     muster_list received; /* An item for each want. */
 };
 
-static inline void slots_offer(struct slots *slots, uint32_t slot, const void *data, size_t size)
+static inline void slots_offer(struct exchange_slots *slots, uint32_t slot, const void *data, size_t size)
 {
     slots->offers[slots->offer_count] = slot;
     slots->values[slots->offer_count++] = muster_data(data, size);
 }
 
-static inline void slots_want(struct slots *slots, uint32_t slot)
+static inline void slots_want(struct exchange_slots *slots, uint32_t slot)
 {
     slots->wants[slots->want_count++] = slot;
 }

@@ -2,12 +2,12 @@
 #include "sdk/bytes.h"
 #include "sdk/collective.h"
 
-struct place {
+struct split_result {
     uint64_t group;
     uint32_t rank, size;
 };
 
-static muster_status read_place(const Wire__Reply *reply, void *out, muster_error *error)
+static muster_status read_split_result(const Wire__Reply *reply, void *out, muster_error *error)
 {
     const Wire__Places *places = reply->places;
     if (places == NULL || places->n_groups != 1 || places->n_ranks != 1 || places->n_sizes != 1 ||
@@ -15,7 +15,7 @@ static muster_status read_place(const Wire__Reply *reply, void *out, muster_erro
         (places->groups[0] != 0 && places->ranks[0] >= places->sizes[0])) {
         return error_bad_reply(error);
     }
-    *(struct place *)out = (struct place){places->groups[0], places->ranks[0], places->sizes[0]};
+    *(struct split_result *)out = (struct split_result){places->groups[0], places->ranks[0], places->sizes[0]};
     return MUSTER_OK;
 }
 
@@ -23,13 +23,13 @@ static muster_status make_group(muster_group *parent, const Wire__Arrive *arrive
                                 enum group_origin origin, const char *name, int64_t timeout_ms,
                                 muster_group **child, muster_error *error)
 {
-    struct place place = {0};
+    struct split_result result = {0};
     muster_status status = collective_run(parent, arrive, collective_timeout(parent, timeout_ms),
-                                          read_place, &place, error);
-    if (status != MUSTER_OK || place.group == 0) {
+                                          read_split_result, &result, error);
+    if (status != MUSTER_OK || result.group == 0) {
         return status;
     }
-    *child = group_new_stored(parent->world, origin, name, place.group, place.rank, place.size);
+    *child = group_new_stored(parent->world, origin, name, result.group, result.rank, result.size);
     return *child != NULL ? MUSTER_OK : error_no_memory(error);
 }
 
@@ -144,7 +144,7 @@ static muster_status refuse_creation(muster_group *parent, const char *name,
     return cause->status;
 }
 
-void group_forfeit_creation(muster_group *parent, const char *name, const int *ranks, size_t count,
+void group_fail_create(muster_group *parent, const char *name, const int *ranks, size_t count,
                             const muster_error *cause)
 {
     struct ranks list = {0};

@@ -129,10 +129,10 @@ struct store_oob store_oob_new(muster_group *group, struct phrase tag)
 
 void store_oob_fail_allgather(const struct store_oob *channel, const muster_error *cause)
 {
-    group_forfeit(channel->group, channel->tag.chars, cause, NULL);
+    group_fail_collective(channel->group, channel->tag.chars, cause, NULL);
 }
 
 void store_oob_fail_closing_barrier(const struct store_oob *channel, const muster_error *cause)
 {
-    group_forfeit(channel->group, closing_barrier_name(channel).chars, cause, NULL);
+    group_fail_collective(channel->group, closing_barrier_name(channel).chars, cause, NULL);
 }

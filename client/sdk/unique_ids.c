@@ -10,7 +10,7 @@ enum {
 };
 
 struct own_id {
-    struct dependent dependent; /* Of the world, while it is kept. */
+    struct resource resource; /* Of the world, while it is kept. */
     const struct backend *backend;
     int device;
     char bytes[];
@@ -66,20 +66,20 @@ static void end_listener(struct own_id *id)
 }
 
 /* The world is going, so no other thread has its lock. */
-static void release_kept(struct dependent *dependent)
+static void release_kept(struct resource *resource)
 {
-    list_remove(&dependent->link);
-    end_listener(OWNER(dependent, struct own_id, dependent));
+    list_remove(&resource->link);
+    end_listener(OWNER(resource, struct own_id, resource));
 }
 
 static struct own_id *take_kept(muster_group *world)
 {
     struct own_id *id = NULL;
     group_lock(world);
-    LIST_EACH (struct dependent, dependent, &world->dependents, link) {
-        if (id == NULL && dependent->release == release_kept) {
-            list_remove(&dependent->link);
-            id = OWNER(dependent, struct own_id, dependent);
+    LIST_EACH (struct resource, resource, &world->resources, link) {
+        if (id == NULL && resource->release == release_kept) {
+            list_remove(&resource->link);
+            id = OWNER(resource, struct own_id, resource);
         }
     }
     group_unlock(world);
@@ -98,7 +98,7 @@ static muster_status make_id(const muster_comm *comm, struct own_id **made, must
         error_no_memory(error);
         return MUSTER_NO_MEMORY;
     }
-    id->dependent.release = release_kept;
+    id->resource.release = release_kept;
     id->backend = backend;
     id->device = muster_comm_device(comm);
     muster_status status = backend->make_id(engine_driver(comm->engine), id->bytes, error);
@@ -111,7 +111,7 @@ static muster_status make_id(const muster_comm *comm, struct own_id **made, must
 }
 
 muster_status unique_ids_plan(struct unique_ids *ids, size_t index, const struct mesh_part *part,
-                              struct slots *slots, muster_error *error)
+                              struct exchange_slots *slots, muster_error *error)
 {
     uint32_t count = unique_ids_count(ids, part->size);
     ids->of_comm[index].first_want = slots->want_count;
@@ -130,7 +130,7 @@ muster_status unique_ids_plan(struct unique_ids *ids, size_t index, const struct
 }
 
 muster_status unique_ids_collect(const struct unique_ids *ids, size_t index,
-                                 const struct slots *slots, struct init_args *args,
+                                 const struct exchange_slots *slots, struct init_args *args,
                                  muster_error *error)
 {
     const muster_group *group = ids->bootstrap->comms[index]->group;
@@ -197,7 +197,7 @@ void unique_ids_keep(struct unique_ids *ids)
 {
     for (size_t i = 0; i < MOST_PARTS; i++) {
         if (ids->of_comm[i].own != NULL && backend_of(ids)->ids_listen) {
-            group_adopt(muster_world(ids->bootstrap->parent), &ids->of_comm[i].own->dependent);
+            group_add_resource(muster_world(ids->bootstrap->parent), &ids->of_comm[i].own->resource);
             ids->of_comm[i].own = NULL;
         }
     }

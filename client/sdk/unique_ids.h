@@ -18,11 +18,11 @@ uint32_t unique_ids_count(const struct unique_ids *ids, uint32_t size);
 
 /* Wants the ids of the bootstrap's communicator `index`, and offers the caller's own. */
 muster_status unique_ids_plan(struct unique_ids *ids, size_t index, const struct mesh_part *part,
-                              struct slots *slots, muster_error *error);
+                              struct exchange_slots *slots, muster_error *error);
 
 /* Sets the ids of `args` from those received. The caller frees them. */
 muster_status unique_ids_collect(const struct unique_ids *ids, size_t index,
-                                 const struct slots *slots, struct init_args *args,
+                                 const struct exchange_slots *slots, struct init_args *args,
                                  muster_error *error);
 
 /* Adds to a timeout's message which groups' ids the late ranks were to bring. */

@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/parse.h"
 #include "link/identity.h"
-#include "sdk/rejoin.h"
 
 enum {
     LEAVE_TIMEOUT_MS = 2000
@@ -23,12 +22,12 @@ Wire__Request world_request(const struct world *world, Wire__Request__OpCase op,
 
 static void on_notice(void *owner, const Wire__Notice *notice)
 {
-    alarm_on_notice(&((struct world *)owner)->alarm, notice);
+    health_on_notice(&((struct world *)owner)->health, notice);
 }
 
 static void on_broken(void *owner, const muster_error *error)
 {
-    alarm_on_broken(&((struct world *)owner)->alarm, error);
+    health_on_broken(&((struct world *)owner)->health, error);
 }
 
 static void on_ping(void *owner, Wire__Ping *ping)
@@ -45,8 +44,8 @@ static void on_ping(void *owner, Wire__Ping *ping)
 
 static void world_free(struct world *world)
 {
-    client_free(world->client);
-    alarm_destroy(&world->alarm);
+    io_thread_free(world->io);
+    health_destroy(&world->health);
     pthread_mutex_destroy(&world->lock);
     ranks_free(&world->group.members);
     free(world->group.name);
@@ -71,7 +70,7 @@ static struct world *world_new(const struct settings *settings)
     world->timeout_ms = settings->timeout_ms;
     pthread_mutex_init(&world->lock, NULL);
     list_init(&world->groups);
-    if (!alarm_init(&world->alarm) || world->group.name == NULL || world->job == NULL ||
+    if (!health_init(&world->health) || world->group.name == NULL || world->job == NULL ||
         world->host == NULL || world->addr == NULL) {
         world_free(world);
         return NULL;
@@ -155,7 +154,7 @@ static muster_status join(struct world *world, struct settings *settings,
     join.threads = (uint32_t)MAX(config->threads, 1);
     Wire__Request request = world_request(world, WIRE__REQUEST__OP_JOIN, timeout_ms);
     request.join = &join;
-    return client_call(world->client, &request, read_joined, world, error);
+    return io_call(world->io, &request, read_joined, world, error);
 }
 
 /* `last` is the generation that the caller rejoins from, or 0. */
@@ -174,7 +173,7 @@ static muster_status connect_and_join(struct settings *settings, const struct pl
         }
         world->generation = last;
         muster_status status =
-            client_new(&settings->link, &HANDLERS, world, &settings->config, &world->client, error);
+            io_thread_new(&settings->link, &HANDLERS, world, &settings->config, &world->io, error);
         status = status != MUSTER_OK ? status : join(world, settings, placement, timeout_ms, error);
         if (status == MUSTER_OK && !world->must_ask_again) {
             *joined = world;
@@ -228,7 +227,7 @@ static muster_status open_world(const muster_config *config, uint64_t last, int6
                                made->local_rank + 1);
     }
     made->job_keys = (muster_keys){
-        .client = made->client, .asker = (int32_t)made->group.rank, .timeout_ms = made->timeout_ms};
+        .io = made->io, .asker = (int32_t)made->group.rank, .timeout_ms = made->timeout_ms};
     made->generation_keys = made->job_keys;
     made->generation_keys.generation = made->generation;
     *world = &made->group;
@@ -273,13 +272,13 @@ void muster_leave(muster_group *world)
         return;
     }
     struct world *owner = world->world;
-    alarm_set_callback(&owner->alarm, NULL, NULL, NULL);
+    health_set_callback(&owner->health, NULL, NULL, NULL);
     owner->leaving = true;
     /* Dependents first, since those of one group may own or use another. */
     for (struct list *link = owner->groups.prev; link != &owner->groups; link = link->prev) {
-        group_release_dependents(OWNER(link, muster_group, link));
+        group_release_resources(OWNER(link, muster_group, link));
     }
-    group_release_dependents(&owner->group);
+    group_release_resources(&owner->group);
     while (!list_empty(&owner->groups)) {
         group_destroy(OWNER(owner->groups.prev, muster_group, link));
     }
@@ -288,7 +287,7 @@ void muster_leave(muster_group *world)
     leave.ranks = &owner->group.rank;
     Wire__Request request = world_request(owner, WIRE__REQUEST__OP_LEAVE, LEAVE_TIMEOUT_MS);
     request.leave = &leave;
-    client_call(owner->client, &request, NULL, NULL, NULL);
+    io_call(owner->io, &request, NULL, NULL, NULL);
     world_free(owner);
 }
 

@@ -4,13 +4,13 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "sdk/alarm.h"
-#include "sdk/client.h"
+#include "sdk/health.h"
+#include "sdk/io_thread.h"
 #include "sdk/group.h"
 #include "sdk/settings.h"
 
 struct muster_keys {
-    struct client *client;
+    struct io_thread *io;
     uint64_t generation; /* 0 for the job's keys. */
     int32_t asker;       /* The world rank, or -1. */
     uint32_t timeout_ms;
@@ -19,7 +19,7 @@ struct muster_keys {
 
 struct world {
     muster_group group;
-    struct client *client;
+    struct io_thread *io;
     uint64_t generation;
     uint32_t timeout_ms;
     char *job, *host;
@@ -36,9 +36,9 @@ struct world {
     pthread_mutex_t lock;
     struct list groups; /* Those that the store holds, oldest first. */
     bool leaving;
-    atomic_bool frees_out_of_step; /* A free has waited for its peers in vain, so no other will. */
+    atomic_bool skip_closing_barrier; /* A free has waited for its peers in vain, so no other will. */
 
-    struct alarm alarm;
+    struct health health;
     _Atomic uint64_t progress;
     uint64_t progress_reported; /* Belongs to the client's thread. */
 };
@@ -51,7 +51,7 @@ Wire__Request world_request(const struct world *world, Wire__Request__OpCase op,
 
 void group_init(muster_group *group, struct world *world, enum group_origin origin, uint32_t rank,
                 uint32_t size);
-void group_release_dependents(muster_group *group);
+void group_release_resources(muster_group *group);
 
 /* The caller's end of a group that the store has made. NULL without memory. */
 muster_group *group_new_stored(struct world *world, enum group_origin origin, const char *name,

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "layout/survey.h"
+#include "layout/levels.h"
 #include "tests/support/testing.h"
 
 enum {
@@ -136,8 +136,8 @@ static void assert_same_islands(const uint32_t *found, const uint32_t *wanted)
 static muster_network *recover(void)
 {
     muster_network *network = NULL;
-    struct survey survey = {planted.size, planted.hints, measure, NULL};
-    assert_int_equal(survey_run(&survey, &network, NULL), MUSTER_OK);
+    struct network_probe probe = {planted.size, planted.hints, measure, NULL};
+    assert_int_equal(levels_find(&probe, &network, NULL), MUSTER_OK);
     assert_int_equal(network->level_count, planted.size > 1 ? planted.depth : 0);
     for (uint32_t i = 0; i < network->level_count; i++) {
         assert_same_islands(network->levels[i].islands, planted.islands[i]);
@@ -310,8 +310,8 @@ static void pairs_are_kept_once_unless_they_shared_an_uplink(void **state)
     plant(64, (uint32_t[]){8, 32, 0});
     scatter(1);
     muster_network *network = NULL;
-    struct survey survey = {planted.size, planted.hints, measure, NULL};
-    assert_int_equal(survey_run(&survey, &network, NULL), MUSTER_OK);
+    struct network_probe probe = {planted.size, planted.hints, measure, NULL};
+    assert_int_equal(levels_find(&probe, &network, NULL), MUSTER_OK);
     assert_true(network->pair_count >= 63);
     bool seen[64][64] = {0};
     for (size_t i = 0; i < network->pair_count; i++) {

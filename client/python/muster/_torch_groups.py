@@ -21,7 +21,7 @@ from muster._world import worlds
 _process_groups: weakref.WeakValueDictionary[tuple[Group, str], dist.ProcessGroup]
 _process_groups = weakref.WeakValueDictionary()
 _agreed_meshes: set[tuple[Mesh, str]] = set()
-_meetings = itertools.count()
+_agreements = itertools.count()
 
 
 def _usual_device_type() -> str:
@@ -49,17 +49,17 @@ def _choose_device(world: World, device_type: str) -> None:
         devices.set_device(0 if devices.device_count() == 1 else world.local_rank)
 
 
-def _meet(group: Group, call: str, options: str, timeout: Seconds) -> str:
-    """Checks that all members ask for the same. Returns a name that no other meeting has."""
+def _agree(group: Group, call: str, options: str, timeout: Seconds) -> str:
+    """Checks that all members ask for the same. Returns a name that no other call gets."""
     world = group.world
     place = [dist.get_rank(), dist.get_world_size()] if dist.is_initialized() else None
-    stray = None if place in (None, [world.rank, world.size]) else place
+    conflict = None if place in (None, [world.rank, world.size]) else place
     answers = group.allgather(
-        json.dumps([next(_meetings), options, stray]), name=f"torch.{call}", timeout=timeout
+        json.dumps([next(_agreements), options, conflict]), name=f"torch.{call}", timeout=timeout
     )
-    numbers, requests, outsiders = zip(*map(json.loads, answers), strict=True)
+    numbers, requests, conflicts = zip(*map(json.loads, answers), strict=True)
     ranks = group.ranks
-    if odd := {rank: stray for rank, stray in zip(ranks, outsiders, strict=True) if stray}:
+    if odd := {rank: conflict for rank, conflict in zip(ranks, conflicts, strict=True) if conflict}:
         rank, (torch_rank, torch_size) = min(odd.items())
         message = (
             f"rank {rank} of {world.size} is rank {torch_rank} of {torch_size} in PyTorch's default"
@@ -93,7 +93,7 @@ def _start(group: Group | None, device_type: str, timeout: Seconds) -> None:
     if dist.is_initialized():
         return
     try:
-        name = _meet(world, "init_process_group", backend, timeout)
+        name = _agree(world, "init_process_group", backend, timeout)
     except Timeout as error:
         error.args = (
             f"{error}\nThe first call makes PyTorch's default process group, so every rank must"
@@ -159,7 +159,7 @@ def process_group(
     made = _process_groups.get((group, device_type))
     if made is None or made not in c10d._world.pg_map:
         backend = _backend(device_type)
-        name = _meet(group, "process_group", f"{backend} on {device_type}", timeout)
+        name = _agree(group, "process_group", f"{backend} on {device_type}", timeout)
         if group == group.world and backend == dist.get_backend():
             made = c10d._get_default_group()
         else:
@@ -186,7 +186,7 @@ def device_mesh(
         return None
     if (mesh, device_type) not in _agreed_meshes:
         # Axis by axis, a rank would be blamed that is only waiting for another.
-        _meet(mesh.group(), "device_mesh", f"{mesh.layout._text} on {device_type}", timeout)
+        _agree(mesh.group(), "device_mesh", f"{mesh.layout._text} on {device_type}", timeout)
         _agreed_meshes.add((mesh, device_type))
     groups = [process_group(mesh.group(axis), device_type, timeout=timeout) for axis in mesh.names]
     ranks = mesh.parent.ranks

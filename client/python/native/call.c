@@ -2,10 +2,10 @@
 
 #include "base/thread.h"
 #include "common/error.h"
-#include "sdk/forfeit.h"
+#include "sdk/binding.h"
 
 /* The innermost call on this thread. */
-static _Thread_local struct call *current;
+static _Thread_local struct py_call *current;
 
 static struct exception exception_take(void)
 {
@@ -44,7 +44,7 @@ static void raise_error(const muster_error *error)
     Py_XDECREF(errors);
 }
 
-PyObject *call_fail(struct call *call, muster_status status, const char *format, ...)
+PyObject *call_fail(struct py_call *call, muster_status status, const char *format, ...)
 {
     if (!call->failed) {
         struct text message = {0};
@@ -59,7 +59,7 @@ PyObject *call_fail(struct call *call, muster_status status, const char *format,
     return NULL;
 }
 
-PyObject *call_keep(struct call *call, PyObject *object)
+PyObject *call_keep(struct py_call *call, PyObject *object)
 {
     if (object == NULL || PyList_Append(call->temporaries, object) != 0) {
         call->failed = true;
@@ -73,7 +73,7 @@ static void free_allocation(PyObject *capsule)
     free(PyCapsule_GetPointer(capsule, NULL));
 }
 
-void *call_allocate(struct call *call, size_t count, size_t size)
+void *call_allocate(struct py_call *call, size_t count, size_t size)
 {
     if (call->failed) {
         return NULL;
@@ -91,7 +91,7 @@ void *call_allocate(struct call *call, size_t count, size_t size)
 
 /* --- Without the GIL */
 
-static void release_gil(struct call *call)
+static void release_gil(struct py_call *call)
 {
     if (call->used[0] != NULL) {
         call->used[0]->root->inside++;
@@ -100,7 +100,7 @@ static void release_gil(struct call *call)
 }
 
 /* A daemon thread may never return from this, so it is counted out first. */
-static void acquire_gil(struct call *call)
+static void acquire_gil(struct py_call *call)
 {
     if (call->used[0] != NULL) {
         call->used[0]->root->inside--;
@@ -109,7 +109,7 @@ static void acquire_gil(struct call *call)
     call->thread = NULL;
 }
 
-static bool is_closed(const struct call *call)
+static bool is_closed(const struct py_call *call)
 {
     return handle_closed(call->used[0]) != NULL || handle_closed(call->used[1]) != NULL;
 }
@@ -117,7 +117,7 @@ static bool is_closed(const struct call *call)
 bool call_is_interrupted(void *unused)
 {
     (void)unused;
-    struct call *call = current;
+    struct py_call *call = current;
     if (call == NULL || call->thread == NULL) {
         return false; /* A thread of the library, or the freeing of an object. */
     }
@@ -137,7 +137,7 @@ bool call_is_interrupted(void *unused)
 void call_log_unreachable(void *unused, const char *why)
 {
     (void)unused;
-    struct call *call = current;
+    struct py_call *call = current;
     if (call->interruption.type != NULL || !Py_IsInitialized()) {
         return; /* Taking the GIL during the shutdown would end a daemon thread in mid-call. */
     }
@@ -159,17 +159,17 @@ void call_log_unreachable(void *unused, const char *why)
     release_gil(call);
 }
 
-bool call_enter(struct call *call)
+bool call_enter(struct py_call *call)
 {
     if (call->failed) {
         return false;
     }
-    call->turn.group = NULL; /* From here on, the library tells the peers. */
+    call->collective.group = NULL; /* From here on, the library tells the peers. */
     release_gil(call);
     return true;
 }
 
-bool call_return(struct call *call, muster_status status)
+bool call_return(struct py_call *call, muster_status status)
 {
     acquire_gil(call);
     if (status == MUSTER_INTERRUPTED && is_closed(call)) {
@@ -192,14 +192,14 @@ static bool pause_briefly(void)
     return PyErr_CheckSignals() == 0;
 }
 
-void call_survey(struct call *call, struct handle *handle)
+void call_pin(struct py_call *call, struct handle *handle)
 {
     while (!call->failed && handle->frees > 0 && !handle_is_inherited(handle)) {
         call->failed = !pause_briefly();
     }
     if (!call->failed) {
-        handle->surveys++;
-        call->surveyed = handle;
+        handle->pins++;
+        call->pinned = handle;
     }
 }
 
@@ -217,7 +217,7 @@ static bool finish_closing(struct handle *handle)
     return true;
 }
 
-PyObject *call_close(struct call *call, struct handle *handle)
+PyObject *call_close(struct py_call *call, struct handle *handle)
 {
     if (handle->lifetime == BORROWED || handle_is_inherited(handle)) {
         return Py_NewRef(Py_None);
@@ -259,31 +259,31 @@ static int guess_rank(PyObject *given)
     return rank >= 0 && rank <= INT_MAX ? (int)rank : -1;
 }
 
-static void tell_peers(struct call *call, const muster_error *cause)
+static void tell_peers(struct py_call *call, const muster_error *cause)
 {
-    const struct turn *turn = &call->turn;
-    int peer = turn->kind == TURN_PAIR ? guess_rank(turn->who) : -1;
-    size_t count = turn->kind == TURN_CREATION ? (size_t)PyTuple_Size(turn->who) : 0;
+    const struct collective_ref *collective = &call->collective;
+    int peer = collective->kind == COLLECTIVE_PAIR ? guess_rank(collective->ranks) : -1;
+    size_t count = collective->kind == COLLECTIVE_CREATE ? (size_t)PyTuple_Size(collective->ranks) : 0;
     int *members = calloc(count + 1, sizeof *members);
     for (size_t i = 0; members != NULL && i < count; i++) {
-        members[i] = guess_rank(PyTuple_GetItem(turn->who, (Py_ssize_t)i));
+        members[i] = guess_rank(PyTuple_GetItem(collective->ranks, (Py_ssize_t)i));
     }
     release_gil(call);
-    if (turn->kind == TURN_PLAIN) {
-        group_forfeit(turn->group, turn->name, cause, NULL);
-    } else if (turn->kind == TURN_COMM) {
-        group_forfeit_comm(turn->group, cause);
-    } else if (turn->kind == TURN_PAIR) {
-        group_forfeit_pair(turn->group, peer, cause);
+    if (collective->kind == COLLECTIVE_PLAIN) {
+        group_fail_collective(collective->group, collective->name, cause, NULL);
+    } else if (collective->kind == COLLECTIVE_COMM) {
+        group_fail_comm_open(collective->group, cause);
+    } else if (collective->kind == COLLECTIVE_PAIR) {
+        group_fail_comm_pair(collective->group, peer, cause);
     } else if (members != NULL) {
-        group_forfeit_creation(turn->group, turn->name, members, count, cause);
+        group_fail_create(collective->group, collective->name, members, count, cause);
     }
     acquire_gil(call);
     free(members);
 }
 
 /* An argument could not even be converted. The peers hear of that as of any other bad one. */
-static void forfeit_turn(struct call *call)
+static void fail_collective(struct py_call *call)
 {
     struct exception exception = exception_take();
     PyObject *text = PyObject_Str(exception.value);
@@ -299,22 +299,22 @@ static void forfeit_turn(struct call *call)
 
 PyObject *call_binding(const struct binding *binding, PyObject *arguments)
 {
-    struct call call = {.arguments = arguments, .temporaries = PyList_New(0), .outer = current};
+    struct py_call call = {.arguments = arguments, .temporaries = PyList_New(0), .outer = current};
     if (call.temporaries == NULL) {
         return NULL;
     }
     current = &call;
     PyObject *result = binding->function(&call);
-    if (call.failed && call.turn.group != NULL) {
-        forfeit_turn(&call);
+    if (call.failed && call.collective.group != NULL) {
+        fail_collective(&call);
     }
     if (call.interruption.type != NULL) {
         Py_CLEAR(result);
         exception_restore(call.interruption);
     }
 
-    if (call.surveyed != NULL) {
-        call.surveyed->surveys--;
+    if (call.pinned != NULL) {
+        call.pinned->pins--;
     }
     for (size_t i = 0; i < LENGTH(call.used); i++) {
         handle_use(call.used[i], -1);

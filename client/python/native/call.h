@@ -21,19 +21,19 @@ struct exception {
 };
 
 /* The collective in which peers expect a call. If an argument fails, so does the collective. */
-struct turn {
+struct collective_ref {
     muster_group *group; /* NULL if there is none. */
     enum {
-        TURN_PLAIN,
-        TURN_COMM,
-        TURN_PAIR,
-        TURN_CREATION
+        COLLECTIVE_PLAIN,
+        COLLECTIVE_COMM,
+        COLLECTIVE_PAIR,
+        COLLECTIVE_CREATE
     } kind;
     const char *name;
-    PyObject *who; /* A pair's peer, or a creation's tuple of members, as the caller wrote it. */
+    PyObject *ranks; /* A pair's peer, or a creation's tuple of members, as the caller wrote it. */
 };
 
-struct call {
+struct py_call {
     PyObject *arguments;
     Py_ssize_t taken;
     PyObject *temporaries;
@@ -41,18 +41,18 @@ struct call {
     muster_error error;
 
     struct handle *used[2]; /* The handles that were taken, in order. */
-    struct handle *surveyed;
-    struct turn turn;
+    struct handle *pinned;
+    struct collective_ref collective;
 
     PyThreadState *thread;         /* While the GIL is released. */
     struct exception interruption; /* What a signal handler raised during the wait. */
-    struct call *outer;            /* Signal handlers and finalizers make calls within calls. */
+    struct py_call *outer;            /* Signal handlers and finalizers make calls within calls. */
     PyObject *postponed;           /* The capsules that those closed. */
 };
 
 struct binding {
     const char *name;
-    PyObject *(*function)(struct call *call);
+    PyObject *(*function)(struct py_call *call);
 };
 
 /* Each ends with an empty entry. _native.pyi gives their arguments. */
@@ -63,8 +63,8 @@ PyObject *call_binding(const struct binding *binding, PyObject *arguments);
 
 /* Evaluates a muster_status without the GIL. False, with an exception, unless it is MUSTER_OK. */
 #define RUN(call, status) (call_enter(call) && call_return(call, status))
-bool call_enter(struct call *call);
-bool call_return(struct call *call, muster_status status);
+bool call_enter(struct py_call *call);
+bool call_return(struct py_call *call, muster_status status);
 
 /* For muster_config.interrupted: runs signal handlers, and notices a close by another thread. */
 bool call_is_interrupted(void *unused);
@@ -73,17 +73,17 @@ bool call_is_interrupted(void *unused);
 void call_log_unreachable(void *unused, const char *why);
 
 /* Fails the call with a muster.Error, unless it has failed already. Returns NULL. */
-PyObject *call_fail(struct call *call, muster_status status, const char *format, ...)
+PyObject *call_fail(struct py_call *call, muster_status status, const char *format, ...)
     PRINTF_LIKE(3, 4);
 
 /* Takes over a new reference for the length of the call. NULL fails the call. */
-PyObject *call_keep(struct call *call, PyObject *object);
+PyObject *call_keep(struct py_call *call, PyObject *object);
 
 /* Zeroed memory for the length of the call, or NULL. */
-void *call_allocate(struct call *call, size_t count, size_t size);
+void *call_allocate(struct py_call *call, size_t count, size_t size);
 
 /* Keeps all that `handle` owns from being freed during the call. */
-void call_survey(struct call *call, struct handle *handle);
+void call_pin(struct py_call *call, struct handle *handle);
 
 /* Interrupts the calls on a handle, waits for their end, and frees its object. Returns None. */
-PyObject *call_close(struct call *call, struct handle *handle);
+PyObject *call_close(struct py_call *call, struct handle *handle);

@@ -1,10 +1,10 @@
 /* The bindings of muster/comm.h. */
 #include "configs.h"
 
-#include "sdk/forfeit.h"
+#include "sdk/binding.h"
 
 /* An ncclConfig_t starts with its own size, which the library goes by. */
-static const void *take_nccl_config(struct call *call)
+static const void *take_nccl_config(struct py_call *call)
 {
     if (take_none(call)) {
         return NULL;
@@ -20,7 +20,7 @@ static const void *take_nccl_config(struct call *call)
     return buffer.data;
 }
 
-muster_comm_config take_comm_config(struct call *call)
+muster_comm_config take_comm_config(struct py_call *call)
 {
     muster_comm_config config = MUSTER_COMM_CONFIG_INIT;
     config.backend = take_text_or_null(call);
@@ -33,35 +33,35 @@ muster_comm_config take_comm_config(struct call *call)
 
 /* --- Opening. Each of these may come upon a communicator that the group has already. */
 
-static PyObject *give_comm(struct call *call, muster_comm *comm)
+static PyObject *give_comm(struct py_call *call, muster_comm *comm)
 {
-    return comm == NULL ? give_none() : give_cached(HANDLE_COMM, comm, call->surveyed, KEPT);
+    return comm == NULL ? give_none() : give_cached(HANDLE_COMM, comm, call->pinned, KEPT);
 }
 
-static PyObject *py_comm_open(struct call *call)
+static PyObject *py_comm_open(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
-    expect_turn(call, (struct turn){.group = group, .kind = TURN_COMM});
+    expect_collective(call, (struct collective_ref){.group = group, .kind = COLLECTIVE_COMM});
     take_from_function(call);
     int64_t timeout_ms = take_duration(call);
     muster_comm_config config = take_comm_config(call);
-    call_survey(call, call->used[0]);
+    call_pin(call, call->used[0]);
     muster_comm *comm;
     return RUN(call, muster_comm_open(group, &config, timeout_ms, &comm, &call->error))
                ? give_comm(call, comm)
                : NULL;
 }
 
-static PyObject *py_comm_pair(struct call *call)
+static PyObject *py_comm_pair(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     PyObject *given = take_object(call);
-    expect_turn(call, (struct turn){.group = group, .kind = TURN_PAIR, .who = given});
+    expect_collective(call, (struct collective_ref){.group = group, .kind = COLLECTIVE_PAIR, .ranks = given});
     int peer = int_of(call, given);
     take_from_function(call);
     int64_t timeout_ms = take_duration(call);
     muster_comm_config config = take_comm_config(call);
-    call_survey(call, call->used[0]);
+    call_pin(call, call->used[0]);
     muster_comm *comm;
     return RUN(call, muster_comm_pair(group, peer, &config, timeout_ms, &comm, &call->error))
                ? give_comm(call, comm)
@@ -69,23 +69,23 @@ static PyObject *py_comm_pair(struct call *call)
 }
 
 /* For a call that begins with the collective `name` on the communicator's group. */
-static muster_comm *take_comm_turn(struct call *call, const char *name)
+static muster_comm *take_comm_collective(struct py_call *call, const char *name)
 {
     muster_comm *comm = take_handle(call, HANDLE_COMM);
     if (comm != NULL) {
-        expect_turn(call, (struct turn){.group = muster_comm_group(comm), .name = name});
+        expect_collective(call, (struct collective_ref){.group = muster_comm_group(comm), .name = name});
     }
     return comm;
 }
 
-static PyObject *py_comm_split(struct call *call)
+static PyObject *py_comm_split(struct py_call *call)
 {
-    muster_comm *parent = take_comm_turn(call, COMM_SPLIT_NAME);
+    muster_comm *parent = take_comm_collective(call, COMM_SPLIT_NAME);
     take_from_function(call);
     muster_group *child = take_none(call) ? NULL : take_handle(call, HANDLE_GROUP);
     int64_t timeout_ms = take_duration(call);
     if (child != NULL) {
-        call_survey(call, call->used[1]);
+        call_pin(call, call->used[1]);
     }
     muster_comm *comm;
     return RUN(call, muster_comm_split(parent, child, timeout_ms, &comm, &call->error))
@@ -93,26 +93,26 @@ static PyObject *py_comm_split(struct call *call)
                : NULL;
 }
 
-static PyObject *py_comm_shrink(struct call *call)
+static PyObject *py_comm_shrink(struct py_call *call)
 {
     muster_comm *parent = take_handle(call, HANDLE_COMM);
     muster_group *survivors = take_handle(call, HANDLE_GROUP);
-    expect_turn(call, (struct turn){.group = survivors, .name = COMM_SHRINK_NAME});
+    expect_collective(call, (struct collective_ref){.group = survivors, .name = COMM_SHRINK_NAME});
     int64_t timeout_ms = take_duration(call);
-    call_survey(call, call->used[1]);
+    call_pin(call, call->used[1]);
     muster_comm *comm;
     return RUN(call, muster_comm_shrink(parent, survivors, timeout_ms, &comm, &call->error))
                ? give_comm(call, comm)
                : NULL;
 }
 
-static PyObject *py_comm_abort(struct call *call)
+static PyObject *py_comm_abort(struct py_call *call)
 {
     muster_comm *comm = take_handle(call, HANDLE_COMM);
     return RUN(call, (muster_comm_abort(comm), MUSTER_OK)) ? give_none() : NULL;
 }
 
-static PyObject *py_comm_facts(struct call *call)
+static PyObject *py_comm_facts(struct py_call *call)
 {
     const muster_comm *comm = take_handle(call, HANDLE_COMM);
     if (call->failed) {
@@ -122,7 +122,7 @@ static PyObject *py_comm_facts(struct call *call)
     return Py_BuildValue("Nsi", group, muster_comm_backend(comm), muster_comm_device(comm));
 }
 
-static PyObject *py_comm_native(struct call *call)
+static PyObject *py_comm_native(struct py_call *call)
 {
     const muster_comm *comm = take_handle(call, HANDLE_COMM);
     return call->failed ? NULL
@@ -134,7 +134,7 @@ static PyObject *py_comm_native(struct call *call)
 
 /* --- Operations */
 
-static muster_type type_of(struct call *call, struct buffer buffer)
+static muster_type type_of(struct py_call *call, struct buffer buffer)
 {
     const char *native = PY_LITTLE_ENDIAN ? "@=<" : "@=>";
     const char *code = buffer.format + strspn(buffer.format, native);
@@ -150,7 +150,7 @@ static muster_type type_of(struct call *call, struct buffer buffer)
     return is_wide ? MUSTER_FLOAT64 : MUSTER_FLOAT32;
 }
 
-static void require_size(struct call *call, struct buffer output, size_t size)
+static void require_size(struct py_call *call, struct buffer output, size_t size)
 {
     if (output.size != size) {
         call_fail(call, MUSTER_INVALID, "the output has %zu bytes, but the result has %zu",
@@ -158,7 +158,7 @@ static void require_size(struct call *call, struct buffer output, size_t size)
     }
 }
 
-static PyObject *py_comm_allreduce(struct call *call)
+static PyObject *py_comm_allreduce(struct py_call *call)
 {
     muster_comm *comm = take_handle(call, HANDLE_COMM);
     struct buffer input = take_buffer(call, false);
@@ -177,7 +177,7 @@ static PyObject *py_comm_allreduce(struct call *call)
                : NULL;
 }
 
-static PyObject *py_comm_broadcast(struct call *call)
+static PyObject *py_comm_broadcast(struct py_call *call)
 {
     muster_comm *comm = take_handle(call, HANDLE_COMM);
     struct buffer buffer = take_buffer(call, true);
@@ -189,7 +189,7 @@ static PyObject *py_comm_broadcast(struct call *call)
                : NULL;
 }
 
-static PyObject *py_comm_allgather(struct call *call)
+static PyObject *py_comm_allgather(struct py_call *call)
 {
     muster_comm *comm = take_handle(call, HANDLE_COMM);
     struct buffer input = take_buffer(call, false);
@@ -204,7 +204,7 @@ static PyObject *py_comm_allgather(struct call *call)
                : NULL;
 }
 
-static PyObject *py_comm_send(struct call *call)
+static PyObject *py_comm_send(struct py_call *call)
 {
     muster_comm *comm = take_handle(call, HANDLE_COMM);
     struct buffer buffer = take_buffer(call, false);
@@ -216,7 +216,7 @@ static PyObject *py_comm_send(struct call *call)
                : NULL;
 }
 
-static PyObject *py_comm_receive(struct call *call)
+static PyObject *py_comm_receive(struct py_call *call)
 {
     muster_comm *comm = take_handle(call, HANDLE_COMM);
     struct buffer buffer = take_buffer(call, true);
@@ -228,7 +228,7 @@ static PyObject *py_comm_receive(struct call *call)
                : NULL;
 }
 
-static muster_transfer transfer_of(struct call *call, PyObject *triple)
+static muster_transfer transfer_of(struct py_call *call, PyObject *triple)
 {
     int send = 0;
     PyObject *data = NULL, *peer = NULL;
@@ -237,7 +237,7 @@ static muster_transfer transfer_of(struct call *call, PyObject *triple)
     return (muster_transfer){send, int_of(call, peer), buffer.data, buffer.size};
 }
 
-static PyObject *py_comm_batch(struct call *call)
+static PyObject *py_comm_batch(struct py_call *call)
 {
     size_t count;
     muster_comm *comm = take_handle(call, HANDLE_COMM);
@@ -252,9 +252,9 @@ static PyObject *py_comm_batch(struct call *call)
                : NULL;
 }
 
-static PyObject *py_comm_check(struct call *call)
+static PyObject *py_comm_check(struct py_call *call)
 {
-    muster_comm *comm = take_comm_turn(call, COMM_CHECK_NAME);
+    muster_comm *comm = take_comm_collective(call, COMM_CHECK_NAME);
     int64_t timeout_ms = take_duration(call);
     return RUN(call, muster_comm_check(comm, timeout_ms, &call->error)) ? give_none() : NULL;
 }

@@ -3,5 +3,5 @@
 
 #include "convert.h"
 
-muster_layout_config take_layout_config(struct call *call);
-muster_comm_config take_comm_config(struct call *call);
+muster_layout_config take_layout_config(struct py_call *call);
+muster_comm_config take_comm_config(struct py_call *call);

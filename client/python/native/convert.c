@@ -9,7 +9,7 @@
 /* The wire's longest wait, some 49 days, stands in for infinity. */
 static const double LONGEST_MS = UINT32_MAX;
 
-static void fail_type(struct call *call, const char *expected, PyObject *object)
+static void fail_type(struct py_call *call, const char *expected, PyObject *object)
 {
     PyObject *type = PyObject_GetAttrString((PyObject *)Py_TYPE(object), "__name__");
     if (type != NULL) {
@@ -20,7 +20,7 @@ static void fail_type(struct call *call, const char *expected, PyObject *object)
 }
 
 /* Notes the exception that a conversion may have left. If the value was at fault, says `fault`. */
-static void check_conversion(struct call *call, const char *fault)
+static void check_conversion(struct py_call *call, const char *fault)
 {
     if (PyErr_ExceptionMatches(PyExc_OverflowError) || PyErr_ExceptionMatches(PyExc_UnicodeError)) {
         PyErr_Clear();
@@ -29,14 +29,14 @@ static void check_conversion(struct call *call, const char *fault)
     call->failed = PyErr_Occurred() != NULL;
 }
 
-PyObject *take_object(struct call *call)
+PyObject *take_object(struct py_call *call)
 {
     PyObject *object = call->failed ? NULL : PyTuple_GetItem(call->arguments, call->taken++);
     call->failed = object == NULL;
     return object;
 }
 
-bool take_none(struct call *call)
+bool take_none(struct py_call *call)
 {
     if (take_object(call) == Py_None) {
         return true;
@@ -45,7 +45,7 @@ bool take_none(struct call *call)
     return false;
 }
 
-void take_from_function(struct call *call)
+void take_from_function(struct py_call *call)
 {
     PyObject *function = take_object(call);
     call->arguments = function == NULL ? NULL : call_keep(call, PyObject_CallNoArgs(function));
@@ -69,7 +69,7 @@ static const char *describe_closed(const struct handle *closed)
     }
 }
 
-void *take_handle(struct call *call, enum handle_kind kind)
+void *take_handle(struct py_call *call, enum handle_kind kind)
 {
     PyObject *capsule = take_object(call);
     struct handle *handle = capsule == NULL ? NULL : handle_of(capsule);
@@ -93,24 +93,24 @@ void *take_handle(struct call *call, enum handle_kind kind)
     return handle->object;
 }
 
-void expect_turn(struct call *call, struct turn turn)
+void expect_collective(struct py_call *call, struct collective_ref collective)
 {
     if (!call->failed) {
-        call->turn = turn;
+        call->collective = collective;
     }
 }
 
-struct turn take_turn(struct call *call, const char *default_name)
+struct collective_ref take_collective(struct py_call *call, const char *default_name)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     const char *name = take_text_or_null(call);
-    expect_turn(call, (struct turn){.group = group, .name = name == NULL ? default_name : name});
-    return (struct turn){.group = group, .name = name};
+    expect_collective(call, (struct collective_ref){.group = group, .name = name == NULL ? default_name : name});
+    return (struct collective_ref){.group = group, .name = name};
 }
 
 /* --- Numbers */
 
-bool take_bool(struct call *call)
+bool take_bool(struct py_call *call)
 {
     PyObject *object = take_object(call);
     int truth = object == NULL ? -1 : PyObject_IsTrue(object);
@@ -118,7 +118,7 @@ bool take_bool(struct call *call)
     return truth > 0;
 }
 
-static int64_t int64_of(struct call *call, PyObject *object)
+static int64_t int64_of(struct py_call *call, PyObject *object)
 {
     if (call->failed) {
         return 0;
@@ -128,7 +128,7 @@ static int64_t int64_of(struct call *call, PyObject *object)
     return number;
 }
 
-int int_of(struct call *call, PyObject *object)
+int int_of(struct py_call *call, PyObject *object)
 {
     int64_t number = int64_of(call, object);
     if (number < INT_MIN || number > INT_MAX) {
@@ -138,22 +138,22 @@ int int_of(struct call *call, PyObject *object)
     return (int)number;
 }
 
-int take_int(struct call *call)
+int take_int(struct py_call *call)
 {
     return int_of(call, take_object(call));
 }
 
-int take_int_or_unset(struct call *call)
+int take_int_or_unset(struct py_call *call)
 {
     return take_none(call) ? MUSTER_UNSET : take_int(call);
 }
 
-int64_t take_int64(struct call *call)
+int64_t take_int64(struct py_call *call)
 {
     return int64_of(call, take_object(call));
 }
 
-uint64_t take_uint64(struct call *call)
+uint64_t take_uint64(struct py_call *call)
 {
     PyObject *object = take_object(call);
     PyObject *index = object == NULL ? NULL : call_keep(call, PyNumber_Index(object));
@@ -165,7 +165,7 @@ uint64_t take_uint64(struct call *call)
     return number;
 }
 
-static muster_view utf8_of(struct call *call, PyObject *string)
+static muster_view utf8_of(struct py_call *call, PyObject *string)
 {
     Py_ssize_t size = 0;
     const char *chars = PyUnicode_AsUTF8AndSize(string, &size);
@@ -173,7 +173,7 @@ static muster_view utf8_of(struct call *call, PyObject *string)
     return muster_data(chars, chars == NULL ? 0 : (size_t)size);
 }
 
-static int64_t duration_of_text(struct call *call, muster_view text)
+static int64_t duration_of_text(struct py_call *call, muster_view text)
 {
     uint32_t ms = 0;
     struct text why;
@@ -183,7 +183,7 @@ static int64_t duration_of_text(struct call *call, muster_view text)
     return ms;
 }
 
-int64_t take_duration(struct call *call)
+int64_t take_duration(struct py_call *call)
 {
     PyObject *object = take_object(call);
     if (object == NULL || object == Py_None) {
@@ -208,7 +208,7 @@ int64_t take_duration(struct call *call)
 
 /* --- Text and bytes */
 
-const char *take_text(struct call *call)
+const char *take_text(struct py_call *call)
 {
     PyObject *object = take_object(call);
     if (object == NULL) {
@@ -226,12 +226,12 @@ const char *take_text(struct call *call)
     return text.data;
 }
 
-const char *take_text_or_null(struct call *call)
+const char *take_text_or_null(struct py_call *call)
 {
     return take_none(call) ? NULL : take_text(call);
 }
 
-int take_choice(struct call *call, const char *choices)
+int take_choice(struct py_call *call, const char *choices)
 {
     const char *text = take_text(call);
     if (text == NULL) {
@@ -259,7 +259,7 @@ static bool holds_objects(const char *format)
     return *format != '\0';
 }
 
-struct buffer buffer_of(struct call *call, PyObject *object, bool writable)
+struct buffer buffer_of(struct py_call *call, PyObject *object, bool writable)
 {
     struct buffer buffer = {.format = "", .item_size = 1};
     if (!call->failed && !PyObject_CheckBuffer(object)) {
@@ -285,12 +285,12 @@ struct buffer buffer_of(struct call *call, PyObject *object, bool writable)
     return buffer;
 }
 
-struct buffer take_buffer(struct call *call, bool writable)
+struct buffer take_buffer(struct py_call *call, bool writable)
 {
     return buffer_of(call, take_object(call), writable);
 }
 
-static muster_view view_of(struct call *call, PyObject *object)
+static muster_view view_of(struct py_call *call, PyObject *object)
 {
     if (!call->failed && PyUnicode_Check(object)) {
         return utf8_of(call, object);
@@ -299,14 +299,14 @@ static muster_view view_of(struct call *call, PyObject *object)
     return muster_data(buffer.data, buffer.size);
 }
 
-muster_view take_view(struct call *call)
+muster_view take_view(struct py_call *call)
 {
     return view_of(call, take_object(call));
 }
 
 /* --- Sequences */
 
-PyObject *take_items(struct call *call, size_t *count)
+PyObject *take_items(struct py_call *call, size_t *count)
 {
     PyObject *object = take_object(call);
     if (object != NULL && (PyUnicode_Check(object) || PyBytes_Check(object))) {
@@ -317,7 +317,7 @@ PyObject *take_items(struct call *call, size_t *count)
     return items;
 }
 
-const int *ints_of(struct call *call, PyObject *tuple, size_t count)
+const int *ints_of(struct py_call *call, PyObject *tuple, size_t count)
 {
     int *numbers = call_allocate(call, count, sizeof *numbers);
     for (size_t i = 0; numbers != NULL && i < count; i++) {
@@ -326,13 +326,13 @@ const int *ints_of(struct call *call, PyObject *tuple, size_t count)
     return numbers;
 }
 
-const int *take_ints(struct call *call, size_t *count)
+const int *take_ints(struct py_call *call, size_t *count)
 {
     PyObject *items = take_items(call, count);
     return ints_of(call, items, *count);
 }
 
-const muster_view *take_views(struct call *call, size_t *count)
+const muster_view *take_views(struct py_call *call, size_t *count)
 {
     PyObject *items = take_items(call, count);
     muster_view *views = call_allocate(call, *count, sizeof *views);
@@ -398,7 +398,7 @@ PyObject *give_cached(enum handle_kind kind, void *object, struct handle *owner,
     return known != NULL ? Py_NewRef(known->capsule) : handle_new(kind, object, owner, lifetime);
 }
 
-PyObject *give_found(struct call *call, enum handle_kind kind, const void *object)
+PyObject *give_found(struct py_call *call, enum handle_kind kind, const void *object)
 {
     const struct handle *known = handle_find(call->used[0]->root, kind, object);
     if (known == NULL || known->lifetime != KEPT || handle_closed(known) != NULL) {

@@ -7,57 +7,57 @@
 #include "call.h"
 
 /* A borrowed reference. */
-PyObject *take_object(struct call *call);
+PyObject *take_object(struct py_call *call);
 
 /* Consumes the next argument only if it is None. */
-bool take_none(struct call *call);
+bool take_none(struct py_call *call);
 
 /*
  * Calls the next argument, and goes on with the tuple that it returns. Arguments that take Python
  * code to prepare come this way, so that a failure of that code forfeits the turn too.
  */
-void take_from_function(struct call *call);
+void take_from_function(struct py_call *call);
 
-void *take_handle(struct call *call, enum handle_kind kind);
+void *take_handle(struct py_call *call, enum handle_kind kind);
 
 /* From here on, a bad argument fails the collective too. It does nothing after a failure. */
-void expect_turn(struct call *call, struct turn turn);
+void expect_collective(struct py_call *call, struct collective_ref collective);
 
 /* Takes the group and name of a collective, and expects that turn. The name may be NULL. */
-struct turn take_turn(struct call *call, const char *default_name);
+struct collective_ref take_collective(struct py_call *call, const char *default_name);
 
-bool take_bool(struct call *call);
-int take_int(struct call *call);
-int take_int_or_unset(struct call *call);
-int64_t take_int64(struct call *call);
-uint64_t take_uint64(struct call *call);
+bool take_bool(struct py_call *call);
+int take_int(struct py_call *call);
+int take_int_or_unset(struct py_call *call);
+int64_t take_int64(struct py_call *call);
+uint64_t take_uint64(struct py_call *call);
 
 /* Seconds, as milliseconds. None gives -1: MUSTER_DEFAULT_TIMEOUT or MUSTER_UNSET. */
-int64_t take_duration(struct call *call);
+int64_t take_duration(struct py_call *call);
 
 /* The index of a str among `choices`, which has them separated by ", ". */
-int take_choice(struct call *call, const char *choices);
+int take_choice(struct py_call *call, const char *choices);
 
-const char *take_text(struct call *call);
-const char *take_text_or_null(struct call *call);
+const char *take_text(struct py_call *call);
+const char *take_text_or_null(struct py_call *call);
 
 /* A str as UTF-8, or a bytes-like object. */
-muster_view take_view(struct call *call);
+muster_view take_view(struct py_call *call);
 
 struct buffer {
     void *data;
     size_t size, item_size;
     const char *format; /* As in Python's struct module. */
 };
-struct buffer take_buffer(struct call *call, bool writable);
-struct buffer buffer_of(struct call *call, PyObject *object, bool writable);
-int int_of(struct call *call, PyObject *object);
-const int *ints_of(struct call *call, PyObject *tuple, size_t count);
+struct buffer take_buffer(struct py_call *call, bool writable);
+struct buffer buffer_of(struct py_call *call, PyObject *object, bool writable);
+int int_of(struct py_call *call, PyObject *object);
+const int *ints_of(struct py_call *call, PyObject *tuple, size_t count);
 
 /* These take any iterable. take_items() returns a tuple. */
-PyObject *take_items(struct call *call, size_t *count);
-const int *take_ints(struct call *call, size_t *count);
-const muster_view *take_views(struct call *call, size_t *count);
+PyObject *take_items(struct py_call *call, size_t *count);
+const int *take_ints(struct py_call *call, size_t *count);
+const muster_view *take_views(struct py_call *call, size_t *count);
 
 PyObject *give_none(void);
 PyObject *give_bytes(muster_bytes *bytes);
@@ -72,4 +72,4 @@ PyObject *give_cached(enum handle_kind kind, void *object, struct handle *owner,
                       enum lifetime lifetime);
 
 /* For a named object of the call's world, which has a handle unless it is just being freed. */
-PyObject *give_found(struct call *call, enum handle_kind kind, const void *object);
+PyObject *give_found(struct py_call *call, enum handle_kind kind, const void *object);

@@ -1,7 +1,7 @@
 /* The bindings of muster/group.h, and those of muster/coordination.h that concern one group. */
 #include "convert.h"
 
-static PyObject *py_group_facts(struct call *call)
+static PyObject *py_group_facts(struct py_call *call)
 {
     const muster_group *group = take_handle(call, HANDLE_GROUP);
     return call->failed
@@ -12,7 +12,7 @@ static PyObject *py_group_facts(struct call *call)
                                PyBool_FromLong(muster_is_node_master(group)));
 }
 
-static PyObject *py_group_ranks(struct call *call)
+static PyObject *py_group_ranks(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     size_t count = call->failed ? 0 : (size_t)muster_size(group);
@@ -21,7 +21,7 @@ static PyObject *py_group_ranks(struct call *call)
                                                                      : NULL;
 }
 
-static PyObject *py_translate_rank(struct call *call)
+static PyObject *py_translate_rank(struct py_call *call)
 {
     muster_group *from = take_handle(call, HANDLE_GROUP);
     int rank = take_int(call);
@@ -32,80 +32,80 @@ static PyObject *py_translate_rank(struct call *call)
     return rank < 0 ? give_none() : PyLong_FromLong(rank);
 }
 
-static PyObject *py_barrier(struct call *call)
+static PyObject *py_barrier(struct py_call *call)
 {
-    struct turn turn = take_turn(call, "barrier");
+    struct collective_ref collective = take_collective(call, "barrier");
     int64_t timeout_ms = take_duration(call);
-    return RUN(call, muster_barrier(turn.group, turn.name, timeout_ms, &call->error)) ? give_none()
+    return RUN(call, muster_barrier(collective.group, collective.name, timeout_ms, &call->error)) ? give_none()
                                                                                       : NULL;
 }
 
-static PyObject *py_broadcast(struct call *call)
+static PyObject *py_broadcast(struct py_call *call)
 {
-    struct turn turn = take_turn(call, "broadcast");
+    struct collective_ref collective = take_collective(call, "broadcast");
     int64_t timeout_ms = take_duration(call);
     int root = take_int(call);
-    bool is_root = !call->failed && root == muster_rank(turn.group);
+    bool is_root = !call->failed && root == muster_rank(collective.group);
     muster_view data = is_root ? take_view(call) : muster_data(NULL, 0);
     muster_bytes received;
-    return RUN(call, muster_broadcast(turn.group, turn.name, data, root, timeout_ms, &received,
+    return RUN(call, muster_broadcast(collective.group, collective.name, data, root, timeout_ms, &received,
                                       &call->error))
                ? give_bytes(&received)
                : NULL;
 }
 
-static PyObject *py_allgather(struct call *call)
+static PyObject *py_allgather(struct py_call *call)
 {
-    struct turn turn = take_turn(call, "allgather");
+    struct collective_ref collective = take_collective(call, "allgather");
     int64_t timeout_ms = take_duration(call);
     muster_view data = take_view(call);
     muster_list received;
     return RUN(call,
-               muster_allgather(turn.group, turn.name, data, timeout_ms, &received, &call->error))
+               muster_allgather(collective.group, collective.name, data, timeout_ms, &received, &call->error))
                ? give_list(&received)
                : NULL;
 }
 
 /* A new group outlives its parent, so the world owns it. */
-static PyObject *give_group(struct call *call, muster_group *group, enum lifetime lifetime)
+static PyObject *give_group(struct py_call *call, muster_group *group, enum lifetime lifetime)
 {
     return handle_new(HANDLE_GROUP, group, call->used[0]->root, lifetime);
 }
 
-static PyObject *py_split(struct call *call)
+static PyObject *py_split(struct py_call *call)
 {
-    struct turn turn = take_turn(call, "split");
+    struct collective_ref collective = take_collective(call, "split");
     int64_t timeout_ms = take_duration(call);
     int color = take_none(call) ? MUSTER_NO_COLOR : take_int(call);
     int key = take_int(call);
     muster_group *child;
     return RUN(call,
-               muster_split(turn.group, turn.name, color, key, timeout_ms, &child, &call->error))
+               muster_split(collective.group, collective.name, color, key, timeout_ms, &child, &call->error))
                ? give_group(call, child, COLLECTED)
                : NULL;
 }
 
-static PyObject *py_split_ranks(struct call *call)
+static PyObject *py_split_ranks(struct py_call *call)
 {
     size_t count;
-    struct turn turn = take_turn(call, "split");
+    struct collective_ref collective = take_collective(call, "split");
     int64_t timeout_ms = take_duration(call);
     const int *ranks = take_ints(call, &count);
     muster_group *child;
-    return RUN(call, muster_split_ranks(turn.group, turn.name, ranks, count, timeout_ms, &child,
+    return RUN(call, muster_split_ranks(collective.group, collective.name, ranks, count, timeout_ms, &child,
                                         &call->error))
                ? give_group(call, child, COLLECTED)
                : NULL;
 }
 
-static PyObject *py_group_create(struct call *call)
+static PyObject *py_group_create(struct py_call *call)
 {
     size_t count;
     muster_group *group = take_handle(call, HANDLE_GROUP);
     const char *name = take_text(call);
     PyObject *members = take_items(call, &count);
-    expect_turn(call,
-                (struct turn){.group = group, .kind = TURN_CREATION, .name = name, .who = members});
+    expect_collective(call,
+                (struct collective_ref){.group = group, .kind = COLLECTIVE_CREATE, .name = name, .ranks = members});
     const int *ranks = ints_of(call, members, count);
     int64_t timeout_ms = take_duration(call);
     return RUN(call,
@@ -117,27 +117,27 @@ static PyObject *py_group_create(struct call *call)
 typedef muster_status by_rule_function(muster_group *parent, const char *name, int64_t timeout_ms,
                                        muster_group **child, muster_error *error);
 
-static PyObject *make_by_rule(struct call *call, by_rule_function *make, const char *default_name)
+static PyObject *make_by_rule(struct py_call *call, by_rule_function *make, const char *default_name)
 {
-    struct turn turn = take_turn(call, default_name);
+    struct collective_ref collective = take_collective(call, default_name);
     int64_t timeout_ms = take_duration(call);
     muster_group *child;
-    return RUN(call, make(turn.group, turn.name, timeout_ms, &child, &call->error))
+    return RUN(call, make(collective.group, collective.name, timeout_ms, &child, &call->error))
                ? give_group(call, child, COLLECTED)
                : NULL;
 }
 
-static PyObject *py_split_node(struct call *call)
+static PyObject *py_split_node(struct py_call *call)
 {
     return make_by_rule(call, muster_split_node, "node");
 }
 
-static PyObject *py_shrink(struct call *call)
+static PyObject *py_shrink(struct py_call *call)
 {
     return make_by_rule(call, muster_shrink, "shrink");
 }
 
-static PyObject *py_group_find(struct call *call)
+static PyObject *py_group_find(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     const char *name = take_text(call);
@@ -146,18 +146,18 @@ static PyObject *py_group_find(struct call *call)
                : NULL;
 }
 
-static PyObject *py_priority_begin(struct call *call)
+static PyObject *py_priority_begin(struct py_call *call)
 {
-    struct turn turn = take_turn(call, "priority");
+    struct collective_ref collective = take_collective(call, "priority");
     int64_t timeout_ms = take_duration(call);
     int first = take_int(call);
-    return RUN(call, muster_priority_begin(turn.group, turn.name, first, timeout_ms, &call->error))
+    return RUN(call, muster_priority_begin(collective.group, collective.name, first, timeout_ms, &call->error))
                ? give_none()
                : NULL;
 }
 
 /* Its arguments have passed priority_begin, so there is no turn to forfeit. */
-static PyObject *py_priority_end(struct call *call)
+static PyObject *py_priority_end(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     const char *name = take_text_or_null(call);
@@ -169,7 +169,7 @@ static PyObject *py_priority_end(struct call *call)
                : NULL;
 }
 
-static PyObject *py_health(struct call *call)
+static PyObject *py_health(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     return RUN(call, muster_health(group, &call->error)) ? give_none() : NULL;

@@ -4,7 +4,7 @@
 #include "muster/muster.h"
 
 enum {
-    EXIT_PATIENCE_MS = 5000
+    EXIT_TIMEOUT_MS = 5000
 };
 
 static const char CAPSULE_NAME[] = "muster.handle";
@@ -136,7 +136,7 @@ void handle_use(struct handle *handle, int change)
 bool handle_is_idle(const struct handle *handle)
 {
     for (const struct handle *owner = handle->owner; owner != NULL; owner = owner->owner) {
-        if (owner->surveys > 0) {
+        if (owner->pins > 0) {
             return false;
         }
     }
@@ -198,7 +198,7 @@ void handle_leave_all(int exit_code, void *unused)
             continue;
         }
         root->closing = true;
-        uint64_t deadline_ms = clock_now_ms() + EXIT_PATIENCE_MS;
+        uint64_t deadline_ms = clock_now_ms() + EXIT_TIMEOUT_MS;
         while (root->inside > 0 && clock_now_ms() < deadline_ms) {
             usleep(1000);
         }

@@ -6,7 +6,7 @@ typedef muster_status store_function(muster_keys *keys, muster_view key, muster_
 typedef muster_status fetch_function(muster_keys *keys, muster_view key, int64_t timeout_ms,
                                      muster_bytes *value, muster_error *error);
 
-static PyObject *store_with(struct call *call, store_function *store)
+static PyObject *store_with(struct py_call *call, store_function *store)
 {
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
     muster_view key = take_view(call);
@@ -14,7 +14,7 @@ static PyObject *store_with(struct call *call, store_function *store)
     return RUN(call, store(keys, key, value, &call->error)) ? give_none() : NULL;
 }
 
-static PyObject *fetch_with(struct call *call, fetch_function *fetch)
+static PyObject *fetch_with(struct py_call *call, fetch_function *fetch)
 {
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
     muster_view key = take_view(call);
@@ -24,32 +24,32 @@ static PyObject *fetch_with(struct call *call, fetch_function *fetch)
                                                                          : NULL;
 }
 
-static PyObject *py_set(struct call *call)
+static PyObject *py_set(struct py_call *call)
 {
     return store_with(call, muster_set);
 }
 
-static PyObject *py_append(struct call *call)
+static PyObject *py_append(struct py_call *call)
 {
     return store_with(call, muster_append);
 }
 
-static PyObject *py_queue_push(struct call *call)
+static PyObject *py_queue_push(struct py_call *call)
 {
     return store_with(call, muster_queue_push);
 }
 
-static PyObject *py_get(struct call *call)
+static PyObject *py_get(struct py_call *call)
 {
     return fetch_with(call, muster_get);
 }
 
-static PyObject *py_queue_pop(struct call *call)
+static PyObject *py_queue_pop(struct py_call *call)
 {
     return fetch_with(call, muster_queue_pop);
 }
 
-static PyObject *py_multi_set(struct call *call)
+static PyObject *py_multi_set(struct py_call *call)
 {
     size_t count, value_count;
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
@@ -63,7 +63,7 @@ static PyObject *py_multi_set(struct call *call)
                                                                                  : NULL;
 }
 
-static PyObject *py_multi_get(struct call *call)
+static PyObject *py_multi_get(struct py_call *call)
 {
     size_t count;
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
@@ -75,7 +75,7 @@ static PyObject *py_multi_get(struct call *call)
                : NULL;
 }
 
-static PyObject *py_wait(struct call *call)
+static PyObject *py_wait(struct py_call *call)
 {
     size_t count;
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
@@ -85,7 +85,7 @@ static PyObject *py_wait(struct call *call)
                                                                                 : NULL;
 }
 
-static PyObject *py_check(struct call *call)
+static PyObject *py_check(struct py_call *call)
 {
     size_t count;
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
@@ -96,7 +96,7 @@ static PyObject *py_check(struct call *call)
                : NULL;
 }
 
-static PyObject *py_add(struct call *call)
+static PyObject *py_add(struct py_call *call)
 {
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
     muster_view key = take_view(call);
@@ -106,7 +106,7 @@ static PyObject *py_add(struct call *call)
                                                                         : NULL;
 }
 
-static PyObject *py_compare_set(struct call *call)
+static PyObject *py_compare_set(struct py_call *call)
 {
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
     muster_view key = take_view(call);
@@ -121,7 +121,7 @@ static PyObject *py_compare_set(struct call *call)
     return Py_BuildValue("NN", PyBool_FromLong(swapped), give_bytes_or_none(&current));
 }
 
-static PyObject *py_delete(struct call *call)
+static PyObject *py_delete(struct py_call *call)
 {
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
     muster_view key = take_view(call);
@@ -130,7 +130,7 @@ static PyObject *py_delete(struct call *call)
                                                                        : NULL;
 }
 
-static PyObject *py_list_keys(struct call *call)
+static PyObject *py_list_keys(struct py_call *call)
 {
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
     muster_view prefix = take_view(call);
@@ -139,7 +139,7 @@ static PyObject *py_list_keys(struct call *call)
                                                                            : NULL;
 }
 
-static PyObject *py_watch(struct call *call)
+static PyObject *py_watch(struct py_call *call)
 {
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
     muster_view key = take_view(call);
@@ -152,7 +152,7 @@ static PyObject *py_watch(struct call *call)
     return Py_BuildValue("KN", (unsigned long long)revision, give_bytes_or_none(&value));
 }
 
-static PyObject *py_queue_length(struct call *call)
+static PyObject *py_queue_length(struct py_call *call)
 {
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
     muster_view queue = take_view(call);

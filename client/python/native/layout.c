@@ -1,7 +1,7 @@
 /* The bindings of muster/layout.h. */
 #include "configs.h"
 
-muster_layout_config take_layout_config(struct call *call)
+muster_layout_config take_layout_config(struct py_call *call)
 {
     muster_layout_config config = MUSTER_LAYOUT_CONFIG_INIT;
     config.first_fastest = take_bool(call);
@@ -12,7 +12,7 @@ muster_layout_config take_layout_config(struct call *call)
     return config;
 }
 
-static PyObject *py_layout_new(struct call *call)
+static PyObject *py_layout_new(struct py_call *call)
 {
     const char *shape = take_text(call);
     int ranks = take_int_or_unset(call);
@@ -23,7 +23,7 @@ static PyObject *py_layout_new(struct call *call)
                : NULL;
 }
 
-static PyObject *py_layout_facts(struct call *call)
+static PyObject *py_layout_facts(struct py_call *call)
 {
     const muster_layout *layout = take_handle(call, HANDLE_LAYOUT);
     return call->failed
@@ -32,7 +32,7 @@ static PyObject *py_layout_facts(struct call *call)
                                muster_layout_axis_count(layout));
 }
 
-static PyObject *py_layout_axis(struct call *call)
+static PyObject *py_layout_axis(struct py_call *call)
 {
     const muster_layout *layout = take_handle(call, HANDLE_LAYOUT);
     int axis = take_int(call);
@@ -41,7 +41,7 @@ static PyObject *py_layout_axis(struct call *call)
                                         muster_layout_axis_size(layout, axis));
 }
 
-static PyObject *py_layout_unravel(struct call *call)
+static PyObject *py_layout_unravel(struct py_call *call)
 {
     const muster_layout *layout = take_handle(call, HANDLE_LAYOUT);
     int rank = take_int(call);
@@ -52,7 +52,7 @@ static PyObject *py_layout_unravel(struct call *call)
                : NULL;
 }
 
-static PyObject *py_layout_ravel(struct call *call)
+static PyObject *py_layout_ravel(struct py_call *call)
 {
     size_t count;
     const muster_layout *layout = take_handle(call, HANDLE_LAYOUT);
@@ -64,7 +64,7 @@ static PyObject *py_layout_ravel(struct call *call)
                : NULL;
 }
 
-static PyObject *py_layout_groups(struct call *call)
+static PyObject *py_layout_groups(struct py_call *call)
 {
     const muster_layout *layout = take_handle(call, HANDLE_LAYOUT);
     const char *axes = take_text(call);
@@ -77,7 +77,7 @@ static PyObject *py_layout_groups(struct call *call)
     return Py_BuildValue("Ni", give_ints(ranks, (size_t)count * (size_t)size), size);
 }
 
-static PyObject *py_layout_place(struct call *call)
+static PyObject *py_layout_place(struct py_call *call)
 {
     const muster_layout *layout = take_handle(call, HANDLE_LAYOUT);
     const char *axes = take_text(call);
@@ -89,7 +89,7 @@ static PyObject *py_layout_place(struct call *call)
     return group < 0 ? give_none() : Py_BuildValue("ii", group, group_rank);
 }
 
-static PyObject *py_layout_slice(struct call *call)
+static PyObject *py_layout_slice(struct py_call *call)
 {
     const muster_layout *layout = take_handle(call, HANDLE_LAYOUT);
     const char *axes = take_text(call);
@@ -100,7 +100,7 @@ static PyObject *py_layout_slice(struct call *call)
                : NULL;
 }
 
-static PyObject *py_layout_flatten(struct call *call)
+static PyObject *py_layout_flatten(struct py_call *call)
 {
     const muster_layout *layout = take_handle(call, HANDLE_LAYOUT);
     const char *axes = take_text(call);

@@ -2,17 +2,17 @@
 #include "configs.h"
 
 /* The opened mesh, which owns the groups and all views, behind the one that the call took. */
-static struct handle *opened_mesh(const struct call *call)
+static struct handle *opened_mesh(const struct py_call *call)
 {
     struct handle *mesh = call->used[0];
     return mesh != NULL && mesh->owner->kind == HANDLE_MESH ? mesh->owner : mesh;
 }
 
-static PyObject *py_mesh_open(struct call *call)
+static PyObject *py_mesh_open(struct py_call *call)
 {
     muster_mesh_config config = MUSTER_MESH_CONFIG_INIT;
-    struct turn turn = take_turn(call, "mesh");
-    config.name = turn.name;
+    struct collective_ref collective = take_collective(call, "mesh");
+    config.name = collective.name;
     config.timeout_ms = take_duration(call);
     take_from_function(call);
     const char *shape = take_text(call);
@@ -24,7 +24,7 @@ static PyObject *py_mesh_open(struct call *call)
     config.comm = &comm;
 
     muster_mesh *mesh;
-    if (!RUN(call, muster_mesh_open(turn.group, shape, &config, &mesh, &call->error))) {
+    if (!RUN(call, muster_mesh_open(collective.group, shape, &config, &mesh, &call->error))) {
         return NULL;
     }
     bool has_comms = config.comm_whole || config.comm_axes == NULL || config.comm_axes[0] != '\0';
@@ -32,7 +32,7 @@ static PyObject *py_mesh_open(struct call *call)
     return handle_new(HANDLE_MESH, mesh, call->used[0], is_kept ? KEPT : COLLECTED);
 }
 
-static PyObject *py_mesh_find(struct call *call)
+static PyObject *py_mesh_find(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     const char *name = take_text(call);
@@ -42,7 +42,7 @@ static PyObject *py_mesh_find(struct call *call)
                : NULL;
 }
 
-static PyObject *py_mesh_layout(struct call *call)
+static PyObject *py_mesh_layout(struct py_call *call)
 {
     const muster_mesh *mesh = take_handle(call, HANDLE_MESH);
     return call->failed ? NULL
@@ -50,13 +50,13 @@ static PyObject *py_mesh_layout(struct call *call)
                                      BORROWED);
 }
 
-static PyObject *py_mesh_parent(struct call *call)
+static PyObject *py_mesh_parent(struct py_call *call)
 {
     take_handle(call, HANDLE_MESH);
     return call->failed ? NULL : Py_NewRef(opened_mesh(call)->owner->capsule);
 }
 
-static PyObject *py_mesh_group(struct call *call)
+static PyObject *py_mesh_group(struct py_call *call)
 {
     muster_mesh *mesh = take_handle(call, HANDLE_MESH);
     const char *axes = take_text(call);
@@ -66,7 +66,7 @@ static PyObject *py_mesh_group(struct call *call)
                : NULL;
 }
 
-static PyObject *py_mesh_slice(struct call *call)
+static PyObject *py_mesh_slice(struct py_call *call)
 {
     muster_mesh *mesh = take_handle(call, HANDLE_MESH);
     const char *axes = take_text(call);
@@ -76,7 +76,7 @@ static PyObject *py_mesh_slice(struct call *call)
                : NULL;
 }
 
-static PyObject *py_mesh_flatten(struct call *call)
+static PyObject *py_mesh_flatten(struct py_call *call)
 {
     muster_mesh *mesh = take_handle(call, HANDLE_MESH);
     const char *axes = take_text(call);
@@ -87,23 +87,23 @@ static PyObject *py_mesh_flatten(struct call *call)
                : NULL;
 }
 
-static PyObject *py_mesh_check(struct call *call)
+static PyObject *py_mesh_check(struct py_call *call)
 {
     muster_mesh *mesh = take_handle(call, HANDLE_MESH);
     int64_t timeout_ms = take_duration(call);
-    call_survey(call, opened_mesh(call));
+    call_pin(call, opened_mesh(call));
     return RUN(call, muster_mesh_check(mesh, timeout_ms, &call->error)) ? give_none() : NULL;
 }
 
-static PyObject *py_mesh_abort(struct call *call)
+static PyObject *py_mesh_abort(struct py_call *call)
 {
     muster_mesh *mesh = take_handle(call, HANDLE_MESH);
-    call_survey(call, opened_mesh(call));
+    call_pin(call, opened_mesh(call));
     return RUN(call, (muster_mesh_abort(mesh), MUSTER_OK)) ? give_none() : NULL;
 }
 
 /* Closing only takes effect after the call, so the tree stays as it is meanwhile. */
-static void close_named(struct call *call, struct handle *handle)
+static void close_named(struct py_call *call, struct handle *handle)
 {
     LIST_EACH (struct handle, child, &handle->children, link) {
         bool is_named = child->kind == HANDLE_MESH
@@ -118,7 +118,7 @@ static void close_named(struct call *call, struct handle *handle)
 }
 
 /* muster_free_named() would free objects behind the backs of their handles. */
-static PyObject *py_free_named(struct call *call)
+static PyObject *py_free_named(struct py_call *call)
 {
     take_handle(call, HANDLE_GROUP);
     if (!call->failed) {

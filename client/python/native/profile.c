@@ -1,7 +1,7 @@
 /* The bindings of muster/profile.h. */
 #include "configs.h"
 
-#include "sdk/forfeit.h"
+#include "sdk/binding.h"
 
 static PyObject *give_link(muster_link link)
 {
@@ -9,21 +9,21 @@ static PyObject *give_link(muster_link link)
 }
 
 /* Room for a number for each rank. */
-static int *allocate_ranks(struct call *call, const muster_network *network, size_t *count)
+static int *allocate_ranks(struct py_call *call, const muster_network *network, size_t *count)
 {
     *count = call->failed ? 0 : (size_t)muster_network_size(network);
     return call_allocate(call, *count, sizeof(int));
 }
 
-static const muster_layout *take_layout_or_null(struct call *call)
+static const muster_layout *take_layout_or_null(struct py_call *call)
 {
     return take_none(call) ? NULL : take_handle(call, HANDLE_LAYOUT);
 }
 
-static PyObject *py_profile(struct call *call)
+static PyObject *py_profile(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
-    expect_turn(call, (struct turn){.group = group, .name = PROFILE_NAME});
+    expect_collective(call, (struct collective_ref){.group = group, .name = PROFILE_NAME});
     take_from_function(call);
     int64_t timeout_ms = take_duration(call);
     muster_comm_config config = take_comm_config(call);
@@ -33,7 +33,7 @@ static PyObject *py_profile(struct call *call)
                : NULL;
 }
 
-static PyObject *py_network_facts(struct call *call)
+static PyObject *py_network_facts(struct py_call *call)
 {
     const muster_network *network = take_handle(call, HANDLE_NETWORK);
     return call->failed
@@ -42,7 +42,7 @@ static PyObject *py_network_facts(struct call *call)
                                muster_network_level_count(network), muster_network_rounds(network));
 }
 
-static PyObject *py_network_level(struct call *call)
+static PyObject *py_network_level(struct py_call *call)
 {
     const muster_network *network = take_handle(call, HANDLE_NETWORK);
     int level = take_int(call);
@@ -54,7 +54,7 @@ static PyObject *py_network_level(struct call *call)
                : NULL;
 }
 
-static PyObject *py_network_link(struct call *call)
+static PyObject *py_network_link(struct py_call *call)
 {
     const muster_network *network = take_handle(call, HANDLE_NETWORK);
     int rank = take_int(call);
@@ -65,7 +65,7 @@ static PyObject *py_network_link(struct call *call)
                : NULL;
 }
 
-static PyObject *py_network_axis(struct call *call)
+static PyObject *py_network_axis(struct py_call *call)
 {
     const muster_layout *layout = take_layout_or_null(call);
     const char *axes = take_text_or_null(call);
@@ -76,7 +76,7 @@ static PyObject *py_network_axis(struct call *call)
                : NULL;
 }
 
-static PyObject *py_network_cost(struct call *call)
+static PyObject *py_network_cost(struct py_call *call)
 {
     const muster_layout *layout = take_layout_or_null(call);
     const char *axes = take_text_or_null(call);
@@ -91,7 +91,7 @@ static PyObject *py_network_cost(struct call *call)
                : NULL;
 }
 
-static PyObject *py_best_mesh(struct call *call)
+static PyObject *py_best_mesh(struct py_call *call)
 {
     const muster_network *network = take_handle(call, HANDLE_NETWORK);
     const char *shape = take_text_or_null(call);

@@ -4,9 +4,9 @@
 #include <fcntl.h>
 
 #include "common/gpus.h"
-#include "sdk/rejoin.h"
+#include "sdk/binding.h"
 
-static muster_config take_config(struct call *call)
+static muster_config take_config(struct py_call *call)
 {
     muster_config config = MUSTER_CONFIG_INIT;
     config.interrupted = call_is_interrupted;
@@ -22,7 +22,7 @@ static muster_config take_config(struct call *call)
     return config;
 }
 
-static PyObject *py_join(struct call *call)
+static PyObject *py_join(struct py_call *call)
 {
     muster_config config = take_config(call);
     config.host = take_text_or_null(call);
@@ -40,7 +40,7 @@ static PyObject *py_join(struct call *call)
                : NULL;
 }
 
-static PyObject *py_join_next(struct call *call)
+static PyObject *py_join_next(struct py_call *call)
 {
     const muster_group *old = take_handle(call, HANDLE_GROUP);
     int64_t timeout_ms = take_duration(call);
@@ -50,7 +50,7 @@ static PyObject *py_join_next(struct call *call)
                : NULL;
 }
 
-static PyObject *py_replaced(struct call *call)
+static PyObject *py_replaced(struct py_call *call)
 {
     const muster_group *world = take_handle(call, HANDLE_GROUP);
     int size = call->failed ? 0 : muster_size(world);
@@ -64,7 +64,7 @@ static PyObject *py_replaced(struct call *call)
     return call->failed ? NULL : give_ints(ranks, count);
 }
 
-static PyObject *py_connect(struct call *call)
+static PyObject *py_connect(struct py_call *call)
 {
     muster_config config = take_config(call);
     muster_keys *keys = NULL;
@@ -73,7 +73,7 @@ static PyObject *py_connect(struct call *call)
                : NULL;
 }
 
-static PyObject *py_close(struct call *call)
+static PyObject *py_close(struct py_call *call)
 {
     PyObject *capsule = take_object(call);
     struct handle *handle = capsule == NULL ? NULL : handle_of(capsule);
@@ -84,20 +84,20 @@ static PyObject *py_close(struct call *call)
  * Only on_exit() learns the exit code. Called from Python's own atexit, this registers after the
  * collective libraries have, and so runs while they still work.
  */
-static PyObject *py_leave_at_exit(struct call *call)
+static PyObject *py_leave_at_exit(struct py_call *call)
 {
     (void)call;
     return on_exit(handle_leave_all, NULL) == 0 ? give_none() : PyErr_NoMemory();
 }
 
-static PyObject *py_version(struct call *call)
+static PyObject *py_version(struct py_call *call)
 {
     (void)call;
     return PyUnicode_FromString(muster_version());
 }
 
 /* Of the GPUs that this process sees, without a CPU's own graphics. It starts their driver. */
-static PyObject *py_gpu_bus_ids(struct call *call)
+static PyObject *py_gpu_bus_ids(struct py_call *call)
 {
     (void)call;
     PyThreadState *thread = PyEval_SaveThread();
@@ -114,7 +114,7 @@ static PyObject *py_gpu_bus_ids(struct call *call)
     return ids;
 }
 
-static PyObject *py_world_facts(struct call *call)
+static PyObject *py_world_facts(struct py_call *call)
 {
     const muster_group *world = take_handle(call, HANDLE_GROUP);
     return call->failed ? NULL
@@ -124,7 +124,7 @@ static PyObject *py_world_facts(struct call *call)
                                         muster_local_size(world));
 }
 
-static PyObject *py_keys(struct call *call)
+static PyObject *py_keys(struct py_call *call)
 {
     const muster_group *world = take_handle(call, HANDLE_GROUP);
     bool of_job = take_bool(call);
@@ -135,14 +135,14 @@ static PyObject *py_keys(struct call *call)
     return handle_new(HANDLE_KEYS, keys, call->used[0]->root, BORROWED);
 }
 
-static PyObject *py_abort(struct call *call)
+static PyObject *py_abort(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     const char *message = take_text(call);
     return RUN(call, muster_abort(group, message, &call->error)) ? give_none() : NULL;
 }
 
-static PyObject *py_progress(struct call *call)
+static PyObject *py_progress(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     uint64_t progress = take_uint64(call);
@@ -153,7 +153,7 @@ static PyObject *py_progress(struct call *call)
     return give_none();
 }
 
-static PyObject *py_alarm_fd(struct call *call)
+static PyObject *py_alarm_fd(struct py_call *call)
 {
     const muster_group *group = take_handle(call, HANDLE_GROUP);
     return call->failed ? NULL : PyLong_FromLong(muster_alarm_fd(group));
@@ -169,7 +169,7 @@ static void write_alarm(void *context, const muster_error *alarm)
 }
 
 /* Copies the non-blocking write end of a pipe, and closes the one before. -1 only closes. */
-static PyObject *py_send_alarms(struct call *call)
+static PyObject *py_send_alarms(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     int fd = take_int(call);

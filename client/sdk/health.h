@@ -7,7 +7,7 @@
 #include "muster/muster.h"
 #include "proto/message.h"
 
-struct alarm {
+struct health {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     int fd;
@@ -23,15 +23,15 @@ struct alarm {
     void *context;
 };
 
-/* Even after a failure, alarm_destroy() must follow. */
-bool alarm_init(struct alarm *alarm);
-void alarm_destroy(struct alarm *alarm);
+/* Even after a failure, health_destroy() must follow. */
+bool health_init(struct health *health);
+void health_destroy(struct health *health);
 
-void alarm_on_notice(struct alarm *alarm, const Wire__Notice *notice);
-void alarm_on_broken(struct alarm *alarm, const muster_error *error);
+void health_on_notice(struct health *health, const Wire__Notice *notice);
+void health_on_broken(struct health *health, const muster_error *error);
 
-muster_status alarm_set_callback(struct alarm *alarm, muster_alarm_callback *callback,
+muster_status health_set_callback(struct health *health, muster_alarm_callback *callback,
                                  void *context, muster_error *error);
 
 /* What the news means to a group of these world ranks, or, for NULL, to the world. */
-muster_status alarm_check(struct alarm *alarm, const struct ranks *members, muster_error *error);
+muster_status health_check(struct health *health, const struct ranks *members, muster_error *error);

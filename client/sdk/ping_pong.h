@@ -5,5 +5,5 @@
 #include "sdk/comm.h"
 
 /* The caller and `peer` both call. Only the lower of the two gets `link`. */
-muster_status echo_measure(muster_comm *comm, int peer, struct watchdog *watchdog,
+muster_status ping_pong_measure(muster_comm *comm, int peer, struct watchdog *watchdog,
                            muster_link *link, muster_error *error);

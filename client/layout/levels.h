@@ -4,7 +4,7 @@
 #include "layout/network.h"
 #include "layout/pairing.h"
 
-struct survey {
+struct network_probe {
     uint32_t size;
     /* Every rank, with those side by side that are likely to be close. */
     const uint32_t *hints;
@@ -17,5 +17,5 @@ struct survey {
     void *context;
 };
 
-muster_status survey_run(const struct survey *survey, muster_network **network,
+muster_status levels_find(const struct network_probe *probe, muster_network **network,
                          muster_error *error);

@@ -3,22 +3,22 @@
 
 #include "sdk/bootstrap.h"
 
-struct request {
+struct split_request {
     muster_comm *parent;
     muster_group *child;  /* May be NULL. */
     muster_group *voters; /* Everyone who calls. */
     const char *name;
     uint64_t deadline_ms;
     bool able;
-    struct derivation derivation;
+    struct split_args split;
 };
 
 /* Leaves `able` set only if it is for all. The store's comparison of terms counts the votes. */
-static muster_status vote(struct request *request, uint64_t *token, muster_error *error)
+static muster_status vote(struct split_request *request, uint64_t *nonce, muster_error *error)
 {
-    const uint32_t slot = SLOT_TOKEN;
-    *token = token_new();
-    muster_view value = muster_data(token, sizeof *token);
+    const uint32_t slot = SLOT_NONCE;
+    *nonce = nonce_new();
+    muster_view value = muster_data(nonce, sizeof *nonce);
     struct exchange exchange = {
         .name = request->name,
         .terms = request->able ? "by the library" : "from fresh ids",
@@ -33,18 +33,18 @@ static muster_status vote(struct request *request, uint64_t *token, muster_error
     muster_status status =
         group_exchange(request->voters, &exchange, request->deadline_ms, &received, &cause);
     request->able &= status == MUSTER_OK;
-    *token = status == MUSTER_OK ? token_read(received.items[0]) : 0;
+    *nonce = status == MUSTER_OK ? nonce_read(received.items[0]) : 0;
     muster_list_free(&received);
     return status == MUSTER_OK || status == MUSTER_MISMATCH ? MUSTER_OK : error_copy(error, &cause);
 }
 
-static muster_status ask_library(struct request *request, uint64_t token, muster_comm **comm,
+static muster_status ask_library(struct split_request *request, uint64_t nonce, muster_comm **comm,
                                  muster_error *error)
 {
     struct phrase task =
         phrase_of("in the %s of group %s", request->name, QUOTED(request->parent->group->name));
     struct group_watchdog watchdog =
-        group_watchdog_new(request->voters, task.chars, request->deadline_ms, token);
+        group_watchdog_new(request->voters, task.chars, request->deadline_ms, nonce);
     muster_error cause;
     muster_status status = MUSTER_OK;
     muster_comm *made = NULL;
@@ -52,15 +52,15 @@ static muster_status ask_library(struct request *request, uint64_t token, muster
         status = comm_new(request->child, &request->parent->options, &made, &cause);
     }
     if (status == MUSTER_OK) {
-        struct engine_call call = {.derivation = &request->derivation,
+        struct engine_call call = {.split = &request->split,
                                    .child = made != NULL ? made->engine : NULL,
-                                   .memory = request->derivation.excluded};
+                                   .memory = request->split.excluded};
         status = engine_run(request->parent->engine, &call, &watchdog.base, &cause);
-        request->derivation.excluded = status == MUSTER_OK ? call.memory : NULL;
+        request->split.excluded = status == MUSTER_OK ? call.memory : NULL;
     }
     if (status == MUSTER_OK) {
         if (made != NULL) {
-            comm_set_channel(made, token, 0);
+            comm_set_channel(made, nonce, 0);
         }
         *comm = made;
         return MUSTER_OK;
@@ -74,12 +74,12 @@ static muster_status ask_library(struct request *request, uint64_t token, muster
 }
 
 /* Settles on the library or on fresh ids, and goes on only if it is the library. */
-static muster_status try_library(struct request *request, muster_comm **comm, muster_error *error)
+static muster_status try_library(struct split_request *request, muster_comm **comm, muster_error *error)
 {
-    uint64_t token = 0;
+    uint64_t nonce = 0;
     request->able &= !engine_is_stopped(request->parent->engine);
-    muster_status status = vote(request, &token, error);
-    return status == MUSTER_OK && request->able ? ask_library(request, token, comm, error) : status;
+    muster_status status = vote(request, &nonce, error);
+    return status == MUSTER_OK && request->able ? ask_library(request, nonce, comm, error) : status;
 }
 
 static void discard(muster_comm **comm)
@@ -90,7 +90,7 @@ static void discard(muster_comm **comm)
 }
 
 /* Keeps what the library made, or else opens the child from a fresh id. */
-static muster_status finish(const struct request *request, muster_comm **comm, muster_error *error)
+static muster_status finish(const struct split_request *request, muster_comm **comm, muster_error *error)
 {
     if (request->child == NULL) {
         return MUSTER_OK;
@@ -150,34 +150,34 @@ muster_status muster_comm_split(muster_comm *parent, muster_group *child, int64_
     if (status != MUSTER_OK) {
         return status;
     }
-    struct request request = {
+    struct split_request request = {
         .parent = parent,
         .child = child,
         .voters = parent->group,
         .name = COMM_SPLIT_NAME,
         .deadline_ms = group_deadline(parent->group, timeout_ms),
         .able = engine_driver(parent->engine)->can_split,
-        .derivation = {.color = MUSTER_NO_COLOR, .key = child != NULL ? muster_rank(child) : 0},
+        .split = {.color = MUSTER_NO_COLOR, .key = child != NULL ? muster_rank(child) : 0},
     };
     muster_error cause;
     bool *inside = NULL;
     if (child != NULL) {
-        status = locate(parent->group, child, &inside, &request.derivation.color, &cause);
+        status = locate(parent->group, child, &inside, &request.split.color, &cause);
     }
     free(inside);
     if (status != MUSTER_OK) {
-        return group_forfeit(request.voters, request.name, &cause, error);
+        return group_fail_collective(request.voters, request.name, &cause, error);
     }
     status = try_library(&request, comm, error);
     return status != MUSTER_OK ? status : finish(&request, comm, error);
 }
 
-static muster_status list_excluded(struct request *request, muster_error *error)
+static muster_status list_excluded(struct split_request *request, muster_error *error)
 {
     muster_group *parent = request->parent->group;
-    struct derivation *derivation = &request->derivation;
-    derivation->excluded = calloc(parent->size, sizeof *derivation->excluded);
-    if (derivation->excluded == NULL) {
+    struct split_args *split = &request->split;
+    split->excluded = calloc(parent->size, sizeof *split->excluded);
+    if (split->excluded == NULL) {
         return error_no_memory(error);
     }
     bool *inside = NULL;
@@ -188,12 +188,12 @@ static muster_status list_excluded(struct request *request, muster_error *error)
         if (inside[rank]) {
             place += rank < parent->rank;
         } else {
-            derivation->excluded[derivation->excluded_count++] = (int)rank;
+            split->excluded[split->excluded_count++] = (int)rank;
         }
     }
     free(inside);
     /* NCCL needs someone to exclude, and keeps the order of the rest. */
-    request->able &= derivation->excluded_count > 0 && place == request->child->rank;
+    request->able &= split->excluded_count > 0 && place == request->child->rank;
     return status;
 }
 
@@ -201,7 +201,7 @@ static muster_status list_excluded(struct request *request, muster_error *error)
  * NCCL refuses to shrink a communicator on which it has seen an error, and a loss can cause one on
  * any survivor at any moment. So they vote again on how it went, and can still use a fresh id.
  */
-static muster_status try_library_shrink(struct request *request, muster_comm **comm,
+static muster_status try_library_shrink(struct split_request *request, muster_comm **comm,
                                         muster_error *error)
 {
     muster_error cause;
@@ -211,7 +211,7 @@ static muster_status try_library_shrink(struct request *request, muster_comm **c
     }
     if (status != MUSTER_OK && status != MUSTER_BACKEND_FAILED && status != MUSTER_PEER_FAILED &&
         status != MUSTER_ABORTED) {
-        return group_forfeit(request->voters, request->name, &cause, error);
+        return group_fail_collective(request->voters, request->name, &cause, error);
     }
     uint64_t unused = 0;
     request->able = status == MUSTER_OK;
@@ -230,7 +230,7 @@ muster_status muster_comm_shrink(muster_comm *parent, muster_group *survivors, i
     if (status != MUSTER_OK) {
         return status;
     }
-    struct request request = {
+    struct split_request request = {
         .parent = parent,
         .child = survivors,
         .voters = survivors,
@@ -249,8 +249,8 @@ muster_status muster_comm_shrink(muster_comm *parent, muster_group *survivors, i
         muster_comm_abort(parent);
         status = status != MUSTER_OK ? status : finish(&request, comm, error);
     } else {
-        group_forfeit(survivors, request.name, &cause, error);
+        group_fail_collective(survivors, request.name, &cause, error);
     }
-    free(request.derivation.excluded);
+    free(request.split.excluded);
     return status;
 }

@@ -3,7 +3,7 @@
  * of the level below, and only the fastest links count. Those stay inside the new islands, so they
  * share no uplink. Pairs that do share one only seem slower still, and are measured again later.
  */
-#include "layout/survey.h"
+#include "layout/levels.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -15,26 +15,26 @@ enum {
     MOST_PAIRS = 16384
 };
 
-struct sample {
+struct link_sample {
     uint32_t unit, other;
     muster_link link;
 };
 
-struct search {
-    const struct survey *survey;
+struct level_search {
+    const struct network_probe *probe;
     uint32_t *units;     /* By rank. */
-    uint32_t *delegates; /* By unit: the rank that measures for it. */
+    uint32_t *representatives; /* By unit: the rank that measures for it. */
     uint32_t unit_count;
     uint32_t *partners; /* By rank, as is `links`. */
     muster_link *links;
 
     struct pairing pairing;
     double fastest;
-    struct sample *fast; /* Those that are of one level with the fastest. */
+    struct link_sample *fast; /* Those that are of one level with the fastest. */
     size_t fast_count;
 };
 
-static void choose_units(struct search *search, const muster_network *network)
+static void choose_units(struct level_search *search, const muster_network *network)
 {
     const struct level *below =
         network->level_count > 0 ? &network->levels[network->level_count - 1] : NULL;
@@ -42,11 +42,11 @@ static void choose_units(struct search *search, const muster_network *network)
     memset(by_island, 0xff, network->size * sizeof *by_island);
     search->unit_count = 0;
     for (uint32_t i = 0; i < network->size; i++) {
-        uint32_t rank = search->survey->hints[i];
+        uint32_t rank = search->probe->hints[i];
         uint32_t *unit = &by_island[below != NULL ? below->islands[rank] : rank];
         if (*unit == UNPAIRED) {
             *unit = search->unit_count++;
-            search->delegates[*unit] = rank;
+            search->representatives[*unit] = rank;
         }
         search->units[rank] = *unit;
     }
@@ -61,7 +61,7 @@ static uint32_t find_first(uint32_t *clusters, uint32_t unit)
 }
 
 /* Starts afresh, since a faster link may have shown that earlier ones belong to a later level. */
-static void form_clusters(struct search *search)
+static void form_clusters(struct level_search *search)
 {
     uint32_t *clusters = search->pairing.clusters;
     for (uint32_t unit = 0; unit < search->unit_count; unit++) {
@@ -69,7 +69,7 @@ static void form_clusters(struct search *search)
     }
     size_t kept = 0;
     for (size_t i = 0; i < search->fast_count; i++) {
-        struct sample sample = search->fast[i];
+        struct link_sample sample = search->fast[i];
         if (sample.link.time_per_byte <= LEVEL_RATIO * search->fastest) {
             uint32_t a = find_first(clusters, sample.unit);
             uint32_t b = find_first(clusters, sample.other);
@@ -83,22 +83,22 @@ static void form_clusters(struct search *search)
     }
 }
 
-static muster_status run_round(struct search *search, const uint32_t *pairs,
+static muster_status run_round(struct level_search *search, const uint32_t *pairs,
                                muster_network *network, muster_error *error)
 {
-    const struct survey *survey = search->survey;
-    memset(search->partners, 0xff, survey->size * sizeof *search->partners);
+    const struct network_probe *probe = search->probe;
+    memset(search->partners, 0xff, probe->size * sizeof *search->partners);
     for (uint32_t unit = 0; unit < search->unit_count; unit++) {
         if (pairs[unit] != UNPAIRED) {
-            search->partners[search->delegates[unit]] = search->delegates[pairs[unit]];
+            search->partners[search->representatives[unit]] = search->representatives[pairs[unit]];
         }
     }
-    muster_status status = survey->measure(survey->context, search->partners, search->links, error);
+    muster_status status = probe->measure(probe->context, search->partners, search->links, error);
     for (uint32_t unit = 0; status == MUSTER_OK && unit < search->unit_count; unit++) {
-        uint32_t rank = search->delegates[unit];
+        uint32_t rank = search->representatives[unit];
         if (pairs[unit] != UNPAIRED && rank < search->partners[rank]) {
             muster_link link = search->links[rank];
-            search->fast[search->fast_count++] = (struct sample){unit, pairs[unit], link};
+            search->fast[search->fast_count++] = (struct link_sample){unit, pairs[unit], link};
             search->fastest = MIN(search->fastest, link.time_per_byte);
             network->pairs[network->pair_count++] =
                 (struct measured_pair){rank, search->partners[rank], network->rounds, link};
@@ -110,19 +110,19 @@ static muster_status run_round(struct search *search, const uint32_t *pairs,
 
 static int compare_latencies(const void *left, const void *right)
 {
-    double a = ((const struct sample *)left)->link.latency;
-    double b = ((const struct sample *)right)->link.latency;
+    double a = ((const struct link_sample *)left)->link.latency;
+    double b = ((const struct link_sample *)right)->link.latency;
     return (a > b) - (a < b);
 }
 
 static int compare_byte_times(const void *left, const void *right)
 {
-    double a = ((const struct sample *)left)->link.time_per_byte;
-    double b = ((const struct sample *)right)->link.time_per_byte;
+    double a = ((const struct link_sample *)left)->link.time_per_byte;
+    double b = ((const struct link_sample *)right)->link.time_per_byte;
     return (a > b) - (a < b);
 }
 
-static muster_link median_link(struct sample *samples, size_t count)
+static muster_link median_link(struct link_sample *samples, size_t count)
 {
     qsort(samples, count, sizeof *samples, compare_latencies);
     double latency = samples[(count - 1) / 2].link.latency;
@@ -130,11 +130,11 @@ static muster_link median_link(struct sample *samples, size_t count)
     return (muster_link){latency, samples[(count - 1) / 2].link.time_per_byte};
 }
 
-static void number_islands(const struct search *search, struct level *level)
+static void number_islands(const struct level_search *search, struct level *level)
 {
     uint32_t *by_cluster = search->partners;
     memset(by_cluster, 0xff, search->unit_count * sizeof *by_cluster);
-    for (uint32_t rank = 0; rank < search->survey->size; rank++) {
+    for (uint32_t rank = 0; rank < search->probe->size; rank++) {
         uint32_t *island = &by_cluster[search->pairing.clusters[search->units[rank]]];
         *island = *island == UNPAIRED ? level->island_count++ : *island;
         level->islands[rank] = *island;
@@ -163,7 +163,7 @@ static int compare_slowness(const void *left, const void *right)
 }
 
 /* Pairs between the islands of `level` may have shared an uplink. A slow one within is real. */
-static void sift_pairs(muster_network *network, const struct level *level)
+static void prune_pairs(muster_network *network, const struct level *level)
 {
     struct measured_pair *pairs = network->pairs;
     qsort(pairs, network->pair_count, sizeof *pairs, compare_pairs);
@@ -199,7 +199,7 @@ static void add_level(muster_network *network, struct level level)
 }
 
 /* The `last` level takes in every rank, however the links differ. */
-static muster_status find_level(struct search *search, bool last, muster_network *network,
+static muster_status find_level(struct level_search *search, bool last, muster_network *network,
                                 muster_error *error)
 {
     size_t most_samples = (size_t)search->unit_count / 2 * pairing_most_rounds(search->unit_count);
@@ -227,7 +227,7 @@ static muster_status find_level(struct search *search, bool last, muster_network
         level.link = median_link(search->fast, search->fast_count);
         level.sample_count = search->fast_count;
         number_islands(search, &level);
-        sift_pairs(network, &level);
+        prune_pairs(network, &level);
         add_level(network, level);
     } else {
         free(level.islands);
@@ -237,7 +237,7 @@ static muster_status find_level(struct search *search, bool last, muster_network
     return status;
 }
 
-static muster_status find_levels(struct search *search, muster_network *network,
+static muster_status find_levels(struct level_search *search, muster_network *network,
                                  muster_error *error)
 {
     muster_status status = MUSTER_OK;
@@ -249,19 +249,19 @@ static muster_status find_levels(struct search *search, muster_network *network,
     return status;
 }
 
-muster_status survey_run(const struct survey *survey, muster_network **network, muster_error *error)
+muster_status levels_find(const struct network_probe *probe, muster_network **network, muster_error *error)
 {
-    struct search search = {
-        .survey = survey,
-        .units = calloc(survey->size, sizeof *search.units),
-        .delegates = calloc(survey->size, sizeof *search.delegates),
-        .partners = calloc(survey->size, sizeof *search.partners),
-        .links = calloc(survey->size, sizeof *search.links),
+    struct level_search search = {
+        .probe = probe,
+        .units = calloc(probe->size, sizeof *search.units),
+        .representatives = calloc(probe->size, sizeof *search.representatives),
+        .partners = calloc(probe->size, sizeof *search.partners),
+        .links = calloc(probe->size, sizeof *search.links),
     };
     muster_network *made = calloc(1, sizeof *made);
     muster_status status = MUSTER_OK;
-    if (made && search.units && search.delegates && search.partners && search.links) {
-        made->size = survey->size;
+    if (made && search.units && search.representatives && search.partners && search.links) {
+        made->size = probe->size;
         status = find_levels(&search, made, error);
     } else {
         status = error_no_memory(error);
@@ -271,7 +271,7 @@ muster_status survey_run(const struct survey *survey, muster_network **network, 
         muster_network_free(made);
     }
     free(search.units);
-    free(search.delegates);
+    free(search.representatives);
     free(search.partners);
     free(search.links);
     return status;
