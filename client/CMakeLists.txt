@@ -9,6 +9,8 @@ add_library(muster_link STATIC
   link/credentials.c
   link/dialer.c
   link/environment.c
+  link/handshake.c
+  link/heartbeat.c
   link/identity.c
   link/topology.c
   link/link.c

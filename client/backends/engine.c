@@ -1,5 +1,6 @@
 #include "backends/engine.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "backends/fallback.h"
@@ -22,20 +23,31 @@ enum progress {
     FINISHED
 };
 
+/* The life of a communicator. It only moves forward; set_state() has the table. */
+enum engine_state {
+    ENGINE_ACTIVE,
+    ENGINE_STOPPED, /* It takes no more calls, and will close in good order. */
+    ENGINE_ABORTED, /* It takes no more calls, and will close without waiting for its peers. */
+    ENGINE_CLOSING, /* The backend is inside `close`. */
+    ENGINE_CLOSED,
+};
+
 struct engine {
     const struct backend *backend;
     struct driver *driver;
     atomic_int owners;
-    atomic_bool stopped;
+    atomic_bool stopped; /* It has left ENGINE_ACTIVE. Waits poll this without the lock. */
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool claimed; /* `caller` is inside engine_run(). */
     bool working; /* The backend is inside a call. */
     pthread_t caller;
-    bool opened, aborted;
+    enum engine_state state;
+    bool opened;  /* The library has made a handle, perhaps only after an abort. */
+    bool aborted; /* It has been in ENGINE_ABORTED. */
     bool may_close; /* The program is not using the handle. */
-    enum progress draining, revoking, closing;
+    enum progress draining, revoking;
     enum {
         LENT_TO_NONE,
         LENT_TO_BORROWER,
@@ -51,6 +63,28 @@ struct engine {
     muster_status status;
     muster_error error;
 };
+
+#define TO(state) (1U << (state))
+
+/* The caller holds the lock. */
+static void set_state(struct engine *engine, enum engine_state state)
+{
+    static const unsigned ALLOWED[] = {
+        [ENGINE_ACTIVE] = TO(ENGINE_STOPPED) | TO(ENGINE_ABORTED),
+        [ENGINE_STOPPED] = TO(ENGINE_STOPPED) | TO(ENGINE_ABORTED) | TO(ENGINE_CLOSING),
+        [ENGINE_ABORTED] = TO(ENGINE_ABORTED) | TO(ENGINE_CLOSING),
+        [ENGINE_CLOSING] = TO(ENGINE_CLOSED),
+        [ENGINE_CLOSED] = 0,
+    };
+    assert((ALLOWED[engine->state] & TO(state)) != 0);
+    /* A handle is never freed under a thread that may be using it. */
+    assert(state != ENGINE_CLOSING || (engine->may_close && !engine->working && engine->revoking != RUNNING));
+    engine->state = state;
+    engine->stopped = true;
+    if (state == ENGINE_ABORTED) {
+        engine->aborted = true;
+    }
+}
 
 static muster_status prepare(const struct backend *backend, const struct comm_options *options,
                              struct engine **out, muster_error *error)
@@ -110,7 +144,7 @@ void engine_release(struct engine *engine)
 {
     /* A failed derivation's child goes last, since the parent's library may write to it. */
     while (engine != NULL && atomic_fetch_sub(&engine->owners, 1) == 1) {
-        if (engine->closing == NOT_STARTED && engine->backend->close != NULL) {
+        if (engine->state < ENGINE_CLOSING && engine->backend->close != NULL) {
             engine->backend->close(engine->driver, true);
         }
         if (!engine->driver->must_leak) {
@@ -181,7 +215,7 @@ static bool has_drained(const struct engine *engine)
 
 static bool is_idle(const struct engine *engine)
 {
-    return !engine->working && engine->revoking != RUNNING && engine->closing != RUNNING;
+    return !engine->working && engine->revoking != RUNNING && engine->state != ENGINE_CLOSING;
 }
 
 static bool await(struct engine *engine, bool (*condition)(const struct engine *engine),
@@ -252,12 +286,17 @@ static void *close_main(void *argument)
 {
     struct engine *engine = argument;
     engine->backend->close(engine->driver, engine->aborted);
-    return finish_step(engine, &engine->closing);
+    pthread_mutex_lock(&engine->lock);
+    set_state(engine, ENGINE_CLOSED);
+    pthread_cond_broadcast(&engine->changed);
+    pthread_mutex_unlock(&engine->lock);
+    engine_release(engine);
+    return NULL;
 }
 
 static bool is_ready_to_close(const struct engine *engine)
 {
-    return engine->may_close && is_idle(engine) && engine->closing == NOT_STARTED &&
+    return engine->may_close && is_idle(engine) && engine->state < ENGINE_CLOSING &&
            engine->backend->close != NULL;
 }
 
@@ -266,9 +305,10 @@ static bool is_ready_to_close(const struct engine *engine)
 static void advance_locked(struct engine *engine)
 {
     if (is_ready_to_close(engine)) {
-        engine->closing = spawn(engine, close_main) ? RUNNING : NOT_STARTED;
-    } else if (engine->aborted && engine->opened && engine->driver->can_revoke &&
-               engine->revoking == NOT_STARTED && engine->closing == NOT_STARTED) {
+        if (spawn(engine, close_main)) {
+ set_state(engine, ENGINE_CLOSING);
+}
+    } else if (engine->state == ENGINE_ABORTED && engine->opened && engine->driver->can_revoke && engine->revoking == NOT_STARTED) {
         engine->revoking = spawn(engine, revoke_main) ? RUNNING : NOT_STARTED;
     }
     pthread_cond_broadcast(&engine->changed);
@@ -288,8 +328,8 @@ static bool abort_may_close(const struct engine *engine, pthread_t asker)
 
 static void mark_aborted(struct engine *engine, pthread_t asker)
 {
-    if (engine->closing == NOT_STARTED) {
-        engine->stopped = engine->aborted = true;
+    if (engine->state < ENGINE_CLOSING) {
+        set_state(engine, ENGINE_ABORTED);
         engine->may_close |= abort_may_close(engine, asker);
     }
 }
@@ -305,9 +345,10 @@ void engine_abort(struct engine *engine)
 void engine_close(struct engine *engine, bool orderly)
 {
     pthread_mutex_lock(&engine->lock);
-    engine->stopped = engine->may_close = true;
-    if (engine->closing == NOT_STARTED && (!orderly || engine->working)) {
-        engine->aborted = true;
+    engine->may_close = true;
+    if (engine->state < ENGINE_CLOSING) {
+        bool aborts = engine->aborted || !orderly || engine->working;
+        set_state(engine, aborts ? ENGINE_ABORTED : ENGINE_STOPPED);
     }
     advance_locked(engine);
     pthread_mutex_unlock(&engine->lock);
@@ -357,7 +398,7 @@ static bool finish_work(struct engine *engine, muster_status status, bool offers
     }
     bool closes = offers_to_close && is_ready_to_close(engine);
     if (closes) {
-        engine->closing = RUNNING;
+        set_state(engine, ENGINE_CLOSING);
     }
     advance_locked(engine);
     pthread_mutex_unlock(&engine->lock);

@@ -1,3 +1,5 @@
+#include <assert.h>
+
 #include "base/array.h"
 #include "base/clock.h"
 #include "link/state.h"
@@ -73,6 +75,7 @@ static bool has_canceller(const struct link_call *call)
 
 static void write_call(struct link_call *call)
 {
+    assert(call->link->stream != NULL);
     Wire__Request head = WIRE__REQUEST__INIT;
     head.id = call->id;
     head.cancel = call->cancelled;
@@ -101,19 +104,19 @@ bool link_fits(const struct link *link, const Wire__Request *request)
  */
 static bool needs_welcome(const struct link_call *call)
 {
-    return call->link->awaits_challenge || call->body->size > LARGEST_BEFORE_WELCOME ||
+    return call->link->state == LINK_AWAITING_CHALLENGE || call->body->size > LARGEST_BEFORE_WELCOME ||
            (!call->link->member && must_not_repeat(call));
 }
 
 static void write_if_allowed(struct link_call *call)
 {
     struct link *link = call->link;
-    if (link->ready && !fits_frame(link, call->body->size)) {
+    if (link->state == LINK_READY && !fits_frame(link, call->body->size)) {
         call->too_large = true;
         event_active(&call->timer, EV_TIMEOUT, 0);
         return;
     }
-    link->holding = link->holding || (!link->ready && needs_welcome(call));
+    link->holding = link->holding || (link->state != LINK_READY && needs_welcome(call));
     if (!link->holding) {
         write_call(call);
     }
@@ -138,7 +141,7 @@ static bool may_have_taken_effect(const struct link_call *call)
 static muster_status explain(const struct link_call *call, muster_error *error)
 {
     struct link *link = call->link;
-    if (link->broken) {
+    if (link_is_broken(link)) {
         return link->failure != NULL ? error_copy(error, link->failure) : error_no_memory(error);
     }
     if (call->too_large) {
@@ -214,7 +217,7 @@ static void fail_locally(struct link_call *call)
 
     /* An arrival must still use up its instance, and a wait at the store must end. */
     bool owed = call->op == WIRE__REQUEST__OP_ARRIVE || call->written;
-    if (link->broken || call->too_large || !owed) {
+    if (link_is_broken(link) || call->too_large || !owed) {
         call_free(call);
     } else {
         bool tell_store = call->written && !call->cancelled;
@@ -269,14 +272,13 @@ void calls_on_hold(struct link *link)
 static bool grant_grace(struct link_call *call)
 {
     struct link *link = call->link;
-    if (!link->ready || call->in_grace || call->too_large) {
+    if (link->state != LINK_READY || call->in_grace || call->too_large) {
         return false;
     }
     call->in_grace = true;
     if (call->changes_state && link->welcome.lease_ms > 0) {
         /* A store that cannot write says so to a ping, and the next beat may come too late. */
-        Wire__Ping ping = WIRE__PING__INIT;
-        link->ping_id = calls_write_untracked(link, REQUEST(PING, ping, &ping));
+        link_ping(link);
     }
     return start_timer(call, link->welcome.lease_ms > 0 ? GRACE_MS : GATEWAY_GRACE_MS);
 }
@@ -361,7 +363,7 @@ struct link_call *link_send(struct link *link, const Wire__Request *request,
         call_free(call);
         return NULL;
     }
-    if (link->broken) {
+    if (link_is_broken(link)) {
         event_active(&call->timer, EV_TIMEOUT, 0);
     } else if (link->stream != NULL) {
         write_if_allowed(call);
@@ -399,7 +401,7 @@ bool link_amend(struct link_call *call, const Wire__Request *request)
     }
     blob_drop(call->body);
     call->body = body;
-    if (!call->cancelled && !call->too_large && !call->link->broken) {
+    if (!call->cancelled && !call->too_large && !link_is_broken(call->link)) {
         call->timeout_ms = WAIT_FOREVER;
         event_del(&call->timer);
     }

@@ -9,21 +9,31 @@
 #include "proto/socket.h"
 
 enum {
-    HEARTBEATS_PER_LEASE = 3,
-    LONGEST_HEARTBEAT_MS = 5000,
-    GATEWAY_HEARTBEAT_MS = 1000,    /* These only carry progress. */
-    SHORTEST_SILENCE_MS = 500, /* That counts as a dead connection. */
-    HANDSHAKE_MS = 4000,
-    TLS_QUEUE_MS = 60000,
-    SHORT_HANDSHAKE_MS = 1500,
-    RECONNECT_BUDGET_MS = RESTART_GRACE_MS - 2000, /* The rest is for the handshake that succeeds. */
-    HANDSHAKES_PER_LEASE = 4,
-    LONGEST_PAUSE_MS = 1000,
-    UPLOAD_BYTES = 4096,
+    LONGEST_PAUSE_MS = 1000
 };
 
+#define TO(state) (1U << (state))
+
+void link_set_state(struct link *link, enum link_state state)
+{
+    static const unsigned ALLOWED[] = {
+        [LINK_DISCONNECTED] = TO(LINK_CONNECTING) | TO(LINK_BROKEN) | TO(LINK_EXPIRED),
+        [LINK_CONNECTING] = TO(LINK_AWAITING_CHALLENGE) | TO(LINK_AWAITING_WELCOME) | TO(LINK_DISCONNECTED),
+        /* A store that needs no token sends its welcome in place of a challenge. */
+        [LINK_AWAITING_CHALLENGE] = TO(LINK_AWAITING_WELCOME) | TO(LINK_READY) | TO(LINK_DISCONNECTED),
+        [LINK_AWAITING_WELCOME] = TO(LINK_READY) | TO(LINK_DISCONNECTED),
+        /* Nothing stops a peer from repeating its welcome. */
+        [LINK_READY] = TO(LINK_READY) | TO(LINK_DISCONNECTED),
+        [LINK_BROKEN] = 0,
+        [LINK_EXPIRED] = TO(LINK_DISCONNECTED),
+    };
+    assert((ALLOWED[link->state] & TO(state)) != 0);
+    link->state = state;
+    assert((link->stream == NULL) == (state == LINK_DISCONNECTED || link_is_broken(link)));
+}
+
 /* Unless `may_have_run`, the peer has said that it ran nothing. */
-static void link_disconnect(struct link *link, bool may_have_run)
+static void disconnect(struct link *link, bool may_have_run)
 {
     if (link->stream == NULL) {
         return;
@@ -38,15 +48,19 @@ static void link_disconnect(struct link *link, bool may_have_run)
     link->has_stale_requests = link->has_stale_requests || reached;
     stream_free(link->stream);
     link->stream = NULL;
-    link->ready = link->store_cannot_write = link->awaits_challenge = false;
+    link->store_cannot_write = false;
+    link_set_state(link, LINK_DISCONNECTED);
     event_del(&link->timer);
 }
 
-static void link_break(struct link *link, const muster_error *error)
+static void end_session(struct link *link, enum link_state state, const muster_error *error)
 {
-    link_disconnect(link, true);
+    if (link_is_broken(link)) {
+        return;
+    }
+    disconnect(link, true);
     dialer_stop(&link->dialer);
-    link->broken = true;
+    link_set_state(link, state);
     link->failure = malloc(sizeof *link->failure);
     if (link->failure != NULL) {
         *link->failure = *error;
@@ -57,12 +71,17 @@ static void link_break(struct link *link, const muster_error *error)
     }
 }
 
-static bool link_is_via_gateway(const struct link *link)
+void link_break(struct link *link, const muster_error *error)
+{
+    end_session(link, LINK_BROKEN, error);
+}
+
+bool link_is_via_gateway(const struct link *link)
 {
     return link->welcome.version != 0 && link->welcome.lease_ms == 0;
 }
 
-static void link_reconnect(struct link *link, const char *how)
+void link_reconnect(struct link *link, const char *how)
 {
     if (link_is_via_gateway(link)) {
         muster_error error;
@@ -72,8 +91,8 @@ static void link_reconnect(struct link *link, const char *how)
         link_break(link, &error);
         return;
     }
-    bool was_ready = link->ready;
-    link_disconnect(link, true);
+    bool was_ready = link->state == LINK_READY;
+    disconnect(link, true);
     dialer_failed(&link->dialer, how);
     if (was_ready && link->handlers.disconnected != NULL) {
         link->handlers.disconnected(link->owner);
@@ -83,12 +102,12 @@ static void link_reconnect(struct link *link, const char *how)
 /* Such a store is at the right address, so it is worth another try even for the impatient. */
 static void on_put_off(struct link *link, const Wire__Error *error)
 {
-    bool was_ready = link->ready;
+    bool was_ready = link->state == LINK_READY;
     if (error->standby != NULL && !was_ready) {
-        link_disconnect(link, false);
+        disconnect(link, false);
         dialer_redirected(&link->dialer, error->standby->leader);
     } else {
-        link_disconnect(link, true);
+        disconnect(link, true);
         dialer_deferred(&link->dialer, error->message);
     }
     void (*tell)(void *) = was_ready ? link->handlers.disconnected : link->handlers.put_off;
@@ -97,129 +116,15 @@ static void on_put_off(struct link *link, const Wire__Error *error)
     }
 }
 
-static void link_start_timer(struct link *link, uint32_t ms)
-{
-    struct timeval delay = clock_timeval(ms);
-    if (event_add(&link->timer, &delay) != 0) {
-        link_reconnect(link, "was dropped for lack of memory");
-    }
-}
-
-static uint32_t link_heartbeat_ms(const struct link *link)
-{
-    return link_is_via_gateway(link)
-               ? GATEWAY_HEARTBEAT_MS
-               : MIN(link->welcome.lease_ms / HEARTBEATS_PER_LEASE + 1, LONGEST_HEARTBEAT_MS);
-}
-
-/*
- * A store that is merely swamped gets longer each time. Dead ones must not cost the lease: the
- * first try is a small part of it, and all the others in a round end before a new leader gives up.
- */
-static uint32_t handshake_ms(const struct link *link)
-{
-    uint32_t others = (uint32_t)link->dialer.address_count - 1;
-    uint32_t ms = others > 0 && link->impatient ? SHORT_HANDSHAKE_MS : HANDSHAKE_MS;
-    unsigned doublings = MIN(link->slow_handshakes, 3);
-    uint32_t lease_ms = link->welcome.lease_ms;
-    if (lease_ms == 0) {
-        return ms << doublings;
-    }
-    ms = MIN(ms, MAX(lease_ms / HANDSHAKES_PER_LEASE, SHORTEST_SILENCE_MS));
-    return MIN(ms << doublings, (RECONNECT_BUDGET_MS + lease_ms / 2) / MAX(others, 1));
-}
-
-/*
- * Silence is counted in beats, so that time in which this process was stopped is none. It is
- * excused while the last ping waits behind an upload that is getting on. That writes succeed is no
- * excuse: the kernels on the way take megabytes for a store that is dead.
- */
-static bool peer_is_silent(struct link *link)
-{
-    struct stream_traffic now = stream_traffic(link->stream);
-    bool uploading = link->last_traffic.queued > UPLOAD_BYTES &&
-                     now.delivered > link->last_traffic.delivered + UPLOAD_BYTES;
-    bool heard = now.received > link->last_traffic.received;
-    link->silent_ms = heard || uploading ? 0 : link->silent_ms + link_heartbeat_ms(link);
-    link->last_traffic = now;
-    return link->silent_ms >= SHORTEST_SILENCE_MS && !link_is_via_gateway(link);
-}
-
 /* After a plain close, the kernel would deliver our old requests once the peer is back. */
-static void link_reset_connection(struct link *link, const char *how)
+void link_reset_connection(struct link *link, const char *how)
 {
     const struct linger reset = {.l_onoff = 1};
     setsockopt(stream_fd(link->stream), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
     link_reconnect(link, how);
 }
 
-/* A store does a job's TLS handshakes one by one, and starting over would lose the place in line.
- */
-static bool may_be_queued(const struct link *link)
-{
-    return stream_tls(link->stream) != NULL && stream_counts(link->stream).sent > 0 &&
-           link->dialer.address_count == 1 && !link->impatient && link->waited_ms < TLS_QUEUE_MS;
-}
-
-static void on_slow_handshake(struct link *link)
-{
-    struct stream_traffic now = stream_traffic(link->stream);
-    link->waited_ms += handshake_ms(link);
-    if (now.received > link->last_traffic.received || may_be_queued(link)) {
-        link->last_traffic = now;
-        link_start_timer(link, handshake_ms(link));
-        return;
-    }
-    link->slow_handshakes++;
-    link_reset_connection(link, stream_counts(link->stream).sent > 0
-                      ? "accepted the connection but failed the handshake by staying silent, so it "
-                        "is stalled or is no store"
-                      : "did not answer the connection attempt");
-}
-
-void link_beat(struct link *link)
-{
-    if (!link->ready) {
-        return;
-    }
-    Wire__Ping ping = WIRE__PING__INIT;
-    if (link->handlers.pinging != NULL) {
-        link->handlers.pinging(link->owner, &ping);
-    }
-    uint64_t id = calls_write_untracked(link, REQUEST(PING, ping, &ping));
-    /* On a slow link an answer may take several beats, and must count when it comes. */
-    if (link->renewed_ms == link->asked_ms) {
-        link->asked_ms = clock_now_ms();
-        link->ping_id = id;
-    }
-    link_start_timer(link, link_heartbeat_ms(link));
-}
-
-static void on_timer(evutil_socket_t fd, short what, void *argument)
-{
-    (void)fd;
-    (void)what;
-    struct link *link = argument;
-    if (!link->ready) {
-        on_slow_handshake(link);
-        return;
-    }
-    if (peer_is_silent(link)) {
-        link_reset_connection(link, "stopped answering");
-        return;
-    }
-    link_beat(link);
-}
-
-static void on_renewed(struct link *link)
-{
-    link->renewed_ms = link->asked_ms;
-    if (link->handlers.renewed != NULL) {
-        link->handlers.renewed(link->owner);
-    }
-}
-
-static void on_hold(struct link *link, uint32_t ms)
+void link_on_hold(struct link *link, uint32_t ms)
 {
     if (ms == 0 && job_clock_hold_ms(&link->clock) == 0) {
         return;
@@ -228,30 +133,6 @@ static void on_hold(struct link *link, uint32_t ms)
     calls_on_hold(link);
     if (link->handlers.held != NULL) {
         link->handlers.held(link->owner, ms);
-    }
-}
-
-static void on_welcome(struct link *link, const Wire__Welcome *welcome)
-{
-    if (welcome == NULL || welcome->version != PROTOCOL_VERSION) {
-        link_reconnect(link,
-                  "failed the handshake by answering with a protocol version that was not offered");
-        return;
-    }
-    link->welcome = *welcome;
-    link->welcome.base.n_unknown_fields = 0;
-    link->ready = true;
-    link->awaits_challenge = false;
-    link->slow_handshakes = 0;
-    link->last_traffic = (struct stream_traffic){0};
-    dialer_succeeded(&link->dialer);
-    credentials_expire_tls(link->credentials);
-    on_hold(link, welcome->hold_ms);
-    calls_flush(link);
-    link_start_timer(link, clock_left_ms(link->asked_ms + link_heartbeat_ms(link)));
-    on_renewed(link);
-    if (link->handlers.welcomed != NULL) {
-        link->handlers.welcomed(link->owner, &link->welcome);
     }
 }
 
@@ -273,44 +154,6 @@ muster_status error_from_wire(muster_error *error, const Wire__Error *wire)
     return status;
 }
 
-/* `hello` comes with the credentials. False without memory. */
-static bool send_hello(struct link *link, Wire__Hello hello)
-{
-    hello.min_version = hello.max_version = PROTOCOL_VERSION;
-    hello.session = wire_bytes(link->session, sizeof link->session);
-    hello.job = link->job;
-    hello.lease_ms = link->lease_ms;
-    hello.store = link->welcome.store;
-    hello.incarnation = link->welcome.incarnation;
-    bool described = calls_describe(link, &hello);
-    if (described) {
-        link->asked_ms = clock_now_ms();
-        link->hello_id = calls_write_untracked(link, REQUEST(HELLO, hello, &hello));
-        link->awaits_challenge = hello.wants_challenge;
-        calls_flush(link);
-    }
-    free(hello.unanswered);
-    return described;
-}
-
-static void on_challenge(struct link *link, const uint8_t nonce[TOKEN_NONCE_SIZE])
-{
-    const struct address *address = dialer_address(&link->dialer);
-    struct challenge challenge = {.transport = token_transport(address->is_unix, address->is_tls)};
-    memcpy(challenge.nonce, nonce, sizeof challenge.nonce);
-    struct proof proof;
-    if (!credentials_prove(link->credentials, &challenge, &proof)) {
-        link_reconnect(link, "was dropped because OpenSSL cannot set up HMAC-SHA256");
-        return;
-    }
-    Wire__Hello hello = WIRE__HELLO__INIT;
-    hello.proof = wire_bytes(proof.bytes, sizeof proof.bytes);
-    hello.claims = proof.claims.chars;
-    if (!send_hello(link, hello)) {
-        link_reconnect(link, "was dropped for lack of memory");
-    }
-}
-
 /* A store that asks for a token cannot know that we have one, and why we kept it. */
 static void on_refused(struct link *link, const Wire__Reply *reply)
 {
@@ -323,15 +166,15 @@ static void on_refused(struct link *link, const Wire__Reply *reply)
                   "the store at %s needs a token, but with MUSTER_ADDR set the token goes only "
                   "there; unset MUSTER_ADDR, or make it the same as the endpoint",
                   store.chars);
-    } else if (wants_token && link->awaits_challenge) {
+    } else if (wants_token && link->state == LINK_AWAITING_CHALLENGE) {
         error_set(&error, MUSTER_DENIED,
                   "the store at %s takes no proof of a token, and the token itself is not sent "
                   "this way; upgrade the store, or reach it through tls://",
                   store.chars);
     }
     link->refused_by_private = reply->flag;
-    link->expired = error.status == MUSTER_STALE && !link->ready;
-    link_break(link, &error);
+    bool expired = error.status == MUSTER_STALE && link->state != LINK_READY;
+    end_session(link, expired ? LINK_EXPIRED : LINK_BROKEN, &error);
 }
 
 static void on_read_lease_revoked(struct link *link, uint64_t epoch)
@@ -354,7 +197,7 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
     } else if (reply->id == 0 && reply->error != NULL) {
         on_refused(link, reply);
     } else if (reply->id == 0 && reply->hold != NULL) {
-        on_hold(link, reply->hold->ms);
+        link_on_hold(link, reply->hold->ms);
     } else if (reply->id == 0 && reply->read_epoch != 0) {
         on_read_lease_revoked(link, reply->read_epoch);
     } else if (reply->id == 0) {
@@ -367,16 +210,16 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
         if (reply->check != NULL && link->handlers.check_pushed != NULL) {
             link->handlers.check_pushed(link->owner, reply->check);
         }
-    } else if (link->awaits_challenge && reply->challenge.len == TOKEN_NONCE_SIZE) {
-        on_challenge(link, reply->challenge.data);
+    } else if (link->state == LINK_AWAITING_CHALLENGE && reply->challenge.len == TOKEN_NONCE_SIZE) {
+        link_on_challenge(link, reply->challenge.data);
     } else if (reply->id == link->hello_id) {
-        on_welcome(link, reply->welcome);
+        link_on_welcome(link, reply->welcome);
     } else if (reply->id != link->ping_id) {
         calls_on_reply(link, reply);
     } else {
         link->store_cannot_write = reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE;
         link->trouble = phrase_of("%s", link->store_cannot_write ? reply->error->message : "");
-        on_renewed(link);
+        link_on_renewed(link);
     }
 }
 
@@ -443,39 +286,9 @@ static void on_closed(void *owner, int error)
         on_tls_failure(link, *tls_failure(tls));
         return;
     }
-    bool in_handshake = !link->ready && stream_counts(link->stream).sent > 0;
+    bool in_handshake = link->state != LINK_READY && stream_counts(link->stream).sent > 0;
     link_reconnect(link, in_handshake ? "failed the handshake by closing the connection"
                          : dialer_explain(error).chars);
-}
-
-/* If this fails, the connection is gone. */
-static bool start_tls(struct link *link, const char *host)
-{
-    struct text why;
-    SSL_CTX *context = credentials_tls(link->credentials, &why);
-    struct tls *tls = context != NULL ? tls_new(context, host) : NULL;
-    if (context == NULL) {
-        muster_error error;
-        error_set(&error, MUSTER_INVALID, "%s", why.chars);
-        link_break(link, &error);
-    } else if (tls == NULL) {
-        link_reconnect(link, "was dropped for lack of memory");
-    } else {
-        stream_encrypt(link->stream, tls);
-    }
-    return tls != NULL;
-}
-
-static bool start_handshake(struct link *link)
-{
-    /* A private store knows only the token with which its job began. */
-    if (link->welcome.version != 0 && !link->welcome.is_private) {
-        credentials_reload_token(link->credentials);
-    }
-    Wire__Hello hello = WIRE__HELLO__INIT;
-    credentials_present(link->credentials, dialer_address(&link->dialer), &hello);
-    stream_write(link->stream, FRAME_MAGIC, FRAME_MAGIC_SIZE);
-    return send_hello(link, hello);
 }
 
 static void on_dialed(void *owner, int fd)
@@ -484,17 +297,12 @@ static void on_dialed(void *owner, int fd)
     struct link *link = owner;
     frame_reader_reset(&link->reader);
     link->stream = stream_new(link->base, fd, &HANDLERS, link);
-    const struct address *address = dialer_address(&link->dialer);
-    if (link->stream != NULL && address->is_tls && !start_tls(link, address->name)) {
-        return;
-    }
-    if (link->stream == NULL || !start_handshake(link)) {
+    if (link->stream == NULL) {
         link_reconnect(link, "was dropped for lack of memory");
         return;
     }
-    link->last_traffic = (struct stream_traffic){0};
-    link->waited_ms = 0;
-    link_start_timer(link, handshake_ms(link));
+    link_set_state(link, LINK_CONNECTING);
+    link_start_handshake(link);
 }
 
 /* Whether the address is known to be right. */
@@ -512,7 +320,7 @@ static bool on_round_failed(void *owner)
         error_set(&error, MUSTER_UNAVAILABLE, "%s; %s", link_trouble(link), link_remedy(link));
         link_break(link, &error);
     }
-    return !link->broken;
+    return !link_is_broken(link);
 }
 
 muster_status link_new(struct event_base *base, const struct link_config *config,
@@ -550,7 +358,7 @@ muster_status link_new(struct event_base *base, const struct link_config *config
     made->reader.max_size = INT32_MAX;
     random_fill(made->session, sizeof made->session);
     list_init(&made->calls);
-    evtimer_assign(&made->timer, base, on_timer, made);
+    evtimer_assign(&made->timer, base, link_on_timer, made);
     *link = made;
     return MUSTER_OK;
 }
@@ -562,14 +370,11 @@ void link_free(struct link *link)
     }
     /* The store knows strays by their session, which is therefore left to its lease if it can be.
      */
-    if (link->stream != NULL && !link->awaits_challenge && (link->member || !link->has_stale_requests)) {
+    if (link->stream != NULL && link->state != LINK_AWAITING_CHALLENGE && (link->member || !link->has_stale_requests)) {
         Wire__Empty empty = WIRE__EMPTY__INIT;
-        Wire__Request request = WIRE__REQUEST__INIT;
-        request.op_case = WIRE__REQUEST__OP_GOODBYE;
-        request.goodbye = &empty;
-        calls_write_untracked(link, &request);
+        calls_write_untracked(link, REQUEST(GOODBYE, goodbye, &empty));
     }
-    link_disconnect(link, true);
+    disconnect(link, true);
     calls_free(link);
     dialer_free(&link->dialer);
     frame_reader_reset(&link->reader);
@@ -581,25 +386,21 @@ void link_free(struct link *link)
 
 bool link_has_expired(const struct link *link)
 {
-    return link->expired;
+    return link->state == LINK_EXPIRED;
 }
 
 void link_start_over(struct link *link)
 {
-    assert(link->expired);
+    assert(link_has_expired(link));
+    link_set_state(link, LINK_DISCONNECTED);
     calls_free(link);
     free(link->failure);
     link->failure = NULL;
     link->acks = NULL;
     link->ack_count = link->ack_capacity = 0;
-    link->broken = link->expired = link->member = link->has_stale_requests = false;
+    link->member = link->has_stale_requests = false;
     random_fill(link->session, sizeof link->session);
     dialer_restart(&link->dialer);
-}
-
-uint64_t link_renewed_ms(const struct link *link)
-{
-    return link->renewed_ms;
 }
 
 const char *link_excuse(const struct link *link)
@@ -690,7 +491,7 @@ static struct phrase describe_trouble(const struct link *link)
 
 const char *link_trouble(struct link *link)
 {
-    if (link->ready) {
+    if (link->state == LINK_READY) {
         return NULL;
     }
     link->trouble = describe_trouble(link);

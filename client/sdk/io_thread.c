@@ -1,5 +1,6 @@
 #include "sdk/io_thread.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <event2/event_struct.h>
 #include <semaphore.h>
@@ -67,6 +68,7 @@ static void finish(struct blocking_call *call, muster_status status)
     list_remove(&call->in_queue);
     free(io->warning);
     io->warning = NULL;
+    assert(!call->done);
     call->status = status;
     call->done = true;
     pthread_cond_signal(&call->finished);

@@ -1,6 +1,8 @@
 /* What one rank offers and wants in the exchange that opens communicators, and what it gets. */
 #pragma once
 
+#include <assert.h>
+
 #include "layout/mesh_plan.h"
 #include "sdk/group.h"
 
@@ -21,6 +23,7 @@ struct exchange_slots {
 
 static inline void slots_offer(struct exchange_slots *slots, uint32_t slot, const void *data, size_t size)
 {
+    assert(slots->offer_count < LENGTH(slots->offers));
     slots->offers[slots->offer_count] = slot;
     slots->values[slots->offer_count++] = muster_data(data, size);
 }
