@@ -100,8 +100,8 @@ struct backend {
                           struct watchdog *watchdog, muster_error *error);
     /* `child` is prepared, or NULL if the caller gets none. */
     muster_status (*open_child)(struct driver *parent, struct driver *child,
-                            const struct split_args *split, struct watchdog *watchdog,
-                            muster_error *error);
+                                const struct split_args *split, struct watchdog *watchdog,
+                                muster_error *error);
     muster_status (*run)(struct driver *driver, const struct operation *operation,
                          struct watchdog *watchdog, muster_error *error);
     /* If `can_revoke`: stops the work of any thread on an open handle, and frees nothing. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/backend.h"
+#include "backends/library.h"
 
 enum ccl_type {
     CCL_UINT8 = 1,
@@ -28,23 +29,16 @@ struct ccl_calls {
     const char *(*last_error)(void *comm);
 };
 
-#define CCL_SYMBOL(table, member, name)                                                            \
-    {                                                                                              \
-        name, offsetof(table, ccl) + offsetof(struct ccl_calls, member), false                     \
-    }
-
 /* The entries of a symbol list for a `table` that has these calls as its member `ccl`. */
 #define CCL_SYMBOLS(table, prefix)                                                                 \
-    CCL_SYMBOL(table, allreduce, prefix "AllReduce"),                                              \
-        CCL_SYMBOL(table, broadcast, prefix "Broadcast"),                                          \
-        CCL_SYMBOL(table, allgather, prefix "AllGather"), CCL_SYMBOL(table, send, prefix "Send"),  \
-        CCL_SYMBOL(table, receive, prefix "Recv"), CCL_SYMBOL(table, count, prefix "CommCount"),   \
-        CCL_SYMBOL(table, group_start, prefix "GroupStart"),                                       \
-        CCL_SYMBOL(table, group_end, prefix "GroupEnd"),                                           \
-        CCL_SYMBOL(table, error_string, prefix "GetErrorString"),                                  \
-    {                                                                                              \
-        prefix "GetLastError", offsetof(table, ccl) + offsetof(struct ccl_calls, last_error), true \
-    }
+    SYMBOL(table, ccl.allreduce, prefix "AllReduce"),                                              \
+        SYMBOL(table, ccl.broadcast, prefix "Broadcast"),                                          \
+        SYMBOL(table, ccl.allgather, prefix "AllGather"), SYMBOL(table, ccl.send, prefix "Send"),  \
+        SYMBOL(table, ccl.receive, prefix "Recv"), SYMBOL(table, ccl.count, prefix "CommCount"),   \
+        SYMBOL(table, ccl.group_start, prefix "GroupStart"),                                       \
+        SYMBOL(table, ccl.group_end, prefix "GroupEnd"),                                           \
+        SYMBOL(table, ccl.error_string, prefix "GetErrorString"),                                  \
+        OPTIONAL_SYMBOL(table, ccl.last_error, prefix "GetLastError")
 
 /* Starts the operation on `data`, which is laid out like the operation's own. */
 int ccl_issue(const struct ccl_calls *ccl, const struct operation *operation, uint8_t *data,

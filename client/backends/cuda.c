@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "backends/cudart.h"
 #include "backends/nccl_setting.h"
 #include "common/gpus.h"
 

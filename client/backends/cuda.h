@@ -30,6 +30,9 @@ struct cuda {
     size_t buffer_size;
 };
 
+/* Fills in the functions and `file` from the runtime for this NCCL, or gives MUSTER_UNSUPPORTED. */
+muster_status cudart_load(struct cuda *cuda, const char *nccl_file, muster_error *error);
+
 /* Whether a rank that sees so many GPUs can expect each rank of its node to get one. */
 bool cuda_has_enough(const struct comm_options *options, int count);
 

@@ -1,30 +1,24 @@
-#include "backends/cudart.h"
-
 #include <ctype.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backends/cuda.h"
 #include "backends/library.h"
 
-#define NEED(member, name)                                                                         \
-    {                                                                                              \
-        name, offsetof(struct cuda, member), false                                                 \
-    }
-
 static const struct symbol SYMBOLS[] = {
-    NEED(device_count, "cudaGetDeviceCount"),
-    NEED(set_device, "cudaSetDevice"),
-    NEED(bus_id, "cudaDeviceGetPCIBusId"),
-    NEED(allocate, "cudaMalloc"),
-    NEED(release, "cudaFree"),
-    NEED(copy, "cudaMemcpyAsync"),
-    NEED(synchronize, "cudaDeviceSynchronize"),
-    NEED(stream_create, "cudaStreamCreateWithFlags"),
-    NEED(stream_query, "cudaStreamQuery"),
-    NEED(stream_destroy, "cudaStreamDestroy"),
-    NEED(error_string, "cudaGetErrorString"),
+    SYMBOL(struct cuda, device_count, "cudaGetDeviceCount"),
+    SYMBOL(struct cuda, set_device, "cudaSetDevice"),
+    SYMBOL(struct cuda, bus_id, "cudaDeviceGetPCIBusId"),
+    SYMBOL(struct cuda, allocate, "cudaMalloc"),
+    SYMBOL(struct cuda, release, "cudaFree"),
+    SYMBOL(struct cuda, copy, "cudaMemcpyAsync"),
+    SYMBOL(struct cuda, synchronize, "cudaDeviceSynchronize"),
+    SYMBOL(struct cuda, stream_create, "cudaStreamCreateWithFlags"),
+    SYMBOL(struct cuda, stream_query, "cudaStreamQuery"),
+    SYMBOL(struct cuda, stream_destroy, "cudaStreamDestroy"),
+    SYMBOL(struct cuda, error_string, "cudaGetErrorString"),
 };
 
 /* No call tells which CUDA an NCCL was built for, but its banner does: "2.28.9+cuda13.0". */

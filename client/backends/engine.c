@@ -44,8 +44,8 @@ struct engine {
     bool working; /* The backend is inside a call. */
     pthread_t caller;
     enum engine_state state;
-    bool opened;  /* The library has made a handle, perhaps only after an abort. */
-    bool aborted; /* It has been in ENGINE_ABORTED. */
+    bool opened;    /* The library has made a handle, perhaps only after an abort. */
+    bool aborted;   /* It has been in ENGINE_ABORTED. */
     bool may_close; /* The program is not using the handle. */
     enum progress draining, revoking;
     enum {
@@ -78,7 +78,8 @@ static void set_state(struct engine *engine, enum engine_state state)
     };
     assert((ALLOWED[engine->state] & TO(state)) != 0);
     /* A handle is never freed under a thread that may be using it. */
-    assert(state != ENGINE_CLOSING || (engine->may_close && !engine->working && engine->revoking != RUNNING));
+    assert(state != ENGINE_CLOSING ||
+           (engine->may_close && !engine->working && engine->revoking != RUNNING));
     engine->state = state;
     engine->stopped = true;
     if (state == ENGINE_ABORTED) {
@@ -306,9 +307,10 @@ static void advance_locked(struct engine *engine)
 {
     if (is_ready_to_close(engine)) {
         if (spawn(engine, close_main)) {
- set_state(engine, ENGINE_CLOSING);
-}
-    } else if (engine->state == ENGINE_ABORTED && engine->opened && engine->driver->can_revoke && engine->revoking == NOT_STARTED) {
+            set_state(engine, ENGINE_CLOSING);
+        }
+    } else if (engine->state == ENGINE_ABORTED && engine->opened && engine->driver->can_revoke &&
+               engine->revoking == NOT_STARTED) {
         engine->revoking = spawn(engine, revoke_main) ? RUNNING : NOT_STARTED;
     }
     pthread_cond_broadcast(&engine->changed);
@@ -379,7 +381,7 @@ static muster_status work(struct engine *engine, struct watchdog *watchdog)
         return backend->run(engine->driver, &engine->operation, watchdog, &engine->error);
     }
     return backend->open_child(engine->driver, call->child != NULL ? call->child->driver : NULL,
-                           &engine->split, watchdog, &engine->error);
+                               &engine->split, watchdog, &engine->error);
 }
 
 /* Returns whether the calling thread, which offers to, is to close the engine. */

@@ -9,6 +9,12 @@ struct symbol {
     bool optional;
 };
 
+/* An entry of a symbol list, which loads `name` into `member` of the struct `table`. */
+// clang-format off
+#define SYMBOL(table, member, name) {name, offsetof(table, member), false}
+#define OPTIONAL_SYMBOL(table, member, name) {name, offsetof(table, member), true}
+// clang-format on
+
 struct library {
     const char *title;
     const char *variable;         /* Names a file to load instead of the usual ones. */

@@ -34,15 +34,15 @@ struct nccl {
 
 static const struct symbol SYMBOLS[] = {
     CCL_SYMBOLS(struct nccl, "nccl"),
-    {"ncclGetUniqueId", offsetof(struct nccl, make_id), false},
-    {"ncclCommInitRankConfig", offsetof(struct nccl, init), false},
-    {"ncclCommGetAsyncError", offsetof(struct nccl, async_error), false},
-    {"ncclCommAbort", offsetof(struct nccl, abort), false},
-    {"ncclCommDestroy", offsetof(struct nccl, destroy), false},
-    {"ncclCommInitRankScalable", offsetof(struct nccl, init_scalable), true},
-    {"ncclCommSplit", offsetof(struct nccl, split), true},
-    {"ncclCommShrink", offsetof(struct nccl, shrink), true},
-    {"ncclCommRevoke", offsetof(struct nccl, revoke), true},
+    SYMBOL(struct nccl, make_id, "ncclGetUniqueId"),
+    SYMBOL(struct nccl, init, "ncclCommInitRankConfig"),
+    SYMBOL(struct nccl, async_error, "ncclCommGetAsyncError"),
+    SYMBOL(struct nccl, abort, "ncclCommAbort"),
+    SYMBOL(struct nccl, destroy, "ncclCommDestroy"),
+    OPTIONAL_SYMBOL(struct nccl, init_scalable, "ncclCommInitRankScalable"),
+    OPTIONAL_SYMBOL(struct nccl, split, "ncclCommSplit"),
+    OPTIONAL_SYMBOL(struct nccl, shrink, "ncclCommShrink"),
+    OPTIONAL_SYMBOL(struct nccl, revoke, "ncclCommRevoke"),
 };
 
 static const struct library LIBRARY = {
@@ -119,7 +119,7 @@ static muster_status nccl_make_id(struct driver *driver, void *id, muster_error 
 
 /* Waits for the end of a call that returned `result`. Even a success may be early. */
 static muster_status await_call(struct nccl *nccl, int result, const char *call,
-                            struct watchdog *watchdog, muster_error *error)
+                                struct watchdog *watchdog, muster_error *error)
 {
     while (result == 0 || result == NCCL_ABI_IN_PROGRESS) {
         int asked = nccl->async_error(nccl->driver.handle, &result);
@@ -161,8 +161,8 @@ static muster_status nccl_open(struct driver *driver, const struct init_args *ar
 }
 
 static muster_status nccl_open_child(struct driver *parent, struct driver *child,
-                                 const struct split_args *how, struct watchdog *watchdog,
-                                 muster_error *error)
+                                     const struct split_args *how, struct watchdog *watchdog,
+                                     muster_error *error)
 {
     struct nccl *nccl = nccl_of(parent);
     muster_status status = cuda_select(&nccl->cuda, parent->device, error);
@@ -176,8 +176,9 @@ static muster_status nccl_open_child(struct driver *parent, struct driver *child
                                         NULL, NCCL_ABI_SHRINK_ABORT)
                          : nccl->split(parent->handle, how->color, how->key, handle, NULL);
     status = await_call(nccl, result, call, watchdog, error);
-    return status != MUSTER_OK || child == NULL ? status
-                                                : await_call(nccl_of(child), 0, call, watchdog, error);
+    return status != MUSTER_OK || child == NULL
+               ? status
+               : await_call(nccl_of(child), 0, call, watchdog, error);
 }
 
 static muster_status await_stream(struct nccl *nccl, struct watchdog *watchdog, muster_error *error)

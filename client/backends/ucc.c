@@ -36,28 +36,23 @@ struct ucc {
     atomic_bool disconnected, barrier_passed;
 };
 
-#define NEED(member, name)                                                                         \
-    {                                                                                              \
-        "ucc_" name, offsetof(struct ucc, member), false                                           \
-    }
-
 static const struct symbol SYMBOLS[] = {
-    NEED(config_read, "lib_config_read"),
-    NEED(config_release, "lib_config_release"),
-    NEED(init, "init_version"),
-    NEED(finalize, "finalize"),
-    NEED(context_config_read, "context_config_read"),
-    NEED(context_config_release, "context_config_release"),
-    NEED(context_create, "context_create"),
-    NEED(context_progress, "context_progress"),
-    NEED(context_destroy, "context_destroy"),
-    NEED(team_create, "team_create_post"),
-    NEED(team_test, "team_create_test"),
-    NEED(team_destroy, "team_destroy"),
-    NEED(request_init, "collective_init"),
-    NEED(request_post, "collective_post"),
-    NEED(request_finalize, "collective_finalize"),
-    NEED(status_string, "status_string"),
+    SYMBOL(struct ucc, config_read, "ucc_lib_config_read"),
+    SYMBOL(struct ucc, config_release, "ucc_lib_config_release"),
+    SYMBOL(struct ucc, init, "ucc_init_version"),
+    SYMBOL(struct ucc, finalize, "ucc_finalize"),
+    SYMBOL(struct ucc, context_config_read, "ucc_context_config_read"),
+    SYMBOL(struct ucc, context_config_release, "ucc_context_config_release"),
+    SYMBOL(struct ucc, context_create, "ucc_context_create"),
+    SYMBOL(struct ucc, context_progress, "ucc_context_progress"),
+    SYMBOL(struct ucc, context_destroy, "ucc_context_destroy"),
+    SYMBOL(struct ucc, team_create, "ucc_team_create_post"),
+    SYMBOL(struct ucc, team_test, "ucc_team_create_test"),
+    SYMBOL(struct ucc, team_destroy, "ucc_team_destroy"),
+    SYMBOL(struct ucc, request_init, "ucc_collective_init"),
+    SYMBOL(struct ucc, request_post, "ucc_collective_post"),
+    SYMBOL(struct ucc, request_finalize, "ucc_collective_finalize"),
+    SYMBOL(struct ucc, status_string, "ucc_status_string"),
 };
 
 static const struct library LIBRARY = {

@@ -24,11 +24,11 @@ struct xccl {
 
 static const struct symbol SYMBOLS[] = {
     CCL_SYMBOLS(struct xccl, "oneccl"),
-    {"onecclGetUniqueId", offsetof(struct xccl, make_id), false},
-    {"onecclSetDevice", offsetof(struct xccl, set_device), false},
-    {"onecclCommInitRank", offsetof(struct xccl, init), false},
-    {"onecclCommDestroy", offsetof(struct xccl, destroy), false},
-    {"onecclCommSplit", offsetof(struct xccl, split), true},
+    SYMBOL(struct xccl, make_id, "onecclGetUniqueId"),
+    SYMBOL(struct xccl, set_device, "onecclSetDevice"),
+    SYMBOL(struct xccl, init, "onecclCommInitRank"),
+    SYMBOL(struct xccl, destroy, "onecclCommDestroy"),
+    OPTIONAL_SYMBOL(struct xccl, split, "onecclCommSplit"),
 };
 
 static const struct library LIBRARY = {
@@ -118,8 +118,8 @@ static muster_status xccl_open(struct driver *driver, const struct init_args *ar
 }
 
 static muster_status xccl_open_child(struct driver *parent, struct driver *child,
-                                 const struct split_args *how, struct watchdog *watchdog,
-                                 muster_error *error)
+                                     const struct split_args *how, struct watchdog *watchdog,
+                                     muster_error *error)
 {
     (void)watchdog;
     struct xccl *xccl = xccl_of(parent);

@@ -4,24 +4,18 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
-static double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
+#include "base/clock.h"
 
 /* Inside a wedged driver not even SIGKILL ends a process, so a hung child is not waited for. */
 static int await_child(pid_t child, unsigned patience_s)
 {
-    double deadline = seconds_now() + patience_s;
+    uint64_t deadline_ms = clock_now_ms() + patience_s * 1000ULL;
     int status = 0;
     pid_t ended;
     while ((ended = waitpid(child, &status, WNOHANG)) == 0) {
-        if (seconds_now() >= deadline) {
+        if (clock_now_ms() >= deadline_ms) {
             kill(child, SIGKILL);
             return APART_HUNG;
         }

@@ -21,11 +21,6 @@ muster_status error_set(muster_error *error, muster_status status, const char *f
     return status;
 }
 
-muster_status error_no_memory(muster_error *error)
-{
-    return error_set(error, MUSTER_NO_MEMORY, "this process is out of memory");
-}
-
 muster_status error_copy(muster_error *error, const muster_error *from)
 {
     if (error != NULL && error != from) {

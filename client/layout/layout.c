@@ -13,9 +13,7 @@ static const char ARRANGEMENT[] = "; arrangement ";
 
 static int compare_ranks(const void *left, const void *right)
 {
-    int32_t a = ((const struct rank_cell *)left)->rank;
-    int32_t b = ((const struct rank_cell *)right)->rank;
-    return (a > b) - (a < b);
+    return COMPARE(((const struct rank_cell *)left)->rank, ((const struct rank_cell *)right)->rank);
 }
 
 uint32_t layout_rank(const muster_layout *layout, uint32_t cell)
@@ -30,7 +28,8 @@ int32_t layout_cell(const muster_layout *layout, int rank)
         return cell >= 0 && cell < layout->size ? (int32_t)cell : -1;
     }
     struct rank_cell key = {.rank = rank};
-    const struct rank_cell *found = bsearch(&key, layout->by_rank, layout->size, sizeof key, compare_ranks);
+    const struct rank_cell *found =
+        bsearch(&key, layout->by_rank, layout->size, sizeof key, compare_ranks);
     return found != NULL ? (int32_t)found->cell : -1;
 }
 

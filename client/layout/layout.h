@@ -32,8 +32,8 @@ struct muster_layout {
     uint32_t size;
     bool first_fastest;
     uint32_t offset;
-    int32_t *arrangement; /* By cell; NULL if `offset` says it all. */
-    struct rank_cell *by_rank;   /* Its inverse, by rank. */
+    int32_t *arrangement;      /* By cell; NULL if `offset` says it all. */
+    struct rank_cell *by_rank; /* Its inverse, by rank. */
     struct text shape;
 };
 

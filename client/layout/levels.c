@@ -22,7 +22,7 @@ struct link_sample {
 
 struct level_search {
     const struct network_probe *probe;
-    uint32_t *units;     /* By rank. */
+    uint32_t *units;           /* By rank. */
     uint32_t *representatives; /* By unit: the rank that measures for it. */
     uint32_t unit_count;
     uint32_t *partners; /* By rank, as is `links`. */
@@ -112,14 +112,14 @@ static int compare_latencies(const void *left, const void *right)
 {
     double a = ((const struct link_sample *)left)->link.latency;
     double b = ((const struct link_sample *)right)->link.latency;
-    return (a > b) - (a < b);
+    return COMPARE(a, b);
 }
 
 static int compare_byte_times(const void *left, const void *right)
 {
     double a = ((const struct link_sample *)left)->link.time_per_byte;
     double b = ((const struct link_sample *)right)->link.time_per_byte;
-    return (a > b) - (a < b);
+    return COMPARE(a, b);
 }
 
 static muster_link median_link(struct link_sample *samples, size_t count)
@@ -146,13 +146,8 @@ static int compare_pairs(const void *left, const void *right)
 {
     const struct measured_pair *a = left;
     const struct measured_pair *b = right;
-    if (a->rank != b->rank) {
-        return a->rank < b->rank ? -1 : 1;
-    }
-    if (a->peer != b->peer) {
-        return a->peer < b->peer ? -1 : 1;
-    }
-    return (a->round < b->round) - (a->round > b->round);
+    int order = a->rank != b->rank ? COMPARE(a->rank, b->rank) : COMPARE(a->peer, b->peer);
+    return order != 0 ? order : COMPARE(b->round, a->round);
 }
 
 static int compare_slowness(const void *left, const void *right)
@@ -213,8 +208,7 @@ static muster_status find_level(struct level_search *search, bool last, muster_n
     muster_status status = MUSTER_OK;
     if (!pairing_init(&search->pairing, search->unit_count) || !search->fast || !level.islands ||
         !room) {
-        error_no_memory(error);
-        status = MUSTER_NO_MEMORY;
+        status = error_no_memory(error);
     }
     for (const uint32_t *pairs; status == MUSTER_OK && (pairs = pairing_next(&search->pairing));) {
         status = run_round(search, pairs, network, error);
@@ -249,7 +243,8 @@ static muster_status find_levels(struct level_search *search, muster_network *ne
     return status;
 }
 
-muster_status levels_find(const struct network_probe *probe, muster_network **network, muster_error *error)
+muster_status levels_find(const struct network_probe *probe, muster_network **network,
+                          muster_error *error)
 {
     struct level_search search = {
         .probe = probe,

@@ -18,4 +18,4 @@ struct network_probe {
 };
 
 muster_status levels_find(const struct network_probe *probe, muster_network **network,
-                         muster_error *error);
+                          muster_error *error);

@@ -104,7 +104,8 @@ bool link_fits(const struct link *link, const Wire__Request *request)
  */
 static bool needs_welcome(const struct link_call *call)
 {
-    return call->link->state == LINK_AWAITING_CHALLENGE || call->body->size > LARGEST_BEFORE_WELCOME ||
+    return call->link->state == LINK_AWAITING_CHALLENGE ||
+           call->body->size > LARGEST_BEFORE_WELCOME ||
            (!call->link->member && must_not_repeat(call));
 }
 

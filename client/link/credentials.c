@@ -58,8 +58,8 @@ static bool keep_path(struct credential_cache *cache, const char *typed, const c
     return copy != NULL;
 }
 
-muster_status credentials_new(const struct credentials *credentials, struct credential_cache **cache,
-                         muster_error *error)
+muster_status credentials_new(const struct credentials *credentials,
+                              struct credential_cache **cache, muster_error *error)
 {
     *cache = NULL;
     char token[LONGEST_TOKEN + 1];
@@ -120,7 +120,8 @@ static bool may_show(const struct credential_cache *cache, const struct address 
            (!wants_tls && token_parse(cache->token, strlen(cache->token), &(struct token){0}));
 }
 
-void credentials_present(const struct credential_cache *cache, const struct address *address, Wire__Hello *hello)
+void credentials_present(const struct credential_cache *cache, const struct address *address,
+                         Wire__Hello *hello)
 {
     if (cache->token == NULL || credentials_withhold_token(cache)) {
         return;
@@ -133,7 +134,7 @@ void credentials_present(const struct credential_cache *cache, const struct addr
 }
 
 bool credentials_prove(const struct credential_cache *cache, const struct challenge *challenge,
-                  struct proof *proof)
+                       struct proof *proof)
 {
     struct token token;
     proof->claims = (struct text){0};

@@ -25,8 +25,8 @@ struct credentials {
 struct credential_cache;
 
 /* Fails for a token that is unreadable or malformed. Certificates are read when first needed. */
-muster_status credentials_new(const struct credentials *credentials, struct credential_cache **cache,
-                         muster_error *error);
+muster_status credentials_new(const struct credentials *credentials,
+                              struct credential_cache **cache, muster_error *error);
 
 /* Accepts NULL. */
 void credentials_free(struct credential_cache *cache);
@@ -35,7 +35,8 @@ void credentials_free(struct credential_cache *cache);
 void credentials_reload_token(struct credential_cache *cache);
 
 /* Has a connection's first hello show the token, ask for a challenge, or do neither. */
-void credentials_present(const struct credential_cache *cache, const struct address *address, Wire__Hello *hello);
+void credentials_present(const struct credential_cache *cache, const struct address *address,
+                         Wire__Hello *hello);
 
 struct proof {
     uint8_t bytes[TOKEN_SIGNATURE_SIZE];
@@ -44,7 +45,7 @@ struct proof {
 
 /* False if OpenSSL fails. */
 bool credentials_prove(const struct credential_cache *cache, const struct challenge *challenge,
-                  struct proof *proof);
+                       struct proof *proof);
 
 /* Whether there is a token that this link may neither show nor prove. */
 bool credentials_withhold_token(const struct credential_cache *cache);

@@ -36,7 +36,8 @@ static void set_text(char **field, const char *text)
     *field = text != NULL ? strdup(text) : NULL;
 }
 
-static void note_message(const struct dialer *dialer, struct store_message *message, const char *words)
+static void note_message(const struct dialer *dialer, struct store_message *message,
+                         const char *words)
 {
     set_text(&message->words, words);
     message->round = dialer->rounds;

@@ -51,6 +51,13 @@ static muster_status read_duration(const char *variable, uint32_t *ms, muster_er
     return MUSTER_OK;
 }
 
+struct phrase environment_trimmed(const char *variable, size_t longest)
+{
+    const char *value = wire_string(parse_env(variable));
+    struct span span = span_trimmed(value, strlen(value));
+    return phrase_of("%.*s", (int)MIN(span.length, longest), span.chars);
+}
+
 int64_t environment_slurm_step(void)
 {
     int64_t step = -1;
@@ -67,9 +74,7 @@ struct phrase environment_mpi_run(void)
         return phrase_of("%016" PRIx64,
                          hash_bytes(&(struct hash_key){{0}}, mpirun, strlen(mpirun)));
     }
-    const char *name = wire_string(parse_env("PMIX_NAMESPACE"));
-    struct span span = span_trimmed(name, strlen(name));
-    return phrase_of("%.*s", (int)MIN(span.length, 240), span.chars);
+    return environment_trimmed("PMIX_NAMESPACE", 240);
 }
 
 static muster_status read_job(struct environment *environment, muster_error *error)

@@ -24,6 +24,8 @@ struct environment {
 /* Fails with MUSTER_INVALID, naming the variable. */
 muster_status environment_read(struct environment *environment, muster_error *error);
 
+/* A variable without surrounding white space, cut to `longest` bytes. Empty if it is unset. */
+struct phrase environment_trimmed(const char *variable, size_t longest);
 /* The number of this Slurm step, or -1 outside one. */
 int64_t environment_slurm_step(void);
 

@@ -58,7 +58,8 @@ static bool send_hello(struct link *link, Wire__Hello hello)
     if (described) {
         link->asked_ms = clock_now_ms();
         link->hello_id = calls_write_untracked(link, REQUEST(HELLO, hello, &hello));
-        link_set_state(link, hello.wants_challenge ? LINK_AWAITING_CHALLENGE : LINK_AWAITING_WELCOME);
+        link_set_state(link,
+                       hello.wants_challenge ? LINK_AWAITING_CHALLENGE : LINK_AWAITING_WELCOME);
         calls_flush(link);
     }
     free(hello.unanswered);
@@ -108,8 +109,8 @@ void link_on_challenge(struct link *link, const uint8_t nonce[TOKEN_NONCE_SIZE])
 void link_on_welcome(struct link *link, const Wire__Welcome *welcome)
 {
     if (welcome == NULL || welcome->version != PROTOCOL_VERSION) {
-        link_reconnect(link,
-                  "failed the handshake by answering with a protocol version that was not offered");
+        link_reconnect(
+            link, "failed the handshake by answering with a protocol version that was not offered");
         return;
     }
     link->welcome = *welcome;
@@ -146,8 +147,9 @@ void link_on_slow_handshake(struct link *link)
         return;
     }
     link->slow_handshakes++;
-    link_reset_connection(link, stream_counts(link->stream).sent > 0
-                      ? "accepted the connection but failed the handshake by staying silent, so it "
-                        "is stalled or is no store"
-                      : "did not answer the connection attempt");
+    link_reset_connection(
+        link, stream_counts(link->stream).sent > 0
+                  ? "accepted the connection but failed the handshake by staying silent, so it "
+                    "is stalled or is no store"
+                  : "did not answer the connection attempt");
 }

@@ -10,19 +10,13 @@
 #include "proto/ip.h"
 
 enum {
+    LONGEST_ID = 200,
     UNKNOWN = 0 /* In place of a number of nodes or tasks. */
 };
 
-static struct phrase variable(const char *name)
-{
-    const char *value = wire_string(parse_env(name));
-    struct span span = span_trimmed(value, strlen(value));
-    return phrase_of("%.*s", (int)MIN(span.length, 200), span.chars);
-}
-
 static uint32_t number(const char *name)
 {
-    return (uint32_t)strtoul(variable(name).chars, NULL, 10);
+    return (uint32_t)strtoul(environment_trimmed(name, LONGEST_ID).chars, NULL, 10);
 }
 
 static uint64_t hash_of(const struct text *facts)
@@ -62,24 +56,26 @@ static uint32_t count_pbs_hosts(void)
 /* Returns how many nodes the job has. */
 static uint32_t read_scheduler_job(struct phrase *job)
 {
-    *job = variable("MUSTER_SCHEDULER_JOB");
+    *job = environment_trimmed("MUSTER_SCHEDULER_JOB", LONGEST_ID);
     if (job->chars[0] != '\0') {
         return UINT32_MAX;
     }
     if (parse_env("SLURM_JOB_ID") != NULL) {
         /* The components of a heterogeneous job have ids of their own. */
         bool mixed = parse_env("SLURM_JOB_ID_HET_GROUP_0") != NULL;
-        *job = phrase_of("Slurm job %s",
-                         variable(mixed ? "SLURM_JOB_ID_HET_GROUP_0" : "SLURM_JOB_ID").chars);
+        *job = phrase_of(
+            "Slurm job %s",
+            environment_trimmed(mixed ? "SLURM_JOB_ID_HET_GROUP_0" : "SLURM_JOB_ID", LONGEST_ID)
+                .chars);
         return number("SLURM_JOB_NUM_NODES");
     }
     if (parse_env("PBS_JOBID") != NULL) {
-        *job = phrase_of("PBS job %s", variable("PBS_JOBID").chars);
+        *job = phrase_of("PBS job %s", environment_trimmed("PBS_JOBID", LONGEST_ID).chars);
         return count_pbs_hosts();
     }
     if (parse_env("LSB_JOBID") != NULL) {
         uint32_t element = number("LSB_JOBINDEX");
-        *job = phrase_of("LSF job %s%s", variable("LSB_JOBID").chars,
+        *job = phrase_of("LSF job %s%s", environment_trimmed("LSB_JOBID", LONGEST_ID).chars,
                          element > 0 ? PHRASE("[%u]", element) : "");
         return count_lsf_hosts();
     }
@@ -94,7 +90,7 @@ static uint32_t read_step(struct phrase *step)
         return number("OMPI_COMM_WORLD_SIZE");
     }
     if (parse_env("PALS_APID") != NULL) {
-        *step = phrase_of("application %s", variable("PALS_APID").chars);
+        *step = phrase_of("application %s", environment_trimmed("PALS_APID", LONGEST_ID).chars);
         return MAX(number("PALS_SIZE"), number("PMI_SIZE"));
     }
     /* MPICH's mpiexec starts one proxy on each node in a step, and leaves out its own node. */

@@ -18,9 +18,11 @@ void link_set_state(struct link *link, enum link_state state)
 {
     static const unsigned ALLOWED[] = {
         [LINK_DISCONNECTED] = TO(LINK_CONNECTING) | TO(LINK_BROKEN) | TO(LINK_EXPIRED),
-        [LINK_CONNECTING] = TO(LINK_AWAITING_CHALLENGE) | TO(LINK_AWAITING_WELCOME) | TO(LINK_DISCONNECTED),
+        [LINK_CONNECTING] =
+            TO(LINK_AWAITING_CHALLENGE) | TO(LINK_AWAITING_WELCOME) | TO(LINK_DISCONNECTED),
         /* A store that needs no token sends its welcome in place of a challenge. */
-        [LINK_AWAITING_CHALLENGE] = TO(LINK_AWAITING_WELCOME) | TO(LINK_READY) | TO(LINK_DISCONNECTED),
+        [LINK_AWAITING_CHALLENGE] =
+            TO(LINK_AWAITING_WELCOME) | TO(LINK_READY) | TO(LINK_DISCONNECTED),
         [LINK_AWAITING_WELCOME] = TO(LINK_READY) | TO(LINK_DISCONNECTED),
         /* Nothing stops a peer from repeating its welcome. */
         [LINK_READY] = TO(LINK_READY) | TO(LINK_DISCONNECTED),
@@ -217,7 +219,8 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
     } else if (reply->id != link->ping_id) {
         calls_on_reply(link, reply);
     } else {
-        link->store_cannot_write = reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE;
+        link->store_cannot_write =
+            reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE;
         link->trouble = phrase_of("%s", link->store_cannot_write ? reply->error->message : "");
         link_on_renewed(link);
     }
@@ -288,7 +291,7 @@ static void on_closed(void *owner, int error)
     }
     bool in_handshake = link->state != LINK_READY && stream_counts(link->stream).sent > 0;
     link_reconnect(link, in_handshake ? "failed the handshake by closing the connection"
-                         : dialer_explain(error).chars);
+                                      : dialer_explain(error).chars);
 }
 
 static void on_dialed(void *owner, int fd)
@@ -370,7 +373,8 @@ void link_free(struct link *link)
     }
     /* The store knows strays by their session, which is therefore left to its lease if it can be.
      */
-    if (link->stream != NULL && link->state != LINK_AWAITING_CHALLENGE && (link->member || !link->has_stale_requests)) {
+    if (link->stream != NULL && link->state != LINK_AWAITING_CHALLENGE &&
+        (link->member || !link->has_stale_requests)) {
         Wire__Empty empty = WIRE__EMPTY__INIT;
         calls_write_untracked(link, REQUEST(GOODBYE, goodbye, &empty));
     }

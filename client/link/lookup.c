@@ -51,7 +51,7 @@ static void on_ready(evutil_socket_t fd, short what, void *argument)
 }
 
 struct name_lookup *lookup_start(struct event_base *base, const struct address *address,
-                            lookup_handler *handler, void *owner)
+                                 lookup_handler *handler, void *owner)
 {
     struct name_lookup *lookup = calloc(1, sizeof *lookup);
     if (lookup == NULL) {

@@ -12,7 +12,7 @@ typedef void lookup_handler(void *owner, const struct endpoints *endpoints, cons
 
 /* NULL if it could not start. */
 struct name_lookup *lookup_start(struct event_base *base, const struct address *address,
-                            lookup_handler *handler, void *owner);
+                                 lookup_handler *handler, void *owner);
 
 /* Returns at once; the handler will not run. Accepts NULL. */
 void lookup_abandon(struct name_lookup *lookup);

@@ -40,9 +40,10 @@ struct link {
     muster_error *failure; /* Why it is broken. NULL without memory. */
 
     struct dialer dialer;
-    struct stream *stream; /* NULL between attempts. */
-    struct phrase trouble; /* What link_trouble() last returned. */
-    bool store_cannot_write; /* Instead, `trouble` has the store's reason for leaving requests unanswered. */
+    struct stream *stream;   /* NULL between attempts. */
+    struct phrase trouble;   /* What link_trouble() last returned. */
+    bool store_cannot_write; /* Instead, `trouble` has the store's reason for leaving requests
+                                unanswered. */
     struct frame_reader reader;
     struct arena arena;
     struct stream_counts counts; /* Of earlier connections. */

@@ -14,8 +14,8 @@
  * Takes the caller's turn in the collective `name` only to fail it for every member, so that a
  * local failure leaves no peer waiting. Copies `cause` to `error` and returns its status.
  */
-muster_status group_fail_collective(muster_group *group, const char *name, const muster_error *cause,
-                            muster_error *error);
+muster_status group_fail_collective(muster_group *group, const char *name,
+                                    const muster_error *cause, muster_error *error);
 
 /*
  * The same for muster_comm_open(), muster_comm_pair() and muster_group_create(). Ranks out of range
@@ -24,7 +24,7 @@ muster_status group_fail_collective(muster_group *group, const char *name, const
 void group_fail_comm_open(muster_group *group, const muster_error *cause);
 void group_fail_comm_pair(muster_group *group, int peer, const muster_error *cause);
 void group_fail_create(muster_group *parent, const char *name, const int *ranks, size_t count,
-                            const muster_error *cause);
+                       const muster_error *cause);
 
 /* Like muster_rejoin(), but keeps the old world, which the binding leaves when it is ready. */
 muster_status world_join_next(const muster_group *old, int64_t timeout_ms, muster_group **next,

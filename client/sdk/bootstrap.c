@@ -172,8 +172,8 @@ static muster_status open_comms(struct bootstrap_state *state, muster_error *err
     }
     struct group_watchdog watchdog =
         group_watchdog_new(bootstrap->parent, NULL, bootstrap->deadline_ms, nonce);
-    muster_status status = device_claims_compare(&state->claims, &state->slots,
-                                                 muster_host(bootstrap->parent), error);
+    muster_status status =
+        device_claims_compare(&state->claims, &state->slots, muster_host(bootstrap->parent), error);
     while (status == MUSTER_OK && state->opened < bootstrap->comm_count) {
         status = open_next(state, watchdog, error);
     }

@@ -32,11 +32,11 @@ static muster_status send_arrival(muster_group *group, Wire__Arrive arrive, uint
     arrive.ranks = &group->rank;
     Wire__Request request = world_request(group->world, WIRE__REQUEST__OP_ARRIVE, timeout_ms);
     request.arrive = &arrive;
-    return io_call_cancellable(group->world->io, cancel, &request, reader, out, error);
+    return io_call(group->world->io, cancel, &request, reader, out, error);
 }
 
 static void send_failure(muster_group *group, Wire__Arrive__Kind kind, const char *name,
-                    const char *reason)
+                         const char *reason)
 {
     Wire__Arrive arrive = collective_start(kind, name, "");
     arrive.failure = wire_string(reason[0] != '\0' ? reason : "it gave no reason");
@@ -51,8 +51,8 @@ static void blame_self(const muster_group *group, muster_error *error)
     }
 }
 
-muster_status group_fail_collective(muster_group *group, const char *name, const muster_error *cause,
-                            muster_error *error)
+muster_status group_fail_collective(muster_group *group, const char *name,
+                                    const muster_error *cause, muster_error *error)
 {
     send_failure(group, WIRE__ARRIVE__KIND__EXCHANGE, name, cause->message);
     muster_status status = error_copy(error, cause);
@@ -75,8 +75,8 @@ muster_status collective_refuse(muster_group *group, const Wire__Arrive *arrive,
 }
 
 static muster_status run_cancellable(muster_group *group, const Wire__Arrive *arrive,
-                                uint32_t timeout_ms, const atomic_bool *cancel,
-                                reply_reader *reader, void *out, muster_error *error)
+                                     uint32_t timeout_ms, const atomic_bool *cancel,
+                                     reply_reader *reader, void *out, muster_error *error)
 {
     size_t limit = io_value_limit(group->world->io);
     for (size_t i = 0; i < arrive->n_payloads; i++) {
@@ -169,8 +169,8 @@ muster_status group_allgather(muster_group *group, const char *name, muster_view
     Wire__Arrive arrive = collective_start(WIRE__ARRIVE__KIND__ALLGATHER, name, "allgather");
     arrive.n_payloads = 1;
     arrive.payloads = &payload;
-    return run_cancellable(group, &arrive, collective_timeout(group, timeout_ms), cancel, read_gathered,
-                      &(struct allgather_result){group->size, received}, error);
+    return run_cancellable(group, &arrive, collective_timeout(group, timeout_ms), cancel,
+                           read_gathered, &(struct allgather_result){group->size, received}, error);
 }
 
 struct exchange_result {
@@ -216,8 +216,9 @@ muster_status group_exchange(muster_group *group, const struct exchange *exchang
     if (arrive.payloads == NULL) {
         return collective_refuse(group, &arrive, MUSTER_NO_MEMORY, error, "out of memory");
     }
-    muster_status status = collective_run(group, &arrive, group_left_ms(group, deadline_ms),
-                                          read_slots, &(struct exchange_result){exchange, received}, error);
+    muster_status status =
+        collective_run(group, &arrive, group_left_ms(group, deadline_ms), read_slots,
+                       &(struct exchange_result){exchange, received}, error);
     free(arrive.payloads);
     return status;
 }

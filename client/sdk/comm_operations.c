@@ -217,7 +217,8 @@ static void unpack(const struct transfer_batch *batch, const struct operation *o
 }
 
 /* A library cannot say who was late, but it was one of these. */
-static void name_peers(const muster_comm *comm, const struct transfer_batch *batch, muster_error *error)
+static void name_peers(const muster_comm *comm, const struct transfer_batch *batch,
+                       muster_error *error)
 {
     const struct ranks *members = NULL;
     bool *is_peer = calloc(comm->group->size, sizeof *is_peer);
@@ -322,10 +323,9 @@ muster_status muster_comm_check(muster_comm *comm, int64_t timeout_ms, muster_er
     const struct ranks *members = NULL;
     muster_error cause;
     int32_t *gathered = calloc(comm->group->size, sizeof *gathered);
-    if (gathered == NULL || group_members(comm->group, &members, &cause) != MUSTER_OK) {
-        if (gathered == NULL) {
-            error_no_memory(&cause);
-        }
+    status =
+        gathered == NULL ? error_no_memory(&cause) : group_members(comm->group, &members, &cause);
+    if (status != MUSTER_OK) {
         free(gathered);
         return group_fail_collective(comm->group, COMM_CHECK_NAME, &cause, error);
     }

@@ -74,7 +74,8 @@ static muster_status ask_library(struct split_request *request, uint64_t nonce, 
 }
 
 /* Settles on the library or on fresh ids, and goes on only if it is the library. */
-static muster_status try_library(struct split_request *request, muster_comm **comm, muster_error *error)
+static muster_status try_library(struct split_request *request, muster_comm **comm,
+                                 muster_error *error)
 {
     uint64_t nonce = 0;
     request->able &= !engine_is_stopped(request->parent->engine);
@@ -90,7 +91,8 @@ static void discard(muster_comm **comm)
 }
 
 /* Keeps what the library made, or else opens the child from a fresh id. */
-static muster_status finish(const struct split_request *request, muster_comm **comm, muster_error *error)
+static muster_status finish(const struct split_request *request, muster_comm **comm,
+                            muster_error *error)
 {
     if (request->child == NULL) {
         return MUSTER_OK;
@@ -121,8 +123,7 @@ static muster_status locate(muster_group *parent, muster_group *child, bool **in
     const struct ranks *some = NULL;
     *inside = calloc(parent->size, sizeof **inside);
     if (*inside == NULL) {
-        error_no_memory(error);
-        return MUSTER_NO_MEMORY;
+        return error_no_memory(error);
     }
     muster_status status = group_members(parent, &all, error);
     status = status != MUSTER_OK ? status : group_members(child, &some, error);

@@ -87,7 +87,7 @@ muster_status muster_abort(muster_group *group, const char *message, muster_erro
     Wire__Request request = world_request(world, WIRE__REQUEST__OP_ABORT, world->timeout_ms);
     request.asker = &asker;
     request.abort = &abort;
-    return io_call(world->io, &request, NULL, NULL, error);
+    return io_call(world->io, NULL, &request, NULL, NULL, error);
 }
 
 static muster_status refuse_inherited(const muster_group *group, muster_error *error)
@@ -117,8 +117,9 @@ muster_status muster_on_alarm(muster_group *group, muster_alarm_callback *callba
                               muster_error *error)
 {
     muster_status status = refuse_inherited(group, error);
-    return status != MUSTER_OK ? status
-                               : health_set_callback(&group->world->health, callback, context, error);
+    return status != MUSTER_OK
+               ? status
+               : health_set_callback(&group->world->health, callback, context, error);
 }
 
 int muster_alarm_fd(const muster_group *group)

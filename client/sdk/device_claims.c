@@ -35,8 +35,9 @@ static bool read_claim(muster_view item, struct device_claim *claim)
     return item.size == sizeof *claim;
 }
 
-muster_status device_claims_compare(const struct device_claims *claims, const struct exchange_slots *slots,
-                                    const char *host, muster_error *error)
+muster_status device_claims_compare(const struct device_claims *claims,
+                                    const struct exchange_slots *slots, const char *host,
+                                    muster_error *error)
 {
     const muster_view *items = slots->received.items + claims->first_want;
     struct device_claim one;

@@ -21,5 +21,6 @@ struct device_claims {
 void device_claims_plan(struct device_claims *claims, const struct bootstrap *bootstrap,
                         struct exchange_slots *slots);
 
-muster_status device_claims_compare(const struct device_claims *claims, const struct exchange_slots *slots,
-                                    const char *host, muster_error *error);
+muster_status device_claims_compare(const struct device_claims *claims,
+                                    const struct exchange_slots *slots, const char *host,
+                                    muster_error *error);

@@ -203,7 +203,7 @@ static muster_status list_members(muster_group *group, struct ranks *members, mu
     Wire__Request request =
         world_request(group->world, WIRE__REQUEST__OP_MEMBERS, group->world->timeout_ms);
     request.members = &query;
-    return io_call(group->world->io, &request, read_members, members, error);
+    return io_call(group->world->io, NULL, &request, read_members, members, error);
 }
 
 /* The base of a selection must have been loaded first. Once loaded, a list never changes. */

@@ -10,7 +10,8 @@
 /* Something made on a group, such as a mesh or a communicator, that cannot outlive it. */
 struct resource {
     struct list link;
-    /* Frees the owner, which includes group_remove_resource(). Called without the lock, newest first. */
+    /* Frees the owner, which includes group_remove_resource(). Called without the lock, newest
+     * first. */
     void (*release)(struct resource *resource);
 };
 

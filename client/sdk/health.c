@@ -159,7 +159,7 @@ static bool swap_callback(struct health *health, muster_alarm_callback *callback
 }
 
 muster_status health_set_callback(struct health *health, muster_alarm_callback *callback,
-                                 void *context, muster_error *error)
+                                  void *context, muster_error *error)
 {
     muster_status status = MUSTER_OK;
     pthread_mutex_lock(&health->callback_lock);

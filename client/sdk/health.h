@@ -31,7 +31,7 @@ void health_on_notice(struct health *health, const Wire__Notice *notice);
 void health_on_broken(struct health *health, const muster_error *error);
 
 muster_status health_set_callback(struct health *health, muster_alarm_callback *callback,
-                                 void *context, muster_error *error);
+                                  void *context, muster_error *error);
 
 /* What the news means to a group of these world ranks, or, for NULL, to the world. */
 muster_status health_check(struct health *health, const struct ranks *members, muster_error *error);

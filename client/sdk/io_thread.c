@@ -29,13 +29,14 @@ struct io_thread {
     atomic_size_t value_limit;
 
     pthread_t thread;
-    sem_t finished; /* The thread is done with the client. */
+    sem_t finished;   /* The thread is done with the client. */
     bool never_exits; /* It then stays until the process is gone. */
     struct event_base *base;
     struct link *link;
     int wakeup_fd;
     struct event wakeup;
-    struct event unreachable_timer; /* For a store that is out of reach, until the first call ends. */
+    struct event
+        unreachable_timer; /* For a store that is out of reach, until the first call ends. */
 
     pthread_mutex_t lock;
     struct list queue; /* That the thread has yet to look at. */
@@ -106,8 +107,8 @@ static void on_reply(void *context, const Wire__Reply *reply)
 static void send_call(struct blocking_call *call, bool cancelled)
 {
     if (call->sent == NULL) {
-        call->sent = link_send(call->io->link, call->request,
-                                 call->no_reply ? NULL : on_reply, call);
+        call->sent =
+            link_send(call->io->link, call->request, call->no_reply ? NULL : on_reply, call);
     }
     if (call->sent == NULL) {
         finish(call, error_no_memory(call->error));
@@ -200,16 +201,14 @@ static muster_status start(struct io_thread *io, const struct link_config *confi
     if (io->base == NULL) {
         return fail_to_start(errno, error);
     }
-    event_assign(&io->wakeup, io->base, io->wakeup_fd, EV_READ | EV_PERSIST, on_wakeup,
-                 io);
+    event_assign(&io->wakeup, io->base, io->wakeup_fd, EV_READ | EV_PERSIST, on_wakeup, io);
     evtimer_assign(&io->unreachable_timer, io->base, on_unreachable_timer, io);
     struct timeval delay = clock_timeval(FIRST_WARNING_MS);
     if (event_add(&io->wakeup, NULL) != 0 ||
         (io->unreachable != NULL && event_add(&io->unreachable_timer, &delay) != 0)) {
         return error_no_memory(error);
     }
-    muster_status status =
-        link_new(io->base, config, io->handlers, io->owner, &io->link, error);
+    muster_status status = link_new(io->base, config, io->handlers, io->owner, &io->link, error);
     if (status != MUSTER_OK) {
         return status;
     }
@@ -218,8 +217,8 @@ static muster_status start(struct io_thread *io, const struct link_config *confi
 }
 
 muster_status io_thread_new(const struct link_config *link_config,
-                         const struct link_handlers *handlers, void *owner,
-                         const muster_config *config, struct io_thread **io, muster_error *error)
+                            const struct link_handlers *handlers, void *owner,
+                            const muster_config *config, struct io_thread **io, muster_error *error)
 {
     *io = NULL;
     struct io_thread *made = calloc(1, sizeof *made);
@@ -274,8 +273,7 @@ static void enqueue(struct blocking_call *call)
 static void wait_or_cancel(struct blocking_call *call)
 {
     struct io_thread *io = call->io;
-    if (condition_wait_until(&call->finished, &io->lock, clock_now_ms() + POLL_MS) ||
-        call->done) {
+    if (condition_wait_until(&call->finished, &io->lock, clock_now_ms() + POLL_MS) || call->done) {
         return;
     }
     char *warning = io->warning;
@@ -304,8 +302,7 @@ static muster_status run(struct blocking_call *call)
     condition_init(&call->finished);
     list_init(&call->in_queue);
 
-    bool polls =
-        io->interrupted != NULL || io->unreachable != NULL || call->cancel != NULL;
+    bool polls = io->interrupted != NULL || io->unreachable != NULL || call->cancel != NULL;
     pthread_mutex_lock(&io->lock);
     enqueue(call);
     while (!call->done) {
@@ -323,22 +320,15 @@ static muster_status run(struct blocking_call *call)
     return call->status;
 }
 
-muster_status io_call(struct io_thread *io, const Wire__Request *request,
-                          reply_reader *reader, void *out, muster_error *error)
-{
-    return io_call_cancellable(io, NULL, request, reader, out, error);
-}
-
-muster_status io_call_cancellable(struct io_thread *io, const atomic_bool *cancel,
-                                 const Wire__Request *request, reply_reader *reader, void *out,
-                                 muster_error *error)
+muster_status io_call(struct io_thread *io, const atomic_bool *cancel, const Wire__Request *request,
+                      reply_reader *reader, void *out, muster_error *error)
 {
     return run(&(struct blocking_call){.io = io,
-                                .request = request,
-                                .cancel = cancel,
-                                .reader = reader,
-                                .out = out,
-                                .error = error});
+                                       .request = request,
+                                       .cancel = cancel,
+                                       .reader = reader,
+                                       .out = out,
+                                       .error = error});
 }
 
 void io_post(struct io_thread *io, const Wire__Request *request)

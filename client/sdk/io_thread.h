@@ -16,20 +16,19 @@ typedef muster_status reply_reader(const Wire__Reply *reply, void *out, muster_e
  * STALE. Of `config`, only the callbacks are used, and `unreachable` only during the first call.
  */
 muster_status io_thread_new(const struct link_config *link_config,
-                         const struct link_handlers *handlers, void *owner,
-                         const muster_config *config, struct io_thread **io, muster_error *error);
+                            const struct link_handlers *handlers, void *owner,
+                            const muster_config *config, struct io_thread **io,
+                            muster_error *error);
 
 /* No call may be running. Accepts NULL. */
 void io_thread_free(struct io_thread *io);
 
-/* Sends the request and waits for its reply. `reader` may be NULL. */
-muster_status io_call(struct io_thread *io, const Wire__Request *request,
-                          reply_reader *reader, void *out, muster_error *error);
-
-/* The same, but interrupted as well once another thread sets `*cancel`, which may be NULL. */
-muster_status io_call_cancellable(struct io_thread *io, const atomic_bool *cancel,
-                                 const Wire__Request *request, reply_reader *reader, void *out,
-                                 muster_error *error);
+/*
+ * Sends the request and waits for its reply. The wait is interrupted once another thread sets
+ * `*cancel`. Both `cancel` and `reader` may be NULL.
+ */
+muster_status io_call(struct io_thread *io, const atomic_bool *cancel, const Wire__Request *request,
+                      reply_reader *reader, void *out, muster_error *error);
 
 /* Sends the request, and waits for nothing but its place in line. */
 void io_post(struct io_thread *io, const Wire__Request *request);

@@ -10,7 +10,7 @@ static muster_status ask(muster_keys *keys, const Wire__Request *request, int64_
     addressed.asker = keys->asker >= 0 ? &asker : NULL;
     addressed.generation = keys->generation;
     addressed.timeout_ms = timeout_or(timeout_ms, keys->timeout_ms);
-    return io_call(keys->io, &addressed, reader, out, error);
+    return io_call(keys->io, NULL, &addressed, reader, out, error);
 }
 
 static muster_status read_flag(const Wire__Reply *reply, void *out, muster_error *error)
@@ -166,8 +166,7 @@ muster_status muster_check(muster_keys *keys, const muster_view *names, size_t c
 muster_status muster_add(muster_keys *keys, muster_view key, int64_t amount, int64_t *sum,
                          muster_error *error)
 {
-    int64_t ignored = 0;
-    sum = sum != NULL ? sum : &ignored;
+    sum = sum != NULL ? sum : &(int64_t){0};
     *sum = 0;
     Wire__Add add = WIRE__ADD__INIT;
     add.key = wire_view(key);
@@ -224,8 +223,7 @@ muster_status muster_append(muster_keys *keys, muster_view key, muster_view valu
 
 muster_status muster_delete(muster_keys *keys, muster_view key, bool *existed, muster_error *error)
 {
-    bool ignored = false;
-    existed = existed != NULL ? existed : &ignored;
+    existed = existed != NULL ? existed : &(bool){false};
     *existed = false;
     Wire__Key name = key_message(key);
     return ask(keys, REQUEST(REMOVE, remove, &name), MUSTER_DEFAULT_TIMEOUT, read_flag, existed,

@@ -51,7 +51,7 @@ void link_report_send(muster_group *group, const muster_network *network, const 
     Wire__Request request = world_request(group->world, WIRE__REQUEST__OP_REPORT_LINKS,
                                           MIN(REPORT_TIMEOUT_MS, group->world->timeout_ms));
     request.report_links = &report;
-    io_call(group->world->io, &request, NULL, NULL, NULL);
+    io_call(group->world->io, NULL, &request, NULL, NULL, NULL);
     free(listed_pairs);
     free(pairs);
 }

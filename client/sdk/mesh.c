@@ -20,10 +20,10 @@ struct muster_mesh {
 
     /* The rest is the root's. Its lists are under the group's lock. */
     struct list views;
-    struct mesh_group *groups;   /* Only ever grows at its head, so a walk needs no lock. */
+    struct mesh_group *groups;      /* Only ever grows at its head, so a walk needs no lock. */
     muster_group *along[MOST_AXES]; /* Each axis's group, since a trainer asks at every step. */
     char *name;
-    struct resource resource;    /* Of the parent. */
+    struct resource resource;     /* Of the parent. */
     struct resource registration; /* Of the world, if it has a name. */
 };
 
@@ -129,23 +129,15 @@ static muster_status select_group(muster_mesh *mesh, const struct family *family
     struct phrase name = mesh == mesh->root ? phrase_group(family, mesh->cell)
                                             : phrase_of("%s[from %u]", phrase_family(family).chars,
                                                         family_member(family, number, 0));
-    muster_status status =
-        entry->ranks.incomplete
-            ? error_no_memory(error)
-            : group_select(mesh->parent, &entry->ranks, name.chars, &entry->group, error);
+    muster_status status = entry->ranks.incomplete ? error_no_memory(error)
+                                                   : group_select(mesh->parent, &entry->ranks,
+                                                                  name.chars, &entry->group, error);
     if (status != MUSTER_OK) {
         mesh_group_free(entry);
         return status;
     }
     *group = keep_group(mesh->root, entry);
     return MUSTER_OK;
-}
-
-/* The group of one part of a plan. */
-static muster_status select_whole_axes(muster_mesh *mesh, uint32_t axes, muster_group **group,
-                                       muster_error *error)
-{
-    return select_group(mesh, &(struct family){.layout = mesh->layout, .axes = axes}, group, error);
 }
 
 static muster_status refuse_null(muster_error *error)
@@ -244,11 +236,13 @@ static muster_status select_planned(muster_mesh *mesh, struct bootstrap *bootstr
     struct mesh_part parts[MOST_PARTS];
     muster_status status = MUSTER_OK;
     for (uint32_t i = 0; i < mesh->layout->axis_count && status == MUSTER_OK; i++) {
-        status = select_whole_axes(mesh, 1U << i, &mesh->along[i], error);
+        status = select_group(mesh, &(struct family){.layout = mesh->layout, .axes = 1U << i},
+                              &mesh->along[i], error);
     }
     size_t count = mesh_plan(mesh->layout, bootstrap->wanted, mesh->cell, parts);
     for (size_t i = 0; i < count && status == MUSTER_OK; i++) {
-        status = select_whole_axes(mesh, parts[i].axes, &bootstrap->groups[i], error);
+        status = select_group(mesh, &(struct family){.layout = mesh->layout, .axes = parts[i].axes},
+                              &bootstrap->groups[i], error);
     }
     return status;
 }
@@ -265,8 +259,7 @@ static muster_status prepare(const char *shape, const muster_mesh_config *config
         return status;
     }
     if ((*mesh = mesh_new(parent, layout)) == NULL) {
-        error_no_memory(error);
-        return MUSTER_NO_MEMORY;
+        return error_no_memory(error);
     }
     bootstrap->layout = layout;
     status = read_wanted(layout, config, &bootstrap->wanted, error);

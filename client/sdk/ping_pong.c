@@ -101,7 +101,7 @@ static uint64_t next_size(uint64_t size, double seconds, double latency)
 }
 
 muster_status ping_pong_measure(muster_comm *comm, int peer, struct watchdog *watchdog,
-                           muster_link *link, muster_error *error)
+                                muster_link *link, muster_error *error)
 {
     struct ping_pong pair = {comm, watchdog, peer, .leads = muster_rank(comm->group) < peer};
     muster_link found = {0};

@@ -6,4 +6,4 @@
 
 /* The caller and `peer` both call. Only the lower of the two gets `link`. */
 muster_status ping_pong_measure(muster_comm *comm, int peer, struct watchdog *watchdog,
-                           muster_link *link, muster_error *error);
+                                muster_link *link, muster_error *error);

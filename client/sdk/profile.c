@@ -7,8 +7,8 @@
 #include "base/hash.h"
 #include "layout/levels.h"
 #include "sdk/bootstrap.h"
-#include "sdk/ping_pong.h"
 #include "sdk/link_report.h"
+#include "sdk/ping_pong.h"
 
 #define OUTCOME_NAME "end of the profile"
 
@@ -56,7 +56,8 @@ static muster_status measure_round(void *context, const uint32_t *partners, must
     muster_link own = {0};
     muster_status status = MUSTER_OK;
     if (partner != UNPAIRED) {
-        status = ping_pong_measure(profiler->comm, (int)partner, &profiler->watchdog.base, &own, error);
+        status =
+            ping_pong_measure(profiler->comm, (int)partner, &profiler->watchdog.base, &own, error);
     }
     return status != MUSTER_OK ? status : share(profiler, &own, links, sizeof own, error);
 }
@@ -70,10 +71,7 @@ static int compare_locations(const void *left, const void *right)
 {
     const struct rank_location *a = left;
     const struct rank_location *b = right;
-    if (a->host != b->host) {
-        return a->host < b->host ? -1 : 1;
-    }
-    return (a->world_rank > b->world_rank) - (a->world_rank < b->world_rank);
+    return a->host != b->host ? COMPARE(a->host, b->host) : COMPARE(a->world_rank, b->world_rank);
 }
 
 /* World ranks follow topology labels, so this is their order, with each host kept together. */
@@ -92,7 +90,7 @@ static void order_by_location(struct rank_location *locations, uint32_t count, u
 }
 
 static muster_status measure_group(struct profiler *profiler, muster_network **network,
-                                  muster_error *error)
+                                   muster_error *error)
 {
     muster_group *group = profiler->group;
     const char *host = muster_host(group);
@@ -105,8 +103,8 @@ static muster_status measure_group(struct profiler *profiler, muster_network **n
         error_no_memory(error);
     } else if ((status = share(profiler, &own, locations, sizeof own, error)) == MUSTER_OK) {
         order_by_location(locations, group->size, hints);
-        status = levels_find(&(struct network_probe){group->size, hints, measure_round, profiler}, network,
-                            error);
+        status = levels_find(&(struct network_probe){group->size, hints, measure_round, profiler},
+                             network, error);
     }
     free(locations);
     free(hints);
@@ -118,7 +116,7 @@ static muster_status measure_group(struct profiler *profiler, muster_network **n
  * may do so before the store knows. The store's word therefore goes before a member's own `cause`.
  */
 static muster_status agree_on_outcome(const struct profiler *profiler, const muster_error *cause,
-                              muster_error *error)
+                                      muster_error *error)
 {
     muster_group *group = profiler->group;
     if (cause != NULL) {
@@ -142,7 +140,7 @@ static muster_status agree_on_outcome(const struct profiler *profiler, const mus
 }
 
 static muster_status open_and_measure(struct profiler *profiler, const struct comm_options *options,
-                                     muster_network **network, muster_error *error)
+                                      muster_network **network, muster_error *error)
 {
     muster_group *group = profiler->group;
     muster_status status = comm_open_fresh(group, options, profiler->watchdog.base.deadline_ms,

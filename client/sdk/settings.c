@@ -29,10 +29,9 @@ static void name_after_master(struct environment *environment)
     }
     char machine[LONGEST_NAME + 1] = "";
     gethostname(machine, LONGEST_NAME);
-    struct span digits = span_trimmed(port, strlen(port));
-    snprintf(environment->job, sizeof environment->job, "%.240s:%.*s",
-             address_is_loopback(&master) ? machine : master.name, (int)MIN(digits.length, 10),
-             digits.chars);
+    snprintf(environment->job, sizeof environment->job, "%.240s:%.10s",
+             address_is_loopback(&master) ? machine : master.name,
+             environment_trimmed("MASTER_PORT", 10).chars);
 }
 
 /* A token and its file come from one place, as do a certificate and its key. */

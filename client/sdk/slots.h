@@ -21,7 +21,8 @@ struct exchange_slots {
     muster_list received; /* An item for each want. */
 };
 
-static inline void slots_offer(struct exchange_slots *slots, uint32_t slot, const void *data, size_t size)
+static inline void slots_offer(struct exchange_slots *slots, uint32_t slot, const void *data,
+                               size_t size)
 {
     assert(slots->offer_count < LENGTH(slots->offers));
     slots->offers[slots->offer_count] = slot;

@@ -15,7 +15,8 @@ static muster_status read_split_result(const Wire__Reply *reply, void *out, must
         (places->groups[0] != 0 && places->ranks[0] >= places->sizes[0])) {
         return error_bad_reply(error);
     }
-    *(struct split_result *)out = (struct split_result){places->groups[0], places->ranks[0], places->sizes[0]};
+    *(struct split_result *)out =
+        (struct split_result){places->groups[0], places->ranks[0], places->sizes[0]};
     return MUSTER_OK;
 }
 
@@ -145,7 +146,7 @@ static muster_status refuse_creation(muster_group *parent, const char *name,
 }
 
 void group_fail_create(muster_group *parent, const char *name, const int *ranks, size_t count,
-                            const muster_error *cause)
+                       const muster_error *cause)
 {
     struct ranks list = {0};
     read_list(parent, ranks, count, &list, NULL);

@@ -95,8 +95,7 @@ static muster_status make_id(const muster_comm *comm, struct own_id **made, must
     }
     struct own_id *id = calloc(1, sizeof *id + backend->id_size);
     if (id == NULL) {
-        error_no_memory(error);
-        return MUSTER_NO_MEMORY;
+        return error_no_memory(error);
     }
     id->resource.release = release_kept;
     id->backend = backend;
@@ -197,7 +196,8 @@ void unique_ids_keep(struct unique_ids *ids)
 {
     for (size_t i = 0; i < MOST_PARTS; i++) {
         if (ids->of_comm[i].own != NULL && backend_of(ids)->ids_listen) {
-            group_add_resource(muster_world(ids->bootstrap->parent), &ids->of_comm[i].own->resource);
+            group_add_resource(muster_world(ids->bootstrap->parent),
+                               &ids->of_comm[i].own->resource);
             ids->of_comm[i].own = NULL;
         }
     }

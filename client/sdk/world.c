@@ -154,7 +154,7 @@ static muster_status join(struct world *world, struct settings *settings,
     join.threads = (uint32_t)MAX(config->threads, 1);
     Wire__Request request = world_request(world, WIRE__REQUEST__OP_JOIN, timeout_ms);
     request.join = &join;
-    return io_call(world->io, &request, read_joined, world, error);
+    return io_call(world->io, NULL, &request, read_joined, world, error);
 }
 
 /* `last` is the generation that the caller rejoins from, or 0. */
@@ -168,8 +168,7 @@ static muster_status connect_and_join(struct settings *settings, const struct pl
     for (;; timeout_ms = clock_left_ms(deadline_ms)) {
         struct world *world = world_new(settings);
         if (world == NULL) {
-            error_no_memory(error);
-            return MUSTER_NO_MEMORY;
+            return error_no_memory(error);
         }
         world->generation = last;
         muster_status status =
@@ -287,7 +286,7 @@ void muster_leave(muster_group *world)
     leave.ranks = &owner->group.rank;
     Wire__Request request = world_request(owner, WIRE__REQUEST__OP_LEAVE, LEAVE_TIMEOUT_MS);
     request.leave = &leave;
-    io_call(owner->io, &request, NULL, NULL, NULL);
+    io_call(owner->io, NULL, &request, NULL, NULL, NULL);
     world_free(owner);
 }
 

@@ -4,9 +4,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "sdk/group.h"
 #include "sdk/health.h"
 #include "sdk/io_thread.h"
-#include "sdk/group.h"
 #include "sdk/settings.h"
 
 struct muster_keys {
@@ -36,7 +36,8 @@ struct world {
     pthread_mutex_t lock;
     struct list groups; /* Those that the store holds, oldest first. */
     bool leaving;
-    atomic_bool skip_closing_barrier; /* A free has waited for its peers in vain, so no other will. */
+    atomic_bool
+        skip_closing_barrier; /* A free has waited for its peers in vain, so no other will. */
 
     struct health health;
     _Atomic uint64_t progress;

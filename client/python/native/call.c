@@ -263,7 +263,8 @@ static void tell_peers(struct py_call *call, const muster_error *cause)
 {
     const struct collective_ref *collective = &call->collective;
     int peer = collective->kind == COLLECTIVE_PAIR ? guess_rank(collective->ranks) : -1;
-    size_t count = collective->kind == COLLECTIVE_CREATE ? (size_t)PyTuple_Size(collective->ranks) : 0;
+    size_t count =
+        collective->kind == COLLECTIVE_CREATE ? (size_t)PyTuple_Size(collective->ranks) : 0;
     int *members = calloc(count + 1, sizeof *members);
     for (size_t i = 0; members != NULL && i < count; i++) {
         members[i] = guess_rank(PyTuple_GetItem(collective->ranks, (Py_ssize_t)i));

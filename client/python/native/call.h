@@ -46,7 +46,7 @@ struct py_call {
 
     PyThreadState *thread;         /* While the GIL is released. */
     struct exception interruption; /* What a signal handler raised during the wait. */
-    struct py_call *outer;            /* Signal handlers and finalizers make calls within calls. */
+    struct py_call *outer;         /* Signal handlers and finalizers make calls within calls. */
     PyObject *postponed;           /* The capsules that those closed. */
 };
 

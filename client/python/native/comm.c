@@ -1,5 +1,5 @@
 /* The bindings of muster/comm.h. */
-#include "configs.h"
+#include "convert.h"
 
 #include "sdk/binding.h"
 
@@ -56,7 +56,8 @@ static PyObject *py_comm_pair(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     PyObject *given = take_object(call);
-    expect_collective(call, (struct collective_ref){.group = group, .kind = COLLECTIVE_PAIR, .ranks = given});
+    expect_collective(
+        call, (struct collective_ref){.group = group, .kind = COLLECTIVE_PAIR, .ranks = given});
     int peer = int_of(call, given);
     take_from_function(call);
     int64_t timeout_ms = take_duration(call);
@@ -73,7 +74,8 @@ static muster_comm *take_comm_collective(struct py_call *call, const char *name)
 {
     muster_comm *comm = take_handle(call, HANDLE_COMM);
     if (comm != NULL) {
-        expect_collective(call, (struct collective_ref){.group = muster_comm_group(comm), .name = name});
+        expect_collective(call,
+                          (struct collective_ref){.group = muster_comm_group(comm), .name = name});
     }
     return comm;
 }
@@ -109,7 +111,7 @@ static PyObject *py_comm_shrink(struct py_call *call)
 static PyObject *py_comm_abort(struct py_call *call)
 {
     muster_comm *comm = take_handle(call, HANDLE_COMM);
-    return RUN(call, (muster_comm_abort(comm), MUSTER_OK)) ? give_none() : NULL;
+    return none_if(RUN(call, (muster_comm_abort(comm), MUSTER_OK)));
 }
 
 static PyObject *py_comm_facts(struct py_call *call)
@@ -170,11 +172,9 @@ static PyObject *py_comm_allreduce(struct py_call *call)
         call_fail(call, MUSTER_INVALID, "the input and the output hold different types");
     }
     require_size(call, output, input.size);
-    return RUN(call,
-               muster_comm_allreduce(comm, input.data, output.data, input.size / input.item_size,
-                                     type, reduction, timeout_ms, &call->error))
-               ? give_none()
-               : NULL;
+    return none_if(
+        RUN(call, muster_comm_allreduce(comm, input.data, output.data, input.size / input.item_size,
+                                        type, reduction, timeout_ms, &call->error)));
 }
 
 static PyObject *py_comm_broadcast(struct py_call *call)
@@ -183,10 +183,8 @@ static PyObject *py_comm_broadcast(struct py_call *call)
     struct buffer buffer = take_buffer(call, true);
     int root = take_int(call);
     int64_t timeout_ms = take_duration(call);
-    return RUN(call, muster_comm_broadcast(comm, buffer.data, buffer.size, root, timeout_ms,
-                                           &call->error))
-               ? give_none()
-               : NULL;
+    return none_if(RUN(call, muster_comm_broadcast(comm, buffer.data, buffer.size, root, timeout_ms,
+                                                   &call->error)));
 }
 
 static PyObject *py_comm_allgather(struct py_call *call)
@@ -198,10 +196,8 @@ static PyObject *py_comm_allgather(struct py_call *call)
     if (!call->failed) {
         require_size(call, output, input.size * (size_t)muster_size(muster_comm_group(comm)));
     }
-    return RUN(call, muster_comm_allgather(comm, input.data, output.data, input.size, timeout_ms,
-                                           &call->error))
-               ? give_none()
-               : NULL;
+    return none_if(RUN(call, muster_comm_allgather(comm, input.data, output.data, input.size,
+                                                   timeout_ms, &call->error)));
 }
 
 static PyObject *py_comm_send(struct py_call *call)
@@ -210,10 +206,8 @@ static PyObject *py_comm_send(struct py_call *call)
     struct buffer buffer = take_buffer(call, false);
     int peer = take_int(call);
     int64_t timeout_ms = take_duration(call);
-    return RUN(call,
-               muster_comm_send(comm, buffer.data, buffer.size, peer, timeout_ms, &call->error))
-               ? give_none()
-               : NULL;
+    return none_if(RUN(
+        call, muster_comm_send(comm, buffer.data, buffer.size, peer, timeout_ms, &call->error)));
 }
 
 static PyObject *py_comm_receive(struct py_call *call)
@@ -222,10 +216,8 @@ static PyObject *py_comm_receive(struct py_call *call)
     struct buffer buffer = take_buffer(call, true);
     int peer = take_int(call);
     int64_t timeout_ms = take_duration(call);
-    return RUN(call,
-               muster_comm_receive(comm, buffer.data, buffer.size, peer, timeout_ms, &call->error))
-               ? give_none()
-               : NULL;
+    return none_if(RUN(
+        call, muster_comm_receive(comm, buffer.data, buffer.size, peer, timeout_ms, &call->error)));
 }
 
 static muster_transfer transfer_of(struct py_call *call, PyObject *triple)
@@ -247,16 +239,14 @@ static PyObject *py_comm_batch(struct py_call *call)
     for (size_t i = 0; transfers != NULL && i < count; i++) {
         transfers[i] = transfer_of(call, PyTuple_GetItem(triples, (Py_ssize_t)i));
     }
-    return RUN(call, muster_comm_batch(comm, transfers, count, timeout_ms, &call->error))
-               ? give_none()
-               : NULL;
+    return none_if(RUN(call, muster_comm_batch(comm, transfers, count, timeout_ms, &call->error)));
 }
 
 static PyObject *py_comm_check(struct py_call *call)
 {
     muster_comm *comm = take_comm_collective(call, COMM_CHECK_NAME);
     int64_t timeout_ms = take_duration(call);
-    return RUN(call, muster_comm_check(comm, timeout_ms, &call->error)) ? give_none() : NULL;
+    return none_if(RUN(call, muster_comm_check(comm, timeout_ms, &call->error)));
 }
 
 const struct binding COMM_BINDINGS[] = {

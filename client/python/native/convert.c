@@ -104,7 +104,8 @@ struct collective_ref take_collective(struct py_call *call, const char *default_
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     const char *name = take_text_or_null(call);
-    expect_collective(call, (struct collective_ref){.group = group, .name = name == NULL ? default_name : name});
+    expect_collective(
+        call, (struct collective_ref){.group = group, .name = name == NULL ? default_name : name});
     return (struct collective_ref){.group = group, .name = name};
 }
 
@@ -348,6 +349,11 @@ const muster_view *take_views(struct py_call *call, size_t *count)
 PyObject *give_none(void)
 {
     return Py_NewRef(Py_None);
+}
+
+PyObject *none_if(bool succeeded)
+{
+    return succeeded ? give_none() : NULL;
 }
 
 PyObject *give_bytes(muster_bytes *bytes)

@@ -59,7 +59,13 @@ PyObject *take_items(struct py_call *call, size_t *count);
 const int *take_ints(struct py_call *call, size_t *count);
 const muster_view *take_views(struct py_call *call, size_t *count);
 
+/* Each of these takes one argument for each field of its config. */
+muster_layout_config take_layout_config(struct py_call *call);
+muster_comm_config take_comm_config(struct py_call *call);
+
 PyObject *give_none(void);
+/* Returns None, or NULL for a call that failed. */
+PyObject *none_if(bool succeeded);
 PyObject *give_bytes(muster_bytes *bytes);
 PyObject *give_bytes_or_none(muster_bytes *bytes);
 PyObject *give_list(muster_list *list);

@@ -36,8 +36,8 @@ static PyObject *py_barrier(struct py_call *call)
 {
     struct collective_ref collective = take_collective(call, "barrier");
     int64_t timeout_ms = take_duration(call);
-    return RUN(call, muster_barrier(collective.group, collective.name, timeout_ms, &call->error)) ? give_none()
-                                                                                      : NULL;
+    return none_if(
+        RUN(call, muster_barrier(collective.group, collective.name, timeout_ms, &call->error)));
 }
 
 static PyObject *py_broadcast(struct py_call *call)
@@ -48,8 +48,8 @@ static PyObject *py_broadcast(struct py_call *call)
     bool is_root = !call->failed && root == muster_rank(collective.group);
     muster_view data = is_root ? take_view(call) : muster_data(NULL, 0);
     muster_bytes received;
-    return RUN(call, muster_broadcast(collective.group, collective.name, data, root, timeout_ms, &received,
-                                      &call->error))
+    return RUN(call, muster_broadcast(collective.group, collective.name, data, root, timeout_ms,
+                                      &received, &call->error))
                ? give_bytes(&received)
                : NULL;
 }
@@ -60,8 +60,8 @@ static PyObject *py_allgather(struct py_call *call)
     int64_t timeout_ms = take_duration(call);
     muster_view data = take_view(call);
     muster_list received;
-    return RUN(call,
-               muster_allgather(collective.group, collective.name, data, timeout_ms, &received, &call->error))
+    return RUN(call, muster_allgather(collective.group, collective.name, data, timeout_ms,
+                                      &received, &call->error))
                ? give_list(&received)
                : NULL;
 }
@@ -79,8 +79,8 @@ static PyObject *py_split(struct py_call *call)
     int color = take_none(call) ? MUSTER_NO_COLOR : take_int(call);
     int key = take_int(call);
     muster_group *child;
-    return RUN(call,
-               muster_split(collective.group, collective.name, color, key, timeout_ms, &child, &call->error))
+    return RUN(call, muster_split(collective.group, collective.name, color, key, timeout_ms, &child,
+                                  &call->error))
                ? give_group(call, child, COLLECTED)
                : NULL;
 }
@@ -92,8 +92,8 @@ static PyObject *py_split_ranks(struct py_call *call)
     int64_t timeout_ms = take_duration(call);
     const int *ranks = take_ints(call, &count);
     muster_group *child;
-    return RUN(call, muster_split_ranks(collective.group, collective.name, ranks, count, timeout_ms, &child,
-                                        &call->error))
+    return RUN(call, muster_split_ranks(collective.group, collective.name, ranks, count, timeout_ms,
+                                        &child, &call->error))
                ? give_group(call, child, COLLECTED)
                : NULL;
 }
@@ -104,8 +104,9 @@ static PyObject *py_group_create(struct py_call *call)
     muster_group *group = take_handle(call, HANDLE_GROUP);
     const char *name = take_text(call);
     PyObject *members = take_items(call, &count);
-    expect_collective(call,
-                (struct collective_ref){.group = group, .kind = COLLECTIVE_CREATE, .name = name, .ranks = members});
+    expect_collective(
+        call, (struct collective_ref){
+                  .group = group, .kind = COLLECTIVE_CREATE, .name = name, .ranks = members});
     const int *ranks = ints_of(call, members, count);
     int64_t timeout_ms = take_duration(call);
     return RUN(call,
@@ -117,7 +118,8 @@ static PyObject *py_group_create(struct py_call *call)
 typedef muster_status by_rule_function(muster_group *parent, const char *name, int64_t timeout_ms,
                                        muster_group **child, muster_error *error);
 
-static PyObject *make_by_rule(struct py_call *call, by_rule_function *make, const char *default_name)
+static PyObject *make_by_rule(struct py_call *call, by_rule_function *make,
+                              const char *default_name)
 {
     struct collective_ref collective = take_collective(call, default_name);
     int64_t timeout_ms = take_duration(call);
@@ -151,9 +153,8 @@ static PyObject *py_priority_begin(struct py_call *call)
     struct collective_ref collective = take_collective(call, "priority");
     int64_t timeout_ms = take_duration(call);
     int first = take_int(call);
-    return RUN(call, muster_priority_begin(collective.group, collective.name, first, timeout_ms, &call->error))
-               ? give_none()
-               : NULL;
+    return none_if(RUN(call, muster_priority_begin(collective.group, collective.name, first,
+                                                   timeout_ms, &call->error)));
 }
 
 /* Its arguments have passed priority_begin, so there is no turn to forfeit. */
@@ -164,15 +165,14 @@ static PyObject *py_priority_end(struct py_call *call)
     int64_t timeout_ms = take_duration(call);
     int first = take_int(call);
     const char *failure = take_text_or_null(call);
-    return RUN(call, muster_priority_end(group, name, first, failure, timeout_ms, &call->error))
-               ? give_none()
-               : NULL;
+    return none_if(
+        RUN(call, muster_priority_end(group, name, first, failure, timeout_ms, &call->error)));
 }
 
 static PyObject *py_health(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
-    return RUN(call, muster_health(group, &call->error)) ? give_none() : NULL;
+    return none_if(RUN(call, muster_health(group, &call->error)));
 }
 
 const struct binding GROUP_BINDINGS[] = {

@@ -44,7 +44,7 @@ struct handle {
     atomic_bool closing; /* No more calls may start, and those that wait are interrupted. */
     int uses;            /* Calls on this or anything that it owns. */
     int frees;           /* Those of them that are freeing something. */
-    int pins;         /* Calls that may touch whatever this owns. */
+    int pins;            /* Calls that may touch whatever this owns. */
     atomic_int inside;   /* Of a root: threads that are in the library without the GIL. */
     int alarm_pipe;      /* Of a world: where alarms are written, or -1. */
 };

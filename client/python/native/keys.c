@@ -11,7 +11,7 @@ static PyObject *store_with(struct py_call *call, store_function *store)
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
     muster_view key = take_view(call);
     muster_view value = take_view(call);
-    return RUN(call, store(keys, key, value, &call->error)) ? give_none() : NULL;
+    return none_if(RUN(call, store(keys, key, value, &call->error)));
 }
 
 static PyObject *fetch_with(struct py_call *call, fetch_function *fetch)
@@ -59,8 +59,7 @@ static PyObject *py_multi_set(struct py_call *call)
         return call_fail(call, MUSTER_INVALID, "there are %zu keys but %zu values", count,
                          value_count);
     }
-    return RUN(call, muster_multi_set(keys, names, values, count, &call->error)) ? give_none()
-                                                                                 : NULL;
+    return none_if(RUN(call, muster_multi_set(keys, names, values, count, &call->error)));
 }
 
 static PyObject *py_multi_get(struct py_call *call)
@@ -81,8 +80,7 @@ static PyObject *py_wait(struct py_call *call)
     muster_keys *keys = take_handle(call, HANDLE_KEYS);
     const muster_view *names = take_views(call, &count);
     int64_t timeout_ms = take_duration(call);
-    return RUN(call, muster_wait(keys, names, count, timeout_ms, &call->error)) ? give_none()
-                                                                                : NULL;
+    return none_if(RUN(call, muster_wait(keys, names, count, timeout_ms, &call->error)));
 }
 
 static PyObject *py_check(struct py_call *call)

@@ -1,5 +1,5 @@
 /* The bindings of muster/layout.h. */
-#include "configs.h"
+#include "convert.h"
 
 muster_layout_config take_layout_config(struct py_call *call)
 {

@@ -1,5 +1,5 @@
 /* The bindings of muster/mesh.h. */
-#include "configs.h"
+#include "convert.h"
 
 /* The opened mesh, which owns the groups and all views, behind the one that the call took. */
 static struct handle *opened_mesh(const struct py_call *call)
@@ -92,14 +92,14 @@ static PyObject *py_mesh_check(struct py_call *call)
     muster_mesh *mesh = take_handle(call, HANDLE_MESH);
     int64_t timeout_ms = take_duration(call);
     call_pin(call, opened_mesh(call));
-    return RUN(call, muster_mesh_check(mesh, timeout_ms, &call->error)) ? give_none() : NULL;
+    return none_if(RUN(call, muster_mesh_check(mesh, timeout_ms, &call->error)));
 }
 
 static PyObject *py_mesh_abort(struct py_call *call)
 {
     muster_mesh *mesh = take_handle(call, HANDLE_MESH);
     call_pin(call, opened_mesh(call));
-    return RUN(call, (muster_mesh_abort(mesh), MUSTER_OK)) ? give_none() : NULL;
+    return none_if(RUN(call, (muster_mesh_abort(mesh), MUSTER_OK)));
 }
 
 /* Closing only takes effect after the call, so the tree stays as it is meanwhile. */

@@ -1,5 +1,5 @@
 /* The bindings of muster/profile.h. */
-#include "configs.h"
+#include "convert.h"
 
 #include "sdk/binding.h"
 

@@ -139,7 +139,7 @@ static PyObject *py_abort(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);
     const char *message = take_text(call);
-    return RUN(call, muster_abort(group, message, &call->error)) ? give_none() : NULL;
+    return none_if(RUN(call, muster_abort(group, message, &call->error)));
 }
 
 static PyObject *py_progress(struct py_call *call)
@@ -190,7 +190,7 @@ static PyObject *py_send_alarms(struct py_call *call)
         }
         status = muster_on_alarm(group, write_alarm, alarm_pipe, &call->error);
     }
-    return RUN(call, status) ? give_none() : NULL;
+    return none_if(RUN(call, status));
 }
 
 const struct binding WORLD_BINDINGS[] = {
