@@ -1,4 +1,4 @@
-/** Statuses, errors and bytes. Include <muster/muster.h>. */
+/** Statuses, errors and bytes. No function here blocks or fails. Include <muster/muster.h>. */
 #ifndef MUSTER_TYPES_H
 #define MUSTER_TYPES_H
 
@@ -87,29 +87,32 @@ typedef struct muster_list {
     size_t count;
 } muster_list;
 
+/** Returns a view of `size` bytes at `data`. It copies nothing. */
 static inline muster_view muster_data(const void *data, size_t size)
 {
     muster_view view = {data, size};
     return view;
 }
 
-/** A string, without its NUL. */
+/** Returns a view of `string` without its NUL. It copies nothing. `string` must not be NULL. */
 static inline muster_view muster_text(const char *string)
 {
     return muster_data(string, strlen(string));
 }
 
-/** Both leave their argument empty, and accept NULL or an empty one. */
+/** Frees the data and leaves `*bytes` empty. Accepts NULL, and bytes that are empty already. */
 MUSTER_API void muster_bytes_free(muster_bytes *bytes);
+
+/** Frees all the items and leaves `*list` empty. Accepts NULL, and a list that is empty already. */
 MUSTER_API void muster_list_free(muster_list *list);
 
-/** The `index`th rank at fault, or -1 past the last that `error` holds. */
+/** Returns the world rank at fault number `index`, from 0, or -1 past the last in `error`. */
 MUSTER_API int muster_error_rank(const muster_error *error, int index);
 
-/** Such as "MUSTER_TIMEOUT". Never NULL. */
+/** Returns a static string such as "MUSTER_TIMEOUT". It is not NULL even for an unknown status. */
 MUSTER_API const char *muster_status_name(muster_status status);
 
-/** The version of the loaded library, such as "2.0.0". */
+/** Returns the version of the loaded library as a static string, such as "2.0.0". */
 MUSTER_API const char *muster_version(void);
 
 #endif
