@@ -41,9 +41,8 @@ def catch_up(world: muster.World, steps: list[int]) -> None:
 
 
 def train(world: muster.World) -> None:
-    steps = [
-        int(each) for each in world.allgather(str(progress.step))
-    ]  # Waits for new ranks to start.
+    # This also waits for new ranks to start.
+    steps = [int(each) for each in world.allgather(str(progress.step))]
     dist.init_process_group(
         "gloo",
         store=muster.torch.Store(world),

@@ -1,3 +1,4 @@
+/* Lists the backends, and finds one by name. */
 #include "backends/backend.h"
 
 #include <strings.h>

@@ -20,34 +20,35 @@ struct comm_options {
 /* One communicator's library. A backend's own state starts with this, and starts zeroed. */
 struct driver {
     /* Set by `prepare`. */
-    int device;            /* -1 on the CPU. */
-    char device_name[128]; /* Ranks of one node must differ in it, unless it is empty. */
-    const char *file;      /* The library that was loaded, if the backend tells. */
+    int device; /* -1 on the CPU. */
+    /* Identifies the GPU, which a node's ranks may not share. May be empty. */
+    char device_name[128];
+    const char *file; /* The library that was loaded, if the backend tells. */
     bool takes_many_ids, can_split, can_shrink, can_revoke;
     bool nonblocking; /* Whether the handle will be, whatever was asked for. */
 
     /* Set by `open` and `open_child`. */
     void *handle, *context;
-    int size; /* By the library's own count. Only a child of `open_child` is sure to have it. */
-    /* The library may still touch the driver and a failed job's memory, so they are never freed. */
+    int size; /* The library's own count of members. Only `open_child` is sure to set it. */
+    /* The library may still use the driver and a failed call's memory, so they are never freed. */
     bool must_leak;
 };
 
 struct init_args {
-    const struct oob *oob; /* Not for backends that block. */
+    const struct oob *oob; /* A backend that `blocks` must not use it. */
     uint32_t rank, size;
-    void *ids; /* End to end. */
+    void *ids; /* The unique ids, end to end. */
     uint32_t id_count;
 };
 
-/* A shrink if it excludes ranks, and otherwise a split. */
+/* The arguments of a shrink if `excluded_count` is above 0, and otherwise of a split. */
 struct split_args {
     int color, key;
     int *excluded;
     int excluded_count;
 };
 
-/* Never empty, and never with the caller itself. */
+/* One send or receive. It is never empty, and its peer is never the caller. */
 struct transfer {
     bool send;
     int peer;
@@ -83,11 +84,11 @@ static inline size_t type_size(muster_type type)
 struct backend {
     const char *name;
     size_t driver_size;
-    size_t id_size; /* 0 if it needs none. */
+    size_t id_size; /* The size of a unique id, or 0 if the library needs none. */
     /* An id is a listening thread, which ends only when an init has used it. */
     bool ids_listen;
     /* Its calls can hang. They run on a thread that may be left behind, so they use no `oob`. */
-    bool blocks; /* It then has a `close`. */
+    bool blocks; /* Such a backend must have a `close`. */
     bool opens_out_of_band;
     bool serves_gpus;
 
@@ -98,7 +99,7 @@ struct backend {
 
     muster_status (*open)(struct driver *driver, const struct init_args *args,
                           struct watchdog *watchdog, muster_error *error);
-    /* `child` is prepared, or NULL if the caller gets none. */
+    /* Splits or shrinks `parent`. `child` is prepared, or NULL if the caller gets none. */
     muster_status (*open_child)(struct driver *parent, struct driver *child,
                                 const struct split_args *split, struct watchdog *watchdog,
                                 muster_error *error);
@@ -112,9 +113,12 @@ struct backend {
      * pending work without touching the handle. `close` then follows once all members have drained.
      */
     void (*drain)(struct driver *driver);
-    /* Optional. Releases whatever there is by now, when no other thread uses it. It may hang. */
+    /* Optional. Releases all that was made so far, once no other thread uses it. It may hang. */
     void (*close)(struct driver *driver, bool abort);
-    /* Optional. Runs on the caller's thread beside each orderly `close`, to meet the members. */
+    /*
+     * Optional. Runs on the caller's thread during an orderly `close`, to wait for the other
+     * members.
+     */
     void (*close_barrier)(struct driver *driver, struct watchdog *watchdog);
 };
 

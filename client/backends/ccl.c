@@ -1,3 +1,4 @@
+/* Runs an operation through NCCL's calls, or through oneCCL's copies of them. */
 #include "backends/ccl.h"
 
 int ccl_transfer(const struct ccl_calls *ccl, const struct transfer *transfer, uint8_t *data,

@@ -1,3 +1,4 @@
+/* Chooses a rank's GPU, and copies the portable operations' data to it and back. */
 #include "backends/cuda.h"
 
 #include <stdio.h>
@@ -49,7 +50,7 @@ static muster_status choose_device(const struct comm_options *options, int count
     return MUSTER_OK;
 }
 
-/* A bus id is second best: MIG slices share one, and virtual machines may all have the same. */
+/* Names the GPU by UUID if possible: MIG slices share a bus id, and virtual machines may too. */
 static void name_device(const struct cuda *cuda, struct driver *driver)
 {
     struct phrase name = gpus_nvidia_uuid(driver->device);

@@ -1,4 +1,4 @@
-/* The little of the CUDA runtime that NCCL communicators need. */
+/* The few parts of the CUDA runtime that NCCL communicators need. */
 #pragma once
 
 #include "backends/backend.h"

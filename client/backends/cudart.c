@@ -1,3 +1,4 @@
+/* Finds and loads the CUDA runtime that goes with the loaded NCCL. */
 #include <ctype.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -35,7 +36,7 @@ static int major_in_banner(const char *bytes, size_t size)
     return 0;
 }
 
-/* 0 if unknown. The banner is in the first few megabytes, and only those are read. */
+/* Returns 0 if unknown. The banner is in the first few megabytes, and only those are read. */
 static int major_of(const char *nccl_file)
 {
     int fd = open(nccl_file, O_RDONLY | O_CLOEXEC);
@@ -85,7 +86,10 @@ muster_status cudart_load(struct cuda *cuda, const char *nccl_file, muster_error
     same.files[1] = NULL;
     same.wheel = wheel.chars;
     same.wheel_folders[1] = folder.chars;
-    /* A driver that suits NCCL suits that one. NCCL has its own inside, so another may do too. */
+    /*
+     * A driver that suits NCCL suits the runtime of the same major version, so that is tried first.
+     * NCCL has its own runtime linked in, so another version may work too.
+     */
     muster_error cause;
     return load(&same, cuda, &cause) == MUSTER_OK || load(&any, cuda, NULL) == MUSTER_OK
                ? MUSTER_OK

@@ -1,3 +1,4 @@
+/* Runs a backend's calls on threads that can be left behind, and closes it when that is safe. */
 #include "backends/engine.h"
 
 #include <assert.h>
@@ -10,13 +11,13 @@
 
 enum {
     WAKE_EVERY_MS = 20,
-    /* For a call that can notice being cancelled to do so, before it is revoked. */
+    /* How long a running call gets to notice an abort, before its handle is revoked. */
     NOTICE_MS = 100,
-    /* For a failed call to stop, before the caller goes on. */
+    /* How long a failed call gets to stop, before the caller goes on. */
     GRACE_MS = 250
 };
 
-/* Of a step that is taken at most once, on a thread of its own. */
+/* The progress of a step that runs at most once, on a thread of its own. */
 enum progress {
     NOT_STARTED,
     RUNNING,
@@ -55,7 +56,7 @@ struct engine {
     } lent;
     pthread_t borrower;
 
-    /* The call in hand, copied because it may outlast its caller. */
+    /* The current call, copied because it may outlast its caller. */
     struct engine_call call;
     struct init_args init;
     struct split_args split;
@@ -143,7 +144,7 @@ struct engine *engine_share(struct engine *engine)
 
 void engine_release(struct engine *engine)
 {
-    /* A failed derivation's child goes last, since the parent's library may write to it. */
+    /* A failed split's child is freed last, since the parent's library may write to it. */
     while (engine != NULL && atomic_fetch_sub(&engine->owners, 1) == 1) {
         if (engine->state < ENGINE_CLOSING && engine->backend->close != NULL) {
             engine->backend->close(engine->driver, true);
@@ -191,7 +192,7 @@ const struct driver *engine_lend(struct engine *engine)
 
 /* ---- Threads, and waiting for them ---- */
 
-/* The thread gets a share of the engine. */
+/* Starts a detached thread, which gets a reference to the engine. */
 static bool spawn(struct engine *engine, void *(*run)(void *engine))
 {
     pthread_t thread;
@@ -256,7 +257,7 @@ bool engine_await_idle(struct engine *engine, uint64_t deadline_ms)
 
 static void advance_locked(struct engine *engine);
 
-/* The last act of a step's thread. */
+/* Ends a step's thread, and drops its reference. */
 static void *finish_step(struct engine *engine, enum progress *step)
 {
     pthread_mutex_lock(&engine->lock);
@@ -282,7 +283,7 @@ static void *revoke_main(void *argument)
     return finish_step(engine, &engine->revoking);
 }
 
-/* `aborted` no longer changes. */
+/* Reads `aborted` without the lock, since it no longer changes. */
 static void *close_main(void *argument)
 {
     struct engine *engine = argument;
@@ -301,7 +302,9 @@ static bool is_ready_to_close(const struct engine *engine)
            engine->backend->close != NULL;
 }
 
-/* Takes the step that a change of state allows. Without a thread, closing falls to the last owner.
+/*
+ * Starts closing or revoking if the state now allows it. If no thread can start, the last owner
+ * closes.
  */
 static void advance_locked(struct engine *engine)
 {
@@ -317,9 +320,9 @@ static void advance_locked(struct engine *engine)
 }
 
 /*
- * A handle that the program has is only revoked. A library that cannot revoke stops its work only
- * by freeing: that is safe on the one thread that has the handle, and a non-blocking one's
- * contract.
+ * Whether an abort may free the handle. One that the program has taken is normally only revoked. A
+ * library that cannot revoke stops work only by freeing, which is safe on the one thread that took
+ * the handle, and is part of the contract of a non-blocking handle.
  */
 static bool abort_may_close(const struct engine *engine, pthread_t asker)
 {
@@ -384,7 +387,7 @@ static muster_status work(struct engine *engine, struct watchdog *watchdog)
                                &engine->split, watchdog, &engine->error);
 }
 
-/* Returns whether the calling thread, which offers to, is to close the engine. */
+/* Records a call's result. Returns whether the calling thread must now close the engine. */
 static bool finish_work(struct engine *engine, muster_status status, bool offers_to_close)
 {
     pthread_mutex_lock(&engine->lock);

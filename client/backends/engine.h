@@ -14,8 +14,8 @@ struct engine_call {
     const struct init_args *init;
     const struct split_args *split;
     const struct operation *operation;
-    struct engine *child; /* Of a derivation; may be NULL. */
-    /* The block that the arrays above are in. If the call fails, the engine frees it. */
+    struct engine *child; /* The child of a split; may be NULL. */
+    /* The allocation that holds the call's arrays. If the call fails, the engine frees it. */
     void *memory;
 };
 
@@ -23,17 +23,17 @@ struct engine_call {
 muster_status engine_new(const struct comm_options *options, struct engine **engine,
                          muster_error *error);
 
-/* The last owner aborts whatever is still open. Releasing accepts NULL. */
+/* These count references. The last release aborts whatever is still open, and accepts NULL. */
 struct engine *engine_share(struct engine *engine);
 void engine_release(struct engine *engine);
 
 const struct backend *engine_backend(const struct engine *engine);
 struct driver *engine_driver(const struct engine *engine);
 
-/* The driver, for the program itself to use its handles on this thread. NULL once stopped. */
+/* Returns the driver, and notes that this thread has taken its handles. NULL once stopped. */
 const struct driver *engine_lend(struct engine *engine);
 
-/* Any failure but MUSTER_INVALID and MUSTER_UNSUPPORTED aborts the engine. */
+/* Runs one call. Any failure but MUSTER_INVALID and MUSTER_UNSUPPORTED aborts the engine. */
 muster_status engine_run(struct engine *engine, const struct engine_call *call,
                          struct watchdog *watchdog, muster_error *error);
 
@@ -54,5 +54,5 @@ bool engine_is_stopped(const struct engine *engine);
 /* Whether the library is inside a call, perhaps one that its caller has given up. */
 bool engine_has_call(struct engine *engine);
 
-/* Whether, by the deadline, no call, revocation or closing is under way. */
+/* Waits until no call, revocation or closing is under way. Returns false at the deadline. */
 bool engine_await_idle(struct engine *engine, uint64_t deadline_ms);

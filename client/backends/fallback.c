@@ -1,3 +1,4 @@
+/* Keeps "auto" from using the CPU on a node whose GPUs should have worked. */
 #include "backends/fallback.h"
 
 #include "backends/cuda.h"

@@ -1,3 +1,4 @@
+/* Finds a vendor's library, loads it with dlopen(), and looks up its functions. */
 #include "backends/library.h"
 
 #include <dlfcn.h>
@@ -36,7 +37,7 @@ static struct span parent_of(struct span path)
     return (struct span){path.chars, slash != NULL ? (size_t)(slash - path.chars) : 0};
 }
 
-/* In the same folder, or in another wheel if that folder is nvidia/NAME/lib. */
+/* Looks in the folder of `file`, and in the other wheels if that folder is nvidia/NAME/lib. */
 static bool is_beside(struct library_search *search, const char *file)
 {
     struct span folder = parent_of((struct span){file, strlen(file)});
@@ -45,7 +46,7 @@ static bool is_beside(struct library_search *search, const char *file)
            (nvidia.length > 0 && is_in_wheels(search, nvidia));
 }
 
-/* The Python package, and the programs that pip installs, list pip's nvidia/ folders there. */
+/* Looks in pip's nvidia/ folders, which the Python package lists in this variable. */
 static bool is_from_pip(struct library_search *search)
 {
     const char *rest = getenv("_MUSTER_NVIDIA_PATH");

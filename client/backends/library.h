@@ -1,11 +1,11 @@
-/* Loading a vendor's library into a table of function pointers. */
+/* Loads a vendor's library into a table of function pointers. */
 #pragma once
 
 #include "common/error.h"
 
 struct symbol {
     const char *name;
-    size_t offset; /* In the table. */
+    size_t offset; /* Where its pointer goes in the table. */
     bool optional;
 };
 
@@ -20,7 +20,7 @@ struct library {
     const char *variable;         /* Names a file to load instead of the usual ones. */
     const char *files[4];         /* In order of preference, but one that is loaded already wins. */
     const char *wheel;            /* What to ask pip for, if NVIDIA has a wheel. */
-    const char *wheel_folders[2]; /* Where under nvidia/ that puts it. */
+    const char *wheel_folders[2]; /* Where under nvidia/ the wheel puts the library. */
     const char *beside;           /* Optional. A file whose own installation is searched first. */
     const struct symbol *symbols;
     size_t symbol_count;

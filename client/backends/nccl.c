@@ -1,3 +1,4 @@
+/* The NCCL backend. */
 #include <limits.h>
 
 #include "backends/ccl.h"

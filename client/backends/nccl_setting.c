@@ -1,3 +1,4 @@
+/* Reads one of NCCL's settings from the same places as NCCL does. */
 #include "backends/nccl_setting.h"
 
 #include <pwd.h>

@@ -1,4 +1,7 @@
-/* The last resort: every byte goes through the store, and each rank does the sums itself. */
+/*
+ * The backend of last resort: every byte goes through the store, and each rank does the sums
+ * itself.
+ */
 #include <stdlib.h>
 
 #include "backends/backend.h"

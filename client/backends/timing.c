@@ -1,3 +1,4 @@
+/* Times repeated transfers, and keeps the shortest. */
 #include "backends/timing.h"
 
 #include "base/clock.h"

@@ -1,4 +1,4 @@
-/* Timing transfers next to the library, so that no thread's start and no copy counts. */
+/* Times transfers on the library's own thread, so that no thread start or copy is counted. */
 #pragma once
 
 #include "backends/backend.h"
@@ -8,7 +8,7 @@ struct transfer_timing {
     uint64_t shortest_ns; /* The result. */
 };
 
-/* Runs the operation's transfers one after another, once for each of its trials. */
+/* Runs the operation's transfers one after another, `timing->count` times. */
 muster_status timing_run(const struct backend *backend, struct driver *driver,
                          const struct operation *operation, struct watchdog *watchdog,
                          muster_error *error);

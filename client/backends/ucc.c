@@ -1,4 +1,4 @@
-/* UCC, on host memory. Each communicator has a context of its own. */
+/* The UCC backend, on host memory. Each communicator has a context of its own. */
 #include <stdlib.h>
 #include <time.h>
 
@@ -83,7 +83,7 @@ static muster_status ucc_prepare(struct driver *driver, const struct comm_option
     return library_load(&LIBRARY, ucc_of(driver), error);
 }
 
-/* While opening, it blocks. While closing, UCC wants only a barrier: see ucc_close_barrier(). */
+/* Blocks while opening. While closing, UCC wants only a barrier: see ucc_close_barrier(). */
 static int oob_allgather(void *input, void *output, size_t size, void *info, void **request)
 {
     struct ucc *ucc = info;
@@ -193,7 +193,7 @@ static muster_status complete(struct ucc *ucc, struct ucc_abi_request *request,
                               struct watchdog *watchdog, muster_error *error)
 {
     enum {
-        POLLS = 64 /* Of progress between pauses, since each moves only a fragment. */
+        POLLS = 64 /* Polls between pauses, since each moves only a fragment. */
     };
     muster_status status = MUSTER_OK;
     for (unsigned poll = 1; status == MUSTER_OK && request->status > 0; poll++) {

@@ -1,3 +1,4 @@
+/* Checks a wait's deadline and cancellation, and paces its polling. */
 #include "backends/watchdog.h"
 
 #include <sched.h>

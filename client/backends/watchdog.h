@@ -15,10 +15,12 @@ struct watchdog {
     uint64_t started_ms;
 };
 
-/* One that only times out. */
+/* Returns a watchdog that only times out. */
 struct watchdog watchdog_for(const char *task, uint32_t ms);
 
 muster_status watchdog_check(struct watchdog *watchdog, muster_error *error);
 
-/* The same after giving way to other threads, for longer as the wait goes on. */
+/*
+ * Like watchdog_check(), but first yields the CPU, or sleeps once the wait has gone on for a while.
+ */
 muster_status watchdog_pause(struct watchdog *watchdog, muster_error *error);

@@ -1,4 +1,4 @@
-/* oneCCL's C API. Its header is C++, so the declarations are ours. */
+/* The oneCCL backend, over its C API. That header is C++, so the declarations are ours. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -136,7 +136,7 @@ static muster_status xccl_open_child(struct driver *parent, struct driver *child
     return ccl_result(&xccl->ccl, result, "onecclCommSplit", error);
 }
 
-/* By peer, and between two ranks the lower one's sends first: one order for all members. */
+/* Orders transfers by peer, with the lower rank's sends first, so that all members agree. */
 static int compare_transfers(const void *left, const void *right, void *rank)
 {
     const struct transfer *a = left;

@@ -1,3 +1,4 @@
+/* Runs a task in a child process, with a time limit. */
 #include "common/apart.h"
 
 #include <signal.h>
@@ -8,7 +9,7 @@
 
 #include "base/clock.h"
 
-/* Inside a wedged driver not even SIGKILL ends a process, so a hung child is not waited for. */
+/* Not even SIGKILL ends a process that is stuck in a driver, so a hung child is not reaped. */
 static int await_child(pid_t child, unsigned patience_s)
 {
     uint64_t deadline_ms = clock_now_ms() + patience_s * 1000ULL;

@@ -1,11 +1,11 @@
-/* A vendor's library may crash, hang, or keep threads and memory, so it is tried in a child. */
+/* Runs a task in a child process, since a vendor's library may crash, hang or leak threads. */
 #pragma once
 
 #include <limits.h>
 #include <stddef.h>
 
 enum {
-    APART_HUNG = INT_MAX /* No status of waitpid(). */
+    APART_HUNG = INT_MAX /* No status from waitpid() has this value. */
 };
 
 /*

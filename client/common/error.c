@@ -1,3 +1,4 @@
+/* Fills in a muster_error's status, message and ranks. */
 #include "common/error.h"
 
 #include <assert.h>
@@ -14,7 +15,7 @@ muster_status error_set(muster_error *error, muster_status status, const char *f
     va_start(arguments, format);
     text_add_list(&text, format, arguments);
     va_end(arguments);
-    struct text safe = {0}; /* Or the words of a store or a vendor's library. */
+    struct text safe = {0}; /* An argument may hold a store's or a library's raw text. */
     text_add_printable(&safe, text.chars);
     *error = (muster_error){.status = status};
     memcpy(error->message, safe.chars, sizeof error->message);

@@ -1,4 +1,4 @@
-/* Filling a muster_error. Every function accepts NULL for it and returns the status. */
+/* Fills in a muster_error. Every function accepts a NULL error. */
 #pragma once
 
 #include "base/ranks.h"

@@ -1,3 +1,4 @@
+/* Asks the drivers of NVIDIA, AMD and Intel which GPUs this process can see. */
 #include "common/gpus.h"
 
 #include <dlfcn.h>
@@ -11,7 +12,7 @@
 #include "common/apart.h"
 
 enum {
-    NO_DEVICE = 100, /* To both CUDA and HIP. */
+    NO_DEVICE = 100, /* CUDA and HIP both use this code. */
     CUDA_STUB_LIBRARY = 34,
     HIP_INVALID_DEVICE = 101,
 };
@@ -19,7 +20,7 @@ enum {
 /* The vendors' own libraries know best what CUDA_VISIBLE_DEVICES and its like leave visible. */
 static const struct gpu_driver {
     enum vendors vendor;
-    const char *libraries[6]; /* The names that it goes by, up to a NULL. */
+    const char *libraries[6]; /* File names to try, ended by NULL. */
     const char *init, *count, *device, *bus_id;
     int also_no_device;
 } DRIVERS[] = {
@@ -47,13 +48,13 @@ struct gpu_query {
     struct gpus gpus;
 };
 
-/* NULL if it is not installed, or is broken, which is a failure. */
+/* Returns NULL if the library is missing or broken. Only a broken one counts as a failure. */
 static void *load(const char *name, struct gpu_query *query)
 {
     query->library = phrase_of("%s", name);
     void *library = dlopen(name, RTLD_LAZY);
     const char *error = library == NULL ? dlerror() : NULL;
-    /* Of a library that it has found, the loader gives the path, or names what that needs. */
+    /* The loader's message starts with the bare name only if it did not find the file. */
     if (error != NULL && strstr(error, PHRASE("%s:", name)) != error) {
         query->gpus.failure = phrase_of("%s cannot be loaded (%s)", name, ESCAPED(error));
     }
@@ -99,7 +100,7 @@ static void ask_driver(const struct gpu_driver *driver, struct gpu_query *query)
     }
 }
 
-/* What we use of Level Zero, Intel's interface. The rest of each struct is only given room. */
+/* The parts of Intel's Level Zero API that we use. The other fields are only padding here. */
 enum {
     ZE_GPUS_ONLY = 1,
     ZE_INTEGRATED = 1,
@@ -180,7 +181,7 @@ static void add_intel_gpus(const struct level_zero *ze, void *driver, bool integ
     }
 }
 
-/* Like PyTorch, takes one driver's GPUs, and integrated ones only for want of others. */
+/* Like PyTorch, takes one driver's GPUs, and integrated ones only if there are no others. */
 static void ask_level_zero(struct gpu_query *query)
 {
     struct gpus *gpus = &query->gpus;
@@ -197,7 +198,7 @@ static void ask_level_zero(struct gpu_query *query)
     }
 }
 
-/* Gives those of the driver that has the most. */
+/* Lists the devices of the driver that has the most, and returns their number. */
 static int list_level_zero(struct level_zero *ze, void *devices[MOST_GPUS])
 {
     void *drivers[MOST_GPUS];
@@ -317,7 +318,8 @@ struct phrase gpus_nvidia_uuid(int index)
     int (*get_device)(int *device, int index) = NULL;
     int (*get_uuid)(uint8_t * uuid, int device) = NULL;
     *(void **)&get_device = dlsym(library, "cuDeviceGet");
-    *(void **)&get_uuid = dlsym(library, "cuDeviceGetUuid_v2"); /* The first gives the card's. */
+    /* The first version gives the whole card's UUID for a MIG slice. */
+    *(void **)&get_uuid = dlsym(library, "cuDeviceGetUuid_v2");
     int device = 0;
     uint8_t uuid[UUID_SIZE];
     bool known = get_device != NULL && get_uuid != NULL && get_device(&device, index) == 0 &&

@@ -1,4 +1,4 @@
-/* The GPUs that workers will see. */
+/* Finds the GPUs that workers will see. */
 #pragma once
 
 #include "base/text.h"
@@ -19,12 +19,14 @@ enum vendors {
 
 struct gpus {
     int count;
-    bool integrated;                      /* They are only the graphics of an Intel CPU. */
+    bool integrated;                      /* The GPUs are only an Intel CPU's graphics. */
     char bus_ids[MOST_GPUS][BUS_ID_SIZE]; /* Such as "0000:3B:00.0"; empty where unknown. */
-    struct phrase failure; /* If there are none because an installed driver failed, how it did. */
+    struct phrase failure; /* How an installed driver failed, if that is why `count` is 0. */
 };
 
-/* Those of the first of the vendors that has any. Forks, so the caller must have one thread. */
+/*
+ * Returns the GPUs of the first vendor that has any. It forks, so the caller must have one thread.
+ */
 struct gpus gpus_find(enum vendors vendors);
 
 /* The same without a fork. It starts the vendors' drivers in this process. */
@@ -35,10 +37,10 @@ bool gpus_suffice(enum vendors vendor, int count, int ranks);
 
 struct phrase phrase_uuid(const uint8_t uuid[UUID_SIZE]);
 
-/* That of a MIG slice is its own. Empty if unknown, as it is until CUDA has started. */
+/* Returns a GPU's or MIG slice's own UUID. It is empty if unknown, as before CUDA has started. */
 struct phrase gpus_nvidia_uuid(int index);
 
-/* Empty if unknown. It starts Level Zero in this process. */
+/* Returns a GPU's UUID, which is empty if unknown. It starts Level Zero in this process. */
 struct phrase gpus_intel_uuid(int index);
 
 /* The most devices that a driver of Level Zero has, or 0. It starts Level Zero in this process. */

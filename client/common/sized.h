@@ -1,4 +1,4 @@
-/* Public config structs start with their size, so that old programs and new libraries mix. */
+/* Reads a public config struct that may come from an older or newer release. */
 #pragma once
 
 #include "common/error.h"

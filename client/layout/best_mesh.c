@@ -1,4 +1,4 @@
-/* Choosing a mesh's shape and arrangement from the levels of a network. */
+/* Chooses a mesh's shape and arrangement from the levels of a network. */
 #include <stdlib.h>
 
 #include "layout/layout.h"
@@ -56,12 +56,12 @@ static int compare_by_island(const void *left, const void *right, void *context)
     return a - b;
 }
 
-/* The cells that the axes so far span. The next axis strings blocks into rows. */
+/* A block is the cells that the faster axes span. The next axis joins blocks into rows. */
 struct block {
     const int *ranks;
-    uint32_t level; /* The first at which it lies within one island. */
+    uint32_t level; /* The first level at which it lies within one island. */
     bool in_row, starts_row;
-    struct block *next; /* In its row. */
+    struct block *next; /* The next block in its row. */
 };
 
 struct packing {

@@ -1,10 +1,10 @@
 /*
- * Groups along axes. A cell's indices on the chosen axes are the digits of its place in a group,
- * and those on the other axes are the digits of the group's number.
+ * Computes the groups along some axes. A cell's indices on the chosen axes are the digits of its
+ * rank in a group, and those on the other axes are the digits of the group's number.
  */
 #include "layout/layout.h"
 
-/* The axes from the fastest to the slowest. */
+/* Returns the axis that is `step` places from the fastest. */
 static uint32_t by_speed(const muster_layout *layout, uint32_t step)
 {
     return layout->first_fastest ? step : layout->axis_count - 1 - step;

@@ -1,3 +1,4 @@
+/* Implements muster/layout.h, and converts a layout to and from a mesh's terms. */
 #include "layout/layout.h"
 
 #include <inttypes.h>
@@ -164,7 +165,7 @@ static muster_status build(muster_layout *layout, const char *shape, int rank_co
                                : MUSTER_OK;
 }
 
-/* Gives `made` to the caller if all went well. */
+/* Gives `made` to the caller on success, and otherwise frees it. */
 static muster_status hand_over(muster_status status, muster_layout *made, muster_layout **layout)
 {
     if (status == MUSTER_OK) {

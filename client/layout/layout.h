@@ -16,9 +16,9 @@ enum {
 
 struct axis {
     char name[LONGEST_AXIS_NAME + 1];
-    bool named;      /* Or else `name` is its number. */
+    bool named;      /* If false, `name` is the axis's number. */
     uint32_t size;   /* 0 while it is still to be inferred. */
-    uint32_t stride; /* Between neighbouring cells. */
+    uint32_t stride; /* How many cells apart its neighbouring indices are. */
 };
 
 struct rank_cell {
@@ -32,8 +32,8 @@ struct muster_layout {
     uint32_t size;
     bool first_fastest;
     uint32_t offset;
-    int32_t *arrangement;      /* By cell; NULL if `offset` says it all. */
-    struct rank_cell *by_rank; /* Its inverse, by rank. */
+    int32_t *arrangement;      /* The rank in each cell, or NULL if that is `offset + cell`. */
+    struct rank_cell *by_rank; /* The inverse of `arrangement`, sorted by rank. */
     struct text shape;
 };
 
@@ -48,7 +48,7 @@ static inline uint32_t axis_index(const struct axis *axis, uint32_t cell)
 /* The groups along some axes. */
 struct family {
     const muster_layout *layout;
-    uint32_t axes;                /* One bit for each. */
+    uint32_t axes;                /* One bit for each chosen axis. */
     struct ranks kept[MOST_AXES]; /* The chosen indices, ascending; empty for all of them. */
     bool reordered;               /* The axes were not listed in the layout's order. */
 };
@@ -60,7 +60,7 @@ void family_free(struct family *family);
 bool family_has_subset(const struct family *family);
 
 uint32_t family_group_size(const struct family *family);
-/* The number of the group in line with `cell`, and its place there or -1 if it is left out. */
+/* These return the number of `cell`'s group, and its rank there or -1 if it is left out. */
 uint32_t family_group(const struct family *family, uint32_t cell);
 int32_t family_place(const struct family *family, uint32_t cell);
 /* The rank at a place in a group. */
@@ -80,5 +80,5 @@ bool axis_set_name(struct axis *axis, struct span name, struct text *why);
  */
 void layout_add_terms(const muster_layout *layout, struct text *terms);
 
-/* The way back. It fails for an arrangement, of which the terms hold only a fingerprint. */
+/* Parses such terms. It fails for an arrangement, of which the terms hold only a hash. */
 muster_status layout_from_terms(const char *terms, muster_layout **layout, muster_error *error);

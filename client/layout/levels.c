@@ -1,7 +1,8 @@
 /*
- * Levels are found from the fastest up. In the search for one, a single rank stands for each island
- * of the level below, and only the fastest links count. Those stay inside the new islands, so they
- * share no uplink. Pairs that do share one only seem slower still, and are measured again later.
+ * Finds a network's levels, from the fastest up. In the search for one level, a single rank stands
+ * for each island of the level below, and only the fastest links count. Those stay inside the new
+ * islands, so they share no uplink. Pairs that do share one only seem slower still, and are
+ * measured again later.
  */
 #include "layout/levels.h"
 
@@ -22,7 +23,7 @@ struct link_sample {
 
 struct level_search {
     const struct network_probe *probe;
-    uint32_t *units;           /* By rank. */
+    uint32_t *units;           /* The unit of each rank. */
     uint32_t *representatives; /* By unit: the rank that measures for it. */
     uint32_t unit_count;
     uint32_t *partners; /* By rank, as is `links`. */
@@ -30,7 +31,7 @@ struct level_search {
 
     struct pairing pairing;
     double fastest;
-    struct link_sample *fast; /* Those that are of one level with the fastest. */
+    struct link_sample *fast; /* The samples that are of one level with the fastest. */
     size_t fast_count;
 };
 
@@ -38,7 +39,7 @@ static void choose_units(struct level_search *search, const muster_network *netw
 {
     const struct level *below =
         network->level_count > 0 ? &network->levels[network->level_count - 1] : NULL;
-    uint32_t *by_island = search->partners; /* Free between rounds. */
+    uint32_t *by_island = search->partners; /* It is unused between rounds. */
     memset(by_island, 0xff, network->size * sizeof *by_island);
     search->unit_count = 0;
     for (uint32_t i = 0; i < network->size; i++) {
@@ -141,7 +142,7 @@ static void number_islands(const struct level_search *search, struct level *leve
     }
 }
 
-/* Each pair's latest comes first. */
+/* Sorts by pair, with each pair's latest measurement first. */
 static int compare_pairs(const void *left, const void *right)
 {
     const struct measured_pair *a = left;
@@ -157,7 +158,10 @@ static int compare_slowness(const void *left, const void *right)
     return a < b ? 1 : a > b ? -1 : compare_pairs(left, right);
 }
 
-/* Pairs between the islands of `level` may have shared an uplink. A slow one within is real. */
+/*
+ * Keeps the latest measurement of each pair within an island of `level`, slowest first. Pairs
+ * between islands are dropped, since they may have shared an uplink.
+ */
 static void prune_pairs(muster_network *network, const struct level *level)
 {
     struct measured_pair *pairs = network->pairs;
@@ -177,7 +181,7 @@ static void prune_pairs(muster_network *network, const struct level *level)
     network->pairs = pairs != NULL ? pairs : network->pairs;
 }
 
-/* A level that is hardly slower than the one below has only found what that missed. */
+/* Adds a level. One that is hardly slower than the level below is merged with it. */
 static void add_level(muster_network *network, struct level level)
 {
     while (network->level_count > 0) {

@@ -1,4 +1,4 @@
-/* Finding a network's levels from rounds of measurements. The same answers give the same result. */
+/* Finds a network's levels from rounds of measurements. The same figures give the same result. */
 #pragma once
 
 #include "layout/network.h"
@@ -6,7 +6,7 @@
 
 struct network_probe {
     uint32_t size;
-    /* Every rank, with those side by side that are likely to be close. */
+    /* Every rank, ordered so that those likely to be close are side by side. */
     const uint32_t *hints;
     /*
      * Measures disjoint pairs at once. `partners` and `links` go by rank, and a pair's link belongs

@@ -1,3 +1,4 @@
+/* Assigns the slots in which a mesh's unique ids are exchanged. */
 #include "layout/mesh_plan.h"
 
 /* Each axis has a slot for every cell, and an id goes in the slot of the cell that made it. */

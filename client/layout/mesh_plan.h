@@ -16,7 +16,7 @@ enum {
 
 /* A rank's part in one communicator. It wants `slot`, and offers it too if `rank` is 0. */
 struct mesh_part {
-    uint32_t axes; /* That the group spans, one bit for each. */
+    uint32_t axes; /* One bit for each axis that the group spans. */
     uint32_t rank, size;
     /* Where a group has several ids, rank r's is at slot + r * slot_stride. */
     uint32_t slot, slot_stride;

@@ -1,4 +1,4 @@
-/* What a measured network says of pairs, axes and collectives. */
+/* Answers what a measured network implies for pairs, axes and collectives. */
 #include "layout/network.h"
 
 #include <stdlib.h>

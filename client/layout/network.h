@@ -10,9 +10,9 @@ enum {
 
 struct level {
     muster_link link;
-    size_t sample_count; /* The measurements behind `link`. */
+    size_t sample_count; /* How many measurements `link` is based on. */
     uint32_t island_count;
-    uint32_t *islands; /* By rank. */
+    uint32_t *islands; /* The island of each rank. */
 };
 
 /* What was measured between two ranks, of which `rank` is the lower. */

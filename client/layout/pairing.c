@@ -1,7 +1,8 @@
 /*
- * A few units try all pairs. Of many, neighbours go first, which finds every island if the hints
- * are right. Later rounds test the hints: each cluster meets as many others as it has units, so a
- * scattered island gathers ever faster. They go on for as long as they change the clusters.
+ * Chooses the pairs of each round of measurements. A few units try all pairs. With many, neighbours
+ * go first, which finds every island if the hints are right. Later rounds test the hints: each
+ * cluster is paired with as many others as it has units, so a scattered island is found ever
+ * faster. Those rounds go on for as long as they change the clusters.
  */
 #include "layout/pairing.h"
 
@@ -17,7 +18,7 @@ enum {
 
 struct unit_state {
     uint32_t next_member;
-    /* Of a cluster's first unit. */
+    /* Only a cluster's first unit uses the rest. */
     uint32_t first_member, first_free;
     uint32_t met_by; /* The last cluster that was found to have met this one. */
 };
@@ -158,7 +159,7 @@ static bool pair_unmet(const struct pairing *pairing)
     return any;
 }
 
-/* These may come upon links that are faster than any so far, or correct a bad measurement. */
+/* Pairs the idle units too, which may find a faster link or correct a bad measurement. */
 static void pair_the_rest(const struct pairing *pairing)
 {
     uint32_t waiting = UNPAIRED;
@@ -190,7 +191,7 @@ static bool pair_at_random(struct pairing *pairing)
     shuffle(pairing);
     bool has_unmet = pair_unmet(pairing);
     pair_the_rest(pairing);
-    /* The longer the last find took, the longer the next one may. */
+    /* The later the clusters last changed, the more rounds are allowed for the next change. */
     uint32_t extra_rounds = doublings(pairing->unit_count) + (has_unmet ? pairing->last_change : 0);
     return pairing->round < pairing->last_change + extra_rounds;
 }

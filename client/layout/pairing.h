@@ -1,6 +1,7 @@
 /*
- * Who measures with whom, in the search for one level. Its *units* are the islands of the level
- * below, in the order of the hints. Units that fast links are known to join form a *cluster*.
+ * Chooses who measures with whom, in the search for one level. The search's *units* are the islands
+ * of the level below, in the order of the hints. Units that are known to be joined by fast links
+ * form a *cluster*.
  */
 #pragma once
 
@@ -21,11 +22,11 @@ struct pairing {
     struct unit_state *states;
 };
 
-/* For two units or more. False without memory. Call pairing_free() either way. */
+/* Needs two units or more. Returns false without memory. Call pairing_free() either way. */
 bool pairing_init(struct pairing *pairing, uint32_t unit_count);
 void pairing_free(struct pairing *pairing);
 
-/* No search takes more. */
+/* Returns the most rounds that a search can take. */
 uint32_t pairing_most_rounds(uint32_t unit_count);
 
 /* Each unit's partner in one more round, or NULL when the search is over. */

@@ -1,4 +1,4 @@
-/* Shapes and choices of axes, as people write them. */
+/* Parses and prints shapes and choices of axes. */
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -223,7 +223,7 @@ static muster_status take_subset(const char **at, const struct axis *axis, struc
     return kept->incomplete ? MUSTER_NO_MEMORY : MUSTER_OK;
 }
 
-/* By name or by number; -1 on failure. */
+/* Takes an axis's name or number, and returns its index, or -1 on failure. */
 static int take_axis_choice(const char **at, const muster_layout *layout, struct text *why)
 {
     peek(at);

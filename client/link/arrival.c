@@ -1,3 +1,4 @@
+/* Merges several ranks' Arrive requests into one, and looks up the slots of a reply. */
 #include "link/arrival.h"
 
 #include "base/array.h"
@@ -86,7 +87,7 @@ static void start(struct arrivals *arrivals, const Wire__Request *request)
     }
 }
 
-/* `items` points to an array of 32-bit numbers. */
+/* Appends to the array of 32-bit numbers that `items` points to. Returns false without memory. */
 static bool append(void *items, size_t *count, size_t *capacity, const void *more,
                    size_t more_count)
 {

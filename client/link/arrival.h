@@ -7,7 +7,7 @@
 struct arrivals {
     Wire__Request request;
     Wire__Arrive arrive;
-    size_t bytes; /* Of payloads. */
+    size_t bytes; /* The total size of the payloads. */
     struct arena arena;
     size_t capacities[6];
 };
@@ -15,10 +15,12 @@ struct arrivals {
 /* Whether `request`, an Arrive, has the same group and name as those held. */
 bool arrivals_match(const struct arrivals *arrivals, const Wire__Request *request);
 
-/* Whether it can also be merged with them: it agrees, is for other ranks, and is small. */
+/* Whether `request` can be merged with them: it has the same terms, other ranks, and is small. */
 bool arrivals_accept(const struct arrivals *arrivals, const Wire__Request *request);
 
-/* Copies what it needs. After a failure, for lack of memory, the set can only be freed. */
+/*
+ * Merges in a copy of `request`. Returns false without memory, and the set can then only be freed.
+ */
 bool arrivals_add(struct arrivals *arrivals, const Wire__Request *request);
 
 void arrivals_free(struct arrivals *arrivals);

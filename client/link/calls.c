@@ -1,3 +1,4 @@
+/* Tracks a link's requests: numbers them, resends them after a reconnect, and times them out. */
 #include <assert.h>
 
 #include "base/array.h"
@@ -6,7 +7,9 @@
 #include "proto/operation.h"
 
 enum {
-    /* The store's own answer to a deadline names the culprits, so it is worth a short wait. */
+    /*
+     * The store's own timeout error names the late ranks, so a call waits this much longer for it.
+     */
     GRACE_MS = 2000,
     GATEWAY_GRACE_MS = 2 * GRACE_MS + 1000,
     /* Larger requests wait for the welcome, which says how large they may be. */
@@ -24,16 +27,16 @@ struct link_call {
     struct blob *body; /* The request without its envelope. */
     uint32_t timeout_ms;
     uint64_t deadline_ms;
-    uint64_t asked_ms; /* By clock_boot_ms(), if it wants a read lease. */
+    uint64_t asked_ms; /* When a call that wants a read lease was made, by clock_boot_ms(). */
     struct event timer;
 
     link_reply_handler *handler;
     void *context;
 
-    bool written; /* To the current connection. */
+    bool written; /* It was written to the current connection. */
     bool reached; /* An earlier connection may have delivered it. */
     bool in_grace, cancelled, too_large;
-    Wire__Index canceller; /* Initialised only if there is one. */
+    Wire__Index canceller; /* The rank that cancelled a merged arrival; otherwise zeroed. */
 };
 
 static void call_free(struct link_call *call)
@@ -62,7 +65,10 @@ uint64_t calls_write_untracked(struct link *link, Wire__Request *request)
     return request->id;
 }
 
-/* A join is withdrawn with its connection, or ends with its session. */
+/*
+ * Whether running the call twice would do harm. A join is exempt, because the store withdraws it
+ * when its connection or session ends.
+ */
 static bool must_not_repeat(const struct link_call *call)
 {
     return call->changes_state && call->op != WIRE__REQUEST__OP_JOIN;
@@ -99,8 +105,9 @@ bool link_fits(const struct link *link, const Wire__Request *request)
 }
 
 /*
- * A hello that may begin a session must have no change behind it: the network could deliver both
- * long after the session has ended. A member's hello can only resume one.
+ * Whether the call must wait for the welcome. No change may follow a hello that could begin a
+ * session, because the network could deliver both long after that session has ended. A member's
+ * hello can only resume a session.
  */
 static bool needs_welcome(const struct link_call *call)
 {
@@ -152,7 +159,7 @@ static muster_status explain(const struct link_call *call, muster_error *error)
             "store's --max-value-bytes and --max-frame-bytes",
             call->body->size, link->welcome.max_frame_bytes - ENVELOPE_BYTES);
     }
-    /* The ranks that arrived with a canceller were not interrupted themselves. */
+    /* When one rank cancels a merged arrival, the other ranks in it were not interrupted. */
     if (call->cancelled && !has_canceller(call)) {
         return error_set(error, MUSTER_INTERRUPTED, "the call was interrupted");
     }
@@ -183,7 +190,7 @@ static muster_status explain(const struct link_call *call, muster_error *error)
                      trouble, link_remedy(link));
 }
 
-/* A cancelled arrival contributes nothing, and may be kept for as long as the store is away. */
+/* Frees a cancelled arrival's data, since the call is kept for as long as the store is away. */
 static void drop_payloads(struct link_call *call)
 {
     struct arena arena = {0};
@@ -216,7 +223,7 @@ static void fail_locally(struct link_call *call)
     link_reply_handler *handler = call->handler;
     void *context = call->context;
 
-    /* An arrival must still use up its instance, and a wait at the store must end. */
+    /* The store must still hear of it: an arrival uses up its instance, and a wait must end. */
     bool owed = call->op == WIRE__REQUEST__OP_ARRIVE || call->written;
     if (link_is_broken(link) || call->too_large || !owed) {
         call_free(call);
@@ -242,7 +249,10 @@ static bool start_timer(struct link_call *call, uint64_t ms)
     return event_add(&call->timer, &delay) == 0;
 }
 
-/* Neither the operator's own request nor that of a process on its way out may hang on a hold. */
+/*
+ * Whether a hold puts off the call's deadline. An operator's request and a leave never wait for
+ * one.
+ */
 static bool can_be_held(const struct link_call *call)
 {
     return call->timeout_ms > 0 && call->op != WIRE__REQUEST__OP_INTERVENE &&
@@ -278,7 +288,9 @@ static bool grant_grace(struct link_call *call)
     }
     call->in_grace = true;
     if (call->changes_state && link->welcome.lease_ms > 0) {
-        /* A store that cannot write says so to a ping, and the next beat may come too late. */
+        /*
+         * A store that cannot write says so only to a ping, and the next heartbeat may be too late.
+         */
         link_ping(link);
     }
     return start_timer(call, link->welcome.lease_ms > 0 ? GRACE_MS : GATEWAY_GRACE_MS);
@@ -293,7 +305,7 @@ static void on_timer(evutil_socket_t fd, short what, void *argument)
     }
 }
 
-/* The words with which a request tells of a failure, or NULL. */
+/* Returns the request's field that describes a failure, or NULL if it has none. */
 static char *failure_of(const Wire__Request *request)
 {
     switch (request->op_case) {
@@ -310,7 +322,7 @@ static char *failure_of(const Wire__Request *request)
     }
 }
 
-/* The store repeats a failure to other nodes, onlookers and its journal, so tokens are masked. */
+/* Encodes a request with tokens masked in its failure text, which the store shows to others. */
 static struct blob *encode(const struct link *link, const Wire__Request *request)
 {
     struct blob *body = message_encode(&request->base);

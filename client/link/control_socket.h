@@ -1,4 +1,4 @@
-/* What a launcher and storectl must both know of the launcher's control socket. */
+/* What a launcher and storectl must agree on about the launcher's control socket. */
 #pragma once
 
 #include <unistd.h>
@@ -6,13 +6,16 @@
 #include "base/text.h"
 #include "proto/message.h"
 
-/* Random digits follow. Anybody can take an abstract name, so both ends check the other's user. */
+/*
+ * Returns the start of the socket's name, which random digits follow. Anybody can take an abstract
+ * name, so both ends check the other's user.
+ */
 static inline struct phrase control_socket_prefix(void)
 {
     return phrase_of("@muster-control-%u-", (unsigned)geteuid());
 }
 
-/* The field in which a question names its job, or NULL if it has none. */
+/* Returns the field in which a query names its job, or NULL if it has none. */
 static inline char **request_subject(const Wire__Request *request)
 {
     switch (request->op_case) {
@@ -29,7 +32,7 @@ static inline char **request_subject(const Wire__Request *request)
     }
 }
 
-/* Whether a launcher passes it on. */
+/* Whether the request is a query that a launcher forwards to its store. */
 static inline bool request_looks_at_job(const Wire__Request *request)
 {
     return request_subject(request) != NULL || request->op_case == WIRE__REQUEST__OP_NODES;

@@ -1,3 +1,4 @@
+/* Keeps a link's token and TLS files, reloads them, and decides who may see the token. */
 #include "link/credentials.h"
 
 #include <limits.h>
@@ -18,11 +19,11 @@ struct credential_cache {
     struct tls_files files;
     SSL_CTX *tls;
     bool tls_is_current;
-    char *paths[4]; /* What the four above point to. */
+    char *paths[4]; /* The owned strings behind `token_file` and `files`. */
     size_t path_count;
 };
 
-/* Takes what `token` holds, and wipes it. Without memory the old token stays. */
+/* Copies `token` into the cache, and wipes the original. Without memory the old token stays. */
 static bool keep_token(struct credential_cache *cache, char *token)
 {
     bool empty = token[0] == '\0';
@@ -39,7 +40,7 @@ static bool keep_token(struct credential_cache *cache, char *token)
     return true;
 }
 
-/* In absolute form, as the program may change its folder before the file is read again. */
+/* Stores an absolute path, since the program may change directory before the file is read again. */
 static bool keep_path(struct credential_cache *cache, const char *typed, const char **kept)
 {
     if (typed == NULL) {

@@ -1,4 +1,4 @@
-/* What a client shows a store, and whom it trusts. Files are read again, so they can be renewed. */
+/* A client's token and TLS files. The files are read again, so they can be renewed. */
 #pragma once
 
 #include "common/error.h"
@@ -6,10 +6,10 @@
 #include "proto/tls.h"
 #include "proto/token.h"
 
-/* How far the user has vouched for an address. */
+/* What a link may do with its token, which depends on where its address came from. */
 enum trust {
-    TRUST_STORE,    /* It was given as a store's. */
-    TRUST_ENDPOINT, /* It is a launcher's endpoint, where whoever comes first listens. */
+    TRUST_STORE,    /* The user gave the address as a store's. */
+    TRUST_ENDPOINT, /* The address is a launcher's endpoint, where anybody may be listening. */
     TRUST_NONE,     /* The token is meant for another address. */
 };
 
@@ -21,7 +21,7 @@ struct credentials {
     enum trust trust;
 };
 
-/* A link's own copy of them, in the form last read. */
+/* A link's own copy of its credentials, as they were last read. */
 struct credential_cache;
 
 /* Fails for a token that is unreadable or malformed. Certificates are read when first needed. */
@@ -34,27 +34,29 @@ void credentials_free(struct credential_cache *cache);
 /* Reads the token's file again, if there is one and it can still be read. */
 void credentials_reload_token(struct credential_cache *cache);
 
-/* Has a connection's first hello show the token, ask for a challenge, or do neither. */
+/* Makes a connection's first hello carry the token, ask for a challenge, or do neither. */
 void credentials_present(const struct credential_cache *cache, const struct address *address,
                          Wire__Hello *hello);
 
 struct proof {
     uint8_t bytes[TOKEN_SIGNATURE_SIZE];
-    struct text claims; /* Empty unless it is of a job's token. */
+    struct text claims; /* The claims of a job's token; empty for any other token. */
 };
 
-/* False if OpenSSL fails. */
+/* Answers a challenge without revealing the token. Returns false if OpenSSL fails. */
 bool credentials_prove(const struct credential_cache *cache, const struct challenge *challenge,
                        struct proof *proof);
 
 /* Whether there is a token that this link may neither show nor prove. */
 bool credentials_withhold_token(const struct credential_cache *cache);
 
-/* token_mask() with this wallet's token. */
+/* Runs token_mask() with this cache's token. */
 void credentials_mask(const struct credential_cache *cache, void *data, size_t size);
 
-/* For connecting to a tls:// address. If its files can no longer be read, the last one serves. */
+/*
+ * Returns the context for tls:// addresses. If the files have become unreadable, it keeps the last.
+ */
 SSL_CTX *credentials_tls(struct credential_cache *cache, struct text *why);
 
-/* The next credentials_tls() reads its files again. */
+/* Makes the next credentials_tls() read its files again. */
 void credentials_expire_tls(struct credential_cache *cache);

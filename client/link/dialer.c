@@ -1,3 +1,4 @@
+/* Tries each address of a store until one connects, with backoff between rounds. */
 #include "link/dialer.h"
 
 #include <errno.h>
@@ -59,7 +60,7 @@ static void pause_for(struct dialer *dialer, uint32_t ms)
     }
 }
 
-/* Between half and all of a doubling pause, so that a job's workers do not return in step. */
+/* Returns half to all of an exponential backoff, so that a job's workers do not retry in step. */
 static uint32_t jittered_pause(const struct dialer *dialer)
 {
     uint32_t most =
@@ -91,7 +92,10 @@ static void move_on(struct dialer *dialer)
 
 void dialer_failed(struct dialer *dialer, const char *how)
 {
-    /* That a name's other family is absent says less than what the first one did. */
+    /*
+     * A name's first endpoint gives the better error: the later ones often fail only for lack of
+     * IPv6.
+     */
     if (dialer->endpoint == 0 || dialer->trouble == NULL) {
         struct text trouble = {0};
         text_add(&trouble, "%s %s", ADDRESS(dialer_address(dialer)), how);
@@ -129,7 +133,7 @@ void dialer_succeeded(struct dialer *dialer)
     set_text(&dialer->refusal.words, NULL);
 }
 
-/* A standby cannot talk us out of TLS, and its loopback is not ours. */
+/* Parses the leader that a standby names. It may not drop TLS, or be another host's loopback. */
 static bool read_leader(const struct dialer *dialer, const char *chars, struct address *leader)
 {
     struct text ignored;
@@ -141,8 +145,9 @@ static bool read_leader(const struct dialer *dialer, const char *chars, struct a
 }
 
 /*
- * Gives it the place of the one learned before, so that the list stays short. If that place has
- * had its turn in this round, it waits for the next. Returns the place, or SIZE_MAX.
+ * Adds a leader's address in place of the one learned before, so that the list stays short. If this
+ * round has passed that index, the address waits for the next round. Returns the index, or SIZE_MAX
+ * without memory.
  */
 static size_t learn(struct dialer *dialer, const struct address *address)
 {

@@ -1,4 +1,5 @@
-/* Finds sockets to try: each address in turn, resolved afresh, with jittered pauses between rounds.
+/*
+ * Connects to a store: tries each address in order, resolved afresh, with backoff between rounds.
  */
 #pragma once
 
@@ -7,7 +8,9 @@
 #include "link/lookup.h"
 
 struct dialer_handlers {
-    /* Takes ownership of `fd`, which may still be connecting. Answer with one of the calls below.
+    /*
+     * Takes ownership of `fd`, which may still be connecting. The owner then reports the outcome
+     * with dialer_succeeded(), dialer_failed(), dialer_redirected() or dialer_deferred().
      */
     void (*dialed)(void *owner, int fd);
     /* Every address has failed once more. Returns whether to go on. */
@@ -19,17 +22,17 @@ struct dialer {
     void *owner;
     struct event pause;
     uint32_t longest_pause_ms;
-    unsigned rounds; /* That have failed in a row. */
+    unsigned rounds; /* How many rounds have failed in a row. */
 
-    /* A round goes from the first, which served last, to the end. */
+    /* A round tries these in order. The address that worked last is moved to the front. */
     struct address *addresses;
     size_t address_count, address;
-    size_t learned; /* The one that the user did not give, or SIZE_MAX. */
+    size_t learned; /* The index of the address that a standby named, or SIZE_MAX. */
     size_t endpoint, endpoint_count;
     bool is_local; /* The endpoint is on this host. */
     struct name_lookup *lookup;
     char *trouble; /* Why the last attempt failed, or NULL. */
-    /* What stores that do not serve just now have said, in this round or the last. */
+    /* The latest answers of a standby and of a store that refused, from this round or the last. */
     struct store_message {
         char *words; /* For people, or NULL. */
         unsigned round;
@@ -42,21 +45,22 @@ bool dialer_init(struct dialer *dialer, struct event_base *base, const char *add
                  struct text *why);
 void dialer_free(struct dialer *dialer);
 
-/* The socket led to a store. */
+/* Reports that the socket led to a store. */
 void dialer_succeeded(struct dialer *dialer);
 
-/* The socket failed, then or later, so another is needed. `how` follows the address in a sentence.
+/*
+ * Reports that the socket failed, and dials on. `how` completes a sentence that starts with the
+ * address.
  */
 void dialer_failed(struct dialer *dialer, const char *how);
 
-/* The socket led to a standby. Its `leader`, if any, is next, unless it has failed in this round.
- */
+/* Reports a standby. Its `leader`, if any, is tried next, unless it has failed in this round. */
 void dialer_redirected(struct dialer *dialer, const char *leader);
 
-/* The socket led to a standing store, which asked for another try because of `reason`. */
+/* Reports a standing store that asked for another try because of `reason`. */
 void dialer_deferred(struct dialer *dialer, const char *reason);
 
-/* Dials no more, until it is restarted at the same address. */
+/* Stops dialling. dialer_restart() goes on at the same address. */
 void dialer_stop(struct dialer *dialer);
 void dialer_restart(struct dialer *dialer);
 

@@ -1,3 +1,4 @@
+/* Reads the job, the host and the rank from the variables of Muster, launchers and schedulers. */
 #include "link/environment.h"
 
 #include <inttypes.h>
@@ -162,7 +163,7 @@ muster_status environment_read(struct environment *environment, muster_error *er
 
 struct rank_source {
     const char *launcher;
-    const char *kind; /* As MUSTER_RANK_SOURCE names it. */
+    const char *kind; /* The value of MUSTER_RANK_SOURCE that selects it. */
     const char *rank, *sizes[4], *local_rank, *local_size;
 };
 

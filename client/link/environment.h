@@ -10,13 +10,14 @@ enum {
 };
 
 struct environment {
-    const char *addr;                 /* MUSTER_ADDR, or NULL. */
-    char job[LONGEST_NAME + 1];       /* MUSTER_JOB or a run's or scheduler's id; else empty. */
-    char host[LONGEST_NAME + 1];      /* MUSTER_HOST or the host name. */
-    struct topology topology;         /* MUSTER_TOPOLOGY, or what the cluster knows. */
-    uint64_t attempt;                 /* MUSTER_ATTEMPT, or 0. */
-    uint64_t requeues;                /* Slurm's restart count, unless MUSTER_ATTEMPT is set. */
-    bool job_is_given, host_is_given; /* By the user, or for the job, by another launcher's line. */
+    const char *addr;            /* MUSTER_ADDR, or NULL. */
+    char job[LONGEST_NAME + 1];  /* MUSTER_JOB or a run's or scheduler's id; else empty. */
+    char host[LONGEST_NAME + 1]; /* MUSTER_HOST or the host name. */
+    struct topology topology;    /* MUSTER_TOPOLOGY, or what the cluster knows. */
+    uint64_t attempt;            /* MUSTER_ATTEMPT, or 0. */
+    uint64_t requeues;           /* Slurm's restart count, unless MUSTER_ATTEMPT is set. */
+    /* Whether the name was chosen, and not derived from the scheduler or the machine. */
+    bool job_is_given, host_is_given;
     uint32_t lease_ms, timeout_ms;
     struct credentials credentials; /* MUSTER_TOKEN, MUSTER_TOKEN_FILE and MUSTER_TLS_*. */
 };

@@ -11,8 +11,9 @@ enum {
 };
 
 /*
- * A store that is merely swamped gets longer each time. Dead ones must not cost the lease: the
- * first try is a small part of it, and all the others in a round end before a new leader gives up.
+ * Returns the time allowed for a handshake. It doubles after each timeout, since the store may only
+ * be overloaded. Dead stores must not cost the lease, so the first try takes a small part of it,
+ * and a round over the other addresses ends before a new leader stops waiting for us.
  */
 static uint32_t handshake_ms(const struct link *link)
 {
@@ -27,7 +28,7 @@ static uint32_t handshake_ms(const struct link *link)
     return MIN(ms << doublings, (RECONNECT_BUDGET_MS + lease_ms / 2) / MAX(others, 1));
 }
 
-/* If this fails, the connection is gone. */
+/* Returns false after dropping the connection. */
 static bool start_tls(struct link *link, const char *host)
 {
     struct text why;
@@ -45,7 +46,7 @@ static bool start_tls(struct link *link, const char *host)
     return tls != NULL;
 }
 
-/* `hello` comes with the credentials. False without memory. */
+/* Completes and sends a hello that already has its credentials. Returns false without memory. */
 static bool send_hello(struct link *link, Wire__Hello hello)
 {
     hello.min_version = hello.max_version = PROTOCOL_VERSION;
@@ -129,7 +130,9 @@ void link_on_welcome(struct link *link, const Wire__Welcome *welcome)
     }
 }
 
-/* A store does a job's TLS handshakes one by one, and starting over would lose the place in line.
+/*
+ * Whether to go on waiting. A store does TLS handshakes one by one, and starting over would lose
+ * our place in its queue.
  */
 static bool may_be_queued(const struct link *link)
 {

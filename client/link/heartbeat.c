@@ -24,9 +24,9 @@ uint32_t link_heartbeat_ms(const struct link *link)
 }
 
 /*
- * Silence is counted in beats, so that time in which this process was stopped is none. It is
- * excused while the last ping waits behind an upload that is getting on. That writes succeed is no
- * excuse: the kernels on the way take megabytes for a store that is dead.
+ * Silence is counted in heartbeats, so time in which this process was stopped does not count. Nor
+ * does time in which the last ping waits behind an upload that the peer is acknowledging.
+ * Successful writes prove nothing, since kernels buffer megabytes for a dead store.
  */
 static bool peer_is_silent(struct link *link)
 {
@@ -46,7 +46,10 @@ void link_ping(struct link *link)
         link->handlers.pinging(link->owner, &ping);
     }
     uint64_t id = calls_write_untracked(link, REQUEST(PING, ping, &ping));
-    /* On a slow link an answer may take several beats, and must count when it comes. */
+    /*
+     * Only one ping is tracked at a time, because on a slow link its answer may take several
+     * heartbeats.
+     */
     if (link->renewed_ms == link->asked_ms) {
         link->asked_ms = clock_now_ms();
         link->ping_id = id;

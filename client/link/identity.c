@@ -1,3 +1,4 @@
+/* Reads this process's user, scheduler job and machine, by which a store tells jobs apart. */
 #include "link/identity.h"
 
 #include <inttypes.h>
@@ -122,7 +123,7 @@ uint64_t identity_machine(void)
     return hash_of(&facts);
 }
 
-/* Its id and start time tell it from any other, and a fork from its parent. */
+/* Returns a hash of this process's id and start time, which no other process shares. */
 static uint64_t read_process(void)
 {
     enum {

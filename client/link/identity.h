@@ -10,16 +10,19 @@ struct identity {
     struct phrase user, scheduler_job, step;
 };
 
-/* How much of a scheduler the whole job takes. */
+/* How many tasks and nodes the whole job needs. */
 struct demand {
-    uint32_t tasks; /* Launchers, or workers that have none. */
+    uint32_t tasks; /* The number of launchers, or of workers if there are no launchers. */
     uint32_t nodes; /* 0 if the tasks may share them. */
-    bool pinned;    /* By the user. An allocation of unknown size may then be a part of the job. */
+    /*
+     * The user fixed node ranks, so an allocation of unknown size may hold only a part of the job.
+     */
+    bool pinned;
 };
 
-/* Leaves the program, the arguments and the name's origin to the caller. */
+/* Fills in all but the program, its arguments and the origin of the job's name. */
 void identity_read(struct identity *identity, const struct environment *environment,
                    struct demand demand);
 
-/* The same for all processes that share this one's network, and never 0. */
+/* Returns a number, never 0, that is the same for all processes in this network namespace. */
 uint64_t identity_machine(void);

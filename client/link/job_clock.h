@@ -9,8 +9,8 @@
 #include "base/clock.h"
 
 struct job_clock {
-    _Atomic uint64_t stopped_at_ms; /* What it shows during the latest hold. */
-    _Atomic uint64_t behind_ms;     /* The monotonic clock, once that hold is over. */
+    _Atomic uint64_t stopped_at_ms; /* The clock's reading during the latest hold. */
+    _Atomic uint64_t behind_ms;     /* How far it is behind the monotonic clock after that hold. */
 };
 
 static inline uint64_t job_clock_now_ms(const struct job_clock *clock)
@@ -21,7 +21,7 @@ static inline uint64_t job_clock_now_ms(const struct job_clock *clock)
     return now_ms > stopped_at_ms + behind_ms ? now_ms - behind_ms : stopped_at_ms;
 }
 
-/* How much longer it stands still. */
+/* Returns how much longer the clock stands still. */
 static inline uint32_t job_clock_hold_ms(const struct job_clock *clock)
 {
     uint64_t until_ms = clock->stopped_at_ms + clock->behind_ms;

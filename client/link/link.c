@@ -1,3 +1,4 @@
+/* A link's life: its states, its connections, and the dispatch of what the store sends. */
 #include "link/link.h"
 
 #include <assert.h>
@@ -34,7 +35,7 @@ void link_set_state(struct link *link, enum link_state state)
     assert((link->stream == NULL) == (state == LINK_DISCONNECTED || link_is_broken(link)));
 }
 
-/* Unless `may_have_run`, the peer has said that it ran nothing. */
+/* Closes the connection. `may_have_run` is false if the peer has said that it ran no request. */
 static void disconnect(struct link *link, bool may_have_run)
 {
     if (link->stream == NULL) {
@@ -101,7 +102,10 @@ void link_reconnect(struct link *link, const char *how)
     }
 }
 
-/* Such a store is at the right address, so it is worth another try even for the impatient. */
+/*
+ * Handles a standby, or a store that is busy. The address is right, so even a link that fails fast
+ * tries again.
+ */
 static void on_put_off(struct link *link, const Wire__Error *error)
 {
     bool was_ready = link->state == LINK_READY;
@@ -156,7 +160,10 @@ muster_status error_from_wire(muster_error *error, const Wire__Error *wire)
     return status;
 }
 
-/* A store that asks for a token cannot know that we have one, and why we kept it. */
+/*
+ * Ends the session. A store that asks for a token cannot know why ours was not sent, so that
+ * message is replaced.
+ */
 static void on_refused(struct link *link, const Wire__Reply *reply)
 {
     muster_error error;
@@ -226,7 +233,7 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
     }
 }
 
-/* Waiting will not help, unless there is another address or this one has served before. */
+/* Breaks the link, unless there is another address or a store has answered before. */
 static void reject_peer(struct link *link, muster_status status, const char *how)
 {
     if (link->welcome.version != 0 || link->dialer.address_count > 1) {
@@ -371,7 +378,10 @@ void link_free(struct link *link)
     if (link == NULL) {
         return;
     }
-    /* The store knows strays by their session, which is therefore left to its lease if it can be.
+    /*
+     * A goodbye would make the store forget the session, and then run requests that are still on
+     * their way from an earlier connection. So such a session is left to expire, unless it is a
+     * member's.
      */
     if (link->stream != NULL && link->state != LINK_AWAITING_CHALLENGE &&
         (link->member || !link->has_stale_requests)) {

@@ -25,8 +25,10 @@ struct link_config {
     const char *job;  /* May be NULL. */
     struct credentials credentials;
     uint32_t lease_ms;
-    /* Until the first welcome, break once every address has failed, instead of waiting for a store
-     * to come up. One that puts the link off, as a standby does, counts as about to. */
+    /*
+     * Before the first welcome, the link breaks once every address has failed, instead of waiting
+     * for a store to come up. It still waits if a standby or a busy store has answered.
+     */
     bool impatient;
 };
 
@@ -41,7 +43,7 @@ struct link_handlers {
     void (*noticed)(void *owner, const Wire__Notice *notice);
     /* An operator has held the job for this long, or with 0 released it. */
     void (*held)(void *owner, uint32_t ms);
-    /* The store wants a launcher to look into its workers. */
+    /* The store asks a launcher to sample its workers, to diagnose a hang. */
     void (*sample_requested)(void *owner, const Wire__SampleRequest *request);
     /* The store has an order, or news, for a launcher that takes part in a node check. */
     void (*check_pushed)(void *owner, const Wire__Check *check);
@@ -61,7 +63,7 @@ muster_status link_new(struct event_base *base, const struct link_config *config
                        const struct link_handlers *handlers, void *owner, struct link **link,
                        muster_error *error);
 
-/* Says goodbye if that needs no waiting. Pending calls are dropped unanswered. Accepts NULL. */
+/* Ends the session if that needs no waiting, and drops pending calls unanswered. Accepts NULL. */
 void link_free(struct link *link);
 
 /*
@@ -74,7 +76,7 @@ void link_free(struct link *link);
 struct link_call *link_send(struct link *link, const Wire__Request *request,
                             link_reply_handler *handler, void *context);
 
-/* The error of a reply as callers get it. MUSTER_OK if `wire` is NULL. */
+/* Converts a reply's error and returns its status, which is MUSTER_OK if `wire` is NULL. */
 muster_status error_from_wire(muster_error *error, const Wire__Error *wire);
 
 /* Whether the store takes a request of this size. Only after the first welcome. */
@@ -83,28 +85,31 @@ bool link_fits(const struct link *link, const Wire__Request *request);
 /* Asks the store to end the wait. The handler gets an error, or an outcome that came first. */
 void link_cancel(struct link_call *call);
 
-/* The same for an arrival of several ranks, of which the world rank `rank` gave up. */
+/* Cancels a merged arrival because the world rank `rank` gave up. */
 void link_cancel_for(struct link_call *call, uint32_t rank);
 
-/* What is resent from now on is `request`, and it has no deadline. False without memory. */
+/* Replaces the request that is resent, and removes its deadline. Returns false without memory. */
 bool link_amend(struct link_call *call, const Wire__Request *request);
 
-/* The handler will not run. The request itself stands, unless it was cancelled before. */
+/* Drops the handler. The request itself stands, unless it was cancelled before. */
 void link_forget(struct link_call *call);
 
-/* Whether it broke because the store ended the session while the link was out of touch. */
+/* Whether the link broke because the store ended the session while it was disconnected. */
 bool link_has_expired(const struct link *link);
 
-/* Gives such a link a new session with the same store. Pending calls are dropped unanswered. */
+/* Gives an expired link a new session with the same store. Pending calls are dropped unanswered. */
 void link_start_over(struct link *link);
 
 /* Sends the next heartbeat now, if there is a store. */
 void link_beat(struct link *link);
 
-/* The store's count of the lease started no earlier than this, by clock_now_ms(). */
+/*
+ * Returns when the last answered hello or ping left, by clock_now_ms(). The store's count of the
+ * lease started no earlier.
+ */
 uint64_t link_renewed_ms(const struct link *link);
 
-/* Why the store, though connected, leaves requests unanswered. NULL unless it does. */
+/* Returns why the connected store cannot write and so leaves requests unanswered, or NULL. */
 const char *link_excuse(const struct link *link);
 
 /* Whether the last attempt to connect found that nothing listens at the store's address. */
@@ -113,27 +118,30 @@ bool link_found_port_closed(const struct link *link);
 /* The latest welcome, or NULL before the first. */
 const Wire__Welcome *link_welcome(const struct link *link);
 
-/* Of the current connection. NULL if there is none, or it is not encrypted. */
+/* Returns the connection's TLS state, or NULL if there is no connection or it is not encrypted. */
 const struct tls *link_tls(const struct link *link);
 
 /* The two ends of the current connection. Only while link_trouble() is NULL. */
 struct endpoint link_local_endpoint(const struct link *link);
 struct endpoint link_peer_endpoint(const struct link *link);
 
-/* Overwrites the link's own token, and any job's. link_send() does so in the words of a failure. */
+/* Masks the link's own token, and any job's token. link_send() does so in a failure's text. */
 void link_mask_tokens(const struct link *link, void *data, size_t size);
 
 /* Whether it was a launcher's private store that broke the link. */
 bool link_refused_by_private(const struct link *link);
 
-/* A reply's lease is in it by the time that the handler runs. The link answers recalls itself. */
+/*
+ * Returns the read lease, which is renewed before a reply's handler runs. The link answers the
+ * store's revocations itself.
+ */
 const struct read_lease *link_read_lease(const struct link *link);
 
-/* Unlike the rest of a link, other threads may read it. */
+/* Returns the job's clock. Unlike the rest of a link, other threads may read it. */
 const struct job_clock *link_clock(const struct link *link);
 
-/* Why there is no store just now, for people. NULL while there is one. */
+/* Returns why the link is not connected, for people, or NULL while it is connected. */
 const char *link_trouble(struct link *link);
 
-/* Bytes over all its connections. */
+/* Returns the bytes sent and received over all of the link's connections. */
 struct stream_counts link_counts(const struct link *link);

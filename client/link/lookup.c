@@ -1,3 +1,4 @@
+/* Resolves a host name on a thread of its own, and reports to the event loop. */
 #include "link/lookup.h"
 
 #include <event2/event_struct.h>
@@ -9,7 +10,7 @@
 #include "base/thread.h"
 
 struct name_lookup {
-    atomic_int owners; /* The loop and the thread. */
+    atomic_int owners; /* A reference count: the loop and the thread hold one each. */
     atomic_bool done;
     int fd;
     struct event ready;

@@ -10,7 +10,7 @@ struct name_lookup;
 /* `endpoints` is NULL on failure, and `why` then says why. The lookup is freed afterwards. */
 typedef void lookup_handler(void *owner, const struct endpoints *endpoints, const char *why);
 
-/* NULL if it could not start. */
+/* Starts a lookup, or returns NULL if it cannot. */
 struct name_lookup *lookup_start(struct event_base *base, const struct address *address,
                                  lookup_handler *handler, void *owner);
 

@@ -6,8 +6,8 @@
 
 /* Start one with `= {0}`. */
 struct read_lease {
-    uint64_t epoch; /* The store's, which means something only on one connection. */
-    uint64_t term;  /* Grows whenever the values that came so far are void. */
+    uint64_t epoch; /* The store's number for the lease, valid on one connection only. */
+    uint64_t term;  /* Grows whenever the values cached so far become invalid. */
     uint64_t until_ms;
 };
 
@@ -26,7 +26,7 @@ static inline void read_lease_renew(struct read_lease *lease, uint64_t epoch, ui
     lease->until_ms = MAX(lease->until_ms, asked_ms + READ_LEASE_MS);
 }
 
-/* For a value that came in `term`. */
+/* Whether a value that was cached in `term` is still current. */
 static inline bool read_lease_covers(const struct read_lease *lease, uint64_t term)
 {
     return term == lease->term && clock_boot_ms() < lease->until_ms;

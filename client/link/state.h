@@ -1,4 +1,4 @@
-/* Shared by the link's two halves: link.c keeps the session, and calls.c its requests. */
+/* The inside of a link, shared by link.c, handshake.c, heartbeat.c and calls.c. */
 #pragma once
 
 #include "base/list.h"
@@ -40,21 +40,22 @@ struct link {
     muster_error *failure; /* Why it is broken. NULL without memory. */
 
     struct dialer dialer;
-    struct stream *stream;   /* NULL between attempts. */
-    struct phrase trouble;   /* What link_trouble() last returned. */
-    bool store_cannot_write; /* Instead, `trouble` has the store's reason for leaving requests
-                                unanswered. */
+    struct stream *stream; /* NULL between attempts. */
+    struct phrase trouble; /* What link_trouble() last returned. */
+    /* The store said so in answer to a ping, and `trouble` has its reason. */
+    bool store_cannot_write;
     struct frame_reader reader;
     struct arena arena;
-    struct stream_counts counts; /* Of earlier connections. */
+    struct stream_counts counts; /* The bytes of earlier connections. */
 
     struct event timer;       /* Times the handshake, then the heartbeats. */
-    unsigned slow_handshakes; /* That have timed out since the last welcome. */
-    uint32_t waited_ms;       /* For the handshake of this connection. */
+    unsigned slow_handshakes; /* How many have timed out since the last welcome. */
+    uint32_t waited_ms;       /* How long this connection's handshake has taken. */
     struct stream_traffic last_traffic;
     uint32_t silent_ms;
     uint64_t hello_id, ping_id;
-    uint64_t asked_ms, renewed_ms; /* When the latest of those left, and the latest answered. */
+    /* When the latest hello or ping was sent, and when the latest answered one was. */
+    uint64_t asked_ms, renewed_ms;
 
     uint64_t last_id;
     struct list calls; /* In order of id. */
@@ -116,7 +117,7 @@ void calls_flush(struct link *link);
 
 void calls_on_reply(struct link *link, const Wire__Reply *reply);
 
-/* `reached` tells whether the connection carried any bytes. */
+/* Marks every call as unwritten. `reached` tells whether the peer may have run them. */
 void calls_on_disconnect(struct link *link, bool reached);
 /* The hold has changed: every deadline starts over from its end. */
 void calls_on_hold(struct link *link);

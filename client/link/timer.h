@@ -1,3 +1,4 @@
+/* Starts a libevent timer in a way that cannot fail. */
 #pragma once
 
 #include <event2/event.h>
@@ -5,7 +6,7 @@
 
 #include "base/clock.h"
 
-/* Starts or restarts it. Without memory for that it fires at once, which is better than never. */
+/* Starts or restarts the timer. Without memory for that it fires at once, rather than never. */
 static inline void timer_start(struct event *timer, uint32_t ms)
 {
     struct timeval wait = clock_timeval(ms);

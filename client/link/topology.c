@@ -1,3 +1,4 @@
+/* Reads this node's topology labels from MUSTER_TOPOLOGY, Slurm or Kubernetes. */
 #include "link/topology.h"
 
 #include <ctype.h>
@@ -30,7 +31,7 @@ static void add_label(struct text *labels, struct span label)
     }
 }
 
-/* Whether it has only letters, digits and `others`. */
+/* Whether the label has only letters, digits and `others`. */
 static bool is_made_of(struct span label, const char *others)
 {
     for (size_t i = 0; i < label.length; i++) {

@@ -1,4 +1,4 @@
-/* Failing a collective on purpose. Bindings do too, for arguments that never reach the library. */
+/* What a language binding needs of the SDK besides its public API. */
 #pragma once
 
 #include "muster/muster.h"
@@ -11,15 +11,17 @@
 #define PROFILE_NAME "profile"
 
 /*
- * Takes the caller's turn in the collective `name` only to fail it for every member, so that a
- * local failure leaves no peer waiting. Copies `cause` to `error` and returns its status.
+ * Arrives at the collective `name` only to fail it for every member, so that a local failure leaves
+ * no peer waiting. A binding does this for an argument that never reaches the library. Copies
+ * `cause` to `error` and returns its status.
  */
 muster_status group_fail_collective(muster_group *group, const char *name,
                                     const muster_error *cause, muster_error *error);
 
 /*
- * The same for muster_comm_open(), muster_comm_pair() and muster_group_create(). Ranks out of range
- * are not told. Nor is anybody while a communicator is open, since asking for that takes no turn.
+ * These do the same for muster_comm_open(), muster_comm_pair() and muster_group_create(). They skip
+ * ranks that are out of range. The first two do nothing if the communicator is already open,
+ * because opening it again starts no collective.
  */
 void group_fail_comm_open(muster_group *group, const muster_error *cause);
 void group_fail_comm_pair(muster_group *group, int peer, const muster_error *cause);

@@ -1,3 +1,7 @@
+/*
+ * Opens communicators: exchanges their unique ids and devices through the store, then runs each
+ * init.
+ */
 #include "sdk/bootstrap.h"
 
 #include <stdlib.h>
@@ -9,10 +13,10 @@
 /* The state of one bootstrap_run(). */
 struct bootstrap_state {
     struct bootstrap *bootstrap;
-    struct mesh_part parts[MOST_PARTS]; /* For each communicator. */
+    struct mesh_part parts[MOST_PARTS]; /* The caller's part in each communicator. */
     size_t opened;
 
-    struct exchange_slots slots; /* The first want is the token. */
+    struct exchange_slots slots; /* The first wanted slot is the nonce. */
     uint64_t nonce;
     struct unique_ids ids;
     struct device_claims claims;
@@ -34,7 +38,7 @@ uint64_t nonce_read(muster_view offered)
     return nonce;
 }
 
-/* Settles the backend. A rank without a cell does so too, to agree on the terms. */
+/* Chooses the backend. A rank without a cell does so too, since the members compare it. */
 static muster_status choose_backend(struct bootstrap_state *state, muster_error *error)
 {
     struct comm_options *options = &state->bootstrap->options;

@@ -1,4 +1,4 @@
-/* Opens any number of communicators with one exchange. */
+/* Opens any number of communicators with one round trip to the store. */
 #pragma once
 
 #include "sdk/comm.h"
@@ -11,18 +11,22 @@ struct bootstrap {
     struct comm_options options;
 
     const muster_layout *layout;
-    bool is_mesh;    /* Or else the layout is just `parent`. */
-    uint32_t wanted; /* As for mesh_plan(). */
-    /* For each part of the caller's plan; none if it has no cell. Equal groups share one. */
+    bool is_mesh;    /* If false, the layout is one axis over `parent`. */
+    uint32_t wanted; /* The axes that get a communicator, as for mesh_plan(). */
+    /*
+     * The group of each part of the caller's plan, if it has a cell. Equal groups share one
+     * communicator.
+     */
     muster_group *groups[MOST_PARTS];
 
-    muster_comm *comms[MOST_PARTS]; /* The result, in order and not yet kept. */
+    /* The result, in opening order. The caller must comm_keep() each. */
+    muster_comm *comms[MOST_PARTS];
     size_t comm_count;
 };
 
 /* Every member of the parent calls it. Whatever fails, no peer is left waiting. */
 muster_status bootstrap_run(struct bootstrap *bootstrap, muster_error *error);
 
-/* Never 0. */
+/* A nonce is a random number, never 0, by which members name one bootstrap to each other. */
 uint64_t nonce_new(void);
 uint64_t nonce_read(muster_view offered);

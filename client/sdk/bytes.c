@@ -1,3 +1,4 @@
+/* Copies a reply's values into muster_bytes and muster_list, and frees those. */
 #include "sdk/bytes.h"
 
 muster_status error_bad_reply(muster_error *error)

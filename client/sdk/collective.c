@@ -1,9 +1,15 @@
+/*
+ * Sends a rank's arrival at a collective, and implements barrier, broadcast, allgather and
+ * exchange.
+ */
 #include "sdk/collective.h"
 
 #include "link/arrival.h"
 #include "sdk/bytes.h"
 
-/* A forfeit is answered at once. This only bounds the wait for a store that is away. */
+/*
+ * The store answers a failed arrival at once. This only bounds the wait for a store that is away.
+ */
 enum {
     FAILURE_TIMEOUT_MS = 5000
 };

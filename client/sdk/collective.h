@@ -10,7 +10,7 @@ Wire__Arrive collective_start(Wire__Arrive__Kind kind, const char *name, const c
 muster_status collective_run(muster_group *group, const Wire__Arrive *arrive, uint32_t timeout_ms,
                              reply_reader *reader, void *out, muster_error *error);
 
-/* Like group_fail_collective(). The cause is a bad argument, and is formatted here. */
+/* Fails the collective for a bad argument, as group_fail_collective() does, with this message. */
 muster_status collective_refuse(muster_group *group, const Wire__Arrive *arrive,
                                 muster_status status, muster_error *error, const char *format, ...)
     PRINTF_LIKE(5, 6);

@@ -1,4 +1,4 @@
-/* A communicator's config, its opening, and its place on a group. */
+/* Reads a communicator's config, opens it, and caches it on its group. */
 #include "sdk/comm.h"
 
 #include <inttypes.h>
@@ -62,7 +62,7 @@ static void release(struct resource *resource)
     muster_comm_free(OWNER(resource, muster_comm, resource));
 }
 
-/* NULL for another kind of dependent. */
+/* Returns NULL for another kind of resource. */
 static muster_comm *comm_of(struct resource *resource)
 {
     return resource->release == release ? OWNER(resource, muster_comm, resource) : NULL;
@@ -141,7 +141,7 @@ void comm_abort_all(muster_group *owner)
     group_unlock(owner);
 }
 
-/* Shares one that is still closing, so that it can be waited for without the lock. */
+/* Returns a reference to an engine that is still closing, to be waited for without the lock. */
 static struct engine *find_closing(muster_group *owner)
 {
     struct engine *closing = NULL;
@@ -206,7 +206,7 @@ muster_status comm_open_fresh(muster_group *group, const struct comm_options *op
     return status;
 }
 
-/* NULL unless asking for it again would return it at once, without a word to the peers. */
+/* Returns the working communicator that opening would return without a collective, or NULL. */
 static muster_comm *find_open(muster_group *owner, int peer, const struct backend *backend)
 {
     muster_comm *comm = comm_find(owner, peer, backend);

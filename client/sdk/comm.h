@@ -12,9 +12,11 @@ enum {
 };
 
 struct muster_comm {
-    struct resource resource; /* Of `owner`. */
+    struct resource resource; /* Links it into the resources of `owner`. */
     muster_group *group;
-    /* A pair owns its `group`, and is kept by the one that `peer` is a rank of. */
+    /*
+     * Usually `group`. For a pair, the group that `peer` is a rank of, and the pair owns `group`.
+     */
     muster_group *owner;
     int peer;
     struct engine *engine;
@@ -31,21 +33,26 @@ muster_status comm_read_config(const muster_group *group, const muster_comm_conf
 muster_status comm_new(muster_group *group, const struct comm_options *options, muster_comm **comm,
                        muster_error *error);
 
-/* `nonce` names the occasion on which it is opened, and `number` tells it from others opened then.
+/*
+ * Sets up the out-of-band channel. `nonce` names the bootstrap, and `number` the communicator in
+ * it.
  */
 void comm_set_channel(muster_comm *comm, uint64_t nonce, uint32_t number);
 
-/* Hands an opened communicator to its home. */
+/* Hands an opened communicator to its owner, which caches it. */
 void comm_keep(muster_comm *comm);
 
 /* Opens a communicator for all of `group`, without looking for one or keeping it. */
 muster_status comm_open_fresh(muster_group *group, const struct comm_options *options,
                               uint64_t deadline_ms, muster_comm **comm, muster_error *error);
 
-/* The oldest that works and suits, or else an aborted one, or NULL. A NULL backend suits all. */
+/*
+ * Returns the oldest working communicator of this peer and backend, or else an aborted one, or
+ * NULL. A NULL backend matches any.
+ */
 muster_comm *comm_find(muster_group *owner, int peer, const struct backend *backend);
 
-/* Of those that `owner` keeps, pairs included. */
+/* These work on all the communicators of `owner`, pairs included. */
 muster_comm *comm_newest(muster_group *owner);
 void comm_abort_all(muster_group *owner);
 void comm_await_all(muster_group *owner, uint64_t deadline_ms);

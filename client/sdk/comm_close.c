@@ -1,4 +1,4 @@
-/* The end of a communicator: aborting it, and freeing it without waiting for a lost member. */
+/* Aborts a communicator, and frees it without waiting for a lost member. */
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -8,7 +8,8 @@
 enum {
     CLOSE_TIMEOUT_MS = 25 * 1000,
     LEAVE_TIMEOUT_MS = 5 * 1000,
-    /* NCCL releases nothing while a CUDA graph that captured it lives, so it finishes on its own.
+    /*
+     * NCCL releases nothing while a CUDA graph holds the communicator, so the wait for it is short.
      */
     RELEASE_TIMEOUT_MS = 2 * 1000,
     CHECK_EVERY_MS = 100
@@ -52,7 +53,7 @@ static bool drain_with_members(muster_comm *comm)
     return false;
 }
 
-/* For a library that waits for the members itself. It is left to that when one is lost. */
+/* Closes a library that waits for the members itself. If one is lost, its thread is left behind. */
 static void close_with_members(muster_comm *comm)
 {
     const struct backend *backend = engine_backend(comm->engine);

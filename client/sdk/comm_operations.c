@@ -30,7 +30,7 @@ static muster_status check_rank(const muster_comm *comm, int rank, const char *r
                                                 role, rank, QUOTED(comm->group->name), size - 1);
 }
 
-/* If it fails, `memory` is gone. */
+/* Runs the operation. On failure the engine takes over `memory`. */
 static muster_status run(muster_comm *comm, const struct operation *operation, void *memory,
                          int64_t timeout_ms, muster_error *error)
 {
@@ -151,7 +151,9 @@ static const muster_transfer *next_local(const struct transfer_batch *batch, boo
     return NULL;
 }
 
-/* Pairs those up in order, and returns whether they match. */
+/*
+ * Pairs the caller's sends to itself with its receives, in order, and returns whether they match.
+ */
 static bool match_local(const struct transfer_batch *batch, bool deliver)
 {
     for (size_t sends = 0, receives = 0;;) {
@@ -216,7 +218,7 @@ static void unpack(const struct transfer_batch *batch, const struct operation *o
     }
 }
 
-/* A library cannot say who was late, but it was one of these. */
+/* Names every peer of the batch in a timeout, since a library cannot say which one was late. */
 static void name_peers(const muster_comm *comm, const struct transfer_batch *batch,
                        muster_error *error)
 {

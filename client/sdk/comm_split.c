@@ -1,4 +1,4 @@
-/* Communicators made from another by the library's own split or shrink, where all members can. */
+/* Makes a communicator from another by the library's own split or shrink, if all members can. */
 #include <stdlib.h>
 
 #include "sdk/bootstrap.h"
@@ -13,7 +13,9 @@ struct split_request {
     struct split_args split;
 };
 
-/* Leaves `able` set only if it is for all. The store's comparison of terms counts the votes. */
+/*
+ * Leaves `able` set only if every member is able. Differing votes make the store report a mismatch.
+ */
 static muster_status vote(struct split_request *request, uint64_t *nonce, muster_error *error)
 {
     const uint32_t slot = SLOT_NONCE;
@@ -73,7 +75,7 @@ static muster_status ask_library(struct split_request *request, uint64_t nonce, 
     return error_copy(error, &cause);
 }
 
-/* Settles on the library or on fresh ids, and goes on only if it is the library. */
+/* Votes on using the library, and uses it if all can. Otherwise `*comm` stays NULL. */
 static muster_status try_library(struct split_request *request, muster_comm **comm,
                                  muster_error *error)
 {
@@ -115,7 +117,10 @@ static muster_status finish(const struct split_request *request, muster_comm **c
     return status;
 }
 
-/* Marks the parent's ranks that are in `child`, and finds that of its first. Free `*inside`. */
+/*
+ * Marks which of the parent's ranks are in `child`, and finds the parent rank of its first member.
+ * The caller frees `*inside`.
+ */
 static muster_status locate(muster_group *parent, muster_group *child, bool **inside, int *first,
                             muster_error *error)
 {
@@ -246,7 +251,9 @@ muster_status muster_comm_shrink(muster_comm *parent, muster_group *survivors, i
     }
     if (status == MUSTER_OK) {
         status = try_library_shrink(&request, comm, error);
-        /* First, since an init would wait for a kernel that is stuck on the parent. */
+        /*
+         * The abort comes first, since an init would wait for a kernel that is stuck on the parent.
+         */
         muster_comm_abort(parent);
         status = status != MUSTER_OK ? status : finish(&request, comm, error);
     } else {

@@ -1,3 +1,4 @@
+/* Implements muster/coordination.h: roles, ordered sections, abort, health and progress. */
 #include "sdk/collective.h"
 
 bool muster_is_master(const muster_group *group)

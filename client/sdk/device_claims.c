@@ -1,3 +1,4 @@
+/* Exchanges the GPUs that a node's ranks chose, and fails if two chose the same. */
 #include "sdk/device_claims.h"
 
 #include "sdk/world.h"

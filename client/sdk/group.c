@@ -1,3 +1,4 @@
+/* A group's life, its members, and the resources that are freed with it. */
 #include "sdk/group.h"
 
 #include "sdk/bytes.h"
@@ -5,7 +6,9 @@
 
 void group_lock(const muster_group *group)
 {
-    /* A forked child may have inherited the lock held, and has no other thread to fear. */
+    /*
+     * A forked child may have inherited the lock held, and has no other threads, so it takes none.
+     */
     if (!group_is_inherited(group)) {
         pthread_mutex_lock(&group->world->lock);
     }
@@ -288,7 +291,7 @@ muster_status muster_translate_rank(muster_group *from, int rank, muster_group *
     return status;
 }
 
-/* The newest; a NULL name suits all. */
+/* Returns the newest group of that name. A NULL name matches any. */
 static muster_group *find_named(const muster_group *any, const char *name)
 {
     muster_group *found = NULL;

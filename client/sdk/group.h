@@ -1,4 +1,4 @@
-/* What the rest of the library may know of a group. Nothing here mentions the wire. */
+/* The inside of a muster_group, and what the rest of the SDK may do with one. */
 #pragma once
 
 #include <stdatomic.h>
@@ -10,16 +10,17 @@
 /* Something made on a group, such as a mesh or a communicator, that cannot outlive it. */
 struct resource {
     struct list link;
-    /* Frees the owner, which includes group_remove_resource(). Called without the lock, newest
-     * first. */
+    /*
+     * Frees the object, and so calls group_remove_resource(). Runs without the lock, newest first.
+     */
     void (*release)(struct resource *resource);
 };
 
 enum group_origin {
     GROUP_WORLD,
-    GROUP_SPLIT, /* Or shrunk. */
+    GROUP_SPLIT, /* From a split or a shrink. */
     GROUP_NAMED,
-    GROUP_SELECTED, /* Unlike the two above, the store does not hold it. */
+    GROUP_SELECTED, /* A subset made locally, which the store does not hold. */
 };
 
 struct muster_group {
@@ -32,7 +33,7 @@ struct muster_group {
     /* The rest belongs to group.c and collective.c. */
     struct list link;
     muster_group *base;     /* The stored group, or world, that a selection is from. */
-    uint64_t id;            /* Of this group or its base. */
+    uint64_t id;            /* The store's id of this group, or of its base. */
     struct ranks selection; /* Ranks in `base`. */
     struct ranks members;   /* World ranks; empty until asked for. */
 };
@@ -68,7 +69,7 @@ bool group_is_inherited(const muster_group *group);
 muster_status group_select(muster_group *parent, const struct ranks *ranks, const char *name,
                            muster_group **group, muster_error *error);
 
-/* Releases the dependents, then frees the group. Accepts NULL. */
+/* Releases the group's resources, then frees it. Accepts NULL. */
 void group_destroy(muster_group *group);
 
 /* The members' world ranks, valid as long as the group. May ask the store, once. */

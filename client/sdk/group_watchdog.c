@@ -1,3 +1,4 @@
+/* Decides when a wait inside a collective library must end, and shares failures through a key. */
 #include "sdk/group_watchdog.h"
 
 #include <inttypes.h>
@@ -18,7 +19,7 @@ static struct phrase report_key(const struct group_watchdog *watchdog)
 
 void group_watchdog_report(const struct group_watchdog *watchdog, const muster_error *cause)
 {
-    /* What the store told the caller, it tells the others as well. */
+    /* The others hear of these failures from the store, or cannot be told anyway. */
     bool is_news = cause->status != MUSTER_PEER_LOST && cause->status != MUSTER_PEER_FAILED &&
                    cause->status != MUSTER_STALE && cause->status != MUSTER_UNAVAILABLE &&
                    cause->status != MUSTER_OUTCOME_UNKNOWN;
@@ -33,7 +34,10 @@ void group_watchdog_report(const struct group_watchdog *watchdog, const muster_e
     }
 }
 
-/* Asks ever more rarely, so that a slow init of a large job costs the store little. */
+/*
+ * Checks for a peer's failure, ever more rarely, so that a large job's slow init costs the store
+ * little.
+ */
 static muster_status ask_for_report(struct group_watchdog *watchdog, uint64_t now_ms,
                                     muster_error *error)
 {
@@ -59,7 +63,7 @@ static muster_status ask_for_report(struct group_watchdog *watchdog, uint64_t no
 static muster_status check_group(struct watchdog *base, uint64_t now_ms, muster_error *error)
 {
     struct group_watchdog *watchdog = OWNER(base, struct group_watchdog, base);
-    /* The job's clock is never ahead of the other, so it seldom needs reading. */
+    /* The job's clock is never ahead of the monotonic one, so it is read only past the deadline. */
     bool late =
         now_ms >= base->deadline_ms && group_left_ms(watchdog->group, base->deadline_ms) == 0;
     if (now_ms < watchdog->checked_ms + CHECK_EVERY_MS && !late) {

@@ -7,7 +7,7 @@
 struct group_watchdog {
     struct watchdog base;
     muster_group *group;
-    /* If not 0, members that share this token hear of each other's group_watchdog_report(). */
+    /* If not 0, members that share this nonce hear of each other's group_watchdog_report(). */
     uint64_t nonce;
     uint64_t checked_ms, asked_ms;
 };

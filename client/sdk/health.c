@@ -1,3 +1,4 @@
+/* Records a world's lost ranks and abort, and raises its alarm. */
 #include "sdk/health.h"
 
 #include <sys/eventfd.h>
@@ -26,7 +27,7 @@ void health_destroy(struct health *health)
     pthread_mutex_destroy(&health->lock);
 }
 
-/* With the lock held. */
+/* Wakes the eventfd and the callback's thread. The caller holds the lock. */
 static void notify(struct health *health)
 {
     health->count++;
@@ -146,7 +147,7 @@ static void *callback_main(void *argument)
     return NULL;
 }
 
-/* Returns whether there was one before. */
+/* Replaces the callback, and returns whether there was one before. */
 static bool swap_callback(struct health *health, muster_alarm_callback *callback, void *context)
 {
     pthread_mutex_lock(&health->lock);

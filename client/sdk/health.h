@@ -1,4 +1,6 @@
-/* The bad news that a world has heard, and the ways in which its user learns of it. */
+/*
+ * A world's failures so far, which muster_health(), muster_on_alarm() and muster_alarm_fd() report.
+ */
 #pragma once
 
 #include <pthread.h>
@@ -11,10 +13,10 @@ struct health {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     int fd;
-    uint64_t count;     /* Of pieces of news. */
+    uint64_t count;     /* How many alarms there have been. */
     muster_error fatal; /* MUSTER_OK unless the job is aborted or the caller is out of it. */
     struct ranks lost;
-    struct ranks culprits; /* Whom `cause` names. */
+    struct ranks culprits; /* The ranks that `cause` names. */
     struct text cause;
 
     pthread_mutex_t callback_lock; /* Held while the thread is replaced. */
@@ -33,5 +35,5 @@ void health_on_broken(struct health *health, const muster_error *error);
 muster_status health_set_callback(struct health *health, muster_alarm_callback *callback,
                                   void *context, muster_error *error);
 
-/* What the news means to a group of these world ranks, or, for NULL, to the world. */
+/* Returns the health of a group of these world ranks, or of the world if `members` is NULL. */
 muster_status health_check(struct health *health, const struct ranks *members, muster_error *error);

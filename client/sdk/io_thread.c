@@ -1,3 +1,4 @@
+/* Runs a link on its own thread, and passes blocking calls to it through a queue. */
 #include "sdk/io_thread.h"
 
 #include <assert.h>
@@ -29,19 +30,18 @@ struct io_thread {
     atomic_size_t value_limit;
 
     pthread_t thread;
-    sem_t finished;   /* The thread is done with the client. */
-    bool never_exits; /* It then stays until the process is gone. */
+    sem_t finished;   /* Posted when the thread no longer uses this struct. */
+    bool never_exits; /* The thread then sleeps for ever: its OpenSSL state cannot be released. */
     struct event_base *base;
     struct link *link;
     int wakeup_fd;
     struct event wakeup;
-    struct event
-        unreachable_timer; /* For a store that is out of reach, until the first call ends. */
+    struct event unreachable_timer; /* Warns of an unreachable store, until the first call ends. */
 
     pthread_mutex_t lock;
-    struct list queue; /* That the thread has yet to look at. */
+    struct list queue; /* The calls that the thread has yet to send or cancel. */
     bool stopping;
-    char *warning; /* That the caller has yet to be told of, or NULL. */
+    char *warning; /* Why the store is unreachable, until the caller is told; or NULL. */
 };
 
 /* One blocking call. It lives on its caller's stack. */
@@ -76,7 +76,10 @@ static void finish(struct blocking_call *call, muster_status status)
     pthread_mutex_unlock(&io->lock);
 }
 
-/* No notice need come of a generation that is gone, so the owner hears before the caller does. */
+/*
+ * The store may send no notice about a generation that is gone, so a call's error tells the owner
+ * too, before the caller wakes.
+ */
 static void report_end(const struct io_thread *io, const Wire__Error *wire)
 {
     if (io->handlers != NULL && io->handlers->broken != NULL) {
@@ -260,7 +263,7 @@ void io_thread_free(struct io_thread *io)
     free_parts(io);
 }
 
-/* With the lock held. */
+/* Queues the call for the thread. The caller holds the lock. */
 static void enqueue(struct blocking_call *call)
 {
     if (list_empty(&call->in_queue)) {
@@ -269,7 +272,10 @@ static void enqueue(struct blocking_call *call)
     eventfd_write(call->io->wakeup_fd, 1);
 }
 
-/* With the lock held. The user's callbacks run without it. */
+/*
+ * Waits briefly, then runs the user's callbacks. The caller holds the lock, which is released for
+ * those.
+ */
 static void wait_or_cancel(struct blocking_call *call)
 {
     struct io_thread *io = call->io;

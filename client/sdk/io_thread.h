@@ -1,4 +1,4 @@
-/* A link on a thread of its own, with blocking calls from any other. */
+/* The I/O thread: runs a link, and lets any other thread make blocking calls on it. */
 #pragma once
 
 #include <stdatomic.h>
@@ -8,12 +8,12 @@
 
 struct io_thread;
 
-/* Runs on the client's thread while the caller is blocked. It sees successful replies only. */
+/* Reads a successful reply into `out`. It runs on the I/O thread while the caller is blocked. */
 typedef muster_status reply_reader(const Wire__Reply *reply, void *out, muster_error *error);
 
 /*
- * The handlers run on the client's thread. `broken` is also told when a call fails with ABORTED or
- * STALE. Of `config`, only the callbacks are used, and `unreachable` only during the first call.
+ * The handlers run on the I/O thread. `broken` also runs when a call fails with ABORTED or STALE.
+ * Only the callbacks of `config` are used, and `unreachable` only during the first call.
  */
 muster_status io_thread_new(const struct link_config *link_config,
                             const struct link_handlers *handlers, void *owner,
@@ -30,7 +30,7 @@ void io_thread_free(struct io_thread *io);
 muster_status io_call(struct io_thread *io, const atomic_bool *cancel, const Wire__Request *request,
                       reply_reader *reader, void *out, muster_error *error);
 
-/* Sends the request, and waits for nothing but its place in line. */
+/* Sends the request in order with other calls, but does not wait for its reply. */
 void io_post(struct io_thread *io, const Wire__Request *request);
 
 /* The largest value that the store takes. Known once any call has succeeded. */

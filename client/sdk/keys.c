@@ -1,3 +1,4 @@
+/* Implements muster/keys.h, with one request for each call. */
 #include "sdk/bytes.h"
 #include "sdk/world.h"
 

@@ -1,3 +1,4 @@
+/* Sends a profile's levels and pairs to the store. */
 #include "sdk/link_report.h"
 
 #include <stdlib.h>

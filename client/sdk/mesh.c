@@ -1,3 +1,4 @@
+/* Implements muster/mesh.h: opens a mesh, and owns its groups and views. */
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -7,7 +8,7 @@
 /* One of a mesh's groups. */
 struct mesh_group {
     struct mesh_group *next;
-    struct ranks ranks; /* Of the parent. */
+    struct ranks ranks; /* In the parent. */
     muster_group *group;
 };
 
@@ -16,15 +17,15 @@ struct muster_mesh {
     muster_layout *layout;
     uint32_t cell;
     muster_mesh *root; /* The opened mesh: this one, unless it is a view. */
-    struct list link;  /* Among the root's views. */
+    struct list link;  /* Links a view into its root's `views`. */
 
-    /* The rest is the root's. Its lists are under the group's lock. */
+    /* Only the root uses the rest. Its lists are under the group's lock. */
     struct list views;
     struct mesh_group *groups;      /* Only ever grows at its head, so a walk needs no lock. */
     muster_group *along[MOST_AXES]; /* Each axis's group, since a trainer asks at every step. */
     char *name;
-    struct resource resource;     /* Of the parent. */
-    struct resource registration; /* Of the world, if it has a name. */
+    struct resource resource;     /* In the parent. */
+    struct resource registration; /* In the world's resources, if the mesh has a name. */
 };
 
 static void release_from_parent(struct resource *resource)
@@ -92,7 +93,7 @@ static void mesh_group_free(struct mesh_group *entry)
     free(entry);
 }
 
-/* Another thread may have made the same group meanwhile. */
+/* Adds the group to the mesh, or returns the same group if another thread made it meanwhile. */
 static muster_group *keep_group(muster_mesh *root, struct mesh_group *entry)
 {
     group_lock(root->parent);
@@ -125,7 +126,7 @@ static muster_status select_group(muster_mesh *mesh, const struct family *family
     for (uint32_t place = 0, size = family_group_size(family); place < size; place++) {
         ranks_add(&entry->ranks, family_member(family, number, place));
     }
-    /* A view numbers its own groups, which would not tell them from those of other views. */
+    /* A view's group is named by its first rank, since group numbers repeat between views. */
     struct phrase name = mesh == mesh->root ? phrase_group(family, mesh->cell)
                                             : phrase_of("%s[from %u]", phrase_family(family).chars,
                                                         family_member(family, number, 0));
@@ -170,7 +171,7 @@ muster_comm *muster_mesh_comm(muster_mesh *mesh, const char *axes)
     return group != NULL ? comm_find(group, NO_PEER, NULL) : NULL;
 }
 
-/* The newest; a NULL name suits all. */
+/* Returns the newest mesh of that name. A NULL name matches any. */
 static muster_mesh *find_named(muster_group *any, const char *name)
 {
     muster_mesh *found = NULL;
@@ -247,7 +248,7 @@ static muster_status select_planned(muster_mesh *mesh, struct bootstrap *bootstr
     return status;
 }
 
-/* All that can fail before the store is asked. `*mesh` may be set even then. */
+/* Does all that can fail before the store is asked. `*mesh` may be set even on failure. */
 static muster_status prepare(const char *shape, const muster_mesh_config *config,
                              struct bootstrap *bootstrap, muster_mesh **mesh, muster_error *error)
 {
@@ -407,7 +408,7 @@ void muster_mesh_abort(muster_mesh *mesh)
     }
 }
 
-/* Members open communicators in one order, so its reverse is one too. */
+/* Members open communicators in the same order, so freeing the newest first keeps them in step. */
 static muster_comm *newest_comm(const muster_mesh *root)
 {
     muster_comm *newest = NULL;

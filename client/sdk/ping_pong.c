@@ -1,6 +1,7 @@
 /*
- * The lower rank leads: it says what size comes next, and times each round trip from its own send.
- * A delay on either side can then only make a link seem slower, and the shortest trip is the best.
+ * Measures a link's latency and bandwidth by ping-pong. The lower rank leads: it announces each
+ * size, and times each round trip from its own send. A delay on either side can then only make a
+ * link seem slower, so the shortest trip is the best estimate.
  */
 #include "sdk/ping_pong.h"
 
@@ -17,7 +18,7 @@ enum {
     MOST_GROWTH = 16
 };
 
-/* One way. A transfer that takes so long outlasts slow starts and a shaper's bursts. */
+/* A transfer that takes this long, one way, outlasts TCP's slow start and a shaper's bursts. */
 static const double ENOUGH_SECONDS = 0.01;
 
 struct ping_pong {
@@ -34,7 +35,7 @@ struct ping_pong_buffer {
     uint8_t data[];
 };
 
-/* If it fails, `buffer` is gone. */
+/* Runs the operation. On failure the engine takes over `buffer`. */
 static muster_status run(const struct ping_pong *pair, const struct operation *operation,
                          struct ping_pong_buffer *buffer, muster_error *error)
 {
@@ -89,7 +90,7 @@ static muster_status time_one_way(const struct ping_pong *pair, size_t size, uin
     return status;
 }
 
-/* 0 if this size has told enough. */
+/* Returns the next size to try, or 0 if this one took long enough to trust. */
 static uint64_t next_size(uint64_t size, double seconds, double latency)
 {
     double enough = MAX(ENOUGH_SECONDS, 4 * latency);

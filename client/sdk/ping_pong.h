@@ -1,4 +1,4 @@
-/* Measuring one link by sending data there and back. */
+/* Measures one link by sending data there and back. */
 #pragma once
 
 #include "muster/profile.h"

@@ -1,6 +1,6 @@
 /*
- * Profiling a group. After each round, the members share what they measured through the
- * communicator. Each then runs the same survey on the same figures, and the store carries none.
+ * Implements muster_profile(). After each round, the members share what they measured through the
+ * communicator. Each then runs the same search on the same figures, so the store carries none.
  */
 #include <stdlib.h>
 
@@ -13,13 +13,16 @@
 #define OUTCOME_NAME "end of the profile"
 
 enum {
-    /* Past the deadline, for the store to name whoever is stuck. */
+    /*
+     * The members wait at least this long for the outcome, so that the store can name a stuck rank.
+     */
     LEAST_OUTCOME_MS = 2000
 };
 
 struct profiler {
     muster_group *group;
-    muster_comm *comm; /* Its own, so that the buffers for all those pairs go with it. */
+    /* The profile has its own, so that the buffers for all the pairs are freed with it. */
+    muster_comm *comm;
     struct group_watchdog watchdog;
 };
 
@@ -63,7 +66,7 @@ static muster_status measure_round(void *context, const uint32_t *partners, must
 }
 
 struct rank_location {
-    uint64_t host; /* Its name's hash, and later the lowest world rank on it. */
+    uint64_t host; /* The hash of the host's name, and later the lowest world rank on it. */
     uint32_t world_rank, rank;
 };
 
@@ -74,7 +77,7 @@ static int compare_locations(const void *left, const void *right)
     return a->host != b->host ? COMPARE(a->host, b->host) : COMPARE(a->world_rank, b->world_rank);
 }
 
-/* World ranks follow topology labels, so this is their order, with each host kept together. */
+/* Fills `hints` with the ranks in world order, which follows the topology, but host by host. */
 static void order_by_location(struct rank_location *locations, uint32_t count, uint32_t *hints)
 {
     qsort(locations, count, sizeof *locations, compare_locations);
@@ -112,8 +115,8 @@ static muster_status measure_group(struct profiler *profiler, muster_network **n
 }
 
 /*
- * Gives all members one outcome. A library that trips over a dead peer does not say who it was, and
- * may do so before the store knows. The store's word therefore goes before a member's own `cause`.
+ * Gives all members one outcome. A library that fails on a dead peer does not say who it was, and
+ * may fail before the store knows. The store's error therefore wins over a member's own `cause`.
  */
 static muster_status agree_on_outcome(const struct profiler *profiler, const muster_error *cause,
                                       muster_error *error)
@@ -157,7 +160,7 @@ static muster_status open_and_measure(struct profiler *profiler, const struct co
     return measure_group(profiler, network, error);
 }
 
-/* Every member that gets past this goes on to conclude(), whatever happens. */
+/* Agrees on a nonce. Every member that gets one must call agree_on_outcome(), whatever happens. */
 static muster_status begin(muster_group *group, uint64_t deadline_ms, uint64_t *nonce,
                            muster_error *error)
 {

@@ -1,3 +1,4 @@
+/* Completes a caller's config from the environment and the defaults, and checks it. */
 #include "sdk/settings.h"
 
 #include <stdio.h>
@@ -17,7 +18,10 @@ uint32_t timeout_or(int64_t given_ms, uint32_t default_ms)
     return given_ms < 0 ? default_ms : (uint32_t)MIN(given_ms, WAIT_FOREVER - 1);
 }
 
-/* Two jobs cannot share a master's port, unless each means its own machine by the address. */
+/*
+ * Names the job after MASTER_ADDR and MASTER_PORT, which two jobs cannot share. A loopback address
+ * is replaced by the host name, since each machine has its own.
+ */
 static void name_after_master(struct environment *environment)
 {
     const char *host = parse_env("MASTER_ADDR");

@@ -22,5 +22,5 @@ muster_status settings_read(const muster_config *config, struct settings *settin
 muster_status settings_place(const struct settings *settings, struct placement *placement,
                              muster_error *error);
 
-/* A caller's duration, which may be negative for the default, as a request takes it. */
+/* Converts a caller's timeout, which is negative for the default, to a request's. */
 uint32_t timeout_or(int64_t given_ms, uint32_t default_ms);

@@ -7,13 +7,13 @@
 #include "sdk/group.h"
 
 enum {
-    /* Rank 0 offers a random number, which names this one occasion to all members. */
+    /* Rank 0 offers the bootstrap's nonce here. */
     SLOT_NONCE = PLAN_SLOTS,
     SLOT_FIRST_DEVICE
 };
 
 struct exchange_slots {
-    uint32_t offers[MOST_PARTS + 2]; /* An id for each part, the token and the device. */
+    uint32_t offers[MOST_PARTS + 2]; /* An id for each part, the nonce and the device. */
     muster_view values[MOST_PARTS + 2];
     size_t offer_count;
     uint32_t *wants;

@@ -130,7 +130,7 @@ muster_status muster_split_ranks(muster_group *parent, const char *name, const i
     return status;
 }
 
-/* Even a faulty list says which members would be left waiting, if the caller is among them. */
+/* Fails a creation for the usable ranks of a faulty list, so that they are not left waiting. */
 static muster_status refuse_creation(muster_group *parent, const char *name,
                                      const struct ranks *list, const muster_error *cause,
                                      muster_error *error)

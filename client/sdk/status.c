@@ -1,3 +1,4 @@
+/* Implements the functions of muster/types.h for statuses, errors and the version. */
 #include "base/macros.h"
 #include "muster/types.h"
 

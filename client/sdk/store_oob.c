@@ -1,3 +1,4 @@
+/* Carries a communicator's out-of-band messages over the store's collectives and queues. */
 #include "sdk/store_oob.h"
 
 enum {
@@ -86,7 +87,7 @@ static muster_status receive_from(const struct oob *oob, void *data, size_t size
 {
     muster_group *group = channel_of(oob)->group;
     struct phrase queue = queue_name(channel_of(oob), peer, muster_rank(group));
-    /* A queue knows nothing of members, so the wait pauses to ask after them. */
+    /* A queue does not know of lost members, so the wait is sliced to check the watchdog. */
     muster_bytes item;
     muster_error cause;
     while (muster_queue_pop(muster_generation_keys(group), muster_text(queue.chars),

@@ -1,3 +1,4 @@
+/* Makes, exchanges and disposes of the unique ids from which NCCL and oneCCL open communicators. */
 #include "sdk/unique_ids.h"
 
 #include <stdlib.h>
@@ -10,7 +11,7 @@ enum {
 };
 
 struct own_id {
-    struct resource resource; /* Of the world, while it is kept. */
+    struct resource resource; /* In the world's resources, while the id is kept for reuse. */
     const struct backend *backend;
     int device;
     char bytes[];
@@ -65,7 +66,7 @@ static void end_listener(struct own_id *id)
     free(id);
 }
 
-/* The world is going, so no other thread has its lock. */
+/* Runs while the world is being freed, so it needs no lock. */
 static void release_kept(struct resource *resource)
 {
     list_remove(&resource->link);

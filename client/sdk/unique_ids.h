@@ -3,17 +3,17 @@
 
 #include "sdk/bootstrap.h"
 
-/* Those of one bootstrap. */
+/* The ids of one bootstrap. */
 struct unique_ids {
     const struct bootstrap *bootstrap;
     uint32_t ranks_per_id; /* UINT32_MAX if the library takes one id. */
     struct {
         size_t first_want;
-        struct own_id *own; /* If the caller makes one of them. */
+        struct own_id *own; /* The id that the caller made for it, or NULL. */
     } of_comm[MOST_PARTS];
 };
 
-/* How many a communicator of `size` ranks is opened from. */
+/* Returns how many ids a communicator of `size` ranks is opened from. */
 uint32_t unique_ids_count(const struct unique_ids *ids, uint32_t size);
 
 /* Wants the ids of the bootstrap's communicator `index`, and offers the caller's own. */

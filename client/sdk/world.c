@@ -1,3 +1,4 @@
+/* Implements muster/world.h: joining, rejoining and leaving a job. */
 #include "sdk/world.h"
 
 #include <unistd.h>
@@ -273,7 +274,7 @@ void muster_leave(muster_group *world)
     struct world *owner = world->world;
     health_set_callback(&owner->health, NULL, NULL, NULL);
     owner->leaving = true;
-    /* Dependents first, since those of one group may own or use another. */
+    /* Resources go first, since those of one group may own or use another group. */
     for (struct list *link = owner->groups.prev; link != &owner->groups; link = link->prev) {
         group_release_resources(OWNER(link, muster_group, link));
     }

@@ -24,24 +24,28 @@ struct world {
     uint32_t timeout_ms;
     char *job, *host;
     int number, node_rank, node_count, local_rank, local_size;
-    /* The same by the store's count. LOCAL_RANK may repeat under one host name, but this cannot. */
+    /*
+     * The local rank and size by the store's count. Unlike LOCAL_RANK, this cannot repeat on a
+     * host.
+     */
     uint32_t host_rank, host_size;
-    struct ranks replaced; /* Processes. */
+    struct ranks replaced; /* The replaced processes, which may each have several ranks. */
     bool may_rejoin;
-    muster_config config; /* To rejoin with. Its strings are the world's own. */
+    muster_config config; /* The config to rejoin with. The world owns its strings. */
     char *addr;
-    bool must_ask_again; /* The answer to its join. */
+    bool must_ask_again; /* The store answered the join by asking for another. */
     muster_keys generation_keys, job_keys;
 
     pthread_mutex_t lock;
-    struct list groups; /* Those that the store holds, oldest first. */
+    struct list groups; /* The groups that the store holds, oldest first. */
     bool leaving;
     atomic_bool
-        skip_closing_barrier; /* A free has waited for its peers in vain, so no other will. */
+        /* A free has waited for its peers in vain, so later frees do not wait. */
+        skip_closing_barrier;
 
     struct health health;
     _Atomic uint64_t progress;
-    uint64_t progress_reported; /* Belongs to the client's thread. */
+    uint64_t progress_reported; /* Only the I/O thread uses it. */
 };
 
 /* A request of this world's generation. */
@@ -54,6 +58,6 @@ void group_init(muster_group *group, struct world *world, enum group_origin orig
                 uint32_t size);
 void group_release_resources(muster_group *group);
 
-/* The caller's end of a group that the store has made. NULL without memory. */
+/* Makes the caller's handle for a group that the store has made. NULL without memory. */
 muster_group *group_new_stored(struct world *world, enum group_origin origin, const char *name,
                                uint64_t id, uint32_t rank, uint32_t size);

@@ -1,3 +1,5 @@
+"""Comm, a communicator of a collective library, and the options for opening one."""
+
 from __future__ import annotations
 
 from collections.abc import Iterable
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class CommOptions(TypedDict, total=False):
-    """Keyword arguments of all that opens a communicator. See muster_comm_config in C."""
+    """Keyword arguments of every call that opens a communicator. See muster_comm_config in C."""
 
     backend: str | None
     """One of nccl, xccl, ucc, store and auto. By default MUSTER_BACKEND, or else auto."""
@@ -38,7 +40,7 @@ class Comm(Wrapper):
     """A group made ready for a collective library. It lasts until free(), or its group's end.
 
     The operations work on every backend. They take host memory, such as a bytearray, an
-    array.array or a NumPy array, and copy it; bulk traffic belongs on the native handle.
+    array.array, a NumPy array or tensor.numpy(), and copy it. Bulk traffic belongs on `native`.
     """
 
     group: Group
@@ -87,7 +89,7 @@ class Comm(Wrapper):
         _native.comm_allgather(self._handle, data, out, timeout)
 
     def send(self, data: Readable, peer: int, *, timeout: Seconds = None) -> None:
-        """May wait until `peer` receives."""
+        """Sends the data to `peer`, and may wait until that receives it."""
         _native.comm_send(self._handle, data, peer, timeout)
 
     def receive(self, buffer: Writable, peer: int, *, timeout: Seconds = None) -> None:
@@ -129,4 +131,5 @@ class Comm(Wrapper):
         _native.comm_abort(self._handle)
 
     def free(self) -> None:
+        """Frees the communicator after its pending work. It may wait for the other members."""
         _native.close(self._handle)

@@ -1,3 +1,5 @@
+"""The exceptions that Muster raises."""
+
 from collections.abc import Iterable
 
 

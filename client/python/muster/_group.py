@@ -1,3 +1,5 @@
+"""Group, with its collectives and the calls that make groups, meshes and communicators."""
+
 from __future__ import annotations
 
 import contextlib
@@ -78,6 +80,7 @@ class Group(Keys):
     # Collectives
 
     def barrier(self, name: str | None = None, *, timeout: Seconds = None) -> None:
+        """Waits until every member has called it."""
         _native.barrier(self._handle, name, timeout)
 
     def broadcast(
@@ -150,7 +153,9 @@ class Group(Keys):
 
         name: for find_mesh(). A named mesh lasts until free().
         comms: the axes that each get a communicator now, in the same round trip; True for all.
+            By default none is opened until Mesh.comm() asks for it.
         comm_whole: whether one more communicator spans the whole mesh.
+        options: for the communicators that are opened now; see CommOptions.
 
         Returns None if `offset` or `arrangement` leaves the caller out.
         """

@@ -1,3 +1,5 @@
+"""Keys, counters and queues, and connect() for a job's keys."""
+
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
@@ -17,6 +19,7 @@ class Keys(Wrapper):
         self._handle = self._keys = handle
 
     def set(self, key: Data, data: Data) -> None:
+        """Sets the key, and wakes those who wait for it."""
         _native.set(self._keys, key, data)
 
     def multi_set(self, items: Mapping[Any, Data]) -> None:
@@ -24,7 +27,7 @@ class Keys(Wrapper):
         _native.multi_set(self._keys, items.keys(), items.values())
 
     def get(self, key: Data, *, timeout: Seconds = None) -> bytes:
-        """Waits until the key exists."""
+        """Waits until the key exists, and returns its value."""
         return _native.get(self._keys, key, timeout)
 
     def multi_get(self, keys: Iterable[Data], *, timeout: Seconds = None) -> list[bytes]:
@@ -53,11 +56,11 @@ class Keys(Wrapper):
         return _native.compare_set(self._keys, key, expected, desired)
 
     def append(self, key: Data, data: Data) -> None:
-        """Creates the key if it is missing."""
+        """Appends to the value, and creates the key if it is missing."""
         _native.append(self._keys, key, data)
 
     def delete(self, key: Data) -> bool:
-        """Returns whether the key existed."""
+        """Deletes the key, and returns whether it existed."""
         return _native.delete(self._keys, key)
 
     def list_keys(self, prefix: Data = b"") -> list[bytes]:
@@ -74,7 +77,7 @@ class Keys(Wrapper):
         return _native.watch(self._keys, key, revision, timeout)
 
     def queue_push(self, queue: Data, data: Data) -> None:
-        """Queues are first in, first out. Their names are separate from those of keys."""
+        """Adds to a first-in, first-out queue. Queue names are separate from keys."""
         _native.queue_push(self._keys, queue, data)
 
     def queue_pop(self, queue: Data, *, timeout: Seconds = None) -> bytes:
@@ -82,6 +85,7 @@ class Keys(Wrapper):
         return _native.queue_pop(self._keys, queue, timeout)
 
     def queue_length(self, queue: Data) -> int:
+        """The number of items in the queue."""
         return _native.queue_length(self._keys, queue)
 
 
@@ -89,7 +93,7 @@ class Connection(Keys):
     """A job's keys, from connect(). As a context manager, it closes itself."""
 
     def close(self) -> None:
-        """Ends the waits of other threads. Closing twice is harmless."""
+        """Disconnects, and ends the waits of other threads. Closing twice is harmless."""
         _native.close(self._handle)
 
     def __enter__(self) -> Self:
@@ -110,6 +114,9 @@ def connect(
     tls_cert: FilePath = None,
     tls_key: FilePath = None,
 ) -> Connection:
-    """Opens a job's keys without joining it. What is None comes from the environment."""
+    """Opens a job's keys without joining it. What is None comes from the environment.
+
+    Like join(), it waits for a store, and warns through the logger "muster" meanwhile.
+    """
     shown = credentials(token, token_file, tls_ca, tls_cert, tls_key)
     return Connection(_native.connect(addr, job, *shown, timeout))

@@ -1,3 +1,5 @@
+"""Layout, the arithmetic of a mesh, and how shapes and axes are passed to the C library."""
+
 from __future__ import annotations
 
 import operator
@@ -92,11 +94,12 @@ class Layout(Wrapper):
         offset: int | None = None,
         arrangement: Ints | None = None,
     ) -> None:
-        """
+        """Makes a layout from a shape.
+
         rank_count: how many ranks there are. With it, one size may be -1, for those that are left.
         first_fastest: neighbouring cells differ on the first axis instead of the last.
         offset: the rank in the first cell.
-        arrangement: or the rank in each cell.
+        arrangement: in place of `offset`, the rank in each cell.
         """
         text = spell_shape(shape, names)
         self._describe(_native.layout_new(text, rank_count, first_fastest, offset, arrangement))

@@ -1,3 +1,5 @@
+"""Mesh, a group laid out along axes."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Does to torchrun's workers what muster-run does to the placeholder that stands for them.
+"""Pauses or kills torchrun's workers when muster-run does so to their placeholder.
 
 muster-run pauses or kills its workers when the job may have gone on without this node. torchrun's
 are not its descendants, so they would run on beside their successors.
@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.1
 
 
 def _state(pid: int) -> str:
-    """As ps shows it. A process that is gone counts as a zombie."""
+    """The state of a process as ps shows it. A process that is gone counts as a zombie."""
     try:
         return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()[0]
     except (OSError, IndexError):

@@ -1,3 +1,5 @@
+"""Network, the links that Group.profile() measured."""
+
 from __future__ import annotations
 
 from collections.abc import Iterable
@@ -16,6 +18,8 @@ class Link(NamedTuple):
 
 
 class Level(NamedTuple):
+    """A division of the ranks into islands, such as hosts or racks."""
+
     link: Link
     """Between the ranks of one island that share none at an earlier level."""
     islands: list[list[int]]
@@ -53,6 +57,7 @@ class Network(Wrapper):
         return f"<muster.Network of {self.size} ranks, with {counts} islands by level>"
 
     def link(self, rank: int, peer: int) -> Link:
+        """The link between two ranks. Between a rank and itself, both figures are 0."""
         return Link(*_native.network_link(self._handle, rank, peer))
 
     def axis(self, layout: Layout, axes: Axes) -> Link:

@@ -25,7 +25,7 @@ GREETING = (
 
 
 def greeting() -> dict[str, str]:
-    """From the environment as muster-run gave it, before the hook took itself out."""
+    """Reads the environment as muster-run gave it, before the hook removed its variables."""
     with open("/proc/self/environ", "rb") as file:
         pairs = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
     return {name: value for name, _, value in pairs if name in GREETING}

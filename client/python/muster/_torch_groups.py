@@ -107,8 +107,8 @@ def _start(group: Group | None, device_type: str, timeout: Seconds) -> None:
 def _new_group(ranks: list[int], backend: str, name: str) -> dist.ProcessGroup:
     """Like dist.new_group(), but only for the members, and in their order.
 
-    That names a group after a count of its calls, even with use_local_synchronization, so once
-    only some ranks have called it, they wait for each other under different names.
+    dist.new_group() names a group after a count of its calls, even with use_local_synchronization.
+    Once only some ranks have called it, they wait for each other under different names.
     """
     default = c10d._get_default_group()
     # With a device bound, PyTorch would split the default communicator, which takes every rank.

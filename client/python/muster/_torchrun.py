@@ -72,7 +72,7 @@ def _launcher_flags(parameters: RendezvousParameters) -> list[str]:
 
 
 def _command_of_workers() -> list[str]:
-    """torchrun tells a backend nothing of it, but the function that asked for us has it."""
+    """Finds the workers' command in torchrun's stack, since a backend is not told it."""
     for frame, _ in traceback.walk_stack(None):
         entrypoint = frame.f_locals.get("entrypoint")
         if frame.f_code.co_name == "launch_agent" and isinstance(entrypoint, str):
@@ -181,7 +181,7 @@ class Handler(RendezvousHandler):
             self._placeholder = None
 
     def _next_placeholder(self) -> Any:
-        """Waits for one and returns its greeting, which is None if it died before that."""
+        """Waits for a placeholder and returns its greeting, or None if it died before that."""
         while not _is_readable(self._listener, _POLL_SECONDS):
             if self._launcher.poll() == 0:
                 # A spare that was never needed. torchrun trips over RendezvousGracefulExitError.

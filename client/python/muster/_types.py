@@ -1,4 +1,4 @@
-"""What the other modules share."""
+"""Type aliases and the base class that the other modules share."""
 
 from __future__ import annotations
 

@@ -1,3 +1,5 @@
+"""join() and the World that it returns."""
+
 from __future__ import annotations
 
 import atexit
@@ -14,7 +16,7 @@ from muster._types import FilePath, Seconds, credentials
 
 atexit.register(_native.leave_at_exit)
 
-# Those that the process has joined and not left.
+# The worlds that the process has joined and not left.
 worlds: set[World] = set()
 after_rejoin: list[Callable[[World], None]] = []  # Each gets the old world.
 
@@ -22,14 +24,16 @@ after_rejoin: list[Callable[[World], None]] = []  # Each gets the old world.
 class World(Group):
     """The group of all the job's ranks, from join().
 
-    The caller stays a member until leave(), or until its process ends. Exit code 0 then leaves in
-    good order; after any other end the rank is lost.
+    The caller stays a member until leave(), or until its process ends. Exit code 0 leaves in good
+    order. After an uncaught exception, another exit code, a fatal signal or os._exit(), the rank is
+    lost: at once under muster-run, and otherwise when its lease ends. A multiprocessing child that
+    was not started by "spawn" ends with os._exit(), so it should call leave().
     """
 
     job: str
     host: str
     generation: int
-    """Counts the formings of the job's world, from 1."""
+    """How many times the job's world has formed, counting this time."""
     node_rank: int
     node_count: int
     local_rank: int
@@ -71,7 +75,7 @@ class World(Group):
 
     @property
     def replaced(self) -> list[int]:
-        """The ranks that are new among survivors. None are after a start of the whole job."""
+        """The ranks that are new among survivors. It is empty after the whole job starts."""
         return _native.replaced(self._handle)
 
     def free_named(self) -> None:
@@ -153,7 +157,8 @@ def join(
     """Waits until the job's world has formed, and makes the caller one of its ranks.
 
     What is None comes from the environment, as muster_config describes in C. `timeout` is also the
-    default of the world's later waits.
+    default of the world's later waits. After three seconds without a store, it says why in a
+    warning of the logger "muster", and goes on trying.
     """
     store = addr, job, *credentials(token, token_file, tls_ca, tls_cert, tls_key), timeout
     place = host, topology, world_size, rank, node_rank, threads, thread

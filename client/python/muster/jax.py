@@ -35,7 +35,12 @@ def initialize(world: World | None = None, **options: Any) -> World:
 
     Every rank calls it, before any computation. The default world is the one that this process has
     joined, or else that of muster.join(). The `options` go to JAX, and win over Muster's choices,
-    as do JAX's own variables.
+    as do JAX's own variables. Muster makes rank 0 the coordinator, on a fresh port in each
+    generation, and divides the GPUs that a node's ranks all see among them.
+
+    An uncaught exception or a lost rank then ends the process at once, without the remaining atexit
+    handlers. To outlive a lost rank and save, set a SIGTERM handler after this call. Fail by
+    raising: after sys.exit(1), JAX waits five minutes for the other ranks.
     """
     import jax
 
@@ -176,7 +181,7 @@ def _exit_if_failed() -> None:
 
 
 def _exit_when_a_rank_is_lost(world: World) -> None:
-    """JAX does that too, but only after 100 s without heartbeats.
+    """Exits as soon as a rank is lost. JAX would do so only after 100 s without heartbeats.
 
     A launcher cannot hasten it, since JAX takes SIGTERM for a notice of preemption and runs on.
     """

@@ -1,3 +1,4 @@
+/* Runs one call from Python: releases the GIL, raises errors, and handles signals and closing. */
 #include "call.h"
 
 #include "base/thread.h"
@@ -249,7 +250,7 @@ static bool close_postponed(PyObject *capsules)
 
 /* --- The call as a whole */
 
-/* Who was meant, even by "1" or 1.0; or -1. */
+/* Returns the rank that a wrong argument such as "1" or 1.0 meant, or -1. */
 static int guess_rank(PyObject *given)
 {
     PyObject *number = PyNumber_Long(given);
@@ -283,7 +284,7 @@ static void tell_peers(struct py_call *call, const muster_error *cause)
     free(members);
 }
 
-/* An argument could not even be converted. The peers hear of that as of any other bad one. */
+/* Fails the collective for the peers after an argument could not be converted. */
 static void fail_collective(struct py_call *call)
 {
     struct exception exception = exception_take();

@@ -30,7 +30,8 @@ struct collective_ref {
         COLLECTIVE_CREATE
     } kind;
     const char *name;
-    PyObject *ranks; /* A pair's peer, or a creation's tuple of members, as the caller wrote it. */
+    /* A pair's peer, or the tuple of a new group's members, as the caller wrote it. */
+    PyObject *ranks;
 };
 
 struct py_call {
@@ -44,10 +45,11 @@ struct py_call {
     struct handle *pinned;
     struct collective_ref collective;
 
-    PyThreadState *thread;         /* While the GIL is released. */
+    PyThreadState *thread;         /* Set while the GIL is released. */
     struct exception interruption; /* What a signal handler raised during the wait. */
     struct py_call *outer;         /* Signal handlers and finalizers make calls within calls. */
-    PyObject *postponed;           /* The capsules that those closed. */
+    /* The capsules that those inner calls closed, to be freed afterwards. */
+    PyObject *postponed;
 };
 
 struct binding {

@@ -1,3 +1,4 @@
+/* Converts a call's arguments from Python's values, and its results back. */
 #include "convert.h"
 
 #include <inttypes.h>

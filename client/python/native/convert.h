@@ -1,6 +1,7 @@
 /*
- * Between Python's values and the library's. take_*() consumes a call's next argument. A wrong type
- * raises TypeError, and any other fault muster.Error. give_*() frees what it converts.
+ * Converts between Python's values and the library's. take_*() consumes a call's next argument. A
+ * wrong type raises TypeError, and any other fault raises muster.Error. give_*() frees what it
+ * converts.
  */
 #pragma once
 
@@ -14,7 +15,7 @@ bool take_none(struct py_call *call);
 
 /*
  * Calls the next argument, and goes on with the tuple that it returns. Arguments that take Python
- * code to prepare come this way, so that a failure of that code forfeits the turn too.
+ * code to prepare come this way, so that a failure of that code fails the collective too.
  */
 void take_from_function(struct py_call *call);
 
@@ -23,7 +24,7 @@ void *take_handle(struct py_call *call, enum handle_kind kind);
 /* From here on, a bad argument fails the collective too. It does nothing after a failure. */
 void expect_collective(struct py_call *call, struct collective_ref collective);
 
-/* Takes the group and name of a collective, and expects that turn. The name may be NULL. */
+/* Takes a collective's group and name, which may be NULL, and calls expect_collective(). */
 struct collective_ref take_collective(struct py_call *call, const char *default_name);
 
 bool take_bool(struct py_call *call);
@@ -73,9 +74,9 @@ PyObject *give_list(muster_list *list);
 /* A list. It frees nothing. */
 PyObject *give_ints(const int *numbers, size_t count);
 
-/* For an object that the library may have handed out before; see handle_new(). */
+/* Returns the handle that an object has already, or else makes one with handle_new(). */
 PyObject *give_cached(enum handle_kind kind, void *object, struct handle *owner,
                       enum lifetime lifetime);
 
-/* For a named object of the call's world, which has a handle unless it is just being freed. */
+/* Returns the handle of a named object of the call's world. Fails if it is being made or freed. */
 PyObject *give_found(struct py_call *call, enum handle_kind kind, const void *object);

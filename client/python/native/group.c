@@ -157,7 +157,7 @@ static PyObject *py_priority_begin(struct py_call *call)
                                                    timeout_ms, &call->error)));
 }
 
-/* Its arguments have passed priority_begin, so there is no turn to forfeit. */
+/* priority_begin has accepted these arguments, so none can fail the collective here. */
 static PyObject *py_priority_end(struct py_call *call)
 {
     muster_group *group = take_handle(call, HANDLE_GROUP);

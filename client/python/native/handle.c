@@ -1,3 +1,4 @@
+/* Tracks the library's objects for Python, and frees each only when no call is using it. */
 #include "handle.h"
 
 #include "base/clock.h"

@@ -24,7 +24,7 @@ enum handle_kind {
     HANDLE_NETWORK,
 };
 
-/* When an object goes, if its owner has not gone first. */
+/* When an object is freed, unless its owner is freed first. */
 enum lifetime {
     BORROWED,  /* Never. */
     COLLECTED, /* When it is closed, or with the last reference. */
@@ -43,10 +43,10 @@ struct handle {
 
     atomic_bool closing; /* No more calls may start, and those that wait are interrupted. */
     int uses;            /* Calls on this or anything that it owns. */
-    int frees;           /* Those of them that are freeing something. */
+    int frees;           /* How many of those calls are freeing something. */
     int pins;            /* Calls that may touch whatever this owns. */
-    atomic_int inside;   /* Of a root: threads that are in the library without the GIL. */
-    int alarm_pipe;      /* Of a world: where alarms are written, or -1. */
+    atomic_int inside;   /* For a root: how many threads are in the library without the GIL. */
+    int alarm_pipe;      /* For a world: where alarms are written, or -1. */
 };
 
 /* Returns a capsule, or None for a NULL object. On failure the object is left to its owner. */
@@ -59,7 +59,7 @@ struct handle *handle_of(PyObject *capsule);
 /* The handle that an object already has, at or below `top`; or NULL. */
 struct handle *handle_find(struct handle *top, enum handle_kind kind, const void *object);
 
-/* The outermost of it and its owners that is closing or gone, or NULL. Needs no GIL. */
+/* Returns the outermost of the handle and its owners that is closing, or NULL. Needs no GIL. */
 const struct handle *handle_closed(const struct handle *handle);
 
 /* Whether it belongs to the process that this one was forked from. */

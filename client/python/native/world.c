@@ -1,4 +1,4 @@
-/* Joining, leaving, and what concerns the whole job. */
+/* The bindings of muster/world.h, and of the other calls that concern the whole job. */
 #include "convert.h"
 
 #include <fcntl.h>
@@ -96,7 +96,7 @@ static PyObject *py_version(struct py_call *call)
     return PyUnicode_FromString(muster_version());
 }
 
-/* Of the GPUs that this process sees, without a CPU's own graphics. It starts their driver. */
+/* Lists the bus ids of the visible GPUs, without integrated graphics. It starts their driver. */
 static PyObject *py_gpu_bus_ids(struct py_call *call)
 {
     (void)call;
