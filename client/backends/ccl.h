@@ -31,13 +31,15 @@ struct ccl_calls {
 
 /* The entries of a symbol list for a `table` that has these calls as its member `ccl`. */
 #define CCL_SYMBOLS(table, prefix)                                                                 \
-    SYMBOL(table, ccl.allreduce, prefix "AllReduce"),                                              \
-        SYMBOL(table, ccl.broadcast, prefix "Broadcast"),                                          \
-        SYMBOL(table, ccl.allgather, prefix "AllGather"), SYMBOL(table, ccl.send, prefix "Send"),  \
-        SYMBOL(table, ccl.receive, prefix "Recv"), SYMBOL(table, ccl.count, prefix "CommCount"),   \
-        SYMBOL(table, ccl.group_start, prefix "GroupStart"),                                       \
-        SYMBOL(table, ccl.group_end, prefix "GroupEnd"),                                           \
-        SYMBOL(table, ccl.error_string, prefix "GetErrorString"),                                  \
+    REQUIRED_SYMBOL(table, ccl.allreduce, prefix "AllReduce"),                                     \
+        REQUIRED_SYMBOL(table, ccl.broadcast, prefix "Broadcast"),                                 \
+        REQUIRED_SYMBOL(table, ccl.allgather, prefix "AllGather"),                                 \
+        REQUIRED_SYMBOL(table, ccl.send, prefix "Send"),                                           \
+        REQUIRED_SYMBOL(table, ccl.receive, prefix "Recv"),                                        \
+        REQUIRED_SYMBOL(table, ccl.count, prefix "CommCount"),                                     \
+        REQUIRED_SYMBOL(table, ccl.group_start, prefix "GroupStart"),                              \
+        REQUIRED_SYMBOL(table, ccl.group_end, prefix "GroupEnd"),                                  \
+        REQUIRED_SYMBOL(table, ccl.error_string, prefix "GetErrorString"),                         \
         OPTIONAL_SYMBOL(table, ccl.last_error, prefix "GetLastError")
 
 /* Starts the operation on `data`, which is laid out like the operation's own. */

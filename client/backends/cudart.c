@@ -9,17 +9,17 @@
 #include "backends/library.h"
 
 static const struct symbol SYMBOLS[] = {
-    SYMBOL(struct cuda, device_count, "cudaGetDeviceCount"),
-    SYMBOL(struct cuda, set_device, "cudaSetDevice"),
-    SYMBOL(struct cuda, bus_id, "cudaDeviceGetPCIBusId"),
-    SYMBOL(struct cuda, allocate, "cudaMalloc"),
-    SYMBOL(struct cuda, release, "cudaFree"),
-    SYMBOL(struct cuda, copy, "cudaMemcpyAsync"),
-    SYMBOL(struct cuda, synchronize, "cudaDeviceSynchronize"),
-    SYMBOL(struct cuda, stream_create, "cudaStreamCreateWithFlags"),
-    SYMBOL(struct cuda, stream_query, "cudaStreamQuery"),
-    SYMBOL(struct cuda, stream_destroy, "cudaStreamDestroy"),
-    SYMBOL(struct cuda, error_string, "cudaGetErrorString"),
+    REQUIRED_SYMBOL(struct cuda, device_count, "cudaGetDeviceCount"),
+    REQUIRED_SYMBOL(struct cuda, set_device, "cudaSetDevice"),
+    REQUIRED_SYMBOL(struct cuda, bus_id, "cudaDeviceGetPCIBusId"),
+    REQUIRED_SYMBOL(struct cuda, allocate, "cudaMalloc"),
+    REQUIRED_SYMBOL(struct cuda, release, "cudaFree"),
+    REQUIRED_SYMBOL(struct cuda, copy, "cudaMemcpyAsync"),
+    REQUIRED_SYMBOL(struct cuda, synchronize, "cudaDeviceSynchronize"),
+    REQUIRED_SYMBOL(struct cuda, stream_create, "cudaStreamCreateWithFlags"),
+    REQUIRED_SYMBOL(struct cuda, stream_query, "cudaStreamQuery"),
+    REQUIRED_SYMBOL(struct cuda, stream_destroy, "cudaStreamDestroy"),
+    REQUIRED_SYMBOL(struct cuda, error_string, "cudaGetErrorString"),
 };
 
 /* No call tells which CUDA an NCCL was built for, but its banner does: "2.28.9+cuda13.0". */

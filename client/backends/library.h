@@ -11,7 +11,7 @@ struct symbol {
 
 /* An entry of a symbol list, which loads `name` into `member` of the struct `table`. */
 // clang-format off
-#define SYMBOL(table, member, name) {name, offsetof(table, member), false}
+#define REQUIRED_SYMBOL(table, member, name) {name, offsetof(table, member), false}
 #define OPTIONAL_SYMBOL(table, member, name) {name, offsetof(table, member), true}
 // clang-format on
 

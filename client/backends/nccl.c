@@ -35,11 +35,11 @@ struct nccl {
 
 static const struct symbol SYMBOLS[] = {
     CCL_SYMBOLS(struct nccl, "nccl"),
-    SYMBOL(struct nccl, make_id, "ncclGetUniqueId"),
-    SYMBOL(struct nccl, init, "ncclCommInitRankConfig"),
-    SYMBOL(struct nccl, async_error, "ncclCommGetAsyncError"),
-    SYMBOL(struct nccl, abort, "ncclCommAbort"),
-    SYMBOL(struct nccl, destroy, "ncclCommDestroy"),
+    REQUIRED_SYMBOL(struct nccl, make_id, "ncclGetUniqueId"),
+    REQUIRED_SYMBOL(struct nccl, init, "ncclCommInitRankConfig"),
+    REQUIRED_SYMBOL(struct nccl, async_error, "ncclCommGetAsyncError"),
+    REQUIRED_SYMBOL(struct nccl, abort, "ncclCommAbort"),
+    REQUIRED_SYMBOL(struct nccl, destroy, "ncclCommDestroy"),
     OPTIONAL_SYMBOL(struct nccl, init_scalable, "ncclCommInitRankScalable"),
     OPTIONAL_SYMBOL(struct nccl, split, "ncclCommSplit"),
     OPTIONAL_SYMBOL(struct nccl, shrink, "ncclCommShrink"),

@@ -37,22 +37,22 @@ struct ucc {
 };
 
 static const struct symbol SYMBOLS[] = {
-    SYMBOL(struct ucc, config_read, "ucc_lib_config_read"),
-    SYMBOL(struct ucc, config_release, "ucc_lib_config_release"),
-    SYMBOL(struct ucc, init, "ucc_init_version"),
-    SYMBOL(struct ucc, finalize, "ucc_finalize"),
-    SYMBOL(struct ucc, context_config_read, "ucc_context_config_read"),
-    SYMBOL(struct ucc, context_config_release, "ucc_context_config_release"),
-    SYMBOL(struct ucc, context_create, "ucc_context_create"),
-    SYMBOL(struct ucc, context_progress, "ucc_context_progress"),
-    SYMBOL(struct ucc, context_destroy, "ucc_context_destroy"),
-    SYMBOL(struct ucc, team_create, "ucc_team_create_post"),
-    SYMBOL(struct ucc, team_test, "ucc_team_create_test"),
-    SYMBOL(struct ucc, team_destroy, "ucc_team_destroy"),
-    SYMBOL(struct ucc, request_init, "ucc_collective_init"),
-    SYMBOL(struct ucc, request_post, "ucc_collective_post"),
-    SYMBOL(struct ucc, request_finalize, "ucc_collective_finalize"),
-    SYMBOL(struct ucc, status_string, "ucc_status_string"),
+    REQUIRED_SYMBOL(struct ucc, config_read, "ucc_lib_config_read"),
+    REQUIRED_SYMBOL(struct ucc, config_release, "ucc_lib_config_release"),
+    REQUIRED_SYMBOL(struct ucc, init, "ucc_init_version"),
+    REQUIRED_SYMBOL(struct ucc, finalize, "ucc_finalize"),
+    REQUIRED_SYMBOL(struct ucc, context_config_read, "ucc_context_config_read"),
+    REQUIRED_SYMBOL(struct ucc, context_config_release, "ucc_context_config_release"),
+    REQUIRED_SYMBOL(struct ucc, context_create, "ucc_context_create"),
+    REQUIRED_SYMBOL(struct ucc, context_progress, "ucc_context_progress"),
+    REQUIRED_SYMBOL(struct ucc, context_destroy, "ucc_context_destroy"),
+    REQUIRED_SYMBOL(struct ucc, team_create, "ucc_team_create_post"),
+    REQUIRED_SYMBOL(struct ucc, team_test, "ucc_team_create_test"),
+    REQUIRED_SYMBOL(struct ucc, team_destroy, "ucc_team_destroy"),
+    REQUIRED_SYMBOL(struct ucc, request_init, "ucc_collective_init"),
+    REQUIRED_SYMBOL(struct ucc, request_post, "ucc_collective_post"),
+    REQUIRED_SYMBOL(struct ucc, request_finalize, "ucc_collective_finalize"),
+    REQUIRED_SYMBOL(struct ucc, status_string, "ucc_status_string"),
 };
 
 static const struct library LIBRARY = {

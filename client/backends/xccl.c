@@ -24,10 +24,10 @@ struct xccl {
 
 static const struct symbol SYMBOLS[] = {
     CCL_SYMBOLS(struct xccl, "oneccl"),
-    SYMBOL(struct xccl, make_id, "onecclGetUniqueId"),
-    SYMBOL(struct xccl, set_device, "onecclSetDevice"),
-    SYMBOL(struct xccl, init, "onecclCommInitRank"),
-    SYMBOL(struct xccl, destroy, "onecclCommDestroy"),
+    REQUIRED_SYMBOL(struct xccl, make_id, "onecclGetUniqueId"),
+    REQUIRED_SYMBOL(struct xccl, set_device, "onecclSetDevice"),
+    REQUIRED_SYMBOL(struct xccl, init, "onecclCommInitRank"),
+    REQUIRED_SYMBOL(struct xccl, destroy, "onecclCommDestroy"),
     OPTIONAL_SYMBOL(struct xccl, split, "onecclCommSplit"),
 };
 

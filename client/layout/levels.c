@@ -235,18 +235,6 @@ static muster_status find_level(struct level_search *search, bool last, muster_n
     return status;
 }
 
-static muster_status find_levels(struct level_search *search, muster_network *network,
-                                 muster_error *error)
-{
-    muster_status status = MUSTER_OK;
-    choose_units(search, network);
-    for (uint32_t tries = 1; status == MUSTER_OK && search->unit_count > 1; tries++) {
-        status = find_level(search, tries == MOST_LEVELS, network, error);
-        choose_units(search, network);
-    }
-    return status;
-}
-
 muster_status levels_find(const struct network_probe *probe, muster_network **network,
                           muster_error *error)
 {
@@ -258,12 +246,16 @@ muster_status levels_find(const struct network_probe *probe, muster_network **ne
         .links = calloc(probe->size, sizeof *search.links),
     };
     muster_network *made = calloc(1, sizeof *made);
-    muster_status status = MUSTER_OK;
-    if (made && search.units && search.representatives && search.partners && search.links) {
+    bool allocated =
+        made && search.units && search.representatives && search.partners && search.links;
+    muster_status status = allocated ? MUSTER_OK : error_no_memory(error);
+    if (allocated) {
         made->size = probe->size;
-        status = find_levels(&search, made, error);
-    } else {
-        status = error_no_memory(error);
+        choose_units(&search, made);
+    }
+    for (uint32_t tries = 1; status == MUSTER_OK && search.unit_count > 1; tries++) {
+        status = find_level(&search, tries == MOST_LEVELS, made, error);
+        choose_units(&search, made);
     }
     *network = status == MUSTER_OK ? made : NULL;
     if (status != MUSTER_OK) {

@@ -4,7 +4,6 @@
 #include <assert.h>
 #include <errno.h>
 
-#include "base/clock.h"
 #include "base/random.h"
 #include "link/state.h"
 #include "proto/socket.h"
@@ -379,9 +378,8 @@ void link_free(struct link *link)
         return;
     }
     /*
-     * A goodbye would make the store forget the session, and then run requests that are still on
-     * their way from an earlier connection. So such a session is left to expire, unless it is a
-     * member's.
+     * The store needs the session to recognise requests that are still on their way from an earlier
+     * connection. So such a session gets no goodbye and is left to expire, unless it is a member's.
      */
     if (link->stream != NULL && link->state != LINK_AWAITING_CHALLENGE &&
         (link->member || !link->has_stale_requests)) {

@@ -90,11 +90,11 @@ class Comm(Wrapper):
 
     def send(self, data: Readable, peer: int, *, timeout: Seconds = None) -> None:
         """Sends the data to `peer`, and may wait until that receives it."""
-        _native.comm_send(self._handle, data, peer, timeout)
+        self.batch(sends=[(data, peer)], timeout=timeout)
 
     def receive(self, buffer: Writable, peer: int, *, timeout: Seconds = None) -> None:
         """Fills the buffer, which has the size of what `peer` sends."""
-        _native.comm_receive(self._handle, buffer, peer, timeout)
+        self.batch(receives=[(buffer, peer)], timeout=timeout)
 
     def batch(
         self,

@@ -200,26 +200,6 @@ static PyObject *py_comm_allgather(struct py_call *call)
                                                    timeout_ms, &call->error)));
 }
 
-static PyObject *py_comm_send(struct py_call *call)
-{
-    muster_comm *comm = take_handle(call, HANDLE_COMM);
-    struct buffer buffer = take_buffer(call, false);
-    int peer = take_int(call);
-    int64_t timeout_ms = take_duration(call);
-    return none_if(RUN(
-        call, muster_comm_send(comm, buffer.data, buffer.size, peer, timeout_ms, &call->error)));
-}
-
-static PyObject *py_comm_receive(struct py_call *call)
-{
-    muster_comm *comm = take_handle(call, HANDLE_COMM);
-    struct buffer buffer = take_buffer(call, true);
-    int peer = take_int(call);
-    int64_t timeout_ms = take_duration(call);
-    return none_if(RUN(
-        call, muster_comm_receive(comm, buffer.data, buffer.size, peer, timeout_ms, &call->error)));
-}
-
 static muster_transfer transfer_of(struct py_call *call, PyObject *triple)
 {
     int send = 0;
@@ -260,8 +240,6 @@ const struct binding COMM_BINDINGS[] = {
     {"comm_allreduce", py_comm_allreduce},
     {"comm_broadcast", py_comm_broadcast},
     {"comm_allgather", py_comm_allgather},
-    {"comm_send", py_comm_send},
-    {"comm_receive", py_comm_receive},
     {"comm_batch", py_comm_batch},
     {"comm_check", py_comm_check},
     {0},
