@@ -1,9 +1,9 @@
+/* Chooses a rank's GPU, and copies the portable operations' data to it and back. */
 #include "backends/cuda.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "backends/cudart.h"
 #include "backends/nccl_setting.h"
 #include "common/gpus.h"
 
@@ -50,7 +50,7 @@ static muster_status choose_device(const struct comm_options *options, int count
     return MUSTER_OK;
 }
 
-/* A bus id is second best: MIG slices share one, and virtual machines may all have the same. */
+/* Names the GPU by UUID if possible: MIG slices share a bus id, and virtual machines may too. */
 static void name_device(const struct cuda *cuda, struct driver *driver)
 {
     struct phrase name = gpus_nvidia_uuid(driver->device);
@@ -117,7 +117,7 @@ muster_status cuda_upload(struct cuda *cuda, const struct operation *operation, 
         status = check(cuda, cuda->stream_create(&cuda->stream, CUDA_STREAM_NON_BLOCKING),
                        "cudaStreamCreateWithFlags", error);
     }
-    size_t size = operation->trials == NULL ? operation->input_size : 0;
+    size_t size = operation->timing == NULL ? operation->input_size : 0;
     return status != MUSTER_OK
                ? status
                : copy(cuda, cuda->buffer, operation->data, size, CUDA_TO_DEVICE, error);

@@ -1,4 +1,4 @@
-/* The little of the CUDA runtime that NCCL communicators need. */
+/* The few parts of the CUDA runtime that NCCL communicators need. */
 #pragma once
 
 #include "backends/backend.h"
@@ -29,6 +29,9 @@ struct cuda {
     void *stream, *buffer;
     size_t buffer_size;
 };
+
+/* Fills in the functions and `file` from the runtime for this NCCL, or gives MUSTER_UNSUPPORTED. */
+muster_status cudart_load(struct cuda *cuda, const char *nccl_file, muster_error *error);
 
 /* Whether a rank that sees so many GPUs can expect each rank of its node to get one. */
 bool cuda_has_enough(const struct comm_options *options, int count);

@@ -1,30 +1,25 @@
-#include "backends/cudart.h"
-
+/* Finds and loads the CUDA runtime that goes with the loaded NCCL. */
 #include <ctype.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backends/cuda.h"
 #include "backends/library.h"
 
-#define NEED(member, name)                                                                         \
-    {                                                                                              \
-        name, offsetof(struct cuda, member), false                                                 \
-    }
-
 static const struct symbol SYMBOLS[] = {
-    NEED(device_count, "cudaGetDeviceCount"),
-    NEED(set_device, "cudaSetDevice"),
-    NEED(bus_id, "cudaDeviceGetPCIBusId"),
-    NEED(allocate, "cudaMalloc"),
-    NEED(release, "cudaFree"),
-    NEED(copy, "cudaMemcpyAsync"),
-    NEED(synchronize, "cudaDeviceSynchronize"),
-    NEED(stream_create, "cudaStreamCreateWithFlags"),
-    NEED(stream_query, "cudaStreamQuery"),
-    NEED(stream_destroy, "cudaStreamDestroy"),
-    NEED(error_string, "cudaGetErrorString"),
+    REQUIRED_SYMBOL(struct cuda, device_count, "cudaGetDeviceCount"),
+    REQUIRED_SYMBOL(struct cuda, set_device, "cudaSetDevice"),
+    REQUIRED_SYMBOL(struct cuda, bus_id, "cudaDeviceGetPCIBusId"),
+    REQUIRED_SYMBOL(struct cuda, allocate, "cudaMalloc"),
+    REQUIRED_SYMBOL(struct cuda, release, "cudaFree"),
+    REQUIRED_SYMBOL(struct cuda, copy, "cudaMemcpyAsync"),
+    REQUIRED_SYMBOL(struct cuda, synchronize, "cudaDeviceSynchronize"),
+    REQUIRED_SYMBOL(struct cuda, stream_create, "cudaStreamCreateWithFlags"),
+    REQUIRED_SYMBOL(struct cuda, stream_query, "cudaStreamQuery"),
+    REQUIRED_SYMBOL(struct cuda, stream_destroy, "cudaStreamDestroy"),
+    REQUIRED_SYMBOL(struct cuda, error_string, "cudaGetErrorString"),
 };
 
 /* No call tells which CUDA an NCCL was built for, but its banner does: "2.28.9+cuda13.0". */
@@ -41,7 +36,7 @@ static int major_in_banner(const char *bytes, size_t size)
     return 0;
 }
 
-/* 0 if unknown. The banner is in the first few megabytes, and only those are read. */
+/* Returns 0 if unknown. The banner is in the first few megabytes, and only those are read. */
 static int major_of(const char *nccl_file)
 {
     int fd = open(nccl_file, O_RDONLY | O_CLOEXEC);
@@ -91,7 +86,10 @@ muster_status cudart_load(struct cuda *cuda, const char *nccl_file, muster_error
     same.files[1] = NULL;
     same.wheel = wheel.chars;
     same.wheel_folders[1] = folder.chars;
-    /* A driver that suits NCCL suits that one. NCCL has its own inside, so another may do too. */
+    /*
+     * A driver that suits NCCL suits the runtime of the same major version, so that is tried first.
+     * NCCL has its own runtime linked in, so another version may work too.
+     */
     muster_error cause;
     return load(&same, cuda, &cause) == MUSTER_OK || load(&any, cuda, NULL) == MUSTER_OK
                ? MUSTER_OK

@@ -1,41 +1,54 @@
+/* Runs a backend's calls on threads that can be left behind, and closes it when that is safe. */
 #include "backends/engine.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "backends/fallback.h"
-#include "backends/trials.h"
+#include "backends/timing.h"
 #include "base/clock.h"
 #include "base/thread.h"
 
 enum {
     WAKE_EVERY_MS = 20,
-    /* For a call that can notice being cancelled to do so, before it is revoked. */
+    /* How long a running call gets to notice an abort, before its handle is revoked. */
     NOTICE_MS = 100,
-    /* For a failed call to stop, before the caller goes on. */
+    /* How long a failed call gets to stop, before the caller goes on. */
     GRACE_MS = 250
 };
 
-/* Of a step that is taken at most once, on a thread of its own. */
+/* The progress of a step that runs at most once, on a thread of its own. */
 enum progress {
     NOT_STARTED,
     RUNNING,
     FINISHED
 };
 
+/* The life of a communicator. It only moves forward; set_state() has the table. */
+enum engine_state {
+    ENGINE_ACTIVE,
+    ENGINE_STOPPED, /* It takes no more calls, and will close in good order. */
+    ENGINE_ABORTED, /* It takes no more calls, and will close without waiting for its peers. */
+    ENGINE_CLOSING, /* The backend is inside `close`. */
+    ENGINE_CLOSED,
+};
+
 struct engine {
     const struct backend *backend;
     struct driver *driver;
     atomic_int owners;
-    atomic_bool stopped;
+    atomic_bool stopped; /* It has left ENGINE_ACTIVE. Waits poll this without the lock. */
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool claimed; /* `caller` is inside engine_run(). */
     bool working; /* The backend is inside a call. */
     pthread_t caller;
-    bool opened, aborted;
+    enum engine_state state;
+    bool opened;    /* The library has made a handle, perhaps only after an abort. */
+    bool aborted;   /* It has been in ENGINE_ABORTED. */
     bool may_close; /* The program is not using the handle. */
-    enum progress draining, revoking, closing;
+    enum progress draining, revoking;
     enum {
         LENT_TO_NONE,
         LENT_TO_BORROWER,
@@ -43,14 +56,37 @@ struct engine {
     } lent;
     pthread_t borrower;
 
-    /* The call in hand, copied because it may outlast its caller. */
+    /* The current call, copied because it may outlast its caller. */
     struct engine_call call;
     struct init_args init;
-    struct derivation derivation;
+    struct split_args split;
     struct operation operation;
     muster_status status;
     muster_error error;
 };
+
+#define TO(state) (1U << (state))
+
+/* The caller holds the lock. */
+static void set_state(struct engine *engine, enum engine_state state)
+{
+    static const unsigned ALLOWED[] = {
+        [ENGINE_ACTIVE] = TO(ENGINE_STOPPED) | TO(ENGINE_ABORTED),
+        [ENGINE_STOPPED] = TO(ENGINE_STOPPED) | TO(ENGINE_ABORTED) | TO(ENGINE_CLOSING),
+        [ENGINE_ABORTED] = TO(ENGINE_ABORTED) | TO(ENGINE_CLOSING),
+        [ENGINE_CLOSING] = TO(ENGINE_CLOSED),
+        [ENGINE_CLOSED] = 0,
+    };
+    assert((ALLOWED[engine->state] & TO(state)) != 0);
+    /* A handle is never freed under a thread that may be using it. */
+    assert(state != ENGINE_CLOSING ||
+           (engine->may_close && !engine->working && engine->revoking != RUNNING));
+    engine->state = state;
+    engine->stopped = true;
+    if (state == ENGINE_ABORTED) {
+        engine->aborted = true;
+    }
+}
 
 static muster_status prepare(const struct backend *backend, const struct comm_options *options,
                              struct engine **out, muster_error *error)
@@ -108,12 +144,12 @@ struct engine *engine_share(struct engine *engine)
 
 void engine_release(struct engine *engine)
 {
-    /* A failed derivation's child goes last, since the parent's library may write to it. */
+    /* A failed split's child is freed last, since the parent's library may write to it. */
     while (engine != NULL && atomic_fetch_sub(&engine->owners, 1) == 1) {
-        if (engine->closing == NOT_STARTED && engine->backend->close != NULL) {
+        if (engine->state < ENGINE_CLOSING && engine->backend->close != NULL) {
             engine->backend->close(engine->driver, true);
         }
-        if (!engine->driver->stranded) {
+        if (!engine->driver->must_leak) {
             free(engine->call.memory);
             free(engine->driver);
         }
@@ -156,7 +192,7 @@ const struct driver *engine_lend(struct engine *engine)
 
 /* ---- Threads, and waiting for them ---- */
 
-/* The thread gets a share of the engine. */
+/* Starts a detached thread, which gets a reference to the engine. */
 static bool spawn(struct engine *engine, void *(*run)(void *engine))
 {
     pthread_t thread;
@@ -181,7 +217,7 @@ static bool has_drained(const struct engine *engine)
 
 static bool is_idle(const struct engine *engine)
 {
-    return !engine->working && engine->revoking != RUNNING && engine->closing != RUNNING;
+    return !engine->working && engine->revoking != RUNNING && engine->state != ENGINE_CLOSING;
 }
 
 static bool await(struct engine *engine, bool (*condition)(const struct engine *engine),
@@ -221,7 +257,7 @@ bool engine_await_idle(struct engine *engine, uint64_t deadline_ms)
 
 static void advance_locked(struct engine *engine);
 
-/* The last act of a step's thread. */
+/* Ends a step's thread, and drops its reference. */
 static void *finish_step(struct engine *engine, enum progress *step)
 {
     pthread_mutex_lock(&engine->lock);
@@ -247,37 +283,46 @@ static void *revoke_main(void *argument)
     return finish_step(engine, &engine->revoking);
 }
 
-/* `aborted` no longer changes. */
+/* Reads `aborted` without the lock, since it no longer changes. */
 static void *close_main(void *argument)
 {
     struct engine *engine = argument;
     engine->backend->close(engine->driver, engine->aborted);
-    return finish_step(engine, &engine->closing);
+    pthread_mutex_lock(&engine->lock);
+    set_state(engine, ENGINE_CLOSED);
+    pthread_cond_broadcast(&engine->changed);
+    pthread_mutex_unlock(&engine->lock);
+    engine_release(engine);
+    return NULL;
 }
 
 static bool is_ready_to_close(const struct engine *engine)
 {
-    return engine->may_close && is_idle(engine) && engine->closing == NOT_STARTED &&
+    return engine->may_close && is_idle(engine) && engine->state < ENGINE_CLOSING &&
            engine->backend->close != NULL;
 }
 
-/* Takes the step that a change of state allows. Without a thread, closing falls to the last owner.
+/*
+ * Starts closing or revoking if the state now allows it. If no thread can start, the last owner
+ * closes.
  */
 static void advance_locked(struct engine *engine)
 {
     if (is_ready_to_close(engine)) {
-        engine->closing = spawn(engine, close_main) ? RUNNING : NOT_STARTED;
-    } else if (engine->aborted && engine->opened && engine->driver->can_revoke &&
-               engine->revoking == NOT_STARTED && engine->closing == NOT_STARTED) {
+        if (spawn(engine, close_main)) {
+            set_state(engine, ENGINE_CLOSING);
+        }
+    } else if (engine->state == ENGINE_ABORTED && engine->opened && engine->driver->can_revoke &&
+               engine->revoking == NOT_STARTED) {
         engine->revoking = spawn(engine, revoke_main) ? RUNNING : NOT_STARTED;
     }
     pthread_cond_broadcast(&engine->changed);
 }
 
 /*
- * A handle that the program has is only revoked. A library that cannot revoke stops its work only
- * by freeing: that is safe on the one thread that has the handle, and a non-blocking one's
- * contract.
+ * Whether an abort may free the handle. One that the program has taken is normally only revoked. A
+ * library that cannot revoke stops work only by freeing, which is safe on the one thread that took
+ * the handle, and is part of the contract of a non-blocking handle.
  */
 static bool abort_may_close(const struct engine *engine, pthread_t asker)
 {
@@ -288,8 +333,8 @@ static bool abort_may_close(const struct engine *engine, pthread_t asker)
 
 static void mark_aborted(struct engine *engine, pthread_t asker)
 {
-    if (engine->closing == NOT_STARTED) {
-        engine->stopped = engine->aborted = true;
+    if (engine->state < ENGINE_CLOSING) {
+        set_state(engine, ENGINE_ABORTED);
         engine->may_close |= abort_may_close(engine, asker);
     }
 }
@@ -305,9 +350,10 @@ void engine_abort(struct engine *engine)
 void engine_close(struct engine *engine, bool orderly)
 {
     pthread_mutex_lock(&engine->lock);
-    engine->stopped = engine->may_close = true;
-    if (engine->closing == NOT_STARTED && (!orderly || engine->working)) {
-        engine->aborted = true;
+    engine->may_close = true;
+    if (engine->state < ENGINE_CLOSING) {
+        bool aborts = engine->aborted || !orderly || engine->working;
+        set_state(engine, aborts ? ENGINE_ABORTED : ENGINE_STOPPED);
     }
     advance_locked(engine);
     pthread_mutex_unlock(&engine->lock);
@@ -331,17 +377,17 @@ static muster_status work(struct engine *engine, struct watchdog *watchdog)
     if (call->init != NULL) {
         return backend->open(engine->driver, &engine->init, watchdog, &engine->error);
     }
-    if (engine->operation.trials != NULL) {
-        return trials_run(backend, engine->driver, &engine->operation, watchdog, &engine->error);
+    if (engine->operation.timing != NULL) {
+        return timing_run(backend, engine->driver, &engine->operation, watchdog, &engine->error);
     }
     if (call->operation != NULL) {
         return backend->run(engine->driver, &engine->operation, watchdog, &engine->error);
     }
-    return backend->derive(engine->driver, call->child != NULL ? call->child->driver : NULL,
-                           &engine->derivation, watchdog, &engine->error);
+    return backend->open_child(engine->driver, call->child != NULL ? call->child->driver : NULL,
+                               &engine->split, watchdog, &engine->error);
 }
 
-/* Returns whether the calling thread, which offers to, is to close the engine. */
+/* Records a call's result. Returns whether the calling thread must now close the engine. */
 static bool finish_work(struct engine *engine, muster_status status, bool offers_to_close)
 {
     pthread_mutex_lock(&engine->lock);
@@ -357,7 +403,7 @@ static bool finish_work(struct engine *engine, muster_status status, bool offers
     }
     bool closes = offers_to_close && is_ready_to_close(engine);
     if (closes) {
-        engine->closing = RUNNING;
+        set_state(engine, ENGINE_CLOSING);
     }
     advance_locked(engine);
     pthread_mutex_unlock(&engine->lock);
@@ -388,7 +434,7 @@ static muster_status claim(struct engine *engine, const struct engine_call *call
         engine->call = *call;
         engine->call.child = call->child != NULL ? engine_share(call->child) : NULL;
         engine->init = call->init ? *call->init : (struct init_args){0};
-        engine->derivation = call->derivation ? *call->derivation : (struct derivation){0};
+        engine->split = call->split ? *call->split : (struct split_args){0};
         engine->operation = call->operation ? *call->operation : (struct operation){0};
     }
     pthread_mutex_unlock(&engine->lock);

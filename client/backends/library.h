@@ -1,20 +1,26 @@
-/* Loading a vendor's library into a table of function pointers. */
+/* Loads a vendor's library into a table of function pointers. */
 #pragma once
 
 #include "common/error.h"
 
 struct symbol {
     const char *name;
-    size_t offset; /* In the table. */
+    size_t offset; /* Where its pointer goes in the table. */
     bool optional;
 };
+
+/* An entry of a symbol list, which loads `name` into `member` of the struct `table`. */
+// clang-format off
+#define REQUIRED_SYMBOL(table, member, name) {name, offsetof(table, member), false}
+#define OPTIONAL_SYMBOL(table, member, name) {name, offsetof(table, member), true}
+// clang-format on
 
 struct library {
     const char *title;
     const char *variable;         /* Names a file to load instead of the usual ones. */
     const char *files[4];         /* In order of preference, but one that is loaded already wins. */
     const char *wheel;            /* What to ask pip for, if NVIDIA has a wheel. */
-    const char *wheel_folders[2]; /* Where under nvidia/ that puts it. */
+    const char *wheel_folders[2]; /* Where under nvidia/ the wheel puts the library. */
     const char *beside;           /* Optional. A file whose own installation is searched first. */
     const struct symbol *symbols;
     size_t symbol_count;

@@ -1,3 +1,4 @@
+/* The NCCL backend. */
 #include <limits.h>
 
 #include "backends/ccl.h"
@@ -34,15 +35,15 @@ struct nccl {
 
 static const struct symbol SYMBOLS[] = {
     CCL_SYMBOLS(struct nccl, "nccl"),
-    {"ncclGetUniqueId", offsetof(struct nccl, make_id), false},
-    {"ncclCommInitRankConfig", offsetof(struct nccl, init), false},
-    {"ncclCommGetAsyncError", offsetof(struct nccl, async_error), false},
-    {"ncclCommAbort", offsetof(struct nccl, abort), false},
-    {"ncclCommDestroy", offsetof(struct nccl, destroy), false},
-    {"ncclCommInitRankScalable", offsetof(struct nccl, init_scalable), true},
-    {"ncclCommSplit", offsetof(struct nccl, split), true},
-    {"ncclCommShrink", offsetof(struct nccl, shrink), true},
-    {"ncclCommRevoke", offsetof(struct nccl, revoke), true},
+    REQUIRED_SYMBOL(struct nccl, make_id, "ncclGetUniqueId"),
+    REQUIRED_SYMBOL(struct nccl, init, "ncclCommInitRankConfig"),
+    REQUIRED_SYMBOL(struct nccl, async_error, "ncclCommGetAsyncError"),
+    REQUIRED_SYMBOL(struct nccl, abort, "ncclCommAbort"),
+    REQUIRED_SYMBOL(struct nccl, destroy, "ncclCommDestroy"),
+    OPTIONAL_SYMBOL(struct nccl, init_scalable, "ncclCommInitRankScalable"),
+    OPTIONAL_SYMBOL(struct nccl, split, "ncclCommSplit"),
+    OPTIONAL_SYMBOL(struct nccl, shrink, "ncclCommShrink"),
+    OPTIONAL_SYMBOL(struct nccl, revoke, "ncclCommRevoke"),
 };
 
 static const struct library LIBRARY = {
@@ -118,8 +119,8 @@ static muster_status nccl_make_id(struct driver *driver, void *id, muster_error 
 }
 
 /* Waits for the end of a call that returned `result`. Even a success may be early. */
-static muster_status settle(struct nccl *nccl, int result, const char *call,
-                            struct watchdog *watchdog, muster_error *error)
+static muster_status await_call(struct nccl *nccl, int result, const char *call,
+                                struct watchdog *watchdog, muster_error *error)
 {
     while (result == 0 || result == NCCL_ABI_IN_PROGRESS) {
         int asked = nccl->async_error(nccl->driver.handle, &result);
@@ -157,12 +158,12 @@ static muster_status nccl_open(struct driver *driver, const struct init_args *ar
     muster_status status = cuda_select(&nccl->cuda, driver->device, error);
     return status != MUSTER_OK
                ? status
-               : settle(nccl, start_init(nccl, args), "NCCL's init", watchdog, error);
+               : await_call(nccl, start_init(nccl, args), "NCCL's init", watchdog, error);
 }
 
-static muster_status nccl_derive(struct driver *parent, struct driver *child,
-                                 const struct derivation *how, struct watchdog *watchdog,
-                                 muster_error *error)
+static muster_status nccl_open_child(struct driver *parent, struct driver *child,
+                                     const struct split_args *how, struct watchdog *watchdog,
+                                     muster_error *error)
 {
     struct nccl *nccl = nccl_of(parent);
     muster_status status = cuda_select(&nccl->cuda, parent->device, error);
@@ -175,9 +176,10 @@ static muster_status nccl_derive(struct driver *parent, struct driver *child,
     int result = shrinks ? nccl->shrink(parent->handle, how->excluded, how->excluded_count, handle,
                                         NULL, NCCL_ABI_SHRINK_ABORT)
                          : nccl->split(parent->handle, how->color, how->key, handle, NULL);
-    status = settle(nccl, result, call, watchdog, error);
-    return status != MUSTER_OK || child == NULL ? status
-                                                : settle(nccl_of(child), 0, call, watchdog, error);
+    status = await_call(nccl, result, call, watchdog, error);
+    return status != MUSTER_OK || child == NULL
+               ? status
+               : await_call(nccl_of(child), 0, call, watchdog, error);
 }
 
 static muster_status await_stream(struct nccl *nccl, struct watchdog *watchdog, muster_error *error)
@@ -186,7 +188,7 @@ static muster_status await_stream(struct nccl *nccl, struct watchdog *watchdog, 
         bool idle = false;
         muster_status status = cuda_is_idle(&nccl->cuda, &idle, error);
         status =
-            status != MUSTER_OK ? status : settle(nccl, 0, "NCCL's operation", watchdog, error);
+            status != MUSTER_OK ? status : await_call(nccl, 0, "NCCL's operation", watchdog, error);
         if (status != MUSTER_OK || idle ||
             (status = watchdog_pause(watchdog, error)) != MUSTER_OK) {
             return status;
@@ -203,7 +205,7 @@ static muster_status nccl_run(struct driver *driver, const struct operation *ope
     status = status != MUSTER_OK ? status : cuda_upload(cuda, operation, error);
     if (status == MUSTER_OK) {
         int result = ccl_issue(&nccl->ccl, operation, cuda->buffer, driver->handle, cuda->stream);
-        status = settle(nccl, result, "NCCL's operation", watchdog, error);
+        status = await_call(nccl, result, "NCCL's operation", watchdog, error);
     }
     /* A copy to pageable memory blocks, so it must not be queued behind work that may hang. */
     status = status != MUSTER_OK ? status : await_stream(nccl, watchdog, error);
@@ -216,7 +218,7 @@ static void nccl_revoke(struct driver *driver)
     struct nccl *nccl = nccl_of(driver);
     cuda_select(&nccl->cuda, driver->device, NULL);
     int result = nccl->revoke(driver->handle, NCCL_ABI_REVOKE_DEFAULT);
-    settle(nccl, result, "ncclCommRevoke", &(struct watchdog){0}, NULL);
+    await_call(nccl, result, "ncclCommRevoke", &(struct watchdog){0}, NULL);
 }
 
 /*
@@ -235,7 +237,7 @@ static void nccl_drain(struct driver *driver)
 static bool can_destroy(struct nccl *nccl)
 {
     struct watchdog watchdog = watchdog_for("closing", LAST_CALL_MS);
-    return settle(nccl, 0, "", &watchdog, NULL) == MUSTER_OK;
+    return await_call(nccl, 0, "", &watchdog, NULL) == MUSTER_OK;
 }
 
 static void nccl_close(struct driver *driver, bool abort)
@@ -258,7 +260,7 @@ const struct backend BACKEND_NCCL = {
     .prepare = nccl_prepare,
     .make_id = nccl_make_id,
     .open = nccl_open,
-    .derive = nccl_derive,
+    .open_child = nccl_open_child,
     .run = nccl_run,
     .revoke = nccl_revoke,
     .drain = nccl_drain,

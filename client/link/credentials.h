@@ -1,4 +1,4 @@
-/* What a client shows a store, and whom it trusts. Files are read again, so they can be renewed. */
+/* A client's token and TLS files. The files are read again, so they can be renewed. */
 #pragma once
 
 #include "common/error.h"
@@ -6,10 +6,10 @@
 #include "proto/tls.h"
 #include "proto/token.h"
 
-/* How far the user has vouched for an address. */
+/* What a link may do with its token, which depends on where its address came from. */
 enum trust {
-    TRUST_STORE,    /* It was given as a store's. */
-    TRUST_ENDPOINT, /* It is a launcher's endpoint, where whoever comes first listens. */
+    TRUST_STORE,    /* The user gave the address as a store's. */
+    TRUST_ENDPOINT, /* The address is a launcher's endpoint, where anybody may be listening. */
     TRUST_NONE,     /* The token is meant for another address. */
 };
 
@@ -21,39 +21,42 @@ struct credentials {
     enum trust trust;
 };
 
-/* A link's own copy of them, in the form last read. */
-struct wallet;
+/* A link's own copy of its credentials, as they were last read. */
+struct credential_cache;
 
 /* Fails for a token that is unreadable or malformed. Certificates are read when first needed. */
-muster_status wallet_new(const struct credentials *credentials, struct wallet **wallet,
-                         muster_error *error);
+muster_status credentials_new(const struct credentials *credentials,
+                              struct credential_cache **cache, muster_error *error);
 
 /* Accepts NULL. */
-void wallet_free(struct wallet *wallet);
+void credentials_free(struct credential_cache *cache);
 
 /* Reads the token's file again, if there is one and it can still be read. */
-void wallet_renew(struct wallet *wallet);
+void credentials_reload_token(struct credential_cache *cache);
 
-/* Has a connection's first hello show the token, ask for a challenge, or do neither. */
-void wallet_present(const struct wallet *wallet, const struct address *address, Wire__Hello *hello);
+/* Makes a connection's first hello carry the token, ask for a challenge, or do neither. */
+void credentials_present(const struct credential_cache *cache, const struct address *address,
+                         Wire__Hello *hello);
 
 struct proof {
     uint8_t bytes[TOKEN_SIGNATURE_SIZE];
-    struct text claims; /* Empty unless it is of a job's token. */
+    struct text claims; /* The claims of a job's token; empty for any other token. */
 };
 
-/* False if OpenSSL fails. */
-bool wallet_prove(const struct wallet *wallet, const struct challenge *challenge,
-                  struct proof *proof);
+/* Answers a challenge without revealing the token. Returns false if OpenSSL fails. */
+bool credentials_prove(const struct credential_cache *cache, const struct challenge *challenge,
+                       struct proof *proof);
 
 /* Whether there is a token that this link may neither show nor prove. */
-bool wallet_withholds(const struct wallet *wallet);
+bool credentials_withhold_token(const struct credential_cache *cache);
 
-/* token_mask() with this wallet's token. */
-void wallet_mask(const struct wallet *wallet, void *data, size_t size);
+/* Runs token_mask() with this cache's token. */
+void credentials_mask(const struct credential_cache *cache, void *data, size_t size);
 
-/* For connecting to a tls:// address. If its files can no longer be read, the last one serves. */
-SSL_CTX *wallet_tls(struct wallet *wallet, struct text *why);
+/*
+ * Returns the context for tls:// addresses. If the files have become unreadable, it keeps the last.
+ */
+SSL_CTX *credentials_tls(struct credential_cache *cache, struct text *why);
 
-/* The next wallet_tls() reads its files again. */
-void wallet_doubt_tls(struct wallet *wallet);
+/* Makes the next credentials_tls() read its files again. */
+void credentials_expire_tls(struct credential_cache *cache);

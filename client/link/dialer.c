@@ -1,3 +1,4 @@
+/* Tries each address of a store until one connects, with backoff between rounds. */
 #include "link/dialer.h"
 
 #include <errno.h>
@@ -36,16 +37,17 @@ static void set_text(char **field, const char *text)
     *field = text != NULL ? strdup(text) : NULL;
 }
 
-static void note_remark(const struct dialer *dialer, struct remark *remark, const char *words)
+static void note_message(const struct dialer *dialer, struct store_message *message,
+                         const char *words)
 {
-    set_text(&remark->words, words);
-    remark->round = dialer->rounds;
+    set_text(&message->words, words);
+    message->round = dialer->rounds;
 }
 
-static void forget_if_old(const struct dialer *dialer, struct remark *remark)
+static void forget_if_old(const struct dialer *dialer, struct store_message *message)
 {
-    if (remark->round != dialer->rounds) {
-        set_text(&remark->words, NULL);
+    if (message->round != dialer->rounds) {
+        set_text(&message->words, NULL);
     }
 }
 
@@ -58,7 +60,7 @@ static void pause_for(struct dialer *dialer, uint32_t ms)
     }
 }
 
-/* Between half and all of a doubling pause, so that a job's workers do not return in step. */
+/* Returns half to all of an exponential backoff, so that a job's workers do not retry in step. */
 static uint32_t jittered_pause(const struct dialer *dialer)
 {
     uint32_t most =
@@ -90,7 +92,10 @@ static void move_on(struct dialer *dialer)
 
 void dialer_failed(struct dialer *dialer, const char *how)
 {
-    /* That a name's other family is absent says less than what the first one did. */
+    /*
+     * A name's first endpoint gives the better error: the later ones often fail only for lack of
+     * IPv6.
+     */
     if (dialer->endpoint == 0 || dialer->trouble == NULL) {
         struct text trouble = {0};
         text_add(&trouble, "%s %s", ADDRESS(dialer_address(dialer)), how);
@@ -99,11 +104,11 @@ void dialer_failed(struct dialer *dialer, const char *how)
     move_on(dialer);
 }
 
-void dialer_turned_away(struct dialer *dialer, const char *reason)
+void dialer_deferred(struct dialer *dialer, const char *reason)
 {
     struct text words = {0};
     text_add(&words, "%s turned the connection away (%s)", ADDRESS(dialer_address(dialer)), reason);
-    note_remark(dialer, &dialer->refusal, words.chars);
+    note_message(dialer, &dialer->refusal, words.chars);
     set_text(&dialer->trouble, words.chars);
     move_on(dialer);
 }
@@ -128,7 +133,7 @@ void dialer_succeeded(struct dialer *dialer)
     set_text(&dialer->refusal.words, NULL);
 }
 
-/* A standby cannot talk us out of TLS, and its loopback is not ours. */
+/* Parses the leader that a standby names. It may not drop TLS, or be another host's loopback. */
 static bool read_leader(const struct dialer *dialer, const char *chars, struct address *leader)
 {
     struct text ignored;
@@ -140,8 +145,9 @@ static bool read_leader(const struct dialer *dialer, const char *chars, struct a
 }
 
 /*
- * Gives it the place of the one learned before, so that the list stays short. If that place has
- * had its turn in this round, it waits for the next. Returns the place, or SIZE_MAX.
+ * Adds a leader's address in place of the one learned before, so that the list stays short. If this
+ * round has passed that index, the address waits for the next round. Returns the index, or SIZE_MAX
+ * without memory.
  */
 static size_t learn(struct dialer *dialer, const struct address *address)
 {
@@ -177,14 +183,14 @@ static void prefer(struct dialer *dialer, const char *leader)
     }
 }
 
-void dialer_referred(struct dialer *dialer, const char *leader)
+void dialer_redirected(struct dialer *dialer, const char *leader)
 {
     struct phrase own = phrase_address(dialer_address(dialer));
     struct phrase words =
         leader[0] != '\0'
             ? phrase_of("%s is a standby and names %s as the leader", own.chars, ESCAPED(leader))
             : phrase_of("%s is a standby, and no store leads just now", own.chars);
-    note_remark(dialer, &dialer->standby, words.chars);
+    note_message(dialer, &dialer->standby, words.chars);
     if (leader[0] == '\0') {
         set_text(&dialer->trouble, NULL);
     }

@@ -10,13 +10,14 @@ enum {
 };
 
 struct environment {
-    const char *addr;                 /* MUSTER_ADDR, or NULL. */
-    char job[LONGEST_NAME + 1];       /* MUSTER_JOB or a run's or scheduler's id; else empty. */
-    char host[LONGEST_NAME + 1];      /* MUSTER_HOST or the host name. */
-    struct topology topology;         /* MUSTER_TOPOLOGY, or what the cluster knows. */
-    uint64_t attempt;                 /* MUSTER_ATTEMPT, or 0. */
-    uint64_t requeues;                /* Slurm's restart count, unless MUSTER_ATTEMPT is set. */
-    bool job_is_given, host_is_given; /* By the user, or for the job, by another launcher's line. */
+    const char *addr;            /* MUSTER_ADDR, or NULL. */
+    char job[LONGEST_NAME + 1];  /* MUSTER_JOB or a run's or scheduler's id; else empty. */
+    char host[LONGEST_NAME + 1]; /* MUSTER_HOST or the host name. */
+    struct topology topology;    /* MUSTER_TOPOLOGY, or what the cluster knows. */
+    uint64_t attempt;            /* MUSTER_ATTEMPT, or 0. */
+    uint64_t requeues;           /* Slurm's restart count, unless MUSTER_ATTEMPT is set. */
+    /* Whether the name was chosen, and not derived from the scheduler or the machine. */
+    bool job_is_given, host_is_given;
     uint32_t lease_ms, timeout_ms;
     struct credentials credentials; /* MUSTER_TOKEN, MUSTER_TOKEN_FILE and MUSTER_TLS_*. */
 };
@@ -24,6 +25,8 @@ struct environment {
 /* Fails with MUSTER_INVALID, naming the variable. */
 muster_status environment_read(struct environment *environment, muster_error *error);
 
+/* A variable without surrounding white space, cut to `longest` bytes. Empty if it is unset. */
+struct phrase environment_trimmed(const char *variable, size_t longest);
 /* The number of this Slurm step, or -1 outside one. */
 int64_t environment_slurm_step(void);
 

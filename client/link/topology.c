@@ -1,3 +1,4 @@
+/* Reads this node's topology labels from MUSTER_TOPOLOGY, Slurm or Kubernetes. */
 #include "link/topology.h"
 
 #include <ctype.h>
@@ -30,7 +31,7 @@ static void add_label(struct text *labels, struct span label)
     }
 }
 
-/* Whether it has only letters, digits and `others`. */
+/* Whether the label has only letters, digits and `others`. */
 static bool is_made_of(struct span label, const char *others)
 {
     for (size_t i = 0; i < label.length; i++) {
@@ -73,7 +74,7 @@ static bool read_kubernetes(const char *value, struct text *labels, struct text 
     return true;
 }
 
-static const struct source {
+static const struct topology_source {
     const char *name, *variable;
     bool (*read)(const char *value, struct text *labels, struct text *why);
 } SOURCES[] = {
@@ -81,7 +82,7 @@ static const struct source {
     {"Kubernetes", "MUSTER_POD_TOPOLOGY", read_kubernetes},
 };
 
-static void read_source(const struct source *source, struct topology *topology)
+static void read_source(const struct topology_source *source, struct topology *topology)
 {
     const char *value = parse_env(source->variable);
     struct text labels = {0};

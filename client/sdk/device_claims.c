@@ -1,9 +1,10 @@
+/* Exchanges the GPUs that a node's ranks chose, and fails if two chose the same. */
 #include "sdk/device_claims.h"
 
 #include "sdk/world.h"
 
 void device_claims_plan(struct device_claims *claims, const struct bootstrap *bootstrap,
-                        struct slots *slots)
+                        struct exchange_slots *slots)
 {
     const struct world *world = bootstrap->parent->world;
     uint64_t first =
@@ -35,8 +36,9 @@ static bool read_claim(muster_view item, struct device_claim *claim)
     return item.size == sizeof *claim;
 }
 
-muster_status device_claims_compare(const struct device_claims *claims, const struct slots *slots,
-                                    const char *host, muster_error *error)
+muster_status device_claims_compare(const struct device_claims *claims,
+                                    const struct exchange_slots *slots, const char *host,
+                                    muster_error *error)
 {
     const muster_view *items = slots->received.items + claims->first_want;
     struct device_claim one;

@@ -1,24 +1,26 @@
-/* What the rest of the library may know of a group. Nothing here mentions the wire. */
+/* The inside of a muster_group, and what the rest of the SDK may do with one. */
 #pragma once
 
 #include <stdatomic.h>
 
 #include "base/list.h"
 #include "base/ranks.h"
-#include "sdk/forfeit.h"
+#include "sdk/binding.h"
 
 /* Something made on a group, such as a mesh or a communicator, that cannot outlive it. */
-struct dependent {
+struct resource {
     struct list link;
-    /* Frees the owner, which includes group_disown(). Called without the lock, newest first. */
-    void (*release)(struct dependent *dependent);
+    /*
+     * Frees the object, and so calls group_remove_resource(). Runs without the lock, newest first.
+     */
+    void (*release)(struct resource *resource);
 };
 
 enum group_origin {
     GROUP_WORLD,
-    GROUP_SPLIT, /* Or shrunk. */
+    GROUP_SPLIT, /* From a split or a shrink. */
     GROUP_NAMED,
-    GROUP_SELECTED, /* Unlike the two above, the store does not hold it. */
+    GROUP_SELECTED, /* A subset made locally, which the store does not hold. */
 };
 
 struct muster_group {
@@ -26,12 +28,12 @@ struct muster_group {
     enum group_origin origin;
     uint32_t rank, size;
     char *name;
-    struct list dependents; /* Under group_lock(). */
+    struct list resources; /* Under group_lock(). */
 
     /* The rest belongs to group.c and collective.c. */
     struct list link;
     muster_group *base;     /* The stored group, or world, that a selection is from. */
-    uint64_t id;            /* Of this group or its base. */
+    uint64_t id;            /* The store's id of this group, or of its base. */
     struct ranks selection; /* Ranks in `base`. */
     struct ranks members;   /* World ranks; empty until asked for. */
 };
@@ -41,8 +43,8 @@ void group_lock(const muster_group *group);
 void group_unlock(const muster_group *group);
 
 /* These take the lock themselves. */
-void group_adopt(muster_group *group, struct dependent *dependent);
-void group_disown(muster_group *group, struct dependent *dependent);
+void group_add_resource(muster_group *group, struct resource *resource);
+void group_remove_resource(muster_group *group, struct resource *resource);
 
 /*
  * Turns a caller's timeout, which may be MUSTER_DEFAULT_TIMEOUT, into a time on the job's clock,
@@ -67,7 +69,7 @@ bool group_is_inherited(const muster_group *group);
 muster_status group_select(muster_group *parent, const struct ranks *ranks, const char *name,
                            muster_group **group, muster_error *error);
 
-/* Releases the dependents, then frees the group. Accepts NULL. */
+/* Releases the group's resources, then frees it. Accepts NULL. */
 void group_destroy(muster_group *group);
 
 /* The members' world ranks, valid as long as the group. May ask the store, once. */

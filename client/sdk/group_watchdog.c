@@ -1,3 +1,4 @@
+/* Decides when a wait inside a collective library must end, and shares failures through a key. */
 #include "sdk/group_watchdog.h"
 
 #include <inttypes.h>
@@ -13,12 +14,12 @@ enum {
 
 static struct phrase report_key(const struct group_watchdog *watchdog)
 {
-    return phrase_of("muster/failed/%016" PRIx64, watchdog->token);
+    return phrase_of("muster/failed/%016" PRIx64, watchdog->nonce);
 }
 
 void group_watchdog_report(const struct group_watchdog *watchdog, const muster_error *cause)
 {
-    /* What the store told the caller, it tells the others as well. */
+    /* The others hear of these failures from the store, or cannot be told anyway. */
     bool is_news = cause->status != MUSTER_PEER_LOST && cause->status != MUSTER_PEER_FAILED &&
                    cause->status != MUSTER_STALE && cause->status != MUSTER_UNAVAILABLE &&
                    cause->status != MUSTER_OUTCOME_UNKNOWN;
@@ -33,14 +34,17 @@ void group_watchdog_report(const struct group_watchdog *watchdog, const muster_e
     }
 }
 
-/* Asks ever more rarely, so that a slow init of a large job costs the store little. */
+/*
+ * Checks for a peer's failure, ever more rarely, so that a large job's slow init costs the store
+ * little.
+ */
 static muster_status ask_for_report(struct group_watchdog *watchdog, uint64_t now_ms,
                                     muster_error *error)
 {
     uint64_t started_ms = watchdog->base.started_ms;
     uint64_t asked_ms = MAX(watchdog->asked_ms, started_ms);
     uint64_t pause_ms = MIN(MAX(asked_ms - started_ms, FIRST_ASK_MS), LONGEST_ASK_MS);
-    if (watchdog->token == 0 || now_ms < asked_ms + pause_ms) {
+    if (watchdog->nonce == 0 || now_ms < asked_ms + pause_ms) {
         return MUSTER_OK;
     }
     watchdog->asked_ms = now_ms;
@@ -59,7 +63,7 @@ static muster_status ask_for_report(struct group_watchdog *watchdog, uint64_t no
 static muster_status check_group(struct watchdog *base, uint64_t now_ms, muster_error *error)
 {
     struct group_watchdog *watchdog = OWNER(base, struct group_watchdog, base);
-    /* The job's clock is never ahead of the other, so it seldom needs reading. */
+    /* The job's clock is never ahead of the monotonic one, so it is read only past the deadline. */
     bool late =
         now_ms >= base->deadline_ms && group_left_ms(watchdog->group, base->deadline_ms) == 0;
     if (now_ms < watchdog->checked_ms + CHECK_EVERY_MS && !late) {
@@ -81,12 +85,12 @@ static muster_status check_group(struct watchdog *base, uint64_t now_ms, muster_
 }
 
 struct group_watchdog group_watchdog_new(muster_group *group, const char *task,
-                                         uint64_t deadline_ms, uint64_t token)
+                                         uint64_t deadline_ms, uint64_t nonce)
 {
     return (struct group_watchdog){
         .base = {.task = task, .deadline_ms = deadline_ms, .check = check_group},
         .group = group,
-        .token = token,
+        .nonce = nonce,
         .checked_ms = clock_now_ms(),
     };
 }
