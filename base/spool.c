@@ -10,7 +10,7 @@
 enum {
     CAPACITY = 1024 * 1024,
     LONGEST_LINE = 3 * TEXT_CAPACITY,
-    PARTING_MS = 2000,
+    EXIT_FLUSH_MS = 2000,
 };
 
 static struct {
@@ -66,9 +66,9 @@ static void *write_lines(void *unused)
     return unused;
 }
 
-static void await_last_words(void)
+static void flush_at_exit(void)
 {
-    uint64_t deadline_ms = clock_now_ms() + PARTING_MS;
+    uint64_t deadline_ms = clock_now_ms() + EXIT_FLUSH_MS;
     pthread_mutex_lock(&spool.lock);
     while (spool.writing && condition_wait_until(&spool.emptied, &spool.lock, deadline_ms)) {
     }
@@ -80,8 +80,7 @@ void spool_start(spool_notice *notice)
     pthread_t thread;
     condition_init(&spool.emptied);
     pthread_mutex_lock(&spool.lock);
-    if (atexit(await_last_words) == 0 &&
-        thread_start(&thread, "muster-log", write_lines, NULL) == 0) {
+    if (atexit(flush_at_exit) == 0 && thread_start(&thread, "muster-log", write_lines, NULL) == 0) {
         pthread_detach(thread);
         spool.notice = notice;
     }

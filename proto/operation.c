@@ -1,6 +1,6 @@
 #include "proto/operation.h"
 
-struct operation {
+struct operation_traits {
     enum right right;
     enum {
         CHANGES,
@@ -8,7 +8,7 @@ struct operation {
     } effect;
 };
 
-static const struct operation OPERATIONS[] = {
+static const struct operation_traits OPERATIONS[] = {
     /* From a newer client. The store answers that it does not know it. */
     OP(_NOT_SET) = {RIGHT_READ, CHANGES},
 
@@ -36,11 +36,11 @@ static const struct operation OPERATIONS[] = {
 };
 
 /* One without a row is taken for the worst. */
-static struct operation operation_of(const Wire__Request *request)
+static struct operation_traits traits_of(const Wire__Request *request)
 {
     size_t op = request->op_case;
     bool known = op < LENGTH(OPERATIONS) && OPERATIONS[op].right != RIGHT_NONE;
-    return known ? OPERATIONS[op] : (struct operation){RIGHT_ADMIN, CHANGES};
+    return known ? OPERATIONS[op] : (struct operation_traits){RIGHT_ADMIN, CHANGES};
 }
 
 enum right request_right(const Wire__Request *request)
@@ -49,10 +49,10 @@ enum right request_right(const Wire__Request *request)
     if (request->op_case == WIRE__REQUEST__OP_WAIT && request->wait->or_queues) {
         return RIGHT_WRITE;
     }
-    return operation_of(request).right;
+    return traits_of(request).right;
 }
 
 bool request_changes_state(const Wire__Request *request)
 {
-    return operation_of(request).effect == CHANGES;
+    return traits_of(request).effect == CHANGES;
 }

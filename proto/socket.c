@@ -59,7 +59,7 @@ static void use_any_port(int fd)
  * While nothing listens on a local port, the system may lend that very port to a client of it, and
  * TCP then connects the socket to itself. Such a socket is set to free the port when it closes.
  */
-static bool met_itself(int fd, const struct endpoint *endpoint)
+static bool is_self_connected(int fd, const struct endpoint *endpoint)
 {
     struct endpoint local = socket_local_endpoint(fd);
     const struct sockaddr_in *from =
@@ -86,7 +86,7 @@ int socket_connect(const struct endpoint *endpoint)
         errno != EINPROGRESS) {
         return close_failed(fd);
     }
-    if (fd >= 0 && tcp && met_itself(fd, endpoint)) {
+    if (fd >= 0 && tcp && is_self_connected(fd, endpoint)) {
         errno = ECONNREFUSED;
         return close_failed(fd);
     }

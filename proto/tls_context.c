@@ -13,18 +13,18 @@ static pthread_rwlock_t in_use = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_
 static bool cleaned_up;
 static _Thread_local bool used_by_thread;
 
-static void shut_out(void)
+static void lock_exclusively(void)
 {
     pthread_rwlock_wrlock(&in_use);
 }
 
-static void let_in(void)
+static void unlock(void)
 {
     pthread_rwlock_unlock(&in_use);
 }
 
 /* The child's thread has a new id, so it could not unlock what the parent's locked. */
-static void let_in_child(void)
+static void reset_lock_in_child(void)
 {
     memcpy(&in_use, &UNUSED, sizeof in_use);
 }
@@ -33,22 +33,22 @@ static void let_in_child(void)
 #if OPENSSL_VERSION_MAJOR < 4
 static void on_cleanup(void)
 {
-    shut_out();
+    lock_exclusively();
     cleaned_up = true;
-    let_in();
+    unlock();
 }
 #endif
 
 static void start_openssl(void)
 {
-    pthread_atfork(shut_out, let_in, let_in_child);
+    pthread_atfork(lock_exclusively, unlock, reset_lock_in_child);
 #if OPENSSL_VERSION_MAJOR < 4
     pthread_rwlock_rdlock(&in_use);
     /* Unless the host has started OpenSSL, it then still serves a destructor that leaves a job. */
     if (OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL) == 1) {
         OPENSSL_atexit(on_cleanup);
     }
-    let_in();
+    unlock();
 #endif
 }
 
@@ -58,7 +58,7 @@ bool tls_enter(void)
     pthread_once(&once, start_openssl);
     pthread_rwlock_rdlock(&in_use);
     if (cleaned_up) {
-        let_in();
+        unlock();
         return false;
     }
     used_by_thread = true;
@@ -69,7 +69,7 @@ bool tls_enter(void)
 void tls_leave(void)
 {
     ERR_pop_to_mark();
-    let_in();
+    unlock();
 }
 
 bool tls_release_thread(void)
@@ -81,7 +81,7 @@ bool tls_release_thread(void)
         return false;
     }
     OPENSSL_thread_stop();
-    let_in();
+    unlock();
     return true;
 }
 

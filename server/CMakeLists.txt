@@ -6,22 +6,22 @@ add_executable(musterd
   capacity.c
   default_folder.c
   main.c
-  net/burden.c
+  net/backup.c
   net/connection.c
+  net/connection_limits.c
+  net/demux.c
   net/durability.c
-  net/gate.c
   net/guard.c
   net/handshakes.c
   net/keyring.c
+  net/listeners.c
   net/native.c
-  net/restoration.c
+  net/restore_loader.c
   net/rights.c
+  net/scheduler.c
   net/server.c
   net/snapshot.c
-  net/sorter.c
   net/torch.c
-  net/transfer.c
-  net/turns.c
   options.c
   sockets.c
 )

@@ -8,7 +8,7 @@
 #include "server/capacity.h"
 #include "server/default_folder.h"
 #include "server/journal/etcd/etcd.h"
-#include "server/journal/rescue.h"
+#include "server/journal/salvage_folder.h"
 #include "server/journal/sqlite.h"
 #include "server/net/server.h"
 #include "server/options.h"
@@ -118,7 +118,7 @@ static bool run(struct server *server, const struct options *options)
 static int salvage(const struct options *options)
 {
     struct text report;
-    if (!rescue_folder(options->data_dir, options->salvage, &report)) {
+    if (!salvage_folder(options->data_dir, options->salvage, &report)) {
         log_line(LOG_ERROR, "%s", report.chars);
         return EXIT_FAILURE;
     }

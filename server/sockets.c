@@ -5,10 +5,10 @@
 
 #include "base/clock.h"
 #include "proto/socket.h"
-#include "server/net/gate.h"
+#include "server/net/listeners.h"
 
 /* Marks the sockets that are for server/http. */
-static const struct protocol HTTP_PROTOCOL = {.guarded = true};
+static const struct protocol HTTP_PROTOCOL = {.carries_tokens = true};
 
 static const char *remedy_for(int error)
 {
@@ -31,7 +31,7 @@ static bool serve(struct server *server, int fd, const struct protocol *protocol
     struct endpoint endpoint = socket_local_endpoint(fd);
     struct socket *socket = &sockets->items[sockets->count++];
     *socket = (struct socket){.address = endpoint_address(&endpoint), .protocol = protocol};
-    socket->address.is_tls = protocol->guarded && guard_encrypts(server->guard, &endpoint);
+    socket->address.is_tls = protocol->carries_tokens && guard_encrypts(server->guard, &endpoint);
     socket->is_local = endpoint_is_loopback(&endpoint);
     socket->own_file = asked != NULL && asked->is_unix && asked->name[0] != '@';
     socket->is_marked = !socket->address.is_unix && (asked == NULL || asked->port != 0);
@@ -44,7 +44,7 @@ static bool serve(struct server *server, int fd, const struct protocol *protocol
         return false;
     }
     if (protocol == &HTTP_PROTOCOL ? !http_listen(sockets->http, fd)
-                                   : !gate_open(server, fd, protocol)) {
+                                   : !server_listen(server, fd, protocol)) {
         log_line(LOG_ERROR, "out of memory");
         return false;
     }
@@ -62,14 +62,15 @@ static bool listen_on(struct server *server, const struct address *address,
         return false;
     }
     for (size_t i = 0; i < endpoints.count; i++) {
-        if (!guard_may_listen(server->guard, &endpoints.items[i], protocol->guarded, &why)) {
+        if (!guard_may_listen(server->guard, &endpoints.items[i], protocol->carries_tokens, &why)) {
             log_line(LOG_ERROR, "will not listen on %s: %s", ADDRESS(address), why.chars);
             return false;
         }
     }
-    if (address->is_tls && (!protocol->guarded || guard_tls(server->guard) == NULL)) {
+    if (address->is_tls && (!protocol->carries_tokens || guard_tls(server->guard) == NULL)) {
         log_line(LOG_ERROR, "cannot listen on %s: %s", ADDRESS(address),
-                 protocol->guarded ? "TLS needs --tls-cert" : "PyTorch's protocol has no TLS");
+                 protocol->carries_tokens ? "TLS needs --tls-cert"
+                                          : "PyTorch's protocol has no TLS");
         return false;
     }
     /* A name may stand for a family that this machine lacks; one of its addresses is enough. */

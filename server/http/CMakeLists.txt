@@ -9,12 +9,12 @@ add_custom_command(
 
 add_library(muster_http OBJECT
   ${CMAKE_CURRENT_BINARY_DIR}/assets.c
+  client.c
   http.c
-  inquiry.c
+  local_request.c
   metrics.c
   query.c
   routes.c
-  visitor.c
 )
 # pkg-config adds the all-in-one libevent, which would be a second copy of libevent_core.
 list(FILTER libevent_http_LINK_LIBRARIES INCLUDE REGEX "event_(extra|openssl)")

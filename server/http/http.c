@@ -10,8 +10,8 @@
 
 #include "base/clock.h"
 #include "proto/socket.h"
-#include "server/http/inquiry.h"
-#include "server/http/visitor.h"
+#include "server/http/client.h"
+#include "server/http/local_request.h"
 
 enum {
     MOST_CONNECTIONS = 128, /* Half of the descriptors that --max-connections leaves over. */
@@ -22,58 +22,58 @@ enum {
 struct http {
     struct server *server;
     struct timeval timeout;
-    struct list doors;
-    struct list guests; /* The one that has gone longest without a request comes first. */
-    size_t guest_count;
+    struct list listeners;
+    struct list connections; /* The one that has gone longest without a request comes first. */
+    size_t connection_count;
 };
 
-struct door {
+struct http_listener {
     struct list in_http;
     struct http *http;
     struct evhttp *evhttp;
-    struct evconnlistener *listener;
+    struct evconnlistener *acceptor;
     bool encrypts, is_loopback;
 };
 
-struct guest {
-    struct visitor visitor;
+struct http_connection {
+    struct http_client client;
     struct list in_http;
-    struct door *door;
+    struct http_listener *listener;
     struct bufferevent *stream;
-    struct evhttp_connection *connection; /* NULL until it has been met. */
+    struct evhttp_connection *evhttp; /* NULL until it has been met. */
     struct event timer;
 };
 
-static void guest_free(struct guest *guest)
+static void http_connection_free(struct http_connection *connection)
 {
-    struct evhttp_request *request = guest->visitor.request;
-    inquiry_cancel(guest->visitor.inquiry);
+    struct evhttp_request *request = connection->client.request;
+    local_request_cancel(connection->client.local_request);
     /* When a connection fails, libevent leaves its unanswered request to us. */
     if (request != NULL && evhttp_request_get_connection(request) == NULL) {
         evhttp_request_free(request);
     }
-    event_del(&guest->timer);
-    list_remove(&guest->in_http);
-    guest->door->http->guest_count--;
-    bufferevent_decref(guest->stream);
-    free(guest);
+    event_del(&connection->timer);
+    list_remove(&connection->in_http);
+    connection->listener->http->connection_count--;
+    bufferevent_decref(connection->stream);
+    free(connection);
 }
 
-static void on_closed(struct evhttp_connection *connection, void *guest)
+static void on_closed(struct evhttp_connection *evhttp, void *connection)
 {
-    (void)connection;
-    guest_free(guest);
+    (void)evhttp;
+    http_connection_free(connection);
 }
 
 /* Whoever has been idle longest makes room, so idlers cannot lock out a probe. */
-static void make_room(struct http *http)
+static void close_idlest(struct http *http)
 {
-    LIST_EACH (struct guest, guest, &http->guests, in_http) {
-        if (http->guest_count <= MOST_CONNECTIONS) {
+    LIST_EACH (struct http_connection, connection, &http->connections, in_http) {
+        if (http->connection_count <= MOST_CONNECTIONS) {
             break;
         }
-        if (guest->connection != NULL) {
-            evhttp_connection_free(guest->connection);
+        if (connection->evhttp != NULL) {
+            evhttp_connection_free(connection->evhttp);
         }
     }
 }
@@ -82,22 +82,22 @@ static void make_room(struct http *http)
  * libevent 2.1 announces no connection before its first request. But once it has accepted one, that
  * is the argument of the stream's callbacks.
  */
-static void meet(struct guest *guest)
+static void adopt(struct http_connection *connection)
 {
-    struct http *http = guest->door->http;
-    evconnlistener_enable(guest->door->listener);
-    make_room(http);
-    void *connection = NULL;
-    bufferevent_getcb(guest->stream, NULL, NULL, NULL, &connection);
-    if (connection == NULL) {
-        guest_free(guest);
+    struct http *http = connection->listener->http;
+    evconnlistener_enable(connection->listener->acceptor);
+    close_idlest(http);
+    void *evhttp = NULL;
+    bufferevent_getcb(connection->stream, NULL, NULL, NULL, &evhttp);
+    if (evhttp == NULL) {
+        http_connection_free(connection);
         return;
     }
-    guest->connection = connection;
-    assert(evhttp_connection_get_bufferevent(connection) == guest->stream);
-    evhttp_connection_set_closecb(connection, on_closed, guest);
-    if (event_add(&guest->timer, &http->timeout) != 0) {
-        evhttp_connection_free(connection);
+    connection->evhttp = evhttp;
+    assert(evhttp_connection_get_bufferevent(evhttp) == connection->stream);
+    evhttp_connection_set_closecb(evhttp, on_closed, connection);
+    if (event_add(&connection->timer, &http->timeout) != 0) {
+        evhttp_connection_free(evhttp);
     }
 }
 
@@ -105,20 +105,20 @@ static void on_timer(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
-    struct guest *guest = argument;
-    if (guest->connection == NULL) {
-        meet(guest);
+    struct http_connection *connection = argument;
+    if (connection->evhttp == NULL) {
+        adopt(connection);
     } else {
-        evhttp_connection_free(guest->connection);
+        evhttp_connection_free(connection->evhttp);
     }
 }
 
-static struct bufferevent *new_stream(struct event_base *base, const struct door *door)
+static struct bufferevent *new_stream(struct event_base *base, const struct http_listener *listener)
 {
-    if (!door->encrypts) {
+    if (!listener->encrypts) {
         return bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
     }
-    SSL *tls = guard_http_session(door->http->server->guard);
+    SSL *tls = guard_http_session(listener->http->server->guard);
     return tls == NULL ? NULL
                        : bufferevent_openssl_socket_new(base, -1, tls, BUFFEREVENT_SSL_ACCEPTING,
                                                         BEV_OPT_CLOSE_ON_FREE);
@@ -127,28 +127,28 @@ static struct bufferevent *new_stream(struct event_base *base, const struct door
 /* Given NULL, libevent goes on with a plain stream, whose requests on_request() does not serve. */
 static struct bufferevent *on_accepted(struct event_base *base, void *argument)
 {
-    struct door *door = argument;
-    struct http *http = door->http;
-    struct guest *guest = malloc(sizeof *guest);
-    struct bufferevent *stream = guest != NULL ? new_stream(base, door) : NULL;
+    struct http_listener *listener = argument;
+    struct http *http = listener->http;
+    struct http_connection *connection = malloc(sizeof *connection);
+    struct bufferevent *stream = connection != NULL ? new_stream(base, listener) : NULL;
     if (stream == NULL) {
-        free(guest);
+        free(connection);
         return NULL;
     }
-    *guest = (struct guest){
-        .visitor = {.server = http->server,
-                    .via_loopback = door->is_loopback,
-                    .tls = door->encrypts ? bufferevent_openssl_get_ssl(stream) : NULL},
-        .door = door,
+    *connection = (struct http_connection){
+        .client = {.server = http->server,
+                   .via_loopback = listener->is_loopback,
+                   .tls = listener->encrypts ? bufferevent_openssl_get_ssl(stream) : NULL},
+        .listener = listener,
         .stream = stream,
     };
     bufferevent_incref(stream);
     bufferevent_setwatermark(stream, EV_READ, 0, 2 * (size_t)LARGEST_HEAD);
-    list_append(&http->guests, &guest->in_http);
-    evtimer_assign(&guest->timer, base, on_timer, guest);
-    event_active(&guest->timer, EV_TIMEOUT, 0);
-    if (++http->guest_count > MOST_CONNECTIONS) {
-        evconnlistener_disable(door->listener);
+    list_append(&http->connections, &connection->in_http);
+    evtimer_assign(&connection->timer, base, on_timer, connection);
+    event_active(&connection->timer, EV_TIMEOUT, 0);
+    if (++http->connection_count > MOST_CONNECTIONS) {
+        evconnlistener_disable(listener->acceptor);
     }
     return stream;
 }
@@ -156,34 +156,34 @@ static struct bufferevent *on_accepted(struct event_base *base, void *argument)
 static void on_request(struct evhttp_request *request, void *argument)
 {
     struct http *http = argument;
-    LIST_EACH (struct guest, guest, &http->guests, in_http) {
-        if (guest->connection == evhttp_request_get_connection(request)) {
-            list_remove(&guest->in_http);
-            list_append(&http->guests, &guest->in_http);
-            event_add(&guest->timer, &http->timeout);
-            guest->visitor.request = request;
-            visitor_route(&guest->visitor);
+    LIST_EACH (struct http_connection, connection, &http->connections, in_http) {
+        if (connection->evhttp == evhttp_request_get_connection(request)) {
+            list_remove(&connection->in_http);
+            list_append(&http->connections, &connection->in_http);
+            event_add(&connection->timer, &http->timeout);
+            connection->client.request = request;
+            http_route(&connection->client);
             return;
         }
     }
     evhttp_send_error(request, STATUS_UNAVAILABLE, NULL);
 }
 
-static void on_pause_over(evutil_socket_t fd, short what, void *listener)
+static void on_pause_over(evutil_socket_t fd, short what, void *acceptor)
 {
     (void)fd;
     (void)what;
-    evconnlistener_enable(listener);
+    evconnlistener_enable(acceptor);
 }
 
 /* Out of descriptors, the socket stays readable, and the loop would spin. */
-static void on_accept_failed(struct evconnlistener *listener, void *argument)
+static void on_accept_failed(struct evconnlistener *acceptor, void *argument)
 {
     (void)argument;
     struct timeval pause = clock_timeval(PAUSE_MS);
-    if (event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, on_pause_over, listener,
+    if (event_base_once(evconnlistener_get_base(acceptor), -1, EV_TIMEOUT, on_pause_over, acceptor,
                         &pause) == 0) {
-        evconnlistener_disable(listener);
+        evconnlistener_disable(acceptor);
     }
 }
 
@@ -191,38 +191,38 @@ bool http_listen(struct http *http, int fd)
 {
     struct event_base *base = http->server->base;
     struct endpoint endpoint = socket_local_endpoint(fd);
-    struct evconnlistener *listener =
+    struct evconnlistener *acceptor =
         evconnlistener_new(base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
-    if (listener == NULL) {
+    if (acceptor == NULL) {
         close(fd);
         return false;
     }
-    struct door *door = malloc(sizeof *door);
-    struct evhttp *evhttp = door != NULL ? evhttp_new(base) : NULL;
+    struct http_listener *listener = malloc(sizeof *listener);
+    struct evhttp *evhttp = listener != NULL ? evhttp_new(base) : NULL;
     if (evhttp == NULL) {
         goto free_listener;
     }
-    if (evhttp_bind_listener(evhttp, listener) == NULL) {
+    if (evhttp_bind_listener(evhttp, acceptor) == NULL) {
         goto free_evhttp;
     }
-    *door = (struct door){.http = http,
-                          .evhttp = evhttp,
-                          .listener = listener,
-                          .encrypts = guard_encrypts(http->server->guard, &endpoint),
-                          .is_loopback = endpoint_is_loopback(&endpoint)};
-    list_append(&http->doors, &door->in_http);
-    evconnlistener_set_error_cb(listener, on_accept_failed);
+    *listener = (struct http_listener){.http = http,
+                                       .evhttp = evhttp,
+                                       .acceptor = acceptor,
+                                       .encrypts = guard_encrypts(http->server->guard, &endpoint),
+                                       .is_loopback = endpoint_is_loopback(&endpoint)};
+    list_append(&http->listeners, &listener->in_http);
+    evconnlistener_set_error_cb(acceptor, on_accept_failed);
     evhttp_set_max_headers_size(evhttp, LARGEST_HEAD);
     evhttp_set_max_body_size(evhttp, 0);
-    evhttp_set_bevcb(evhttp, on_accepted, door);
+    evhttp_set_bevcb(evhttp, on_accepted, listener);
     evhttp_set_gencb(evhttp, on_request, http);
     return true;
 
 free_evhttp:
     evhttp_free(evhttp);
 free_listener:
-    free(door);
-    evconnlistener_free(listener);
+    free(listener);
+    evconnlistener_free(acceptor);
     return false;
 }
 
@@ -231,8 +231,8 @@ struct http *http_new(struct server *server, uint32_t timeout_ms)
     struct http *http = malloc(sizeof *http);
     if (http != NULL) {
         *http = (struct http){.server = server, .timeout = clock_timeval(timeout_ms)};
-        list_init(&http->doors);
-        list_init(&http->guests);
+        list_init(&http->listeners);
+        list_init(&http->connections);
     }
     return http;
 }
@@ -242,16 +242,16 @@ void http_free(struct http *http)
     if (http == NULL) {
         return;
     }
-    LIST_EACH (struct guest, guest, &http->guests, in_http) {
-        if (guest->connection != NULL) {
-            evhttp_connection_free(guest->connection);
+    LIST_EACH (struct http_connection, connection, &http->connections, in_http) {
+        if (connection->evhttp != NULL) {
+            evhttp_connection_free(connection->evhttp);
         } else {
-            guest_free(guest);
+            http_connection_free(connection);
         }
     }
-    LIST_EACH (struct door, door, &http->doors, in_http) {
-        evhttp_free(door->evhttp);
-        free(door);
+    LIST_EACH (struct http_listener, listener, &http->listeners, in_http) {
+        evhttp_free(listener->evhttp);
+        free(listener);
     }
     free(http);
 }

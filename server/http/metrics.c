@@ -10,22 +10,22 @@ enum {
     /* Clients choose the names of jobs, so only this many get series of their own. */
     MOST_JOBS = 200,
     /* A healthy job waits for other ranks each moment. After this long, one is named. */
-    PATIENCE_MS = 5000,
+    TIMEOUT_MS = 5000,
     MOST_STRAGGLERS = 3,
 };
 
 static const char *const JOB_STATES[] = {"idle",      "forming", "running", "paused", "restarting",
                                          "succeeded", "failed",  "aborted", "fenced", "damaged"};
 
-struct writer {
+struct metrics_writer {
     struct evbuffer *out;
     const char *name; /* Of the metric that is being written. */
     bool failed;
 };
 
-static void add(struct writer *writer, const char *format, ...) PRINTF_LIKE(2, 3);
+static void add(struct metrics_writer *writer, const char *format, ...) PRINTF_LIKE(2, 3);
 
-static void add(struct writer *writer, const char *format, ...)
+static void add(struct metrics_writer *writer, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -33,7 +33,7 @@ static void add(struct writer *writer, const char *format, ...)
     va_end(arguments);
 }
 
-static void begin(struct writer *writer, const char *name, const char *help)
+static void begin(struct metrics_writer *writer, const char *name, const char *help)
 {
     const char *suffix = strrchr(name, '_');
     writer->name = name;
@@ -42,7 +42,7 @@ static void begin(struct writer *writer, const char *name, const char *help)
 }
 
 /* Escaped as in a log, a name is valid UTF-8 and differs from every other. */
-static void add_label(struct writer *writer, const char *name, const char *value)
+static void add_label(struct metrics_writer *writer, const char *name, const char *value)
 {
     struct text printable = {0};
     text_add_escaped(&printable, value, strlen(value));
@@ -55,7 +55,7 @@ static void add_label(struct writer *writer, const char *name, const char *value
 }
 
 /* `labels` holds names and values in turn, and then NULL. */
-static void add_sample(struct writer *writer, double value, const char *const *labels)
+static void add_sample(struct metrics_writer *writer, double value, const char *const *labels)
 {
     add(writer, "%s", writer->name);
     for (const char *const *label = labels; *label != NULL; label += 2) {
@@ -71,7 +71,8 @@ static void add_sample(struct writer *writer, double value, const char *const *l
 /* Prometheus keeps the label "job" for what it scrapes. */
 #define JOB "muster_job"
 
-static void add_single(struct writer *writer, const char *name, double value, const char *help)
+static void add_single(struct metrics_writer *writer, const char *name, double value,
+                       const char *help)
 {
     begin(writer, name, help);
     add_sample(writer, value, (const char *const[]){NULL});
@@ -82,7 +83,7 @@ static double seconds(uint64_t ms)
     return (double)ms / 1e3;
 }
 
-static void write_identity(struct writer *writer, const struct server *server)
+static void write_identity(struct metrics_writer *writer, const struct server *server)
 {
     begin(writer, "muster_build_info", "The version of musterd.");
     SAMPLE(writer, 1, "version", MUSTER_VERSION);
@@ -99,7 +100,7 @@ static double resident_bytes(void)
     return second != NULL ? strtod(second, NULL) * (double)sysconf(_SC_PAGESIZE) : 0;
 }
 
-static void write_process(struct writer *writer, const struct server *server)
+static void write_process(struct metrics_writer *writer, const struct server *server)
 {
     struct timespec cpu = {0};
     struct rlimit files = {0};
@@ -127,7 +128,7 @@ static void write_process(struct writer *writer, const struct server *server)
                "Time in which the store was held up, and which counted against no lease.");
 }
 
-static void write_journal(struct writer *writer, const struct durability *durability)
+static void write_journal(struct metrics_writer *writer, const struct durability *durability)
 {
     const struct journal_counts *counts = &durability->counts;
     add_single(writer, "muster_journal_loads_total", (double)counts->loads,
@@ -145,7 +146,7 @@ static void write_journal(struct writer *writer, const struct durability *durabi
                "Age of the commit that is under way.");
 }
 
-static void write_census(struct writer *writer, const Wire__Status *status)
+static void write_job_counts(struct metrics_writer *writer, const Wire__Status *status)
 {
     begin(writer, "muster_jobs", "Jobs by state.");
     for (size_t state = 0; state < LENGTH(JOB_STATES); state++) {
@@ -164,15 +165,15 @@ static bool is_in_trouble(const Wire__JobStatus *job)
 {
     const Wire__Diagnosis *diagnosis = job->diagnosis;
     return diagnosis != NULL &&
-           (strcmp(diagnosis->kind, "waiting") != 0 || diagnosis->waited_ms >= PATIENCE_MS);
+           (strcmp(diagnosis->kind, "waiting") != 0 || diagnosis->waited_ms >= TIMEOUT_MS);
 }
 
-static void write_state(struct writer *writer, const Wire__JobStatus *job)
+static void write_state(struct metrics_writer *writer, const Wire__JobStatus *job)
 {
     SAMPLE(writer, 1, JOB, job->name, "state", job->state);
 }
 
-static void write_ranks(struct writer *writer, const Wire__JobStatus *job)
+static void write_ranks(struct metrics_writer *writer, const Wire__JobStatus *job)
 {
     const ProtobufCMessageDescriptor *type = &wire__rank_counts__descriptor;
     for (unsigned i = 0; i < type->n_fields && job->counts != NULL; i++) {
@@ -182,7 +183,7 @@ static void write_ranks(struct writer *writer, const Wire__JobStatus *job)
     }
 }
 
-static void write_culprit(struct writer *writer, const Wire__JobStatus *job)
+static void write_culprit(struct metrics_writer *writer, const Wire__JobStatus *job)
 {
     const Wire__Diagnosis *diagnosis = job->diagnosis;
     if (is_in_trouble(job) && diagnosis->n_culprits > 0) {
@@ -191,32 +192,32 @@ static void write_culprit(struct writer *writer, const Wire__JobStatus *job)
     }
 }
 
-static void write_longest_wait(struct writer *writer, const Wire__JobStatus *job)
+static void write_longest_wait(struct metrics_writer *writer, const Wire__JobStatus *job)
 {
     SAMPLE(writer, job->diagnosis != NULL ? seconds(job->diagnosis->waited_ms) : 0, JOB, job->name);
 }
 
-static void write_hold(struct writer *writer, const Wire__JobStatus *job)
+static void write_hold(struct metrics_writer *writer, const Wire__JobStatus *job)
 {
     SAMPLE(writer, seconds(job->hold_ms), JOB, job->name);
 }
 
-static void write_nodes(struct writer *writer, const Wire__JobStatus *job)
+static void write_nodes(struct metrics_writer *writer, const Wire__JobStatus *job)
 {
     SAMPLE(writer, job->node_count, JOB, job->name);
 }
 
-static void write_keys(struct writer *writer, const Wire__JobStatus *job)
+static void write_keys(struct metrics_writer *writer, const Wire__JobStatus *job)
 {
     SAMPLE(writer, job->job_keys + job->generation_keys, JOB, job->name);
 }
 
-static void write_generations(struct writer *writer, const Wire__JobStatus *job)
+static void write_generations(struct metrics_writer *writer, const Wire__JobStatus *job)
 {
     SAMPLE(writer, job->generation, JOB, job->name);
 }
 
-static void write_progress(struct writer *writer, const Wire__JobStatus *job)
+static void write_progress(struct metrics_writer *writer, const Wire__JobStatus *job)
 {
     if (job->progress != NULL) {
         SAMPLE(writer, job->progress->lowest, JOB, job->name, "rank", "slowest");
@@ -224,7 +225,7 @@ static void write_progress(struct writer *writer, const Wire__JobStatus *job)
     }
 }
 
-static void write_collectives(struct writer *writer, const Wire__JobStatus *job)
+static void write_collectives(struct metrics_writer *writer, const Wire__JobStatus *job)
 {
     if (job->totals != NULL) {
         SAMPLE(writer, job->totals->collectives_completed, JOB, job->name, "outcome", "completed");
@@ -232,7 +233,7 @@ static void write_collectives(struct writer *writer, const Wire__JobStatus *job)
     }
 }
 
-static void write_stragglers(struct writer *writer, const Wire__JobStatus *job)
+static void write_stragglers(struct metrics_writer *writer, const Wire__JobStatus *job)
 {
     for (size_t i = 0; i < MIN(job->n_stragglers, MOST_STRAGGLERS); i++) {
         const Wire__Straggler *node = job->stragglers[i];
@@ -247,7 +248,7 @@ static void write_stragglers(struct writer *writer, const Wire__JobStatus *job)
     }
 }
 
-static void write_losses(struct writer *writer, const Wire__JobStatus *job)
+static void write_losses(struct metrics_writer *writer, const Wire__JobStatus *job)
 {
     if (job->totals != NULL) {
         SAMPLE(writer, job->totals->ranks_lost, JOB, job->name);
@@ -256,7 +257,7 @@ static void write_losses(struct writer *writer, const Wire__JobStatus *job)
 
 static const struct job_metric {
     const char *name;
-    void (*write)(struct writer *writer, const Wire__JobStatus *job);
+    void (*write)(struct metrics_writer *writer, const Wire__JobStatus *job);
     const char *help;
 } JOB_METRICS[] = {
     {"muster_job_state", write_state, "1 for the state that the job is in."},
@@ -285,7 +286,7 @@ static int compare_importance(const void *left, const void *right)
     return order != 0 ? order : strcmp(a->name, b->name);
 }
 
-static void write_jobs(struct writer *writer, const Wire__Status *status)
+static void write_jobs(struct metrics_writer *writer, const Wire__Status *status)
 {
     if (status->n_jobs > MOST_JOBS) {
         qsort(status->jobs, status->n_jobs, sizeof(void *), compare_importance);
@@ -301,14 +302,14 @@ static void write_jobs(struct writer *writer, const Wire__Status *status)
 bool metrics_write(struct evbuffer *out, const struct server *server, bool whole_store,
                    const Wire__Status *status)
 {
-    struct writer writer = {.out = out};
+    struct metrics_writer writer = {.out = out};
     write_identity(&writer, server);
     if (whole_store) {
         write_process(&writer, server);
         write_journal(&writer, &server->durability);
     }
     if (status != NULL) {
-        write_census(&writer, status);
+        write_job_counts(&writer, status);
         write_jobs(&writer, status);
     }
     return !writer.failed;

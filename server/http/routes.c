@@ -5,118 +5,118 @@
 
 #include "proto/json.h"
 #include "server/http/assets.h"
-#include "server/http/inquiry.h"
+#include "server/http/client.h"
+#include "server/http/local_request.h"
 #include "server/http/metrics.h"
 #include "server/http/query.h"
-#include "server/http/visitor.h"
 
-static const char *header_of(const struct visitor *visitor, const char *name)
+static const char *header_of(const struct http_client *client, const char *name)
 {
-    return evhttp_find_header(evhttp_request_get_input_headers(visitor->request), name);
+    return evhttp_find_header(evhttp_request_get_input_headers(client->request), name);
 }
 
-static const char *query_of(const struct visitor *visitor)
+static const char *query_of(const struct http_client *client)
 {
-    return evhttp_uri_get_query(evhttp_request_get_evhttp_uri(visitor->request));
+    return evhttp_uri_get_query(evhttp_request_get_evhttp_uri(client->request));
 }
 
-static int socket_of(const struct visitor *visitor)
+static int socket_of(const struct http_client *client)
 {
-    struct evhttp_connection *connection = evhttp_request_get_connection(visitor->request);
+    struct evhttp_connection *connection = evhttp_request_get_connection(client->request);
     return bufferevent_getfd(evhttp_connection_get_bufferevent(connection));
 }
 
-static void answer_word(struct visitor *visitor, enum http_status status, const char *word)
+static void answer_word(struct http_client *client, enum http_status status, const char *word)
 {
-    evbuffer_add_printf(visitor_body(visitor), "%s\n", word);
-    visitor_answer(visitor, status, "text/plain; charset=utf-8");
+    evbuffer_add_printf(http_response_body(client), "%s\n", word);
+    http_respond(client, status, "text/plain; charset=utf-8");
 }
 
 /* A restart cures a loop that hangs, but neither a disk nor etcd. */
-static void serve_health(struct visitor *visitor)
+static void serve_health(struct http_client *client)
 {
-    answer_word(visitor, STATUS_OK, "ok");
+    answer_word(client, STATUS_OK, "ok");
 }
 
 /* A standby is ready: were it not, a rolling update would wait for it for ever. */
-static void serve_readiness(struct visitor *visitor)
+static void serve_readiness(struct http_client *client)
 {
-    enum service service = visitor->server->durability.service;
-    const char *query = query_of(visitor);
+    enum service service = client->server->durability.service;
+    const char *query = query_of(client);
     bool leader_only = query != NULL && query[0] != '\0';
     if (leader_only && strcmp(query, "leader") != 0) {
-        visitor_refuse(visitor, STATUS_BAD_REQUEST, "ask for /readyz or /readyz?leader");
+        http_respond_error(client, STATUS_BAD_REQUEST, "ask for /readyz or /readyz?leader");
         return;
     }
     bool ready = leader_only ? service_has_state(service) : service_is_ready(service);
-    answer_word(visitor, ready ? STATUS_OK : STATUS_UNAVAILABLE, service_name(service));
+    answer_word(client, ready ? STATUS_OK : STATUS_UNAVAILABLE, service_name(service));
 }
 
 /* Takes up the core's reply. Returns false, having answered, if it is an error. */
-static bool accept_reply(struct visitor *visitor, const Wire__Reply *reply)
+static bool accept_reply(struct http_client *client, const Wire__Reply *reply)
 {
-    visitor->inquiry = NULL;
+    client->local_request = NULL;
     if (reply->error == NULL) {
         return true;
     }
     Wire__Code code = reply->error->code;
-    visitor_refuse(visitor,
-                   code == WIRE__CODE__NOT_FOUND ? STATUS_NOT_FOUND
-                   : code == WIRE__CODE__INVALID ? STATUS_BAD_REQUEST
-                                                 : STATUS_UNAVAILABLE,
-                   "%s", reply->error->message);
+    http_respond_error(client,
+                       code == WIRE__CODE__NOT_FOUND ? STATUS_NOT_FOUND
+                       : code == WIRE__CODE__INVALID ? STATUS_BAD_REQUEST
+                                                     : STATUS_UNAVAILABLE,
+                       "%s", reply->error->message);
     return false;
 }
 
 /* Without tokens, reaching this port from another machine does not show a right to write. */
-static void withhold_stacks(const struct visitor *visitor, Wire__Request *request)
+static void withhold_stacks(const struct http_client *client, Wire__Request *request)
 {
-    if (request->op_case == WIRE__REQUEST__OP_STATUS && !visitor->via_loopback &&
-        !guard_has_tokens(visitor->server->guard)) {
+    if (request->op_case == WIRE__REQUEST__OP_STATUS && !client->via_loopback &&
+        !guard_has_tokens(client->server->guard)) {
         request->status->stacks = false;
     }
 }
 
 /* Reads the URL's parameters into `query`, whose `job` is then held to the visitor's token. */
-static void ask(struct visitor *visitor, Wire__Request *request, ProtobufCMessage *query,
-                char **job, inquiry_handler *handler)
+static void ask(struct http_client *client, Wire__Request *request, ProtobufCMessage *query,
+                char **job, local_request_handler *handler)
 {
-    const struct durability *durability = &visitor->server->durability;
+    const struct durability *durability = &client->server->durability;
     struct arena arena = {0};
     struct text why;
-    if (!query_read(query_of(visitor), query, &arena, &why)) {
-        visitor_refuse(visitor, STATUS_BAD_REQUEST, "%s", why.chars);
-    } else if (!grant_allows(&visitor->grant, request, &why)) {
-        visitor_refuse(visitor, STATUS_FORBIDDEN, "this token is for job %s, not for %s",
-                       QUOTED(visitor->grant.job), QUOTED(*job));
+    if (!query_read(query_of(client), query, &arena, &why)) {
+        http_respond_error(client, STATUS_BAD_REQUEST, "%s", why.chars);
+    } else if (!grant_allows(&client->grant, request, &why)) {
+        http_respond_error(client, STATUS_FORBIDDEN, "this token is for job %s, not for %s",
+                           QUOTED(client->grant.job), QUOTED(*job));
     } else if (!service_has_state(durability->service)) {
-        visitor_refuse(visitor, STATUS_UNAVAILABLE, "%s", durability->why.chars);
+        http_respond_error(client, STATUS_UNAVAILABLE, "%s", durability->why.chars);
     } else {
-        withhold_stacks(visitor, request);
-        visitor->inquiry = inquiry_start(visitor->server, request, handler, visitor);
-        if (visitor->inquiry == NULL) {
-            visitor_refuse(visitor, STATUS_UNAVAILABLE, "the store is out of memory");
+        withhold_stacks(client, request);
+        client->local_request = local_request_start(client->server, request, handler, client);
+        if (client->local_request == NULL) {
+            http_respond_error(client, STATUS_UNAVAILABLE, "the store is out of memory");
         }
     }
     arena_free(&arena);
 }
 
-static void ask_status(struct visitor *visitor, inquiry_handler *handler)
+static void ask_status(struct http_client *client, local_request_handler *handler)
 {
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
-    ask(visitor, REQUEST(STATUS, status, &query), &query.base, &query.job, handler);
+    ask(client, REQUEST(STATUS, status, &query), &query.base, &query.job, handler);
 }
 
-static void on_status(void *visitor, const Wire__Reply *reply)
+static void on_status(void *client, const Wire__Reply *reply)
 {
-    if (accept_reply(visitor, reply)) {
-        visitor_answer_json(visitor, STATUS_OK, json_of_message(&reply->status->base));
+    if (accept_reply(client, reply)) {
+        http_respond_json(client, STATUS_OK, json_of_message(&reply->status->base));
     }
 }
 
-static void serve_status(struct visitor *visitor)
+static void serve_status(struct http_client *client)
 {
-    ask_status(visitor, on_status);
+    ask_status(client, on_status);
 }
 
 static json_t *json_of_job_briefly(const Wire__JobStatus *job)
@@ -134,9 +134,9 @@ static json_t *json_of_job_briefly(const Wire__JobStatus *job)
     return brief;
 }
 
-static void on_jobs(void *visitor, const Wire__Reply *reply)
+static void on_jobs(void *client, const Wire__Reply *reply)
 {
-    if (!accept_reply(visitor, reply)) {
+    if (!accept_reply(client, reply)) {
         return;
     }
     const Wire__Status *status = reply->status;
@@ -147,66 +147,66 @@ static void on_jobs(void *visitor, const Wire__Reply *reply)
             jobs = NULL;
         }
     }
-    visitor_answer_json(visitor, STATUS_OK,
-                        json_pack("{s:s, s:I, s:o}", "version", status->version, "uptime_ms",
-                                  (json_int_t)status->uptime_ms, "jobs", jobs));
+    http_respond_json(client, STATUS_OK,
+                      json_pack("{s:s, s:I, s:o}", "version", status->version, "uptime_ms",
+                                (json_int_t)status->uptime_ms, "jobs", jobs));
 }
 
-static void serve_jobs(struct visitor *visitor)
+static void serve_jobs(struct http_client *client)
 {
-    ask_status(visitor, on_jobs);
+    ask_status(client, on_jobs);
 }
 
-static void on_events(void *visitor, const Wire__Reply *reply)
+static void on_events(void *client, const Wire__Reply *reply)
 {
-    if (accept_reply(visitor, reply)) {
-        visitor_answer_json(visitor, STATUS_OK, json_of_history(reply->history));
+    if (accept_reply(client, reply)) {
+        http_respond_json(client, STATUS_OK, json_of_history(reply->history));
     }
 }
 
-static void serve_events(struct visitor *visitor)
+static void serve_events(struct http_client *client)
 {
     Wire__EventQuery query = WIRE__EVENT_QUERY__INIT;
-    ask(visitor, REQUEST(EVENTS, events, &query), &query.base, &query.job, on_events);
+    ask(client, REQUEST(EVENTS, events, &query), &query.base, &query.job, on_events);
 }
 
-static void on_links(void *visitor, const Wire__Reply *reply)
+static void on_links(void *client, const Wire__Reply *reply)
 {
-    if (accept_reply(visitor, reply)) {
-        visitor_answer_json(visitor, STATUS_OK, json_of_message(&reply->links->base));
+    if (accept_reply(client, reply)) {
+        http_respond_json(client, STATUS_OK, json_of_message(&reply->links->base));
     }
 }
 
-static void serve_links(struct visitor *visitor)
+static void serve_links(struct http_client *client)
 {
     Wire__LinkQuery query = WIRE__LINK_QUERY__INIT;
-    ask(visitor, REQUEST(LINKS, links, &query), &query.base, &query.job, on_links);
+    ask(client, REQUEST(LINKS, links, &query), &query.base, &query.job, on_links);
 }
 
 /* A store that cannot tell of its jobs still tells of itself. */
-static void answer_metrics(struct visitor *visitor, const Wire__Status *status)
+static void answer_metrics(struct http_client *client, const Wire__Status *status)
 {
-    bool whole_store = visitor->grant.job[0] == '\0';
-    if (metrics_write(visitor_body(visitor), visitor->server, whole_store, status)) {
-        visitor_answer(visitor, STATUS_OK, "text/plain; version=0.0.4; charset=utf-8");
+    bool whole_store = client->grant.job[0] == '\0';
+    if (metrics_write(http_response_body(client), client->server, whole_store, status)) {
+        http_respond(client, STATUS_OK, "text/plain; version=0.0.4; charset=utf-8");
     } else {
-        visitor_refuse(visitor, STATUS_UNAVAILABLE, "the store is out of memory");
+        http_respond_error(client, STATUS_UNAVAILABLE, "the store is out of memory");
     }
 }
 
 static void on_metrics(void *owner, const Wire__Reply *reply)
 {
-    struct visitor *visitor = owner;
-    visitor->inquiry = NULL;
-    answer_metrics(visitor, reply->status);
+    struct http_client *client = owner;
+    client->local_request = NULL;
+    answer_metrics(client, reply->status);
 }
 
-static void serve_metrics(struct visitor *visitor)
+static void serve_metrics(struct http_client *client)
 {
-    if (service_has_state(visitor->server->durability.service)) {
-        ask_status(visitor, on_metrics);
+    if (service_has_state(client->server->durability.service)) {
+        ask_status(client, on_metrics);
     } else {
-        answer_metrics(visitor, NULL);
+        answer_metrics(client, NULL);
     }
 }
 
@@ -225,26 +225,27 @@ static bool names_this_machine(const char *host)
 }
 
 /* Returns false, having answered, unless the visitor may see a job or more. */
-static bool admit(struct visitor *visitor)
+static bool admit(struct http_client *client)
 {
-    struct guard *guard = visitor->server->guard;
-    const char *host = header_of(visitor, "Host");
+    struct guard *guard = client->server->guard;
+    const char *host = header_of(client, "Host");
     struct text why;
-    if (visitor->via_loopback && !guard_has_tokens(guard) && !names_this_machine(host)) {
-        visitor_refuse(visitor, STATUS_WRONG_HOST,
-                       "a store without tokens is not served under the name %s; use localhost or "
-                       "an address, or give it --token-file",
-                       QUOTED(host));
+    if (client->via_loopback && !guard_has_tokens(guard) && !names_this_machine(host)) {
+        http_respond_error(
+            client, STATUS_WRONG_HOST,
+            "a store without tokens is not served under the name %s; use localhost or "
+            "an address, or give it --token-file",
+            QUOTED(host));
         return false;
     }
-    if (!guard_admit_user(guard, socket_of(visitor), true, &why)) {
-        visitor_refuse(visitor, STATUS_FORBIDDEN, "%s", why.chars);
+    if (!guard_admit_user(guard, socket_of(client), true, &why)) {
+        http_respond_error(client, STATUS_FORBIDDEN, "%s", why.chars);
         return false;
     }
-    if (!guard_admit_http(guard, header_of(visitor, "Authorization"), visitor->tls, &visitor->grant,
+    if (!guard_admit_http(guard, header_of(client, "Authorization"), client->tls, &client->grant,
                           &why)) {
-        visitor_add_header(visitor, "WWW-Authenticate", "Bearer realm=\"muster\"");
-        visitor_refuse(visitor, STATUS_UNAUTHORIZED, "%s", why.chars);
+        http_add_header(client, "WWW-Authenticate", "Bearer realm=\"muster\"");
+        http_respond_error(client, STATUS_UNAUTHORIZED, "%s", why.chars);
         return false;
     }
     return true;
@@ -252,7 +253,7 @@ static bool admit(struct visitor *visitor)
 
 static const struct route {
     const char *path;
-    void (*serve)(struct visitor *visitor);
+    void (*serve)(struct http_client *client);
     bool public; /* Probes have no token. */
 } ROUTES[] = {
     {"/healthz", serve_health, true},     {"/readyz", serve_readiness, true},
@@ -261,41 +262,41 @@ static const struct route {
     {"/api/links", serve_links, false},
 };
 
-void visitor_route(struct visitor *visitor)
+void http_route(struct http_client *client)
 {
-    enum evhttp_cmd_type method = evhttp_request_get_command(visitor->request);
+    enum evhttp_cmd_type method = evhttp_request_get_command(client->request);
     if (method != EVHTTP_REQ_GET && method != EVHTTP_REQ_HEAD) {
-        visitor_add_header(visitor, "Allow", "GET, HEAD");
-        visitor_refuse(visitor, STATUS_WRONG_METHOD, "this port is read-only; use storectl");
+        http_add_header(client, "Allow", "GET, HEAD");
+        http_respond_error(client, STATUS_WRONG_METHOD, "this port is read-only; use storectl");
         return;
     }
     /* libevent takes the body of a HEAD for the next request, unlike a proxy in front. */
-    const char *length = header_of(visitor, "Content-Length");
+    const char *length = header_of(client, "Content-Length");
     if ((length != NULL && strcmp(length, "0") != 0) ||
-        header_of(visitor, "Transfer-Encoding") != NULL) {
-        visitor_add_header(visitor, "Connection", "close");
-        visitor_refuse(visitor, STATUS_BAD_REQUEST, "send the request without a body");
+        header_of(client, "Transfer-Encoding") != NULL) {
+        http_add_header(client, "Connection", "close");
+        http_respond_error(client, STATUS_BAD_REQUEST, "send the request without a body");
         return;
     }
     const char *path =
-        wire_string(evhttp_uri_get_path(evhttp_request_get_evhttp_uri(visitor->request)));
+        wire_string(evhttp_uri_get_path(evhttp_request_get_evhttp_uri(client->request)));
     for (const struct route *route = ROUTES; route < ROUTES + LENGTH(ROUTES); route++) {
         if (strcmp(path, route->path) == 0) {
-            if (route->public || admit(visitor)) {
-                route->serve(visitor);
+            if (route->public || admit(client)) {
+                route->serve(client);
             }
             return;
         }
     }
     for (const struct asset *asset = ASSETS; asset->path != NULL; asset++) {
         if (strcmp(path, asset->path) == 0) {
-            bool added = evbuffer_add_reference(visitor_body(visitor), asset->data, asset->size,
-                                                NULL, NULL) == 0;
-            visitor_answer(visitor, added ? STATUS_OK : STATUS_UNAVAILABLE, asset->content_type);
+            bool added = evbuffer_add_reference(http_response_body(client), asset->data,
+                                                asset->size, NULL, NULL) == 0;
+            http_respond(client, added ? STATUS_OK : STATUS_UNAVAILABLE, asset->content_type);
             return;
         }
     }
-    visitor_refuse(visitor, STATUS_NOT_FOUND,
-                   "there is nothing at %s; try /, /metrics, /api/status or /api/events",
-                   QUOTED(path));
+    http_respond_error(client, STATUS_NOT_FOUND,
+                       "there is nothing at %s; try /, /metrics, /api/status or /api/events",
+                       QUOTED(path));
 }

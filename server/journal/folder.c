@@ -12,8 +12,8 @@
 #include "base/clock.h"
 
 enum {
-    LOCK_PATIENCE_MS = 1000, /* A store that has just been killed may not be gone yet. */
-    TALLY_DIGITS = 20,
+    LOCK_TIMEOUT_MS = 1000, /* A store that has just been killed may not be gone yet. */
+    COUNT_DIGITS = 20,
 };
 
 /* A folder's entry survives a power cut only once its parent has been synced. */
@@ -45,12 +45,12 @@ static bool make_with_parents(char *path)
 
 static bool lock(int fd)
 {
-    uint64_t deadline_ms = clock_now_ms() + LOCK_PATIENCE_MS;
+    uint64_t deadline_ms = clock_now_ms() + LOCK_TIMEOUT_MS;
     while (flock(fd, LOCK_EX | LOCK_NB) != 0) {
         if (errno != EWOULDBLOCK || clock_now_ms() > deadline_ms) {
             return false;
         }
-        struct timespec pause = clock_timespec(LOCK_PATIENCE_MS / 100);
+        struct timespec pause = clock_timespec(LOCK_TIMEOUT_MS / 100);
         nanosleep(&pause, NULL);
     }
     return true;
@@ -65,21 +65,21 @@ static bool join(char joined[PATH_MAX], const char *path, const char *name)
 
 bool folder_open(struct folder *folder, const char *path, struct text *why)
 {
-    char tally[PATH_MAX];
+    char count_path[PATH_MAX];
     snprintf(folder->path, sizeof folder->path, "%s", path);
-    folder->tally_fd = -1;
+    folder->count_fd = -1;
     if (join(folder->database, path, "journal.db") && join(folder->log, path, "journal.db-wal") &&
-        join(folder->ballast, path, "ballast") && join(tally, path, "tally") &&
+        join(folder->ballast, path, "ballast") && join(count_path, path, "tally") &&
         make_with_parents(folder->path)) {
-        folder->tally_fd = open(tally, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+        folder->count_fd = open(count_path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
     }
-    if (folder->tally_fd < 0) {
+    if (folder->count_fd < 0) {
         return text_fail(why,
                          "cannot use %s as the data folder: %s; give a folder that this user "
                          "may write",
                          QUOTED(path), strerror(errno));
     }
-    if (lock(folder->tally_fd)) {
+    if (lock(folder->count_fd)) {
         return true;
     }
     if (errno == EWOULDBLOCK) {
@@ -97,29 +97,29 @@ bool folder_open(struct folder *folder, const char *path, struct text *why)
 
 void folder_close(struct folder *folder)
 {
-    close(folder->tally_fd);
+    close(folder->count_fd);
 }
 
 /* The number stands twice, so that damage to the note is not taken for lost commits. */
-static struct phrase tally_line(uint64_t commits)
+static struct phrase count_line(uint64_t commits)
 {
-    return phrase_of("%0*" PRIu64 " %0*" PRIu64 "\n", TALLY_DIGITS, commits, TALLY_DIGITS, commits);
+    return phrase_of("%0*" PRIu64 " %0*" PRIu64 "\n", COUNT_DIGITS, commits, COUNT_DIGITS, commits);
 }
 
-uint64_t folder_tally(const struct folder *folder)
+uint64_t folder_commit_count(const struct folder *folder)
 {
     struct phrase line = {0};
-    if (pread(folder->tally_fd, line.chars, sizeof line.chars - 1, 0) < 0) {
+    if (pread(folder->count_fd, line.chars, sizeof line.chars - 1, 0) < 0) {
         return 0;
     }
     uint64_t commits = strtoull(line.chars, NULL, 10);
-    return strcmp(line.chars, tally_line(commits).chars) == 0 ? commits : 0;
+    return strcmp(line.chars, count_line(commits).chars) == 0 ? commits : 0;
 }
 
-void folder_set_tally(const struct folder *folder, uint64_t commits)
+void folder_set_commit_count(const struct folder *folder, uint64_t commits)
 {
-    struct phrase line = tally_line(commits);
-    ssize_t written = pwrite(folder->tally_fd, line.chars, strlen(line.chars), 0);
+    struct phrase line = count_line(commits);
+    ssize_t written = pwrite(folder->count_fd, line.chars, strlen(line.chars), 0);
     (void)written; /* A tally that lags does no harm. */
 }
 

@@ -12,7 +12,7 @@
 struct folder {
     char path[PATH_MAX];
     char database[PATH_MAX], log[PATH_MAX], ballast[PATH_MAX];
-    int tally_fd; /* Its lock keeps other stores out. */
+    int count_fd; /* Its lock keeps other stores out. */
 };
 
 /* Makes it if need be, and locks it. */
@@ -20,8 +20,8 @@ bool folder_open(struct folder *folder, const char *path, struct text *why);
 void folder_close(struct folder *folder);
 
 /* 0 if nothing legible was noted. */
-uint64_t folder_tally(const struct folder *folder);
-void folder_set_tally(const struct folder *folder, uint64_t commits);
+uint64_t folder_commit_count(const struct folder *folder);
+void folder_set_commit_count(const struct folder *folder, uint64_t commits);
 
 /* 0 if there is no such file. */
 uint64_t file_size(const char *path);

@@ -52,7 +52,7 @@ struct journal_type {
     enum journal_result (*purge)(struct journal *journal, const struct batch *changes);
 
     /* Housekeeping, a few times a second after a load. JOURNAL_FULL for as long as that lasts. */
-    enum journal_result (*tend)(struct journal *journal);
+    enum journal_result (*maintain)(struct journal *journal);
 
     /* Optional. From any thread: makes a call that is only waiting return soon. */
     void (*interrupt)(struct journal *journal);

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "server/core/journal.h"
+#include "server/journal/disk_space.h"
 #include "server/journal/folder.h"
-#include "server/journal/room.h"
 #include "server/journal/row.h"
 
 enum {
@@ -70,7 +70,7 @@ static const char *const SQL[STATEMENTS] = {
 struct sqlite_journal {
     struct journal journal;
     struct folder folder;
-    struct room room;
+    struct disk_space space;
     int64_t page_bytes;
     sqlite3 *db; /* NULL between a failure and the next load. */
     sqlite3_stmt *statements[STATEMENTS];
@@ -92,7 +92,7 @@ static enum journal_result damaged(struct sqlite_journal *sqlite, const char *ho
     return JOURNAL_REFUSED;
 }
 
-static enum journal_result out_of_room(struct sqlite_journal *sqlite, const char *cause)
+static enum journal_result out_of_space(struct sqlite_journal *sqlite, const char *cause)
 {
     sqlite->full = true;
     text_fail(&sqlite->journal.why,
@@ -110,7 +110,7 @@ static enum journal_result result_of(struct sqlite_journal *sqlite, int code)
         return JOURNAL_OK;
     }
     if (code == SQLITE_FULL || error == ENOSPC || error == EDQUOT || error == EFBIG) {
-        return out_of_room(sqlite, strerror(code == SQLITE_FULL ? ENOSPC : error));
+        return out_of_space(sqlite, strerror(code == SQLITE_FULL ? ENOSPC : error));
     }
     switch (code) {
     case SQLITE_TOOBIG:
@@ -172,7 +172,7 @@ static void disconnect(struct sqlite_journal *sqlite)
     }
     sqlite3_close(sqlite->db);
     sqlite->db = NULL;
-    room_close(&sqlite->room);
+    disk_space_close(&sqlite->space);
 }
 
 /* SQLite has a limit of its own, counted with links resolved, and no error that names it. */
@@ -198,7 +198,7 @@ static enum journal_result connect_database(struct sqlite_journal *sqlite)
         return JOURNAL_REFUSED;
     }
     if (file_size(folder->database) == 0) {
-        if (folder_tally(folder) > 0 || file_size(folder->log) > 0) {
+        if (folder_commit_count(folder) > 0 || file_size(folder->log) > 0) {
             return damaged(sqlite, "journal.db is missing or empty");
         }
         /* SQLite would let everyone read it. */
@@ -238,8 +238,9 @@ static enum journal_result check_format(struct sqlite_journal *sqlite)
         return result_of(sqlite, code);
     }
     if (application == 0 && format == 0 && tables == 0) {
-        return folder_tally(&sqlite->folder) == 0 ? result_of(sqlite, create_tables(sqlite))
-                                                  : damaged(sqlite, "journal.db has no tables");
+        return folder_commit_count(&sqlite->folder) == 0
+                   ? result_of(sqlite, create_tables(sqlite))
+                   : damaged(sqlite, "journal.db has no tables");
     }
     if (application != APPLICATION_ID || format < 1) {
         return damaged(sqlite, "journal.db is not a journal of Muster's");
@@ -270,11 +271,11 @@ static enum journal_result check_whole(struct sqlite_journal *sqlite)
         return damaged(sqlite, "journal.db fails SQLite's integrity check");
     }
     sqlite->commits = (uint64_t)commits;
-    uint64_t tally = folder_tally(&sqlite->folder);
-    if (tally > sqlite->commits) {
+    uint64_t counted = folder_commit_count(&sqlite->folder);
+    if (counted > sqlite->commits) {
         return damaged(sqlite, PHRASE("it holds only %" PRIu64 " of its %" PRIu64 " commits, so "
                                       "journal.db-wal is missing or spoilt",
-                                      sqlite->commits, tally));
+                                      sqlite->commits, counted));
     }
     return JOURNAL_OK;
 }
@@ -303,7 +304,7 @@ static enum journal_result read_records(struct sqlite_journal *sqlite, struct ba
 static enum journal_result settle(struct sqlite_journal *sqlite)
 {
     enum journal_result result = result_of(sqlite, checkpoint(sqlite));
-    room_take_ballast(&sqlite->room);
+    disk_space_grow_ballast(&sqlite->space);
     /* The log is synced first, which is enough. */
     return result == JOURNAL_FULL ? JOURNAL_OK : result;
 }
@@ -373,7 +374,8 @@ static int reserve(struct sqlite_journal *sqlite)
     sqlite3_stmt *statement = sqlite->statements[PAGES];
     int64_t pages = sqlite3_step(statement) == SQLITE_ROW ? sqlite3_column_int64(statement, 0) : 0;
     int code = sqlite3_reset(statement);
-    return code != SQLITE_OK || room_reserve(&sqlite->room, (uint64_t)(pages * sqlite->page_bytes))
+    return code != SQLITE_OK ||
+                   disk_space_reserve(&sqlite->space, (uint64_t)(pages * sqlite->page_bytes))
                ? code
                : SQLITE_IOERR;
 }
@@ -390,7 +392,7 @@ static enum journal_result transact(struct sqlite_journal *sqlite, const struct 
     code = code != SQLITE_OK ? code : run(sqlite, COMMIT);
     enum journal_result result = result_of(sqlite, code);
     if (result == JOURNAL_OK) {
-        folder_set_tally(&sqlite->folder, ++sqlite->commits);
+        folder_set_commit_count(&sqlite->folder, ++sqlite->commits);
     }
     return result;
 }
@@ -442,7 +444,7 @@ static enum journal_result delete_in_slices(struct sqlite_journal *sqlite, struc
 static enum journal_result purge(struct journal *journal, const struct batch *changes)
 {
     struct sqlite_journal *sqlite = sqlite_of(journal);
-    room_drop_ballast(&sqlite->room);
+    disk_space_drop_ballast(&sqlite->space);
     /* Commits in the log may need room in the database, before deletions take it all. */
     checkpoint(sqlite);
     enum journal_result result = JOURNAL_OK;
@@ -478,20 +480,20 @@ static enum journal_result probe(struct sqlite_journal *sqlite)
     /* These two make room, if they work. */
     checkpoint(sqlite);
     shrink(sqlite);
-    room_take_ballast(&sqlite->room);
+    disk_space_grow_ballast(&sqlite->space);
     sqlite->full = false;
     return result_of(sqlite, run_script(sqlite, "UPDATE journal SET probe = randomblob(65536);"
                                                 "UPDATE journal SET probe = NULL"));
 }
 
-static enum journal_result tend(struct journal *journal)
+static enum journal_result maintain(struct journal *journal)
 {
     struct sqlite_journal *sqlite = sqlite_of(journal);
-    journal->capacity = room_capacity(&sqlite->room);
+    journal->capacity = disk_space_capacity(&sqlite->space);
     if (sqlite->full) {
         return probe(sqlite);
     }
-    room_take_ballast(&sqlite->room);
+    disk_space_grow_ballast(&sqlite->space);
     /* Tidying takes room of its own. Without that, commits may still fit, deletions among them. */
     enum journal_result result = result_of(sqlite, shrink(sqlite));
     sqlite->full = false;
@@ -511,8 +513,11 @@ static void close_journal(struct journal *journal)
 
 struct journal *sqlite_journal_open(const char *folder, struct text *why)
 {
-    static const struct journal_type TYPE = {
-        .load = load, .commit = commit, .purge = purge, .tend = tend, .close = close_journal};
+    static const struct journal_type TYPE = {.load = load,
+                                             .commit = commit,
+                                             .purge = purge,
+                                             .maintain = maintain,
+                                             .close = close_journal};
     struct sqlite_journal *sqlite = calloc(1, sizeof *sqlite);
     if (sqlite == NULL) {
         text_fail(why, "out of memory");
@@ -522,8 +527,8 @@ struct journal *sqlite_journal_open(const char *folder, struct text *why)
         free(sqlite);
         return NULL;
     }
-    room_init(&sqlite->room, &sqlite->folder);
-    sqlite->journal.capacity = room_capacity(&sqlite->room);
+    disk_space_init(&sqlite->space, &sqlite->folder);
+    sqlite->journal.capacity = disk_space_capacity(&sqlite->space);
     sqlite->journal.type = &TYPE;
     return &sqlite->journal;
 }

@@ -25,8 +25,8 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
         connection_turn_away(connection);
         return;
     }
-    turns_receive(connection, (struct frame){data, size});
-    burden_review(connection);
+    scheduler_receive(connection, (struct frame){data, size});
+    connection_enforce_limits(connection);
     server_pump_soon(server);
 }
 
@@ -51,7 +51,7 @@ void connection_serve(struct connection *connection, struct frame input)
         connection->protocol->received(connection, input.data, input.size);
     }
     if (connection->peer.session != NULL) {
-        list_remove(&connection->in_strangers);
+        list_remove(&connection->in_awaiting_hello);
         answer_at_once(connection);
     }
 }
@@ -64,7 +64,7 @@ void connection_deliver(struct core_reply *reply)
     if (reply->last) {
         connection_close(connection);
     } else {
-        burden_review(connection);
+        connection_enforce_limits(connection);
     }
 }
 
@@ -125,7 +125,7 @@ static void on_closed(void *owner, int error)
     if (error == ETIMEDOUT) {
         log_line(LOG_WARNING, "dropping %s, which has read nothing for %s (--max-stall-time)",
                  phrase_client(connection).chars, DURATION(server->config.limits.stall_ms));
-    } else if (turns_linger(connection)) {
+    } else if (scheduler_defer_close(connection)) {
         return;
     }
     server_advance(server);
@@ -149,17 +149,18 @@ static void enlist(struct connection *connection, struct server *server,
     connection->protocol = protocol;
     connection->opened_ms = server->now_ms;
     list_append(&server->connections, &connection->in_server);
-    list_init(&connection->in_strangers);
+    list_init(&connection->in_awaiting_hello);
     list_init(&connection->in_handshakes);
-    list_init(&connection->burden.in_server);
+    list_init(&connection->usage.in_buffering);
 }
 
 /* A client that hears nothing from a standby soon takes it for dead, and dials the next. */
 static void keep_waiting(struct connection *connection)
 {
     stream_pause(connection->stream, true);
-    if (connection->server->durability.failing_over && connection->protocol->reassure != NULL) {
-        connection->protocol->reassure(connection);
+    if (connection->server->durability.failing_over &&
+        connection->protocol->send_keepalive != NULL) {
+        connection->protocol->send_keepalive(connection);
     }
 }
 
@@ -184,7 +185,7 @@ void connection_accept(struct server *server, const struct protocol *protocol, i
     stream_encrypt(connection->stream, tls);
     stream_limit(connection->stream, MOST_BACKLOG_BYTES, server->config.limits.stall_ms);
     enlist(connection, server, protocol);
-    list_append(&server->strangers, &connection->in_strangers);
+    list_append(&server->awaiting_hello, &connection->in_awaiting_hello);
     server->connection_count++;
     protocol->opened(connection);
     if (durability_keeps_waiting(&server->durability)) {
@@ -208,10 +209,10 @@ void connection_close(struct connection *connection)
     core_disconnect(server->core, &connection->peer);
     server->connection_count -= connection->stream != NULL ? 1 : 0;
     stream_free(connection->stream);
-    turns_forget(connection);
-    list_remove(&connection->burden.in_server);
+    scheduler_remove(connection);
+    list_remove(&connection->usage.in_buffering);
     list_remove(&connection->in_server);
-    list_remove(&connection->in_strangers);
+    list_remove(&connection->in_awaiting_hello);
     list_remove(&connection->in_handshakes);
     free(connection);
     if (server->draining) {

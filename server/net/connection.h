@@ -3,8 +3,8 @@
 
 #include "proto/stream.h"
 #include "server/core/core.h"
-#include "server/net/burden.h"
-#include "server/net/turns.h"
+#include "server/net/connection_limits.h"
+#include "server/net/scheduler.h"
 
 enum {
     /* One turn's share, so that a large job's answers cannot stall a small job. */
@@ -16,20 +16,20 @@ struct server;
 struct connection;
 
 /* Input that a protocol has taken, but not yet passed on. */
-struct intake {
+struct pending_input {
     size_t bytes;
     bool unfinished; /* A request has begun, and the client owes the rest. */
 };
 
 /* What a connection speaks. A protocol's own state is a struct that starts with a connection. */
 struct protocol {
-    bool guarded; /* It carries tokens, and speaks TLS if the store does. */
-    size_t size;  /* Of that struct, which starts out zeroed. */
+    bool carries_tokens; /* It carries tokens, and speaks TLS if the store does. */
+    size_t size;         /* Of that struct, which starts out zeroed. */
     void (*opened)(struct connection *connection);
     void (*received)(struct connection *connection, const uint8_t *data, size_t size);
-    struct intake (*intake)(struct connection *connection);
+    struct pending_input (*pending_input)(struct connection *connection);
     /* Optional. Tells the client that the store is there, though it has no answer yet. */
-    void (*reassure)(struct connection *connection);
+    void (*send_keepalive)(struct connection *connection);
     /* `reply->body` may be NULL, if it is the last. The connection is closed after that one. */
     void (*reply)(struct connection *connection, const struct core_reply *reply);
     /* The session still stands, so requests that were held back can be passed on. */
@@ -43,11 +43,11 @@ struct connection {
     struct peer peer;
     struct list in_server;
     uint64_t opened_ms;
-    struct turn turn;
-    struct burden burden;
-    struct list in_strangers; /* Until it has a session. */
+    struct scheduler_entry scheduled;
+    struct connection_usage usage;
+    struct list in_awaiting_hello; /* Until it has a session. */
     struct list in_handshakes;
-    struct transfer *transfer; /* Of a backup, or NULL. */
+    struct backup_transfer *transfer; /* Of a backup, or NULL. */
 };
 
 /* Takes ownership of `fd`. Without memory, that is closed. */

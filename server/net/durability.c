@@ -50,7 +50,7 @@ static void enter(struct server *server, enum service service, enum log_level le
     if (service == SERVICE_FAILED) {
         event_base_loopbreak(server->base);
     }
-    server_review_connections(server);
+    server_pause_or_resume_new_clients(server);
 }
 
 /* Each has a seed of its own, or it would draw the ids that an earlier one gave out. */
@@ -77,7 +77,7 @@ static struct core *load_core(const struct server *server, const struct batch *r
     return core;
 }
 
-static void end_replacement(struct server *server, const struct driver_news *failure)
+static void end_replacement(struct server *server, const struct journal_event *failure)
 {
     struct replacement replacement = server->durability.replacement;
     server->durability.replacement = (struct replacement){0};
@@ -95,20 +95,20 @@ static void end_replacement(struct server *server, const struct driver_news *fai
 void durability_review(struct server *server)
 {
     const struct durability *durability = &server->durability;
-    if (durability->driver != NULL) {
-        core_note_capacity(server->core, driver_capacity(durability->driver));
-        driver_note_silence(durability->driver, durability->heard_ms != 0
-                                                    ? server->now_ms - durability->heard_ms
-                                                    : UINT64_MAX);
+    if (durability->journal != NULL) {
+        core_note_capacity(server->core, journal_thread_capacity(durability->journal));
+        journal_thread_note_silence(durability->journal, durability->heard_ms != 0
+                                                             ? server->now_ms - durability->heard_ms
+                                                             : UINT64_MAX);
     }
 }
 
-static void on_loaded(struct server *server, const struct driver_news *news)
+static void on_loaded(struct server *server, const struct journal_event *event)
 {
     struct durability *durability = &server->durability;
     uint64_t began_ms = clock_now_ms();
     struct text why = {0};
-    struct core *core = load_core(server, &news->records, &why);
+    struct core *core = load_core(server, &event->records, &why);
     if (core == NULL) {
         text_fail(&why, "cannot load the journal: %s", why.chars);
         enter(server, SERVICE_FAILED, LOG_ERROR, why.chars);
@@ -120,45 +120,45 @@ static void on_loaded(struct server *server, const struct driver_news *news)
     durability->counts.loads++;
     durability->leader[0] = '\0';
     durability->failing_over = false;
-    if (news->result == JOURNAL_FULL) {
-        text_fail(&why, "the store takes no changes for now: %s", news->why.chars);
+    if (event->result == JOURNAL_FULL) {
+        text_fail(&why, "the store takes no changes for now: %s", event->why.chars);
         enter(server, SERVICE_FULL, LOG_ERROR, why.chars);
-        core_freeze(core, news->why.chars);
+        core_freeze(core, event->why.chars);
     } else {
         enter(server, SERVICE_READY, LOG_INFO,
-              PHRASE("ready: loaded %zu bytes of state in %s", news->records.size,
-                     DURATION(news->took_us / 1000 + clock_now_ms() - began_ms)));
+              PHRASE("ready: loaded %zu bytes of state in %s", event->records.size,
+                     DURATION(event->took_us / 1000 + clock_now_ms() - began_ms)));
     }
 }
 
-static void on_not_loaded(struct server *server, const struct driver_news *news)
+static void on_not_loaded(struct server *server, const struct journal_event *event)
 {
     struct durability *durability = &server->durability;
-    memcpy(durability->leader, news->leader, sizeof news->leader);
+    memcpy(durability->leader, event->leader, sizeof event->leader);
     durability->turned_away = durability->failing_over ? durability->turned_away : 0;
-    durability->failing_over = news->failing_over;
-    if (news->result == JOURNAL_REFUSED) {
-        enter(server, SERVICE_FAILED, LOG_ERROR, news->why.chars);
-    } else if (news->result == JOURNAL_STANDBY) {
-        enter(server, SERVICE_STANDBY, LOG_INFO, news->why.chars);
+    durability->failing_over = event->failing_over;
+    if (event->result == JOURNAL_REFUSED) {
+        enter(server, SERVICE_FAILED, LOG_ERROR, event->why.chars);
+    } else if (event->result == JOURNAL_STANDBY) {
+        enter(server, SERVICE_STANDBY, LOG_INFO, event->why.chars);
     } else {
-        enter(server, SERVICE_UNREACHABLE, LOG_WARNING, news->why.chars);
+        enter(server, SERVICE_UNREACHABLE, LOG_WARNING, event->why.chars);
     }
 }
 
-static void on_lost(struct server *server, const struct driver_news *news)
+static void on_lost(struct server *server, const struct journal_event *event)
 {
     struct durability *durability = &server->durability;
     durability->committing = false;
     durability->counts.failures++;
     if (durability->replacement.core != NULL) {
-        end_replacement(server, news);
+        end_replacement(server, event);
     }
-    if (news->result == JOURNAL_STANDBY || news->result == JOURNAL_REFUSED) {
-        on_not_loaded(server, news);
+    if (event->result == JOURNAL_STANDBY || event->result == JOURNAL_REFUSED) {
+        on_not_loaded(server, event);
     } else {
         struct text why;
-        text_fail(&why, "loading the journal again: %s", news->why.chars);
+        text_fail(&why, "loading the journal again: %s", event->why.chars);
         enter(server, SERVICE_LOADING, LOG_WARNING, why.chars);
     }
     struct core *stand_in = new_core(server, true);
@@ -169,14 +169,14 @@ static void on_lost(struct server *server, const struct driver_news *news)
     }
 }
 
-static void on_committed(struct server *server, const struct driver_news *news)
+static void on_committed(struct server *server, const struct journal_event *event)
 {
     struct durability *durability = &server->durability;
     server_advance(server); /* While the stall, if it was one, can still be seen. */
     durability->committing = false;
     durability->counts.commits++;
     durability->counts.bytes += durability->commit_bytes;
-    durability->counts.microseconds += news->took_us;
+    durability->counts.microseconds += event->took_us;
     if (durability->replacement.committing) {
         end_replacement(server, NULL);
     } else {
@@ -184,23 +184,23 @@ static void on_committed(struct server *server, const struct driver_news *news)
     }
 }
 
-static void on_news(void *owner, const struct driver_news *news)
+static void on_journal_event(void *owner, const struct journal_event *event)
 {
     struct server *server = owner;
-    switch (news->event) {
-    case DRIVER_LOADED:
-        on_loaded(server, news);
+    switch (event->kind) {
+    case JOURNAL_EVENT_LOADED:
+        on_loaded(server, event);
         break;
-    case DRIVER_NOT_LOADED:
-        on_not_loaded(server, news);
+    case JOURNAL_EVENT_NOT_LOADED:
+        on_not_loaded(server, event);
         break;
-    case DRIVER_COMMITTED:
-        on_committed(server, news);
+    case JOURNAL_EVENT_COMMITTED:
+        on_committed(server, event);
         break;
-    case DRIVER_LOST:
-        on_lost(server, news);
+    case JOURNAL_EVENT_LOST:
+        on_lost(server, event);
         break;
-    case DRIVER_ROOM:
+    case JOURNAL_EVENT_HAS_SPACE:
         core_freeze(server->core, NULL);
         enter(server, SERVICE_READY, LOG_INFO, "ready: the journal has room again");
         break;
@@ -214,8 +214,8 @@ bool durability_start(struct server *server, struct journal *journal)
     server->config.durability = journal->type->shared ? CORE_SHARED : CORE_DURABLE;
     durability->service = SERVICE_LOADING;
     text_fail(&durability->why, "loading the journal");
-    durability->driver = driver_new(server->base, journal, on_news, server);
-    return durability->driver != NULL;
+    durability->journal = journal_thread_new(server->base, journal, on_journal_event, server);
+    return durability->journal != NULL;
 }
 
 static void start_commit(struct durability *durability, struct batch *changes)
@@ -223,7 +223,7 @@ static void start_commit(struct durability *durability, struct batch *changes)
     durability->committing = true;
     durability->commit_bytes = changes->size;
     durability->commit_began_ms = clock_now_ms();
-    driver_commit(durability->driver, changes);
+    journal_thread_commit(durability->journal, changes);
 }
 
 void durability_commit(struct server *server)
@@ -233,12 +233,12 @@ void durability_commit(struct server *server)
     if (durability->committing || !service_has_state(durability->service)) {
         return;
     }
-    if (replacement->core != NULL && durability->driver == NULL) {
+    if (replacement->core != NULL && durability->journal == NULL) {
         end_replacement(server, NULL);
     } else if (replacement->core != NULL) {
         replacement->committing = true;
         start_commit(durability, &replacement->changes);
-    } else if (durability->driver != NULL && core_wants_commit(server->core)) {
+    } else if (durability->journal != NULL && core_wants_commit(server->core)) {
         struct batch changes = {0};
         core_seal(server->core, &changes); /* An incomplete batch fails its commit. */
         start_commit(durability, &changes);
@@ -263,8 +263,8 @@ void durability_stop(struct server *server)
 {
     struct durability *durability = &server->durability;
     for (durability_commit(server); durability->committing; durability_commit(server)) {
-        driver_wait(durability->driver);
+        journal_thread_wait(durability->journal);
     }
-    driver_free(durability->driver);
-    durability->driver = NULL;
+    journal_thread_free(durability->journal);
+    durability->journal = NULL;
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "server/journal/driver.h"
+#include "server/journal/thread.h"
 
 struct server;
 
@@ -24,11 +24,11 @@ struct journal_counts {
 };
 
 /* `failure` is NULL if the new state stands. Every client is turned away right afterwards. */
-typedef void replacement_handler(struct server *server, const struct driver_news *failure);
+typedef void replacement_handler(struct server *server, const struct journal_event *failure);
 
 /* All zero for a store without a journal, which is always ready. */
 struct durability {
-    struct driver *driver;
+    struct journal_thread *journal;
     enum service service;
     struct text why;                  /* Unless it is ready. */
     char leader[JOURNAL_LEADER_SIZE]; /* On standby, if known. */

@@ -18,7 +18,7 @@ enum {
 };
 
 /* Sums of what stat() says of some files: when they were read, and at the last review. */
-struct stamps {
+struct file_version {
     uint64_t read, seen;
 };
 
@@ -27,20 +27,20 @@ struct guard {
     bool is_private;
     struct keyring *keyring; /* NULL without tokens. */
     SSL_CTX *tls;
-    struct stamps secret_stamps, tls_stamps;
+    struct file_version secrets_version, tls_version;
     struct event review;
-    struct list admissions;
+    struct list authorizations;
     int64_t next_expiry; /* No admission ends before this. */
 };
 
-struct admission {
+struct authorization {
     struct list in_guard;
-    struct pass pass;
+    struct verified_token verified;
     revocation_handler *revoked;
     void *owner;
 };
 
-static uint64_t stamp_of(const char *path)
+static uint64_t version_of(const char *path)
 {
     struct stat file = {0};
     if (path == NULL || stat(path, &file) != 0 || !S_ISREG(file.st_mode)) {
@@ -51,17 +51,17 @@ static uint64_t stamp_of(const char *path)
     return hash_bytes(&(struct hash_key){{0}}, facts, sizeof facts) | 1;
 }
 
-static uint64_t stamp_of_tls(const struct tls_files *files)
+static uint64_t version_of_tls(const struct tls_files *files)
 {
-    return stamp_of(files->cert) + stamp_of(files->key) + stamp_of(files->ca);
+    return version_of(files->cert) + version_of(files->key) + version_of(files->ca);
 }
 
 /* Files are read only once they have stopped changing, so never half written. */
-static bool has_settled_anew(struct stamps *stamps, uint64_t stamp)
+static bool has_new_stable_version(struct file_version *version, uint64_t current)
 {
-    bool settled = stamp == stamps->seen;
-    stamps->seen = stamp;
-    return settled && stamp != stamps->read;
+    bool settled = current == version->seen;
+    version->seen = current;
+    return settled && current != version->read;
 }
 
 static bool read_secrets(const char *path, struct token_lines *secrets, struct text *why)
@@ -84,7 +84,7 @@ static bool load_secrets(struct guard *guard, struct text *why)
 {
     const char *path = guard->config.token_file;
     struct token_lines secrets = {.count = 1};
-    guard->secret_stamps.read = stamp_of(path);
+    guard->secrets_version.read = version_of(path);
     bool loaded = path != NULL
                       ? read_secrets(path, &secrets, why)
                       : token_choose(parse_env("MUSTER_TOKEN"), parse_env("MUSTER_TOKEN_FILE"),
@@ -103,7 +103,7 @@ static bool load_secrets(struct guard *guard, struct text *why)
 
 static bool load_tls(struct guard *guard, struct text *why)
 {
-    guard->tls_stamps.read = stamp_of_tls(&guard->config.tls);
+    guard->tls_version.read = version_of_tls(&guard->config.tls);
     SSL_CTX *tls = tls_context_new(&guard->config.tls, true, why);
     if (tls == NULL) {
         return false;
@@ -117,27 +117,27 @@ static bool load_tls(struct guard *guard, struct text *why)
     return true;
 }
 
-static void note_expiry(struct guard *guard, const struct pass *pass)
+static void note_expiry(struct guard *guard, const struct verified_token *verified)
 {
-    if (pass->expires != 0) {
-        guard->next_expiry = MIN(guard->next_expiry, pass->expires);
+    if (verified->expires != 0) {
+        guard->next_expiry = MIN(guard->next_expiry, verified->expires);
     }
 }
 
-static size_t revoke_lapsed(struct guard *guard)
+static size_t revoke_invalid(struct guard *guard)
 {
     int64_t now = time(NULL);
     size_t count = 0;
     guard->next_expiry = INT64_MAX;
-    LIST_EACH (struct admission, admission, &guard->admissions, in_guard) {
-        if (keyring_honours(guard->keyring, &admission->pass, now)) {
-            note_expiry(guard, &admission->pass);
+    LIST_EACH (struct authorization, authorization, &guard->authorizations, in_guard) {
+        if (keyring_is_valid(guard->keyring, &authorization->verified, now)) {
+            note_expiry(guard, &authorization->verified);
             continue;
         }
         count++;
-        list_remove(&admission->in_guard);
-        admission->pass.grant.right = RIGHT_NONE;
-        admission->revoked(admission->owner);
+        list_remove(&authorization->in_guard);
+        authorization->verified.grant.right = RIGHT_NONE;
+        authorization->revoked(authorization->owner);
     }
     return count;
 }
@@ -147,13 +147,13 @@ static void reload_secrets(struct guard *guard)
     const char *path = guard->config.token_file;
     struct text why;
     if (!file_is_regular(path)) {
-        guard->secret_stamps.read = 0;
+        guard->secrets_version.read = 0;
         log_line(LOG_ERROR, "keeping the old secrets: %s is missing or no regular file",
                  QUOTED(path));
     } else if (!load_secrets(guard, &why)) {
         log_line(LOG_ERROR, "keeping the old secrets: %s", why.chars);
     } else {
-        size_t count = revoke_lapsed(guard);
+        size_t count = revoke_invalid(guard);
         log_line(LOG_INFO, "reloaded the secrets; %zu connection%s lost the right to stay", count,
                  PLURAL(count));
     }
@@ -164,7 +164,7 @@ static void reload_tls(struct guard *guard)
     struct text why;
     const char *irregular = tls_files_find_irregular(&guard->config.tls);
     if (irregular != NULL) {
-        guard->tls_stamps.read = stamp_of_tls(&guard->config.tls);
+        guard->tls_version.read = version_of_tls(&guard->config.tls);
         log_line(LOG_ERROR, "keeping the old certificate: %s is missing or no regular file",
                  QUOTED(irregular));
     } else if (!load_tls(guard, &why)) {
@@ -189,13 +189,13 @@ static void on_review(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct guard *guard = argument;
-    if (has_settled_anew(&guard->secret_stamps, stamp_of(guard->config.token_file))) {
+    if (has_new_stable_version(&guard->secrets_version, version_of(guard->config.token_file))) {
         reload_secrets(guard);
     }
-    if (has_settled_anew(&guard->tls_stamps, stamp_of_tls(&guard->config.tls))) {
+    if (has_new_stable_version(&guard->tls_version, version_of_tls(&guard->config.tls))) {
         reload_tls(guard);
     }
-    size_t count = time(NULL) >= guard->next_expiry ? revoke_lapsed(guard) : 0;
+    size_t count = time(NULL) >= guard->next_expiry ? revoke_invalid(guard) : 0;
     if (count > 0) {
         log_line(LOG_INFO, "closed %zu connection%s whose token had expired", count, PLURAL(count));
     }
@@ -224,7 +224,7 @@ struct guard *guard_new(struct event_base *base, const struct guard_config *conf
         return NULL;
     }
     *guard = (struct guard){.config = *config, .is_private = is_private, .next_expiry = INT64_MAX};
-    list_init(&guard->admissions);
+    list_init(&guard->authorizations);
     socket_owner_prepare();
     event_assign(&guard->review, base, -1, EV_PERSIST, on_review, guard);
     if (!start(guard, why)) {
@@ -291,7 +291,7 @@ bool guard_admit_user(const struct guard *guard, int fd, bool has_tokens, struct
     return false;
 }
 
-bool guard_is_guest(const struct guard *guard, int fd)
+bool guard_is_other_user(const struct guard *guard, int fd)
 {
     uid_t user = 0;
     return guard->is_private && guard->keyring == NULL &&
@@ -309,16 +309,16 @@ SSL_CTX *guard_tls(const struct guard *guard)
 }
 
 static bool admit(struct guard *guard, Wire__Request *request, const struct challenge *challenge,
-                  struct pass *pass, struct text *why)
+                  struct verified_token *verified, struct text *why)
 {
     if (request->op_case != WIRE__REQUEST__OP_HELLO) {
         return text_fail(why, "the first request must be a hello, with a token");
     }
     const Wire__Hello *hello = request->hello;
     if (challenge != NULL
-            ? keyring_admit_proof(guard->keyring, hello, challenge, time(NULL), pass, why)
-            : keyring_admit(guard->keyring, hello->token, time(NULL), pass, why)) {
-        return grant_allows(&pass->grant, request, why);
+            ? keyring_verify_proof(guard->keyring, hello, challenge, time(NULL), verified, why)
+            : keyring_verify(guard->keyring, hello->token, time(NULL), verified, why)) {
+        return grant_allows(&verified->grant, request, why);
     }
     return guard->is_private &&
            text_fail(why, "this is a launcher's private store, and its token is another; "
@@ -327,7 +327,7 @@ static bool admit(struct guard *guard, Wire__Request *request, const struct chal
 }
 
 Wire__Code guard_check(struct guard *guard, Wire__Request *request,
-                       const struct challenge *challenge, struct admission **admission,
+                       const struct challenge *challenge, struct authorization **authorization,
                        revocation_handler *revoked, void *owner, struct text *why)
 {
     if (request->op_case == WIRE__REQUEST__OP_HELLO && guard->keyring == NULL) {
@@ -336,42 +336,44 @@ Wire__Code guard_check(struct guard *guard, Wire__Request *request,
     if (guard->keyring == NULL) {
         return WIRE__CODE__OK;
     }
-    if (*admission != NULL) {
-        return grant_allows(&(*admission)->pass.grant, request, why) ? WIRE__CODE__OK
-                                                                     : WIRE__CODE__DENIED;
+    if (*authorization != NULL) {
+        return grant_allows(&(*authorization)->verified.grant, request, why) ? WIRE__CODE__OK
+                                                                             : WIRE__CODE__DENIED;
     }
-    struct pass pass = {0};
-    if (!admit(guard, request, challenge, &pass, why)) {
+    struct verified_token verified = {0};
+    if (!admit(guard, request, challenge, &verified, why)) {
         return WIRE__CODE__DENIED;
     }
     request->hello->token = wire_string(NULL);
-    if (keyring_bind_session(guard->keyring, &pass.grant, request->hello)) {
-        *admission = malloc(sizeof **admission);
+    if (keyring_bind_session(guard->keyring, &verified.grant, request->hello)) {
+        *authorization = malloc(sizeof **authorization);
     }
-    if (*admission == NULL) {
+    if (*authorization == NULL) {
         text_fail(why, "the store is out of memory");
         return WIRE__CODE__UNAVAILABLE;
     }
-    **admission = (struct admission){.pass = pass, .revoked = revoked, .owner = owner};
-    list_append(&guard->admissions, &(*admission)->in_guard);
-    note_expiry(guard, &pass);
+    **authorization =
+        (struct authorization){.verified = verified, .revoked = revoked, .owner = owner};
+    list_append(&guard->authorizations, &(*authorization)->in_guard);
+    note_expiry(guard, &verified);
     return WIRE__CODE__OK;
 }
 
-const char *admission_watched_job(const struct admission *admission, const Wire__Hello *hello)
+const char *authorization_watched_job(const struct authorization *authorization,
+                                      const Wire__Hello *hello)
 {
-    if (admission == NULL || admission->pass.grant.right == RIGHT_ADMIN) {
+    if (authorization == NULL || authorization->verified.grant.right == RIGHT_ADMIN) {
         return NULL;
     }
-    const struct grant *grant = &admission->pass.grant;
+    const struct grant *grant = &authorization->verified.grant;
     return grant->right == RIGHT_READ || hello->job[0] == '\0' ? grant->job : NULL;
 }
 
-void admission_release(struct admission *admission)
+void authorization_release(struct authorization *authorization)
 {
-    if (admission != NULL) {
-        list_remove(&admission->in_guard);
-        free(admission);
+    if (authorization != NULL) {
+        list_remove(&authorization->in_guard);
+        free(authorization);
     }
 }
 
@@ -385,7 +387,7 @@ SSL *guard_http_session(const struct guard *guard)
 }
 
 /* Leaves `token` empty if the header holds none. */
-static void read_authorization(const char *header, struct text *token)
+static void parse_authorization_header(const char *header, struct text *token)
 {
     size_t length = strcspn(header, " ");
     struct span value = span_trimmed(header + length, strlen(header + length));
@@ -401,24 +403,24 @@ static void read_authorization(const char *header, struct text *token)
     }
 }
 
-bool guard_admit_http(struct guard *guard, const char *authorization, const SSL *ssl,
-                      struct grant *grant, struct text *why)
+bool guard_admit_http(struct guard *guard, const char *header, const SSL *ssl, struct grant *grant,
+                      struct text *why)
 {
     *grant = (struct grant){.right = RIGHT_NONE};
     if (ssl != NULL && guard->config.tls.ca != NULL && SSL_get0_peer_certificate(ssl) == NULL) {
         return text_fail(why, "this store needs a TLS client certificate");
     }
-    struct pass pass = {.grant.right = RIGHT_ADMIN};
+    struct verified_token verified = {.grant.right = RIGHT_ADMIN};
     if (guard->keyring != NULL) {
         struct text token = {0};
-        read_authorization(wire_string(authorization), &token);
+        parse_authorization_header(wire_string(header), &token);
         if (token.length == 0) {
             return text_fail(why, "this store needs a token; send \"Authorization: Bearer TOKEN\"");
         }
-        if (!keyring_admit(guard->keyring, token.chars, time(NULL), &pass, why)) {
+        if (!keyring_verify(guard->keyring, token.chars, time(NULL), &verified, why)) {
             return false;
         }
     }
-    *grant = pass.grant;
+    *grant = verified.grant;
     return true;
 }

@@ -42,7 +42,7 @@ bool guard_has_tokens(const struct guard *guard);
 bool guard_admit_user(const struct guard *guard, int fd, bool has_tokens, struct text *why);
 
 /* Whether the client at `fd` is a guest of a private store; see struct peer. */
-bool guard_is_guest(const struct guard *guard, int fd);
+bool guard_is_other_user(const struct guard *guard, int fd);
 
 /* Whether clients of this socket must speak TLS. */
 bool guard_encrypts(const struct guard *guard, const struct endpoint *local);
@@ -53,26 +53,27 @@ SSL_CTX *guard_tls(const struct guard *guard);
 /* --- The native protocol */
 
 /* A connection's standing with a store that has tokens. */
-struct admission;
+struct authorization;
 
 /* From the loop: the token has expired, or its secret is withdrawn. */
 typedef void revocation_handler(void *owner);
 
 /*
  * Checks a connection's requests, from its hello on, and may change them as grant_allows() and
- * keyring_bind_session() do. `*admission` starts as NULL, and stays so until a hello has passed, or
- * for good without tokens. `challenge` is the one that the connection was sent, or NULL.
+ * keyring_bind_session() do. `*authorization` starts as NULL, and stays so until a hello has
+ * passed, or for good without tokens. `challenge` is the one that the connection was sent, or NULL.
  * Returns OK, DENIED or, without memory, UNAVAILABLE.
  */
 Wire__Code guard_check(struct guard *guard, Wire__Request *request,
-                       const struct challenge *challenge, struct admission **admission,
+                       const struct challenge *challenge, struct authorization **authorization,
                        revocation_handler *revoked, void *owner, struct text *why);
 
 /* The token's job, if it is read-only or the hello names no job. Else, and for NULL, NULL. */
-const char *admission_watched_job(const struct admission *admission, const Wire__Hello *hello);
+const char *authorization_watched_job(const struct authorization *authorization,
+                                      const Wire__Hello *hello);
 
 /* Accepts NULL. */
-void admission_release(struct admission *admission);
+void authorization_release(struct authorization *authorization);
 
 /* --- HTTP */
 
@@ -80,5 +81,5 @@ void admission_release(struct admission *admission);
 SSL *guard_http_session(const struct guard *guard);
 
 /* `authorization` is Bearer, or Basic with the token as password. It and `ssl` may be NULL. */
-bool guard_admit_http(struct guard *guard, const char *authorization, const SSL *ssl,
-                      struct grant *grant, struct text *why);
+bool guard_admit_http(struct guard *guard, const char *header, const SSL *ssl, struct grant *grant,
+                      struct text *why);

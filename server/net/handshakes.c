@@ -22,16 +22,16 @@ static void on_turn(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct server *server = argument;
-    struct list *line = &server->handshakes.line;
+    struct list *queue = &server->handshakes.queue;
     uint64_t ends_us = clock_now_us() + SLICE_US;
     server_advance(server);
-    while (!list_empty(line) && clock_now_us() < ends_us) {
-        struct connection *connection = OWNER(line->next, struct connection, in_handshakes);
+    while (!list_empty(queue) && clock_now_us() < ends_us) {
+        struct connection *connection = OWNER(queue->next, struct connection, in_handshakes);
         list_remove(&connection->in_handshakes);
         stream_pause(connection->stream, server->durability.service == SERVICE_LOADING);
         stream_read(connection->stream);
     }
-    const struct connection *next = LIST_FRONT(line, struct connection, in_handshakes);
+    const struct connection *next = LIST_FRONT(queue, struct connection, in_handshakes);
     if (next == NULL) {
         return;
     }
@@ -43,7 +43,7 @@ static void on_turn(evutil_socket_t fd, short what, void *argument)
 
 void handshakes_init(struct server *server)
 {
-    list_init(&server->handshakes.line);
+    list_init(&server->handshakes.queue);
     evtimer_assign(&server->handshakes.turn, server->base, on_turn, server);
 }
 
@@ -59,7 +59,8 @@ void handshakes_enqueue(struct connection *connection)
     if (list_empty(&connection->in_handshakes)) {
         /* One that has been answered goes first, or none would finish until all had begun. */
         bool begun = stream_counts(connection->stream).sent > 0;
-        list_append(begun ? handshakes->line.next : &handshakes->line, &connection->in_handshakes);
+        list_append(begun ? handshakes->queue.next : &handshakes->queue,
+                    &connection->in_handshakes);
     }
     ask_for_turn(handshakes);
 }

@@ -12,7 +12,7 @@ struct connection;
 struct server;
 
 struct handshakes {
-    struct list line; /* Of connections, which are paused meanwhile. */
+    struct list queue; /* Of connections, which are paused meanwhile. */
     struct event turn;
 };
 

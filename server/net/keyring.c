@@ -17,7 +17,7 @@ struct keyring {
 
     /* A job's clients come in a crowd with one token, so its signature is checked once. */
     uint8_t latest_token[FINGERPRINT_SIZE];
-    struct pass latest_pass;
+    struct verified_token latest_verified;
 };
 
 static bool hash(struct keyring *keyring, const struct span *parts, size_t count,
@@ -75,14 +75,15 @@ static bool holds(const struct keyring *keyring, const uint8_t secret[FINGERPRIN
     return held;
 }
 
-static bool has_expired(const struct pass *pass, int64_t now)
+static bool has_expired(const struct verified_token *verified, int64_t now)
 {
-    return pass->expires != 0 && now >= pass->expires;
+    return verified->expires != 0 && now >= verified->expires;
 }
 
-bool keyring_honours(const struct keyring *keyring, const struct pass *pass, int64_t now)
+bool keyring_is_valid(const struct keyring *keyring, const struct verified_token *verified,
+                      int64_t now)
 {
-    return holds(keyring, pass->secret) && !has_expired(pass, now);
+    return holds(keyring, verified->secret) && !has_expired(verified, now);
 }
 
 static struct phrase phrase_date(time_t time)
@@ -93,8 +94,8 @@ static struct phrase phrase_date(time_t time)
     return date;
 }
 
-static bool admit_job(struct keyring *keyring, const struct token *token, int64_t now,
-                      struct pass *pass, struct text *why)
+static bool verify_job_token(struct keyring *keyring, const struct token *token, int64_t now,
+                             struct verified_token *verified, struct text *why)
 {
     size_t i = 0;
     while (i < keyring->secrets.count &&
@@ -104,22 +105,22 @@ static bool admit_job(struct keyring *keyring, const struct token *token, int64_
     if (i == keyring->secrets.count) {
         return text_fail(why, "%s", WRONG_SIGNATURE);
     }
-    pass->expires = token->expires;
-    if (has_expired(pass, now)) {
+    verified->expires = token->expires;
+    if (has_expired(verified, now)) {
         return text_fail(why,
                          "the token of job %s expired at %s; get a new one with `storectl token`",
                          QUOTED(token->job), phrase_date(token->expires).chars);
     }
-    pass->grant.right = token->read_only ? RIGHT_READ : RIGHT_WRITE;
-    memcpy(pass->grant.job, token->job, strlen(token->job) + 1);
-    memcpy(pass->secret, keyring->fingerprints[i], FINGERPRINT_SIZE);
+    verified->grant.right = token->read_only ? RIGHT_READ : RIGHT_WRITE;
+    memcpy(verified->grant.job, token->job, strlen(token->job) + 1);
+    memcpy(verified->secret, keyring->fingerprints[i], FINGERPRINT_SIZE);
     return true;
 }
 
-bool keyring_admit(struct keyring *keyring, const char *token, int64_t now, struct pass *pass,
-                   struct text *why)
+bool keyring_verify(struct keyring *keyring, const char *token, int64_t now,
+                    struct verified_token *verified, struct text *why)
 {
-    *pass = (struct pass){.grant.right = RIGHT_NONE};
+    *verified = (struct verified_token){.grant.right = RIGHT_NONE};
     if (token[0] == '\0') {
         return text_fail(why, "this store needs a token; set MUSTER_TOKEN or MUSTER_TOKEN_FILE to "
                               "one from `storectl token`");
@@ -130,24 +131,24 @@ bool keyring_admit(struct keyring *keyring, const char *token, int64_t now, stru
         return text_fail(why, "the store could not check the token; try again");
     }
     if (holds(keyring, sum)) {
-        pass->grant.right = RIGHT_ADMIN;
-        memcpy(pass->secret, sum, sizeof sum);
+        verified->grant.right = RIGHT_ADMIN;
+        memcpy(verified->secret, sum, sizeof sum);
         return true;
     }
     if (CRYPTO_memcmp(sum, keyring->latest_token, sizeof sum) == 0 &&
-        keyring_honours(keyring, &keyring->latest_pass, now)) {
-        *pass = keyring->latest_pass;
+        keyring_is_valid(keyring, &keyring->latest_verified, now)) {
+        *verified = keyring->latest_verified;
         return true;
     }
     struct token parsed;
     if (!token_parse(token, strlen(token), &parsed)) {
         return text_fail(why, "%s", WRONG_SECRET);
     }
-    if (!admit_job(keyring, &parsed, now, pass, why)) {
+    if (!verify_job_token(keyring, &parsed, now, verified, why)) {
         return false;
     }
     memcpy(keyring->latest_token, sum, sizeof sum);
-    keyring->latest_pass = *pass;
+    keyring->latest_verified = *verified;
     return true;
 }
 
@@ -159,21 +160,21 @@ static bool proves(struct keyring *keyring, ProtobufCBinaryData proof,
            CRYPTO_memcmp(proof.data, right, sizeof right) == 0;
 }
 
-bool keyring_admit_proof(struct keyring *keyring, const Wire__Hello *hello,
-                         const struct challenge *challenge, int64_t now, struct pass *pass,
-                         struct text *why)
+bool keyring_verify_proof(struct keyring *keyring, const Wire__Hello *hello,
+                          const struct challenge *challenge, int64_t now,
+                          struct verified_token *verified, struct text *why)
 {
     /* The client holds one of the secrets, or the token that one of them makes of its claims. */
     for (size_t i = 0; i < keyring->secrets.count; i++) {
         const char *secret = keyring->secrets.items[i];
         if (proves(keyring, hello->proof, challenge, secret)) {
-            return keyring_admit(keyring, secret, now, pass, why);
+            return keyring_verify(keyring, secret, now, verified, why);
         }
         struct text token = {0};
         text_add(&token, "%.*s", LONGEST_TOKEN, hello->claims);
         if (token.length > 0 && token_sign(keyring->signer, secret, &token) &&
             proves(keyring, hello->proof, challenge, token.chars)) {
-            return keyring_admit(keyring, token.chars, now, pass, why);
+            return keyring_verify(keyring, token.chars, now, verified, why);
         }
     }
     return text_fail(why, "%s", hello->claims[0] != '\0' ? WRONG_SIGNATURE : WRONG_SECRET);

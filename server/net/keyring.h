@@ -11,7 +11,7 @@ enum {
 struct keyring;
 
 /* What an accepted token is worth, and for how long. It does not hold the token. */
-struct pass {
+struct verified_token {
     struct grant grant;
     int64_t expires;                  /* In seconds since 1970, or 0 for never. */
     uint8_t secret[FINGERPRINT_SIZE]; /* The one that vouched for it. */
@@ -24,16 +24,17 @@ struct keyring *keyring_new(const struct token_lines *secrets);
 void keyring_free(struct keyring *keyring);
 
 /* `now` is in seconds since 1970. The time taken tells nothing of a secret or a signature. */
-bool keyring_admit(struct keyring *keyring, const char *token, int64_t now, struct pass *pass,
-                   struct text *why);
+bool keyring_verify(struct keyring *keyring, const char *token, int64_t now,
+                    struct verified_token *verified, struct text *why);
 
 /* The same for the token whose proof the hello has. */
-bool keyring_admit_proof(struct keyring *keyring, const Wire__Hello *hello,
-                         const struct challenge *challenge, int64_t now, struct pass *pass,
-                         struct text *why);
+bool keyring_verify_proof(struct keyring *keyring, const Wire__Hello *hello,
+                          const struct challenge *challenge, int64_t now,
+                          struct verified_token *verified, struct text *why);
 
 /* Whether a pass, perhaps from an earlier keyring, is still good. */
-bool keyring_honours(const struct keyring *keyring, const struct pass *pass, int64_t now);
+bool keyring_is_valid(const struct keyring *keyring, const struct verified_token *verified,
+                      int64_t now);
 
 /*
  * Replaces a hello's session id with a hash of it, the job and the grant. So whoever learns an id

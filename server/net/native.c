@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "proto/socket.h"
-#include "server/net/transfer.h"
+#include "server/net/backup.h"
 
 enum {
     LARGEST_HELLO = 1 << 20
@@ -13,9 +13,9 @@ enum {
 struct native {
     struct connection connection;
     struct frame_reader reader;
-    struct admission *admission;
+    struct authorization *authorization;
     struct challenge challenge; /* Its transport is NULL until it has been sent. */
-    bool screened, sent_magic;
+    bool user_checked, sent_magic;
 };
 
 static struct native *native_of(struct connection *connection)
@@ -47,13 +47,13 @@ static void on_revoked(void *connection)
 }
 
 /* Asks the kernel who the client is. Returns false, having refused it, if it is not served. */
-static bool screen(struct connection *connection)
+static bool check_user(struct connection *connection)
 {
     const struct guard *guard = connection->server->guard;
     int fd = stream_fd(connection->stream);
     struct text why;
-    native_of(connection)->screened = true;
-    connection->peer.guest = guard_is_guest(guard, fd);
+    native_of(connection)->user_checked = true;
+    connection->peer.guest = guard_is_other_user(guard, fd);
     if (!guard_admit_user(guard, fd, true, &why)) {
         connection_refuse(connection, WIRE__CODE__DENIED, why.chars);
         return false;
@@ -88,30 +88,30 @@ static void receive_request(struct connection *connection, Wire__Request *reques
     struct server *server = connection->server;
     struct native *native = native_of(connection);
     server->request_count++;
-    if (!native->screened && !screen(connection)) {
+    if (!native->user_checked && !check_user(connection)) {
         return;
     }
-    struct admission **admission = &native->admission;
+    struct authorization **authorization = &native->authorization;
     bool challenged = native->challenge.transport != NULL;
     if (request->op_case == WIRE__REQUEST__OP_HELLO && request->hello->wants_challenge &&
-        guard_has_tokens(server->guard) && *admission == NULL && !challenged) {
+        guard_has_tokens(server->guard) && *authorization == NULL && !challenged) {
         send_challenge(connection, request->id);
         return;
     }
     struct text why;
     Wire__Code code = guard_check(server->guard, request, challenged ? &native->challenge : NULL,
-                                  admission, on_revoked, connection, &why);
+                                  authorization, on_revoked, connection, &why);
     if (code == WIRE__CODE__OK && request->op_case == WIRE__REQUEST__OP_HELLO) {
-        connection->peer.watched_job = admission_watched_job(*admission, request->hello);
+        connection->peer.watched_job = authorization_watched_job(*authorization, request->hello);
     }
-    if (*admission != NULL && request->op_case == WIRE__REQUEST__OP_JOIN) {
+    if (*authorization != NULL && request->op_case == WIRE__REQUEST__OP_JOIN) {
         forget_user(request->join->identity);
     }
-    if (code == WIRE__CODE__OK && transfer_wants(connection, request)) {
-        transfer_receive(connection, request);
+    if (code == WIRE__CODE__OK && backup_handles(connection, request)) {
+        backup_transfer_receive(connection, request);
     } else if (code == WIRE__CODE__OK) {
         core_receive(server->core, &connection->peer, request);
-    } else if (*admission == NULL) {
+    } else if (*authorization == NULL) {
         log_line(LOG_WARNING, "refused %s: %s", phrase_client(connection).chars, why.chars);
         connection_refuse(connection, code, why.chars);
     } else {
@@ -124,7 +124,7 @@ static void receive_request(struct connection *connection, Wire__Request *reques
 }
 
 /* Decoded, an empty string of two bytes takes 80, and a repeated field is copied each time. */
-static size_t decoding_room(const struct connection *connection, size_t size)
+static size_t decoding_limit(const struct connection *connection, size_t size)
 {
     const struct core_limits *limits = &connection->server->config.limits;
     if (connection->peer.session == NULL) {
@@ -136,10 +136,10 @@ static size_t decoding_room(const struct connection *connection, size_t size)
 static void receive_frame(struct connection *connection, struct frame frame)
 {
     struct server *server = connection->server;
-    size_t room = decoding_room(connection, frame.size);
+    size_t room = decoding_limit(connection, frame.size);
     Wire__Request *request = message_decode_within(&wire__request__descriptor, frame.data,
                                                    frame.size, &server->arena, &room);
-    connection->burden.unfinished_ms = 0;
+    connection->usage.unfinished_since_ms = 0;
     if (request != NULL) {
         receive_request(connection, request);
     } else if (room == 0) {
@@ -165,7 +165,7 @@ static void on_received(struct connection *connection, const uint8_t *data, size
         switch (frame_read(reader, &input, &frame)) {
         case FRAME_READY:
             receive_frame(connection, frame);
-            if (turns_yield(connection, input)) {
+            if (scheduler_yield(connection, input)) {
                 return;
             }
             break;
@@ -189,22 +189,22 @@ static void on_received(struct connection *connection, const uint8_t *data, size
     }
 }
 
-static struct intake intake_of(struct connection *connection)
+static struct pending_input pending_input_of(struct connection *connection)
 {
     const struct frame_reader *reader = &native_of(connection)->reader;
-    return (struct intake){.bytes = reader->held, .unfinished = reader->prefix_seen > 0};
+    return (struct pending_input){.bytes = reader->held, .unfinished = reader->prefix_seen > 0};
 }
 
 /* Where a proxy has taken all its bytes, a client cannot see that its request is arriving. */
-static void reassure(struct connection *connection)
+static void send_keepalive(struct connection *connection)
 {
     send_reply(connection, &(Wire__Reply)WIRE__REPLY__INIT, NULL);
 }
 
 static void on_reply(struct connection *connection, const struct core_reply *reply)
 {
-    struct transfer *transfer = connection->transfer;
-    struct blob *body = transfer != NULL ? transfer_reply(transfer, reply) : reply->body;
+    struct backup_transfer *transfer = connection->transfer;
+    struct blob *body = transfer != NULL ? backup_transfer_reply(transfer, reply) : reply->body;
     if (body == NULL) {
         return;
     }
@@ -217,17 +217,17 @@ static void on_reply(struct connection *connection, const struct core_reply *rep
 static void on_closed(struct connection *connection)
 {
     frame_reader_reset(&native_of(connection)->reader);
-    admission_release(native_of(connection)->admission);
-    transfer_free(connection->transfer);
+    authorization_release(native_of(connection)->authorization);
+    backup_transfer_free(connection->transfer);
 }
 
 const struct protocol NATIVE_PROTOCOL = {
-    .guarded = true,
+    .carries_tokens = true,
     .size = sizeof(struct native),
     .opened = on_opened,
     .received = on_received,
-    .intake = intake_of,
-    .reassure = reassure,
+    .pending_input = pending_input_of,
+    .send_keepalive = send_keepalive,
     .reply = on_reply,
     .closed = on_closed,
 };

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "server/core/journal.h"
-#include "server/net/gate.h"
-#include "server/net/restoration.h"
-#include "server/net/sorter.h"
+#include "server/net/demux.h"
+#include "server/net/listeners.h"
+#include "server/net/restore_loader.h"
 
 enum {
     /* The loop wakes every tick, so a longer gap means that the store itself was held up. */
@@ -26,7 +26,7 @@ void server_advance(struct server *server)
 void server_pump_soon(struct server *server)
 {
     /* From within the pump, it would run again before the loop has looked at its sockets. */
-    if (!server->taking_turns) {
+    if (!server->scheduling) {
         event_active(server->pump, EV_TIMEOUT, 0);
     }
 }
@@ -44,10 +44,10 @@ void server_replace_core(struct server *server, struct core *core)
     server->checked_ms = clock_now_ms();
 }
 
-void server_review_connections(struct server *server)
+void server_pause_or_resume_new_clients(struct server *server)
 {
     bool waiting = durability_keeps_waiting(&server->durability);
-    LIST_EACH (struct connection, connection, &server->strangers, in_strangers) {
+    LIST_EACH (struct connection, connection, &server->awaiting_hello, in_awaiting_hello) {
         stream_pause(connection->stream, waiting);
     }
 }
@@ -72,9 +72,9 @@ static void on_pump(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct server *server = argument;
-    server->taking_turns = true;
-    bool more = turns_advance(&server->turns);
-    server->taking_turns = false;
+    server->scheduling = true;
+    bool more = scheduler_run_turn(&server->scheduler);
+    server->scheduling = false;
     server_advance(server);
     core_end_turn(server->core);
     durability_review(server);
@@ -93,7 +93,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct server *server = argument;
-    burdens_tick(server);
+    connection_limits_tick(server);
     log_review();
     server_pump_soon(server);
 }
@@ -112,12 +112,12 @@ struct server *server_new(struct event_base *base, const struct core_config *con
                               .now_ms = 1,
                               .checked_ms = clock_now_ms()};
     server->started_ms = server->checked_ms;
-    list_init(&server->gates);
-    list_init(&server->unsorted);
+    list_init(&server->listeners);
+    list_init(&server->awaiting_demux);
     list_init(&server->connections);
-    list_init(&server->strangers);
-    list_init(&server->burdens);
-    turns_init(&server->turns, &config->seed);
+    list_init(&server->awaiting_hello);
+    list_init(&server->buffering);
+    scheduler_init(&server->scheduler, &config->seed);
     handshakes_init(server);
     server->core = core_new(config, server->now_ms);
     server->pump = evtimer_new(base, on_pump, server);
@@ -133,12 +133,12 @@ struct server *server_new(struct event_base *base, const struct core_config *con
 
 void server_free(struct server *server)
 {
-    gates_close(server);
-    sorter_close(server);
+    server_close_listeners(server);
+    demux_close(server);
     LIST_EACH (struct connection, connection, &server->connections, in_server) {
         connection_close(connection);
     }
-    restoration_free(server->restoration);
+    restore_loader_free(server->restore_loader);
     durability_stop(server);
     core_free(server->core);
     if (server->pump != NULL) {
@@ -148,7 +148,7 @@ void server_free(struct server *server)
         event_free(server->tick);
     }
     handshakes_stop(&server->handshakes);
-    turns_free(&server->turns);
+    scheduler_free(&server->scheduler);
     arena_free(&server->arena);
     free(server);
 }
@@ -157,7 +157,7 @@ void server_drain(struct server *server)
 {
     server->draining = true;
     LIST_EACH (struct connection, connection, &server->connections, in_server) {
-        if (list_empty(&connection->in_strangers)) {
+        if (list_empty(&connection->in_awaiting_hello)) {
             return;
         }
     }

@@ -13,14 +13,14 @@ struct server {
     struct core *core; /* Ask it nothing unless service_has_state(). A journal may replace it. */
     struct core_config config;
     struct durability durability;
-    struct restoration *restoration; /* A backup that is being loaded, or NULL. */
+    struct restore_loader *restore_loader; /* A backup that is being loaded, or NULL. */
     struct guard *guard;
     struct arena arena; /* For decoding one message. */
 
-    struct turns turns;
-    bool taking_turns;
+    struct scheduler scheduler;
+    bool scheduling;
     struct handshakes handshakes;
-    struct list gates, unsorted, connections, strangers, burdens;
+    struct list listeners, awaiting_demux, connections, awaiting_hello, buffering;
     int handover;            /* A private store's channel to its launcher's gateway, or -1. */
     size_t connection_count; /* Of those with a stream. */
     uint64_t request_count;  /* From clients, in either protocol. */
@@ -48,7 +48,7 @@ void server_advance(struct server *server);
 void server_replace_core(struct server *server, struct core *core);
 
 /* After a change of service: new clients are not read while durability_keeps_waiting(). */
-void server_review_connections(struct server *server);
+void server_pause_or_resume_new_clients(struct server *server);
 
 /* Sends the core's replies after the other events of this turn, so that they leave together. */
 void server_pump_soon(struct server *server);

@@ -24,11 +24,11 @@ enum {
 };
 
 /* What the child sends before each encoded reply. */
-struct envelope {
+struct piece_header {
     uint64_t size, end_offset;
 };
 
-struct child {
+struct snapshot_writer {
     struct drain drain;
     struct archive_writer archive;
     int fd;
@@ -43,34 +43,34 @@ struct snapshot {
     pid_t child; /* 0 once it is reaped. */
     struct event readable;
     uint64_t offset; /* Of the next piece. */
-    struct envelope envelope;
+    struct piece_header header;
     struct blob *reply; /* NULL while the envelope is being read. */
     size_t filled;      /* Of either. */
 };
 
 /* A page that the store changes or frees becomes the child's alone. */
-static void review_memory(struct child *child)
+static void check_memory(struct snapshot_writer *writer)
 {
     static const char FIELD[] = "Private_Dirty:";
-    if (clock_now_ms() < child->review_ms) {
+    if (clock_now_ms() < writer->review_ms) {
         return;
     }
     char usage[4096] = "";
     file_read("/proc/self/smaps_rollup", usage, sizeof usage - 1, &(size_t){0});
     const char *field = strstr(usage, FIELD);
     uint64_t own = field != NULL ? strtoull(field + strlen(FIELD), NULL, 10) << 10 : 0;
-    if (own > child->allowance + 2 * child->largest_record) {
+    if (own > writer->allowance + 2 * writer->largest_record) {
         _exit(EXIT_OUTGROWN);
     }
-    child->review_ms = clock_now_ms() + REVIEW_MS;
+    writer->review_ms = clock_now_ms() + REVIEW_MS;
 }
 
-static void send_all(struct child *child, const void *bytes, size_t size)
+static void send_all(struct snapshot_writer *writer, const void *bytes, size_t size)
 {
     for (size_t done = 0; done < size;) {
-        review_memory(child);
-        poll(&(struct pollfd){.fd = child->fd, .events = POLLOUT}, 1, REVIEW_MS);
-        ssize_t sent = send(child->fd, (const uint8_t *)bytes + done, size - done, MSG_NOSIGNAL);
+        check_memory(writer);
+        poll(&(struct pollfd){.fd = writer->fd, .events = POLLOUT}, 1, REVIEW_MS);
+        ssize_t sent = send(writer->fd, (const uint8_t *)bytes + done, size - done, MSG_NOSIGNAL);
         if (sent < 0 && errno != EAGAIN) {
             _exit(EXIT_FAILURE);
         }
@@ -78,33 +78,33 @@ static void send_all(struct child *child, const void *bytes, size_t size)
     }
 }
 
-static void send_piece(struct child *child, bool last)
+static void send_piece(struct snapshot_writer *writer, bool last)
 {
     static uint8_t encoded[2 * PIECE_BYTES];
-    struct batch *unread = &child->archive.unread;
+    struct batch *unread = &writer->archive.unread;
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.data = wire_bytes(unread->bytes, unread->size);
     reply.flag = last;
     if (unread->incomplete) {
         _exit(EXIT_FAILURE);
     }
-    child->offset += unread->size;
-    struct envelope envelope = {wire__reply__pack(&reply, encoded), child->offset};
-    send_all(child, &envelope, sizeof envelope);
-    send_all(child, encoded, envelope.size);
+    writer->offset += unread->size;
+    struct piece_header header = {wire__reply__pack(&reply, encoded), writer->offset};
+    send_all(writer, &header, sizeof header);
+    send_all(writer, encoded, header.size);
     unread->size = 0;
 }
 
 static void take_records(struct drain *drain, struct batch *records)
 {
-    struct child *child = OWNER(drain, struct child, drain);
-    child->largest_record = MAX(child->largest_record, records->size);
+    struct snapshot_writer *writer = OWNER(drain, struct snapshot_writer, drain);
+    writer->largest_record = MAX(writer->largest_record, records->size);
     for (size_t done = 0; done < records->size;) {
-        size_t size = MIN(records->size - done, PIECE_BYTES - child->archive.unread.size);
-        archive_add(&child->archive, records->bytes + done, size);
+        size_t size = MIN(records->size - done, PIECE_BYTES - writer->archive.unread.size);
+        archive_add(&writer->archive, records->bytes + done, size);
         done += size;
-        if (child->archive.unread.size == PIECE_BYTES) {
-            send_piece(child, false);
+        if (writer->archive.unread.size == PIECE_BYTES) {
+            send_piece(writer, false);
         }
     }
     records->size = 0;
@@ -131,16 +131,16 @@ static void close_all_but(int kept)
 _Noreturn static void run_child(struct server *server, int fd)
 {
     const struct core_limits *limits = &server->config.limits;
-    struct child child = {.drain = {take_records},
-                          .fd = STDIN_FILENO,
-                          .allowance = MAX(limits->memory_bytes / 10, LEAST_ALLOWANCE)};
+    struct snapshot_writer writer = {.drain = {take_records},
+                                     .fd = STDIN_FILENO,
+                                     .allowance = MAX(limits->memory_bytes / 10, LEAST_ALLOWANCE)};
     close_all_but(fd);
-    archive_begin(&child.archive);
-    if (!core_stream(server->core, &child.drain)) {
+    archive_begin(&writer.archive);
+    if (!core_stream(server->core, &writer.drain)) {
         _exit(EXIT_FAILURE);
     }
-    archive_end(&child.archive);
-    send_piece(&child, true);
+    archive_end(&writer.archive);
+    send_piece(&writer, true);
     _exit(EXIT_SUCCESS);
 }
 
@@ -182,8 +182,8 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
     (void)what;
     struct snapshot *snapshot = argument;
     struct blob *reply = snapshot->reply;
-    uint8_t *into = reply != NULL ? reply->data : (uint8_t *)&snapshot->envelope;
-    size_t size = reply != NULL ? reply->size : sizeof snapshot->envelope;
+    uint8_t *into = reply != NULL ? reply->data : (uint8_t *)&snapshot->header;
+    size_t size = reply != NULL ? reply->size : sizeof snapshot->header;
     ssize_t got = read(fd, into + snapshot->filled, size - snapshot->filled);
     if (got == 0 || (got < 0 && errno != EAGAIN)) {
         hand_over(snapshot, explain_end(snapshot));
@@ -194,9 +194,9 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
         return;
     }
     snapshot->filled = 0;
-    snapshot->reply = reply == NULL ? blob_new(snapshot->envelope.size) : NULL;
+    snapshot->reply = reply == NULL ? blob_new(snapshot->header.size) : NULL;
     if (snapshot->reply == NULL) {
-        snapshot->offset = reply != NULL ? snapshot->envelope.end_offset : UINT64_MAX;
+        snapshot->offset = reply != NULL ? snapshot->header.end_offset : UINT64_MAX;
         hand_over(snapshot, reply);
     }
 }

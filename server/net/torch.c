@@ -15,7 +15,7 @@ static struct torch *torch_of(struct connection *connection)
 
 static void submit(struct connection *connection, const Wire__Request *request)
 {
-    connection->burden.unfinished_ms = 0;
+    connection->usage.unfinished_since_ms = 0;
     connection->server->request_count++;
     core_receive(connection->server->core, &connection->peer, request);
     server_pump_soon(connection->server);
@@ -75,12 +75,13 @@ static void on_received(struct connection *connection, const uint8_t *data, size
     tcpstore_connection_receive(torch_of(connection)->client, data, size);
 }
 
-static struct intake intake_of(struct connection *connection)
+static struct pending_input pending_input_of(struct connection *connection)
 {
     const struct tcpstore_connection *client = torch_of(connection)->client;
-    return client != NULL ? (struct intake){.bytes = tcpstore_connection_held(client),
-                                            .unfinished = tcpstore_connection_is_owed(client)}
-                          : (struct intake){0};
+    return client != NULL
+               ? (struct pending_input){.bytes = tcpstore_connection_held(client),
+                                        .unfinished = tcpstore_connection_is_owed(client)}
+               : (struct pending_input){0};
 }
 
 static void on_reply(struct connection *connection, const struct core_reply *reply)
@@ -108,7 +109,7 @@ const struct protocol TORCH_PROTOCOL = {
     .size = sizeof(struct torch),
     .opened = on_opened,
     .received = on_received,
-    .intake = intake_of,
+    .pending_input = pending_input_of,
     .reply = on_reply,
     .closed = on_closed,
 };

@@ -44,6 +44,6 @@ muster_fuzzer(journal muster_fuzz_stage)
 target_sources(fuzz_journal PRIVATE ${PROJECT_SOURCE_DIR}/server/journal/archive.c)
 
 if(MUSTER_HAVE_CURL)
-  muster_fuzzer(etcd muster_etcd PkgConfig::jansson -Wl,--wrap=poster_send,--wrap=nanosleep)
+  muster_fuzzer(etcd muster_etcd PkgConfig::jansson -Wl,--wrap=http_transport_send,--wrap=nanosleep)
   target_include_directories(fuzz_etcd SYSTEM PRIVATE ${muster_CURL_INCLUDE_DIRS})
 endif()

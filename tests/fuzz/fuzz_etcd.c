@@ -11,8 +11,8 @@
 #include "server/journal/etcd/compactor.h"
 #include "server/journal/etcd/kv.h"
 #include "server/journal/etcd/log.h"
-#include "server/journal/etcd/plea.h"
 #include "server/journal/etcd/quota.h"
+#include "server/journal/etcd/step_down.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
@@ -22,17 +22,17 @@ enum {
 static const char ADDRESS[] = "a:29600";
 
 static struct slice unread;
-static struct cluster cluster;
-static struct gateway gateway;
+static struct etcd_cluster cluster;
+static struct etcd_client client;
 static struct text why;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
-void __wrap_poster_send(struct poster *poster, struct post *post);
+void __wrap_http_transport_send(struct http_transport *transport, struct http_post *post);
 int __wrap_nanosleep(const struct timespec *length, struct timespec *left);
 
-void __wrap_poster_send(struct poster *poster, struct post *post)
+void __wrap_http_transport_send(struct http_transport *transport, struct http_post *post)
 {
-    static const struct post OUTCOMES[] = {
+    static const struct http_post OUTCOMES[] = {
         {.result = POST_ANSWERED, .status = 200},
         {.result = POST_ANSWERED, .status = 404},
         {.result = POST_ANSWERED, .status = 503},
@@ -40,14 +40,14 @@ void __wrap_poster_send(struct poster *poster, struct post *post)
         {.result = POST_FAILED},
         {.result = POST_DISTRUSTED},
     };
-    (void)poster;
-    post->trouble = phrase_of("trouble");
+    (void)transport;
+    post->failure = phrase_of("trouble");
     if (unread.size == 0) {
         post->result = POST_FAILED;
-        atomic_store(&gateway.stop, true);
+        atomic_store(&client.stop, true);
         return;
     }
-    const struct post *outcome = &OUTCOMES[unread.data[0] % LENGTH(OUTCOMES)];
+    const struct http_post *outcome = &OUTCOMES[unread.data[0] % LENGTH(OUTCOMES)];
     post->result = outcome->result;
     post->status = outcome->status;
     const uint8_t *end = memchr(unread.data + 1, '\n', unread.size - 1);
@@ -68,12 +68,12 @@ int __wrap_nanosleep(const struct timespec *length, struct timespec *left)
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
-static void open_gateway(void)
+static void open_client(void)
 {
     log_setup(LOG_ERROR, LOG_TEXT);
-    cluster = (struct cluster){.config = ETCD_DEFAULTS};
+    cluster = (struct etcd_cluster){.config = ETCD_DEFAULTS};
     assert(etcd_read_urls("m0,m1", &cluster.config.urls, &why));
-    gateway_open(&gateway, &cluster, &why);
+    etcd_client_open(&client, &cluster, &why);
 }
 
 static bool went_well(enum journal_result result)
@@ -87,24 +87,24 @@ static bool went_well(enum journal_result result)
 /* The head moves with a write that succeeds, and with no other. */
 static bool append(struct log *log, const struct batch *changes)
 {
-    struct position before = log->head;
-    bool appended = went_well(log_append(&gateway, log, changes));
+    struct log_position before = log->head;
+    bool appended = went_well(log_append(&client, log, changes));
     assert(appended == (log->head.chunks != before.chunks));
     return appended;
 }
 
-static void lead(struct survey *survey, struct log *log)
+static void lead(struct etcd_meta *meta, struct log *log)
 {
     struct batch changes = {0};
     struct batch records = {0};
-    if (went_well(log_read(&gateway, survey, log, &changes)) && batch_fold(&changes, &records) &&
-        went_well(election_claim(&gateway, &(struct lease){.id = LEASE_ID}, ADDRESS,
-                                 log_sweep(&gateway, survey, log), survey))) {
-        assert(survey->term != 0 && survey->lease == LEASE_ID);
-        log->term = survey->term;
-        quota_capacity(&(struct quota){0}, &gateway);
+    if (went_well(log_read(&client, meta, log, &changes)) && batch_fold(&changes, &records) &&
+        went_well(election_claim(&client, &(struct lease){.id = LEASE_ID}, ADDRESS,
+                                 log_cleanup_steps(&client, meta, log), meta))) {
+        assert(meta->term != 0 && meta->lease == LEASE_ID);
+        log->term = meta->term;
+        quota_capacity(&(struct quota){0}, &client);
         if (append(log, &records)) {
-            went_well(log_replace(&gateway, log, &records));
+            went_well(log_replace(&client, log, &records));
         }
     }
     batch_free(&changes);
@@ -114,17 +114,17 @@ static void lead(struct survey *survey, struct log *log)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     unread = (struct slice){data, size};
-    open_gateway();
-    struct survey survey;
+    open_client();
+    struct etcd_meta meta;
     struct log log;
-    if (went_well(election_survey(&gateway, &survey)) &&
-        went_well(log_locate(&gateway, &survey, &log))) {
-        went_well(election_fail_lost(&gateway, &survey));
-        assert(!pleas_prevail(&(struct pleas){0}, &gateway, &survey, 0));
-        lead(&survey, &log);
+    if (went_well(election_read_meta(&client, &meta)) &&
+        went_well(log_locate(&client, &meta, &log))) {
+        went_well(election_fail_lost(&client, &meta));
+        assert(!step_down_is_due(&(struct step_down){0}, &client, &meta, 0));
+        lead(&meta, &log);
     }
-    compactor_reclaim(&(struct compactor){0}, &gateway);
-    gateway_close(&gateway);
+    compactor_reclaim(&(struct compactor){0}, &client);
+    etcd_client_close(&client);
     return 0;
 }
 
@@ -139,7 +139,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 static json_t *item(const char *name, const void *value, size_t size)
 {
-    return json_pack("{s:o, s:o, s:s, s:i}", "key", kv_key(&gateway, name), "value",
+    return json_pack("{s:o, s:o, s:s, s:i}", "key", kv_key(&client, name), "value",
                      kv_bytes(value, size), "mod_revision", "5", "lease", LEASE_ID);
 }
 
@@ -170,7 +170,7 @@ static void seed_journal(const char *rest)
     add_range(
         &seed,
         json_pack("[o, o, o, o, o]", text_item(FORMAT_KEY, "1"), text_item(LEADER_KEY, ADDRESS),
-                  text_item(PLEA_KEY, "b:29600"),
+                  text_item(STEP_DOWN_KEY, "b:29600"),
                   text_item(MARKER_KEYS[HEAD], PHRASE("%016x %016" PRIx64, 1, checksum)),
                   text_item(MARKER_KEYS[BASE], PHRASE("%016x %016x %016x %016x", 0, 0, 0, 0))));
     add_range(&seed,
@@ -192,7 +192,7 @@ void fuzz_seeds(void)
         "0{\"error\":{\"message\":\"invalid auth token\",\"grpc_code\":16}}\n3\n4\n5\n" DONE,
         "1{\"message\":\"etcdserver: permission denied\",\"code\":7}\n1404 page not found\n",
     };
-    open_gateway();
+    open_client();
     for (size_t i = 0; i < LENGTH(ENDINGS); i++) {
         seed_journal(ENDINGS[i]);
     }

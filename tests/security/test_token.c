@@ -14,10 +14,11 @@ static struct text make(const struct token *token, const char *secret)
     return text;
 }
 
-static bool admits(struct keyring *keyring, const char *token, int64_t now, struct pass *pass)
+static bool admits(struct keyring *keyring, const char *token, int64_t now,
+                   struct verified_token *verified)
 {
     struct text why;
-    return keyring_admit(keyring, token, now, pass, &why);
+    return keyring_verify(keyring, token, now, verified, &why);
 }
 
 static void every_byte_of_the_longest_name_survives(void **state)
@@ -26,10 +27,10 @@ static void every_byte_of_the_longest_name_survives(void **state)
     for (int i = 0; i < TOKEN_LONGEST_JOB; i++) {
         token.job[i] = (char)(i + 1);
     }
-    struct pass pass;
-    assert_true(admits(*state, make(&token, SECRETS.items[1]).chars, 0, &pass));
-    assert_string_equal(pass.grant.job, token.job);
-    assert_int_equal(pass.grant.right, RIGHT_READ);
+    struct verified_token verified;
+    assert_true(admits(*state, make(&token, SECRETS.items[1]).chars, 0, &verified));
+    assert_string_equal(verified.grant.job, token.job);
+    assert_int_equal(verified.grant.right, RIGHT_READ);
 
     memset(token.job, '.', TOKEN_LONGEST_JOB);
     assert_in_range(make(&token, SECRETS.items[0]).length, 1, LONGEST_TOKEN);
@@ -38,15 +39,15 @@ static void every_byte_of_the_longest_name_survives(void **state)
 static void no_change_of_one_byte_leaves_a_token_good(void **state)
 {
     const struct text good = make(&(struct token){.job = "a.b", .expires = 100}, SECRETS.items[0]);
-    struct pass pass;
-    assert_true(admits(*state, good.chars, 0, &pass));
+    struct verified_token verified;
+    assert_true(admits(*state, good.chars, 0, &verified));
     for (size_t i = 0; i <= good.length; i++) {
         struct text changed = good;
         for (int byte = 0; byte < 256; byte++) {
             changed.chars[i] = (char)byte;
             bool same = changed.chars[i] == good.chars[i];
-            assert_int_equal(admits(*state, changed.chars, 0, &pass), same);
-            assert_int_equal(pass.grant.right, same ? RIGHT_WRITE : RIGHT_NONE);
+            assert_int_equal(admits(*state, changed.chars, 0, &verified), same);
+            assert_int_equal(verified.grant.right, same ? RIGHT_WRITE : RIGHT_NONE);
         }
     }
 }
@@ -54,15 +55,16 @@ static void no_change_of_one_byte_leaves_a_token_good(void **state)
 static void a_pass_ends_at_its_second_or_with_its_secret(void **state)
 {
     const struct text token = make(&(struct token){.job = "job", .expires = 100}, SECRETS.items[1]);
-    struct pass pass;
-    assert_false(admits(*state, token.chars, 100, &pass));
-    assert_true(admits(*state, token.chars, 99, &pass));
-    assert_false(admits(*state, token.chars, 100, &(struct pass){0})); /* Though remembered. */
-    assert_true(keyring_honours(*state, &pass, 99));
-    assert_false(keyring_honours(*state, &pass, 100));
+    struct verified_token verified;
+    assert_false(admits(*state, token.chars, 100, &verified));
+    assert_true(admits(*state, token.chars, 99, &verified));
+    assert_false(
+        admits(*state, token.chars, 100, &(struct verified_token){0})); /* Though remembered. */
+    assert_true(keyring_is_valid(*state, &verified, 99));
+    assert_false(keyring_is_valid(*state, &verified, 100));
 
     struct keyring *later = keyring_new(&(struct token_lines){1, {"the new secret"}});
-    assert_false(keyring_honours(later, &pass, 99));
+    assert_false(keyring_is_valid(later, &verified, 99));
     keyring_free(later);
 }
 

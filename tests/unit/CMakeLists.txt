@@ -19,4 +19,4 @@ target_link_libraries(muster_standin_journal PUBLIC muster_core)
 muster_test(test_core_random SOURCES test_core_random.c model.c swarm.c LABELS unit
   LIBRARIES muster_standin_journal muster_allocations)
 muster_test(test_sqlite SOURCES test_sqlite.c LIBRARIES muster_journal PkgConfig::sqlite LABELS unit)
-muster_test(test_driver SOURCES test_driver.c LIBRARIES muster_journal LABELS unit threads)
+muster_test(test_journal_thread SOURCES test_journal_thread.c LIBRARIES muster_journal LABELS unit threads)

@@ -6,19 +6,19 @@ if(NOT MUSTER_HAVE_CURL)
 endif()
 
 target_sources(muster_etcd PRIVATE
+  client.c
   compactor.c
   election.c
   etcd.c
-  gateway.c
   kv.c
   lease.c
   libcurl.c
   log.c
   login.c
-  mirror.c
-  plea.c
-  post.c
-    sums.c
+  snapshotter.c
+  step_down.c
+  transport.c
+    checksums.c
   quota.c
 )
 # libcurl itself is loaded at run time.

@@ -26,23 +26,23 @@ static void warn_once(struct compactor *compactor, const char *cause)
 }
 
 /* Looks at the gaps around our folders. In etcd, a zero byte stands for either end. */
-static bool is_ours_alone(struct compactor *compactor, struct gateway *gateway)
+static bool is_ours_alone(struct compactor *compactor, struct etcd_client *client)
 {
     static const char *const FOLDERS[] = {LOG_FOLDER, META_FOLDER, SNAPSHOT_FOLDER};
     if (clock_now_ms() < compactor->shared_until_ms) {
         return false;
     }
     for (size_t i = 0; i <= LENGTH(FOLDERS); i++) {
-        json_t *from = i > 0 ? kv_key(gateway, kv_after(FOLDERS[i - 1]).chars) : kv_bytes("", 1);
-        json_t *to = i < LENGTH(FOLDERS) ? kv_key(gateway, FOLDERS[i]) : kv_bytes("", 1);
+        json_t *from = i > 0 ? kv_key(client, kv_after(FOLDERS[i - 1]).chars) : kv_bytes("", 1);
+        json_t *to = i < LENGTH(FOLDERS) ? kv_key(client, FOLDERS[i]) : kv_bytes("", 1);
         json_t *request =
             json_pack("{s:o, s:o, s:b}", "key", from, "range_end", to, "count_only", true);
         json_t *reply = NULL;
-        enum journal_result result = gateway_call(
-            gateway, (struct etcd_call){.path = "kv/range", .request = request}, &reply);
+        enum journal_result result =
+            etcd_call(client, (struct etcd_call){.path = "kv/range", .request = request}, &reply);
         bool shared = number_at(reply, "count") > 0;
         json_decref(reply);
-        if (shared || gateway->denied) {
+        if (shared || client->denied) {
             compactor->shared_until_ms = clock_now_ms() + SHARED_MS;
             warn_once(compactor, shared ? "it holds keys of others, who may need theirs"
                                         : "its user may not see whether others keep keys there");
@@ -54,43 +54,43 @@ static bool is_ours_alone(struct compactor *compactor, struct gateway *gateway)
     return true;
 }
 
-static bool may_compact(struct compactor *compactor, struct gateway *gateway)
+static bool may_compact(struct compactor *compactor, struct etcd_client *client)
 {
-    enum etcd_compaction choice = gateway->cluster->config.compaction;
-    return choice == COMPACT_ALWAYS ||
-           (choice == COMPACT_AUTO && is_ours_alone(compactor, gateway));
+    enum etcd_compaction choice = client->cluster->config.compaction;
+    return choice == COMPACT_ALWAYS || (choice == COMPACT_AUTO && is_ours_alone(compactor, client));
 }
 
 /* It fails if that revision is compacted already, which is as good. */
-static void compact(struct compactor *compactor, struct gateway *gateway, bool wait)
+static void compact(struct compactor *compactor, struct etcd_client *client, bool wait)
 {
-    struct survey survey;
-    if (election_survey(gateway, &survey) != JOURNAL_OK) {
+    struct etcd_meta meta;
+    if (election_read_meta(client, &meta) != JOURNAL_OK) {
         return;
     }
     json_t *request =
-        json_pack("{s:I, s:b}", "revision", (json_int_t)survey.revision, "physical", wait);
+        json_pack("{s:I, s:b}", "revision", (json_int_t)meta.revision, "physical", wait);
     struct etcd_call call = {
         .path = "kv/compaction", .request = request, .slow_ms = wait ? SLOW_MS : 0};
-    if (gateway_call(gateway, call, NULL) != JOURNAL_OK && gateway->denied) {
+    if (etcd_call(client, call, NULL) != JOURNAL_OK && client->denied) {
         warn_once(compactor, "its user may not");
     }
 }
 
-void compactor_compact(struct compactor *compactor, struct gateway *gateway)
+void compactor_compact(struct compactor *compactor, struct etcd_client *client)
 {
-    if (may_compact(compactor, gateway)) {
-        compact(compactor, gateway, false);
+    if (may_compact(compactor, client)) {
+        compact(compactor, client, false);
     }
 }
 
 /* The quota applies to a member's file, which keeps its free pages until it is defragmented. */
-static bool shrink(struct gateway *gateway, const struct phrase *url, unsigned least_gain_percent)
+static bool shrink(struct etcd_client *client, const struct phrase *url,
+                   unsigned least_gain_percent)
 {
     struct etcd_call call = {
         .path = "maintenance/status", .request = json_object(), .once = true, .only_url = url};
     json_t *reply = NULL;
-    gateway_call(gateway, call, &reply);
+    etcd_call(client, call, &reply);
     uint64_t size = number_at(reply, "dbSize");
     uint64_t used = number_at(reply, "dbSizeInUse");
     json_decref(reply);
@@ -100,14 +100,14 @@ static bool shrink(struct gateway *gateway, const struct phrase *url, unsigned l
     call.path = "maintenance/defragment";
     call.request = json_object();
     call.slow_ms = SLOW_MS;
-    return gateway_call(gateway, call, NULL) == JOURNAL_OK;
+    return etcd_call(client, call, NULL) == JOURNAL_OK;
 }
 
-static void disarm(struct gateway *gateway)
+static void disarm(struct etcd_client *client)
 {
     struct etcd_call call = {.path = "maintenance/alarm", .request = json_object()};
     json_t *reply = NULL;
-    gateway_call(gateway, call, &reply);
+    etcd_call(client, call, &reply);
     const json_t *alarms = json_object_get(reply, "alarms");
     for (size_t i = 0; i < json_array_size(alarms); i++) {
         json_t *alarm = json_array_get(alarms, i);
@@ -117,40 +117,40 @@ static void disarm(struct gateway *gateway)
         }
         call.request = json_pack("{s:s, s:s, s:O}", "action", "DEACTIVATE", "alarm", kind,
                                  "memberID", json_object_get(alarm, "memberID"));
-        if (gateway_call(gateway, call, NULL) == JOURNAL_OK) {
+        if (etcd_call(client, call, NULL) == JOURNAL_OK) {
             log_line(LOG_INFO, "compacted and defragmented etcd, and disarmed its NOSPACE alarm");
         }
     }
     json_decref(reply);
 }
 
-static void reclaim(struct compactor *compactor, struct gateway *gateway,
+static void reclaim(struct compactor *compactor, struct etcd_client *client,
                     unsigned least_gain_percent)
 {
-    struct text why = *gateway->why;
-    if (may_compact(compactor, gateway)) {
-        compact(compactor, gateway, true);
-        const struct etcd_urls *urls = &gateway->cluster->config.urls;
+    struct text why = *client->why;
+    if (may_compact(compactor, client)) {
+        compact(compactor, client, true);
+        const struct etcd_urls *urls = &client->cluster->config.urls;
         bool shrunk = false;
         for (size_t i = 0; i < urls->count; i++) {
-            shrunk = shrink(gateway, &urls->items[i], least_gain_percent) || shrunk;
+            shrunk = shrink(client, &urls->items[i], least_gain_percent) || shrunk;
         }
         if (shrunk) {
-            disarm(gateway);
+            disarm(client);
         }
     }
-    *gateway->why = why;
+    *client->why = why;
     compactor->reclaim_due_ms = clock_now_ms() + RECLAIM_INTERVAL_MS;
 }
 
-void compactor_reclaim(struct compactor *compactor, struct gateway *gateway)
+void compactor_reclaim(struct compactor *compactor, struct etcd_client *client)
 {
     if (clock_now_ms() >= compactor->reclaim_due_ms) {
-        reclaim(compactor, gateway, LEAST_GAIN_PERCENT);
+        reclaim(compactor, client, LEAST_GAIN_PERCENT);
     }
 }
 
-void compactor_scrape(struct compactor *compactor, struct gateway *gateway)
+void compactor_reclaim_now(struct compactor *compactor, struct etcd_client *client)
 {
-    reclaim(compactor, gateway, 0);
+    reclaim(compactor, client, 0);
 }

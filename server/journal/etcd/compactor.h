@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "server/journal/etcd/gateway.h"
+#include "server/journal/etcd/client.h"
 
 /* Start one with `= {0}`. */
 struct compactor {
@@ -14,10 +14,10 @@ struct compactor {
 };
 
 /* Drops the revisions before the current one. */
-void compactor_compact(struct compactor *compactor, struct gateway *gateway);
+void compactor_compact(struct compactor *compactor, struct etcd_client *client);
 
 /* For an etcd that is full: compacts, shrinks the members' files, and if that helped, disarms. */
-void compactor_reclaim(struct compactor *compactor, struct gateway *gateway);
+void compactor_reclaim(struct compactor *compactor, struct etcd_client *client);
 
 /* The same, at once and however little it gains: a removal needs only a little. */
-void compactor_scrape(struct compactor *compactor, struct gateway *gateway);
+void compactor_reclaim_now(struct compactor *compactor, struct etcd_client *client);

@@ -10,10 +10,10 @@
 #define META_FOLDER "meta/"
 #define FORMAT_KEY META_FOLDER "format"
 #define LEADER_KEY META_FOLDER "leader"
-#define PLEA_KEY META_FOLDER "plea"
+#define STEP_DOWN_KEY META_FOLDER "plea"
 
 /* Each commits a series of chunks; see log.h. */
-enum marker {
+enum log_marker {
     HEAD,
     BASE,
     MARKER_COUNT
@@ -22,31 +22,31 @@ enum marker {
 extern const char *const MARKER_KEYS[MARKER_COUNT];
 
 /* What the small keys held at one moment. A missing one is empty. */
-struct survey {
+struct etcd_meta {
     struct phrase format, markers[MARKER_COUNT];
     char leader[JOURNAL_LEADER_SIZE];
     uint64_t term, lease; /* 0 while nobody leads. */
-    char pleader[JOURNAL_LEADER_SIZE];
-    uint64_t plea; /* The revision of the latest, or 0. */
+    char step_down_requester[JOURNAL_LEADER_SIZE];
+    uint64_t step_down_revision; /* The revision of the latest, or 0. */
     uint64_t revision;
 };
 
 /* A linearizable read: it shows every write that had ended when it began. */
-enum journal_result election_survey(struct gateway *gateway, struct survey *survey);
+enum journal_result election_read_meta(struct etcd_client *client, struct etcd_meta *meta);
 
 /*
- * Begins a new term and does `steps`, provided that all is as `survey` says: nobody leads, or
+ * Begins a new term and does `steps`, provided that all is as `meta` says: nobody leads, or
  * `lease` does. Updates its leader, also for JOURNAL_FULL and JOURNAL_STANDBY. Releases `steps`.
  */
-enum journal_result election_claim(struct gateway *gateway, const struct lease *lease,
-                                   const char *address, json_t *steps, struct survey *survey);
+enum journal_result election_claim(struct etcd_client *client, const struct lease *lease,
+                                   const char *address, json_t *steps, struct etcd_meta *meta);
 
-/* Does `steps` if all is still as `survey` says, and releases them. Leaves `why` alone. */
-void election_try(struct gateway *gateway, json_t *steps, const struct survey *survey);
+/* Does `steps` if all is still as `meta` says, and releases them. Leaves `why` alone. */
+void election_try(struct etcd_client *client, json_t *steps, const struct etcd_meta *meta);
 
 struct fenced_write {
     uint64_t term;
-    enum marker marker;
+    enum log_marker marker;
     const char *before;
     const char *after; /* What the marker is to hold, or NULL if it stays. */
     const char *needs; /* A key that must exist, or NULL. */
@@ -54,13 +54,13 @@ struct fenced_write {
 };
 
 /* Does the steps, at most once, while the term lasts and the marker holds `before`. */
-enum journal_result election_write(struct gateway *gateway, struct fenced_write write);
+enum journal_result election_write(struct etcd_client *client, struct fenced_write write);
 
 /* JOURNAL_STANDBY, for a survey that shows another term than ours. */
-enum journal_result election_fail_lost(struct gateway *gateway, const struct survey *survey);
+enum journal_result election_fail_lost(struct etcd_client *client, const struct etcd_meta *meta);
 
 /* Whether the markers differ. */
-bool election_moved(const struct survey *before, const struct survey *after);
+bool election_markers_differ(const struct etcd_meta *before, const struct etcd_meta *after);
 
 /* For markers that moved within a term without our doing. */
-enum journal_result election_fail_disturbed(struct gateway *gateway);
+enum journal_result election_fail_changed(struct etcd_client *client);

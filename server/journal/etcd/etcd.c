@@ -7,26 +7,26 @@
 
 #include "base/clock.h"
 #include "server/journal/etcd/login.h"
-#include "server/journal/etcd/mirror.h"
-#include "server/journal/etcd/plea.h"
 #include "server/journal/etcd/quota.h"
+#include "server/journal/etcd/snapshotter.h"
+#include "server/journal/etcd/step_down.h"
 
 enum {
     CHECKS_PER_LEASE = 5, /* So that even an idle leader soon learns that it is none. */
-    ROOM_INTERVAL_MS = 1000,
+    FULL_CHECK_INTERVAL_MS = 1000,
 };
 
 struct etcd {
     struct journal journal;
     char address[JOURNAL_LEADER_SIZE];
-    struct cluster cluster;
-    struct gateway gateway;
+    struct etcd_cluster cluster;
+    struct etcd_client client;
     struct lease lease;
     struct log log;
-    struct mirror mirror;
+    struct snapshotter snapshotter;
     struct compactor compactor;
     struct quota quota;
-    struct pleas pleas;
+    struct step_down step_down;
     uint64_t abstain_until_ms; /* After stepping down. */
 
     bool full; /* No clean term could begin, so there is only reading. */
@@ -39,93 +39,94 @@ static struct etcd *etcd_of(struct journal *journal)
     return OWNER(journal, struct etcd, journal);
 }
 
-static bool leads(const struct etcd *etcd, const struct survey *survey)
+static bool leads(const struct etcd *etcd, const struct etcd_meta *meta)
 {
-    return survey->lease != 0 && survey->lease == etcd->lease.id;
+    return meta->lease != 0 && meta->lease == etcd->lease.id;
 }
 
-static enum journal_result stand_by(struct etcd *etcd, const struct survey *survey)
+static enum journal_result stand_by(struct etcd *etcd, const struct etcd_meta *meta)
 {
-    bool elsewhere = strcmp(survey->leader, etcd->address) != 0;
+    bool elsewhere = strcmp(meta->leader, etcd->address) != 0;
     snprintf(etcd->journal.leader, sizeof etcd->journal.leader, "%s",
-             elsewhere ? survey->leader : "");
-    lease_release(&etcd->lease, &etcd->gateway);
-    if (elsewhere && survey->term != 0) {
-        pleas_make(&etcd->pleas, &etcd->gateway, survey, etcd->address, etcd->journal.silent_ms);
+             elsewhere ? meta->leader : "");
+    lease_release(&etcd->lease, &etcd->client);
+    if (elsewhere && meta->term != 0) {
+        step_down_request(&etcd->step_down, &etcd->client, meta, etcd->address,
+                          etcd->journal.silent_ms);
     }
     /* Only clients care, so an idle standby spares etcd the question. */
-    etcd->journal.failing_over = survey->lease != 0 &&
+    etcd->journal.failing_over = meta->lease != 0 &&
                                  etcd->journal.silent_ms < etcd->cluster.config.lease_ms &&
-                                 lease_is_overdue(&etcd->gateway, survey->lease);
-    return elsewhere ? election_fail_lost(&etcd->gateway, survey)
-                     : gateway_fail(&etcd->gateway, JOURNAL_STANDBY,
-                                    "standing by: an earlier store at %s still holds the lease; if "
-                                    "this lasts, give each store an --advertise of its own",
-                                    etcd->address);
+                                 lease_is_overdue(&etcd->client, meta->lease);
+    return elsewhere ? election_fail_lost(&etcd->client, meta)
+                     : etcd_fail(&etcd->client, JOURNAL_STANDBY,
+                                 "standing by: an earlier store at %s still holds the lease; if "
+                                 "this lasts, give each store an --advertise of its own",
+                                 etcd->address);
 }
 
 /* Begins the term in which we write. An etcd that is full leaves us the old one, to read in. */
-static enum journal_result begin_writing(struct etcd *etcd, struct survey *survey)
+static enum journal_result begin_writing(struct etcd *etcd, struct etcd_meta *meta)
 {
-    struct gateway *gateway = &etcd->gateway;
-    enum journal_result result = election_claim(gateway, &etcd->lease, etcd->address,
-                                                log_sweep(gateway, survey, &etcd->log), survey);
-    etcd->log.term = survey->term;
+    struct etcd_client *client = &etcd->client;
+    enum journal_result result = election_claim(client, &etcd->lease, etcd->address,
+                                                log_cleanup_steps(client, meta, &etcd->log), meta);
+    etcd->log.term = meta->term;
     etcd->full = result == JOURNAL_FULL;
     etcd->why_full = etcd->journal.why;
     if (!etcd->full) {
         return result;
     }
-    if (!leads(etcd, survey)) {
-        return election_fail_lost(gateway, survey);
+    if (!leads(etcd, meta)) {
+        return election_fail_lost(client, meta);
     }
     /* Alone, the deletions pass. Half a snapshot may be just what has filled etcd. */
-    election_try(gateway, log_sweep(gateway, survey, &etcd->log), survey);
+    election_try(client, log_cleanup_steps(client, meta, &etcd->log), meta);
     return JOURNAL_OK;
 }
 
 /* Writes nothing but the leader's key until the journal has proved sound. */
-static enum journal_result take_over(struct etcd *etcd, struct survey *survey,
+static enum journal_result take_over(struct etcd *etcd, struct etcd_meta *meta,
                                      struct batch *records)
 {
-    struct gateway *gateway = &etcd->gateway;
+    struct etcd_client *client = &etcd->client;
     struct batch changes = {0};
-    enum journal_result result = log_read(gateway, survey, &etcd->log, &changes);
+    enum journal_result result = log_read(client, meta, &etcd->log, &changes);
     if (result == JOURNAL_OK && !batch_fold(&changes, records)) {
-        result = records->incomplete ? gateway_no_memory(gateway)
-                                     : log_fail_damaged(gateway, "a batch cannot be read");
+        result = records->incomplete ? etcd_fail_no_memory(client)
+                                     : log_fail_damaged(client, "a batch cannot be read");
     }
     size_t stored_bytes = changes.size;
     batch_free(&changes);
     if (result == JOURNAL_REFUSED) {
         /* A successor's snapshot, or a straggler of ours, looks like damage too. */
         struct text why = etcd->journal.why;
-        struct survey after;
-        bool undisturbed = election_survey(gateway, &after) == JOURNAL_OK &&
-                           after.term == survey->term && !election_moved(survey, &after);
+        struct etcd_meta after;
+        bool unchanged = election_read_meta(client, &after) == JOURNAL_OK &&
+                         after.term == meta->term && !election_markers_differ(meta, &after);
         etcd->journal.why = why;
-        return undisturbed ? result : election_fail_disturbed(gateway);
+        return unchanged ? result : election_fail_changed(client);
     }
     if (result == JOURNAL_OK) {
-        result = begin_writing(etcd, survey);
+        result = begin_writing(etcd, meta);
     }
     if (result == JOURNAL_OK) {
-        mirror_fill(&etcd->mirror, &etcd->log, records, stored_bytes);
-        etcd->journal.capacity = quota_capacity(&etcd->quota, gateway);
-        etcd->pleas = (struct pleas){0};
+        snapshotter_fill(&etcd->snapshotter, &etcd->log, records, stored_bytes);
+        etcd->journal.capacity = quota_capacity(&etcd->quota, client);
+        etcd->step_down = (struct step_down){0};
     }
     return result;
 }
 
-static enum journal_result campaign(struct etcd *etcd, struct survey *survey)
+static enum journal_result campaign(struct etcd *etcd, struct etcd_meta *meta)
 {
-    struct gateway *gateway = &etcd->gateway;
-    enum journal_result result = lease_take(&etcd->lease, gateway);
+    struct etcd_client *client = &etcd->client;
+    enum journal_result result = lease_take(&etcd->lease, client);
     if (result == JOURNAL_OK) {
-        result = election_claim(gateway, &etcd->lease, etcd->address, json_array(), survey);
+        result = election_claim(client, &etcd->lease, etcd->address, json_array(), meta);
     }
     if (result == JOURNAL_FULL) {
-        compactor_reclaim(&etcd->compactor, gateway);
+        compactor_reclaim(&etcd->compactor, client);
     }
     return result;
 }
@@ -133,53 +134,53 @@ static enum journal_result campaign(struct etcd *etcd, struct survey *survey)
 static enum journal_result load(struct journal *journal, struct batch *records)
 {
     struct etcd *etcd = etcd_of(journal);
-    struct gateway *gateway = &etcd->gateway;
+    struct etcd_client *client = &etcd->client;
     bool named_another = journal->leader[0] != '\0';
     journal->leader[0] = '\0';
     journal->failing_over = false;
-    mirror_clear(&etcd->mirror);
+    snapshotter_clear(&etcd->snapshotter);
 
-    struct survey survey;
-    enum journal_result result = election_survey(gateway, &survey);
+    struct etcd_meta meta;
+    enum journal_result result = election_read_meta(client, &meta);
     if (result != JOURNAL_OK) {
         return result; /* We keep the lease, and may so lead on when etcd is back. */
     }
-    result = log_locate(gateway, &survey, &etcd->log);
-    if (result == JOURNAL_OK && survey.term == 0 && clock_now_ms() >= etcd->abstain_until_ms) {
-        result = campaign(etcd, &survey);
+    result = log_locate(client, &meta, &etcd->log);
+    if (result == JOURNAL_OK && meta.term == 0 && clock_now_ms() >= etcd->abstain_until_ms) {
+        result = campaign(etcd, &meta);
     }
-    if (result == JOURNAL_STANDBY || (result == JOURNAL_OK && !leads(etcd, &survey))) {
-        result = stand_by(etcd, &survey);
+    if (result == JOURNAL_STANDBY || (result == JOURNAL_OK && !leads(etcd, &meta))) {
+        result = stand_by(etcd, &meta);
     } else if (result == JOURNAL_OK && named_another) {
         /* Reading takes a while, in which clients must not be sent to the last leader. */
-        result = gateway_fail(gateway, JOURNAL_STANDBY, "taking over");
+        result = etcd_fail(client, JOURNAL_STANDBY, "taking over");
         journal->failing_over = true;
     } else if (result == JOURNAL_OK) {
-        result = take_over(etcd, &survey, records);
+        result = take_over(etcd, &meta, records);
     }
     if (result == JOURNAL_OK || result == JOURNAL_STANDBY) {
         atomic_store(&etcd->cluster.proven, true);
-    } else if (!atomic_load(&gateway->stop)) {
+    } else if (!atomic_load(&client->stop)) {
         /* Another store may do better. After an interrupt, only closing can reach etcd. */
-        lease_release(&etcd->lease, gateway);
+        lease_release(&etcd->lease, client);
     }
     etcd->checked_ms = clock_now_ms();
     return result;
 }
 
 /* The fence for replies that changed nothing. Unlike a transaction, it works on a full etcd. */
-static enum journal_result confirm(struct etcd *etcd, struct survey *survey)
+static enum journal_result confirm(struct etcd *etcd, struct etcd_meta *meta)
 {
-    struct gateway *gateway = &etcd->gateway;
-    enum journal_result result = election_survey(gateway, survey);
-    if (result == JOURNAL_OK && survey->term != etcd->log.term) {
-        return election_fail_lost(gateway, survey);
+    struct etcd_client *client = &etcd->client;
+    enum journal_result result = election_read_meta(client, meta);
+    if (result == JOURNAL_OK && meta->term != etcd->log.term) {
+        return election_fail_lost(client, meta);
     }
     struct log seen;
-    if (result == JOURNAL_OK && (log_locate(gateway, survey, &seen) != JOURNAL_OK ||
+    if (result == JOURNAL_OK && (log_locate(client, meta, &seen) != JOURNAL_OK ||
                                  seen.head.chunks != etcd->log.head.chunks ||
                                  seen.head.checksum != etcd->log.head.checksum)) {
-        return election_fail_disturbed(gateway);
+        return election_fail_changed(client);
     }
     return result;
 }
@@ -194,14 +195,14 @@ static enum journal_result commit(struct journal *journal, const struct batch *c
 {
     struct etcd *etcd = etcd_of(journal);
     if (changes->size == 0) {
-        return confirm(etcd, &(struct survey){0});
+        return confirm(etcd, &(struct etcd_meta){0});
     }
     if (etcd->full) {
         return fail_full(etcd);
     }
-    enum journal_result result = log_append(&etcd->gateway, &etcd->log, changes);
+    enum journal_result result = log_append(&etcd->client, &etcd->log, changes);
     if (result == JOURNAL_OK) {
-        mirror_add(&etcd->mirror, changes);
+        snapshotter_add(&etcd->snapshotter, changes);
     }
     return result;
 }
@@ -209,16 +210,16 @@ static enum journal_result commit(struct journal *journal, const struct batch *c
 /* For a journal that is full. It stays so, with JOURNAL_OK, unless etcd has room by now. */
 static enum journal_result resume_writing(struct etcd *etcd)
 {
-    struct survey survey;
-    enum journal_result result = confirm(etcd, &survey);
+    struct etcd_meta meta;
+    enum journal_result result = confirm(etcd, &meta);
     if (result != JOURNAL_OK) {
         return result;
     }
     /* The mirror's thread has not run since the load, so only a straggler moves the base. */
     struct log seen;
-    log_locate(&etcd->gateway, &survey, &seen);
-    return seen.base.chunks == etcd->log.base.chunks ? begin_writing(etcd, &survey)
-                                                     : election_fail_disturbed(&etcd->gateway);
+    log_locate(&etcd->client, &meta, &seen);
+    return seen.base.chunks == etcd->log.base.chunks ? begin_writing(etcd, &meta)
+                                                     : election_fail_changed(&etcd->client);
 }
 
 /* A removal too is added to the log. It is the snapshot after it that makes room. */
@@ -227,46 +228,46 @@ static enum journal_result purge(struct journal *journal, const struct batch *ch
     struct etcd *etcd = etcd_of(journal);
     enum journal_result result = JOURNAL_OK;
     if (etcd->full) {
-        compactor_scrape(&etcd->compactor, &etcd->gateway);
+        compactor_reclaim_now(&etcd->compactor, &etcd->client);
         result = resume_writing(etcd);
     }
     return result == JOURNAL_OK ? commit(journal, changes) : result;
 }
 
-static enum journal_result step_down(struct etcd *etcd, const struct survey *survey)
+static enum journal_result resign(struct etcd *etcd, const struct etcd_meta *meta)
 {
     uint32_t lease_ms = etcd->cluster.config.lease_ms;
     etcd->abstain_until_ms = clock_now_ms() + lease_ms;
-    lease_release(&etcd->lease, &etcd->gateway);
-    return gateway_fail(&etcd->gateway, JOURNAL_STANDBY,
-                        "standing by: no client has reached this store for %s, while %s hears "
-                        "them; check the network, and that --advertise is right",
-                        DURATION(lease_ms), ESCAPED(survey->pleader));
+    lease_release(&etcd->lease, &etcd->client);
+    return etcd_fail(&etcd->client, JOURNAL_STANDBY,
+                     "standing by: no client has reached this store for %s, while %s hears "
+                     "them; check the network, and that --advertise is right",
+                     DURATION(lease_ms), ESCAPED(meta->step_down_requester));
 }
 
 static enum journal_result check(struct etcd *etcd)
 {
-    struct gateway *gateway = &etcd->gateway;
+    struct etcd_client *client = &etcd->client;
     if (etcd->full) {
-        compactor_reclaim(&etcd->compactor, gateway);
+        compactor_reclaim(&etcd->compactor, client);
         return resume_writing(etcd);
     }
-    struct survey survey;
-    enum journal_result result = confirm(etcd, &survey);
+    struct etcd_meta meta;
+    enum journal_result result = confirm(etcd, &meta);
     if (result != JOURNAL_OK) {
         return result;
     }
-    etcd->journal.capacity = quota_capacity(&etcd->quota, gateway);
-    return pleas_prevail(&etcd->pleas, gateway, &survey, etcd->journal.silent_ms)
-               ? step_down(etcd, &survey)
+    etcd->journal.capacity = quota_capacity(&etcd->quota, client);
+    return step_down_is_due(&etcd->step_down, client, &meta, etcd->journal.silent_ms)
+               ? resign(etcd, &meta)
                : JOURNAL_OK;
 }
 
-static enum journal_result tend(struct journal *journal)
+static enum journal_result maintain(struct journal *journal)
 {
     struct etcd *etcd = etcd_of(journal);
     uint32_t interval_ms =
-        etcd->full ? ROOM_INTERVAL_MS : etcd->cluster.config.lease_ms / CHECKS_PER_LEASE;
+        etcd->full ? FULL_CHECK_INTERVAL_MS : etcd->cluster.config.lease_ms / CHECKS_PER_LEASE;
     enum journal_result result = JOURNAL_OK;
     if (clock_now_ms() - etcd->checked_ms >= interval_ms) {
         result = check(etcd);
@@ -275,21 +276,22 @@ static enum journal_result tend(struct journal *journal)
     if (result != JOURNAL_OK) {
         return result;
     }
-    return etcd->full ? fail_full(etcd) : mirror_tend(&etcd->mirror, &etcd->log, &journal->why);
+    return etcd->full ? fail_full(etcd)
+                      : snapshotter_maintain(&etcd->snapshotter, &etcd->log, &journal->why);
 }
 
 static void interrupt(struct journal *journal)
 {
-    atomic_store(&etcd_of(journal)->gateway.stop, true);
+    atomic_store(&etcd_of(journal)->client.stop, true);
 }
 
 static void close_journal(struct journal *journal)
 {
     struct etcd *etcd = etcd_of(journal);
-    atomic_store(&etcd->gateway.stop, false);
-    lease_release(&etcd->lease, &etcd->gateway);
-    mirror_close(&etcd->mirror);
-    gateway_close(&etcd->gateway);
+    atomic_store(&etcd->client.stop, false);
+    lease_release(&etcd->lease, &etcd->client);
+    snapshotter_close(&etcd->snapshotter);
+    etcd_client_close(&etcd->client);
     free(etcd);
 }
 
@@ -320,7 +322,7 @@ struct journal *etcd_journal_new(const struct etcd_config *config, const char *a
                                              .load = load,
                                              .commit = commit,
                                              .purge = purge,
-                                             .tend = tend,
+                                             .maintain = maintain,
                                              .interrupt = interrupt,
                                              .close = close_journal};
     json_object_seed(0); /* Before threads race for it. */
@@ -337,7 +339,7 @@ struct journal *etcd_journal_new(const struct etcd_config *config, const char *a
     snprintf(etcd->address, sizeof etcd->address, "%s", address);
     etcd->cluster.config = *config;
     etcd->cluster.curl = curl;
-    gateway_open(&etcd->gateway, &etcd->cluster, &etcd->journal.why);
-    mirror_open(&etcd->mirror, &etcd->cluster);
+    etcd_client_open(&etcd->client, &etcd->cluster, &etcd->journal.why);
+    snapshotter_open(&etcd->snapshotter, &etcd->cluster);
     return &etcd->journal;
 }

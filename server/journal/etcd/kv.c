@@ -18,9 +18,9 @@ json_t *kv_bytes(const void *data, size_t size)
     return string;
 }
 
-json_t *kv_key(const struct gateway *gateway, const char *name)
+json_t *kv_key(const struct etcd_client *client, const char *name)
 {
-    struct phrase key = phrase_of("%s%s", gateway->cluster->config.prefix.chars, name);
+    struct phrase key = phrase_of("%s%s", client->cluster->config.prefix.chars, name);
     return kv_bytes(key.chars, strlen(key.chars));
 }
 
@@ -29,52 +29,52 @@ struct phrase kv_after(const char *folder)
     return phrase_of("%.*s%c", (int)strlen(folder) - 1, folder, '/' + 1);
 }
 
-json_t *kv_range(const struct gateway *gateway, const char *from, const char *to)
+json_t *kv_range(const struct etcd_client *client, const char *from, const char *to)
 {
-    return json_pack("{s:o, s:o}", "key", kv_key(gateway, from), "range_end", kv_key(gateway, to));
+    return json_pack("{s:o, s:o}", "key", kv_key(client, from), "range_end", kv_key(client, to));
 }
 
-json_t *kv_put(const struct gateway *gateway, const char *name, const void *data, size_t size)
+json_t *kv_put(const struct etcd_client *client, const char *name, const void *data, size_t size)
 {
-    return json_pack("{s:{s:o, s:o}}", "request_put", "key", kv_key(gateway, name), "value",
+    return json_pack("{s:{s:o, s:o}}", "request_put", "key", kv_key(client, name), "value",
                      kv_bytes(data, size));
 }
 
-json_t *kv_put_text(const struct gateway *gateway, const char *name, const char *text)
+json_t *kv_put_text(const struct etcd_client *client, const char *name, const char *text)
 {
-    return kv_put(gateway, name, text, strlen(text));
+    return kv_put(client, name, text, strlen(text));
 }
 
-json_t *kv_put_leased(const struct gateway *gateway, const char *name, const char *text,
+json_t *kv_put_leased(const struct etcd_client *client, const char *name, const char *text,
                       uint64_t lease)
 {
-    return json_pack("{s:{s:o, s:o, s:I}}", "request_put", "key", kv_key(gateway, name), "value",
+    return json_pack("{s:{s:o, s:o, s:I}}", "request_put", "key", kv_key(client, name), "value",
                      kv_bytes(text, strlen(text)), "lease", (json_int_t)lease);
 }
 
-json_t *kv_delete(const struct gateway *gateway, const char *from, const char *to)
+json_t *kv_delete(const struct etcd_client *client, const char *from, const char *to)
 {
-    return json_pack("{s:o}", "request_delete_range", kv_range(gateway, from, to));
+    return json_pack("{s:o}", "request_delete_range", kv_range(client, from, to));
 }
 
-json_t *kv_if_revision(const struct gateway *gateway, const char *name, uint64_t revision)
+json_t *kv_if_revision(const struct etcd_client *client, const char *name, uint64_t revision)
 {
-    return json_pack("{s:o, s:s, s:I}", "key", kv_key(gateway, name), "target", "MOD",
+    return json_pack("{s:o, s:s, s:I}", "key", kv_key(client, name), "target", "MOD",
                      "mod_revision", (json_int_t)revision);
 }
 
-json_t *kv_if_exists(const struct gateway *gateway, const char *name)
+json_t *kv_if_exists(const struct etcd_client *client, const char *name)
 {
-    return json_pack("{s:o, s:s, s:s, s:i}", "key", kv_key(gateway, name), "target", "MOD",
-                     "result", "GREATER", "mod_revision", 0);
+    return json_pack("{s:o, s:s, s:s, s:i}", "key", kv_key(client, name), "target", "MOD", "result",
+                     "GREATER", "mod_revision", 0);
 }
 
-json_t *kv_if_holds(const struct gateway *gateway, const char *name, const char *text)
+json_t *kv_if_holds(const struct etcd_client *client, const char *name, const char *text)
 {
     if (text[0] == '\0') {
-        return kv_if_revision(gateway, name, 0);
+        return kv_if_revision(client, name, 0);
     }
-    return json_pack("{s:o, s:s, s:o}", "key", kv_key(gateway, name), "target", "VALUE", "value",
+    return json_pack("{s:o, s:s, s:o}", "key", kv_key(client, name), "target", "VALUE", "value",
                      kv_bytes(text, strlen(text)));
 }
 
@@ -88,9 +88,9 @@ json_t *kv_join(json_t *first, json_t *second)
     return first;
 }
 
-bool kv_is(const struct gateway *gateway, const json_t *item, const char *name)
+bool kv_is(const struct etcd_client *client, const json_t *item, const char *name)
 {
-    struct phrase key = phrase_of("%s%s", gateway->cluster->config.prefix.chars, name);
+    struct phrase key = phrase_of("%s%s", client->cluster->config.prefix.chars, name);
     unsigned char encoded[2 * sizeof key.chars];
     EVP_EncodeBlock(encoded, (const unsigned char *)key.chars, (int)strlen(key.chars));
     const char *given = json_string_value(json_object_get(item, "key"));

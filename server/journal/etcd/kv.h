@@ -4,34 +4,34 @@
  */
 #pragma once
 
-#include "server/journal/etcd/gateway.h"
+#include "server/journal/etcd/client.h"
 
 json_t *kv_bytes(const void *data, size_t size);
-json_t *kv_key(const struct gateway *gateway, const char *name);
+json_t *kv_key(const struct etcd_client *client, const char *name);
 
 /* The first key after those in `folder`, which ends with a slash. */
 struct phrase kv_after(const char *folder);
 
 /* For a read: the keys from `from` up to, but without, `to`. */
-json_t *kv_range(const struct gateway *gateway, const char *from, const char *to);
+json_t *kv_range(const struct etcd_client *client, const char *from, const char *to);
 
 /* Steps of a transaction. */
-json_t *kv_put(const struct gateway *gateway, const char *name, const void *data, size_t size);
-json_t *kv_put_text(const struct gateway *gateway, const char *name, const char *text);
-json_t *kv_put_leased(const struct gateway *gateway, const char *name, const char *text,
+json_t *kv_put(const struct etcd_client *client, const char *name, const void *data, size_t size);
+json_t *kv_put_text(const struct etcd_client *client, const char *name, const char *text);
+json_t *kv_put_leased(const struct etcd_client *client, const char *name, const char *text,
                       uint64_t lease);
-json_t *kv_delete(const struct gateway *gateway, const char *from, const char *to);
+json_t *kv_delete(const struct etcd_client *client, const char *from, const char *to);
 
 /* Conditions of a transaction. A missing key has revision 0, and holds "". */
-json_t *kv_if_revision(const struct gateway *gateway, const char *name, uint64_t revision);
-json_t *kv_if_exists(const struct gateway *gateway, const char *name);
-json_t *kv_if_holds(const struct gateway *gateway, const char *name, const char *text);
+json_t *kv_if_revision(const struct etcd_client *client, const char *name, uint64_t revision);
+json_t *kv_if_exists(const struct etcd_client *client, const char *name);
+json_t *kv_if_holds(const struct etcd_client *client, const char *name, const char *text);
 
 /* Joins two arrays, and releases them. */
 json_t *kv_join(json_t *first, json_t *second);
 
 /* For an item of a read's `kvs`. */
-bool kv_is(const struct gateway *gateway, const json_t *item, const char *name);
+bool kv_is(const struct etcd_client *client, const json_t *item, const char *name);
 
 /* Appends its value. False if that is not base64 or, with `bytes->incomplete`, without memory. */
 bool kv_take_value(const json_t *item, struct batch *bytes);

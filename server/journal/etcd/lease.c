@@ -18,23 +18,23 @@ static json_t *name_of(uint64_t id)
 static bool await_renewal(struct lease *lease, uint64_t due_ms)
 {
     pthread_mutex_lock(&lease->lock);
-    while (!atomic_load(&lease->gateway.stop) &&
+    while (!atomic_load(&lease->client.stop) &&
            condition_wait_until(&lease->released, &lease->lock, due_ms)) {
     }
     pthread_mutex_unlock(&lease->lock);
-    return !atomic_load(&lease->gateway.stop);
+    return !atomic_load(&lease->client.stop);
 }
 
 /* Whether the lease still holds is nobody's concern here: that is for the fence to tell. */
 static void *keep_alive(void *argument)
 {
     struct lease *lease = argument;
-    uint32_t interval_ms = lease->gateway.cluster->config.lease_ms / RENEWALS_PER_LEASE;
+    uint32_t interval_ms = lease->client.cluster->config.lease_ms / RENEWALS_PER_LEASE;
     uint64_t due_ms = clock_now_ms();
     while (await_renewal(lease, due_ms)) {
         uint64_t began_ms = clock_now_ms();
         struct etcd_call call = {.path = "lease/keepalive", .request = name_of(lease->id)};
-        bool renewed = gateway_call(&lease->gateway, call, NULL) == JOURNAL_OK;
+        bool renewed = etcd_call(&lease->client, call, NULL) == JOURNAL_OK;
         if (!renewed) {
             log_line(LOG_DEBUG, "cannot renew the lease: %s", lease->why.chars);
         }
@@ -43,21 +43,21 @@ static void *keep_alive(void *argument)
     return NULL;
 }
 
-enum journal_result lease_take(struct lease *lease, struct gateway *gateway)
+enum journal_result lease_take(struct lease *lease, struct etcd_client *client)
 {
-    lease_release(lease, gateway);
-    json_t *request = json_pack("{s:i}", "TTL", (int)(gateway->cluster->config.lease_ms / 1000));
+    lease_release(lease, client);
+    json_t *request = json_pack("{s:i}", "TTL", (int)(client->cluster->config.lease_ms / 1000));
     json_t *reply = NULL;
-    enum journal_result result = gateway_call(
-        gateway, (struct etcd_call){.path = "lease/grant", .request = request}, &reply);
+    enum journal_result result =
+        etcd_call(client, (struct etcd_call){.path = "lease/grant", .request = request}, &reply);
     lease->id = number_at(reply, "ID");
     json_decref(reply);
     if (lease->id == 0) {
         return result != JOURNAL_OK ? result
-                                    : gateway_fail(gateway, JOURNAL_UNSURE, "etcd gave no lease");
+                                    : etcd_fail(client, JOURNAL_UNSURE, "etcd gave no lease");
     }
-    gateway_open(&lease->gateway, gateway->cluster, &lease->why);
-    lease->gateway.member = gateway->member;
+    etcd_client_open(&lease->client, client->cluster, &lease->why);
+    lease->client.member = client->member;
     pthread_mutex_init(&lease->lock, NULL);
     condition_init(&lease->released);
     int error = thread_start(&lease->thread, "etcd-lease", keep_alive, lease);
@@ -65,40 +65,40 @@ enum journal_result lease_take(struct lease *lease, struct gateway *gateway)
         lease->id = 0;
         pthread_cond_destroy(&lease->released);
         pthread_mutex_destroy(&lease->lock);
-        return gateway_fail(gateway, JOURNAL_UNSURE, "cannot start a thread: %s", strerror(error));
+        return etcd_fail(client, JOURNAL_UNSURE, "cannot start a thread: %s", strerror(error));
     }
     return JOURNAL_OK;
 }
 
-void lease_release(struct lease *lease, struct gateway *gateway)
+void lease_release(struct lease *lease, struct etcd_client *client)
 {
     if (lease->id == 0) {
         return;
     }
     pthread_mutex_lock(&lease->lock);
-    atomic_store(&lease->gateway.stop, true);
+    atomic_store(&lease->client.stop, true);
     pthread_cond_signal(&lease->released);
     pthread_mutex_unlock(&lease->lock);
 
-    struct text why = *gateway->why;
+    struct text why = *client->why;
     struct etcd_call call = {.path = "lease/revoke", .request = name_of(lease->id), .once = true};
-    gateway_call(gateway, call, NULL);
-    *gateway->why = why;
+    etcd_call(client, call, NULL);
+    *client->why = why;
 
     pthread_join(lease->thread, NULL);
     pthread_cond_destroy(&lease->released);
     pthread_mutex_destroy(&lease->lock);
-    gateway_close(&lease->gateway);
+    etcd_client_close(&lease->client);
     lease->id = 0;
 }
 
-bool lease_is_overdue(struct gateway *gateway, uint64_t id)
+bool lease_is_overdue(struct etcd_client *client, uint64_t id)
 {
-    struct text why = *gateway->why;
+    struct text why = *client->why;
     struct etcd_call call = {.path = "lease/timetolive", .request = name_of(id), .once = true};
     json_t *reply = NULL;
-    bool answered = gateway_call(gateway, call, &reply) == JOURNAL_OK;
-    *gateway->why = why;
+    bool answered = etcd_call(client, call, &reply) == JOURNAL_OK;
+    *client->why = why;
     /* etcd rounds what is left down to seconds, and has -1 for a lease that has ended. */
     int64_t most_left = (int64_t)number_at(reply, "TTL") + 1;
     int64_t granted = (int64_t)number_at(reply, "grantedTTL");

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "server/journal/etcd/gateway.h"
+#include "server/journal/etcd/client.h"
 
 /* Start one with `= {0}`. */
 struct lease {
@@ -11,16 +11,16 @@ struct lease {
 
     pthread_t thread;
     pthread_mutex_t lock;
-    pthread_cond_t released; /* Signalled once `gateway.stop` is set. */
-    struct gateway gateway;
+    pthread_cond_t released; /* Signalled once `client.stop` is set. */
+    struct etcd_client client;
     struct text why;
 };
 
 /* Releases any that it held before. */
-enum journal_result lease_take(struct lease *lease, struct gateway *gateway);
+enum journal_result lease_take(struct lease *lease, struct etcd_client *client);
 
 /* Ends it at once if etcd can be reached, and the keys under it too. Leaves `why` alone. */
-void lease_release(struct lease *lease, struct gateway *gateway);
+void lease_release(struct lease *lease, struct etcd_client *client);
 
 /* Whether the holder of this lease has missed a renewal. False if in doubt. Leaves `why` alone. */
-bool lease_is_overdue(struct gateway *gateway, uint64_t id);
+bool lease_is_overdue(struct etcd_client *client, uint64_t id);

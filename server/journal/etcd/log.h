@@ -5,14 +5,14 @@
  *
  *   meta/format          JOURNAL_FORMAT, in decimal
  *   meta/leader          the leader's address; see election.h
- *   meta/plea            the address of a standby that hears clients; see plea.h
+ *   meta/plea            the address of a standby that hears clients; see step_down.h
  *   meta/head            the end of the log, as CHUNKS CHECKSUM
  *   meta/base            where the snapshot ends in the log, then its own end, in the same form
  *   log/N                from the base up to the head
  *   snapshot/BASE/N      from 0
  *
  * Other numbers are 16 hexadecimal digits. A checksum is SipHash-1-3 of the last chunk, keyed with
- * the checksum and the count of those before it. sums.h adds one for each change.
+ * the checksum and the count of those before it. checksums.h adds one for each change.
  */
 #pragma once
 
@@ -21,37 +21,37 @@
 #define LOG_FOLDER "log/"
 #define SNAPSHOT_FOLDER "snapshot/"
 
-struct position {
+struct log_position {
     uint64_t chunks, checksum;
 };
 
 struct log {
     uint64_t term;
-    struct position head, base, snapshot;
+    struct log_position head, base, snapshot;
     size_t chunk_size;
 };
 
 /* Reads a survey's markers. JOURNAL_REFUSED if they are damaged, or of a newer format. */
-enum journal_result log_locate(struct gateway *gateway, const struct survey *survey,
+enum journal_result log_locate(struct etcd_client *client, const struct etcd_meta *meta,
                                struct log *log);
 
 /* Appends the snapshot and the log to `changes`. JOURNAL_REFUSED if they are damaged. */
-enum journal_result log_read(struct gateway *gateway, const struct survey *survey,
+enum journal_result log_read(struct etcd_client *client, const struct etcd_meta *meta,
                              const struct log *log, struct batch *changes);
 
 /*
  * Steps that drop unfinished writes, or set up a new journal. Each chunk of a write needs the one
  * before it, so no straggler can finish a write that was dropped.
  */
-json_t *log_sweep(const struct gateway *gateway, const struct survey *survey,
-                  const struct log *log);
+json_t *log_cleanup_steps(const struct etcd_client *client, const struct etcd_meta *meta,
+                          const struct log *log);
 
 /* After either of these has failed, nothing more may be written in the term. */
-enum journal_result log_append(struct gateway *gateway, struct log *log,
+enum journal_result log_append(struct etcd_client *client, struct log *log,
                                const struct batch *changes);
 
 /* Replaces all up to the head with a snapshot. A copy of `log` may be appended to meanwhile. */
-enum journal_result log_replace(struct gateway *gateway, struct log *log,
+enum journal_result log_replace(struct etcd_client *client, struct log *log,
                                 const struct batch *records);
 
-enum journal_result log_fail_damaged(struct gateway *gateway, const char *how);
+enum journal_result log_fail_damaged(struct etcd_client *client, const char *how);

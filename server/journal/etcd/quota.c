@@ -9,12 +9,12 @@ enum {
     INTERVAL_MS = 10000
 };
 
-uint64_t quota_capacity(struct quota *quota, struct gateway *gateway)
+uint64_t quota_capacity(struct quota *quota, struct etcd_client *client)
 {
     if (clock_now_ms() >= quota->due_ms) {
         /* Before 3.6, only the metrics tell. A negative quota is none. */
         double bytes = 0;
-        if (gateway_metric(gateway, "etcd_server_quota_backend_bytes", &bytes)) {
+        if (etcd_read_metric(client, "etcd_server_quota_backend_bytes", &bytes)) {
             quota->bytes = bytes >= 0 && bytes < LARGEST_QUOTA ? (uint64_t)bytes : LARGEST_QUOTA;
         }
         quota->due_ms = clock_now_ms() + INTERVAL_MS;

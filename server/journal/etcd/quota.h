@@ -1,7 +1,7 @@
 /* How much of the jobs' state fits into etcd. */
 #pragma once
 
-#include "server/journal/etcd/gateway.h"
+#include "server/journal/etcd/client.h"
 
 /* Start one with `= {0}`. */
 struct quota {
@@ -10,4 +10,4 @@ struct quota {
 };
 
 /* Asks etcd now and then, since it may be restarted with another quota. */
-uint64_t quota_capacity(struct quota *quota, struct gateway *gateway);
+uint64_t quota_capacity(struct quota *quota, struct etcd_client *client);

@@ -1,8 +1,0 @@
-/* Makes a backup of what can still be read in a data folder that a store refuses. */
-#pragma once
-
-#include "base/text.h"
-
-/* Changes no data in `folder`, and replaces no `file`. `report` says what came of it, or why not.
- */
-bool rescue_folder(const char *folder, const char *file, struct text *report);

@@ -1,8 +1,0 @@
-/* A listening socket of the store, whose clients all speak one protocol. */
-#pragma once
-
-#include "server/net/server.h"
-
-/* Takes ownership of the listening socket, even on failure. The server closes its gates. */
-bool gate_open(struct server *server, int fd, const struct protocol *protocol);
-void gates_close(struct server *server);
