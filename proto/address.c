@@ -9,6 +9,7 @@
 #include <sys/un.h>
 
 #include "base/parse.h"
+#include "proto/ip.h"
 
 static const size_t PATH_AT = offsetof(struct sockaddr_un, sun_path);
 static const size_t LONGEST_PATH =
@@ -207,18 +208,7 @@ struct address endpoint_address(const struct endpoint *endpoint)
 
 bool endpoint_is_loopback(const struct endpoint *endpoint)
 {
-    const struct sockaddr_in *v4 = (const void *)&endpoint->storage;
-    const struct sockaddr_in6 *v6 = (const void *)&endpoint->storage;
-    switch (endpoint->storage.ss_family) {
-    case AF_INET:
-        return ntohl(v4->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
-    case AF_INET6:
-        return IN6_IS_ADDR_LOOPBACK(&v6->sin6_addr) ||
-               (IN6_IS_ADDR_V4MAPPED(&v6->sin6_addr) &&
-                v6->sin6_addr.s6_addr[12] == IN_LOOPBACKNET);
-    default:
-        return endpoint->storage.ss_family == AF_UNIX;
-    }
+    return endpoint->storage.ss_family == AF_UNIX || ip_is_loopback(ip_port_of(endpoint).ip);
 }
 
 bool address_is_loopback(const struct address *address)

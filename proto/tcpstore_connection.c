@@ -17,6 +17,8 @@ enum {
     WRITE_BIT = 1
 };
 
+static const char NO_MEMORY[] = "there is no memory for it";
+
 struct tcpstore_connection {
     struct stream *stream;
     struct event later; /* Goes on from the loop, after an answer or a congestion. */
@@ -44,11 +46,6 @@ static void fail(struct tcpstore_connection *connection, const char *why)
         connection->failed = true;
         connection->why = strdup(why);
     }
-}
-
-static void fail_no_memory(struct tcpstore_connection *connection)
-{
-    connection->failed = true;
 }
 
 static void write_bytes(void *context, const void *data, size_t size)
@@ -128,7 +125,7 @@ static void serve(struct tcpstore_connection *connection, const struct tcpstore_
     if (tcpstore_to_native(request, &native)) {
         if (!pass_on(connection, request, &native.request)) {
             stop_awaiting(connection);
-            fail_no_memory(connection);
+            fail(connection, NO_MEMORY);
         }
     } else if (request->op == TCPSTORE_VALIDATE) {
         if (connection->handlers->greeted != NULL) {
@@ -190,7 +187,7 @@ static void add_to_backlog(struct tcpstore_connection *connection, struct frame 
     if (size > connection->reader.max_size && is_parked(connection)) {
         fail(connection, "it sent too much behind a wait that has not ended");
     } else if (!backlog_add(&connection->backlog, input)) {
-        fail_no_memory(connection);
+        fail(connection, NO_MEMORY);
     }
 }
 
@@ -214,7 +211,7 @@ static bool settle(struct tcpstore_connection *connection)
     }
     if (!connection->reported) {
         connection->reported = true;
-        const char *why = connection->why != NULL ? connection->why : "there is no memory for it";
+        const char *why = connection->why != NULL ? connection->why : NO_MEMORY;
         connection->handlers->failed(connection->owner, why);
     }
     return false;

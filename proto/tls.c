@@ -30,8 +30,7 @@ static int take_input(BIO *bio, char *data, size_t capacity, size_t *size)
         BIO_set_retry_read(bio);
         return 0;
     }
-    memcpy(data, input->data, *size);
-    *input = (struct frame){input->data + *size, input->size - *size};
+    memcpy(data, frame_take(input, *size), *size);
     return 1;
 }
 

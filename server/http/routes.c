@@ -107,16 +107,20 @@ static void ask_status(struct http_client *client, local_request_handler *handle
     ask(client, REQUEST(STATUS, status, &query), &query.base, &query.job, handler);
 }
 
-static void on_status(void *client, const Wire__Reply *reply)
+/* Sends whichever of the three messages the reply has. */
+static void on_json_reply(void *client, const Wire__Reply *reply)
 {
     if (accept_reply(client, reply)) {
-        http_respond_json(client, STATUS_OK, json_of_message(&reply->status->base));
+        http_respond_json(client, STATUS_OK,
+                          reply->history != NULL ? json_of_history(reply->history)
+                          : reply->links != NULL ? json_of_message(&reply->links->base)
+                                                 : json_of_message(&reply->status->base));
     }
 }
 
 static void serve_status(struct http_client *client)
 {
-    ask_status(client, on_status);
+    ask_status(client, on_json_reply);
 }
 
 static json_t *json_of_job_briefly(const Wire__JobStatus *job)
@@ -157,30 +161,16 @@ static void serve_jobs(struct http_client *client)
     ask_status(client, on_jobs);
 }
 
-static void on_events(void *client, const Wire__Reply *reply)
-{
-    if (accept_reply(client, reply)) {
-        http_respond_json(client, STATUS_OK, json_of_history(reply->history));
-    }
-}
-
 static void serve_events(struct http_client *client)
 {
     Wire__EventQuery query = WIRE__EVENT_QUERY__INIT;
-    ask(client, REQUEST(EVENTS, events, &query), &query.base, &query.job, on_events);
-}
-
-static void on_links(void *client, const Wire__Reply *reply)
-{
-    if (accept_reply(client, reply)) {
-        http_respond_json(client, STATUS_OK, json_of_message(&reply->links->base));
-    }
+    ask(client, REQUEST(EVENTS, events, &query), &query.base, &query.job, on_json_reply);
 }
 
 static void serve_links(struct http_client *client)
 {
     Wire__LinkQuery query = WIRE__LINK_QUERY__INIT;
-    ask(client, REQUEST(LINKS, links, &query), &query.base, &query.job, on_links);
+    ask(client, REQUEST(LINKS, links, &query), &query.base, &query.job, on_json_reply);
 }
 
 /* A store that cannot tell of its jobs still tells of itself. */

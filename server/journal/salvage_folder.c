@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "server/core/journal.h"
 #include "server/journal/archive.h"
 #include "server/journal/folder.h"
@@ -105,11 +106,8 @@ static bool write_backup(const struct batch *records, const char *path, struct t
     int fd = !records->incomplete && archive_pack(records, &archive)
                  ? open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
                  : -1;
-    ssize_t size = fd;
-    for (size_t done = 0; size >= 0 && done < archive.size; done += (size_t)size) {
-        size = write(fd, archive.bytes + done, archive.size - done);
-    }
-    bool written = (size >= 0 && fsync(fd) == 0) ||
+    bool written = (fd >= 0 && file_write_all(fd, (const char *)archive.bytes, archive.size) &&
+                    fsync(fd) == 0) ||
                    text_fail(why, "cannot write %s: %s", QUOTED(path), strerror(errno));
     if (fd >= 0) {
         close(fd);

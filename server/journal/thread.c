@@ -240,7 +240,7 @@ struct journal_thread *journal_thread_new(struct event_base *base, struct journa
                                       .wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
     if (thread->wakeup_fd < 0) {
         error = errno;
-        goto free_driver;
+        goto free_thread;
     }
     condition_init(&thread->changed);
     event_assign(&thread->wakeup, base, thread->wakeup_fd, EV_READ | EV_PERSIST, on_wakeup, thread);
@@ -252,7 +252,7 @@ struct journal_thread *journal_thread_new(struct event_base *base, struct journa
     }
     event_del(&thread->wakeup);
     close(thread->wakeup_fd);
-free_driver:
+free_thread:
     free(thread);
 close_journal:
     journal->type->close(journal);

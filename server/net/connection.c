@@ -142,8 +142,8 @@ static void on_handshaking(void *connection)
     handshakes_enqueue(connection);
 }
 
-static void enlist(struct connection *connection, struct server *server,
-                   const struct protocol *protocol)
+static void register_connection(struct connection *connection, struct server *server,
+                                const struct protocol *protocol)
 {
     connection->server = server;
     connection->protocol = protocol;
@@ -184,7 +184,7 @@ void connection_accept(struct server *server, const struct protocol *protocol, i
     }
     stream_encrypt(connection->stream, tls);
     stream_limit(connection->stream, MOST_BACKLOG_BYTES, server->config.limits.stall_ms);
-    enlist(connection, server, protocol);
+    register_connection(connection, server, protocol);
     list_append(&server->awaiting_hello, &connection->in_awaiting_hello);
     server->connection_count++;
     protocol->opened(connection);
@@ -197,7 +197,7 @@ struct connection *connection_new(struct server *server, const struct protocol *
 {
     struct connection *connection = calloc(1, protocol->size);
     if (connection != NULL) {
-        enlist(connection, server, protocol);
+        register_connection(connection, server, protocol);
     }
     return connection;
 }

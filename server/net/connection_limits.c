@@ -18,7 +18,8 @@ void connection_enforce_limits(struct connection *connection)
     struct server *server = connection->server;
     struct connection_usage *usage = &connection->usage;
     struct pending_input input = connection->protocol->pending_input(connection);
-    size_t bytes = input.bytes + connection->scheduled.size + stream_buffered(connection->stream);
+    size_t bytes = input.bytes + backlog_size(&connection->scheduled.held) +
+                   stream_buffered(connection->stream);
     bytes = bytes < CHARGED_FROM ? 0 : bytes;
     core_charge_buffers(server->core, &connection->peer, bytes);
 

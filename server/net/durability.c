@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/random.h"
 #include "server/core/journal.h"
 #include "server/net/server.h"
 
@@ -53,21 +52,10 @@ static void enter(struct server *server, enum service service, enum log_level le
     server_pause_or_resume_new_clients(server);
 }
 
-/* Each has a seed of its own, or it would draw the ids that an earlier one gave out. */
-static struct core *new_core(const struct server *server, bool stand_in)
-{
-    struct core_config config = server->config;
-    random_fill(&config.seed, sizeof config.seed);
-    if (stand_in) {
-        config.durability = CORE_VOLATILE;
-    }
-    return core_new(&config, server->now_ms);
-}
-
 static struct core *load_core(const struct server *server, const struct batch *records,
                               struct text *why)
 {
-    struct core *core = new_core(server, false);
+    struct core *core = server_new_core(server, false);
     if (core == NULL) {
         text_fail(why, "out of memory");
     } else if (!core_recover(core, records, why)) {
@@ -161,9 +149,9 @@ static void on_lost(struct server *server, const struct journal_event *event)
         text_fail(&why, "loading the journal again: %s", event->why.chars);
         enter(server, SERVICE_LOADING, LOG_WARNING, why.chars);
     }
-    struct core *stand_in = new_core(server, true);
-    if (stand_in != NULL) {
-        server_replace_core(server, stand_in);
+    struct core *placeholder = server_new_core(server, true);
+    if (placeholder != NULL) {
+        server_replace_core(server, placeholder);
     } else {
         enter(server, SERVICE_FAILED, LOG_ERROR, "out of memory");
     }

@@ -4,7 +4,6 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "base/random.h"
 #include "base/thread.h"
 #include "server/core/journal.h"
 #include "server/journal/archive.h"
@@ -68,12 +67,10 @@ struct restore_loader *restore_loader_new(struct server *server, struct batch *a
         free(loader);
         return NULL;
     }
-    struct core_config config = server->config;
-    random_fill(&config.seed, sizeof config.seed);
     *loader = (struct restore_loader){.server = server,
                                       .loaded = loaded,
                                       .archive = *archive,
-                                      .core = core_new(&config, server->now_ms),
+                                      .core = server_new_core(server, false),
                                       .journaled = server->durability.journal != NULL};
     *archive = (struct batch){0};
     event_assign(&loader->wakeup, server->base, fd, EV_READ, on_wakeup, loader);

@@ -1,6 +1,5 @@
 #include "server/net/scheduler.h"
 
-#include "base/array.h"
 #include "base/clock.h"
 #include "server/net/server.h"
 
@@ -66,14 +65,12 @@ static uint64_t time_left_us(const struct scheduler *scheduler, const struct job
 static void hold(struct connection *connection, struct frame input)
 {
     struct scheduler_entry *entry = &connection->scheduled;
-    if (!ARRAY_RESERVE(entry->held, entry->capacity, entry->size + input.size)) {
+    if (!backlog_add(&entry->held, input)) {
         connection_refuse(connection, WIRE__CODE__UNAVAILABLE, "the store is out of memory");
         return;
     }
-    memcpy(entry->held + entry->size, input.data, input.size);
-    entry->size += input.size;
     core_note_delay(connection->server->core, &connection->peer, true);
-    if (entry->size >= PAUSE_FROM) {
+    if (backlog_size(&entry->held) >= PAUSE_FROM) {
         stream_pause(connection->stream, true);
     }
     if (list_empty(&entry->in_queue)) {
@@ -129,16 +126,14 @@ bool scheduler_yield(struct connection *connection, struct frame rest)
 static void serve_held(struct connection *connection)
 {
     struct scheduler_entry *entry = &connection->scheduled;
-    uint8_t *held = entry->held;
-    struct frame input = {held, entry->size};
+    struct backlog held = entry->held; /* Serving it may hold some of it again. */
+    entry->held = (struct backlog){0};
     list_remove(&entry->in_queue);
-    entry->held = NULL;
-    entry->size = entry->capacity = 0;
     core_note_delay(connection->server->core, &connection->peer, false);
     stream_pause(connection->stream, entry->hung_up);
-    serve(connection, input);
-    free(held);
-    if (entry->hung_up && entry->size == 0) {
+    serve(connection, backlog_front(&held));
+    backlog_keep(&held, 0);
+    if (entry->hung_up && backlog_size(&entry->held) == 0) {
         connection_refuse(connection, WIRE__CODE__UNAVAILABLE, "the client has hung up");
     }
     connection_enforce_limits(connection);
@@ -160,7 +155,7 @@ bool scheduler_run_turn(struct scheduler *scheduler)
 
 bool scheduler_defer_close(struct connection *connection)
 {
-    connection->scheduled.hung_up = connection->scheduled.size > 0;
+    connection->scheduled.hung_up = backlog_size(&connection->scheduled.held) > 0;
     stream_pause(connection->stream, true);
     return connection->scheduled.hung_up;
 }
@@ -172,7 +167,7 @@ void scheduler_remove(struct connection *connection)
         return;
     }
     list_remove(&connection->scheduled.in_queue);
-    free(connection->scheduled.held);
+    backlog_keep(&connection->scheduled.held, 0);
     if (--queue->connection_count == 0) {
         list_remove(&queue->in_waiting);
         table_remove(&connection->server->scheduler.queues, &queue->by_job);

@@ -7,7 +7,7 @@
 
 #include "base/list.h"
 #include "base/table.h"
-#include "proto/frame.h"
+#include "proto/backlog.h"
 
 struct connection;
 
@@ -22,8 +22,7 @@ struct scheduler {
 struct scheduler_entry {
     struct job_queue *queue; /* NULL until it has a session. */
     struct list in_queue;    /* While it has `held`. */
-    uint8_t *held;
-    size_t size, capacity;
+    struct backlog held;
     bool hung_up; /* Its client has gone, so it closes once the held input is served. */
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "server/core/journal.h"
 #include "server/net/demux.h"
 #include "server/net/listeners.h"
@@ -27,8 +28,16 @@ void server_pump_soon(struct server *server)
 {
     /* From within the pump, it would run again before the loop has looked at its sockets. */
     if (!server->scheduling) {
-        event_active(server->pump, EV_TIMEOUT, 0);
+        event_active(&server->pump, EV_TIMEOUT, 0);
     }
+}
+
+struct core *server_new_core(const struct server *server, bool placeholder)
+{
+    struct core_config config = server->config;
+    random_fill(&config.seed, sizeof config.seed);
+    config.durability = placeholder ? CORE_VOLATILE : config.durability;
+    return core_new(&config, server->now_ms);
 }
 
 void server_replace_core(struct server *server, struct core *core)
@@ -84,7 +93,7 @@ static void on_pump(evutil_socket_t fd, short what, void *argument)
     uint64_t due_ms = more ? server->now_ms : core_next_deadline(server->core);
     if (due_ms < server->now_ms + TICK_MS) {
         struct timeval delay = clock_timeval(due_ms > server->now_ms ? due_ms - server->now_ms : 0);
-        event_add(server->pump, &delay);
+        event_add(&server->pump, &delay);
     }
 }
 
@@ -120,11 +129,10 @@ struct server *server_new(struct event_base *base, const struct core_config *con
     scheduler_init(&server->scheduler, &config->seed);
     handshakes_init(server);
     server->core = core_new(config, server->now_ms);
-    server->pump = evtimer_new(base, on_pump, server);
-    server->tick = event_new(base, -1, EV_PERSIST, on_tick, server);
+    evtimer_assign(&server->pump, base, on_pump, server);
+    event_assign(&server->tick, base, -1, EV_PERSIST, on_tick, server);
     struct timeval tick = clock_timeval(TICK_MS);
-    if (server->core == NULL || server->pump == NULL || server->tick == NULL ||
-        event_add(server->tick, &tick) != 0) {
+    if (server->core == NULL || event_add(&server->tick, &tick) != 0) {
         server_free(server);
         return NULL;
     }
@@ -141,12 +149,8 @@ void server_free(struct server *server)
     restore_loader_free(server->restore_loader);
     durability_stop(server);
     core_free(server->core);
-    if (server->pump != NULL) {
-        event_free(server->pump);
-    }
-    if (server->tick != NULL) {
-        event_free(server->tick);
-    }
+    event_del(&server->pump);
+    event_del(&server->tick);
     handshakes_stop(&server->handshakes);
     scheduler_free(&server->scheduler);
     arena_free(&server->arena);

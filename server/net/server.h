@@ -24,7 +24,7 @@ struct server {
     int handover;            /* A private store's channel to its launcher's gateway, or -1. */
     size_t connection_count; /* Of those with a stream. */
     uint64_t request_count;  /* From clients, in either protocol. */
-    struct event *pump, *tick;
+    struct event pump, tick;
     uint64_t now_ms;     /* The store's own clock, which skips the time in which it was stalled. */
     uint64_t checked_ms; /* The real time at which that was set. */
     uint64_t started_ms; /* In real time. */
@@ -43,6 +43,12 @@ void server_drain(struct server *server);
 
 /* Brings the store's clock, and the core, up to date. */
 void server_advance(struct server *server);
+
+/*
+ * Makes a core with a fresh seed, so that it cannot draw the ids that an earlier one gave out. A
+ * `placeholder` never writes to the journal. Returns NULL without memory.
+ */
+struct core *server_new_core(const struct server *server, bool placeholder);
 
 /* Turns away every client that the present core knows, and frees it. */
 void server_replace_core(struct server *server, struct core *core);
