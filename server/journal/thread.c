@@ -21,6 +21,13 @@ enum {
     SHORTEST_FULL_MS = 2000,
 };
 
+enum journal_phase {
+    UNLOADED,
+    LOADED,
+    REFUSED,
+    PHASES
+};
+
 struct journal_thread {
     journal_event_handler *handler;
     void *owner;
@@ -37,16 +44,22 @@ struct journal_thread {
     /* The rest is the journal thread's own. */
     struct journal *journal;
     int wakeup_fd;
-    enum {
-        UNLOADED,
-        LOADED,
-        REFUSED
-    } phase;
+    enum journal_phase phase;
     uint64_t load_due_ms, maintenance_due_ms;
     bool full;
     struct text why_full;
     uint64_t full_until_ms;
 };
+
+static void set_phase(struct journal_thread *thread, enum journal_phase phase)
+{
+    static const bool ALLOWED[PHASES][PHASES] = {
+        [UNLOADED] = {[UNLOADED] = true, [LOADED] = true, [REFUSED] = true},
+        [LOADED] = {[UNLOADED] = true, [REFUSED] = true},
+    };
+    assert(ALLOWED[thread->phase][phase]);
+    thread->phase = phase;
+}
 
 static void fail(struct journal_thread *thread, enum journal_event_kind kind,
                  struct journal_event *event)
@@ -62,7 +75,7 @@ static void fail(struct journal_thread *thread, enum journal_event_kind kind,
         thread->full = true;
         thread->why_full = journal->why;
     }
-    thread->phase = event->result == JOURNAL_REFUSED ? REFUSED : UNLOADED;
+    set_phase(thread, event->result == JOURNAL_REFUSED ? REFUSED : UNLOADED);
 }
 
 static void load(struct journal_thread *thread, struct journal_event *event)
@@ -74,7 +87,7 @@ static void load(struct journal_thread *thread, struct journal_event *event)
         return;
     }
     event->kind = JOURNAL_EVENT_LOADED;
-    thread->phase = LOADED;
+    set_phase(thread, LOADED);
     thread->maintenance_due_ms = clock_now_ms() + MAINTENANCE_INTERVAL_MS;
     if (thread->full) {
         event->result = JOURNAL_FULL;
@@ -87,6 +100,7 @@ static void commit(struct journal_thread *thread, const struct batch *changes,
                    struct journal_event *event)
 {
     struct journal *journal = thread->journal;
+    assert(thread->phase == LOADED); /* Taking a LOST event drops the batch that was waiting. */
     if (changes->incomplete) {
         text_fail(&journal->why, "the store is out of memory");
         event->result = JOURNAL_UNSURE;

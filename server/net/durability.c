@@ -1,5 +1,7 @@
 #include "server/net/durability.h"
 
+#include <assert.h>
+
 #include "base/clock.h"
 #include "base/log.h"
 #include "server/core/journal.h"
@@ -12,17 +14,36 @@ enum {
     MOST_TURNED_AWAY = 256,
 };
 
+#define TO(service) (1U << SERVICE_##service)
+
+enum {
+    AFTER_A_LOSS = TO(LOADING) | TO(STANDBY) | TO(FAILED),
+    AFTER_A_LOAD = TO(READY) | TO(FULL) | TO(STANDBY) | TO(UNREACHABLE) | TO(FAILED),
+};
+
+static const struct {
+    const char *name;
+    unsigned next; /* The states that may follow it. */
+} SERVICES[] = {
+    [SERVICE_READY] = {"ready", AFTER_A_LOSS},
+    [SERVICE_FULL] = {"full", AFTER_A_LOSS | TO(READY)},
+    [SERVICE_LOADING] = {"loading", AFTER_A_LOAD},
+    [SERVICE_STANDBY] = {"standby", AFTER_A_LOAD},
+    [SERVICE_UNREACHABLE] = {"unreachable", AFTER_A_LOAD},
+    [SERVICE_FAILED] = {"failed", TO(FAILED)},
+};
+
 const char *service_name(enum service service)
 {
-    static const char *const NAMES[] = {
-        [SERVICE_READY] = "ready",
-        [SERVICE_FULL] = "full",
-        [SERVICE_LOADING] = "loading",
-        [SERVICE_STANDBY] = "standby",
-        [SERVICE_UNREACHABLE] = "unreachable",
-        [SERVICE_FAILED] = "failed",
-    };
-    return NAMES[service];
+    return SERVICES[service].name;
+}
+
+static void set_service(struct durability *durability, enum service service, const char *why)
+{
+    assert((SERVICES[durability->service].next & 1U << service) != 0);
+    assert(!durability->committing || service_has_state(service));
+    durability->service = service;
+    text_fail(&durability->why, "%s", why);
 }
 
 /*
@@ -44,8 +65,7 @@ static void enter(struct server *server, enum service service, enum log_level le
     if (service != durability->service || strcmp(why, durability->why.chars) != 0) {
         log_line(level, "%s", why);
     }
-    durability->service = service;
-    text_fail(&durability->why, "%s", why);
+    set_service(durability, service, why);
     if (service == SERVICE_FAILED) {
         event_base_loopbreak(server->base);
     }
@@ -160,6 +180,7 @@ static void on_lost(struct server *server, const struct journal_event *event)
 static void on_committed(struct server *server, const struct journal_event *event)
 {
     struct durability *durability = &server->durability;
+    assert(durability->committing);
     server_advance(server); /* While the stall, if it was one, can still be seen. */
     durability->committing = false;
     durability->counts.commits++;
@@ -200,8 +221,7 @@ bool durability_start(struct server *server, struct journal *journal)
 {
     struct durability *durability = &server->durability;
     server->config.durability = journal->type->shared ? CORE_SHARED : CORE_DURABLE;
-    durability->service = SERVICE_LOADING;
-    text_fail(&durability->why, "loading the journal");
+    set_service(durability, SERVICE_LOADING, "loading the journal");
     durability->journal = journal_thread_new(server->base, journal, on_journal_event, server);
     return durability->journal != NULL;
 }
@@ -236,6 +256,8 @@ void durability_commit(struct server *server)
 void durability_replace(struct server *server, struct core *core, struct batch *changes,
                         replacement_handler *done)
 {
+    assert(server->durability.service == SERVICE_READY);
+    assert(server->durability.replacement.core == NULL);
     server->durability.replacement =
         (struct replacement){.core = core, .changes = *changes, .done = done};
     *changes = (struct batch){0};

@@ -1,5 +1,6 @@
 #include "server/net/guard.h"
 
+#include <assert.h>
 #include <event2/event_struct.h>
 #include <openssl/ssl.h>
 #include <strings.h>
@@ -237,6 +238,7 @@ struct guard *guard_new(struct event_base *base, const struct guard_config *conf
 void guard_free(struct guard *guard)
 {
     if (guard != NULL) {
+        assert(list_empty(&guard->authorizations));
         event_del(&guard->review);
         keyring_free(guard->keyring);
         tls_context_free(guard->tls);

@@ -1,5 +1,7 @@
 #include "server/net/scheduler.h"
 
+#include <assert.h>
+
 #include "base/clock.h"
 #include "server/net/server.h"
 
@@ -28,6 +30,7 @@ void scheduler_init(struct scheduler *scheduler, const struct hash_key *seed)
 
 void scheduler_free(struct scheduler *scheduler)
 {
+    assert(scheduler->queues.count == 0 && list_empty(&scheduler->waiting));
     table_clear(&scheduler->queues);
 }
 
@@ -65,6 +68,7 @@ static uint64_t time_left_us(const struct scheduler *scheduler, const struct job
 static void hold(struct connection *connection, struct frame input)
 {
     struct scheduler_entry *entry = &connection->scheduled;
+    assert(entry->queue != NULL);
     if (!backlog_add(&entry->held, input)) {
         connection_refuse(connection, WIRE__CODE__UNAVAILABLE, "the store is out of memory");
         return;
@@ -169,6 +173,7 @@ void scheduler_remove(struct connection *connection)
     list_remove(&connection->scheduled.in_queue);
     backlog_keep(&connection->scheduled.held, 0);
     if (--queue->connection_count == 0) {
+        assert(list_empty(&queue->connections));
         list_remove(&queue->in_waiting);
         table_remove(&connection->server->scheduler.queues, &queue->by_job);
         free(queue);

@@ -1,5 +1,7 @@
 #include "server/net/server.h"
 
+#include <assert.h>
+
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -146,6 +148,7 @@ void server_free(struct server *server)
     LIST_EACH (struct connection, connection, &server->connections, in_server) {
         connection_close(connection);
     }
+    assert(server->connection_count == 0 && list_empty(&server->buffering));
     restore_loader_free(server->restore_loader);
     durability_stop(server);
     core_free(server->core);
