@@ -355,8 +355,8 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
         on_refused(link, reply);
     } else if (reply->id == 0 && reply->hold != NULL) {
         on_hold(link, reply->hold->ms);
-    } else if (reply->id == 0 && reply->read_epoch != 0) {
-        on_recall(link, reply->read_epoch);
+    } else if (reply->id == 0 && reply->recall_epoch != 0) {
+        on_recall(link, reply->recall_epoch);
     } else if (reply->id == 0) {
         if (reply->notice != NULL && link->handlers.noticed != NULL) {
             link->handlers.noticed(link->owner, reply->notice);

@@ -84,7 +84,7 @@ static muster_status read_joined(const Wire__Reply *reply, void *out, muster_err
     struct world *world = out;
     const Wire__Joined *joined = reply->joined;
     struct ranks replaced = {0};
-    world->must_ask_again = joined == NULL && reply->flag;
+    world->must_ask_again = joined == NULL && reply->join_again;
     if (world->must_ask_again) {
         return MUSTER_OK;
     }

@@ -25,8 +25,8 @@ static void deliver(struct rig *rig)
             core_disconnect(rig->core, sent.peer);
         } else if (reply != NULL && reply->sample_request != NULL) {
             client->sample_request = reply->sample_request;
-        } else if (reply != NULL && sent.id == 0 && reply->read_epoch != 0) {
-            client->recall = reply->read_epoch;
+        } else if (reply != NULL && sent.id == 0 && reply->recall_epoch != 0) {
+            client->recall = reply->recall_epoch;
         } else if (reply != NULL && sent.id == 0) {
             client->notice = reply->notice;
         } else if (reply != NULL) {

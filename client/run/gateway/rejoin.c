@@ -29,7 +29,7 @@ void rejoin_release(struct native_client *native)
 {
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.id = native->join.id;
-    reply.flag = true;
+    reply.join_again = true;
     if (reply.id != 0 && native->client.gateway->world_is_over) {
         native_send(native, &reply);
     }

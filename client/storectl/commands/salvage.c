@@ -27,7 +27,7 @@ static enum exit_status print_json(const Wire__Reply *reply, uint32_t lost)
 static enum exit_status print_salvage(struct invocation *invocation, const Wire__Reply *reply,
                                       void *job)
 {
-    uint32_t lost = reply->n_sizes > 0 ? reply->sizes[0] : 0;
+    uint32_t lost = reply->lost_count;
     if (invocation->json) {
         return print_json(reply, lost);
     }

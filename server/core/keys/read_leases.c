@@ -100,7 +100,7 @@ void read_leases_recall(const struct entry *entry)
         return;
     }
     Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.read_epoch = leases->epoch;
+    reply.recall_epoch = leases->epoch;
     struct outcome *recall = outcome_of(&reply);
     LIST_EACH (struct session, holder, &leases->holders, in_holders) {
         struct call *call =

@@ -86,8 +86,7 @@ static struct outcome *outcome_of_salvage(struct salvage *salvage)
     reply.number = salvage->kept;
     reply.n_values = salvage->name_count;
     reply.values = salvage->names;
-    reply.n_sizes = 1;
-    reply.sizes = &salvage->lost;
+    reply.lost_count = salvage->lost;
     return outcome_of(&reply);
 }
 
