@@ -1,3 +1,4 @@
+/* Allocates from a chain of growing blocks, which are freed together. */
 #include "base/arena.h"
 
 #include <stdalign.h>

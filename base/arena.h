@@ -1,4 +1,4 @@
-/* Memory that is freed all at once. */
+/* An arena allocator: many small allocations that are freed all at once. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,9 +8,10 @@
 struct arena {
     struct arena_block *blocks;
     size_t used;
-    bool exhausted; /* Some allocation failed. */
+    bool exhausted; /* Set once any allocation has failed. */
 };
 
+/* These three return NULL without memory. */
 void *arena_alloc(struct arena *arena, size_t size);
 void *arena_copy(struct arena *arena, const void *data, size_t size);
 char *arena_string(struct arena *arena, const char *string);

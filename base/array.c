@@ -1,3 +1,4 @@
+/* Grows an array by doubling its capacity. */
 #include "base/array.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Copies and frees reference-counted buffers. */
 #include "base/blob.h"
 
 #include <string.h>

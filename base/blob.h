@@ -1,4 +1,4 @@
-/* Immutable bytes with many owners, all on one thread. */
+/* Reference-counted immutable bytes. All owners must be on one thread. */
 #pragma once
 
 #include <stddef.h>
@@ -9,7 +9,7 @@
 
 struct blob {
     size_t owners;
-    struct charge charge; /* For whoever counts its memory. It ends with the last owner. */
+    struct charge charge; /* Accounts for its memory until the last owner drops it. */
     size_t size;
     uint8_t data[];
 };

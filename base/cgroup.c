@@ -7,7 +7,7 @@
 
 #define MOUNT "/sys/fs/cgroup"
 
-/* Takes in one group, given the value so far. That is UINT64_MAX until a group has had one. */
+/* Combines one group's setting with `so_far`, which is UINT64_MAX until a group has had a value. */
 typedef uint64_t group_reader(const char *folder, bool unified, uint64_t so_far);
 
 static struct phrase read_setting(const char *folder, const char *name)
@@ -36,7 +36,7 @@ static uint64_t read_cpus(const char *folder, bool unified, uint64_t least)
     return quota > 0 && period > 0 ? MIN((uint64_t)((quota - 1) / period + 1), least) : least;
 }
 
-/* From a file with a name and a number on each line. */
+/* Reads the oom_kill count from a file that has a name and a number on each line. */
 static uint64_t read_oom_kill_line(const char *path)
 {
     static const char NAME[] = "oom_kill ";
@@ -54,7 +54,7 @@ static uint64_t read_oom_kill_line(const char *path)
     return kills;
 }
 
-/* A kill is counted in the victim's group, so the nearest that counts has the fewest strangers'. */
+/* Uses the nearest group that counts kills, since it includes the fewest of other programs. */
 static uint64_t read_oom_kills(const char *folder, bool unified, uint64_t nearer)
 {
     struct text path = {0};
@@ -62,7 +62,10 @@ static uint64_t read_oom_kills(const char *folder, bool unified, uint64_t nearer
     return nearer != UINT64_MAX ? nearer : read_oom_kill_line(path.chars);
 }
 
-/* A group is bound by each one above it. A container sees its own as the root. */
+/*
+ * Reads the group and each one above it, since all their limits apply. A container sees its own
+ * group as the root.
+ */
 static uint64_t read_up_to_root(const char *root, char *group, bool unified, group_reader *read,
                                 uint64_t value)
 {

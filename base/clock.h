@@ -1,3 +1,4 @@
+/* Reads the monotonic clocks, and converts milliseconds to the system's types. */
 #pragma once
 
 #include <stdint.h>
@@ -22,7 +23,9 @@ static inline uint64_t clock_now_ms(void)
     return clock_now_us() / 1000;
 }
 
-/* It also counts the time in which the machine was asleep, as a lease must. */
+/*
+ * Like clock_now_ms(), but includes the time in which the machine was suspended, as a lease must.
+ */
 static inline uint64_t clock_boot_ms(void)
 {
     struct timespec now;
@@ -30,7 +33,7 @@ static inline uint64_t clock_boot_ms(void)
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
-/* What is left until `deadline_ms`, in the range of a request's timeout. */
+/* The time left until `deadline_ms`, clamped to the range of a request's timeout. */
 static inline uint32_t clock_left_ms(uint64_t deadline_ms)
 {
     uint64_t now = clock_now_ms();

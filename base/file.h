@@ -1,3 +1,4 @@
+/* Helpers for paths that users type, for reading small files, and for writing in full. */
 #pragma once
 
 #include <errno.h>
@@ -11,10 +12,10 @@
 #include "base/parse.h"
 
 struct typed_path {
-    char chars[PATH_MAX + 1]; /* One that is too long stays so. */
+    char chars[PATH_MAX + 1]; /* The extra byte keeps an overlong path too long to open. */
 };
 
-/* Without surrounding white space, such as the CR that a file of variables may leave. */
+/* Strips surrounding white space, such as the CR that a file of variables may leave. */
 static inline struct typed_path file_path_trimmed(const char *typed)
 {
     struct typed_path path;
@@ -23,7 +24,7 @@ static inline struct typed_path file_path_trimmed(const char *typed)
     return path;
 }
 
-/* Only such a file can be read twice: opening a pipe again could block for ever. */
+/* Only a regular file can be read twice: opening a pipe again could block for ever. */
 static inline bool file_is_regular(const char *path)
 {
     struct stat file;
@@ -50,7 +51,10 @@ static inline struct phrase file_phrase(const char *path)
     return phrase;
 }
 
-/* Waits for room even if another process has made `fd` non-blocking. Sets errno if it fails. */
+/*
+ * Writes everything, and blocks even if another process has made `fd` non-blocking. Sets errno if
+ * it fails.
+ */
 static inline bool file_write_all(int fd, const char *chars, size_t length)
 {
     while (length > 0) {

@@ -1,3 +1,4 @@
+/* Implements SipHash-1-3, in one call or incrementally. */
 #include "base/hash.h"
 
 #include <endian.h>
@@ -46,7 +47,8 @@ static inline void add_byte(struct hasher *hasher, uint64_t byte)
 
 void hasher_add(struct hasher *hasher, const void *data, size_t size)
 {
-    struct hasher now = *hasher; /* `data` cannot alias a copy, which so stays in registers. */
+    /* `data` cannot alias this copy, so the copy stays in registers. */
+    struct hasher now = *hasher;
     const uint8_t *bytes = data;
     size_t at = 0;
     for (; at < size && now.size % sizeof now.tail != 0; at++) {

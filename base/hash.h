@@ -1,3 +1,4 @@
+/* A keyed hash, for hash tables and for checksums. */
 #pragma once
 
 #include <stddef.h>
@@ -10,7 +11,7 @@ struct hash_key {
 /* SipHash-1-3. Without the key, a client cannot choose names that collide. */
 uint64_t hash_bytes(const struct hash_key *key, const void *data, size_t size);
 
-/* The same hash, of bytes that come in pieces. */
+/* Computes the same hash incrementally, for bytes that come in pieces. */
 struct hasher {
     uint64_t state[4];
     uint64_t tail; /* The bytes of a word that is not full yet. */

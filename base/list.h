@@ -14,7 +14,7 @@ static inline void list_init(struct list *list)
     list->prev = list->next = list;
 }
 
-/* For a link: whether it is in no list. */
+/* Given a link instead of a head, it tells whether the link is in no list. */
 static inline bool list_empty(const struct list *list)
 {
     return list->next == list;

@@ -1,3 +1,4 @@
+/* Formats log lines as text or JSON, limits repeats, and hands them to the spool. */
 #include "base/log.h"
 
 #include <inttypes.h>

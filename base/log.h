@@ -15,13 +15,16 @@ enum log_format {
     LOG_JSON /* One object a line, with "time", "level" and "message". */
 };
 
-/* Call it once. Lines below `least` are dropped, and from now on none waits for its reader. */
+/* Call it once. From then on lines below `least` are dropped, and logging never blocks. */
 void log_setup(enum log_level least, enum log_format format);
 
-/* From now on, prints at most `most` like lines in ten seconds. Debug lines are not counted. */
+/* From now on, prints at most `most` similar lines in ten seconds. Debug lines are not counted. */
 void log_limit_repeats(uint64_t most);
 
-/* Says how many lines were left out, once their ten seconds are over or, for the last, at once. */
+/*
+ * Both log how many repeats were left out: log_review() once the ten seconds are over, and
+ * log_close() at once.
+ */
 void log_review(void);
 void log_close(void);
 

@@ -1,3 +1,4 @@
+/* Small macros that the whole tree uses. */
 #pragma once
 
 #include <stddef.h>

@@ -1,3 +1,4 @@
+/* Gets random bytes from getrandom(). */
 #include "base/random.h"
 
 #include <sys/random.h>

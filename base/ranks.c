@@ -1,3 +1,4 @@
+/* Builds, searches, sorts and prints lists of ranks. */
 #include "base/ranks.h"
 
 #include <assert.h>
@@ -141,7 +142,7 @@ void ranks_sort(struct ranks *ranks)
     *ranks = ascending;
 }
 
-/* Walks a list in parts of consecutive ranks, which need not follow its runs. */
+/* Walks a list in ranges of consecutive ranks, for printing. A range may span several runs. */
 struct parts {
     struct ranks_cursor cursor;
     bool more;

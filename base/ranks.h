@@ -32,7 +32,7 @@ void ranks_add(struct ranks *ranks, uint32_t rank);
 void ranks_add_range(struct ranks *ranks, uint32_t first, uint32_t count);
 void ranks_free(struct ranks *ranks);
 
-/* Takes time for each run, not for each rank. */
+/* Takes time in proportion to the number of runs, not of ranks. */
 struct ranks ranks_copy(const struct ranks *ranks);
 
 /* Adds the elements of `from` at the given indices, which must be in range. */
@@ -41,7 +41,7 @@ void ranks_add_picked(struct ranks *ranks, const struct ranks *from, const struc
 /* An array of `count` ranks, which the caller frees. NULL without memory. */
 uint32_t *ranks_expand(const struct ranks *ranks);
 
-/* Without memory, the list stays as it is. */
+/* Sorts in ascending order. Without memory, the list stays as it is. */
 void ranks_sort(struct ranks *ranks);
 
 /* For qsort() and bsearch(). */

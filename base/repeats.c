@@ -1,9 +1,11 @@
+/* Counts similar log lines in a window of time. */
 #include "base/repeats.h"
 
 #include <inttypes.h>
 
 #include "base/hash.h"
 
+/* Hashes a line without the digits that are outside quotes. */
 static uint64_t shape_of(const char *line)
 {
     char shape[TEXT_CAPACITY];

@@ -1,3 +1,4 @@
+/* A ring buffer of lines, and the thread that writes them to standard error. */
 #include "base/spool.h"
 
 #include <stdio.h>

@@ -1,3 +1,4 @@
+/* A hash table with chaining, which grows and shrinks with its entries. */
 #include "base/table.h"
 
 #include <stdlib.h>

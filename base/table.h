@@ -14,7 +14,8 @@ struct table_link {
 
 struct table {
     struct hash_key seed;
-    struct table_link **buckets; /* NULL while `only` is enough. */
+    /* NULL while the table is small enough for the one chain `only`. */
+    struct table_link **buckets;
     struct table_link *only;
     size_t mask;
     size_t count;

@@ -1,3 +1,4 @@
+/* Keeps nested counts of memory up to date. */
 #include "base/tally.h"
 
 #include <stdlib.h>

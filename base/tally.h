@@ -1,4 +1,6 @@
-/* Counts of the memory that objects take, all on one thread. A tally lasts as long as its charges.
+/*
+ * Memory accounting, for one thread. Each object has a charge on a counter, and counters nest. A
+ * counter lasts until its last owner or charge is gone.
  */
 #pragma once
 
@@ -8,10 +10,10 @@
 struct tally {
     size_t owners;
     uint64_t bytes;
-    struct tally *whole; /* Counts these bytes too. May be NULL. */
+    struct tally *whole; /* The parent, which counts these bytes too. May be NULL. */
 };
 
-/* One object's part of a tally. Start one with `= {0}`. */
+/* The bytes that one object is charged, and where. Start one with `= {0}`. */
 struct charge {
     struct tally *tally;
     size_t bytes;
@@ -23,7 +25,7 @@ struct tally *tally_new(struct tally *whole);
 /* Accepts NULL. */
 void tally_drop(struct tally *tally);
 
-/* Replaces what the object was charged before, on whichever tally that was. */
+/* Replaces the object's earlier charge, whichever counter that was on. */
 void charge_set(struct charge *charge, struct tally *tally, size_t bytes);
 
 static inline void charge_clear(struct charge *charge)

@@ -1,3 +1,4 @@
+/* Builds bounded messages, and escapes what is not safe to print. */
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -11,7 +12,7 @@ static bool continues_character(uint8_t byte)
     return (byte & 0xc0) == 0x80;
 }
 
-/* Ends a full buffer with the mark, between two characters. */
+/* Ends a full buffer with "...", without splitting a UTF-8 character. */
 static void mark_cut(char *chars, size_t capacity)
 {
     size_t at = capacity - sizeof CUT;
@@ -76,7 +77,7 @@ size_t text_printable(const void *data, size_t size)
     }
     bool surrogate = point >= 0xd800 && point <= 0xdfff;
     bool reorders = (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
-    /* Pasted along with a name, these would make an error about it a riddle. */
+    /* These are invisible, so an error about a name that has one would make no sense. */
     bool unseen = point == 0x200b || point == 0x200e || point == 0x200f || point == 0xfeff;
     bool valid = point >= SMALLEST[length] && point <= 0x10ffff && !surrogate;
     return valid && !reorders && !unseen ? length : 0;

@@ -32,10 +32,13 @@ bool text_fail(struct text *why, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Adds bytes with control characters, backslashes and invalid UTF-8 written as escapes. */
 void text_add_escaped(struct text *text, const void *data, size_t size);
 
-/* The same for another's message, whose own escapes are left as they are. */
+/* Like text_add_escaped(), but keeps backslashes, for a message that is escaped already. */
 void text_add_printable(struct text *text, const char *message);
 
-/* The same escapes for bytes of any length. The caller frees the result. NULL without memory. */
+/*
+ * Escapes as text_add_escaped() does, at any length. The caller frees the result, which is NULL
+ * without memory.
+ */
 char *text_escape(const void *data, size_t size);
 
 /* The length of the printable UTF-8 character at `data`, or 0 if there is none. */

@@ -1,3 +1,4 @@
+/* Helpers for starting threads and for timed waits. */
 #pragma once
 
 #include <pthread.h>

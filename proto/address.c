@@ -1,3 +1,4 @@
+/* Parses, prints and resolves addresses. */
 #include "proto/address.h"
 
 #include <arpa/inet.h>

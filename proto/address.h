@@ -44,8 +44,8 @@ bool address_resolve_now(const struct address *address, struct endpoints *endpoi
 /* Blocks for a name lookup where one is needed. */
 bool address_resolve(const struct address *address, struct endpoints *endpoints, struct text *why);
 
-/* Whether it is this host by its very spelling: it makes no lookup. Unix sockets count. */
+/* Whether the address is loopback or a Unix socket, judged without a name lookup. */
 bool address_is_loopback(const struct address *address);
 
 struct address endpoint_address(const struct endpoint *endpoint);
-bool endpoint_is_loopback(const struct endpoint *endpoint); /* Unix sockets count. */
+bool endpoint_is_loopback(const struct endpoint *endpoint); /* Also true for a Unix socket. */

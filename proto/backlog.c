@@ -1,3 +1,4 @@
+/* A growing buffer of input that is consumed from the front. */
 #include "proto/backlog.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* Input that has been read from a connection, but has to wait its turn. */
+/* Input that has been read from a connection, but cannot be served yet. */
 #pragma once
 
 #include "proto/frame.h"
@@ -9,7 +9,7 @@ struct backlog {
     size_t start, end, capacity;
 };
 
-/* Valid until the backlog changes. */
+/* Returns all the bytes that it holds. They are valid until the backlog changes. */
 static inline struct frame backlog_front(const struct backlog *backlog)
 {
     if (backlog->data == NULL) {

@@ -1,3 +1,4 @@
+/* Splits a byte stream into length-prefixed frames. */
 #include "proto/frame.h"
 
 #include <endian.h>
@@ -7,7 +8,10 @@
 #include "base/array.h"
 #include "base/macros.h"
 
-/* No text protocol starts with its first byte, and the line ending makes one answer at once. */
+/*
+ * No text protocol starts with the first byte, and the line ending makes a text server answer at
+ * once.
+ */
 const uint8_t FRAME_MAGIC[FRAME_MAGIC_SIZE] = {0x8d, 'M', 'U', 'S', 'T', 'R', '\r', '\n'};
 
 static void drop_pieces(struct frame_reader *reader)
@@ -46,7 +50,7 @@ enum frame_result frame_read(struct frame_reader *reader, struct frame *input, s
     if (reader->held == 0 && input->size >= size) {
         *frame = (struct frame){frame_take(input, size), size};
     } else {
-        /* Memory follows the bytes that came, never the size that was declared. */
+        /* Memory grows with the bytes that have come, never with the size that was declared. */
         size_t piece = MIN(input->size, size - reader->held);
         if (piece == 0) {
             return FRAME_NEEDS_MORE;

@@ -36,7 +36,7 @@ static inline const uint8_t *frame_take(struct frame *input, size_t size)
     return input->data - size;
 }
 
-/* Start one with its limit. It holds only the bytes of a frame that came in pieces. */
+/* Set `max_size` and leave the rest zero. It buffers only a frame that comes in pieces. */
 struct frame_reader {
     uint32_t max_size;
     uint32_t declared_size;

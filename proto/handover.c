@@ -1,3 +1,4 @@
+/* Passes a connection's descriptor over a Unix socket, with SCM_RIGHTS. */
 #include "proto/handover.h"
 
 #include <errno.h>
@@ -5,7 +6,7 @@
 
 #include "proto/tcpstore.h"
 
-/* One descriptor, and the byte without which it could not be told from the channel's end. */
+/* Carries one descriptor and one byte. Without the byte, it would look like the channel's end. */
 struct packet {
     struct msghdr message;
     struct iovec piece;

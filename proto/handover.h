@@ -8,7 +8,9 @@
 #include <stdint.h>
 
 enum {
-    /* What a launcher sends ahead of its Greeting. It starts none of the port's other protocols. */
+    /*
+     * A launcher sends this byte before its Greeting. No other protocol on the port starts with it.
+     */
     GREETING_FIRST_BYTE = 0xC7
 };
 

@@ -1,3 +1,4 @@
+/* Compares, prints and matches IP addresses and networks. */
 #include "proto/ip.h"
 
 #include <arpa/inet.h>

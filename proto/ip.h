@@ -19,7 +19,7 @@ struct ip_port {
     uint16_t port;
 };
 
-/* Zeroes for a Unix socket. */
+/* Returns zeroes for a Unix socket. */
 struct ip_port ip_port_of(const struct endpoint *endpoint);
 
 bool ip_equal(struct ip left, struct ip right);

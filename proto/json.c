@@ -1,3 +1,4 @@
+/* Converts protobuf messages to JSON by walking their descriptors. */
 #include "proto/json.h"
 
 #include <time.h>

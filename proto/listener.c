@@ -1,3 +1,4 @@
+/* Accepts connections in bounded batches, and pauses when descriptors run out. */
 #include "proto/listener.h"
 
 #include <errno.h>

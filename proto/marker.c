@@ -17,8 +17,9 @@
 #define PREFIX "muster-store_"
 
 /*
- * NULL past the last. Neither default does alone: some systems let only root write /run/lock, while
- * systemd clears /dev/shm of a stopped service's files, and Slurm may give a job its own.
+ * Returns a folder for markers, or NULL past the last. There are two defaults because neither
+ * always works: some systems let only root write /run/lock, systemd clears a stopped service's
+ * files from /dev/shm, and Slurm may give a job a /dev/shm of its own.
  */
 static const char *folder_at(size_t index)
 {
@@ -30,7 +31,10 @@ static const char *folder_at(size_t index)
     return DEFAULTS[index];
 }
 
-/* Namespaces may share folders but not ports. Without cookies (Linux 5.14), the inode must do. */
+/*
+ * Identifies the network namespace, since namespaces may share folders but not ports. Before Linux
+ * 5.14 there is no cookie, so it uses the inode.
+ */
 static uint64_t network_namespace(void)
 {
     enum {

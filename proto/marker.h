@@ -25,7 +25,7 @@ void marker_init(struct marker *marker, struct ip_port address);
 /* Makes its files, or brings them up to date. False, with errno set, if no folder takes one. */
 bool marker_refresh(struct marker *marker);
 
-/* Leaves the files, which are meant to outlive the store. */
+/* Closes the files but does not remove them, since they must outlive the store. */
 void marker_close(struct marker *marker);
 
 /*

@@ -1,3 +1,4 @@
+/* Encodes messages, decodes them into arenas, and checks rank lists. */
 #include "proto/message.h"
 
 #include <assert.h>

@@ -10,13 +10,14 @@
 enum {
     PROTOCOL_VERSION = 1,
     SESSION_ID_SIZE = 16,
-    LONGEST_NAME = 255, /* In bytes: of a job, a host, a topology, a group or a collective. */
+    /* The most bytes in the name of a job, host, topology, group or collective. */
+    LONGEST_NAME = 255,
     MOST_MEMBER_WITNESSES = 7,
     MOST_SPARE_WITNESSES = 4,
     DEFAULT_LEASE_MS = 10 * 1000,
     /*
-     * What a store adds to the lease of each session that it has loaded, for the client to give up
-     * on a store that has gone silent, and to find its successor.
+     * A store adds this to the lease of each session that it loads. It gives the client time to
+     * give up on the silent store and find its successor.
      */
     RESTART_GRACE_MS = 10 * 1000
 };
@@ -30,7 +31,7 @@ enum {
                       .op_case = WIRE__REQUEST__OP_##NAME,                                         \
                       .field = (message)})
 
-/* NULL without memory. The second makes a Reply that holds only the error. */
+/* Both return NULL without memory. The second encodes a Reply that holds only the error. */
 struct blob *message_encode(const ProtobufCMessage *message);
 struct blob *message_encode_error(Wire__Error error);
 
@@ -38,7 +39,10 @@ struct blob *message_encode_error(Wire__Error error);
 void *message_decode(const ProtobufCMessageDescriptor *type, const uint8_t *data, size_t size,
                      struct arena *arena);
 
-/* The same, taking at most `*room` bytes of the arena. That becomes 0 if it was too little. */
+/*
+ * Like message_decode(), but takes at most `*room` bytes of the arena and deducts them. `*room`
+ * becomes 0 if it was too little.
+ */
 void *message_decode_within(const ProtobufCMessageDescriptor *type, const uint8_t *data,
                             size_t size, struct arena *arena, size_t *room);
 
@@ -52,7 +56,10 @@ bool message_read(struct frame_reader *reader, struct frame *input,
 /* An initialised message in `arena`, or NULL. */
 void *message_new(const ProtobufCMessageDescriptor *type, struct arena *arena);
 
-/* The rest borrow. Generated structs have no const fields, though encoding only reads them. */
+/*
+ * The functions below borrow their arguments. They cast const away because generated structs have
+ * no const fields; encoding only reads them.
+ */
 
 static inline ProtobufCBinaryData wire_bytes(const void *data, size_t size)
 {

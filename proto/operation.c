@@ -1,3 +1,4 @@
+/* The table of operations: the right that each needs, and whether it changes state. */
 #include "proto/operation.h"
 
 struct operation_traits {
@@ -9,7 +10,7 @@ struct operation_traits {
 };
 
 static const struct operation_traits OPERATIONS[] = {
-    /* From a newer client. The store answers that it does not know it. */
+    /* An operation of a newer client decodes as this. The store answers UNSUPPORTED. */
     OP(_NOT_SET) = {RIGHT_READ, CHANGES},
 
     OP(HELLO) = {RIGHT_READ, CHANGES},        OP(GOODBYE) = {RIGHT_READ, CHANGES},
@@ -35,7 +36,7 @@ static const struct operation_traits OPERATIONS[] = {
     OP(SALVAGE) = {RIGHT_ADMIN, CHANGES},
 };
 
-/* One without a row is taken for the worst. */
+/* An operation without a row needs the highest right, and counts as a change. */
 static struct operation_traits traits_of(const Wire__Request *request)
 {
     size_t op = request->op_case;

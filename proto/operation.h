@@ -4,13 +4,16 @@
 #include "proto/message.h"
 
 enum {
-    READ_LEASE_MS = 500 /* From when the read was sent. */
+    READ_LEASE_MS = 500 /* A read lease lasts this long from when the read was sent. */
 };
 
 /* Starts the row of operation NAME in a table. */
 #define OP(NAME) [WIRE__REQUEST__OP_##NAME]
 
-/* Each includes those before it. The numbers go into the ids of stored sessions, so they stay. */
+/*
+ * Each right includes those before it. Stored session ids depend on the numbers, so do not change
+ * them.
+ */
 enum right {
     RIGHT_NONE = 0,
     RIGHT_READ = 1,
@@ -18,7 +21,7 @@ enum right {
     RIGHT_ADMIN = 3
 };
 
-/* What the sender's token must allow. */
+/* The right that the sender's token must grant. */
 enum right request_right(const Wire__Request *request);
 
 /* Whether running the request twice could differ from running it once. */

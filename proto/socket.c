@@ -1,3 +1,4 @@
+/* Opens, connects and tunes TCP and Unix sockets. */
 #include "proto/socket.h"
 
 #include <errno.h>
@@ -16,8 +17,8 @@ static void enable(int fd, int level, int option)
 }
 
 /*
- * A new connection acknowledges each segment at once. Here clients speak first and are answered,
- * so those packets, even the last of the handshake, can ride on data. Accepted sockets inherit it.
+ * Turns off the immediate ACKs of a new connection. Our clients speak first and get an answer, so
+ * every ACK, even the handshake's last, can ride on data. Accepted sockets inherit the setting.
  */
 static void delay_acks(int fd)
 {
@@ -56,8 +57,8 @@ static void use_any_port(int fd)
 }
 
 /*
- * While nothing listens on a local port, the system may lend that very port to a client of it, and
- * TCP then connects the socket to itself. Such a socket is set to free the port when it closes.
+ * Detects a TCP self-connection: while nothing listens on a local port, the kernel may give that
+ * very port to a client of it. Such a socket is set to free the port as soon as it closes.
  */
 static bool is_self_connected(int fd, const struct endpoint *endpoint)
 {

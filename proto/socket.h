@@ -5,13 +5,13 @@
 
 /* The first three return a non-blocking, close-on-exec socket, or -1 with errno set. */
 
-/* The connection may still be in progress. The peer gets it with the first data, or in 0.2 s. */
+/* Starts to connect. The peer sees the connection with the first data, or after 0.2 s. */
 int socket_connect(const struct endpoint *endpoint);
 
 /* Port 0 takes a free one. A Unix socket file that nobody serves is replaced. */
 int socket_listen(const struct endpoint *endpoint, int backlog);
 
-/* The same for a numeric address or a path. */
+/* Like socket_listen(), for a numeric address or a path. */
 int socket_listen_at(const struct address *address, int backlog);
 
 /* Lets this process open as many sockets as its hard limit allows. For programs only. */

@@ -13,7 +13,7 @@ static inline bool stack_line_starts_thread(ProtobufCBinaryData line)
     return line.len > 0 && line.data[line.len - 1] == ':';
 }
 
-/* In Python itself or an installed package, as opposed to the user's own code. */
+/* Whether the line is in Python itself or an installed package, and not in the user's own code. */
 static inline bool stack_line_is_in_a_library(ProtobufCBinaryData line)
 {
     return (line.len > 0 && line.data[0] == '<') || stack_line_has(line, "-packages/") ||

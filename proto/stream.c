@@ -1,3 +1,4 @@
+/* Reads and writes a non-blocking socket from libevent, with optional TLS and backpressure. */
 #include "proto/stream.h"
 
 #include <errno.h>
@@ -22,7 +23,7 @@ enum {
 
 struct stream {
     struct event readable, writable;
-    struct event *drained; /* The owner's, while it waits for the congestion to end. */
+    struct event *drained; /* The owner's event, to activate when the congestion ends. */
     struct evbuffer *output;
     struct tls *tls;
     const struct stream_handlers *handlers;
@@ -32,14 +33,13 @@ struct stream {
     size_t most_backlog;
     uint32_t stall_ms;
     int fd;
-    int error; /* Reported from the loop. */
+    int error; /* An errno value that on_writable() has yet to report. */
     bool paused, reading, flush_due;
 };
 
 /*
- * libevent calls exit() if it gets no descriptors for a loop: one for epoll, and a pipe for
- * signals. Trying first leaves only the case that another thread takes the very last ones
- * meanwhile.
+ * libevent calls exit() if it cannot get a loop's descriptors: one for epoll and a pipe for
+ * signals. So this tries first. Another thread could still take the very last ones in between.
  */
 static bool has_descriptors_for_loop(void)
 {
@@ -67,7 +67,7 @@ struct event_base *loop_new(void)
     return base;
 }
 
-/* What the socket can be given now. */
+/* Returns the bytes that are ready for the socket, after encrypting them if need be. */
 static struct evbuffer *sendable(struct stream *stream)
 {
     if (stream->tls == NULL) {
@@ -77,7 +77,7 @@ static struct evbuffer *sendable(struct stream *stream)
     return tls_output(stream->tls);
 }
 
-/* With TLS, what was read can call for an answer that the owner never wrote. */
+/* Counts the unsent bytes. With TLS that includes handshake messages that the owner never wrote. */
 static size_t backlog_of(const struct stream *stream)
 {
     return evbuffer_get_length(stream->output) +
@@ -115,7 +115,10 @@ static bool tls_has_failed(const struct stream *stream)
     return stream->tls != NULL && tls_failure(stream->tls) != NULL;
 }
 
-/* Answering handshakes that clients have given up on would keep a swamped server swamped. */
+/*
+ * Whether the client hung up before its handshake was answered. Answering those would keep an
+ * overloaded server overloaded.
+ */
 static bool is_abandoned(const struct stream *stream, struct frame input)
 {
     return stream->counts.sent == 0 && input.data[0] == TLS_FIRST_BYTE &&
@@ -353,7 +356,7 @@ void stream_flush(struct stream *stream)
         return;
     }
     stream->error = send_output(stream);
-    /* Mostly on_writable() has nothing left to do, and would find the stream out of the cache. */
+    /* Cancels on_writable() if it would have nothing to do, which saves it a cache miss. */
     if (stream->error == 0 && stream->tls == NULL && stream->drained == NULL && stream->reading &&
         backlog_of(stream) == 0) {
         stream->flush_due = false;

@@ -11,12 +11,18 @@
 #include "proto/frame.h"
 #include "proto/tls.h"
 
-/* An event loop for one thread that ignores libevent's variables. Or NULL, with errno set. */
+/*
+ * Makes a single-threaded event loop that ignores libevent's variables. Returns NULL with errno set
+ * on failure.
+ */
 struct event_base *loop_new(void);
 
 struct stream;
 
-/* Each runs from the loop, never from a call below but stream_read(), and may free the stream. */
+/*
+ * Handlers run from the loop or from stream_read(), never from another call, and may free the
+ * stream.
+ */
 struct stream_handlers {
     void (*received)(void *owner, const uint8_t *data, size_t size);
     /* `error` is an errno value, or 0 when the peer closed. The owner must free the stream. */
@@ -33,15 +39,17 @@ struct stream *stream_new(struct event_base *base, int fd, const struct stream_h
 void stream_free(struct stream *stream);
 
 /*
- * Right after stream_new(), takes ownership of `tls` and, unless it is NULL, speaks through it.
- * What is written then waits for the handshake, and a failure of TLS closes the stream with EPROTO.
+ * Call it right after stream_new(). It takes ownership of `tls`, which may be NULL for a plain
+ * stream. Writes then wait for the handshake, and a failure of TLS closes the stream with EPROTO.
  */
 void stream_encrypt(struct stream *stream, struct tls *tls);
 
 /* NULL for a plain stream. */
 const struct tls *stream_tls(const struct stream *stream);
 
-/* Once TLS has failed: drops it and all that is unsent, so that a last word can go in the clear. */
+/*
+ * Drops a failed TLS session and all unsent bytes, so that a last error can be sent in the clear.
+ */
 void stream_give_up_tls(struct stream *stream);
 
 int stream_fd(const struct stream *stream);
@@ -50,8 +58,8 @@ int stream_fd(const struct stream *stream);
 void stream_write(struct stream *stream, const void *data, size_t size);
 
 /*
- * Writes one frame from a message's own fields in `head` and, unless NULL, more that are encoded
- * already. Protobuf merges the two, so a large `body` is shared among streams, not copied.
+ * Writes one frame: the encoding of `head`, followed by the already encoded fields in `body`, which
+ * may be NULL. Protobuf merges the two, so streams share a large `body` without copying it.
  */
 void stream_write_frame(struct stream *stream, const ProtobufCMessage *head, struct blob *body);
 
@@ -61,7 +69,7 @@ void stream_flush(struct stream *stream);
 /* Reads once, unless the stream is not reading. Its handlers may run. */
 void stream_read(struct stream *stream);
 
-/* The owner takes no input for now. */
+/* Stops or resumes reading. */
 void stream_pause(struct stream *stream, bool paused);
 
 /*
@@ -72,28 +80,28 @@ void stream_limit(struct stream *stream, size_t backlog, uint32_t stall_ms);
 
 /*
  * Whether so much is unsent that the owner should take no more requests from this peer. If so,
- * `drained` is made active once that is over, which a peer's hanging up also brings about.
+ * `drained` is activated once the output has drained or the peer has hung up.
  */
 bool stream_is_congested(struct stream *stream, struct event *drained);
 
 /* False while it is paused, or has too much to send. */
 bool stream_is_reading(const struct stream *stream);
 
-/* At most this much of what is unsent is the stream's own copy, and not a shared body. */
+/* An upper bound on the unsent bytes that the stream has copied. Shared bodies do not count. */
 size_t stream_buffered(const struct stream *stream);
 
-/* Bytes on the wire. */
+/* Counts the bytes that have passed through the socket. */
 struct stream_counts {
     uint64_t sent, received;
 };
 
 struct stream_counts stream_counts(const struct stream *stream);
 
-/* How far bytes have really come. It takes two system calls. */
+/* Like stream_counts, but with what the kernel holds. Getting it takes two system calls. */
 struct stream_traffic {
-    int64_t received;  /* With those that wait in the kernel to be read. */
-    int64_t delivered; /* That the peer's kernel has acknowledged. */
-    int64_t queued;    /* That it has yet to. */
+    int64_t received;  /* Includes the bytes that wait in the kernel to be read. */
+    int64_t delivered; /* Bytes that the peer's kernel has acknowledged. */
+    int64_t queued;    /* Bytes that it has not acknowledged yet. */
 };
 
 struct stream_traffic stream_traffic(const struct stream *stream);

@@ -1,3 +1,4 @@
+/* Parses and writes TCPStore's requests and replies, from a table of their layouts. */
 #include "proto/tcpstore.h"
 
 #include <inttypes.h>
@@ -105,8 +106,8 @@ static bool check_limit(const struct layout *layout, const char *what, uint64_t 
 }
 
 /*
- * Checks more of the request that starts `bytes`, which is not empty. `needed` becomes its size,
- * or, if that is more than `bytes` holds, the least size that would get the scan further.
+ * Checks more of the request at the start of `bytes`, which is not empty. Sets `needed` to the
+ * request's size or, if it is incomplete, to the least size that would let the scan go on.
  */
 static bool scan(struct tcpstore_reader *reader, struct frame bytes, size_t *needed,
                  struct text *why)
@@ -182,7 +183,7 @@ static bool decode(struct tcpstore_reader *reader, const uint8_t *data,
     return true;
 }
 
-/* Memory follows the bytes that came, never the sizes that were declared. */
+/* Buffers input. Memory grows with the bytes that have come, never with declared sizes. */
 static bool hold(struct tcpstore_reader *reader, struct frame *input, size_t size, struct text *why)
 {
     if (!ARRAY_RESERVE(reader->pieces, reader->capacity, reader->held + size)) {

@@ -68,9 +68,9 @@ enum tcpstore_result {
     TCPSTORE_REFUSED /* Nothing more can be read from this connection. */
 };
 
-/* Start one with its limit. It holds only the bytes of a request that came in pieces. */
+/* Set `max_size` and leave the rest zero. It buffers only a request that comes in pieces. */
 struct tcpstore_reader {
-    size_t max_size; /* Of one whole request. */
+    size_t max_size; /* The limit for one whole request. */
     bool validated;
 
     /* How far the current request has been checked, so that no byte is looked at twice. */

@@ -1,3 +1,4 @@
+/* Passes one TCPStore client's requests to the store, and keeps the replies in order. */
 #include "proto/tcpstore_connection.h"
 
 #include <event2/event_struct.h>
@@ -6,13 +7,13 @@
 #include "proto/operation.h"
 #include "proto/tcpstore_native.h"
 
-/* A client that outruns the store is made to wait at these marks. */
+/* A client must wait once this many of its writes, or bytes, are unanswered. */
 enum {
     MOST_WRITES = 1024,
     MOST_WRITE_BYTES = 4 * 1024 * 1024,
 };
 
-/* The lowest bit of an id tells a write, so that no record of each one is needed. */
+/* The lowest bit of a request's id marks a write, so writes need no record of their own. */
 enum {
     WRITE_BIT = 1
 };
@@ -21,7 +22,7 @@ static const char NO_MEMORY[] = "there is no memory for it";
 
 struct tcpstore_connection {
     struct stream *stream;
-    struct event later; /* Goes on from the loop, after an answer or a congestion. */
+    struct event later; /* Resumes serving from the loop, after an answer or a congestion. */
     const struct tcpstore_handlers *handlers;
     void *owner;
     struct tcpstore_reader reader;
@@ -33,7 +34,8 @@ struct tcpstore_connection {
         enum tcpstore_op op;
         ProtobufCBinaryData expected;
     } awaited;
-    size_t writes, write_bytes; /* Since the store last caught up. */
+    /* Unanswered writes, and the bytes written since there were none. */
+    size_t writes, write_bytes;
 
     bool held, hung_up;
     bool failed, reported;
@@ -73,7 +75,9 @@ static void stop_awaiting(struct tcpstore_connection *connection)
     connection->awaited = (struct awaited){0};
 }
 
-/* The reply that was due will be ignored, so "released" never follows "cancelled". */
+/*
+ * Stops waiting for the reply and cancels its wait, so that "released" never follows "cancelled".
+ */
 static void give_up_reply(struct tcpstore_connection *connection)
 {
     uint64_t wait = is_parked(connection) ? connection->awaited.id : 0;
@@ -200,12 +204,14 @@ static void consume_backlog(struct tcpstore_connection *connection)
     }
 }
 
-/* Ends every turn. If it returns false, the connection may be gone. */
+/*
+ * Pauses or resumes reading, or reports a failure. If it returns false, the connection may be gone.
+ */
 static bool settle(struct tcpstore_connection *connection)
 {
     bool behind = backlog_size(&connection->backlog) > 0;
     if (!connection->failed) {
-        /* A wait may never end, so only reading on shows that its client has gone. */
+        /* Keeps reading during a wait, since that is the only way to see the client hang up. */
         stream_pause(connection->stream, behind && !is_parked(connection));
         return true;
     }

@@ -23,7 +23,7 @@ struct tcpstore_handlers {
     void (*cancel)(void *owner, uint64_t id);
     /* Optional. The client has given up on its wait, which `cancel` is about to end. */
     void (*timed_out)(void *owner);
-    /* Optional. The client has shown that it speaks TCPStore, and has said which process it is. */
+    /* Both optional. The client has sent its VALIDATE, or a PING with its process id. */
     void (*greeted)(void *owner);
     void (*pinged)(void *owner, uint32_t pid);
     /* The owner must close the stream. Of the handlers, only this one may free the connection. */
@@ -37,8 +37,8 @@ struct tcpstore_connection *tcpstore_connection_new(struct event_base *base, str
                                                     void *owner);
 
 /*
- * Passes on the requests that were waiting their turn, since a client takes its writes for done
- * once it has sent them, and cancels a wait. The stream is not touched. Accepts NULL.
+ * Frees the connection and cancels its wait. It first passes on the requests that are still queued,
+ * since a client regards a write as done once it is sent. It leaves the stream alone. Accepts NULL.
  */
 void tcpstore_connection_free(struct tcpstore_connection *connection);
 
@@ -50,7 +50,7 @@ bool tcpstore_connection_receive(struct tcpstore_connection *connection, const u
 size_t tcpstore_connection_held(const struct tcpstore_connection *connection);
 bool tcpstore_connection_is_owed(const struct tcpstore_connection *connection);
 
-/* While it is held, further requests wait. It calls no handler. */
+/* Stops or resumes serving further requests. It calls no handler. */
 void tcpstore_connection_hold(struct tcpstore_connection *connection, bool held);
 
 /* Takes the store's reply to request `id`, even from within `send`. It calls no handler. */

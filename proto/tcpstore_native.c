@@ -1,3 +1,4 @@
+/* Translates TCPStore requests into Muster's, and Muster's replies back. */
 #include "proto/tcpstore_native.h"
 
 /* Starts the initializer of a message that has no string fields. */

@@ -1,3 +1,4 @@
+/* Runs one TLS session through a BIO that reads and writes memory. */
 #include "proto/tls.h"
 
 #include <openssl/err.h>
@@ -8,17 +9,17 @@
 
 enum {
     MOST_OUTPUT =
-        256 << 10 /* Encrypted ahead of the socket; the rest stays shared among streams. */
+        256 << 10 /* Only this much is encrypted ahead of the socket, so the rest stays shared. */
 };
 
 struct tls {
     SSL *ssl;
     BIO_METHOD *method;
-    struct frame input; /* During tls_read(). */
+    struct frame input; /* Set only during tls_read(). */
     struct evbuffer *output;
     bool established, failed;
     struct tls_failure failure;
-    int first_byte; /* Of the peer, or -1. */
+    int first_byte; /* The first byte that the peer sent, or -1. */
 };
 
 static int take_input(BIO *bio, char *data, size_t capacity, size_t *size)
@@ -207,7 +208,8 @@ size_t tls_read(struct tls *tls, struct frame input, uint8_t *plain, size_t capa
         fail(tls, explain(tls));
     }
     if (tls->failed && tls->failure.kind == TLS_UNSPOKEN) {
-        evbuffer_drain(tls->output, evbuffer_get_length(tls->output)); /* It could read no alert. */
+        /* The peer could not read an alert. */
+        evbuffer_drain(tls->output, evbuffer_get_length(tls->output));
     }
     tls->established = tls->established || SSL_is_init_finished(tls->ssl) == 1;
     tls->input = (struct frame){0};

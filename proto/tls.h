@@ -11,20 +11,22 @@
 #include "proto/frame.h"
 
 enum {
-    TLS_FIRST_BYTE = 0x16, /* Of every client. */
+    TLS_FIRST_BYTE = 0x16, /* Every client's handshake starts with it. */
     TLS_RECORD_SIZE = 16384 + 256,
 };
 
 /* PEM files. Each may be NULL. */
 struct tls_files {
-    /* Whom to trust. Without it a client trusts the system's roots, and a server asks for nothing.
+    /*
+     * The authorities to trust. Without it a client trusts the system's roots, and a server asks
+     * for no certificate.
      */
     const char *ca;
-    const char *cert; /* With its chain. */
+    const char *cert; /* The certificate and its chain. */
     const char *key;  /* Without it, the key is in `cert`. */
 };
 
-/* NULL, or one of them that cannot be read a second time. */
+/* Returns a path that is no regular file, and so cannot be reloaded, or else NULL. */
 const char *tls_files_find_irregular(const struct tls_files *files);
 
 /* Sessions keep their context alive, so a newer one can replace it at any time. */
@@ -44,8 +46,9 @@ struct tls *tls_new(SSL_CTX *context, const char *host);
 void tls_free(struct tls *tls);
 
 /*
- * Takes all of `input` and decrypts what it completes. `plain` must hold TLS_RECORD_SIZE bytes more
- * than the input. Returns their number, which counts even if tls_failure() then reports one.
+ * Consumes `input` and decrypts the records that it completes. `plain` must hold TLS_RECORD_SIZE
+ * bytes more than the input. Returns how many bytes it decrypted, which are valid even if the
+ * session then fails.
  */
 size_t tls_read(struct tls *tls, struct frame input, uint8_t *plain, size_t capacity);
 
@@ -59,7 +62,7 @@ bool tls_is_established(const struct tls *tls);
 
 /* Seconds until a certificate expires, or INT64_MAX where there is none. */
 struct tls_lifetimes {
-    int64_t peer; /* The least of its chain. */
+    int64_t peer; /* For the first to expire in the peer's chain. */
     int64_t own;
 };
 
@@ -78,8 +81,8 @@ struct tls_failure {
 const struct tls_failure *tls_failure(const struct tls *tls);
 
 /*
- * Frees OpenSSL's state of a thread that is about to end. False if the host's OPENSSL_cleanup() has
- * begun, which frees it too, unlocked, and never says when it is done. The thread must then not
- * end, or its destructor could free that state a second time.
+ * Frees OpenSSL's state for a thread that is about to end. Returns false if the host program has
+ * begun OPENSSL_cleanup(), which frees that state too, without a lock. The thread must then never
+ * end, or its destructor could free the state a second time.
  */
 bool tls_release_thread(void);

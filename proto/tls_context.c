@@ -1,3 +1,4 @@
+/* Loads certificates into TLS contexts, and keeps OpenSSL safe across fork() and exit. */
 #include <errno.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -7,7 +8,7 @@
 #include "base/file.h"
 #include "proto/tls_state.h"
 
-/* OpenSSL's state belongs to the whole process, so what guards it must too. */
+/* The lock is global because OpenSSL's state is. */
 static const pthread_rwlock_t UNUSED = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static pthread_rwlock_t in_use = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static bool cleaned_up;
@@ -44,7 +45,10 @@ static void start_openssl(void)
     pthread_atfork(lock_exclusively, unlock, reset_lock_in_child);
 #if OPENSSL_VERSION_MAJOR < 4
     pthread_rwlock_rdlock(&in_use);
-    /* Unless the host has started OpenSSL, it then still serves a destructor that leaves a job. */
+    /*
+     * NO_ATEXIT keeps OpenSSL usable by a destructor that leaves a job, unless the host started it
+     * first.
+     */
     if (OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL) == 1) {
         OPENSSL_atexit(on_cleanup);
     }
@@ -97,7 +101,10 @@ static bool fail_to_load(const char *what, const char *path, const char *remedy,
                      access(path, R_OK) != 0 ? strerror(errno) : remedy);
 }
 
-/* An OpenSSL that was bundled on another distribution looks for them in the wrong place. */
+/*
+ * Also tries the usual bundles, since an OpenSSL built on another distribution looks in the wrong
+ * place.
+ */
 static bool load_system_roots(SSL_CTX *context)
 {
     static const char *const BUNDLES[] = {

@@ -1,12 +1,12 @@
-/* For whatever uses OpenSSL inside a host program. tls_context.c readies it. */
+/* Makes it safe to use OpenSSL inside a host program. tls_context.c implements it. */
 #pragma once
 
 #include "proto/tls.h"
 
 /*
- * Brackets each use of OpenSSL. That keeps it apart from a fork, whose child would inherit
- * OpenSSL's locks taken, and from OpenSSL's clean-up at exit, after which tls_enter() fails. The
- * thread's queue of errors, which may be the host program's, is left as it was.
+ * Call these around each use of OpenSSL. They hold off a fork, whose child would inherit OpenSSL's
+ * locks taken, and OpenSSL's clean-up at exit, after which tls_enter() fails. They also preserve
+ * the thread's error queue, which may be the host program's.
  */
 bool tls_enter(void);
 void tls_leave(void);

@@ -1,3 +1,4 @@
+/* Parses, signs and verifies job tokens, and computes proofs for challenges. */
 #include "proto/token.h"
 
 #include <inttypes.h>
@@ -156,7 +157,10 @@ bool token_sign(EVP_MAC_CTX *signer, const char *secret, struct text *text)
 bool token_prove(EVP_MAC_CTX *signer, const char *token, const struct challenge *challenge,
                  uint8_t proof[TOKEN_SIGNATURE_SIZE])
 {
-    /* No claims start like this, so no challenge can make a secret's holder sign a token. */
+    /*
+     * No token's claims start like this, so a challenge cannot trick a secret's holder into signing
+     * one.
+     */
     struct text message = {0};
     text_add(&message, "muster proof %s ", challenge->transport);
     for (size_t i = 0; i < sizeof challenge->nonce; i++) {

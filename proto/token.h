@@ -25,25 +25,29 @@ struct token {
     uint8_t signature[TOKEN_SIGNATURE_SIZE];
 };
 
-/* Reads the form alone. Nothing in `token` can be believed before token_is_signed(). */
+/* Checks only the syntax. Trust nothing in `token` before token_is_signed(). */
 bool token_parse(const char *chars, size_t length, struct token *token);
 
-/* What those below work with; reuse spares OpenSSL's look-ups. Free with EVP_MAC_CTX_free(). */
+/* Makes the HMAC context for the functions below. Reuse it, and free it with EVP_MAC_CTX_free(). */
 EVP_MAC_CTX *token_signer_new(void);
 
-/* Takes the same time wherever the signature is wrong. */
+/* Verifies the signature in constant time. */
 bool token_is_signed(EVP_MAC_CTX *signer, const struct token *token, const char *secret);
 
-/* False without memory. */
+/* Writes a whole signed token into `text`. Returns false without memory. */
 bool token_write(EVP_MAC_CTX *signer, const struct token *token, const char *secret,
                  struct text *text);
 
 /* Makes a token of the claims in `text`, by adding their signature. False without memory. */
 bool token_sign(EVP_MAC_CTX *signer, const char *secret, struct text *text);
 
-/* What a store asks of a client that will not show its token. It serves for one connection. */
+/*
+ * A store sends a challenge to a client that proves its token without showing it. Each is for one
+ * connection.
+ */
 struct challenge {
-    const char *transport; /* So that a proof made in the clear cannot open a TLS connection. */
+    /* It is signed too, so a proof made in the clear cannot open a TLS connection. */
+    const char *transport;
     uint8_t nonce[TOKEN_NONCE_SIZE];
 };
 

@@ -1,3 +1,4 @@
+/* Reads files of secrets, and refuses lines that do not look like one. */
 #include "proto/token_file.h"
 
 #include <ctype.h>
@@ -32,7 +33,9 @@ static bool copy_token(struct span line, char token[LONGEST_TOKEN + 1], struct t
     return true;
 }
 
-/* Random text keeps changing between digits, small letters and capitals. A title does not. */
+/*
+ * Counts changes between digits, small letters and capitals. Random text has many, and a title few.
+ */
 static size_t count_changes(const char *line)
 {
     size_t count = 0;
@@ -43,7 +46,7 @@ static size_t count_changes(const char *line)
     return count;
 }
 
-/* Every line opens the store, so none may be a title or a note. `why` follows "line 3". */
+/* Refuses a title or a note, since any line would work as a secret. `why` follows "line 3". */
 static bool check_secret(const char *line, struct text *why)
 {
     const char *fault = strchr(line, ' ') != NULL        ? "has a space in it"
@@ -91,7 +94,7 @@ bool token_lines_read(const char *path, struct token_lines *lines, struct text *
     char chars[LARGEST_FILE + 1];
     size_t size = 0;
     int error = file_read(path, chars, sizeof chars, &size);
-    /* A name that leads nowhere may well be the token itself, so it is not repeated. */
+    /* A path that does not exist may be the token itself, so the message leaves it out. */
     if ((error == ENOENT || error == ENAMETOOLONG) && path[0] != '/' && path[0] != '.') {
         return text_fail(why, "there is no such token file in this folder; give its full path, "
                               "not the token itself");

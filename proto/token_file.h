@@ -21,6 +21,6 @@ bool token_lines_parse(const char *chars, size_t size, struct token_lines *lines
 
 bool token_lines_read(const char *path, struct token_lines *lines, struct text *why);
 
-/* What a client presents: `token`, trimmed, or else the first line of `file`, or else "". */
+/* Chooses a client's token: `token`, trimmed, or else the first line of `file`, or else "". */
 bool token_choose(const char *token, const char *file, char chosen[LONGEST_TOKEN + 1],
                   struct text *why);

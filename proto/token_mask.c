@@ -1,3 +1,4 @@
+/* Overwrites tokens, and pieces of them, in text. */
 #include "proto/token_mask.h"
 
 #include "proto/token.h"
@@ -15,7 +16,7 @@ static size_t count_leading(const char *at, const char *end, const char *set)
     return count;
 }
 
-/* Goes by .ACCESS.EXPIRY.SIGNATURE, which still shows when either end of a token is cut off. */
+/* Looks for .ACCESS.EXPIRY.SIGNATURE, which matches even if either end of a token is cut off. */
 static void mask_signatures(char *chars, size_t size, const char *access)
 {
     const char *end = chars + size;

@@ -9,6 +9,8 @@
  */
 void token_mask(char *chars, size_t size, const char *own);
 
-/* For text whose front was cut off: how much of it may be the unrecognisable end of a job's token.
+/*
+ * Given text whose front was cut off, returns how many leading bytes could be the end of a job's
+ * token.
  */
 size_t token_remnant(const char *chars, size_t size);

@@ -1,3 +1,4 @@
+/* Reads the system's limits on memory, open files and listen backlogs. */
 #include "server/capacity.h"
 
 #include <inttypes.h>
@@ -9,7 +10,7 @@
 #include "base/log.h"
 #include "base/parse.h"
 
-/* For the journal, listeners, HTTP and clients that have yet to say hello. */
+/* Descriptors kept for the journal, listeners, HTTP and clients that have yet to say hello. */
 enum {
     SPARE_FILES = 256
 };

@@ -1,4 +1,4 @@
-/* What the system lets this process have, from which two of the limits take their defaults. */
+/* Asks the system what this process may use, for the defaults of the store's limits. */
 #pragma once
 
 #include <stdint.h>
@@ -12,5 +12,5 @@ uint64_t capacity_connections(void);
 /* The longest queue that a listening socket can have. */
 uint64_t capacity_backlog(void);
 
-/* Says in the log what `connections` would need, if that is more than there is. */
+/* Logs a warning if the limit on open files is too low for `connections`. */
 void capacity_check_connections(uint64_t connections);

@@ -8,7 +8,7 @@
 #include "base/parse.h"
 #include "proto/socket.h"
 
-/* The first at which clients will find the store again after a restart. */
+/* Finds the first address that stays the same after a restart. */
 static bool find_lasting_address(const struct options *options, struct address *address)
 {
     if (options->listen_fds.count > 0) {
@@ -43,7 +43,7 @@ static void add_socket_path(struct text *name, const char *path)
     add_encoded(name, path);
 }
 
-/* A number has one spelling. A name stays a name, since what it resolves to may change. */
+/* Normalizes a numeric address. A host name is not resolved, since the result may change. */
 static void add_host_and_port(struct text *name, struct address address)
 {
     struct endpoints numeric;
@@ -56,7 +56,7 @@ static void add_host_and_port(struct text *name, struct address address)
     text_add(name, "_%u", address.port);
 }
 
-/* XDG has relative paths ignored. They would make the state depend on the working directory. */
+/* Ignores a relative path, as XDG requires: the state would depend on the working directory. */
 static const char *absolute_path_in(const char *variable)
 {
     const char *path = parse_env_trimmed(variable);
@@ -81,7 +81,7 @@ bool default_folder(const struct options *options, char path[PATH_MAX], struct t
         return text_fail(why, "there is no folder for the state, since none of STATE_DIRECTORY, "
                               "XDG_STATE_HOME and HOME holds an absolute path");
     }
-    /* Hosts share homes. */
+    /* The name includes the host, since hosts may share a home folder. */
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
     struct text name = {0};

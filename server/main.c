@@ -89,7 +89,7 @@ static bool run(struct server *server, const struct options *options)
             sigaddset(&handled, SIGNALS[i]);
         }
     }
-    /* A parent can block them across exec, so that an early one is not fatal. */
+    /* A parent may have blocked these across exec, so that an early one is not fatal. */
     sigprocmask(SIG_UNBLOCK, &handled, NULL);
     ready =
         ready && sockets_open(&sockets, server, options) && open_journal(server, options, &sockets);
@@ -99,7 +99,7 @@ static bool run(struct server *server, const struct options *options)
             sockets_mark(&sockets, server->base);
         }
         sockets_announce(&sockets);
-        /* A launcher may be a service itself, for which its store must not speak. */
+        /* A private store does not notify systemd, since its launcher may be the service. */
         struct systemd *systemd = standing ? systemd_start(server) : NULL;
         log_limit_repeats(options->log_repeats);
         ready =

@@ -1,3 +1,4 @@
+/* Opens or inherits each listening socket, and gives it to the code for its protocol. */
 #include "server/sockets.h"
 
 #include <errno.h>
@@ -116,7 +117,7 @@ static bool inherit(struct server *server, int fd, const struct protocol *protoc
     return serve(server, fd, protocol, NULL, sockets);
 }
 
-/* The first of Muster's own protocol that other hosts can reach, or NULL. */
+/* Returns the first socket of Muster's own protocol that other hosts can reach, or NULL. */
 static const struct socket *find_main_socket(const struct sockets *sockets)
 {
     for (const struct socket *socket = sockets->items; socket < sockets->items + sockets->count;

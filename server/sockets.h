@@ -28,8 +28,10 @@ void sockets_close(struct sockets *sockets);
 /* Keeps launchers off a standing store's ports, from now until a minute after it has gone. */
 void sockets_mark(struct sockets *sockets, struct event_base *base);
 
-/* Only once all else is ready, since that is what "listening" is taken to mean. */
+/*
+ * Logs each address. Call it once all else is ready, since scripts take "listening" to mean that.
+ */
 void sockets_announce(const struct sockets *sockets);
 
-/* The first of Muster's own protocol that other hosts can reach, if any. */
+/* The first address of Muster's own protocol that other hosts can reach, or else the very first. */
 const struct address *sockets_main_address(const struct sockets *sockets);

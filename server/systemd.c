@@ -1,3 +1,4 @@
+/* Takes sockets from systemd, and sends it the status, readiness and watchdog pings. */
 #include "server/systemd.h"
 
 #include <event2/event_struct.h>

@@ -1,4 +1,4 @@
-/* Running as a service of systemd: its sockets, and telling it of readiness and of life. */
+/* Runs musterd as a systemd service, with socket activation, readiness and the watchdog. */
 #pragma once
 
 #include "server/net/server.h"

@@ -1,4 +1,4 @@
-/* In place of systemd.c, in a build without libsystemd. */
+/* Replaces systemd.c in a build without libsystemd. */
 #include <unistd.h>
 
 #include "base/parse.h"

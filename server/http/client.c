@@ -1,3 +1,4 @@
+/* Sends HTTP responses, each with the same security headers. */
 #include "server/http/client.h"
 
 #include "proto/json.h"

@@ -1,4 +1,4 @@
-/* One HTTP connection, and the request that it is waiting to have answered. */
+/* One HTTP client, and the functions that respond to its current request. */
 #pragma once
 
 #include <event2/buffer.h>
@@ -22,9 +22,9 @@ enum http_status {
 struct http_client {
     struct server *server;
     bool via_loopback; /* It came to a socket that only this machine can reach. */
-    const SSL *tls;    /* Or NULL. */
+    const SSL *tls;    /* NULL without TLS. */
 
-    struct evhttp_request *request; /* Until it is answered. */
+    struct evhttp_request *request; /* NULL once it is answered. */
     struct grant grant;
     struct local_request *local_request; /* Set while the core is being asked. */
 };
@@ -37,7 +37,7 @@ struct evbuffer *http_response_body(const struct http_client *client);
 
 void http_add_header(const struct http_client *client, const char *name, const char *value);
 
-/* Sends the body. */
+/* Sends the response, with what http_response_body() holds. */
 void http_respond(struct http_client *client, enum http_status status, const char *content_type);
 
 /* Sends `value`, which it takes over, and which may be NULL for lack of memory. */

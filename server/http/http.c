@@ -1,4 +1,4 @@
-/* Listeners and connections: libevent's HTTP server, with the limits that it lacks. */
+/* Accepts HTTP connections with libevent's server, and adds the limits that it lacks. */
 #include "server/http/http.h"
 
 #include <assert.h>
@@ -40,7 +40,7 @@ struct http_connection {
     struct list in_http;
     struct http_listener *listener;
     struct bufferevent *stream;
-    struct evhttp_connection *evhttp; /* NULL until it has been met. */
+    struct evhttp_connection *evhttp; /* NULL until adopt() has run. */
     struct event timer;
 };
 
@@ -65,7 +65,7 @@ static void on_closed(struct evhttp_connection *evhttp, void *connection)
     http_connection_free(connection);
 }
 
-/* Whoever has been idle longest makes room, so idlers cannot lock out a probe. */
+/* Closes the connections that have been idle longest, so idle clients cannot lock out a probe. */
 static void close_idlest(struct http *http)
 {
     LIST_EACH (struct http_connection, connection, &http->connections, in_http) {
@@ -79,8 +79,8 @@ static void close_idlest(struct http *http)
 }
 
 /*
- * libevent 2.1 announces no connection before its first request. But once it has accepted one, that
- * is the argument of the stream's callbacks.
+ * Finds libevent's object for a new connection. libevent 2.1 does not show it before the first
+ * request, but makes it the argument of the stream's callbacks once it has accepted it.
  */
 static void adopt(struct http_connection *connection)
 {
@@ -124,7 +124,10 @@ static struct bufferevent *new_stream(struct event_base *base, const struct http
                                                         BEV_OPT_CLOSE_ON_FREE);
 }
 
-/* Given NULL, libevent goes on with a plain stream, whose requests on_request() does not serve. */
+/*
+ * If this returns NULL, libevent goes on with a plain stream, and on_request() refuses its
+ * requests.
+ */
 static struct bufferevent *on_accepted(struct event_base *base, void *argument)
 {
     struct http_listener *listener = argument;
@@ -176,7 +179,7 @@ static void on_pause_over(evutil_socket_t fd, short what, void *acceptor)
     evconnlistener_enable(acceptor);
 }
 
-/* Out of descriptors, the socket stays readable, and the loop would spin. */
+/* Pauses accepting. Without descriptors the socket stays readable, and the loop would spin. */
 static void on_accept_failed(struct evconnlistener *acceptor, void *argument)
 {
     (void)argument;

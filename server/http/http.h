@@ -5,11 +5,13 @@
 
 struct http;
 
-/* A client has `timeout_ms` to send a request, and as long to take the answer and send the next.
- * NULL without memory. */
+/*
+ * A client has `timeout_ms` to send a request, and as long again to take the answer and send the
+ * next. Returns NULL without memory.
+ */
 struct http *http_new(struct server *server, uint32_t timeout_ms);
 
-/* Before the server is freed. Accepts NULL. */
+/* Call it before the server is freed. Accepts NULL. */
 void http_free(struct http *http);
 
 /* Takes ownership of the listening TCP socket, even on failure. */

@@ -1,3 +1,4 @@
+/* Sends a request to the core over a connection that has no socket. */
 #include "server/http/local_request.h"
 
 #include <event2/event_struct.h>
@@ -5,7 +6,7 @@
 #include "base/clock.h"
 
 enum {
-    /* Less than scrapers wait, so that a journal that hangs shows in the metrics. */
+    /* Shorter than a scraper's timeout, so that a hung journal shows in the metrics. */
     TIMEOUT_MS = 3000
 };
 
@@ -13,7 +14,7 @@ enum {
 struct local_request {
     struct connection connection;
     struct event timer;
-    local_request_handler *handler; /* NULL once it is over. */
+    local_request_handler *handler; /* NULL once the request is answered or cancelled. */
     void *owner;
 };
 

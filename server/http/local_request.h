@@ -1,6 +1,7 @@
 /*
- * One request to the core from inside the store. It takes the path of any client's, so its answer
- * waits for the journal: nothing is shown that a crash could undo, or that a deposed leader holds.
+ * A request to the core from inside musterd. It takes the same path as a client's, so its answer
+ * waits for the journal. It therefore shows nothing that a crash could undo, or that a deposed
+ * leader holds.
  */
 #pragma once
 
@@ -11,9 +12,9 @@ struct local_request;
 /* Runs once, from the loop. If the core gave no answer, `reply` holds an UNAVAILABLE error. */
 typedef void local_request_handler(void *owner, const Wire__Reply *reply);
 
-/* The store must have its state. NULL without memory. */
+/* Call it only while service_has_state(). Returns NULL without memory. */
 struct local_request *local_request_start(struct server *server, Wire__Request *request,
                                           local_request_handler *handler, void *owner);
 
-/* Before the handler has run, which it then never will. Accepts NULL. */
+/* Cancels a request whose handler has not run yet. Accepts NULL. */
 void local_request_cancel(struct local_request *local);

@@ -1,3 +1,4 @@
+/* Writes the metrics of the process, the journal and each job. */
 #include "server/http/metrics.h"
 
 #include <sys/resource.h>
@@ -9,8 +10,10 @@
 enum {
     /* Clients choose the names of jobs, so only this many get series of their own. */
     MOST_JOBS = 200,
-    /* A healthy job waits for other ranks each moment. After this long, one is named. */
-    TIMEOUT_MS = 5000,
+    /*
+     * Ranks of a healthy job wait for each other all the time. After this long, a culprit is named.
+     */
+    CULPRIT_AFTER_MS = 5000,
     MOST_STRAGGLERS = 3,
 };
 
@@ -19,7 +22,7 @@ static const char *const JOB_STATES[] = {"idle",      "forming", "running", "pau
 
 struct metrics_writer {
     struct evbuffer *out;
-    const char *name; /* Of the metric that is being written. */
+    const char *name; /* The metric that is being written. */
     bool failed;
 };
 
@@ -41,7 +44,7 @@ static void begin(struct metrics_writer *writer, const char *name, const char *h
         strcmp(suffix, "_total") == 0 ? "counter" : "gauge");
 }
 
-/* Escaped as in a log, a name is valid UTF-8 and differs from every other. */
+/* Escapes the value as the log does, which makes it valid UTF-8 and keeps names distinct. */
 static void add_label(struct metrics_writer *writer, const char *name, const char *value)
 {
     struct text printable = {0};
@@ -165,7 +168,7 @@ static bool is_in_trouble(const Wire__JobStatus *job)
 {
     const Wire__Diagnosis *diagnosis = job->diagnosis;
     return diagnosis != NULL &&
-           (strcmp(diagnosis->kind, "waiting") != 0 || diagnosis->waited_ms >= TIMEOUT_MS);
+           (strcmp(diagnosis->kind, "waiting") != 0 || diagnosis->waited_ms >= CULPRIT_AFTER_MS);
 }
 
 static void write_state(struct metrics_writer *writer, const Wire__JobStatus *job)

@@ -1,4 +1,4 @@
-/* Prometheus's text format. docs/monitoring.md lists the metrics. */
+/* Writes metrics in Prometheus's text format. */
 #pragma once
 
 #include <event2/buffer.h>
@@ -6,8 +6,8 @@
 #include "server/net/server.h"
 
 /*
- * Writes the jobs of `status`, unless it is NULL, and with `whole_store` what a job's token may not
- * see. False without memory.
+ * Writes the metrics of the jobs in `status`, which may be NULL. `whole_store` adds those that a
+ * job's token may not see. Returns false without memory.
  */
 bool metrics_write(struct evbuffer *out, const struct server *server, bool whole_store,
                    const Wire__Status *status);

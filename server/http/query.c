@@ -1,3 +1,4 @@
+/* Sets a message's fields from a URL's parameters, through its descriptor. */
 #include "server/http/query.h"
 
 #include <event2/http.h>

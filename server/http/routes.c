@@ -1,4 +1,4 @@
-/* What each path answers, and to whom. */
+/* Authenticates HTTP requests, and serves each path. */
 #include <arpa/inet.h>
 #include <event2/bufferevent.h>
 #include <strings.h>
@@ -32,13 +32,13 @@ static void answer_word(struct http_client *client, enum http_status status, con
     http_respond(client, status, "text/plain; charset=utf-8");
 }
 
-/* A restart cures a loop that hangs, but neither a disk nor etcd. */
+/* Succeeds whenever the loop runs, since restarting musterd would cure neither a disk nor etcd. */
 static void serve_health(struct http_client *client)
 {
     answer_word(client, STATUS_OK, "ok");
 }
 
-/* A standby is ready: were it not, a rolling update would wait for it for ever. */
+/* A standby counts as ready, or a rolling update would wait for it for ever. */
 static void serve_readiness(struct http_client *client)
 {
     enum service service = client->server->durability.service;
@@ -52,7 +52,7 @@ static void serve_readiness(struct http_client *client)
     answer_word(client, ready ? STATUS_OK : STATUS_UNAVAILABLE, service_name(service));
 }
 
-/* Takes up the core's reply. Returns false, having answered, if it is an error. */
+/* Ends the local request. If `reply` is an error, it responds with that and returns false. */
 static bool accept_reply(struct http_client *client, const Wire__Reply *reply)
 {
     client->local_request = NULL;
@@ -68,7 +68,7 @@ static bool accept_reply(struct http_client *client, const Wire__Reply *reply)
     return false;
 }
 
-/* Without tokens, reaching this port from another machine does not show a right to write. */
+/* Stacks need the right to write, which a client on another machine cannot show without tokens. */
 static void withhold_stacks(const struct http_client *client, Wire__Request *request)
 {
     if (request->op_case == WIRE__REQUEST__OP_STATUS && !client->via_loopback &&
@@ -77,7 +77,9 @@ static void withhold_stacks(const struct http_client *client, Wire__Request *req
     }
 }
 
-/* Reads the URL's parameters into `query`, whose `job` is then held to the visitor's token. */
+/*
+ * Reads the URL's parameters into `query`, checks its `job` against the token, and asks the core.
+ */
 static void ask(struct http_client *client, Wire__Request *request, ProtobufCMessage *query,
                 char **job, local_request_handler *handler)
 {
@@ -173,7 +175,7 @@ static void serve_links(struct http_client *client)
     ask(client, REQUEST(LINKS, links, &query), &query.base, &query.job, on_json_reply);
 }
 
-/* A store that cannot tell of its jobs still tells of itself. */
+/* `status` is NULL if the jobs are unavailable. The store's own metrics are still served. */
 static void answer_metrics(struct http_client *client, const Wire__Status *status)
 {
     bool whole_store = client->grant.job[0] == '\0';
@@ -201,8 +203,8 @@ static void serve_metrics(struct http_client *client)
 }
 
 /*
- * A web site can point its own name at 127.0.0.1, and its scripts may then read what is served
- * there. Their requests still carry that name, where a local user's carry an address or localhost.
+ * Defends against DNS rebinding: a web site can point its own name at 127.0.0.1 and read what is
+ * served there. Its requests carry that name, while a local user's carry an address or localhost.
  */
 static bool names_this_machine(const char *host)
 {
@@ -214,7 +216,7 @@ static bool names_this_machine(const char *host)
            inet_pton(AF_INET, name.chars, &(struct in_addr){0}) == 1;
 }
 
-/* Returns false, having answered, unless the visitor may see a job or more. */
+/* Authenticates the client. If that fails, it responds with an error and returns false. */
 static bool admit(struct http_client *client)
 {
     struct guard *guard = client->server->guard;

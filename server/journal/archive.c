@@ -1,3 +1,4 @@
+/* Writes and checks backup files. */
 #include "server/journal/archive.h"
 
 #include <endian.h>

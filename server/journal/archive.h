@@ -20,7 +20,7 @@ void archive_begin(struct archive_writer *writer);
 void archive_add(struct archive_writer *writer, const void *bytes, size_t size);
 void archive_end(struct archive_writer *writer);
 
-/* All three at once. Fills an empty `archive`. False without memory. */
+/* Writes a whole backup into the empty `archive`. Returns false without memory. */
 bool archive_pack(const struct batch *records, struct batch *archive);
 
 /* Fills `records`, which the caller frees in any case. */

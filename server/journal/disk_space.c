@@ -1,3 +1,4 @@
+/* Measures and reserves disk space with statvfs() and fallocate(). */
 #include "server/journal/disk_space.h"
 
 #include <errno.h>
@@ -41,7 +42,7 @@ uint64_t disk_space_capacity(const struct disk_space *space)
            (uint64_t)disk.f_bavail * disk.f_frsize;
 }
 
-/* Not every file system can reserve, which is no failure. */
+/* Fails only for lack of space. A file system without fallocate() counts as a success. */
 static bool extend(int fd, uint64_t from, uint64_t to)
 {
     return to <= from || fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)from, (off_t)(to - from)) == 0 ||
@@ -64,7 +65,7 @@ bool disk_space_reserve(struct disk_space *space, uint64_t bytes)
         space->reserved_bytes = bytes;
         return true;
     }
-    /* It may have got a part, which would be the last of the disk. */
+    /* Gives back a partial reservation, which would take the last of the disk. */
     int error = errno;
     if (ftruncate(space->database_fd, file.st_size) == 0) {
         extend(space->database_fd, (uint64_t)file.st_size, space->reserved_bytes);

@@ -1,3 +1,4 @@
+/* Creates and locks a data folder, and keeps its commit count. */
 #include "server/journal/folder.h"
 
 #include <errno.h>
@@ -100,7 +101,7 @@ void folder_close(struct folder *folder)
     close(folder->count_fd);
 }
 
-/* The number stands twice, so that damage to the note is not taken for lost commits. */
+/* The count is written twice, so that damage to this file is not taken for lost commits. */
 static struct phrase count_line(uint64_t commits)
 {
     return phrase_of("%0*" PRIu64 " %0*" PRIu64 "\n", COUNT_DIGITS, commits, COUNT_DIGITS, commits);
@@ -120,7 +121,7 @@ void folder_set_commit_count(const struct folder *folder, uint64_t commits)
 {
     struct phrase line = count_line(commits);
     ssize_t written = pwrite(folder->count_fd, line.chars, strlen(line.chars), 0);
-    (void)written; /* A tally that lags does no harm. */
+    (void)written; /* A count that is too low does no harm. */
 }
 
 uint64_t file_size(const char *path)

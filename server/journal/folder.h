@@ -1,7 +1,7 @@
 /*
- * The folder of --data-dir, and the tally in it. SQLite takes a log that is damaged or missing for
- * one that ends early, so the number of commits is also noted outside it. That note is written
- * after the commit and never synced: it can only be too low, and costs no waiting.
+ * The folder of --data-dir. SQLite takes a damaged or missing log for one that ends early, so the
+ * number of commits is also kept outside it, in the file "tally". That file is written after each
+ * commit and never synced: its count can only be too low, and it costs no waiting.
  */
 #pragma once
 
@@ -15,11 +15,11 @@ struct folder {
     int count_fd; /* Its lock keeps other stores out. */
 };
 
-/* Makes it if need be, and locks it. */
+/* Creates the folder if it is missing, and locks it. */
 bool folder_open(struct folder *folder, const char *path, struct text *why);
 void folder_close(struct folder *folder);
 
-/* 0 if nothing legible was noted. */
+/* Returns 0 if the count is missing or damaged. */
 uint64_t folder_commit_count(const struct folder *folder);
 void folder_set_commit_count(const struct folder *folder, uint64_t commits);
 

@@ -1,6 +1,6 @@
 /*
- * Where the core's records outlive the store. Every call blocks, and all but interrupt() come
- * from one thread that is not the event loop's.
+ * The interface of a journal, which keeps the core's records across restarts. Every call blocks,
+ * and all but interrupt() come from the journal's own thread.
  */
 #pragma once
 
@@ -29,7 +29,7 @@ struct journal {
 
     /* The event loop uses these two as well. */
     _Atomic uint64_t capacity;  /* About how many bytes of records fit in all, or 0 if unknown. */
-    _Atomic uint64_t silent_ms; /* Since the store heard a client. Its own stalls do not count. */
+    _Atomic uint64_t silent_ms; /* Time since the store heard a client, without its own stalls. */
 };
 
 struct journal_type {
@@ -42,16 +42,19 @@ struct journal_type {
      */
     enum journal_result (*load)(struct journal *journal, struct batch *records);
 
-    /* Durable on JOURNAL_OK, and begun and ended as the only writer. */
+    /* With JOURNAL_OK the changes are durable, and this store was the only writer throughout. */
     enum journal_result (*commit)(struct journal *journal, const struct batch *changes);
 
     /*
-     * Optional. Stands in for commit() while the journal is full, when a batch can only be an
-     * operator's removal. It uses the last reserves, and if it fails may have deleted a part.
+     * Optional. Replaces commit() while the journal is full, when a batch can only be an operator's
+     * removal of a job. It uses the last reserves of space. If it fails, it may have deleted a
+     * part.
      */
     enum journal_result (*purge)(struct journal *journal, const struct batch *changes);
 
-    /* Housekeeping, a few times a second after a load. JOURNAL_FULL for as long as that lasts. */
+    /*
+     * Does housekeeping, a few times a second after a load. Returns JOURNAL_FULL while that is so.
+     */
     enum journal_result (*maintain)(struct journal *journal);
 
     /* Optional. From any thread: makes a call that is only waiting return soon. */

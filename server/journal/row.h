@@ -1,4 +1,4 @@
-/* A record as a row of journal.db. */
+/* Reads and checksums a record's row in journal.db. */
 #pragma once
 
 #include <sqlite3.h>
@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "server/core/batch.h"
 
-/* SQLite has checksums only in its log, and they end with the checkpoint. */
+/* Rows have a checksum of ours, since SQLite's cover only its log. */
 static inline sqlite3_int64 row_checksum(struct slice key, struct slice value)
 {
     struct hash_key chain = {0};

@@ -1,3 +1,4 @@
+/* Reads every record that a damaged journal.db still yields, and writes them as a backup. */
 #include "server/journal/salvage_folder.h"
 
 #include <errno.h>
@@ -18,13 +19,13 @@ static const char SETTINGS[] = "PRAGMA writable_schema = ON;"
                                "PRAGMA query_only = ON;"
                                "PRAGMA cell_size_check = ON;";
 
-/* Both the table and its index have every key, so either can make up for the other. */
+/* The table and its index both have every key, so a scan of either can make up for the other. */
 struct folder_salvage {
     sqlite3 *db;
     sqlite3_stmt *row;
     struct batch damaged, sound;
     uint64_t commits;
-    bool listed; /* One of the two could be read to its end. */
+    bool listed; /* The table or the index could be read to its end. */
 };
 
 static sqlite3_stmt *prepare(const struct folder_salvage *salvage, const char *sql)
@@ -91,7 +92,7 @@ static bool read_database(struct folder_salvage *salvage, const struct folder *f
                          QUOTED(folder->path));
     }
     salvage->commits = (uint64_t)number_from(salvage, "SELECT commits FROM journal");
-    /* A bad page ends a scan, so one from the other end gets what lies behind it. */
+    /* A bad page ends a scan, so a scan from the other end reads what lies behind it. */
     bool index = scan(salvage, "ORDER BY key") || scan(salvage, "ORDER BY key DESC");
     bool table = scan(salvage, "NOT INDEXED ORDER BY rowid") ||
                  scan(salvage, "NOT INDEXED ORDER BY rowid DESC");
@@ -158,7 +159,7 @@ bool salvage_folder(const char *path, const char *file, struct text *report)
                      : text_fail(report, "%s is missing or empty; restore a backup instead",
                                  QUOTED(folder.database));
     if (saved) {
-        /* Of two readings of a record, the later counts. */
+        /* The fold keeps the later of two readings of a record, so the sound ones go last. */
         batch_append(&salvage.damaged, salvage.sound.bytes, salvage.sound.size);
         salvage.damaged.incomplete |= salvage.sound.incomplete;
         batch_free(&salvage.sound);

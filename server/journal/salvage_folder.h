@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 
-/* Changes no data in `folder`, and replaces no `file`. `report` says what came of it, or why not.
+/*
+ * Changes no data in `folder`, and never overwrites `file`. `report` gives the result or the error.
  */
 bool salvage_folder(const char *folder, const char *file, struct text *report);

@@ -1,3 +1,4 @@
+/* Loads, commits and maintains the journal in a SQLite database with a write-ahead log. */
 #include "server/journal/sqlite.h"
 
 #include <errno.h>
@@ -159,7 +160,7 @@ static int checkpoint(struct sqlite_journal *sqlite)
     return sqlite3_wal_checkpoint_v2(sqlite->db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
 }
 
-/* Closing would move the log into the database, unless there is none. */
+/* Closes the database without a checkpoint, so that a damaged folder stays as it was. */
 static void disconnect(struct sqlite_journal *sqlite)
 {
     for (size_t i = 0; i < STATEMENTS; i++) {
@@ -175,7 +176,10 @@ static void disconnect(struct sqlite_journal *sqlite)
     disk_space_close(&sqlite->space);
 }
 
-/* SQLite has a limit of its own, counted with links resolved, and no error that names it. */
+/*
+ * Checks SQLite's own limit on a path's length, which none of its errors names. Links count
+ * resolved.
+ */
 static bool check_path(const struct folder *folder, struct text *why)
 {
     char resolved[PATH_MAX];
@@ -300,12 +304,12 @@ static enum journal_result read_records(struct sqlite_journal *sqlite, struct ba
     return result_of(sqlite, sqlite3_reset(read));
 }
 
-/* A store that was killed may have left a commit in the log that is not on the disk yet. */
+/* Syncs the log, in which a killed store may have left a commit that is not on the disk yet. */
 static enum journal_result settle(struct sqlite_journal *sqlite)
 {
     enum journal_result result = result_of(sqlite, checkpoint(sqlite));
     disk_space_grow_ballast(&sqlite->space);
-    /* The log is synced first, which is enough. */
+    /* A checkpoint syncs the log before it can run out of space, and that is enough. */
     return result == JOURNAL_FULL ? JOURNAL_OK : result;
 }
 
@@ -331,7 +335,7 @@ static int bind_bytes(struct sqlite_journal *sqlite, enum statement which, int i
                                SQLITE_STATIC);
 }
 
-/* The keys with a prefix end where its last byte that can be raised has been. */
+/* Deletes a range that ends at the prefix with its last byte below 0xff incremented. */
 static int delete_prefix(struct sqlite_journal *sqlite, enum statement range, struct slice prefix)
 {
     size_t size = prefix.size;
@@ -418,7 +422,9 @@ static int vacuum(struct sqlite_journal *sqlite)
     return code != SQLITE_OK ? code : checkpoint(sqlite);
 }
 
-/* The log takes each page that a deletion touches. So each slice makes the room for a larger one.
+/*
+ * Deletes in slices, since the log needs space for each page that a deletion touches. Each slice
+ * frees the space for a larger one.
  */
 static enum journal_result delete_in_slices(struct sqlite_journal *sqlite, struct slice prefix)
 {
@@ -474,7 +480,7 @@ static int shrink(struct sqlite_journal *sqlite)
     return file_size(sqlite->folder.log) > LONGEST_LOG_BYTES ? checkpoint(sqlite) : SQLITE_OK;
 }
 
-/* Only a write can tell whether there is room: quotas and limits do not show in free space. */
+/* Tests for space by writing, since quotas and file size limits do not show in the free space. */
 static enum journal_result probe(struct sqlite_journal *sqlite)
 {
     /* These two make room, if they work. */
@@ -494,7 +500,10 @@ static enum journal_result maintain(struct journal *journal)
         return probe(sqlite);
     }
     disk_space_grow_ballast(&sqlite->space);
-    /* Tidying takes room of its own. Without that, commits may still fit, deletions among them. */
+    /*
+     * Shrinking needs space itself. If there is none, commits may still fit, and deletions above
+     * all.
+     */
     enum journal_result result = result_of(sqlite, shrink(sqlite));
     sqlite->full = false;
     return result == JOURNAL_FULL ? JOURNAL_OK : result;

@@ -1,3 +1,4 @@
+/* The thread that makes every call to the journal, and its handoff to the event loop. */
 #include "server/journal/thread.h"
 
 #include <assert.h>
@@ -15,8 +16,8 @@ enum {
     LOAD_INTERVAL_MS = 50,
     MAINTENANCE_INTERVAL_MS = 250,
     /*
-     * The write that did not fit is about to be resent. It must be refused, even if smaller ones
-     * would fit, or it would be tried for ever.
+     * A full journal stays full at least this long. The write that did not fit is about to be
+     * resent, and must be refused even if smaller ones would fit, or it would be retried for ever.
      */
     SHORTEST_FULL_MS = 2000,
 };
@@ -34,14 +35,14 @@ struct journal_thread {
     struct event wakeup;
     pthread_t handle;
 
-    /* Both threads use these. The journal's stands still while there is news to be taken. */
+    /* The mutex guards these. The journal's thread waits until the loop has taken each event. */
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     bool has_changes, has_event, stopping;
     struct batch changes;
     struct journal_event event;
 
-    /* The rest is the journal thread's own. */
+    /* Only the journal's thread uses the rest. */
     struct journal *journal;
     int wakeup_fd;
     enum journal_phase phase;
@@ -115,7 +116,7 @@ static void commit(struct journal_thread *thread, const struct batch *changes,
     }
 }
 
-/* Returns whether there is news. */
+/* Returns whether there is an event to report. */
 static bool maintain(struct journal_thread *thread, struct journal_event *event)
 {
     event->result = thread->journal->type->maintain(thread->journal);
@@ -139,7 +140,7 @@ enum task {
     STOP
 };
 
-/* With the mutex held. */
+/* Waits for the next thing to do. The caller holds the mutex. */
 static enum task await_task(struct journal_thread *thread)
 {
     while (!thread->stopping) {

@@ -1,3 +1,4 @@
+/* Serves Backup and Restore requests, a piece at a time. */
 #include "server/net/backup.h"
 
 #include <errno.h>
@@ -10,12 +11,12 @@ struct backup_transfer {
     struct snapshot *snapshot;
     struct batch archive; /* The pieces of a restore so far. */
     uint64_t store;       /* Restore.store of those. */
-    bool restoring;       /* The server has taken them all. */
+    bool restoring;       /* The last piece has come, and the backup is being loaded. */
 
-    uint64_t id; /* Of the request that is not answered yet, or 0. */
+    uint64_t id; /* The request that is not answered yet, or 0. */
     struct blob *answer;
     bool pending;       /* The answer is still being worked out. */
-    bool ping_answered; /* The ping has come back. */
+    bool ping_answered; /* The core has answered the ping that went in the request's place. */
 };
 
 static struct blob *failure(Wire__Code code, const char *message)
@@ -36,7 +37,7 @@ static struct blob *interrupted(void)
                    "the connection to the store broke during the transfer; run the command again");
 }
 
-/* Stands for an answer that answer_late() will give. */
+/* Marks the answer as pending. answer_late() gives it. */
 static struct blob *later(struct backup_transfer *transfer)
 {
     transfer->pending = true;
@@ -73,7 +74,9 @@ static struct blob *handle_backup(struct connection *connection, const Wire__Bac
                : interrupted();
 }
 
-/* The last piece has no ping, since its answer waits for a commit of its own. */
+/*
+ * Answers a restore's last piece. That needs no ping, since it has waited for a commit of its own.
+ */
 static void end_restore(struct server *server, struct blob *answer)
 {
     LIST_EACH (struct connection, connection, &server->connections, in_server) {
@@ -130,7 +133,7 @@ static void on_loaded(struct restore_loader *loader)
     restore_loader_free(loader);
 }
 
-/* The id of the state that a restore is about to bring, or 0. */
+/* The id of the state that a restore under way will install, or 0. */
 static uint64_t restoring_id(const struct server *server)
 {
     const struct core *replacement = server->durability.replacement.core;
@@ -168,7 +171,7 @@ static Wire__Restore__Fate restore_outcome(struct server *server, uint64_t store
     if (store == restoring_id(server)) {
         return WIRE__RESTORE__FATE__UNDER_WAY;
     }
-    /* A last piece that the network still holds must not belie this answer. */
+    /* Drops the pieces so far, so that a delayed last piece cannot make this answer false. */
     LIST_EACH (struct connection, connection, &server->connections, in_server) {
         if (connection->transfer != NULL && connection->transfer->store == store) {
             batch_free(&connection->transfer->archive);

@@ -1,7 +1,7 @@
 /*
- * The requests of `storectl backup` and `restore`. They concern the core as a whole, so they stop
- * short of it. A ping goes in their place, and the answer leaves no sooner than the ping's would:
- * once what it shows is durable, and from a store that still leads.
+ * The requests of `storectl backup` and `restore`. They concern the core as a whole, so they are
+ * served outside it. The core gets a ping in their place, and the answer waits for the ping's
+ * reply. It thus leaves only once what it shows is durable, and from a store that still leads.
  */
 #pragma once
 
@@ -15,7 +15,10 @@ static inline bool backup_handles(const struct connection *connection, const Wir
 
 void backup_transfer_receive(struct connection *connection, const Wire__Request *request);
 
-/* What to send in place of the core's reply. It lasts until the next request. NULL: nothing yet. */
+/*
+ * Returns what to send in place of the core's reply, or NULL for nothing yet. It is valid until the
+ * next request.
+ */
 struct blob *backup_transfer_reply(struct backup_transfer *transfer,
                                    const struct core_reply *reply);
 

@@ -1,3 +1,4 @@
+/* Accepts, reads, answers and closes client connections, whatever their protocol. */
 #include "server/net/connection.h"
 
 #include <errno.h>
@@ -16,7 +17,10 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
     struct connection *connection = owner;
     struct server *server = connection->server;
     bool serving = service_has_state(server->durability.service);
-    /* A standby counts only those who will follow it to the leader, which a probe will not. */
+    /*
+     * A standby counts only clients of Muster's protocol, since a probe will not go on to the
+     * leader.
+     */
     if (serving || (size >= FRAME_MAGIC_SIZE && memcmp(data, FRAME_MAGIC, FRAME_MAGIC_SIZE) == 0)) {
         server->durability.heard_ms = server->now_ms;
     }
@@ -31,8 +35,8 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
 }
 
 /*
- * Sends a connection what is ready for it without waiting for the end of the turn, which may have
- * thousands of others to read. Replies that it has set off for those are left to the pump.
+ * Sends this connection's replies now, since the turn may have thousands of other connections to
+ * read. Replies that its requests caused for others are left to on_pump().
  */
 static void answer_at_once(struct connection *connection)
 {
@@ -97,7 +101,7 @@ void connection_turn_away(struct connection *connection)
     Wire__Standby standby = WIRE__STANDBY__INIT;
     standby.leader = durability->leader;
     Wire__Error error = wire_error(WIRE__CODE__UNAVAILABLE, durability->why.chars);
-    /* It tells the client that nothing on this connection has taken effect. */
+    /* `standby` tells the client that nothing on this connection has taken effect. */
     bool untouched = connection->peer.session == NULL && !connection->peer.dismissed;
     error.standby = durability->service == SERVICE_STANDBY && untouched ? &standby : NULL;
     close_with(connection, error);
@@ -154,7 +158,10 @@ static void register_connection(struct connection *connection, struct server *se
     list_init(&connection->usage.in_buffering);
 }
 
-/* A client that hears nothing from a standby soon takes it for dead, and dials the next. */
+/*
+ * Leaves a new client unread. In a failover it gets a keepalive, or it would soon dial the next
+ * store.
+ */
 static void keep_waiting(struct connection *connection)
 {
     stream_pause(connection->stream, true);

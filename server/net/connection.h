@@ -1,4 +1,4 @@
-/* One client of the store: from its socket to its protocol, and the core's replies back. */
+/* One client's connection: it passes input to a protocol, and the core's replies back. */
 #pragma once
 
 #include "proto/stream.h"
@@ -7,7 +7,7 @@
 #include "server/net/scheduler.h"
 
 enum {
-    /* One turn's share, so that a large job's answers cannot stall a small job. */
+    /* The most that one turn of the loop sends, so that a large job cannot stall a small one. */
     REPLIES_PER_TURN = 256,
     REPLY_BYTES_PER_TURN = 4 << 20,
 };
@@ -23,8 +23,8 @@ struct pending_input {
 
 /* What a connection speaks. A protocol's own state is a struct that starts with a connection. */
 struct protocol {
-    bool carries_tokens; /* It carries tokens, and speaks TLS if the store does. */
-    size_t size;         /* Of that struct, which starts out zeroed. */
+    bool carries_tokens; /* If set, it also speaks TLS when the store does. */
+    size_t size;         /* The size of that struct, which starts out zeroed. */
     void (*opened)(struct connection *connection);
     void (*received)(struct connection *connection, const uint8_t *data, size_t size);
     struct pending_input (*pending_input)(struct connection *connection);
@@ -32,7 +32,7 @@ struct protocol {
     void (*send_keepalive)(struct connection *connection);
     /* `reply->body` may be NULL, if it is the last. The connection is closed after that one. */
     void (*reply)(struct connection *connection, const struct core_reply *reply);
-    /* The session still stands, so requests that were held back can be passed on. */
+    /* Runs before the session is disconnected, so it can still pass on buffered requests. */
     void (*closed)(struct connection *connection);
 };
 
@@ -45,16 +45,16 @@ struct connection {
     uint64_t opened_ms;
     struct scheduler_entry scheduled;
     struct connection_usage usage;
-    struct list in_awaiting_hello; /* Until it has a session. */
+    struct list in_awaiting_hello; /* Linked until it has a session. */
     struct list in_handshakes;
-    struct backup_transfer *transfer; /* Of a backup, or NULL. */
+    struct backup_transfer *transfer; /* The backup or restore on this connection, or NULL. */
 };
 
 /* Takes ownership of `fd`. Without memory, that is closed. */
 void connection_accept(struct server *server, const struct protocol *protocol, int fd,
                        bool encrypted);
 
-/* A connection without a stream, which lasts until its last reply. NULL without memory. */
+/* Makes a connection without a socket, which lasts until its last reply. NULL without memory. */
 struct connection *connection_new(struct server *server, const struct protocol *protocol);
 
 /* Passes input to the connection's protocol. The connection stays valid. */
@@ -69,7 +69,7 @@ struct phrase phrase_client(const struct connection *connection);
 /* Closes the connection once the current handler has returned, telling the client why. */
 void connection_refuse(struct connection *connection, Wire__Code code, const char *message);
 
-/* Closes it at once, and asks the client to try again. */
+/* Closes the connection at once, and tells the client to try again. */
 void connection_turn_away(struct connection *connection);
 void connection_close(struct connection *connection);
 

@@ -1,13 +1,15 @@
+/* Charges connections for their buffers, and closes those that are too slow. */
 #include "server/net/connection_limits.h"
 
 #include "base/log.h"
 #include "server/net/server.h"
 
 enum {
-    /* What a session is charged anyway covers this much, so most requests need no charge. */
+    /* A session's fixed charge covers this much, so most requests need no charge of their own. */
     CHARGED_FROM = 1024,
     SHORT_HELLO_TIMEOUT_MS = 2000,
-    KEEPALIVE_FROM_MS = 100 /* Well within the shortest silence that a client takes for death. */
+    /* Far less than the silence after which a client gives up on the store. */
+    KEEPALIVE_FROM_MS = 100
 };
 
 void connection_enforce_limits(struct connection *connection)
@@ -23,7 +25,7 @@ void connection_enforce_limits(struct connection *connection)
     bytes = bytes < CHARGED_FROM ? 0 : bytes;
     core_charge_buffers(server->core, &connection->peer, bytes);
 
-    /* The time in which the store does not read is not the client's. */
+    /* The client is not blamed for time in which the store does not read. */
     bool owed = input.unfinished && stream_is_reading(connection->stream);
     if (!owed || usage->unfinished_since_ms == 0) {
         usage->unfinished_since_ms = owed ? server->now_ms : 0;
@@ -39,8 +41,9 @@ void connection_enforce_limits(struct connection *connection)
 }
 
 /*
- * Pings wait behind a large request, and go unread during a large reply. What a client's kernel
- * takes counts only then, as it also takes bytes for a process that is stopped.
+ * Renews the lease of a client whose bytes are moving, since its pings queue behind a large request
+ * and go unread during a large reply. Delivered bytes count only in that last case, because a
+ * kernel also accepts bytes for a stopped process.
  */
 static void note_traffic(struct connection *connection)
 {

@@ -1,7 +1,7 @@
 /*
- * What slow and silent clients may cost. A connection's buffers count against its job's memory,
- * and it has only so long to say hello and to finish a request that it has begun. While its bytes
- * move, it is not silent.
+ * Limits what slow and silent clients may cost. A connection's buffers count against its job's
+ * memory. It has a deadline to say hello, and one to finish a request that it has begun. While its
+ * bytes move, its lease is renewed.
  */
 #pragma once
 
@@ -13,19 +13,26 @@
 struct server;
 struct connection;
 
-/* A connection's part. */
+/* What these limits track for each connection. */
 struct connection_usage {
-    struct list in_buffering; /* While it has buffers, or a request is unfinished. */
+    struct list in_buffering; /* Linked while it has buffers or an unfinished request. */
     uint64_t
-        unfinished_since_ms; /* Since when. A protocol clears it whenever a request is whole. */
+        /*
+         * When the unfinished request began, or 0. A protocol clears it whenever a request is
+         * whole.
+         */
+        unfinished_since_ms;
     struct stream_traffic at_tick;
 };
 
-/* After a connection's buffers may have grown. It may be refused, but stays valid. */
+/*
+ * Call it whenever a connection's buffers may have grown. It may refuse the connection, but does
+ * not free it.
+ */
 void connection_enforce_limits(struct connection *connection);
 
-/* Notes whose bytes have moved, and closes the connections whose time is up. */
+/* Renews the leases of connections whose bytes have moved, and closes those past a deadline. */
 void connection_limits_tick(struct server *server);
 
-/* When descriptors have run out: makes room by closing those that are slow to say hello. */
+/* Closes the connections that are slow to say hello. Call it when descriptors have run out. */
 void connection_limits_free_descriptors(struct server *server);

@@ -1,3 +1,4 @@
+/* Peeks at the first byte of a new connection, and serves it or hands it to the launcher. */
 #include "server/net/demux.h"
 
 #include <errno.h>
@@ -9,7 +10,10 @@
 #include "proto/handover.h"
 
 enum {
-    /* For a first byte, and then for room at the launcher. PyTorch dials again if it is dropped. */
+    /*
+     * How long to wait for the first byte, and then for the launcher. PyTorch redials if it is
+     * dropped.
+     */
     TIMEOUT_MS = 5000
 };
 

@@ -1,3 +1,4 @@
+/* Hands the core's changes to the journal, and moves the store between its service states. */
 #include "server/net/durability.h"
 
 #include <assert.h>
@@ -10,7 +11,10 @@
 enum {
     /* Less than the silence after which clients stop renewing their leases, and reconnect. */
     STALLED_MS = 1000,
-    /* In a failover, so many clients are told what is wrong. More are a crowd. */
+    /*
+     * In a failover, this many clients are turned away with the reason. Later ones are kept
+     * waiting.
+     */
     MOST_TURNED_AWAY = 256,
 };
 
@@ -47,8 +51,9 @@ static void set_service(struct durability *durability, enum service service, con
 }
 
 /*
- * A crowd that is turned away in a failover dials again and again, which swamps the standbys just
- * when one must take over. Kept waiting, it costs nothing, and may already be at the next leader.
+ * Clients that are turned away in a failover dial again and again, which overloads the standbys
+ * just when one must take over. A client that is kept waiting costs nothing, and may already be at
+ * the next leader.
  */
 bool durability_keeps_waiting(const struct durability *durability)
 {
@@ -57,7 +62,7 @@ bool durability_keeps_waiting(const struct durability *durability)
             durability->turned_away >= MOST_TURNED_AWAY);
 }
 
-/* Logs `why` unless it is no news. */
+/* Changes the service state, and logs `why` unless it is the same as before. */
 static void enter(struct server *server, enum service service, enum log_level level,
                   const char *why)
 {
@@ -181,7 +186,7 @@ static void on_committed(struct server *server, const struct journal_event *even
 {
     struct durability *durability = &server->durability;
     assert(durability->committing);
-    server_advance(server); /* While the stall, if it was one, can still be seen. */
+    server_advance(server); /* Done first, so that a slow commit still counts as a stall. */
     durability->committing = false;
     durability->counts.commits++;
     durability->counts.bytes += durability->commit_bytes;

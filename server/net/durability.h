@@ -1,7 +1,7 @@
 /*
- * Keeps a server's core in step with its journal. Whenever the journal's contents are in doubt,
- * the core is given up and a new one loaded. In between, an empty core stands in: it takes no
- * request, and only closes connections.
+ * Keeps a server's core in step with its journal. Whenever the journal's contents are in doubt, the
+ * core is dropped and a new one loaded. Meanwhile an empty placeholder core takes no request, and
+ * only closes connections.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ enum service {
 
 struct journal_counts {
     uint64_t loads, commits, failures;
-    uint64_t bytes, microseconds; /* Of those commits together. */
+    uint64_t bytes, microseconds; /* Totals over those commits. */
 };
 
 /* `failure` is NULL if the new state stands. Every client is turned away right afterwards. */
@@ -30,10 +30,10 @@ typedef void replacement_handler(struct server *server, const struct journal_eve
 struct durability {
     struct journal_thread *journal;
     enum service service;
-    struct text why;                  /* Unless it is ready. */
+    struct text why;                  /* The reason for any state but READY. */
     char leader[JOURNAL_LEADER_SIZE]; /* On standby, if known. */
     bool failing_over;                /* On standby: there is about to be a new leader. */
-    size_t turned_away;               /* Clients, since that has been so. */
+    size_t turned_away;               /* How many clients it has turned away in this failover. */
     struct journal_counts counts;
     uint64_t heard_ms; /* When a client was last read, by the store's clock, or 0. */
 
@@ -42,7 +42,7 @@ struct durability {
     uint64_t commit_began_ms; /* In real time. */
 
     struct replacement {
-        struct core *core; /* NULL unless one is under way. */
+        struct core *core; /* The core that a restore is installing, or NULL. */
         struct batch changes;
         bool committing;
         replacement_handler *done;
@@ -67,7 +67,10 @@ static inline bool service_is_ready(enum service service)
 /* Whether new clients are left unread for now. */
 bool durability_keeps_waiting(const struct durability *durability);
 
-/* For a new server. Takes ownership of `journal`, even on failure, which sets errno. */
+/*
+ * Starts to load the journal of a new server. Takes ownership of `journal`, even on failure, which
+ * sets errno.
+ */
 bool durability_start(struct server *server, struct journal *journal);
 
 /* Tells the core how much the journal holds, and the journal how long no client was heard. */
@@ -77,8 +80,8 @@ void durability_review(struct server *server);
 void durability_commit(struct server *server);
 
 /*
- * For a store that is ready. Starts to make `core` the whole state, by way of `changes` if there is
- * a journal. Takes both, and leaves `changes` empty. `done` runs later.
+ * Starts to make `core` the store's whole state, by committing `changes` if there is a journal. The
+ * store must be READY. It takes over both, and leaves `changes` empty. `done` runs later.
  */
 void durability_replace(struct server *server, struct core *core, struct batch *changes,
                         replacement_handler *done);

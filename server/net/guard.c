@@ -1,3 +1,4 @@
+/* Reloads the secrets and certificates, and authenticates native and HTTP clients. */
 #include "server/net/guard.h"
 
 #include <assert.h>
@@ -18,7 +19,7 @@ enum {
     REVIEW_MS = 500
 };
 
-/* Sums of what stat() says of some files: when they were read, and at the last review. */
+/* Hashes of what stat() says of some files: when they were last loaded, and at the last check. */
 struct file_version {
     uint64_t read, seen;
 };
@@ -31,7 +32,7 @@ struct guard {
     struct file_version secrets_version, tls_version;
     struct event review;
     struct list authorizations;
-    int64_t next_expiry; /* No admission ends before this. */
+    int64_t next_expiry; /* No authorization expires before this. */
 };
 
 struct authorization {
@@ -57,7 +58,9 @@ static uint64_t version_of_tls(const struct tls_files *files)
     return version_of(files->cert) + version_of(files->key) + version_of(files->ca);
 }
 
-/* Files are read only once they have stopped changing, so never half written. */
+/*
+ * Whether the files have changed and then stayed the same for one check, so are not half written.
+ */
 static bool has_new_stable_version(struct file_version *version, uint64_t current)
 {
     bool settled = current == version->seen;
@@ -333,7 +336,7 @@ Wire__Code guard_check(struct guard *guard, Wire__Request *request,
                        revocation_handler *revoked, void *owner, struct text *why)
 {
     if (request->op_case == WIRE__REQUEST__OP_HELLO && guard->keyring == NULL) {
-        request->hello->token = wire_string(NULL); /* The core never sees one. */
+        request->hello->token = wire_string(NULL); /* The core never sees a token. */
     }
     if (guard->keyring == NULL) {
         return WIRE__CODE__OK;

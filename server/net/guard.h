@@ -1,4 +1,7 @@
-/* Who gets in: the store's secrets and certificates, kept current, and where it may listen. */
+/*
+ * Authentication: keeps the store's secrets and certificates current, checks clients against them,
+ * and decides where the store may listen.
+ */
 #pragma once
 
 #include <event2/event.h>
@@ -17,13 +20,13 @@ struct guard_config {
 };
 
 /*
- * A private store's one secret is the token in its environment, whatever its form. The files are
- * read again soon after they change.
+ * Loads the files, and reloads them soon after they change. A private store's only secret is the
+ * token in its environment, whatever its form.
  */
 struct guard *guard_new(struct event_base *base, const struct guard_config *config, bool is_private,
                         struct text *why);
 
-/* Every admission must have been released. Accepts NULL. */
+/* Every authorization must have been released. Accepts NULL. */
 void guard_free(struct guard *guard);
 
 /* Reads the files again. What cannot be read is logged, and stays as it was. */
@@ -41,34 +44,40 @@ bool guard_has_tokens(const struct guard *guard);
  */
 bool guard_admit_user(const struct guard *guard, int fd, bool has_tokens, struct text *why);
 
-/* Whether the client at `fd` is a guest of a private store; see struct peer. */
+/*
+ * Whether the store is private and has no token, and the client at `fd` is neither its user nor
+ * root.
+ */
 bool guard_is_other_user(const struct guard *guard, int fd);
 
 /* Whether clients of this socket must speak TLS. */
 bool guard_encrypts(const struct guard *guard, const struct endpoint *local);
 
-/* The current one, or NULL without a certificate. It lasts until the loop's next turn. */
+/* The current TLS context, or NULL without a certificate. It lasts until the loop's next turn. */
 SSL_CTX *guard_tls(const struct guard *guard);
 
 /* --- The native protocol */
 
-/* A connection's standing with a store that has tokens. */
+/* What a connection's token allows, on a store that has tokens. */
 struct authorization;
 
-/* From the loop: the token has expired, or its secret is withdrawn. */
+/* Runs from the loop when the token has expired, or its secret has been withdrawn. */
 typedef void revocation_handler(void *owner);
 
 /*
- * Checks a connection's requests, from its hello on, and may change them as grant_allows() and
- * keyring_bind_session() do. `*authorization` starts as NULL, and stays so until a hello has
- * passed, or for good without tokens. `challenge` is the one that the connection was sent, or NULL.
- * Returns OK, DENIED or, without memory, UNAVAILABLE.
+ * Checks each request of a connection, and may change it as grant_allows() and
+ * keyring_bind_session() do. `*authorization` starts as NULL, and is set when a hello passes on a
+ * store with tokens. `challenge` is the one that the connection was sent, or NULL. Returns OK,
+ * DENIED or, without memory, UNAVAILABLE.
  */
 Wire__Code guard_check(struct guard *guard, Wire__Request *request,
                        const struct challenge *challenge, struct authorization **authorization,
                        revocation_handler *revoked, void *owner, struct text *why);
 
-/* The token's job, if it is read-only or the hello names no job. Else, and for NULL, NULL. */
+/*
+ * Returns the token's job if the client only observes it: its token is read-only, or its hello
+ * names no job. Otherwise, and for NULL, it returns NULL.
+ */
 const char *authorization_watched_job(const struct authorization *authorization,
                                       const Wire__Hello *hello);
 
@@ -77,9 +86,15 @@ void authorization_release(struct authorization *authorization);
 
 /* --- HTTP */
 
-/* For the caller to free. Probes have no certificate, so only guard_admit_http() insists on one. */
+/*
+ * Makes a TLS session, which the caller frees. Probes have no client certificate, so the handshake
+ * does not require one; guard_admit_http() does.
+ */
 SSL *guard_http_session(const struct guard *guard);
 
-/* `authorization` is Bearer, or Basic with the token as password. It and `ssl` may be NULL. */
+/*
+ * `header` is the Authorization header: Bearer, or Basic with the token as password. It and `ssl`
+ * may be NULL.
+ */
 bool guard_admit_http(struct guard *guard, const char *header, const SSL *ssl, struct grant *grant,
                       struct text *why);

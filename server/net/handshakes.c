@@ -1,3 +1,4 @@
+/* Serves queued TLS handshakes, for a slice of each turn of the loop. */
 #include "server/net/handshakes.h"
 
 #include "base/clock.h"
@@ -57,7 +58,7 @@ void handshakes_enqueue(struct connection *connection)
     struct handshakes *handshakes = &connection->server->handshakes;
     stream_pause(connection->stream, true);
     if (list_empty(&connection->in_handshakes)) {
-        /* One that has been answered goes first, or none would finish until all had begun. */
+        /* A handshake that has begun goes first, or none would finish until all had begun. */
         bool begun = stream_counts(connection->stream).sent > 0;
         list_append(begun ? handshakes->queue.next : &handshakes->queue,
                     &connection->in_handshakes);

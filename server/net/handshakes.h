@@ -1,6 +1,6 @@
 /*
- * The line for TLS handshakes. One costs as much as a thousand requests, and a job's come all at
- * once, so together they get one slice of each turn of the loop, as if they were a job.
+ * Queues TLS handshakes. One costs as much as a thousand requests, and a job's clients all connect
+ * at once. So handshakes together get one time slice in each turn of the loop, as a job does.
  */
 #pragma once
 
@@ -12,7 +12,7 @@ struct connection;
 struct server;
 
 struct handshakes {
-    struct list queue; /* Of connections, which are paused meanwhile. */
+    struct list queue; /* The waiting connections, which are paused. */
     struct event turn;
 };
 
@@ -21,5 +21,5 @@ void handshakes_init(struct server *server);
 /* Every connection must have closed. */
 void handshakes_stop(struct handshakes *handshakes);
 
-/* The connection has input for its handshake, which is read when its turn comes. */
+/* Queues a connection that has input for its handshake. */
 void handshakes_enqueue(struct connection *connection);

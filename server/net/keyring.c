@@ -1,3 +1,4 @@
+/* Verifies tokens and proofs against the operator's secrets. */
 #include "server/net/keyring.h"
 
 #include <openssl/crypto.h>
@@ -15,7 +16,7 @@ struct keyring {
     EVP_MAC_CTX *signer;
     EVP_MD_CTX *hasher;
 
-    /* A job's clients come in a crowd with one token, so its signature is checked once. */
+    /* Caches the last token, since a job's clients all arrive together with the same one. */
     uint8_t latest_token[FINGERPRINT_SIZE];
     struct verified_token latest_verified;
 };

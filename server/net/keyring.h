@@ -1,4 +1,4 @@
-/* The operator's secrets, and what the tokens that clients present are worth by them. */
+/* Holds the operator's secrets, and verifies the tokens that clients present. */
 #pragma once
 
 #include "proto/token_file.h"
@@ -10,11 +10,11 @@ enum {
 
 struct keyring;
 
-/* What an accepted token is worth, and for how long. It does not hold the token. */
+/* The rights of a verified token, and when they expire. It does not hold the token itself. */
 struct verified_token {
     struct grant grant;
     int64_t expires;                  /* In seconds since 1970, or 0 for never. */
-    uint8_t secret[FINGERPRINT_SIZE]; /* The one that vouched for it. */
+    uint8_t secret[FINGERPRINT_SIZE]; /* The fingerprint of the secret that signed it. */
 };
 
 /* NULL without memory. */
@@ -23,16 +23,19 @@ struct keyring *keyring_new(const struct token_lines *secrets);
 /* Accepts NULL. */
 void keyring_free(struct keyring *keyring);
 
-/* `now` is in seconds since 1970. The time taken tells nothing of a secret or a signature. */
+/*
+ * `now` is in seconds since 1970. The time that it takes reveals nothing of a secret or a
+ * signature.
+ */
 bool keyring_verify(struct keyring *keyring, const char *token, int64_t now,
                     struct verified_token *verified, struct text *why);
 
-/* The same for the token whose proof the hello has. */
+/* Like keyring_verify(), for a hello that has a proof in place of the token. */
 bool keyring_verify_proof(struct keyring *keyring, const Wire__Hello *hello,
                           const struct challenge *challenge, int64_t now,
                           struct verified_token *verified, struct text *why);
 
-/* Whether a pass, perhaps from an earlier keyring, is still good. */
+/* Whether a token that was verified earlier, perhaps by another keyring, is still valid. */
 bool keyring_is_valid(const struct keyring *keyring, const struct verified_token *verified,
                       int64_t now);
 

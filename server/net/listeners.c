@@ -1,3 +1,4 @@
+/* Accepts the store's connections, and warns when descriptors or the backlog run out. */
 #include "server/net/listeners.h"
 
 #include <sys/resource.h>

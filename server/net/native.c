@@ -1,4 +1,4 @@
-/* Muster's own protocol: frames in, frames out. */
+/* Serves Muster's own protocol: decodes frames, authenticates them and sends the replies. */
 #include <inttypes.h>
 
 #include "base/log.h"
@@ -39,14 +39,19 @@ static void send_reply(struct connection *connection, const Wire__Reply *head, s
     stream_write_frame(connection->stream, &head->base, body);
 }
 
-/* Asked to try again, a client whose token file has been renewed resumes its session. */
+/*
+ * UNAVAILABLE makes the client reconnect, so one whose token file was renewed resumes its session.
+ */
 static void on_revoked(void *connection)
 {
     connection_refuse(connection, WIRE__CODE__UNAVAILABLE,
                       "the token has expired, or its secret was withdrawn");
 }
 
-/* Asks the kernel who the client is. Returns false, having refused it, if it is not served. */
+/*
+ * Asks the kernel for the client's user. If the store does not serve that user, it refuses the
+ * connection and returns false.
+ */
 static bool check_user(struct connection *connection)
 {
     const struct guard *guard = connection->server->guard;
@@ -74,7 +79,7 @@ static void send_challenge(struct connection *connection, uint64_t id)
     send_reply(connection, &reply, NULL);
 }
 
-/* A valid token stands in for the user, whose name may differ from one container to the next. */
+/* A valid token replaces the user's identity, which may differ from one container to the next. */
 static void forget_user(Wire__Identity *identity)
 {
     if (identity != NULL) {
@@ -123,12 +128,15 @@ static void receive_request(struct connection *connection, Wire__Request *reques
     }
 }
 
-/* Decoded, an empty string of two bytes takes 80, and a repeated field is copied each time. */
+/*
+ * Limits the memory for decoding a frame. An empty string of two bytes decodes into 80, and a
+ * repeated field is copied each time it grows.
+ */
 static size_t decoding_limit(const struct connection *connection, size_t size)
 {
     const struct core_limits *limits = &connection->server->config.limits;
     if (connection->peer.session == NULL) {
-        return 8 * size + LARGEST_HELLO; /* Its list of ids is all that can grow. */
+        return 8 * size + LARGEST_HELLO; /* Only a hello's list of ids can expand. */
     }
     return size + MIN(2 * MAX(limits->frame_bytes, LARGEST_HELLO), limits->memory_bytes / 2);
 }
@@ -195,7 +203,9 @@ static struct pending_input pending_input_of(struct connection *connection)
     return (struct pending_input){.bytes = reader->held, .unfinished = reader->prefix_seen > 0};
 }
 
-/* Where a proxy has taken all its bytes, a client cannot see that its request is arriving. */
+/*
+ * Once a proxy has taken all its bytes, a client cannot otherwise see that its request is arriving.
+ */
 static void send_keepalive(struct connection *connection)
 {
     send_reply(connection, &(Wire__Reply)WIRE__REPLY__INIT, NULL);

@@ -1,3 +1,4 @@
+/* The thread that unpacks a backup, loads it into a new core, and prepares its commit. */
 #include "server/net/restore_loader.h"
 
 #include <errno.h>
@@ -8,7 +9,10 @@
 #include "server/core/journal.h"
 #include "server/journal/archive.h"
 
-/* The id goes into the same commit as the records, so it tells whether they took effect. */
+/*
+ * Builds the batch that replaces the journal's contents. The new id is in the same commit as the
+ * records, so it shows whether they took effect.
+ */
 static bool describe_changes(struct restore_loader *loader, const struct batch *records)
 {
     struct batch *changes = &loader->changes;

@@ -8,15 +8,17 @@
 
 struct restore_loader {
     struct server *server;
-    uint64_t id; /* Of the new state. */
+    uint64_t id; /* The id of the new state. */
     bool force;
-    /* Runs on the loop. The new state is there unless `core` is NULL, and then `why` says why. */
+    /*
+     * Runs on the loop when the thread has finished. On failure `core` is NULL, and `why` is set.
+     */
     void (*loaded)(struct restore_loader *loader);
 
-    /* The thread's own until then. */
+    /* Until then, only the thread uses these. */
     struct batch archive;
     struct core *core;
-    struct batch changes; /* That make a journal hold the new state, and nothing else. */
+    struct batch changes; /* Makes a journal hold the new state, and nothing else. */
     struct text why;
 
     bool journaled, running;
@@ -24,7 +26,10 @@ struct restore_loader {
     struct event wakeup;
 };
 
-/* Takes `archive`, and leaves it empty. An `id` of 0 draws one. NULL with errno set. */
+/*
+ * Takes over `archive`, and leaves it empty. With an `id` of 0 it draws one. Returns NULL with
+ * errno set on failure.
+ */
 struct restore_loader *restore_loader_new(struct server *server, struct batch *archive, uint64_t id,
                                           void (*loaded)(struct restore_loader *loader));
 

@@ -1,6 +1,7 @@
+/* Checks a request against the right and the job that a token grants. */
 #include "server/net/rights.h"
 
-/* Found through the descriptor, so that no request added later can be overlooked. */
+/* Finds a field of the operation by name, so that an operation added later cannot be overlooked. */
 static void *field_of(const ProtobufCFieldDescriptor *op, Wire__Request *request, const char *name)
 {
     const ProtobufCFieldDescriptor *field =
@@ -38,7 +39,7 @@ bool grant_allows(const struct grant *grant, Wire__Request *request, struct text
                          "--job), or this job's own token",
                          QUOTED(grant->job), QUOTED(*job));
     }
-    /* A hello without a job stays so, or asking for status would bring the job into being. */
+    /* A hello without a job is left so, or asking for status would create the job. */
     if (job != NULL && (*job)[0] == '\0' && request->op_case != WIRE__REQUEST__OP_HELLO) {
         *job = wire_string(grant->job);
         protobuf_c_boolean *or_none = field_of(op, request, "or_none");

@@ -11,8 +11,8 @@ struct grant {
 };
 
 /*
- * Whether the grant allows the request. One with a field called `job` must name the grant's job
- * there. If it names none, meaning all, it is changed to, and then borrows the grant's name.
- * A reader's status is changed to leave out stacks.
+ * Whether the grant allows the request. If the operation has a field called `job`, that must name
+ * the grant's job. An empty one would mean all jobs, so it is pointed at the grant's name. A
+ * read-only client's status query is changed to leave out stacks.
  */
 bool grant_allows(const struct grant *grant, Wire__Request *request, struct text *why);

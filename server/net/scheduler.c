@@ -1,3 +1,4 @@
+/* Keeps a queue of held input for each job, and serves the queues in round-robin order. */
 #include "server/net/scheduler.h"
 
 #include <assert.h>
@@ -7,7 +8,7 @@
 
 enum {
     SLICE_US = 2000,
-    /* Pausing takes two system calls, which a connection with one small request is spared. */
+    /* Pausing takes two system calls, so a connection with one small request is not paused. */
     PAUSE_FROM = 4096
 };
 
@@ -15,8 +16,8 @@ enum {
 struct job_queue {
     struct table_link by_job;
     size_t connection_count;
-    uint64_t turn, spent_us; /* Its time in the latest turn in which it ran. */
-    struct list connections; /* Of connections with held input. */
+    uint64_t turn, spent_us; /* The latest turn in which it ran, and the time that it used. */
+    struct list connections; /* Those that have held input. */
     struct list in_waiting;
     char job[];
 };
@@ -34,7 +35,10 @@ void scheduler_free(struct scheduler *scheduler)
     table_clear(&scheduler->queues);
 }
 
-/* NULL before the hello, or without memory. Such a connection is served at once. */
+/*
+ * Finds or makes the queue of the connection's job. Returns NULL before the hello or without
+ * memory, and such a connection is served at once.
+ */
 static struct job_queue *queue_of(struct connection *connection)
 {
     const char *job = connection->scheduled.queue == NULL ? core_job_of(&connection->peer) : NULL;
@@ -116,7 +120,9 @@ void scheduler_receive(struct connection *connection, struct frame input)
 bool scheduler_yield(struct connection *connection, struct frame rest)
 {
     const struct scheduler *scheduler = &connection->server->scheduler;
-    /* What comes with a hello stands in line too, or clients that reconnect would pass the rest. */
+    /*
+     * Requests that come with a hello queue too, or reconnecting clients would overtake the rest.
+     */
     bool is_new = connection->scheduled.queue == NULL;
     const struct job_queue *queue = rest.size > 0 ? queue_of(connection) : NULL;
     bool over = queue != NULL && ((is_new && is_busy(scheduler, queue)) ||

@@ -1,7 +1,7 @@
 /*
- * Shares the store's time among jobs. In one turn of the loop, a job's requests run for a slice;
- * what it sends beyond that is held until its next turn. Others so wait for one slice and one
- * request of a busy job, however many connections it has.
+ * A fair scheduler, which shares the store's time among jobs. In each turn of the loop a job's
+ * requests run for one time slice, and the rest of its input is held for the next turn. So other
+ * jobs wait for at most one slice and one request of a busy job, however many connections it has.
  */
 #pragma once
 
@@ -13,15 +13,15 @@ struct connection;
 
 struct scheduler {
     struct table queues; /* By job. */
-    struct list waiting; /* Tenants with input that is held. */
+    struct list waiting; /* The queues that have held input. */
     uint64_t turn;
     uint64_t slice_ends_us; /* For the connection that is being served. */
 };
 
-/* A connection's part. It starts out zeroed. */
+/* The scheduler's state for one connection. It starts out zeroed. */
 struct scheduler_entry {
     struct job_queue *queue; /* NULL until it has a session. */
-    struct list in_queue;    /* While it has `held`. */
+    struct list in_queue;    /* Linked while `held` has input. */
     struct backlog held;
     bool hung_up; /* Its client has gone, so it closes once the held input is served. */
 };
@@ -32,13 +32,19 @@ void scheduler_free(struct scheduler *scheduler);
 /* Passes the input to connection_serve(), now or in a later turn. */
 void scheduler_receive(struct connection *connection, struct frame input);
 
-/* For a protocol, between two requests. True if the slice is over, and `rest` has been held. */
+/*
+ * A protocol calls this between two requests. If the slice is over, it holds `rest` and returns
+ * true.
+ */
 bool scheduler_yield(struct connection *connection, struct frame rest);
 
 /* Starts a turn by serving held input. Returns whether some is left. */
 bool scheduler_run_turn(struct scheduler *scheduler);
 
-/* When the client has gone. True if the connection must stay until its input is served. */
+/*
+ * Call it when the client has hung up. Returns true if the connection must stay until its held
+ * input is served.
+ */
 bool scheduler_defer_close(struct connection *connection);
 
 void scheduler_remove(struct connection *connection);

@@ -1,3 +1,4 @@
+/* Keeps the store's clock, and in each turn of the loop commits changes and sends replies. */
 #include "server/net/server.h"
 
 #include <assert.h>
@@ -28,7 +29,9 @@ void server_advance(struct server *server)
 
 void server_pump_soon(struct server *server)
 {
-    /* From within the pump, it would run again before the loop has looked at its sockets. */
+    /*
+     * Activated from within on_pump(), it would run again before the loop has polled its sockets.
+     */
     if (!server->scheduling) {
         event_active(&server->pump, EV_TIMEOUT, 0);
     }

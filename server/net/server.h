@@ -22,18 +22,18 @@ struct server {
     struct handshakes handshakes;
     struct list listeners, awaiting_demux, connections, awaiting_hello, buffering;
     int handover;            /* A private store's channel to its launcher's gateway, or -1. */
-    size_t connection_count; /* Of those with a stream. */
-    uint64_t request_count;  /* From clients, in either protocol. */
+    size_t connection_count; /* Counts the connections that have a socket. */
+    uint64_t request_count;  /* Counts the requests of clients, in either protocol. */
     struct event pump, tick;
     uint64_t now_ms;     /* The store's own clock, which skips the time in which it was stalled. */
-    uint64_t checked_ms; /* The real time at which that was set. */
+    uint64_t checked_ms; /* The real time at which `now_ms` was last advanced. */
     uint64_t started_ms; /* In real time. */
     bool draining;
     bool warned_of_backlog;
     uint64_t warned_of_exhaustion_ms;
 };
 
-/* NULL without memory. The guard must outlive the server. */
+/* Returns NULL without memory. `guard` must outlive the server. */
 struct server *server_new(struct event_base *base, const struct core_config *config,
                           struct guard *guard);
 void server_free(struct server *server);
@@ -53,7 +53,10 @@ struct core *server_new_core(const struct server *server, bool placeholder);
 /* Turns away every client that the present core knows, and frees it. */
 void server_replace_core(struct server *server, struct core *core);
 
-/* After a change of service: new clients are not read while durability_keeps_waiting(). */
+/*
+ * Pauses the clients without a session while durability_keeps_waiting(), and otherwise resumes
+ * them.
+ */
 void server_pause_or_resume_new_clients(struct server *server);
 
 /* Sends the core's replies after the other events of this turn, so that they leave together. */

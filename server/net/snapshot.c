@@ -1,3 +1,4 @@
+/* Forks the child that writes a backup, and reads its pieces on the event loop. */
 #include "server/net/snapshot.h"
 
 #include <dirent.h>
@@ -34,7 +35,7 @@ struct snapshot_writer {
     int fd;
     uint64_t offset;
     uint64_t allowance, review_ms;
-    size_t largest_record; /* Its own buffers for that are no part of the allowance. */
+    size_t largest_record; /* The buffers for this record do not count against the allowance. */
 };
 
 struct snapshot {
@@ -42,13 +43,15 @@ struct snapshot {
     void *owner;
     pid_t child; /* 0 once it is reaped. */
     struct event readable;
-    uint64_t offset; /* Of the next piece. */
+    uint64_t offset; /* Where the next piece starts. */
     struct piece_header header;
-    struct blob *reply; /* NULL while the envelope is being read. */
-    size_t filled;      /* Of either. */
+    struct blob *reply; /* NULL while the header is being read. */
+    size_t filled;      /* How much of the header or the reply has been read. */
 };
 
-/* A page that the store changes or frees becomes the child's alone. */
+/*
+ * Exits if the child has grown too much. Each page that the store changes is copied for the child.
+ */
 static void check_memory(struct snapshot_writer *writer)
 {
     static const char FIELD[] = "Private_Dirty:";

@@ -1,4 +1,7 @@
-/* PyTorch's TCPStore protocol. It names no job and has no credentials, so all clients share one. */
+/*
+ * Serves PyTorch's TCPStore protocol. It has no job name or token, so all its clients share one
+ * job.
+ */
 #include "base/log.h"
 #include "proto/tcpstore_connection.h"
 #include "server/net/server.h"

@@ -52,12 +52,12 @@ function showBlank(text) {
   document.title = "Muster";
 }
 
-// A new event may replace an old one, so any news brings the whole history again.
+// A new event may replace an old one, so any new one brings the whole history again.
 async function refreshEvents() {
   const path = `events?job=${open.id}`;
-  const news = await ask(`${path}&epoch=${open.epoch}&after=${open.latest}`);
-  if (news.events.length === 0 && news.epoch === open.epoch) return;
-  const { epoch, latest, events } = open.epoch === 0 ? news : await ask(path);
+  const fresh = await ask(`${path}&epoch=${open.epoch}&after=${open.latest}`);
+  if (fresh.events.length === 0 && fresh.epoch === open.epoch) return;
+  const { epoch, latest, events } = open.epoch === 0 ? fresh : await ask(path);
   const timed = events.map((event) => ({ ...event, at: Date.now() - event.age_ms }));
   Object.assign(open, { epoch, latest, events: timed });
 }

@@ -1,3 +1,4 @@
+/* Adds a checksum for each change of a write, and uses them to find damaged values. */
 #include "server/journal/etcd/checksums.h"
 
 #include <endian.h>

@@ -1,7 +1,8 @@
 /*
- * A series' checksum tells that it is damaged, but not where. So each write ends with a change that
- * does nothing, the deletion of a key that no record has. Its value holds two checksums of 32 bits
- * for each change of the write: one of all that comes before the change's value, and one of that.
+ * Locates damage in the log. A series' checksum shows that it is damaged, but not where. So each
+ * write ends with a change that does nothing: it deletes a key that no record has. That change's
+ * value holds two 32-bit checksums for each change of the write, one of its value and one of all
+ * that precedes the value.
  */
 #pragma once
 
@@ -11,7 +12,7 @@
 void checksums_add(const struct batch *changes, struct batch *checksummed);
 
 /*
- * Marks the damaged values in `changes` from `start` on. False unless there are some, and all else
- * is proved sound, or without memory, which leaves `changes` incomplete.
+ * Marks the damaged values in `changes` from `start` on. Returns true only if it found some and all
+ * else is sound. Without memory it returns false and leaves `changes` incomplete.
  */
 bool checksums_mark_damage(struct batch *changes, size_t start);

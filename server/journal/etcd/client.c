@@ -1,3 +1,4 @@
+/* Sends calls to etcd's members, logs in, classifies the answers, and retries. */
 #include "server/journal/etcd/client.h"
 
 #include <stdlib.h>
@@ -10,7 +11,7 @@ enum {
     TRIES_PER_LEASE = 5,
     SHORTEST_TRY_MS = 250,
     LONGEST_TRY_MS = 2000,
-    LOGIN_MS = 2000, /* etcd makes that slow on purpose. */
+    LOGIN_MS = 2000, /* etcd makes a login slow on purpose. */
     SLOWEST_BYTES_PER_MS = 256,
     SHORTEST_TIMEOUT_MS = 3000, /* Outlasts an election among etcd's members. */
     LONGEST_TIMEOUT_MS = 10000,
@@ -25,7 +26,7 @@ enum grpc_code {
     GRPC_UNAUTHENTICATED = 16,
 };
 
-/* Of asking one member once. */
+/* The result of asking one member once. */
 enum attempt_result {
     ANSWERED,
     NO_SPACE,
@@ -99,7 +100,7 @@ static enum attempt_result classify_error(struct etcd_client *client, const char
     return final ? REJECTED : UNABLE;
 }
 
-/* With members of two clusters in one list, each could have a leader of its own. */
+/* Refuses a member of another cluster, since each cluster could elect a leader of its own. */
 static enum attempt_result classify_origin(struct etcd_client *client, const char *url,
                                            const json_t *reply)
 {
@@ -212,7 +213,9 @@ static enum attempt_result ask_as_user(struct etcd_client *client, const char *u
     return outcome;
 }
 
-/* Asks each member once, the one that answered last first. DENIED only if they all deny it. */
+/*
+ * Asks each member once, starting with the last that answered. Returns DENIED only if all deny it.
+ */
 static enum attempt_result ask_each_member(struct etcd_client *client, const struct etcd_call *call,
                                            struct http_post post, json_t **reply)
 {

@@ -1,7 +1,7 @@
 /*
- * Calls to etcd's v3 JSON gateway. A call goes from member to member until one answers, which
- * hides their failures and their elections. It may so take effect twice, or after it has returned:
- * every write must be harmless then.
+ * A client of etcd's v3 JSON gateway. A call goes from member to member until one answers, which
+ * hides their failures and their elections. A call may therefore take effect twice, or after it has
+ * returned, and every write must be harmless if it does.
  */
 #pragma once
 
@@ -14,15 +14,15 @@
 struct etcd_cluster {
     struct etcd_config config;
     struct libcurl curl;
-    _Atomic uint64_t id; /* From the first answer. */
-    atomic_bool proven;  /* The flags have worked, so a refusal may pass and is not fatal. */
+    _Atomic uint64_t id; /* The cluster id in the first answer. */
+    atomic_bool proven;  /* The flags have worked once, so a later refusal may be temporary. */
 };
 
-/* For one thread at a time. */
+/* Only one thread at a time may use a client. */
 struct etcd_client {
     struct etcd_cluster *cluster;
-    struct text *why; /* Every failure, in these calls and those built on them, is told here. */
-    atomic_bool stop; /* From any thread: calls fail soon. */
+    struct text *why; /* Receives the message of every failure, also in code built on this. */
+    atomic_bool stop; /* Any thread may set it to make calls fail soon. */
     /* Why the last call failed: the request or its reply was too large, or we are not allowed. */
     bool too_large, denied;
 
@@ -32,9 +32,9 @@ struct etcd_client {
 };
 
 struct etcd_call {
-    const char *path; /* After /v3/. */
+    const char *path; /* The part of the URL after /v3/. */
     json_t *request;  /* The call releases it. NULL stands for a lack of memory. */
-    uint32_t slow_ms; /* How much longer than most it may take. */
+    uint32_t slow_ms; /* Extra time for a call that is slow. */
     bool once;        /* No member is asked twice. */
     const struct phrase *only_url;
 };
@@ -45,7 +45,7 @@ void etcd_client_close(struct etcd_client *client);
 /* With JOURNAL_OK, the caller releases `*reply`, unless it passed NULL. */
 enum journal_result etcd_call(struct etcd_client *client, struct etcd_call call, json_t **reply);
 
-/* One of the Prometheus metrics of the member that answered last. Leaves `why` alone. */
+/* Reads a Prometheus metric of the member that answered last. Leaves `why` alone. */
 bool etcd_read_metric(struct etcd_client *client, const char *name, double *value);
 
 /* Sets `why` and returns `result`. */

@@ -1,3 +1,4 @@
+/* Compacts etcd's history, defragments its members, and disarms its NOSPACE alarm. */
 #include "server/journal/etcd/compactor.h"
 
 #include "base/clock.h"
@@ -6,7 +7,10 @@
 #include "server/journal/etcd/log.h"
 
 enum {
-    SHARED_MS = 10 * 60 * 1000, /* Counting the keys of a large etcd is not free. */
+    /*
+     * How long to remember that etcd is shared, since counting the keys of a large one is costly.
+     */
+    SHARED_MS = 10 * 60 * 1000,
     RECLAIM_INTERVAL_MS = 2000,
     SLOW_MS = 30000,
     LEAST_GAIN_PERCENT = 10,
@@ -25,7 +29,10 @@ static void warn_once(struct compactor *compactor, const char *cause)
     }
 }
 
-/* Looks at the gaps around our folders. In etcd, a zero byte stands for either end. */
+/*
+ * Whether etcd has no keys outside our prefixes. To etcd, a zero byte stands for either end of the
+ * key space.
+ */
 static bool is_ours_alone(struct compactor *compactor, struct etcd_client *client)
 {
     static const char *const FOLDERS[] = {LOG_FOLDER, META_FOLDER, SNAPSHOT_FOLDER};
@@ -60,7 +67,7 @@ static bool may_compact(struct compactor *compactor, struct etcd_client *client)
     return choice == COMPACT_ALWAYS || (choice == COMPACT_AUTO && is_ours_alone(compactor, client));
 }
 
-/* It fails if that revision is compacted already, which is as good. */
+/* Compacts up to the current revision. Failing because that is done already is as good. */
 static void compact(struct compactor *compactor, struct etcd_client *client, bool wait)
 {
     struct etcd_meta meta;
@@ -83,7 +90,7 @@ void compactor_compact(struct compactor *compactor, struct etcd_client *client)
     }
 }
 
-/* The quota applies to a member's file, which keeps its free pages until it is defragmented. */
+/* Defragments a member if that gains enough. The quota applies to its file, free pages included. */
 static bool shrink(struct etcd_client *client, const struct phrase *url,
                    unsigned least_gain_percent)
 {

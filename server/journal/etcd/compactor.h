@@ -1,7 +1,7 @@
 /*
- * etcd keeps every old revision until it is compacted, and then for all of its users at once. So
- * these do nothing on an etcd that holds anyone else's keys, unless --etcd-compact says otherwise.
- * They report to the log, since the journal is sound without them.
+ * Frees space in etcd. A compaction drops old revisions for all of etcd's users, so these do
+ * nothing on an etcd that holds anyone else's keys, unless --etcd-compact says otherwise. They only
+ * log their failures, since the journal is sound without them.
  */
 #pragma once
 
@@ -16,8 +16,10 @@ struct compactor {
 /* Drops the revisions before the current one. */
 void compactor_compact(struct compactor *compactor, struct etcd_client *client);
 
-/* For an etcd that is full: compacts, shrinks the members' files, and if that helped, disarms. */
+/* For a full etcd: compacts it, defragments its members and, if that helped, disarms the alarm. */
 void compactor_reclaim(struct compactor *compactor, struct etcd_client *client);
 
-/* The same, at once and however little it gains: a removal needs only a little. */
+/*
+ * Does the same at once, however little it gains, since removing a job needs only a little space.
+ */
 void compactor_reclaim_now(struct compactor *compactor, struct etcd_client *client);

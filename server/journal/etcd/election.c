@@ -1,3 +1,4 @@
+/* Reads the meta keys, claims the leadership, and fences each write by the term. */
 #include "server/journal/etcd/election.h"
 
 #include <stdio.h>
@@ -10,7 +11,7 @@ enum {
 
 const char *const MARKER_KEYS[] = {[HEAD] = META_FOLDER "head", [BASE] = META_FOLDER "base"};
 
-/* What is empty, or no text, comes out as a value that nothing accepts. */
+/* Copies the item's value. An empty or binary one becomes "?", which nothing accepts. */
 static bool take_text(const json_t *item, char *chars, size_t capacity)
 {
     struct batch value = {0};
@@ -82,8 +83,9 @@ enum journal_result election_fail_changed(struct etcd_client *client)
 }
 
 /*
- * `*revision` is 0 unless etcd says that it did the steps. It may have done them all the same: an
- * earlier try may have, and a write that crosses the quota can be both applied and refused.
+ * Runs a transaction. `*revision` is 0 unless etcd says that it succeeded. It may have taken effect
+ * all the same: through an earlier try, or because a write that crosses the quota can be both
+ * applied and refused.
  */
 static enum journal_result transact(struct etcd_client *client, json_t *conditions, json_t *steps,
                                     uint64_t *revision)
@@ -97,7 +99,9 @@ static enum journal_result transact(struct etcd_client *client, json_t *conditio
     return result;
 }
 
-/* Finds out what a transaction did that ended with `result`, and passes that on if it can. */
+/*
+ * Reads the meta keys to learn what a transaction did. Returns its `result` unless the read fails.
+ */
 static enum journal_result reread_meta(struct etcd_client *client, enum journal_result result,
                                        struct etcd_meta *meta)
 {
@@ -134,7 +138,10 @@ enum journal_result election_claim(struct etcd_client *client, const struct leas
     steps = kv_join(steps, json_pack("[o]", kv_put_leased(client, LEADER_KEY, address, lease->id)));
     enum journal_result result = JOURNAL_OK;
     uint64_t term = 0;
-    /* If an earlier try got through unseen, or a straggler did, we lead but must claim again. */
+    /*
+     * If an earlier or delayed try took effect unseen, we lead but must claim again to learn the
+     * term.
+     */
     for (int tries = 0; result == JOURNAL_OK && term == 0; tries++) {
         result = transact_if_unchanged(client, steps, meta, &term);
         if (term != 0 || (result != JOURNAL_OK && result != JOURNAL_FULL)) {

@@ -1,7 +1,7 @@
 /*
- * Who may write. The leader holds one key under its lease, and the revision at which it wrote that
- * key is its term. Every write is conditional on the term, so none of an earlier one can land, be
- * it another store's or a straggler of our own.
+ * Leader election and fencing. The leader holds one key under its lease, and the revision at which
+ * it wrote that key is its term. Every write is conditional on the term. So no write of an earlier
+ * term can land, whether it is another store's or a delayed one of our own.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 #define LEADER_KEY META_FOLDER "leader"
 #define STEP_DOWN_KEY META_FOLDER "plea"
 
-/* Each commits a series of chunks; see log.h. */
+/* Each marker is a key that commits a series of chunks; see log.h. */
 enum log_marker {
     HEAD,
     BASE,
@@ -21,13 +21,13 @@ enum log_marker {
 
 extern const char *const MARKER_KEYS[MARKER_COUNT];
 
-/* What the small keys held at one moment. A missing one is empty. */
+/* What the keys under meta/ held at one revision. A missing key's text is empty. */
 struct etcd_meta {
     struct phrase format, markers[MARKER_COUNT];
     char leader[JOURNAL_LEADER_SIZE];
     uint64_t term, lease; /* 0 while nobody leads. */
     char step_down_requester[JOURNAL_LEADER_SIZE];
-    uint64_t step_down_revision; /* The revision of the latest, or 0. */
+    uint64_t step_down_revision; /* That of the latest request to step down, or 0. */
     uint64_t revision;
 };
 
@@ -35,8 +35,9 @@ struct etcd_meta {
 enum journal_result election_read_meta(struct etcd_client *client, struct etcd_meta *meta);
 
 /*
- * Begins a new term and does `steps`, provided that all is as `meta` says: nobody leads, or
- * `lease` does. Updates its leader, also for JOURNAL_FULL and JOURNAL_STANDBY. Releases `steps`.
+ * Begins a new term and does `steps`, provided that etcd still matches `meta`, in which nobody
+ * leads or `lease` does. Updates the leader in `meta`, also for JOURNAL_FULL and JOURNAL_STANDBY.
+ * Releases `steps`.
  */
 enum journal_result election_claim(struct etcd_client *client, const struct lease *lease,
                                    const char *address, json_t *steps, struct etcd_meta *meta);
@@ -56,11 +57,10 @@ struct fenced_write {
 /* Does the steps, at most once, while the term lasts and the marker holds `before`. */
 enum journal_result election_write(struct etcd_client *client, struct fenced_write write);
 
-/* JOURNAL_STANDBY, for a survey that shows another term than ours. */
+/* Returns JOURNAL_STANDBY, for a `meta` that shows another term than ours. */
 enum journal_result election_fail_lost(struct etcd_client *client, const struct etcd_meta *meta);
 
-/* Whether the markers differ. */
 bool election_markers_differ(const struct etcd_meta *before, const struct etcd_meta *after);
 
-/* For markers that moved within a term without our doing. */
+/* Returns JOURNAL_UNSURE, for markers that someone else has moved within our term. */
 enum journal_result election_fail_changed(struct etcd_client *client);

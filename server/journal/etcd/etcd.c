@@ -1,3 +1,4 @@
+/* Implements the journal's operations on etcd: standing by, taking over, committing, resigning. */
 #include "server/journal/etcd/etcd.h"
 
 #include <errno.h>
@@ -27,9 +28,9 @@ struct etcd {
     struct compactor compactor;
     struct quota quota;
     struct step_down step_down;
-    uint64_t abstain_until_ms; /* After stepping down. */
+    uint64_t abstain_until_ms; /* After resigning, it does not campaign until then. */
 
-    bool full; /* No clean term could begin, so there is only reading. */
+    bool full; /* etcd had no space to begin a term for writing, so the store only reads. */
     struct text why_full;
     uint64_t checked_ms;
 };
@@ -54,7 +55,7 @@ static enum journal_result stand_by(struct etcd *etcd, const struct etcd_meta *m
         step_down_request(&etcd->step_down, &etcd->client, meta, etcd->address,
                           etcd->journal.silent_ms);
     }
-    /* Only clients care, so an idle standby spares etcd the question. */
+    /* Only clients need to know, so an idle standby does not ask etcd. */
     etcd->journal.failing_over = meta->lease != 0 &&
                                  etcd->journal.silent_ms < etcd->cluster.config.lease_ms &&
                                  lease_is_overdue(&etcd->client, meta->lease);
@@ -65,7 +66,7 @@ static enum journal_result stand_by(struct etcd *etcd, const struct etcd_meta *m
                                  etcd->address);
 }
 
-/* Begins the term in which we write. An etcd that is full leaves us the old one, to read in. */
+/* Begins the term in which we write. If etcd is full we keep the old term, and only read. */
 static enum journal_result begin_writing(struct etcd *etcd, struct etcd_meta *meta)
 {
     struct etcd_client *client = &etcd->client;
@@ -80,7 +81,7 @@ static enum journal_result begin_writing(struct etcd *etcd, struct etcd_meta *me
     if (!leads(etcd, meta)) {
         return election_fail_lost(client, meta);
     }
-    /* Alone, the deletions pass. Half a snapshot may be just what has filled etcd. */
+    /* A full etcd still takes deletions alone, and half a snapshot may be what has filled it. */
     election_try(client, log_cleanup_steps(client, meta, &etcd->log), meta);
     return JOURNAL_OK;
 }
@@ -99,7 +100,7 @@ static enum journal_result take_over(struct etcd *etcd, struct etcd_meta *meta,
     size_t stored_bytes = changes.size;
     batch_free(&changes);
     if (result == JOURNAL_REFUSED) {
-        /* A successor's snapshot, or a straggler of ours, looks like damage too. */
+        /* A successor's snapshot, or a delayed write of ours, looks like damage too. */
         struct text why = etcd->journal.why;
         struct etcd_meta after;
         bool unchanged = election_read_meta(client, &after) == JOURNAL_OK &&
@@ -143,7 +144,7 @@ static enum journal_result load(struct journal *journal, struct batch *records)
     struct etcd_meta meta;
     enum journal_result result = election_read_meta(client, &meta);
     if (result != JOURNAL_OK) {
-        return result; /* We keep the lease, and may so lead on when etcd is back. */
+        return result; /* We keep the lease, so we may go on leading when etcd is back. */
     }
     result = log_locate(client, &meta, &etcd->log);
     if (result == JOURNAL_OK && meta.term == 0 && clock_now_ms() >= etcd->abstain_until_ms) {
@@ -161,14 +162,20 @@ static enum journal_result load(struct journal *journal, struct batch *records)
     if (result == JOURNAL_OK || result == JOURNAL_STANDBY) {
         atomic_store(&etcd->cluster.proven, true);
     } else if (!atomic_load(&client->stop)) {
-        /* Another store may do better. After an interrupt, only closing can reach etcd. */
+        /*
+         * Lets another store try. After an interrupt calls fail, so close_journal() does it
+         * instead.
+         */
         lease_release(&etcd->lease, client);
     }
     etcd->checked_ms = clock_now_ms();
     return result;
 }
 
-/* The fence for replies that changed nothing. Unlike a transaction, it works on a full etcd. */
+/*
+ * Checks that we still lead, for replies that changed nothing. It only reads, so it works on a full
+ * etcd.
+ */
 static enum journal_result confirm(struct etcd *etcd, struct etcd_meta *meta)
 {
     struct etcd_client *client = &etcd->client;
@@ -207,7 +214,7 @@ static enum journal_result commit(struct journal *journal, const struct batch *c
     return result;
 }
 
-/* For a journal that is full. It stays so, with JOURNAL_OK, unless etcd has room by now. */
+/* Tries to write again to a full journal. It returns JOURNAL_OK even if `full` stays set. */
 static enum journal_result resume_writing(struct etcd *etcd)
 {
     struct etcd_meta meta;
@@ -215,14 +222,16 @@ static enum journal_result resume_writing(struct etcd *etcd)
     if (result != JOURNAL_OK) {
         return result;
     }
-    /* The mirror's thread has not run since the load, so only a straggler moves the base. */
+    /*
+     * The snapshotter has not run since the load, so only a delayed write can have moved the base.
+     */
     struct log seen;
     log_locate(&etcd->client, &meta, &seen);
     return seen.base.chunks == etcd->log.base.chunks ? begin_writing(etcd, &meta)
                                                      : election_fail_changed(&etcd->client);
 }
 
-/* A removal too is added to the log. It is the snapshot after it that makes room. */
+/* A removal is appended to the log like any change. Only the next snapshot frees its space. */
 static enum journal_result purge(struct journal *journal, const struct batch *changes)
 {
     struct etcd *etcd = etcd_of(journal);

@@ -1,4 +1,4 @@
-/* A journal on etcd, shared by several stores of which one leads. docs/etcd.md has the design. */
+/* A journal on etcd, shared by several stores of which one leads. */
 #pragma once
 
 #include "server/journal/etcd/config.h"

@@ -1,3 +1,4 @@
+/* Builds the JSON of etcd's key-value requests, and decodes the values in its replies. */
 #include "server/journal/etcd/kv.h"
 
 #include <assert.h>

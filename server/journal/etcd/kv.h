@@ -30,8 +30,11 @@ json_t *kv_if_holds(const struct etcd_client *client, const char *name, const ch
 /* Joins two arrays, and releases them. */
 json_t *kv_join(json_t *first, json_t *second);
 
-/* For an item of a read's `kvs`. */
+/* Whether an item of a read's `kvs` has the key `name`. */
 bool kv_is(const struct etcd_client *client, const json_t *item, const char *name);
 
-/* Appends its value. False if that is not base64 or, with `bytes->incomplete`, without memory. */
+/*
+ * Appends the item's value. Fails if that is not base64, or without memory, which sets
+ * `bytes->incomplete`.
+ */
 bool kv_take_value(const json_t *item, struct batch *bytes);

@@ -1,3 +1,4 @@
+/* Grants, renews and revokes an etcd lease. */
 #include "server/journal/etcd/lease.h"
 
 #include "base/clock.h"
@@ -25,7 +26,7 @@ static bool await_renewal(struct lease *lease, uint64_t due_ms)
     return !atomic_load(&lease->client.stop);
 }
 
-/* Whether the lease still holds is nobody's concern here: that is for the fence to tell. */
+/* Renews the lease. It need not notice an expiry, since every write is fenced by the term. */
 static void *keep_alive(void *argument)
 {
     struct lease *lease = argument;

@@ -16,10 +16,10 @@ struct lease {
     struct text why;
 };
 
-/* Releases any that it held before. */
+/* Gets a new lease, after releasing any earlier one. */
 enum journal_result lease_take(struct lease *lease, struct etcd_client *client);
 
-/* Ends it at once if etcd can be reached, and the keys under it too. Leaves `why` alone. */
+/* Revokes the lease, and with it its keys, if etcd can be reached. Leaves `why` alone. */
 void lease_release(struct lease *lease, struct etcd_client *client);
 
 /* Whether the holder of this lease has missed a renewal. False if in doubt. Leaves `why` alone. */

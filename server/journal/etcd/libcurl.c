@@ -1,3 +1,4 @@
+/* Loads libcurl with dlopen(). */
 #include "server/journal/etcd/libcurl.h"
 
 #include <dlfcn.h>

@@ -1,4 +1,7 @@
-/* libcurl, loaded on demand: with the libraries behind it, it would double every other store. */
+/*
+ * The functions of libcurl. It is loaded only for --etcd, since with its dependencies it would
+ * double the size of every other store.
+ */
 #pragma once
 
 #define CURL_DISABLE_TYPECHECK
@@ -23,5 +26,5 @@ struct libcurl {
 #undef DECLARE
 };
 
-/* It stays loaded. Not thread-safe. */
+/* Loads the library, and never unloads it. Not thread-safe. */
 bool libcurl_load(struct libcurl *curl, struct text *why);

@@ -1,3 +1,4 @@
+/* Reads and writes the snapshot and the log in etcd, as checksummed chunks. */
 #include "server/journal/etcd/log.h"
 
 #include <inttypes.h>
@@ -125,7 +126,10 @@ static enum journal_result take_chunk(struct etcd_client *client, const json_t *
     return JOURNAL_OK;
 }
 
-/* Only the leader writes, so the pages agree without a revision, which might be compacted. */
+/*
+ * Reads a series in pages. Only the leader writes, so the pages agree without being pinned to a
+ * revision, which might be compacted.
+ */
 static enum journal_result read_series(struct etcd_client *client, const char *folder,
                                        struct log_position at, struct log_position end,
                                        struct batch *bytes)
@@ -197,14 +201,17 @@ json_t *log_cleanup_steps(const struct etcd_client *client, const struct etcd_me
                                kv_after(SNAPSHOT_FOLDER).chars));
 }
 
-/* What a new snapshot makes needless. */
+/* The steps that delete the log and the snapshots that a new snapshot replaces. */
 static json_t *drop_before(const struct etcd_client *client, uint64_t base)
 {
     return json_pack("[o, o]", kv_delete(client, LOG_FOLDER, chunk_key(LOG_FOLDER, base).chars),
                      kv_delete(client, SNAPSHOT_FOLDER, snapshot_folder(base).chars));
 }
 
-/* Continues the series that `marker` ends in `next`. Once that is done, `log` becomes `next`. */
+/*
+ * Appends `bytes` to the series of `marker`, starting from `next`. On success `log` takes the
+ * result.
+ */
 static enum journal_result write_series(struct etcd_client *client, struct log *log,
                                         struct log next, enum log_marker marker,
                                         const struct batch *bytes)

@@ -5,7 +5,7 @@
  *
  *   meta/format          JOURNAL_FORMAT, in decimal
  *   meta/leader          the leader's address; see election.h
- *   meta/plea            the address of a standby that hears clients; see step_down.h
+ *   meta/plea            a standby that asks the leader to step down; see step_down.h
  *   meta/head            the end of the log, as CHUNKS CHECKSUM
  *   meta/base            where the snapshot ends in the log, then its own end, in the same form
  *   log/N                from the base up to the head
@@ -31,7 +31,9 @@ struct log {
     size_t chunk_size;
 };
 
-/* Reads a survey's markers. JOURNAL_REFUSED if they are damaged, or of a newer format. */
+/*
+ * Parses the markers in `meta`. Returns JOURNAL_REFUSED if they are damaged or of a newer format.
+ */
 enum journal_result log_locate(struct etcd_client *client, const struct etcd_meta *meta,
                                struct log *log);
 
@@ -40,8 +42,8 @@ enum journal_result log_read(struct etcd_client *client, const struct etcd_meta 
                              const struct log *log, struct batch *changes);
 
 /*
- * Steps that drop unfinished writes, or set up a new journal. Each chunk of a write needs the one
- * before it, so no straggler can finish a write that was dropped.
+ * Returns the steps that delete unfinished writes, or that set up a new journal. Each chunk of a
+ * write requires the one before it, so a delayed request cannot finish a write that was deleted.
  */
 json_t *log_cleanup_steps(const struct etcd_client *client, const struct etcd_meta *meta,
                           const struct log *log);

@@ -1,3 +1,4 @@
+/* Reads etcd's user name and password from a file. */
 #include "server/journal/etcd/login.h"
 
 #include "base/file.h"

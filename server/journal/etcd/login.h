@@ -5,5 +5,5 @@
 
 #include "base/text.h"
 
-/* The request that trades them for a token. `why` never shows the file's contents. */
+/* Returns the request that trades them for a token. `why` never shows the file's contents. */
 json_t *login_read(const char *path, struct text *why);

@@ -1,3 +1,4 @@
+/* Reads etcd's quota from its metrics. */
 #include "server/journal/etcd/quota.h"
 
 #include "base/clock.h"
@@ -19,6 +20,9 @@ uint64_t quota_capacity(struct quota *quota, struct etcd_client *client)
         }
         quota->due_ms = clock_now_ms() + INTERVAL_MS;
     }
-    /* The rest is for the log and the next snapshot. A job that is alone so gets a fifth. */
+    /*
+     * Three fifths are left for the log and the next snapshot. A job that is alone thus gets a
+     * fifth.
+     */
     return (quota->bytes != 0 ? quota->bytes : DEFAULT_QUOTA) * 2 / 5;
 }

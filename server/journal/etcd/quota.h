@@ -1,4 +1,4 @@
-/* How much of the jobs' state fits into etcd. */
+/* Works out how much of the jobs' state fits into etcd. */
 #pragma once
 
 #include "server/journal/etcd/client.h"

@@ -1,3 +1,4 @@
+/* Folds committed batches into a copy of the records, and writes snapshots on a thread. */
 #include "server/journal/etcd/snapshotter.h"
 
 #include "base/clock.h"
@@ -6,7 +7,7 @@
 enum {
     CHUNK_COST = 1024, /* In bytes, about what a key and its marker's history cost etcd. */
     SLACK_BYTES = 1024 * 1024,
-    /* A small batch may delete much, so time alone calls for a fold too, at 1% of a core. */
+    /* A small batch may delete much, so a fold also runs on a timer, using at most 1% of a core. */
     SHORTEST_REST_MS = 2000,
     REST_PER_WORK = 100,
 };

@@ -1,6 +1,7 @@
 /*
- * A copy of what the log adds up to. Now and then a thread folds the new batches into it and, once
- * etcd holds much more than that, writes it as a snapshot. Commits go on meanwhile.
+ * Keeps the log in etcd short. It holds a copy of the records, and now and then a thread folds the
+ * new batches into that. Once etcd holds much more than the copy, the thread writes the copy as a
+ * snapshot. Commits go on meanwhile.
  */
 #pragma once
 
@@ -10,12 +11,12 @@
 #include "server/journal/etcd/log.h"
 
 struct snapshotter {
-    /* The journal thread's. */
+    /* Only the journal's thread uses these. */
     struct batch recent;
     bool folding;
     pthread_t thread;
 
-    /* The other thread's while it is folding. */
+    /* While `folding` is set, only the snapshotter's thread uses these. */
     struct batch records, changes;
     struct log log;
     uint64_t stored_bytes;
@@ -33,13 +34,13 @@ void snapshotter_close(struct snapshotter *snapshotter);
 /* Stops the thread, and forgets the records. */
 void snapshotter_clear(struct snapshotter *snapshotter);
 
-/* After a load, which read `stored_bytes` to get `records`. */
+/* Starts from the `records` of a load, which read `stored_bytes` from etcd. */
 void snapshotter_fill(struct snapshotter *snapshotter, const struct log *log,
                       const struct batch *records, size_t stored_bytes);
 
-/* After a commit. */
+/* Takes note of a batch that has been committed. */
 void snapshotter_add(struct snapshotter *snapshotter, const struct batch *changes);
 
-/* Starts or collects the thread. A failure ends the term, as one of log_replace() does. */
+/* Starts or joins the thread. A failure ends the term, as one of log_replace() does. */
 enum journal_result snapshotter_maintain(struct snapshotter *snapshotter, const struct log *log,
                                          struct text *why);

@@ -1,3 +1,4 @@
+/* Writes a standby's request to step down, and decides when the leader follows it. */
 #include "server/journal/etcd/step_down.h"
 
 #include "base/clock.h"
@@ -5,7 +6,10 @@
 
 enum {
     REQUESTS_PER_LEASE = 5,
-    /* In those intervals: a plea may arrive after the client that it was made for, or before. */
+    /*
+     * In intervals between requests: how long a request may lag behind its client, or the client
+     * behind it.
+     */
     REQUEST_DELAY = 3,
     CLIENT_DELAY = 1,
 };
@@ -17,7 +21,7 @@ void step_down_request(struct step_down *step_down, struct etcd_client *client,
     if (silent_ms >= interval_ms || clock_now_ms() - step_down->requested_ms < interval_ms) {
         return;
     }
-    /* Under the leader's lease, it goes when the leader does. */
+    /* The key is under the leader's lease, so it goes when the leader does. */
     election_try(
         client, json_pack("[o]", kv_put_leased(client, STEP_DOWN_KEY, address, meta->lease)), meta);
     step_down->requested_ms = clock_now_ms();

@@ -1,6 +1,7 @@
 /*
- * How a leader learns that clients cannot reach it. A standby that hears clients says so in etcd,
- * and sends them on. If none of them turns up at the leader, nor anyone else, that steps down.
+ * Makes a leader that clients cannot reach step down. A standby that hears clients redirects them,
+ * and writes a request to etcd. If the leader sees the request but still hears no client, it
+ * resigns.
  */
 #pragma once
 
@@ -8,17 +9,19 @@
 
 /* Start one with `= {0}`. */
 struct step_down {
-    uint64_t requested_ms; /* Of a standby. */
+    uint64_t requested_ms; /* On a standby: when it last wrote a request. */
 
-    /* Of a leader. */
+    /* On a leader: the revision of the latest request that it has seen. */
     uint64_t revision;
-    uint64_t seen_ms; /* The first that no client has followed, or 0. */
+    uint64_t seen_ms; /* When it first saw a request that no client has followed, or 0. */
 };
 
-/* For a standby, with each survey. `silent_ms` is the time since this store heard a client. */
+/*
+ * A standby calls this after each read of `meta`. `silent_ms` is the time since it heard a client.
+ */
 void step_down_request(struct step_down *step_down, struct etcd_client *client,
                        const struct etcd_meta *meta, const char *address, uint64_t silent_ms);
 
-/* For a leader, with each regular survey: whether it should step down. */
+/* A leader calls this after each periodic read of `meta`, to learn whether it should resign. */
 bool step_down_is_due(struct step_down *step_down, const struct etcd_client *client,
                       const struct etcd_meta *meta, uint64_t silent_ms);

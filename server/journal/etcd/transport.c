@@ -1,3 +1,4 @@
+/* Posts HTTP requests with libcurl. */
 #include "server/journal/etcd/transport.h"
 
 static size_t on_data(char *data, size_t size, size_t count, void *argument)
@@ -90,7 +91,7 @@ void http_transport_send(struct http_transport *transport, struct http_post *pos
     if (code == CURLE_OK) {
         curl->easy_getinfo(transport->handle, CURLINFO_RESPONSE_CODE, &post->status);
     } else {
-        /* The long form of these tells the time taken, which would make each one news. */
+        /* libcurl's long message has the time taken, so the log would not see that it repeats. */
         if (code == CURLE_COULDNT_CONNECT || code == CURLE_OPERATION_TIMEDOUT) {
             message = curl->easy_strerror(code);
         }

@@ -34,5 +34,5 @@ struct http_transport {
 
 void http_transport_send(struct http_transport *transport, struct http_post *post);
 
-/* The next post connects afresh, and reads the certificates again. */
+/* Closes the connection. The next post connects afresh, and reads the certificates again. */
 void http_transport_close(struct http_transport *transport);
