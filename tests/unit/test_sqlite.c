@@ -77,7 +77,7 @@ static void it_holds_what_its_changes_fold_to(void **state)
                 add_random_change(&changes, &seed);
             }
             assert_int_equal(journal->type->commit(journal, &changes), JOURNAL_OK);
-            assert_int_equal(journal->type->tend(journal), JOURNAL_OK);
+            assert_int_equal(journal->type->maintain(journal), JOURNAL_OK);
             batch_append(&history, changes.bytes, changes.size);
             batch_free(&changes);
         }
@@ -194,7 +194,7 @@ static void lack_of_memory_is_never_taken_for_damage(void **state)
             assert_memory_equal(loaded.bytes, expected.bytes, expected.size);
             result = journal->type->commit(journal, &changes); /* Which folds to the same. */
         }
-        result = result != JOURNAL_OK ? result : journal->type->tend(journal);
+        result = result != JOURNAL_OK ? result : journal->type->maintain(journal);
         if (result != JOURNAL_OK && result != JOURNAL_UNSURE) {
             fail_msg("allocation %ld: %s", turn, journal->why.chars);
         }
