@@ -8,7 +8,7 @@
 #include "base/parse.h"
 #include "proto/socket.h"
 
-/* Finds the first address that stays the same after a restart. */
+/* The first at which clients will find the store again after a restart. */
 static bool find_lasting_address(const struct options *options, struct address *address)
 {
     if (options->listen_fds.count > 0) {

@@ -5,8 +5,5 @@
 
 #include "server/options.h"
 
-/*
- * Gives the same path for each start with these options on this host. Inherited sockets must be
- * valid.
- */
+/* The same for each start with these options on this host. Inherited sockets must be valid. */
 bool default_folder(const struct options *options, char path[PATH_MAX], struct text *why);
