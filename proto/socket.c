@@ -1,3 +1,4 @@
+/* Opens, connects and tunes TCP and Unix sockets. */
 #include "proto/socket.h"
 
 #include <errno.h>
@@ -16,8 +17,8 @@ static void enable(int fd, int level, int option)
 }
 
 /*
- * A new connection acknowledges each segment at once. Here clients speak first and are answered,
- * so those packets, even the last of the handshake, can ride on data. Accepted sockets inherit it.
+ * Turns off the immediate ACKs of a new connection. Our clients speak first and get an answer, so
+ * every ACK, even the handshake's last, can ride on data. Accepted sockets inherit the setting.
  */
 static void delay_acks(int fd)
 {
@@ -56,10 +57,10 @@ static void use_any_port(int fd)
 }
 
 /*
- * While nothing listens on a local port, the system may lend that very port to a client of it, and
- * TCP then connects the socket to itself. Such a socket is set to free the port when it closes.
+ * Detects a TCP self-connection: while nothing listens on a local port, the kernel may give that
+ * very port to a client of it. Such a socket is set to free the port as soon as it closes.
  */
-static bool met_itself(int fd, const struct endpoint *endpoint)
+static bool is_self_connected(int fd, const struct endpoint *endpoint)
 {
     struct endpoint local = socket_local_endpoint(fd);
     const struct sockaddr_in *from =
@@ -86,7 +87,7 @@ int socket_connect(const struct endpoint *endpoint)
         errno != EINPROGRESS) {
         return close_failed(fd);
     }
-    if (fd >= 0 && tcp && met_itself(fd, endpoint)) {
+    if (fd >= 0 && tcp && is_self_connected(fd, endpoint)) {
         errno = ECONNREFUSED;
         return close_failed(fd);
     }

@@ -1,3 +1,4 @@
+/* Loads, commits and maintains the journal in a SQLite database with a write-ahead log. */
 #include "server/journal/sqlite.h"
 
 #include <errno.h>
@@ -9,8 +10,8 @@
 #include <unistd.h>
 
 #include "server/core/journal.h"
+#include "server/journal/disk_space.h"
 #include "server/journal/folder.h"
-#include "server/journal/room.h"
 #include "server/journal/row.h"
 
 enum {
@@ -70,7 +71,7 @@ static const char *const SQL[STATEMENTS] = {
 struct sqlite_journal {
     struct journal journal;
     struct folder folder;
-    struct room room;
+    struct disk_space space;
     int64_t page_bytes;
     sqlite3 *db; /* NULL between a failure and the next load. */
     sqlite3_stmt *statements[STATEMENTS];
@@ -92,7 +93,7 @@ static enum journal_result damaged(struct sqlite_journal *sqlite, const char *ho
     return JOURNAL_REFUSED;
 }
 
-static enum journal_result out_of_room(struct sqlite_journal *sqlite, const char *cause)
+static enum journal_result out_of_space(struct sqlite_journal *sqlite, const char *cause)
 {
     sqlite->full = true;
     text_fail(&sqlite->journal.why,
@@ -110,7 +111,7 @@ static enum journal_result result_of(struct sqlite_journal *sqlite, int code)
         return JOURNAL_OK;
     }
     if (code == SQLITE_FULL || error == ENOSPC || error == EDQUOT || error == EFBIG) {
-        return out_of_room(sqlite, strerror(code == SQLITE_FULL ? ENOSPC : error));
+        return out_of_space(sqlite, strerror(code == SQLITE_FULL ? ENOSPC : error));
     }
     switch (code) {
     case SQLITE_TOOBIG:
@@ -159,7 +160,7 @@ static int checkpoint(struct sqlite_journal *sqlite)
     return sqlite3_wal_checkpoint_v2(sqlite->db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
 }
 
-/* Closing would move the log into the database, unless there is none. */
+/* Closes the database without a checkpoint, so that a damaged folder stays as it was. */
 static void disconnect(struct sqlite_journal *sqlite)
 {
     for (size_t i = 0; i < STATEMENTS; i++) {
@@ -172,10 +173,13 @@ static void disconnect(struct sqlite_journal *sqlite)
     }
     sqlite3_close(sqlite->db);
     sqlite->db = NULL;
-    room_close(&sqlite->room);
+    disk_space_close(&sqlite->space);
 }
 
-/* SQLite has a limit of its own, counted with links resolved, and no error that names it. */
+/*
+ * Checks SQLite's own limit on a path's length, which none of its errors names. Links count
+ * resolved.
+ */
 static bool check_path(const struct folder *folder, struct text *why)
 {
     char resolved[PATH_MAX];
@@ -198,7 +202,7 @@ static enum journal_result connect_database(struct sqlite_journal *sqlite)
         return JOURNAL_REFUSED;
     }
     if (file_size(folder->database) == 0) {
-        if (folder_tally(folder) > 0 || file_size(folder->log) > 0) {
+        if (folder_commit_count(folder) > 0 || file_size(folder->log) > 0) {
             return damaged(sqlite, "journal.db is missing or empty");
         }
         /* SQLite would let everyone read it. */
@@ -238,8 +242,9 @@ static enum journal_result check_format(struct sqlite_journal *sqlite)
         return result_of(sqlite, code);
     }
     if (application == 0 && format == 0 && tables == 0) {
-        return folder_tally(&sqlite->folder) == 0 ? result_of(sqlite, create_tables(sqlite))
-                                                  : damaged(sqlite, "journal.db has no tables");
+        return folder_commit_count(&sqlite->folder) == 0
+                   ? result_of(sqlite, create_tables(sqlite))
+                   : damaged(sqlite, "journal.db has no tables");
     }
     if (application != APPLICATION_ID || format < 1) {
         return damaged(sqlite, "journal.db is not a journal of Muster's");
@@ -270,11 +275,11 @@ static enum journal_result check_whole(struct sqlite_journal *sqlite)
         return damaged(sqlite, "journal.db fails SQLite's integrity check");
     }
     sqlite->commits = (uint64_t)commits;
-    uint64_t tally = folder_tally(&sqlite->folder);
-    if (tally > sqlite->commits) {
+    uint64_t counted = folder_commit_count(&sqlite->folder);
+    if (counted > sqlite->commits) {
         return damaged(sqlite, PHRASE("it holds only %" PRIu64 " of its %" PRIu64 " commits, so "
                                       "journal.db-wal is missing or spoilt",
-                                      sqlite->commits, tally));
+                                      sqlite->commits, counted));
     }
     return JOURNAL_OK;
 }
@@ -299,12 +304,12 @@ static enum journal_result read_records(struct sqlite_journal *sqlite, struct ba
     return result_of(sqlite, sqlite3_reset(read));
 }
 
-/* A store that was killed may have left a commit in the log that is not on the disk yet. */
+/* Syncs the log, in which a killed store may have left a commit that is not on the disk yet. */
 static enum journal_result settle(struct sqlite_journal *sqlite)
 {
     enum journal_result result = result_of(sqlite, checkpoint(sqlite));
-    room_take_ballast(&sqlite->room);
-    /* The log is synced first, which is enough. */
+    disk_space_grow_ballast(&sqlite->space);
+    /* A checkpoint syncs the log before it can run out of space, and that is enough. */
     return result == JOURNAL_FULL ? JOURNAL_OK : result;
 }
 
@@ -330,7 +335,7 @@ static int bind_bytes(struct sqlite_journal *sqlite, enum statement which, int i
                                SQLITE_STATIC);
 }
 
-/* The keys with a prefix end where its last byte that can be raised has been. */
+/* Deletes a range that ends at the prefix with its last byte below 0xff incremented. */
 static int delete_prefix(struct sqlite_journal *sqlite, enum statement range, struct slice prefix)
 {
     size_t size = prefix.size;
@@ -373,7 +378,8 @@ static int reserve(struct sqlite_journal *sqlite)
     sqlite3_stmt *statement = sqlite->statements[PAGES];
     int64_t pages = sqlite3_step(statement) == SQLITE_ROW ? sqlite3_column_int64(statement, 0) : 0;
     int code = sqlite3_reset(statement);
-    return code != SQLITE_OK || room_reserve(&sqlite->room, (uint64_t)(pages * sqlite->page_bytes))
+    return code != SQLITE_OK ||
+                   disk_space_reserve(&sqlite->space, (uint64_t)(pages * sqlite->page_bytes))
                ? code
                : SQLITE_IOERR;
 }
@@ -390,7 +396,7 @@ static enum journal_result transact(struct sqlite_journal *sqlite, const struct 
     code = code != SQLITE_OK ? code : run(sqlite, COMMIT);
     enum journal_result result = result_of(sqlite, code);
     if (result == JOURNAL_OK) {
-        folder_set_tally(&sqlite->folder, ++sqlite->commits);
+        folder_set_commit_count(&sqlite->folder, ++sqlite->commits);
     }
     return result;
 }
@@ -416,7 +422,9 @@ static int vacuum(struct sqlite_journal *sqlite)
     return code != SQLITE_OK ? code : checkpoint(sqlite);
 }
 
-/* The log takes each page that a deletion touches. So each slice makes the room for a larger one.
+/*
+ * Deletes in slices, since the log needs space for each page that a deletion touches. Each slice
+ * frees the space for a larger one.
  */
 static enum journal_result delete_in_slices(struct sqlite_journal *sqlite, struct slice prefix)
 {
@@ -442,7 +450,7 @@ static enum journal_result delete_in_slices(struct sqlite_journal *sqlite, struc
 static enum journal_result purge(struct journal *journal, const struct batch *changes)
 {
     struct sqlite_journal *sqlite = sqlite_of(journal);
-    room_drop_ballast(&sqlite->room);
+    disk_space_drop_ballast(&sqlite->space);
     /* Commits in the log may need room in the database, before deletions take it all. */
     checkpoint(sqlite);
     enum journal_result result = JOURNAL_OK;
@@ -472,27 +480,30 @@ static int shrink(struct sqlite_journal *sqlite)
     return file_size(sqlite->folder.log) > LONGEST_LOG_BYTES ? checkpoint(sqlite) : SQLITE_OK;
 }
 
-/* Only a write can tell whether there is room: quotas and limits do not show in free space. */
+/* Tests for space by writing, since quotas and file size limits do not show in the free space. */
 static enum journal_result probe(struct sqlite_journal *sqlite)
 {
     /* These two make room, if they work. */
     checkpoint(sqlite);
     shrink(sqlite);
-    room_take_ballast(&sqlite->room);
+    disk_space_grow_ballast(&sqlite->space);
     sqlite->full = false;
     return result_of(sqlite, run_script(sqlite, "UPDATE journal SET probe = randomblob(65536);"
                                                 "UPDATE journal SET probe = NULL"));
 }
 
-static enum journal_result tend(struct journal *journal)
+static enum journal_result maintain(struct journal *journal)
 {
     struct sqlite_journal *sqlite = sqlite_of(journal);
-    journal->capacity = room_capacity(&sqlite->room);
+    journal->capacity = disk_space_capacity(&sqlite->space);
     if (sqlite->full) {
         return probe(sqlite);
     }
-    room_take_ballast(&sqlite->room);
-    /* Tidying takes room of its own. Without that, commits may still fit, deletions among them. */
+    disk_space_grow_ballast(&sqlite->space);
+    /*
+     * Shrinking needs space itself. If there is none, commits may still fit, and deletions above
+     * all.
+     */
     enum journal_result result = result_of(sqlite, shrink(sqlite));
     sqlite->full = false;
     return result == JOURNAL_FULL ? JOURNAL_OK : result;
@@ -511,8 +522,11 @@ static void close_journal(struct journal *journal)
 
 struct journal *sqlite_journal_open(const char *folder, struct text *why)
 {
-    static const struct journal_type TYPE = {
-        .load = load, .commit = commit, .purge = purge, .tend = tend, .close = close_journal};
+    static const struct journal_type TYPE = {.load = load,
+                                             .commit = commit,
+                                             .purge = purge,
+                                             .maintain = maintain,
+                                             .close = close_journal};
     struct sqlite_journal *sqlite = calloc(1, sizeof *sqlite);
     if (sqlite == NULL) {
         text_fail(why, "out of memory");
@@ -522,8 +536,8 @@ struct journal *sqlite_journal_open(const char *folder, struct text *why)
         free(sqlite);
         return NULL;
     }
-    room_init(&sqlite->room, &sqlite->folder);
-    sqlite->journal.capacity = room_capacity(&sqlite->room);
+    disk_space_init(&sqlite->space, &sqlite->folder);
+    sqlite->journal.capacity = disk_space_capacity(&sqlite->space);
     sqlite->journal.type = &TYPE;
     return &sqlite->journal;
 }

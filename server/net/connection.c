@@ -1,3 +1,4 @@
+/* Accepts, reads, answers and closes client connections, whatever their protocol. */
 #include "server/net/connection.h"
 
 #include <errno.h>
@@ -16,7 +17,10 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
     struct connection *connection = owner;
     struct server *server = connection->server;
     bool serving = service_has_state(server->durability.service);
-    /* A standby counts only those who will follow it to the leader, which a probe will not. */
+    /*
+     * A standby counts only clients of Muster's protocol, since a probe will not go on to the
+     * leader.
+     */
     if (serving || (size >= FRAME_MAGIC_SIZE && memcmp(data, FRAME_MAGIC, FRAME_MAGIC_SIZE) == 0)) {
         server->durability.heard_ms = server->now_ms;
     }
@@ -25,14 +29,14 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
         connection_turn_away(connection);
         return;
     }
-    turns_receive(connection, (struct frame){data, size});
-    burden_review(connection);
+    scheduler_receive(connection, (struct frame){data, size});
+    connection_enforce_limits(connection);
     server_pump_soon(server);
 }
 
 /*
- * Sends a connection what is ready for it without waiting for the end of the turn, which may have
- * thousands of others to read. Replies that it has set off for those are left to the pump.
+ * Sends this connection's replies now, since the turn may have thousands of other connections to
+ * read. Replies that its requests caused for others are left to on_pump().
  */
 static void answer_at_once(struct connection *connection)
 {
@@ -51,7 +55,7 @@ void connection_serve(struct connection *connection, struct frame input)
         connection->protocol->received(connection, input.data, input.size);
     }
     if (connection->peer.session != NULL) {
-        list_remove(&connection->in_strangers);
+        list_remove(&connection->in_awaiting_hello);
         answer_at_once(connection);
     }
 }
@@ -64,7 +68,7 @@ void connection_deliver(struct core_reply *reply)
     if (reply->last) {
         connection_close(connection);
     } else {
-        burden_review(connection);
+        connection_enforce_limits(connection);
     }
 }
 
@@ -97,7 +101,7 @@ void connection_turn_away(struct connection *connection)
     Wire__Standby standby = WIRE__STANDBY__INIT;
     standby.leader = durability->leader;
     Wire__Error error = wire_error(WIRE__CODE__UNAVAILABLE, durability->why.chars);
-    /* It tells the client that nothing on this connection has taken effect. */
+    /* `standby` tells the client that nothing on this connection has taken effect. */
     bool untouched = connection->peer.session == NULL && !connection->peer.dismissed;
     error.standby = durability->service == SERVICE_STANDBY && untouched ? &standby : NULL;
     close_with(connection, error);
@@ -125,7 +129,7 @@ static void on_closed(void *owner, int error)
     if (error == ETIMEDOUT) {
         log_line(LOG_WARNING, "dropping %s, which has read nothing for %s (--max-stall-time)",
                  phrase_client(connection).chars, DURATION(server->config.limits.stall_ms));
-    } else if (turns_linger(connection)) {
+    } else if (scheduler_defer_close(connection)) {
         return;
     }
     server_advance(server);
@@ -142,24 +146,28 @@ static void on_handshaking(void *connection)
     handshakes_enqueue(connection);
 }
 
-static void enlist(struct connection *connection, struct server *server,
-                   const struct protocol *protocol)
+static void register_connection(struct connection *connection, struct server *server,
+                                const struct protocol *protocol)
 {
     connection->server = server;
     connection->protocol = protocol;
     connection->opened_ms = server->now_ms;
     list_append(&server->connections, &connection->in_server);
-    list_init(&connection->in_strangers);
+    list_init(&connection->in_awaiting_hello);
     list_init(&connection->in_handshakes);
-    list_init(&connection->burden.in_server);
+    list_init(&connection->usage.in_buffering);
 }
 
-/* A client that hears nothing from a standby soon takes it for dead, and dials the next. */
+/*
+ * Leaves a new client unread. In a failover it gets a keepalive, or it would soon dial the next
+ * store.
+ */
 static void keep_waiting(struct connection *connection)
 {
     stream_pause(connection->stream, true);
-    if (connection->server->durability.failing_over && connection->protocol->reassure != NULL) {
-        connection->protocol->reassure(connection);
+    if (connection->server->durability.failing_over &&
+        connection->protocol->send_keepalive != NULL) {
+        connection->protocol->send_keepalive(connection);
     }
 }
 
@@ -183,8 +191,8 @@ void connection_accept(struct server *server, const struct protocol *protocol, i
     }
     stream_encrypt(connection->stream, tls);
     stream_limit(connection->stream, MOST_BACKLOG_BYTES, server->config.limits.stall_ms);
-    enlist(connection, server, protocol);
-    list_append(&server->strangers, &connection->in_strangers);
+    register_connection(connection, server, protocol);
+    list_append(&server->awaiting_hello, &connection->in_awaiting_hello);
     server->connection_count++;
     protocol->opened(connection);
     if (durability_keeps_waiting(&server->durability)) {
@@ -196,7 +204,7 @@ struct connection *connection_new(struct server *server, const struct protocol *
 {
     struct connection *connection = calloc(1, protocol->size);
     if (connection != NULL) {
-        enlist(connection, server, protocol);
+        register_connection(connection, server, protocol);
     }
     return connection;
 }
@@ -208,10 +216,10 @@ void connection_close(struct connection *connection)
     core_disconnect(server->core, &connection->peer);
     server->connection_count -= connection->stream != NULL ? 1 : 0;
     stream_free(connection->stream);
-    turns_forget(connection);
-    list_remove(&connection->burden.in_server);
+    scheduler_remove(connection);
+    list_remove(&connection->usage.in_buffering);
     list_remove(&connection->in_server);
-    list_remove(&connection->in_strangers);
+    list_remove(&connection->in_awaiting_hello);
     list_remove(&connection->in_handshakes);
     free(connection);
     if (server->draining) {

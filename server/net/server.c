@@ -1,11 +1,15 @@
+/* Keeps the store's clock, and in each turn of the loop commits changes and sends replies. */
 #include "server/net/server.h"
+
+#include <assert.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "server/core/journal.h"
-#include "server/net/gate.h"
-#include "server/net/restoration.h"
-#include "server/net/sorter.h"
+#include "server/net/demux.h"
+#include "server/net/listeners.h"
+#include "server/net/restore_loader.h"
 
 enum {
     /* The loop wakes every tick, so a longer gap means that the store itself was held up. */
@@ -25,10 +29,20 @@ void server_advance(struct server *server)
 
 void server_pump_soon(struct server *server)
 {
-    /* From within the pump, it would run again before the loop has looked at its sockets. */
-    if (!server->taking_turns) {
-        event_active(server->pump, EV_TIMEOUT, 0);
+    /*
+     * Activated from within on_pump(), it would run again before the loop has polled its sockets.
+     */
+    if (!server->scheduling) {
+        event_active(&server->pump, EV_TIMEOUT, 0);
     }
+}
+
+struct core *server_new_core(const struct server *server, bool placeholder)
+{
+    struct core_config config = server->config;
+    random_fill(&config.seed, sizeof config.seed);
+    config.durability = placeholder ? CORE_VOLATILE : config.durability;
+    return core_new(&config, server->now_ms);
 }
 
 void server_replace_core(struct server *server, struct core *core)
@@ -44,10 +58,10 @@ void server_replace_core(struct server *server, struct core *core)
     server->checked_ms = clock_now_ms();
 }
 
-void server_review_connections(struct server *server)
+void server_pause_or_resume_new_clients(struct server *server)
 {
     bool waiting = durability_keeps_waiting(&server->durability);
-    LIST_EACH (struct connection, connection, &server->strangers, in_strangers) {
+    LIST_EACH (struct connection, connection, &server->awaiting_hello, in_awaiting_hello) {
         stream_pause(connection->stream, waiting);
     }
 }
@@ -72,9 +86,9 @@ static void on_pump(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct server *server = argument;
-    server->taking_turns = true;
-    bool more = turns_advance(&server->turns);
-    server->taking_turns = false;
+    server->scheduling = true;
+    bool more = scheduler_run_turn(&server->scheduler);
+    server->scheduling = false;
     server_advance(server);
     core_end_turn(server->core);
     durability_review(server);
@@ -84,7 +98,7 @@ static void on_pump(evutil_socket_t fd, short what, void *argument)
     uint64_t due_ms = more ? server->now_ms : core_next_deadline(server->core);
     if (due_ms < server->now_ms + TICK_MS) {
         struct timeval delay = clock_timeval(due_ms > server->now_ms ? due_ms - server->now_ms : 0);
-        event_add(server->pump, &delay);
+        event_add(&server->pump, &delay);
     }
 }
 
@@ -93,7 +107,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct server *server = argument;
-    burdens_tick(server);
+    connection_limits_tick(server);
     log_review();
     server_pump_soon(server);
 }
@@ -112,19 +126,18 @@ struct server *server_new(struct event_base *base, const struct core_config *con
                               .now_ms = 1,
                               .checked_ms = clock_now_ms()};
     server->started_ms = server->checked_ms;
-    list_init(&server->gates);
-    list_init(&server->unsorted);
+    list_init(&server->listeners);
+    list_init(&server->awaiting_demux);
     list_init(&server->connections);
-    list_init(&server->strangers);
-    list_init(&server->burdens);
-    turns_init(&server->turns, &config->seed);
+    list_init(&server->awaiting_hello);
+    list_init(&server->buffering);
+    scheduler_init(&server->scheduler, &config->seed);
     handshakes_init(server);
     server->core = core_new(config, server->now_ms);
-    server->pump = evtimer_new(base, on_pump, server);
-    server->tick = event_new(base, -1, EV_PERSIST, on_tick, server);
+    evtimer_assign(&server->pump, base, on_pump, server);
+    event_assign(&server->tick, base, -1, EV_PERSIST, on_tick, server);
     struct timeval tick = clock_timeval(TICK_MS);
-    if (server->core == NULL || server->pump == NULL || server->tick == NULL ||
-        event_add(server->tick, &tick) != 0) {
+    if (server->core == NULL || event_add(&server->tick, &tick) != 0) {
         server_free(server);
         return NULL;
     }
@@ -133,22 +146,19 @@ struct server *server_new(struct event_base *base, const struct core_config *con
 
 void server_free(struct server *server)
 {
-    gates_close(server);
-    sorter_close(server);
+    server_close_listeners(server);
+    demux_close(server);
     LIST_EACH (struct connection, connection, &server->connections, in_server) {
         connection_close(connection);
     }
-    restoration_free(server->restoration);
+    assert(server->connection_count == 0 && list_empty(&server->buffering));
+    restore_loader_free(server->restore_loader);
     durability_stop(server);
     core_free(server->core);
-    if (server->pump != NULL) {
-        event_free(server->pump);
-    }
-    if (server->tick != NULL) {
-        event_free(server->tick);
-    }
+    event_del(&server->pump);
+    event_del(&server->tick);
     handshakes_stop(&server->handshakes);
-    turns_free(&server->turns);
+    scheduler_free(&server->scheduler);
     arena_free(&server->arena);
     free(server);
 }
@@ -157,7 +167,7 @@ void server_drain(struct server *server)
 {
     server->draining = true;
     LIST_EACH (struct connection, connection, &server->connections, in_server) {
-        if (list_empty(&connection->in_strangers)) {
+        if (list_empty(&connection->in_awaiting_hello)) {
             return;
         }
     }

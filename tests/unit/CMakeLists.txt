@@ -4,8 +4,7 @@ muster_test(test_layout SOURCES test_layout.c LIBRARIES muster_layout LABELS uni
 muster_test(test_layout_vectors SOURCES test_layout_vectors.c LIBRARIES muster_layout LABELS unit)
 target_compile_definitions(test_layout_vectors PRIVATE VECTORS="${PROJECT_SOURCE_DIR}/tests/vectors")
 muster_test(test_survey SOURCES test_survey.c LIBRARIES muster_layout LABELS unit)
-muster_test(test_socket_owner SOURCES test_socket_owner.c
-  LIBRARIES muster_proto -Wl,--wrap=socket,--wrap=fopen LABELS unit)
+muster_test(test_socket_owner SOURCES test_socket_owner.c LIBRARIES muster_proto LABELS unit)
 muster_test(test_base SOURCES test_base.c LIBRARIES muster_base LABELS unit)
 muster_test(test_proto SOURCES test_proto.c LIBRARIES muster_proto LABELS unit)
 
@@ -19,4 +18,4 @@ target_link_libraries(muster_standin_journal PUBLIC muster_core)
 muster_test(test_core_random SOURCES test_core_random.c model.c swarm.c LABELS unit
   LIBRARIES muster_standin_journal muster_allocations)
 muster_test(test_sqlite SOURCES test_sqlite.c LIBRARIES muster_journal PkgConfig::sqlite LABELS unit)
-muster_test(test_driver SOURCES test_driver.c LIBRARIES muster_journal LABELS unit threads)
+muster_test(test_journal_thread SOURCES test_journal_thread.c LIBRARIES muster_journal LABELS unit threads)

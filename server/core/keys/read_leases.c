@@ -103,7 +103,7 @@ void read_leases_recall(const struct entry *entry)
     if (!timer_is_set(&leases->expiry)) {
         return;
     }
-    struct outcome *recall = OUTCOME(.read_epoch = leases->epoch);
+    struct outcome *recall = OUTCOME(.recall_epoch = leases->epoch);
     LIST_EACH (struct session, holder, &leases->holders, in_holders) {
         session_push(holder, recall);
     }

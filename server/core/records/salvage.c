@@ -105,7 +105,7 @@ void salvage_handle(struct call *call, const Wire__Request *request)
         damaged_job_free(damaged);
         job_release(salvage.job);
         call_settle(call, OUTCOME(.number = salvage.kept, .n_values = salvage.name_count,
-                                  .values = salvage.names, .n_sizes = 1, .sizes = &salvage.lost));
+                                  .values = salvage.names, .lost_count = salvage.lost));
     } else {
         call_settle(call, NULL);
     }
