@@ -1,16 +1,44 @@
-/* Finding the user behind a loopback connection. */
+/* Finding the user behind a loopback connection, with sock_diag and without. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <errno.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/fsuid.h>
 #include <unistd.h>
 
 #include "proto/socket.h"
 #include "proto/socket_owner.h"
+
+static bool without_netlink;
+
+/* A stand-in, put in place by the linker, for a kernel that has no sock_diag. */
+int __real_socket(int domain, int type, int protocol);
+int __wrap_socket(int domain, int type, int protocol);
+
+int __wrap_socket(int domain, int type, int protocol)
+{
+    if (domain == AF_NETLINK && without_netlink) {
+        errno = EPROTONOSUPPORT;
+        return -1;
+    }
+    return __real_socket(domain, type, protocol);
+}
+
+static int tables_read;
+
+FILE *__real_fopen(const char *path, const char *mode);
+FILE *__wrap_fopen(const char *path, const char *mode);
+
+FILE *__wrap_fopen(const char *path, const char *mode)
+{
+    tables_read++;
+    return __real_fopen(path, mode);
+}
 
 static struct endpoint endpoint_at(const char *host, uint16_t port)
 {
@@ -50,7 +78,7 @@ static void check_peer_from(const char *host, const char *served_at)
 
 static void only_an_open_peer_has_a_user(void **state)
 {
-    (void)state;
+    without_netlink = *state != NULL;
     check_peer_from("127.0.0.1", "127.0.0.1");
     if (access("/proc/net/tcp6", F_OK) == 0) {
         check_peer_from("::ffff:127.0.0.1", "127.0.0.1");
@@ -59,17 +87,28 @@ static void only_an_open_peer_has_a_user(void **state)
     }
 }
 
-static void a_connection_that_never_existed_has_no_user(void **state)
+/* The first clients of a store that kept a crowd waiting may all have hung up. */
+static void a_vanished_peer_costs_no_search_even_as_the_first(void **state)
 {
     (void)state;
+    without_netlink = false;
+    tables_read = 0;
     struct endpoint nowhere = endpoint_at("127.0.0.1", 0);
     assert_false(socket_owner(ip_port_of(&nowhere), ip_port_of(&nowhere), &(uid_t){0}));
+    int read_for_vanished = tables_read;
+    check_peer_from("127.0.0.1", "127.0.0.1");
+    if (tables_read > read_for_vanished) {
+        skip(); /* This kernel has no tcp_diag. */
+    }
+    assert_int_equal(read_for_vanished, 0);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_connection_that_never_existed_has_no_user),
+        /* In this order, since the first socket that opens is kept, as is what it has shown. */
+        cmocka_unit_test_prestate(only_an_open_peer_has_a_user, "without sock_diag"),
+        cmocka_unit_test(a_vanished_peer_costs_no_search_even_as_the_first),
         cmocka_unit_test(only_an_open_peer_has_a_user),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
