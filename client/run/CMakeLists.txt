@@ -7,22 +7,24 @@ set_source_files_properties(hook/hook.c PROPERTIES
 )
 
 add_executable(muster-run
-  agent.c
   command.c
   command_line.c
   control.c
-  decisions.c
   flags.c
-  joining.c
   listeners.c
   main.c
+  main_loop.c
   master.c
-  node.c
   options.c
   path.c
   process.c
   reservation.c
   template.c
+  agent/actions.c
+  agent/agent.c
+  agent/fsm.c
+  agent/notices.c
+  agent/rendezvous.c
   check/checker.c
   check/over_nccl.c
   check/over_tcp.c
@@ -34,22 +36,22 @@ add_executable(muster-run
   diagnosis/kernel_wait.c
   diagnosis/peer_errors.c
   diagnosis/sampler.c
-  gateway/admission.c
   gateway/client.c
   gateway/dump_key.c
   gateway/gateway.c
+  gateway/group_ranks.c
+  gateway/ident_requester.c
+  gateway/ident_responder.c
   gateway/merge.c
   gateway/mpi.c
   gateway/native.c
-  gateway/places.c
   gateway/pmi.c
   gateway/pmix.c
   gateway/rejoin.c
   gateway/shared_reads.c
   gateway/tcpstore.c
+  gateway/tcpstore_auth.c
   gateway/timeouts.c
-  gateway/vouchers.c
-  gateway/vouching.c
   gateway/window.c
   hardware/hardware.c
   hardware/nvlink.c
@@ -59,8 +61,8 @@ add_executable(muster-run
   hostfile/hostfile.c
   hostfile/hosts.c
   hostfile/lines.c
-  hostfile/orders.c
   hostfile/remote.c
+  hostfile/remote_plan.c
   hostfile/ssh.c
   mpi/plan.c
   mpi/pmi.c
@@ -69,31 +71,32 @@ add_executable(muster-run
   output/error_file.c
   output/fetch.c
   output/logs.c
-  output/outlets.c
   output/output.c
+  output/redirects.c
   output/say.c
   output/sink.c
   output/terminal.c
   store/choose.c
   store/host.c
   store/probe.c
+  warm/standby_status.c
   warm/standbys.c
-  warm/warmth.c
-  witness/permits.c
-  witness/queries.c
-  workers/crew.c
+  witness/fencing.c
+  witness/witness_rpc.c
   workers/failures.c
   workers/keeper.c
+  workers/keeper_process.c
   workers/oom.c
-  workers/outbox.c
   workers/pause.c
-  workers/recipients.c
   workers/reports.c
+  workers/send_queue.c
   workers/shell.c
+  workers/signal_targets.c
   workers/survivors.c
   workers/timer_file.c
   workers/watchdog.c
   workers/worker.c
+  workers/worker_group.c
 )
 target_link_libraries(muster-run PRIVATE muster_backends muster_link PkgConfig::jansson)
 if(MUSTER_HAVE_HWLOC)

@@ -21,11 +21,11 @@ struct control {
     struct link *link;
     const char *job;
     struct listener *listener;
-    struct list callers;
+    struct list connections;
     struct arena arena; /* For decoding one request. */
 };
 
-struct caller {
+struct control_connection {
     struct control *control;
     struct list in_control;
     struct stream *stream;
@@ -34,30 +34,30 @@ struct caller {
     uint64_t id;            /* Its own for that. */
 };
 
-static void caller_free(struct caller *caller)
+static void connection_free(struct control_connection *connection)
 {
-    if (caller->call != NULL) {
-        link_forget(caller->call);
+    if (connection->call != NULL) {
+        link_forget(connection->call);
     }
-    stream_free(caller->stream);
-    frame_reader_reset(&caller->reader);
-    list_remove(&caller->in_control);
-    free(caller);
+    stream_free(connection->stream);
+    frame_reader_reset(&connection->reader);
+    list_remove(&connection->in_control);
+    free(connection);
 }
 
-static void send_reply(struct caller *caller, uint64_t id, Wire__Reply reply)
+static void send_reply(struct control_connection *connection, uint64_t id, Wire__Reply reply)
 {
     reply.id = id;
-    stream_write_frame(caller->stream, &reply.base, NULL);
+    stream_write_frame(connection->stream, &reply.base, NULL);
 }
 
 /* With id 0, it tells why the connection ends. */
-static void send_error(struct caller *caller, uint64_t id, Wire__Code code, const char *message)
+static void send_error(struct control_connection *connection, uint64_t id, Wire__Code code, const char *message)
 {
     Wire__Error error = wire_error(code, message);
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.error = &error;
-    send_reply(caller, id, reply);
+    send_reply(connection, id, reply);
 }
 
 /* ---- Requests ---- */
@@ -73,11 +73,11 @@ static bool is_own_job(const struct control *control, const char *job)
     return job[0] == '\0' || strcmp(job, control->job) == 0;
 }
 
-static bool welcome(struct caller *caller, const Wire__Request *request)
+static bool welcome(struct control_connection *connection, const Wire__Request *request)
 {
-    const struct control *control = caller->control;
+    const struct control *control = connection->control;
     if (!is_own_job(control, request->hello->job)) {
-        send_error(caller, 0, WIRE__CODE__DENIED,
+        send_error(connection, 0, WIRE__CODE__DENIED,
                    describe_other_job(control, request->hello->job).chars);
         return false;
     }
@@ -88,14 +88,14 @@ static bool welcome(struct caller *caller, const Wire__Request *request)
     welcome.max_frame_bytes = LARGEST_REQUEST;
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.welcome = &welcome;
-    send_reply(caller, request->id, reply);
+    send_reply(connection, request->id, reply);
     return true;
 }
 
 /* The error comes with a status, so that a list of the node's jobs has this one too. */
-static void report_no_store(struct caller *caller, uint64_t id, const char *trouble)
+static void report_no_store(struct control_connection *connection, uint64_t id, const char *trouble)
 {
-    const char *name = caller->control->job;
+    const char *name = connection->control->job;
     struct text message = {0};
     text_add(&message, "this node's launcher of job %s is waiting for its store: %s", QUOTED(name),
              trouble);
@@ -111,22 +111,22 @@ static void report_no_store(struct caller *caller, uint64_t id, const char *trou
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.error = &error;
     reply.status = &status;
-    send_reply(caller, id, reply);
+    send_reply(connection, id, reply);
 }
 
 static void on_answer(void *context, const Wire__Reply *reply)
 {
-    struct caller *caller = context;
-    caller->call = NULL;
-    send_reply(caller, caller->id, *reply);
+    struct control_connection *connection = context;
+    connection->call = NULL;
+    send_reply(connection, connection->id, *reply);
 }
 
-static void pass_on(struct caller *caller, Wire__Request *request)
+static void pass_on(struct control_connection *connection, Wire__Request *request)
 {
-    const struct control *control = caller->control;
+    const struct control *control = connection->control;
     char **job = request_subject(request);
     if (job != NULL && !is_own_job(control, *job)) {
-        send_error(caller, request->id, WIRE__CODE__NOT_FOUND,
+        send_error(connection, request->id, WIRE__CODE__NOT_FOUND,
                    describe_other_job(control, *job).chars);
         return;
     }
@@ -135,21 +135,21 @@ static void pass_on(struct caller *caller, Wire__Request *request)
     }
     const char *trouble = link_trouble(control->link);
     if (trouble != NULL) {
-        report_no_store(caller, request->id, trouble);
+        report_no_store(connection, request->id, trouble);
         return;
     }
-    caller->id = request->id;
-    caller->call = link_send(control->link, request, on_answer, caller);
-    if (caller->call == NULL) {
-        send_error(caller, request->id, WIRE__CODE__UNAVAILABLE, "the launcher is out of memory");
+    connection->id = request->id;
+    connection->call = link_send(control->link, request, on_answer, connection);
+    if (connection->call == NULL) {
+        send_error(connection, request->id, WIRE__CODE__UNAVAILABLE, "the launcher is out of memory");
     }
 }
 
 /* Returns whether the connection stays. */
-static bool serve(struct caller *caller, Wire__Request *request)
+static bool serve(struct control_connection *connection, Wire__Request *request)
 {
     if (request->op_case == WIRE__REQUEST__OP_HELLO) {
-        return welcome(caller, request);
+        return welcome(connection, request);
     }
     if (request->op_case == WIRE__REQUEST__OP_GOODBYE) {
         return false;
@@ -158,15 +158,15 @@ static bool serve(struct caller *caller, Wire__Request *request)
         return true; /* Questions end soon by themselves. */
     }
     if (request->op_case == WIRE__REQUEST__OP_PING) {
-        send_reply(caller, request->id, (Wire__Reply)WIRE__REPLY__INIT);
+        send_reply(connection, request->id, (Wire__Reply)WIRE__REPLY__INIT);
     } else if (!request_looks_at_job(request)) {
-        send_error(caller, request->id, WIRE__CODE__DENIED,
+        send_error(connection, request->id, WIRE__CODE__DENIED,
                    "a launcher only shows its job; for this, give the store's own address");
-    } else if (caller->call != NULL) {
-        send_error(caller, request->id, WIRE__CODE__INVALID,
+    } else if (connection->call != NULL) {
+        send_error(connection, request->id, WIRE__CODE__INVALID,
                    "a launcher takes one question at a time");
     } else {
-        pass_on(caller, request);
+        pass_on(connection, request);
     }
     return true;
 }
@@ -175,52 +175,52 @@ static bool serve(struct caller *caller, Wire__Request *request)
 
 static void on_received(void *owner, const uint8_t *data, size_t size)
 {
-    struct caller *caller = owner;
-    struct arena *arena = &caller->control->arena;
+    struct control_connection *connection = owner;
+    struct arena *arena = &connection->control->arena;
     struct frame input = {data, size};
     bool stays = true;
     while (stays && input.size > 0) {
         void *request = NULL;
         stays =
-            message_read(&caller->reader, &input, &wire__request__descriptor, arena, &request) &&
-            (request == NULL || serve(caller, request));
+            message_read(&connection->reader, &input, &wire__request__descriptor, arena, &request) &&
+            (request == NULL || serve(connection, request));
         arena_reset(arena);
     }
     if (!stays) {
-        caller_free(caller);
+        connection_free(connection);
     }
 }
 
-static void on_closed(void *caller, int error)
+static void on_closed(void *connection, int error)
 {
     (void)error;
-    caller_free(caller);
+    connection_free(connection);
 }
 
 static void on_accepted(void *owner, int fd)
 {
     static const struct stream_handlers HANDLERS = {.received = on_received, .closed = on_closed};
     struct control *control = owner;
-    struct caller *caller = malloc(sizeof *caller);
-    if (caller == NULL) {
+    struct control_connection *connection = malloc(sizeof *connection);
+    if (connection == NULL) {
         close(fd);
         return;
     }
-    *caller = (struct caller){.control = control,
-                              .stream = stream_new(control->base, fd, &HANDLERS, caller),
+    *connection = (struct control_connection){.control = control,
+                              .stream = stream_new(control->base, fd, &HANDLERS, connection),
                               .reader.max_size = LARGEST_REQUEST};
-    if (caller->stream == NULL) {
-        free(caller);
+    if (connection->stream == NULL) {
+        free(connection);
         return;
     }
-    list_append(&control->callers, &caller->in_control);
-    stream_limit(caller->stream, MOST_UNSENT, STALL_MS);
-    stream_write(caller->stream, FRAME_MAGIC, FRAME_MAGIC_SIZE);
+    list_append(&control->connections, &connection->in_control);
+    stream_limit(connection->stream, MOST_UNSENT, STALL_MS);
+    stream_write(connection->stream, FRAME_MAGIC, FRAME_MAGIC_SIZE);
     uid_t user = 0;
     if (!socket_peer_owner(fd, &user, &(pid_t){0}) || user != geteuid()) {
-        send_error(caller, 0, WIRE__CODE__DENIED,
+        send_error(connection, 0, WIRE__CODE__DENIED,
                    "this launcher serves only the user who started it");
-        caller_free(caller);
+        connection_free(connection);
     }
 }
 
@@ -232,7 +232,7 @@ struct control *control_new(struct event_base *base, struct link *link, const ch
         return NULL;
     }
     *control = (struct control){.base = base, .link = link, .job = job};
-    list_init(&control->callers);
+    list_init(&control->connections);
     uint64_t random = 0;
     random_fill(&random, sizeof random);
     struct address name = {.is_unix = true};
@@ -252,10 +252,10 @@ void control_hang_up(struct control *control)
     if (control == NULL) {
         return;
     }
-    LIST_EACH (struct caller, caller, &control->callers, in_control) {
-        send_error(caller, 0, WIRE__CODE__STALE,
+    LIST_EACH (struct control_connection, connection, &control->connections, in_control) {
+        send_error(connection, 0, WIRE__CODE__STALE,
                    PHRASE("this node's launcher has left job %s", QUOTED(control->job)));
-        caller_free(caller);
+        connection_free(connection);
     }
 }
 

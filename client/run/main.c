@@ -12,7 +12,7 @@
 #include "run/hostfile/hostfile.h"
 #include "run/hostfile/remote.h"
 #include "run/mpi/pmix_server.h"
-#include "run/node.h"
+#include "run/main_loop.h"
 #include "run/output/say.h"
 #include "run/warm/standbys.h"
 
@@ -31,7 +31,7 @@ static void exit_at_once(int signal)
     _exit(128 + signal);
 }
 
-/* Until node_run() takes over there are no workers, and so nothing to wait for. */
+/* Until main_loop_run() takes over there are no workers, and so nothing to wait for. */
 static void prepare_signals(struct options *options)
 {
     struct sigaction hangup;
@@ -123,7 +123,7 @@ static int run(const struct launch *launch, struct store *store, struct worker_c
     socket_raise_limit(); /* Only now, so that workers have the limit that the user set. */
     warn_of_shared_gpus(launch->options, launch->job, count);
     if (keeper != NULL && store_open(store, launch->options, launch->logs.sockets.chars, &why)) {
-        code = node_run(launch, keeper, store);
+        code = main_loop_run(launch, keeper, store);
     } else {
         say("%s", why.chars);
     }

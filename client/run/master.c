@@ -224,7 +224,7 @@ static void settle_alone(struct master *master, const Wire__Joined *joined)
     }
 }
 
-void master_settle(struct master *master, const Wire__Joined *joined)
+void master_accept_choice(struct master *master, const Wire__Joined *joined)
 {
     const Wire__Master *chosen = joined->master;
     master->is_ours =

@@ -39,7 +39,7 @@ bool master_offer(struct master *master, const struct link *link, int pin, struc
 Wire__Master master_to_wire(const struct master *master);
 
 /* Takes the store's choice, and gives our port up unless that is it. */
-void master_settle(struct master *master, const Wire__Joined *joined);
+void master_accept_choice(struct master *master, const Wire__Joined *joined);
 
 /* Gives the port up, unless the gateway has taken it. */
 void master_release(struct master *master);

@@ -4,7 +4,8 @@ target_link_libraries(muster_sim PUBLIC muster_standin_journal)
 
 set(run ${PROJECT_SOURCE_DIR}/client/run)
 add_library(muster_sim_agent STATIC
-  ${run}/agent.c ${run}/decisions.c ${run}/joining.c ${run}/witness/permits.c ${run}/witness/queries.c)
+  ${run}/agent/actions.c ${run}/agent/agent.c ${run}/agent/fsm.c ${run}/agent/notices.c
+  ${run}/agent/rendezvous.c ${run}/witness/fencing.c ${run}/witness/witness_rpc.c)
 target_link_libraries(muster_sim_agent PUBLIC muster_link)
 
 add_library(muster_sim_launchers OBJECT runner.c launchers/absent.c launchers/checks.c
@@ -79,7 +80,7 @@ plant(runs_forgotten rerun members/run.c "if (claim->run == 0 ||" "if (true ||")
 plant(spares_fail alike members/run.c "return usable ||" "return")
 plant(survivors_in_any_world survivors members/survivors.c "survivors->world_size != generation->size" "false")
 set(folder client/run)
-plant(promises_broken holders decisions.c "decisions->permits.promised_until_ms)" "0)")
-plant(permits_too_long holders witness/permits.c "renewed_ms + permits->lease_ms -"
-  "renewed_ms + 2 * permits->lease_ms -")
-plant(witnesses_not_asked unharmed decisions.c "return ACTION_ASK_WITNESSES" "return ACTION_WAIT")
+plant(promises_broken holders agent/fsm.c "fsm->fencing.promised_until_ms)" "0)")
+plant(permits_too_long holders witness/fencing.c "renewed_ms + fencing->lease_ms -"
+  "renewed_ms + 2 * fencing->lease_ms -")
+plant(witnesses_not_asked unharmed agent/fsm.c "return ACTION_ASK_WITNESSES" "return ACTION_WAIT")

@@ -88,13 +88,13 @@ static void become_tester(const struct listeners *listeners, int channel)
     _exit(EXIT_FAILURE);
 }
 
-static bool start(struct checker *checker, const struct test_order *order)
+static bool start(struct checker *checker, const struct test_request *request)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
         return false;
     }
-    pid_t pid = send(ends[0], order, sizeof *order, 0) > 0 ? process_fork() : -1;
+    pid_t pid = send(ends[0], request, sizeof *request, 0) > 0 ? process_fork() : -1;
     if (pid == 0) {
         become_tester(&checker->listeners, ends[1]);
     }
@@ -110,7 +110,7 @@ static bool start(struct checker *checker, const struct test_order *order)
     return event_add(&checker->readable, NULL) == 0;
 }
 
-void checker_obey(struct checker *checker, const Wire__Check *check, const char *store_host,
+void checker_on_request(struct checker *checker, const Wire__Check *check, const char *store_host,
                   bool gpus_are_free)
 {
     checker_stop(checker);
@@ -118,18 +118,18 @@ void checker_obey(struct checker *checker, const Wire__Check *check, const char 
         say("%s", check->news);
         return;
     }
-    struct test_order order = {.secret = check->id,
+    struct test_request request = {.secret = check->id,
                                .listeners = checker->listeners,
                                .dials = check->dial != NULL,
                                .gpus_are_free = gpus_are_free};
-    if (order.dials) {
+    if (request.dials) {
         const char *host = check->dial->host[0] != '\0' ? check->dial->host : store_host;
-        memcpy(order.partner.name, host, strnlen(host, sizeof order.partner.name - 1));
-        order.partner.port = (uint16_t)check->dial->port;
+        memcpy(request.partner.name, host, strnlen(host, sizeof request.partner.name - 1));
+        request.partner.port = (uint16_t)check->dial->port;
     }
     checker->id = check->id;
     checker->result = (struct test_result){.failure = {"had its test crash"}};
-    if (!start(checker, &order)) {
+    if (!start(checker, &request)) {
         checker->result.failure = phrase_of("could not start its test (%s)", strerror(errno));
         report(checker);
     }

@@ -17,27 +17,27 @@ enum {
     TRIES = 3,
 };
 
-struct pair {
+struct gpu_pair {
     const struct partner *partner;
     struct engine *engine;
     uint8_t *block;
     struct text *why;
 };
 
-static bool fail(const struct pair *pair, const muster_error *error)
+static bool fail(const struct gpu_pair *pair, const muster_error *error)
 {
     return text_fail(pair->why, "failed on GPU %d: %s", engine_driver(pair->engine)->device,
                      error->message);
 }
 
-static bool call(const struct pair *pair, struct engine_call what)
+static bool call(const struct gpu_pair *pair, struct engine_call what)
 {
     struct watchdog watchdog = watchdog_for("the node check", LONGEST_CALL_MS);
     muster_error error;
     return engine_run(pair->engine, &what, &watchdog, &error) == MUSTER_OK || fail(pair, &error);
 }
 
-static bool open_communicator(const struct pair *pair)
+static bool open_communicator(const struct gpu_pair *pair)
 {
     const struct partner *partner = pair->partner;
     struct nccl_id id;
@@ -53,7 +53,7 @@ static bool open_communicator(const struct pair *pair)
 }
 
 /* Lowers `least_us` to the best time of a few. */
-static bool time_blocks(const struct pair *pair, bool sends, size_t size, uint64_t *least_us)
+static bool time_blocks(const struct gpu_pair *pair, bool sends, size_t size, uint64_t *least_us)
 {
     struct transfer transfers[REPEATS];
     for (size_t i = 0; i < REPEATS; i++) {
@@ -81,7 +81,7 @@ static bool time_blocks(const struct pair *pair, bool sends, size_t size, uint64
 }
 
 /* The blocks grow until the receiver has seen enough. It lowers `rate` to what it saw. */
-static bool stream(const struct pair *pair, bool sends, uint64_t *rate)
+static bool stream(const struct gpu_pair *pair, bool sends, uint64_t *rate)
 {
     for (size_t size = SMALLEST_BLOCK;; size *= 2) {
         uint64_t us = UINT64_MAX;
@@ -101,7 +101,7 @@ static bool stream(const struct pair *pair, bool sends, uint64_t *rate)
 }
 
 /* Whether both have this GPU. NCCL refuses two launchers of one host that share it. */
-static bool agree(const struct pair *pair, bool *is_usable)
+static bool agree(const struct gpu_pair *pair, bool *is_usable)
 {
     struct offer {
         char has_gpu;
@@ -127,7 +127,7 @@ bool measure_over_nccl(struct partner *partner, bool gpus_are_free, struct test_
     int count = gpus_are_free ? gpus_find_here(NVIDIA).count : 0;
     partner->patience_ms = LONGEST_CALL_MS;
     for (int device = 0;; device++) {
-        struct pair pair = {.partner = partner, .block = block, .why = why};
+        struct gpu_pair pair = {.partner = partner, .block = block, .why = why};
         struct comm_options options = {.backend = &BACKEND_NCCL, .device = device};
         if (device >= count || engine_new(&options, &pair.engine, NULL) != MUSTER_OK) {
             pair.engine = NULL;

@@ -70,19 +70,19 @@ static int connect_within(const struct endpoint *endpoint, uint32_t ms)
 }
 
 /* The partner's last tester may still be there, and hang up. */
-static bool dial(struct partner *partner, const struct test_order *order, struct text *why)
+static bool dial(struct partner *partner, const struct test_request *request, struct text *why)
 {
     struct endpoints endpoints;
-    if (!address_resolve(&order->partner, &endpoints, why)) {
-        return text_fail(why, "could not resolve %s", ADDRESS(&order->partner));
+    if (!address_resolve(&request->partner, &endpoints, why)) {
+        return text_fail(why, "could not resolve %s", ADDRESS(&request->partner));
     }
-    uint64_t secret = htole64(order->secret);
+    uint64_t secret = htole64(request->secret);
     uint64_t since_ms = clock_now_ms();
     uint32_t limit_ms = CONNECT_MS * (uint32_t)endpoints.count;
     for (size_t turn = 0; clock_now_ms() - since_ms < limit_ms; turn++) {
         partner->fd = connect_within(&endpoints.items[turn % endpoints.count], CONNECT_MS);
         if (partner->fd < 0) {
-            text_fail(why, "could not connect to %s (%s)", ADDRESS(&order->partner),
+            text_fail(why, "could not connect to %s (%s)", ADDRESS(&request->partner),
                       strerror(errno));
         } else if (partner_send(partner, &secret, sizeof secret, why) &&
                    partner_receive(partner, &(char){0}, 1, why)) {
@@ -108,9 +108,9 @@ static bool admit(int fd, int listener, uint64_t secret, struct text *why)
            partner_send(&caller, "", 1, why);
 }
 
-static bool answer(struct partner *partner, const struct test_order *order, struct text *why)
+static bool answer(struct partner *partner, const struct test_request *request, struct text *why)
 {
-    const struct listeners *listeners = &order->listeners;
+    const struct listeners *listeners = &request->listeners;
     struct pollfd watched[MOST_ENDPOINTS];
     for (size_t i = 0; i < listeners->count; i++) {
         watched[i] = (struct pollfd){.fd = listeners->fds[i], .events = POLLIN};
@@ -120,7 +120,7 @@ static bool answer(struct partner *partner, const struct test_order *order, stru
         poll(watched, listeners->count, (int)clock_left_ms(deadline_ms));
         for (size_t i = 0; i < listeners->count; i++) {
             partner->fd = accept4(listeners->fds[i], NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-            if (partner->fd >= 0 && admit(partner->fd, listeners->fds[i], order->secret, why)) {
+            if (partner->fd >= 0 && admit(partner->fd, listeners->fds[i], request->secret, why)) {
                 return true;
             }
             if (partner->fd >= 0) {
@@ -131,8 +131,8 @@ static bool answer(struct partner *partner, const struct test_order *order, stru
     return text_fail(why, "was not called within %s", DURATION(PATIENCE_MS));
 }
 
-bool partner_meet(struct partner *partner, const struct test_order *order, struct text *why)
+bool partner_meet(struct partner *partner, const struct test_request *request, struct text *why)
 {
-    *partner = (struct partner){.leads = order->dials, .patience_ms = PATIENCE_MS};
-    return order->dials ? dial(partner, order, why) : answer(partner, order, why);
+    *partner = (struct partner){.leads = request->dials, .patience_ms = PATIENCE_MS};
+    return request->dials ? dial(partner, request, why) : answer(partner, request, why);
 }

@@ -10,7 +10,7 @@ struct partner {
 };
 
 /* Dials the partner or waits for its call, and lets nobody else in. */
-bool partner_meet(struct partner *partner, const struct test_order *order, struct text *why);
+bool partner_meet(struct partner *partner, const struct test_request *request, struct text *why);
 
 /* Each fails once nothing has moved for `patience_ms`. */
 bool partner_send(const struct partner *partner, const void *data, size_t size, struct text *why);

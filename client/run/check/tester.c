@@ -10,15 +10,15 @@
 void tester_main(void)
 {
     prctl(PR_SET_NAME, TESTER_NAME);
-    struct test_order order;
-    if (recv(STDIN_FILENO, &order, sizeof order, 0) != sizeof order) {
+    struct test_request request;
+    if (recv(STDIN_FILENO, &request, sizeof request, 0) != sizeof request) {
         _exit(EXIT_FAILURE);
     }
     struct test_result result = {0};
     struct partner partner;
     struct text why;
-    if (!partner_meet(&partner, &order, &why) || !measure_over_tcp(&partner, &result, &why) ||
-        !measure_over_nccl(&partner, order.gpus_are_free, &result, &why)) {
+    if (!partner_meet(&partner, &request, &why) || !measure_over_tcp(&partner, &result, &why) ||
+        !measure_over_nccl(&partner, request.gpus_are_free, &result, &why)) {
         result = (struct test_result){.failure = phrase_of("%s", why.chars)};
     }
     /* A library's exit handlers may hang. */

@@ -5,7 +5,7 @@
 
 #define TESTER_NAME "muster-check"
 
-struct test_order {
+struct test_request {
     uint64_t secret; /* Only the two partners have it. */
     bool dials, gpus_are_free;
     struct address partner;     /* If it dials. */

@@ -22,7 +22,7 @@ enum {
     PACKETS_PER_TURN = 256,
 };
 
-/* A packet's first byte, as in _muster_wire.py. */
+/* A packet's first byte, as in _muster_protocol.py. */
 enum {
     PACKET_SAMPLE,
     PACKET_HEARTBEAT,
@@ -32,7 +32,7 @@ enum {
 };
 
 struct hook_connection {
-    struct hook hook;
+    struct hook_state hook;
     struct hooks *hooks;
     struct list link;
     uint32_t local_rank;
@@ -73,7 +73,7 @@ static void connection_free(struct hook_connection *connection)
 
 static void take_sample(struct hook_connection *connection, ProtobufCBinaryData body, bool is_whole)
 {
-    struct hook *hook = &connection->hook;
+    struct hook_state *hook = &connection->hook;
     struct arena arena = {0};
     const Wire__WorkerSample *sample =
         message_decode(&wire__worker_sample__descriptor, body.data, body.len, &arena);
@@ -242,9 +242,9 @@ struct phrase hooks_address(const struct hooks *hooks)
     return hooks->address;
 }
 
-struct hook *hooks_of_worker(struct hooks *hooks, uint32_t local_rank)
+struct hook_state *hooks_of_worker(struct hooks *hooks, uint32_t local_rank)
 {
-    struct hook *found = NULL;
+    struct hook_state *found = NULL;
     LIST_EACH (struct hook_connection, connection, &hooks->connections, link) {
         if (connection->local_rank == local_rank &&
             (found == NULL || found->sample.thread == 0 || connection->hook.sample.thread != 0)) {
@@ -264,23 +264,23 @@ void hooks_catch_up(struct hooks *hooks, uint32_t local_rank)
 }
 
 /* The questions are those of _muster_sampler.py. */
-static void ask(struct hook *hook, char question)
+static void ask(struct hook_state *hook, char question)
 {
     struct hook_connection *connection = OWNER(hook, struct hook_connection, hook);
     send(event_get_fd(&connection->readable), &question, 1, MSG_NOSIGNAL);
 }
 
-void hook_ask(struct hook *hook, bool positions)
+void hook_ask(struct hook_state *hook, bool positions)
 {
     ask(hook, positions ? 'p' : 's');
 }
 
-void hook_await_collective(struct hook *hook, bool first_ever)
+void hook_await_collective(struct hook_state *hook, bool first_ever)
 {
     ask(hook, first_ever ? 'f' : 'n');
 }
 
-void hook_signal(const struct hook *hook)
+void hook_signal(const struct hook_state *hook)
 {
     /*
      * A main thread that runs must stand still while its frames are read, so it takes the signal.

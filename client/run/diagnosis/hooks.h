@@ -8,7 +8,7 @@
 struct hooks;
 
 /* One Python process. */
-struct hook {
+struct hook_state {
     pid_t pid;
     Wire__WorkerSample sample; /* Without `thread`, it has no process group, and sends nothing. */
     uint64_t heard_ms;         /* When `sample.state_ms` was true. */
@@ -22,7 +22,7 @@ struct hook {
 struct hooks_handlers {
     void (*sampled)(void *owner, uint32_t local_rank); /* Also when a hook has closed. */
     void (*arrived)(void *owner, uint32_t local_rank, ProtobufCBinaryData arrivals);
-    void (*connected)(void *owner, uint32_t local_rank, struct hook *hook);
+    void (*connected)(void *owner, uint32_t local_rank, struct hook_state *hook);
     void (*completed)(void *owner); /* As hook_await_collective() has asked. */
 };
 
@@ -41,19 +41,19 @@ struct phrase hooks_address(const struct hooks *hooks);
 
 /* A wrapper script may run several. This is the latest that has a process group, or else the
  * latest. */
-struct hook *hooks_of_worker(struct hooks *hooks, uint32_t local_rank);
+struct hook_state *hooks_of_worker(struct hooks *hooks, uint32_t local_rank);
 
 /* Reads what a worker that has exited had still sent. */
 void hooks_catch_up(struct hooks *hooks, uint32_t local_rank);
 
 /* Its thread answers with a sample. */
-void hook_ask(struct hook *hook, bool positions);
+void hook_ask(struct hook_state *hook, bool positions);
 
 /* Its thread tells when it has completed a collective: its first ever, or else its next. */
-void hook_await_collective(struct hook *hook, bool first_ever);
+void hook_await_collective(struct hook_state *hook, bool first_ever);
 
 /*
  * faulthandler answers into `dump`, even while the GIL is held. It reads frames that may be
  * changing, and may interrupt a system call, so this is only for when somebody has asked.
  */
-void hook_signal(const struct hook *hook);
+void hook_signal(const struct hook_state *hook);

@@ -59,15 +59,15 @@ struct sampler {
 
 /* ---- What is known of a worker ---- */
 
-static bool has_thread(const struct hook *hook)
+static bool has_thread(const struct hook_state *hook)
 {
     return hook != NULL && hook->sample.thread != 0 && !hook->is_closed;
 }
 
 static Wire__WorkerSample__State state_of(const struct sampled_worker *worker,
-                                          const struct hook *hook)
+                                          const struct hook_state *hook)
 {
-    if (worker->end == WORKER_WAS_BYSTANDER) {
+    if (worker->end == WORKER_FAILED_BY_PEER) {
         return STATE(BYSTANDER);
     }
     if (hook == NULL || worker->end == WORKER_FINISHED) {
@@ -90,7 +90,7 @@ static Wire__WorkerSample__State state_of(const struct sampled_worker *worker,
 static Wire__WorkerSample describe(struct sampler *sampler, uint32_t local_rank)
 {
     const struct sampled_worker *worker = &sampler->workers[local_rank];
-    const struct hook *hook = hooks_of_worker(sampler->hooks, local_rank);
+    const struct hook_state *hook = hooks_of_worker(sampler->hooks, local_rank);
     Wire__WorkerSample sample = WIRE__WORKER_SAMPLE__INIT;
     Wire__WorkerSample__State state = state_of(worker, hook);
     if (state == STATE(SILENT)) {
@@ -206,7 +206,7 @@ static void on_due(evutil_socket_t fd, short what, void *argument)
     }
     /* The stack of a worker that runs on would be stale in the next sample. */
     for (uint32_t i = 0; i < sampler->config.processes; i++) {
-        struct hook *hook = hooks_of_worker(sampler->hooks, i);
+        struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
         if (sampler->workers[i].quiet_ticks < SILENT_TICKS) {
             evbuffer_drain(sampler->workers[i].stack, SIZE_MAX);
         }
@@ -222,7 +222,7 @@ static void on_due(evutil_socket_t fd, short what, void *argument)
 
 /* ---- Answering a request ---- */
 
-static void signal_worker(struct sampled_worker *worker, struct hook *hook)
+static void signal_worker(struct sampled_worker *worker, struct hook_state *hook)
 {
     evbuffer_drain(hook->dump, SIZE_MAX);
     hook_signal(hook);
@@ -231,7 +231,7 @@ static void signal_worker(struct sampled_worker *worker, struct hook *hook)
 }
 
 /* A dump has no end mark, so it is whole when it has stopped growing. */
-static void advance(struct sampled_worker *worker, struct hook *hook, uint64_t waited_ms,
+static void advance(struct sampled_worker *worker, struct hook_state *hook, uint64_t waited_ms,
                     bool polled)
 {
     if (hook == NULL || hook->is_closed || hook->samples != worker->samples) {
@@ -249,7 +249,7 @@ static void advance(struct sampled_worker *worker, struct hook *hook, uint64_t w
 }
 
 /* The report of its end is on its way, and will say more than a sample can. */
-static bool is_ending(const struct sampled_worker *worker, const struct hook *hook)
+static bool is_ending(const struct sampled_worker *worker, const struct hook_state *hook)
 {
     return worker->end == WORKER_FAILED ||
            (worker->end == WORKER_RUNS && state_of(worker, hook) == STATE(EXITING));
@@ -260,7 +260,7 @@ static void add_kernel_waits(struct sampler *sampler)
     struct processes all = {0};
     for (uint32_t i = 0; i < sampler->config.processes; i++) {
         struct sampled_worker *worker = &sampler->workers[i];
-        const struct hook *hook = hooks_of_worker(sampler->hooks, i);
+        const struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
         bool has_answered = has_thread(hook) && hook->samples != worker->samples;
         if (worker->end == WORKER_RUNS && worker->pid != 0 && !has_answered &&
             evbuffer_get_length(worker->stack) == 0) {
@@ -277,7 +277,7 @@ static void answer_if_ready(struct sampler *sampler, bool polled)
     bool ready = true;
     for (uint32_t i = 0; i < sampler->config.processes; i++) {
         struct sampled_worker *worker = &sampler->workers[i];
-        struct hook *hook = hooks_of_worker(sampler->hooks, i);
+        struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
         advance(worker, hook, waited_ms, polled);
         ready &=
             worker->stage == ANSWERED && !(sampler->request.positions && is_ending(worker, hook));
@@ -309,7 +309,7 @@ void sampler_on_request(struct sampler *sampler, const Wire__SampleRequest *requ
     sampler->asked_ms = clock_now_ms();
     for (uint32_t i = 0; i < sampler->config.processes; i++) {
         struct sampled_worker *worker = &sampler->workers[i];
-        struct hook *hook = hooks_of_worker(sampler->hooks, i);
+        struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
         evbuffer_drain(worker->stack, SIZE_MAX);
         worker->stage = ANSWERED;
         if (hook == NULL || hook->is_closed || process_is_stopped(hook->pid)) {
@@ -331,7 +331,7 @@ void sampler_on_request(struct sampler *sampler, const Wire__SampleRequest *requ
 
 /* Silence is counted in ticks, so that time in which the launcher was stopped is none. */
 static void count_silence(struct sampler *sampler, struct sampled_worker *worker,
-                          const struct hook *hook)
+                          const struct hook_state *hook)
 {
     bool was_silent = worker->quiet_ticks >= SILENT_TICKS;
     if (hook->packets != worker->packets) {
@@ -355,7 +355,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     uint64_t longest_ms = 0;
     for (uint32_t i = 0; i < sampler->config.processes; i++) {
         struct sampled_worker *worker = &sampler->workers[i];
-        const struct hook *hook = hooks_of_worker(sampler->hooks, i);
+        const struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
         if (!has_thread(hook) || worker->end != WORKER_RUNS) {
             continue;
         }
@@ -372,7 +372,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
 static void on_sampled(void *owner, uint32_t local_rank)
 {
     struct sampler *sampler = owner;
-    const struct hook *hook = hooks_of_worker(sampler->hooks, local_rank);
+    const struct hook_state *hook = hooks_of_worker(sampler->hooks, local_rank);
     if (!evtimer_pending(&sampler->tick, NULL)) {
         timer_start(&sampler->tick, TICK_MS);
     }
@@ -400,7 +400,7 @@ static void on_arrived(void *owner, uint32_t local_rank, ProtobufCBinaryData enc
 }
 
 /* A collective completes on all its ranks at about the same time, so one in a node looks out. */
-static void on_connected(void *owner, uint32_t local_rank, struct hook *hook)
+static void on_connected(void *owner, uint32_t local_rank, struct hook_state *hook)
 {
     const struct sampler *sampler = owner;
     if (sampler->awaits_collective && local_rank == 0) {
@@ -425,7 +425,7 @@ static void on_completed(void *owner)
 uint64_t sampler_ending_ms(struct sampler *sampler, uint32_t local_rank)
 {
     hooks_catch_up(sampler->hooks, local_rank);
-    const struct hook *hook = hooks_of_worker(sampler->hooks, local_rank);
+    const struct hook_state *hook = hooks_of_worker(sampler->hooks, local_rank);
     uint64_t now_ms = clock_now_ms();
     if (hook == NULL || hook->ending_ms == 0 || now_ms - hook->closed_ms > WRAPPER_MS) {
         return now_ms;
@@ -465,7 +465,7 @@ void sampler_resume(struct sampler *sampler, const struct gateway *gateway, uint
     sampler->config.generation = generation;
     hooks_set_gateway(sampler->hooks, gateway);
     sampler->awaits_collective = true;
-    struct hook *survivor = hooks_of_worker(sampler->hooks, 0);
+    struct hook_state *survivor = hooks_of_worker(sampler->hooks, 0);
     if (survivor != NULL && !survivor->is_closed) {
         hook_await_collective(survivor, false);
     }

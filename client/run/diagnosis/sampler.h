@@ -37,7 +37,7 @@ enum worker_end {
     WORKER_RUNS,
     WORKER_FINISHED,
     WORKER_FAILED,
-    WORKER_WAS_BYSTANDER
+    WORKER_FAILED_BY_PEER
 };
 
 void sampler_worker_ended(struct sampler *sampler, uint32_t local_rank, enum worker_end end);

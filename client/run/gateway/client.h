@@ -43,7 +43,7 @@ struct forwarded_request {
     struct shared_key *key; /* While it is a read that leads or follows. */
 
     /* While it is an arrival in a batch. */
-    struct batch *batch;
+    struct arrival_batch *batch;
     struct blob *encoded; /* In case it must go by itself after all. */
     uint32_t rank;
     bool cancelled;

@@ -7,11 +7,11 @@
 
 #include "base/random.h"
 #include "proto/socket.h"
-#include "run/gateway/admission.h"
+#include "run/gateway/tcpstore_auth.h"
 #include "run/gateway/mpi.h"
 #include "run/gateway/native.h"
-#include "run/gateway/vouchers.h"
-#include "run/gateway/vouching.h"
+#include "run/gateway/ident_requester.h"
+#include "run/gateway/ident_responder.h"
 #include "run/process.h"
 
 /* ---- Workers ---- */
@@ -50,7 +50,7 @@ static bool mark_connected(const struct gateway *gateway, uint32_t process)
 
 void gateway_note_connected(struct gateway *gateway, uint32_t local_rank)
 {
-    struct worker *worker = &gateway->workers[local_rank];
+    struct gateway_worker *worker = &gateway->workers[local_rank];
     worker->connected =
         worker->connected || mark_connected(gateway, gateway->config.joined->rank + local_rank);
 }
@@ -124,8 +124,8 @@ static bool serve_tcpstore(struct gateway *gateway)
 {
     struct master *master = gateway->config.master;
     gateway->own_ips = ips_of_host();
-    gateway->admission = admission_new(gateway);
-    int fd = gateway->admission != NULL
+    gateway->auth = tcpstore_auth_new(gateway);
+    int fd = gateway->auth != NULL
                  ? socket_listen_at(&(struct address){.name = "127.0.0.1"}, SOMAXCONN)
                  : -1;
     if (fd < 0) {
@@ -133,26 +133,26 @@ static bool serve_tcpstore(struct gateway *gateway)
     }
     struct endpoint bound = socket_local_endpoint(fd);
     gateway->port = ip_port_of(&bound).port;
-    bool ready = admission_listen(gateway->admission, fd);
+    bool ready = tcpstore_auth_listen(gateway->auth, fd);
     while (ready && master->listeners.count > 0) {
         ready =
-            admission_listen(gateway->admission, master->listeners.fds[--master->listeners.count]);
+            tcpstore_auth_listen(gateway->auth, master->listeners.fds[--master->listeners.count]);
     }
     if (ready && master->is_ours && master->handover >= 0) {
-        ready = admission_take_handovers(gateway->admission, master->handover);
+        ready = tcpstore_auth_take_handovers(gateway->auth, master->handover);
     }
     if (!ready || gateway->config.launchers == 1) {
         return ready;
     }
-    gateway->vouchers = master->is_ours ? vouchers_new(gateway) : NULL;
-    gateway->vouching = vouching_new(gateway);
-    return gateway->vouching != NULL && (gateway->vouchers != NULL || !master->is_ours);
+    gateway->requester = master->is_ours ? ident_requester_new(gateway) : NULL;
+    gateway->responder = ident_responder_new(gateway);
+    return gateway->responder != NULL && (gateway->requester != NULL || !master->is_ours);
 }
 
 struct gateway *gateway_new(const struct gateway_config *config, struct text *why)
 {
     struct gateway *gateway =
-        calloc(1, sizeof *gateway + config->processes * sizeof(struct worker));
+        calloc(1, sizeof *gateway + config->processes * sizeof(struct gateway_worker));
     if (gateway == NULL) {
         text_fail(why, "out of memory");
         return NULL;
@@ -179,17 +179,17 @@ struct gateway *gateway_new(const struct gateway_config *config, struct text *wh
 
 void gateway_close_tcpstore(struct gateway *gateway)
 {
-    admission_free(gateway->admission);
-    gateway->admission = NULL;
+    tcpstore_auth_free(gateway->auth);
+    gateway->auth = NULL;
     LIST_EACH (struct client, client, &gateway->clients, in_gateway) {
         if (client->codec == &TCPSTORE_CODEC) {
             client_free(client);
         }
     }
-    vouchers_free(gateway->vouchers);
-    vouching_free(gateway->vouching);
-    gateway->vouchers = NULL;
-    gateway->vouching = NULL;
+    ident_requester_free(gateway->requester);
+    ident_responder_free(gateway->responder);
+    gateway->requester = NULL;
+    gateway->responder = NULL;
 }
 
 void gateway_free(struct gateway *gateway)
@@ -229,13 +229,13 @@ const Wire__Notice *gateway_notice(struct gateway *gateway)
 
 bool gateway_is_needed(struct gateway *gateway)
 {
-    if (gateway->vouchers == NULL) {
+    if (gateway->requester == NULL) {
         return false;
     }
     const Wire__Notice *notice = gateway_notice(gateway);
     struct ranks lost = {0};
     ranks_from_wire(notice != NULL ? notice->lost : NULL, INT32_MAX, &lost);
-    bool needed = vouchers_are_at_work(gateway->vouchers, &lost);
+    bool needed = ident_requester_has_active_peer(gateway->requester, &lost);
     arena_reset(&gateway->arena);
     return needed;
 }

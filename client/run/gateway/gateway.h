@@ -73,7 +73,7 @@ int64_t gateway_find_worker(const struct gateway *gateway, pid_t pid);
 void gateway_worker_exited(struct gateway *gateway, uint32_t local_rank);
 
 /* Whether MPI's rules make a failure of a worker's exit with code 0. */
-bool gateway_mpi_objects(const struct gateway *gateway, uint32_t local_rank,
+bool gateway_mpi_exit_is_failure(const struct gateway *gateway, uint32_t local_rank,
                          struct mpi_failure *failure);
 
 /*

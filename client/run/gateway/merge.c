@@ -10,7 +10,7 @@ enum {
     MERGE_MS = 1
 };
 
-struct batch {
+struct arrival_batch {
     struct gateway *gateway;
     struct list in_gateway;
     struct list requests; /* In the order of the arrival's ranks. */
@@ -19,14 +19,14 @@ struct batch {
     struct link_call *call; /* NULL while it gathers. */
 };
 
-static void batch_free(struct batch *batch)
+static void batch_free(struct arrival_batch *batch)
 {
     list_remove(&batch->in_gateway);
     arrivals_free(&batch->arrivals);
     free(batch);
 }
 
-static void answer_all(struct batch *batch, struct blob *body)
+static void answer_all(struct arrival_batch *batch, struct blob *body)
 {
     LIST_EACH (struct forwarded_request, forwarded, &batch->requests, in_batch) {
         native_answer(forwarded, body);
@@ -35,7 +35,7 @@ static void answer_all(struct batch *batch, struct blob *body)
     batch_free(batch);
 }
 
-static void answer_with_places(struct batch *batch, const Wire__Places *places)
+static void answer_with_places(struct arrival_batch *batch, const Wire__Places *places)
 {
     size_t count = MIN(places->n_groups, MIN(places->n_ranks, places->n_sizes));
     size_t i = 0;
@@ -49,7 +49,7 @@ static void answer_with_places(struct batch *batch, const Wire__Places *places)
         }
         Wire__Reply reply = WIRE__REPLY__INIT;
         reply.places = &own;
-        bool noted = forwarded->client != NULL && places_note(native_of(forwarded->client), &own);
+        bool noted = forwarded->client != NULL && group_ranks_add(native_of(forwarded->client), &own);
         struct blob *body = noted ? native_encode(&reply) : NULL;
         native_answer(forwarded, body);
         blob_drop(body);
@@ -57,7 +57,7 @@ static void answer_with_places(struct batch *batch, const Wire__Places *places)
     batch_free(batch);
 }
 
-static void forward_singly(struct batch *batch)
+static void forward_singly(struct arrival_batch *batch)
 {
     struct arena arena = {0};
     LIST_EACH (struct forwarded_request, forwarded, &batch->requests, in_batch) {
@@ -78,7 +78,7 @@ static void forward_singly(struct batch *batch)
 
 static void on_reply(void *context, const Wire__Reply *reply)
 {
-    struct batch *batch = context;
+    struct arrival_batch *batch = context;
     /* Both leave the store unchanged. One rank, say one that has just died, can earn either. */
     Wire__Code code = reply->error != NULL ? reply->error->code : WIRE__CODE__OK;
     if (code == WIRE__CODE__UNEVEN || code == WIRE__CODE__INVALID) {
@@ -91,7 +91,7 @@ static void on_reply(void *context, const Wire__Reply *reply)
 }
 
 /* Returns whether the batch still exists. */
-static bool send_batch(struct batch *batch)
+static bool send_batch(struct arrival_batch *batch)
 {
     if (!link_fits(batch->gateway->config.link, &batch->arrivals.request)) {
         forward_singly(batch);
@@ -112,7 +112,7 @@ static void on_timer(evutil_socket_t fd, short what, void *argument)
     struct gateway *gateway = argument;
     uint64_t expiries = 0;
     gateway->merge_timer_set = read(fd, &expiries, sizeof expiries) < 0;
-    LIST_EACH (struct batch, batch, &gateway->batches, in_gateway) {
+    LIST_EACH (struct arrival_batch, batch, &gateway->batches, in_gateway) {
         if (batch->call == NULL) {
             send_batch(batch);
         }
@@ -159,9 +159,9 @@ static size_t count_local_members(const struct gateway *gateway, const Wire__Gro
     return members;
 }
 
-static struct batch *batch_new(struct gateway *gateway, const Wire__Arrive *arrive)
+static struct arrival_batch *batch_new(struct gateway *gateway, const Wire__Arrive *arrive)
 {
-    struct batch *batch = calloc(1, sizeof *batch);
+    struct arrival_batch *batch = calloc(1, sizeof *batch);
     if (batch == NULL) {
         return NULL;
     }
@@ -173,10 +173,10 @@ static struct batch *batch_new(struct gateway *gateway, const Wire__Arrive *arri
 }
 
 /* A batch under the same name that cannot take the arrival leaves first, to keep their order. */
-static struct batch *find_batch(struct gateway *gateway, const Wire__Request *request,
+static struct arrival_batch *find_batch(struct gateway *gateway, const Wire__Request *request,
                                 bool mergeable)
 {
-    LIST_EACH (struct batch, batch, &gateway->batches, in_gateway) {
+    LIST_EACH (struct arrival_batch, batch, &gateway->batches, in_gateway) {
         if (batch->call != NULL || !arrivals_match(&batch->arrivals, request)) {
             continue;
         }
@@ -193,7 +193,7 @@ void merge_arrival(struct forwarded_request *forwarded, const Wire__Request *req
     struct gateway *gateway = forwarded->client->gateway;
     const Wire__Arrive *arrive = request->arrive;
     bool mergeable = arrive->n_ranks == 1 && arrive->failure[0] == '\0' && !request->cancel;
-    struct batch *batch = find_batch(gateway, request, mergeable);
+    struct arrival_batch *batch = find_batch(gateway, request, mergeable);
     forwarded->encoded = mergeable ? message_encode(&request->base) : NULL;
     if (batch == NULL && forwarded->encoded != NULL) {
         batch = batch_new(gateway, arrive);
@@ -214,7 +214,7 @@ void merge_arrival(struct forwarded_request *forwarded, const Wire__Request *req
 
 void merge_cancel(struct forwarded_request *forwarded)
 {
-    struct batch *batch = forwarded->batch;
+    struct arrival_batch *batch = forwarded->batch;
     forwarded->cancelled = true;
     if (batch->call != NULL || send_batch(batch)) {
         link_cancel_for(batch->call, forwarded->rank);
@@ -223,7 +223,7 @@ void merge_cancel(struct forwarded_request *forwarded)
 
 void merge_free(struct gateway *gateway)
 {
-    LIST_EACH (struct batch, batch, &gateway->batches, in_gateway) {
+    LIST_EACH (struct arrival_batch, batch, &gateway->batches, in_gateway) {
         if (batch->call != NULL) {
             link_forget(batch->call);
         }

@@ -204,7 +204,7 @@ void mpi_on_spawn(const struct mpi *mpi, uint32_t local_rank)
         mpi_world_rank(mpi, local_rank));
 }
 
-bool gateway_mpi_objects(const struct gateway *gateway, uint32_t local_rank,
+bool gateway_mpi_exit_is_failure(const struct gateway *gateway, uint32_t local_rank,
                          struct mpi_failure *failure)
 {
     const struct mpi *mpi = gateway->mpi;
@@ -256,13 +256,13 @@ void mpi_become_ready(struct mpi *mpi)
 /* ---- Starting and ending ---- */
 
 /* A hash, since MPI puts the name into files' names, and the id lets one address the generation. */
-struct phrase mpi_job_name(const struct mpi *mpi, const char *wire)
+struct phrase mpi_job_name(const struct mpi *mpi, const char *protocol)
 {
     struct hash_key key = {{mpi->gateway->config.joined->generation}};
-    return phrase_of("muster-%016" PRIx64, hash_bytes(&key, wire, strlen(wire)));
+    return phrase_of("muster-%016" PRIx64, hash_bytes(&key, protocol, strlen(protocol)));
 }
 
-static void start_wires(struct mpi *mpi, const struct mpi_node *nodes)
+static void start_protocols(struct mpi *mpi, const struct mpi_node *nodes)
 {
     const struct mpi_plan *plan = mpi->gateway->config.mpi;
     if (plan->pmi) {
@@ -293,7 +293,7 @@ static void on_nodes(struct mpi_call *call, const Wire__Reply *reply)
         nodes[i].size = ranks.count;
         snprintf(nodes[i].name, sizeof nodes[i].name, "%s", reply->nodes[i]->host);
     }
-    start_wires(call->mpi, nodes);
+    start_protocols(call->mpi, nodes);
     free(nodes);
 }
 

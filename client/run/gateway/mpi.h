@@ -79,7 +79,7 @@ static inline uint32_t mpi_world_rank(const struct mpi *mpi, uint32_t local_rank
 
 /* The generation's name on a wire. All its launchers have the same, and nobody else can guess it.
  */
-struct phrase mpi_job_name(const struct mpi *mpi, const char *wire);
+struct phrase mpi_job_name(const struct mpi *mpi, const char *protocol);
 
 /* Sends the request in this generation. `replied` may be NULL. */
 void mpi_send(struct mpi *mpi, Wire__Request *request, const char *name, mpi_reply_handler *replied,

@@ -101,7 +101,7 @@ static void on_replied(struct forwarded_request *forwarded, const Wire__Reply *r
         gateway->threads = reply->joined->world_size / MAX(gateway->config.joined->world_size, 1);
     }
     struct blob *body = attached ? encode_attached(gateway, reply) : native_encode(reply);
-    native_answer(forwarded, places_note(native, reply->places) ? body : NULL);
+    native_answer(forwarded, group_ranks_add(native, reply->places) ? body : NULL);
     blob_drop(body);
     if (attached && gateway->notice != NULL) {
         send_reply(native, 0, gateway->notice);
@@ -216,7 +216,7 @@ static void pass_on(struct native_client *native, const Wire__Request *request)
     }
     window_charge(forwarded, request);
     if (request->op_case == WIRE__REQUEST__OP_RELEASE && request->release->n_ranks > 0) {
-        places_forget(native, request->release->id);
+        group_ranks_remove(native, request->release->id);
     }
     if (request->op_case == WIRE__REQUEST__OP_JOIN) {
         attach(forwarded, request);
@@ -244,9 +244,9 @@ static bool is_only(const uint32_t *ranks, size_t count, int64_t own)
 }
 
 /* The client's rank in the group, or -1. */
-static int64_t place_in(const struct native_client *native, const Wire__Group *group)
+static int64_t rank_in(const struct native_client *native, const Wire__Group *group)
 {
-    int64_t rank = places_rank_in(native, group != NULL ? group->id : 0);
+    int64_t rank = group_ranks_find(native, group != NULL ? group->id : 0);
     struct ranks selection;
     if (rank < 0 || group == NULL || !ranks_from_wire(group->selection, INT32_MAX, &selection) ||
         selection.count == 0) {
@@ -268,10 +268,10 @@ static bool speaks_for_itself(const struct native_client *native, const Wire__Re
         return rank != NOBODY && is_only(request->leave->ranks, request->leave->n_ranks, rank);
     case WIRE__REQUEST__OP_RELEASE:
         return rank != NOBODY && is_only(request->release->ranks, request->release->n_ranks,
-                                         places_rank_in(native, request->release->id));
+                                         group_ranks_find(native, request->release->id));
     case WIRE__REQUEST__OP_ARRIVE:
         return rank != NOBODY &&
-               is_only(arrive->ranks, arrive->n_ranks, place_in(native, arrive->group));
+               is_only(arrive->ranks, arrive->n_ranks, rank_in(native, arrive->group));
     default:
         return true;
     }
@@ -327,7 +327,7 @@ static bool consume(struct native_client *native, struct frame *input)
 }
 
 /* Ends every turn. The stream is not read while there is a backlog. */
-static bool settle(struct native_client *native, bool stays)
+static bool finish_turn(struct native_client *native, bool stays)
 {
     if (stays) {
         stream_pause(native->client.stream, backlog_size(&native->backlog) > 0);
@@ -341,7 +341,7 @@ static bool on_received(struct client *client, struct frame input)
 {
     struct native_client *native = native_of(client);
     bool stays = backlog_size(&native->backlog) > 0 || consume(native, &input);
-    return settle(native, stays && (input.size == 0 || backlog_add(&native->backlog, input)));
+    return finish_turn(native, stays && (input.size == 0 || backlog_add(&native->backlog, input)));
 }
 
 static void on_resumed(evutil_socket_t fd, short what, void *argument)
@@ -356,7 +356,7 @@ static void on_resumed(evutil_socket_t fd, short what, void *argument)
     struct frame input = backlog_front(&native->backlog);
     bool stays = consume(native, &input);
     backlog_keep(&native->backlog, input.size);
-    settle(native, stays);
+    finish_turn(native, stays);
 }
 
 static bool on_opened(struct client *client)
@@ -396,7 +396,7 @@ static void on_closed(struct client *client)
     backlog_keep(&native->backlog, 0);
     frame_reader_reset(&native->reader);
     blob_drop(native->unread_body);
-    free(native->places);
+    free(native->group_ranks);
 }
 
 const struct codec NATIVE_CODEC = {

@@ -1,6 +1,6 @@
 /*
  * Shared by the parts of the codec for Muster's own protocol: native.c serves requests, merge.c
- * merges arrivals, places.c knows who is who in stored groups, window.c paces the client, and
+ * merges arrivals, group_ranks.c knows who is who in stored groups, window.c paces the client, and
  * rejoin.c holds joins from one generation to the next.
  */
 #pragma once
@@ -10,7 +10,7 @@
 #include "proto/backlog.h"
 #include "run/gateway/client.h"
 
-struct group_place {
+struct group_rank {
     uint64_t group;
     uint32_t rank;
 };
@@ -28,8 +28,8 @@ struct native_client {
     uint64_t fenced_id;       /* The highest request that was sent ahead of the fence. */
     struct blob *unread_body; /* The latest reply, while the client is slow to read. */
 
-    struct group_place *places; /* In the stored groups that it has not released. */
-    size_t place_count, place_capacity;
+    struct group_rank *group_ranks; /* In the stored groups that it has not released. */
+    size_t group_rank_count, group_rank_capacity;
 
     /* The latest join, until it is answered. */
     struct join_request {
@@ -63,11 +63,11 @@ void window_charge(struct forwarded_request *forwarded, const Wire__Request *req
 void window_release(struct forwarded_request *forwarded);
 
 /* Notes the place that a reply gives the client. Accepts NULL. False without memory. */
-bool places_note(struct native_client *native, const Wire__Places *places);
-void places_forget(struct native_client *native, uint64_t group);
+bool group_ranks_add(struct native_client *native, const Wire__Places *places);
+void group_ranks_remove(struct native_client *native, uint64_t group);
 
 /* -1 if it has none. Group 0 is the world. */
-int64_t places_rank_in(const struct native_client *native, uint64_t group);
+int64_t group_ranks_find(const struct native_client *native, uint64_t group);
 
 /* Sends the arrival within a millisecond, with any others for the same collective. */
 void merge_arrival(struct forwarded_request *forwarded, const Wire__Request *request);

@@ -21,7 +21,7 @@ struct pmi_client {
     struct pmi_reader reader;
 };
 
-struct pair {
+struct pmi_pair {
     struct table_link in_table;
     struct list in_list;
     const char *value;
@@ -35,15 +35,15 @@ static struct pmi_client *pmi_of(struct client *client)
 
 /* ---- Keys and values ---- */
 
-static struct pair *find_pair(const struct mpi *mpi, const char *key)
+static struct pmi_pair *find_pair(const struct mpi *mpi, const char *key)
 {
-    return TABLE_FIND(&mpi->pairs, key, strlen(key), struct pair, in_table);
+    return TABLE_FIND(&mpi->pairs, key, strlen(key), struct pmi_pair, in_table);
 }
 
 static void keep_pair(struct mpi *mpi, const char *key, const char *value)
 {
-    struct pair *old = find_pair(mpi, key);
-    struct pair *pair = malloc(sizeof *pair + strlen(key) + strlen(value) + 2);
+    struct pmi_pair *old = find_pair(mpi, key);
+    struct pmi_pair *pair = malloc(sizeof *pair + strlen(key) + strlen(value) + 2);
     if (pair == NULL) {
         mpi_fail(mpi, "the launcher is out of memory");
         return;
@@ -76,7 +76,7 @@ static void keep_pairs(struct mpi *mpi, ProtobufCBinaryData data)
 
 void pmi_free_pairs(struct mpi *mpi)
 {
-    LIST_EACH (struct pair, pair, &mpi->pair_list, in_list) {
+    LIST_EACH (struct pmi_pair, pair, &mpi->pair_list, in_list) {
         free(pair);
     }
     table_clear(&mpi->pairs);
@@ -163,7 +163,7 @@ static void put(struct pmi_client *pmi, const struct pmi_request *request)
 
 static void get(const struct client *client, const char *key)
 {
-    const struct pair *pair = find_pair(client->gateway->mpi, key);
+    const struct pmi_pair *pair = find_pair(client->gateway->mpi, key);
     if (pair != NULL) {
         answer(client, "cmd=get_result rc=0 msg=success value=%s", pair->value);
     } else {

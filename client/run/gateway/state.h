@@ -35,16 +35,16 @@ struct gateway {
     size_t reporter_count, reporter_capacity, progress_capacity;
 
     /* For PyTorch's. The three are NULL where they are not needed. */
-    struct admission *admission;
-    struct vouchers *vouchers;
-    struct vouching *vouching;
+    struct tcpstore_auth *auth;
+    struct ident_requester *requester;
+    struct ident_responder *responder;
     struct dump_key dump_key;
     struct shared_reads shared_reads;
     struct timeouts timeouts;
 
     struct mpi *mpi; /* NULL unless the workers are MPI's. */
 
-    struct worker {
+    struct gateway_worker {
         pid_t pid; /* 0 unless it runs. */
         bool connected, has_joined;
     } workers[];

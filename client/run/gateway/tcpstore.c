@@ -2,13 +2,13 @@
 #include "proto/socket.h"
 #include "proto/tcpstore_connection.h"
 #include "run/gateway/client.h"
-#include "run/gateway/vouchers.h"
+#include "run/gateway/ident_requester.h"
 #include "run/output/say.h"
 
 struct tcpstore_client {
     struct client client;
     struct tcpstore_connection *connection;
-    struct caller_query *query; /* While another launcher is asked whose worker it is. */
+    struct ident_query *query; /* While another launcher is asked whose worker it is. */
 };
 
 static struct tcpstore_client *tcpstore_of(struct client *client)
@@ -86,9 +86,9 @@ static void on_pinged(void *owner, uint32_t pid)
     if (client->process == NOBODY && gateway_is_local(gateway, source)) {
         client->process = gateway_note_connection(gateway, (pid_t)pid);
     }
-    if (client->process == NOBODY && gateway->vouchers != NULL && tcpstore->query == NULL &&
+    if (client->process == NOBODY && gateway->requester != NULL && tcpstore->query == NULL &&
         pid != 0) {
-        tcpstore->query = vouchers_ask(gateway->vouchers, stream_fd(client->stream), pid,
+        tcpstore->query = ident_requester_ask(gateway->requester, stream_fd(client->stream), pid,
                                        on_identified, tcpstore);
         tcpstore_connection_hold(tcpstore->connection, tcpstore->query != NULL);
     }
@@ -131,7 +131,7 @@ static void on_replied(struct forwarded_request *forwarded, const Wire__Reply *r
 static void on_closed(struct client *client)
 {
     tcpstore_connection_free(tcpstore_of(client)->connection);
-    caller_query_free(tcpstore_of(client)->query);
+    ident_query_free(tcpstore_of(client)->query);
 }
 
 const struct codec TCPSTORE_CODEC = {

@@ -52,7 +52,7 @@ class Handover:
         self._start_cold = start_cold
         self._lock = _thread.RLock()
         self._owner = os.getpid()
-        self._stranger = ""  # A package that the script has imported, and the standby has not.
+        self._unknown_package = ""  # A package that the script has imported, and the standby has not.
         self._handlers: list[object] = []
         self._steps = {name: step for step in steps for name in step.modules}
         for step in reversed(steps):
@@ -69,7 +69,7 @@ class Handover:
         step = self._steps.get(name)
         latest = self.journal.latest
         if latest.get("is_explicit") and latest["name"] == name and step is None:
-            self._stranger = self._stranger or name
+            self._unknown_package = self._unknown_package or name
         if step is None:
             return None
         own = getattr(step.modules[name], "__spec__", None) or ModuleSpec(name, None)
@@ -83,24 +83,24 @@ class Handover:
         with self._lock:
             while wanted in self._hidden:
                 step = self._hidden[0]
-                doubt = self._doubt(step, wanted)
-                if doubt and os.getpid() == self._owner:
-                    self._start_cold(step.name, doubt)
+                mismatch = self._find_mismatch(step, wanted)
+                if mismatch and os.getpid() == self._owner:
+                    self._start_cold(step.name, mismatch)
                 self._reveal(self._hidden.pop(0))
             sys.modules[name] = wanted.modules[name]
         for finder in sys.meta_path:  # The hook waits for an import to show it PyTorch.
             if type(finder).__module__ == "_muster_hook":
                 finder.find_spec("torch", None)
 
-    def _doubt(self, step: "Step", wanted: "Step") -> str:
+    def _find_mismatch(self, step: "Step", wanted: "Step") -> str:
         now = self.journal.latest
         for name, value in step.reads.items():
             if os.environ.get(name) != value:
                 return f"the script gives {name} another value before it imports {step.name}"
         if now.get("is_late"):
             return ""
-        if step.is_explicit and (step is not wanted or self._stranger):
-            return f"the script imports {self._stranger or wanted.name} before {step.name}"
+        if step.is_explicit and (step is not wanted or self._unknown_package):
+            return f"the script imports {self._unknown_package or wanted.name} before {step.name}"
         for name in difference(step.changes, self.journal.changes) if step.may_read_any else ():
             return f"the script gives {name} another value before it imports {step.name}"
         if step.log_handlers and {*root_handlers()} - {*self._handlers}:

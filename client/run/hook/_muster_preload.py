@@ -200,7 +200,7 @@ class TemporaryFolders:
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
         self._made: list[Any] = []
-        self.has_strays = False  # The import chose their place, where nobody would remove them.
+        self.has_foreign_folders = False  # The import chose their place, where nobody would remove them.
 
     def __enter__(self) -> None:
         kind: Any = tempfile.TemporaryDirectory
@@ -230,7 +230,7 @@ class TemporaryFolders:
                 folder._finalizer.detach()
                 folder._rmtree = lambda *_, **__: None  # For a cleanup() that atexit calls.
             elif folder._finalizer.alive:
-                self.has_strays = True
+                self.has_foreign_folders = True
                 folder.cleanup()
 
 
@@ -323,7 +323,7 @@ class Preload:
             self._adopt(step, name)
         step.assignments = list(snapshot.assignments(step.modules))
         step.flags = snapshot.changed_flags()
-        if folders.has_strays:
+        if folders.has_foreign_folders:
             self._give_up(step.name, "its import leaves a temporary folder in a place of its own")
         if reads.has_scanned and self._keeps_environment(step):
             self._give_up(step.name, "its import keeps a copy of os.environ")

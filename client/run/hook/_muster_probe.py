@@ -10,7 +10,7 @@ import atexit
 import faulthandler
 import os
 
-from _muster_wire import Connection
+from _muster_protocol import Connection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

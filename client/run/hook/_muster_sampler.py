@@ -11,7 +11,7 @@ import time
 
 import _muster_groups as groups
 import _muster_stacks as stacks
-import _muster_wire as wire
+import _muster_protocol as protocol
 from _muster_probe import STACK_SIGNAL, Probe, start_thread
 
 TYPE_CHECKING = False
@@ -148,12 +148,12 @@ class Sampler:
         state = self._state()
         place = self._main_place() if state == STALLED else None
         waits = place and (stacks.explicit_wait(place) or stacks.implicit_wait(place))
-        news = state, waits, self._groups.unavailable
-        if news != self._told:
-            if self._connection.send(wire.SAMPLE, self._sample(with_stack=False)):
-                self._told = news
+        summary = state, waits, self._groups.unavailable
+        if summary != self._told:
+            if self._connection.send(protocol.SAMPLE, self._sample(with_stack=False)):
+                self._told = summary
         else:
-            self._connection.send(wire.HEARTBEAT, {2: self._state_ms(state)})
+            self._connection.send(protocol.HEARTBEAT, {2: self._state_ms(state)})
 
     def _look_for_collective(self) -> float:
         """Returns the seconds until the next look."""
@@ -162,7 +162,7 @@ class Sampler:
             return TICK_SECONDS
         if self._groups.completed() - self._completed:
             self._completed = None
-            self._connection.send(wire.COMPLETED, {})
+            self._connection.send(protocol.COMPLETED, {})
         return max(LOOK_SECONDS, LOOK_SHARE * (time.monotonic() - self._awaited_since))
 
     def _answer(self, question: bytes) -> None:
@@ -173,7 +173,7 @@ class Sampler:
             return
         self._read_counters(0)
         fields = self._sample(with_stack=True, with_positions=ASK_POSITIONS in question)
-        self._connection.send(wire.SAMPLE, fields)
+        self._connection.send(protocol.SAMPLE, fields)
         self._told = None if ASK_POSITIONS in question else self._told
 
     def _send_arrivals(self, before: float, now: float) -> None:
@@ -182,7 +182,7 @@ class Sampler:
         if now // period > before // period and self._still_seconds < period:
             self._arrival_rounds += 1
             for arrivals in self._groups.arrivals(int(now // period * period) * 1_000_000_000):
-                self._connection.send(wire.ARRIVALS, arrivals)
+                self._connection.send(protocol.ARRIVALS, arrivals)
 
     def _serve(self) -> None:
         import select
@@ -221,7 +221,7 @@ class Sampler:
     def _give_up(self, error: Exception) -> None:
         try:
             why = f"the hook cannot follow this PyTorch ({type(error).__name__})"
-            self._connection.send(wire.SAMPLE, {10: why})
+            self._connection.send(protocol.SAMPLE, {10: why})
         except OSError:
             self._probe.disown()
         self._groups = None
@@ -244,10 +244,10 @@ class Sampler:
             return
         self._probe.is_over = True
         try:
-            self._connection.send(wire.ENDING, {})
+            self._connection.send(protocol.ENDING, {})
             if stacks.uncaught_exception() is not None:
                 self._read_counters(0)
-                self._connection.send(wire.SAMPLE, self._sample(with_stack=False))
+                self._connection.send(protocol.SAMPLE, self._sample(with_stack=False))
             self._look_for_collective()
         except Exception:  # It would be printed after the script's own.
             pass

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 # The first byte of a packet for the keeper, as in standbys.c.
-READY, BUSY, BORN, NOTE, STALE = b"r", b"i", b"b", b"n", b"s"
+READY, BUSY, STARTED, NOTE, STALE = b"r", b"i", b"b", b"n", b"s"
 RELEASE_SIGNAL = _signal.SIGRTMIN
 PR_SET_PDEATHSIG = 1
 LOOK_EVERY_MS = 100
@@ -83,7 +83,7 @@ class Standby:
         self._environment = read_environment("/proc/self/environ")
         self._folder = os.getcwd()
         self._policy = os.sched_getscheduler(0)
-        self._is_complete = self._has_order = self._is_born = False
+        self._is_complete = self._has_request = self._has_started = False
         self._successor: Any = None  # A socket, which it closes as it goes.
 
     def _tell(self, kind: bytes, text: str = "") -> None:
@@ -105,9 +105,9 @@ class Standby:
                 _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
                 os.kill(os.getpid(), _signal.SIGINT)
             reason = f"a standby has failed with {sys.exc_info()[1]!r}"
-            if self._is_born:  # Otherwise the keeper starts this worker itself.
+            if self._has_started:  # Otherwise the keeper starts this worker itself.
                 self._start_cold("", reason)
-            self._tell(STALE if self._has_order else NOTE, reason)
+            self._tell(STALE if self._has_request else NOTE, reason)
         finally:
             os._exit(1)
 
@@ -218,12 +218,12 @@ class Standby:
         self._tell(READY)
         if self._socket not in is_readable([self._socket, standby.fileno()], None):
             os._exit(0)
-        self._has_order = True
-        self._take_order()
+        self._has_request = True
+        self._read_request()
         standby.close()
         os.setsid()
-        self._tell(BORN, str(os.getpid()))
-        self._is_born = True
+        self._tell(STARTED, str(os.getpid()))
+        self._has_started = True
         change = preload.change_on_disk()
         _signal.sigwait([RELEASE_SIGNAL])
         _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [RELEASE_SIGNAL])
@@ -242,7 +242,7 @@ class Standby:
         handover.journal = Journal(self._environment["MUSTER_WARM"])
         handover.journal.install(handover)
 
-    def _take_order(self) -> None:
+    def _read_request(self) -> None:
         keeper = _socket.socket(fileno=self._socket)
         _, ancillary, _, _ = keeper.recvmsg(1, _socket.CMSG_SPACE(3 * 4))
         keeper.detach()

@@ -9,7 +9,7 @@
 #include "base/file.h"
 #include "run/path.h"
 
-struct source {
+struct hook_source {
     const char *name, *text;
 };
 
@@ -20,7 +20,7 @@ struct source {
             ".byte 0\n"                                                                            \
             ".popsection");                                                                        \
     extern const char symbol##_TEXT[] __attribute__((visibility("hidden")));                       \
-    static const struct source symbol = {file, symbol##_TEXT}
+    static const struct hook_source symbol = {file, symbol##_TEXT}
 
 EMBED(GROUPS, "_muster_groups.py");
 EMBED(HANDOVER, "_muster_handover.py");
@@ -33,7 +33,7 @@ EMBED(SAMPLER, "_muster_sampler.py");
 EMBED(SEEDS, "_muster_seeds.py");
 EMBED(STACKS, "_muster_stacks.py");
 EMBED(STANDBY, "_muster_standby.py");
-EMBED(WIRE, "_muster_wire.py");
+EMBED(WIRE, "_muster_protocol.py");
 EMBED(SITECUSTOMIZE, "sitecustomize.py");
 
 enum {
@@ -50,7 +50,7 @@ static bool write_file(const char *folder, const char *name, const char *text)
 
 static bool write_sources(const char *folder)
 {
-    static const struct source *const SOURCES[] = {
+    static const struct hook_source *const SOURCES[] = {
         &GROUPS,   &HOOK,    &PROBE,   &SAMPLER, &STACKS, &WIRE,   &SITECUSTOMIZE,
         &HANDOVER, &IMPORTS, &PATCHES, &PRELOAD, &SEEDS,  &STANDBY};
     bool written = true;

@@ -46,7 +46,7 @@ static int write_matching(const char *wanted, const char *unwanted, struct evbuf
     int count = 0;
     for (char **entry = environ; *entry != NULL; entry++) {
         if (matches(*entry, wanted) && !matches(*entry, unwanted)) {
-            if (evbuffer_add_printf(out, "%c%s%c", ORDER_VARIABLE, *entry, '\0') < 0) {
+            if (evbuffer_add_printf(out, "%c%s%c", REMOTE_SETENV, *entry, '\0') < 0) {
                 return -1;
             }
             count++;
@@ -99,7 +99,7 @@ static bool read_assignment(void *out, char *line, struct text *why)
         value.chars[value.length - 1] == quote) {
         value = (struct span){value.chars + 1, value.length - 2};
     }
-    return evbuffer_add_printf(out, "%c%.*s=%.*s%c", ORDER_VARIABLE, name_length, line,
+    return evbuffer_add_printf(out, "%c%.*s=%.*s%c", REMOTE_SETENV, name_length, line,
                                (int)value.length, value.chars, '\0') >= 0 ||
            text_fail(why, "out of memory");
 }

@@ -14,14 +14,14 @@
 #include "proto/socket.h"
 #include "proto/stream.h"
 #include "run/hostfile/ssh.h"
-#include "run/node.h"
+#include "run/main_loop.h"
 #include "run/output/say.h"
 #include "run/process.h"
 
 enum {
     MOST_LOGINS = 8, /* At once. A jump host's sshd drops some beyond MaxStartups, which is 10. */
     SSH_FAILED = 255,
-    PARTING_MS = 3000, /* For launchers that are about to end by themselves. */
+    EXIT_GRACE_MS = 3000, /* For launchers that are about to end by themselves. */
 };
 
 enum phase {
@@ -32,8 +32,8 @@ enum phase {
     CUT_OFF,  /* Every ssh has been killed. The timer gives up on our own output. */
 };
 
-struct job {
-    struct orders orders;
+struct hostfile_job {
+    struct remote_plan plan;
     struct event_base *base;
     struct ssh *sshs;          /* One for each host. */
     size_t dialled, ended;     /* How many of those. */
@@ -49,7 +49,7 @@ struct job {
     for (struct ssh *ssh = (job)->sshs; ssh < (job)->sshs + (job)->dialled; ssh++)                 \
         if (ssh->pid != 0)
 
-static void end_if_done(const struct job *job)
+static void end_if_done(const struct hostfile_job *job)
 {
     if (job->phase >= OVER && job->ended == job->dialled && sinks_empty()) {
         event_base_loopbreak(job->base);
@@ -57,7 +57,7 @@ static void end_if_done(const struct job *job)
 }
 
 /* A host that still runs a launcher stops it when it notices. */
-static void cut_off(struct job *job)
+static void cut_off(struct hostfile_job *job)
 {
     EACH_LIVE (ssh, job) {
         if (job->phase == STOPPING) {
@@ -66,17 +66,17 @@ static void cut_off(struct job *job)
         kill(ssh->pid, SIGKILL);
     }
     job->phase = CUT_OFF;
-    timer_start(&job->timer, PARTING_MS);
+    timer_start(&job->timer, EXIT_GRACE_MS);
 }
 
-static void fail(struct job *job, const char *why)
+static void fail(struct hostfile_job *job, const char *why)
 {
     say("%s", why);
     job->exit_code = EXIT_FAILURE;
     cut_off(job);
 }
 
-static void forward(const struct job *job, int signal)
+static void forward(const struct hostfile_job *job, int signal)
 {
     EACH_LIVE (ssh, job) {
         ssh_forward(ssh, signal);
@@ -84,18 +84,18 @@ static void forward(const struct job *job, int signal)
 }
 
 /* A launcher waits a grace period for its workers, and at most another for other nodes. */
-static void stop(struct job *job, int signal)
+static void stop(struct hostfile_job *job, int signal)
 {
     forward(job, signal);
     job->phase = STOPPING;
-    uint64_t wait_ms = 2 * (uint64_t)job->orders.options->grace_ms + PARTING_MS;
+    uint64_t wait_ms = 2 * (uint64_t)job->plan.options->grace_ms + EXIT_GRACE_MS;
     timer_start(&job->timer, (uint32_t)MIN(wait_ms, UINT32_MAX));
 }
 
 /* ---- Starting ---- */
 
 /* This machine's own name may mean nothing to the others, but they have seen its address. */
-static struct address find_endpoint(const struct job *job, const struct ssh *first)
+static struct address find_endpoint(const struct hostfile_job *job, const struct ssh *first)
 {
     if (host_is_local(first->host)) {
         EACH_LIVE (ssh, job) {
@@ -109,7 +109,7 @@ static struct address find_endpoint(const struct job *job, const struct ssh *fir
     return first->greeting.endpoint;
 }
 
-static void start_launchers(struct job *job)
+static void start_launchers(struct hostfile_job *job)
 {
     const struct ssh *first = job->sshs;
     while (first->pid == 0) {
@@ -117,22 +117,22 @@ static void start_launchers(struct job *job)
     }
     struct address endpoint = find_endpoint(job, first);
     EACH_LIVE (ssh, job) {
-        if (!orders_write(&job->orders, (size_t)(ssh - job->sshs), &endpoint,
+        if (!remote_plan_write(&job->plan, (size_t)(ssh - job->sshs), &endpoint,
                           bufferevent_get_output(ssh->input))) {
             fail(job, "out of memory");
             return;
         }
     }
-    bool is_first = job->orders.needs_endpoint && job->orders.options->master_addr == NULL;
+    bool is_first = job->plan.needs_endpoint && job->plan.options->master_addr == NULL;
     job->hosting = is_first ? first : NULL;
     job->phase = RUNNING;
 }
 
 static void on_greeted(void *job);
 
-static void log_in(struct job *job)
+static void log_in(struct hostfile_job *job)
 {
-    const struct hosts *hosts = &job->orders.hosts;
+    const struct hosts *hosts = &job->plan.hosts;
     size_t logins = 0;
     EACH_LIVE (ssh, job) {
         logins += ssh->has_greeted ? 0 : 1;
@@ -143,7 +143,7 @@ static void log_in(struct job *job)
         *ssh =
             (struct ssh){.host = &hosts->items[job->dialled], .greeted = on_greeted, .owner = job};
         struct text why;
-        if (ssh_start(ssh, job->base, &job->orders, &why)) {
+        if (ssh_start(ssh, job->base, &job->plan, &why)) {
             job->dialled++;
         } else {
             ssh_close(ssh);
@@ -162,12 +162,12 @@ static void on_greeted(void *job)
 
 /* ---- Hosts that end ---- */
 
-static size_t hosts_left(const struct job *job)
+static size_t hosts_left(const struct hostfile_job *job)
 {
-    return job->orders.hosts.count - job->ended;
+    return job->plan.hosts.count - job->ended;
 }
 
-static void on_login_failed(struct job *job, const struct host *host, int code)
+static void on_login_failed(struct hostfile_job *job, const struct host *host, int code)
 {
     const char *name = host->name.chars;
     if (code == SSH_FAILED) {
@@ -175,35 +175,35 @@ static void on_login_failed(struct job *job, const struct host *host, int code)
             host->port != 0 ? PHRASE("-p %d ", host->port) : "", name);
     } else {
         say("cannot start muster-run on %s; every host needs this release at %s", name,
-            QUOTED(job->orders.launcher));
+            QUOTED(job->plan.launcher));
     }
-    if (hosts_left(job) < job->orders.min_nodes) {
-        fail(job, PHRASE("the job needs %u host%s, so it was not started", job->orders.min_nodes,
-                         PLURAL(job->orders.min_nodes)));
+    if (hosts_left(job) < job->plan.min_nodes) {
+        fail(job, PHRASE("the job needs %u host%s, so it was not started", job->plan.min_nodes,
+                         PLURAL(job->plan.min_nodes)));
     } else {
         log_in(job);
     }
 }
 
 /* A launcher exits 0 only once the whole job has succeeded. Other codes may be its node's own. */
-static void on_launcher_ended(struct job *job, const struct ssh *ssh, int code)
+static void on_launcher_ended(struct hostfile_job *job, const struct ssh *ssh, int code)
 {
     text_fail(&job->last_loss, "the launcher on %s%s ended with code %d", ssh->host->name.chars,
               code == SSH_FAILED ? ", or ssh to it," : "", code);
     if (code != SSH_FAILED || job->exit_code == 0 || ssh == job->hosting) {
         job->exit_code = code;
     }
-    size_t needed = job->orders.options->keep_survivors ? 1 : job->orders.min_nodes;
+    size_t needed = job->plan.options->keep_survivors ? 1 : job->plan.min_nodes;
     if (code == 0 || ssh == job->hosting || hosts_left(job) < needed) {
         job->phase = OVER;
-        timer_start(&job->timer, PARTING_MS);
+        timer_start(&job->timer, EXIT_GRACE_MS);
     }
     if (code == SSH_FAILED) {
         say("%s", job->last_loss.chars);
     }
 }
 
-static void reap(struct job *job)
+static void reap(struct hostfile_job *job)
 {
     EACH_LIVE (ssh, job) {
         int status = 0;
@@ -229,9 +229,9 @@ static void on_timer(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
-    struct job *job = argument;
+    struct hostfile_job *job = argument;
     if (!job->signalled && !sinks_empty()) {
-        timer_start(&job->timer, PARTING_MS); /* The hosts may be waiting for our reader. */
+        timer_start(&job->timer, EXIT_GRACE_MS); /* The hosts may be waiting for our reader. */
     } else if (job->phase == OVER) {
         say("stopping the other hosts, as %s", job->last_loss.chars);
         stop(job, SIGTERM);
@@ -242,7 +242,7 @@ static void on_timer(evutil_socket_t fd, short what, void *argument)
     }
 }
 
-static void on_terminating_signal(struct job *job, int signal)
+static void on_terminating_signal(struct hostfile_job *job, int signal)
 {
     if (job->phase <= RUNNING) {
         job->exit_code = 128 + signal;
@@ -253,7 +253,7 @@ static void on_terminating_signal(struct job *job, int signal)
         stop(job, signal);
     } else if (job->phase == STOPPING && signal == SIGINT) {
         forward(job, signal); /* A second Ctrl-C kills the workers at once. */
-        timer_start(&job->timer, PARTING_MS);
+        timer_start(&job->timer, EXIT_GRACE_MS);
     }
     job->signalled = true;
 }
@@ -261,7 +261,7 @@ static void on_terminating_signal(struct job *job, int signal)
 static void on_signal(evutil_socket_t fd, short what, void *argument)
 {
     (void)what;
-    struct job *job = argument;
+    struct hostfile_job *job = argument;
     struct signalfd_siginfo info;
     while (read(fd, &info, sizeof info) == sizeof info) {
         int signal = (int)info.ssi_signo;
@@ -278,7 +278,7 @@ static void on_signal(evutil_socket_t fd, short what, void *argument)
 
 static void on_drained(void *owner)
 {
-    const struct job *job = owner;
+    const struct hostfile_job *job = owner;
     EACH_LIVE (ssh, job) {
         output_resume(ssh->output);
         output_resume(ssh->errors);
@@ -286,9 +286,9 @@ static void on_drained(void *owner)
     end_if_done(job);
 }
 
-static void run(struct job *job)
+static void run(struct hostfile_job *job)
 {
-    int signals = node_open_signals(job->orders.options);
+    int signals = main_loop_open_signals(job->plan.options);
     event_assign(&job->signals, job->base, signals, EV_READ | EV_PERSIST, on_signal, job);
     evtimer_assign(&job->timer, job->base, on_timer, job);
     if (event_add(&job->signals, NULL) != 0 || !sinks_start(job->base, on_drained, job)) {
@@ -304,16 +304,16 @@ static void run(struct job *job)
 
 int hostfile_run(const struct options *options)
 {
-    struct job job = {0};
+    struct hostfile_job job = {0};
     struct text why;
-    if (!orders_prepare(&job.orders, options, &why)) {
+    if (!remote_plan_prepare(&job.plan, options, &why)) {
         say("%s", why.chars);
-        orders_free(&job.orders);
+        remote_plan_free(&job.plan);
         return EXIT_USAGE;
     }
     socket_raise_limit();
     setenv("SSH_ASKPASS_REQUIRE", "never", 1); /* BatchMode does not reach a jump host's ssh. */
-    job.sshs = calloc(job.orders.hosts.count, sizeof *job.sshs);
+    job.sshs = calloc(job.plan.hosts.count, sizeof *job.sshs);
     job.base = job.sshs != NULL ? loop_new() : NULL;
     if (job.base != NULL) {
         run(&job);
@@ -323,6 +323,6 @@ int hostfile_run(const struct options *options)
         job.exit_code = EXIT_FAILURE;
     }
     free(job.sshs);
-    orders_free(&job.orders);
+    remote_plan_free(&job.plan);
     return job.exit_code;
 }

@@ -25,7 +25,7 @@ enum {
     LAST_PORT = STATIC_PORT + 2000,
 };
 
-struct arguments {
+struct launcher_arguments {
     size_t count, capacity;
     char **items;
 };
@@ -88,7 +88,7 @@ static bool enter_folder(const char *folder)
     return setenv("PWD", folder, 1) == 0;
 }
 
-static bool add_argument(struct arguments *arguments, const char *argument)
+static bool add_argument(struct launcher_arguments *arguments, const char *argument)
 {
     if (!ARRAY_RESERVE(arguments->items, arguments->capacity, arguments->count + 2)) {
         return false;
@@ -98,17 +98,17 @@ static bool add_argument(struct arguments *arguments, const char *argument)
     return arguments->items[arguments->count++] != NULL;
 }
 
-static bool obey(char *order, struct arguments *arguments)
+static bool execute(char *command, struct launcher_arguments *arguments)
 {
-    char *string = order + 1;
-    switch (order[0]) {
-    case ORDER_FOLDER:
+    char *string = command + 1;
+    switch (command[0]) {
+    case REMOTE_CHDIR:
         return enter_folder(string);
-    case ORDER_VARIABLE: {
+    case REMOTE_SETENV: {
         const char *name = strsep(&string, "=");
         return string != NULL && setenv(name, string, 1) == 0;
     }
-    case ORDER_ARGUMENT:
+    case REMOTE_ARGUMENT:
         return add_argument(arguments, string);
     default:
         say("got an unknown order; install the same release of muster-run on every host");
@@ -116,16 +116,16 @@ static bool obey(char *order, struct arguments *arguments)
     }
 }
 
-static bool read_orders(struct arguments *arguments)
+static bool read_commands(struct launcher_arguments *arguments)
 {
     setvbuf(stdin, NULL, _IONBF, 0); /* The signals that follow must stay in the pipe. */
-    char *order = NULL;
+    char *command = NULL;
     size_t capacity = 0;
     bool fine = true;
     do {
-        fine = getdelim(&order, &capacity, '\0', stdin) > 0;
-    } while (fine && order[0] != ORDER_START && (fine = obey(order, arguments)));
-    free(order);
+        fine = getdelim(&command, &capacity, '\0', stdin) > 0;
+    } while (fine && command[0] != REMOTE_START && (fine = execute(command, arguments)));
+    free(command);
     return fine && arguments->count > 0;
 }
 
@@ -158,7 +158,7 @@ static int supervise(pid_t launcher, int child_changed)
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
-static int run_launcher(const struct arguments *arguments)
+static int run_launcher(const struct launcher_arguments *arguments)
 {
     /* The launcher dies with us, so a signal to all of the user's processes must leave us alone. */
     sigset_t signals;
@@ -181,8 +181,8 @@ int remote_main(void)
 {
     prctl(PR_SET_NAME, "muster-remote");
     greet();
-    struct arguments arguments = {0};
-    int code = read_orders(&arguments) ? run_launcher(&arguments) : EXIT_FAILURE;
+    struct launcher_arguments arguments = {0};
+    int code = read_commands(&arguments) ? run_launcher(&arguments) : EXIT_FAILURE;
     while (arguments.count > 0) {
         free(arguments.items[--arguments.count]);
     }

@@ -2,8 +2,8 @@
  * What ssh runs on each host of a hostfile, and what the two ends say to each other:
  *
  *   host, on standard output   a line with its `struct greeting`, then the launcher's output
- *   to its standard input      orders, each an `enum order`, a string and a NUL
- *   after ORDER_START          a byte for each signal. The end of the input stops the launcher.
+ *   to its standard input      orders, each an `enum remote_command`, a string and a NUL
+ *   after REMOTE_START          a byte for each signal. The end of the input stops the launcher.
  */
 #pragma once
 
@@ -16,11 +16,11 @@ struct greeting {
     struct address client;   /* Where it saw ssh come from. No name unless over a network. */
 };
 
-enum order {
-    ORDER_FOLDER = 'f',
-    ORDER_VARIABLE = 'v', /* NAME=VALUE */
-    ORDER_ARGUMENT = 'a', /* The launcher's next, from argv[0] on. */
-    ORDER_START = 's',
+enum remote_command {
+    REMOTE_CHDIR = 'f',
+    REMOTE_SETENV = 'v', /* NAME=VALUE */
+    REMOTE_ARGUMENT = 'a', /* The launcher's next, from argv[0] on. */
+    REMOTE_START = 's',
 };
 
 /* False if the line has none. A login shell's start-up files may have begun the line. */

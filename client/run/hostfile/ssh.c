@@ -130,11 +130,11 @@ static struct bufferevent *open_pipe(struct event_base *base, int ours, int *the
     return stream;
 }
 
-bool ssh_start(struct ssh *ssh, struct event_base *base, const struct orders *orders,
+bool ssh_start(struct ssh *ssh, struct event_base *base, const struct remote_plan *plan,
                struct text *why)
 {
     evtimer_assign(&ssh->slow_timer, base, on_slow, ssh);
-    ssh->patience_ms = orders->options->join_timeout_ms;
+    ssh->patience_ms = plan->options->join_timeout_ms;
     int fds[3] = {-1, -1, -1};
     struct output_route errors = route_to(ssh, STDERR_FILENO);
     ssh->input = open_pipe(base, 1, &fds[0]);
@@ -143,7 +143,7 @@ bool ssh_start(struct ssh *ssh, struct event_base *base, const struct orders *or
     bool is_wired =
         ssh->input != NULL && ssh->early_output != NULL && ssh->errors != NULL &&
         bufferevent_enable(ssh->early_output, EV_READ) == 0 &&
-        evbuffer_add_printf(bufferevent_get_output(ssh->input), "%s\n", orders->launcher) >= 0;
+        evbuffer_add_printf(bufferevent_get_output(ssh->input), "%s\n", plan->launcher) >= 0;
     pid_t pid = is_wired ? process_fork() : -1;
     if (pid == 0) {
         become_ssh(ssh->host, ssh->patience_ms, fds);

@@ -5,7 +5,7 @@
 #include <event2/event_struct.h>
 #include <sys/types.h>
 
-#include "run/hostfile/orders.h"
+#include "run/hostfile/remote_plan.h"
 #include "run/hostfile/remote.h"
 #include "run/output/output.h"
 
@@ -26,7 +26,7 @@ struct ssh {
 };
 
 /* After a failure, and once the process is reaped, call ssh_close(). */
-bool ssh_start(struct ssh *ssh, struct event_base *base, const struct orders *orders,
+bool ssh_start(struct ssh *ssh, struct event_base *base, const struct remote_plan *plan,
                struct text *why);
 
 /* Passes on what is left of its output. */

@@ -23,7 +23,7 @@ enum {
     ((struct pmix_abi_info){name, .value = {.type = PMIX_ABI_##kind, .member = (content)}})
 
 /* A request of the library that waits for the gateway's answer. */
-struct pending {
+struct pmix_callback {
     pmix_abi_data_ready *ready; /* Takes the answer's data. */
     pmix_abi_done *done;        /* Or there is none, and this is called. */
     void *context;
@@ -104,9 +104,9 @@ static int on_job_control(void)
     return PMIX_ABI_NOT_SUPPORTED;
 }
 
-static struct pending *pending_new(struct pending pending)
+static struct pmix_callback *callback_new(struct pmix_callback callback)
 {
-    return memcpy(need(malloc(sizeof pending)), &pending, sizeof pending);
+    return memcpy(need(malloc(sizeof callback)), &callback, sizeof callback);
 }
 
 /* Open MPI 5 leaves it to the launcher to print its errors. */
@@ -122,7 +122,7 @@ static void on_log(const struct pmix_abi_proc *proc, const struct pmix_abi_info 
     /* To call `done` from here would deadlock. */
     struct pmix_message message = {
         PMIX_MESSAGE_LOG, proc->rank,
-        .tag = pending_new((struct pending){.done = done, .context = context})};
+        .tag = callback_new((struct pmix_callback){.done = done, .context = context})};
     send_message(message, (struct span){text, strlen(text)}, (struct span){0});
 }
 
@@ -140,8 +140,8 @@ static int on_fence(const struct pmix_abi_proc *procs, size_t count, const void 
     count = count == 0 || members[count - 1] == PMIX_ABI_ALL_RANKS ? 0 : count;
     send_message((struct pmix_message){.kind = PMIX_MESSAGE_FENCE,
                                        .member_count = (uint32_t)count,
-                                       .tag = pending_new(
-                                           (struct pending){.ready = ready, .context = context})},
+                                       .tag = callback_new(
+                                           (struct pmix_callback){.ready = ready, .context = context})},
                  (struct span){(char *)members, count * sizeof *members},
                  (struct span){data, size});
     free(members);
@@ -158,7 +158,7 @@ static int on_direct_modex(const struct pmix_abi_proc *proc, const void *infos, 
     }
     struct pmix_message message = {
         PMIX_MESSAGE_FETCH, proc->rank,
-        .tag = pending_new((struct pending){.ready = ready, .context = context})};
+        .tag = callback_new((struct pmix_callback){.ready = ready, .context = context})};
     send_message(message, (struct span){0}, (struct span){0});
     return PMIX_ABI_SUCCESS;
 }
@@ -345,23 +345,23 @@ static void set_shared_memory_folder(const struct pmix_job *job, const char *fol
 static void hand_on_answers(void)
 {
     for (struct pmix_message answer; receive(&answer, sizeof answer);) {
-        struct pending *pending = answer.tag;
+        struct pmix_callback *callback = answer.tag;
         char *data = need(malloc(answer.size + 1));
         if (!receive(data, answer.size)) {
             free(data);
             return;
         }
         int status = answer.code == 0 ? PMIX_ABI_SUCCESS : PMIX_ABI_ERROR;
-        if (pending->ready != NULL) {
-            pending->ready(status, answer.size > 0 ? data : NULL, answer.size, pending->context,
+        if (callback->ready != NULL) {
+            callback->ready(status, answer.size > 0 ? data : NULL, answer.size, callback->context,
                            free, data);
         } else {
             free(data);
         }
-        if (pending->done != NULL) {
-            pending->done(status, pending->context);
+        if (callback->done != NULL) {
+            callback->done(status, callback->context);
         }
-        free(pending);
+        free(callback);
     }
 }
 

@@ -19,27 +19,27 @@ enum {
 };
 
 /* Each has its own thread, so that one that is stalled leaves the others free. */
-enum lane_id {
-    LANE_OUTPUT,
-    LANE_ERRORS,
-    LANE_FILES,
-    LANES
+enum writer_thread_id {
+    THREAD_OUTPUT,
+    THREAD_ERRORS,
+    THREAD_FILES,
+    THREAD_COUNT
 };
 
-struct lane {
-    pthread_t thread;
+struct writer_thread {
+    pthread_t id;
     pthread_cond_t work;
     struct list due;
 };
 
-struct backlog {
+struct sink_buffer {
     char *chars;
     size_t length, capacity;
     bool incomplete; /* For want of memory. */
 };
 
 struct sink {
-    enum lane_id lane;
+    enum writer_thread_id thread;
     enum sink_kind kind;
     char *path; /* NULL for a standard stream. */
     int fd;     /* -1 until the file is open. */
@@ -50,16 +50,16 @@ struct sink {
 
     /* Under the writer's lock. */
     struct list link;
-    struct backlog backlog;
+    struct sink_buffer buffer;
     bool due, closing;
 };
 
 static struct {
     pthread_mutex_t lock;
-    struct lane lanes[LANES];
-    size_t lane_count; /* Of those that have their thread. */
+    struct writer_thread threads[THREAD_COUNT];
+    size_t thread_count; /* Of those that have their thread. */
     size_t waiting;    /* Bytes. */
-    size_t turns;      /* Of sinks: those that are due, and those being taken. */
+    size_t pending_flushes;      /* Of sinks: those that are due, and those being taken. */
     bool stopping;
 
     struct event *drained_event; /* NULL while there are no threads. */
@@ -67,11 +67,11 @@ static struct {
     void (*drained)(void *owner);
 } writer = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void complain(struct sink *sink, int error)
+static void report_error(struct sink *sink, int error)
 {
-    bool is_news = !sink->failed && error != EPIPE;
+    bool is_first = !sink->failed && error != EPIPE;
     sink->failed = true;
-    if (is_news) {
+    if (is_first) {
         const char *stream = sink->fd == STDOUT_FILENO ? "standard output" : "standard error";
         say("cannot write to %s (%s); output is being lost",
             sink->path != NULL ? QUOTED(sink->path) : stream, strerror(error));
@@ -88,18 +88,18 @@ static bool open_file(struct sink *sink)
 }
 
 /* All that can block. The caller does not hold the lock. */
-static void deliver(struct sink *sink, struct backlog backlog, bool closing)
+static void deliver(struct sink *sink, struct sink_buffer buffer, bool closing)
 {
     if ((sink->fd < 0 && !open_file(sink)) ||
-        !file_write_all(sink->fd, backlog.chars, backlog.length)) {
-        complain(sink, errno);
-    } else if (backlog.incomplete) {
-        complain(sink, ENOMEM);
+        !file_write_all(sink->fd, buffer.chars, buffer.length)) {
+        report_error(sink, errno);
+    } else if (buffer.incomplete) {
+        report_error(sink, ENOMEM);
     }
-    free(backlog.chars);
+    free(buffer.chars);
     if (closing) {
         if (sink->fd >= 0 && close(sink->fd) != 0) {
-            complain(sink, errno);
+            report_error(sink, errno);
         }
         free(sink->path);
         free(sink);
@@ -107,33 +107,33 @@ static void deliver(struct sink *sink, struct backlog backlog, bool closing)
 }
 
 /* The caller holds the lock, which is let go meanwhile. */
-static void take_turn(struct sink *sink)
+static void flush_sink(struct sink *sink)
 {
-    struct backlog taken = sink->backlog;
+    struct sink_buffer taken = sink->buffer;
     bool closing = sink->closing;
-    sink->backlog = (struct backlog){0};
+    sink->buffer = (struct sink_buffer){0};
     sink->due = false;
     pthread_mutex_unlock(&writer.lock);
     deliver(sink, taken, closing);
     pthread_mutex_lock(&writer.lock);
     writer.waiting -= taken.length;
-    writer.turns--;
+    writer.pending_flushes--;
 }
 
-static void *serve_lane(void *argument)
+static void *run_writer(void *argument)
 {
-    struct lane *lane = argument;
+    struct writer_thread *thread = argument;
     pthread_mutex_lock(&writer.lock);
     while (!writer.stopping) {
         // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that freed ones were unlinked.
-        struct sink *sink = LIST_FRONT(&lane->due, struct sink, link);
+        struct sink *sink = LIST_FRONT(&thread->due, struct sink, link);
         if (sink == NULL) {
-            pthread_cond_wait(&lane->work, &writer.lock);
+            pthread_cond_wait(&thread->work, &writer.lock);
             continue;
         }
         list_remove(&sink->link);
-        take_turn(sink);
-        if (list_empty(&lane->due)) {
+        flush_sink(sink);
+        if (list_empty(&thread->due)) {
             eventfd_write(writer.drained_fd, 1);
         }
     }
@@ -141,28 +141,28 @@ static void *serve_lane(void *argument)
     return NULL;
 }
 
-static bool start_lanes(void)
+static bool start_threads(void)
 {
-    for (; writer.lane_count < LANES; writer.lane_count++) {
-        struct lane *lane = &writer.lanes[writer.lane_count];
-        list_init(&lane->due);
-        pthread_cond_init(&lane->work, NULL);
-        if (thread_start(&lane->thread, "muster-output", serve_lane, lane) != 0) {
+    for (; writer.thread_count < THREAD_COUNT; writer.thread_count++) {
+        struct writer_thread *thread = &writer.threads[writer.thread_count];
+        list_init(&thread->due);
+        pthread_cond_init(&thread->work, NULL);
+        if (thread_start(&thread->id, "muster-output", run_writer, thread) != 0) {
             return false;
         }
     }
     return true;
 }
 
-static void stop_lanes(void)
+static void stop_threads(void)
 {
     pthread_mutex_lock(&writer.lock);
     writer.stopping = true;
     pthread_mutex_unlock(&writer.lock);
-    while (writer.lane_count > 0) {
-        struct lane *lane = &writer.lanes[--writer.lane_count];
-        pthread_cond_signal(&lane->work);
-        pthread_join(lane->thread, NULL);
+    while (writer.thread_count > 0) {
+        struct writer_thread *thread = &writer.threads[--writer.thread_count];
+        pthread_cond_signal(&thread->work);
+        pthread_join(thread->id, NULL);
     }
     close(writer.drained_fd);
 }
@@ -183,18 +183,18 @@ bool sinks_start(struct event_base *base, void (*drained)(void *owner), void *ow
         return false;
     }
     if (terminal_has_both_streams()) {
-        sink_standard(STDOUT_FILENO)->lane = LANE_ERRORS; /* Their order shows. */
+        sink_standard(STDOUT_FILENO)->thread = THREAD_ERRORS; /* Their order shows. */
     }
     struct event *event =
         event_new(base, writer.drained_fd, EV_READ | EV_PERSIST, on_drained, owner);
-    if (event != NULL && event_add(event, NULL) == 0 && start_lanes()) {
+    if (event != NULL && event_add(event, NULL) == 0 && start_threads()) {
         writer.drained_event = event;
         return true;
     }
     if (event != NULL) {
         event_free(event);
     }
-    stop_lanes();
+    stop_threads();
     return false;
 }
 
@@ -206,14 +206,14 @@ void sinks_stop(void)
     event_free(writer.drained_event);
     writer.drained_event = NULL;
     if (sinks_empty()) {
-        stop_lanes();
+        stop_threads();
     }
 }
 
 bool sinks_empty(void)
 {
     pthread_mutex_lock(&writer.lock);
-    bool empty = writer.turns == 0;
+    bool empty = writer.pending_flushes == 0;
     pthread_mutex_unlock(&writer.lock);
     return empty;
 }
@@ -228,8 +228,8 @@ bool sinks_full(void)
 
 struct sink *sink_standard(int fd)
 {
-    static struct sink output = {.lane = LANE_OUTPUT, .fd = STDOUT_FILENO};
-    static struct sink errors = {.lane = LANE_ERRORS, .fd = STDERR_FILENO};
+    static struct sink output = {.thread = THREAD_OUTPUT, .fd = STDOUT_FILENO};
+    static struct sink errors = {.thread = THREAD_ERRORS, .fd = STDERR_FILENO};
     return fd == STDOUT_FILENO ? &output : &errors;
 }
 
@@ -238,12 +238,12 @@ static void submit(struct sink *sink)
 {
     if (!sink->due) {
         sink->due = true;
-        writer.turns++;
-        if (writer.lane_count > 0) {
-            list_append(&writer.lanes[sink->lane].due, &sink->link);
-            pthread_cond_signal(&writer.lanes[sink->lane].work);
+        writer.pending_flushes++;
+        if (writer.thread_count > 0) {
+            list_append(&writer.threads[sink->thread].due, &sink->link);
+            pthread_cond_signal(&writer.threads[sink->thread].work);
         } else {
-            take_turn(sink);
+            flush_sink(sink);
         }
     }
     pthread_mutex_unlock(&writer.lock);
@@ -258,7 +258,7 @@ struct sink *sink_create(const char *path, enum sink_kind kind)
         free(sink);
         return NULL;
     }
-    *sink = (struct sink){.lane = LANE_FILES, .kind = kind, .path = copy, .fd = -1};
+    *sink = (struct sink){.thread = THREAD_FILES, .kind = kind, .path = copy, .fd = -1};
     sink_write(sink, (struct span){"", 0}); /* So that the file is there from the start. */
     return sink;
 }
@@ -274,17 +274,17 @@ void sink_close(struct sink *sink)
 
 static void append(struct sink *sink, const char *chars, size_t length)
 {
-    struct backlog *backlog = &sink->backlog;
+    struct sink_buffer *buffer = &sink->buffer;
     if (length == 0) {
         return;
     }
-    if (!ARRAY_RESERVE(backlog->chars, backlog->capacity, backlog->length + length)) {
-        backlog->incomplete = true;
+    if (!ARRAY_RESERVE(buffer->chars, buffer->capacity, buffer->length + length)) {
+        buffer->incomplete = true;
         return;
     }
     sink->mid_line = chars[length - 1] != '\n';
-    memcpy(backlog->chars + backlog->length, chars, length);
-    backlog->length += length;
+    memcpy(buffer->chars + buffer->length, chars, length);
+    buffer->length += length;
     writer.waiting += length;
 }
 

@@ -110,13 +110,13 @@ enum progress {
 };
 
 /* The port is taken. Its holder may be about to go, as the store of the job before this one is. */
-static enum progress meet_holder(struct store *store, const struct options *options,
+static enum progress probe_port_holder(struct store *store, const struct options *options,
                                  const char *scratch, uint32_t timeout_ms, struct text *why)
 {
     switch (probe(store->addr.chars, &store->credentials, timeout_ms, why)) {
     case NOBODY:
         return NOT_YET;
-    case STRANGER:
+    case NOT_A_STORE:
         return FAILED;
     case PRIVATE_STORE:
         /* It is another job's if this one has no other node, and then any place will do. */
@@ -127,7 +127,7 @@ static enum progress meet_holder(struct store *store, const struct options *opti
 }
 
 /* The first node need not own the address that others know it by: think of NAT, or a service. */
-static bool is_master_in_disguise(const struct store *store, const struct options *options,
+static bool is_master_behind_nat(const struct store *store, const struct options *options,
                                   struct text *why)
 {
     uint32_t timeout_ms = MIN(options->join_timeout_ms, QUIET_MS);
@@ -153,7 +153,7 @@ static enum progress try_endpoint(struct store *store, const struct options *opt
         return NOT_YET; /* A name may be slow to appear, even one for this host. */
     }
     bool bindable = endpoints_are_here(&endpoints);
-    if (!own && !bindable && !is_master_in_disguise(store, options, why)) {
+    if (!own && !bindable && !is_master_behind_nat(store, options, why)) {
         return SETTLED;
     }
     /* What a name means here, often a loopback address, says little of how others arrive. */
@@ -179,7 +179,7 @@ static enum progress try_endpoint(struct store *store, const struct options *opt
         return start_store(store, &listeners, is_master_port, why) ? SETTLED : FAILED;
     }
     if (error == EADDRINUSE || error == EACCES) {
-        enum progress progress = meet_holder(store, options, scratch, timeout_ms, why);
+        enum progress progress = probe_port_holder(store, options, scratch, timeout_ms, why);
         if (progress == NOT_YET && marked) {
             text_fail(why, "%s (%s)", restarting.chars, why->chars);
         }
@@ -231,7 +231,7 @@ bool store_open(struct store *store, const struct options *options, const char *
     return true;
 }
 
-void store_dismiss(const struct store *store)
+void store_stop_when_idle(const struct store *store)
 {
     if (store->pid != 0) {
         kill(store->pid, SIGUSR1);

@@ -3,39 +3,39 @@
 #include "base/clock.h"
 #include "link/link.h"
 
-struct finding {
+struct probe_result {
     struct event_base *base;
     struct link *link;
     enum listener_kind kind;
     struct text *why;
-    bool made;
+    bool is_known;
 };
 
-static void conclude(struct finding *finding, enum listener_kind kind)
+static void conclude(struct probe_result *result, enum listener_kind kind)
 {
-    finding->kind = kind;
-    finding->made = true;
-    event_base_loopbreak(finding->base);
+    result->kind = kind;
+    result->is_known = true;
+    event_base_loopbreak(result->base);
 }
 
-static void on_welcomed(void *finding, const Wire__Welcome *welcome)
+static void on_welcomed(void *result, const Wire__Welcome *welcome)
 {
-    conclude(finding, welcome->is_private ? PRIVATE_STORE : STANDING_STORE);
+    conclude(result, welcome->is_private ? PRIVATE_STORE : STANDING_STORE);
 }
 
-static void on_put_off(void *finding)
+static void on_put_off(void *result)
 {
-    conclude(finding, STANDING_STORE);
+    conclude(result, STANDING_STORE);
 }
 
 static void on_broken(void *owner, const muster_error *error)
 {
-    struct finding *finding = owner;
-    text_fail(finding->why, "%s", error->message);
+    struct probe_result *result = owner;
+    text_fail(result->why, "%s", error->message);
     if (error->status == MUSTER_DENIED) {
-        conclude(finding, link_refused_by_private(finding->link) ? PRIVATE_STORE : STANDING_STORE);
+        conclude(result, link_refused_by_private(result->link) ? PRIVATE_STORE : STANDING_STORE);
     } else {
-        conclude(finding, error->status == MUSTER_PROTOCOL ? STRANGER : NOBODY);
+        conclude(result, error->status == MUSTER_PROTOCOL ? NOT_A_STORE : NOBODY);
     }
 }
 
@@ -44,22 +44,22 @@ enum listener_kind probe(const char *addr, const struct credentials *credentials
 {
     static const struct link_handlers HANDLERS = {
         .welcomed = on_welcomed, .put_off = on_put_off, .broken = on_broken};
-    struct finding finding = {.base = loop_new(), .kind = NOBODY, .why = why};
+    struct probe_result result = {.base = loop_new(), .kind = NOBODY, .why = why};
     text_fail(why, "out of memory or file descriptors");
-    if (finding.base == NULL) {
+    if (result.base == NULL) {
         return NOBODY;
     }
     struct link_config config = {.addr = addr, .credentials = *credentials, .impatient = true};
     muster_error error;
     struct timeval timeout = clock_timeval(timeout_ms);
-    if (link_new(finding.base, &config, &HANDLERS, &finding, &finding.link, &error) != MUSTER_OK) {
+    if (link_new(result.base, &config, &HANDLERS, &result, &result.link, &error) != MUSTER_OK) {
         text_fail(why, "%s", error.message);
-        finding.kind = STRANGER;
-    } else if (event_base_loopexit(finding.base, &timeout) == 0 &&
-               event_base_dispatch(finding.base) == 0 && !finding.made) {
-        text_fail(why, "%s; check the address", link_trouble(finding.link));
+        result.kind = NOT_A_STORE;
+    } else if (event_base_loopexit(result.base, &timeout) == 0 &&
+               event_base_dispatch(result.base) == 0 && !result.is_known) {
+        text_fail(why, "%s; check the address", link_trouble(result.link));
     }
-    link_free(finding.link);
-    event_base_free(finding.base);
-    return finding.kind;
+    link_free(result.link);
+    event_base_free(result.base);
+    return result.kind;
 }

@@ -4,7 +4,7 @@
 
 enum listener_kind {
     NOBODY,   /* Or nobody that has answered as yet. */
-    STRANGER, /* Or the address or the token is unusable. */
+    NOT_A_STORE, /* Or the address or the token is unusable. */
     PRIVATE_STORE,
     STANDING_STORE,
 };

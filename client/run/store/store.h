@@ -46,7 +46,7 @@ bool store_open(struct store *store, const struct options *options, const char *
                 struct text *why);
 
 /* The private store exits after its last client. */
-void store_dismiss(const struct store *store);
+void store_stop_when_idle(const struct store *store);
 
 /* Whether the private store has just turned out to have ended. */
 bool store_reap(struct store *store);

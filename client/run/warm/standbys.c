@@ -12,18 +12,18 @@
 #include "base/file.h"
 #include "run/path.h"
 #include "run/process.h"
-#include "run/warm/warmth.h"
+#include "run/warm/standby_status.h"
 
 enum {
-    PATIENCE_SECONDS = 5, /* For a standby that was ready, and may since have been stopped. */
-    HURRIED_NS = 500 * 1000 * 1000,
+    HANDOVER_TIMEOUT_S = 5, /* For a standby that was ready, and may since have been stopped. */
+    SHORT_TIMEOUT_NS = 500 * 1000 * 1000,
 };
 
 /* A packet's first byte, as in _muster_standby.py. */
 enum {
     PACKET_READY = 'r',
     PACKET_BUSY = 'i',
-    PACKET_BORN = 'b',  /* With the worker's process id. */
+    PACKET_STARTED = 'b',  /* With the worker's process id. */
     PACKET_NOTE = 'n',  /* With text for the user. */
     PACKET_STALE = 's', /* The same, from a worker that had to start cold. */
 };
@@ -32,12 +32,12 @@ struct standby {
     pid_t pid; /* Also its process group. 0 if there is none. */
     int socket;
     bool is_ready, is_stale;
-    bool is_guess; /* It has only the names of --warm to go by. */
+    bool is_speculative; /* It has only the names of --warm to go by. */
 
     struct assignment assignment; /* The latest worker's. */
-    bool is_owed;                 /* That worker has yet to be born. */
+    bool is_starting;                 /* That worker has yet to be born. */
     struct streams streams;       /* Until then. */
-    pid_t courier;
+    pid_t handover_pid;
 };
 
 struct standbys {
@@ -81,7 +81,7 @@ const char *standbys_obstacle(const struct launch *launch)
 
 static void report(struct standbys *standbys, const char *note)
 {
-    struct warmth_report report = {.is_warm = true};
+    struct standby_report report = {.is_warm = true};
     for (uint32_t i = 0; i < standbys->launch->processes; i++) {
         struct standby *standby = &standbys->items[i];
         report.is_warm &= standby->is_ready && !standby->is_stale;
@@ -111,7 +111,7 @@ static _Noreturn void become_standby(const struct launch *launch, const struct s
     char *setting = NULL;
     if (streams.output >= 0 && worker_prepare(launch, &standby->assignment, streams) &&
         asprintf(&setting, "%d %s", dup(socket),
-                 standby->is_guess ? launch->options->warm_modules : "") > 0 &&
+                 standby->is_speculative ? launch->options->warm_modules : "") > 0 &&
         setenv("MUSTER_STANDBY", setting, 1) == 0 &&
         path_format(hook, "%s/sitecustomize.py", launch->hook) && access(hook, R_OK) == 0) {
         execv(launch->command.path, launch->command.words);
@@ -167,7 +167,7 @@ static void start(struct standbys *standbys, struct standby *standby)
     standby->socket = ends[0];
 }
 
-static void dismiss(struct standbys *standbys, struct standby *standby)
+static void kill_standby(struct standbys *standbys, struct standby *standby)
 {
     if (standby->pid != 0) {
         kill(-standby->pid, SIGKILL);
@@ -175,26 +175,26 @@ static void dismiss(struct standbys *standbys, struct standby *standby)
         shutdown(standby->socket, SHUT_RDWR); /* Workers that are held have copies. */
         close(standby->socket);
     }
-    if (standby->courier != 0) {
-        kill(standby->courier, SIGKILL);
+    if (standby->handover_pid != 0) {
+        kill(standby->handover_pid, SIGKILL);
     }
-    standby->pid = standby->courier = 0;
-    standby->is_ready = standby->is_stale = standby->is_guess = false;
+    standby->pid = standby->handover_pid = 0;
+    standby->is_ready = standby->is_stale = standby->is_speculative = false;
 }
 
 static bool take_packet(struct standbys *standbys, struct standby *standby)
 {
-    char packet[1 + LONGEST_WARMTH_NOTE + 1] = "";
+    char packet[1 + LONGEST_STANDBY_NOTE + 1] = "";
     ssize_t size =
         standby->pid != 0 ? recv(standby->socket, packet, sizeof packet - 1, MSG_DONTWAIT) : -1;
     if (size == 0) { /* Its end will be reaped. */
         epoll_ctl(standbys->epoll, EPOLL_CTL_DEL, standby->socket, NULL);
     } else if (packet[0] == PACKET_READY || packet[0] == PACKET_BUSY) {
         standby->is_ready = packet[0] == PACKET_READY;
-    } else if (packet[0] == PACKET_BORN && standby->is_owed) {
-        standby->is_owed = standby->is_guess = false;
+    } else if (packet[0] == PACKET_STARTED && standby->is_starting) {
+        standby->is_starting = standby->is_speculative = false;
         streams_close(standby->streams);
-        standbys->handlers->born(standbys->owner, &standby->assignment,
+        standbys->handlers->started(standbys->owner, &standby->assignment,
                                  (pid_t)strtol(packet + 1, NULL, 10));
     } else if (packet[0] == PACKET_STALE) {
         standby->is_stale = true;
@@ -204,16 +204,16 @@ static bool take_packet(struct standbys *standbys, struct standby *standby)
 }
 
 /* A successor that is born from now on cannot say so, and ends. */
-static void do_without(struct standbys *standbys, struct standby *standby)
+static void fall_back_to_cold(struct standbys *standbys, struct standby *standby)
 {
     if (standby->pid != 0) {
         shutdown(standby->socket, SHUT_RD);
     }
     while (take_packet(standbys, standby)) {
     }
-    dismiss(standbys, standby);
-    if (standby->is_owed) {
-        standby->is_owed = false;
+    kill_standby(standbys, standby);
+    if (standby->is_starting) {
+        standby->is_starting = false;
         standbys->handlers->spawn_cold(standbys->owner, &standby->assignment, standby->streams);
     }
     report(standbys, "");
@@ -223,22 +223,22 @@ void standbys_spawn(struct standbys *standbys, const struct assignment *assignme
                     struct streams streams)
 {
     struct standby *standby = &standbys->items[assignment->local_rank];
-    standbys_hear(standbys);
+    standbys_handle_events(standbys);
     standby->assignment = *assignment;
     standby->streams = streams;
-    pid_t courier = standby->is_ready && streams.errors >= 0 ? process_fork() : -1;
-    if (courier == 0) {
+    pid_t handover_pid = standby->is_ready && streams.errors >= 0 ? process_fork() : -1;
+    if (handover_pid == 0) {
         _exit(deliver(standbys->launch, standby) ? EXIT_SUCCESS : EXIT_FAILURE);
     }
-    if (courier > 0) {
-        standby->courier = courier;
-        standby->is_owed = true;
+    if (handover_pid > 0) {
+        standby->handover_pid = handover_pid;
+        standby->is_starting = true;
         timerfd_settime(standbys->timer, 0,
-                        &(struct itimerspec){.it_value.tv_sec = PATIENCE_SECONDS}, NULL);
+                        &(struct itimerspec){.it_value.tv_sec = HANDOVER_TIMEOUT_S}, NULL);
         return;
     }
-    if (standby->is_guess) {
-        dismiss(standbys, standby); /* The worker will know better. */
+    if (standby->is_speculative) {
+        kill_standby(standbys, standby); /* The worker will know better. */
     } else if (standby->pid != 0) {
         report(standbys, "starting cold, as a standby has nothing ready");
     }
@@ -257,14 +257,14 @@ int standbys_fd(const struct standbys *standbys)
 static void stop_waiting(struct standbys *standbys)
 {
     for (uint32_t i = 0; i < standbys->launch->processes; i++) {
-        if (standbys->items[i].is_owed) {
-            do_without(standbys, &standbys->items[i]);
+        if (standbys->items[i].is_starting) {
+            fall_back_to_cold(standbys, &standbys->items[i]);
             start(standbys, &standbys->items[i]);
         }
     }
 }
 
-void standbys_hear(struct standbys *standbys)
+void standbys_handle_events(struct standbys *standbys)
 {
     struct epoll_event event;
     while (standbys != NULL && epoll_wait(standbys->epoll, &event, 1, 0) > 0) {
@@ -272,53 +272,53 @@ void standbys_hear(struct standbys *standbys)
             struct standby *standby = event.data.ptr;
             take_packet(standbys, standby);
             if (standby->is_stale) {
-                do_without(standbys, standby);
+                fall_back_to_cold(standbys, standby);
                 start(standbys, standby);
             }
             continue;
         }
         (void)!read(standbys->timer, &(uint64_t){0}, sizeof(uint64_t));
-        if (standbys_owe_workers(standbys)) {
+        if (standbys_are_starting_workers(standbys)) {
             report(standbys, "starting cold, as a standby does not answer");
             stop_waiting(standbys);
         }
     }
 }
 
-void standbys_hurry(struct standbys *standbys)
+void standbys_shorten_timeout(struct standbys *standbys)
 {
     struct itimerspec left;
     if (standbys != NULL && timerfd_gettime(standbys->timer, &left) == 0 &&
-        (left.it_value.tv_sec > 0 || left.it_value.tv_nsec > HURRIED_NS)) {
-        timerfd_settime(standbys->timer, 0, &(struct itimerspec){.it_value.tv_nsec = HURRIED_NS},
+        (left.it_value.tv_sec > 0 || left.it_value.tv_nsec > SHORT_TIMEOUT_NS)) {
+        timerfd_settime(standbys->timer, 0, &(struct itimerspec){.it_value.tv_nsec = SHORT_TIMEOUT_NS},
                         NULL);
     }
 }
 
 void standbys_note_change(struct standbys *standbys, pid_t pid, int status)
 {
-    standbys_hear(standbys);
+    standbys_handle_events(standbys);
     if (standbys == NULL || WIFSTOPPED(status) || WIFCONTINUED(status)) {
         return;
     }
     for (uint32_t i = 0; i < standbys->launch->processes; i++) {
         struct standby *standby = &standbys->items[i];
-        if (pid == standby->courier) {
-            standby->courier = 0;
+        if (pid == standby->handover_pid) {
+            standby->handover_pid = 0;
             if (status != 0) {
-                do_without(standbys, standby); /* A cold start finds out what is wrong. */
+                fall_back_to_cold(standbys, standby); /* A cold start finds out what is wrong. */
             }
         } else if (pid == standby->pid) {
-            do_without(standbys, standby);
+            fall_back_to_cold(standbys, standby);
             report(standbys, "a standby has ended, so its worker's next start is cold");
         }
     }
 }
 
-bool standbys_owe_workers(const struct standbys *standbys)
+bool standbys_are_starting_workers(const struct standbys *standbys)
 {
     for (uint32_t i = 0; standbys != NULL && i < standbys->launch->processes; i++) {
-        if (standbys->items[i].is_owed) {
+        if (standbys->items[i].is_starting) {
             return true;
         }
     }
@@ -326,14 +326,14 @@ bool standbys_owe_workers(const struct standbys *standbys)
 }
 
 /* A spare does not know its ranks. If a package reads a wrong one, its worker starts cold. */
-static void start_guessing(struct standbys *standbys)
+static void start_from_module_list(struct standbys *standbys)
 {
     const struct launch *launch = standbys->launch;
     uint32_t nodes = launch->options->max_nodes;
     uint32_t node = (uint32_t)MAX(launch->options->node_rank, 0);
     for (uint32_t i = 0; i < launch->processes; i++) {
         struct standby *standby = &standbys->items[i];
-        standby->is_guess = true;
+        standby->is_speculative = true;
         standby->assignment = (struct assignment){.rank = node * launch->processes + i,
                                                   .role_rank = node * launch->processes + i,
                                                   .world_size = nodes * launch->processes,
@@ -366,7 +366,7 @@ struct standbys *standbys_new(const struct launch *launch, int reports,
         return NULL;
     }
     if (launch->options->warm_modules != NULL) {
-        start_guessing(standbys);
+        start_from_module_list(standbys);
     }
     return standbys;
 }
@@ -378,7 +378,7 @@ void standbys_free(struct standbys *standbys)
     }
     for (uint32_t i = 0; i < standbys->launch->processes; i++) {
         struct standby *standby = &standbys->items[i];
-        dismiss(standbys, standby);
+        kill_standby(standbys, standby);
     }
     close(standbys->epoll);
     close(standbys->timer);

@@ -11,7 +11,7 @@ struct standbys;
 
 struct standbys_handlers {
     /* A child in a session of its own has become the worker, and waits for RELEASE_SIGNAL. */
-    void (*born)(void *owner, const struct assignment *assignment, pid_t pid);
+    void (*started)(void *owner, const struct assignment *assignment, pid_t pid);
     /* No standby can provide this worker. It takes over `streams`. */
     void (*spawn_cold)(void *owner, const struct assignment *assignment, struct streams streams);
 };
@@ -19,7 +19,7 @@ struct standbys_handlers {
 /* Why this launch can have none, or NULL. */
 const char *standbys_obstacle(const struct launch *launch);
 
-/* It writes a `struct warmth_report` to `reports` for each change. NULL if it cannot start. */
+/* It writes a `struct standby_report` to `reports` for each change. NULL if it cannot start. */
 struct standbys *standbys_new(const struct launch *launch, int reports,
                               const struct standbys_handlers *handlers, void *owner);
 
@@ -32,15 +32,15 @@ void standbys_spawn(struct standbys *standbys, const struct assignment *assignme
 /* Kills them. */
 void standbys_free(struct standbys *standbys);
 
-/* When this is readable, call standbys_hear(). */
+/* When this is readable, call standbys_handle_events(). */
 int standbys_fd(const struct standbys *standbys);
-void standbys_hear(struct standbys *standbys);
+void standbys_handle_events(struct standbys *standbys);
 
 /* Leaves the handovers that are under way only a moment more. */
-void standbys_hurry(struct standbys *standbys);
+void standbys_shorten_timeout(struct standbys *standbys);
 
 /* For each result of waitpid(), before looking for it among the workers. */
 void standbys_note_change(struct standbys *standbys, pid_t pid, int status);
 
 /* Whether a handler has yet to be called, which takes a few seconds at most. */
-bool standbys_owe_workers(const struct standbys *standbys);
+bool standbys_are_starting_workers(const struct standbys *standbys);

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "run/diagnosis/peer_errors.h"
 #include "run/process.h"
-#include "run/workers/crew_state.h"
+#include "run/workers/worker_group_state.h"
 
 enum {
     LONGEST_DETAIL = 16 * 1024,
@@ -13,287 +13,287 @@ enum {
 
 /* The end of `detail`, whose tokens are masked before the cut can split one. NULL without memory.
  */
-static struct blob *quote(const struct crew *crew, struct span detail)
+static struct blob *quote(const struct worker_group *group, struct span detail)
 {
     struct blob *whole = blob_copy(detail.chars, detail.length);
     if (whole == NULL) {
         return NULL;
     }
-    link_mask_tokens(crew->config.link, whole->data, whole->size);
+    link_mask_tokens(group->config.link, whole->data, whole->size);
     size_t size = MIN(whole->size, LONGEST_DETAIL);
     struct blob *end = blob_copy(whole->data + whole->size - size, size);
     blob_drop(whole);
     return end;
 }
 
-static void set_detail(struct member *member, struct span detail)
+static void set_detail(struct worker *worker, struct span detail)
 {
-    struct crew *crew = member->crew;
-    struct blob *quoted = quote(crew, detail);
+    struct worker_group *group = worker->group;
+    struct blob *quoted = quote(group, detail);
     if (quoted == NULL) {
         return;
     }
-    blob_drop(member->report.detail);
-    member->report.detail = quoted;
-    if (member == crew->culprit) {
-        crew->failure.detail = quoted;
+    blob_drop(worker->report.detail);
+    worker->report.detail = quoted;
+    if (worker == group->culprit) {
+        group->failure.detail = quoted;
     }
 }
 
 /* Files a failure, which stays unfinished until send_failure(). */
-static void file_failure(struct member *member, const char *cause, uint32_t exit_code,
+static void file_failure(struct worker *worker, const char *cause, uint32_t exit_code,
                          struct span detail)
 {
-    struct crew *crew = member->crew;
-    struct report *report = &member->report;
+    struct worker_group *group = worker->group;
+    struct report *report = &worker->report;
     report->leave.kind = WIRE__LEAVE__KIND__FAILED;
     report->leave.exit_code = exit_code;
     report->leave.blames_peer = report->culprits.count == 0 && is_peer_error(detail);
     report->cause = phrase_of("%s", cause);
     report->unfinished = true;
-    if (crew->culprit == NULL) {
-        crew->culprit = member;
-        crew->failure.exit_code = exit_code;
-        text_add(&crew->failure.sentence, "%s %s",
+    if (group->culprit == NULL) {
+        group->culprit = worker;
+        group->failure.exit_code = exit_code;
+        text_add(&group->failure.sentence, "%s %s",
                  report->culprits.count > 0
                      ? RANKS(&report->culprits)
                      : PHRASE("rank %u (%s)", report->rank,
-                              ESCAPED(crew->config.launch->options->environment.host)),
+                              ESCAPED(group->config.launch->options->environment.host)),
                  cause);
     }
-    set_detail(member, detail);
-    reports_file(&crew->reports, report);
+    set_detail(worker, detail);
+    reports_file(&group->reports, report);
 }
 
 /* The others are stopped only now, lest a rank that misses them be blamed first. */
-static void send_failure(struct member *member)
+static void send_failure(struct worker *worker)
 {
-    struct crew *crew = member->crew;
-    member->report.unfinished = false;
-    reports_flush(&crew->reports);
-    const struct options *options = crew->config.launch->options;
+    struct worker_group *group = worker->group;
+    worker->report.unfinished = false;
+    reports_flush(&group->reports);
+    const struct options *options = group->config.launch->options;
     if (!options->keep_survivors && !options->replaces_ranks) {
-        crew_stop(crew, 0);
+        worker_group_stop(group, 0);
     }
 }
 
-static void fail(struct member *member, const char *cause, uint32_t exit_code, struct span detail)
+static void fail(struct worker *worker, const char *cause, uint32_t exit_code, struct span detail)
 {
-    file_failure(member, cause, exit_code, detail);
-    send_failure(member);
+    file_failure(worker, cause, exit_code, detail);
+    send_failure(worker);
 }
 
-void failures_note_start(struct member *member, uint32_t exit_code, const char *why)
+void failures_note_start(struct worker *worker, uint32_t exit_code, const char *why)
 {
-    if (crew_carries_on(member->crew)) {
-        fail(member, "could not be started", exit_code, (struct span){why, strlen(why)});
+    if (worker_group_is_healthy(worker->group)) {
+        fail(worker, "could not be started", exit_code, (struct span){why, strlen(why)});
     }
 }
 
 static void on_error_file(void *context, char *json)
 {
-    struct member *member = context;
-    struct crew *crew = member->crew;
-    member->reader = NULL;
-    crew->reading--;
+    struct worker *worker = context;
+    struct worker_group *group = worker->group;
+    worker->reader = NULL;
+    group->reading--;
     char *traceback = error_file_traceback(json);
     if (traceback != NULL) {
-        set_detail(member, (struct span){traceback, strlen(traceback)});
+        set_detail(worker, (struct span){traceback, strlen(traceback)});
     }
     free(traceback);
-    if (member == crew->culprit) {
-        crew->failure.error_file = json;
+    if (worker == group->culprit) {
+        group->failure.error_file = json;
     } else {
         free(json);
     }
-    send_failure(member);
-    crew_finish_if_gone(crew);
+    send_failure(worker);
+    worker_group_finish_if_empty(group);
 }
 
-static void report_failed_exit(struct crew *crew, uint32_t local_rank, int status, struct span tail)
+static void report_failed_exit(struct worker_group *group, uint32_t local_rank, int status, struct span tail)
 {
-    struct member *member = &crew->members[local_rank];
+    struct worker *worker = &group->workers[local_rank];
     int code = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
     struct phrase cause = WIFSIGNALED(status)
                               ? phrase_of("was killed by %s", SIGNAL_NAME(WTERMSIG(status)))
                               : phrase_of("exited with code %d", code);
-    oom_explain(&crew->oom, status, &cause);
-    file_failure(member, cause.chars, (uint32_t)code, tail);
+    oom_explain(&group->oom, status, &cause);
+    file_failure(worker, cause.chars, (uint32_t)code, tail);
     char path[PATH_MAX];
-    logs_path(&crew->config.launch->logs, member->attempt, (int)local_rank, "error.json", path);
-    member->reader = error_file_read(crew->config.base, path, on_error_file, member);
-    if (member->reader != NULL) {
-        crew->reading++;
+    logs_path(&group->config.launch->logs, worker->attempt, (int)local_rank, "error.json", path);
+    worker->reader = error_file_read(group->config.base, path, on_error_file, worker);
+    if (worker->reader != NULL) {
+        group->reading++;
     } else {
-        send_failure(member);
+        send_failure(worker);
     }
 }
 
 /* The worker leaves, but the failure is in the name of those whom the store has found. */
 void failures_note_hang(void *owner, uint32_t local_rank, const Wire__Inspection *found)
 {
-    struct crew *crew = owner;
-    struct member *member = &crew->members[local_rank];
+    struct worker_group *group = owner;
+    struct worker *worker = &group->workers[local_rank];
     struct ranks culprits = {0};
-    if (!crew_carries_on(crew) || member->report.reports != NULL) {
+    if (!worker_group_is_healthy(group) || worker->report.reports != NULL) {
         return;
     }
     ranks_from_wire(found->culprits, INT32_MAX, &culprits);
-    member->report.culprits = ranks_copy(&culprits);
+    worker->report.culprits = ranks_copy(&culprits);
     if (found->diagnosis != NULL) {
         uint64_t now_ms = clock_now_ms();
-        member->report.failed_ms = now_ms - MIN(found->diagnosis->waited_ms, now_ms);
+        worker->report.failed_ms = now_ms - MIN(found->diagnosis->waited_ms, now_ms);
     }
-    fail(member, found->cause, EXIT_FAILURE,
+    fail(worker, found->cause, EXIT_FAILURE,
          (struct span){(const char *)found->detail.data, found->detail.len});
 }
 
-static void report_mpi_failure(struct crew *crew, const struct mpi_failure *failure,
+static void report_mpi_failure(struct worker_group *group, const struct mpi_failure *failure,
                                struct span tail)
 {
-    struct member *member = &crew->members[failure->local_rank];
+    struct worker *worker = &group->workers[failure->local_rank];
     struct ranks culprits = {0};
     ranks_from_wire(failure->culprits, INT32_MAX, &culprits);
-    member->report.culprits = ranks_copy(&culprits);
-    fail(member, failure->cause, failure->exit_code != 0 ? failure->exit_code : EXIT_FAILURE,
+    worker->report.culprits = ranks_copy(&culprits);
+    fail(worker, failure->cause, failure->exit_code != 0 ? failure->exit_code : EXIT_FAILURE,
          failure->detail != NULL ? (struct span){failure->detail, strlen(failure->detail)} : tail);
 }
 
 void failures_note_mpi(void *owner, const struct mpi_failure *failure)
 {
-    struct crew *crew = owner;
-    if (!crew_carries_on(crew) || crew->members[failure->local_rank].report.reports != NULL) {
+    struct worker_group *group = owner;
+    if (!worker_group_is_healthy(group) || group->workers[failure->local_rank].report.reports != NULL) {
         return;
     }
     /* MPI also aborts when it loses a peer. The exit that follows is then a bystander's. */
-    struct span tail = outlets_catch_up(crew->outlets, failure->local_rank);
+    struct span tail = redirects_catch_up(group->redirects, failure->local_rank);
     if (failure->detail != NULL || !is_peer_error(tail)) {
-        report_mpi_failure(crew, failure, tail);
+        report_mpi_failure(group, failure, tail);
     }
 }
 
-static void on_inquired(void *context, const Wire__Reply *reply)
+static void on_root_cause(void *context, const Wire__Reply *reply)
 {
-    struct crew *crew = context;
+    struct worker_group *group = context;
     const Wire__Inspection *found = reply != NULL ? reply->inspection : NULL;
-    uint32_t local_rank = crew->bystander.local_rank;
-    crew->bystander.call = NULL;
+    uint32_t local_rank = group->secondary.local_rank;
+    group->secondary.call = NULL;
     if (found != NULL && found->culprits != NULL) {
-        failures_note_hang(crew, local_rank, found);
-    } else if (crew_carries_on(crew) && crew->bystander.status == STILL_RUNNING) {
-        fail(&crew->members[local_rank], "asked to rejoin, though no rank was lost", EXIT_FAILURE,
-             outlets_catch_up(crew->outlets, local_rank));
-    } else if (crew_carries_on(crew)) {
-        report_failed_exit(crew, local_rank, crew->bystander.status,
-                           outlets_catch_up(crew->outlets, local_rank));
+        failures_note_hang(group, local_rank, found);
+    } else if (worker_group_is_healthy(group) && group->secondary.status == STILL_RUNNING) {
+        fail(&group->workers[local_rank], "asked to rejoin, though no rank was lost", EXIT_FAILURE,
+             redirects_catch_up(group->redirects, local_rank));
+    } else if (worker_group_is_healthy(group)) {
+        report_failed_exit(group, local_rank, group->secondary.status,
+                           redirects_catch_up(group->redirects, local_rank));
     }
-    crew_finish_if_gone(crew);
+    worker_group_finish_if_empty(group);
 }
 
-void failures_stop_inquiring(struct crew *crew)
+void failures_stop_root_cause_query(struct worker_group *group)
 {
-    if (crew->bystander.call != NULL) {
-        link_forget(crew->bystander.call);
-        on_inquired(crew, NULL);
+    if (group->secondary.call != NULL) {
+        link_forget(group->secondary.call);
+        on_root_cause(group, NULL);
     }
 }
 
 /* Returns whether the store is being asked, for this worker or an earlier one. */
-static bool inquire(struct crew *crew, uint32_t local_rank, int status)
+static bool query_root_cause(struct worker_group *group, uint32_t local_rank, int status)
 {
-    if (crew->bystander.call == NULL) {
-        crew->bystander = (struct bystander){
-            inspect_job(crew->config.link, WIRE__INSPECT__PURPOSE__FAILURE, on_inquired, crew),
+    if (group->secondary.call == NULL) {
+        group->secondary = (struct secondary_failure){
+            inspect_job(group->config.link, WIRE__INSPECT__PURPOSE__FAILURE, on_root_cause, group),
             local_rank, status};
     }
-    return crew->bystander.call != NULL;
+    return group->secondary.call != NULL;
 }
 
 /*
  * The first to exit is often not the first that failed. So a worker that blames a peer is reported
  * only once the store has looked for that, unless another's failure ends the generation first.
  */
-static bool holds_back(struct crew *crew, uint32_t local_rank, int status, struct span tail)
+static bool defers_report(struct worker_group *group, uint32_t local_rank, int status, struct span tail)
 {
     /* Libraries raise or abort. Any other end is the worker's own, whatever it had printed. */
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : MAX(WEXITSTATUS(status) - 128, 0);
-    if (crew->config.launch->options->keep_survivors || crew->joined.world_size == 1 ||
+    if (group->config.launch->options->keep_survivors || group->joined.world_size == 1 ||
         (signal != 0 && signal != SIGABRT && signal < NSIG) || !is_peer_error(tail)) {
         return false;
     }
-    return inquire(crew, local_rank, status);
+    return query_root_cause(group, local_rank, status);
 }
 
-void failures_note_rejoin(struct crew *crew, uint32_t local_rank)
+void failures_note_rejoin(struct worker_group *group, uint32_t local_rank)
 {
-    if (crew_carries_on(crew) && crew->members[local_rank].report.reports == NULL) {
-        inquire(crew, local_rank, STILL_RUNNING);
+    if (worker_group_is_healthy(group) && group->workers[local_rank].report.reports == NULL) {
+        query_root_cause(group, local_rank, STILL_RUNNING);
     }
 }
 
 /* Failures that wait for an error file make do with their last lines. */
-void failures_flush(struct crew *crew)
+void failures_flush(struct worker_group *group)
 {
-    failures_stop_inquiring(crew);
-    for (uint32_t i = 0; i < crew->config.launch->processes; i++) {
-        error_file_cancel(crew->members[i].reader);
-        crew->members[i].reader = NULL;
-        crew->members[i].report.unfinished = false;
+    failures_stop_root_cause_query(group);
+    for (uint32_t i = 0; i < group->config.launch->processes; i++) {
+        error_file_cancel(group->workers[i].reader);
+        group->workers[i].reader = NULL;
+        group->workers[i].report.unfinished = false;
     }
-    crew->reading = 0;
-    reports_flush(&crew->reports);
+    group->reading = 0;
+    reports_flush(&group->reports);
 }
 
-enum worker_end failures_note_exit(struct crew *crew, uint32_t local_rank, int status)
+enum worker_end failures_note_exit(struct worker_group *group, uint32_t local_rank, int status)
 {
-    struct report *report = &crew->members[local_rank].report;
-    struct span tail = outlets_catch_up(crew->outlets, local_rank);
+    struct report *report = &group->workers[local_rank].report;
+    struct span tail = redirects_catch_up(group->redirects, local_rank);
     if (report->reports != NULL) {
         return WORKER_FAILED;
     }
     struct mpi_failure failure;
-    if (status == 0 && crew_carries_on(crew) &&
-        gateway_mpi_objects(crew->gateway, local_rank, &failure)) {
-        report_mpi_failure(crew, &failure, tail);
+    if (status == 0 && worker_group_is_healthy(group) &&
+        gateway_mpi_exit_is_failure(group->gateway, local_rank, &failure)) {
+        report_mpi_failure(group, &failure, tail);
         return WORKER_FAILED;
     }
-    if (crew->preempted_by != 0 || (status == 0 && crew_carries_on(crew))) {
-        crew_describe_good_leave(crew, report);
-        report->rank = crew->joined.rank + local_rank;
-        reports_file(&crew->reports, report);
+    if (group->preempted_by != 0 || (status == 0 && worker_group_is_healthy(group))) {
+        worker_group_describe_clean_exit(group, report);
+        report->rank = group->joined.rank + local_rank;
+        reports_file(&group->reports, report);
         return WORKER_FINISHED;
     }
-    report->failed_ms = sampler_ending_ms(crew->sampler, local_rank);
-    if (crew_carries_on(crew) && holds_back(crew, local_rank, status, tail)) {
-        return WORKER_WAS_BYSTANDER;
+    report->failed_ms = sampler_ending_ms(group->sampler, local_rank);
+    if (worker_group_is_healthy(group) && defers_report(group, local_rank, status, tail)) {
+        return WORKER_FAILED_BY_PEER;
     }
-    if (crew_carries_on(crew)) {
-        report_failed_exit(crew, local_rank, status, tail);
+    if (worker_group_is_healthy(group)) {
+        report_failed_exit(group, local_rank, status, tail);
     }
     return WORKER_FAILED;
 }
 
 void failures_note_stuck(void *owner, uint32_t local_rank, const char *cause, uint32_t exit_code)
 {
-    struct crew *crew = owner;
-    if (crew_carries_on(crew)) {
-        fail(&crew->members[local_rank], cause, exit_code,
-             outlets_catch_up(crew->outlets, local_rank));
+    struct worker_group *group = owner;
+    if (worker_group_is_healthy(group)) {
+        fail(&group->workers[local_rank], cause, exit_code,
+             redirects_catch_up(group->redirects, local_rank));
     }
 }
 
-void failures_clear(struct crew *crew)
+void failures_clear(struct worker_group *group)
 {
-    failures_flush(crew);
-    reports_stop(&crew->reports);
-    reports_init(&crew->reports, crew->config.base, crew->config.link, crew->joined.generation);
-    for (uint32_t i = 0; i < crew->config.launch->processes; i++) {
-        struct report *report = &crew->members[i].report;
+    failures_flush(group);
+    reports_stop(&group->reports);
+    reports_init(&group->reports, group->config.base, group->config.link, group->joined.generation);
+    for (uint32_t i = 0; i < group->config.launch->processes; i++) {
+        struct report *report = &group->workers[i].report;
         blob_drop(report->detail);
         ranks_free(&report->culprits);
-        *report = (struct report){.leave = WIRE__LEAVE__INIT, .rank = crew->joined.rank + i};
+        *report = (struct report){.leave = WIRE__LEAVE__INIT, .rank = group->joined.rank + i};
     }
-    free(crew->failure.error_file);
-    crew->failure = (struct failure){0};
-    crew->culprit = NULL;
+    free(group->failure.error_file);
+    group->failure = (struct failure){0};
+    group->culprit = NULL;
 }

@@ -16,26 +16,26 @@
 #include "base/file.h"
 #include "run/process.h"
 #include "run/warm/standbys.h"
-#include "run/warm/warmth.h"
-#include "run/workers/outbox.h"
+#include "run/warm/standby_status.h"
+#include "run/workers/send_queue.h"
 #include "run/workers/pause.h"
-#include "run/workers/recipients.h"
+#include "run/workers/signal_targets.h"
 
 enum {
     OWN_COPY_MS = 250,
     SCRIPTS_MS = 2000, /* For reading the scripts of all wrappers. */
-    PARTING_MS = 1000  /* A killed process may be stuck in a driver for much longer. */
+    EXIT_WAIT_MS = 1000  /* A killed process may be stuck in a driver for much longer. */
 };
 
-struct order {
+struct keeper_request {
     enum {
-        ORDER_SPAWN, /* Comes with the streams. */
-        ORDER_RELEASE,
-        ORDER_FORWARD,
-        ORDER_TERMINATE,
-        ORDER_SWEEP,
-        ORDER_KILL,
-        ORDER_PERMIT,
+        KEEPER_SPAWN, /* Comes with the streams. */
+        KEEPER_RELEASE,
+        KEEPER_FORWARD,
+        KEEPER_TERMINATE,
+        KEEPER_TERMINATE_ORPHANS,
+        KEEPER_KILL,
+        KEEPER_RUN_UNTIL,
     } kind;
     int signal;
     pid_t sender;
@@ -43,59 +43,59 @@ struct order {
     struct assignment assignment;
 };
 
-struct news {
+struct keeper_event {
     enum {
-        NEWS_SPAWNED,
-        NEWS_MISFIRED,
-        NEWS_CHANGED,
-        NEWS_EMPTIED,
+        KEEPER_SPAWNED,
+        KEEPER_START_FAILED,
+        KEEPER_CHANGED,
+        KEEPER_ALL_EXITED,
     } kind;
-    uint32_t crew, local_rank;
+    uint32_t group_id, local_rank;
     pid_t pid;
     int status;
-    struct mishap mishap;
+    struct start_error start_error;
 };
 
 /* ---- In the keeper ---- */
 
-struct child {
+struct keeper_child {
     pid_t pid; /* 0 once reaped. */
-    uint32_t crew;
+    uint32_t group_id;
     bool held; /* It has yet to be released. */
-    struct mishap mishap;
+    struct start_error start_error;
 };
 
-struct pending {
-    struct order order;
+struct queued_request {
+    struct keeper_request request;
     struct streams streams;
 };
 
-struct ward {
+struct keeper_process {
     const struct launch *launch;
-    int orders, children;
-    int births[2]; /* A pipe for the news of workers that have not yet run their program. */
-    struct outbox news;
-    uint32_t crew;
-    bool releasing, sweeping, killing;
-    struct child workers[MOST_PROCESSES]; /* By local rank. */
+    int requests, children;
+    int startup_pipe[2]; /* A pipe for the news of workers that have not yet run their program. */
+    struct send_queue event;
+    uint32_t group_id;
+    bool releasing, terminating_orphans, killing;
+    struct keeper_child workers[MOST_PROCESSES]; /* By local rank. */
     struct pids asked;                    /* The processes that have been asked to end. */
     struct pause pause;
     struct standbys *standbys; /* NULL unless the launch is warm. */
     /* An order in the middle of a handover would cost the standby, so it waits here. */
-    struct pending backlog[MOST_PROCESSES + 1];
+    struct queued_request backlog[MOST_PROCESSES + 1];
     size_t backlog_count;
 };
 
 /* A stopped process must go on to act on a signal, but not while it has no permit to run. */
-static int waking_signal(const struct ward *ward)
+static int waking_signal(const struct keeper_process *keeper)
 {
-    return pause_is_on(&ward->pause) ? 0 : SIGCONT;
+    return pause_is_on(&keeper->pause) ? 0 : SIGCONT;
 }
 
-static void signal_groups(const struct ward *ward, int signal)
+static void signal_groups(const struct keeper_process *keeper, int signal)
 {
-    for (uint32_t i = 0; i < ward->launch->processes; i++) {
-        pid_t pid = ward->workers[i].pid;
+    for (uint32_t i = 0; i < keeper->launch->processes; i++) {
+        pid_t pid = keeper->workers[i].pid;
         if (pid != 0 && kill(-pid, signal) != 0) {
             kill(pid, signal); /* It is too young to have a group. */
         }
@@ -103,9 +103,9 @@ static void signal_groups(const struct ward *ward, int signal)
 }
 
 /* The end of a wait of `ms`, which must not keep us from pausing the workers in time. */
-static uint64_t deadline_in(struct ward *ward, uint32_t ms)
+static uint64_t deadline_in(struct keeper_process *keeper, uint32_t ms)
 {
-    int calm_ms = pause_enforce(&ward->pause);
+    int calm_ms = pause_enforce(&keeper->pause);
     return clock_now_ms() + (calm_ms < 0 ? ms : MIN(ms, (uint32_t)calm_ms));
 }
 
@@ -113,105 +113,105 @@ static uint64_t deadline_in(struct ward *ward, uint32_t ms)
  * Slurm signals only its tasks at some sites, and all their descendants at others. There a second
  * copy would cut short a worker's checkpoint. We can tell which it is by getting one ourselves.
  */
-static bool sender_reached_all(struct ward *ward, const struct order *order)
+static bool sender_reached_all(struct keeper_process *keeper, const struct keeper_request *request)
 {
     sigset_t awaited;
     sigemptyset(&awaited);
-    sigaddset(&awaited, order->signal);
+    sigaddset(&awaited, request->signal);
     siginfo_t copy;
-    struct timespec patience = clock_timespec(clock_left_ms(deadline_in(ward, OWN_COPY_MS)));
-    return process_is_slurms(order->sender) && sigtimedwait(&awaited, &copy, &patience) > 0 &&
-           copy.si_pid == order->sender;
+    struct timespec patience = clock_timespec(clock_left_ms(deadline_in(keeper, OWN_COPY_MS)));
+    return process_is_slurms(request->sender) && sigtimedwait(&awaited, &copy, &patience) > 0 &&
+           copy.si_pid == request->sender;
 }
 
-static void pass_on(struct ward *ward, const struct order *order)
+static void signal_workers(struct keeper_process *keeper, const struct keeper_request *request)
 {
-    bool terminating = order->kind == ORDER_TERMINATE;
-    int signal = sender_reached_all(ward, order) ? 0 : order->signal;
-    uint64_t deadline_ms = deadline_in(ward, SCRIPTS_MS);
+    bool terminating = request->kind == KEEPER_TERMINATE;
+    int signal = sender_reached_all(keeper, request) ? 0 : request->signal;
+    uint64_t deadline_ms = deadline_in(keeper, SCRIPTS_MS);
     struct processes descendants = process_descendants();
     if (descendants.count == 0) {
-        signal_groups(ward, signal); /* Without /proc, a wrapper's children can't be told apart. */
+        signal_groups(keeper, signal); /* Without /proc, a wrapper's children can't be told apart. */
     }
     struct pids warned = {0};
-    struct pids *recipients = terminating ? &ward->asked : &warned;
-    size_t first = recipients->count;
-    for (uint32_t i = 0; i < ward->launch->processes && descendants.count > 0; i++) {
-        if (ward->workers[i].pid != 0) {
-            recipients_add(recipients, &descendants, ward->workers[i].pid, order->signal,
+    struct pids *targets = terminating ? &keeper->asked : &warned;
+    size_t first = targets->count;
+    for (uint32_t i = 0; i < keeper->launch->processes && descendants.count > 0; i++) {
+        if (keeper->workers[i].pid != 0) {
+            signal_targets_add(targets, &descendants, keeper->workers[i].pid, request->signal,
                            terminating, deadline_ms);
         }
     }
-    for (size_t i = first; i < recipients->count; i++) {
-        kill(recipients->items[i], signal);
+    for (size_t i = first; i < targets->count; i++) {
+        kill(targets->items[i], signal);
     }
     free(warned.items);
     free(descendants.items);
 }
 
 /* An orphan may be a trainer that is saving, so its own helpers wait until they are orphans too. */
-static void sweep(struct ward *ward)
+static void terminate_orphans(struct keeper_process *keeper)
 {
-    uint64_t deadline_ms = deadline_in(ward, SCRIPTS_MS);
+    uint64_t deadline_ms = deadline_in(keeper, SCRIPTS_MS);
     struct processes descendants = process_descendants();
-    struct pids recipients = {0};
+    struct pids targets = {0};
     pid_t self = getpid();
     for (size_t i = 0; i < descendants.count; i++) {
         const struct process *each = &descendants.items[i];
-        if (each->parent == self && !pids_hold(&ward->asked, each->pid)) {
-            recipients_add(&recipients, &descendants, each->pid, SIGTERM, true, deadline_ms);
+        if (each->parent == self && !pids_hold(&keeper->asked, each->pid)) {
+            signal_targets_add(&targets, &descendants, each->pid, SIGTERM, true, deadline_ms);
         }
     }
-    for (size_t i = 0; i < recipients.count; i++) {
-        if (!pids_hold(&ward->asked, recipients.items[i])) {
-            pids_add(&ward->asked, recipients.items[i]);
-            kill(recipients.items[i], SIGTERM);
-            kill(recipients.items[i], waking_signal(ward));
+    for (size_t i = 0; i < targets.count; i++) {
+        if (!pids_hold(&keeper->asked, targets.items[i])) {
+            pids_add(&keeper->asked, targets.items[i]);
+            kill(targets.items[i], SIGTERM);
+            kill(targets.items[i], waking_signal(keeper));
         }
     }
-    free(recipients.items);
+    free(targets.items);
     free(descendants.items);
 }
 
-static void tell(struct ward *ward, struct news news)
+static void send_event(struct keeper_process *keeper, struct keeper_event event)
 {
-    outbox_send(&ward->news, &news, sizeof news, NO_STREAMS);
+    send_queue_send(&keeper->events, &event, sizeof event, NO_STREAMS);
 }
 
-static void hear_births(struct ward *ward)
+static void read_startup_events(struct keeper_process *keeper)
 {
-    for (struct news news; read(ward->births[0], &news, sizeof news) == sizeof news;) {
-        struct child *worker = &ward->workers[news.local_rank];
-        if (worker->pid == news.pid && news.kind == NEWS_SPAWNED) {
-            tell(ward, news);
-        } else if (worker->pid == news.pid) {
-            worker->mishap = news.mishap;
+    for (struct keeper_event event; read(keeper->startup_pipe[0], &event, sizeof event) == sizeof event;) {
+        struct keeper_child *worker = &keeper->workers[event.local_rank];
+        if (worker->pid == event.pid && event.kind == KEEPER_SPAWNED) {
+            send_event(keeper, event);
+        } else if (worker->pid == event.pid) {
+            worker->start_error = event.start_error;
         }
     }
 }
 
-static void note_change(struct ward *ward, uint32_t local_rank, int status)
+static void note_change(struct keeper_process *keeper, uint32_t local_rank, int status)
 {
-    struct child *worker = &ward->workers[local_rank];
+    struct keeper_child *worker = &keeper->workers[local_rank];
     bool ended = WIFEXITED(status) || WIFSIGNALED(status);
-    hear_births(ward);
-    bool misfired = ended && worker->mishap.step != MISHAP_NONE;
-    tell(ward, (struct news){.kind = misfired ? NEWS_MISFIRED : NEWS_CHANGED,
-                             .crew = worker->crew,
+    read_startup_events(keeper);
+    bool start_failed = ended && worker->start_error.step != START_OK;
+    send_event(keeper, (struct keeper_event){.kind = start_failed ? KEEPER_START_FAILED : KEEPER_CHANGED,
+                             .group_id = worker->group_id,
                              .local_rank = local_rank,
                              .status = status,
-                             .mishap = worker->mishap});
+                             .start_error = worker->start_error});
     if (ended) {
-        *worker = (struct child){0};
+        *worker = (struct keeper_child){0};
     }
 }
 
 /* Standbys are children too, but stay in our session. Only we can make a child vanish. */
-static bool has_more_than_standbys(const struct ward *ward)
+static bool has_more_than_standbys(const struct keeper_process *keeper)
 {
-    bool found = standbys_owe_workers(ward->standbys);
-    for (uint32_t i = 0; i < ward->launch->processes; i++) {
-        found |= ward->workers[i].pid != 0;
+    bool found = standbys_are_starting_workers(keeper->standbys);
+    for (uint32_t i = 0; i < keeper->launch->processes; i++) {
+        found |= keeper->workers[i].pid != 0;
     }
     struct processes descendants = found ? (struct processes){0} : process_descendants();
     free(descendants.items);
@@ -219,26 +219,26 @@ static bool has_more_than_standbys(const struct ward *ward)
 }
 
 /* Returns whether any process is left. */
-static bool reap(struct ward *ward)
+static bool reap(struct keeper_process *keeper)
 {
     int status = 0;
     pid_t pid = 0;
     while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0) {
-        standbys_note_change(ward->standbys, pid, status);
-        for (uint32_t i = 0; i < ward->launch->processes; i++) {
-            if (ward->workers[i].pid == pid) {
-                note_change(ward, i, status);
+        standbys_note_change(keeper->standbys, pid, status);
+        for (uint32_t i = 0; i < keeper->launch->processes; i++) {
+            if (keeper->workers[i].pid == pid) {
+                note_change(keeper, i, status);
             }
         }
     }
-    if (pid == 0 && ward->killing) {
+    if (pid == 0 && keeper->killing) {
         /* Each death brings us back here, to catch what was forked in the meantime. */
-        signal_groups(ward, SIGKILL);
+        signal_groups(keeper, SIGKILL);
         process_kill_descendants();
-    } else if (pid == 0 && ward->sweeping) {
-        sweep(ward);
+    } else if (pid == 0 && keeper->terminating_orphans) {
+        terminate_orphans(keeper);
     }
-    return pid == 0 && (ward->standbys == NULL || has_more_than_standbys(ward));
+    return pid == 0 && (keeper->standbys == NULL || has_more_than_standbys(keeper));
 }
 
 /* Other signals act meanwhile as they would on the worker. */
@@ -255,181 +255,181 @@ static void await_release(const struct launch *launch)
 }
 
 /* In the child, which alone waits for the log folder and the exec. */
-static _Noreturn void become_worker(const struct ward *ward, const struct assignment *assignment,
-                                    struct streams streams, struct news news)
+static _Noreturn void become_worker(const struct keeper_process *keeper, const struct assignment *assignment,
+                                    struct streams streams, struct keeper_event event)
 {
-    close(ward->orders);
-    close(ward->news.fd);
+    close(keeper->requests);
+    close(keeper->events.fd);
     setsid(); /* From here on, a pause finds it. */
-    news.kind = NEWS_SPAWNED;
-    news.pid = getpid();
-    file_write_all(ward->births[1], (const char *)&news, sizeof news);
-    await_release(ward->launch);
-    news.kind = NEWS_MISFIRED;
-    news.mishap = worker_exec(ward->launch, assignment, streams);
-    file_write_all(ward->births[1], (const char *)&news, sizeof news);
+    event.kind = KEEPER_SPAWNED;
+    event.pid = getpid();
+    file_write_all(keeper->startup_pipe[1], (const char *)&event, sizeof event);
+    await_release(keeper->launch);
+    event.kind = KEEPER_START_FAILED;
+    event.start_error = worker_exec(keeper->launch, assignment, streams);
+    file_write_all(keeper->startup_pipe[1], (const char *)&event, sizeof event);
     _exit(EXIT_CANNOT_RUN);
 }
 
 static void spawn_cold(void *owner, const struct assignment *assignment, struct streams streams)
 {
-    struct ward *ward = owner;
-    struct news news = {.crew = assignment->crew, .local_rank = assignment->local_rank};
+    struct keeper_process *keeper = owner;
+    struct keeper_event event = {.group_id = assignment->group_id, .local_rank = assignment->local_rank};
     errno = EMFILE; /* If the streams did not arrive. */
     pid_t pid = streams.errors >= 0 ? process_fork() : -1;
     if (pid == 0) {
-        become_worker(ward, assignment, streams, news);
+        become_worker(keeper, assignment, streams, event);
     }
     if (pid < 0) {
-        news.kind = NEWS_MISFIRED;
-        news.mishap = (struct mishap){MISHAP_EXEC, errno};
-        tell(ward, news);
+        event.kind = KEEPER_START_FAILED;
+        event.start_error = (struct start_error){START_EXEC_FAILED, errno};
+        send_event(keeper, event);
         kill(getpid(), SIGCHLD); /* To see whether anybody is left. */
     }
     streams_close(streams);
-    ward->workers[assignment->local_rank] =
-        (struct child){.pid = MAX(pid, 0), .crew = assignment->crew, .held = pid > 0};
+    keeper->workers[assignment->local_rank] =
+        (struct keeper_child){.pid = MAX(pid, 0), .group_id = assignment->group_id, .held = pid > 0};
 }
 
 static void adopt(void *owner, const struct assignment *assignment, pid_t pid)
 {
-    struct ward *ward = owner;
-    ward->workers[assignment->local_rank] =
-        (struct child){.pid = pid, .crew = assignment->crew, .held = true};
-    tell(ward, (struct news){.kind = NEWS_SPAWNED,
-                             .crew = assignment->crew,
+    struct keeper_process *keeper = owner;
+    keeper->workers[assignment->local_rank] =
+        (struct keeper_child){.pid = pid, .group_id = assignment->group_id, .held = true};
+    send_event(keeper, (struct keeper_event){.kind = KEEPER_SPAWNED,
+                             .group_id = assignment->group_id,
                              .local_rank = assignment->local_rank,
                              .pid = pid});
 }
 
-static void spawn(struct ward *ward, const struct assignment *assignment, struct streams streams)
+static void spawn(struct keeper_process *keeper, const struct assignment *assignment, struct streams streams)
 {
-    if (ward->standbys != NULL) {
-        standbys_spawn(ward->standbys, assignment, streams);
+    if (keeper->standbys != NULL) {
+        standbys_spawn(keeper->standbys, assignment, streams);
     } else {
-        spawn_cold(ward, assignment, streams);
+        spawn_cold(keeper, assignment, streams);
     }
-    ward->crew = assignment->crew;
-    ward->releasing = ward->sweeping = ward->killing = false;
-    ward->asked.count = 0;
+    keeper->group_id = assignment->group_id;
+    keeper->releasing = keeper->terminating_orphans = keeper->killing = false;
+    keeper->asked.count = 0;
 }
 
-static void release(struct ward *ward)
+static void release(struct keeper_process *keeper)
 {
-    ward->releasing = false;
-    for (uint32_t i = 0; i < ward->launch->processes; i++) {
-        if (ward->workers[i].held) {
-            ward->workers[i].held = false;
-            kill(ward->workers[i].pid, RELEASE_SIGNAL);
+    keeper->releasing = false;
+    for (uint32_t i = 0; i < keeper->launch->processes; i++) {
+        if (keeper->workers[i].held) {
+            keeper->workers[i].held = false;
+            kill(keeper->workers[i].pid, RELEASE_SIGNAL);
         }
     }
 }
 
-static void obey(struct ward *ward, struct order order, struct streams streams)
+static void execute(struct keeper_process *keeper, struct keeper_request request, struct streams streams)
 {
-    switch (order.kind) {
-    case ORDER_SPAWN:
-        spawn(ward, &order.assignment, streams);
+    switch (request.kind) {
+    case KEEPER_SPAWN:
+        spawn(keeper, &request.assignment, streams);
         break;
-    case ORDER_RELEASE:
-        ward->releasing = true;
+    case KEEPER_RELEASE:
+        keeper->releasing = true;
         break;
-    case ORDER_FORWARD:
-        pass_on(ward, &order);
+    case KEEPER_FORWARD:
+        signal_workers(keeper, &request);
         break;
-    case ORDER_TERMINATE:
-        pass_on(ward, &order);
-        signal_groups(ward, waking_signal(ward));
+    case KEEPER_TERMINATE:
+        signal_workers(keeper, &request);
+        signal_groups(keeper, waking_signal(keeper));
         break;
-    case ORDER_SWEEP:
-        ward->sweeping = true;
-        sweep(ward);
+    case KEEPER_TERMINATE_ORPHANS:
+        keeper->terminating_orphans = true;
+        terminate_orphans(keeper);
         break;
-    case ORDER_KILL:
-        ward->killing = true;
+    case KEEPER_KILL:
+        keeper->killing = true;
         kill(getpid(), SIGCHLD);
         break;
-    case ORDER_PERMIT:
-        ward->pause.until_ms = order.until_ms;
+    case KEEPER_RUN_UNTIL:
+        keeper->pause.until_ms = request.until_ms;
         break;
     }
 }
 
 /* Whether the backlog ends with an order that no permit may overtake, or is full. */
-static bool is_pressed(const struct ward *ward)
+static bool backlog_blocks_reading(const struct keeper_process *keeper)
 {
-    if (ward->backlog_count == 0) {
+    if (keeper->backlog_count == 0) {
         return false;
     }
-    const struct order *last = &ward->backlog[ward->backlog_count - 1].order;
-    return ward->backlog_count == LENGTH(ward->backlog) ||
-           (last->kind != ORDER_SPAWN && last->kind != ORDER_RELEASE);
+    const struct keeper_request *last = &keeper->backlog[keeper->backlog_count - 1].request;
+    return keeper->backlog_count == LENGTH(keeper->backlog) ||
+           (last->kind != KEEPER_SPAWN && last->kind != KEEPER_RELEASE);
 }
 
 /* Returns false once the launcher is gone. */
-static bool take_order(struct ward *ward)
+static bool read_request(struct keeper_process *keeper)
 {
-    struct pending next;
-    if (!outbox_receive(ward->orders, &next.order, sizeof next.order, &next.streams)) {
+    struct queued_request next;
+    if (!send_queue_receive(keeper->requests, &next.request, sizeof next.request, &next.streams)) {
         return false;
     }
-    if (next.order.kind == ORDER_PERMIT) {
-        obey(ward, next.order, next.streams);
+    if (next.request.kind == KEEPER_RUN_UNTIL) {
+        execute(keeper, next.request, next.streams);
     } else {
-        ward->backlog[ward->backlog_count++] = next;
+        keeper->backlog[keeper->backlog_count++] = next;
     }
     return true;
 }
 
-static void work_off_backlog(struct ward *ward)
+static void drain_backlog(struct keeper_process *keeper)
 {
-    while (ward->backlog_count > 0 && !standbys_owe_workers(ward->standbys)) {
-        struct pending first = ward->backlog[0];
-        memmove(ward->backlog, ward->backlog + 1, --ward->backlog_count * sizeof first);
-        obey(ward, first.order, first.streams);
+    while (keeper->backlog_count > 0 && !standbys_are_starting_workers(keeper->standbys)) {
+        struct queued_request first = keeper->backlog[0];
+        memmove(keeper->backlog, keeper->backlog + 1, --keeper->backlog_count * sizeof first);
+        execute(keeper, first.request, first.streams);
     }
-    if (is_pressed(ward)) {
-        standbys_hurry(ward->standbys);
+    if (backlog_blocks_reading(keeper)) {
+        standbys_shorten_timeout(keeper->standbys);
     }
 }
 
-static void await_child(const struct ward *ward)
+static void await_child(const struct keeper_process *keeper)
 {
     struct signalfd_siginfo info;
-    (void)!read(ward->children, &info, sizeof info);
+    (void)!read(keeper->children, &info, sizeof info);
 }
 
-static void serve(struct ward *ward)
+static void serve(struct keeper_process *keeper)
 {
     for (;;) {
-        work_off_backlog(ward);
-        if (ward->releasing && !ward->killing && !pause_is_on(&ward->pause)) {
-            release(ward);
+        drain_backlog(keeper);
+        if (keeper->releasing && !keeper->killing && !pause_is_on(&keeper->pause)) {
+            release(keeper);
         }
         struct pollfd sources[] = {
-            {.fd = ward->children, .events = POLLIN},
-            {.fd = is_pressed(ward) ? -1 : ward->orders, .events = POLLIN},
-            {.fd = ward->births[0], .events = POLLIN},
-            {.fd = standbys_fd(ward->standbys), .events = POLLIN},
-            {.fd = outbox_flush(&ward->news) ? -1 : ward->news.fd, .events = POLLOUT}};
-        if (poll(sources, LENGTH(sources), pause_enforce(&ward->pause)) < 0) {
+            {.fd = keeper->children, .events = POLLIN},
+            {.fd = backlog_blocks_reading(keeper) ? -1 : keeper->requests, .events = POLLIN},
+            {.fd = keeper->startup_pipe[0], .events = POLLIN},
+            {.fd = standbys_fd(keeper->standbys), .events = POLLIN},
+            {.fd = send_queue_flush(&keeper->events) ? -1 : keeper->events.fd, .events = POLLOUT}};
+        if (poll(sources, LENGTH(sources), pause_enforce(&keeper->pause)) < 0) {
             continue;
         }
-        hear_births(ward);
-        standbys_hear(ward->standbys);
+        read_startup_events(keeper);
+        standbys_handle_events(keeper->standbys);
         if (sources[0].revents != 0) {
-            await_child(ward);
-            if (!reap(ward)) {
-                tell(ward, (struct news){.kind = NEWS_EMPTIED, .crew = ward->crew});
+            await_child(keeper);
+            if (!reap(keeper)) {
+                send_event(keeper, (struct keeper_event){.kind = KEEPER_ALL_EXITED, .group_id = keeper->group_id});
             }
         }
-        if (sources[1].revents != 0 && !take_order(ward)) {
+        if (sources[1].revents != 0 && !read_request(keeper)) {
             return;
         }
     }
 }
 
-static _Noreturn void keep(const struct launch *launch, int orders, int news, int warmth)
+static _Noreturn void keeper_process_main(const struct launch *launch, int requests, int event, int standby_status)
 {
     /* Signals meant for the launcher, its process group or its name must not end the keeper. */
     sigset_t signals;
@@ -441,20 +441,20 @@ static _Noreturn void keep(const struct launch *launch, int orders, int news, in
 
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
-    struct ward ward = {.launch = launch,
-                        .orders = orders,
+    struct keeper_process keeper = {.launch = launch,
+                        .requests = requests,
                         .pause.until_ms = UINT64_MAX,
                         .children = signalfd(-1, &signals, SFD_CLOEXEC)};
-    outbox_init(&ward.news, news);
-    if (ward.children >= 0 && pipe2(ward.births, O_CLOEXEC | O_NONBLOCK) == 0) {
+    send_queue_init(&keeper.event, event);
+    if (keeper.children >= 0 && pipe2(keeper.startup_pipe, O_CLOEXEC | O_NONBLOCK) == 0) {
         static const struct standbys_handlers HANDLERS = {adopt, spawn_cold};
-        ward.standbys = launch->is_warm ? standbys_new(launch, warmth, &HANDLERS, &ward) : NULL;
-        serve(&ward);
-        standbys_free(ward.standbys);
-        ward.standbys = NULL;
-        ward.killing = true;
-        while (reap(&ward)) {
-            await_child(&ward);
+        keeper.standbys = launch->is_warm ? standbys_new(launch, standby_status, &HANDLERS, &keeper) : NULL;
+        serve(&keeper);
+        standbys_free(keeper.standbys);
+        keeper.standbys = NULL;
+        keeper.killing = true;
+        while (reap(&keeper)) {
+            await_child(&keeper);
         }
     }
     logs_remove_scratch(&launch->logs);
@@ -465,10 +465,10 @@ static _Noreturn void keep(const struct launch *launch, int orders, int news, in
 
 struct keeper {
     pid_t pid;
-    struct outbox orders;
-    int news;
-    struct warmth warmth;
-    uint32_t crew; /* News of an earlier one is for nobody. */
+    struct send_queue requests;
+    int event;
+    struct standby_status standby_status;
+    uint32_t group_id; /* News of an earlier one is for nobody. */
     struct event readable, writable;
     const struct keeper_handlers *handlers;
     void *owner;
@@ -476,41 +476,41 @@ struct keeper {
 
 struct keeper *keeper_new(const struct launch *launch, struct text *why)
 {
-    int orders[2] = {-1, -1};
-    int news[2] = {-1, -1};
-    int warmth[2] = {-1, -1};
+    int requests[2] = {-1, -1};
+    int event[2] = {-1, -1};
+    int standby_status[2] = {-1, -1};
     struct keeper *keeper = malloc(sizeof *keeper);
     bool ready = keeper != NULL &&
-                 (!launch->is_warm || pipe2(warmth, O_CLOEXEC | O_NONBLOCK) == 0) &&
-                 socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, news) == 0 &&
-                 socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, orders) == 0;
+                 (!launch->is_warm || pipe2(standby_status, O_CLOEXEC | O_NONBLOCK) == 0) &&
+                 socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, event) == 0 &&
+                 socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, requests) == 0;
     pid_t pid = ready ? fork() : -1;
     if (pid == 0) {
-        close(orders[0]);
-        close(news[0]);
-        close(warmth[0]);
-        keep(launch, orders[1], news[1], warmth[1]);
+        close(requests[0]);
+        close(event[0]);
+        close(standby_status[0]);
+        keeper_process_main(launch, requests[1], event[1], standby_status[1]);
     }
     int error = errno;
-    close(orders[1]);
-    close(news[1]);
-    close(warmth[1]);
+    close(requests[1]);
+    close(event[1]);
+    close(standby_status[1]);
     if (pid < 0) {
-        close(orders[0]);
-        close(news[0]);
-        close(warmth[0]);
+        close(requests[0]);
+        close(event[0]);
+        close(standby_status[0]);
         free(keeper);
         text_fail(why, "cannot start a process (%s)", strerror(error));
         return NULL;
     }
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    *keeper = (struct keeper){.pid = pid, .news = news[0], .warmth.fd = warmth[0]};
-    outbox_init(&keeper->orders, orders[0]);
+    *keeper = (struct keeper){.pid = pid, .event = event[0], .standby_status.fd = standby_status[0]};
+    send_queue_init(&keeper->requests, requests[0]);
     return keeper;
 }
 
 /* What a killed keeper had is the launcher's now. */
-static void bury(struct keeper *keeper)
+static void reap_keeper(struct keeper *keeper)
 {
     int status = 0;
     if (keeper->pid == 0) {
@@ -529,49 +529,49 @@ void keeper_free(struct keeper *keeper)
         return;
     }
     keeper_watch(keeper, NULL, NULL, NULL);
-    outbox_close(&keeper->orders);
-    if (poll(&(struct pollfd){.fd = keeper->news}, 1, PARTING_MS) > 0) {
-        bury(keeper);
+    send_queue_close(&keeper->requests);
+    if (poll(&(struct pollfd){.fd = keeper->events}, 1, EXIT_WAIT_MS) > 0) {
+        reap_keeper(keeper);
     }
-    close(keeper->news);
-    close(keeper->warmth.fd);
+    close(keeper->events);
+    close(keeper->standby_status.fd);
     free(keeper);
 }
 
-static void on_news(evutil_socket_t fd, short what, void *argument)
+static void on_event(evutil_socket_t fd, short what, void *argument)
 {
     (void)what;
     struct keeper *keeper = argument;
-    struct news news;
-    if (read(fd, &news, sizeof news) != sizeof news) {
+    struct keeper_event event;
+    if (read(fd, &event, sizeof event) != sizeof event) {
         event_del(&keeper->readable);
-        bury(keeper);
+        reap_keeper(keeper);
         keeper->handlers->lost(keeper->owner);
         return;
     }
-    if (news.crew != keeper->crew) {
+    if (event.group_id != keeper->group_id) {
         return;
     }
-    switch (news.kind) {
-    case NEWS_SPAWNED:
-        keeper->handlers->spawned(keeper->owner, news.local_rank, news.pid);
+    switch (event.kind) {
+    case KEEPER_SPAWNED:
+        keeper->handlers->spawned(keeper->owner, event.local_rank, event.pid);
         break;
-    case NEWS_MISFIRED:
-        keeper->handlers->misfired(keeper->owner, news.local_rank, news.mishap);
+    case KEEPER_START_FAILED:
+        keeper->handlers->start_failed(keeper->owner, event.local_rank, event.start_error);
         break;
-    case NEWS_CHANGED:
-        keeper->handlers->changed(keeper->owner, news.local_rank, news.status);
+    case KEEPER_CHANGED:
+        keeper->handlers->changed(keeper->owner, event.local_rank, event.status);
         break;
-    case NEWS_EMPTIED:
-        keeper->handlers->emptied(keeper->owner);
+    case KEEPER_ALL_EXITED:
+        keeper->handlers->all_exited(keeper->owner);
         break;
     }
 }
 
 /* While nobody watches there are no workers, so orders can wait for the next. */
-static void flush_orders(struct keeper *keeper)
+static void flush_requests(struct keeper *keeper)
 {
-    if (!outbox_flush(&keeper->orders) && keeper->handlers != NULL) {
+    if (!send_queue_flush(&keeper->requests) && keeper->handlers != NULL) {
         event_add(&keeper->writable, NULL);
     }
 }
@@ -580,7 +580,7 @@ static void on_writable(evutil_socket_t fd, short what, void *keeper)
 {
     (void)fd;
     (void)what;
-    flush_orders(keeper);
+    flush_requests(keeper);
 }
 
 void keeper_watch(struct keeper *keeper, struct event_base *base,
@@ -593,75 +593,75 @@ void keeper_watch(struct keeper *keeper, struct event_base *base,
     keeper->handlers = handlers;
     keeper->owner = owner;
     if (handlers != NULL) {
-        event_assign(&keeper->readable, base, keeper->news, EV_READ | EV_PERSIST, on_news, keeper);
-        event_assign(&keeper->writable, base, keeper->orders.fd, EV_WRITE, on_writable, keeper);
+        event_assign(&keeper->readable, base, keeper->events, EV_READ | EV_PERSIST, on_event, keeper);
+        event_assign(&keeper->writable, base, keeper->requests.fd, EV_WRITE, on_writable, keeper);
         event_add(&keeper->readable, NULL);
-        flush_orders(keeper);
+        flush_requests(keeper);
     }
 }
 
-static void give_with(struct keeper *keeper, const struct order *order, struct streams streams)
+static void send_with_streams(struct keeper *keeper, const struct keeper_request *request, struct streams streams)
 {
-    outbox_send(&keeper->orders, order, sizeof *order, streams);
-    flush_orders(keeper);
+    send_queue_send(&keeper->requests, request, sizeof *request, streams);
+    flush_requests(keeper);
 }
 
-static void give(struct keeper *keeper, const struct order *order)
+static void send_request(struct keeper *keeper, const struct keeper_request *request)
 {
-    give_with(keeper, order, NO_STREAMS);
+    send_with_streams(keeper, request, NO_STREAMS);
 }
 
 void keeper_spawn(struct keeper *keeper, const struct assignment *assignment,
                   struct streams streams)
 {
-    keeper->crew = assignment->crew;
-    give_with(keeper, &(struct order){.kind = ORDER_SPAWN, .assignment = *assignment}, streams);
+    keeper->group_id = assignment->group_id;
+    send_with_streams(keeper, &(struct keeper_request){.kind = KEEPER_SPAWN, .assignment = *assignment}, streams);
 }
 
 void keeper_release(struct keeper *keeper)
 {
-    give(keeper, &(struct order){.kind = ORDER_RELEASE});
+    send_request(keeper, &(struct keeper_request){.kind = KEEPER_RELEASE});
 }
 
 void keeper_forward(struct keeper *keeper, int signal, pid_t sender)
 {
-    give(keeper, &(struct order){.kind = ORDER_FORWARD, .signal = signal, .sender = sender});
+    send_request(keeper, &(struct keeper_request){.kind = KEEPER_FORWARD, .signal = signal, .sender = sender});
 }
 
 void keeper_terminate(struct keeper *keeper, int signal, pid_t sender)
 {
-    give(keeper, &(struct order){.kind = ORDER_TERMINATE, .signal = signal, .sender = sender});
+    send_request(keeper, &(struct keeper_request){.kind = KEEPER_TERMINATE, .signal = signal, .sender = sender});
 }
 
-void keeper_sweep(struct keeper *keeper)
+void keeper_terminate_orphans(struct keeper *keeper)
 {
-    give(keeper, &(struct order){.kind = ORDER_SWEEP});
+    send_request(keeper, &(struct keeper_request){.kind = KEEPER_TERMINATE_ORPHANS});
 }
 
 void keeper_kill(struct keeper *keeper)
 {
-    give(keeper, &(struct order){.kind = ORDER_KILL});
+    send_request(keeper, &(struct keeper_request){.kind = KEEPER_KILL});
 }
 
-void keeper_permit(struct keeper *keeper, uint64_t until_ms)
+void keeper_run_until(struct keeper *keeper, uint64_t until_ms)
 {
-    give(keeper, &(struct order){.kind = ORDER_PERMIT, .until_ms = until_ms});
+    send_request(keeper, &(struct keeper_request){.kind = KEEPER_RUN_UNTIL, .until_ms = until_ms});
 }
 
-void keeper_watch_warmth(struct keeper *keeper, struct event_base *base, struct event *changed)
+void keeper_watch_standbys(struct keeper *keeper, struct event_base *base, struct event *changed)
 {
-    warmth_watch(&keeper->warmth, base, changed);
+    standby_status_watch(&keeper->standby_status, base, changed);
 }
 
 bool keeper_is_warm(const struct keeper *keeper)
 {
-    return keeper->warmth.is_warm;
+    return keeper->standby_status.is_warm;
 }
 
 bool keeper_has_died(const struct keeper *keeper)
 {
-    struct pollfd news = {.fd = keeper->news};
-    return poll(&news, 1, 0) > 0;
+    struct pollfd event = {.fd = keeper->events};
+    return poll(&event, 1, 0) > 0;
 }
 
 void keeper_reap_orphans(const struct keeper *keeper, pid_t store)

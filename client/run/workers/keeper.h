@@ -15,11 +15,11 @@ struct keeper_handlers {
     /* A worker's process is there, and waits for keeper_release(). It may also end before this. */
     void (*spawned)(void *owner, uint32_t local_rank, pid_t pid);
     /* A worker could not run its program, and is gone. */
-    void (*misfired)(void *owner, uint32_t local_rank, struct mishap mishap);
+    void (*start_failed)(void *owner, uint32_t local_rank, struct start_error start_error);
     /* A worker ended, stopped or continued. `status` is as from waitpid(). */
     void (*changed)(void *owner, uint32_t local_rank, int status);
     /* Every worker started so far is gone, with all its descendants. */
-    void (*emptied)(void *owner);
+    void (*all_exited)(void *owner);
     /* The keeper was killed, and its processes with it. No more workers can start. */
     void (*lost)(void *owner);
 };
@@ -45,7 +45,7 @@ void keeper_spawn(struct keeper *keeper, const struct assignment *assignment,
 void keeper_release(struct keeper *keeper);
 
 /*
- * Signals each running worker as recipients.h says, unless `sender` has reached them itself. That
+ * Signals each running worker as signal_targets.h says, unless `sender` has reached them itself. That
  * is who signalled the launcher, or 0 if nobody did.
  */
 void keeper_forward(struct keeper *keeper, int signal, pid_t sender);
@@ -54,17 +54,17 @@ void keeper_forward(struct keeper *keeper, int signal, pid_t sender);
 void keeper_terminate(struct keeper *keeper, int signal, pid_t sender);
 
 /* Sends SIGTERM to the orphans that have not been asked to end, and from now on to new ones. */
-void keeper_sweep(struct keeper *keeper);
+void keeper_terminate_orphans(struct keeper *keeper);
 
 /* Kills every descendant. */
 void keeper_kill(struct keeper *keeper);
 
 /* Workers run until this time of clock_now_ms(), and are then paused. At first it is UINT64_MAX. */
-void keeper_permit(struct keeper *keeper, uint64_t until_ms);
+void keeper_run_until(struct keeper *keeper, uint64_t until_ms);
 
 /* Tells the user what standbys say, and makes `changed` active with keeper_is_warm(). NULL stops.
  */
-void keeper_watch_warmth(struct keeper *keeper, struct event_base *base, struct event *changed);
+void keeper_watch_standbys(struct keeper *keeper, struct event_base *base, struct event *changed);
 
 /* Whether every worker has a standby that is ready. */
 bool keeper_is_warm(const struct keeper *keeper);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "run/workers/recipients.h"
+#include "run/workers/signal_targets.h"
 
 /* Start one with `until_ms` at UINT64_MAX. */
 struct pause {

@@ -10,7 +10,7 @@ enum {
 
 static void try_again(struct report *report)
 {
-    report->setbacks++;
+    report->retries++;
     timer_start(&report->reports->retry_timer, RETRY_MS);
 }
 
@@ -56,7 +56,7 @@ static bool send_report(struct report *report)
     if (report->detail != NULL) {
         leave.detail = wire_bytes(report->detail->data, report->detail->size);
     }
-    if (report->setbacks > 0) {
+    if (report->retries > 0) {
         keep_end(&leave.detail, SHORT_DETAIL);
     }
     Wire__Request *request = REQUEST(LEAVE, leave, &leave);

@@ -30,7 +30,7 @@ struct report {
     struct reports *reports; /* NULL until it is filed. */
     struct list link;
     struct link_call *call;
-    uint32_t setbacks;
+    uint32_t retries;
 };
 
 void reports_init(struct reports *reports, struct event_base *base, struct link *link,

@@ -5,93 +5,93 @@
 #include "link/timer.h"
 #include "run/output/say.h"
 #include "run/process.h"
-#include "run/workers/crew_state.h"
+#include "run/workers/worker_group_state.h"
 
 enum {
     CLEAR_AGAIN_MS = 5,
     /* For news of a loss to follow a worker that has met it first. */
-    NEWS_MS = 500
+    NOTICE_DELAY_MS = 500
 };
 
-static uint32_t count_workers(const struct crew *crew)
+static uint32_t count_workers(const struct worker_group *group)
 {
-    return crew->config.launch->processes;
+    return group->config.launch->processes;
 }
 
-static bool is_waiting(const struct crew *crew, uint32_t local_rank)
+static bool is_waiting(const struct worker_group *group, uint32_t local_rank)
 {
-    return gateway_rejoin_state(crew->gateway, local_rank) != REJOIN_NONE;
+    return gateway_rejoin_state(group->gateway, local_rank) != REJOIN_NONE;
 }
 
 /* A dead worker's data loaders, or its wrapper's children, may still hold its GPU. */
-static void clear_remains(struct crew *crew)
+static void kill_leftovers(struct worker_group *group)
 {
     struct processes all = process_descendants();
     bool is_clear = true;
-    for (struct member *member = crew->members; member < crew->members + count_workers(crew);
-         member++) {
-        bool has_remains = false;
-        for (size_t i = 0; i < all.count && member->pid == 0 && member->session != 0; i++) {
-            if (all.items[i].session == member->session && all.items[i].state != 'Z') {
+    for (struct worker *worker = group->workers; worker < group->workers + count_workers(group);
+         worker++) {
+        bool has_leftovers = false;
+        for (size_t i = 0; i < all.count && worker->pid == 0 && worker->session != 0; i++) {
+            if (all.items[i].session == worker->session && all.items[i].state != 'Z') {
                 kill(all.items[i].pid, SIGKILL);
-                has_remains = true;
+                has_leftovers = true;
             }
         }
-        member->session = has_remains ? member->session : member->pid;
-        is_clear &= !has_remains;
+        worker->session = has_leftovers ? worker->session : worker->pid;
+        is_clear &= !has_leftovers;
     }
     free(all.items);
     if (is_clear) {
-        event_active(crew->config.ended, 0, 0);
+        event_active(group->config.ended, 0, 0);
     } else {
-        timer_start(&crew->round_timer, CLEAR_AGAIN_MS);
+        timer_start(&group->rejoin_timer, CLEAR_AGAIN_MS);
     }
 }
 
-static void on_round_timer(evutil_socket_t fd, short what, void *argument)
+static void on_rejoin_timer(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
-    struct crew *crew = argument;
-    if (crew->is_between_worlds) {
-        clear_remains(crew);
+    struct worker_group *group = argument;
+    if (group->awaits_rejoins) {
+        kill_leftovers(group);
         return;
     }
-    for (uint32_t i = 0; i < count_workers(crew); i++) {
-        if (crew->members[i].pid != 0 && is_waiting(crew, i)) {
-            failures_note_rejoin(crew, i);
+    for (uint32_t i = 0; i < count_workers(group); i++) {
+        if (group->workers[i].pid != 0 && is_waiting(group, i)) {
+            failures_note_rejoin(group, i);
         }
     }
 }
 
-void survivors_init(struct crew *crew)
+void survivors_init(struct worker_group *group)
 {
-    evtimer_assign(&crew->round_timer, crew->config.base, on_round_timer, crew);
+    evtimer_assign(&group->rejoin_timer, group->config.base, on_rejoin_timer, group);
 }
 
 void survivors_note_rejoins(void *owner)
 {
-    struct crew *crew = owner;
-    if (crew->is_between_worlds) {
-        event_active(crew->config.ended, 0, 0);
-    } else if (!evtimer_pending(&crew->round_timer, NULL)) {
-        timer_start(&crew->round_timer, NEWS_MS);
+    struct worker_group *group = owner;
+    if (group->awaits_rejoins) {
+        event_active(group->config.ended, 0, 0);
+    } else if (!evtimer_pending(&group->rejoin_timer, NULL)) {
+        timer_start(&group->rejoin_timer, NOTICE_DELAY_MS);
     }
 }
 
-void survivors_dismiss(struct crew *crew)
+void survivors_dismiss(struct worker_group *group)
 {
-    if (crew->gateway != NULL) {
-        gateway_refuse_rejoins(crew->gateway);
+    if (group->gateway != NULL) {
+        gateway_refuse_rejoins(group->gateway);
     }
 }
 
-void survivors_note_exit(struct crew *crew, uint32_t local_rank)
+void survivors_note_exit(struct worker_group *group, uint32_t local_rank)
 {
-    if (crew->is_between_worlds && crew->urgency == LEFT_ALONE) {
+    if (group->awaits_rejoins && group->stop_stage == STOP_NOT_REQUESTED) {
         say("rank %u has ended without rejoining, so it starts again too",
-            crew->joined.rank + local_rank);
-        clear_remains(crew);
+            group->joined.rank + local_rank);
+        kill_leftovers(group);
     }
 }
 
@@ -99,85 +99,85 @@ void survivors_note_exit(struct crew *crew, uint32_t local_rank)
  * One that has hung, or is slow to exit, would only use up the grace period. So might a replacement
  * that is still starting, and has no state yet.
  */
-static bool is_worth_awaiting(const struct crew *crew, uint32_t local_rank)
+static bool is_worth_awaiting(const struct worker_group *group, uint32_t local_rank)
 {
-    bool is_starting = ranks_index(&crew->replaced, crew->joined.rank + local_rank) >= 0 &&
-                       !gateway_has_joined(crew->gateway, local_rank);
-    return !is_starting && !gateway_is_culprit(crew->gateway, local_rank);
+    bool is_starting = ranks_index(&group->replaced, group->joined.rank + local_rank) >= 0 &&
+                       !gateway_has_joined(group->gateway, local_rank);
+    return !is_starting && !gateway_is_culprit(group->gateway, local_rank);
 }
 
-void crew_await_rejoins(struct crew *crew)
+void worker_group_await_rejoins(struct worker_group *group)
 {
-    crew->is_between_worlds = true;
-    failures_stop_inquiring(crew);
-    keeper_release(crew->config.keeper); /* Those that were still being started. */
-    gateway_end_world(crew->gateway);
-    for (uint32_t i = 0; i < count_workers(crew); i++) {
-        if (crew->members[i].pid != 0 && !is_waiting(crew, i) && !is_worth_awaiting(crew, i)) {
-            kill(crew->members[i].pid, SIGKILL);
+    group->awaits_rejoins = true;
+    failures_stop_root_cause_query(group);
+    keeper_release(group->config.keeper); /* Those that were still being started. */
+    gateway_end_world(group->gateway);
+    for (uint32_t i = 0; i < count_workers(group); i++) {
+        if (group->workers[i].pid != 0 && !is_waiting(group, i) && !is_worth_awaiting(group, i)) {
+            kill(group->workers[i].pid, SIGKILL);
         }
     }
-    clear_remains(crew);
+    kill_leftovers(group);
 }
 
-bool crew_survivors_wait(const struct crew *crew)
+bool worker_group_survivors_wait(const struct worker_group *group)
 {
     uint32_t waiting = 0;
-    for (uint32_t i = 0; i < count_workers(crew) && crew->is_between_worlds; i++) {
-        const struct member *member = &crew->members[i];
-        if (member->pid != 0 ? !is_waiting(crew, i) : member->session != 0) {
+    for (uint32_t i = 0; i < count_workers(group) && group->awaits_rejoins; i++) {
+        const struct worker *worker = &group->workers[i];
+        if (worker->pid != 0 ? !is_waiting(group, i) : worker->session != 0) {
             return false;
         }
-        waiting += member->pid != 0;
+        waiting += worker->pid != 0;
     }
-    return waiting > 0 && waiting == crew->running && crew->urgency == LEFT_ALONE;
+    return waiting > 0 && waiting == group->running && group->stop_stage == STOP_NOT_REQUESTED;
 }
 
-void crew_name_laggards(const struct crew *crew, struct text *text)
+void worker_group_describe_stragglers(const struct worker_group *group, struct text *text)
 {
-    struct ranks laggards = {0};
-    for (uint32_t i = 0; i < count_workers(crew); i++) {
-        if (crew->members[i].session != 0 && !is_waiting(crew, i)) {
-            ranks_add(&laggards, crew->joined.rank + i);
+    struct ranks stragglers = {0};
+    for (uint32_t i = 0; i < count_workers(group); i++) {
+        if (group->workers[i].session != 0 && !is_waiting(group, i)) {
+            ranks_add(&stragglers, group->joined.rank + i);
         }
     }
-    text_add(text, "%s (%s)", laggards.count > 0 ? RANKS(&laggards) : "a worker",
-             ESCAPED(crew->config.launch->options->environment.host));
-    ranks_free(&laggards);
+    text_add(text, "%s (%s)", stragglers.count > 0 ? RANKS(&stragglers) : "a worker",
+             ESCAPED(group->config.launch->options->environment.host));
+    ranks_free(&stragglers);
 }
 
-void crew_hold_survivors(struct crew *crew)
+void worker_group_hold_survivors(struct worker_group *group)
 {
-    failures_clear(crew);
-    ranks_free(&crew->survivor_ranks);
-    for (uint32_t i = 0; i < count_workers(crew); i++) {
-        if (crew->members[i].pid != 0 &&
-            gateway_rejoin_state(crew->gateway, i) == REJOIN_AS_SURVIVOR) {
-            ranks_add(&crew->survivor_ranks, crew->joined.rank + i);
+    failures_clear(group);
+    ranks_free(&group->survivor_ranks);
+    for (uint32_t i = 0; i < count_workers(group); i++) {
+        if (group->workers[i].pid != 0 &&
+            gateway_rejoin_state(group->gateway, i) == REJOIN_AS_SURVIVOR) {
+            ranks_add(&group->survivor_ranks, group->joined.rank + i);
         }
     }
-    crew->wire_survivor_ranks = wire_ranks(&crew->survivor_ranks);
-    wire__survivors__init(&crew->survivors);
-    crew->survivors.number = crew->joined.number;
-    crew->survivors.rank = crew->joined.rank;
-    crew->survivors.world_size = crew->joined.world_size;
-    crew->survivors.ranks = &crew->wire_survivor_ranks;
+    group->wire_survivor_ranks = wire_ranks(&group->survivor_ranks);
+    wire__survivors__init(&group->survivors);
+    group->survivors.number = group->joined.number;
+    group->survivors.rank = group->joined.rank;
+    group->survivors.world_size = group->joined.world_size;
+    group->survivors.ranks = &group->wire_survivor_ranks;
 }
 
-const Wire__Survivors *crew_survivors(const struct crew *crew)
+const Wire__Survivors *worker_group_survivors(const struct worker_group *group)
 {
-    bool are_held = crew->survivors.number != 0 && crew->running > 0 && crew->urgency == LEFT_ALONE;
-    return are_held ? &crew->survivors : NULL;
+    bool are_held = group->survivors.number != 0 && group->running > 0 && group->stop_stage == STOP_NOT_REQUESTED;
+    return are_held ? &group->survivors : NULL;
 }
 
-void crew_resume(struct crew *crew, const struct crew_config *config, const Wire__Joined *joined)
+void worker_group_resume(struct worker_group *group, const struct worker_group_config *config, const Wire__Joined *joined)
 {
-    evtimer_del(&crew->round_timer);
-    crew->is_between_worlds = false;
-    crew->survivors.number = 0;
-    crew->resumed_ms = clock_now_ms();
-    for (uint32_t i = 0; i < count_workers(crew); i++) {
-        crew->members[i].stopped = false; /* For all that the new generation knows. */
+    evtimer_del(&group->rejoin_timer);
+    group->awaits_rejoins = false;
+    group->survivors.number = 0;
+    group->resumed_ms = clock_now_ms();
+    for (uint32_t i = 0; i < count_workers(group); i++) {
+        group->workers[i].stopped = false; /* For all that the new generation knows. */
     }
-    crew_start(crew, config, joined);
+    worker_group_start(group, config, joined);
 }

@@ -13,7 +13,7 @@ enum {
     CHECK_EVERY_MS = 100 /* As torchrun does. */
 };
 
-struct timer {
+struct worker_timer {
     struct list link;
     pid_t pid;
     int signal;
@@ -27,11 +27,11 @@ struct watched {
     uint64_t asleep_since_ms; /* Uninterruptibly. 0 if it is not. */
 
     /* The first of its timers that expired with a signal. */
-    struct timer *expired;
+    struct worker_timer *expired;
     uint64_t kill_at_ms;
 };
 
-struct watchdog {
+struct worker_watchdog {
     struct watchdog_config config;
     watchdog_handler *stuck;
     void *owner;
@@ -63,14 +63,14 @@ bool watchdog_configure(struct watchdog_config *config, const struct options *op
     return config->timer_file >= 0;
 }
 
-static void report(struct watchdog *watchdog, struct watched *worker, const char *cause, int signal)
+static void report(struct worker_watchdog *watchdog, struct watched *worker, const char *cause, int signal)
 {
     worker->pid = 0;
     watchdog->stuck(watchdog->owner, (uint32_t)(worker - watchdog->workers), cause,
                     128 + (uint32_t)signal);
 }
 
-static void report_expiry(struct watchdog *watchdog, struct watched *worker)
+static void report_expiry(struct worker_watchdog *watchdog, struct watched *worker)
 {
     report(watchdog, worker, PHRASE("let its timer %s expire", QUOTED(worker->expired->scope)),
            worker->expired->signal);
@@ -78,8 +78,8 @@ static void report_expiry(struct watchdog *watchdog, struct watched *worker)
 
 static void on_request(void *owner, const struct timer_request *request)
 {
-    struct watchdog *watchdog = owner;
-    LIST_EACH (struct timer, timer, &watchdog->timers, link) {
+    struct worker_watchdog *watchdog = owner;
+    LIST_EACH (struct worker_timer, timer, &watchdog->timers, link) {
         if (timer->pid == request->pid && strcmp(timer->scope, request->scope) == 0) {
             list_remove(&timer->link);
             free(timer);
@@ -87,9 +87,9 @@ static void on_request(void *owner, const struct timer_request *request)
         }
     }
     size_t size = strlen(request->scope) + 1;
-    struct timer *timer = request->expiry >= 0 ? malloc(sizeof *timer + size) : NULL;
+    struct worker_timer *timer = request->expiry >= 0 ? malloc(sizeof *timer + size) : NULL;
     if (timer != NULL) {
-        *timer = (struct timer){
+        *timer = (struct worker_timer){
             .pid = request->pid, .signal = request->signal, .expiry = request->expiry};
         memcpy(timer->scope, request->scope, size);
         list_append(&watchdog->timers, &timer->link);
@@ -99,12 +99,12 @@ static void on_request(void *owner, const struct timer_request *request)
 static void on_readable(evutil_socket_t fd, short what, void *argument)
 {
     (void)what;
-    struct watchdog *watchdog = argument;
+    struct worker_watchdog *watchdog = argument;
     timer_file_read(fd, watchdog->input, on_request, watchdog);
 }
 
 /* The worker that a process is or descends from, or NULL. Each worker leads a session. */
-static struct watched *worker_of(struct watchdog *watchdog, pid_t pid)
+static struct watched *worker_of(struct worker_watchdog *watchdog, pid_t pid)
 {
     for (; pid > 1; pid = process_parent(pid)) {
         pid_t session = getsid(pid);
@@ -118,7 +118,7 @@ static struct watched *worker_of(struct watchdog *watchdog, pid_t pid)
 }
 
 /* Takes ownership of the timer. */
-static void expire(struct watchdog *watchdog, struct timer *timer)
+static void expire(struct worker_watchdog *watchdog, struct worker_timer *timer)
 {
     struct watched *worker = worker_of(watchdog, timer->pid);
     if (worker == NULL) {
@@ -141,13 +141,13 @@ static void expire(struct watchdog *watchdog, struct timer *timer)
     free(timer);
 }
 
-static void check_timers(struct watchdog *watchdog)
+static void check_timers(struct worker_watchdog *watchdog)
 {
     struct timespec now; /* The client's deadlines are by the wall clock. */
     clock_gettime(CLOCK_REALTIME, &now);
     /* A timer that was stopped in time must not expire because we were slow to read. */
     timer_file_read(watchdog->config.timer_file, watchdog->input, on_request, watchdog);
-    LIST_EACH (struct timer, timer, &watchdog->timers, link) {
+    LIST_EACH (struct worker_timer, timer, &watchdog->timers, link) {
         if (timer->expiry <= (double)now.tv_sec + (double)now.tv_nsec / 1e9) {
             list_remove(&timer->link);
             expire(watchdog, timer);
@@ -155,7 +155,7 @@ static void check_timers(struct watchdog *watchdog)
     }
 }
 
-static void check_worker(struct watchdog *watchdog, struct watched *worker)
+static void check_worker(struct worker_watchdog *watchdog, struct watched *worker)
 {
     uint64_t now_ms = clock_now_ms();
     uint32_t limit_ms = watchdog->config.uninterruptible_ms;
@@ -177,7 +177,7 @@ static void on_check_due(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
-    struct watchdog *watchdog = argument;
+    struct worker_watchdog *watchdog = argument;
     if (watchdog->config.timer_file >= 0) {
         check_timers(watchdog);
     }
@@ -189,14 +189,14 @@ static void on_check_due(evutil_socket_t fd, short what, void *argument)
     timer_start(&watchdog->check_timer, CHECK_EVERY_MS);
 }
 
-struct watchdog *watchdog_new(struct event_base *base, const struct watchdog_config *config,
+struct worker_watchdog *watchdog_new(struct event_base *base, const struct watchdog_config *config,
                               uint32_t workers, watchdog_handler *stuck, void *owner)
 {
-    struct watchdog *watchdog = calloc(1, sizeof *watchdog + workers * sizeof(struct watched));
+    struct worker_watchdog *watchdog = calloc(1, sizeof *watchdog + workers * sizeof(struct watched));
     if (watchdog == NULL) {
         return NULL;
     }
-    *watchdog = (struct watchdog){.config = *config,
+    *watchdog = (struct worker_watchdog){.config = *config,
                                   .stuck = stuck,
                                   .owner = owner,
                                   .input = evbuffer_new(),
@@ -218,12 +218,12 @@ struct watchdog *watchdog_new(struct event_base *base, const struct watchdog_con
     return watchdog;
 }
 
-void watchdog_free(struct watchdog *watchdog)
+void watchdog_free(struct worker_watchdog *watchdog)
 {
     if (watchdog == NULL) {
         return;
     }
-    LIST_EACH (struct timer, timer, &watchdog->timers, link) {
+    LIST_EACH (struct worker_timer, timer, &watchdog->timers, link) {
         free(timer);
     }
     for (uint32_t i = 0; i < watchdog->count; i++) {
@@ -235,13 +235,13 @@ void watchdog_free(struct watchdog *watchdog)
     free(watchdog);
 }
 
-void watchdog_started(struct watchdog *watchdog, uint32_t local_rank, uint32_t rank, pid_t pid)
+void watchdog_started(struct worker_watchdog *watchdog, uint32_t local_rank, uint32_t rank, pid_t pid)
 {
     free(watchdog->workers[local_rank].expired);
     watchdog->workers[local_rank] = (struct watched){.pid = pid, .rank = rank};
 }
 
-void watchdog_exited(struct watchdog *watchdog, uint32_t local_rank)
+void watchdog_exited(struct worker_watchdog *watchdog, uint32_t local_rank)
 {
     struct watched *worker = &watchdog->workers[local_rank];
     if (worker->pid != 0 && worker->expired != NULL) {

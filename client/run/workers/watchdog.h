@@ -20,20 +20,20 @@ bool watchdog_configure(struct watchdog_config *config, const struct options *op
                         const char *scratch, struct text *why);
 
 /* Watches one generation's workers. It costs nothing unless a variable has switched it on. */
-struct watchdog;
+struct worker_watchdog;
 
 /* A worker has failed by getting stuck, and has ended or been killed. `cause` follows its rank. */
 typedef void watchdog_handler(void *owner, uint32_t local_rank, const char *cause,
                               uint32_t exit_code);
 
 /* NULL without memory. */
-struct watchdog *watchdog_new(struct event_base *base, const struct watchdog_config *config,
+struct worker_watchdog *watchdog_new(struct event_base *base, const struct watchdog_config *config,
                               uint32_t workers, watchdog_handler *stuck, void *owner);
 
 /* Accepts NULL. */
-void watchdog_free(struct watchdog *watchdog);
+void watchdog_free(struct worker_watchdog *watchdog);
 
-void watchdog_started(struct watchdog *watchdog, uint32_t local_rank, uint32_t rank, pid_t pid);
+void watchdog_started(struct worker_watchdog *watchdog, uint32_t local_rank, uint32_t rank, pid_t pid);
 
 /* Calls the handler if a timer of this worker had expired. */
-void watchdog_exited(struct watchdog *watchdog, uint32_t local_rank);
+void watchdog_exited(struct worker_watchdog *watchdog, uint32_t local_rank);

@@ -34,7 +34,7 @@ static uint32_t slurm_tasks_on(uint32_t node)
     return 0;
 }
 
-static struct place place_of_task(const struct placement *task)
+static struct worker_place place_of_task(const struct placement *task)
 {
     /* The rank may have come from a source that says no more, such as srun's PMI. */
     bool slurm =
@@ -46,7 +46,7 @@ static struct place place_of_task(const struct placement *task)
         slurm ? slurm_tasks_on(number_in("SLURM_NODEID", 0)) : (uint32_t)MAX(task->local_size, 0);
     local_size = MAX(local_size, local_rank + 1);
     /* Other launchers do not say; by default they fill one host after the other. */
-    struct place place = {local_rank, local_size, (uint32_t)task->rank / local_size,
+    struct worker_place place = {local_rank, local_size, (uint32_t)task->rank / local_size,
                           ((uint32_t)task->world_size + local_size - 1) / local_size};
     if (slurm) {
         place.node_rank = number_in("SLURM_NODEID", place.node_rank);
@@ -55,12 +55,12 @@ static struct place place_of_task(const struct placement *task)
     return place;
 }
 
-struct place worker_place(const struct launch *launch, const struct assignment *assignment)
+struct worker_place worker_place(const struct launch *launch, const struct assignment *assignment)
 {
     if (launch->options->per_task) {
         return place_of_task(&launch->options->task);
     }
-    return (struct place){assignment->local_rank, launch->processes, assignment->node_rank,
+    return (struct worker_place){assignment->local_rank, launch->processes, assignment->node_rank,
                           assignment->node_count};
 }
 
@@ -92,7 +92,7 @@ static bool set_number(const char *name, uint32_t value)
     return set(name, PHRASE("%u", value));
 }
 
-static bool set_ranks(const struct assignment *assignment, struct place place)
+static bool set_ranks(const struct assignment *assignment, struct worker_place place)
 {
     return set_number("RANK", assignment->rank) && set_number("ROLE_RANK", assignment->role_rank) &&
            set_number("WORLD_SIZE", assignment->world_size) &&
@@ -198,7 +198,7 @@ static bool narrow_devices(uint32_t local_rank)
 }
 
 static bool set_environment(const struct launch *launch, const struct assignment *assignment,
-                            struct place place)
+                            struct worker_place place)
 {
     return set_ranks(assignment, place) && set_torch_variables(launch, assignment) &&
            set_store_variables(launch, assignment) && unset_credentials() &&
@@ -222,7 +222,7 @@ void worker_reset_signals(const struct launch *launch)
 bool worker_prepare(const struct launch *launch, const struct assignment *assignment,
                     struct streams streams)
 {
-    struct place place = worker_place(launch, assignment);
+    struct worker_place place = worker_place(launch, assignment);
     if ((streams.output >= 0 && dup2(streams.output, STDOUT_FILENO) < 0) ||
         dup2(streams.errors, STDERR_FILENO) < 0 || !set_environment(launch, assignment, place) ||
         (launch->cpus != NULL &&
@@ -247,30 +247,30 @@ bool worker_create_folder(const struct launch *launch, const struct assignment *
     return logs_create_folder_of(folder);
 }
 
-struct mishap worker_exec(const struct launch *launch, const struct assignment *assignment,
+struct start_error worker_exec(const struct launch *launch, const struct assignment *assignment,
                           struct streams streams)
 {
     if (!worker_create_folder(launch, assignment)) {
-        return (struct mishap){MISHAP_FOLDER, errno};
+        return (struct start_error){START_NO_LOG_FOLDER, errno};
     }
     if (worker_prepare(launch, assignment, streams)) {
         execv(launch->command.path, launch->command.words);
     }
-    return (struct mishap){MISHAP_EXEC, errno};
+    return (struct start_error){START_EXEC_FAILED, errno};
 }
 
-uint32_t worker_explain(const struct launch *launch, uint32_t attempt, uint32_t local_rank,
-                        struct mishap mishap, struct text *why)
+uint32_t worker_explain_start_error(const struct launch *launch, uint32_t attempt, uint32_t local_rank,
+                        struct start_error start_error, struct text *why)
 {
-    if (mishap.step == MISHAP_FOLDER) {
+    if (start_error.step == START_NO_LOG_FOLDER) {
         char folder[PATH_MAX];
         logs_path(&launch->logs, attempt, (int)local_rank, "", folder);
         text_fail(why, "cannot create the log folder %s (%s)", QUOTED(folder),
-                  strerror(mishap.error));
+                  strerror(start_error.error));
         return EXIT_FAILURE;
     }
-    bool unknown_kind = mishap.error == ENOENT || mishap.error == ENOEXEC;
-    text_fail(why, "cannot run %s: %s%s", QUOTED(launch->command.path), strerror(mishap.error),
+    bool unknown_kind = start_error.error == ENOENT || start_error.error == ENOEXEC;
+    text_fail(why, "cannot run %s: %s%s", QUOTED(launch->command.path), strerror(start_error.error),
               unknown_kind ? "; if it is a script, check its #! line" : "");
-    return mishap.error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+    return start_error.error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }

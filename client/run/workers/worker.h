@@ -27,7 +27,7 @@ struct launch {
 /* What one generation means for one worker. It goes to the keeper as bytes, so has no pointer. */
 struct assignment {
     uint32_t attempt; /* How often this launcher has started workers before. */
-    uint32_t crew;    /* The first attempt of the workers that run beside it. */
+    uint32_t group_id;    /* The first attempt of the workers that run beside it. */
     uint32_t generation, restarts;
     uint32_t rank, world_size, local_rank, node_rank, node_count;
     uint32_t role_rank, role_size;
@@ -38,21 +38,21 @@ struct assignment {
 };
 
 /* A worker's place on its host, and the host's in the job. */
-struct place {
+struct worker_place {
     uint32_t local_rank, local_size, node_rank, node_count;
 };
 
-struct place worker_place(const struct launch *launch, const struct assignment *assignment);
+struct worker_place worker_place(const struct launch *launch, const struct assignment *assignment);
 
 /* For --virtual-local-rank. */
 bool worker_devices_suffice(uint32_t workers, struct text *why);
 
 /* Why a worker did not start. */
-struct mishap {
+struct start_error {
     enum {
-        MISHAP_NONE,
-        MISHAP_FOLDER,
-        MISHAP_EXEC,
+        START_OK,
+        START_NO_LOG_FOLDER,
+        START_EXEC_FAILED,
     } step;
     int error;
 };
@@ -67,12 +67,12 @@ bool worker_prepare(const struct launch *launch, const struct assignment *assign
 bool worker_create_folder(const struct launch *launch, const struct assignment *assignment);
 
 /* Turns this process into the worker. It may wait long, and returns only if it fails. */
-struct mishap worker_exec(const struct launch *launch, const struct assignment *assignment,
+struct start_error worker_exec(const struct launch *launch, const struct assignment *assignment,
                           struct streams streams);
 
 /* Puts a mishap into words, and returns the exit code for it. */
-uint32_t worker_explain(const struct launch *launch, uint32_t attempt, uint32_t local_rank,
-                        struct mishap mishap, struct text *why);
+uint32_t worker_explain_start_error(const struct launch *launch, uint32_t attempt, uint32_t local_rank,
+                        struct start_error start_error, struct text *why);
 
 /* Gives this process the signal handlers that a worker starts with. */
 void worker_reset_signals(const struct launch *launch);

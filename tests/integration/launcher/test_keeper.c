@@ -56,7 +56,7 @@ static int start_keeper(void **state)
 {
     (void)state;
     static const struct keeper_handlers HANDLERS = {
-        .spawned = on_spawned, .changed = on_changed, .emptied = ignore};
+        .spawned = on_spawned, .changed = on_changed, .all_exited = ignore};
     static char *words[] = {"true", NULL};
     rig = (struct rig){.options = {.role = "", .signal_names = ""},
                        .launch = {.options = &rig.options,
@@ -99,14 +99,14 @@ static bool is_in_exec(int flags)
 static void let_finish(void)
 {
     assert_int_equal(write(rig.exec[0], "", 1), 1);
-    keeper_permit(rig.keeper, UINT64_MAX);
+    keeper_run_until(rig.keeper, UINT64_MAX);
     RUN_UNTIL(rig.status == 0);
 }
 
 static void a_worker_does_not_start_without_a_permit(void **state)
 {
     (void)state;
-    keeper_permit(rig.keeper, 0);
+    keeper_run_until(rig.keeper, 0);
     start_worker();
     RUN_UNTIL(WIFSTOPPED(rig.status));
     assert_false(is_in_exec(MSG_DONTWAIT));
@@ -119,7 +119,7 @@ static void a_permit_lapses_during_a_slow_exec(void **state)
     (void)state;
     start_worker();
     assert_true(is_in_exec(0));
-    keeper_permit(rig.keeper, clock_now_ms() + 20);
+    keeper_run_until(rig.keeper, clock_now_ms() + 20);
     RUN_UNTIL(WIFSTOPPED(rig.status));
     assert_true(process_is_stopped(rig.pid));
     let_finish();
@@ -134,7 +134,7 @@ static void orders_wait_for_a_stopped_keeper(void **state)
     pid_t keeper = process_parent(rig.pid);
     kill(keeper, SIGSTOP);
     for (int i = 0; i < 5000; i++) {
-        keeper_permit(rig.keeper, UINT64_MAX);
+        keeper_run_until(rig.keeper, UINT64_MAX);
     }
     keeper_kill(rig.keeper);
     kill(keeper, SIGCONT);

@@ -71,7 +71,7 @@ static void a_refused_failure_is_repeated_before_the_sign_off(void **state)
     reports_file(&rig.reports, &rig.sign_off);
     rig.failure.rank = 0;
     await_delivery(&rig);
-    assert_int_equal(rig.failure.setbacks, 1);
+    assert_int_equal(rig.failure.retries, 1);
     expect_blame(&rig);
 }
 

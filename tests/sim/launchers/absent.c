@@ -4,19 +4,19 @@
 #include "run/output/error_file.h"
 #include "run/output/say.h"
 #include "run/process.h"
-#include "run/workers/crew.h"
+#include "run/workers/worker_group.h"
 
 /* NOLINTBEGIN(misc-unused-parameters, readability-non-const-parameter) */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-struct gateway *crew_gateway(const struct crew *crew)
+struct gateway *worker_group_gateway(const struct worker_group *group)
 {
     return NULL;
 }
-void crew_check_stopped(struct crew *crew)
+void worker_group_check_stopped(struct worker_group *group)
 {
 }
-struct sampler *crew_sampler(const struct crew *crew)
+struct sampler *worker_group_sampler(const struct worker_group *group)
 {
     return NULL;
 }
@@ -37,7 +37,7 @@ uint16_t checker_listen(struct checker *checker, bool loopback_only)
 {
     return 0;
 }
-void checker_obey(struct checker *checker, const Wire__Check *check, const char *store_host,
+void checker_on_request(struct checker *checker, const Wire__Check *check, const char *store_host,
                   bool gpus_are_free)
 {
 }
@@ -54,7 +54,7 @@ void control_free(struct control *control)
 void control_hang_up(struct control *control)
 {
 }
-void crew_resume_output(struct crew *crew)
+void worker_group_resume_output(struct worker_group *group)
 {
 }
 bool gateway_is_needed(struct gateway *gateway)
@@ -73,7 +73,7 @@ void gateway_pinging(struct gateway *gateway, Wire__Ping *ping)
 void gateway_broken(struct gateway *gateway, const muster_error *error)
 {
 }
-void keeper_watch_warmth(struct keeper *keeper, struct event_base *base, struct event *changed)
+void keeper_watch_standbys(struct keeper *keeper, struct event_base *base, struct event *changed)
 {
 }
 bool keeper_is_warm(const struct keeper *keeper)
@@ -91,13 +91,13 @@ bool master_offer(struct master *master, const struct link *link, int pin, struc
 {
     return true;
 }
-void master_settle(struct master *master, const Wire__Joined *joined)
+void master_accept_choice(struct master *master, const Wire__Joined *joined)
 {
 }
 void master_release(struct master *master)
 {
 }
-void store_dismiss(const struct store *store)
+void store_stop_when_idle(const struct store *store)
 {
 }
 void say_quoting(const void *lines, size_t size)

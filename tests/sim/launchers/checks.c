@@ -41,7 +41,7 @@ static struct run_record *run_of(uint64_t id)
 /* The members of its generation, and the spares that it has heard of or is about to. */
 static uint32_t hosts_known_to(const host *node)
 {
-    if (node->crew == NULL) {
+    if (node->worker_group == NULL) {
         uint32_t known = ~0U;
         for (uint32_t i = 0; i < world.generation_count; i++) {
             const struct generation_record *each = &world.generations[i];
@@ -51,9 +51,9 @@ static uint32_t hosts_known_to(const host *node)
         return known;
     }
     uint32_t known = find_generation(workers_generation(node))->hosts;
-    const struct permits *permits = &node->decisions->permits;
-    for (size_t i = 0; i < permits->witness_count; i++) {
-        known |= 1U << strtoul(strrchr(permits->witnesses[i].address.name, '.') + 1, NULL, 10);
+    const struct fencing *fencing = &node->fsm->fencing;
+    for (size_t i = 0; i < fencing->witness_count; i++) {
+        known |= 1U << strtoul(strrchr(fencing->witnesses[i].address.name, '.') + 1, NULL, 10);
     }
     return known;
 }
@@ -107,14 +107,14 @@ void check_rejoin(const Wire__Survivors *last, const Wire__Joined *joined)
 /* A witness that is not yet up to date with the generation cannot speak for it. */
 void check_pause(const host *node)
 {
-    const struct permits *own = &node->decisions->permits;
-    bool all_agree = own->over < own->number && world.now_ms > node->permit_ms;
+    const struct fencing *own = &node->fsm->fencing;
+    bool all_agree = own->over < own->number && world.now_ms > node->run_until_ms;
     EACH_LAUNCHER(other)
     {
         all_agree = all_agree && other->agent != NULL &&
-                    other->heard_of_generation_ms + DEFAULT_LEASE_MS < node->permit_ms &&
-                    other->decisions->permits.number == own->number &&
-                    other->decisions->permits.over == own->over;
+                    other->heard_of_generation_ms + DEFAULT_LEASE_MS < node->run_until_ms &&
+                    other->fsm->fencing.number == own->number &&
+                    other->fsm->fencing.over == own->over;
     }
     CHECK(UNHARMED, !(world.only_store_faults && all_agree));
 }

@@ -37,9 +37,9 @@ static void on_due(struct timer *timer)
         slot->callback(-1, EV_TIMEOUT, slot->argument);
     }
     if (owner != NULL && owner->agent != NULL &&
-        owner->number != owner->decisions->permits.number) {
-        owner->run = owner->run != 0 ? owner->run : owner->decisions->permits.run;
-        owner->number = owner->decisions->permits.number;
+        owner->number != owner->fsm->fencing.number) {
+        owner->run = owner->run != 0 ? owner->run : owner->fsm->fencing.run;
+        owner->number = owner->fsm->fencing.number;
         owner->heard_of_generation_ms = world.now_ms;
     }
 }

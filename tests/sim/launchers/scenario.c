@@ -27,7 +27,7 @@ static void on_left(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     host *node = argument;
-    node->exit_code = node->decisions->exit_code;
+    node->exit_code = node->fsm->exit_code;
     trace("%s exits with %d", node->options.environment.host, node->exit_code);
     remove_launcher(node);
 }
@@ -43,7 +43,7 @@ static void on_start(void *argument)
                                                    .left = &node->left},
                             &(int){0});
     assert(node->agent != NULL);
-    node->decisions = agent_decisions(node->agent);
+    node->fsm = agent_fsm(node->agent);
     trace("%s starts", node->options.environment.host);
 }
 
@@ -61,7 +61,7 @@ static void add_launcher(uint32_t after_ms, int pin)
     node->launch.processes = 1;
     node->launch.job = JOB;
     text_add(&node->store.addr, "10.0.0.%d:%d", STORE_HOST, STORE_PORT);
-    node->permit_ms = NEVER;
+    node->run_until_ms = NEVER;
     node->exit_code = UNDECIDED;
     loop_after(&node->start, node, after_ms, on_start, node);
 }
@@ -134,7 +134,7 @@ static void end_launcher(host *node)
 {
     node->was_ended = true;
     world.current = node;
-    if (chance(40) && node->frozen_until_ms <= world.now_ms && !node->decisions->has_left) {
+    if (chance(40) && node->frozen_until_ms <= world.now_ms && !node->fsm->has_left) {
         tallies.preemptions++;
         agent_preempt(node->agent, SIGTERM, 0);
     } else {
@@ -213,7 +213,7 @@ static bool any_launcher_is_left(void)
 {
     EACH_LAUNCHER(node)
     {
-        if (node->agent != NULL || node->decisions == NULL) {
+        if (node->agent != NULL || node->fsm == NULL) {
             return true;
         }
     }

@@ -9,8 +9,8 @@
 #include <event2/event_struct.h>
 
 #include "base/clock.h"
-#include "run/agent.h"
-#include "run/decisions.h"
+#include "run/agent/agent.h"
+#include "run/agent/fsm.h"
 #include "server/core/timer.h"
 #include "tests/standins/journal.h"
 
@@ -52,10 +52,10 @@ struct event_base {
     struct store store;
     struct event start, left;
     struct agent *agent; /* NULL before it starts and after it has gone. */
-    const struct decisions *decisions;
+    const struct agent_fsm *fsm;
 
-    struct crew *crew;
-    uint64_t permit_ms;
+    struct worker_group *worker_group;
+    uint64_t run_until_ms;
     uint64_t run;    /* The first that it knew itself to be of. */
     uint32_t number; /* Of the latest generation that it has heard of, and when. */
     uint64_t heard_of_generation_ms;

@@ -1,0 +1,36 @@
+/*
+ * This node's part in the job, from its first join until it has left. It carries out what
+ * fsm.h decides, and tells the user.
+ */
+#pragma once
+
+#include <event2/event.h>
+
+#include "run/agent/fsm.h"
+#include "run/store/store.h"
+#include "run/workers/keeper.h"
+
+struct agent;
+
+/* What it points to must outlive the agent. */
+struct agent_config {
+    struct event_base *base;
+    const struct launch *launch;
+    struct keeper *keeper;
+    struct store *store;
+    struct event *left; /* Made active once the agent has left the job. */
+};
+
+/* NULL, having said why, if it cannot start. `exit_code` then gets a value. */
+struct agent *agent_new(const struct agent_config *config, int *exit_code);
+void agent_free(struct agent *agent);
+
+/* The launcher got a terminating signal. */
+void agent_preempt(struct agent *agent, int signal, pid_t sender);
+
+void agent_on_store_died(struct agent *agent);
+void agent_on_keeper_died(struct agent *agent);
+void agent_give_up(struct agent *agent, const char *reason);
+void agent_resume_output(struct agent *agent);
+
+const struct agent_fsm *agent_fsm(const struct agent *agent);

@@ -1,0 +1,386 @@
+#include "run/agent/fsm.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#define RUNNING WIRE__NOTICE__VERDICT__RUNNING
+#define RESTART WIRE__NOTICE__VERDICT__RESTART
+
+enum {
+    RETRY_MS = 500,
+    FULL_FOR_MS = 6 * RETRY_MS, /* After a join that the store had no room for. */
+};
+
+void fsm_init(struct agent_fsm *fsm, const struct fsm_config *config)
+{
+    *fsm = (struct agent_fsm){.config = *config,
+                                    .fencing.lease_ms = config->lease_ms,
+                                    .exit_code = UNDECIDED,
+                                    .pin = config->node_rank,
+                                    .last_node = NO_NODE};
+}
+
+void fsm_free(struct agent_fsm *fsm)
+{
+    fencing_free(&fsm->fencing);
+}
+
+static bool is_decided(const struct agent_fsm *fsm)
+{
+    return fsm->exit_code != UNDECIDED;
+}
+
+/* The first reason to end gives the exit code. Returns whether this is that one. */
+static bool decide(struct agent_fsm *fsm, uint32_t exit_code)
+{
+    bool is_first = !is_decided(fsm);
+    fsm->exit_code = is_first ? (int)exit_code : fsm->exit_code;
+    return is_first;
+}
+
+static bool decide_failure(struct agent_fsm *fsm, uint32_t exit_code)
+{
+    return decide(fsm, exit_code % 256 != 0 ? exit_code % 256 : EXIT_FAILURE);
+}
+
+/* ---- The store's messages ---- */
+
+static enum fsm_outcome follow_final_verdict(struct agent_fsm *fsm, const Wire__Notice *notice)
+{
+    fsm->fencing.over = fsm->fencing.number;
+    if (notice->verdict == WIRE__NOTICE__VERDICT__FENCED) {
+        fsm->evicted = true;
+    } else {
+        fencing_disable(&fsm->fencing);
+    }
+    if (notice->verdict == WIRE__NOTICE__VERDICT__SUCCEEDED) {
+        return decide(fsm, EXIT_SUCCESS) ? OUTCOME_SUCCEEDED : OUTCOME_NONE;
+    }
+    return decide_failure(fsm, notice->exit_code) ? OUTCOME_FAILED : OUTCOME_NONE;
+}
+
+enum fsm_outcome fsm_on_notice(struct agent_fsm *fsm, const Wire__Notice *notice,
+                              const char *store_host, uint64_t unrenewed_ms)
+{
+    fencing_on_notice(&fsm->fencing, notice, store_host, unrenewed_ms);
+    if (fsm->generation == 0 || notice->generation != fsm->generation) {
+        return OUTCOME_NONE;
+    }
+    if (notice->verdict == fsm->verdict) {
+        return notice->verdict == RUNNING && !is_decided(fsm) ? OUTCOME_RUNNING : OUTCOME_NONE;
+    }
+    fsm->verdict = notice->verdict;
+    fsm->aborted = notice->aborted;
+    if (notice->verdict == RESTART) {
+        bool has_lost = notice->lost != NULL && notice->lost->n_runs > 0;
+        fsm->restart_phase = fsm->config.replaces_ranks && has_lost ? RANK_RESTART_DUE : RANK_RESTART_NONE;
+        return is_decided(fsm) ? OUTCOME_NONE : OUTCOME_RESTART;
+    }
+    return follow_final_verdict(fsm, notice);
+}
+
+static enum fsm_outcome on_joined(struct agent_fsm *fsm, const Wire__Joined *joined,
+                            const char *store_host)
+{
+    fencing_on_joined(&fsm->fencing, joined, store_host);
+    fsm->last_node = (int)joined->node_rank;
+    fsm->conflict_until_ms = 0;
+    /* After a reconnect, the generation's verdict can come before the answer to the join. */
+    if (joined->run != 0 && joined->number <= fsm->fencing.over) {
+        return OUTCOME_NONE;
+    }
+    fsm->generation = joined->generation;
+    fsm->number = joined->number;
+    /* A node that was set aside may come back in another place, and then keeps to that. */
+    fsm->pin = fsm->pin == (int)joined->node_rank ? fsm->pin : NO_NODE;
+    fsm->verdict = RUNNING;
+    fsm->restart_phase = RANK_RESTART_NONE;
+    fsm->evicted = fsm->stopped = fsm->killed = fsm->reported_end = false;
+    fsm->linger_until_ms = 0;
+    return OUTCOME_JOINED;
+}
+
+/* The holder may have just lost power. The store sees that after half a lease. */
+static enum fsm_outcome on_rank_conflict(struct agent_fsm *fsm, uint64_t now_ms)
+{
+    if (fsm->config.pin_is_optional) {
+        fsm->pin = NO_NODE;
+        return OUTCOME_PIN_DROPPED;
+    }
+    bool is_first = fsm->conflict_until_ms == 0;
+    if (is_first) {
+        fsm->conflict_until_ms = now_ms + MIN(fsm->config.lease_ms / 2 + RETRY_MS,
+                                                 fsm->config.join_timeout_ms);
+    } else if (now_ms >= fsm->conflict_until_ms) {
+        decide_failure(fsm, 0);
+        return OUTCOME_REFUSED;
+    }
+    fsm->join_at_ms = now_ms + RETRY_MS;
+    return is_first ? OUTCOME_PIN_IS_HELD : OUTCOME_NONE;
+}
+
+enum fsm_outcome fsm_on_join_reply(struct agent_fsm *fsm, const Wire__Reply *to_join,
+                              const char *store_host, uint64_t now_ms)
+{
+    fsm->is_joining = false;
+    if (to_join->notice != NULL) {
+        return follow_final_verdict(fsm, to_join->notice);
+    }
+    if (to_join->joined != NULL) {
+        return on_joined(fsm, to_join->joined, store_host);
+    }
+    Wire__Code code = to_join->error != NULL ? to_join->error->code : WIRE__CODE__PROTOCOL;
+    bool is_of_run = fsm->fencing.run != 0;
+    if (code == WIRE__CODE__CONFLICT && fsm->pin != NO_NODE) {
+        return on_rank_conflict(fsm, now_ms);
+    }
+    if (code == WIRE__CODE__TIMEOUT && is_of_run) {
+        return OUTCOME_NONE; /* It has become a spare, and only the run's end is its end. */
+    }
+    if (code == WIRE__CODE__UNAVAILABLE && is_of_run) {
+        fsm->join_at_ms = now_ms + RETRY_MS;
+        fsm->full_until_ms = now_ms + FULL_FOR_MS;
+        return OUTCOME_STORE_IS_FULL;
+    }
+    decide_failure(fsm, 0);
+    return OUTCOME_REFUSED;
+}
+
+/* ---- Other reasons to end ---- */
+
+void fsm_on_signal(struct agent_fsm *fsm, int signal)
+{
+    if (fsm->signalled && signal == SIGINT) {
+        fsm->linger_until_ms = 1;
+    }
+    fsm->signalled = true;
+    decide(fsm, 128 + (uint32_t)signal);
+}
+
+bool fsm_on_fatal_error(struct agent_fsm *fsm, enum fatal_error cause, uint32_t failure_code)
+{
+    fsm->evicted = fsm->evicted || cause == FATAL_EVICTED;
+    if (cause == FATAL_STATE_LOST) {
+        fencing_disable(&fsm->fencing);
+    }
+    return decide_failure(fsm, failure_code);
+}
+
+/* ---- Steps ---- */
+
+/* Whether `due_ms` has come. If not, the next step is due no later than that. */
+static bool is_due(struct agent_fsm *fsm, const struct fsm_input *input, uint64_t due_ms)
+{
+    if (input->now_ms < due_ms) {
+        fsm->wake_ms = MIN(fsm->wake_ms, due_ms);
+    }
+    return input->now_ms >= due_ms;
+}
+
+/* A full store holds up restarts and verdicts, but not workers. */
+static bool lacks_store(struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    bool is_full =
+        input->store == STORE_IS_FULL || !is_due(fsm, input, fsm->full_until_ms);
+    return input->store == STORE_UNREACHABLE || input->store == STORE_HAS_ENDED ||
+           (is_full && (!input->workers_run || fsm->restart_phase == RANK_RESTART_HOLDS_SURVIVORS));
+}
+
+static bool outage_has_timed_out(struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    const struct fsm_config *config = &fsm->config;
+    if (is_decided(fsm) || !lacks_store(fsm, input)) {
+        fsm->outage_since_ms = 0;
+        return false;
+    }
+    if (fsm->outage_since_ms == 0 || input->hold_ms > 0) {
+        fsm->outage_since_ms = input->now_ms + input->hold_ms;
+    }
+    uint64_t lease_over_ms = fsm->outage_since_ms + config->lease_ms;
+    if (!is_due(fsm, input, lease_over_ms)) {
+        return false;
+    }
+    fsm->outage_ms = input->store == STORE_HAS_ENDED
+                               ? config->lease_ms
+                               : MAX(config->lease_ms, config->join_timeout_ms);
+    is_due(fsm, input, input->now_ms + config->lease_ms); /* Its port may close later. */
+    return is_due(fsm, input, fsm->outage_since_ms + fsm->outage_ms);
+}
+
+static void give_up(struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    enum fatal_error cause = input->store == STORE_HAS_ENDED ? FATAL_STATE_LOST : FATAL_LOCAL;
+    fsm_on_fatal_error(fsm, cause, input->failure_code);
+    /* Workers that are paused for good can make no use of a grace period. */
+    if (input->now_ms >= fencing_deadline_ms(&fsm->fencing, input->renewed_ms)) {
+        fsm->evicted = true;
+    }
+}
+
+/* The job has gone on without this node, or is about to. */
+static void note_eviction(struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    struct fencing *fencing = &fsm->fencing;
+    if (fsm->generation != 0 && (input->store == STORE_SESSION_EXPIRED || fencing->revoked)) {
+        fsm->evicted = true;
+        fencing->over = fsm->config.keep_survivors ? fencing->over : fencing->number;
+    }
+}
+
+static enum action await_rejoins(struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    /* The grace period starts over after a hold, and after a pause for want of a permit. */
+    if (is_due(fsm, input, fencing_deadline_ms(&fsm->fencing, input->renewed_ms))) {
+        fsm->rejoin_until_ms = NEVER;
+    } else if (fsm->restart_phase == RANK_RESTART_DUE || input->hold_ms > 0 ||
+               fsm->rejoin_until_ms == NEVER) {
+        fsm->rejoin_until_ms = input->now_ms + input->hold_ms + fsm->config.grace_ms;
+    }
+    if (fsm->restart_phase == RANK_RESTART_DUE) {
+        fsm->restart_phase = RANK_RESTART_AWAITS_REJOINS;
+        return ACTION_AWAIT_REJOINS;
+    }
+    if (input->survivors_wait) {
+        fsm->restart_phase = RANK_RESTART_HOLDS_SURVIVORS;
+        fsm->generation = 0;
+        return ACTION_HOLD_SURVIVORS;
+    }
+    if (!is_due(fsm, input, fsm->rejoin_until_ms)) {
+        return ACTION_WAIT;
+    }
+    fsm->restart_phase = RANK_RESTART_NONE;
+    return ACTION_RESTART_WHOLE;
+}
+
+/* Survivors are of no use once the node must leave, or a generation has passed without them. */
+static void review_restart_phase(struct agent_fsm *fsm)
+{
+    if (fsm->restart_phase == RANK_RESTART_HOLDS_SURVIVORS && fsm->fencing.over > fsm->number) {
+        fsm->evicted = true;
+    }
+    if (fsm->evicted || fsm->stopped || is_decided(fsm)) {
+        fsm->restart_phase = RANK_RESTART_NONE;
+    }
+}
+
+static enum action step_running(struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    const struct fencing *fencing = &fsm->fencing;
+    if (fsm->evicted && !fsm->killed) {
+        fsm->killed = fsm->stopped = true;
+        return ACTION_KILL_WORKERS;
+    }
+    if (fsm->restart_phase != RANK_RESTART_NONE) {
+        return await_rejoins(fsm, input);
+    }
+    if ((is_decided(fsm) || fsm->verdict != RUNNING) && !fsm->stopped) {
+        fsm->stopped = true;
+        return ACTION_STOP_WORKERS;
+    }
+    is_due(fsm, input, fencing_deadline_ms(fencing, input->renewed_ms));
+    uint64_t ask_at_ms = MAX(fencing_first_query_ms(fencing, input->renewed_ms),
+                             fsm->asked_ms + fencing_interval_ms(fencing));
+    if (fsm->verdict == RUNNING && !fsm->killed &&
+        is_due(fsm, input, ask_at_ms)) {
+        fsm->asked_ms = input->now_ms;
+        return ACTION_ASK_WITNESSES;
+    }
+    return ACTION_WAIT;
+}
+
+/* Workers elsewhere may be saving a checkpoint through this node's MASTER_ADDR. */
+static bool must_linger(struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    if (fsm->generation == 0 || !input->gateway_is_needed || input->store != STORE_SERVES ||
+        fsm->config.keep_survivors || fsm->evicted ||
+        fsm->verdict == WIRE__NOTICE__VERDICT__SUCCEEDED) {
+        return false;
+    }
+    if (fsm->linger_until_ms == 0) {
+        fsm->linger_until_ms = input->now_ms + fsm->config.grace_ms;
+    }
+    return !is_due(fsm, input, fsm->linger_until_ms);
+}
+
+/* Leaving a generation lets the store go on, which a witness may have promised not to. */
+static bool has_open_promise(struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    return !is_due(fsm, input, fsm->fencing.promised_until_ms);
+}
+
+static enum action leave(struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    if (fsm->signalled && fsm->generation != 0 && !fsm->reported_end) {
+        fsm->reported_end = true;
+        return ACTION_REPORT_PREEMPTED;
+    }
+    if (input->is_reporting_end || must_linger(fsm, input)) {
+        return ACTION_WAIT;
+    }
+    fsm->fencing.is_leaving = true;
+    if (has_open_promise(fsm, input)) {
+        return ACTION_WAIT;
+    }
+    fsm->has_left = true;
+    return ACTION_LEAVE;
+}
+
+static enum action step_finished(struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    if (fsm->verdict == RESTART || fsm->evicted) {
+        if (must_linger(fsm, input)) {
+            return ACTION_WAIT;
+        }
+        fsm->generation = 0;
+        fsm->restart_phase = RANK_RESTART_NONE;
+        return ACTION_END_GENERATION;
+    }
+    if (!fsm->reported_end && (input->failure_code == 0 || fsm->config.keep_survivors)) {
+        fsm->reported_end = true;
+        return ACTION_REPORT_DONE;
+    }
+    return ACTION_WAIT;
+}
+
+static enum action step_joining(struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    const struct fencing *fencing = &fsm->fencing;
+    if (input->store == STORE_SESSION_EXPIRED) {
+        fsm->is_joining = false;
+        return ACTION_RENEW_SESSION;
+    }
+    if (fencing->over == fencing->number && has_open_promise(fsm, input)) {
+        return ACTION_WAIT;
+    }
+    bool has_store = input->store == STORE_SERVES || input->store == STORE_NOT_REACHED_YET;
+    if (!fsm->is_joining && has_store && is_due(fsm, input, fsm->join_at_ms)) {
+        fsm->is_joining = true;
+        return ACTION_JOIN;
+    }
+    if (fsm->is_joining && fsm->released < fencing->over) {
+        fsm->released = fencing->over;
+        return ACTION_RELEASE;
+    }
+    return ACTION_WAIT;
+}
+
+enum action fsm_step(struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    fsm->wake_ms = NEVER;
+    if (fsm->has_left) {
+        return ACTION_WAIT;
+    }
+    if (outage_has_timed_out(fsm, input)) {
+        give_up(fsm, input);
+        return ACTION_GIVE_UP;
+    }
+    note_eviction(fsm, input);
+    review_restart_phase(fsm);
+    if (input->workers_run && fsm->restart_phase != RANK_RESTART_HOLDS_SURVIVORS) {
+        return step_running(fsm, input);
+    }
+    if (is_decided(fsm)) {
+        return leave(fsm, input);
+    }
+    return fsm->generation != 0 ? step_finished(fsm, input) : step_joining(fsm, input);
+}

@@ -1,0 +1,12 @@
+/* The launcher's loop: its agent, its signals, and the wait for its private store and last output.
+ */
+#pragma once
+
+#include "run/store/store.h"
+#include "run/workers/keeper.h"
+
+/* Returns the exit code, once the workers and the private store are gone. */
+int main_loop_run(const struct launch *launch, struct keeper *keeper, struct store *store);
+
+/* Blocks the signals that a launcher handles, SIGCHLD too, and returns a signalfd for them. */
+int main_loop_open_signals(const struct options *options);

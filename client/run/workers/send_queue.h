@@ -1,0 +1,27 @@
+/*
+ * Messages between the launcher and its keeper, over a SOCK_SEQPACKET socket. They wait here while
+ * it is full, as neither may hang because the other does.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "run/workers/streams.h"
+
+struct send_queue {
+    int fd;
+    struct list messages;
+};
+
+void send_queue_init(struct send_queue *queue, int fd);
+
+/* Closes the socket, and drops what has not left. */
+void send_queue_close(struct send_queue *queue);
+
+/* Takes over `streams`. It blocks only if the socket is full and memory is out as well. */
+void send_queue_send(struct send_queue *queue, const void *message, size_t size, struct streams streams);
+
+/* Sends what fits. Returns false if some is left for when the socket is writable. */
+bool send_queue_flush(struct send_queue *queue);
+
+/* At the other end, which is readable. Returns false once the sender is gone. */
+bool send_queue_receive(int fd, void *message, size_t size, struct streams *streams);
