@@ -23,8 +23,8 @@ add_executable(muster-run
   agent/actions.c
   agent/agent.c
   agent/fsm.c
-  agent/notices.c
   agent/rendezvous.c
+  agent/store_events.c
   check/checker.c
   check/over_nccl.c
   check/over_tcp.c

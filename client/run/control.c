@@ -52,7 +52,8 @@ static void send_reply(struct control_connection *connection, uint64_t id, Wire_
 }
 
 /* With id 0, it tells why the connection ends. */
-static void send_error(struct control_connection *connection, uint64_t id, Wire__Code code, const char *message)
+static void send_error(struct control_connection *connection, uint64_t id, Wire__Code code,
+                       const char *message)
 {
     Wire__Error error = wire_error(code, message);
     Wire__Reply reply = WIRE__REPLY__INIT;
@@ -141,7 +142,8 @@ static void pass_on(struct control_connection *connection, Wire__Request *reques
     connection->id = request->id;
     connection->call = link_send(control->link, request, on_answer, connection);
     if (connection->call == NULL) {
-        send_error(connection, request->id, WIRE__CODE__UNAVAILABLE, "the launcher is out of memory");
+        send_error(connection, request->id, WIRE__CODE__UNAVAILABLE,
+                   "the launcher is out of memory");
     }
 }
 
@@ -181,9 +183,9 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
     bool stays = true;
     while (stays && input.size > 0) {
         void *request = NULL;
-        stays =
-            message_read(&connection->reader, &input, &wire__request__descriptor, arena, &request) &&
-            (request == NULL || serve(connection, request));
+        stays = message_read(&connection->reader, &input, &wire__request__descriptor, arena,
+                             &request) &&
+                (request == NULL || serve(connection, request));
         arena_reset(arena);
     }
     if (!stays) {
@@ -206,9 +208,10 @@ static void on_accepted(void *owner, int fd)
         close(fd);
         return;
     }
-    *connection = (struct control_connection){.control = control,
-                              .stream = stream_new(control->base, fd, &HANDLERS, connection),
-                              .reader.max_size = LARGEST_REQUEST};
+    *connection =
+        (struct control_connection){.control = control,
+                                    .stream = stream_new(control->base, fd, &HANDLERS, connection),
+                                    .reader.max_size = LARGEST_REQUEST};
     if (connection->stream == NULL) {
         free(connection);
         return;

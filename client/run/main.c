@@ -11,8 +11,8 @@
 #include "run/hook/hook.h"
 #include "run/hostfile/hostfile.h"
 #include "run/hostfile/remote.h"
-#include "run/mpi/pmix_server.h"
 #include "run/main_loop.h"
+#include "run/mpi/pmix_server.h"
 #include "run/output/say.h"
 #include "run/warm/standbys.h"
 

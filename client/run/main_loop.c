@@ -139,7 +139,8 @@ static int run(struct main_loop *loop)
 
 int main_loop_run(const struct launch *launch, struct keeper *keeper, struct store *store)
 {
-    struct main_loop loop = {.launch = launch, .keeper = keeper, .store = store, .base = loop_new()};
+    struct main_loop loop = {
+        .launch = launch, .keeper = keeper, .store = store, .base = loop_new()};
     if (loop.base == NULL) {
         say("out of memory or file descriptors");
         return EXIT_FAILURE;

@@ -14,10 +14,10 @@ enum {
 void fsm_init(struct agent_fsm *fsm, const struct fsm_config *config)
 {
     *fsm = (struct agent_fsm){.config = *config,
-                                    .fencing.lease_ms = config->lease_ms,
-                                    .exit_code = UNDECIDED,
-                                    .pin = config->node_rank,
-                                    .last_node = NO_NODE};
+                              .fencing.lease_ms = config->lease_ms,
+                              .exit_code = UNDECIDED,
+                              .pin = config->node_rank,
+                              .last_node = NO_NODE};
 }
 
 void fsm_free(struct agent_fsm *fsm)
@@ -60,7 +60,7 @@ static enum fsm_outcome follow_final_verdict(struct agent_fsm *fsm, const Wire__
 }
 
 enum fsm_outcome fsm_on_notice(struct agent_fsm *fsm, const Wire__Notice *notice,
-                              const char *store_host, uint64_t unrenewed_ms)
+                               const char *store_host, uint64_t unrenewed_ms)
 {
     fencing_on_notice(&fsm->fencing, notice, store_host, unrenewed_ms);
     if (fsm->generation == 0 || notice->generation != fsm->generation) {
@@ -73,14 +73,15 @@ enum fsm_outcome fsm_on_notice(struct agent_fsm *fsm, const Wire__Notice *notice
     fsm->aborted = notice->aborted;
     if (notice->verdict == RESTART) {
         bool has_lost = notice->lost != NULL && notice->lost->n_runs > 0;
-        fsm->restart_phase = fsm->config.replaces_ranks && has_lost ? RANK_RESTART_DUE : RANK_RESTART_NONE;
+        fsm->restart_phase =
+            fsm->config.replaces_ranks && has_lost ? RANK_RESTART_DUE : RANK_RESTART_NONE;
         return is_decided(fsm) ? OUTCOME_NONE : OUTCOME_RESTART;
     }
     return follow_final_verdict(fsm, notice);
 }
 
 static enum fsm_outcome on_joined(struct agent_fsm *fsm, const Wire__Joined *joined,
-                            const char *store_host)
+                                  const char *store_host)
 {
     fencing_on_joined(&fsm->fencing, joined, store_host);
     fsm->last_node = (int)joined->node_rank;
@@ -109,8 +110,8 @@ static enum fsm_outcome on_rank_conflict(struct agent_fsm *fsm, uint64_t now_ms)
     }
     bool is_first = fsm->conflict_until_ms == 0;
     if (is_first) {
-        fsm->conflict_until_ms = now_ms + MIN(fsm->config.lease_ms / 2 + RETRY_MS,
-                                                 fsm->config.join_timeout_ms);
+        fsm->conflict_until_ms =
+            now_ms + MIN(fsm->config.lease_ms / 2 + RETRY_MS, fsm->config.join_timeout_ms);
     } else if (now_ms >= fsm->conflict_until_ms) {
         decide_failure(fsm, 0);
         return OUTCOME_REFUSED;
@@ -120,7 +121,7 @@ static enum fsm_outcome on_rank_conflict(struct agent_fsm *fsm, uint64_t now_ms)
 }
 
 enum fsm_outcome fsm_on_join_reply(struct agent_fsm *fsm, const Wire__Reply *to_join,
-                              const char *store_host, uint64_t now_ms)
+                                   const char *store_host, uint64_t now_ms)
 {
     fsm->is_joining = false;
     if (to_join->notice != NULL) {
@@ -180,8 +181,7 @@ static bool is_due(struct agent_fsm *fsm, const struct fsm_input *input, uint64_
 /* A full store holds up restarts and verdicts, but not workers. */
 static bool lacks_store(struct agent_fsm *fsm, const struct fsm_input *input)
 {
-    bool is_full =
-        input->store == STORE_IS_FULL || !is_due(fsm, input, fsm->full_until_ms);
+    bool is_full = input->store == STORE_IS_FULL || !is_due(fsm, input, fsm->full_until_ms);
     return input->store == STORE_UNREACHABLE || input->store == STORE_HAS_ENDED ||
            (is_full && (!input->workers_run || fsm->restart_phase == RANK_RESTART_HOLDS_SURVIVORS));
 }
@@ -201,8 +201,8 @@ static bool outage_has_timed_out(struct agent_fsm *fsm, const struct fsm_input *
         return false;
     }
     fsm->outage_ms = input->store == STORE_HAS_ENDED
-                               ? config->lease_ms
-                               : MAX(config->lease_ms, config->join_timeout_ms);
+                         ? config->lease_ms
+                         : MAX(config->lease_ms, config->join_timeout_ms);
     is_due(fsm, input, input->now_ms + config->lease_ms); /* Its port may close later. */
     return is_due(fsm, input, fsm->outage_since_ms + fsm->outage_ms);
 }
@@ -280,8 +280,7 @@ static enum action step_running(struct agent_fsm *fsm, const struct fsm_input *i
     is_due(fsm, input, fencing_deadline_ms(fencing, input->renewed_ms));
     uint64_t ask_at_ms = MAX(fencing_first_query_ms(fencing, input->renewed_ms),
                              fsm->asked_ms + fencing_interval_ms(fencing));
-    if (fsm->verdict == RUNNING && !fsm->killed &&
-        is_due(fsm, input, ask_at_ms)) {
+    if (fsm->verdict == RUNNING && !fsm->killed && is_due(fsm, input, ask_at_ms)) {
         fsm->asked_ms = input->now_ms;
         return ACTION_ASK_WITNESSES;
     }

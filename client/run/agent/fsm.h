@@ -24,7 +24,7 @@ enum store_state {
     STORE_SERVES,
     STORE_IS_FULL,
     STORE_UNREACHABLE,
-    STORE_HAS_ENDED,  /* It is a private one, and its port is closed. */
+    STORE_HAS_ENDED,       /* It is a private one, and its port is closed. */
     STORE_SESSION_EXPIRED, /* The session has expired. */
 };
 
@@ -51,7 +51,7 @@ enum action {
     ACTION_RESTART_WHOLE,  /* Some have not rejoined in time. */
     ACTION_STOP_WORKERS,
     ACTION_KILL_WORKERS,
-    ACTION_REPORT_DONE,     /* Tell the store that this node's work is done. */
+    ACTION_REPORT_DONE,      /* Tell the store that this node's work is done. */
     ACTION_REPORT_PREEMPTED, /* The same after a signal, and wait a moment for the answer. */
     ACTION_END_GENERATION,
     ACTION_GIVE_UP, /* The store has been missed for `outage_ms`. */
@@ -92,7 +92,7 @@ struct agent_fsm {
     bool is_joining;
     uint64_t join_at_ms;
     uint64_t conflict_until_ms; /* When the holder of our pin has proved to be alive, or 0. */
-    uint32_t released;       /* For Ping.released. */
+    uint32_t released;          /* For Ping.released. */
 
     /* As a member */
     uint64_t generation; /* 0 between two. */
@@ -117,11 +117,11 @@ void fsm_free(struct agent_fsm *fsm);
 
 /* `store_host` is the numeric address at which this node reaches the store. */
 enum fsm_outcome fsm_on_join_reply(struct agent_fsm *fsm, const Wire__Reply *to_join,
-                              const char *store_host, uint64_t now_ms);
+                                   const char *store_host, uint64_t now_ms);
 
 /* `unrenewed_ms` have passed since link_renewed_ms(). */
 enum fsm_outcome fsm_on_notice(struct agent_fsm *fsm, const Wire__Notice *notice,
-                              const char *store_host, uint64_t unrenewed_ms);
+                               const char *store_host, uint64_t unrenewed_ms);
 
 void fsm_on_signal(struct agent_fsm *fsm, int signal);
 

@@ -34,7 +34,8 @@ static void on_status(void *context, const Wire__Reply *reply)
     const Wire__JobStatus *job = reply->status->jobs[0];
     bool running = strcmp(job->state, "running") == 0 || strcmp(job->state, "paused") == 0;
     const struct options *options = rendezvous->launch->options;
-    rendezvous->saw_it_running = rendezvous->saw_it_running || (running && any_is_connected(job->members));
+    rendezvous->saw_it_running =
+        rendezvous->saw_it_running || (running && any_is_connected(job->members));
     bool spare = running && rendezvous->saw_it_running &&
                  (job->node_count >= options->max_nodes || options->keep_survivors);
     if (spare && !rendezvous->standing_by) {
@@ -163,13 +164,15 @@ static void offer_and_join(struct rendezvous *rendezvous)
     struct witness_rpc *witness_rpc = rendezvous->params.witness_rpc;
     bool loopback_only = link_welcome(rendezvous->link)->is_private &&
                          master_stays_on_loopback(rendezvous->master, rendezvous->link);
-    rendezvous->witness_port = witness_rpc != NULL ? witness_rpc_listen(witness_rpc, loopback_only) : 0;
+    rendezvous->witness_port =
+        witness_rpc != NULL ? witness_rpc_listen(witness_rpc, loopback_only) : 0;
     struct checker *checker = rendezvous->params.checker;
     rendezvous->check_port = checker != NULL ? checker_listen(checker, loopback_only) : 0;
     struct text why;
     if ((witness_rpc != NULL && rendezvous->witness_port == 0) ||
         (checker != NULL && rendezvous->check_port == 0)) {
-        fail(rendezvous, PHRASE("cannot open a port for the job's other nodes (%s)", strerror(errno)));
+        fail(rendezvous,
+             PHRASE("cannot open a port for the job's other nodes (%s)", strerror(errno)));
     } else if (!master_offer(rendezvous->master, rendezvous->link, rendezvous->params.pin, &why)) {
         fail(rendezvous, why.chars);
     } else if (!send_join(rendezvous)) {
@@ -223,8 +226,8 @@ static void read_identity(struct identity *identity, const struct launch *launch
 }
 
 void rendezvous_init(struct rendezvous *rendezvous, struct event_base *base, struct link *link,
-                  const struct launch *launch, struct master *master, link_reply_handler *answered,
-                  void *owner)
+                     const struct launch *launch, struct master *master,
+                     link_reply_handler *answered, void *owner)
 {
     *rendezvous = (struct rendezvous){
         .link = link, .launch = launch, .master = master, .answered = answered, .owner = owner};
@@ -234,7 +237,8 @@ void rendezvous_init(struct rendezvous *rendezvous, struct event_base *base, str
 
 void rendezvous_learn_run(struct rendezvous *rendezvous, uint64_t run)
 {
-    if (rendezvous->join != NULL && rendezvous->params.run != run && link_trouble(rendezvous->link) == NULL) {
+    if (rendezvous->join != NULL && rendezvous->params.run != run &&
+        link_trouble(rendezvous->link) == NULL) {
         rendezvous->params.run = run;
         if (!send_join(rendezvous)) {
             fail(rendezvous, "out of memory");

@@ -14,8 +14,9 @@ struct rendezvous_params {
     /* These two are read whenever the join is sent. */
     const Wire__Survivors *survivors; /* May be NULL. */
     int pin, last_node;               /* -1 for none. */
-    uint64_t run;            /* That this launcher is of, or 0. Its wait then has no deadline. */
-    struct witness_rpc *witness_rpc; /* Where it answers as a witness. NULL if the job needs none. */
+    uint64_t run; /* That this launcher is of, or 0. Its wait then has no deadline. */
+    struct witness_rpc
+        *witness_rpc;        /* Where it answers as a witness. NULL if the job needs none. */
     struct checker *checker; /* NULL without --check-nodes. */
 };
 
@@ -39,8 +40,8 @@ struct rendezvous {
 
 /* `answered` gets the store's answer to each rendezvous_start(). */
 void rendezvous_init(struct rendezvous *rendezvous, struct event_base *base, struct link *link,
-                  const struct launch *launch, struct master *master, link_reply_handler *answered,
-                  void *owner);
+                     const struct launch *launch, struct master *master,
+                     link_reply_handler *answered, void *owner);
 
 /* If it fails at once, `answered` runs before this returns. */
 void rendezvous_start(struct rendezvous *rendezvous, const struct rendezvous_params *params);

@@ -111,7 +111,7 @@ static bool start(struct checker *checker, const struct test_request *request)
 }
 
 void checker_on_request(struct checker *checker, const Wire__Check *check, const char *store_host,
-                  bool gpus_are_free)
+                        bool gpus_are_free)
 {
     checker_stop(checker);
     if (check->id == 0) {
@@ -119,9 +119,9 @@ void checker_on_request(struct checker *checker, const Wire__Check *check, const
         return;
     }
     struct test_request request = {.secret = check->id,
-                               .listeners = checker->listeners,
-                               .dials = check->dial != NULL,
-                               .gpus_are_free = gpus_are_free};
+                                   .listeners = checker->listeners,
+                                   .dials = check->dial != NULL,
+                                   .gpus_are_free = gpus_are_free};
     if (request.dials) {
         const char *host = check->dial->host[0] != '\0' ? check->dial->host : store_host;
         memcpy(request.partner.name, host, strnlen(host, sizeof request.partner.name - 1));

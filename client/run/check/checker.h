@@ -17,7 +17,7 @@ uint16_t checker_listen(struct checker *checker, bool loopback_only);
 
 /* `store_host` is the numeric address at which this node reaches the store. */
 void checker_on_request(struct checker *checker, const Wire__Check *check, const char *store_host,
-                  bool gpus_are_free);
+                        bool gpus_are_free);
 
 /* Ends the test under way, if any, without a result. Accepts NULL. */
 void checker_stop(struct checker *checker);

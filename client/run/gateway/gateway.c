@@ -7,11 +7,11 @@
 
 #include "base/random.h"
 #include "proto/socket.h"
-#include "run/gateway/tcpstore_auth.h"
-#include "run/gateway/mpi.h"
-#include "run/gateway/native.h"
 #include "run/gateway/ident_requester.h"
 #include "run/gateway/ident_responder.h"
+#include "run/gateway/mpi.h"
+#include "run/gateway/native.h"
+#include "run/gateway/tcpstore_auth.h"
 #include "run/process.h"
 
 /* ---- Workers ---- */

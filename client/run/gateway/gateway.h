@@ -74,7 +74,7 @@ void gateway_worker_exited(struct gateway *gateway, uint32_t local_rank);
 
 /* Whether MPI's rules make a failure of a worker's exit with code 0. */
 bool gateway_mpi_exit_is_failure(const struct gateway *gateway, uint32_t local_rank,
-                         struct mpi_failure *failure);
+                                 struct mpi_failure *failure);
 
 /*
  * Ends the workers' world with the latest notice, closes PyTorch's store, and holds every join from

@@ -7,7 +7,8 @@ bool group_ranks_add(struct native_client *native, const Wire__Places *places)
     if (places == NULL || places->n_groups != 1 || places->n_ranks != 1 || places->groups[0] == 0) {
         return true;
     }
-    if (!ARRAY_RESERVE(native->group_ranks, native->group_rank_capacity, native->group_rank_count + 1)) {
+    if (!ARRAY_RESERVE(native->group_ranks, native->group_rank_capacity,
+                       native->group_rank_count + 1)) {
         return false;
     }
     native->group_ranks[native->group_rank_count++] =

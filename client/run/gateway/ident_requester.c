@@ -5,11 +5,11 @@
 
 #include "link/timer.h"
 #include "proto/socket.h"
-#include "run/gateway/tcpstore_auth.h"
 #include "run/gateway/ident_responder.h"
+#include "run/gateway/tcpstore_auth.h"
 
 enum {
-    PATIENCE_MS = 5000,     /* For a greeting to be whole, and for an answer. */
+    PATIENCE_MS = 5000,        /* For a greeting to be whole, and for an answer. */
     MOST_UNAUTHENTICATED = 256 /* On top of room for the launchers. */
 };
 
@@ -95,7 +95,7 @@ static bool is_at(const struct ident_peer *peer, struct ip ip)
 }
 
 struct ident_query *ident_requester_ask(struct ident_requester *requester, int fd, uint32_t pid,
-                                  ident_handler *handler, void *owner)
+                                        ident_handler *handler, void *owner)
 {
     struct endpoint remote = socket_peer_endpoint(fd);
     struct endpoint local = socket_local_endpoint(fd);
@@ -252,7 +252,8 @@ static bool has_workers(const struct ident_peer *peer, const struct ranks *lost)
     return false;
 }
 
-bool ident_requester_has_active_peer(const struct ident_requester *requester, const struct ranks *lost)
+bool ident_requester_has_active_peer(const struct ident_requester *requester,
+                                     const struct ranks *lost)
 {
     LIST_EACH (struct ident_peer, peer, &requester->greeted, in_requester) {
         if (peer->rank != requester->gateway->config.joined->rank && has_workers(peer, lost)) {

@@ -21,7 +21,8 @@ void ident_requester_accept(struct ident_requester *requester, int fd);
 bool ident_requester_has_all_peers(const struct ident_requester *requester);
 
 /* Whether another launcher may have workers: it is connected, and not all of them are `lost`. */
-bool ident_requester_has_active_peer(const struct ident_requester *requester, const struct ranks *lost);
+bool ident_requester_has_active_peer(const struct ident_requester *requester,
+                                     const struct ranks *lost);
 
 /* Whether a launcher is seen at `ip` through NAT. It cannot recognise its connections then. */
 bool ident_requester_is_behind_nat(const struct ident_requester *requester, struct ip ip);
@@ -35,7 +36,7 @@ typedef void ident_handler(void *owner, const Wire__CallerInfo *info);
  * worker that process is. NULL if no launcher is there, or without memory.
  */
 struct ident_query *ident_requester_ask(struct ident_requester *requester, int fd, uint32_t pid,
-                                  ident_handler *handler, void *owner);
+                                        ident_handler *handler, void *owner);
 
 /* The handler will not run. Accepts NULL. */
 void ident_query_free(struct ident_query *query);

@@ -25,7 +25,8 @@ struct ident_responder {
     struct event overdue; /* Pending until the first greeting has been taken. */
 };
 
-static bool find_owner(const struct ident_responder *responder, const Wire__CallerQuery *query, uid_t *user)
+static bool find_owner(const struct ident_responder *responder, const Wire__CallerQuery *query,
+                       uid_t *user)
 {
     struct ip_port source = {ip_from_wire(query->source), (uint16_t)query->source_port};
     struct ip_port destination = {ip_from_wire(query->destination),
@@ -69,8 +70,8 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
     struct frame input = {data, size};
     while (input.size > 0) {
         void *query = NULL;
-        bool readable =
-            message_read(&responder->reader, &input, &wire__caller_query__descriptor, arena, &query);
+        bool readable = message_read(&responder->reader, &input, &wire__caller_query__descriptor,
+                                     arena, &query);
         if (query != NULL) {
             answer(responder, query);
         }
@@ -144,7 +145,8 @@ struct ident_responder *ident_responder_new(struct gateway *gateway)
     if (responder == NULL) {
         return NULL;
     }
-    *responder = (struct ident_responder){.gateway = gateway, .reader.max_size = LARGEST_IDENT_FRAME};
+    *responder =
+        (struct ident_responder){.gateway = gateway, .reader.max_size = LARGEST_IDENT_FRAME};
     const struct gateway_config *config = &gateway->config;
     if (!dialer_init(&responder->dialer, config->base, ADDRESS(&config->master->address),
                      LONGEST_PAUSE_MS, &HANDLERS, responder, &(struct text){0})) {

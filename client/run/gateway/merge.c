@@ -49,7 +49,8 @@ static void answer_with_places(struct arrival_batch *batch, const Wire__Places *
         }
         Wire__Reply reply = WIRE__REPLY__INIT;
         reply.places = &own;
-        bool noted = forwarded->client != NULL && group_ranks_add(native_of(forwarded->client), &own);
+        bool noted =
+            forwarded->client != NULL && group_ranks_add(native_of(forwarded->client), &own);
         struct blob *body = noted ? native_encode(&reply) : NULL;
         native_answer(forwarded, body);
         blob_drop(body);
@@ -174,7 +175,7 @@ static struct arrival_batch *batch_new(struct gateway *gateway, const Wire__Arri
 
 /* A batch under the same name that cannot take the arrival leaves first, to keep their order. */
 static struct arrival_batch *find_batch(struct gateway *gateway, const Wire__Request *request,
-                                bool mergeable)
+                                        bool mergeable)
 {
     LIST_EACH (struct arrival_batch, batch, &gateway->batches, in_gateway) {
         if (batch->call != NULL || !arrivals_match(&batch->arrivals, request)) {

@@ -205,7 +205,7 @@ void mpi_on_spawn(const struct mpi *mpi, uint32_t local_rank)
 }
 
 bool gateway_mpi_exit_is_failure(const struct gateway *gateway, uint32_t local_rank,
-                         struct mpi_failure *failure)
+                                 struct mpi_failure *failure)
 {
     const struct mpi *mpi = gateway->mpi;
     *failure = (struct mpi_failure){.local_rank = local_rank};

@@ -89,7 +89,7 @@ static void on_pinged(void *owner, uint32_t pid)
     if (client->process == NOBODY && gateway->requester != NULL && tcpstore->query == NULL &&
         pid != 0) {
         tcpstore->query = ident_requester_ask(gateway->requester, stream_fd(client->stream), pid,
-                                       on_identified, tcpstore);
+                                              on_identified, tcpstore);
         tcpstore_connection_hold(tcpstore->connection, tcpstore->query != NULL);
     }
 }

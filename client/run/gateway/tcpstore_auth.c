@@ -80,7 +80,8 @@ static void refuse_unknown_host(struct pending_connection *connection)
 }
 
 /* `user` is NULL if the caller's host has no such socket open. */
-static void authorize_owner(struct pending_connection *connection, const uint32_t *user, bool is_the_jobs)
+static void authorize_owner(struct pending_connection *connection, const uint32_t *user,
+                            bool is_the_jobs)
 {
     if (is_the_jobs) {
         admit(connection);
@@ -101,7 +102,8 @@ static void on_ident_answer(void *owner, const Wire__CallerInfo *info)
     if (info != NULL) {
         authorize_owner(connection, info->user != NULL ? &info->user->value : NULL, info->own_user);
     } else {
-        refuse(connection, PHRASE("comes from %s, whose launcher does not answer", IP(connection->source)));
+        refuse(connection,
+               PHRASE("comes from %s, whose launcher does not answer", IP(connection->source)));
     }
 }
 
@@ -120,8 +122,9 @@ static void authorize(struct pending_connection *connection)
         authorize_owner(connection, open ? &user : NULL, open && user == geteuid());
         return;
     }
-    connection->query =
-        requester != NULL ? ident_requester_ask(requester, connection->fd, 0, on_ident_answer, connection) : NULL;
+    connection->query = requester != NULL ? ident_requester_ask(requester, connection->fd, 0,
+                                                                on_ident_answer, connection)
+                                          : NULL;
     connection->awaits_greeting = connection->query == NULL;
     if (connection->query != NULL) {
         event_del(&connection->event);
@@ -172,7 +175,8 @@ static void on_accepted(void *owner, int fd)
         return;
     }
     struct endpoint peer = socket_peer_endpoint(fd);
-    *connection = (struct pending_connection){.auth = auth, .fd = fd, .source = ip_port_of(&peer).ip};
+    *connection =
+        (struct pending_connection){.auth = auth, .fd = fd, .source = ip_port_of(&peer).ip};
     list_append(&auth->pending, &connection->in_auth);
     auth->pending_count++;
     event_assign(&connection->event, config->base, fd, EV_READ, on_connection_event, connection);
@@ -222,15 +226,14 @@ bool tcpstore_auth_listen(struct tcpstore_auth *auth, int fd)
 {
     static const struct listener_handlers HANDLERS = {.accepted = on_accepted};
     assert(auth->listener_count < LENGTH(auth->listeners));
-    struct listener *listener =
-        listener_new(auth->gateway->config.base, fd, &HANDLERS, auth);
+    struct listener *listener = listener_new(auth->gateway->config.base, fd, &HANDLERS, auth);
     auth->listeners[auth->listener_count++] = listener;
     return listener != NULL;
 }
 
 bool tcpstore_auth_take_handovers(struct tcpstore_auth *auth, int channel)
 {
-    event_assign(&auth->handovers, auth->gateway->config.base, channel,
-                 EV_READ | EV_PERSIST, on_handed_over, auth);
+    event_assign(&auth->handovers, auth->gateway->config.base, channel, EV_READ | EV_PERSIST,
+                 on_handed_over, auth);
     return event_add(&auth->handovers, NULL) == 0;
 }

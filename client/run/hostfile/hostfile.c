@@ -118,7 +118,7 @@ static void start_launchers(struct hostfile_job *job)
     struct address endpoint = find_endpoint(job, first);
     EACH_LIVE (ssh, job) {
         if (!remote_plan_write(&job->plan, (size_t)(ssh - job->sshs), &endpoint,
-                          bufferevent_get_output(ssh->input))) {
+                               bufferevent_get_output(ssh->input))) {
             fail(job, "out of memory");
             return;
         }

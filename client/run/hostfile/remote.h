@@ -18,7 +18,7 @@ struct greeting {
 
 enum remote_command {
     REMOTE_CHDIR = 'f',
-    REMOTE_SETENV = 'v', /* NAME=VALUE */
+    REMOTE_SETENV = 'v',   /* NAME=VALUE */
     REMOTE_ARGUMENT = 'a', /* The launcher's next, from argv[0] on. */
     REMOTE_START = 's',
 };

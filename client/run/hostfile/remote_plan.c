@@ -164,7 +164,7 @@ static struct phrase choose_endpoint(const struct remote_plan *plan, struct addr
 }
 
 bool remote_plan_write(const struct remote_plan *plan, size_t index, const struct address *offered,
-                  struct evbuffer *out)
+                       struct evbuffer *out)
 {
     const struct hosts *hosts = &plan->hosts;
     /* A pin would keep a job from shrinking, or a spare from taking a place. */

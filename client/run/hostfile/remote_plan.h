@@ -22,4 +22,4 @@ void remote_plan_free(struct remote_plan *plan);
 
 /* Writes the orders for one host. `offered` is where the first host can run the store. */
 bool remote_plan_write(const struct remote_plan *plan, size_t index, const struct address *offered,
-                  struct evbuffer *out);
+                       struct evbuffer *out);

@@ -5,8 +5,8 @@
 #include <event2/event_struct.h>
 #include <sys/types.h>
 
-#include "run/hostfile/remote_plan.h"
 #include "run/hostfile/remote.h"
+#include "run/hostfile/remote_plan.h"
 #include "run/output/output.h"
 
 struct ssh {

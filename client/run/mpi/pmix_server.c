@@ -138,12 +138,12 @@ static int on_fence(const struct pmix_abi_proc *procs, size_t count, const void 
     }
     qsort(members, count, sizeof *members, compare_uint32);
     count = count == 0 || members[count - 1] == PMIX_ABI_ALL_RANKS ? 0 : count;
-    send_message((struct pmix_message){.kind = PMIX_MESSAGE_FENCE,
-                                       .member_count = (uint32_t)count,
-                                       .tag = callback_new(
-                                           (struct pmix_callback){.ready = ready, .context = context})},
-                 (struct span){(char *)members, count * sizeof *members},
-                 (struct span){data, size});
+    send_message(
+        (struct pmix_message){
+            .kind = PMIX_MESSAGE_FENCE,
+            .member_count = (uint32_t)count,
+            .tag = callback_new((struct pmix_callback){.ready = ready, .context = context})},
+        (struct span){(char *)members, count * sizeof *members}, (struct span){data, size});
     free(members);
     return PMIX_ABI_SUCCESS;
 }
@@ -354,7 +354,7 @@ static void hand_on_answers(void)
         int status = answer.code == 0 ? PMIX_ABI_SUCCESS : PMIX_ABI_ERROR;
         if (callback->ready != NULL) {
             callback->ready(status, answer.size > 0 ? data : NULL, answer.size, callback->context,
-                           free, data);
+                            free, data);
         } else {
             free(data);
         }

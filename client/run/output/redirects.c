@@ -106,7 +106,7 @@ static bool open_stream(struct redirects *redirects, const struct assignment *as
 }
 
 bool redirects_open(struct redirects *redirects, const struct assignment *assignment,
-                  struct streams *streams, struct text *why)
+                    struct streams *streams, struct text *why)
 {
     for (size_t stream = 0; stream < STREAMS; stream++) { /* Those of a worker that is replaced. */
         output_free(redirects->outputs[assignment->local_rank][stream]);

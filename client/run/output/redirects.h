@@ -14,7 +14,7 @@ void redirects_free(struct redirects *redirects);
 
 /* Makes one worker's streams, which the caller closes. */
 bool redirects_open(struct redirects *redirects, const struct assignment *assignment,
-                  struct streams *streams, struct text *why);
+                    struct streams *streams, struct text *why);
 
 /* Passes on all that the worker has written. Returns the last lines of its standard error. */
 struct span redirects_catch_up(struct redirects *redirects, uint32_t local_rank);

@@ -57,9 +57,9 @@ struct sink {
 static struct {
     pthread_mutex_t lock;
     struct writer_thread threads[THREAD_COUNT];
-    size_t thread_count; /* Of those that have their thread. */
-    size_t waiting;    /* Bytes. */
-    size_t pending_flushes;      /* Of sinks: those that are due, and those being taken. */
+    size_t thread_count;    /* Of those that have their thread. */
+    size_t waiting;         /* Bytes. */
+    size_t pending_flushes; /* Of sinks: those that are due, and those being taken. */
     bool stopping;
 
     struct event *drained_event; /* NULL while there are no threads. */

@@ -111,7 +111,7 @@ enum progress {
 
 /* The port is taken. Its holder may be about to go, as the store of the job before this one is. */
 static enum progress probe_port_holder(struct store *store, const struct options *options,
-                                 const char *scratch, uint32_t timeout_ms, struct text *why)
+                                       const char *scratch, uint32_t timeout_ms, struct text *why)
 {
     switch (probe(store->addr.chars, &store->credentials, timeout_ms, why)) {
     case NOBODY:
@@ -128,7 +128,7 @@ static enum progress probe_port_holder(struct store *store, const struct options
 
 /* The first node need not own the address that others know it by: think of NAT, or a service. */
 static bool is_master_behind_nat(const struct store *store, const struct options *options,
-                                  struct text *why)
+                                 struct text *why)
 {
     uint32_t timeout_ms = MIN(options->join_timeout_ms, QUIET_MS);
     if (!store->is_master ||

@@ -3,7 +3,7 @@
 #include "link/credentials.h"
 
 enum listener_kind {
-    NOBODY,   /* Or nobody that has answered as yet. */
+    NOBODY,      /* Or nobody that has answered as yet. */
     NOT_A_STORE, /* Or the address or the token is unusable. */
     PRIVATE_STORE,
     STANDING_STORE,

@@ -46,8 +46,8 @@ void standby_status_watch(struct XX, struct event_base *base, struct event *chan
     }
     standby_status->changed = standby_status->fd >= 0 ? changed : NULL;
     if (standby_status->changed != NULL) {
-        event_assign(&standby_status->readable, base, standby_status->fd, EV_READ | EV_PERSIST, on_readable,
-                     standby_status);
+        event_assign(&standby_status->readable, base, standby_status->fd, EV_READ | EV_PERSIST,
+                     on_readable, standby_status);
         event_add(&standby_status->readable, NULL);
     }
 }

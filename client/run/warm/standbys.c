@@ -23,9 +23,9 @@ enum {
 enum {
     PACKET_READY = 'r',
     PACKET_BUSY = 'i',
-    PACKET_STARTED = 'b',  /* With the worker's process id. */
-    PACKET_NOTE = 'n',  /* With text for the user. */
-    PACKET_STALE = 's', /* The same, from a worker that had to start cold. */
+    PACKET_STARTED = 'b', /* With the worker's process id. */
+    PACKET_NOTE = 'n',    /* With text for the user. */
+    PACKET_STALE = 's',   /* The same, from a worker that had to start cold. */
 };
 
 struct standby {
@@ -35,7 +35,7 @@ struct standby {
     bool is_speculative; /* It has only the names of --warm to go by. */
 
     struct assignment assignment; /* The latest worker's. */
-    bool is_starting;                 /* That worker has yet to be born. */
+    bool is_starting;             /* That worker has yet to be born. */
     struct streams streams;       /* Until then. */
     pid_t handover_pid;
 };
@@ -195,7 +195,7 @@ static bool take_packet(struct standbys *standbys, struct standby *standby)
         standby->is_starting = standby->is_speculative = false;
         streams_close(standby->streams);
         standbys->handlers->started(standbys->owner, &standby->assignment,
-                                 (pid_t)strtol(packet + 1, NULL, 10));
+                                    (pid_t)strtol(packet + 1, NULL, 10));
     } else if (packet[0] == PACKET_STALE) {
         standby->is_stale = true;
     }
@@ -290,8 +290,8 @@ void standbys_shorten_timeout(struct standbys *standbys)
     struct itimerspec left;
     if (standbys != NULL && timerfd_gettime(standbys->timer, &left) == 0 &&
         (left.it_value.tv_sec > 0 || left.it_value.tv_nsec > SHORT_TIMEOUT_NS)) {
-        timerfd_settime(standbys->timer, 0, &(struct itimerspec){.it_value.tv_nsec = SHORT_TIMEOUT_NS},
-                        NULL);
+        timerfd_settime(standbys->timer, 0,
+                        &(struct itimerspec){.it_value.tv_nsec = SHORT_TIMEOUT_NS}, NULL);
     }
 }
 

@@ -167,8 +167,8 @@ Wire__WitnessQuery fencing_query(const struct fencing *fencing)
 }
 
 void fencing_on_answer(struct fencing *fencing, const struct address *witness,
-                          const Wire__WitnessQuery *query, uint64_t asked_ms,
-                          Wire__Testimony__Kind kind)
+                       const Wire__WitnessQuery *query, uint64_t asked_ms,
+                       Wire__Testimony__Kind kind)
 {
     if (query->number != fencing->number) {
         return;
@@ -189,7 +189,7 @@ void fencing_disable(struct fencing *fencing)
 /* ---- As a witness ---- */
 
 Wire__Testimony__Kind fencing_answer_query(struct fencing *fencing, const Wire__WitnessQuery *query,
-                                      uint64_t now_ms)
+                                           uint64_t now_ms)
 {
     if (fencing->run == 0 || query->run != fencing->run || query->number > fencing->number) {
         return WIRE__TESTIMONY__KIND__UNKNOWN;

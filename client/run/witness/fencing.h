@@ -63,8 +63,8 @@ Wire__WitnessQuery fencing_query(const struct fencing *fencing);
 
 /* `query` left for `witness` at `asked_ms`. */
 void fencing_on_answer(struct fencing *fencing, const struct address *witness,
-                          const Wire__WitnessQuery *query, uint64_t asked_ms,
-                          Wire__Testimony__Kind kind);
+                       const Wire__WitnessQuery *query, uint64_t asked_ms,
+                       Wire__Testimony__Kind kind);
 
 /* Nobody can take this node's ranks any more. */
 void fencing_disable(struct fencing *fencing);
@@ -72,4 +72,4 @@ void fencing_disable(struct fencing *fencing);
 /* ---- As a witness ---- */
 
 Wire__Testimony__Kind fencing_answer_query(struct fencing *fencing, const Wire__WitnessQuery *query,
-                                      uint64_t now_ms);
+                                           uint64_t now_ms);

@@ -84,11 +84,11 @@ static void on_received(void *owner, const uint8_t *data, size_t size)
     const ProtobufCMessageDescriptor *type =
         exchange->is_ours ? &wire__testimony__descriptor : &wire__witness_query__descriptor;
     void *message = NULL;
-    bool readable = message_read(&exchange->reader, &(struct frame){data, size}, type,
-                                 &rpc->arena, &message);
+    bool readable =
+        message_read(&exchange->reader, &(struct frame){data, size}, type, &rpc->arena, &message);
     if (message != NULL && exchange->is_ours) {
         fencing_on_answer(rpc->fencing, dialer_address(&exchange->dialer), &exchange->query,
-                             exchange->asked_ms, ((Wire__Testimony *)message)->kind);
+                          exchange->asked_ms, ((Wire__Testimony *)message)->kind);
         event_active(rpc->answered, 0, 0);
     } else if (message != NULL) {
         Wire__Testimony testimony = WIRE__TESTIMONY__INIT;
@@ -146,8 +146,8 @@ void witness_rpc_ask(struct witness_rpc *rpc)
             exchange->query = fencing_query(fencing);
             exchange->asked_ms = clock_now_ms();
             exchange->is_ours =
-                dialer_init(&exchange->dialer, rpc->base, ADDRESS(&witness->address), 0,
-                            &HANDLERS, exchange, &(struct text){0});
+                dialer_init(&exchange->dialer, rpc->base, ADDRESS(&witness->address), 0, &HANDLERS,
+                            exchange, &(struct text){0});
         }
     }
 }
@@ -181,7 +181,7 @@ uint16_t witness_rpc_listen(struct witness_rpc *rpc, bool loopback_only)
 }
 
 struct witness_rpc *witness_rpc_new(struct event_base *base, struct fencing *fencing,
-                            struct event *answered)
+                                    struct event *answered)
 {
     struct witness_rpc *rpc = malloc(sizeof *rpc);
     if (rpc != NULL) {

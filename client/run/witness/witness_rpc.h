@@ -9,7 +9,7 @@ struct witness_rpc;
 
 /* `answered` is made active after each testimony. NULL without memory. */
 struct witness_rpc *witness_rpc_new(struct event_base *base, struct fencing *fencing,
-                            struct event *answered);
+                                    struct event *answered);
 
 /* Accepts NULL. */
 void witness_rpc_free(struct witness_rpc *rpc);

@@ -110,7 +110,8 @@ static void on_error_file(void *context, char *json)
     worker_group_finish_if_empty(group);
 }
 
-static void report_failed_exit(struct worker_group *group, uint32_t local_rank, int status, struct span tail)
+static void report_failed_exit(struct worker_group *group, uint32_t local_rank, int status,
+                               struct span tail)
 {
     struct worker *worker = &group->workers[local_rank];
     int code = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
@@ -162,7 +163,8 @@ static void report_mpi_failure(struct worker_group *group, const struct mpi_fail
 void failures_note_mpi(void *owner, const struct mpi_failure *failure)
 {
     struct worker_group *group = owner;
-    if (!worker_group_is_healthy(group) || group->workers[failure->local_rank].report.reports != NULL) {
+    if (!worker_group_is_healthy(group) ||
+        group->workers[failure->local_rank].report.reports != NULL) {
         return;
     }
     /* MPI also aborts when it loses a peer. The exit that follows is then a bystander's. */
@@ -213,7 +215,8 @@ static bool query_root_cause(struct worker_group *group, uint32_t local_rank, in
  * The first to exit is often not the first that failed. So a worker that blames a peer is reported
  * only once the store has looked for that, unless another's failure ends the generation first.
  */
-static bool defers_report(struct worker_group *group, uint32_t local_rank, int status, struct span tail)
+static bool defers_report(struct worker_group *group, uint32_t local_rank, int status,
+                          struct span tail)
 {
     /* Libraries raise or abort. Any other end is the worker's own, whatever it had printed. */
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : MAX(WEXITSTATUS(status) - 128, 0);

@@ -1,472 +1,28 @@
+/* The launcher's handle on the keeper: starts it, sends it requests and dispatches its events. */
 #include "run/workers/keeper.h"
 
 #include <errno.h>
-#include <event2/event_struct.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/file.h"
 #include "run/process.h"
-#include "run/warm/standbys.h"
 #include "run/warm/standby_status.h"
+#include "run/workers/keeper_process.h"
 #include "run/workers/send_queue.h"
-#include "run/workers/pause.h"
-#include "run/workers/signal_targets.h"
 
 enum {
-    OWN_COPY_MS = 250,
-    SCRIPTS_MS = 2000, /* For reading the scripts of all wrappers. */
-    EXIT_WAIT_MS = 1000  /* A killed process may be stuck in a driver for much longer. */
+    EXIT_WAIT_MS = 1000 /* A killed process may be stuck in a driver for much longer. */
 };
-
-struct keeper_request {
-    enum {
-        KEEPER_SPAWN, /* Comes with the streams. */
-        KEEPER_RELEASE,
-        KEEPER_FORWARD,
-        KEEPER_TERMINATE,
-        KEEPER_TERMINATE_ORPHANS,
-        KEEPER_KILL,
-        KEEPER_RUN_UNTIL,
-    } kind;
-    int signal;
-    pid_t sender;
-    uint64_t until_ms;
-    struct assignment assignment;
-};
-
-struct keeper_event {
-    enum {
-        KEEPER_SPAWNED,
-        KEEPER_START_FAILED,
-        KEEPER_CHANGED,
-        KEEPER_ALL_EXITED,
-    } kind;
-    uint32_t group_id, local_rank;
-    pid_t pid;
-    int status;
-    struct start_error start_error;
-};
-
-/* ---- In the keeper ---- */
-
-struct keeper_child {
-    pid_t pid; /* 0 once reaped. */
-    uint32_t group_id;
-    bool held; /* It has yet to be released. */
-    struct start_error start_error;
-};
-
-struct queued_request {
-    struct keeper_request request;
-    struct streams streams;
-};
-
-struct keeper_process {
-    const struct launch *launch;
-    int requests, children;
-    int startup_pipe[2]; /* A pipe for the news of workers that have not yet run their program. */
-    struct send_queue event;
-    uint32_t group_id;
-    bool releasing, terminating_orphans, killing;
-    struct keeper_child workers[MOST_PROCESSES]; /* By local rank. */
-    struct pids asked;                    /* The processes that have been asked to end. */
-    struct pause pause;
-    struct standbys *standbys; /* NULL unless the launch is warm. */
-    /* An order in the middle of a handover would cost the standby, so it waits here. */
-    struct queued_request backlog[MOST_PROCESSES + 1];
-    size_t backlog_count;
-};
-
-/* A stopped process must go on to act on a signal, but not while it has no permit to run. */
-static int waking_signal(const struct keeper_process *keeper)
-{
-    return pause_is_on(&keeper->pause) ? 0 : SIGCONT;
-}
-
-static void signal_groups(const struct keeper_process *keeper, int signal)
-{
-    for (uint32_t i = 0; i < keeper->launch->processes; i++) {
-        pid_t pid = keeper->workers[i].pid;
-        if (pid != 0 && kill(-pid, signal) != 0) {
-            kill(pid, signal); /* It is too young to have a group. */
-        }
-    }
-}
-
-/* The end of a wait of `ms`, which must not keep us from pausing the workers in time. */
-static uint64_t deadline_in(struct keeper_process *keeper, uint32_t ms)
-{
-    int calm_ms = pause_enforce(&keeper->pause);
-    return clock_now_ms() + (calm_ms < 0 ? ms : MIN(ms, (uint32_t)calm_ms));
-}
-
-/*
- * Slurm signals only its tasks at some sites, and all their descendants at others. There a second
- * copy would cut short a worker's checkpoint. We can tell which it is by getting one ourselves.
- */
-static bool sender_reached_all(struct keeper_process *keeper, const struct keeper_request *request)
-{
-    sigset_t awaited;
-    sigemptyset(&awaited);
-    sigaddset(&awaited, request->signal);
-    siginfo_t copy;
-    struct timespec patience = clock_timespec(clock_left_ms(deadline_in(keeper, OWN_COPY_MS)));
-    return process_is_slurms(request->sender) && sigtimedwait(&awaited, &copy, &patience) > 0 &&
-           copy.si_pid == request->sender;
-}
-
-static void signal_workers(struct keeper_process *keeper, const struct keeper_request *request)
-{
-    bool terminating = request->kind == KEEPER_TERMINATE;
-    int signal = sender_reached_all(keeper, request) ? 0 : request->signal;
-    uint64_t deadline_ms = deadline_in(keeper, SCRIPTS_MS);
-    struct processes descendants = process_descendants();
-    if (descendants.count == 0) {
-        signal_groups(keeper, signal); /* Without /proc, a wrapper's children can't be told apart. */
-    }
-    struct pids warned = {0};
-    struct pids *targets = terminating ? &keeper->asked : &warned;
-    size_t first = targets->count;
-    for (uint32_t i = 0; i < keeper->launch->processes && descendants.count > 0; i++) {
-        if (keeper->workers[i].pid != 0) {
-            signal_targets_add(targets, &descendants, keeper->workers[i].pid, request->signal,
-                           terminating, deadline_ms);
-        }
-    }
-    for (size_t i = first; i < targets->count; i++) {
-        kill(targets->items[i], signal);
-    }
-    free(warned.items);
-    free(descendants.items);
-}
-
-/* An orphan may be a trainer that is saving, so its own helpers wait until they are orphans too. */
-static void terminate_orphans(struct keeper_process *keeper)
-{
-    uint64_t deadline_ms = deadline_in(keeper, SCRIPTS_MS);
-    struct processes descendants = process_descendants();
-    struct pids targets = {0};
-    pid_t self = getpid();
-    for (size_t i = 0; i < descendants.count; i++) {
-        const struct process *each = &descendants.items[i];
-        if (each->parent == self && !pids_hold(&keeper->asked, each->pid)) {
-            signal_targets_add(&targets, &descendants, each->pid, SIGTERM, true, deadline_ms);
-        }
-    }
-    for (size_t i = 0; i < targets.count; i++) {
-        if (!pids_hold(&keeper->asked, targets.items[i])) {
-            pids_add(&keeper->asked, targets.items[i]);
-            kill(targets.items[i], SIGTERM);
-            kill(targets.items[i], waking_signal(keeper));
-        }
-    }
-    free(targets.items);
-    free(descendants.items);
-}
-
-static void send_event(struct keeper_process *keeper, struct keeper_event event)
-{
-    send_queue_send(&keeper->events, &event, sizeof event, NO_STREAMS);
-}
-
-static void read_startup_events(struct keeper_process *keeper)
-{
-    for (struct keeper_event event; read(keeper->startup_pipe[0], &event, sizeof event) == sizeof event;) {
-        struct keeper_child *worker = &keeper->workers[event.local_rank];
-        if (worker->pid == event.pid && event.kind == KEEPER_SPAWNED) {
-            send_event(keeper, event);
-        } else if (worker->pid == event.pid) {
-            worker->start_error = event.start_error;
-        }
-    }
-}
-
-static void note_change(struct keeper_process *keeper, uint32_t local_rank, int status)
-{
-    struct keeper_child *worker = &keeper->workers[local_rank];
-    bool ended = WIFEXITED(status) || WIFSIGNALED(status);
-    read_startup_events(keeper);
-    bool start_failed = ended && worker->start_error.step != START_OK;
-    send_event(keeper, (struct keeper_event){.kind = start_failed ? KEEPER_START_FAILED : KEEPER_CHANGED,
-                             .group_id = worker->group_id,
-                             .local_rank = local_rank,
-                             .status = status,
-                             .start_error = worker->start_error});
-    if (ended) {
-        *worker = (struct keeper_child){0};
-    }
-}
-
-/* Standbys are children too, but stay in our session. Only we can make a child vanish. */
-static bool has_more_than_standbys(const struct keeper_process *keeper)
-{
-    bool found = standbys_are_starting_workers(keeper->standbys);
-    for (uint32_t i = 0; i < keeper->launch->processes; i++) {
-        found |= keeper->workers[i].pid != 0;
-    }
-    struct processes descendants = found ? (struct processes){0} : process_descendants();
-    free(descendants.items);
-    return found || descendants.count > 0;
-}
-
-/* Returns whether any process is left. */
-static bool reap(struct keeper_process *keeper)
-{
-    int status = 0;
-    pid_t pid = 0;
-    while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0) {
-        standbys_note_change(keeper->standbys, pid, status);
-        for (uint32_t i = 0; i < keeper->launch->processes; i++) {
-            if (keeper->workers[i].pid == pid) {
-                note_change(keeper, i, status);
-            }
-        }
-    }
-    if (pid == 0 && keeper->killing) {
-        /* Each death brings us back here, to catch what was forked in the meantime. */
-        signal_groups(keeper, SIGKILL);
-        process_kill_descendants();
-    } else if (pid == 0 && keeper->terminating_orphans) {
-        terminate_orphans(keeper);
-    }
-    return pid == 0 && (keeper->standbys == NULL || has_more_than_standbys(keeper));
-}
-
-/* Other signals act meanwhile as they would on the worker. */
-static void await_release(const struct launch *launch)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, RELEASE_SIGNAL);
-    worker_reset_signals(launch);
-    sigprocmask(SIG_SETMASK, &signals, NULL);
-    while (sigwaitinfo(&signals, NULL) < 0) {
-    }
-    sigprocmask(SIG_UNBLOCK, &signals, NULL);
-}
-
-/* In the child, which alone waits for the log folder and the exec. */
-static _Noreturn void become_worker(const struct keeper_process *keeper, const struct assignment *assignment,
-                                    struct streams streams, struct keeper_event event)
-{
-    close(keeper->requests);
-    close(keeper->events.fd);
-    setsid(); /* From here on, a pause finds it. */
-    event.kind = KEEPER_SPAWNED;
-    event.pid = getpid();
-    file_write_all(keeper->startup_pipe[1], (const char *)&event, sizeof event);
-    await_release(keeper->launch);
-    event.kind = KEEPER_START_FAILED;
-    event.start_error = worker_exec(keeper->launch, assignment, streams);
-    file_write_all(keeper->startup_pipe[1], (const char *)&event, sizeof event);
-    _exit(EXIT_CANNOT_RUN);
-}
-
-static void spawn_cold(void *owner, const struct assignment *assignment, struct streams streams)
-{
-    struct keeper_process *keeper = owner;
-    struct keeper_event event = {.group_id = assignment->group_id, .local_rank = assignment->local_rank};
-    errno = EMFILE; /* If the streams did not arrive. */
-    pid_t pid = streams.errors >= 0 ? process_fork() : -1;
-    if (pid == 0) {
-        become_worker(keeper, assignment, streams, event);
-    }
-    if (pid < 0) {
-        event.kind = KEEPER_START_FAILED;
-        event.start_error = (struct start_error){START_EXEC_FAILED, errno};
-        send_event(keeper, event);
-        kill(getpid(), SIGCHLD); /* To see whether anybody is left. */
-    }
-    streams_close(streams);
-    keeper->workers[assignment->local_rank] =
-        (struct keeper_child){.pid = MAX(pid, 0), .group_id = assignment->group_id, .held = pid > 0};
-}
-
-static void adopt(void *owner, const struct assignment *assignment, pid_t pid)
-{
-    struct keeper_process *keeper = owner;
-    keeper->workers[assignment->local_rank] =
-        (struct keeper_child){.pid = pid, .group_id = assignment->group_id, .held = true};
-    send_event(keeper, (struct keeper_event){.kind = KEEPER_SPAWNED,
-                             .group_id = assignment->group_id,
-                             .local_rank = assignment->local_rank,
-                             .pid = pid});
-}
-
-static void spawn(struct keeper_process *keeper, const struct assignment *assignment, struct streams streams)
-{
-    if (keeper->standbys != NULL) {
-        standbys_spawn(keeper->standbys, assignment, streams);
-    } else {
-        spawn_cold(keeper, assignment, streams);
-    }
-    keeper->group_id = assignment->group_id;
-    keeper->releasing = keeper->terminating_orphans = keeper->killing = false;
-    keeper->asked.count = 0;
-}
-
-static void release(struct keeper_process *keeper)
-{
-    keeper->releasing = false;
-    for (uint32_t i = 0; i < keeper->launch->processes; i++) {
-        if (keeper->workers[i].held) {
-            keeper->workers[i].held = false;
-            kill(keeper->workers[i].pid, RELEASE_SIGNAL);
-        }
-    }
-}
-
-static void execute(struct keeper_process *keeper, struct keeper_request request, struct streams streams)
-{
-    switch (request.kind) {
-    case KEEPER_SPAWN:
-        spawn(keeper, &request.assignment, streams);
-        break;
-    case KEEPER_RELEASE:
-        keeper->releasing = true;
-        break;
-    case KEEPER_FORWARD:
-        signal_workers(keeper, &request);
-        break;
-    case KEEPER_TERMINATE:
-        signal_workers(keeper, &request);
-        signal_groups(keeper, waking_signal(keeper));
-        break;
-    case KEEPER_TERMINATE_ORPHANS:
-        keeper->terminating_orphans = true;
-        terminate_orphans(keeper);
-        break;
-    case KEEPER_KILL:
-        keeper->killing = true;
-        kill(getpid(), SIGCHLD);
-        break;
-    case KEEPER_RUN_UNTIL:
-        keeper->pause.until_ms = request.until_ms;
-        break;
-    }
-}
-
-/* Whether the backlog ends with an order that no permit may overtake, or is full. */
-static bool backlog_blocks_reading(const struct keeper_process *keeper)
-{
-    if (keeper->backlog_count == 0) {
-        return false;
-    }
-    const struct keeper_request *last = &keeper->backlog[keeper->backlog_count - 1].request;
-    return keeper->backlog_count == LENGTH(keeper->backlog) ||
-           (last->kind != KEEPER_SPAWN && last->kind != KEEPER_RELEASE);
-}
-
-/* Returns false once the launcher is gone. */
-static bool read_request(struct keeper_process *keeper)
-{
-    struct queued_request next;
-    if (!send_queue_receive(keeper->requests, &next.request, sizeof next.request, &next.streams)) {
-        return false;
-    }
-    if (next.request.kind == KEEPER_RUN_UNTIL) {
-        execute(keeper, next.request, next.streams);
-    } else {
-        keeper->backlog[keeper->backlog_count++] = next;
-    }
-    return true;
-}
-
-static void drain_backlog(struct keeper_process *keeper)
-{
-    while (keeper->backlog_count > 0 && !standbys_are_starting_workers(keeper->standbys)) {
-        struct queued_request first = keeper->backlog[0];
-        memmove(keeper->backlog, keeper->backlog + 1, --keeper->backlog_count * sizeof first);
-        execute(keeper, first.request, first.streams);
-    }
-    if (backlog_blocks_reading(keeper)) {
-        standbys_shorten_timeout(keeper->standbys);
-    }
-}
-
-static void await_child(const struct keeper_process *keeper)
-{
-    struct signalfd_siginfo info;
-    (void)!read(keeper->children, &info, sizeof info);
-}
-
-static void serve(struct keeper_process *keeper)
-{
-    for (;;) {
-        drain_backlog(keeper);
-        if (keeper->releasing && !keeper->killing && !pause_is_on(&keeper->pause)) {
-            release(keeper);
-        }
-        struct pollfd sources[] = {
-            {.fd = keeper->children, .events = POLLIN},
-            {.fd = backlog_blocks_reading(keeper) ? -1 : keeper->requests, .events = POLLIN},
-            {.fd = keeper->startup_pipe[0], .events = POLLIN},
-            {.fd = standbys_fd(keeper->standbys), .events = POLLIN},
-            {.fd = send_queue_flush(&keeper->events) ? -1 : keeper->events.fd, .events = POLLOUT}};
-        if (poll(sources, LENGTH(sources), pause_enforce(&keeper->pause)) < 0) {
-            continue;
-        }
-        read_startup_events(keeper);
-        standbys_handle_events(keeper->standbys);
-        if (sources[0].revents != 0) {
-            await_child(keeper);
-            if (!reap(keeper)) {
-                send_event(keeper, (struct keeper_event){.kind = KEEPER_ALL_EXITED, .group_id = keeper->group_id});
-            }
-        }
-        if (sources[1].revents != 0 && !read_request(keeper)) {
-            return;
-        }
-    }
-}
-
-static _Noreturn void keeper_process_main(const struct launch *launch, int requests, int event, int standby_status)
-{
-    /* Signals meant for the launcher, its process group or its name must not end the keeper. */
-    sigset_t signals;
-    sigfillset(&signals);
-    sigprocmask(SIG_SETMASK, &signals, NULL);
-    setsid();
-    prctl(PR_SET_NAME, "muster-keeper");
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGCHLD);
-    struct keeper_process keeper = {.launch = launch,
-                        .requests = requests,
-                        .pause.until_ms = UINT64_MAX,
-                        .children = signalfd(-1, &signals, SFD_CLOEXEC)};
-    send_queue_init(&keeper.event, event);
-    if (keeper.children >= 0 && pipe2(keeper.startup_pipe, O_CLOEXEC | O_NONBLOCK) == 0) {
-        static const struct standbys_handlers HANDLERS = {adopt, spawn_cold};
-        keeper.standbys = launch->is_warm ? standbys_new(launch, standby_status, &HANDLERS, &keeper) : NULL;
-        serve(&keeper);
-        standbys_free(keeper.standbys);
-        keeper.standbys = NULL;
-        keeper.killing = true;
-        while (reap(&keeper)) {
-            await_child(&keeper);
-        }
-    }
-    logs_remove_scratch(&launch->logs);
-    _exit(0);
-}
-
-/* ---- In the launcher ---- */
 
 struct keeper {
     pid_t pid;
     struct send_queue requests;
-    int event;
+    int events;
     struct standby_status standby_status;
     uint32_t group_id; /* News of an earlier one is for nobody. */
     struct event readable, writable;
@@ -477,34 +33,35 @@ struct keeper {
 struct keeper *keeper_new(const struct launch *launch, struct text *why)
 {
     int requests[2] = {-1, -1};
-    int event[2] = {-1, -1};
+    int events[2] = {-1, -1};
     int standby_status[2] = {-1, -1};
     struct keeper *keeper = malloc(sizeof *keeper);
     bool ready = keeper != NULL &&
                  (!launch->is_warm || pipe2(standby_status, O_CLOEXEC | O_NONBLOCK) == 0) &&
-                 socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, event) == 0 &&
+                 socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, events) == 0 &&
                  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, requests) == 0;
     pid_t pid = ready ? fork() : -1;
     if (pid == 0) {
         close(requests[0]);
-        close(event[0]);
+        close(events[0]);
         close(standby_status[0]);
-        keeper_process_main(launch, requests[1], event[1], standby_status[1]);
+        keeper_process_main(launch, requests[1], events[1], standby_status[1]);
     }
     int error = errno;
     close(requests[1]);
-    close(event[1]);
+    close(events[1]);
     close(standby_status[1]);
     if (pid < 0) {
         close(requests[0]);
-        close(event[0]);
+        close(events[0]);
         close(standby_status[0]);
         free(keeper);
         text_fail(why, "cannot start a process (%s)", strerror(error));
         return NULL;
     }
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    *keeper = (struct keeper){.pid = pid, .event = event[0], .standby_status.fd = standby_status[0]};
+    *keeper =
+        (struct keeper){.pid = pid, .events = events[0], .standby_status.fd = standby_status[0]};
     send_queue_init(&keeper->requests, requests[0]);
     return keeper;
 }
@@ -593,14 +150,16 @@ void keeper_watch(struct keeper *keeper, struct event_base *base,
     keeper->handlers = handlers;
     keeper->owner = owner;
     if (handlers != NULL) {
-        event_assign(&keeper->readable, base, keeper->events, EV_READ | EV_PERSIST, on_event, keeper);
+        event_assign(&keeper->readable, base, keeper->events, EV_READ | EV_PERSIST, on_event,
+                     keeper);
         event_assign(&keeper->writable, base, keeper->requests.fd, EV_WRITE, on_writable, keeper);
         event_add(&keeper->readable, NULL);
         flush_requests(keeper);
     }
 }
 
-static void send_with_streams(struct keeper *keeper, const struct keeper_request *request, struct streams streams)
+static void send_with_streams(struct keeper *keeper, const struct keeper_request *request,
+                              struct streams streams)
 {
     send_queue_send(&keeper->requests, request, sizeof *request, streams);
     flush_requests(keeper);
@@ -615,7 +174,8 @@ void keeper_spawn(struct keeper *keeper, const struct assignment *assignment,
                   struct streams streams)
 {
     keeper->group_id = assignment->group_id;
-    send_with_streams(keeper, &(struct keeper_request){.kind = KEEPER_SPAWN, .assignment = *assignment}, streams);
+    send_with_streams(
+        keeper, &(struct keeper_request){.kind = KEEPER_SPAWN, .assignment = *assignment}, streams);
 }
 
 void keeper_release(struct keeper *keeper)
@@ -625,12 +185,14 @@ void keeper_release(struct keeper *keeper)
 
 void keeper_forward(struct keeper *keeper, int signal, pid_t sender)
 {
-    send_request(keeper, &(struct keeper_request){.kind = KEEPER_FORWARD, .signal = signal, .sender = sender});
+    send_request(keeper, &(struct keeper_request){
+                             .kind = KEEPER_FORWARD, .signal = signal, .sender = sender});
 }
 
 void keeper_terminate(struct keeper *keeper, int signal, pid_t sender)
 {
-    send_request(keeper, &(struct keeper_request){.kind = KEEPER_TERMINATE, .signal = signal, .sender = sender});
+    send_request(keeper, &(struct keeper_request){
+                             .kind = KEEPER_TERMINATE, .signal = signal, .sender = sender});
 }
 
 void keeper_terminate_orphans(struct keeper *keeper)
@@ -660,8 +222,7 @@ bool keeper_is_warm(const struct keeper *keeper)
 
 bool keeper_has_died(const struct keeper *keeper)
 {
-    struct pollfd event = {.fd = keeper->events};
-    return poll(&event, 1, 0) > 0;
+    return poll(&(struct pollfd){.fd = keeper->events}, 1, 0) > 0;
 }
 
 void keeper_reap_orphans(const struct keeper *keeper, pid_t store)

@@ -45,8 +45,8 @@ void keeper_spawn(struct keeper *keeper, const struct assignment *assignment,
 void keeper_release(struct keeper *keeper);
 
 /*
- * Signals each running worker as signal_targets.h says, unless `sender` has reached them itself. That
- * is who signalled the launcher, or 0 if nobody did.
+ * Signals each running worker as signal_targets.h says, unless `sender` has reached them itself.
+ * That is who signalled the launcher, or 0 if nobody did.
  */
 void keeper_forward(struct keeper *keeper, int signal, pid_t sender);
 

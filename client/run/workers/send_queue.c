@@ -76,7 +76,8 @@ bool send_queue_flush(struct send_queue *queue)
     return true;
 }
 
-void send_queue_send(struct send_queue *queue, const void *message, size_t size, struct streams streams)
+void send_queue_send(struct send_queue *queue, const void *message, size_t size,
+                     struct streams streams)
 {
     while (!send_queue_flush(queue) || !dispatch(queue->fd, message, size, streams)) {
         struct queued_message *queued = malloc(sizeof *queued + size);

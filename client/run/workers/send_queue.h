@@ -18,7 +18,8 @@ void send_queue_init(struct send_queue *queue, int fd);
 void send_queue_close(struct send_queue *queue);
 
 /* Takes over `streams`. It blocks only if the socket is full and memory is out as well. */
-void send_queue_send(struct send_queue *queue, const void *message, size_t size, struct streams streams);
+void send_queue_send(struct send_queue *queue, const void *message, size_t size,
+                     struct streams streams);
 
 /* Sends what fits. Returns false if some is left for when the socket is writable. */
 bool send_queue_flush(struct send_queue *queue);

@@ -125,7 +125,7 @@ static void visit(const struct target_search *search, pid_t pid)
 }
 
 void signal_targets_add(struct pids *targets, const struct processes *all, pid_t worker, int signal,
-                    bool terminating, uint64_t deadline_ms)
+                        bool terminating, uint64_t deadline_ms)
 {
     struct target_search search = {targets, all, signal, terminating, deadline_ms, false};
     search.worker_handles = is_handled(&search, worker);

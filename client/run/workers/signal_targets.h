@@ -22,4 +22,4 @@ bool pids_hold(const struct pids *pids, pid_t pid);
  * beyond the deadline.
  */
 void signal_targets_add(struct pids *targets, const struct processes *all, pid_t worker, int signal,
-                    bool terminating, uint64_t deadline_ms);
+                        bool terminating, uint64_t deadline_ms);

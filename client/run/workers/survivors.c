@@ -166,11 +166,13 @@ void worker_group_hold_survivors(struct worker_group *group)
 
 const Wire__Survivors *worker_group_survivors(const struct worker_group *group)
 {
-    bool are_held = group->survivors.number != 0 && group->running > 0 && group->stop_stage == STOP_NOT_REQUESTED;
+    bool are_held = group->survivors.number != 0 && group->running > 0 &&
+                    group->stop_stage == STOP_NOT_REQUESTED;
     return are_held ? &group->survivors : NULL;
 }
 
-void worker_group_resume(struct worker_group *group, const struct worker_group_config *config, const Wire__Joined *joined)
+void worker_group_resume(struct worker_group *group, const struct worker_group_config *config,
+                         const Wire__Joined *joined)
 {
     evtimer_del(&group->rejoin_timer);
     group->awaits_rejoins = false;

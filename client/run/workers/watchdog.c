@@ -63,7 +63,8 @@ bool watchdog_configure(struct watchdog_config *config, const struct options *op
     return config->timer_file >= 0;
 }
 
-static void report(struct worker_watchdog *watchdog, struct watched *worker, const char *cause, int signal)
+static void report(struct worker_watchdog *watchdog, struct watched *worker, const char *cause,
+                   int signal)
 {
     worker->pid = 0;
     watchdog->stuck(watchdog->owner, (uint32_t)(worker - watchdog->workers), cause,
@@ -190,17 +191,18 @@ static void on_check_due(evutil_socket_t fd, short what, void *argument)
 }
 
 struct worker_watchdog *watchdog_new(struct event_base *base, const struct watchdog_config *config,
-                              uint32_t workers, watchdog_handler *stuck, void *owner)
+                                     uint32_t workers, watchdog_handler *stuck, void *owner)
 {
-    struct worker_watchdog *watchdog = calloc(1, sizeof *watchdog + workers * sizeof(struct watched));
+    struct worker_watchdog *watchdog =
+        calloc(1, sizeof *watchdog + workers * sizeof(struct watched));
     if (watchdog == NULL) {
         return NULL;
     }
     *watchdog = (struct worker_watchdog){.config = *config,
-                                  .stuck = stuck,
-                                  .owner = owner,
-                                  .input = evbuffer_new(),
-                                  .count = workers};
+                                         .stuck = stuck,
+                                         .owner = owner,
+                                         .input = evbuffer_new(),
+                                         .count = workers};
     if (watchdog->input == NULL) {
         free(watchdog);
         return NULL;
@@ -235,7 +237,8 @@ void watchdog_free(struct worker_watchdog *watchdog)
     free(watchdog);
 }
 
-void watchdog_started(struct worker_watchdog *watchdog, uint32_t local_rank, uint32_t rank, pid_t pid)
+void watchdog_started(struct worker_watchdog *watchdog, uint32_t local_rank, uint32_t rank,
+                      pid_t pid)
 {
     free(watchdog->workers[local_rank].expired);
     watchdog->workers[local_rank] = (struct watched){.pid = pid, .rank = rank};

@@ -28,12 +28,13 @@ typedef void watchdog_handler(void *owner, uint32_t local_rank, const char *caus
 
 /* NULL without memory. */
 struct worker_watchdog *watchdog_new(struct event_base *base, const struct watchdog_config *config,
-                              uint32_t workers, watchdog_handler *stuck, void *owner);
+                                     uint32_t workers, watchdog_handler *stuck, void *owner);
 
 /* Accepts NULL. */
 void watchdog_free(struct worker_watchdog *watchdog);
 
-void watchdog_started(struct worker_watchdog *watchdog, uint32_t local_rank, uint32_t rank, pid_t pid);
+void watchdog_started(struct worker_watchdog *watchdog, uint32_t local_rank, uint32_t rank,
+                      pid_t pid);
 
 /* Calls the handler if a timer of this worker had expired. */
 void watchdog_exited(struct worker_watchdog *watchdog, uint32_t local_rank);

@@ -47,7 +47,7 @@ static struct worker_place place_of_task(const struct placement *task)
     local_size = MAX(local_size, local_rank + 1);
     /* Other launchers do not say; by default they fill one host after the other. */
     struct worker_place place = {local_rank, local_size, (uint32_t)task->rank / local_size,
-                          ((uint32_t)task->world_size + local_size - 1) / local_size};
+                                 ((uint32_t)task->world_size + local_size - 1) / local_size};
     if (slurm) {
         place.node_rank = number_in("SLURM_NODEID", place.node_rank);
         place.node_count = number_in("SLURM_STEP_NUM_NODES", place.node_count);
@@ -61,7 +61,7 @@ struct worker_place worker_place(const struct launch *launch, const struct assig
         return place_of_task(&launch->options->task);
     }
     return (struct worker_place){assignment->local_rank, launch->processes, assignment->node_rank,
-                          assignment->node_count};
+                                 assignment->node_count};
 }
 
 struct phrase worker_prefix(const struct launch *launch, const struct assignment *assignment)
@@ -248,7 +248,7 @@ bool worker_create_folder(const struct launch *launch, const struct assignment *
 }
 
 struct start_error worker_exec(const struct launch *launch, const struct assignment *assignment,
-                          struct streams streams)
+                               struct streams streams)
 {
     if (!worker_create_folder(launch, assignment)) {
         return (struct start_error){START_NO_LOG_FOLDER, errno};
@@ -259,8 +259,9 @@ struct start_error worker_exec(const struct launch *launch, const struct assignm
     return (struct start_error){START_EXEC_FAILED, errno};
 }
 
-uint32_t worker_explain_start_error(const struct launch *launch, uint32_t attempt, uint32_t local_rank,
-                        struct start_error start_error, struct text *why)
+uint32_t worker_explain_start_error(const struct launch *launch, uint32_t attempt,
+                                    uint32_t local_rank, struct start_error start_error,
+                                    struct text *why)
 {
     if (start_error.step == START_NO_LOG_FOLDER) {
         char folder[PATH_MAX];

@@ -26,8 +26,8 @@ struct launch {
 
 /* What one generation means for one worker. It goes to the keeper as bytes, so has no pointer. */
 struct assignment {
-    uint32_t attempt; /* How often this launcher has started workers before. */
-    uint32_t group_id;    /* The first attempt of the workers that run beside it. */
+    uint32_t attempt;  /* How often this launcher has started workers before. */
+    uint32_t group_id; /* The first attempt of the workers that run beside it. */
     uint32_t generation, restarts;
     uint32_t rank, world_size, local_rank, node_rank, node_count;
     uint32_t role_rank, role_size;
@@ -68,11 +68,12 @@ bool worker_create_folder(const struct launch *launch, const struct assignment *
 
 /* Turns this process into the worker. It may wait long, and returns only if it fails. */
 struct start_error worker_exec(const struct launch *launch, const struct assignment *assignment,
-                          struct streams streams);
+                               struct streams streams);
 
 /* Puts a mishap into words, and returns the exit code for it. */
-uint32_t worker_explain_start_error(const struct launch *launch, uint32_t attempt, uint32_t local_rank,
-                        struct start_error start_error, struct text *why);
+uint32_t worker_explain_start_error(const struct launch *launch, uint32_t attempt,
+                                    uint32_t local_rank, struct start_error start_error,
+                                    struct text *why);
 
 /* Gives this process the signal handlers that a worker starts with. */
 void worker_reset_signals(const struct launch *launch);

@@ -23,7 +23,7 @@ void worker_group_describe_clean_exit(const struct worker_group *group, struct r
     if (group->preempted_by != 0) {
         report->cause = phrase_of("stopped because %s got %s",
                                   group->config.hosts_store ? "the launcher that hosts the store"
-                                                           : "the launcher",
+                                                            : "the launcher",
                                   SIGNAL_NAME(group->preempted_by));
         report->leave.kind = WIRE__LEAVE__KIND__PREEMPTED;
         report->leave.no_restart = group->config.hosts_store;
@@ -41,7 +41,8 @@ static void warn_of_preemption(struct worker_group *group)
     }
 }
 
-struct link_call *worker_group_leave(struct worker_group *group, link_reply_handler *handler, void *context)
+struct link_call *worker_group_leave(struct worker_group *group, link_reply_handler *handler,
+                                     void *context)
 {
     struct report report;
     worker_group_describe_clean_exit(group, &report);
@@ -228,7 +229,8 @@ static struct assignment assignment_of(const struct worker_group *group, uint32_
 /* One at a time, with the loop free between them. None runs before the gateway knows them all. */
 static void spawn_next(struct worker_group *group)
 {
-    while (worker_group_is_healthy(group) && group->next_to_start < group->config.launch->processes) {
+    while (worker_group_is_healthy(group) &&
+           group->next_to_start < group->config.launch->processes) {
         struct worker *worker = &group->workers[group->next_to_start];
         struct assignment assignment = assignment_of(group, group->next_to_start++);
         struct streams streams;
@@ -291,8 +293,8 @@ static void on_start_failed(void *owner, uint32_t local_rank, struct start_error
     struct worker_group *group = owner;
     struct worker *worker = &group->workers[local_rank];
     struct text why;
-    uint32_t code =
-        worker_explain_start_error(group->config.launch, group->config.attempt, local_rank, start_error, &why);
+    uint32_t code = worker_explain_start_error(group->config.launch, group->config.attempt,
+                                               local_rank, start_error, &why);
     if (worker->report.reports == NULL) {
         failures_note_start(worker, code, why.chars);
     }
@@ -329,24 +331,25 @@ static void start_sampler(struct worker_group *group, struct text *why)
     const struct worker_group_config *config = &group->config;
     hangs_stop(&group->hangs);
     group->hangs = (struct hangs){.link = config->link,
-                                 .launch = config->launch,
-                                 .attempt = config->attempt,
-                                 .timed_out = failures_note_hang,
-                                 .owner = group};
+                                  .launch = config->launch,
+                                  .attempt = config->attempt,
+                                  .timed_out = failures_note_hang,
+                                  .owner = group};
     if (group->sampler != NULL) {
         sampler_resume(group->sampler, group->gateway, group->joined.generation);
         return;
     }
-    group->sampler = sampler_new(&(struct sampler_config){.base = config->base,
-                                                         .link = config->link,
-                                                         .gateway = group->gateway,
-                                                         .generation = group->joined.generation,
-                                                         .first_rank = group->joined.rank,
-                                                         .processes = config->launch->processes,
-                                                         .is_restart = group->joined.number > 1,
-                                                         .unavailable = why_no_hook(config->launch),
-                                                         .waited = on_waited,
-                                                         .owner = group});
+    group->sampler =
+        sampler_new(&(struct sampler_config){.base = config->base,
+                                             .link = config->link,
+                                             .gateway = group->gateway,
+                                             .generation = group->joined.generation,
+                                             .first_rank = group->joined.rank,
+                                             .processes = config->launch->processes,
+                                             .is_restart = group->joined.number > 1,
+                                             .unavailable = why_no_hook(config->launch),
+                                             .waited = on_waited,
+                                             .owner = group});
     if (group->sampler == NULL) {
         text_fail(why, "cannot open a socket for the workers: %s", strerror(errno));
     }
@@ -356,7 +359,7 @@ static void save_assignment(struct worker_group *group, const Wire__Joined *join
 {
     struct worker_place place =
         worker_place(group->config.launch, &(struct assignment){.node_rank = joined->node_rank,
-                                                               .node_count = joined->node_count});
+                                                                .node_count = joined->node_count});
     struct ranks replaced = {0};
     ranks_from_wire(joined->replaced, INT32_MAX, &replaced);
     ranks_free(&group->replaced);
@@ -411,7 +414,8 @@ static bool open_gateway(struct worker_group *group, uint32_t launchers, struct 
     return true;
 }
 
-void worker_group_start(struct worker_group *group, const struct worker_group_config *config, const Wire__Joined *joined)
+void worker_group_start(struct worker_group *group, const struct worker_group_config *config,
+                        const Wire__Joined *joined)
 {
     group->config = *config;
     save_assignment(group, joined);
@@ -432,14 +436,17 @@ void worker_group_start(struct worker_group *group, const struct worker_group_co
     worker_group_finish_if_empty(group);
 }
 
-struct worker_group *worker_group_new(const struct worker_group_config *config, const Wire__Joined *joined)
+struct worker_group *worker_group_new(const struct worker_group_config *config,
+                                      const Wire__Joined *joined)
 {
-    static const struct keeper_handlers HANDLERS = {on_spawned, on_start_failed, on_changed, on_all_exited,
-                                                    on_keeper_lost};
-    struct worker_group *group = calloc(1, sizeof *group + config->launch->processes * sizeof(struct worker));
+    static const struct keeper_handlers HANDLERS = {on_spawned, on_start_failed, on_changed,
+                                                    on_all_exited, on_keeper_lost};
+    struct worker_group *group =
+        calloc(1, sizeof *group + config->launch->processes * sizeof(struct worker));
     struct redirects *redirects = redirects_new(config->base, config->launch);
-    struct worker_watchdog *watchdog = watchdog_new(config->base, &config->launch->watchdog,
-                                             config->launch->processes, failures_note_stuck, group);
+    struct worker_watchdog *watchdog =
+        watchdog_new(config->base, &config->launch->watchdog, config->launch->processes,
+                     failures_note_stuck, group);
     if (group == NULL || redirects == NULL || watchdog == NULL) {
         watchdog_free(watchdog);
         free(group);

@@ -18,13 +18,14 @@ struct worker_group_config {
     struct master *master; /* Settled for this generation. */
     uint32_t attempt;
     bool hosts_store;
-    struct event *ended; /* Made active when worker_group_state() or another of its facts changes. */
+    struct event
+        *ended; /* Made active when worker_group_state() or another of its facts changes. */
 };
 
 enum worker_group_state {
     WORKER_GROUP_RUNNING,
     WORKER_GROUP_EXITED,      /* No worker or descendant of one is left. */
-    WORKER_GROUP_STUCK,     /* Some outlived SIGKILL. */
+    WORKER_GROUP_STUCK,       /* Some outlived SIGKILL. */
     WORKER_GROUP_KEEPER_LOST, /* The keeper was killed. */
 };
 
@@ -37,7 +38,8 @@ struct failure {
 };
 
 /* The workers start from the loop. Those that cannot count as failed. NULL without memory. */
-struct worker_group *worker_group_new(const struct worker_group_config *config, const Wire__Joined *joined);
+struct worker_group *worker_group_new(const struct worker_group_config *config,
+                                      const Wire__Joined *joined);
 
 /* Call it while the link is still there. No call refers to the crew afterwards. Accepts NULL. */
 void worker_group_free(struct worker_group *group);
@@ -64,7 +66,8 @@ void worker_group_kill(struct worker_group *group);
  * Says that the node's work is over: done, or preempted. With a `handler` that has a deadline, and
  * the result is as from link_send(). Without, it is repeated until the store has it, and NULL.
  */
-struct link_call *worker_group_leave(struct worker_group *group, link_reply_handler *handler, void *context);
+struct link_call *worker_group_leave(struct worker_group *group, link_reply_handler *handler,
+                                     void *context);
 
 /* Tells the store of workers that a debugger has stopped or released, which no signal reports. */
 void worker_group_check_stopped(struct worker_group *group);
@@ -78,12 +81,14 @@ void worker_group_await_rejoins(struct worker_group *group);
 bool worker_group_survivors_wait(const struct worker_group *group);
 void worker_group_describe_stragglers(const struct worker_group *group, struct text *text);
 
-/* The generation is over. worker_group_survivors() then describes them for a join, while they are of use.
+/* The generation is over. worker_group_survivors() then describes them for a join, while they are
+ * of use.
  */
 void worker_group_hold_survivors(struct worker_group *group);
 const Wire__Survivors *worker_group_survivors(const struct worker_group *group);
 
 /* Gives them their new world, and starts the other workers. */
-void worker_group_resume(struct worker_group *group, const struct worker_group_config *config, const Wire__Joined *joined);
+void worker_group_resume(struct worker_group *group, const struct worker_group_config *config,
+                         const Wire__Joined *joined);
 
 void worker_group_resume_output(struct worker_group *group);

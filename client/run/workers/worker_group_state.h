@@ -1,15 +1,15 @@
 /*
- * Shared by the parts of a crew: worker_group.c starts and stops the workers, failures.c reports how they
- * end, and survivors.c keeps them from one generation to the next.
+ * Shared by the parts of a crew: worker_group.c starts and stops the workers, failures.c reports
+ * how they end, and survivors.c keeps them from one generation to the next.
  */
 #pragma once
 
 #include "run/diagnosis/hangs.h"
 #include "run/output/error_file.h"
 #include "run/output/redirects.h"
-#include "run/workers/worker_group.h"
 #include "run/workers/oom.h"
 #include "run/workers/reports.h"
+#include "run/workers/worker_group.h"
 
 enum stop_stage {
     STOP_NOT_REQUESTED,
@@ -72,7 +72,8 @@ void worker_group_describe_clean_exit(const struct worker_group *group, struct r
 void worker_group_finish_if_empty(struct worker_group *group);
 
 /* Opens the generation's gateway, and starts every worker that is not running. */
-void worker_group_start(struct worker_group *group, const struct worker_group_config *config, const Wire__Joined *joined);
+void worker_group_start(struct worker_group *group, const struct worker_group_config *config,
+                        const Wire__Joined *joined);
 
 /* Whether the node goes on after what has happened so far. */
 static inline bool worker_group_is_healthy(const struct worker_group *group)

@@ -38,7 +38,7 @@ uint16_t checker_listen(struct checker *checker, bool loopback_only)
     return 0;
 }
 void checker_on_request(struct checker *checker, const Wire__Check *check, const char *store_host,
-                  bool gpus_are_free)
+                        bool gpus_are_free)
 {
 }
 void checker_stop(struct checker *checker)

@@ -36,8 +36,7 @@ static void on_due(struct timer *timer)
     } else {
         slot->callback(-1, EV_TIMEOUT, slot->argument);
     }
-    if (owner != NULL && owner->agent != NULL &&
-        owner->number != owner->fsm->fencing.number) {
+    if (owner != NULL && owner->agent != NULL && owner->number != owner->fsm->fencing.number) {
         owner->run = owner->run != 0 ? owner->run : owner->fsm->fencing.run;
         owner->number = owner->fsm->fencing.number;
         owner->heard_of_generation_ms = world.now_ms;

@@ -31,8 +31,9 @@ struct worker_group {
 bool workers_run(const host *node)
 {
     const struct worker_group *group = node->worker_group;
-    return group != NULL && group->state == WORKER_GROUP_RUNNING && !group->is_killed && !group->has_rejoined &&
-           world.now_ms < node->run_until_ms && world.now_ms >= node->suspended_until_ms;
+    return group != NULL && group->state == WORKER_GROUP_RUNNING && !group->is_killed &&
+           !group->has_rejoined && world.now_ms < node->run_until_ms &&
+           world.now_ms >= node->suspended_until_ms;
 }
 
 uint64_t workers_generation(const host *node)
@@ -98,7 +99,8 @@ static void on_crash_due(void *node)
     workers_crash(node);
 }
 
-static void work(struct worker_group *group, const struct worker_group_config *config, const Wire__Joined *joined)
+static void work(struct worker_group *group, const struct worker_group_config *config,
+                 const Wire__Joined *joined)
 {
     host *node = config->base;
     group->config = *config;
@@ -119,7 +121,8 @@ static void work(struct worker_group *group, const struct worker_group_config *c
     check_start(node, joined);
 }
 
-struct worker_group *worker_group_new(const struct worker_group_config *config, const Wire__Joined *joined)
+struct worker_group *worker_group_new(const struct worker_group_config *config,
+                                      const Wire__Joined *joined)
 {
     host *node = config->base;
     struct worker_group *group = node->worker_group = calloc(1, sizeof *group);
@@ -164,7 +167,8 @@ void worker_group_stop(struct worker_group *group, uint32_t delay_ms)
     if (group->state == WORKER_GROUP_RUNNING && !group->is_stopping) {
         group->is_stopping = true;
         host *node = group->config.base;
-        loop_after(&group->exit, node, delay_ms + pick(chance(70) ? 100 : 40000), on_exit_due, group);
+        loop_after(&group->exit, node, delay_ms + pick(chance(70) ? 100 : 40000), on_exit_due,
+                   group);
         loop_after(&group->grace_over, node, delay_ms + GRACE_MS, kill_worker, group);
     }
 }
@@ -182,7 +186,8 @@ void worker_group_preempt(struct worker_group *group, int signal, pid_t sender)
     worker_group_stop(group, 0);
 }
 
-struct link_call *worker_group_leave(struct worker_group *group, link_reply_handler *handler, void *context)
+struct link_call *worker_group_leave(struct worker_group *group, link_reply_handler *handler,
+                                     void *context)
 {
     Wire__Leave leave = group->is_preempted ? leave_of(group) : (Wire__Leave)WIRE__LEAVE__INIT;
     leave.all = true;
@@ -244,7 +249,8 @@ const Wire__Survivors *worker_group_survivors(const struct worker_group *group)
     return group->is_held && worker_group_survivors_wait(group) ? &group->survivors : NULL;
 }
 
-void worker_group_resume(struct worker_group *group, const struct worker_group_config *config, const Wire__Joined *joined)
+void worker_group_resume(struct worker_group *group, const struct worker_group_config *config,
+                         const Wire__Joined *joined)
 {
     tallies.rejoins++;
     say("rank %u goes on in generation %u", joined->rank, joined->number);
@@ -260,7 +266,8 @@ void worker_group_resume(struct worker_group *group, const struct worker_group_c
 void keeper_run_until(struct keeper *keeper, uint64_t until_ms)
 {
     host *node = (host *)keeper;
-    if (node->worker_group != NULL && world.now_ms >= node->run_until_ms && world.now_ms < until_ms) {
+    if (node->worker_group != NULL && world.now_ms >= node->run_until_ms &&
+        world.now_ms < until_ms) {
         tallies.pauses++;
         check_pause(node);
     }
