@@ -3,11 +3,11 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/hash.h"
 #include "base/parse.h"
 #include "run/path.h"
@@ -92,12 +92,7 @@ static bool looks_like_python(const char *name)
         return path_format(path, "%s/__main__.py", name) && access(path, F_OK) == 0;
     }
     char start[256] = "";
-    int fd = open(name, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        return false;
-    }
-    bool readable = read(fd, start, sizeof start - 1) >= 0;
-    close(fd);
+    bool readable = file_read(name, start, sizeof start - 1, &(size_t){0}) == 0;
     start[strcspn(start, "\n")] = '\0';
     if (strncmp(start, "#!", 2) == 0) {
         return strstr(start, "python") != NULL;

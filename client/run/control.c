@@ -9,6 +9,7 @@
 #include "proto/listener.h"
 #include "proto/socket.h"
 #include "proto/socket_owner.h"
+#include "run/requests.h"
 
 enum {
     LARGEST_REQUEST = 1024 * 1024,
@@ -36,9 +37,7 @@ struct control_connection {
 
 static void connection_free(struct control_connection *connection)
 {
-    if (connection->call != NULL) {
-        link_forget(connection->call);
-    }
+    call_forget(&connection->call);
     stream_free(connection->stream);
     frame_reader_reset(&connection->reader);
     list_remove(&connection->in_control);

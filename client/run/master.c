@@ -206,33 +206,13 @@ Wire__Master master_to_wire(const struct master *master)
     return wire;
 }
 
-/* An older store makes no choice. Every gateway serves the same keys, so each node uses its own. */
-static void settle_alone(struct master *master, const Wire__Joined *joined)
-{
-    const struct options *options = master->options;
-    if (options->master_on_rank0 && joined->node_count > 1) {
-        set_host(&master->address, joined->master_host);
-        master->address.port =
-            options->master_port > 0 ? (uint16_t)options->master_port : STATIC_PORT;
-    } else if (master->address.name[0] == '\0') {
-        set_host(&master->address, "127.0.0.1");
-    }
-    if (joined->node_count > 1) {
-        say("note: the store is too old to choose MASTER_ADDR or count roles, so this node uses "
-            "%s; upgrade musterd",
-            ADDRESS(&master->address));
-    }
-}
-
-void master_accept_choice(struct master *master, const Wire__Joined *joined)
+bool master_accept_choice(struct master *master, const Wire__Joined *joined)
 {
     const Wire__Master *chosen = joined->master;
-    master->is_ours =
-        chosen == NULL || wire_bytes_equal(chosen->secret, master_to_wire(master).secret);
     if (chosen == NULL) {
-        settle_alone(master, joined);
-        return;
+        return false;
     }
+    master->is_ours = wire_bytes_equal(chosen->secret, master_to_wire(master).secret);
     set_host(&master->address, chosen->host);
     master->address.port = (uint16_t)chosen->port;
     if (chosen->secret.len == sizeof master->secret) {
@@ -244,6 +224,7 @@ void master_accept_choice(struct master *master, const Wire__Joined *joined)
                !master->options->master_on_rank0) {
         say("note: port %u is taken, so MASTER_PORT is %u", master->line.port, chosen->port);
     }
+    return true;
 }
 
 void master_release(struct master *master)

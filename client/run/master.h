@@ -38,8 +38,11 @@ bool master_offer(struct master *master, const struct link *link, int pin, struc
 /* The offer as a join carries it. It borrows from `master`. */
 Wire__Master master_to_wire(const struct master *master);
 
-/* Takes the store's choice, and gives our port up unless that is it. */
-void master_accept_choice(struct master *master, const Wire__Joined *joined);
+/*
+ * Takes the address that the store chose, and closes our port unless it chose ours. Returns false
+ * if the store chose none, as one of release 1.0.0 does.
+ */
+bool master_accept_choice(struct master *master, const Wire__Joined *joined);
 
 /* Gives the port up, unless the gateway has taken it. */
 void master_release(struct master *master);

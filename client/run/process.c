@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/array.h"
+#include "base/file.h"
 
 pid_t process_fork(void)
 {
@@ -53,16 +54,10 @@ pid_t process_start(const char *path, char *const *(*prepare)(const void *contex
 
 static bool read_process(pid_t pid, struct process *process)
 {
-    char stat[256] = "";
-    int fd = open(PHRASE("/proc/%d/stat", pid), O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        return false;
-    }
-    ssize_t size = read(fd, stat, sizeof stat - 1);
-    close(fd);
+    struct phrase stat = file_phrase(PHRASE("/proc/%d/stat", pid));
     /* "PID (NAME) STATE PARENT GROUP SESSION ...", where the name may hold anything. */
-    char *at = strrchr(stat, ')');
-    if (at == NULL || at + 3 >= stat + size) {
+    char *at = strrchr(stat.chars, ')');
+    if (at == NULL || strlen(at) <= 3) {
         return false;
     }
     *process = (struct process){.pid = pid, .state = at[2]};
@@ -81,32 +76,36 @@ pid_t process_parent(pid_t pid)
 bool process_is_slurms(pid_t pid)
 {
     static const char NAME[] = "slurmstepd";
-    char start[sizeof NAME] = "";
-    int fd = open(PHRASE("/proc/%d/comm", pid), O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        return false;
-    }
-    bool known = read(fd, start, sizeof start - 1) > 0;
-    close(fd);
-    return known && strcmp(start, NAME) == 0;
+    return strncmp(file_phrase(PHRASE("/proc/%d/comm", pid)).chars, NAME, strlen(NAME)) == 0;
+}
+
+char process_state(pid_t pid)
+{
+    struct process process = {0};
+    read_process(pid, &process);
+    return process.state;
 }
 
 bool process_is_stopped(pid_t pid)
 {
-    struct process process;
-    return read_process(pid, &process) && (process.state == 'T' || process.state == 't');
+    char state = process_state(pid);
+    return state == 'T' || state == 't';
 }
 
-bool process_is_running(pid_t pid)
+bool process_has_signal_in(pid_t pid, const char *set, int signal)
 {
-    struct process process;
-    return read_process(pid, &process) && process.state == 'R';
-}
-
-bool process_is_uninterruptible(pid_t pid)
-{
-    struct process process;
-    return read_process(pid, &process) && process.state == 'D';
+    FILE *status = fopen(PHRASE("/proc/%d/status", pid), "re");
+    if (status == NULL) {
+        return false;
+    }
+    uint64_t mask = 0;
+    for (char line[128]; fgets(line, sizeof line, status) != NULL;) {
+        if (strncmp(line, set, strlen(set)) == 0) {
+            mask = strtoull(line + strlen(set) + 1, NULL, 16);
+        }
+    }
+    fclose(status);
+    return (mask >> (signal - 1) & 1) != 0;
 }
 
 bool proc_counts_as_we_do(void)

@@ -23,14 +23,15 @@ pid_t process_parent(pid_t pid);
 /* Whether it is the daemon that runs a Slurm step. */
 bool process_is_slurms(pid_t pid);
 
-/* By a signal, or by a debugger. */
+/* Returns the letter that ps(1) shows for the main thread, such as 'R' or 'D', or 0 if it is gone.
+ */
+char process_state(pid_t pid);
+
+/* Whether a signal or a debugger has stopped it. */
 bool process_is_stopped(pid_t pid);
 
-/* Whether its main thread is on a CPU, or waits for one. */
-bool process_is_running(pid_t pid);
-
-/* In a sleep that no signal ends, as in a hung driver or file system. */
-bool process_is_uninterruptible(pid_t pid);
+/* `set` names a mask of /proc/PID/status: "SigCgt", "SigIgn", "SigBlk" or "ShdPnd". */
+bool process_has_signal_in(pid_t pid, const char *set, int signal);
 
 /* Not so in a new PID namespace that has kept its parent's mounts. */
 bool proc_counts_as_we_do(void);

@@ -53,7 +53,11 @@ void agent_start_generation(struct agent *agent, const Wire__Joined *joined)
     agent->said_recovery = (struct phrase){""};
     agent->said_awaited = agent->said_pause = false;
     agent->whole_restart = (struct text){0};
-    master_accept_choice(&agent->master, joined);
+    if (!master_accept_choice(&agent->master, joined)) {
+        agent_give_up(agent, "the store chose no MASTER_ADDR; upgrade musterd, and run this "
+                             "release of muster-run on every node");
+        return;
+    }
     agent_renew_run_deadline(agent);
     if (!agent_has_workers(agent) ||
         (joined->keeps_survivors && worker_group_survivors(agent->worker_group) != NULL)) {

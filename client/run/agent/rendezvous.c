@@ -5,6 +5,7 @@
 #include "base/parse.h"
 #include "link/timer.h"
 #include "run/output/say.h"
+#include "run/requests.h"
 
 enum {
     FIRST_PAUSE_MS = 1000,
@@ -248,13 +249,8 @@ void rendezvous_learn_run(struct rendezvous *rendezvous, uint64_t run)
 
 void rendezvous_stop(struct rendezvous *rendezvous)
 {
-    if (rendezvous->join != NULL) {
-        link_cancel(rendezvous->join);
-        link_forget(rendezvous->join);
-    }
-    if (rendezvous->query != NULL) {
-        link_forget(rendezvous->query);
-    }
-    rendezvous->join = rendezvous->query = NULL;
+    call_cancel(&rendezvous->join);
+    call_forget(&rendezvous->query);
+
     evtimer_del(&rendezvous->progress_timer);
 }

@@ -139,8 +139,7 @@ uint16_t checker_listen(struct checker *checker, bool loopback_only)
 {
     struct listeners *sockets = &checker->listeners;
     if (sockets->count == 0) {
-        errno = loopback_only ? listeners_open_at(sockets, &(struct address){.name = "127.0.0.1"})
-                              : listeners_open_everywhere(sockets, 0);
+        errno = listeners_open_any(sockets, loopback_only);
     }
     return sockets->count > 0 ? listeners_port(sockets) : 0;
 }

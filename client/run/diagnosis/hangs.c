@@ -98,11 +98,3 @@ void hangs_note_wait(struct hangs *hangs, uint32_t local_rank, uint64_t waited_m
         hangs->call = inspect_job(hangs->link, WIRE__INSPECT__PURPOSE__CULPRITS, on_finding, hangs);
     }
 }
-
-void hangs_stop(struct hangs *hangs)
-{
-    if (hangs->call != NULL) {
-        link_forget(hangs->call);
-        hangs->call = NULL;
-    }
-}

@@ -21,8 +21,6 @@ struct hangs {
 /* The longest wait of any worker here. With 0, none waits. */
 void hangs_note_wait(struct hangs *hangs, uint32_t local_rank, uint64_t waited_ms);
 
-void hangs_stop(struct hangs *hangs);
-
 /* Sends an Inspect for the link's job. NULL without memory. */
 struct link_call *inspect_job(struct link *link, Wire__Inspect__Purpose purpose,
                               link_reply_handler *handler, void *context);

@@ -14,6 +14,7 @@
 #include "base/list.h"
 #include "base/random.h"
 #include "proto/listener.h"
+#include "proto/socket_owner.h"
 #include "run/process.h"
 
 enum {
@@ -157,9 +158,9 @@ void hooks_forget_closed(struct hooks *hooks, uint32_t local_rank)
 static void on_accepted(void *owner, int fd)
 {
     struct hooks *hooks = owner;
-    struct ucred peer = {0};
-    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
-    int64_t rank = gateway_find_worker(hooks->gateway, peer.pid);
+    pid_t pid = 0;
+    socket_peer_owner(fd, &(uid_t){0}, &pid);
+    int64_t rank = gateway_find_worker(hooks->gateway, pid);
     struct hook_connection *connection = rank >= 0 ? calloc(1, sizeof *connection) : NULL;
     struct evbuffer *dump = connection != NULL ? evbuffer_new() : NULL;
     if (dump == NULL) {
@@ -168,7 +169,7 @@ static void on_accepted(void *owner, int fd)
         return;
     }
     *connection = (struct hook_connection){
-        .hook = {.pid = peer.pid, .sample = WIRE__WORKER_SAMPLE__INIT, .dump = dump},
+        .hook = {.pid = pid, .sample = WIRE__WORKER_SAMPLE__INIT, .dump = dump},
         .hooks = hooks,
         .local_rank = (uint32_t)rank - hooks->first_rank};
     hooks_forget_closed(hooks, connection->local_rank);
@@ -286,7 +287,7 @@ void hook_signal(const struct hook_state *hook)
      * A main thread that runs must stand still while its frames are read, so it takes the signal.
      * One that sleeps is better left to its system call.
      */
-    bool spares_main = hook->sample.thread != 0 && !process_is_running(hook->pid);
+    bool spares_main = hook->sample.thread != 0 && process_state(hook->pid) != 'R';
     pid_t thread = spares_main ? (pid_t)hook->sample.thread : hook->pid;
     syscall(SYS_tgkill, hook->pid, thread, SIGURG);
 }

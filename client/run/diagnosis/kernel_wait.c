@@ -9,9 +9,7 @@ enum {
 
 static struct phrase read_word(pid_t pid, const char *name)
 {
-    struct phrase word = {0};
-    size_t size = 0;
-    file_read(PHRASE("/proc/%d/%s", pid, name), word.chars, sizeof word.chars - 1, &size);
+    struct phrase word = file_phrase(PHRASE("/proc/%d/%s", pid, name));
     word.chars[strcspn(word.chars, "\n")] = '\0';
     return word;
 }

@@ -6,6 +6,7 @@
 #include "run/diagnosis/hooks.h"
 #include "run/diagnosis/kernel_wait.h"
 #include "run/diagnosis/peer_errors.h"
+#include "run/requests.h"
 
 #define STATE(name) WIRE__WORKER_SAMPLE__STATE__##name
 
@@ -45,7 +46,7 @@ struct sampler {
     struct hooks *hooks;
     struct event tick, poll, due;
     struct link_call *call;
-    bool is_dirty, is_unsupported;
+    bool is_dirty;
     bool awaits_collective; /* The first since a restart. */
 
     Wire__SampleRequest request; /* Its id is 0 once it is answered. */
@@ -142,9 +143,9 @@ static void send_unhurried(struct sampler *sampler)
 
 static void on_sent(void *context, const Wire__Reply *reply)
 {
+    (void)reply;
     struct sampler *sampler = context;
     sampler->call = NULL;
-    sampler->is_unsupported = reply->error != NULL && reply->error->code == WIRE__CODE__UNSUPPORTED;
     if (sampler->is_dirty && !evtimer_pending(&sampler->due, NULL)) {
         send_within(sampler, 0);
     }
@@ -181,7 +182,7 @@ static void on_due(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct sampler *sampler = argument;
-    if (sampler->call != NULL || sampler->request.id != 0 || sampler->is_unsupported ||
+    if (sampler->call != NULL || sampler->request.id != 0 ||
         link_welcome(sampler->config.link) == NULL) {
         return;
     }
@@ -411,14 +412,10 @@ static void on_connected(void *owner, uint32_t local_rank, struct hook_state *ho
 static void on_completed(void *owner)
 {
     struct sampler *sampler = owner;
-    Wire__Mark mark = WIRE__MARK__INIT;
-    mark.kind = WIRE__MARK__KIND__COLLECTIVE;
-    Wire__Request *request = REQUEST(MARK, mark, &mark);
-    request->generation = sampler->config.generation;
-    request->timeout_ms = WAIT_FOREVER;
     if (sampler->awaits_collective) {
         sampler->awaits_collective = false;
-        link_send(sampler->config.link, request, NULL, NULL);
+        mark_send(sampler->config.link, sampler->config.generation, WIRE__MARK__KIND__COLLECTIVE,
+                  NULL);
     }
 }
 
@@ -510,9 +507,7 @@ void sampler_free(struct sampler *sampler)
     if (sampler == NULL) {
         return;
     }
-    if (sampler->call != NULL) {
-        link_forget(sampler->call);
-    }
+    call_forget(&sampler->call);
     event_del(&sampler->tick);
     event_del(&sampler->poll);
     event_del(&sampler->due);

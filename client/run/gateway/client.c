@@ -1,5 +1,7 @@
 #include "run/gateway/client.h"
 
+#include "run/requests.h"
+
 #include <errno.h>
 #include <unistd.h>
 
@@ -49,9 +51,7 @@ void client_free(struct client *client)
 {
     client->codec->closed(client);
     LIST_EACH (struct forwarded_request, forwarded, &client->requests, in_client) {
-        if (forwarded->call != NULL) {
-            link_forget(forwarded->call);
-        }
+        call_forget(&forwarded->call);
         forwarded_free(forwarded);
     }
     stream_free(client->stream);

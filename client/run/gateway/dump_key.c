@@ -1,5 +1,7 @@
 #include "run/gateway/dump_key.h"
 
+#include "run/requests.h"
+
 static const char KEY[] = "/exception_dump";
 
 /* No key has this revision, so a watch from it answers at once. */
@@ -65,10 +67,6 @@ bool dump_key_intercept(struct dump_key *dump_key, const struct tcpstore_request
 
 void dump_key_stop(struct dump_key *dump_key)
 {
-    if (dump_key->watch != NULL) {
-        link_cancel(dump_key->watch);
-        link_forget(dump_key->watch);
-    }
-    dump_key->watch = NULL;
+    call_cancel(&dump_key->watch);
     dump_key->known = false;
 }

@@ -13,6 +13,7 @@
 #include "run/gateway/native.h"
 #include "run/gateway/tcpstore_auth.h"
 #include "run/process.h"
+#include "run/requests.h"
 
 /* ---- Workers ---- */
 
@@ -36,23 +37,13 @@ int64_t gateway_find_worker(const struct gateway *gateway, pid_t pid)
     return process;
 }
 
-static bool mark_connected(const struct gateway *gateway, uint32_t process)
-{
-    Wire__Mark mark = WIRE__MARK__INIT;
-    mark.kind = WIRE__MARK__KIND__CONNECTED;
-    mark.n_processes = 1;
-    mark.processes = &process;
-    Wire__Request *request = REQUEST(MARK, mark, &mark);
-    request->timeout_ms = WAIT_FOREVER;
-    request->generation = gateway->config.joined->generation;
-    return link_send(gateway->config.link, request, NULL, NULL) != NULL;
-}
-
 void gateway_note_connected(struct gateway *gateway, uint32_t local_rank)
 {
     struct gateway_worker *worker = &gateway->workers[local_rank];
-    worker->connected =
-        worker->connected || mark_connected(gateway, gateway->config.joined->rank + local_rank);
+    const Wire__Joined *joined = gateway->config.joined;
+    uint32_t process = joined->rank + local_rank;
+    worker->connected = worker->connected || mark_send(gateway->config.link, joined->generation,
+                                                       WIRE__MARK__KIND__CONNECTED, &process);
 }
 
 int64_t gateway_note_connection(struct gateway *gateway, pid_t pid)
@@ -208,7 +199,7 @@ void gateway_free(struct gateway *gateway)
     merge_free(gateway);
     shared_reads_free(gateway);
     dump_key_stop(&gateway->dump_key);
-    timeouts_stop(&gateway->timeouts);
+    call_forget(&gateway->timeouts.query);
     arena_free(&gateway->arena);
     blob_drop(gateway->notice);
     free(gateway->own_ips.items);
@@ -233,8 +224,7 @@ bool gateway_is_needed(struct gateway *gateway)
         return false;
     }
     const Wire__Notice *notice = gateway_notice(gateway);
-    struct ranks lost = {0};
-    ranks_from_wire(notice != NULL ? notice->lost : NULL, INT32_MAX, &lost);
+    struct ranks lost = ranks_view(notice != NULL ? notice->lost : NULL);
     bool needed = ident_requester_has_active_peer(gateway->requester, &lost);
     arena_reset(&gateway->arena);
     return needed;

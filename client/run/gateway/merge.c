@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "link/arrival.h"
 #include "run/gateway/native.h"
+#include "run/requests.h"
 
 enum {
     MERGE_MS = 1
@@ -146,16 +147,14 @@ bool merge_init(struct gateway *gateway)
 static size_t count_local_members(const struct gateway *gateway, const Wire__Group *group)
 {
     uint32_t count = gateway->config.processes * gateway->threads;
-    struct ranks selection;
-    if (group == NULL || group->id != 0 ||
-        !ranks_from_wire(group->selection, INT32_MAX, &selection) || selection.count == 0) {
+    struct ranks selection = ranks_view(group != NULL && group->id == 0 ? group->selection : NULL);
+    if (selection.count == 0) {
         return count;
     }
+    uint32_t first = gateway->config.joined->rank * gateway->threads;
     size_t members = 0;
     for (uint32_t i = 0; i < count; i++) {
-        members += ranks_index(&selection, gateway->config.joined->rank * gateway->threads + i) >= 0
-                       ? 1
-                       : 0;
+        members += ranks_index(&selection, first + i) >= 0 ? 1 : 0;
     }
     return members;
 }
@@ -225,9 +224,7 @@ void merge_cancel(struct forwarded_request *forwarded)
 void merge_free(struct gateway *gateway)
 {
     LIST_EACH (struct arrival_batch, batch, &gateway->batches, in_gateway) {
-        if (batch->call != NULL) {
-            link_forget(batch->call);
-        }
+        call_forget(&batch->call);
         answer_all(batch, NULL);
     }
     if (gateway->merge_timer != NULL) {

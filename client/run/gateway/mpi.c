@@ -9,6 +9,7 @@
 #include "proto/socket.h"
 #include "run/mpi/variables.h"
 #include "run/output/say.h"
+#include "run/requests.h"
 
 enum {
     GATHER_MS = 250 /* After this, ranks arrive without the rest, so that status can name those. */
@@ -288,8 +289,7 @@ static void on_nodes(struct mpi_call *call, const Wire__Reply *reply)
         return;
     }
     for (size_t i = 0; i < MIN(count, reply->n_nodes); i++) {
-        struct ranks ranks = {0};
-        ranks_from_wire(reply->nodes[i]->ranks, INT32_MAX, &ranks);
+        struct ranks ranks = ranks_view(reply->nodes[i]->ranks);
         nodes[i].size = ranks.count;
         snprintf(nodes[i].name, sizeof nodes[i].name, "%s", reply->nodes[i]->host);
     }
@@ -342,9 +342,7 @@ void mpi_close(struct gateway *gateway)
         }
     }
     LIST_EACH (struct mpi_call, call, &mpi->calls, in_mpi) {
-        if (call->sent != NULL) {
-            link_forget(call->sent);
-        }
+        call_forget(&call->sent);
         free(call);
     }
     for (uint32_t i = 0; i < gateway->config.processes; i++) {

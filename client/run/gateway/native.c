@@ -4,6 +4,7 @@
 #include "base/array.h"
 #include "proto/socket_owner.h"
 #include "run/gateway/native.h"
+#include "run/requests.h"
 
 /* ---- Replies ---- */
 
@@ -247,12 +248,8 @@ static bool is_only(const uint32_t *ranks, size_t count, int64_t own)
 static int64_t rank_in(const struct native_client *native, const Wire__Group *group)
 {
     int64_t rank = group_ranks_find(native, group != NULL ? group->id : 0);
-    struct ranks selection;
-    if (rank < 0 || group == NULL || !ranks_from_wire(group->selection, INT32_MAX, &selection) ||
-        selection.count == 0) {
-        return rank;
-    }
-    return ranks_index(&selection, (uint32_t)rank);
+    struct ranks selection = ranks_view(group != NULL ? group->selection : NULL);
+    return rank < 0 || selection.count == 0 ? rank : ranks_index(&selection, (uint32_t)rank);
 }
 
 /* To the store, all of the node's ranks are the launcher's, so only the gateway can tell. */
@@ -388,9 +385,7 @@ static void on_closed(struct client *client)
             link_cancel(forwarded->call);
         }
     }
-    if (native->fence != NULL) {
-        link_forget(native->fence);
-    }
+    call_forget(&native->fence);
     rejoin_forget(native, NULL);
     event_del(&native->resume);
     backlog_keep(&native->backlog, 0);
@@ -435,7 +430,7 @@ void gateway_held(struct gateway *gateway, uint32_t ms)
     reply.hold = &hold;
     LIST_EACH (struct client, client, &gateway->clients, in_gateway) {
         if (client->codec == &NATIVE_CODEC && native_of(client)->welcomed) {
-            stream_write_frame(client->stream, &reply.base, NULL);
+            native_send(native_of(client), &reply);
         }
     }
 }

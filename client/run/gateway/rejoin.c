@@ -1,6 +1,7 @@
 /* With --restart-scope=rank, workers wait here from the end of one world until the next forms. */
 #include "link/timer.h"
 #include "run/gateway/native.h"
+#include "run/requests.h"
 
 static void tell_owner(const struct gateway *gateway)
 {
@@ -142,8 +143,7 @@ enum rejoin_state gateway_rejoin_state(const struct gateway *gateway, uint32_t l
 bool gateway_is_culprit(struct gateway *gateway, uint32_t local_rank)
 {
     const Wire__Notice *notice = gateway_notice(gateway);
-    struct ranks culprits = {0};
-    ranks_from_wire(notice != NULL ? notice->culprits : NULL, INT32_MAX, &culprits);
+    struct ranks culprits = ranks_view(notice != NULL ? notice->culprits : NULL);
     uint32_t rank = (gateway->config.joined->rank + local_rank) * gateway->threads;
     bool is_culprit = ranks_index(&culprits, rank) >= 0;
     arena_reset(&gateway->arena);

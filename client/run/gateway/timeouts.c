@@ -31,11 +31,3 @@ void timeouts_explain(struct timeouts *timeouts, struct phrase worker)
     request->timeout_ms = QUIET_MS;
     timeouts->query = link_send(timeouts->link, request, on_status, timeouts);
 }
-
-void timeouts_stop(struct timeouts *timeouts)
-{
-    if (timeouts->query != NULL) {
-        link_forget(timeouts->query);
-        timeouts->query = NULL;
-    }
-}

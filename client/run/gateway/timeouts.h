@@ -17,5 +17,3 @@ struct timeouts {
 
 /* Call this before the wait is cancelled. Of timeouts that come close together, one is told. */
 void timeouts_explain(struct timeouts *timeouts, struct phrase worker);
-
-void timeouts_stop(struct timeouts *timeouts);

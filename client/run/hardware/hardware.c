@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/cgroup.h"
+#include "base/parse.h"
 #include "common/gpus.h"
 
 static int count_cpus(void)
@@ -48,4 +49,14 @@ bool hardware_count_workers(const struct options *options, struct worker_count *
     int workers = wanted > 0 ? wanted : gpus > 0 ? gpus : count_cpus();
     *count = (struct worker_count){(uint32_t)MIN(workers, MOST_PROCESSES), gpus > 0};
     return true;
+}
+
+struct phrase hardware_device_at(const char *list, uint32_t index)
+{
+    for (uint32_t i = 0; i < index && *list != '\0'; i++) {
+        list = strchrnul(list, ',');
+        list += *list == ',' ? 1 : 0;
+    }
+    struct span entry = span_trimmed(list, strcspn(list, ","));
+    return phrase_of("%.*s", (int)entry.length, entry.chars);
 }

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/parse.h"
 #include "common/gpus.h"
 #include "run/output/say.h"
 #include "run/reservation.h"
@@ -38,15 +37,7 @@ static struct phrase gpu_of(uint32_t local_rank)
     for (size_t i = 0; i < LENGTH(MASKS) && list == NULL; i++) {
         list = getenv(MASKS[i]);
     }
-    if (list == NULL) {
-        return phrase_of("%u", local_rank);
-    }
-    for (uint32_t i = 0; i < local_rank && *list != '\0'; i++) {
-        list = strchrnul(list, ',');
-        list += *list == ',' ? 1 : 0;
-    }
-    struct span entry = span_trimmed(list, strcspn(list, ","));
-    return phrase_of("%.*s", (int)entry.length, entry.chars);
+    return list != NULL ? hardware_device_at(list, local_rank) : phrase_of("%u", local_rank);
 }
 
 /* Returns whether another launcher in the same `scope` had reserved any of them. */

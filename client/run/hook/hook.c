@@ -9,32 +9,29 @@
 #include "base/file.h"
 #include "run/path.h"
 
-struct hook_source {
-    const char *name, *text;
-};
+/* Assembles the name and then the text of a file of this folder, each with a NUL. */
+#define EMBED(file) ".asciz \"" file "\"\n.incbin \"" HOOK_FOLDER "/" file "\"\n.byte 0\n"
 
-/* Declares `symbol` as a file of this folder. */
-#define EMBED(symbol, file)                                                                        \
-    __asm__(".pushsection .rodata\n" #symbol "_TEXT:\n"                                            \
-            ".incbin \"" HOOK_FOLDER "/" file "\"\n"                                               \
-            ".byte 0\n"                                                                            \
-            ".popsection");                                                                        \
-    extern const char symbol##_TEXT[] __attribute__((visibility("hidden")));                       \
-    static const struct hook_source symbol = {file, symbol##_TEXT}
-
-EMBED(GROUPS, "_muster_groups.py");
-EMBED(HANDOVER, "_muster_handover.py");
-EMBED(HOOK, "_muster_hook.py");
-EMBED(IMPORTS, "_muster_imports.py");
-EMBED(PATCHES, "_muster_patches.py");
-EMBED(PRELOAD, "_muster_preload.py");
-EMBED(PROBE, "_muster_probe.py");
-EMBED(SAMPLER, "_muster_sampler.py");
-EMBED(SEEDS, "_muster_seeds.py");
-EMBED(STACKS, "_muster_stacks.py");
-EMBED(STANDBY, "_muster_standby.py");
-EMBED(WIRE, "_muster_protocol.py");
-EMBED(SITECUSTOMIZE, "sitecustomize.py");
+/* clang-format off */
+__asm__(".pushsection .rodata\n"
+        "HOOK_SOURCES:\n"
+        EMBED("_muster_groups.py")
+        EMBED("_muster_handover.py")
+        EMBED("_muster_hook.py")
+        EMBED("_muster_imports.py")
+        EMBED("_muster_patches.py")
+        EMBED("_muster_preload.py")
+        EMBED("_muster_probe.py")
+        EMBED("_muster_protocol.py")
+        EMBED("_muster_sampler.py")
+        EMBED("_muster_seeds.py")
+        EMBED("_muster_stacks.py")
+        EMBED("_muster_standby.py")
+        EMBED("sitecustomize.py")
+        ".byte 0\n"
+        ".popsection");
+/* clang-format on */
+extern const char HOOK_SOURCES[] __attribute__((visibility("hidden")));
 
 enum {
     WORDS_BEFORE_SCRIPT = 4 /* As in: env bash -e script. Later files are the script's data. */
@@ -50,12 +47,11 @@ static bool write_file(const char *folder, const char *name, const char *text)
 
 static bool write_sources(const char *folder)
 {
-    static const struct hook_source *const SOURCES[] = {
-        &GROUPS,   &HOOK,    &PROBE,   &SAMPLER, &STACKS, &WIRE,   &SITECUSTOMIZE,
-        &HANDOVER, &IMPORTS, &PATCHES, &PRELOAD, &SEEDS,  &STANDBY};
     bool written = true;
-    for (size_t i = 0; i < LENGTH(SOURCES) && written; i++) {
-        written = write_file(folder, SOURCES[i]->name, SOURCES[i]->text);
+    for (const char *name = HOOK_SOURCES; *name != '\0' && written;) {
+        const char *text = name + strlen(name) + 1;
+        written = write_file(folder, name, text);
+        name = text + strlen(text) + 1;
     }
     return written;
 }

@@ -13,6 +13,7 @@
 #include "run/path.h"
 #include "run/process.h"
 #include "run/warm/standby_status.h"
+#include "run/workers/send_queue.h"
 
 enum {
     HANDOVER_TIMEOUT_S = 5, /* For a standby that was ready, and may since have been stopped. */
@@ -100,11 +101,7 @@ static _Noreturn void become_standby(const struct launch *launch, const struct s
                                      int socket)
 {
     setpgid(0, 0);
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, RELEASE_SIGNAL);
     worker_reset_signals(launch);
-    sigprocmask(SIG_SETMASK, &signals, NULL);
     struct streams streams = {memfd_create("stderr", MFD_CLOEXEC),
                               memfd_create("stdout", MFD_CLOEXEC)};
     char hook[PATH_MAX];
@@ -129,18 +126,7 @@ static bool deliver(const struct launch *launch, const struct standby *standby)
         is_ready =
             write(fds[2], *variable, strlen(*variable) + 1) == (ssize_t)strlen(*variable) + 1;
     }
-    union {
-        struct cmsghdr header;
-        char space[CMSG_SPACE(sizeof fds)];
-    } control = {.space = ""};
-    control.header = (struct cmsghdr){
-        .cmsg_len = CMSG_LEN(sizeof fds), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(&control.header), fds, sizeof fds);
-    struct msghdr message = {.msg_iov = &(struct iovec){"w", 1},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    return is_ready && sendmsg(standby->socket, &message, MSG_NOSIGNAL) == 1;
+    return is_ready && send_with_fds(standby->socket, "w", 1, fds, LENGTH(fds));
 }
 
 /* ---- In the keeper ---- */
@@ -377,8 +363,7 @@ void standbys_free(struct standbys *standbys)
         return;
     }
     for (uint32_t i = 0; i < standbys->launch->processes; i++) {
-        struct standby *standby = &standbys->items[i];
-        kill_standby(standbys, standby);
+        kill_standby(standbys, &standbys->items[i]);
     }
     close(standbys->epoll);
     close(standbys->timer);

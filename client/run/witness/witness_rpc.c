@@ -171,8 +171,7 @@ uint16_t witness_rpc_listen(struct witness_rpc *rpc, bool loopback_only)
         return rpc->port;
     }
     struct listeners sockets = {0};
-    errno = loopback_only ? listeners_open_at(&sockets, &(struct address){.name = "127.0.0.1"})
-                          : listeners_open_everywhere(&sockets, 0);
+    errno = listeners_open_any(&sockets, loopback_only);
     rpc->port = sockets.count > 0 ? listeners_port(&sockets) : 0;
     for (size_t i = 0; i < sockets.count; i++) {
         rpc->listeners[i] = listener_new(rpc->base, sockets.fds[i], &HANDLERS, rpc);

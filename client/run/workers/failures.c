@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "run/diagnosis/peer_errors.h"
 #include "run/process.h"
+#include "run/requests.h"
 #include "run/workers/worker_group_state.h"
 
 enum {
@@ -135,11 +136,10 @@ void failures_note_hang(void *owner, uint32_t local_rank, const Wire__Inspection
 {
     struct worker_group *group = owner;
     struct worker *worker = &group->workers[local_rank];
-    struct ranks culprits = {0};
     if (!worker_group_is_healthy(group) || worker->report.reports != NULL) {
         return;
     }
-    ranks_from_wire(found->culprits, INT32_MAX, &culprits);
+    struct ranks culprits = ranks_view(found->culprits);
     worker->report.culprits = ranks_copy(&culprits);
     if (found->diagnosis != NULL) {
         uint64_t now_ms = clock_now_ms();
@@ -153,8 +153,7 @@ static void report_mpi_failure(struct worker_group *group, const struct mpi_fail
                                struct span tail)
 {
     struct worker *worker = &group->workers[failure->local_rank];
-    struct ranks culprits = {0};
-    ranks_from_wire(failure->culprits, INT32_MAX, &culprits);
+    struct ranks culprits = ranks_view(failure->culprits);
     worker->report.culprits = ranks_copy(&culprits);
     fail(worker, failure->cause, failure->exit_code != 0 ? failure->exit_code : EXIT_FAILURE,
          failure->detail != NULL ? (struct span){failure->detail, strlen(failure->detail)} : tail);

@@ -219,11 +219,7 @@ static bool reap(struct keeper_process *keeper)
 /* Other signals act meanwhile as they would on the worker. */
 static void await_release(const struct launch *launch)
 {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, RELEASE_SIGNAL);
-    worker_reset_signals(launch);
-    sigprocmask(SIG_SETMASK, &signals, NULL);
+    sigset_t signals = worker_reset_signals(launch);
     while (sigwaitinfo(&signals, NULL) < 0) {
     }
     sigprocmask(SIG_UNBLOCK, &signals, NULL);

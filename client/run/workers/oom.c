@@ -19,11 +19,9 @@ static bool is_being_killed(pid_t pid)
 {
     char status[4096] = "";
     file_read(PHRASE("/proc/%d/status", pid), status, sizeof status - 1, &(size_t){0});
-    const char *pending = strstr(status, "\nShdPnd:");
     bool is_dead =
         strstr(status, "\nState:\tZ") != NULL && strstr(status, "\nThreads:\t1\n") != NULL;
-    return pending != NULL && !is_dead &&
-           (strtoull(pending + strlen("\nShdPnd:"), NULL, 16) >> (SIGKILL - 1) & 1) != 0;
+    return !is_dead && process_has_signal_in(pid, "ShdPnd", SIGKILL);
 }
 
 static bool any_is_being_killed(void)

@@ -2,6 +2,7 @@
 
 #include "link/timer.h"
 #include "run/output/say.h"
+#include "run/requests.h"
 
 enum {
     RETRY_MS = 250,
@@ -104,9 +105,7 @@ void reports_stop(struct reports *reports)
 {
     evtimer_del(&reports->retry_timer);
     LIST_EACH (struct report, report, &reports->open, link) {
-        if (report->call != NULL) {
-            link_forget(report->call);
-        }
+        call_forget(&report->call);
     }
 }
 

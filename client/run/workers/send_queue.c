@@ -1,10 +1,15 @@
 #include "run/workers/send_queue.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+
+enum {
+    MOST_FDS = 3
+};
 
 struct queued_message {
     struct list link;
@@ -15,7 +20,7 @@ struct queued_message {
 
 union descriptors {
     struct cmsghdr header;
-    char space[CMSG_SPACE(sizeof(struct streams))];
+    char space[CMSG_SPACE(MOST_FDS * sizeof(int))];
 };
 
 void send_queue_init(struct send_queue *queue, int fd)
@@ -33,28 +38,29 @@ void send_queue_close(struct send_queue *queue)
     close(queue->fd);
 }
 
-static bool send_with(int fd, const void *message, size_t size, struct streams streams)
+bool send_with_fds(int socket, const void *message, size_t size, const void *fds, size_t count)
 {
-    struct iovec body = {(void *)message, size};
-    struct msghdr header = {.msg_iov = &body, .msg_iovlen = 1};
+    assert(count <= MOST_FDS);
+    struct msghdr header = {.msg_iov = &(struct iovec){(void *)message, size}, .msg_iovlen = 1};
     union descriptors control = {.space = ""};
-    if (streams.errors >= 0) {
-        size_t bytes = streams.output >= 0 ? sizeof streams : sizeof streams.errors;
+    size_t bytes = count * sizeof(int);
+    if (count > 0) {
         control.header = (struct cmsghdr){
             .cmsg_len = CMSG_LEN(bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        memcpy(CMSG_DATA(&control.header), &streams, bytes);
+        memcpy(CMSG_DATA(&control.header), fds, bytes);
         header.msg_control = &control;
         header.msg_controllen = CMSG_SPACE(bytes);
     }
-    return sendmsg(fd, &header, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
+    return sendmsg(socket, &header, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
 }
 
 /* Returns false if it must be tried again. That the receiver is gone shows elsewhere. */
 static bool dispatch(int fd, const void *message, size_t size, struct streams streams)
 {
-    bool sent = send_with(fd, message, size, streams);
+    size_t count = streams.errors < 0 ? 0 : streams.output < 0 ? 1 : 2;
+    bool sent = send_with_fds(fd, message, size, &streams, count);
     if (!sent && errno == ETOOMANYREFS) {
-        sent = send_with(fd, message, size, NO_STREAMS); /* The start fails, and says so. */
+        sent = send_with_fds(fd, message, size, NULL, 0); /* The start fails, and says so. */
     }
     if (!sent && (errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM)) {
         return false;
@@ -97,7 +103,7 @@ bool send_queue_receive(int fd, void *message, size_t size, struct streams *stre
     struct msghdr header = {.msg_iov = &(struct iovec){message, size},
                             .msg_iovlen = 1,
                             .msg_control = &control,
-                            .msg_controllen = sizeof control};
+                            .msg_controllen = CMSG_SPACE(sizeof *streams)};
     *streams = NO_STREAMS;
     if (recvmsg(fd, &header, MSG_CMSG_CLOEXEC) != (ssize_t)size) {
         return false;

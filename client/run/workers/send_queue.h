@@ -26,3 +26,6 @@ bool send_queue_flush(struct send_queue *queue);
 
 /* At the other end, which is readable. Returns false once the sender is gone. */
 bool send_queue_receive(int fd, void *message, size_t size, struct streams *streams);
+
+/* Sends one message with up to three descriptors, without a queue. It does not block. */
+bool send_with_fds(int socket, const void *message, size_t size, const void *fds, size_t count);

@@ -30,23 +30,6 @@ bool is_shell(pid_t pid)
     return versioned && strstr(SHELLS, PHRASE(" %.*s ", length, name)) != NULL;
 }
 
-/* `set` is "SigCgt", "SigIgn" or "SigBlk": the signals that it catches, ignores or blocks. */
-static bool in_set(pid_t pid, const char *set, int signal)
-{
-    FILE *status = fopen(PHRASE("/proc/%d/status", pid), "re");
-    if (status == NULL) {
-        return false;
-    }
-    uint64_t mask = 0;
-    for (char line[128]; fgets(line, sizeof line, status) != NULL;) {
-        if (strncmp(line, set, strlen(set)) == 0) {
-            mask = strtoull(line + strlen(set) + 1, NULL, 16);
-        }
-    }
-    fclose(status);
-    return (mask >> (signal - 1) & 1) != 0;
-}
-
 /* Returns how much of the file has come by the deadline. */
 static size_t read_until(const char *path, char *text, size_t most, uint64_t deadline_ms)
 {
@@ -91,17 +74,17 @@ static bool has_trap_line(const char *path, int signal, uint64_t deadline_ms)
 
 bool handles_signal(pid_t pid, int signal, uint64_t deadline_ms)
 {
-    bool caught = in_set(pid, "SigCgt", signal);
+    bool caught = process_has_signal_in(pid, "SigCgt", signal);
     if (!is_shell(pid)) {
         /* It may block the signal to wait for it, but the mask hides that during the wait. */
-        return caught || in_set(pid, "SigBlk", signal) ||
+        return caught || process_has_signal_in(pid, "SigBlk", signal) ||
                strstr(file_phrase(PHRASE("/proc/%d/wchan", pid)).chars, "sigtimedwait") != NULL;
     }
     /*
      * Shells catch SIGINT for their own ends. Under an EXIT trap bash catches every fatal signal,
      * even SIGSYS, only to run that trap and die. Then nothing but the script's text can tell.
      */
-    if (caught && (signal == SIGINT || in_set(pid, "SigCgt", SIGSYS))) {
+    if (caught && (signal == SIGINT || process_has_signal_in(pid, "SigCgt", SIGSYS))) {
         return has_trap_line(PHRASE("/proc/%d/fd/%d", pid, BASH_SCRIPT_FD), signal, deadline_ms) ||
                has_trap_line(PHRASE("/proc/%d/cmdline", pid), signal, deadline_ms);
     }
@@ -110,7 +93,7 @@ bool handles_signal(pid_t pid, int signal, uint64_t deadline_ms)
 
 bool ignores_signal(pid_t pid, int signal)
 {
-    return in_set(pid, "SigIgn", signal);
+    return process_has_signal_in(pid, "SigIgn", signal);
 }
 
 /*

@@ -163,7 +163,7 @@ static void check_worker(struct worker_watchdog *watchdog, struct watched *worke
     if (worker->expired != NULL && now_ms >= worker->kill_at_ms) {
         kill(-worker->pid, SIGKILL);
         report_expiry(watchdog, worker);
-    } else if (limit_ms == 0 || !process_is_uninterruptible(worker->pid)) {
+    } else if (limit_ms == 0 || process_state(worker->pid) != 'D') {
         worker->asleep_since_ms = 0;
     } else if (worker->asleep_since_ms == 0) {
         worker->asleep_since_ms = now_ms;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/parse.h"
+#include "run/hardware/hardware.h"
 #include "run/mpi/variables.h"
 #include "run/path.h"
 #include "run/template.h"
@@ -186,15 +187,9 @@ bool worker_devices_suffice(uint32_t workers, struct text *why)
 static bool narrow_devices(uint32_t local_rank)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    if (visible == NULL) {
-        return set_number("CUDA_VISIBLE_DEVICES", local_rank);
-    }
-    for (uint32_t i = 0; i < local_rank && *visible != '\0'; i++) {
-        visible = strchrnul(visible, ',');
-        visible += *visible == ',' ? 1 : 0;
-    }
-    struct span device = span_trimmed(visible, strcspn(visible, ","));
-    return set("CUDA_VISIBLE_DEVICES", PHRASE("%.*s", (int)device.length, device.chars));
+    return visible != NULL
+               ? set("CUDA_VISIBLE_DEVICES", hardware_device_at(visible, local_rank).chars)
+               : set_number("CUDA_VISIBLE_DEVICES", local_rank);
 }
 
 static bool set_environment(const struct launch *launch, const struct assignment *assignment,
@@ -210,13 +205,18 @@ static bool set_environment(const struct launch *launch, const struct assignment
             (narrow_devices(place.local_rank) && set("LOCAL_RANK", "0")));
 }
 
-void worker_reset_signals(const struct launch *launch)
+sigset_t worker_reset_signals(const struct launch *launch)
 {
     for (int number = 1; number < NSIG; number++) {
         if (number == SIGPIPE || sigismember(&launch->options->terminating, number) == 1) {
             signal(number, SIG_DFL);
         }
     }
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, RELEASE_SIGNAL);
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+    return blocked;
 }
 
 bool worker_prepare(const struct launch *launch, const struct assignment *assignment,

@@ -75,8 +75,8 @@ uint32_t worker_explain_start_error(const struct launch *launch, uint32_t attemp
                                     uint32_t local_rank, struct start_error start_error,
                                     struct text *why);
 
-/* Gives this process the signal handlers that a worker starts with. */
-void worker_reset_signals(const struct launch *launch);
+/* Restores a worker's signal handlers, and blocks only RELEASE_SIGNAL. Returns that mask. */
+sigset_t worker_reset_signals(const struct launch *launch);
 
 /* For its teed lines. */
 struct phrase worker_prefix(const struct launch *launch, const struct assignment *assignment);

@@ -6,6 +6,7 @@
 #include "link/timer.h"
 #include "run/output/say.h"
 #include "run/process.h"
+#include "run/requests.h"
 #include "run/workers/worker_group_state.h"
 
 enum {
@@ -65,18 +66,10 @@ struct link_call *worker_group_leave(struct worker_group *group, link_reply_hand
 /* Without memory, the next worker_group_check_stopped() makes up for it. */
 static void note_stopped(struct worker_group *group, uint32_t local_rank, bool stopped)
 {
-    if (group->workers[local_rank].stopped == stopped) {
-        return;
-    }
     uint32_t rank = group->joined.rank + local_rank;
-    Wire__Mark mark = WIRE__MARK__INIT;
-    mark.kind = stopped ? WIRE__MARK__KIND__STOPPED : WIRE__MARK__KIND__RESUMED;
-    mark.n_processes = 1;
-    mark.processes = &rank;
-    Wire__Request *request = REQUEST(MARK, mark, &mark);
-    request->generation = group->joined.generation;
-    request->timeout_ms = WAIT_FOREVER;
-    if (link_send(group->config.link, request, NULL, NULL) != NULL) {
+    Wire__Mark__Kind kind = stopped ? WIRE__MARK__KIND__STOPPED : WIRE__MARK__KIND__RESUMED;
+    if (group->workers[local_rank].stopped != stopped &&
+        mark_send(group->config.link, group->joined.generation, kind, &rank)) {
         group->workers[local_rank].stopped = stopped;
     }
 }
@@ -126,8 +119,7 @@ static void terminate(struct worker_group *group, int signal, pid_t sender)
 void worker_group_kill(struct worker_group *group)
 {
     if (group->secondary.call != NULL) {
-        link_forget(group->secondary.call);
-        group->secondary.call = NULL;
+        call_forget(&group->secondary.call);
         worker_group_finish_if_empty(group);
     }
     if (group->state == WORKER_GROUP_RUNNING && group->stop_stage < STOP_KILLED) {
@@ -217,8 +209,8 @@ static struct assignment assignment_of(const struct worker_group *group, uint32_
         .world_size = joined->world_size,
         .node_rank = joined->node_rank,
         .node_count = joined->node_count,
-        .role_rank = (joined->role_size > 0 ? joined->role_rank : joined->rank) + local_rank,
-        .role_size = joined->role_size > 0 ? joined->role_size : joined->world_size,
+        .role_rank = joined->role_rank + local_rank,
+        .role_size = joined->role_size,
         .master = group->config.master->address,
         .gateway = phrase_of("%s", gateway_address(group->gateway)),
         .gateway_port = gateway_port(group->gateway),
@@ -329,7 +321,7 @@ static const char *why_no_hook(const struct launch *launch)
 static void start_sampler(struct worker_group *group, struct text *why)
 {
     const struct worker_group_config *config = &group->config;
-    hangs_stop(&group->hangs);
+    call_forget(&group->hangs.call);
     group->hangs = (struct hangs){.link = config->link,
                                   .launch = config->launch,
                                   .attempt = config->attempt,
@@ -360,8 +352,7 @@ static void save_assignment(struct worker_group *group, const Wire__Joined *join
     struct worker_place place =
         worker_place(group->config.launch, &(struct assignment){.node_rank = joined->node_rank,
                                                                 .node_count = joined->node_count});
-    struct ranks replaced = {0};
-    ranks_from_wire(joined->replaced, INT32_MAX, &replaced);
+    struct ranks replaced = ranks_view(joined->replaced);
     ranks_free(&group->replaced);
     group->replaced = ranks_copy(&replaced);
     group->wire_replaced = wire_ranks(&group->replaced);
@@ -481,7 +472,7 @@ void worker_group_free(struct worker_group *group)
     evtimer_del(&group->rejoin_timer);
     evtimer_del(&group->orphan_timer);
     evtimer_del(&group->stop_timer);
-    hangs_stop(&group->hangs);
+    call_forget(&group->hangs.call);
     sampler_free(group->sampler);
     gateway_free(group->gateway);
     watchdog_free(group->watchdog);

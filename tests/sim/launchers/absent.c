@@ -91,8 +91,9 @@ bool master_offer(struct master *master, const struct link *link, int pin, struc
 {
     return true;
 }
-void master_accept_choice(struct master *master, const Wire__Joined *joined)
+bool master_accept_choice(struct master *master, const Wire__Joined *joined)
 {
+    return true;
 }
 void master_release(struct master *master)
 {
