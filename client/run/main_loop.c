@@ -25,7 +25,7 @@ struct main_loop {
 
 static void end_if_done(const struct main_loop *loop)
 {
-    if (agent_fsm(loop->agent)->has_left && loop->store->pid == 0 && sinks_empty()) {
+    if (agent_fsm(loop->agent)->state == AGENT_LEFT && loop->store->pid == 0 && sinks_empty()) {
         event_base_loopbreak(loop->base);
     }
 }
@@ -52,7 +52,7 @@ static void on_signal(evutil_socket_t fd, short what, void *argument)
             keeper_forward(loop->keeper, signal, (pid_t)info.ssi_pid);
         } else if (signal == SIGCHLD) {
             on_child_changed(loop);
-        } else if (agent_fsm(loop->agent)->has_left) {
+        } else if (agent_fsm(loop->agent)->state == AGENT_LEFT) {
             event_base_loopbreak(loop->base);
         } else {
             agent_preempt(loop->agent, signal, (pid_t)info.ssi_pid);

@@ -1,5 +1,6 @@
 #include "run/agent/fsm.h"
 
+#include <assert.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -30,6 +31,30 @@ static bool is_decided(const struct agent_fsm *fsm)
     return fsm->exit_code != UNDECIDED;
 }
 
+static void set_state(struct agent_fsm *fsm, enum agent_state next)
+{
+    static const bool ALLOWED[AGENT_STATES][AGENT_STATES] = {
+        [AGENT_IDLE] = {[AGENT_JOINING] = true, [AGENT_LEFT] = true},
+        [AGENT_JOINING] = {[AGENT_IDLE] = true, [AGENT_MEMBER] = true, [AGENT_LEFT] = true},
+        [AGENT_MEMBER] = {[AGENT_IDLE] = true, [AGENT_LEFT] = true},
+    };
+    assert(ALLOWED[fsm->state][next]);
+    fsm->state = next;
+    fsm->generation = next == AGENT_IDLE ? 0 : fsm->generation;
+}
+
+/* A restart of ranks goes through its phases in order, and can be abandoned in any of them. */
+static void set_restart_phase(struct agent_fsm *fsm, enum restart_phase next)
+{
+    static const bool ALLOWED[RANK_RESTART_PHASES][RANK_RESTART_PHASES] = {
+        [RANK_RESTART_NONE] = {[RANK_RESTART_DUE] = true},
+        [RANK_RESTART_DUE] = {[RANK_RESTART_AWAITS_REJOINS] = true},
+        [RANK_RESTART_AWAITS_REJOINS] = {[RANK_RESTART_HOLDS_SURVIVORS] = true},
+    };
+    assert(next == RANK_RESTART_NONE || ALLOWED[fsm->restart_phase][next]);
+    fsm->restart_phase = next;
+}
+
 /* The first reason to end gives the exit code. Returns whether this is that one. */
 static bool decide(struct agent_fsm *fsm, uint32_t exit_code)
 {
@@ -47,7 +72,7 @@ static bool decide_failure(struct agent_fsm *fsm, uint32_t exit_code)
 
 static enum fsm_outcome follow_final_verdict(struct agent_fsm *fsm, const Wire__Notice *notice)
 {
-    fsm->fencing.over = fsm->fencing.number;
+    fencing_end_generation(&fsm->fencing);
     if (notice->verdict == WIRE__NOTICE__VERDICT__FENCED) {
         fsm->evicted = true;
     } else {
@@ -63,7 +88,7 @@ enum fsm_outcome fsm_on_notice(struct agent_fsm *fsm, const Wire__Notice *notice
                                const char *store_host, uint64_t unrenewed_ms)
 {
     fencing_on_notice(&fsm->fencing, notice, store_host, unrenewed_ms);
-    if (fsm->generation == 0 || notice->generation != fsm->generation) {
+    if (fsm->state != AGENT_MEMBER || notice->generation != fsm->generation) {
         return OUTCOME_NONE;
     }
     if (notice->verdict == fsm->verdict) {
@@ -73,8 +98,9 @@ enum fsm_outcome fsm_on_notice(struct agent_fsm *fsm, const Wire__Notice *notice
     fsm->aborted = notice->aborted;
     if (notice->verdict == RESTART) {
         bool has_lost = notice->lost != NULL && notice->lost->n_runs > 0;
-        fsm->restart_phase =
-            fsm->config.replaces_ranks && has_lost ? RANK_RESTART_DUE : RANK_RESTART_NONE;
+        if (fsm->config.replaces_ranks && has_lost && !is_decided(fsm)) {
+            set_restart_phase(fsm, RANK_RESTART_DUE);
+        }
         return is_decided(fsm) ? OUTCOME_NONE : OUTCOME_RESTART;
     }
     return follow_final_verdict(fsm, notice);
@@ -95,7 +121,7 @@ static enum fsm_outcome on_joined(struct agent_fsm *fsm, const Wire__Joined *joi
     /* A node that was set aside may come back in another place, and then keeps to that. */
     fsm->pin = fsm->pin == (int)joined->node_rank ? fsm->pin : NO_NODE;
     fsm->verdict = RUNNING;
-    fsm->restart_phase = RANK_RESTART_NONE;
+    set_restart_phase(fsm, RANK_RESTART_NONE);
     fsm->evicted = fsm->stopped = fsm->killed = fsm->reported_end = false;
     fsm->linger_until_ms = 0;
     return OUTCOME_JOINED;
@@ -120,10 +146,9 @@ static enum fsm_outcome on_rank_conflict(struct agent_fsm *fsm, uint64_t now_ms)
     return is_first ? OUTCOME_PIN_IS_HELD : OUTCOME_NONE;
 }
 
-enum fsm_outcome fsm_on_join_reply(struct agent_fsm *fsm, const Wire__Reply *to_join,
-                                   const char *store_host, uint64_t now_ms)
+static enum fsm_outcome read_join_reply(struct agent_fsm *fsm, const Wire__Reply *to_join,
+                                        const char *store_host, uint64_t now_ms)
 {
-    fsm->is_joining = false;
     if (to_join->notice != NULL) {
         return follow_final_verdict(fsm, to_join->notice);
     }
@@ -145,6 +170,14 @@ enum fsm_outcome fsm_on_join_reply(struct agent_fsm *fsm, const Wire__Reply *to_
     }
     decide_failure(fsm, 0);
     return OUTCOME_REFUSED;
+}
+
+enum fsm_outcome fsm_on_join_reply(struct agent_fsm *fsm, const Wire__Reply *to_join,
+                                   const char *store_host, uint64_t now_ms)
+{
+    enum fsm_outcome outcome = read_join_reply(fsm, to_join, store_host, now_ms);
+    set_state(fsm, outcome == OUTCOME_JOINED ? AGENT_MEMBER : AGENT_IDLE);
+    return outcome;
 }
 
 /* ---- Other reasons to end ---- */
@@ -221,9 +254,11 @@ static void give_up(struct agent_fsm *fsm, const struct fsm_input *input)
 static void note_eviction(struct agent_fsm *fsm, const struct fsm_input *input)
 {
     struct fencing *fencing = &fsm->fencing;
-    if (fsm->generation != 0 && (input->store == STORE_SESSION_EXPIRED || fencing->revoked)) {
+    if (fsm->state == AGENT_MEMBER && (input->store == STORE_SESSION_EXPIRED || fencing->revoked)) {
         fsm->evicted = true;
-        fencing->over = fsm->config.keep_survivors ? fencing->over : fencing->number;
+        if (!fsm->config.keep_survivors) {
+            fencing_end_generation(fencing);
+        }
     }
 }
 
@@ -237,18 +272,18 @@ static enum action await_rejoins(struct agent_fsm *fsm, const struct fsm_input *
         fsm->rejoin_until_ms = input->now_ms + input->hold_ms + fsm->config.grace_ms;
     }
     if (fsm->restart_phase == RANK_RESTART_DUE) {
-        fsm->restart_phase = RANK_RESTART_AWAITS_REJOINS;
+        set_restart_phase(fsm, RANK_RESTART_AWAITS_REJOINS);
         return ACTION_AWAIT_REJOINS;
     }
     if (input->survivors_wait) {
-        fsm->restart_phase = RANK_RESTART_HOLDS_SURVIVORS;
-        fsm->generation = 0;
+        set_restart_phase(fsm, RANK_RESTART_HOLDS_SURVIVORS);
+        set_state(fsm, AGENT_IDLE);
         return ACTION_HOLD_SURVIVORS;
     }
     if (!is_due(fsm, input, fsm->rejoin_until_ms)) {
         return ACTION_WAIT;
     }
-    fsm->restart_phase = RANK_RESTART_NONE;
+    set_restart_phase(fsm, RANK_RESTART_NONE);
     return ACTION_RESTART_WHOLE;
 }
 
@@ -259,7 +294,7 @@ static void review_restart_phase(struct agent_fsm *fsm)
         fsm->evicted = true;
     }
     if (fsm->evicted || fsm->stopped || is_decided(fsm)) {
-        fsm->restart_phase = RANK_RESTART_NONE;
+        set_restart_phase(fsm, RANK_RESTART_NONE);
     }
 }
 
@@ -290,7 +325,7 @@ static enum action step_running(struct agent_fsm *fsm, const struct fsm_input *i
 /* Workers elsewhere may be saving a checkpoint through this node's MASTER_ADDR. */
 static bool must_linger(struct agent_fsm *fsm, const struct fsm_input *input)
 {
-    if (fsm->generation == 0 || !input->gateway_is_needed || input->store != STORE_SERVES ||
+    if (fsm->state != AGENT_MEMBER || !input->gateway_is_needed || input->store != STORE_SERVES ||
         fsm->config.keep_survivors || fsm->evicted ||
         fsm->verdict == WIRE__NOTICE__VERDICT__SUCCEEDED) {
         return false;
@@ -309,7 +344,7 @@ static bool has_open_promise(struct agent_fsm *fsm, const struct fsm_input *inpu
 
 static enum action leave(struct agent_fsm *fsm, const struct fsm_input *input)
 {
-    if (fsm->signalled && fsm->generation != 0 && !fsm->reported_end) {
+    if (fsm->signalled && fsm->state == AGENT_MEMBER && !fsm->reported_end) {
         fsm->reported_end = true;
         return ACTION_REPORT_PREEMPTED;
     }
@@ -320,7 +355,7 @@ static enum action leave(struct agent_fsm *fsm, const struct fsm_input *input)
     if (has_open_promise(fsm, input)) {
         return ACTION_WAIT;
     }
-    fsm->has_left = true;
+    set_state(fsm, AGENT_LEFT);
     return ACTION_LEAVE;
 }
 
@@ -330,8 +365,8 @@ static enum action step_finished(struct agent_fsm *fsm, const struct fsm_input *
         if (must_linger(fsm, input)) {
             return ACTION_WAIT;
         }
-        fsm->generation = 0;
-        fsm->restart_phase = RANK_RESTART_NONE;
+        set_state(fsm, AGENT_IDLE);
+        set_restart_phase(fsm, RANK_RESTART_NONE);
         return ACTION_END_GENERATION;
     }
     if (!fsm->reported_end && (input->failure_code == 0 || fsm->config.keep_survivors)) {
@@ -345,28 +380,30 @@ static enum action step_joining(struct agent_fsm *fsm, const struct fsm_input *i
 {
     const struct fencing *fencing = &fsm->fencing;
     if (input->store == STORE_SESSION_EXPIRED) {
-        fsm->is_joining = false;
+        if (fsm->state == AGENT_JOINING) {
+            set_state(fsm, AGENT_IDLE);
+        }
         return ACTION_RENEW_SESSION;
     }
     if (fencing->over == fencing->number && has_open_promise(fsm, input)) {
         return ACTION_WAIT;
     }
     bool has_store = input->store == STORE_SERVES || input->store == STORE_NOT_REACHED_YET;
-    if (!fsm->is_joining && has_store && is_due(fsm, input, fsm->join_at_ms)) {
-        fsm->is_joining = true;
+    if (fsm->state == AGENT_IDLE && has_store && is_due(fsm, input, fsm->join_at_ms)) {
+        set_state(fsm, AGENT_JOINING);
         return ACTION_JOIN;
     }
-    if (fsm->is_joining && fsm->released < fencing->over) {
+    if (fsm->state == AGENT_JOINING && fsm->released < fencing->over) {
         fsm->released = fencing->over;
         return ACTION_RELEASE;
     }
     return ACTION_WAIT;
 }
 
-enum action fsm_step(struct agent_fsm *fsm, const struct fsm_input *input)
+static enum action next_action(struct agent_fsm *fsm, const struct fsm_input *input)
 {
     fsm->wake_ms = NEVER;
-    if (fsm->has_left) {
+    if (fsm->state == AGENT_LEFT) {
         return ACTION_WAIT;
     }
     if (outage_has_timed_out(fsm, input)) {
@@ -381,5 +418,32 @@ enum action fsm_step(struct agent_fsm *fsm, const struct fsm_input *input)
     if (is_decided(fsm)) {
         return leave(fsm, input);
     }
-    return fsm->generation != 0 ? step_finished(fsm, input) : step_joining(fsm, input);
+    return fsm->state == AGENT_MEMBER ? step_finished(fsm, input) : step_joining(fsm, input);
+}
+
+static void check_invariants(const struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    bool is_member = fsm->state == AGENT_MEMBER;
+    bool holds_survivors = fsm->restart_phase == RANK_RESTART_HOLDS_SURVIVORS;
+    assert(is_member || fsm->state == AGENT_LEFT || fsm->generation == 0);
+    assert(is_decided(fsm) || (fsm->state != AGENT_LEFT && !fsm->signalled));
+    assert(!fsm->killed || (fsm->stopped && fsm->evicted));
+    /* A node awaits rejoins inside a generation, and holds its survivors between two. */
+    assert(fsm->restart_phase == RANK_RESTART_NONE || holds_survivors != is_member);
+    /* It never lets the store go on from a generation that it takes to be running. */
+    assert(fsm->released <= fsm->fencing.over);
+    assert(fsm->wake_ms > input->now_ms);
+}
+
+enum action fsm_step(struct agent_fsm *fsm, const struct fsm_input *input)
+{
+    enum action action = next_action(fsm, input);
+    check_invariants(fsm, input);
+    /* No worker outlives its generation, except a survivor that is held for the next. */
+    bool only_survivors = !input->workers_run || fsm->restart_phase == RANK_RESTART_HOLDS_SURVIVORS;
+    assert(only_survivors ||
+           (action != ACTION_JOIN && action != ACTION_END_GENERATION && action != ACTION_LEAVE));
+    /* A witness stays until its promises have run out. */
+    assert(action != ACTION_LEAVE || input->now_ms >= fsm->fencing.promised_until_ms);
+    return action;
 }

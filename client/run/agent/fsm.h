@@ -72,24 +72,33 @@ enum fsm_outcome {
     OUTCOME_STORE_IS_FULL,
 };
 
-/* With --restart-scope=rank, from a loss until the next generation. */
+enum agent_state {
+    AGENT_IDLE,    /* It is between generations, and has no join at the store. */
+    AGENT_JOINING, /* Its join is at the store. A spare stays in this state. */
+    AGENT_MEMBER,  /* It has ranks in `generation`. */
+    AGENT_LEFT,
+    AGENT_STATES
+};
+
+/* The steps of --restart-scope=rank, from the loss of a rank until the next generation. */
 enum restart_phase {
     RANK_RESTART_NONE,
     RANK_RESTART_DUE,
     RANK_RESTART_AWAITS_REJOINS,
     RANK_RESTART_HOLDS_SURVIVORS,
+    RANK_RESTART_PHASES
 };
 
 struct agent_fsm {
     struct fsm_config config;
     struct fencing fencing;
+    enum agent_state state;
     int exit_code; /* Once it is decided, the launcher is on its way out. */
-    bool signalled, has_left;
+    bool signalled;
     uint64_t wake_ms;
 
     /* Joining */
     int pin, last_node; /* Or NO_NODE. */
-    bool is_joining;
     uint64_t join_at_ms;
     uint64_t conflict_until_ms; /* When the holder of our pin has proved to be alive, or 0. */
     uint32_t released;          /* For Ping.released. */

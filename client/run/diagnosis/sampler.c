@@ -253,7 +253,7 @@ static void advance(struct sampled_worker *worker, struct hook_state *hook, uint
 static bool is_ending(const struct sampled_worker *worker, const struct hook_state *hook)
 {
     return worker->end == WORKER_FAILED ||
-           (worker->end == WORKER_RUNS && state_of(worker, hook) == STATE(EXITING));
+           (worker->end == WORKER_NOT_ENDED && state_of(worker, hook) == STATE(EXITING));
 }
 
 static void add_kernel_waits(struct sampler *sampler)
@@ -263,7 +263,7 @@ static void add_kernel_waits(struct sampler *sampler)
         struct sampled_worker *worker = &sampler->workers[i];
         const struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
         bool has_answered = has_thread(hook) && hook->samples != worker->samples;
-        if (worker->end == WORKER_RUNS && worker->pid != 0 && !has_answered &&
+        if (worker->end == WORKER_NOT_ENDED && worker->pid != 0 && !has_answered &&
             evbuffer_get_length(worker->stack) == 0) {
             all = all.items != NULL ? all : process_descendants();
             kernel_waits_add(worker->pid, &all, worker->stack);
@@ -357,7 +357,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     for (uint32_t i = 0; i < sampler->config.processes; i++) {
         struct sampled_worker *worker = &sampler->workers[i];
         const struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
-        if (!has_thread(hook) || worker->end != WORKER_RUNS) {
+        if (!has_thread(hook) || worker->end != WORKER_NOT_ENDED) {
             continue;
         }
         timer_start(&sampler->tick, TICK_MS);

@@ -34,7 +34,7 @@ void sampler_worker_started(struct sampler *sampler, uint32_t local_rank, pid_t 
 uint64_t sampler_ending_ms(struct sampler *sampler, uint32_t local_rank);
 
 enum worker_end {
-    WORKER_RUNS,
+    WORKER_NOT_ENDED,
     WORKER_FINISHED,
     WORKER_FAILED,
     WORKER_FAILED_BY_PEER

@@ -5,6 +5,7 @@
  */
 #include "run/hostfile/hostfile.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -30,6 +31,7 @@ enum phase {
     OVER,     /* The job has ended, or cannot go on. The timer leads to STOPPING. */
     STOPPING, /* The launchers have had a signal. The timer leads to CUT_OFF. */
     CUT_OFF,  /* Every ssh has been killed. The timer gives up on our own output. */
+    PHASES
 };
 
 struct hostfile_job {
@@ -49,6 +51,18 @@ struct hostfile_job {
     for (struct ssh *ssh = (job)->sshs; ssh < (job)->sshs + (job)->dialled; ssh++)                 \
         if (ssh->pid != 0)
 
+static void set_phase(struct hostfile_job *job, enum phase next)
+{
+    static const bool ALLOWED[PHASES][PHASES] = {
+        [LOGGING_IN] = {[RUNNING] = true, [CUT_OFF] = true},
+        [RUNNING] = {[OVER] = true, [STOPPING] = true},
+        [OVER] = {[STOPPING] = true},
+        [STOPPING] = {[CUT_OFF] = true},
+    };
+    assert(ALLOWED[job->phase][next]);
+    job->phase = next;
+}
+
 static void end_if_done(const struct hostfile_job *job)
 {
     if (job->phase >= OVER && job->ended == job->dialled && sinks_empty()) {
@@ -65,7 +79,7 @@ static void cut_off(struct hostfile_job *job)
         }
         kill(ssh->pid, SIGKILL);
     }
-    job->phase = CUT_OFF;
+    set_phase(job, CUT_OFF);
     timer_start(&job->timer, EXIT_GRACE_MS);
 }
 
@@ -87,7 +101,7 @@ static void forward(const struct hostfile_job *job, int signal)
 static void stop(struct hostfile_job *job, int signal)
 {
     forward(job, signal);
-    job->phase = STOPPING;
+    set_phase(job, STOPPING);
     uint64_t wait_ms = 2 * (uint64_t)job->plan.options->grace_ms + EXIT_GRACE_MS;
     timer_start(&job->timer, (uint32_t)MIN(wait_ms, UINT32_MAX));
 }
@@ -125,7 +139,7 @@ static void start_launchers(struct hostfile_job *job)
     }
     bool is_first = job->plan.needs_endpoint && job->plan.options->master_addr == NULL;
     job->hosting = is_first ? first : NULL;
-    job->phase = RUNNING;
+    set_phase(job, RUNNING);
 }
 
 static void on_greeted(void *job);
@@ -195,7 +209,7 @@ static void on_launcher_ended(struct hostfile_job *job, const struct ssh *ssh, i
     }
     size_t needed = job->plan.options->keep_survivors ? 1 : job->plan.min_nodes;
     if (code == 0 || ssh == job->hosting || hosts_left(job) < needed) {
-        job->phase = OVER;
+        set_phase(job, OVER);
         timer_start(&job->timer, EXIT_GRACE_MS);
     }
     if (code == SSH_FAILED) {

@@ -1,5 +1,6 @@
 #include "run/witness/fencing.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 enum {
@@ -15,13 +16,26 @@ void fencing_free(struct fencing *fencing)
 
 /* ---- The store's news ---- */
 
+/* Generations only move forward, one that is over stays so, and only the latest can be running. */
+static void set_generations(struct fencing *fencing, uint32_t number, uint32_t over)
+{
+    assert(number >= fencing->number && over >= fencing->over);
+    assert(over == number || over + 1 == number);
+    fencing->number = number;
+    fencing->over = over;
+}
+
+void fencing_end_generation(struct fencing *fencing)
+{
+    set_generations(fencing, fencing->number, fencing->number);
+}
+
 /* Returns whether the generation is the latest that this launcher has heard of. */
 static bool follow(struct fencing *fencing, uint64_t run, uint32_t number)
 {
     if (run != 0 && number > fencing->number) {
         fencing->run = run;
-        fencing->number = number;
-        fencing->over = number - 1;
+        set_generations(fencing, number, number - 1);
         fencing->witness_count = 0;
         fencing->revoked = false;
         ranks_free(&fencing->gone_nodes);
@@ -99,7 +113,7 @@ void fencing_on_notice(struct fencing *fencing, const Wire__Notice *notice, cons
         return;
     }
     if (notice->verdict != WIRE__NOTICE__VERDICT__RUNNING) {
-        fencing->over = notice->number;
+        fencing_end_generation(fencing);
         return;
     }
     replace_spares(fencing, notice, store_host, unrenewed_ms);

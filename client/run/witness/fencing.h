@@ -47,6 +47,9 @@ void fencing_on_joined(struct fencing *fencing, const Wire__Joined *joined, cons
 void fencing_on_notice(struct fencing *fencing, const Wire__Notice *notice, const char *store_host,
                        uint64_t unrenewed_ms);
 
+/* Notes that the latest generation is over. As a witness, this node then promises it nothing. */
+void fencing_end_generation(struct fencing *fencing);
+
 /* ---- As a member. `renewed_ms` is as from link_renewed_ms(). ---- */
 
 /* Until when the workers may run. NEVER if the job could not go on without them. */

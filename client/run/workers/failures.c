@@ -1,4 +1,5 @@
 /* Tells the store how each worker ends, and in whose name the generation fails. */
+#include <assert.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
@@ -95,6 +96,7 @@ static void on_error_file(void *context, char *json)
 {
     struct worker *worker = context;
     struct worker_group *group = worker->group;
+    assert(worker->reader != NULL && group->reading > 0);
     worker->reader = NULL;
     group->reading--;
     char *traceback = error_file_traceback(json);

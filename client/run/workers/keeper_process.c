@@ -1,6 +1,7 @@
 /* The muster-keeper process: forks, signals, pauses and reaps the workers for the launcher. */
 #include "run/workers/keeper_process.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -353,6 +354,7 @@ static bool read_request(struct keeper_process *keeper)
     if (next.request.kind == KEEPER_RUN_UNTIL) {
         execute(keeper, next.request, next.streams);
     } else {
+        assert(keeper->backlog_count < LENGTH(keeper->backlog));
         keeper->backlog[keeper->backlog_count++] = next;
     }
     return true;

@@ -1,4 +1,5 @@
 /* Starts and stops one node's workers. */
+#include <assert.h>
 #include <errno.h>
 #include <sys/wait.h>
 
@@ -15,6 +16,50 @@ enum {
     STUCK_AFTER_MS = 60 * 1000, /* A process with much memory takes a while to die. */
     LEAVE_TIMEOUT_MS = 2000,
 };
+
+/* ---- States ---- */
+
+static void set_state(struct worker_group *group, enum worker_group_state next)
+{
+    static const bool ALLOWED[][WORKER_GROUP_KEEPER_LOST + 1] = {
+        [WORKER_GROUP_RUNNING] = {[WORKER_GROUP_EXITED] = true,
+                                  [WORKER_GROUP_STUCK] = true,
+                                  [WORKER_GROUP_KEEPER_LOST] = true},
+        [WORKER_GROUP_EXITED] = {[WORKER_GROUP_KEEPER_LOST] = true},
+        [WORKER_GROUP_STUCK] = {[WORKER_GROUP_KEEPER_LOST] = true},
+        [WORKER_GROUP_KEEPER_LOST] = {false},
+    };
+    assert(ALLOWED[group->state][next]);
+    assert(next != WORKER_GROUP_EXITED || group->running == 0);
+    assert(next != WORKER_GROUP_STUCK || group->stop_stage == STOP_KILLED);
+    group->state = next;
+}
+
+static void set_stop_stage(struct worker_group *group, enum stop_stage next)
+{
+    static const bool ALLOWED[STOP_STAGES][STOP_STAGES] = {
+        [STOP_NOT_REQUESTED] =
+            {[STOP_SCHEDULED] = true, [STOP_SIGNALLED] = true, [STOP_KILLED] = true},
+        [STOP_SCHEDULED] = {[STOP_SIGNALLED] = true, [STOP_KILLED] = true},
+        [STOP_SIGNALLED] = {[STOP_KILLED] = true},
+    };
+    assert(group->state == WORKER_GROUP_RUNNING && ALLOWED[group->stop_stage][next]);
+    group->stop_stage = next;
+}
+
+/* Also keeps the group's count of running workers, which includes those that are spawning. */
+static void set_worker_state(struct worker *worker, enum worker_state next)
+{
+    static const bool ALLOWED[WORKER_STATES][WORKER_STATES] = {
+        [WORKER_NOT_RUNNING] = {[WORKER_SPAWNING] = true},
+        [WORKER_SPAWNING] = {[WORKER_RUNNING] = true, [WORKER_NOT_RUNNING] = true},
+        [WORKER_RUNNING] = {[WORKER_NOT_RUNNING] = true},
+    };
+    assert(ALLOWED[worker->state][next]);
+    worker->state = next;
+    worker->group->running += next == WORKER_SPAWNING ? 1 : 0;
+    worker->group->running -= next == WORKER_NOT_RUNNING ? 1 : 0;
+}
 
 /* ---- Telling the store ---- */
 
@@ -88,7 +133,7 @@ void worker_group_check_stopped(struct worker_group *group)
 static void finish(struct worker_group *group, enum worker_group_state state)
 {
     if (group->state == WORKER_GROUP_RUNNING || state == WORKER_GROUP_KEEPER_LOST) {
-        group->state = state;
+        set_state(group, state);
         evtimer_del(&group->stop_timer);
         evtimer_del(&group->orphan_timer);
         event_active(group->config.ended, 0, 0);
@@ -111,7 +156,7 @@ static void terminate(struct worker_group *group, int signal, pid_t sender)
     keeper_terminate(group->config.keeper, signal, sender);
     survivors_dismiss(group);
     if (group->stop_stage < STOP_SIGNALLED) {
-        group->stop_stage = STOP_SIGNALLED;
+        set_stop_stage(group, STOP_SIGNALLED);
         timer_start(&group->stop_timer, group->config.launch->options->grace_ms);
     }
 }
@@ -123,7 +168,7 @@ void worker_group_kill(struct worker_group *group)
         worker_group_finish_if_empty(group);
     }
     if (group->state == WORKER_GROUP_RUNNING && group->stop_stage < STOP_KILLED) {
-        group->stop_stage = STOP_KILLED;
+        set_stop_stage(group, STOP_KILLED);
         keeper_kill(group->config.keeper);
         timer_start(&group->stop_timer, STUCK_AFTER_MS);
     }
@@ -165,7 +210,7 @@ void worker_group_stop(struct worker_group *group, uint32_t delay_ms)
     if (delay_ms == 0 && group->stop_stage < STOP_SIGNALLED) {
         terminate(group, SIGTERM, 0);
     } else if (group->stop_stage == STOP_NOT_REQUESTED && group->state == WORKER_GROUP_RUNNING) {
-        group->stop_stage = STOP_SCHEDULED;
+        set_stop_stage(group, STOP_SCHEDULED);
         survivors_dismiss(group);
         timer_start(&group->stop_timer, delay_ms);
     }
@@ -227,7 +272,7 @@ static void spawn_next(struct worker_group *group)
         struct assignment assignment = assignment_of(group, group->next_to_start++);
         struct streams streams;
         struct text why;
-        if (worker->pid != 0) {
+        if (worker->state != WORKER_NOT_RUNNING) {
             continue;
         }
         worker->attempt = assignment.attempt;
@@ -235,7 +280,7 @@ static void spawn_next(struct worker_group *group)
             text_fail(&why, "it ended after it had rejoined, and the others count on its state");
         } else if (redirects_open(group->redirects, &assignment, &streams, &why)) {
             keeper_spawn(group->config.keeper, &assignment, streams);
-            group->running++;
+            set_worker_state(worker, WORKER_SPAWNING);
             group->all_exited = false;
             return;
         }
@@ -251,6 +296,7 @@ static void spawn_next(struct worker_group *group)
 static void on_spawned(void *owner, uint32_t local_rank, pid_t pid)
 {
     struct worker_group *group = owner;
+    set_worker_state(&group->workers[local_rank], WORKER_RUNNING);
     group->workers[local_rank].pid = group->workers[local_rank].session = pid;
     gateway_worker_started(group->gateway, local_rank, pid);
     sampler_worker_started(group->sampler, local_rank, pid);
@@ -265,14 +311,14 @@ static void on_changed(void *owner, uint32_t local_rank, int status)
         note_stopped(group, local_rank, WIFSTOPPED(status));
         return;
     }
-    bool was_awaited = group->workers[local_rank].pid == 0;
+    bool was_spawning = group->workers[local_rank].state == WORKER_SPAWNING;
+    set_worker_state(&group->workers[local_rank], WORKER_NOT_RUNNING);
     group->workers[local_rank].pid = 0;
-    group->running--;
     gateway_worker_exited(group->gateway, local_rank);
     watchdog_exited(group->watchdog, local_rank);
     sampler_worker_ended(group->sampler, local_rank, failures_note_exit(group, local_rank, status));
     survivors_note_exit(group, local_rank);
-    if (was_awaited) {
+    if (was_spawning) {
         spawn_next(group);
     }
     if (group->running == 0) {

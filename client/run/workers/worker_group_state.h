@@ -16,10 +16,19 @@ enum stop_stage {
     STOP_SCHEDULED,
     STOP_SIGNALLED,
     STOP_KILLED,
+    STOP_STAGES
+};
+
+enum worker_state {
+    WORKER_NOT_RUNNING,
+    WORKER_SPAWNING, /* The keeper has been asked for its process. */
+    WORKER_RUNNING,
+    WORKER_STATES
 };
 
 struct worker {
     struct worker_group *group;
+    enum worker_state state;
     pid_t pid;     /* 0 unless it is running. */
     pid_t session; /* Of its latest process, until nothing is left of that. */
     uint32_t attempt;

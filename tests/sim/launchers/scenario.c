@@ -134,7 +134,7 @@ static void end_launcher(host *node)
 {
     node->was_ended = true;
     world.current = node;
-    if (chance(40) && node->frozen_until_ms <= world.now_ms && !node->fsm->has_left) {
+    if (chance(40) && node->frozen_until_ms <= world.now_ms && node->fsm->state != AGENT_LEFT) {
         tallies.preemptions++;
         agent_preempt(node->agent, SIGTERM, 0);
     } else {
