@@ -29,7 +29,7 @@ static char RUN_PATH[] = "import os, sys\n"
                          "del sys.argv[:2]\n"
                          "runpy.run_path(sys.argv[0], run_name='__main__')";
 
-/* 0, or why not as an errno value. */
+/* Returns 0 if the file can be executed, or else an errno value. */
 static int check_executable(const char *path)
 {
     struct stat file;
@@ -42,7 +42,7 @@ static int check_executable(const char *path)
     return access(path, X_OK) == 0 ? 0 : errno;
 }
 
-/* Looks as a shell does. Returns 0 or an errno value. */
+/* Searches PATH as a shell does. Returns 0 or an errno value. */
 static int find_executable(const char *name, char path[PATH_MAX])
 {
     if (strchr(name, '/') != NULL) {
@@ -111,7 +111,7 @@ static int find_python(char path[PATH_MAX], struct text *why)
         }
         return code;
     }
-    /* Like torchrun, one that is installed in a virtual environment belongs to it. */
+    /* Like torchrun, a muster-run in a virtual environment uses that environment's Python. */
     if ((path_of_sibling("../pyvenv.cfg", path) && path_of_sibling("python3", path)) ||
         find_executable("python3", path) == 0 || find_executable("python", path) == 0) {
         return 0;
@@ -171,7 +171,10 @@ static bool is_script(const char *word)
            (strcmp(suffix, ".py") == 0 || strcmp(suffix, ".sh") == 0);
 }
 
-/* What a wrapper runs: a script or module, else its first operand. In "sh -c TEXT", nothing. */
+/*
+ * Finds what a wrapper runs: a script or module, else its first operand. For "sh -c TEXT" it
+ * returns the wrapper itself.
+ */
 static char *const *find_wrapped(char *const *words)
 {
     for (char *const *word = words + 1; *word != NULL; word++) {
@@ -205,7 +208,7 @@ int command_resolve(struct command *command, const struct options *options, stru
         count++;
     }
     char **word = command->words = calloc(count + MOST_PYTHON_WORDS + 1, sizeof *word);
-    /* Each worker may have a script of its own. The first one's stands for them all. */
+    /* The script's name may hold ${local_rank}. Only that of local rank 0 is checked. */
     char *script = template_expand(options->words[0], &(struct macro){"local_rank", "0"}, 1, "$");
     if (word == NULL || script == NULL) {
         free(script);
@@ -221,7 +224,7 @@ int command_resolve(struct command *command, const struct options *options, stru
         *word++ = command->path;
         *word++ = "-u";
     }
-    /* torchrun cannot run any other line, so there a shell may keep its own "$$". */
+    /* torchrun turns "$$" into "$". A command that torchrun could not run keeps it, for a shell. */
     command->two_dollars = python || options->no_python ? "$" : "$$";
     if (options->run_path) {
         *word++ = "-c";

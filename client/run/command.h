@@ -14,9 +14,9 @@ struct command {
     char path[PATH_MAX];
     char **words;            /* The caller frees the array. */
     bool is_python;          /* `path` is the interpreter that muster-run has found. */
-    const char *two_dollars; /* What "$$" in them becomes. */
+    const char *two_dollars; /* What "$$" in `words` becomes. */
 
-    /* What tells this job from another of the same name. */
+    /* These two tell this job from another of the same name. */
     struct phrase program; /* The base name of the script, module or executable. */
     uint64_t arguments_hash;
 };

@@ -1,3 +1,4 @@
+/* Serves storectl on the launcher's control socket, and forwards its questions to the store. */
 #include "run/control.h"
 
 #include <inttypes.h>
@@ -31,8 +32,8 @@ struct control_connection {
     struct list in_control;
     struct stream *stream;
     struct frame_reader reader;
-    struct link_call *call; /* It may have one question at the store. */
-    uint64_t id;            /* Its own for that. */
+    struct link_call *call; /* The one request that it may have at the store, or NULL. */
+    uint64_t id;            /* The id that the client gave that request. */
 };
 
 static void connection_free(struct control_connection *connection)
@@ -50,7 +51,7 @@ static void send_reply(struct control_connection *connection, uint64_t id, Wire_
     stream_write_frame(connection->stream, &reply.base, NULL);
 }
 
-/* With id 0, it tells why the connection ends. */
+/* An error with id 0 tells the client why the connection ends. */
 static void send_error(struct control_connection *connection, uint64_t id, Wire__Code code,
                        const char *message)
 {
@@ -92,7 +93,7 @@ static bool welcome(struct control_connection *connection, const Wire__Request *
     return true;
 }
 
-/* The error comes with a status, so that a list of the node's jobs has this one too. */
+/* The error comes with a status, so that storectl's list of this node's jobs includes this one. */
 static void report_no_store(struct control_connection *connection, uint64_t id, const char *trouble)
 {
     const char *name = connection->control->job;
@@ -156,7 +157,7 @@ static bool serve(struct control_connection *connection, Wire__Request *request)
         return false;
     }
     if (request->cancel) {
-        return true; /* Questions end soon by themselves. */
+        return true; /* The requests that a launcher forwards end soon by themselves. */
     }
     if (request->op_case == WIRE__REQUEST__OP_PING) {
         send_reply(connection, request->id, (Wire__Reply)WIRE__REPLY__INIT);

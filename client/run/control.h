@@ -1,7 +1,6 @@
 /*
- * The launcher's control socket, by which storectl finds the job on any of its nodes. It passes its
- * user's questions about the job on to the store. Unlike a gateway, it is there between
- * generations.
+ * The launcher's control socket lets storectl find the job on any of its nodes. It forwards its
+ * user's questions about the job to the store. Unlike a gateway, it stays open between generations.
  */
 #pragma once
 
@@ -15,5 +14,5 @@ struct control *control_new(struct event_base *base, struct link *link, const ch
 /* Accepts NULL. */
 void control_free(struct control *control);
 
-/* Call this before the link drops its calls. Accepts NULL. */
+/* Closes every connection. Call this before the link drops its calls. Accepts NULL. */
 void control_hang_up(struct control *control);

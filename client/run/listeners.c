@@ -1,3 +1,4 @@
+/* Opens and closes the set of listening sockets for one port. */
 #include "run/listeners.h"
 
 #include <errno.h>

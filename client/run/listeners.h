@@ -1,4 +1,4 @@
-/* The listening sockets of one port, of which a host needs one for each address or family. */
+/* Opens the listening sockets of one port, of which a host needs one for each address or family. */
 #pragma once
 
 #include "proto/address.h"

@@ -16,7 +16,7 @@
 #include "run/output/say.h"
 #include "run/warm/standbys.h"
 
-/* Else the next file to be opened would be taken for one of them. */
+/* Opens any closed standard stream, so that the next file to be opened is not taken for one. */
 static void open_standard_streams(void)
 {
     int fd = 0;
@@ -36,7 +36,7 @@ static void prepare_signals(struct options *options)
 {
     struct sigaction hangup;
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler == SIG_IGN) {
-        sigdelset(&options->terminating, SIGHUP); /* Under nohup. */
+        sigdelset(&options->terminating, SIGHUP); /* The launcher runs under nohup. */
     }
     for (int number = 1; number < NSIG; number++) {
         if (sigismember(&options->terminating, number) == 1) {
@@ -69,7 +69,7 @@ static bool fit_to_hardware(struct launch *launch, struct worker_count *count, s
     return options->binding == BIND_NOTHING || launch->cpus != NULL;
 }
 
-/* The place of a job's only node does not matter. */
+/* Completes the node's topology. A job of one node needs no NVLink domain. */
 static void locate(struct options *options)
 {
     struct topology *topology = &options->environment.topology;
@@ -120,7 +120,7 @@ static int run(const struct launch *launch, struct store *store, struct worker_c
     struct text why;
     int code = EXIT_FAILURE;
     struct keeper *keeper = keeper_new(launch, &why);
-    socket_raise_limit(); /* Only now, so that workers have the limit that the user set. */
+    socket_raise_limit(); /* The keeper has forked, so workers keep the user's limit. */
     warn_of_shared_gpus(launch->options, launch->job, count);
     if (keeper != NULL && store_open(store, launch->options, launch->logs.sockets.chars, &why)) {
         code = main_loop_run(launch, keeper, store);

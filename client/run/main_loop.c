@@ -1,3 +1,4 @@
+/* Runs the agent and handles signals, until the node has left the job and its output is written. */
 #include "run/main_loop.h"
 
 #include <sys/signalfd.h>

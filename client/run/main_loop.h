@@ -1,4 +1,6 @@
-/* The launcher's loop: its agent, its signals, and the wait for its private store and last output.
+/*
+ * The launcher's event loop runs the agent, handles signals, and at the end waits for the private
+ * store and the last output.
  */
 #pragma once
 

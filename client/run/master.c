@@ -1,3 +1,4 @@
+/* Chooses the host and opens the port that this node offers as MASTER_ADDR and MASTER_PORT. */
 #include "run/master.h"
 
 #include <errno.h>
@@ -10,7 +11,7 @@
 #include "run/reservation.h"
 
 enum {
-    /* Below the ports that the kernel hands out by itself, and those that torchrun defaults to. */
+    /* The range lies below the kernel's ephemeral ports and torchrun's default ones. */
     FIRST_PORT = 20000,
     /* Programs host services of their own on the ports after MASTER_PORT. */
     PORTS_IN_BLOCK = 4,
@@ -23,7 +24,7 @@ static void set_host(struct address *address, const char *host)
     snprintf(address->name, sizeof address->name, "%s", host);
 }
 
-/* ---- The line ---- */
+/* ---- The command line ---- */
 
 static bool may_have_other_hosts(const struct options *options, const struct store *store)
 {
@@ -113,7 +114,7 @@ static bool open_free_port(struct master *master, const struct link *link, struc
 
 /* ---- The host ---- */
 
-/* For the networks of --master-allow, when nothing else tells how this host is reached. */
+/* Finds this host's address in the networks of --master-allow, for when nothing else names it. */
 static struct phrase host_for_others(const struct networks *networks)
 {
     struct ips own = ips_of_host();
@@ -129,7 +130,10 @@ static struct phrase host_for_others(const struct networks *networks)
     return host;
 }
 
-/* Empty if the store is on this host too: it then learns the address from the other launchers. */
+/*
+ * Returns the host to offer. It is empty if the store is on this host too, which then learns the
+ * address from the other launchers.
+ */
 static struct phrase own_host(const struct master *master, const struct link *link)
 {
     const struct options *options = master->options;
@@ -149,7 +153,7 @@ static struct phrase own_host(const struct master *master, const struct link *li
     return phrase_of("%s", options->max_nodes == 1 ? "127.0.0.1" : "");
 }
 
-/* ---- Offering and settling ---- */
+/* ---- The offer and the choice ---- */
 
 /* With --master=rank0 the port is only reserved, since rank 0 will want to bind it. */
 static bool offer_for_rank0(struct master *master, const struct link *link, int pin,
@@ -171,7 +175,7 @@ static bool open_line_port(struct master *master, const struct link *link, int p
         master->address.port = master->line.port;
         return true;
     }
-    /* If the line names only a port, that is for the first node. */
+    /* If the command line names only a port, that is for the first node. */
     bool may_be_chosen = master->line.name[0] != '\0' || pin <= 0;
     return master->line.port != 0 && may_be_chosen && open_port(master, link, master->line.port);
 }

@@ -1,6 +1,6 @@
 /*
- * The workers' MASTER_ADDR and MASTER_PORT. Each launcher offers an address with its join, and
- * holds that port already. The store chooses one for the generation, and tells them all.
+ * Provides the workers' MASTER_ADDR and MASTER_PORT. Each launcher offers an address with its join,
+ * and holds that port already. The store chooses one for the generation, and tells them all.
  */
 #pragma once
 
@@ -15,21 +15,26 @@ enum {
 struct master {
     const struct options *options;
     const struct store *store;
-    struct address line; /* This host's name on the line, and a static line's port; or empty. */
-    int handover;        /* From the private store, if that holds the line's port. Else -1. */
+    /*
+     * This host's name on the command line, and the port of a static rendezvous. Either may be
+     * empty.
+     */
+    struct address line;
+    int handover; /* Brings connections from a private store that holds that port. Else -1. */
 
-    /* Our offer, and once it is settled the generation's. */
+    /* Our offer, and after master_accept_choice() the generation's address. */
     struct address address;
     uint8_t secret[MASTER_SECRET_SIZE];
     bool named, is_ours;
     struct listeners listeners;
-    int reservation; /* Keeps other launchers off the port and those after it. Or -1. */
+    /* Keeps other launchers off the port and those after it; -1 if none is held. */
+    int reservation;
 };
 
 /* Call it once the store is open. It may block for a name lookup. */
 void master_init(struct master *master, const struct options *options, const struct store *store);
 
-/* Whether the user has spelt out loopback, and no other host can be of the job. */
+/* Returns whether the user has named a loopback address, and no other host can join the job. */
 bool master_stays_on_loopback(const struct master *master, const struct link *link);
 
 /* Opens a port for the next generation. The link must be connected. `pin` is a node rank, or -1. */

@@ -1,7 +1,8 @@
+/* Formats paths, finds files beside muster-run, and removes folders. */
 #include "run/path.h"
 
-#include <ftw.h>
 #include <errno.h>
+#include <ftw.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>

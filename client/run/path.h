@@ -1,3 +1,4 @@
+/* Helpers for file paths. */
 #pragma once
 
 #include <limits.h>
@@ -8,7 +9,7 @@
 /* The path of the file `name` in muster-run's own folder, if it exists. */
 bool path_of_sibling(const char *name, char path[PATH_MAX]);
 
-/* Returns whether it fitted. */
+/* Formats a path. Returns false, with errno set, if it does not fit. */
 bool path_format(char path[PATH_MAX], const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Removes the folder with all that it can of its contents. Follows no link, and enters no mount. */

@@ -1,3 +1,4 @@
+/* Forks children that die with their parent, reads /proc, and names signals. */
 #include "run/process.h"
 
 #include <dirent.h>

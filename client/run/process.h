@@ -1,4 +1,4 @@
-/* Starting processes, and finding them again through /proc. */
+/* Starts processes, and inspects them through /proc. */
 #pragma once
 
 #include <stdbool.h>
@@ -33,7 +33,10 @@ bool process_is_stopped(pid_t pid);
 /* `set` names a mask of /proc/PID/status: "SigCgt", "SigIgn", "SigBlk" or "ShdPnd". */
 bool process_has_signal_in(pid_t pid, const char *set, int signal);
 
-/* Not so in a new PID namespace that has kept its parent's mounts. */
+/*
+ * Returns whether /proc shows our process ids. It does not in a new PID namespace that has kept its
+ * parent's mounts.
+ */
 bool proc_counts_as_we_do(void);
 
 struct process {
@@ -50,7 +53,7 @@ struct processes {
 /* The caller's descendants outside its own session. None if /proc is of no use. */
 struct processes process_descendants(void);
 
-/* Kills those. Returns how many there were. */
+/* Kills the processes that process_descendants() finds. Returns how many there were. */
 size_t process_kill_descendants(void);
 
 struct phrase phrase_signal(int signal);

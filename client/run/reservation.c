@@ -1,3 +1,4 @@
+/* Reserves names on this host by binding abstract sockets. */
 #include "run/reservation.h"
 
 #include <inttypes.h>
@@ -6,7 +7,10 @@
 #include "base/hash.h"
 #include "proto/socket.h"
 
-/* Abstract sockets have the scope of ports, and go with their holder. Their names are short. */
+/*
+ * Binds an abstract socket, which has the scope of a port and goes with its holder. Its name must
+ * be short, hence the hash.
+ */
 int reserve(const char *name)
 {
     struct address address = {.is_unix = true};

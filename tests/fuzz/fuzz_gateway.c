@@ -1,6 +1,6 @@
 /*
  * A launcher's gateway, with a real link to a core behind it. An input is a script in which workers
- * speak either wire, another launcher greets and vouches, and the one at MASTER_ADDR asks.
+ * speak either protocol, another launcher greets and answers, and the one at MASTER_ADDR asks.
  */
 #include <poll.h>
 #include <sys/socket.h>

@@ -4,7 +4,8 @@
 #include "run/output/say.h"
 
 enum {
-    ABORT_DELAY_MS = 3000, /* Workers learn of an abort themselves, and may want to say so. */
+    /* Workers hear of an abort themselves, and get this long to report it. */
+    ABORT_DELAY_MS = 3000,
     QUIET_WAIT_MS = 5000,
 };
 
@@ -45,8 +46,7 @@ static void start_workers(struct agent *agent, const Wire__Joined *joined)
     }
 }
 
-/* Survivors that cannot be kept get no chance to save, as their successors elsewhere have started.
- */
+/* Survivors that cannot be kept get no grace period, because their ranks already run elsewhere. */
 void agent_start_generation(struct agent *agent, const Wire__Joined *joined)
 {
     agent->said_lost = 0;
@@ -93,7 +93,9 @@ void agent_start_deferred_generation(struct agent *agent)
     blob_drop(deferred_join);
 }
 
-/* A job that can neither restart, shrink nor lose ranks never goes on without a node. */
+/*
+ * Witnesses are needed only if the job could go on without a node: restart, shrink or lose ranks.
+ */
 static bool needs_witnesses(const struct agent *agent)
 {
     const struct options *options = agent->config.launch->options;

@@ -47,7 +47,7 @@ void agent_on_store_died(struct agent *agent)
     agent_fail(agent, FATAL_STATE_LOST, "the job cannot go on, as its private store has died");
 }
 
-/* A crew hears of this by itself, once it has buried the workers. */
+/* A worker group learns of the keeper's death by itself, after it has reaped the workers. */
 void agent_on_keeper_died(struct agent *agent)
 {
     if (agent->worker_group == NULL) {
@@ -190,7 +190,10 @@ struct agent *agent_new(const struct agent_config *config, int *exit_code)
     agent->run_until_ms = NEVER;
     fsm_init(&agent->fsm,
              &(struct fsm_config){
-                 /* Nobody waits for a node that is alone, so Ctrl-Z need not end it. */
+                 /*
+                  * No other node waits for a standalone one, so its lease never ends and Ctrl-Z is
+                  * safe.
+                  */
                  .lease_ms = config->store->kind == STORE_ALONE ? INT32_MAX : options->lease_ms,
                  .join_timeout_ms = options->join_timeout_ms,
                  .grace_ms = options->grace_ms,

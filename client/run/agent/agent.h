@@ -1,6 +1,6 @@
 /*
- * This node's part in the job, from its first join until it has left. It carries out what
- * fsm.h decides, and tells the user.
+ * The agent is this node's part in the job, from its first join until it has left, like
+ * torchelastic's ElasticAgent. It performs the actions that fsm.h decides, and tells the user.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 
 struct agent;
 
-/* What it points to must outlive the agent. */
+/* Everything that the config points to must outlive the agent. */
 struct agent_config {
     struct event_base *base;
     const struct launch *launch;
@@ -21,11 +21,11 @@ struct agent_config {
     struct event *left; /* Made active once the agent has left the job. */
 };
 
-/* NULL, having said why, if it cannot start. `exit_code` then gets a value. */
+/* On failure it prints the reason, sets `exit_code` and returns NULL. */
 struct agent *agent_new(const struct agent_config *config, int *exit_code);
 void agent_free(struct agent *agent);
 
-/* The launcher got a terminating signal. */
+/* Stops the workers and leaves the job, because the launcher got a terminating signal. */
 void agent_preempt(struct agent *agent, int signal, pid_t sender);
 
 void agent_on_store_died(struct agent *agent);

@@ -1,3 +1,4 @@
+/* Decides the agent's next action from the store's messages and the state of the node. */
 #include "run/agent/fsm.h"
 
 #include <assert.h>
@@ -9,7 +10,7 @@
 
 enum {
     RETRY_MS = 500,
-    FULL_FOR_MS = 6 * RETRY_MS, /* After a join that the store had no room for. */
+    FULL_FOR_MS = 6 * RETRY_MS, /* How long the store counts as full after it refused a join. */
 };
 
 void fsm_init(struct agent_fsm *fsm, const struct fsm_config *config)
@@ -55,7 +56,7 @@ static void set_restart_phase(struct agent_fsm *fsm, enum restart_phase next)
     fsm->restart_phase = next;
 }
 
-/* The first reason to end gives the exit code. Returns whether this is that one. */
+/* Sets the exit code, unless an earlier reason to end has set it. Returns whether it did. */
 static bool decide(struct agent_fsm *fsm, uint32_t exit_code)
 {
     bool is_first = !is_decided(fsm);
@@ -118,7 +119,7 @@ static enum fsm_outcome on_joined(struct agent_fsm *fsm, const Wire__Joined *joi
     }
     fsm->generation = joined->generation;
     fsm->number = joined->number;
-    /* A node that was set aside may come back in another place, and then keeps to that. */
+    /* A node that was set aside may come back with another node rank. Its pin is then dropped. */
     fsm->pin = fsm->pin == (int)joined->node_rank ? fsm->pin : NO_NODE;
     fsm->verdict = RUNNING;
     set_restart_phase(fsm, RANK_RESTART_NONE);
@@ -127,7 +128,10 @@ static enum fsm_outcome on_joined(struct agent_fsm *fsm, const Wire__Joined *joi
     return OUTCOME_JOINED;
 }
 
-/* The holder may have just lost power. The store sees that after half a lease. */
+/*
+ * Another node holds our pinned rank. Retries for half a lease, which is how long the store takes
+ * to notice if that node has just lost power.
+ */
 static enum fsm_outcome on_rank_conflict(struct agent_fsm *fsm, uint64_t now_ms)
 {
     if (fsm->config.pin_is_optional) {
@@ -161,7 +165,7 @@ static enum fsm_outcome read_join_reply(struct agent_fsm *fsm, const Wire__Reply
         return on_rank_conflict(fsm, now_ms);
     }
     if (code == WIRE__CODE__TIMEOUT && is_of_run) {
-        return OUTCOME_NONE; /* It has become a spare, and only the run's end is its end. */
+        return OUTCOME_NONE; /* This node is now a spare, and waits until the run ends. */
     }
     if (code == WIRE__CODE__UNAVAILABLE && is_of_run) {
         fsm->join_at_ms = now_ms + RETRY_MS;
@@ -202,7 +206,7 @@ bool fsm_on_fatal_error(struct agent_fsm *fsm, enum fatal_error cause, uint32_t 
 
 /* ---- Steps ---- */
 
-/* Whether `due_ms` has come. If not, the next step is due no later than that. */
+/* Returns whether `due_ms` has passed. If not, it schedules a step for that time. */
 static bool is_due(struct agent_fsm *fsm, const struct fsm_input *input, uint64_t due_ms)
 {
     if (input->now_ms < due_ms) {
@@ -211,7 +215,7 @@ static bool is_due(struct agent_fsm *fsm, const struct fsm_input *input, uint64_
     return input->now_ms >= due_ms;
 }
 
-/* A full store holds up restarts and verdicts, but not workers. */
+/* A full store counts as missing only without running workers, which do not need it. */
 static bool lacks_store(struct agent_fsm *fsm, const struct fsm_input *input)
 {
     bool is_full = input->store == STORE_IS_FULL || !is_due(fsm, input, fsm->full_until_ms);
@@ -236,7 +240,8 @@ static bool outage_has_timed_out(struct agent_fsm *fsm, const struct fsm_input *
     fsm->outage_ms = input->store == STORE_HAS_ENDED
                          ? config->lease_ms
                          : MAX(config->lease_ms, config->join_timeout_ms);
-    is_due(fsm, input, input->now_ms + config->lease_ms); /* Its port may close later. */
+    /* Look again later: the port may close. */
+    is_due(fsm, input, input->now_ms + config->lease_ms);
     return is_due(fsm, input, fsm->outage_since_ms + fsm->outage_ms);
 }
 
@@ -244,13 +249,13 @@ static void give_up(struct agent_fsm *fsm, const struct fsm_input *input)
 {
     enum fatal_error cause = input->store == STORE_HAS_ENDED ? FATAL_STATE_LOST : FATAL_LOCAL;
     fsm_on_fatal_error(fsm, cause, input->failure_code);
-    /* Workers that are paused for good can make no use of a grace period. */
+    /* Paused workers cannot use a grace period, so they are killed at once. */
     if (input->now_ms >= fencing_deadline_ms(&fsm->fencing, input->renewed_ms)) {
         fsm->evicted = true;
     }
 }
 
-/* The job has gone on without this node, or is about to. */
+/* Notices that the job has gone on without this node, or is about to. */
 static void note_eviction(struct agent_fsm *fsm, const struct fsm_input *input)
 {
     struct fencing *fencing = &fsm->fencing;
@@ -264,7 +269,7 @@ static void note_eviction(struct agent_fsm *fsm, const struct fsm_input *input)
 
 static enum action await_rejoins(struct agent_fsm *fsm, const struct fsm_input *input)
 {
-    /* The grace period starts over after a hold, and after a pause for want of a permit. */
+    /* The grace period starts over after a hold, and after the workers were paused. */
     if (is_due(fsm, input, fencing_deadline_ms(&fsm->fencing, input->renewed_ms))) {
         fsm->rejoin_until_ms = NEVER;
     } else if (fsm->restart_phase == RANK_RESTART_DUE || input->hold_ms > 0 ||
@@ -287,7 +292,7 @@ static enum action await_rejoins(struct agent_fsm *fsm, const struct fsm_input *
     return ACTION_RESTART_WHOLE;
 }
 
-/* Survivors are of no use once the node must leave, or a generation has passed without them. */
+/* Gives up the survivors if the node must leave, or a generation has passed without them. */
 static void review_restart_phase(struct agent_fsm *fsm)
 {
     if (fsm->restart_phase == RANK_RESTART_HOLDS_SURVIVORS && fsm->fencing.over > fsm->number) {
@@ -322,7 +327,10 @@ static enum action step_running(struct agent_fsm *fsm, const struct fsm_input *i
     return ACTION_WAIT;
 }
 
-/* Workers elsewhere may be saving a checkpoint through this node's MASTER_ADDR. */
+/*
+ * Keeps the gateway open for a grace period, since workers on other nodes may be saving a
+ * checkpoint through this node's MASTER_ADDR.
+ */
 static bool must_linger(struct agent_fsm *fsm, const struct fsm_input *input)
 {
     if (fsm->state != AGENT_MEMBER || !input->gateway_is_needed || input->store != STORE_SERVES ||
@@ -336,7 +344,10 @@ static bool must_linger(struct agent_fsm *fsm, const struct fsm_input *input)
     return !is_due(fsm, input, fsm->linger_until_ms);
 }
 
-/* Leaving a generation lets the store go on, which a witness may have promised not to. */
+/*
+ * As a witness, this node may have promised another that the job will not go on without it. It must
+ * not leave the generation until then, because that would let the store go on.
+ */
 static bool has_open_promise(struct agent_fsm *fsm, const struct fsm_input *input)
 {
     return !is_due(fsm, input, fsm->fencing.promised_until_ms);

@@ -1,3 +1,4 @@
+/* Sends this node's join, and polls the job's status to say what the join waits for. */
 #include "run/agent/rendezvous.h"
 
 #include <errno.h>
@@ -9,7 +10,7 @@
 
 enum {
     FIRST_PAUSE_MS = 1000,
-    LONGEST_PAUSE_MS = 30 * 1000, /* Thousands of launchers may be asking. */
+    LONGEST_PAUSE_MS = 30 * 1000, /* Thousands of launchers may be polling the status. */
     QUIET_TROUBLE_MS = 5000,      /* The node that hosts the store often starts a little later. */
 };
 
@@ -88,7 +89,10 @@ static void on_answer(void *context, const Wire__Reply *reply)
     rendezvous->answered(rendezvous->owner, reply);
 }
 
-/* Empty where the store is on this host, since each of the others has its own way there. */
+/*
+ * Returns the host at which other nodes reach this one. It is empty if the store runs on this host,
+ * because each node then uses its own address for the store.
+ */
 static struct phrase witness_host(const struct rendezvous *rendezvous)
 {
     const char *given = rendezvous->launch->options->local_addr.name;
@@ -97,7 +101,7 @@ static struct phrase witness_host(const struct rendezvous *rendezvous)
                                                             : phrase_ip(ip_port_of(&local).ip);
 }
 
-/* Or amends the one that has been sent. */
+/* Sends the join, or amends the one that is at the store already. */
 static bool send_join(struct rendezvous *rendezvous)
 {
     const struct options *options = rendezvous->launch->options;
@@ -192,7 +196,7 @@ static void on_store_reached(void *context, const Wire__Reply *reply)
     }
 }
 
-/* A join tells by which address this node reaches the store, so it waits for a connection. */
+/* A join carries the address by which this node reaches the store, so it waits for a connection. */
 void rendezvous_start(struct rendezvous *rendezvous, const struct rendezvous_params *params)
 {
     uint32_t timeout_ms = rendezvous->launch->options->join_timeout_ms;

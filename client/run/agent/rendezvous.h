@@ -1,4 +1,4 @@
-/* Gets this node a place in the job's next generation, and shows meanwhile what it waits for. */
+/* The rendezvous joins this node to the job's next generation, and prints what it waits for. */
 #pragma once
 
 #include <event2/event_struct.h>
@@ -11,13 +11,13 @@
 #include "run/workers/worker.h"
 
 struct rendezvous_params {
-    /* These two are read whenever the join is sent. */
+    /* The fields are read again whenever the join is resent. */
     const Wire__Survivors *survivors; /* May be NULL. */
-    int pin, last_node;               /* -1 for none. */
-    uint64_t run; /* That this launcher is of, or 0. Its wait then has no deadline. */
-    struct witness_rpc
-        *witness_rpc;        /* Where it answers as a witness. NULL if the job needs none. */
-    struct checker *checker; /* NULL without --check-nodes. */
+    int pin, last_node;               /* Node ranks, or -1 for none. */
+    /* The run that this launcher belongs to, or 0. With a run, the join has no deadline. */
+    uint64_t run;
+    struct witness_rpc *witness_rpc; /* Answers as a witness. NULL if the job needs no witnesses. */
+    struct checker *checker;         /* NULL without --check-nodes. */
 };
 
 struct rendezvous {
@@ -35,7 +35,7 @@ struct rendezvous {
     uint64_t since_ms;
     uint32_t pause_ms;
     bool standing_by;
-    bool saw_it_running; /* The job has run without us, on a node that was connected. */
+    bool saw_it_running; /* The job has been seen running on another, connected node. */
 };
 
 /* `answered` gets the store's answer to each rendezvous_start(). */
@@ -46,8 +46,8 @@ void rendezvous_init(struct rendezvous *rendezvous, struct event_base *base, str
 /* If it fails at once, `answered` runs before this returns. */
 void rendezvous_start(struct rendezvous *rendezvous, const struct rendezvous_params *params);
 
-/* A join that has to be resent is then for this run alone, and outlasts a store that is away. */
+/* Ties the pending join to `run` and removes its deadline, so that it outlasts an outage. */
 void rendezvous_learn_run(struct rendezvous *rendezvous, uint64_t run);
 
-/* `answered` will not run. */
+/* Cancels the join. `answered` will not run. */
 void rendezvous_stop(struct rendezvous *rendezvous);

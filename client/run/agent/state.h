@@ -20,20 +20,20 @@ struct agent {
     struct control *control; /* NULL if it could not be opened. */
 
     struct worker_group *worker_group; /* NULL between generations. */
-    struct blob *deferred_join;        /* A Joined that waits for the last crew to be killed. */
-    struct text whole_restart;         /* For the next join: why no node may keep its survivors. */
+    struct blob *deferred_join; /* An encoded Joined that waits until the old workers are killed. */
+    struct text whole_restart;  /* Why no node may keep its survivors. The next join says so. */
     Wire__Survivors no_survivors;
     uint32_t attempts;
-    uint64_t run_until_ms; /* As the keeper has it. */
+    uint64_t run_until_ms; /* The deadline that the keeper was last given. */
     bool is_reporting_end;
 
-    /* What has been said. */
+    /* What the user has been told, so that nothing is printed twice. */
     bool said_outage, said_pause, said_awaited;
     uint32_t said_lost;
     struct phrase said_recovery, said_swap;
     struct phrase store_full_reason; /* The store's reason for taking no change, or empty. */
 
-    /* Nothing is freed from a handler: each makes `step` active, which acts on the state. */
+    /* Handlers free nothing. Each makes `step` active, and that acts on the new state. */
     struct event step, wake_timer, wait_timer, standbys_changed;
 };
 

@@ -47,7 +47,7 @@ static void announce_awaited(struct agent *agent, const Wire__Notice *notice)
     agent->said_awaited = awaits;
 }
 
-/* Every notice repeats such a sentence. */
+/* Prints a sentence that every notice repeats, but only when it has changed. */
 static void announce_once(struct phrase *said, const char *sentence)
 {
     struct phrase latest = phrase_of("%s", sentence);
@@ -60,7 +60,7 @@ static void announce_once(struct phrase *said, const char *sentence)
 static void announce_restart(const struct agent *agent, const Wire__Notice *notice)
 {
     uint32_t most = agent->config.launch->options->max_restarts;
-    bool unlimited = most == INT32_MAX; /* As under torchrun, which keeps its own count. */
+    bool unlimited = most == INT32_MAX; /* That means no limit, so no count is shown. */
     announce(unlimited ? "restarting"
                        : PHRASE("restarting (%u of %u restarts spent)", notice->restarts, most),
              notice);
@@ -207,7 +207,10 @@ static void on_renewed(void *owner)
 static void on_broken(void *owner, const muster_error *error)
 {
     struct agent *agent = owner;
-    /* Without a run, which an older store does not name, it could not tell if its job has ended. */
+    /*
+     * The agent can join again only if it knows its run. Else it could not tell that the job has
+     * ended.
+     */
     if (link_has_expired(agent->link) && agent->fsm.fencing.run != 0) {
         rendezvous_stop(&agent->rendezvous);
         agent_schedule_step(agent);

@@ -1,3 +1,4 @@
+/* Runs each node check in a child process, and sends the store its result. */
 #include "run/check/checker.h"
 
 #include <errno.h>
@@ -12,7 +13,7 @@
 #include "run/process.h"
 
 enum {
-    LONGEST_TEST_MS = 120 * 1000 /* NCCL starts once for each GPU. */
+    LONGEST_TEST_MS = 120 * 1000 /* It is long because NCCL starts once for each GPU. */
 };
 
 struct checker {
@@ -20,7 +21,7 @@ struct checker {
     struct link *link;
     struct listeners listeners;
 
-    /* The test under way */
+    /* The test that is running. */
     pid_t pid; /* 0 if there is none. */
     uint64_t id;
     struct event readable, deadline;
@@ -32,7 +33,7 @@ void checker_stop(struct checker *checker)
     if (checker == NULL || checker->pid == 0) {
         return;
     }
-    /* The node's loop reaps every child, after which the id may be another's. */
+    /* The main loop reaps every child, and the process id may then be reused. */
     if (waitpid(checker->pid, NULL, WNOHANG) == 0) {
         kill(checker->pid, SIGKILL);
     }
@@ -56,7 +57,7 @@ static void report(struct checker *checker)
     link_send(checker->link, REQUEST(PING, ping, &ping), NULL, NULL);
 }
 
-/* The result counts once the child has gone, and with it its hold on the GPUs. */
+/* Reports the result only once the child has exited, and so has released the GPUs. */
 static void on_readable(evutil_socket_t fd, short what, void *argument)
 {
     (void)what;
@@ -76,14 +77,14 @@ static void on_deadline(evutil_socket_t fd, short what, void *argument)
     report(checker);
 }
 
-/* The launcher has threads, so this does nothing that takes a lock. */
+/* Runs in a fork of a process with threads, so it calls nothing that takes a lock. */
 static void become_tester(const struct listeners *listeners, int channel)
 {
     for (size_t i = 0; i < listeners->count; i++) {
         fcntl(listeners->fds[i], F_SETFD, 0);
     }
     dup2(channel, STDIN_FILENO);
-    dup2(STDERR_FILENO, STDOUT_FILENO); /* NCCL logs there. */
+    dup2(STDERR_FILENO, STDOUT_FILENO); /* NCCL logs to standard output. */
     execl("/proc/self/exe", TESTER_NAME, NULL);
     _exit(EXIT_FAILURE);
 }

@@ -1,6 +1,6 @@
 /*
- * This node's part in --check-nodes. The store names the partners, and each test runs in a child,
- * so that a hung driver cannot hang the launcher.
+ * The checker runs this node's tests for --check-nodes. The store names the partners, and each test
+ * runs in a child, so that a hung driver cannot hang the launcher.
  */
 #pragma once
 

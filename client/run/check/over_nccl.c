@@ -1,3 +1,4 @@
+/* Times NCCL transfers between the GPUs of two nodes. */
 #include "run/check/over_nccl.h"
 
 #include <stdlib.h>
@@ -52,7 +53,7 @@ static bool open_communicator(const struct gpu_pair *pair)
            call(pair, (struct engine_call){.init = &args});
 }
 
-/* Lowers `least_us` to the best time of a few. */
+/* Times a few transfers of `size` bytes, and lowers `least_us` to the best time. */
 static bool time_blocks(const struct gpu_pair *pair, bool sends, size_t size, uint64_t *least_us)
 {
     struct transfer transfers[REPEATS];
@@ -80,7 +81,7 @@ static bool time_blocks(const struct gpu_pair *pair, bool sends, size_t size, ui
     return true;
 }
 
-/* The blocks grow until the receiver has seen enough. It lowers `rate` to what it saw. */
+/* Sends ever larger blocks until one takes long enough. The receiver lowers `rate` to its rate. */
 static bool stream(const struct gpu_pair *pair, bool sends, uint64_t *rate)
 {
     for (size_t size = SMALLEST_BLOCK;; size *= 2) {
@@ -100,7 +101,9 @@ static bool stream(const struct gpu_pair *pair, bool sends, uint64_t *rate)
     }
 }
 
-/* Whether both have this GPU. NCCL refuses two launchers of one host that share it. */
+/*
+ * Finds out whether both nodes have this GPU, and that it is not the same one: NCCL refuses that.
+ */
 static bool agree(const struct gpu_pair *pair, bool *is_usable)
 {
     struct offer {

@@ -1,3 +1,4 @@
+/* Times round trips and a stream of data between two nodes. */
 #include "run/check/over_tcp.h"
 
 #include <netinet/in.h>
@@ -7,7 +8,7 @@
 
 enum {
     ROUND_TRIPS = 8,
-    STREAM_MS = 120, /* In each direction. */
+    STREAM_MS = 120, /* How long data flows in each direction. */
     BLOCK_SIZE = 64 * 1024,
 };
 
@@ -65,7 +66,7 @@ static bool stream(const struct partner *partner, bool sends, uint64_t *rate, st
 
 bool measure_over_tcp(const struct partner *partner, struct test_result *result, struct text *why)
 {
-    /* Else a slow link would take long to drain what the kernel has buffered. */
+    /* Limits the kernel's buffer, which a slow link would take long to drain. */
     setsockopt(partner->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){4 * BLOCK_SIZE}, sizeof(int));
     return measure_latency(partner, &result->latency_ns, why) &&
            stream(partner, partner->leads, &result->bytes_per_second, why) &&

@@ -1,3 +1,4 @@
+/* The part of a node check that runs over TCP. */
 #pragma once
 
 #include "run/check/partner.h"

@@ -1,3 +1,4 @@
+/* Connects the two nodes of a check, which know each other by a secret. */
 #include "run/check/partner.h"
 
 #include <endian.h>
@@ -10,8 +11,8 @@
 
 enum {
     CONNECT_MS = 3000,       /* The partner's kernel answers, however busy its programs are. */
-    PATIENCE_MS = 15 * 1000, /* Its tester may have yet to start. */
-    GREETING_MS = 250,       /* So that a stranger holds nobody up. The partner would call again. */
+    PATIENCE_MS = 15 * 1000, /* The partner's test process may not have started yet. */
+    GREETING_MS = 250,       /* A stranger's connection must not hold up the partner's. */
     REDIAL_MS = 50,
 };
 
@@ -50,7 +51,7 @@ bool partner_receive(const struct partner *partner, void *data, size_t size, str
     return transfer(partner, false, data, size, why);
 }
 
-/* -1 with errno set. */
+/* Returns a connected socket, or -1 with errno set. */
 static int connect_within(const struct endpoint *endpoint, uint32_t ms)
 {
     int fd = socket_connect(endpoint);
@@ -69,7 +70,7 @@ static int connect_within(const struct endpoint *endpoint, uint32_t ms)
     return fd;
 }
 
-/* The partner's last tester may still be there, and hang up. */
+/* Dials until the partner accepts. Its previous test process may still be there and hang up. */
 static bool dial(struct partner *partner, const struct test_request *request, struct text *why)
 {
     struct endpoints endpoints;
@@ -96,7 +97,7 @@ static bool dial(struct partner *partner, const struct test_request *request, st
     return false;
 }
 
-/* Waits for a greeting only while nobody else is calling. The partner would call again. */
+/* Checks the caller's secret. It stops waiting when another call comes, as a partner redials. */
 static bool admit(int fd, int listener, uint64_t secret, struct text *why)
 {
     const struct partner caller = {.fd = fd, .patience_ms = GREETING_MS};

@@ -5,7 +5,7 @@
 
 struct partner {
     int fd;
-    bool leads; /* True at one end. */
+    bool leads; /* True at the end that dialled. */
     uint32_t patience_ms;
 };
 

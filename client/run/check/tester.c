@@ -1,3 +1,4 @@
+/* The main function of muster-check, which runs one node check. */
 #include "run/check/tester.h"
 
 #include <stdlib.h>
@@ -21,6 +22,6 @@ void tester_main(void)
         !measure_over_nccl(&partner, request.gpus_are_free, &result, &why)) {
         result = (struct test_result){.failure = phrase_of("%s", why.chars)};
     }
-    /* A library's exit handlers may hang. */
+    /* Skips the exit handlers, since a library's may hang. */
     _exit(send(STDIN_FILENO, &result, sizeof result, 0) > 0 ? EXIT_SUCCESS : EXIT_FAILURE);
 }

@@ -1,6 +1,6 @@
 /*
- * faulthandler writes each thread as a heading, and then `  File "a.py", line 3 in f` for each
- * frame. The main thread comes last, and is the only one that is kept.
+ * Parses a dump of Python's faulthandler, which writes each thread as a heading, and then `File
+ * "a.py", line 3 in f` for each frame. The main thread comes last, and only it is kept.
  */
 #include "run/diagnosis/faulthandler.h"
 

@@ -1,3 +1,4 @@
+/* Turns a dump of Python's faulthandler into a stack for the store. */
 #pragma once
 
 #include <event2/buffer.h>

@@ -1,3 +1,4 @@
+/* Asks the store about a long wait, prints its diagnosis, and saves the stacks at a timeout. */
 #include "run/diagnosis/hangs.h"
 
 #include "run/output/say.h"

@@ -4,7 +4,7 @@
 #include "link/link.h"
 #include "run/workers/worker.h"
 
-/* The owner fills in the first part. */
+/* The owner fills in the fields up to `owner`, and forgets `call` when it is done. */
 struct hangs {
     struct link *link;
     const struct launch *launch;
@@ -14,11 +14,11 @@ struct hangs {
 
     struct link_call *call;
     uint32_t local_rank;
-    /* All count from the start of the wait. */
+    /* These times count from the start of the wait. */
     uint64_t waited_ms, held_until_ms, told_ms, asked_ms;
 };
 
-/* The longest wait of any worker here. With 0, none waits. */
+/* Notes the longest current wait of any worker here. A wait of 0 means that none waits. */
 void hangs_note_wait(struct hangs *hangs, uint32_t local_rank, uint64_t waited_ms);
 
 /* Sends an Inspect for the link's job. NULL without memory. */

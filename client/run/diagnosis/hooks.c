@@ -1,3 +1,4 @@
+/* Accepts the connections of the workers' hooks, and reads their packets. */
 #include "run/diagnosis/hooks.h"
 
 #include <errno.h>
@@ -115,7 +116,7 @@ static void take_packet(struct hook_connection *connection, const uint8_t *packe
     }
 }
 
-/* One that has had a process group stays on record, as the worker's last word. */
+/* A hook that has had a process group is kept after it closes, for its last sample. */
 static void on_closed(struct hook_connection *connection)
 {
     struct hooks *hooks = connection->hooks;
@@ -137,7 +138,8 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
         ssize_t size = recv(fd, packet, LARGEST_PACKET, 0);
         if (size > 0) {
             take_packet(connection, packet, (size_t)size);
-        } else if (size == 0 || errno != ECONNRESET) { /* That is for an unread question. */
+        } else if (size == 0 || errno != ECONNRESET) {
+            /* A reset only means that a question went unread. */
             if (size == 0 || errno != EAGAIN) {
                 on_closed(connection);
             }
@@ -264,7 +266,7 @@ void hooks_catch_up(struct hooks *hooks, uint32_t local_rank)
     }
 }
 
-/* The questions are those of _muster_sampler.py. */
+/* Sends one of the one-byte questions that _muster_sampler.py answers. */
 static void ask(struct hook_state *hook, char question)
 {
     struct hook_connection *connection = OWNER(hook, struct hook_connection, hook);
@@ -284,8 +286,8 @@ void hook_await_collective(struct hook_state *hook, bool first_ever)
 void hook_signal(const struct hook_state *hook)
 {
     /*
-     * A main thread that runs must stand still while its frames are read, so it takes the signal.
-     * One that sleeps is better left to its system call.
+     * A running main thread gets the signal itself, so that it stands still while its frames are
+     * read. A sleeping one does not, because the signal would interrupt its system call.
      */
     bool spares_main = hook->sample.thread != 0 && process_state(hook->pid) != 'R';
     pid_t thread = spares_main ? (pid_t)hook->sample.thread : hook->pid;

@@ -1,4 +1,4 @@
-/* The launcher's end of the workers' hooks: their connections, and what each has last said. */
+/* Serves the connections of the workers' Python hooks, and keeps the latest sample of each. */
 #pragma once
 
 #include <event2/buffer.h>
@@ -7,12 +7,12 @@
 
 struct hooks;
 
-/* One Python process. */
+/* What is known of one Python process. */
 struct hook_state {
     pid_t pid;
-    Wire__WorkerSample sample; /* Without `thread`, it has no process group, and sends nothing. */
-    uint64_t heard_ms;         /* When `sample.state_ms` was true. */
-    uint64_t packets, samples; /* So far. */
+    Wire__WorkerSample sample; /* If its `thread` is 0, the process has no process group yet. */
+    uint64_t heard_ms;         /* When `sample.state_ms` was measured. */
+    uint64_t packets, samples; /* How many of each have arrived. */
     struct evbuffer *dump;     /* What faulthandler has written. */
     uint64_t ending_ms;        /* When its script ended, or 0. */
     uint64_t closed_ms;
@@ -20,10 +20,10 @@ struct hook_state {
 };
 
 struct hooks_handlers {
-    void (*sampled)(void *owner, uint32_t local_rank); /* Also when a hook has closed. */
+    void (*sampled)(void *owner, uint32_t local_rank); /* It also runs when a hook closes. */
     void (*arrived)(void *owner, uint32_t local_rank, ProtobufCBinaryData arrivals);
     void (*connected)(void *owner, uint32_t local_rank, struct hook_state *hook);
-    void (*completed)(void *owner); /* As hook_await_collective() has asked. */
+    void (*completed)(void *owner); /* Answers hook_await_collective(). */
 };
 
 /* `first_rank` is the RANK of the node's first worker. NULL, with errno set, on failure. */
@@ -31,25 +31,27 @@ struct hooks *hooks_new(struct event_base *base, const struct gateway *gateway, 
                         const struct hooks_handlers *handlers, void *owner);
 void hooks_free(struct hooks *hooks); /* Accepts NULL. */
 
-/* Drops the last words of a worker's earlier processes. */
+/* Drops the last samples of a worker's earlier processes. */
 void hooks_forget_closed(struct hooks *hooks, uint32_t local_rank);
 
-/* For a new generation of the same workers. */
+/* Switches to the gateway of a new generation of the same workers. */
 void hooks_set_gateway(struct hooks *hooks, const struct gateway *gateway);
 
 struct phrase hooks_address(const struct hooks *hooks);
 
-/* A wrapper script may run several. This is the latest that has a process group, or else the
- * latest. */
+/*
+ * Returns a worker's hook, or NULL. A wrapper script may run several Python processes: this is the
+ * latest that has a process group, or else the latest of all.
+ */
 struct hook_state *hooks_of_worker(struct hooks *hooks, uint32_t local_rank);
 
-/* Reads what a worker that has exited had still sent. */
+/* Reads the packets that a worker sent before it exited. */
 void hooks_catch_up(struct hooks *hooks, uint32_t local_rank);
 
-/* Its thread answers with a sample. */
+/* Asks the hook's thread for a sample. */
 void hook_ask(struct hook_state *hook, bool positions);
 
-/* Its thread tells when it has completed a collective: its first ever, or else its next. */
+/* Asks the hook's thread to report a completed collective: its first ever, or else its next. */
 void hook_await_collective(struct hook_state *hook, bool first_ever);
 
 /*

@@ -1,4 +1,4 @@
-/* What stands for the stack of a program that is not Python. */
+/* Describes where a worker's processes wait in the kernel, in place of a Python stack. */
 #include "run/diagnosis/kernel_wait.h"
 
 #include "base/file.h"

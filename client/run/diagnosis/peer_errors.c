@@ -1,4 +1,4 @@
-/* What gloo, NCCL, MPI and PyTorch say on a rank that is not at fault. */
+/* Lists the errors that gloo, NCCL, MPI and PyTorch print on a rank that is not at fault. */
 #include "run/diagnosis/peer_errors.h"
 
 bool is_peer_error(struct span words)

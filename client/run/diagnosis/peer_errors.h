@@ -1,6 +1,7 @@
+/* Recognises the errors of a worker that failed only because a peer did. */
 #pragma once
 
 #include "base/parse.h"
 
-/* Whether a worker's last words are those of one that a peer has failed, left or kept waiting. */
+/* Returns whether a worker's last output says that a peer has failed, left or kept it waiting. */
 bool is_peer_error(struct span words);

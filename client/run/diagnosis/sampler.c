@@ -1,3 +1,4 @@
+/* Gathers the workers' samples and stacks, and sends them to the store in batches. */
 #include "run/diagnosis/sampler.h"
 
 #include "base/random.h"
@@ -12,13 +13,13 @@
 
 enum {
     TICK_MS = 500,
-    SILENT_TICKS = 6,    /* Less than a hook takes to call itself stalled. */
-    BATCH_MS = 50,       /* Workers stall together. */
-    UNHURRIED_MS = 1000, /* For news that can wait, which nodes send at random times within it. */
+    SILENT_TICKS = 6,    /* This is shorter than a hook takes to call itself stalled. */
+    BATCH_MS = 50,       /* Workers tend to stall together, so their samples are batched. */
+    UNHURRIED_MS = 1000, /* Nodes send samples that can wait at a random time within this. */
     MOST_ARRIVALS = 1024,
     WRAPPER_MS = 1000, /* A wrapper script that outlives Python for longer fails by itself. */
 
-    /* From the start of a request. The store waits for 2 s. */
+    /* These count from the start of the store's request. The store waits for 2 s. */
     POLL_MS = 25,
     SIGNAL_AFTER_MS = 1000,
     ANSWER_AFTER_MS = 1500,
@@ -30,7 +31,7 @@ struct sampled_worker {
     uint64_t packets;
     uint32_t quiet_ticks;
 
-    /* Of the request in hand. */
+    /* The worker's progress with the store's current request. */
     enum {
         ANSWERED,
         ASKED,
@@ -38,7 +39,7 @@ struct sampled_worker {
     } stage;
     uint64_t samples;
     size_t dump_size;
-    struct evbuffer *stack; /* From faulthandler or the kernel. */
+    struct evbuffer *stack; /* The text from faulthandler or the kernel. */
 };
 
 struct sampler {
@@ -47,7 +48,7 @@ struct sampler {
     struct event tick, poll, due;
     struct link_call *call;
     bool is_dirty;
-    bool awaits_collective; /* The first since a restart. */
+    bool awaits_collective; /* The first collective after a restart has yet to complete. */
 
     Wire__SampleRequest request; /* Its id is 0 once it is answered. */
     uint64_t asked_ms, answers;
@@ -205,7 +206,7 @@ static void on_due(evutil_socket_t fd, short what, void *argument)
     if (!arena->exhausted) {
         send_sample(sampler, &node);
     }
-    /* The stack of a worker that runs on would be stale in the next sample. */
+    /* Drops the stack of a worker that runs on, which would be stale in the next sample. */
     for (uint32_t i = 0; i < sampler->config.processes; i++) {
         struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
         if (sampler->workers[i].quiet_ticks < SILENT_TICKS) {
@@ -249,7 +250,7 @@ static void advance(struct sampled_worker *worker, struct hook_state *hook, uint
     }
 }
 
-/* The report of its end is on its way, and will say more than a sample can. */
+/* Returns whether the worker is exiting. Its exit report will say more than a sample can. */
 static bool is_ending(const struct sampled_worker *worker, const struct hook_state *hook)
 {
     return worker->end == WORKER_FAILED ||
@@ -328,9 +329,9 @@ void sampler_on_request(struct sampler *sampler, const Wire__SampleRequest *requ
     answer_if_ready(sampler, true);
 }
 
-/* ---- News of workers ---- */
+/* ---- The workers' events ---- */
 
-/* Silence is counted in ticks, so that time in which the launcher was stopped is none. */
+/* Counts silence in ticks, so that time in which the launcher was stopped does not count. */
 static void count_silence(struct sampler *sampler, struct sampled_worker *worker,
                           const struct hook_state *hook)
 {
@@ -400,7 +401,7 @@ static void on_arrived(void *owner, uint32_t local_rank, ProtobufCBinaryData enc
     }
 }
 
-/* A collective completes on all its ranks at about the same time, so one in a node looks out. */
+/* A collective completes on all ranks at about the same time, so only local rank 0 reports it. */
 static void on_connected(void *owner, uint32_t local_rank, struct hook_state *hook)
 {
     const struct sampler *sampler = owner;

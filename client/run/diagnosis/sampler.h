@@ -1,4 +1,4 @@
-/* Keeps the store informed of this node's workers, and looks into them when it asks. */
+/* The sampler sends the store the state of this node's workers, and their stacks on request. */
 #pragma once
 
 #include "run/gateway/gateway.h"
@@ -13,7 +13,7 @@ struct sampler_config {
     uint32_t first_rank, processes;
     bool is_restart;
     const char *unavailable; /* Why workers get no hook, or empty. */
-    /* Twice a second: the longest that a worker has waited in a collective, which may be 0. */
+    /* Runs twice a second with the longest that a worker has waited in a collective, or 0. */
     void (*waited)(void *owner, uint32_t local_rank, uint64_t ms);
     void *owner;
 };
@@ -22,15 +22,15 @@ struct sampler_config {
 struct sampler *sampler_new(const struct sampler_config *config);
 void sampler_free(struct sampler *sampler); /* Accepts NULL. */
 
-/* The workers go on in another generation. */
+/* Carries on with the same workers in a new generation. */
 void sampler_resume(struct sampler *sampler, const struct gateway *gateway, uint64_t generation);
 
-/* For the hook. */
+/* Returns the address at which the workers' hooks connect. */
 struct phrase sampler_address(const struct sampler *sampler);
 
 void sampler_worker_started(struct sampler *sampler, uint32_t local_rank, pid_t pid);
 
-/* For a worker that has just exited: when its script ended, which can be seconds earlier. */
+/* Returns when the script of a worker that has just exited ended, which can be seconds earlier. */
 uint64_t sampler_ending_ms(struct sampler *sampler, uint32_t local_rank);
 
 enum worker_end {

@@ -1,3 +1,4 @@
+/* Reads a gateway's connection for its codec, and forwards its requests to the store. */
 #include "run/gateway/client.h"
 
 #include "run/requests.h"
@@ -7,7 +8,10 @@
 
 enum {
     CATCH_UP_READ_SIZE = 64 * 1024,
-    /* More than the kernel buffers, yet a process that goes on writing cannot hold up the loop. */
+    /*
+     * This is more than the kernel buffers. It keeps a process that goes on writing from holding up
+     * the loop.
+     */
     MOST_CATCH_UP_BYTES = 32 * 1024 * 1024
 };
 

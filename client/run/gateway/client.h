@@ -8,10 +8,10 @@ struct forwarded_request;
 
 /* A codec's own state is a struct that starts with a client. */
 struct codec {
-    size_t size; /* Of that struct, which starts out zeroed. */
-    /* False to close the connection. */
+    size_t size; /* The size of that struct, which starts out zeroed. */
+    /* Returns false to close the connection. */
     bool (*opened)(struct client *client);
-    /* False if it has freed the client. */
+    /* Returns false if it has freed the client. */
     bool (*received)(struct client *client, struct frame input);
     /* Takes the store's reply, and frees the request. NULL if the codec forwards none. */
     void (*replied)(struct forwarded_request *request, const Wire__Reply *reply);
@@ -32,19 +32,19 @@ struct client {
 };
 
 struct forwarded_request {
-    struct client *client; /* NULL if that has gone while its arrival is in a batch. */
+    struct client *client; /* NULL if the client has gone while its arrival is in a batch. */
     struct list in_client;
-    uint64_t id; /* The client's own. */
+    uint64_t id; /* The id that the client gave it. */
     Wire__Request__OpCase op;
-    struct link_call *call; /* Unless it is in a batch, or follows another read. */
-    size_t cost;            /* Its part of a native client's window. */
+    struct link_call *call; /* NULL while it is in a batch, or follows another read. */
+    size_t cost;            /* How many bytes of a native client's window it takes. */
 
-    struct list in_batch;   /* Of arrivals, or of the reads that follow one. */
-    struct shared_key *key; /* While it is a read that leads or follows. */
+    struct list in_batch;   /* Links it in a batch of arrivals, or among a read's followers. */
+    struct shared_key *key; /* Set while it is a shared read that leads or follows. */
 
-    /* While it is an arrival in a batch. */
+    /* These are set while it is an arrival in a batch. */
     struct arrival_batch *batch;
-    struct blob *encoded; /* In case it must go by itself after all. */
+    struct blob *encoded; /* The request is kept in case it must be sent alone after all. */
     uint32_t rank;
     bool cancelled;
 };

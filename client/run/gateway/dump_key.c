@@ -1,3 +1,4 @@
+/* Watches PyTorch's "exception_dump" key at the store, and answers checks of it locally. */
 #include "run/gateway/dump_key.h"
 
 #include "run/requests.h"
@@ -53,7 +54,7 @@ bool dump_key_intercept(struct dump_key *dump_key, const struct tcpstore_request
         return false;
     }
     if (request->op != TCPSTORE_CHECK || request->key_count > 1) {
-        /* It may be a write, which this node's next check must see before the watch would. */
+        /* The request may be a write, which this node's next check must see at once. */
         dump_key_stop(dump_key);
         return false;
     }

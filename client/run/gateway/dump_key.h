@@ -1,7 +1,7 @@
 /*
- * Every rank that uses NCCL checks one key each second, for as long as it trains, to hear of
- * another's failure. One watch answers all of a node's checks, so a healthy job costs the store
- * nothing.
+ * Answers PyTorch's checks of its "exception_dump" key on the node. Every rank that uses NCCL
+ * checks that key each second, to hear of another's failure. One watch serves all of those checks,
+ * so a healthy job costs the store nothing.
  */
 #pragma once
 
@@ -16,7 +16,7 @@ struct dump_key {
     bool known, raised;
 };
 
-/* Must see every request before it is sent. If true, `reply` is its answer already. */
+/* Call it for every request before sending that. Returns true if it has answered in `reply`. */
 bool dump_key_intercept(struct dump_key *dump_key, const struct tcpstore_request *request,
                         Wire__Reply *reply);
 

@@ -27,7 +27,10 @@ static int64_t worker_with_pid(const struct gateway *gateway, pid_t pid)
     return NOBODY;
 }
 
-/* A worker is often a shell around the real program, and a daemon keeps only its group. */
+/*
+ * Looks at the process group and the ancestors: a worker is often a shell around the real program,
+ * and a daemon keeps only its group.
+ */
 int64_t gateway_find_worker(const struct gateway *gateway, pid_t pid)
 {
     int64_t process = pid > 0 ? worker_with_pid(gateway, getpgid(pid)) : NOBODY;

@@ -1,6 +1,6 @@
 /*
  * The node's gateway serves one generation's workers over the launcher's link to the store. It has
- * a codec for each wire that they speak: Muster's own, PyTorch's TCPStore protocol, PMI-1 and PMIx.
+ * a codec for each protocol that they speak: Muster's own, PyTorch's TCPStore, PMI-1 and PMIx.
  */
 #pragma once
 
@@ -14,28 +14,31 @@
 
 struct gateway;
 
-/* What ends an MPI job, though no worker has exited with an error. */
+/* A failure that ends an MPI job although no worker has exited with an error. */
 struct mpi_failure {
     uint32_t local_rank;
-    const Wire__Ranks *culprits; /* Whose fault it is, if not that worker's. */
-    const char *cause;           /* Follows the rank in a sentence. */
-    const char *detail;          /* NULL for the worker's last lines. */
-    uint32_t exit_code;          /* 0 if none was given. */
+    /* The ranks at fault, if that is not the worker at `local_rank`. */
+    const Wire__Ranks *culprits;
+    const char *cause;  /* The words that follow the rank in a sentence. */
+    const char *detail; /* If NULL, the worker's last lines are used. */
+    uint32_t exit_code; /* 0 if none was given. */
 };
 
-/* What it points to must outlive the gateway. */
+/* Everything that the config points to must outlive the gateway. */
 struct gateway_config {
     struct event_base *base;
     struct link *link;
-    const char *job, *run_id; /* The job's name at the store, and for the workers. */
-    uint32_t processes;       /* On this node. */
-    uint32_t launchers;       /* In the generation. */
-    /* The store's answer to the launcher's join. Workers are given the place on a node that it has,
-     * which the launcher may have corrected. */
+    const char *job, *run_id; /* The job's name at the store, and the name that workers see. */
+    uint32_t processes;       /* The number of workers on this node. */
+    uint32_t launchers;       /* The number of launchers in the generation. */
+    /*
+     * The store's answer to the launcher's join. Workers get their local and node ranks from it,
+     * which the launcher may have corrected.
+     */
     const Wire__Joined *joined;
-    struct master *master;       /* Settled. The gateway takes over its sockets. */
+    struct master *master;       /* The store has chosen it. The gateway takes over its sockets. */
     struct event *changed;       /* Made active when gateway_is_needed() may have become false. */
-    struct gateway *predecessor; /* If not NULL, its address is taken over. */
+    struct gateway *predecessor; /* If not NULL, the new gateway takes over its address. */
     /* With --restart-scope=rank: a worker has begun or ceased to wait for the next generation. */
     void (*rejoins_changed)(void *owner);
     const struct mpi_plan *mpi; /* NULL unless the workers are MPI's. */
@@ -51,10 +54,10 @@ struct gateway *gateway_new(const struct gateway_config *config, struct text *wh
 /* Disconnects the workers and cancels their waits. Accepts NULL. */
 void gateway_free(struct gateway *gateway);
 
-/* Whether it serves MASTER_ADDR, and other nodes' workers may still be using that. */
+/* Returns whether this gateway serves MASTER_ADDR, and other nodes' workers may still use it. */
 bool gateway_is_needed(struct gateway *gateway);
 
-/* For the workers' MUSTER_ADDR. */
+/* Returns the value for the workers' MUSTER_ADDR. */
 const char *gateway_address(const struct gateway *gateway);
 
 /* The loopback port at which the hook finds PyTorch's store. 0 with --master=rank0. */
@@ -72,7 +75,7 @@ int64_t gateway_find_worker(const struct gateway *gateway, pid_t pid);
  */
 void gateway_worker_exited(struct gateway *gateway, uint32_t local_rank);
 
-/* Whether MPI's rules make a failure of a worker's exit with code 0. */
+/* Returns whether MPI's rules count a worker's exit with code 0 as a failure, and fills it in. */
 bool gateway_mpi_exit_is_failure(const struct gateway *gateway, uint32_t local_rank,
                                  struct mpi_failure *failure);
 
@@ -82,7 +85,7 @@ bool gateway_mpi_exit_is_failure(const struct gateway *gateway, uint32_t local_r
  */
 void gateway_end_world(struct gateway *gateway);
 
-/* The workers are being stopped. Those that wait in a join, or come to, can save and exit. */
+/* Fails every waiting and future join, so that workers that are being stopped can save and exit. */
 void gateway_refuse_rejoins(struct gateway *gateway);
 
 /* Whether a worker has taken a rank in this generation. */

@@ -1,4 +1,4 @@
-/* A native client's rank in each of the stored groups that it is in. */
+/* Keeps a native client's rank in each of the stored groups that it belongs to. */
 #include "base/array.h"
 #include "run/gateway/native.h"
 

@@ -1,3 +1,4 @@
+/* Takes the other launchers' greetings, and asks them who owns a connection. */
 #include "run/gateway/ident_requester.h"
 
 #include <openssl/crypto.h>
@@ -9,8 +10,8 @@
 #include "run/gateway/tcpstore_auth.h"
 
 enum {
-    PATIENCE_MS = 5000,        /* For a greeting to be whole, and for an answer. */
-    MOST_UNAUTHENTICATED = 256 /* On top of room for the launchers. */
+    PATIENCE_MS = 5000,        /* How long a greeting, or the answer to a query, may take. */
+    MOST_UNAUTHENTICATED = 256 /* Ungreeted connections that are kept, beyond one per launcher. */
 };
 
 struct ident_requester {
@@ -30,9 +31,10 @@ struct ident_peer {
     struct event deadline;
     bool started; /* Its first byte has been skipped. */
     bool behind_nat;
-    uint32_t rank, count;       /* Of its workers. */
-    struct ip_port destination; /* Where its greeting arrived. */
-    struct ip *ips; /* Where it is seen, and then its host's own. NULL until it has greeted. */
+    uint32_t rank, count;       /* The first rank and the number of its workers. */
+    struct ip_port destination; /* The local address at which its greeting arrived. */
+    /* The address that it is seen at, then its host's own addresses. NULL until it has greeted. */
+    struct ip *ips;
     size_t ip_count;
 };
 
@@ -71,7 +73,10 @@ static void on_unanswered(evutil_socket_t fd, short what, void *query)
     conclude(query, NULL);
 }
 
-/* Several launchers may share a host, and several hosts an address such as Docker's bridge. */
+/*
+ * Several launchers may have been asked, since they can share a host, and hosts can share an
+ * address such as Docker's bridge. The first that knows the connection settles the query.
+ */
 static void take_answer(struct ident_requester *requester, const Wire__CallerInfo *info)
 {
     LIST_EACH (struct ident_query, query, &requester->queries, in_requester) {

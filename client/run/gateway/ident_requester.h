@@ -1,6 +1,7 @@
 /*
- * At MASTER_ADDR: the generation's launchers, which have greeted this gateway, and which it asks
- * about the connections from their hosts. ident_responder.h is the other side.
+ * Asks the other launchers who owns a connection from their host, much as ident (RFC 1413) does. It
+ * runs in the gateway at MASTER_ADDR, which each of them greets first. ident_responder.h is the
+ * other side.
  */
 #pragma once
 
@@ -24,11 +25,10 @@ bool ident_requester_has_all_peers(const struct ident_requester *requester);
 bool ident_requester_has_active_peer(const struct ident_requester *requester,
                                      const struct ranks *lost);
 
-/* Whether a launcher is seen at `ip` through NAT. It cannot recognise its connections then. */
+/* Returns whether a launcher is seen at `ip` through NAT. It cannot identify connections then. */
 bool ident_requester_is_behind_nat(const struct ident_requester *requester, struct ip ip);
 
-/* Gets the answer that settles the matter, or NULL if none came in time. The query is then freed.
- */
+/* Gets the deciding answer, or NULL if none came in time. The query has been freed by then. */
 typedef void ident_handler(void *owner, const Wire__CallerInfo *info);
 
 /*

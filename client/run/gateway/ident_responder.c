@@ -1,3 +1,4 @@
+/* Keeps a connection to MASTER_ADDR, and answers its queries about local sockets. */
 #include "run/gateway/ident_responder.h"
 
 #include <netinet/tcp.h>
@@ -13,7 +14,7 @@
 enum {
     LONGEST_PAUSE_MS = 2000,
     QUIET_MS = 10 * 1000,
-    MOST_ADDRESSES = 256, /* In a greeting. The one that it comes from counts in any case. */
+    MOST_ADDRESSES = 256, /* The most that a greeting lists. Its source address always counts. */
     KEEP_ALIVE_S = 60     /* Firewalls forget a connection that is idle for minutes. */
 };
 

@@ -1,6 +1,6 @@
 /*
- * On every node: greets the gateway at MASTER_ADDR, and answers its questions about connections
- * from this host. A greeting that fails never fails the job. ident_requester.h is the other side.
+ * Greets the gateway at MASTER_ADDR, and tells it who owns a connection from this host. It runs on
+ * every node. A greeting that fails never fails the job. ident_requester.h is the other side.
  */
 #pragma once
 
@@ -21,7 +21,7 @@ static inline ProtobufCBinaryData ip_to_wire(const struct ip *ip)
     return wire_bytes(ip->bytes, sizeof ip->bytes);
 }
 
-/* Zeroes if it is malformed. */
+/* Returns all zeroes if the address is malformed. */
 static inline struct ip ip_from_wire(ProtobufCBinaryData wire)
 {
     struct ip ip = {{0}};

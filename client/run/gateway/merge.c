@@ -17,7 +17,7 @@ struct arrival_batch {
     struct list requests; /* In the order of the arrival's ranks. */
     struct arrivals arrivals;
     size_t expected;
-    struct link_call *call; /* NULL while it gathers. */
+    struct link_call *call; /* NULL while the batch still gathers arrivals. */
 };
 
 static void batch_free(struct arrival_batch *batch)
@@ -81,7 +81,10 @@ static void forward_singly(struct arrival_batch *batch)
 static void on_reply(void *context, const Wire__Reply *reply)
 {
     struct arrival_batch *batch = context;
-    /* Both leave the store unchanged. One rank, say one that has just died, can earn either. */
+    /*
+     * These two errors change nothing at the store, and a single rank can cause either, say one
+     * that has just died. So each arrival is tried again alone.
+     */
     Wire__Code code = reply->error != NULL ? reply->error->code : WIRE__CODE__OK;
     if (code == WIRE__CODE__UNEVEN || code == WIRE__CODE__INVALID) {
         forward_singly(batch);
@@ -143,7 +146,7 @@ bool merge_init(struct gateway *gateway)
     return gateway->merge_timer != NULL && event_add(gateway->merge_timer, NULL) == 0;
 }
 
-/* How many of this node's ranks the group has. For a stored group, at most all of them. */
+/* Counts this node's ranks in the group. For a stored group it assumes that all of them are in. */
 static size_t count_local_members(const struct gateway *gateway, const Wire__Group *group)
 {
     uint32_t count = gateway->config.processes * gateway->threads;
@@ -172,7 +175,10 @@ static struct arrival_batch *batch_new(struct gateway *gateway, const Wire__Arri
     return batch;
 }
 
-/* A batch under the same name that cannot take the arrival leaves first, to keep their order. */
+/*
+ * Finds a batch for the arrival. One of the same name that cannot take it is sent first, to keep
+ * the order.
+ */
 static struct arrival_batch *find_batch(struct gateway *gateway, const Wire__Request *request,
                                         bool mergeable)
 {

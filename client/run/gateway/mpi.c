@@ -12,7 +12,8 @@
 #include "run/requests.h"
 
 enum {
-    GATHER_MS = 250 /* After this, ranks arrive without the rest, so that status can name those. */
+    /* After this, a node's ranks arrive without its late ones, so that status can name those. */
+    GATHER_MS = 250
 };
 
 /* ---- Failures ---- */
@@ -22,7 +23,7 @@ static void report(const struct mpi *mpi, struct mpi_failure failure)
     mpi->gateway->config.mpi_failed(mpi->gateway->config.owner, &failure);
 }
 
-/* What concerns the whole node is reported in the name of a worker that still runs. */
+/* Finds a running worker in whose name to report a failure of the whole node. */
 static uint32_t first_running(const struct mpi *mpi)
 {
     uint32_t local_rank = 0;
@@ -114,7 +115,7 @@ static void on_all_initialized(struct mpi_call *call, const Wire__Reply *reply)
     }
 }
 
-/* No rank waits for the first. It is there to show who has yet to call MPI_Init. */
+/* No rank waits for the MPI_Init barrier. It only lets status show who has yet to call that. */
 static const struct {
     const char *name;
     Wire__Arrive__Kind kind;
@@ -256,7 +257,7 @@ void mpi_become_ready(struct mpi *mpi)
 
 /* ---- Starting and ending ---- */
 
-/* A hash, since MPI puts the name into files' names, and the id lets one address the generation. */
+/* The name is a hash, because MPI puts it into file names, and the generation's id is a secret. */
 struct phrase mpi_job_name(const struct mpi *mpi, const char *protocol)
 {
     struct hash_key key = {{mpi->gateway->config.joined->generation}};

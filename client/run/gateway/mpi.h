@@ -28,7 +28,7 @@ struct mpi_call {
     struct mpi *mpi;
     struct list in_mpi;
     struct link_call *sent;
-    const char *name; /* For messages: "MPI_Init". */
+    const char *name; /* The name for messages, such as "MPI_Init". */
     mpi_reply_handler *replied;
     void *tag;
 };
@@ -40,15 +40,15 @@ struct mpi_rank {
         MPI_RANK_INITIALIZED,
         MPI_RANK_FINALIZED,
     } state;
-    struct mpi_call *arrivals[MPI_COLLECTIVES]; /* Until the store answers them. */
-    struct backlog variables;                   /* Until the worker has them. */
-    struct backlog puts; /* Keys and values with their NULs, until the next PMI barrier. */
+    struct mpi_call *arrivals[MPI_COLLECTIVES]; /* Each is set until the store answers it. */
+    struct backlog variables; /* The variables that the worker has yet to receive. */
+    struct backlog puts;      /* Keys and values with their NULs, until the next PMI barrier. */
 };
 
 struct mpi {
     struct gateway *gateway;
     struct listener *listener;
-    bool is_ready; /* Workers can have their variables. */
+    bool is_ready; /* The workers' variables are complete, and may be sent. */
     bool is_closing;
 
     struct list calls;
@@ -56,9 +56,9 @@ struct mpi {
     struct event gather_timer;
 
     struct table pairs;      /* PMI-1's keys and values. */
-    struct list pair_list;   /* The same. */
+    struct list pair_list;   /* The same pairs, for freeing. */
     struct client *server;   /* The PMIx server's socket, or NULL. */
-    struct text no_server;   /* Why the PMIx server did not start, where the job may do without. */
+    struct text no_server;   /* Why the PMIx server did not start, if the job may do without it. */
     struct mpi_rank ranks[]; /* By local rank. */
 };
 
@@ -77,7 +77,9 @@ static inline uint32_t mpi_world_rank(const struct mpi *mpi, uint32_t local_rank
     return mpi->gateway->config.joined->rank + local_rank;
 }
 
-/* The generation's name on a wire. All its launchers have the same, and nobody else can guess it.
+/*
+ * Returns the generation's name in a protocol. All its launchers get the same, and nobody else can
+ * guess it.
  */
 struct phrase mpi_job_name(const struct mpi *mpi, const char *protocol);
 
@@ -94,14 +96,14 @@ void mpi_on_init(struct mpi *mpi, uint32_t local_rank);
 void mpi_on_abort(struct mpi *mpi, uint32_t local_rank, int code);
 void mpi_on_spawn(const struct mpi *mpi, uint32_t local_rank);
 
-/* The launcher can no longer serve MPI, so the generation fails. */
+/* Fails the generation, because the launcher can no longer serve MPI. */
 void mpi_fail(struct mpi *mpi, const char *reason);
 
 /* Adds one or more "NAME=VALUE" strings, each with its NUL, to a worker's variables. */
 void mpi_add_variables(struct mpi *mpi, uint32_t local_rank, struct frame variables);
 void mpi_add_variable(struct mpi *mpi, uint32_t local_rank, const char *variable);
 
-/* Every worker's variables are complete. */
+/* Notes that every worker's variables are complete, and sends them. */
 void mpi_become_ready(struct mpi *mpi);
 
 /* Sends a worker its variables, if it has connected and they are complete. */

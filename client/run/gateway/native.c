@@ -15,7 +15,7 @@ struct blob *native_encode(const Wire__Reply *reply)
     return message_encode(&bare.base);
 }
 
-/* Many waits for one large value end together, and a slow reader then costs one copy of it. */
+/* Shares equal bodies, so that many waits for one large value cost a slow reader only one copy. */
 static void send_reply(struct native_client *native, uint64_t id, struct blob *body)
 {
     struct blob *unread = native->unread_body;
@@ -72,7 +72,10 @@ void native_answer(struct forwarded_request *forwarded, struct blob *body)
     forwarded_free(forwarded);
 }
 
-/* To the store each launcher is a node, but with one for each task, several share a host. */
+/*
+ * Corrects the local and node ranks. The store takes each launcher for a node, but with --per-task
+ * several share a host.
+ */
 static struct blob *encode_attached(const struct gateway *gateway, const Wire__Reply *reply)
 {
     const Wire__Joined *node = gateway->config.joined;
@@ -163,7 +166,7 @@ static void note_progress(const struct client *client, const Wire__Ping *ping)
     }
 }
 
-/* The launcher has joined for the whole node, so a worker's join only takes up its rank. */
+/* Turns a worker's join into an Attach, since the launcher has joined for the whole node. */
 static void attach(struct forwarded_request *forwarded, const Wire__Request *request)
 {
     const Wire__Joined *node = forwarded->client->gateway->config.joined;
@@ -188,7 +191,7 @@ static void attach(struct forwarded_request *forwarded, const Wire__Request *req
     native_forward(forwarded, replacement);
 }
 
-/* Returns whether the request was one that is still on its way. */
+/* Returns whether the request was still pending. */
 static bool cancel(struct client *client, uint64_t id)
 {
     if (native_of(client)->join.is_held && native_of(client)->join.id == id) {
@@ -252,7 +255,10 @@ static int64_t rank_in(const struct native_client *native, const Wire__Group *gr
     return rank < 0 || selection.count == 0 ? rank : ranks_index(&selection, (uint32_t)rank);
 }
 
-/* To the store, all of the node's ranks are the launcher's, so only the gateway can tell. */
+/*
+ * Checks that the request names only the client's own rank. The store cannot, as it sees all of the
+ * node's ranks as the launcher's.
+ */
 static bool speaks_for_itself(const struct native_client *native, const Wire__Request *request)
 {
     int64_t rank = native->client.rank;
@@ -285,7 +291,7 @@ static bool serve(struct native_client *native, const Wire__Request *request)
     }
     if (request->cancel &&
         (cancel(&native->client, request->id) || request->id <= native->highest_id)) {
-        return true; /* If it was not on its way, the reply is. */
+        return true; /* If the request was not pending, its reply is on the way. */
     }
     native->highest_id = MAX(native->highest_id, request->id);
     if (request->op_case == WIRE__REQUEST__OP_PING) {
@@ -323,7 +329,7 @@ static bool consume(struct native_client *native, struct frame *input)
     return stays;
 }
 
-/* Ends every turn. The stream is not read while there is a backlog. */
+/* Frees the client unless it stays. Else it pauses the stream for as long as there is a backlog. */
 static bool finish_turn(struct native_client *native, bool stays)
 {
     if (stays) {
@@ -376,7 +382,7 @@ static bool on_opened(struct client *client)
 static void on_closed(struct client *client)
 {
     struct native_client *native = native_of(client);
-    /* An arrival stands, so that the others hear of the worker's exit and not of a cancellation. */
+    /* Arrivals are not cancelled, so that the other ranks hear of the worker's exit instead. */
     LIST_EACH (struct forwarded_request, forwarded, &client->requests, in_client) {
         if (forwarded->batch != NULL) {
             list_remove(&forwarded->in_client);
@@ -402,7 +408,7 @@ const struct codec NATIVE_CODEC = {
     .closed = on_closed,
 };
 
-/* ---- The link's events, which only this wire can carry ---- */
+/* ---- The link's events, which only this protocol can carry ---- */
 
 void gateway_noticed(struct gateway *gateway, const Wire__Notice *notice)
 {

@@ -12,7 +12,7 @@
 #include "run/output/say.h"
 
 enum {
-    MOST_UNREAD_BYTES = 64 * 1024 /* PMI-1 goes in lock step, so one reply is the rule. */
+    MOST_UNREAD_BYTES = 64 * 1024 /* A PMI-1 client reads each reply before it asks again. */
 };
 
 struct pmi_client {
@@ -25,7 +25,7 @@ struct pmi_pair {
     struct table_link in_table;
     struct list in_list;
     const char *value;
-    char key[]; /* The value follows it. */
+    char key[]; /* The value is stored behind the key. */
 };
 
 static struct pmi_client *pmi_of(struct client *client)

@@ -33,7 +33,7 @@ static void on_replied(struct mpi_call *call, const Wire__Reply *reply)
     }
 }
 
-/* The library has waited for all the node's members, and packed their data as one. */
+/* Sends one arrival for the node: libpmix has waited for its members and packed their data. */
 static void fence(struct mpi *mpi, const struct pmix_message *message, struct frame body)
 {
     struct ranks members = {0};
@@ -68,7 +68,9 @@ static void fence(struct mpi *mpi, const struct pmix_message *message, struct fr
     ranks_free(&members);
 }
 
-/* A rank's data waits under a key, for ranks that fetch only what they need ("direct modex"). */
+/*
+ * Stores or gets a rank's data by key, for ranks that fetch only what they need ("direct modex").
+ */
 static void publish_or_fetch(struct mpi *mpi, const struct pmix_message *message, struct frame body)
 {
     struct phrase name = phrase_of("pmix/%u", message->rank);
@@ -93,7 +95,7 @@ static void log_for_rank(const struct mpi *mpi, const struct pmix_message *messa
 {
     const struct gateway_config *config = &mpi->gateway->config;
     uint32_t local_rank = message->rank - config->joined->rank;
-    /* The library may also speak for itself, as no rank. */
+    /* The library may also log for itself, with no rank. */
     config->mpi_logged(config->owner, local_rank < config->processes ? local_rank : 0,
                        (struct span){(const char *)text.data, text.size});
     struct pmix_message answer = {.kind = PMIX_MESSAGE_ANSWER, .tag = message->tag};
@@ -102,7 +104,7 @@ static void log_for_rank(const struct mpi *mpi, const struct pmix_message *messa
 
 /* ---- Starting ---- */
 
-/* What Open MPI's own mpirun sets, and scripts and frameworks read. */
+/* Adds the variables that Open MPI's own mpirun sets, which scripts and frameworks read. */
 static void add_open_mpi_variables(struct mpi *mpi)
 {
     const struct gateway_config *config = &mpi->gateway->config;
@@ -117,7 +119,7 @@ static void add_open_mpi_variables(struct mpi *mpi)
         mpi_add_variable(mpi, i, PHRASE("OMPI_COMM_WORLD_NODE_RANK=%u", i));
         /* Ranks that share a CPU then yield it while they poll. */
         mpi_add_variable(mpi, i, PHRASE("OMPI_MCA_mpi_oversubscribe=%d", oversubscribed));
-        /* Else Open MPI 4 runs alone under any launcher that it does not know. */
+        /* Without this, Open MPI 4 runs as a singleton under a launcher that it does not know. */
         mpi_add_variable(mpi, i, "OMPI_MCA_schizo=ompi");
     }
 }
@@ -134,14 +136,14 @@ static void note_start_failed(struct mpi *mpi, const char *reason)
     mpi_become_ready(mpi);
 }
 
-/* Returns the launcher's end of its socket, or -1. The node's loop reaps the process. */
+/* Returns the launcher's end of its socket, or -1. The main loop reaps the process. */
 static int start_server(void)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
         return -1;
     }
-    /* It outlives a killed launcher for a moment, to remove the files that MPI has left. */
+    /* A plain fork, so that the server outlives a killed launcher and removes MPI's files. */
     pid_t pid = fork();
     if (pid == 0) {
         dup2(ends[1], STDIN_FILENO);

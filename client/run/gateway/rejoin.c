@@ -1,4 +1,6 @@
-/* With --restart-scope=rank, workers wait here from the end of one world until the next forms. */
+/*
+ * With --restart-scope=rank, holds workers' joins from the end of one world until the next forms.
+ */
 #include "link/timer.h"
 #include "run/gateway/native.h"
 #include "run/requests.h"

@@ -1,10 +1,13 @@
+/* Caches values under the store's read lease, and lets reads of one key share a request. */
 #include "base/random.h"
 #include "link/timer.h"
 #include "proto/tcpstore_native.h"
 #include "run/gateway/client.h"
 
 enum {
-    /* A read that has followed for so long goes to the store, which must know who waits. */
+    /*
+     * A read that has followed another for this long goes to the store, which must know who waits.
+     */
     FOLLOW_MS = 100,
     CLEAR_AFTER_MS = 10 * 1000,
     MOST_BYTES = 8 * 1024 * 1024,
@@ -16,10 +19,10 @@ struct shared_key {
     struct list in_idle;
 
     struct blob *value; /* NULL until one has come with a lease. */
-    uint64_t term;      /* Of that lease. */
+    uint64_t term;      /* The term of that lease. */
     /*
-     * A bit for each worker that has had the value. Who asks again expects a change, and PyTorch's
-     * set returns before the store has it, let alone before the recall is here.
+     * Has a bit for each worker that has had the value. A worker that asks again goes to the store:
+     * it expects a change, and PyTorch's set returns before the store has recalled the old value.
      */
     uint64_t got_by;
 
@@ -81,7 +84,7 @@ static void note_read(struct shared_key *key, const struct forwarded_request *re
     key->got_by |= is_get(read) ? bit_of(read->client) : 0;
 }
 
-/* If so, the read is freed. */
+/* Answers the read from the cached value if it can, and then frees it and returns true. */
 static bool answer_locally(struct shared_key *key, struct forwarded_request *read)
 {
     if (key->value == NULL || is_repeated(key, read) ||
@@ -116,7 +119,9 @@ static void send_alone(struct shared_key *key, struct forwarded_request *read)
     }
 }
 
-/* The leader's own reply will not do for them: it may be older than their requests. */
+/*
+ * Answers or sends each follower. The leader's reply will not do, as it may predate their requests.
+ */
 static void dismiss_followers(struct shared_key *key)
 {
     event_del(&key->follow_timer);
@@ -183,7 +188,10 @@ static bool lead(struct shared_key *key, struct forwarded_request *read, Wire__R
     return forwarded_send(read, request);
 }
 
-/* Its neighbours may hear of the write from the writer before the store has recalled the value. */
+/*
+ * Stops using the cached value, since the writer may tell other workers of its write before the
+ * store has recalled that.
+ */
 static void note_write(const struct gateway *gateway, const struct tcpstore_request *write)
 {
     for (size_t i = 0; i < write->key_count; i++) {

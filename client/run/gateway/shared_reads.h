@@ -17,19 +17,19 @@ struct shared_reads {
     struct table by_key;
     struct list idle_keys; /* Those that nobody is fetching, oldest first. */
     size_t bytes;
-    struct event clear; /* Once the workers have stopped reading. */
+    struct event clear; /* Frees the idle keys once the workers have stopped reading. */
 };
 
 void shared_reads_init(struct gateway *gateway);
-void shared_reads_free(struct gateway *gateway); /* After its clients. */
+void shared_reads_free(struct gateway *gateway); /* Free the gateway's clients first. */
 
 /*
- * In place of forwarded_send(), for any request of PyTorch's. A read may instead be answered at
- * once, or follow another that is at the store, in which case it has no call.
+ * Replaces forwarded_send() for all of PyTorch's requests. A read may instead be answered at once,
+ * or follow another that is at the store, in which case it has no call.
  */
 bool shared_reads_send(struct forwarded_request *forwarded, Wire__Request *request,
                        const struct tcpstore_request *origin);
 
-/* Each forwarded request's reply, if it has one, and then its end. */
+/* Call these with each forwarded request's reply, if it has one, and then when it is freed. */
 void shared_reads_note_reply(const struct forwarded_request *forwarded, const Wire__Reply *reply);
 void shared_reads_note_end(struct forwarded_request *forwarded);

@@ -18,15 +18,15 @@ struct gateway {
     struct arena arena; /* For decoding one message. */
     struct ips own_ips;
     struct listener *unix_listener;
-    int unix_fd; /* The listener's. */
+    int unix_fd; /* The socket of `unix_listener`. */
     char address[64];
     bool world_is_over, refuses_rejoins;
     uint16_t port;
 
-    /* For Muster's own wire. */
+    /* For Muster's own protocol. */
     uint32_t threads; /* Ranks in each process; 1 until a worker attaches with more. */
     struct blob *notice;
-    struct list batches; /* Of arrivals: gathering, or at the store. */
+    struct list batches; /* The batches of arrivals that are gathering or at the store. */
     struct event *merge_timer;
     bool merge_timer_set;
     /* The latest progress that each rank has reported, in the form that a Ping takes. */
@@ -34,7 +34,7 @@ struct gateway {
     uint64_t *progress;
     size_t reporter_count, reporter_capacity, progress_capacity;
 
-    /* For PyTorch's. The three are NULL where they are not needed. */
+    /* For PyTorch's TCPStore protocol. The first three are NULL where they are not needed. */
     struct tcpstore_auth *auth;
     struct ident_requester *requester;
     struct ident_responder *responder;

@@ -8,7 +8,7 @@
 struct tcpstore_client {
     struct client client;
     struct tcpstore_connection *connection;
-    struct ident_query *query; /* While another launcher is asked whose worker it is. */
+    struct ident_query *query; /* Set while another launcher is asked whose worker this is. */
 };
 
 static struct tcpstore_client *tcpstore_of(struct client *client)
@@ -76,7 +76,7 @@ static void on_identified(void *owner, const Wire__CallerInfo *info)
     tcpstore_connection_hold(tcpstore->connection, false);
 }
 
-/* Requests wait until it is known whose they are, since a wait cannot be named afterwards. */
+/* Holds the client's requests until its rank is known, since a wait cannot be named afterwards. */
 static void on_pinged(void *owner, uint32_t pid)
 {
     struct client *client = owner;

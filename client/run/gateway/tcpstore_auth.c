@@ -1,3 +1,4 @@
+/* Accepts TCPStore connections, and holds each until its owner is known. */
 #include "run/gateway/tcpstore_auth.h"
 
 #include <assert.h>
@@ -13,9 +14,9 @@
 #include "run/output/say.h"
 
 enum {
-    /* For a first byte, and for a greeting from the caller's launcher. PyTorch then dials again. */
+    /* How long to wait for a first byte, and for the greeting of the connecting host's launcher. */
     PATIENCE_MS = 10 * 1000,
-    MOST_UNAUTHENTICATED = 256, /* On top of room for the job's own connections. */
+    MOST_UNAUTHENTICATED = 256, /* Pending connections that are kept, beyond two for each rank. */
     FIRST_REFUSALS_SHOWN = 3,
     QUIET_MS = 30 * 1000
 };
@@ -37,12 +38,12 @@ struct pending_connection {
     struct list in_auth;
     int fd;
     struct ip source;
-    struct event event; /* Its first byte, and then the end of our patience. */
+    struct event event; /* Waits for the first byte, and then for the timeout. */
     bool awaits_greeting;
     struct ident_query *query;
 };
 
-/* Returns its socket. */
+/* Frees the connection's record, and returns its socket. */
 static int release_connection(struct pending_connection *connection)
 {
     int fd = connection->fd;
@@ -79,7 +80,7 @@ static void refuse_unknown_host(struct pending_connection *connection)
                   IP(connection->source), IP(connection->source)));
 }
 
-/* `user` is NULL if the caller's host has no such socket open. */
+/* `user` is NULL if the connecting host has no such socket open. */
 static void authorize_owner(struct pending_connection *connection, const uint32_t *user,
                             bool is_the_jobs)
 {

@@ -19,5 +19,5 @@ bool tcpstore_auth_listen(struct tcpstore_auth *auth, int fd);
 /* Also takes the connections that a private store hands over on `channel`, which it borrows. */
 bool tcpstore_auth_take_handovers(struct tcpstore_auth *auth, int channel);
 
-/* A launcher has greeted us, and may know some of the connections that are waiting. */
+/* Checks the waiting connections again, because a launcher that may know them has just greeted. */
 void tcpstore_auth_recheck(struct tcpstore_auth *auth);

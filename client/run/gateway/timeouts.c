@@ -1,3 +1,4 @@
+/* Prints the store's diagnosis when a PyTorch worker's wait times out. */
 #include "run/gateway/timeouts.h"
 
 #include "base/clock.h"

@@ -1,12 +1,12 @@
 /*
- * A PyTorch worker that times out can name only a key, and by failing first it takes the blame.
- * So the launcher asks the store who held it up, while its wait still stands, and says that.
+ * Explains a PyTorch worker's timeout. The worker can name only a key, and by failing first it
+ * takes the blame. So the launcher asks the store who held it up, while its wait still stands.
  */
 #pragma once
 
 #include "link/link.h"
 
-/* Start one with its link and job, which must outlive it. */
+/* Start one with its link and job, which must outlive it. The owner forgets `query` at the end. */
 struct timeouts {
     struct link *link;
     const char *job;
@@ -15,5 +15,5 @@ struct timeouts {
     uint64_t quiet_until_ms;
 };
 
-/* Call this before the wait is cancelled. Of timeouts that come close together, one is told. */
+/* Call this before the wait is cancelled. It explains at most one timeout in 30 seconds. */
 void timeouts_explain(struct timeouts *timeouts, struct phrase worker);

@@ -6,7 +6,7 @@
 
 enum {
     WINDOW_BYTES = 4 * 1024 * 1024,
-    /* A reply's size is not known beforehand, so these stand for it. */
+    /* A reply's size is not known beforehand, so it is estimated as one of these. */
     SMALL_REPLY_BYTES = WINDOW_BYTES / 1024,
     LARGE_REPLY_BYTES = WINDOW_BYTES / 8
 };

@@ -1,4 +1,4 @@
-/* --numa-binding, in a build with hwloc. */
+/* Implements --numa-binding with hwloc. */
 #include <ctype.h>
 #include <errno.h>
 #include <hwloc.h>
@@ -21,7 +21,7 @@ static hwloc_obj_t node_of_gpu(hwloc_topology_t topology, const char *bus_id, hw
     return hwloc_get_next_obj_covering_cpuset_by_type(topology, near, HWLOC_OBJ_NUMANODE, NULL);
 }
 
-/* Each worker's NUMA node: that of its GPU, or else the workers are spread evenly. */
+/* Finds each worker's NUMA node: that of its GPU. Without GPUs, the workers are spread evenly. */
 static void find_homes(hwloc_topology_t topology, hwloc_obj_t *homes, uint32_t count,
                        hwloc_cpuset_t scratch)
 {
@@ -41,7 +41,7 @@ static void find_homes(hwloc_topology_t topology, hwloc_obj_t *homes, uint32_t c
     }
 }
 
-/* A worker's turn among those with the same home. */
+/* A worker's index among those on the same NUMA node, and their number. */
 struct share {
     uint32_t index, count;
 };

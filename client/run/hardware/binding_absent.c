@@ -1,4 +1,4 @@
-/* --numa-binding, in a build without hwloc. */
+/* Refuses --numa-binding, in a build without hwloc. */
 #include "run/hardware/hardware.h"
 
 cpu_set_t *hardware_bind(enum binding binding, uint32_t count, struct text *why)

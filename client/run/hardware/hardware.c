@@ -16,7 +16,7 @@ static int count_cpus(void)
     return (int)MIN((uint64_t)cpus, quota);
 }
 
-/* Only `auto` may find none. */
+/* Finding no GPU is an error, except for `auto`. */
 static bool count_gpus(int wanted, int *count, struct text *why)
 {
     bool intel = wanted == ONE_PER_XPU;

@@ -1,4 +1,4 @@
-/* This node's CPUs and GPUs: how many workers they make, and where each should run. */
+/* Finds this node's CPUs and GPUs: how many workers they make, and where each should run. */
 #pragma once
 
 #include <sched.h>
@@ -7,7 +7,7 @@
 
 struct worker_count {
     uint32_t workers;
-    bool per_gpu; /* It is the number of GPUs, so each worker is sure to take one. */
+    bool per_gpu; /* `workers` is the number of GPUs, so each worker is sure to take one. */
 };
 
 /* The number that --nproc-per-node stands for. */

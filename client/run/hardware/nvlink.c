@@ -1,3 +1,4 @@
+/* Asks NVML, in a child process, for this node's NVLink domain. */
 #include "run/hardware/nvlink.h"
 
 #include <assert.h>

@@ -1,6 +1,7 @@
 /*
- * Worker N takes the Nth visible GPU. Drivers are slow to start, so a GPU is named here by what
- * makes it visible: the device files that may be opened, and its entry in CUDA_VISIBLE_DEVICES.
+ * Reserves the workers' GPUs by name. Worker N takes the Nth visible GPU. Drivers are slow to
+ * start, so a GPU is named by the device files that may be opened, and its entry in
+ * CUDA_VISIBLE_DEVICES.
  */
 #include "run/hardware/sharing.h"
 
@@ -81,7 +82,7 @@ void warn_of_shared_gpus(const struct options *options, const char *job, struct 
             "share GPUs; give srun --ntasks-per-node=1, or muster-run --per-task");
         return;
     }
-    /* With a plain number, workers may have no use for GPUs, so only the job's own are rivals. */
+    /* With a plain number of workers, they may not use GPUs, so only this job's launchers count. */
     if (count.per_gpu ? reserve_gpus(options, "", count.workers)
                       : options->max_nodes > 1 &&
                             reserve_gpus(options, PHRASE("job %s", job), count.workers) &&

@@ -1,4 +1,4 @@
-"""How far this rank has come in each of PyTorch's process groups, by the flight recorder.
+"""Reads this rank's progress in each of PyTorch's process groups from the flight recorder.
 
 The recorder's counters are cheap to read. Its entries take tens of milliseconds, so they are read
 only when the counters stand still, and now and then to find stragglers. All of it is private to
@@ -26,7 +26,7 @@ CAPTURE_MODE_RELAXED = 2
 
 
 def _runs(ranks: "list[int]") -> "list[int]":
-    """As Ranks.runs, whose numbers are in zigzag form."""
+    """Encodes ranks as Ranks.runs, whose numbers are in zigzag form."""
     runs: list[list[int]] = []
     for rank in ranks:
         first, count, stride = runs[-1] if runs else (0, 0, 0)
@@ -50,7 +50,7 @@ def _group_name(entry: "Entry") -> str:
 
 
 def operation_of(entry: "Entry") -> str:
-    """From such as "nccl:all_reduce" and "nccl:send 0->1"."""
+    """Takes the operation out of a name such as "nccl:all_reduce" or "nccl:send 0->1"."""
     return str(entry["profiling_name"]).rpartition(":")[2].partition(" ")[0]
 
 
@@ -101,7 +101,7 @@ class ProcessGroups:
 
     @property
     def unavailable(self) -> str:
-        """Why collectives have no numbers, if so."""
+        """Says why collectives have no sequence numbers, or is empty if they have."""
         if self._is_renumbered:
             why = "PyTorch's ranks are not the launcher's"
         elif self._is_off:
@@ -141,7 +141,7 @@ class ProcessGroups:
         self._default_group = weakref.ref(group)
 
     def counters(self) -> "list[object]":
-        """They change whenever this rank enters or finishes an operation."""
+        """Returns values that change whenever this rank enters or finishes an operation."""
         world = sys.modules["torch.distributed.distributed_c10d"]._world
         self._follow_default_group(world.default_pg)
         counters: list[object] = [dump.get("pg_status") for dump in self._dump(False)]
@@ -155,12 +155,12 @@ class ProcessGroups:
         return counters
 
     def are_destroyed(self) -> bool:
-        """As in a survivor, until the ranks that are replaced have started."""
+        """True in a survivor, from the end of its world until the replaced ranks have started."""
         world = sys.modules["torch.distributed.distributed_c10d"]._world
         return self._default_group is not None and world.default_pg is None
 
     def completed(self) -> "set[object]":
-        """It gains a member whenever a collective completes."""
+        """Returns a set that gains a member whenever a collective completes."""
         return {
             (recorder, group, number)
             for recorder, dump in enumerate(self._dump(False))

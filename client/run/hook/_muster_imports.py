@@ -29,7 +29,7 @@ def is_installed(path: str) -> bool:
 
 
 def is_users(path: str) -> bool:
-    """Editable installs are too: their files lie elsewhere, or are links to elsewhere."""
+    """Editable installs count as the user's: their files lie elsewhere, or link to elsewhere."""
     if is_installed(path):
         return not is_installed(os.path.realpath(path) + "/")
     return not path.startswith(STANDARD_LIBRARY)
@@ -58,7 +58,7 @@ def count_open(*kinds: str) -> int:
 
 
 def variables() -> "dict[str, str]":
-    """Without passing through os.environ's methods, which a standby watches."""
+    """Copies the environment without os.environ's methods, which a standby watches."""
     data = os.environ._data  # type: ignore[attr-defined]
     return {os.fsdecode(name): os.fsdecode(value) for name, value in data.items()}
 

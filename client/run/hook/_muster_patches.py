@@ -40,7 +40,7 @@ class Patches:
         self._assignments: dict[str, list[tuple[int, str]] | None] = {"__main__": None}
 
     def watch(self, name: str) -> None:
-        """The module is the user's, if it comes to have a file."""
+        """Treats the module as the user's, if it comes to have a file."""
         self._assignments.setdefault(name, None)
 
     def find(self) -> str:

@@ -1,4 +1,4 @@
-"""A standby's imports: what each depends on and does, and whether a fork can inherit it."""
+"""Runs a standby's imports, and records what each reads and does, and if a fork can inherit it."""
 
 import os
 import sys

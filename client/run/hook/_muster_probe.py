@@ -1,4 +1,4 @@
-"""What a worker needs from its start for the launcher to look into it.
+"""Connects a worker to the launcher as it starts, so that the launcher can get its stacks.
 
 Until there is a sampler, and while native code holds the GIL, the launcher sends a signal, and
 faulthandler writes the stacks to it. The sampler is loaded with the first process group.

@@ -36,7 +36,7 @@ class Seeds:
         random.Random.seed, random.seed = self._originals  # type: ignore[method-assign]
 
     def chosen_state(self) -> "Any":
-        """Of `random` itself, if the last import seeded it. Every fork loses that."""
+        """Returns the state of `random` if the last import seeded it, since a fork reseeds it."""
         return SHARED.getstate() if self._shared_was_seeded else None
 
     def find_generators(self) -> None:

@@ -1,4 +1,4 @@
-"""Where the script is, whether it waits for other ranks there, and what it has failed of."""
+"""Finds where the script is, whether it waits for other ranks there, and why it has failed."""
 
 import sys
 

@@ -45,7 +45,7 @@ def read_environment(file: "str | int") -> "dict[str, str]":
 
 
 def first_path_entry() -> "list[str]":
-    """Python adds it after its start-up."""
+    """Returns the entry that Python puts first in sys.path, but only after its start-up."""
     if getattr(sys.flags, "safe_path", False):
         return []
     script = sys.argv[0]
@@ -53,7 +53,7 @@ def first_path_entry() -> "list[str]":
 
 
 def reopen(stream: "Any") -> None:
-    """In place, as packages hold the object. It remembers what kind of file it had."""
+    """Reopens a stream in place: packages hold the object, and it remembers its old file's kind."""
     is_buffered = hasattr(stream.buffer, "raw")
     buffer: Any = open(stream.fileno(), "wb", -1 if is_buffered else 0, closefd=False)  # noqa: SIM115
     getattr(buffer, "raw", buffer).name = stream.name
@@ -99,7 +99,7 @@ class Standby:
             os.sched_setscheduler(0, policy, os.sched_param(0))
 
     def fail(self) -> "NoReturn":
-        """For an exception in serve(). Python would print it, and go on to run the script."""
+        """Handles an exception in serve(). Python would print it, and go on to run the script."""
         try:
             if isinstance(sys.exc_info()[1], KeyboardInterrupt):
                 _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
@@ -192,7 +192,7 @@ class Standby:
             self._successor = None
 
     def _fork_successor(self) -> bool:
-        """Twice, so that the keeper adopts it. Returns true in a worker."""
+        """Forks twice, so that the keeper adopts the successor. Returns true in a worker."""
         self._successor, standby = _socket.socketpair()
         child = os.fork()
         if child == 0:

@@ -1,3 +1,4 @@
+/* Embeds the hook's Python files in muster-run, and writes them out for the workers. */
 #include "run/hook/hook.h"
 
 #include <regex.h>

@@ -1,4 +1,6 @@
-/* The worker hook: Python files that each worker's interpreter finds through PYTHONPATH. */
+/*
+ * Installs the worker hook: Python files that each worker's interpreter finds through PYTHONPATH.
+ */
 #pragma once
 
 #include "run/command.h"

@@ -1,4 +1,4 @@
-/* Gathers the variables that travel: the usual ones, .deepspeed_env's, and those of --export. */
+/* Gathers the variables to export: the usual ones, .deepspeed_env's, and those of --export. */
 #include "run/hostfile/exports.h"
 
 #include <fnmatch.h>
@@ -61,7 +61,7 @@ static bool write_named(const char *list, struct evbuffer *out, struct text *why
     while (next_pattern(&list, &pattern)) {
         size_t length = strspn(pattern.chars, NAME_LETTERS "*");
         if (pattern.chars[length] != '\0') {
-            /* Without the rest, which may be a secret. */
+            /* The rest of the word is not shown, since it may be a secret. */
             return text_fail(why,
                              "--export: %s is not a name; set the variables before the command, "
                              "and list them like HF_HOME,WANDB_*",
@@ -111,7 +111,7 @@ static bool write_deepspeed_env(const char *folder, struct evbuffer *out, struct
            access(path, F_OK) != 0 || lines_read(path, read_assignment, out, why);
 }
 
-/* A later order overrides an earlier one. */
+/* A later value of a variable overrides an earlier one. */
 bool exports_write(const char *named, struct evbuffer *out, struct text *why)
 {
     return (write_matching(USUAL, OF_THIS_HOST, out) >= 0 || text_fail(why, "out of memory")) &&

@@ -20,9 +20,9 @@
 #include "run/process.h"
 
 enum {
-    MOST_LOGINS = 8, /* At once. A jump host's sshd drops some beyond MaxStartups, which is 10. */
+    MOST_LOGINS = 8, /* The most at once. A jump host's sshd drops logins beyond MaxStartups, 10. */
     SSH_FAILED = 255,
-    EXIT_GRACE_MS = 3000, /* For launchers that are about to end by themselves. */
+    EXIT_GRACE_MS = 3000, /* How long launchers get to end by themselves. */
 };
 
 enum phase {
@@ -38,8 +38,8 @@ struct hostfile_job {
     struct remote_plan plan;
     struct event_base *base;
     struct ssh *sshs;          /* One for each host. */
-    size_t dialled, ended;     /* How many of those. */
-    const struct ssh *hosting; /* The private store, if we know who does. */
+    size_t dialled, ended;     /* How many of `sshs` have been started, and have ended. */
+    const struct ssh *hosting; /* The host that runs the private store, if that is known. */
     enum phase phase;
     bool signalled;
     int exit_code;
@@ -70,7 +70,7 @@ static void end_if_done(const struct hostfile_job *job)
     }
 }
 
-/* A host that still runs a launcher stops it when it notices. */
+/* Kills every ssh. A host that still runs a launcher stops it when its connection closes. */
 static void cut_off(struct hostfile_job *job)
 {
     EACH_LIVE (ssh, job) {
@@ -108,7 +108,10 @@ static void stop(struct hostfile_job *job, int signal)
 
 /* ---- Starting ---- */
 
-/* This machine's own name may mean nothing to the others, but they have seen its address. */
+/*
+ * If the first host is this machine, uses the address that the others saw, as its name may mean
+ * nothing to them.
+ */
 static struct address find_endpoint(const struct hostfile_job *job, const struct ssh *first)
 {
     if (host_is_local(first->host)) {
@@ -232,7 +235,7 @@ static void reap(struct hostfile_job *job)
         } else if (job->phase == RUNNING) {
             on_launcher_ended(job, ssh, code);
         } else if (job->phase == OVER && code == 0) {
-            job->exit_code = 0; /* The host before this one was lost after its work was done. */
+            job->exit_code = 0; /* The host that ended first was lost after its work was done. */
         }
     }
 }
@@ -245,7 +248,8 @@ static void on_timer(evutil_socket_t fd, short what, void *argument)
     (void)what;
     struct hostfile_job *job = argument;
     if (!job->signalled && !sinks_empty()) {
-        timer_start(&job->timer, EXIT_GRACE_MS); /* The hosts may be waiting for our reader. */
+        /* The hosts may be blocked because our output is. */
+        timer_start(&job->timer, EXIT_GRACE_MS);
     } else if (job->phase == OVER) {
         say("stopping the other hosts, as %s", job->last_loss.chars);
         stop(job, SIGTERM);

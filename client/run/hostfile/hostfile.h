@@ -3,5 +3,5 @@
 
 #include "run/options.h"
 
-/* Returns the job's exit code. */
+/* Runs the job, and returns its exit code. */
 int hostfile_run(const struct options *options);

@@ -24,7 +24,9 @@ static bool check_name(const char *name, struct text *why)
         return text_fail(why, "%s is not a host name; write one host a line, as in node0 slots=8",
                          QUOTED(name));
     }
-    /* MPICH means slots by it, and other tools a port. An IPv6 address has more colons. */
+    /*
+     * In HOST:N, MPICH reads N as slots and other tools as a port. An IPv6 address has more colons.
+     */
     const char *colon = strchr(host, ':');
     return colon == NULL || colon != strrchr(host, ':') ||
            text_fail(why, "%s may give slots or a port; write HOST slots=N or HOST port=N",
@@ -33,7 +35,7 @@ static bool check_name(const char *name, struct text *why)
 
 static bool read_setting(struct host *host, const char *key, const char *value, struct text *why)
 {
-    /* With Open MPI's other spellings. */
+    /* The table includes Open MPI's other spellings. */
     const struct {
         const char *key;
         int *field, least, most;

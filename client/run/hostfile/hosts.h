@@ -1,11 +1,11 @@
-/* The hosts that a hostfile of DeepSpeed, ColossalAI or Open MPI lists. */
+/* Reads the hosts that a hostfile of DeepSpeed, ColossalAI or Open MPI lists. */
 #pragma once
 
 #include "base/text.h"
 
 struct host {
     struct phrase name; /* HOST or USER@HOST. Neither part can pass for an option or shell code. */
-    int port;           /* Of its sshd, or 0 to leave that to ssh. */
+    int port;           /* The port of its sshd, or 0 to leave that to ssh. */
     int slots, max_slots;
     bool is_bare; /* Its lines give no slots, so each counts as one. */
 };

@@ -1,4 +1,4 @@
-/* Starts this host's launcher as it is ordered to, and stops it if the connection ends. */
+/* Runs on each host of a hostfile: starts the launcher, and stops it if the connection ends. */
 #include "run/hostfile/remote.h"
 
 #include <errno.h>
@@ -41,7 +41,7 @@ static uint16_t find_free_port(void)
             return port;
         }
     }
-    return STATIC_PORT; /* The launcher will say what holds it. */
+    return STATIC_PORT; /* The launcher will report that this port is taken. */
 }
 
 static bool is_routable(const struct address *address)
@@ -49,7 +49,7 @@ static bool is_routable(const struct address *address)
     return !address_is_loopback(address) && strchr(address->name, '%') == NULL;
 }
 
-/* The name in the hostfile may be an alias that only the user's ssh knows. */
+/* Prints this host's address. The name in the hostfile may be an alias that only ssh knows. */
 static void greet(void)
 {
     struct address endpoint = {.port = find_free_port()};
@@ -118,7 +118,7 @@ static bool execute(char *command, struct launcher_arguments *arguments)
 
 static bool read_commands(struct launcher_arguments *arguments)
 {
-    setvbuf(stdin, NULL, _IONBF, 0); /* The signals that follow must stay in the pipe. */
+    setvbuf(stdin, NULL, _IONBF, 0); /* The signal bytes that follow must stay in the pipe. */
     char *command = NULL;
     size_t capacity = 0;
     bool fine = true;

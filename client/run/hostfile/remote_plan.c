@@ -1,4 +1,4 @@
-/* Turns the user's line and hostfile into an ordinary line of muster-run for each host. */
+/* Turns the user's command line and hostfile into an ordinary muster-run command for each host. */
 #include "run/hostfile/remote_plan.h"
 
 #include <errno.h>
@@ -51,7 +51,8 @@ static bool add_users_flags(const struct remote_plan *plan)
         }
         if (FLAGS[i].value != NULL) {
             fine = add_flag(plan->common, name, value);
-        } else if (strcmp(value, "1") == 0) { /* Any other came from a variable, which travels. */
+        } else if (strcmp(value, "1") == 0) {
+            /* Other values came from variables, which are exported. */
             fine = add(plan->common, REMOTE_ARGUMENT, PHRASE("--%s", name));
         }
     }
@@ -65,7 +66,7 @@ static struct phrase random_hex(void)
     return phrase_of("%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
 }
 
-/* A standing store has tokens of its own, or none. */
+/* Makes up a job name and a token where the user gave none. A standing store has its own tokens. */
 static bool add_name_and_token(const struct remote_plan *plan)
 {
     const struct options *options = plan->options;
@@ -104,7 +105,8 @@ static bool choose_hosts(struct remote_plan *plan, struct text *why)
 
 static bool write_common(struct remote_plan *plan, struct text *why)
 {
-    char *folder = get_current_dir_name(); /* As the user spells it: links may lead elsewhere. */
+    /* This keeps symbolic links, which may differ by host. */
+    char *folder = get_current_dir_name();
     if (folder == NULL ||
         readlink("/proc/self/exe", plan->launcher, sizeof plan->launcher - 1) < 0) {
         text_fail(why, "cannot find the working folder or muster-run itself (%s)", strerror(errno));

@@ -11,7 +11,7 @@
 #include "run/output/say.h"
 #include "run/process.h"
 
-/* The same for every job. In single quotes it means the same to sh, csh and fish. */
+/* The script is the same for every job. In single quotes it means the same to sh, csh and fish. */
 #define SCRIPT "IFS= read -r path && exec \"$path\" " REMOTE_FLAG
 
 enum {
@@ -34,7 +34,7 @@ static void exec_ssh(const struct host *host, uint32_t patience_ms)
         execlp("env", "env", "-u", "SSH_CONNECTION", "/bin/sh", "-c", SCRIPT, NULL);
         return;
     }
-    /* ssh bears with a silent host for as long as the job does. */
+    /* ssh tolerates a silent host for as long as the job does. */
     struct phrase options[] = {
         phrase_of("-oConnectTimeout=%d", CONNECT_TIMEOUT_S),
         phrase_of("-oServerAliveInterval=%d", ALIVE_INTERVAL_S),
@@ -55,7 +55,7 @@ static void exec_ssh(const struct host *host, uint32_t patience_ms)
 
 static _Noreturn void become_ssh(const struct host *host, uint32_t patience_ms, const int fds[3])
 {
-    /* Without a terminal it misses Ctrl-C, which we forward, and a jump host cannot prompt. */
+    /* Without a terminal, ssh misses Ctrl-C, which we forward, and a jump host cannot prompt. */
     setsid();
     sigset_t none;
     sigemptyset(&none);

@@ -1,4 +1,4 @@
-/* One ssh process: it reaches a host, carries its orders there and brings its output back. */
+/* Runs one ssh process, which carries commands to a host and brings its output back. */
 #pragma once
 
 #include <event2/bufferevent.h>
@@ -22,15 +22,15 @@ struct ssh {
     struct bufferevent *early_output; /* Reads standard output until `output` takes over. */
     struct output *output, *errors;
     struct event slow_timer;
-    uint32_t patience_ms; /* What its login may take after it is reported as slow. */
+    uint32_t patience_ms; /* How much longer the login may take once it is reported as slow. */
 };
 
 /* After a failure, and once the process is reaped, call ssh_close(). */
 bool ssh_start(struct ssh *ssh, struct event_base *base, const struct remote_plan *plan,
                struct text *why);
 
-/* Passes on what is left of its output. */
+/* Passes on the rest of its output, and frees its streams. */
 void ssh_close(struct ssh *ssh);
 
-/* For the host's launcher, which must have had its orders. */
+/* Forwards a signal to the host's launcher, which must have been started. */
 void ssh_forward(const struct ssh *ssh, int signal);

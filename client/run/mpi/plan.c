@@ -1,4 +1,4 @@
-/* Finds the MPI library that a program links, and from that the wires to serve. */
+/* Finds the MPI library that a program links, and from that the protocols to serve. */
 #include "run/mpi/plan.h"
 
 #include <dlfcn.h>
@@ -57,7 +57,9 @@ static void note_library(struct linked *linked, const char *line)
     linked->open_mpi |= starts_with(name, "libopen-pal");
 }
 
-/* As ldd does. The loader finds indirect dependencies too, and runs none of the program's code. */
+/*
+ * Asks the loader, as ldd does. It finds indirect dependencies too, and runs none of the program.
+ */
 static struct linked list_libraries(const char *program)
 {
     struct linked linked = {0};

@@ -1,4 +1,4 @@
-/* Decides which of MPI's wires a launcher serves, from --mpi and what the program links. */
+/* Decides which of MPI's protocols a launcher serves, from --mpi and what the program links. */
 #pragma once
 
 #include "run/command.h"
@@ -6,7 +6,7 @@
 struct mpi_plan {
     bool pmi;  /* PMI-1, for MPICH and Intel MPI. */
     bool pmix; /* For Open MPI. */
-    /* With both wires: the program's library is unknown, and may do without libpmix. */
+    /* Both are served because the program's library is unknown, so it may do without libpmix. */
     bool pmix_is_optional;
     char beside[PATH_MAX]; /* libpmix is looked for first in this file's folder. */
 };

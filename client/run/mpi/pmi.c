@@ -46,7 +46,8 @@ static enum pmi_result parse_request(char *line, struct pmi_request *request)
     const char *command = "";
     *request = (struct pmi_request){0};
     while (line != NULL && request->value == NULL) {
-        read_string(line, "value=", &request->value); /* It takes the rest, spaces included. */
+        /* The value takes the rest, spaces included. */
+        read_string(line, "value=", &request->value);
         const char *word = request->value == NULL ? strsep(&line, " \t") : "";
         read_string(word, "cmd=", &command);
         read_string(word, "key=", &request->key);

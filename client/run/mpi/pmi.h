@@ -40,7 +40,7 @@ struct pmi_request {
 enum pmi_result {
     PMI_READY,
     PMI_NEEDS_MORE,
-    PMI_TOO_LONG, /* The line, its key or its value. */
+    PMI_TOO_LONG, /* The line, its key or its value is too long. */
     PMI_MALFORMED,
 };
 

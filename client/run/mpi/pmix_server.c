@@ -25,7 +25,7 @@ enum {
 /* A request of the library that waits for the gateway's answer. */
 struct pmix_callback {
     pmix_abi_data_ready *ready; /* Takes the answer's data. */
-    pmix_abi_done *done;        /* Or there is none, and this is called. */
+    pmix_abi_done *done;        /* Is called instead if the answer has no data. */
     void *context;
 };
 
@@ -98,7 +98,7 @@ static int on_spawn(const struct pmix_abi_proc *proc)
     return PMIX_ABI_NOT_SUPPORTED;
 }
 
-/* The library removes the files that a killed rank leaves, but only for a host that has this. */
+/* The library removes a killed rank's files only if its host provides this function. */
 static int on_job_control(void)
 {
     return PMIX_ABI_NOT_SUPPORTED;
@@ -154,7 +154,8 @@ static int on_direct_modex(const struct pmix_abi_proc *proc, const void *infos, 
     (void)infos;
     (void)info_count;
     if (proc->rank > INT32_MAX) {
-        return PMIX_ABI_NOT_SUPPORTED; /* It asks about a whole job, and has all of this one's. */
+        /* The library asks about a whole job, and has all of this one's data. */
+        return PMIX_ABI_NOT_SUPPORTED;
     }
     struct pmix_message message = {
         PMIX_MESSAGE_FETCH, proc->rank,
@@ -267,7 +268,8 @@ static void start(const struct pmix_abi *pmix, const struct pmix_job *job, const
         INFO("pmix.srvr.tmpdir", STRING, string, job->folder),
         INFO("pmix.sys.tmpdir", STRING, string, job->folder),
         INFO("pmix.hname", STRING, string, host),
-        INFO("pmix.srvr.share", BOOL, flag, true), /* Else each rank explores the hardware. */
+        /* Without this, each rank explores the hardware itself. */
+        INFO("pmix.srvr.share", BOOL, flag, true),
     };
     /* The other stores of job data need the same release of libpmix in server and client. */
     setenv("PMIX_MCA_gds", "hash", 0);

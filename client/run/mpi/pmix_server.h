@@ -39,12 +39,12 @@ enum pmix_message_kind {
     PMIX_MESSAGE_ANSWER,
 };
 
-/* All that follows the job. `size` bytes follow each. */
+/* The header of every message after the `struct pmix_job`. `size` bytes follow it. */
 struct pmix_message {
     enum pmix_message_kind kind;
     uint32_t rank;
-    uint32_t member_count; /* Of a fence; 0 for the whole world. */
-    int32_t code;          /* Of an abort; in an answer, not 0 after a failure. */
+    uint32_t member_count; /* The number of a fence's members; 0 for the whole world. */
+    int32_t code;          /* An abort's exit code. In an answer, it is not 0 after a failure. */
     uint64_t size;
     void *tag;
 };

@@ -6,7 +6,7 @@
 #include "proto/address.h"
 #include "run/mpi/plan.h"
 
-/* The gateway's socket for MPI workers, from its address for the SDK. */
+/* Derives the gateway's socket for MPI workers from its address for the SDK. */
 static inline struct address mpi_socket_address(const char *gateway)
 {
     struct address address = {.is_unix = true};

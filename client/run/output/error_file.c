@@ -1,3 +1,4 @@
+/* Reads a worker's error file without blocking, and writes the launcher's own. */
 #include "run/output/error_file.h"
 
 #include <errno.h>
@@ -14,7 +15,9 @@
 
 enum {
     LARGEST_ERROR_FILE = 1024 * 1024,
-    /* The report waits meanwhile, and a rank that fails for want of this one could get the blame.
+    /*
+     * It is short, because the failure's report waits meanwhile, and another rank could get the
+     * blame.
      */
     PATIENCE_MS = 1000,
 };
@@ -99,7 +102,7 @@ char *error_file_traceback(const char *json)
     return found;
 }
 
-/* JSON holds only Unicode. */
+/* Replaces what is not printable UTF-8, since JSON holds only Unicode. */
 static json_t *string_of(const void *data, size_t size)
 {
     char *chars = malloc(size + 1);

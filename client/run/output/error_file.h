@@ -1,4 +1,6 @@
-/* The JSON files in which torchrun's workers, and torchrun itself, say why they failed. */
+/*
+ * Reads and writes the JSON files in which torchrun's workers, and torchrun, say why they failed.
+ */
 #pragma once
 
 #include "link/link.h"
@@ -8,7 +10,7 @@ struct error_file_reader;
 /* `json` is what the file holds, which the handler frees. NULL if it is missing, or too slow. */
 typedef void error_file_handler(void *context, char *json);
 
-/* The handler runs from the loop within a second, and that ends the reader. NULL without means. */
+/* The handler runs from the loop within a second, and the reader is then freed. NULL on failure. */
 struct error_file_reader *error_file_read(struct event_base *base, const char *path,
                                           error_file_handler *handler, void *context);
 

@@ -1,3 +1,4 @@
+/* Copies a file into a pipe from a thread of its own. */
 #include "run/output/fetch.h"
 
 #include <fcntl.h>
@@ -6,7 +7,7 @@
 #include "base/file.h"
 #include "base/thread.h"
 
-/* The thread's own, as it may outlast whoever asked. */
+/* The thread owns this, since it may outlast the caller. */
 struct fetch {
     int pipe;
     size_t left;

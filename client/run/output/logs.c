@@ -1,3 +1,4 @@
+/* Finds a usable place for the log and scratch folders, and names the files in them. */
 #include "run/output/logs.h"
 
 #include <ctype.h>
@@ -42,7 +43,7 @@ static struct phrase as_file_name(const char *name)
     return safe;
 }
 
-/* A folder that could be made may still be on a full disk. */
+/* Tries to write a file, since a folder that could be made may still be on a full disk. */
 static bool takes_files(const char *folder)
 {
     char path[PATH_MAX];

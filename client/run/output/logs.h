@@ -1,4 +1,4 @@
-/* The launcher's folders, laid out like torchrun's. */
+/* Creates the launcher's log and scratch folders, laid out like torchrun's. */
 #pragma once
 
 #include <limits.h>
@@ -6,17 +6,18 @@
 #include "run/options.h"
 
 struct logs {
-    char scratch[PATH_MAX]; /* The user's alone, and removed at the end. */
+    char scratch[PATH_MAX]; /* Only the user can enter it, and it is removed at the end. */
     struct phrase sockets;  /* The launcher's name for `scratch` in a socket's address. */
-    char folder[PATH_MAX]; /* Holds attempt_N/LOCAL_RANK/. The scratch folder, if no log is kept. */
-    bool discarded;        /* --log-dir=/dev/null */
+    /* Holds attempt_N/LOCAL_RANK/. It is the scratch folder if no log is kept. */
+    char folder[PATH_MAX];
+    bool discarded; /* --log-dir=/dev/null */
 };
 
 bool logs_create(struct logs *logs, const struct options *options, const char *run_id,
                  struct text *why);
 void logs_remove_scratch(const struct logs *logs);
 
-/* For a path from logs_path(). It waits for the file system, and sets errno if it fails. */
+/* Creates the folder of a path from logs_path(). It may block, and sets errno if it fails. */
 bool logs_create_folder_of(const char *file);
 
 /* The path of a file of one worker, or with a negative `local_rank`, of the whole attempt. */

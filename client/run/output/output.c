@@ -1,3 +1,4 @@
+/* Reads a worker's pipe, passes whole lines to its sinks, and keeps the last ones. */
 #include "run/output/output.h"
 
 #include <errno.h>
@@ -106,7 +107,7 @@ static void on_held_too_long(evutil_socket_t fd, short what, void *argument)
     struct output *output = argument;
     int unread = 0;
     if (ioctl(output->fd, FIONREAD, &unread) == 0 && unread > 0) {
-        start_hold_timer(output); /* The delay is ours, not the worker's. */
+        start_hold_timer(output); /* The line's end may be in the pipe, unread. */
     } else {
         show_held(output);
     }

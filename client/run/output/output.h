@@ -23,14 +23,14 @@ struct output *output_new(struct event_base *base, const struct output_route *ro
 /* The same for the reading end of a pipe, which it closes. NULL without memory. */
 struct output *output_adopt(struct event_base *base, const struct output_route *route, int fd);
 
-/* Passes on what is left. The rest accept NULL too. */
+/* Passes on what is left, and frees the output. This and the functions below accept NULL. */
 void output_free(struct output *output);
 
-/* Reads on, after the sinks were full. */
+/* Resumes reading after the sinks were full. */
 void output_resume(struct output *output);
 
 /* Passes on `bytes` as if the worker had just written them. */
 void output_insert(struct output *output, struct span bytes);
 
-/* The last lines that the worker has written, until the loop runs again. */
+/* Returns the last lines that the worker has written. They last until the loop runs again. */
 struct span output_tail(struct output *output);

@@ -1,3 +1,4 @@
+/* Opens the pipes, terminals and log files of each worker's two streams. */
 #include "run/output/redirects.h"
 
 #include <errno.h>
@@ -90,7 +91,10 @@ static bool open_stream(struct redirects *redirects, const struct assignment *as
     }
     bool untouched = route.console != NULL && route.file == NULL && !route.prefixed;
     if (fd == STDOUT_FILENO && untouched) {
-        /* On one screen, a line that overtook a progress bar's redrawing would garble both. */
+        /*
+         * On one terminal both streams share a pipe, so that no line overtakes a progress bar's
+         * redrawing.
+         */
         if (isatty(streams->errors) != 1 || !terminal_has_both_streams()) {
             return true;
         }
@@ -108,7 +112,8 @@ static bool open_stream(struct redirects *redirects, const struct assignment *as
 bool redirects_open(struct redirects *redirects, const struct assignment *assignment,
                     struct streams *streams, struct text *why)
 {
-    for (size_t stream = 0; stream < STREAMS; stream++) { /* Those of a worker that is replaced. */
+    for (size_t stream = 0; stream < STREAMS; stream++) {
+        /* A replaced worker has left its outputs. */
         output_free(redirects->outputs[assignment->local_rank][stream]);
         redirects->outputs[assignment->local_rank][stream] = NULL;
     }

@@ -1,4 +1,4 @@
-/* Where the output of one generation's workers goes, as --redirects, --tee and the filters say. */
+/* Routes the output of one generation's workers, as --redirects, --tee and the filters say. */
 #pragma once
 
 #include "run/output/output.h"

@@ -1,10 +1,11 @@
+/* Formats the launcher's own lines for standard error. */
 #include "run/output/say.h"
 
 #include <unistd.h>
 
 #include "run/output/sink.h"
 
-/* In one piece, as other launchers may share the stream. */
+/* Writes the line in one piece, since other launchers may share the stream. */
 static void say_text(struct text *text)
 {
     text->length = strlen(text->chars);

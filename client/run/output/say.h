@@ -1,9 +1,9 @@
-/* What the launcher itself has to say. */
+/* Prints the launcher's own messages. */
 #pragma once
 
 #include "base/macros.h"
 
-/* One line, on standard error. */
+/* Prints one line on standard error. */
 void say(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* Shows a worker's lines, indented and escaped, under what was just said. */

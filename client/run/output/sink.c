@@ -1,3 +1,4 @@
+/* Buffers output in memory, and writes it from background threads. */
 #include "run/output/sink.h"
 
 #include <errno.h>
@@ -18,7 +19,7 @@ enum {
     FULL_FROM = 1024 * 1024
 };
 
-/* Each has its own thread, so that one that is stalled leaves the others free. */
+/* Each kind of sink has its own thread, so that a stalled one does not block the others. */
 enum writer_thread_id {
     THREAD_OUTPUT,
     THREAD_ERRORS,
@@ -35,7 +36,7 @@ struct writer_thread {
 struct sink_buffer {
     char *chars;
     size_t length, capacity;
-    bool incomplete; /* For want of memory. */
+    bool incomplete; /* Bytes were dropped for lack of memory. */
 };
 
 struct sink {
@@ -46,9 +47,9 @@ struct sink {
     bool failed;
 
     bool mid_line;
-    const char *line_prefix; /* Of the unfinished line. */
+    const char *line_prefix; /* The prefix of the unfinished line. */
 
-    /* Under the writer's lock. */
+    /* These are guarded by the writer's lock. */
     struct list link;
     struct sink_buffer buffer;
     bool due, closing;
@@ -57,9 +58,9 @@ struct sink {
 static struct {
     pthread_mutex_t lock;
     struct writer_thread threads[THREAD_COUNT];
-    size_t thread_count;    /* Of those that have their thread. */
-    size_t waiting;         /* Bytes. */
-    size_t pending_flushes; /* Of sinks: those that are due, and those being taken. */
+    size_t thread_count;    /* How many of `threads` have been started. */
+    size_t waiting;         /* The bytes that have yet to be written. */
+    size_t pending_flushes; /* How many sinks are due, or are being written. */
     bool stopping;
 
     struct event *drained_event; /* NULL while there are no threads. */
@@ -87,7 +88,7 @@ static bool open_file(struct sink *sink)
     return sink->fd >= 0;
 }
 
-/* All that can block. The caller does not hold the lock. */
+/* Does all that can block: opens, writes and closes. The caller does not hold the lock. */
 static void deliver(struct sink *sink, struct sink_buffer buffer, bool closing)
 {
     if ((sink->fd < 0 && !open_file(sink)) ||
@@ -106,7 +107,7 @@ static void deliver(struct sink *sink, struct sink_buffer buffer, bool closing)
     }
 }
 
-/* The caller holds the lock, which is let go meanwhile. */
+/* The caller holds the lock, which is released during the write. */
 static void flush_sink(struct sink *sink)
 {
     struct sink_buffer taken = sink->buffer;
@@ -183,7 +184,7 @@ bool sinks_start(struct event_base *base, void (*drained)(void *owner), void *ow
         return false;
     }
     if (terminal_has_both_streams()) {
-        sink_standard(STDOUT_FILENO)->thread = THREAD_ERRORS; /* Their order shows. */
+        sink_standard(STDOUT_FILENO)->thread = THREAD_ERRORS; /* One thread keeps their order. */
     }
     struct event *event =
         event_new(base, writer.drained_fd, EV_READ | EV_PERSIST, on_drained, owner);
@@ -233,7 +234,7 @@ struct sink *sink_standard(int fd)
     return fd == STDOUT_FILENO ? &output : &errors;
 }
 
-/* Has the sink take a turn, and lets go of the lock. */
+/* Queues the sink for its thread, or writes it now if there are none. Releases the lock. */
 static void submit(struct sink *sink)
 {
     if (!sink->due) {
@@ -259,7 +260,7 @@ struct sink *sink_create(const char *path, enum sink_kind kind)
         return NULL;
     }
     *sink = (struct sink){.thread = THREAD_FILES, .kind = kind, .path = copy, .fd = -1};
-    sink_write(sink, (struct span){"", 0}); /* So that the file is there from the start. */
+    sink_write(sink, (struct span){"", 0}); /* This creates the file at once. */
     return sink;
 }
 

@@ -1,6 +1,6 @@
 /*
- * Where the launcher's output goes: its own two streams, and log files. Threads open, write and
- * close them, so that a stalled terminal or file server cannot cost the node its lease.
+ * A sink takes the launcher's output: one of its two streams, or a log file. Threads open, write
+ * and close them, so that a stalled terminal or file server cannot cost the node its lease.
  */
 #pragma once
 
@@ -8,7 +8,7 @@
 
 #include "base/parse.h"
 
-/* Of the lines that the launcher itself writes. */
+/* The prefix of the lines that the launcher itself writes. */
 #define OWN_PREFIX "muster-run: "
 
 struct sink;
@@ -24,15 +24,15 @@ void sinks_stop(void);
 
 bool sinks_empty(void);
 
-/* So much is waiting that writers should hold back until `drained`. */
+/* Returns whether so much is waiting that writers should hold back until `drained` runs. */
 bool sinks_full(void);
 
-/* For STDOUT_FILENO or STDERR_FILENO. */
+/* Returns the sink for STDOUT_FILENO or STDERR_FILENO. */
 struct sink *sink_standard(int fd);
 
 enum sink_kind {
-    SINK_LOG,     /* Appended to, in a folder that is made if need be. */
-    SINK_DOCUMENT /* Replaced. */
+    SINK_LOG,     /* The file is appended to, and its folder is made if need be. */
+    SINK_DOCUMENT /* The file is replaced. */
 };
 
 /* NULL without memory. If the file cannot be made or written, standard error says so later. */

@@ -1,3 +1,4 @@
+/* Opens and sizes pseudo-terminals, and strips their escape sequences. */
 #include "run/output/terminal.h"
 
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /*
- * Pseudo-terminals that stand in for the launcher's standard error. A worker sees a terminal, as
- * under torchrun, while the launcher sees what it writes and can quote its failure.
+ * Opens pseudo-terminals that stand in for the launcher's standard error. A worker sees a terminal,
+ * as under torchrun, while the launcher sees what it writes and can quote its failure.
  */
 #pragma once
 

@@ -1,3 +1,4 @@
+/* Works out the store's address and the job's name from the options. */
 #include "run/store/store.h"
 
 #include <errno.h>
@@ -49,8 +50,8 @@ static struct phrase random_name(void)
 }
 
 /*
- * One job of a scheduler may run many of ours. The host tells apart those on different nodes, and
- * a reservation, held for as long as we live, those on this one.
+ * One scheduler job may run many Muster jobs. The host name tells apart those on different nodes,
+ * and a reservation that lasts as long as this process tells apart those on this one.
  */
 static struct phrase name_after_scheduler(const struct environment *environment)
 {
@@ -117,7 +118,10 @@ static bool are_listed(const char *some, const char *list)
     return listed;
 }
 
-/* With MUSTER_ADDR, an endpoint where no store stands serves only to name the job. */
+/*
+ * Chooses the store when MUSTER_ADDR is set. An endpoint where no store listens then only names the
+ * job.
+ */
 static void choose_standing(struct store *store, const struct options *options, bool addressed)
 {
     const struct environment *environment = &options->environment;
@@ -137,7 +141,7 @@ static void choose_standing(struct store *store, const struct options *options, 
                 ESCAPED(store->addr.chars));
         }
     }
-    /* The store's own address is common to all its jobs. */
+    /* The store's own address cannot name a job, as all its jobs share it. */
     bool is_master = store->endpoint.port != 0 && !is_listed(&store->endpoint, environment->addr);
     if (is_listed(&store->line, environment->addr)) {
         store->line.port = 0;

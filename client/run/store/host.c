@@ -1,4 +1,4 @@
-/* The private store: whether this launcher is to host one, and its process. */
+/* Decides whether this launcher hosts a private store, and runs that store's process. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -31,7 +31,7 @@ struct store_start {
 
 static char *const *prepare_store(const void *context)
 {
-    /* The store must serve through the grace period, whoever else a signal is meant for. */
+    /* Blocks all signals, since the store must go on serving through the grace period. */
     const struct store_start *start = context;
     sigset_t blocked;
     sigfillset(&blocked);
@@ -46,7 +46,7 @@ static char *const *prepare_store(const void *context)
     return start->words;
 }
 
-/* It finds its token in the environment. Without one it still admits no stranger. */
+/* The store finds its token in the environment. Without one it still admits no other user. */
 static bool start_store(struct store *store, struct listeners *listeners, bool hands_over,
                         struct text *why)
 {
@@ -109,7 +109,7 @@ enum progress {
     NOT_YET,
 };
 
-/* The port is taken. Its holder may be about to go, as the store of the job before this one is. */
+/* Finds out who holds the port. The holder may be about to exit, as a previous job's store is. */
 static enum progress probe_port_holder(struct store *store, const struct options *options,
                                        const char *scratch, uint32_t timeout_ms, struct text *why)
 {
@@ -119,14 +119,14 @@ static enum progress probe_port_holder(struct store *store, const struct options
     case NOT_A_STORE:
         return FAILED;
     case PRIVATE_STORE:
-        /* It is another job's if this one has no other node, and then any place will do. */
+        /* For a job of one node, that store is another job's, so this job starts one of its own. */
         return options->max_nodes > 1 || open_alone(store, scratch, why) ? SETTLED : FAILED;
     default:
         return SETTLED;
     }
 }
 
-/* The first node need not own the address that others know it by: think of NAT, or a service. */
+/* Node rank 0 need not own the address that others know it by, as behind NAT or a service. */
 static bool is_master_behind_nat(const struct store *store, const struct options *options,
                                  struct text *why)
 {
@@ -156,7 +156,7 @@ static enum progress try_endpoint(struct store *store, const struct options *opt
     if (!own && !bindable && !is_master_behind_nat(store, options, why)) {
         return SETTLED;
     }
-    /* What a name means here, often a loopback address, says little of how others arrive. */
+    /* A name often resolves to loopback here, so only a numeric address is bound exactly. */
     bool exactly = literal && bindable;
     struct listeners listeners = {0};
     struct text restarting;
@@ -226,7 +226,7 @@ bool store_open(struct store *store, const struct options *options, const char *
         return false;
     }
     if (store->pid == 0 && options->environment.addr == NULL) {
-        store->line.port = 0; /* It leads to somebody else's store. */
+        store->line.port = 0; /* The port is that of somebody else's store. */
     }
     return true;
 }

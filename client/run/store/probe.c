@@ -1,3 +1,4 @@
+/* Connects to an address once, and classifies the answer. */
 #include "run/store/probe.h"
 
 #include "base/clock.h"

@@ -1,10 +1,11 @@
+/* Finds out whether a store listens at an address, and of which kind. */
 #pragma once
 
 #include "link/credentials.h"
 
 enum listener_kind {
-    NOBODY,      /* Or nobody that has answered as yet. */
-    NOT_A_STORE, /* Or the address or the token is unusable. */
+    NOBODY,      /* Nothing listens there, or it has not answered yet. */
+    NOT_A_STORE, /* Something else listens, or the address or the token is unusable. */
     PRIVATE_STORE,
     STANDING_STORE,
 };

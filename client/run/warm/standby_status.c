@@ -1,3 +1,4 @@
+/* Reads the keeper's reports about its standbys, and prints each note once. */
 #include "run/warm/standby_status.h"
 
 #include <unistd.h>

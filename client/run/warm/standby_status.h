@@ -1,4 +1,4 @@
-/* In the launcher: what the keeper reports of its standbys. */
+/* Reads, in the launcher, what the keeper reports about its standbys. */
 #pragma once
 
 #include <event2/event.h>
@@ -14,7 +14,7 @@ enum {
 /* It goes through a pipe in one piece. */
 struct standby_report {
     bool is_warm;
-    char note[LONGEST_STANDBY_NOTE + 1]; /* For the user, or empty. */
+    char note[LONGEST_STANDBY_NOTE + 1]; /* A message for the user, or empty. */
 };
 
 /* Start one with its pipe, or -1. */
@@ -22,9 +22,10 @@ struct standby_status {
     int fd;
     bool is_warm;
     struct event readable, *changed;
-    uint64_t said[REMEMBERED_NOTES]; /* Hashes, as every standby tends to say the same. */
+    /* Hashes of printed notes, since all standbys tend to send the same. */
+    uint64_t said[REMEMBERED_NOTES];
     size_t said_count;
 };
 
-/* With NULL for `changed`, it stops. */
+/* Makes `changed` active whenever `is_warm` changes. With NULL for `changed`, it stops watching. */
 void standby_status_watch(struct XX, struct event_base *base, struct event *changed);

@@ -1,3 +1,4 @@
+/* Starts the standbys, hands workers over to them, and falls back to cold starts. */
 #include "run/warm/standbys.h"
 
 #include <fcntl.h>
@@ -16,7 +17,7 @@
 #include "run/workers/send_queue.h"
 
 enum {
-    HANDOVER_TIMEOUT_S = 5, /* For a standby that was ready, and may since have been stopped. */
+    HANDOVER_TIMEOUT_S = 5, /* A standby that was ready may since have been stopped. */
     SHORT_TIMEOUT_NS = 500 * 1000 * 1000,
 };
 
@@ -24,20 +25,20 @@ enum {
 enum {
     PACKET_READY = 'r',
     PACKET_BUSY = 'i',
-    PACKET_STARTED = 'b', /* With the worker's process id. */
-    PACKET_NOTE = 'n',    /* With text for the user. */
+    PACKET_STARTED = 'b', /* The worker's process id follows. */
+    PACKET_NOTE = 'n',    /* Text for the user follows. */
     PACKET_STALE = 's',   /* The same, from a worker that had to start cold. */
 };
 
 struct standby {
-    pid_t pid; /* Also its process group. 0 if there is none. */
+    pid_t pid; /* It is also its process group's id. 0 if there is no process. */
     int socket;
     bool is_ready, is_stale;
-    bool is_speculative; /* It has only the names of --warm to go by. */
+    bool is_speculative; /* It was started before any worker, from the modules that --warm names. */
 
-    struct assignment assignment; /* The latest worker's. */
-    bool is_starting;             /* That worker has yet to be born. */
-    struct streams streams;       /* Until then. */
+    struct assignment assignment; /* The assignment of the latest worker. */
+    bool is_starting;             /* The standby has yet to start that worker. */
+    struct streams streams;       /* That worker's streams, until it has started. */
     pid_t handover_pid;
 };
 
@@ -96,7 +97,7 @@ static void report(struct standbys *standbys, const char *note)
 
 /* ---- In the keeper's children ---- */
 
-/* What its imports print is kept for the worker that they are done for. */
+/* The standby's output goes to memory files, and is replayed by the worker that it becomes. */
 static _Noreturn void become_standby(const struct launch *launch, const struct standby *standby,
                                      int socket)
 {
@@ -158,7 +159,7 @@ static void kill_standby(struct standbys *standbys, struct standby *standby)
     if (standby->pid != 0) {
         kill(-standby->pid, SIGKILL);
         epoll_ctl(standbys->epoll, EPOLL_CTL_DEL, standby->socket, NULL);
-        shutdown(standby->socket, SHUT_RDWR); /* Workers that are held have copies. */
+        shutdown(standby->socket, SHUT_RDWR); /* Workers that wait for release have copies of it. */
         close(standby->socket);
     }
     if (standby->handover_pid != 0) {
@@ -173,7 +174,7 @@ static bool take_packet(struct standbys *standbys, struct standby *standby)
     char packet[1 + LONGEST_STANDBY_NOTE + 1] = "";
     ssize_t size =
         standby->pid != 0 ? recv(standby->socket, packet, sizeof packet - 1, MSG_DONTWAIT) : -1;
-    if (size == 0) { /* Its end will be reaped. */
+    if (size == 0) { /* The standby has exited, and will be reaped. */
         epoll_ctl(standbys->epoll, EPOLL_CTL_DEL, standby->socket, NULL);
     } else if (packet[0] == PACKET_READY || packet[0] == PACKET_BUSY) {
         standby->is_ready = packet[0] == PACKET_READY;
@@ -189,7 +190,10 @@ static bool take_packet(struct standbys *standbys, struct standby *standby)
     return size > 0;
 }
 
-/* A successor that is born from now on cannot say so, and ends. */
+/*
+ * Kills the standby, and starts its worker cold. A successor that starts later cannot report, and
+ * exits.
+ */
 static void fall_back_to_cold(struct standbys *standbys, struct standby *standby)
 {
     if (standby->pid != 0) {
@@ -224,7 +228,7 @@ void standbys_spawn(struct standbys *standbys, const struct assignment *assignme
         return;
     }
     if (standby->is_speculative) {
-        kill_standby(standbys, standby); /* The worker will know better. */
+        kill_standby(standbys, standby); /* The worker's own imports will guide the next one. */
     } else if (standby->pid != 0) {
         report(standbys, "starting cold, as a standby has nothing ready");
     }
@@ -239,7 +243,7 @@ int standbys_fd(const struct standbys *standbys)
     return standbys != NULL ? standbys->epoll : -1;
 }
 
-/* Starts cold whoever is still owed. */
+/* Starts cold every worker that a standby has yet to start. */
 static void stop_waiting(struct standbys *standbys)
 {
     for (uint32_t i = 0; i < standbys->launch->processes; i++) {
@@ -292,7 +296,7 @@ void standbys_note_change(struct standbys *standbys, pid_t pid, int status)
         if (pid == standby->handover_pid) {
             standby->handover_pid = 0;
             if (status != 0) {
-                fall_back_to_cold(standbys, standby); /* A cold start finds out what is wrong. */
+                fall_back_to_cold(standbys, standby); /* A cold start will report what is wrong. */
             }
         } else if (pid == standby->pid) {
             fall_back_to_cold(standbys, standby);
@@ -311,7 +315,10 @@ bool standbys_are_starting_workers(const struct standbys *standbys)
     return false;
 }
 
-/* A spare does not know its ranks. If a package reads a wrong one, its worker starts cold. */
+/*
+ * Starts standbys with guessed ranks, as a spare has none yet. If a package reads a wrong one, its
+ * worker starts cold.
+ */
 static void start_from_module_list(struct standbys *standbys)
 {
     const struct launch *launch = standbys->launch;

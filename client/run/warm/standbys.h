@@ -1,7 +1,8 @@
 /*
- * In the keeper: a standby for each worker, from which its successors fork. _muster_standby.py is
- * the other side. They stay in the keeper's session, where no signal for the workers reaches them.
- * Each has its own, as packages read RANK at import, and memory belongs near the worker's CPUs.
+ * Runs, in the keeper, a standby for each worker: a Python process with the imports done, from
+ * which its successors fork. _muster_standby.py is the other side. Standbys stay in the keeper's
+ * session, where no signal for the workers reaches them. Each worker has its own, because packages
+ * read RANK at import, and memory belongs near the worker's CPUs.
  */
 #pragma once
 
@@ -16,7 +17,7 @@ struct standbys_handlers {
     void (*spawn_cold)(void *owner, const struct assignment *assignment, struct streams streams);
 };
 
-/* Why this launch can have none, or NULL. */
+/* Returns why this launch cannot use standbys, or NULL if it can. */
 const char *standbys_obstacle(const struct launch *launch);
 
 /* It writes a `struct standby_report` to `reports` for each change. NULL if it cannot start. */
@@ -29,17 +30,17 @@ void standbys_spawn(struct standbys *standbys, const struct assignment *assignme
 
 /* All that follow accept NULL. */
 
-/* Kills them. */
+/* Kills the standbys. */
 void standbys_free(struct standbys *standbys);
 
 /* When this is readable, call standbys_handle_events(). */
 int standbys_fd(const struct standbys *standbys);
 void standbys_handle_events(struct standbys *standbys);
 
-/* Leaves the handovers that are under way only a moment more. */
+/* Gives the handovers that are under way only half a second more. */
 void standbys_shorten_timeout(struct standbys *standbys);
 
-/* For each result of waitpid(), before looking for it among the workers. */
+/* Call it with each result of waitpid(), before looking for that process among the workers. */
 void standbys_note_change(struct standbys *standbys, pid_t pid, int status);
 
 /* Whether a handler has yet to be called, which takes a few seconds at most. */

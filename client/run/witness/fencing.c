@@ -1,10 +1,12 @@
+/* Tracks the witnesses and their promises, and from those how long the workers may run. */
 #include "run/witness/fencing.h"
 
 #include <assert.h>
 #include <stdio.h>
 
 enum {
-    LONGEST_PROMISE_MS = 3000, /* A restart may have to wait for one to run out. */
+    /* It is short, since a restart may have to wait for a promise to end. */
+    LONGEST_PROMISE_MS = 3000,
     QUERIES_PER_PROMISE = 3,
     SHORTEST_PROMISE_MS = 30
 };
@@ -14,7 +16,7 @@ void fencing_free(struct fencing *fencing)
     ranks_free(&fencing->gone_nodes);
 }
 
-/* ---- The store's news ---- */
+/* ---- The store's messages ---- */
 
 /* Generations only move forward, one that is over stays so, and only the latest can be running. */
 static void set_generations(struct fencing *fencing, uint32_t number, uint32_t over)
@@ -64,7 +66,7 @@ static struct witness *find_witness(struct fencing *fencing, const struct addres
     return NULL;
 }
 
-/* One that is known already keeps the later of the two promises. */
+/* Adds a witness. One that is known already keeps the later of the two promises. */
 static void add_witness(struct fencing *fencing, struct witness witness)
 {
     struct witness *known = find_witness(fencing, &witness.address);
@@ -87,7 +89,10 @@ void fencing_on_joined(struct fencing *fencing, const Wire__Joined *joined, cons
 static void replace_spares(struct fencing *fencing, const Wire__Notice *notice,
                            const char *store_host, uint64_t unrenewed_ms)
 {
-    /* A notice that may be old frees of no witness, as the job may have gone on since. */
+    /*
+     * A notice that may be old removes no witness, since the job may have gone on since it was
+     * sent.
+     */
     bool may_be_old = unrenewed_ms > fencing->lease_ms / 2;
     const struct fencing before = *fencing;
     fencing->witness_count = 0;
@@ -137,7 +142,7 @@ bool fencing_depends_on(const struct fencing *fencing, const struct witness *wit
            ((uint32_t)witness->node != fencing->node && !is_gone(fencing, (uint32_t)witness->node));
 }
 
-/* The first of the witnesses' promises to run out. */
+/* Returns when the first of the witnesses' promises runs out. */
 static uint64_t promised_until_ms(const struct fencing *fencing)
 {
     uint64_t until_ms = NEVER;
@@ -151,7 +156,7 @@ static uint64_t promised_until_ms(const struct fencing *fencing)
 
 uint64_t fencing_deadline_ms(const struct fencing *fencing, uint64_t renewed_ms)
 {
-    /* The last tenth is for stopping the workers, and for clocks that run at other speeds. */
+    /* The lease's last tenth is left for stopping the workers, and for clock drift. */
     return MAX(renewed_ms + fencing->lease_ms - fencing->lease_ms / 10, promised_until_ms(fencing));
 }
 

@@ -1,3 +1,4 @@
+/* Dials witnesses with this node's queries, and answers the queries of other nodes. */
 #include "run/witness/witness_rpc.h"
 
 #include <errno.h>
@@ -25,7 +26,7 @@ struct witness_rpc {
     struct arena arena;
 };
 
-/* One query and its testimony, at either end. */
+/* One query and its answer, at either end of the connection. */
 struct witness_exchange {
     struct witness_rpc *rpc;
     struct list in_rpc;
@@ -33,7 +34,7 @@ struct witness_exchange {
     struct stream *stream;
     struct frame_reader reader;
 
-    bool is_ours; /* We ask, with the rest. */
+    bool is_ours; /* This node is asking. Only then are the fields below used. */
     struct dialer dialer;
     Wire__WitnessQuery query;
     uint64_t asked_ms;
@@ -131,7 +132,7 @@ static void on_dialed(void *owner, int fd)
 static bool on_round_failed(void *owner)
 {
     (void)owner;
-    return false; /* The next query is the next try. */
+    return false; /* The next query will dial again. */
 }
 
 void witness_rpc_ask(struct witness_rpc *rpc)

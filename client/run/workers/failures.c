@@ -13,7 +13,9 @@ enum {
     STILL_RUNNING = -1 /* In place of an exit status. */
 };
 
-/* The end of `detail`, whose tokens are masked before the cut can split one. NULL without memory.
+/*
+ * Copies the end of `detail`. It masks tokens first, so that the cut cannot split one. NULL without
+ * memory.
  */
 static struct blob *quote(const struct worker_group *group, struct span detail)
 {
@@ -67,7 +69,10 @@ static void file_failure(struct worker *worker, const char *cause, uint32_t exit
     reports_file(&group->reports, report);
 }
 
-/* The others are stopped only now, lest a rank that misses them be blamed first. */
+/*
+ * Stops the other workers only after the report is sent, so that no rank is blamed for missing
+ * them.
+ */
 static void send_failure(struct worker *worker)
 {
     struct worker_group *group = worker->group;
@@ -133,7 +138,7 @@ static void report_failed_exit(struct worker_group *group, uint32_t local_rank, 
     }
 }
 
-/* The worker leaves, but the failure is in the name of those whom the store has found. */
+/* Reports the waiting worker's leave, but blames the ranks that the store has found. */
 void failures_note_hang(void *owner, uint32_t local_rank, const Wire__Inspection *found)
 {
     struct worker_group *group = owner;
@@ -168,7 +173,9 @@ void failures_note_mpi(void *owner, const struct mpi_failure *failure)
         group->workers[failure->local_rank].report.reports != NULL) {
         return;
     }
-    /* MPI also aborts when it loses a peer. The exit that follows is then a bystander's. */
+    /*
+     * MPI also aborts when it loses a peer. That is reported as a secondary failure when it exits.
+     */
     struct span tail = redirects_catch_up(group->redirects, failure->local_rank);
     if (failure->detail != NULL || !is_peer_error(tail)) {
         report_mpi_failure(group, failure, tail);
@@ -201,7 +208,9 @@ void failures_stop_root_cause_query(struct worker_group *group)
     }
 }
 
-/* Returns whether the store is being asked, for this worker or an earlier one. */
+/*
+ * Asks the store who failed first. Returns whether a query is pending, for this or another worker.
+ */
 static bool query_root_cause(struct worker_group *group, uint32_t local_rank, int status)
 {
     if (group->secondary.call == NULL) {
@@ -219,7 +228,7 @@ static bool query_root_cause(struct worker_group *group, uint32_t local_rank, in
 static bool defers_report(struct worker_group *group, uint32_t local_rank, int status,
                           struct span tail)
 {
-    /* Libraries raise or abort. Any other end is the worker's own, whatever it had printed. */
+    /* Libraries raise or abort when a peer fails. Any other signal is the worker's own failure. */
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : MAX(WEXITSTATUS(status) - 128, 0);
     if (group->config.launch->options->keep_survivors || group->joined.world_size == 1 ||
         (signal != 0 && signal != SIGABRT && signal < NSIG) || !is_peer_error(tail)) {
@@ -235,7 +244,7 @@ void failures_note_rejoin(struct worker_group *group, uint32_t local_rank)
     }
 }
 
-/* Failures that wait for an error file make do with their last lines. */
+/* Stops waiting for error files, and sends those failures with the workers' last lines instead. */
 void failures_flush(struct worker_group *group)
 {
     failures_stop_root_cause_query(group);

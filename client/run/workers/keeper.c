@@ -24,7 +24,7 @@ struct keeper {
     struct send_queue requests;
     int events;
     struct standby_status standby_status;
-    uint32_t group_id; /* News of an earlier one is for nobody. */
+    uint32_t group_id; /* Events of an earlier worker group are dropped. */
     struct event readable, writable;
     const struct keeper_handlers *handlers;
     void *owner;
@@ -66,7 +66,7 @@ struct keeper *keeper_new(const struct launch *launch, struct text *why)
     return keeper;
 }
 
-/* What a killed keeper had is the launcher's now. */
+/* Reaps the keeper. If it was killed, the launcher has inherited its processes and kills them. */
 static void reap_keeper(struct keeper *keeper)
 {
     int status = 0;
@@ -125,7 +125,7 @@ static void on_event(evutil_socket_t fd, short what, void *argument)
     }
 }
 
-/* While nobody watches there are no workers, so orders can wait for the next. */
+/* While nobody watches there are no workers, so queued requests can wait for the next watcher. */
 static void flush_requests(struct keeper *keeper)
 {
     if (!send_queue_flush(&keeper->requests) && keeper->handlers != NULL) {

@@ -33,7 +33,7 @@ struct keeper *keeper_new(const struct launch *launch, struct text *why);
 /* Kills what is left. Accepts NULL. */
 void keeper_free(struct keeper *keeper);
 
-/* Sends the keeper's news to `handlers`, until the next call. With NULL for them, to nobody. */
+/* Sends the keeper's events to `handlers` until the next call. With NULL, it stops reading them. */
 void keeper_watch(struct keeper *keeper, struct event_base *base,
                   const struct keeper_handlers *handlers, void *owner);
 
@@ -41,12 +41,12 @@ void keeper_watch(struct keeper *keeper, struct event_base *base,
 void keeper_spawn(struct keeper *keeper, const struct assignment *assignment,
                   struct streams streams);
 
-/* Lets the spawned workers run their program, as soon as they have a permit. */
+/* Lets the spawned workers run their program, as soon as keeper_run_until() allows. */
 void keeper_release(struct keeper *keeper);
 
 /*
- * Signals each running worker as signal_targets.h says, unless `sender` has reached them itself.
- * That is who signalled the launcher, or 0 if nobody did.
+ * Signals each running worker as signal_targets.h says, unless `sender` has signalled them itself.
+ * `sender` is the process that signalled the launcher, or 0 if none did.
  */
 void keeper_forward(struct keeper *keeper, int signal, pid_t sender);
 
@@ -59,10 +59,15 @@ void keeper_terminate_orphans(struct keeper *keeper);
 /* Kills every descendant. */
 void keeper_kill(struct keeper *keeper);
 
-/* Workers run until this time of clock_now_ms(), and are then paused. At first it is UINT64_MAX. */
+/*
+ * Lets workers run until this time of clock_now_ms(), and pauses them then. At first there is no
+ * limit.
+ */
 void keeper_run_until(struct keeper *keeper, uint64_t until_ms);
 
-/* Tells the user what standbys say, and makes `changed` active with keeper_is_warm(). NULL stops.
+/*
+ * Prints the standbys' notes, and makes `changed` active when keeper_is_warm() changes. With NULL
+ * for `changed`, it stops.
  */
 void keeper_watch_standbys(struct keeper *keeper, struct event_base *base, struct event *changed);
 

@@ -40,7 +40,7 @@ struct queued_request {
 struct keeper_process {
     const struct launch *launch;
     int requests, children;
-    int startup_pipe[2]; /* A pipe for the news of workers that have not yet run their program. */
+    int startup_pipe[2]; /* Carries the events of workers that have not yet run their program. */
     struct send_queue events;
     uint32_t group_id;
     bool releasing, terminating_orphans, killing;
@@ -48,14 +48,14 @@ struct keeper_process {
     struct pids asked;                           /* The processes that have been asked to end. */
     struct pause pause;
     struct standbys *standbys; /* NULL unless the launch is warm. */
-    /* An order in the middle of a handover would cost the standby, so it waits here. */
+    /* Requests wait here during a standby's handover, which they would otherwise spoil. */
     struct queued_request backlog[MOST_PROCESSES + 1];
     size_t backlog_count;
 };
 
 /* ---- Signalling ---- */
 
-/* A stopped process must go on to act on a signal, but not while it has no permit to run. */
+/* A stopped process must be continued to act on a signal, but not while the workers are paused. */
 static int waking_signal(const struct keeper_process *keeper)
 {
     return pause_is_on(&keeper->pause) ? 0 : SIGCONT;
@@ -66,12 +66,12 @@ static void signal_groups(const struct keeper_process *keeper, int signal)
     for (uint32_t i = 0; i < keeper->launch->processes; i++) {
         pid_t pid = keeper->workers[i].pid;
         if (pid != 0 && kill(-pid, signal) != 0) {
-            kill(pid, signal); /* It is too young to have a group. */
+            kill(pid, signal); /* It has not called setsid() yet. */
         }
     }
 }
 
-/* The end of a wait of `ms`, which must not keep us from pausing the workers in time. */
+/* Returns the end of a wait of `ms`, cut short if the workers must be paused before that. */
 static uint64_t deadline_in(struct keeper_process *keeper, uint32_t ms)
 {
     int calm_ms = pause_enforce(&keeper->pause);
@@ -119,7 +119,10 @@ static void signal_workers(struct keeper_process *keeper, const struct keeper_re
     free(descendants.items);
 }
 
-/* An orphan may be a trainer that is saving, so its own helpers wait until they are orphans too. */
+/*
+ * Signals only direct children. An orphan may be a trainer that is saving, so its own helpers are
+ * left alone until they are orphans too.
+ */
 static void terminate_orphans(struct keeper_process *keeper)
 {
     uint64_t deadline_ms = deadline_in(keeper, SCRIPTS_MS);
@@ -180,7 +183,7 @@ static void note_change(struct keeper_process *keeper, uint32_t local_rank, int 
     }
 }
 
-/* Standbys are children too, but stay in our session. Only we can make a child vanish. */
+/* Looks for any descendant but the standbys, which are children too but stay in our session. */
 static bool has_more_than_standbys(const struct keeper_process *keeper)
 {
     bool found = standbys_are_starting_workers(keeper->standbys);
@@ -217,7 +220,7 @@ static bool reap(struct keeper_process *keeper)
 
 /* ---- Spawning ---- */
 
-/* Other signals act meanwhile as they would on the worker. */
+/* Waits for RELEASE_SIGNAL. Other signals act meanwhile as they would on the worker. */
 static void await_release(const struct launch *launch)
 {
     sigset_t signals = worker_reset_signals(launch);
@@ -226,14 +229,14 @@ static void await_release(const struct launch *launch)
     sigprocmask(SIG_UNBLOCK, &signals, NULL);
 }
 
-/* In the child, which alone waits for the log folder and the exec. */
+/* Runs in the child, so that only the child waits for the log folder and the exec. */
 static _Noreturn void become_worker(const struct keeper_process *keeper,
                                     const struct assignment *assignment, struct streams streams,
                                     struct keeper_event event)
 {
     close(keeper->requests);
     close(keeper->events.fd);
-    setsid(); /* From here on, a pause finds it. */
+    setsid(); /* From here on, pause_enforce() finds it. */
     event.kind = KEEPER_SPAWNED;
     event.pid = getpid();
     file_write_all(keeper->startup_pipe[1], (const char *)&event, sizeof event);
@@ -249,7 +252,7 @@ static void spawn_cold(void *owner, const struct assignment *assignment, struct 
     struct keeper_process *keeper = owner;
     struct keeper_event event = {.group_id = assignment->group_id,
                                  .local_rank = assignment->local_rank};
-    errno = EMFILE; /* If the streams did not arrive. */
+    errno = EMFILE; /* This is the error if the streams did not arrive. */
     pid_t pid = streams.errors >= 0 ? process_fork() : -1;
     if (pid == 0) {
         become_worker(keeper, assignment, streams, event);
@@ -258,7 +261,7 @@ static void spawn_cold(void *owner, const struct assignment *assignment, struct 
         event.kind = KEEPER_START_FAILED;
         event.start_error = (struct start_error){START_EXEC_FAILED, errno};
         send_event(keeper, event);
-        kill(getpid(), SIGCHLD); /* To see whether anybody is left. */
+        kill(getpid(), SIGCHLD); /* Makes the loop check whether any process is left. */
     }
     streams_close(streams);
     keeper->workers[assignment->local_rank] = (struct keeper_child){
@@ -333,7 +336,10 @@ static void execute(struct keeper_process *keeper, struct keeper_request request
     }
 }
 
-/* Whether the backlog ends with an order that no permit may overtake, or is full. */
+/*
+ * Reading stops when the backlog is full, or ends with a request that KEEPER_RUN_UNTIL must not
+ * overtake.
+ */
 static bool backlog_blocks_reading(const struct keeper_process *keeper)
 {
     if (keeper->backlog_count == 0) {

@@ -1,3 +1,4 @@
+/* Follows the cgroup's count of OOM kills, and matches each with a worker's death. */
 #include "run/workers/oom.h"
 
 #include <signal.h>
@@ -35,7 +36,10 @@ static bool any_is_being_killed(void)
     return found;
 }
 
-/* A kill grows old in one whole period, but a victim with much memory takes longer to die. */
+/*
+ * Writes off the kills that were counted a whole period ago, unless a victim is still dying: one
+ * with much memory takes longer.
+ */
 static void on_look_due(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;

@@ -10,7 +10,7 @@
 struct oom_watch {
     struct event timer;
     uint64_t seen;    /* The count of kills at the last look. */
-    uint64_t settled; /* So many have explained a death, or are too old to. */
+    uint64_t settled; /* How many kills have explained a death, or are too old to. */
 };
 
 void oom_watch_start(struct oom_watch *watch, struct event_base *base);

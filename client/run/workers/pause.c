@@ -1,3 +1,4 @@
+/* Stops and continues the keeper's descendants with SIGSTOP and SIGCONT. */
 #include "run/workers/pause.h"
 
 #include <limits.h>

@@ -1,5 +1,5 @@
 /*
- * In the keeper: stops every worker and its descendants once their permit to run has lapsed. The
+ * In the keeper, stops every worker and its descendants once their fencing deadline has passed. The
  * launcher cannot be trusted with this, as it may be the one that hangs.
  */
 #pragma once
@@ -8,11 +8,12 @@
 
 /* Start one with `until_ms` at UINT64_MAX. */
 struct pause {
-    uint64_t until_ms;   /* Of the permit, by clock_now_ms(). */
-    struct pids stopped; /* By us. A user or a debugger may have stopped others. */
+    uint64_t until_ms; /* The deadline, by clock_now_ms(). */
+    /* The processes that we stopped. A user or debugger may have stopped others. */
+    struct pids stopped;
 };
 
 bool pause_is_on(const struct pause *pause);
 
-/* Stops or continues processes, as the permit says. Returns for how long that holds, for poll(). */
+/* Stops or continues processes, as the deadline says. Returns a timeout for poll(). */
 int pause_enforce(struct pause *pause);

@@ -1,3 +1,4 @@
+/* Sends the workers' Leave requests in order, and retries those that fail. */
 #include "run/workers/reports.h"
 
 #include "link/timer.h"
@@ -6,7 +7,7 @@
 
 enum {
     RETRY_MS = 250,
-    SHORT_DETAIL = 1024, /* After a setback, which its size may have caused. */
+    SHORT_DETAIL = 1024, /* A retry sends only this much, in case the size was the problem. */
 };
 
 static void try_again(struct report *report)
@@ -20,7 +21,7 @@ static void on_answered(void *context, const Wire__Reply *reply)
     struct report *report = context;
     struct reports *reports = report->reports;
     report->call = NULL;
-    /* A generation that is over has no more use for it. */
+    /* STALE means that the generation is over, and no longer needs the report. */
     if (reply->error == NULL || reply->error->code == WIRE__CODE__STALE) {
         list_remove(&report->link);
         if (!evtimer_pending(&reports->retry_timer, NULL)) {
@@ -36,7 +37,7 @@ static void on_answered(void *context, const Wire__Reply *reply)
     try_again(report);
 }
 
-/* A traceback's end says the most. */
+/* Cuts the start off, since a traceback's end says the most. */
 static void keep_end(ProtobufCBinaryData *detail, size_t most)
 {
     if (detail->len > most) {
@@ -74,7 +75,10 @@ void reports_flush(struct reports *reports)
 {
     bool failure_is_open = false;
     LIST_EACH (struct report, report, &reports->open, link) {
-        /* That all are done would pass for the end of one whose failure has to be repeated. */
+        /*
+         * The report for all workers waits for open failures, or the store would count those as
+         * done.
+         */
         if (report->unfinished || (report->leave.all && failure_is_open)) {
             return;
         }

@@ -12,20 +12,21 @@
 struct reports {
     struct link *link;
     uint64_t generation;
-    struct list open; /* Those that the store has yet to take. */
+    struct list open; /* The reports that the store has yet to accept. */
     struct event retry_timer;
     bool complained;
 };
 
-/* The owner keeps it until reports_stop(), and fills in the first part. */
+/* The owner keeps it until reports_stop(), and fills in the fields up to `unfinished`. */
 struct report {
-    Wire__Leave leave; /* Without its pointers. It is for `rank`, unless impending or for all. */
+    /* Its pointers are unset. It is about `rank`, unless `impending` or `all` is set. */
+    Wire__Leave leave;
     uint32_t rank;
     uint64_t failed_ms;    /* When the first sign of a failure was, or 0. */
     struct ranks culprits; /* Whom `cause` is about, if not `rank`. */
     struct phrase cause;
     struct blob *detail; /* May be NULL. */
-    bool unfinished;     /* It holds up itself and the later ones. */
+    bool unfinished;     /* Neither this report nor a later one is sent while this is set. */
 
     struct reports *reports; /* NULL until it is filed. */
     struct list link;
@@ -36,7 +37,7 @@ struct report {
 void reports_init(struct reports *reports, struct event_base *base, struct link *link,
                   uint64_t generation);
 
-/* What is on its way stands, but nothing refers to the reports any more. */
+/* Stops retrying. Reports that were sent stand, but nothing refers to them any more. */
 void reports_stop(struct reports *reports);
 
 void reports_file(struct reports *reports, struct report *report);

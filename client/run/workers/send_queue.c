@@ -1,3 +1,4 @@
+/* Sends messages with descriptors over a Unix socket, and queues those that do not fit. */
 #include "run/workers/send_queue.h"
 
 #include <assert.h>
@@ -54,13 +55,17 @@ bool send_with_fds(int socket, const void *message, size_t size, const void *fds
     return sendmsg(socket, &header, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
 }
 
-/* Returns false if it must be tried again. That the receiver is gone shows elsewhere. */
+/*
+ * Returns false if the message must be tried again. The caller learns elsewhere that the receiver
+ * is gone.
+ */
 static bool dispatch(int fd, const void *message, size_t size, struct streams streams)
 {
     size_t count = streams.errors < 0 ? 0 : streams.output < 0 ? 1 : 2;
     bool sent = send_with_fds(fd, message, size, &streams, count);
     if (!sent && errno == ETOOMANYREFS) {
-        sent = send_with_fds(fd, message, size, NULL, 0); /* The start fails, and says so. */
+        /* The worker's start then fails with a message. */
+        sent = send_with_fds(fd, message, size, NULL, 0);
     }
     if (!sent && (errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM)) {
         return false;

@@ -1,6 +1,6 @@
 /*
- * Messages between the launcher and its keeper, over a SOCK_SEQPACKET socket. They wait here while
- * it is full, as neither may hang because the other does.
+ * Queues messages between the launcher and its keeper while their SOCK_SEQPACKET socket is full, so
+ * that neither hangs because the other does.
  */
 #pragma once
 
@@ -24,7 +24,10 @@ void send_queue_send(struct send_queue *queue, const void *message, size_t size,
 /* Sends what fits. Returns false if some is left for when the socket is writable. */
 bool send_queue_flush(struct send_queue *queue);
 
-/* At the other end, which is readable. Returns false once the sender is gone. */
+/*
+ * Reads one message at the other end, which must be readable. Returns false once the sender is
+ * gone.
+ */
 bool send_queue_receive(int fd, void *message, size_t size, struct streams *streams);
 
 /* Sends one message with up to three descriptors, without a queue. It does not block. */

@@ -1,3 +1,4 @@
+/* Recognises shells, and finds out which signals a process handles or ignores. */
 #include "run/workers/shell.h"
 
 #include <regex.h>
@@ -15,7 +16,7 @@ enum {
     LONGEST_SCRIPT = 64 * 1024,
 };
 
-/* By its executable, since a script's process is named after the script. */
+/* Looks at the executable, since a script's process is named after the script. */
 bool is_shell(pid_t pid)
 {
     static const char SHELLS[] = " sh ash bash busybox csh dash fish ksh mksh tcsh zsh ";

@@ -1,4 +1,4 @@
-/* What /proc tells of the shell that runs a wrapper script, and of the commands that it starts. */
+/* Reads from /proc how a wrapper script's shell, and the commands that it starts, treat signals. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,3 +1,4 @@
+/* Walks a worker's process tree to find the processes that should get a signal. */
 #include "run/workers/signal_targets.h"
 
 #include <fcntl.h>
@@ -37,7 +38,7 @@ bool pids_hold(const struct pids *pids, pid_t pid)
 /* The inode of the pipe that a descriptor stands for, or 0. */
 static ino_t pipe_at(pid_t pid, int fd)
 {
-    struct statx file; /* Asks no file server. */
+    struct statx file; /* AT_STATX_DONT_SYNC keeps this from asking a file server. */
     bool known = statx(AT_FDCWD, PHRASE("/proc/%d/fd/%d", pid, fd), AT_STATX_DONT_SYNC,
                        STATX_TYPE | STATX_INO, &file) == 0;
     return known && S_ISFIFO(file.stx_mode) ? file.stx_ino : 0;
@@ -87,12 +88,14 @@ static bool is_handled(const struct target_search *search, pid_t pid)
 static bool is_spared(const struct target_search *search, pid_t pid)
 {
     if (!search->terminating && search->worker_handles) {
-        return true; /* The script has started it beside the trainer, which runs on. */
+        return true; /* The script started it beside the trainer, which runs on. */
     }
     if (search->signal == SIGINT && !search->worker_handles) {
         return false; /* Bash goes on with its script unless a pipeline's end dies of it. */
     }
-    /* A reader ends with its input, while its death would break the pipe of one that saves. */
+    /*
+     * A pipe's reader ends with its input. Killing it would break the pipe of a trainer that saves.
+     */
     return is_downstream(search->all, pid);
 }
 

@@ -1,6 +1,7 @@
 /*
- * Which of a worker's processes get a signal that is meant for it. A trainer must be able to save
- * while its data loaders live, so that is the program alone, which may be behind wrapper scripts.
+ * Chooses which of a worker's processes get a signal that is meant for it. A trainer must be able
+ * to save while its data loaders live, so that is the program alone, which may be behind wrapper
+ * scripts.
  */
 #pragma once
 

@@ -1,9 +1,12 @@
-/* A worker's ends of its standard error and output, on their way to it. */
+/* Holds the descriptors for a worker's standard error and output, until the worker has them. */
 #pragma once
 
 #include <unistd.h>
 
-/* -1 leaves it the launcher's own. That is never copied, as closing a copy would flush a file. */
+/*
+ * With -1 the worker inherits the launcher's stream. That is never duplicated, because closing a
+ * duplicate would flush a file.
+ */
 struct streams {
     int errors, output;
 };

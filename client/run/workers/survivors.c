@@ -1,4 +1,6 @@
-/* With --restart-scope=rank: keeps the workers that rejoin, and clears the places of the others. */
+/*
+ * With --restart-scope=rank, keeps the workers that rejoin, and kills what is left of the others.
+ */
 #include <signal.h>
 
 #include "base/clock.h"
@@ -9,7 +11,9 @@
 
 enum {
     CLEAR_AGAIN_MS = 5,
-    /* For news of a loss to follow a worker that has met it first. */
+    /*
+     * A worker may notice a loss before the store does. Its rejoin waits this long for the notice.
+     */
     NOTICE_DELAY_MS = 500
 };
 
@@ -96,8 +100,8 @@ void survivors_note_exit(struct worker_group *group, uint32_t local_rank)
 }
 
 /*
- * One that has hung, or is slow to exit, would only use up the grace period. So might a replacement
- * that is still starting, and has no state yet.
+ * A worker that has hung, or is slow to exit, would only use up the grace period. So might a
+ * replacement that is still starting, and has no state yet.
  */
 static bool is_worth_awaiting(const struct worker_group *group, uint32_t local_rank)
 {
@@ -110,7 +114,7 @@ void worker_group_await_rejoins(struct worker_group *group)
 {
     group->awaits_rejoins = true;
     failures_stop_root_cause_query(group);
-    keeper_release(group->config.keeper); /* Those that were still being started. */
+    keeper_release(group->config.keeper); /* Some workers may still be waiting to start. */
     gateway_end_world(group->gateway);
     for (uint32_t i = 0; i < count_workers(group); i++) {
         if (group->workers[i].pid != 0 && !is_waiting(group, i) && !is_worth_awaiting(group, i)) {
@@ -179,7 +183,7 @@ void worker_group_resume(struct worker_group *group, const struct worker_group_c
     group->survivors.number = 0;
     group->resumed_ms = clock_now_ms();
     for (uint32_t i = 0; i < count_workers(group); i++) {
-        group->workers[i].stopped = false; /* For all that the new generation knows. */
+        group->workers[i].stopped = false; /* The new generation has not been told. */
     }
     worker_group_start(group, config, joined);
 }

@@ -1,3 +1,4 @@
+/* Creates the timers' named pipe, and parses the JSON requests in it. */
 #include "run/workers/timer_file.h"
 
 #include <errno.h>
@@ -33,7 +34,7 @@ static int open_pipe(const char *path)
     if (mkfifo(path, 0600) != 0 && errno != EEXIST) {
         return -1;
     }
-    /* For writing too, or it would reach its end whenever a client has closed it. */
+    /* It is opened for writing too, or reads would see its end whenever a client has closed it. */
     int fd = open(path, O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
     if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         close(fd);

@@ -1,4 +1,4 @@
-/* The named pipe through which PyTorch's FileTimerClient starts and stops its timers. */
+/* Serves the named pipe through which PyTorch's FileTimerClient starts and stops its timers. */
 #pragma once
 
 #include <event2/buffer.h>
@@ -8,7 +8,7 @@
 
 struct timer_request {
     pid_t pid;
-    const char *scope; /* With `pid`, the timer's name. */
+    const char *scope; /* Names the timer, together with `pid`. */
     double expiry;     /* Seconds since the epoch. A negative one stops the timer. */
     int signal;        /* 0 for none. */
 };

@@ -1,3 +1,4 @@
+/* Polls the workers' timers and process states, and kills a worker that is stuck. */
 #include "run/workers/watchdog.h"
 
 #include <stdlib.h>
@@ -24,7 +25,7 @@ struct worker_timer {
 struct watched {
     pid_t pid; /* 0 unless it is running and has not been reported. */
     uint32_t rank;
-    uint64_t asleep_since_ms; /* Uninterruptibly. 0 if it is not. */
+    uint64_t asleep_since_ms; /* When its uninterruptible sleep began, or 0. */
 
     /* The first of its timers that expired with a signal. */
     struct worker_timer *expired;
@@ -123,7 +124,7 @@ static void expire(struct worker_watchdog *watchdog, struct worker_timer *timer)
 {
     struct watched *worker = worker_of(watchdog, timer->pid);
     if (worker == NULL) {
-        if (getsid(timer->pid) >= 0) { /* One that has ended needs no word. */
+        if (getsid(timer->pid) >= 0) { /* A process that has ended needs no warning. */
             say("ignoring timer %s of process %d, which belongs to none of this launcher's workers",
                 QUOTED(timer->scope), timer->pid);
         }

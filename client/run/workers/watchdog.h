@@ -1,5 +1,5 @@
 /*
- * torchrun's two ways to end a stuck worker: the timers that it sets for itself, with
+ * Implements torchrun's two ways to end a stuck worker: the timers that it sets for itself, with
  * TORCHELASTIC_ENABLE_FILE_TIMER, and TORCHELASTIC_UNINTERRUPTIBLE_STATE_TIMEOUT.
  */
 #pragma once
@@ -10,12 +10,12 @@
 #include "run/workers/timer_file.h"
 
 struct watchdog_config {
-    int timer_file;              /* Or -1. The launcher removes it at the end. */
-    uint32_t uninterruptible_ms; /* Or 0. */
-    uint32_t grace_ms;           /* From a timer's signal to SIGKILL. */
+    int timer_file; /* The pipe's descriptor, or -1. The launcher removes it at the end. */
+    uint32_t uninterruptible_ms; /* The longest uninterruptible sleep, or 0 for no limit. */
+    uint32_t grace_ms;           /* The time from a timer's signal to SIGKILL. */
 };
 
-/* Reads the variables, and sets that for the workers, so call it before the keeper starts. */
+/* Reads the variables, and sets TORCHELASTIC_TIMER_FILE, so call it before the keeper starts. */
 bool watchdog_configure(struct watchdog_config *config, const struct options *options,
                         const char *scratch, struct text *why);
 

@@ -46,7 +46,7 @@ static struct worker_place place_of_task(const struct placement *task)
     uint32_t local_size =
         slurm ? slurm_tasks_on(number_in("SLURM_NODEID", 0)) : (uint32_t)MAX(task->local_size, 0);
     local_size = MAX(local_size, local_rank + 1);
-    /* Other launchers do not say; by default they fill one host after the other. */
+    /* Only Slurm names the node. Other launchers by default fill one host after the other. */
     struct worker_place place = {local_rank, local_size, (uint32_t)task->rank / local_size,
                                  ((uint32_t)task->world_size + local_size - 1) / local_size};
     if (slurm) {
@@ -123,7 +123,7 @@ static bool set_torch_variables(const struct launch *launch, const struct assign
 
 static bool set_store_variables(const struct launch *launch, const struct assignment *assignment)
 {
-    /* InfiniTrain names files after this, and must not find those of an earlier generation. */
+    /* InfiniTrain names files after INFINI_RUN_ID, and must not find an earlier generation's. */
     struct text run = {0};
     text_add(&run, assignment->generation > 1 ? "%s-%u" : "%s", launch->run_id,
              assignment->generation);
@@ -131,7 +131,7 @@ static bool set_store_variables(const struct launch *launch, const struct assign
            set("INFINI_RUN_ID", run.chars);
 }
 
-/* The gateway speaks for a worker, which could only spill these. */
+/* A worker needs no credentials, since the gateway speaks for it. It could only leak them. */
 static bool unset_credentials(void)
 {
     return unsetenv("MUSTER_TOKEN") == 0 && unsetenv("MUSTER_TOKEN_FILE") == 0 &&
@@ -160,7 +160,7 @@ static bool set_hook_variables(const struct launch *launch, const struct assignm
     return done;
 }
 
-/* Where the hook lists the worker's imports for its standby. */
+/* Names the file in which the hook lists the worker's imports for its standby. */
 static bool set_journal(const struct launch *launch, const struct assignment *assignment)
 {
     char setting[PATH_MAX];

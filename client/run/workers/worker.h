@@ -1,4 +1,4 @@
-/* Starting one worker, with the arguments and environment that torchrun would give it. */
+/* Starts one worker, with the arguments and environment that torchrun would give it. */
 #pragma once
 
 #include <sched.h>
@@ -9,31 +9,34 @@
 #include "run/workers/streams.h"
 #include "run/workers/watchdog.h"
 
-/* What holds for every worker that this launcher starts. */
+/*
+ * The settings that hold for every worker that this launcher starts, like torchelastic's
+ * WorkerSpec.
+ */
 struct launch {
     const struct options *options;
     struct command command;
     struct mpi_plan mpi;
     uint32_t processes;
-    cpu_set_t *cpus; /* By place on the host; NULL without --numa-binding. */
+    cpu_set_t *cpus; /* The CPUs of each local rank; NULL without --numa-binding. */
     struct logs logs;
     struct watchdog_config watchdog;
     const char *job; /* Empty if it has no name. */
     const char *run_id;
     char hook[PATH_MAX]; /* The folder that holds the worker hook; empty without one. */
-    bool is_warm;        /* It has --warm, and nothing stands in the way. */
+    bool is_warm;        /* --warm was given, and standbys can be used. */
 };
 
 /* What one generation means for one worker. It goes to the keeper as bytes, so has no pointer. */
 struct assignment {
     uint32_t attempt;  /* How often this launcher has started workers before. */
-    uint32_t group_id; /* The first attempt of the workers that run beside it. */
+    uint32_t group_id; /* Names its worker group, by the attempt in which that started. */
     uint32_t generation, restarts;
     uint32_t rank, world_size, local_rank, node_rank, node_count;
     uint32_t role_rank, role_size;
     struct address master;
-    struct phrase gateway; /* Its address for the SDK. */
-    uint16_t gateway_port; /* Its loopback port for PyTorch; 0 without one. */
+    struct phrase gateway; /* The gateway's address for the SDK. */
+    uint16_t gateway_port; /* The gateway's loopback port for PyTorch; 0 without one. */
     struct phrase hooks;   /* Where the worker hook connects. */
 };
 
@@ -44,7 +47,7 @@ struct worker_place {
 
 struct worker_place worker_place(const struct launch *launch, const struct assignment *assignment);
 
-/* For --virtual-local-rank. */
+/* Checks that there is a visible GPU for each worker, as --virtual-local-rank needs. */
 bool worker_devices_suffice(uint32_t workers, struct text *why);
 
 /* Why a worker did not start. */
@@ -57,7 +60,7 @@ struct start_error {
     int error;
 };
 
-/* What a spawned worker waits for. */
+/* A spawned worker waits for this signal before it runs its program. */
 #define RELEASE_SIGNAL SIGRTMIN
 
 /* Gives this process the worker's streams, environment, CPUs and arguments. */
@@ -70,7 +73,7 @@ bool worker_create_folder(const struct launch *launch, const struct assignment *
 struct start_error worker_exec(const struct launch *launch, const struct assignment *assignment,
                                struct streams streams);
 
-/* Puts a mishap into words, and returns the exit code for it. */
+/* Puts a start error into words, and returns the exit code for it. */
 uint32_t worker_explain_start_error(const struct launch *launch, uint32_t attempt,
                                     uint32_t local_rank, struct start_error start_error,
                                     struct text *why);
@@ -78,5 +81,5 @@ uint32_t worker_explain_start_error(const struct launch *launch, uint32_t attemp
 /* Restores a worker's signal handlers, and blocks only RELEASE_SIGNAL. Returns that mask. */
 sigset_t worker_reset_signals(const struct launch *launch);
 
-/* For its teed lines. */
+/* Returns the prefix of the worker's teed lines. */
 struct phrase worker_prefix(const struct launch *launch, const struct assignment *assignment);

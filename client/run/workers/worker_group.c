@@ -11,7 +11,7 @@
 #include "run/workers/worker_group_state.h"
 
 enum {
-    /* What workers leave behind, such as a pipeline's end, often finishes by itself. */
+    /* Orphans, such as a pipeline's end, often finish by themselves within this time. */
     ORPHAN_GRACE_MS = 200,
     STUCK_AFTER_MS = 60 * 1000, /* A process with much memory takes a while to die. */
     LEAVE_TIMEOUT_MS = 2000,
@@ -77,7 +77,7 @@ void worker_group_describe_clean_exit(const struct worker_group *group, struct r
     }
 }
 
-/* Workers elsewhere may fail, for want of ours, before any of ours has exited. */
+/* Tells the store at once, since workers elsewhere may miss ours and fail before any has exited. */
 static void warn_of_preemption(struct worker_group *group)
 {
     if (group->state == WORKER_GROUP_RUNNING) {
@@ -108,7 +108,7 @@ struct link_call *worker_group_leave(struct worker_group *group, link_reply_hand
     return link_send(group->config.link, request, handler, context);
 }
 
-/* Without memory, the next worker_group_check_stopped() makes up for it. */
+/* If there is no memory, the next worker_group_check_stopped() tries again. */
 static void note_stopped(struct worker_group *group, uint32_t local_rank, bool stopped)
 {
     uint32_t rank = group->joined.rank + local_rank;
@@ -140,7 +140,7 @@ static void finish(struct worker_group *group, enum worker_group_state state)
     }
 }
 
-/* Not before every failure is on its way to the store. */
+/* The group does not finish before every failure is on its way to the store. */
 void worker_group_finish_if_empty(struct worker_group *group)
 {
     if (group->all_exited && group->reading == 0 && group->secondary.call == NULL) {
@@ -219,7 +219,10 @@ void worker_group_stop(struct worker_group *group, uint32_t delay_ms)
 void worker_group_preempt(struct worker_group *group, int signal, pid_t sender)
 {
     failures_stop_root_cause_query(group);
-    /* Schedulers repeat their signals, but a second Ctrl-C is a person out of patience. */
+    /*
+     * Schedulers repeat their signals, but a second Ctrl-C means that the user wants no grace
+     * period.
+     */
     if (group->preempted_by != 0 && signal == SIGINT) {
         worker_group_kill(group);
         return;
@@ -263,7 +266,10 @@ static struct assignment assignment_of(const struct worker_group *group, uint32_
     };
 }
 
-/* One at a time, with the loop free between them. None runs before the gateway knows them all. */
+/*
+ * Spawns one worker at a time, so that the loop stays free. None runs its program before the
+ * gateway knows them all.
+ */
 static void spawn_next(struct worker_group *group)
 {
     while (worker_group_is_healthy(group) &&
@@ -291,7 +297,7 @@ static void spawn_next(struct worker_group *group)
     }
 }
 
-/* ---- The keeper's news ---- */
+/* ---- The keeper's events ---- */
 
 static void on_spawned(void *owner, uint32_t local_rank, pid_t pid)
 {
@@ -352,7 +358,7 @@ static void on_keeper_lost(void *owner)
     finish(owner, WORKER_GROUP_KEEPER_LOST);
 }
 
-/* ---- The crew as a whole ---- */
+/* ---- The group as a whole ---- */
 
 static const char *why_no_hook(const struct launch *launch)
 {
@@ -412,12 +418,12 @@ static void save_assignment(struct worker_group *group, const Wire__Joined *join
     group->joined.replaced = joined->replaced != NULL ? &group->wire_replaced : NULL;
 }
 
-/* Survivors that wait at the last gateway find this one at its address. */
 static void on_mpi_logged(void *owner, uint32_t local_rank, struct span message)
 {
     redirects_insert(((struct worker_group *)owner)->redirects, local_rank, message);
 }
 
+/* The new gateway takes over the address of the last one, at which the survivors wait. */
 static bool open_gateway(struct worker_group *group, uint32_t launchers, struct text *why)
 {
     const struct launch *launch = group->config.launch;

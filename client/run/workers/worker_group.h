@@ -1,6 +1,7 @@
 /*
- * This node's workers of one generation, or of several if some survive: starts them with their
- * gateway, carries their output, tells the store how each ends, and stops them.
+ * A worker group, as in torchelastic, is this node's workers of one generation, or of several if
+ * some survive. It starts them with their gateway, carries their output, tells the store how each
+ * ends, and stops them.
  */
 #pragma once
 
@@ -15,17 +16,16 @@ struct worker_group_config {
     struct link *link;
     struct keeper *keeper;
     const struct launch *launch;
-    struct master *master; /* Settled for this generation. */
+    struct master *master; /* The address that the store chose for this generation. */
     uint32_t attempt;
     bool hosts_store;
-    struct event
-        *ended; /* Made active when worker_group_state() or another of its facts changes. */
+    struct event *ended; /* Made active whenever the group's state, failure or survivors change. */
 };
 
 enum worker_group_state {
     WORKER_GROUP_RUNNING,
     WORKER_GROUP_EXITED,      /* No worker or descendant of one is left. */
-    WORKER_GROUP_STUCK,       /* Some outlived SIGKILL. */
+    WORKER_GROUP_STUCK,       /* Some process has outlived SIGKILL. */
     WORKER_GROUP_KEEPER_LOST, /* The keeper was killed. */
 };
 
@@ -37,34 +37,37 @@ struct failure {
     char *error_file; /* What its error file holds, or NULL. */
 };
 
-/* The workers start from the loop. Those that cannot count as failed. NULL without memory. */
+/*
+ * The workers start from the loop, and any that cannot start counts as failed. NULL without memory.
+ */
 struct worker_group *worker_group_new(const struct worker_group_config *config,
                                       const Wire__Joined *joined);
 
-/* Call it while the link is still there. No call refers to the crew afterwards. Accepts NULL. */
+/* Call it while the link is still there. No call refers to the group afterwards. Accepts NULL. */
 void worker_group_free(struct worker_group *group);
 
 enum worker_group_state worker_group_state(const struct worker_group *group);
 
-/* NULL if none has. */
+/* Returns the first failure, or NULL if no worker has failed. */
 const struct failure *worker_group_failure(const struct worker_group *group);
 
-/* For the link's events. NULL if the crew could not start. */
+/* These are for passing on the link's events. They return NULL if the group could not start. */
 struct gateway *worker_group_gateway(const struct worker_group *group);
 struct sampler *worker_group_sampler(const struct worker_group *group);
 
 /* After `delay_ms`, asks the workers to end; after the grace period, kills them. */
 void worker_group_stop(struct worker_group *group, uint32_t delay_ms);
 
-/* The same, with the signal that the launcher got. Their ends then spend no restart. */
+/* Stops the workers with the signal that the launcher got. Their exits then spend no restart. */
 void worker_group_preempt(struct worker_group *group, int signal, pid_t sender);
 
 /* Kills them at once, with no chance to save. The store hears of no failure. */
 void worker_group_kill(struct worker_group *group);
 
 /*
- * Says that the node's work is over: done, or preempted. With a `handler` that has a deadline, and
- * the result is as from link_send(). Without, it is repeated until the store has it, and NULL.
+ * Tells the store that the node is done, or preempted. With a `handler`, the request has a deadline
+ * and the result is that of link_send(). Without one, it is repeated until the store has it, and
+ * the result is NULL.
  */
 struct link_call *worker_group_leave(struct worker_group *group, link_reply_handler *handler,
                                      void *context);
@@ -77,17 +80,21 @@ void worker_group_check_stopped(struct worker_group *group);
 /* Ends the workers' world, so that they rejoin. */
 void worker_group_await_rejoins(struct worker_group *group);
 
-/* Whether all that run have done so, and nothing is left of the others. If not, names the rest. */
+/*
+ * The first returns whether every running worker has rejoined, and nothing is left of the others.
+ * The second names the workers for which that is not so.
+ */
 bool worker_group_survivors_wait(const struct worker_group *group);
 void worker_group_describe_stragglers(const struct worker_group *group, struct text *text);
 
-/* The generation is over. worker_group_survivors() then describes them for a join, while they are
- * of use.
+/*
+ * Keeps the survivors past the generation's end. worker_group_survivors() then describes them for a
+ * join, and returns NULL once they cannot be kept.
  */
 void worker_group_hold_survivors(struct worker_group *group);
 const Wire__Survivors *worker_group_survivors(const struct worker_group *group);
 
-/* Gives them their new world, and starts the other workers. */
+/* Gives the survivors their new world, and starts the other workers. */
 void worker_group_resume(struct worker_group *group, const struct worker_group_config *config,
                          const Wire__Joined *joined);
 

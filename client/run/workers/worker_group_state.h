@@ -1,6 +1,6 @@
 /*
- * Shared by the parts of a crew: worker_group.c starts and stops the workers, failures.c reports
- * how they end, and survivors.c keeps them from one generation to the next.
+ * Shared by the parts of a worker group: worker_group.c starts and stops the workers, failures.c
+ * reports how they end, and survivors.c keeps them from one generation to the next.
  */
 #pragma once
 
@@ -30,16 +30,17 @@ struct worker {
     struct worker_group *group;
     enum worker_state state;
     pid_t pid;     /* 0 unless it is running. */
-    pid_t session; /* Of its latest process, until nothing is left of that. */
+    pid_t session; /* The session of its latest process, until that session is empty. */
     uint32_t attempt;
     bool stopped;
     struct report report;
-    struct error_file_reader *reader; /* While its report waits for its error file. */
+    struct error_file_reader *reader; /* Set while its report waits for its error file. */
 };
 
 struct worker_group {
     struct worker_group_config config;
-    Wire__Joined joined; /* With the first worker's place on its host, and without pointers. */
+    /* Has the first worker's ranks on its host. Its pointers are not the store's. */
+    Wire__Joined joined;
     struct gateway *gateway;
     struct redirects *redirects;
     struct worker_watchdog *watchdog;
@@ -52,8 +53,8 @@ struct worker_group {
     int preempted_by;
     struct event stop_timer, orphan_timer;
     struct failure failure;
-    struct worker *culprit; /* Whose failure that is. */
-    /* The first worker to fail for want of a peer, while the store looks for that peer. */
+    struct worker *culprit; /* The worker whose failure that is. */
+    /* The first worker that failed because of a peer, while the store looks for that peer. */
     struct secondary_failure {
         struct link_call *call;
         uint32_t local_rank;
@@ -61,12 +62,12 @@ struct worker_group {
     } secondary;
     struct reports reports;
     struct report warning, final_report;
-    uint32_t next_to_start; /* So many members have had their turn to start. */
+    uint32_t next_to_start; /* The local rank that is spawned next. */
     uint32_t running, reading;
-    bool all_exited; /* The keeper has nobody left. */
+    bool all_exited; /* The keeper has no process left. */
 
     /* With --restart-scope=rank. */
-    uint64_t resumed_ms; /* 0 in its first generation. */
+    uint64_t resumed_ms; /* When the survivors resumed; 0 in the group's first generation. */
     uint32_t first_attempt;
     bool awaits_rejoins;
     struct event rejoin_timer;
@@ -84,7 +85,7 @@ void worker_group_finish_if_empty(struct worker_group *group);
 void worker_group_start(struct worker_group *group, const struct worker_group_config *config,
                         const Wire__Joined *joined);
 
-/* Whether the node goes on after what has happened so far. */
+/* Returns whether the node carries on: nothing has begun to stop or restart its workers. */
 static inline bool worker_group_is_healthy(const struct worker_group *group)
 {
     return group->stop_stage == STOP_NOT_REQUESTED && !group->awaits_rejoins &&
@@ -98,14 +99,17 @@ void failures_note_stuck(void *owner, uint32_t local_rank, const char *cause, ui
 void failures_note_mpi(void *owner, const struct mpi_failure *failure);
 void failures_note_hang(void *owner, uint32_t local_rank, const Wire__Inspection *found);
 
-/* A worker has left its world of its own accord. Ends the generation, for whoever is to blame. */
+/*
+ * Handles a worker that rejoins although no rank was lost. Ends the generation, and blames whoever
+ * the store finds.
+ */
 void failures_note_rejoin(struct worker_group *group, uint32_t local_rank);
 
-/* These report what they were holding back, with what is known by now. */
+/* These stop waiting for the root cause, or also for error files, and report what is known. */
 void failures_stop_root_cause_query(struct worker_group *group);
 void failures_flush(struct worker_group *group);
 
-/* Frees and forgets them all. */
+/* Sends what it can, and then frees and forgets all failures. */
 void failures_clear(struct worker_group *group);
 
 /* survivors.c */

@@ -129,7 +129,7 @@ struct worker_group *worker_group_new(const struct worker_group_config *config,
     assert(group != NULL);
     say("starts rank %u of generation %u", joined->rank, joined->number);
     work(group, config, joined);
-    /* As in the real crew, a survivor that has died since the join fails its generation. */
+    /* As in the real worker group, a survivor that has died since the join fails its generation. */
     if (joined->keeps_survivors) {
         workers_crash(node);
     }

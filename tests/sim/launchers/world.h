@@ -1,6 +1,6 @@
 /*
- * Real launchers against the real core, in virtual time. Each runs the agent, its decisions and
- * permits, and the link, as muster-run does. Stand-ins take the place of what is below them: the
+ * Real launchers against the real core, in virtual time. Each runs the agent, its state machine and
+ * fencing, and the link, as muster-run does. Stand-ins take the place of what is below them: the
  * event loop, the clock, the sockets, the workers and the journal. Everything follows from the
  * seed.
  */
