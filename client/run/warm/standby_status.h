@@ -28,4 +28,5 @@ struct standby_status {
 };
 
 /* Makes `changed` active whenever `is_warm` changes. With NULL for `changed`, it stops watching. */
-void standby_status_watch(struct XX, struct event_base *base, struct event *changed);
+void standby_status_watch(struct standby_status *status, struct event_base *base,
+                          struct event *changed);

@@ -502,7 +502,7 @@ struct worker_group *worker_group_new(const struct worker_group_config *config,
     group->watchdog = watchdog;
     group->all_exited = true;
     for (uint32_t i = 0; i < config->launch->processes; i++) {
-        group->workers[i].group_id = group;
+        group->workers[i].group = group;
     }
     reports_init(&group->reports, config->base, config->link, joined->generation);
     evtimer_assign(&group->stop_timer, config->base, on_stop_timer, group);

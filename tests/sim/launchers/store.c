@@ -20,7 +20,7 @@ static struct {
     uint64_t behind_ms; /* Its clock starts anew, and skips stalls. */
     uint32_t full_ms;   /* After its next start. */
     bool is_committing;
-    struct arrival_batch batch;
+    struct batch batch;
     struct event boot, commit, wake, thaw;
 } store;
 
