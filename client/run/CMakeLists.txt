@@ -23,7 +23,7 @@ add_executable(muster-run
   agent/actions.c
   agent/agent.c
   agent/fsm.c
-  agent/rendezvous.c
+  agent/rendezvous_client.c
   agent/store_events.c
   check/checker.c
   check/over_nccl.c

@@ -4,7 +4,7 @@ target_link_libraries(muster_sim PUBLIC muster_standin_journal)
 
 set(run ${PROJECT_SOURCE_DIR}/client/run)
 add_library(muster_sim_agent STATIC
-  ${run}/agent/actions.c ${run}/agent/agent.c ${run}/agent/fsm.c ${run}/agent/rendezvous.c
+  ${run}/agent/actions.c ${run}/agent/agent.c ${run}/agent/fsm.c ${run}/agent/rendezvous_client.c
   ${run}/agent/store_events.c ${run}/witness/fencing.c ${run}/witness/witness_rpc.c)
 target_link_libraries(muster_sim_agent PUBLIC muster_link)
 

@@ -118,15 +118,15 @@ static const Wire__Survivors *survivors_to_tell(struct agent *agent)
 static void join(struct agent *agent)
 {
     const struct agent_fsm *fsm = &agent->fsm;
-    rendezvous_start(&agent->rendezvous,
-                     &(struct rendezvous_params){
-                         .survivors = survivors_to_tell(agent),
-                         .pin = fsm->pin,
-                         .last_node = fsm->last_node,
-                         .run = fsm->fencing.run,
-                         .witness_rpc = needs_witnesses(agent) ? agent->witness_rpc : NULL,
-                         .checker = agent->checker,
-                     });
+    rendezvous_client_start(&agent->rendezvous,
+                            &(struct rendezvous_params){
+                                .survivors = survivors_to_tell(agent),
+                                .pin = fsm->pin,
+                                .last_node = fsm->last_node,
+                                .run = fsm->fencing.run,
+                                .witness_rpc = needs_witnesses(agent) ? agent->witness_rpc : NULL,
+                                .checker = agent->checker,
+                            });
 }
 
 static void on_end_reported(void *context, const Wire__Reply *reply)

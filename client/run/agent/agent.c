@@ -9,7 +9,7 @@
 
 void agent_on_decided(struct agent *agent)
 {
-    rendezvous_stop(&agent->rendezvous);
+    rendezvous_client_stop(&agent->rendezvous);
     store_stop_when_idle(agent->config.store);
     agent_schedule_step(agent);
 }
@@ -222,8 +222,8 @@ struct agent *agent_new(const struct agent_config *config, int *exit_code)
         say("note: storectl will need an address on this node: cannot open a socket (%s)",
             strerror(errno));
     }
-    rendezvous_init(&agent->rendezvous, config->base, agent->link, config->launch, &agent->master,
-                    agent_on_join_reply, agent);
+    rendezvous_client_init(&agent->rendezvous, config->base, agent->link, config->launch,
+                           &agent->master, agent_on_join_reply, agent);
     agent_schedule_step(agent);
     return agent;
 }
@@ -231,7 +231,7 @@ struct agent *agent_new(const struct agent_config *config, int *exit_code)
 void agent_free(struct agent *agent)
 {
     if (agent->link != NULL) {
-        rendezvous_stop(&agent->rendezvous);
+        rendezvous_client_stop(&agent->rendezvous);
     }
     agent_close(agent);
     keeper_watch_standbys(agent->config.keeper, NULL, NULL);

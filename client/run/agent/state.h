@@ -5,7 +5,7 @@
 #pragma once
 
 #include "run/agent/agent.h"
-#include "run/agent/rendezvous.h"
+#include "run/agent/rendezvous_client.h"
 #include "run/control.h"
 #include "run/workers/worker_group.h"
 
@@ -13,7 +13,7 @@ struct agent {
     struct agent_config config;
     struct agent_fsm fsm;
     struct link *link; /* NULL once we have left the job. */
-    struct rendezvous rendezvous;
+    struct rendezvous_client rendezvous;
     struct master master;
     struct witness_rpc *witness_rpc;
     struct checker *checker; /* NULL without --check-nodes. */

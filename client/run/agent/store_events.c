@@ -104,7 +104,7 @@ static void on_noticed(void *owner, const Wire__Notice *notice)
         agent_on_decided(agent);
     }
     announce_once(&agent->said_swap, notice->swap);
-    rendezvous_learn_run(&agent->rendezvous, agent->fsm.fencing.run);
+    rendezvous_client_learn_run(&agent->rendezvous, agent->fsm.fencing.run);
     agent_schedule_step(agent);
 }
 
@@ -212,7 +212,7 @@ static void on_broken(void *owner, const muster_error *error)
      * ended.
      */
     if (link_has_expired(agent->link) && agent->fsm.fencing.run != 0) {
-        rendezvous_stop(&agent->rendezvous);
+        rendezvous_client_stop(&agent->rendezvous);
         agent_schedule_step(agent);
         return;
     }

@@ -1,4 +1,4 @@
-/* The rendezvous joins this node to the job's next generation, and prints what it waits for. */
+/* Joins this node to the next generation of the job, and prints what it waits for. */
 #pragma once
 
 #include <event2/event_struct.h>
@@ -20,7 +20,7 @@ struct rendezvous_params {
     struct checker *checker;         /* NULL without --check-nodes. */
 };
 
-struct rendezvous {
+struct rendezvous_client {
     struct link *link;
     const struct launch *launch;
     struct master *master;
@@ -38,16 +38,17 @@ struct rendezvous {
     bool saw_it_running; /* The job has been seen running on another, connected node. */
 };
 
-/* `answered` gets the store's answer to each rendezvous_start(). */
-void rendezvous_init(struct rendezvous *rendezvous, struct event_base *base, struct link *link,
-                     const struct launch *launch, struct master *master,
-                     link_reply_handler *answered, void *owner);
+/* `answered` gets the store's answer to each rendezvous_client_start(). */
+void rendezvous_client_init(struct rendezvous_client *rendezvous, struct event_base *base,
+                            struct link *link, const struct launch *launch, struct master *master,
+                            link_reply_handler *answered, void *owner);
 
 /* If it fails at once, `answered` runs before this returns. */
-void rendezvous_start(struct rendezvous *rendezvous, const struct rendezvous_params *params);
+void rendezvous_client_start(struct rendezvous_client *rendezvous,
+                             const struct rendezvous_params *params);
 
 /* Ties the pending join to `run` and removes its deadline, so that it outlasts an outage. */
-void rendezvous_learn_run(struct rendezvous *rendezvous, uint64_t run);
+void rendezvous_client_learn_run(struct rendezvous_client *rendezvous, uint64_t run);
 
 /* Cancels the join. `answered` will not run. */
-void rendezvous_stop(struct rendezvous *rendezvous);
+void rendezvous_client_stop(struct rendezvous_client *rendezvous);

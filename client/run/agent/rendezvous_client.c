@@ -1,5 +1,5 @@
 /* Sends this node's join, and polls the job's status to say what the join waits for. */
-#include "run/agent/rendezvous.h"
+#include "run/agent/rendezvous_client.h"
 
 #include <errno.h>
 
@@ -28,7 +28,7 @@ static bool any_is_connected(const Wire__Members *members)
 
 static void on_status(void *context, const Wire__Reply *reply)
 {
-    struct rendezvous *rendezvous = context;
+    struct rendezvous_client *rendezvous = context;
     rendezvous->query = NULL;
     if (reply->status == NULL || reply->status->n_jobs != 1) {
         return;
@@ -57,7 +57,7 @@ static void on_status(void *context, const Wire__Reply *reply)
     }
 }
 
-static void schedule_progress(struct rendezvous *rendezvous)
+static void schedule_progress(struct rendezvous_client *rendezvous)
 {
     timer_start(&rendezvous->progress_timer, rendezvous->pause_ms);
     rendezvous->pause_ms = MIN(2 * rendezvous->pause_ms, LONGEST_PAUSE_MS);
@@ -67,7 +67,7 @@ static void on_progress_due(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
-    struct rendezvous *rendezvous = argument;
+    struct rendezvous_client *rendezvous = argument;
     const char *trouble = link_trouble(rendezvous->link);
     if (trouble != NULL && clock_now_ms() - rendezvous->since_ms >= QUIET_TROUBLE_MS) {
         say("waiting for the store: %s", trouble);
@@ -82,10 +82,10 @@ static void on_progress_due(evutil_socket_t fd, short what, void *argument)
 
 static void on_answer(void *context, const Wire__Reply *reply)
 {
-    struct rendezvous *rendezvous = context;
+    struct rendezvous_client *rendezvous = context;
     rendezvous->join = NULL;
     rendezvous->standing_by = rendezvous->standing_by && reply->joined == NULL;
-    rendezvous_stop(rendezvous);
+    rendezvous_client_stop(rendezvous);
     rendezvous->answered(rendezvous->owner, reply);
 }
 
@@ -93,7 +93,7 @@ static void on_answer(void *context, const Wire__Reply *reply)
  * Returns the host at which other nodes reach this one. It is empty if the store runs on this host,
  * because each node then uses its own address for the store.
  */
-static struct phrase witness_host(const struct rendezvous *rendezvous)
+static struct phrase witness_host(const struct rendezvous_client *rendezvous)
 {
     const char *given = rendezvous->launch->options->local_addr.name;
     struct endpoint local = link_local_endpoint(rendezvous->link);
@@ -102,7 +102,7 @@ static struct phrase witness_host(const struct rendezvous *rendezvous)
 }
 
 /* Sends the join, or amends the one that is at the store already. */
-static bool send_join(struct rendezvous *rendezvous)
+static bool send_join(struct rendezvous_client *rendezvous)
 {
     const struct options *options = rendezvous->launch->options;
     Wire__Master master = master_to_wire(rendezvous->master);
@@ -155,16 +155,16 @@ static bool send_join(struct rendezvous *rendezvous)
     return rendezvous->join != NULL;
 }
 
-static void fail(struct rendezvous *rendezvous, const char *why)
+static void fail(struct rendezvous_client *rendezvous, const char *why)
 {
     Wire__Error error = wire_error(WIRE__CODE__INVALID, why);
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.error = &error;
-    rendezvous_stop(rendezvous);
+    rendezvous_client_stop(rendezvous);
     rendezvous->answered(rendezvous->owner, &reply);
 }
 
-static void offer_and_join(struct rendezvous *rendezvous)
+static void offer_and_join(struct rendezvous_client *rendezvous)
 {
     struct witness_rpc *witness_rpc = rendezvous->params.witness_rpc;
     bool loopback_only = link_welcome(rendezvous->link)->is_private &&
@@ -187,7 +187,7 @@ static void offer_and_join(struct rendezvous *rendezvous)
 
 static void on_store_reached(void *context, const Wire__Reply *reply)
 {
-    struct rendezvous *rendezvous = context;
+    struct rendezvous_client *rendezvous = context;
     rendezvous->join = NULL;
     if (link_trouble(rendezvous->link) == NULL) {
         offer_and_join(rendezvous);
@@ -197,7 +197,8 @@ static void on_store_reached(void *context, const Wire__Reply *reply)
 }
 
 /* A join carries the address by which this node reaches the store, so it waits for a connection. */
-void rendezvous_start(struct rendezvous *rendezvous, const struct rendezvous_params *params)
+void rendezvous_client_start(struct rendezvous_client *rendezvous,
+                             const struct rendezvous_params *params)
 {
     uint32_t timeout_ms = rendezvous->launch->options->join_timeout_ms;
     rendezvous->params = *params;
@@ -230,17 +231,17 @@ static void read_identity(struct identity *identity, const struct launch *launch
     identity->wire.name_is_derived = options->id == NULL && parse_env("MUSTER_JOB") == NULL;
 }
 
-void rendezvous_init(struct rendezvous *rendezvous, struct event_base *base, struct link *link,
-                     const struct launch *launch, struct master *master,
-                     link_reply_handler *answered, void *owner)
+void rendezvous_client_init(struct rendezvous_client *rendezvous, struct event_base *base,
+                            struct link *link, const struct launch *launch, struct master *master,
+                            link_reply_handler *answered, void *owner)
 {
-    *rendezvous = (struct rendezvous){
+    *rendezvous = (struct rendezvous_client){
         .link = link, .launch = launch, .master = master, .answered = answered, .owner = owner};
     read_identity(&rendezvous->identity, launch);
     evtimer_assign(&rendezvous->progress_timer, base, on_progress_due, rendezvous);
 }
 
-void rendezvous_learn_run(struct rendezvous *rendezvous, uint64_t run)
+void rendezvous_client_learn_run(struct rendezvous_client *rendezvous, uint64_t run)
 {
     if (rendezvous->join != NULL && rendezvous->params.run != run &&
         link_trouble(rendezvous->link) == NULL) {
@@ -251,7 +252,7 @@ void rendezvous_learn_run(struct rendezvous *rendezvous, uint64_t run)
     }
 }
 
-void rendezvous_stop(struct rendezvous *rendezvous)
+void rendezvous_client_stop(struct rendezvous_client *rendezvous)
 {
     call_cancel(&rendezvous->join);
     call_forget(&rendezvous->query);
