@@ -118,8 +118,12 @@ static void visit(const struct target_search *search, pid_t pid)
     if (trapped || (must_end && !ignores_signal(pid, search->signal))) {
         pids_add(search->targets, pid);
     }
-    /* A trap can pass the signal on to the background, but waits for a foreground command. */
-    for (size_t i = 0; i < search->all->count; i++) {
+    /*
+     * A trap can pass the signal on to the background, but waits for a foreground command. The
+     * youngest child comes first, so that a pipeline's end dies of the signal before its input
+     * ends.
+     */
+    for (size_t i = search->all->count; i-- > 0;) {
         const struct process *each = &search->all->items[i];
         if (each->parent == pid && !(trapped && runs_in_background(each->pid))) {
             visit(search, each->pid);
