@@ -52,7 +52,7 @@ class Handover:
         self._start_cold = start_cold
         self._lock = _thread.RLock()
         self._owner = os.getpid()
-        self._unknown_package = ""  # A package that the script has imported, and the standby has not.
+        self._unknown_package = ""  # The script has imported it, and the standby has not.
         self._handlers: list[object] = []
         self._steps = {name: step for step in steps for name in step.modules}
         for step in reversed(steps):

@@ -200,7 +200,7 @@ class TemporaryFolders:
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
         self._made: list[Any] = []
-        self.has_foreign_folders = False  # The import chose their place, where nobody would remove them.
+        self.has_foreign_folders = False  # They are outside scratch, so nobody would remove them.
 
     def __enter__(self) -> None:
         kind: Any = tempfile.TemporaryDirectory

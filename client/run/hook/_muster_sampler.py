@@ -10,8 +10,8 @@ import sys
 import time
 
 import _muster_groups as groups
-import _muster_stacks as stacks
 import _muster_protocol as protocol
+import _muster_stacks as stacks
 from _muster_probe import STACK_SIGNAL, Probe, start_thread
 
 TYPE_CHECKING = False
