@@ -1,4 +1,4 @@
-/* Starting processes, and finding them again through /proc. */
+/* Starts processes, and inspects them through /proc. */
 #pragma once
 
 #include <stdbool.h>
@@ -23,16 +23,20 @@ pid_t process_parent(pid_t pid);
 /* Whether it is the daemon that runs a Slurm step. */
 bool process_is_slurms(pid_t pid);
 
-/* By a signal, or by a debugger. */
+/* Returns the letter that ps(1) shows for the main thread, such as 'R' or 'D', or 0 if it is gone.
+ */
+char process_state(pid_t pid);
+
+/* Whether a signal or a debugger has stopped it. */
 bool process_is_stopped(pid_t pid);
 
-/* Whether its main thread is on a CPU, or waits for one. */
-bool process_is_running(pid_t pid);
+/* `set` names a mask of /proc/PID/status: "SigCgt", "SigIgn", "SigBlk" or "ShdPnd". */
+bool process_has_signal_in(pid_t pid, const char *set, int signal);
 
-/* In a sleep that no signal ends, as in a hung driver or file system. */
-bool process_is_uninterruptible(pid_t pid);
-
-/* Not so in a new PID namespace that has kept its parent's mounts. */
+/*
+ * Returns whether /proc shows our process ids. It does not in a new PID namespace that has kept its
+ * parent's mounts.
+ */
 bool proc_counts_as_we_do(void);
 
 struct process {
@@ -49,7 +53,7 @@ struct processes {
 /* The caller's descendants outside its own session. None if /proc is of no use. */
 struct processes process_descendants(void);
 
-/* Kills those. Returns how many there were. */
+/* Kills the processes that process_descendants() finds. Returns how many there were. */
 size_t process_kill_descendants(void);
 
 struct phrase phrase_signal(int signal);

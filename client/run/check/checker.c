@@ -1,3 +1,4 @@
+/* Runs each node check in a child process, and sends the store its result. */
 #include "run/check/checker.h"
 
 #include <errno.h>
@@ -12,7 +13,7 @@
 #include "run/process.h"
 
 enum {
-    LONGEST_TEST_MS = 120 * 1000 /* NCCL starts once for each GPU. */
+    LONGEST_TEST_MS = 120 * 1000 /* It is long because NCCL starts once for each GPU. */
 };
 
 struct checker {
@@ -20,7 +21,7 @@ struct checker {
     struct link *link;
     struct listeners listeners;
 
-    /* The test under way */
+    /* The test that is running. */
     pid_t pid; /* 0 if there is none. */
     uint64_t id;
     struct event readable, deadline;
@@ -32,7 +33,7 @@ void checker_stop(struct checker *checker)
     if (checker == NULL || checker->pid == 0) {
         return;
     }
-    /* The node's loop reaps every child, after which the id may be another's. */
+    /* The main loop reaps every child, and the process id may then be reused. */
     if (waitpid(checker->pid, NULL, WNOHANG) == 0) {
         kill(checker->pid, SIGKILL);
     }
@@ -56,7 +57,7 @@ static void report(struct checker *checker)
     link_send(checker->link, REQUEST(PING, ping, &ping), NULL, NULL);
 }
 
-/* The result counts once the child has gone, and with it its hold on the GPUs. */
+/* Reports the result only once the child has exited, and so has released the GPUs. */
 static void on_readable(evutil_socket_t fd, short what, void *argument)
 {
     (void)what;
@@ -76,25 +77,25 @@ static void on_deadline(evutil_socket_t fd, short what, void *argument)
     report(checker);
 }
 
-/* The launcher has threads, so this does nothing that takes a lock. */
+/* Runs in a fork of a process with threads, so it calls nothing that takes a lock. */
 static void become_tester(const struct listeners *listeners, int channel)
 {
     for (size_t i = 0; i < listeners->count; i++) {
         fcntl(listeners->fds[i], F_SETFD, 0);
     }
     dup2(channel, STDIN_FILENO);
-    dup2(STDERR_FILENO, STDOUT_FILENO); /* NCCL logs there. */
+    dup2(STDERR_FILENO, STDOUT_FILENO); /* NCCL logs to standard output. */
     execl("/proc/self/exe", TESTER_NAME, NULL);
     _exit(EXIT_FAILURE);
 }
 
-static bool start(struct checker *checker, const struct test_order *order)
+static bool start(struct checker *checker, const struct test_request *request)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
         return false;
     }
-    pid_t pid = send(ends[0], order, sizeof *order, 0) > 0 ? process_fork() : -1;
+    pid_t pid = send(ends[0], request, sizeof *request, 0) > 0 ? process_fork() : -1;
     if (pid == 0) {
         become_tester(&checker->listeners, ends[1]);
     }
@@ -110,26 +111,26 @@ static bool start(struct checker *checker, const struct test_order *order)
     return event_add(&checker->readable, NULL) == 0;
 }
 
-void checker_obey(struct checker *checker, const Wire__Check *check, const char *store_host,
-                  bool gpus_are_free)
+void checker_on_request(struct checker *checker, const Wire__Check *check, const char *store_host,
+                        bool gpus_are_free)
 {
     checker_stop(checker);
     if (check->id == 0) {
         say("%s", check->news);
         return;
     }
-    struct test_order order = {.secret = check->id,
-                               .listeners = checker->listeners,
-                               .dials = check->dial != NULL,
-                               .gpus_are_free = gpus_are_free};
-    if (order.dials) {
+    struct test_request request = {.secret = check->id,
+                                   .listeners = checker->listeners,
+                                   .dials = check->dial != NULL,
+                                   .gpus_are_free = gpus_are_free};
+    if (request.dials) {
         const char *host = check->dial->host[0] != '\0' ? check->dial->host : store_host;
-        memcpy(order.partner.name, host, strnlen(host, sizeof order.partner.name - 1));
-        order.partner.port = (uint16_t)check->dial->port;
+        memcpy(request.partner.name, host, strnlen(host, sizeof request.partner.name - 1));
+        request.partner.port = (uint16_t)check->dial->port;
     }
     checker->id = check->id;
     checker->result = (struct test_result){.failure = {"had its test crash"}};
-    if (!start(checker, &order)) {
+    if (!start(checker, &request)) {
         checker->result.failure = phrase_of("could not start its test (%s)", strerror(errno));
         report(checker);
     }
@@ -139,8 +140,7 @@ uint16_t checker_listen(struct checker *checker, bool loopback_only)
 {
     struct listeners *sockets = &checker->listeners;
     if (sockets->count == 0) {
-        errno = loopback_only ? listeners_open_at(sockets, &(struct address){.name = "127.0.0.1"})
-                              : listeners_open_everywhere(sockets, 0);
+        errno = listeners_open_any(sockets, loopback_only);
     }
     return sockets->count > 0 ? listeners_port(sockets) : 0;
 }

@@ -1,6 +1,6 @@
 /*
- * This node's part in --check-nodes. The store names the partners, and each test runs in a child,
- * so that a hung driver cannot hang the launcher.
+ * The checker runs this node's tests for --check-nodes. The store names the partners, and each test
+ * runs in a child, so that a hung driver cannot hang the launcher.
  */
 #pragma once
 
@@ -16,8 +16,8 @@ void checker_free(struct checker *checker); /* Accepts NULL. */
 uint16_t checker_listen(struct checker *checker, bool loopback_only);
 
 /* `store_host` is the numeric address at which this node reaches the store. */
-void checker_obey(struct checker *checker, const Wire__Check *check, const char *store_host,
-                  bool gpus_are_free);
+void checker_on_request(struct checker *checker, const Wire__Check *check, const char *store_host,
+                        bool gpus_are_free);
 
 /* Ends the test under way, if any, without a result. Accepts NULL. */
 void checker_stop(struct checker *checker);

@@ -5,12 +5,12 @@
 
 struct partner {
     int fd;
-    bool leads; /* True at one end. */
+    bool leads; /* True at the end that dialled. */
     uint32_t patience_ms;
 };
 
 /* Dials the partner or waits for its call, and lets nobody else in. */
-bool partner_meet(struct partner *partner, const struct test_order *order, struct text *why);
+bool partner_meet(struct partner *partner, const struct test_request *request, struct text *why);
 
 /* Each fails once nothing has moved for `patience_ms`. */
 bool partner_send(const struct partner *partner, const void *data, size_t size, struct text *why);

@@ -1,3 +1,4 @@
+/* Asks the store about a long wait, prints its diagnosis, and saves the stacks at a timeout. */
 #include "run/diagnosis/hangs.h"
 
 #include "run/output/say.h"
@@ -96,13 +97,5 @@ void hangs_note_wait(struct hangs *hangs, uint32_t local_rank, uint64_t waited_m
     } else if (waited_ms >= hangs->told_ms + interval_ms) {
         hangs->told_ms = waited_ms;
         hangs->call = inspect_job(hangs->link, WIRE__INSPECT__PURPOSE__CULPRITS, on_finding, hangs);
-    }
-}
-
-void hangs_stop(struct hangs *hangs)
-{
-    if (hangs->call != NULL) {
-        link_forget(hangs->call);
-        hangs->call = NULL;
     }
 }

@@ -1,3 +1,4 @@
+/* Accepts the connections of the workers' hooks, and reads their packets. */
 #include "run/diagnosis/hooks.h"
 
 #include <errno.h>
@@ -14,6 +15,7 @@
 #include "base/list.h"
 #include "base/random.h"
 #include "proto/listener.h"
+#include "proto/socket_owner.h"
 #include "run/process.h"
 
 enum {
@@ -22,7 +24,7 @@ enum {
     PACKETS_PER_TURN = 256,
 };
 
-/* A packet's first byte, as in _muster_wire.py. */
+/* A packet's first byte, as in _muster_protocol.py. */
 enum {
     PACKET_SAMPLE,
     PACKET_HEARTBEAT,
@@ -32,7 +34,7 @@ enum {
 };
 
 struct hook_connection {
-    struct hook hook;
+    struct hook_state hook;
     struct hooks *hooks;
     struct list link;
     uint32_t local_rank;
@@ -73,7 +75,7 @@ static void connection_free(struct hook_connection *connection)
 
 static void take_sample(struct hook_connection *connection, ProtobufCBinaryData body, bool is_whole)
 {
-    struct hook *hook = &connection->hook;
+    struct hook_state *hook = &connection->hook;
     struct arena arena = {0};
     const Wire__WorkerSample *sample =
         message_decode(&wire__worker_sample__descriptor, body.data, body.len, &arena);
@@ -114,7 +116,7 @@ static void take_packet(struct hook_connection *connection, const uint8_t *packe
     }
 }
 
-/* One that has had a process group stays on record, as the worker's last word. */
+/* A hook that has had a process group is kept after it closes, for its last sample. */
 static void on_closed(struct hook_connection *connection)
 {
     struct hooks *hooks = connection->hooks;
@@ -136,7 +138,8 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
         ssize_t size = recv(fd, packet, LARGEST_PACKET, 0);
         if (size > 0) {
             take_packet(connection, packet, (size_t)size);
-        } else if (size == 0 || errno != ECONNRESET) { /* That is for an unread question. */
+        } else if (size == 0 || errno != ECONNRESET) {
+            /* A reset only means that a question went unread. */
             if (size == 0 || errno != EAGAIN) {
                 on_closed(connection);
             }
@@ -157,9 +160,9 @@ void hooks_forget_closed(struct hooks *hooks, uint32_t local_rank)
 static void on_accepted(void *owner, int fd)
 {
     struct hooks *hooks = owner;
-    struct ucred peer = {0};
-    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
-    int64_t rank = gateway_find_worker(hooks->gateway, peer.pid);
+    pid_t pid = 0;
+    socket_peer_owner(fd, &(uid_t){0}, &pid);
+    int64_t rank = gateway_find_worker(hooks->gateway, pid);
     struct hook_connection *connection = rank >= 0 ? calloc(1, sizeof *connection) : NULL;
     struct evbuffer *dump = connection != NULL ? evbuffer_new() : NULL;
     if (dump == NULL) {
@@ -168,7 +171,7 @@ static void on_accepted(void *owner, int fd)
         return;
     }
     *connection = (struct hook_connection){
-        .hook = {.pid = peer.pid, .sample = WIRE__WORKER_SAMPLE__INIT, .dump = dump},
+        .hook = {.pid = pid, .sample = WIRE__WORKER_SAMPLE__INIT, .dump = dump},
         .hooks = hooks,
         .local_rank = (uint32_t)rank - hooks->first_rank};
     hooks_forget_closed(hooks, connection->local_rank);
@@ -242,9 +245,9 @@ struct phrase hooks_address(const struct hooks *hooks)
     return hooks->address;
 }
 
-struct hook *hooks_of_worker(struct hooks *hooks, uint32_t local_rank)
+struct hook_state *hooks_of_worker(struct hooks *hooks, uint32_t local_rank)
 {
-    struct hook *found = NULL;
+    struct hook_state *found = NULL;
     LIST_EACH (struct hook_connection, connection, &hooks->connections, link) {
         if (connection->local_rank == local_rank &&
             (found == NULL || found->sample.thread == 0 || connection->hook.sample.thread != 0)) {
@@ -263,30 +266,30 @@ void hooks_catch_up(struct hooks *hooks, uint32_t local_rank)
     }
 }
 
-/* The questions are those of _muster_sampler.py. */
-static void ask(struct hook *hook, char question)
+/* Sends one of the one-byte questions that _muster_sampler.py answers. */
+static void ask(struct hook_state *hook, char question)
 {
     struct hook_connection *connection = OWNER(hook, struct hook_connection, hook);
     send(event_get_fd(&connection->readable), &question, 1, MSG_NOSIGNAL);
 }
 
-void hook_ask(struct hook *hook, bool positions)
+void hook_ask(struct hook_state *hook, bool positions)
 {
     ask(hook, positions ? 'p' : 's');
 }
 
-void hook_await_collective(struct hook *hook, bool first_ever)
+void hook_await_collective(struct hook_state *hook, bool first_ever)
 {
     ask(hook, first_ever ? 'f' : 'n');
 }
 
-void hook_signal(const struct hook *hook)
+void hook_signal(const struct hook_state *hook)
 {
     /*
-     * A main thread that runs must stand still while its frames are read, so it takes the signal.
-     * One that sleeps is better left to its system call.
+     * A running main thread gets the signal itself, so that it stands still while its frames are
+     * read. A sleeping one does not, because the signal would interrupt its system call.
      */
-    bool spares_main = hook->sample.thread != 0 && !process_is_running(hook->pid);
+    bool spares_main = hook->sample.thread != 0 && process_state(hook->pid) != 'R';
     pid_t thread = spares_main ? (pid_t)hook->sample.thread : hook->pid;
     syscall(SYS_tgkill, hook->pid, thread, SIGURG);
 }

@@ -1,3 +1,4 @@
+/* Gathers the workers' samples and stacks, and sends them to the store in batches. */
 #include "run/diagnosis/sampler.h"
 
 #include "base/random.h"
@@ -6,18 +7,19 @@
 #include "run/diagnosis/hooks.h"
 #include "run/diagnosis/kernel_wait.h"
 #include "run/diagnosis/peer_errors.h"
+#include "run/requests.h"
 
 #define STATE(name) WIRE__WORKER_SAMPLE__STATE__##name
 
 enum {
     TICK_MS = 500,
-    SILENT_TICKS = 6,    /* Less than a hook takes to call itself stalled. */
-    BATCH_MS = 50,       /* Workers stall together. */
-    UNHURRIED_MS = 1000, /* For news that can wait, which nodes send at random times within it. */
+    SILENT_TICKS = 6,    /* This is shorter than a hook takes to call itself stalled. */
+    BATCH_MS = 50,       /* Workers tend to stall together, so their samples are batched. */
+    UNHURRIED_MS = 1000, /* Nodes send samples that can wait at a random time within this. */
     MOST_ARRIVALS = 1024,
     WRAPPER_MS = 1000, /* A wrapper script that outlives Python for longer fails by itself. */
 
-    /* From the start of a request. The store waits for 2 s. */
+    /* These count from the start of the store's request. The store waits for 2 s. */
     POLL_MS = 25,
     SIGNAL_AFTER_MS = 1000,
     ANSWER_AFTER_MS = 1500,
@@ -29,7 +31,7 @@ struct sampled_worker {
     uint64_t packets;
     uint32_t quiet_ticks;
 
-    /* Of the request in hand. */
+    /* The worker's progress with the store's current request. */
     enum {
         ANSWERED,
         ASKED,
@@ -37,7 +39,7 @@ struct sampled_worker {
     } stage;
     uint64_t samples;
     size_t dump_size;
-    struct evbuffer *stack; /* From faulthandler or the kernel. */
+    struct evbuffer *stack; /* The text from faulthandler or the kernel. */
 };
 
 struct sampler {
@@ -45,8 +47,8 @@ struct sampler {
     struct hooks *hooks;
     struct event tick, poll, due;
     struct link_call *call;
-    bool is_dirty, is_unsupported;
-    bool awaits_collective; /* The first since a restart. */
+    bool is_dirty;
+    bool awaits_collective; /* The first collective after a restart has yet to complete. */
 
     Wire__SampleRequest request; /* Its id is 0 once it is answered. */
     uint64_t asked_ms, answers;
@@ -59,15 +61,15 @@ struct sampler {
 
 /* ---- What is known of a worker ---- */
 
-static bool has_thread(const struct hook *hook)
+static bool has_thread(const struct hook_state *hook)
 {
     return hook != NULL && hook->sample.thread != 0 && !hook->is_closed;
 }
 
 static Wire__WorkerSample__State state_of(const struct sampled_worker *worker,
-                                          const struct hook *hook)
+                                          const struct hook_state *hook)
 {
-    if (worker->end == WORKER_WAS_BYSTANDER) {
+    if (worker->end == WORKER_FAILED_BY_PEER) {
         return STATE(BYSTANDER);
     }
     if (hook == NULL || worker->end == WORKER_FINISHED) {
@@ -90,7 +92,7 @@ static Wire__WorkerSample__State state_of(const struct sampled_worker *worker,
 static Wire__WorkerSample describe(struct sampler *sampler, uint32_t local_rank)
 {
     const struct sampled_worker *worker = &sampler->workers[local_rank];
-    const struct hook *hook = hooks_of_worker(sampler->hooks, local_rank);
+    const struct hook_state *hook = hooks_of_worker(sampler->hooks, local_rank);
     Wire__WorkerSample sample = WIRE__WORKER_SAMPLE__INIT;
     Wire__WorkerSample__State state = state_of(worker, hook);
     if (state == STATE(SILENT)) {
@@ -142,9 +144,9 @@ static void send_unhurried(struct sampler *sampler)
 
 static void on_sent(void *context, const Wire__Reply *reply)
 {
+    (void)reply;
     struct sampler *sampler = context;
     sampler->call = NULL;
-    sampler->is_unsupported = reply->error != NULL && reply->error->code == WIRE__CODE__UNSUPPORTED;
     if (sampler->is_dirty && !evtimer_pending(&sampler->due, NULL)) {
         send_within(sampler, 0);
     }
@@ -181,7 +183,7 @@ static void on_due(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct sampler *sampler = argument;
-    if (sampler->call != NULL || sampler->request.id != 0 || sampler->is_unsupported ||
+    if (sampler->call != NULL || sampler->request.id != 0 ||
         link_welcome(sampler->config.link) == NULL) {
         return;
     }
@@ -204,9 +206,9 @@ static void on_due(evutil_socket_t fd, short what, void *argument)
     if (!arena->exhausted) {
         send_sample(sampler, &node);
     }
-    /* The stack of a worker that runs on would be stale in the next sample. */
+    /* Drops the stack of a worker that runs on, which would be stale in the next sample. */
     for (uint32_t i = 0; i < sampler->config.processes; i++) {
-        struct hook *hook = hooks_of_worker(sampler->hooks, i);
+        struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
         if (sampler->workers[i].quiet_ticks < SILENT_TICKS) {
             evbuffer_drain(sampler->workers[i].stack, SIZE_MAX);
         }
@@ -222,7 +224,7 @@ static void on_due(evutil_socket_t fd, short what, void *argument)
 
 /* ---- Answering a request ---- */
 
-static void signal_worker(struct sampled_worker *worker, struct hook *hook)
+static void signal_worker(struct sampled_worker *worker, struct hook_state *hook)
 {
     evbuffer_drain(hook->dump, SIZE_MAX);
     hook_signal(hook);
@@ -231,7 +233,7 @@ static void signal_worker(struct sampled_worker *worker, struct hook *hook)
 }
 
 /* A dump has no end mark, so it is whole when it has stopped growing. */
-static void advance(struct sampled_worker *worker, struct hook *hook, uint64_t waited_ms,
+static void advance(struct sampled_worker *worker, struct hook_state *hook, uint64_t waited_ms,
                     bool polled)
 {
     if (hook == NULL || hook->is_closed || hook->samples != worker->samples) {
@@ -248,11 +250,11 @@ static void advance(struct sampled_worker *worker, struct hook *hook, uint64_t w
     }
 }
 
-/* The report of its end is on its way, and will say more than a sample can. */
-static bool is_ending(const struct sampled_worker *worker, const struct hook *hook)
+/* Returns whether the worker is exiting. Its exit report will say more than a sample can. */
+static bool is_ending(const struct sampled_worker *worker, const struct hook_state *hook)
 {
     return worker->end == WORKER_FAILED ||
-           (worker->end == WORKER_RUNS && state_of(worker, hook) == STATE(EXITING));
+           (worker->end == WORKER_NOT_ENDED && state_of(worker, hook) == STATE(EXITING));
 }
 
 static void add_kernel_waits(struct sampler *sampler)
@@ -260,9 +262,9 @@ static void add_kernel_waits(struct sampler *sampler)
     struct processes all = {0};
     for (uint32_t i = 0; i < sampler->config.processes; i++) {
         struct sampled_worker *worker = &sampler->workers[i];
-        const struct hook *hook = hooks_of_worker(sampler->hooks, i);
+        const struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
         bool has_answered = has_thread(hook) && hook->samples != worker->samples;
-        if (worker->end == WORKER_RUNS && worker->pid != 0 && !has_answered &&
+        if (worker->end == WORKER_NOT_ENDED && worker->pid != 0 && !has_answered &&
             evbuffer_get_length(worker->stack) == 0) {
             all = all.items != NULL ? all : process_descendants();
             kernel_waits_add(worker->pid, &all, worker->stack);
@@ -277,7 +279,7 @@ static void answer_if_ready(struct sampler *sampler, bool polled)
     bool ready = true;
     for (uint32_t i = 0; i < sampler->config.processes; i++) {
         struct sampled_worker *worker = &sampler->workers[i];
-        struct hook *hook = hooks_of_worker(sampler->hooks, i);
+        struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
         advance(worker, hook, waited_ms, polled);
         ready &=
             worker->stage == ANSWERED && !(sampler->request.positions && is_ending(worker, hook));
@@ -309,7 +311,7 @@ void sampler_on_request(struct sampler *sampler, const Wire__SampleRequest *requ
     sampler->asked_ms = clock_now_ms();
     for (uint32_t i = 0; i < sampler->config.processes; i++) {
         struct sampled_worker *worker = &sampler->workers[i];
-        struct hook *hook = hooks_of_worker(sampler->hooks, i);
+        struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
         evbuffer_drain(worker->stack, SIZE_MAX);
         worker->stage = ANSWERED;
         if (hook == NULL || hook->is_closed || process_is_stopped(hook->pid)) {
@@ -327,11 +329,11 @@ void sampler_on_request(struct sampler *sampler, const Wire__SampleRequest *requ
     answer_if_ready(sampler, true);
 }
 
-/* ---- News of workers ---- */
+/* ---- The workers' events ---- */
 
-/* Silence is counted in ticks, so that time in which the launcher was stopped is none. */
+/* Counts silence in ticks, so that time in which the launcher was stopped does not count. */
 static void count_silence(struct sampler *sampler, struct sampled_worker *worker,
-                          const struct hook *hook)
+                          const struct hook_state *hook)
 {
     bool was_silent = worker->quiet_ticks >= SILENT_TICKS;
     if (hook->packets != worker->packets) {
@@ -355,8 +357,8 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
     uint64_t longest_ms = 0;
     for (uint32_t i = 0; i < sampler->config.processes; i++) {
         struct sampled_worker *worker = &sampler->workers[i];
-        const struct hook *hook = hooks_of_worker(sampler->hooks, i);
-        if (!has_thread(hook) || worker->end != WORKER_RUNS) {
+        const struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
+        if (!has_thread(hook) || worker->end != WORKER_NOT_ENDED) {
             continue;
         }
         timer_start(&sampler->tick, TICK_MS);
@@ -372,7 +374,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
 static void on_sampled(void *owner, uint32_t local_rank)
 {
     struct sampler *sampler = owner;
-    const struct hook *hook = hooks_of_worker(sampler->hooks, local_rank);
+    const struct hook_state *hook = hooks_of_worker(sampler->hooks, local_rank);
     if (!evtimer_pending(&sampler->tick, NULL)) {
         timer_start(&sampler->tick, TICK_MS);
     }
@@ -399,8 +401,8 @@ static void on_arrived(void *owner, uint32_t local_rank, ProtobufCBinaryData enc
     }
 }
 
-/* A collective completes on all its ranks at about the same time, so one in a node looks out. */
-static void on_connected(void *owner, uint32_t local_rank, struct hook *hook)
+/* A collective completes on all ranks at about the same time, so only local rank 0 reports it. */
+static void on_connected(void *owner, uint32_t local_rank, struct hook_state *hook)
 {
     const struct sampler *sampler = owner;
     if (sampler->awaits_collective && local_rank == 0) {
@@ -411,21 +413,17 @@ static void on_connected(void *owner, uint32_t local_rank, struct hook *hook)
 static void on_completed(void *owner)
 {
     struct sampler *sampler = owner;
-    Wire__Mark mark = WIRE__MARK__INIT;
-    mark.kind = WIRE__MARK__KIND__COLLECTIVE;
-    Wire__Request *request = REQUEST(MARK, mark, &mark);
-    request->generation = sampler->config.generation;
-    request->timeout_ms = WAIT_FOREVER;
     if (sampler->awaits_collective) {
         sampler->awaits_collective = false;
-        link_send(sampler->config.link, request, NULL, NULL);
+        mark_send(sampler->config.link, sampler->config.generation, WIRE__MARK__KIND__COLLECTIVE,
+                  NULL);
     }
 }
 
 uint64_t sampler_ending_ms(struct sampler *sampler, uint32_t local_rank)
 {
     hooks_catch_up(sampler->hooks, local_rank);
-    const struct hook *hook = hooks_of_worker(sampler->hooks, local_rank);
+    const struct hook_state *hook = hooks_of_worker(sampler->hooks, local_rank);
     uint64_t now_ms = clock_now_ms();
     if (hook == NULL || hook->ending_ms == 0 || now_ms - hook->closed_ms > WRAPPER_MS) {
         return now_ms;
@@ -465,7 +463,7 @@ void sampler_resume(struct sampler *sampler, const struct gateway *gateway, uint
     sampler->config.generation = generation;
     hooks_set_gateway(sampler->hooks, gateway);
     sampler->awaits_collective = true;
-    struct hook *survivor = hooks_of_worker(sampler->hooks, 0);
+    struct hook_state *survivor = hooks_of_worker(sampler->hooks, 0);
     if (survivor != NULL && !survivor->is_closed) {
         hook_await_collective(survivor, false);
     }
@@ -510,9 +508,7 @@ void sampler_free(struct sampler *sampler)
     if (sampler == NULL) {
         return;
     }
-    if (sampler->call != NULL) {
-        link_forget(sampler->call);
-    }
+    call_forget(&sampler->call);
     event_del(&sampler->tick);
     event_del(&sampler->poll);
     event_del(&sampler->due);

@@ -1,11 +1,17 @@
+/* Reads a gateway's connection for its codec, and forwards its requests to the store. */
 #include "run/gateway/client.h"
+
+#include "run/requests.h"
 
 #include <errno.h>
 #include <unistd.h>
 
 enum {
     CATCH_UP_READ_SIZE = 64 * 1024,
-    /* More than the kernel buffers, yet a process that goes on writing cannot hold up the loop. */
+    /*
+     * This is more than the kernel buffers. It keeps a process that goes on writing from holding up
+     * the loop.
+     */
     MOST_CATCH_UP_BYTES = 32 * 1024 * 1024
 };
 
@@ -49,9 +55,7 @@ void client_free(struct client *client)
 {
     client->codec->closed(client);
     LIST_EACH (struct forwarded_request, forwarded, &client->requests, in_client) {
-        if (forwarded->call != NULL) {
-            link_forget(forwarded->call);
-        }
+        call_forget(&forwarded->call);
         forwarded_free(forwarded);
     }
     stream_free(client->stream);

@@ -1,4 +1,7 @@
+/* Watches PyTorch's "exception_dump" key at the store, and answers checks of it locally. */
 #include "run/gateway/dump_key.h"
+
+#include "run/requests.h"
 
 static const char KEY[] = "/exception_dump";
 
@@ -51,7 +54,7 @@ bool dump_key_intercept(struct dump_key *dump_key, const struct tcpstore_request
         return false;
     }
     if (request->op != TCPSTORE_CHECK || request->key_count > 1) {
-        /* It may be a write, which this node's next check must see before the watch would. */
+        /* The request may be a write, which this node's next check must see at once. */
         dump_key_stop(dump_key);
         return false;
     }
@@ -65,10 +68,6 @@ bool dump_key_intercept(struct dump_key *dump_key, const struct tcpstore_request
 
 void dump_key_stop(struct dump_key *dump_key)
 {
-    if (dump_key->watch != NULL) {
-        link_cancel(dump_key->watch);
-        link_forget(dump_key->watch);
-    }
-    dump_key->watch = NULL;
+    call_cancel(&dump_key->watch);
     dump_key->known = false;
 }

@@ -9,9 +9,11 @@
 #include "proto/socket.h"
 #include "run/mpi/variables.h"
 #include "run/output/say.h"
+#include "run/requests.h"
 
 enum {
-    GATHER_MS = 250 /* After this, ranks arrive without the rest, so that status can name those. */
+    /* After this, a node's ranks arrive without its late ones, so that status can name those. */
+    GATHER_MS = 250
 };
 
 /* ---- Failures ---- */
@@ -21,7 +23,7 @@ static void report(const struct mpi *mpi, struct mpi_failure failure)
     mpi->gateway->config.mpi_failed(mpi->gateway->config.owner, &failure);
 }
 
-/* What concerns the whole node is reported in the name of a worker that still runs. */
+/* Finds a running worker in whose name to report a failure of the whole node. */
 static uint32_t first_running(const struct mpi *mpi)
 {
     uint32_t local_rank = 0;
@@ -113,7 +115,7 @@ static void on_all_initialized(struct mpi_call *call, const Wire__Reply *reply)
     }
 }
 
-/* No rank waits for the first. It is there to show who has yet to call MPI_Init. */
+/* No rank waits for the MPI_Init barrier. It only lets status show who has yet to call that. */
 static const struct {
     const char *name;
     Wire__Arrive__Kind kind;
@@ -204,8 +206,8 @@ void mpi_on_spawn(const struct mpi *mpi, uint32_t local_rank)
         mpi_world_rank(mpi, local_rank));
 }
 
-bool gateway_mpi_objects(const struct gateway *gateway, uint32_t local_rank,
-                         struct mpi_failure *failure)
+bool gateway_mpi_exit_is_failure(const struct gateway *gateway, uint32_t local_rank,
+                                 struct mpi_failure *failure)
 {
     const struct mpi *mpi = gateway->mpi;
     *failure = (struct mpi_failure){.local_rank = local_rank};
@@ -255,14 +257,14 @@ void mpi_become_ready(struct mpi *mpi)
 
 /* ---- Starting and ending ---- */
 
-/* A hash, since MPI puts the name into files' names, and the id lets one address the generation. */
-struct phrase mpi_job_name(const struct mpi *mpi, const char *wire)
+/* The name is a hash, because MPI puts it into file names, and the generation's id is a secret. */
+struct phrase mpi_job_name(const struct mpi *mpi, const char *protocol)
 {
     struct hash_key key = {{mpi->gateway->config.joined->generation}};
-    return phrase_of("muster-%016" PRIx64, hash_bytes(&key, wire, strlen(wire)));
+    return phrase_of("muster-%016" PRIx64, hash_bytes(&key, protocol, strlen(protocol)));
 }
 
-static void start_wires(struct mpi *mpi, const struct mpi_node *nodes)
+static void start_protocols(struct mpi *mpi, const struct mpi_node *nodes)
 {
     const struct mpi_plan *plan = mpi->gateway->config.mpi;
     if (plan->pmi) {
@@ -288,12 +290,11 @@ static void on_nodes(struct mpi_call *call, const Wire__Reply *reply)
         return;
     }
     for (size_t i = 0; i < MIN(count, reply->n_nodes); i++) {
-        struct ranks ranks = {0};
-        ranks_from_wire(reply->nodes[i]->ranks, INT32_MAX, &ranks);
+        struct ranks ranks = ranks_view(reply->nodes[i]->ranks);
         nodes[i].size = ranks.count;
         snprintf(nodes[i].name, sizeof nodes[i].name, "%s", reply->nodes[i]->host);
     }
-    start_wires(call->mpi, nodes);
+    start_protocols(call->mpi, nodes);
     free(nodes);
 }
 
@@ -342,9 +343,7 @@ void mpi_close(struct gateway *gateway)
         }
     }
     LIST_EACH (struct mpi_call, call, &mpi->calls, in_mpi) {
-        if (call->sent != NULL) {
-            link_forget(call->sent);
-        }
+        call_forget(&call->sent);
         free(call);
     }
     for (uint32_t i = 0; i < gateway->config.processes; i++) {

@@ -4,6 +4,7 @@
 #include "base/array.h"
 #include "proto/socket_owner.h"
 #include "run/gateway/native.h"
+#include "run/requests.h"
 
 /* ---- Replies ---- */
 
@@ -14,7 +15,7 @@ struct blob *native_encode(const Wire__Reply *reply)
     return message_encode(&bare.base);
 }
 
-/* Many waits for one large value end together, and a slow reader then costs one copy of it. */
+/* Shares equal bodies, so that many waits for one large value cost a slow reader only one copy. */
 static void send_reply(struct native_client *native, uint64_t id, struct blob *body)
 {
     struct blob *unread = native->unread_body;
@@ -71,7 +72,10 @@ void native_answer(struct forwarded_request *forwarded, struct blob *body)
     forwarded_free(forwarded);
 }
 
-/* To the store each launcher is a node, but with one for each task, several share a host. */
+/*
+ * Corrects the local and node ranks. The store takes each launcher for a node, but with --per-task
+ * several share a host.
+ */
 static struct blob *encode_attached(const struct gateway *gateway, const Wire__Reply *reply)
 {
     const Wire__Joined *node = gateway->config.joined;
@@ -101,7 +105,7 @@ static void on_replied(struct forwarded_request *forwarded, const Wire__Reply *r
         gateway->threads = reply->joined->world_size / MAX(gateway->config.joined->world_size, 1);
     }
     struct blob *body = attached ? encode_attached(gateway, reply) : native_encode(reply);
-    native_answer(forwarded, places_note(native, reply->places) ? body : NULL);
+    native_answer(forwarded, group_ranks_add(native, reply->places) ? body : NULL);
     blob_drop(body);
     if (attached && gateway->notice != NULL) {
         send_reply(native, 0, gateway->notice);
@@ -162,7 +166,7 @@ static void note_progress(const struct client *client, const Wire__Ping *ping)
     }
 }
 
-/* The launcher has joined for the whole node, so a worker's join only takes up its rank. */
+/* Turns a worker's join into an Attach, since the launcher has joined for the whole node. */
 static void attach(struct forwarded_request *forwarded, const Wire__Request *request)
 {
     const Wire__Joined *node = forwarded->client->gateway->config.joined;
@@ -187,7 +191,7 @@ static void attach(struct forwarded_request *forwarded, const Wire__Request *req
     native_forward(forwarded, replacement);
 }
 
-/* Returns whether the request was one that is still on its way. */
+/* Returns whether the request was still pending. */
 static bool cancel(struct client *client, uint64_t id)
 {
     if (native_of(client)->join.is_held && native_of(client)->join.id == id) {
@@ -216,7 +220,7 @@ static void pass_on(struct native_client *native, const Wire__Request *request)
     }
     window_charge(forwarded, request);
     if (request->op_case == WIRE__REQUEST__OP_RELEASE && request->release->n_ranks > 0) {
-        places_forget(native, request->release->id);
+        group_ranks_remove(native, request->release->id);
     }
     if (request->op_case == WIRE__REQUEST__OP_JOIN) {
         attach(forwarded, request);
@@ -244,18 +248,17 @@ static bool is_only(const uint32_t *ranks, size_t count, int64_t own)
 }
 
 /* The client's rank in the group, or -1. */
-static int64_t place_in(const struct native_client *native, const Wire__Group *group)
+static int64_t rank_in(const struct native_client *native, const Wire__Group *group)
 {
-    int64_t rank = places_rank_in(native, group != NULL ? group->id : 0);
-    struct ranks selection;
-    if (rank < 0 || group == NULL || !ranks_from_wire(group->selection, INT32_MAX, &selection) ||
-        selection.count == 0) {
-        return rank;
-    }
-    return ranks_index(&selection, (uint32_t)rank);
+    int64_t rank = group_ranks_find(native, group != NULL ? group->id : 0);
+    struct ranks selection = ranks_view(group != NULL ? group->selection : NULL);
+    return rank < 0 || selection.count == 0 ? rank : ranks_index(&selection, (uint32_t)rank);
 }
 
-/* To the store, all of the node's ranks are the launcher's, so only the gateway can tell. */
+/*
+ * Checks that the request names only the client's own rank. The store cannot, as it sees all of the
+ * node's ranks as the launcher's.
+ */
 static bool speaks_for_itself(const struct native_client *native, const Wire__Request *request)
 {
     int64_t rank = native->client.rank;
@@ -268,10 +271,10 @@ static bool speaks_for_itself(const struct native_client *native, const Wire__Re
         return rank != NOBODY && is_only(request->leave->ranks, request->leave->n_ranks, rank);
     case WIRE__REQUEST__OP_RELEASE:
         return rank != NOBODY && is_only(request->release->ranks, request->release->n_ranks,
-                                         places_rank_in(native, request->release->id));
+                                         group_ranks_find(native, request->release->id));
     case WIRE__REQUEST__OP_ARRIVE:
         return rank != NOBODY &&
-               is_only(arrive->ranks, arrive->n_ranks, place_in(native, arrive->group));
+               is_only(arrive->ranks, arrive->n_ranks, rank_in(native, arrive->group));
     default:
         return true;
     }
@@ -288,7 +291,7 @@ static bool serve(struct native_client *native, const Wire__Request *request)
     }
     if (request->cancel &&
         (cancel(&native->client, request->id) || request->id <= native->highest_id)) {
-        return true; /* If it was not on its way, the reply is. */
+        return true; /* If the request was not pending, its reply is on the way. */
     }
     native->highest_id = MAX(native->highest_id, request->id);
     if (request->op_case == WIRE__REQUEST__OP_PING) {
@@ -326,8 +329,8 @@ static bool consume(struct native_client *native, struct frame *input)
     return stays;
 }
 
-/* Ends every turn. The stream is not read while there is a backlog. */
-static bool settle(struct native_client *native, bool stays)
+/* Frees the client unless it stays. Else it pauses the stream for as long as there is a backlog. */
+static bool finish_turn(struct native_client *native, bool stays)
 {
     if (stays) {
         stream_pause(native->client.stream, backlog_size(&native->backlog) > 0);
@@ -341,7 +344,7 @@ static bool on_received(struct client *client, struct frame input)
 {
     struct native_client *native = native_of(client);
     bool stays = backlog_size(&native->backlog) > 0 || consume(native, &input);
-    return settle(native, stays && (input.size == 0 || backlog_add(&native->backlog, input)));
+    return finish_turn(native, stays && (input.size == 0 || backlog_add(&native->backlog, input)));
 }
 
 static void on_resumed(evutil_socket_t fd, short what, void *argument)
@@ -356,7 +359,7 @@ static void on_resumed(evutil_socket_t fd, short what, void *argument)
     struct frame input = backlog_front(&native->backlog);
     bool stays = consume(native, &input);
     backlog_keep(&native->backlog, input.size);
-    settle(native, stays);
+    finish_turn(native, stays);
 }
 
 static bool on_opened(struct client *client)
@@ -379,7 +382,7 @@ static bool on_opened(struct client *client)
 static void on_closed(struct client *client)
 {
     struct native_client *native = native_of(client);
-    /* An arrival stands, so that the others hear of the worker's exit and not of a cancellation. */
+    /* Arrivals are not cancelled, so that the other ranks hear of the worker's exit instead. */
     LIST_EACH (struct forwarded_request, forwarded, &client->requests, in_client) {
         if (forwarded->batch != NULL) {
             list_remove(&forwarded->in_client);
@@ -388,15 +391,13 @@ static void on_closed(struct client *client)
             link_cancel(forwarded->call);
         }
     }
-    if (native->fence != NULL) {
-        link_forget(native->fence);
-    }
+    call_forget(&native->fence);
     rejoin_forget(native, NULL);
     event_del(&native->resume);
     backlog_keep(&native->backlog, 0);
     frame_reader_reset(&native->reader);
     blob_drop(native->unread_body);
-    free(native->places);
+    free(native->group_ranks);
 }
 
 const struct codec NATIVE_CODEC = {
@@ -407,7 +408,7 @@ const struct codec NATIVE_CODEC = {
     .closed = on_closed,
 };
 
-/* ---- The link's events, which only this wire can carry ---- */
+/* ---- The link's events, which only this protocol can carry ---- */
 
 void gateway_noticed(struct gateway *gateway, const Wire__Notice *notice)
 {
@@ -435,7 +436,7 @@ void gateway_held(struct gateway *gateway, uint32_t ms)
     reply.hold = &hold;
     LIST_EACH (struct client, client, &gateway->clients, in_gateway) {
         if (client->codec == &NATIVE_CODEC && native_of(client)->welcomed) {
-            stream_write_frame(client->stream, &reply.base, NULL);
+            native_send(native_of(client), &reply);
         }
     }
 }

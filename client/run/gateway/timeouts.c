@@ -1,3 +1,4 @@
+/* Prints the store's diagnosis when a PyTorch worker's wait times out. */
 #include "run/gateway/timeouts.h"
 
 #include "base/clock.h"
@@ -30,12 +31,4 @@ void timeouts_explain(struct timeouts *timeouts, struct phrase worker)
     Wire__Request *request = REQUEST(STATUS, status, &query);
     request->timeout_ms = QUIET_MS;
     timeouts->query = link_send(timeouts->link, request, on_status, timeouts);
-}
-
-void timeouts_stop(struct timeouts *timeouts)
-{
-    if (timeouts->query != NULL) {
-        link_forget(timeouts->query);
-        timeouts->query = NULL;
-    }
 }

@@ -1,6 +1,7 @@
 /*
- * Worker N takes the Nth visible GPU. Drivers are slow to start, so a GPU is named here by what
- * makes it visible: the device files that may be opened, and its entry in CUDA_VISIBLE_DEVICES.
+ * Reserves the workers' GPUs by name. Worker N takes the Nth visible GPU. Drivers are slow to
+ * start, so a GPU is named by the device files that may be opened, and its entry in
+ * CUDA_VISIBLE_DEVICES.
  */
 #include "run/hardware/sharing.h"
 
@@ -9,7 +10,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/parse.h"
 #include "common/gpus.h"
 #include "run/output/say.h"
 #include "run/reservation.h"
@@ -38,15 +38,7 @@ static struct phrase gpu_of(uint32_t local_rank)
     for (size_t i = 0; i < LENGTH(MASKS) && list == NULL; i++) {
         list = getenv(MASKS[i]);
     }
-    if (list == NULL) {
-        return phrase_of("%u", local_rank);
-    }
-    for (uint32_t i = 0; i < local_rank && *list != '\0'; i++) {
-        list = strchrnul(list, ',');
-        list += *list == ',' ? 1 : 0;
-    }
-    struct span entry = span_trimmed(list, strcspn(list, ","));
-    return phrase_of("%.*s", (int)entry.length, entry.chars);
+    return list != NULL ? hardware_device_at(list, local_rank) : phrase_of("%u", local_rank);
 }
 
 /* Returns whether another launcher in the same `scope` had reserved any of them. */
@@ -90,7 +82,7 @@ void warn_of_shared_gpus(const struct options *options, const char *job, struct 
             "share GPUs; give srun --ntasks-per-node=1, or muster-run --per-task");
         return;
     }
-    /* With a plain number, workers may have no use for GPUs, so only the job's own are rivals. */
+    /* With a plain number of workers, they may not use GPUs, so only this job's launchers count. */
     if (count.per_gpu ? reserve_gpus(options, "", count.workers)
                       : options->max_nodes > 1 &&
                             reserve_gpus(options, PHRASE("job %s", job), count.workers) &&

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 # The first byte of a packet for the keeper, as in standbys.c.
-READY, BUSY, BORN, NOTE, STALE = b"r", b"i", b"b", b"n", b"s"
+READY, BUSY, STARTED, NOTE, STALE = b"r", b"i", b"b", b"n", b"s"
 RELEASE_SIGNAL = _signal.SIGRTMIN
 PR_SET_PDEATHSIG = 1
 LOOK_EVERY_MS = 100
@@ -45,7 +45,7 @@ def read_environment(file: "str | int") -> "dict[str, str]":
 
 
 def first_path_entry() -> "list[str]":
-    """Python adds it after its start-up."""
+    """Returns the entry that Python puts first in sys.path, but only after its start-up."""
     if getattr(sys.flags, "safe_path", False):
         return []
     script = sys.argv[0]
@@ -53,7 +53,7 @@ def first_path_entry() -> "list[str]":
 
 
 def reopen(stream: "Any") -> None:
-    """In place, as packages hold the object. It remembers what kind of file it had."""
+    """Reopens a stream in place: packages hold the object, and it remembers its old file's kind."""
     is_buffered = hasattr(stream.buffer, "raw")
     buffer: Any = open(stream.fileno(), "wb", -1 if is_buffered else 0, closefd=False)  # noqa: SIM115
     getattr(buffer, "raw", buffer).name = stream.name
@@ -83,7 +83,7 @@ class Standby:
         self._environment = read_environment("/proc/self/environ")
         self._folder = os.getcwd()
         self._policy = os.sched_getscheduler(0)
-        self._is_complete = self._has_order = self._is_born = False
+        self._is_complete = self._has_request = self._has_started = False
         self._successor: Any = None  # A socket, which it closes as it goes.
 
     def _tell(self, kind: bytes, text: str = "") -> None:
@@ -99,15 +99,15 @@ class Standby:
             os.sched_setscheduler(0, policy, os.sched_param(0))
 
     def fail(self) -> "NoReturn":
-        """For an exception in serve(). Python would print it, and go on to run the script."""
+        """Handles an exception in serve(). Python would print it, and go on to run the script."""
         try:
             if isinstance(sys.exc_info()[1], KeyboardInterrupt):
                 _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
                 os.kill(os.getpid(), _signal.SIGINT)
             reason = f"a standby has failed with {sys.exc_info()[1]!r}"
-            if self._is_born:  # Otherwise the keeper starts this worker itself.
+            if self._has_started:  # Otherwise the keeper starts this worker itself.
                 self._start_cold("", reason)
-            self._tell(STALE if self._has_order else NOTE, reason)
+            self._tell(STALE if self._has_request else NOTE, reason)
         finally:
             os._exit(1)
 
@@ -192,7 +192,7 @@ class Standby:
             self._successor = None
 
     def _fork_successor(self) -> bool:
-        """Twice, so that the keeper adopts it. Returns true in a worker."""
+        """Forks twice, so that the keeper adopts the successor. Returns true in a worker."""
         self._successor, standby = _socket.socketpair()
         child = os.fork()
         if child == 0:
@@ -218,12 +218,12 @@ class Standby:
         self._tell(READY)
         if self._socket not in is_readable([self._socket, standby.fileno()], None):
             os._exit(0)
-        self._has_order = True
-        self._take_order()
+        self._has_request = True
+        self._read_request()
         standby.close()
         os.setsid()
-        self._tell(BORN, str(os.getpid()))
-        self._is_born = True
+        self._tell(STARTED, str(os.getpid()))
+        self._has_started = True
         change = preload.change_on_disk()
         _signal.sigwait([RELEASE_SIGNAL])
         _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [RELEASE_SIGNAL])
@@ -242,7 +242,7 @@ class Standby:
         handover.journal = Journal(self._environment["MUSTER_WARM"])
         handover.journal.install(handover)
 
-    def _take_order(self) -> None:
+    def _read_request(self) -> None:
         keeper = _socket.socket(fileno=self._socket)
         _, ancillary, _, _ = keeper.recvmsg(1, _socket.CMSG_SPACE(3 * 4))
         keeper.detach()

@@ -1,4 +1,4 @@
-/* Gathers the variables that travel: the usual ones, .deepspeed_env's, and those of --export. */
+/* Gathers the variables to export: the usual ones, .deepspeed_env's, and those of --export. */
 #include "run/hostfile/exports.h"
 
 #include <fnmatch.h>
@@ -46,7 +46,7 @@ static int write_matching(const char *wanted, const char *unwanted, struct evbuf
     int count = 0;
     for (char **entry = environ; *entry != NULL; entry++) {
         if (matches(*entry, wanted) && !matches(*entry, unwanted)) {
-            if (evbuffer_add_printf(out, "%c%s%c", ORDER_VARIABLE, *entry, '\0') < 0) {
+            if (evbuffer_add_printf(out, "%c%s%c", REMOTE_SETENV, *entry, '\0') < 0) {
                 return -1;
             }
             count++;
@@ -61,7 +61,7 @@ static bool write_named(const char *list, struct evbuffer *out, struct text *why
     while (next_pattern(&list, &pattern)) {
         size_t length = strspn(pattern.chars, NAME_LETTERS "*");
         if (pattern.chars[length] != '\0') {
-            /* Without the rest, which may be a secret. */
+            /* The rest of the word is not shown, since it may be a secret. */
             return text_fail(why,
                              "--export: %s is not a name; set the variables before the command, "
                              "and list them like HF_HOME,WANDB_*",
@@ -99,7 +99,7 @@ static bool read_assignment(void *out, char *line, struct text *why)
         value.chars[value.length - 1] == quote) {
         value = (struct span){value.chars + 1, value.length - 2};
     }
-    return evbuffer_add_printf(out, "%c%.*s=%.*s%c", ORDER_VARIABLE, name_length, line,
+    return evbuffer_add_printf(out, "%c%.*s=%.*s%c", REMOTE_SETENV, name_length, line,
                                (int)value.length, value.chars, '\0') >= 0 ||
            text_fail(why, "out of memory");
 }
@@ -111,7 +111,7 @@ static bool write_deepspeed_env(const char *folder, struct evbuffer *out, struct
            access(path, F_OK) != 0 || lines_read(path, read_assignment, out, why);
 }
 
-/* A later order overrides an earlier one. */
+/* A later value of a variable overrides an earlier one. */
 bool exports_write(const char *named, struct evbuffer *out, struct text *why)
 {
     return (write_matching(USUAL, OF_THIS_HOST, out) >= 0 || text_fail(why, "out of memory")) &&

@@ -1,4 +1,4 @@
-/* The private store: whether this launcher is to host one, and its process. */
+/* Decides whether this launcher hosts a private store, and runs that store's process. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -31,7 +31,7 @@ struct store_start {
 
 static char *const *prepare_store(const void *context)
 {
-    /* The store must serve through the grace period, whoever else a signal is meant for. */
+    /* Blocks all signals, since the store must go on serving through the grace period. */
     const struct store_start *start = context;
     sigset_t blocked;
     sigfillset(&blocked);
@@ -46,7 +46,7 @@ static char *const *prepare_store(const void *context)
     return start->words;
 }
 
-/* It finds its token in the environment. Without one it still admits no stranger. */
+/* The store finds its token in the environment. Without one it still admits no other user. */
 static bool start_store(struct store *store, struct listeners *listeners, bool hands_over,
                         struct text *why)
 {
@@ -109,26 +109,26 @@ enum progress {
     NOT_YET,
 };
 
-/* The port is taken. Its holder may be about to go, as the store of the job before this one is. */
-static enum progress meet_holder(struct store *store, const struct options *options,
-                                 const char *scratch, uint32_t timeout_ms, struct text *why)
+/* Finds out who holds the port. The holder may be about to exit, as a previous job's store is. */
+static enum progress probe_port_holder(struct store *store, const struct options *options,
+                                       const char *scratch, uint32_t timeout_ms, struct text *why)
 {
     switch (probe(store->addr.chars, &store->credentials, timeout_ms, why)) {
     case NOBODY:
         return NOT_YET;
-    case STRANGER:
+    case NOT_A_STORE:
         return FAILED;
     case PRIVATE_STORE:
-        /* It is another job's if this one has no other node, and then any place will do. */
+        /* For a job of one node, that store is another job's, so this job starts one of its own. */
         return options->max_nodes > 1 || open_alone(store, scratch, why) ? SETTLED : FAILED;
     default:
         return SETTLED;
     }
 }
 
-/* The first node need not own the address that others know it by: think of NAT, or a service. */
-static bool is_master_in_disguise(const struct store *store, const struct options *options,
-                                  struct text *why)
+/* Node rank 0 need not own the address that others know it by, as behind NAT or a service. */
+static bool is_master_behind_nat(const struct store *store, const struct options *options,
+                                 struct text *why)
 {
     uint32_t timeout_ms = MIN(options->join_timeout_ms, QUIET_MS);
     if (!store->is_master ||
@@ -153,10 +153,10 @@ static enum progress try_endpoint(struct store *store, const struct options *opt
         return NOT_YET; /* A name may be slow to appear, even one for this host. */
     }
     bool bindable = endpoints_are_here(&endpoints);
-    if (!own && !bindable && !is_master_in_disguise(store, options, why)) {
+    if (!own && !bindable && !is_master_behind_nat(store, options, why)) {
         return SETTLED;
     }
-    /* What a name means here, often a loopback address, says little of how others arrive. */
+    /* A name often resolves to loopback here, so only a numeric address is bound exactly. */
     bool exactly = literal && bindable;
     struct listeners listeners = {0};
     struct text restarting;
@@ -179,7 +179,7 @@ static enum progress try_endpoint(struct store *store, const struct options *opt
         return start_store(store, &listeners, is_master_port, why) ? SETTLED : FAILED;
     }
     if (error == EADDRINUSE || error == EACCES) {
-        enum progress progress = meet_holder(store, options, scratch, timeout_ms, why);
+        enum progress progress = probe_port_holder(store, options, scratch, timeout_ms, why);
         if (progress == NOT_YET && marked) {
             text_fail(why, "%s (%s)", restarting.chars, why->chars);
         }
@@ -226,12 +226,12 @@ bool store_open(struct store *store, const struct options *options, const char *
         return false;
     }
     if (store->pid == 0 && options->environment.addr == NULL) {
-        store->line.port = 0; /* It leads to somebody else's store. */
+        store->line.port = 0; /* The port is that of somebody else's store. */
     }
     return true;
 }
 
-void store_dismiss(const struct store *store)
+void store_stop_when_idle(const struct store *store)
 {
     if (store->pid != 0) {
         kill(store->pid, SIGUSR1);

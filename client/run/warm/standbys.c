@@ -1,3 +1,4 @@
+/* Starts the standbys, hands workers over to them, and falls back to cold starts. */
 #include "run/warm/standbys.h"
 
 #include <fcntl.h>
@@ -12,32 +13,33 @@
 #include "base/file.h"
 #include "run/path.h"
 #include "run/process.h"
-#include "run/warm/warmth.h"
+#include "run/warm/standby_status.h"
+#include "run/workers/send_queue.h"
 
 enum {
-    PATIENCE_SECONDS = 5, /* For a standby that was ready, and may since have been stopped. */
-    HURRIED_NS = 500 * 1000 * 1000,
+    HANDOVER_TIMEOUT_S = 5, /* A standby that was ready may since have been stopped. */
+    SHORT_TIMEOUT_NS = 500 * 1000 * 1000,
 };
 
 /* A packet's first byte, as in _muster_standby.py. */
 enum {
     PACKET_READY = 'r',
     PACKET_BUSY = 'i',
-    PACKET_BORN = 'b',  /* With the worker's process id. */
-    PACKET_NOTE = 'n',  /* With text for the user. */
-    PACKET_STALE = 's', /* The same, from a worker that had to start cold. */
+    PACKET_STARTED = 'b', /* The worker's process id follows. */
+    PACKET_NOTE = 'n',    /* Text for the user follows. */
+    PACKET_STALE = 's',   /* The same, from a worker that had to start cold. */
 };
 
 struct standby {
-    pid_t pid; /* Also its process group. 0 if there is none. */
+    pid_t pid; /* It is also its process group's id. 0 if there is no process. */
     int socket;
     bool is_ready, is_stale;
-    bool is_guess; /* It has only the names of --warm to go by. */
+    bool is_speculative; /* It was started before any worker, from the modules that --warm names. */
 
-    struct assignment assignment; /* The latest worker's. */
-    bool is_owed;                 /* That worker has yet to be born. */
-    struct streams streams;       /* Until then. */
-    pid_t courier;
+    struct assignment assignment; /* The assignment of the latest worker. */
+    bool is_starting;             /* The standby has yet to start that worker. */
+    struct streams streams;       /* That worker's streams, until it has started. */
+    pid_t handover_pid;
 };
 
 struct standbys {
@@ -81,7 +83,7 @@ const char *standbys_obstacle(const struct launch *launch)
 
 static void report(struct standbys *standbys, const char *note)
 {
-    struct warmth_report report = {.is_warm = true};
+    struct standby_report report = {.is_warm = true};
     for (uint32_t i = 0; i < standbys->launch->processes; i++) {
         struct standby *standby = &standbys->items[i];
         report.is_warm &= standby->is_ready && !standby->is_stale;
@@ -95,23 +97,19 @@ static void report(struct standbys *standbys, const char *note)
 
 /* ---- In the keeper's children ---- */
 
-/* What its imports print is kept for the worker that they are done for. */
+/* The standby's output goes to memory files, and is replayed by the worker that it becomes. */
 static _Noreturn void become_standby(const struct launch *launch, const struct standby *standby,
                                      int socket)
 {
     setpgid(0, 0);
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, RELEASE_SIGNAL);
     worker_reset_signals(launch);
-    sigprocmask(SIG_SETMASK, &signals, NULL);
     struct streams streams = {memfd_create("stderr", MFD_CLOEXEC),
                               memfd_create("stdout", MFD_CLOEXEC)};
     char hook[PATH_MAX];
     char *setting = NULL;
     if (streams.output >= 0 && worker_prepare(launch, &standby->assignment, streams) &&
         asprintf(&setting, "%d %s", dup(socket),
-                 standby->is_guess ? launch->options->warm_modules : "") > 0 &&
+                 standby->is_speculative ? launch->options->warm_modules : "") > 0 &&
         setenv("MUSTER_STANDBY", setting, 1) == 0 &&
         path_format(hook, "%s/sitecustomize.py", launch->hook) && access(hook, R_OK) == 0) {
         execv(launch->command.path, launch->command.words);
@@ -129,18 +127,7 @@ static bool deliver(const struct launch *launch, const struct standby *standby)
         is_ready =
             write(fds[2], *variable, strlen(*variable) + 1) == (ssize_t)strlen(*variable) + 1;
     }
-    union {
-        struct cmsghdr header;
-        char space[CMSG_SPACE(sizeof fds)];
-    } control = {.space = ""};
-    control.header = (struct cmsghdr){
-        .cmsg_len = CMSG_LEN(sizeof fds), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(&control.header), fds, sizeof fds);
-    struct msghdr message = {.msg_iov = &(struct iovec){"w", 1},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    return is_ready && sendmsg(standby->socket, &message, MSG_NOSIGNAL) == 1;
+    return is_ready && send_with_fds(standby->socket, "w", 1, fds, LENGTH(fds));
 }
 
 /* ---- In the keeper ---- */
@@ -167,35 +154,35 @@ static void start(struct standbys *standbys, struct standby *standby)
     standby->socket = ends[0];
 }
 
-static void dismiss(struct standbys *standbys, struct standby *standby)
+static void kill_standby(struct standbys *standbys, struct standby *standby)
 {
     if (standby->pid != 0) {
         kill(-standby->pid, SIGKILL);
         epoll_ctl(standbys->epoll, EPOLL_CTL_DEL, standby->socket, NULL);
-        shutdown(standby->socket, SHUT_RDWR); /* Workers that are held have copies. */
+        shutdown(standby->socket, SHUT_RDWR); /* Workers that wait for release have copies of it. */
         close(standby->socket);
     }
-    if (standby->courier != 0) {
-        kill(standby->courier, SIGKILL);
+    if (standby->handover_pid != 0) {
+        kill(standby->handover_pid, SIGKILL);
     }
-    standby->pid = standby->courier = 0;
-    standby->is_ready = standby->is_stale = standby->is_guess = false;
+    standby->pid = standby->handover_pid = 0;
+    standby->is_ready = standby->is_stale = standby->is_speculative = false;
 }
 
 static bool take_packet(struct standbys *standbys, struct standby *standby)
 {
-    char packet[1 + LONGEST_WARMTH_NOTE + 1] = "";
+    char packet[1 + LONGEST_STANDBY_NOTE + 1] = "";
     ssize_t size =
         standby->pid != 0 ? recv(standby->socket, packet, sizeof packet - 1, MSG_DONTWAIT) : -1;
-    if (size == 0) { /* Its end will be reaped. */
+    if (size == 0) { /* The standby has exited, and will be reaped. */
         epoll_ctl(standbys->epoll, EPOLL_CTL_DEL, standby->socket, NULL);
     } else if (packet[0] == PACKET_READY || packet[0] == PACKET_BUSY) {
         standby->is_ready = packet[0] == PACKET_READY;
-    } else if (packet[0] == PACKET_BORN && standby->is_owed) {
-        standby->is_owed = standby->is_guess = false;
+    } else if (packet[0] == PACKET_STARTED && standby->is_starting) {
+        standby->is_starting = standby->is_speculative = false;
         streams_close(standby->streams);
-        standbys->handlers->born(standbys->owner, &standby->assignment,
-                                 (pid_t)strtol(packet + 1, NULL, 10));
+        standbys->handlers->started(standbys->owner, &standby->assignment,
+                                    (pid_t)strtol(packet + 1, NULL, 10));
     } else if (packet[0] == PACKET_STALE) {
         standby->is_stale = true;
     }
@@ -203,17 +190,20 @@ static bool take_packet(struct standbys *standbys, struct standby *standby)
     return size > 0;
 }
 
-/* A successor that is born from now on cannot say so, and ends. */
-static void do_without(struct standbys *standbys, struct standby *standby)
+/*
+ * Kills the standby, and starts its worker cold. A successor that starts later cannot report, and
+ * exits.
+ */
+static void fall_back_to_cold(struct standbys *standbys, struct standby *standby)
 {
     if (standby->pid != 0) {
         shutdown(standby->socket, SHUT_RD);
     }
     while (take_packet(standbys, standby)) {
     }
-    dismiss(standbys, standby);
-    if (standby->is_owed) {
-        standby->is_owed = false;
+    kill_standby(standbys, standby);
+    if (standby->is_starting) {
+        standby->is_starting = false;
         standbys->handlers->spawn_cold(standbys->owner, &standby->assignment, standby->streams);
     }
     report(standbys, "");
@@ -223,22 +213,22 @@ void standbys_spawn(struct standbys *standbys, const struct assignment *assignme
                     struct streams streams)
 {
     struct standby *standby = &standbys->items[assignment->local_rank];
-    standbys_hear(standbys);
+    standbys_handle_events(standbys);
     standby->assignment = *assignment;
     standby->streams = streams;
-    pid_t courier = standby->is_ready && streams.errors >= 0 ? process_fork() : -1;
-    if (courier == 0) {
+    pid_t handover_pid = standby->is_ready && streams.errors >= 0 ? process_fork() : -1;
+    if (handover_pid == 0) {
         _exit(deliver(standbys->launch, standby) ? EXIT_SUCCESS : EXIT_FAILURE);
     }
-    if (courier > 0) {
-        standby->courier = courier;
-        standby->is_owed = true;
+    if (handover_pid > 0) {
+        standby->handover_pid = handover_pid;
+        standby->is_starting = true;
         timerfd_settime(standbys->timer, 0,
-                        &(struct itimerspec){.it_value.tv_sec = PATIENCE_SECONDS}, NULL);
+                        &(struct itimerspec){.it_value.tv_sec = HANDOVER_TIMEOUT_S}, NULL);
         return;
     }
-    if (standby->is_guess) {
-        dismiss(standbys, standby); /* The worker will know better. */
+    if (standby->is_speculative) {
+        kill_standby(standbys, standby); /* The worker's own imports will guide the next one. */
     } else if (standby->pid != 0) {
         report(standbys, "starting cold, as a standby has nothing ready");
     }
@@ -253,18 +243,18 @@ int standbys_fd(const struct standbys *standbys)
     return standbys != NULL ? standbys->epoll : -1;
 }
 
-/* Starts cold whoever is still owed. */
+/* Starts cold every worker that a standby has yet to start. */
 static void stop_waiting(struct standbys *standbys)
 {
     for (uint32_t i = 0; i < standbys->launch->processes; i++) {
-        if (standbys->items[i].is_owed) {
-            do_without(standbys, &standbys->items[i]);
+        if (standbys->items[i].is_starting) {
+            fall_back_to_cold(standbys, &standbys->items[i]);
             start(standbys, &standbys->items[i]);
         }
     }
 }
 
-void standbys_hear(struct standbys *standbys)
+void standbys_handle_events(struct standbys *standbys)
 {
     struct epoll_event event;
     while (standbys != NULL && epoll_wait(standbys->epoll, &event, 1, 0) > 0) {
@@ -272,68 +262,71 @@ void standbys_hear(struct standbys *standbys)
             struct standby *standby = event.data.ptr;
             take_packet(standbys, standby);
             if (standby->is_stale) {
-                do_without(standbys, standby);
+                fall_back_to_cold(standbys, standby);
                 start(standbys, standby);
             }
             continue;
         }
         (void)!read(standbys->timer, &(uint64_t){0}, sizeof(uint64_t));
-        if (standbys_owe_workers(standbys)) {
+        if (standbys_are_starting_workers(standbys)) {
             report(standbys, "starting cold, as a standby does not answer");
             stop_waiting(standbys);
         }
     }
 }
 
-void standbys_hurry(struct standbys *standbys)
+void standbys_shorten_timeout(struct standbys *standbys)
 {
     struct itimerspec left;
     if (standbys != NULL && timerfd_gettime(standbys->timer, &left) == 0 &&
-        (left.it_value.tv_sec > 0 || left.it_value.tv_nsec > HURRIED_NS)) {
-        timerfd_settime(standbys->timer, 0, &(struct itimerspec){.it_value.tv_nsec = HURRIED_NS},
-                        NULL);
+        (left.it_value.tv_sec > 0 || left.it_value.tv_nsec > SHORT_TIMEOUT_NS)) {
+        timerfd_settime(standbys->timer, 0,
+                        &(struct itimerspec){.it_value.tv_nsec = SHORT_TIMEOUT_NS}, NULL);
     }
 }
 
 void standbys_note_change(struct standbys *standbys, pid_t pid, int status)
 {
-    standbys_hear(standbys);
+    standbys_handle_events(standbys);
     if (standbys == NULL || WIFSTOPPED(status) || WIFCONTINUED(status)) {
         return;
     }
     for (uint32_t i = 0; i < standbys->launch->processes; i++) {
         struct standby *standby = &standbys->items[i];
-        if (pid == standby->courier) {
-            standby->courier = 0;
+        if (pid == standby->handover_pid) {
+            standby->handover_pid = 0;
             if (status != 0) {
-                do_without(standbys, standby); /* A cold start finds out what is wrong. */
+                fall_back_to_cold(standbys, standby); /* A cold start will report what is wrong. */
             }
         } else if (pid == standby->pid) {
-            do_without(standbys, standby);
+            fall_back_to_cold(standbys, standby);
             report(standbys, "a standby has ended, so its worker's next start is cold");
         }
     }
 }
 
-bool standbys_owe_workers(const struct standbys *standbys)
+bool standbys_are_starting_workers(const struct standbys *standbys)
 {
     for (uint32_t i = 0; standbys != NULL && i < standbys->launch->processes; i++) {
-        if (standbys->items[i].is_owed) {
+        if (standbys->items[i].is_starting) {
             return true;
         }
     }
     return false;
 }
 
-/* A spare does not know its ranks. If a package reads a wrong one, its worker starts cold. */
-static void start_guessing(struct standbys *standbys)
+/*
+ * Starts standbys with guessed ranks, as a spare has none yet. If a package reads a wrong one, its
+ * worker starts cold.
+ */
+static void start_from_module_list(struct standbys *standbys)
 {
     const struct launch *launch = standbys->launch;
     uint32_t nodes = launch->options->max_nodes;
     uint32_t node = (uint32_t)MAX(launch->options->node_rank, 0);
     for (uint32_t i = 0; i < launch->processes; i++) {
         struct standby *standby = &standbys->items[i];
-        standby->is_guess = true;
+        standby->is_speculative = true;
         standby->assignment = (struct assignment){.rank = node * launch->processes + i,
                                                   .role_rank = node * launch->processes + i,
                                                   .world_size = nodes * launch->processes,
@@ -366,7 +359,7 @@ struct standbys *standbys_new(const struct launch *launch, int reports,
         return NULL;
     }
     if (launch->options->warm_modules != NULL) {
-        start_guessing(standbys);
+        start_from_module_list(standbys);
     }
     return standbys;
 }
@@ -377,8 +370,7 @@ void standbys_free(struct standbys *standbys)
         return;
     }
     for (uint32_t i = 0; i < standbys->launch->processes; i++) {
-        struct standby *standby = &standbys->items[i];
-        dismiss(standbys, standby);
+        kill_standby(standbys, &standbys->items[i]);
     }
     close(standbys->epoll);
     close(standbys->timer);

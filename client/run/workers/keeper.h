@@ -15,11 +15,11 @@ struct keeper_handlers {
     /* A worker's process is there, and waits for keeper_release(). It may also end before this. */
     void (*spawned)(void *owner, uint32_t local_rank, pid_t pid);
     /* A worker could not run its program, and is gone. */
-    void (*misfired)(void *owner, uint32_t local_rank, struct mishap mishap);
+    void (*start_failed)(void *owner, uint32_t local_rank, struct start_error start_error);
     /* A worker ended, stopped or continued. `status` is as from waitpid(). */
     void (*changed)(void *owner, uint32_t local_rank, int status);
     /* Every worker started so far is gone, with all its descendants. */
-    void (*emptied)(void *owner);
+    void (*all_exited)(void *owner);
     /* The keeper was killed, and its processes with it. No more workers can start. */
     void (*lost)(void *owner);
 };
@@ -33,7 +33,7 @@ struct keeper *keeper_new(const struct launch *launch, struct text *why);
 /* Kills what is left. Accepts NULL. */
 void keeper_free(struct keeper *keeper);
 
-/* Sends the keeper's news to `handlers`, until the next call. With NULL for them, to nobody. */
+/* Sends the keeper's events to `handlers` until the next call. With NULL, it stops reading them. */
 void keeper_watch(struct keeper *keeper, struct event_base *base,
                   const struct keeper_handlers *handlers, void *owner);
 
@@ -41,12 +41,12 @@ void keeper_watch(struct keeper *keeper, struct event_base *base,
 void keeper_spawn(struct keeper *keeper, const struct assignment *assignment,
                   struct streams streams);
 
-/* Lets the spawned workers run their program, as soon as they have a permit. */
+/* Lets the spawned workers run their program, as soon as keeper_run_until() allows. */
 void keeper_release(struct keeper *keeper);
 
 /*
- * Signals each running worker as recipients.h says, unless `sender` has reached them itself. That
- * is who signalled the launcher, or 0 if nobody did.
+ * Signals each running worker as signal_targets.h says, unless `sender` has signalled them itself.
+ * `sender` is the process that signalled the launcher, or 0 if none did.
  */
 void keeper_forward(struct keeper *keeper, int signal, pid_t sender);
 
@@ -54,17 +54,22 @@ void keeper_forward(struct keeper *keeper, int signal, pid_t sender);
 void keeper_terminate(struct keeper *keeper, int signal, pid_t sender);
 
 /* Sends SIGTERM to the orphans that have not been asked to end, and from now on to new ones. */
-void keeper_sweep(struct keeper *keeper);
+void keeper_terminate_orphans(struct keeper *keeper);
 
 /* Kills every descendant. */
 void keeper_kill(struct keeper *keeper);
 
-/* Workers run until this time of clock_now_ms(), and are then paused. At first it is UINT64_MAX. */
-void keeper_permit(struct keeper *keeper, uint64_t until_ms);
-
-/* Tells the user what standbys say, and makes `changed` active with keeper_is_warm(). NULL stops.
+/*
+ * Lets workers run until this time of clock_now_ms(), and pauses them then. At first there is no
+ * limit.
  */
-void keeper_watch_warmth(struct keeper *keeper, struct event_base *base, struct event *changed);
+void keeper_run_until(struct keeper *keeper, uint64_t until_ms);
+
+/*
+ * Prints the standbys' notes, and makes `changed` active when keeper_is_warm() changes. With NULL
+ * for `changed`, it stops.
+ */
+void keeper_watch_standbys(struct keeper *keeper, struct event_base *base, struct event *changed);
 
 /* Whether every worker has a standby that is ready. */
 bool keeper_is_warm(const struct keeper *keeper);

@@ -1,3 +1,4 @@
+/* Follows the cgroup's count of OOM kills, and matches each with a worker's death. */
 #include "run/workers/oom.h"
 
 #include <signal.h>
@@ -19,11 +20,9 @@ static bool is_being_killed(pid_t pid)
 {
     char status[4096] = "";
     file_read(PHRASE("/proc/%d/status", pid), status, sizeof status - 1, &(size_t){0});
-    const char *pending = strstr(status, "\nShdPnd:");
     bool is_dead =
         strstr(status, "\nState:\tZ") != NULL && strstr(status, "\nThreads:\t1\n") != NULL;
-    return pending != NULL && !is_dead &&
-           (strtoull(pending + strlen("\nShdPnd:"), NULL, 16) >> (SIGKILL - 1) & 1) != 0;
+    return !is_dead && process_has_signal_in(pid, "ShdPnd", SIGKILL);
 }
 
 static bool any_is_being_killed(void)
@@ -37,7 +36,10 @@ static bool any_is_being_killed(void)
     return found;
 }
 
-/* A kill grows old in one whole period, but a victim with much memory takes longer to die. */
+/*
+ * Writes off the kills that were counted a whole period ago, unless a victim is still dying: one
+ * with much memory takes longer.
+ */
 static void on_look_due(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/parse.h"
+#include "run/hardware/hardware.h"
 #include "run/mpi/variables.h"
 #include "run/path.h"
 #include "run/template.h"
@@ -34,7 +35,7 @@ static uint32_t slurm_tasks_on(uint32_t node)
     return 0;
 }
 
-static struct place place_of_task(const struct placement *task)
+static struct worker_place place_of_task(const struct placement *task)
 {
     /* The rank may have come from a source that says no more, such as srun's PMI. */
     bool slurm =
@@ -45,9 +46,9 @@ static struct place place_of_task(const struct placement *task)
     uint32_t local_size =
         slurm ? slurm_tasks_on(number_in("SLURM_NODEID", 0)) : (uint32_t)MAX(task->local_size, 0);
     local_size = MAX(local_size, local_rank + 1);
-    /* Other launchers do not say; by default they fill one host after the other. */
-    struct place place = {local_rank, local_size, (uint32_t)task->rank / local_size,
-                          ((uint32_t)task->world_size + local_size - 1) / local_size};
+    /* Only Slurm names the node. Other launchers by default fill one host after the other. */
+    struct worker_place place = {local_rank, local_size, (uint32_t)task->rank / local_size,
+                                 ((uint32_t)task->world_size + local_size - 1) / local_size};
     if (slurm) {
         place.node_rank = number_in("SLURM_NODEID", place.node_rank);
         place.node_count = number_in("SLURM_STEP_NUM_NODES", place.node_count);
@@ -55,13 +56,13 @@ static struct place place_of_task(const struct placement *task)
     return place;
 }
 
-struct place worker_place(const struct launch *launch, const struct assignment *assignment)
+struct worker_place worker_place(const struct launch *launch, const struct assignment *assignment)
 {
     if (launch->options->per_task) {
         return place_of_task(&launch->options->task);
     }
-    return (struct place){assignment->local_rank, launch->processes, assignment->node_rank,
-                          assignment->node_count};
+    return (struct worker_place){assignment->local_rank, launch->processes, assignment->node_rank,
+                                 assignment->node_count};
 }
 
 struct phrase worker_prefix(const struct launch *launch, const struct assignment *assignment)
@@ -92,7 +93,7 @@ static bool set_number(const char *name, uint32_t value)
     return set(name, PHRASE("%u", value));
 }
 
-static bool set_ranks(const struct assignment *assignment, struct place place)
+static bool set_ranks(const struct assignment *assignment, struct worker_place place)
 {
     return set_number("RANK", assignment->rank) && set_number("ROLE_RANK", assignment->role_rank) &&
            set_number("WORLD_SIZE", assignment->world_size) &&
@@ -122,7 +123,7 @@ static bool set_torch_variables(const struct launch *launch, const struct assign
 
 static bool set_store_variables(const struct launch *launch, const struct assignment *assignment)
 {
-    /* InfiniTrain names files after this, and must not find those of an earlier generation. */
+    /* InfiniTrain names files after INFINI_RUN_ID, and must not find an earlier generation's. */
     struct text run = {0};
     text_add(&run, assignment->generation > 1 ? "%s-%u" : "%s", launch->run_id,
              assignment->generation);
@@ -130,7 +131,7 @@ static bool set_store_variables(const struct launch *launch, const struct assign
            set("INFINI_RUN_ID", run.chars);
 }
 
-/* The gateway speaks for a worker, which could only spill these. */
+/* A worker needs no credentials, since the gateway speaks for it. It could only leak them. */
 static bool unset_credentials(void)
 {
     return unsetenv("MUSTER_TOKEN") == 0 && unsetenv("MUSTER_TOKEN_FILE") == 0 &&
@@ -159,7 +160,7 @@ static bool set_hook_variables(const struct launch *launch, const struct assignm
     return done;
 }
 
-/* Where the hook lists the worker's imports for its standby. */
+/* Names the file in which the hook lists the worker's imports for its standby. */
 static bool set_journal(const struct launch *launch, const struct assignment *assignment)
 {
     char setting[PATH_MAX];
@@ -186,19 +187,13 @@ bool worker_devices_suffice(uint32_t workers, struct text *why)
 static bool narrow_devices(uint32_t local_rank)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    if (visible == NULL) {
-        return set_number("CUDA_VISIBLE_DEVICES", local_rank);
-    }
-    for (uint32_t i = 0; i < local_rank && *visible != '\0'; i++) {
-        visible = strchrnul(visible, ',');
-        visible += *visible == ',' ? 1 : 0;
-    }
-    struct span device = span_trimmed(visible, strcspn(visible, ","));
-    return set("CUDA_VISIBLE_DEVICES", PHRASE("%.*s", (int)device.length, device.chars));
+    return visible != NULL
+               ? set("CUDA_VISIBLE_DEVICES", hardware_device_at(visible, local_rank).chars)
+               : set_number("CUDA_VISIBLE_DEVICES", local_rank);
 }
 
 static bool set_environment(const struct launch *launch, const struct assignment *assignment,
-                            struct place place)
+                            struct worker_place place)
 {
     return set_ranks(assignment, place) && set_torch_variables(launch, assignment) &&
            set_store_variables(launch, assignment) && unset_credentials() &&
@@ -210,19 +205,24 @@ static bool set_environment(const struct launch *launch, const struct assignment
             (narrow_devices(place.local_rank) && set("LOCAL_RANK", "0")));
 }
 
-void worker_reset_signals(const struct launch *launch)
+sigset_t worker_reset_signals(const struct launch *launch)
 {
     for (int number = 1; number < NSIG; number++) {
         if (number == SIGPIPE || sigismember(&launch->options->terminating, number) == 1) {
             signal(number, SIG_DFL);
         }
     }
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, RELEASE_SIGNAL);
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+    return blocked;
 }
 
 bool worker_prepare(const struct launch *launch, const struct assignment *assignment,
                     struct streams streams)
 {
-    struct place place = worker_place(launch, assignment);
+    struct worker_place place = worker_place(launch, assignment);
     if ((streams.output >= 0 && dup2(streams.output, STDOUT_FILENO) < 0) ||
         dup2(streams.errors, STDERR_FILENO) < 0 || !set_environment(launch, assignment, place) ||
         (launch->cpus != NULL &&
@@ -247,30 +247,31 @@ bool worker_create_folder(const struct launch *launch, const struct assignment *
     return logs_create_folder_of(folder);
 }
 
-struct mishap worker_exec(const struct launch *launch, const struct assignment *assignment,
-                          struct streams streams)
+struct start_error worker_exec(const struct launch *launch, const struct assignment *assignment,
+                               struct streams streams)
 {
     if (!worker_create_folder(launch, assignment)) {
-        return (struct mishap){MISHAP_FOLDER, errno};
+        return (struct start_error){START_NO_LOG_FOLDER, errno};
     }
     if (worker_prepare(launch, assignment, streams)) {
         execv(launch->command.path, launch->command.words);
     }
-    return (struct mishap){MISHAP_EXEC, errno};
+    return (struct start_error){START_EXEC_FAILED, errno};
 }
 
-uint32_t worker_explain(const struct launch *launch, uint32_t attempt, uint32_t local_rank,
-                        struct mishap mishap, struct text *why)
+uint32_t worker_explain_start_error(const struct launch *launch, uint32_t attempt,
+                                    uint32_t local_rank, struct start_error start_error,
+                                    struct text *why)
 {
-    if (mishap.step == MISHAP_FOLDER) {
+    if (start_error.step == START_NO_LOG_FOLDER) {
         char folder[PATH_MAX];
         logs_path(&launch->logs, attempt, (int)local_rank, "", folder);
         text_fail(why, "cannot create the log folder %s (%s)", QUOTED(folder),
-                  strerror(mishap.error));
+                  strerror(start_error.error));
         return EXIT_FAILURE;
     }
-    bool unknown_kind = mishap.error == ENOENT || mishap.error == ENOEXEC;
-    text_fail(why, "cannot run %s: %s%s", QUOTED(launch->command.path), strerror(mishap.error),
+    bool unknown_kind = start_error.error == ENOENT || start_error.error == ENOEXEC;
+    text_fail(why, "cannot run %s: %s%s", QUOTED(launch->command.path), strerror(start_error.error),
               unknown_kind ? "; if it is a script, check its #! line" : "");
-    return mishap.error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+    return start_error.error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
