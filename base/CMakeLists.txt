@@ -6,13 +6,13 @@ add_library(muster_base STATIC
   flags.c
   hash.c
   log.c
+  memory_counter.c
   parse.c
   random.c
   ranks.c
   repeats.c
   spool.c
   table.c
-  tally.c
   text.c
   variables.c
 )

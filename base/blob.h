@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#include "base/tally.h"
+#include "base/memory_counter.h"
 
 struct blob {
     size_t owners;

@@ -1,5 +1,5 @@
 # What every part of the client may use. It knows no wire.
-add_library(muster_common STATIC common/apart.c common/error.c common/gpus.c)
+add_library(muster_common STATIC common/subprocess.c common/error.c common/gpus.c)
 target_include_directories(muster_common PUBLIC . include)
 target_link_libraries(muster_common PUBLIC muster_base ${CMAKE_DL_LIBS})
 
@@ -20,7 +20,7 @@ target_link_libraries(muster_link PUBLIC muster_common muster_proto Threads::Thr
 
 set(layout_sources
   layout/best_mesh.c
-  layout/family.c
+  layout/axis_groups.c
   layout/layout.c
   layout/mesh_plan.c
   layout/network.c

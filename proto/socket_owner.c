@@ -1,3 +1,7 @@
+/*
+ * Finds the owner of a TCP socket with sock_diag. Sandboxes such as gVisor lack that, and GPU jobs
+ * do run in them, so there it searches /proc/net/tcp. A Unix socket has SO_PEERCRED.
+ */
 #include "proto/socket_owner.h"
 
 #include <linux/inet_diag.h>

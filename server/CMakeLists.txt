@@ -6,12 +6,12 @@ add_executable(musterd
   capacity.c
   default_folder.c
   main.c
+  net/auth.c
   net/backup.c
   net/connection.c
   net/connection_limits.c
   net/demux.c
   net/durability.c
-  net/guard.c
   net/handshakes.c
   net/keyring.c
   net/listeners.c

@@ -67,7 +67,7 @@ static void on_signal(evutil_socket_t signal, short what, void *argument)
     if (signal == SIGUSR1) {
         server_drain(server);
     } else if (signal == SIGHUP) {
-        guard_reload(server->guard);
+        auth_reload(server->auth);
     } else {
         event_base_loopbreak(server->base);
     }
@@ -151,15 +151,15 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
     struct text why;
-    struct guard *guard = guard_new(base, &options.guard, options.core.only_job != NULL, &why);
-    struct server *server = guard != NULL ? server_new(base, &options.core, guard) : NULL;
+    struct auth *auth = auth_new(base, &options.auth, options.core.only_job != NULL, &why);
+    struct server *server = auth != NULL ? server_new(base, &options.core, auth) : NULL;
     bool served = server != NULL && run(server, &options);
     if (server != NULL) {
         server_free(server);
     } else {
-        log_line(LOG_ERROR, "cannot start: %s", guard != NULL ? strerror(errno) : why.chars);
+        log_line(LOG_ERROR, "cannot start: %s", auth != NULL ? strerror(errno) : why.chars);
     }
-    guard_free(guard);
+    auth_free(auth);
     event_base_free(base);
     return served ? EXIT_SUCCESS : EXIT_FAILURE;
 }

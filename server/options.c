@@ -131,15 +131,15 @@ static const struct flag FLAGS[] = {
      .help = "serve the live page, metrics and probes; may be repeated", .repeatable = true},
     {"http-timeout", "TIME", flag_read_positive_duration, &options.http_timeout_ms,
      .help = "close an HTTP connection after this long without a request (20s)"},
-    {"token-file", "FILE", read_name, &options.guard.token_file,
+    {"token-file", "FILE", read_name, &options.auth.token_file,
      .help = "admit only the secrets in this file, and tokens made from them"},
-    {"insecure", NULL, flag_read_bool, &options.guard.insecure,
+    {"insecure", NULL, flag_read_bool, &options.auth.insecure,
      .help = "without tokens, serve any user and any host"},
-    {"tls-cert", "FILE", read_name, &options.guard.tls.cert,
+    {"tls-cert", "FILE", read_name, &options.auth.tls.cert,
      .help = "speak TLS on TCP sockets, with this PEM certificate and its chain"},
-    {"tls-key", "FILE", read_name, &options.guard.tls.key,
+    {"tls-key", "FILE", read_name, &options.auth.tls.key,
      .help = "its private key (in the same file)"},
-    {"tls-client-ca", "FILE", read_name, &options.guard.tls.ca,
+    {"tls-client-ca", "FILE", read_name, &options.auth.tls.ca,
      .help = "demand client certificates signed by one of these"},
     {"data-dir", "DIR", read_folder, &options.data_dir,
      .help = "keep the state here ($STATE_DIRECTORY, or under ~/.local/state/muster)"},
@@ -323,7 +323,7 @@ static bool check_storage(struct text *why)
     if (options.salvage != NULL && options.data_dir == NULL) {
         return text_fail(why, "--salvage reads a data folder; name it with --data-dir");
     }
-    return etcd_check(&options.etcd, options.guard.insecure, why);
+    return etcd_check(&options.etcd, options.auth.insecure, why);
 }
 
 const struct server_options *options_read(char **argv)

@@ -5,7 +5,7 @@
 #include "proto/address.h"
 #include "server/core/core.h"
 #include "server/journal/etcd/config.h"
-#include "server/net/guard.h"
+#include "server/net/auth.h"
 
 enum {
     MOST_LISTENERS = 16
@@ -37,7 +37,7 @@ struct server_options {
     uint64_t log_repeats;
     enum log_level log_level;
     enum log_format log_format;
-    struct guard_config guard;
+    struct auth_config auth;
     struct core_config core;
 };
 

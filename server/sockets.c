@@ -32,7 +32,7 @@ static bool serve(struct server *server, int fd, const struct protocol *protocol
     struct endpoint endpoint = socket_local_endpoint(fd);
     struct socket *socket = &sockets->items[sockets->count++];
     *socket = (struct socket){.address = endpoint_address(&endpoint), .protocol = protocol};
-    socket->address.is_tls = protocol->carries_tokens && guard_encrypts(server->guard, &endpoint);
+    socket->address.is_tls = protocol->carries_tokens && auth_encrypts(server->auth, &endpoint);
     socket->is_local = endpoint_is_loopback(&endpoint);
     socket->own_file = asked != NULL && asked->is_unix && asked->name[0] != '@';
     socket->is_marked = !socket->address.is_unix && (asked == NULL || asked->port != 0);
@@ -63,12 +63,12 @@ static bool listen_on(struct server *server, const struct address *address,
         return false;
     }
     for (size_t i = 0; i < endpoints.count; i++) {
-        if (!guard_may_listen(server->guard, &endpoints.items[i], protocol->carries_tokens, &why)) {
+        if (!auth_may_listen(server->auth, &endpoints.items[i], protocol->carries_tokens, &why)) {
             log_line(LOG_ERROR, "will not listen on %s: %s", ADDRESS(address), why.chars);
             return false;
         }
     }
-    if (address->is_tls && (!protocol->carries_tokens || guard_tls(server->guard) == NULL)) {
+    if (address->is_tls && (!protocol->carries_tokens || auth_tls(server->auth) == NULL)) {
         log_line(LOG_ERROR, "cannot listen on %s: %s", ADDRESS(address),
                  protocol->carries_tokens ? "TLS needs --tls-cert"
                                           : "PyTorch's protocol has no TLS");
@@ -107,7 +107,7 @@ static bool inherit(struct server *server, int fd, const struct protocol *protoc
     }
     struct endpoint local = socket_local_endpoint(fd);
     struct text why;
-    if (!guard_may_listen(server->guard, &local, true, &why)) {
+    if (!auth_may_listen(server->auth, &local, true, &why)) {
         struct address address = endpoint_address(&local);
         log_line(LOG_ERROR, "will not serve the inherited socket at %s: %s", ADDRESS(&address),
                  why.chars);

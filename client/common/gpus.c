@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 
 #include "base/parse.h"
-#include "common/apart.h"
+#include "common/subprocess.h"
 
 enum {
     NO_DEVICE = 100, /* CUDA and HIP both use this code. */
@@ -244,9 +244,9 @@ static void ask_vendors(void *data)
 struct gpus gpus_find(enum vendors vendors)
 {
     struct gpu_query query = {.vendors = vendors};
-    const unsigned patience_s = 300; /* A driver may first have to wake every GPU. */
-    int status = run_apart(ask_vendors, &query, sizeof query, patience_s);
-    if (status == APART_HUNG) {
+    const unsigned timeout_s = 300; /* A driver may first have to wake every GPU. */
+    int status = run_in_child(ask_vendors, &query, sizeof query, timeout_s);
+    if (status == CHILD_HUNG) {
         return (struct gpus){.failure = phrase_of("%s does not answer", query.library.chars)};
     }
     if (status > 0) {

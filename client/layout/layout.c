@@ -323,19 +323,19 @@ muster_status muster_layout_groups(const muster_layout *layout, const char *axes
                                    int *count, int *size, muster_error *error)
 {
     *count = *size = 0;
-    struct family family;
-    muster_status status = family_parse(layout, axes, &family, error);
+    struct axis_groups along;
+    muster_status status = axis_groups_parse(layout, axes, &along, error);
     if (status != MUSTER_OK) {
         return status;
     }
-    uint32_t groups = family_group(&family, layout->size - 1) + 1;
-    uint32_t places = family_group_size(&family);
+    uint32_t groups = axis_groups_number(&along, layout->size - 1) + 1;
+    uint32_t places = axis_groups_size(&along);
     for (uint32_t i = 0; ranks != NULL && i < groups * places; i++) {
-        ranks[i] = (int)family_member(&family, i / places, i % places);
+        ranks[i] = (int)axis_groups_member(&along, i / places, i % places);
     }
     *count = (int)groups;
     *size = (int)places;
-    family_free(&family);
+    axis_groups_free(&along);
     return MUSTER_OK;
 }
 
@@ -344,15 +344,15 @@ muster_status muster_layout_place(const muster_layout *layout, const char *axes,
 {
     *group = *group_rank = 0;
     uint32_t cell = 0;
-    struct family family;
+    struct axis_groups along;
     muster_status status = find_cell(layout, rank, &cell, error);
     if (status == MUSTER_OK) {
-        status = family_parse(layout, axes, &family, error);
+        status = axis_groups_parse(layout, axes, &along, error);
     }
     if (status == MUSTER_OK) {
-        *group_rank = family_place(&family, cell);
-        *group = *group_rank < 0 ? -1 : (int)family_group(&family, cell);
-        family_free(&family);
+        *group_rank = axis_groups_rank(&along, cell);
+        *group = *group_rank < 0 ? -1 : (int)axis_groups_number(&along, cell);
+        axis_groups_free(&along);
     }
     return status;
 }
@@ -377,34 +377,34 @@ static muster_status merge_axes(muster_layout *part, const char *name, muster_er
     return MUSTER_OK;
 }
 
-static muster_status copy_axes(muster_layout *part, const struct family *family,
+static muster_status copy_axes(muster_layout *part, const struct axis_groups *along,
                                muster_error *error)
 {
-    const muster_layout *layout = family->layout;
-    if (family->reordered || family_has_subset(family)) {
+    const muster_layout *layout = along->layout;
+    if (along->reordered || axis_groups_has_subset(along)) {
         return error_set(error, MUSTER_INVALID,
                          "a slice of the mesh %s takes whole axes, in that order",
                          layout->shape.chars);
     }
     part->first_fastest = layout->first_fastest;
     for (uint32_t i = 0; i < layout->axis_count; i++) {
-        if (family->axes >> i & 1) {
+        if (along->axes >> i & 1) {
             part->axes[part->axis_count++] = layout->axes[i];
         }
     }
     return MUSTER_OK;
 }
 
-static muster_status copy_ranks(muster_layout *part, const struct family *family, uint32_t cell,
+static muster_status copy_ranks(muster_layout *part, const struct axis_groups *along, uint32_t cell,
                                 muster_error *error)
 {
     finish_axes(part);
     if (!reserve_arrangement(part)) {
         return error_no_memory(error);
     }
-    uint32_t group = family_group(family, cell);
+    uint32_t group = axis_groups_number(along, cell);
     for (uint32_t place = 0; place < part->size; place++) {
-        part->arrangement[place] = (int32_t)family_member(family, group, place);
+        part->arrangement[place] = (int32_t)axis_groups_member(along, group, place);
     }
     invert_arrangement(part);
     return MUSTER_OK;
@@ -415,27 +415,27 @@ static muster_status cut(const muster_layout *layout, const char *axes, bool fla
 {
     *result = NULL;
     uint32_t cell = 0;
-    struct family family;
+    struct axis_groups along;
     muster_status status = find_cell(layout, rank, &cell, error);
     if (status == MUSTER_OK) {
-        status = family_parse(layout, axes, &family, error);
+        status = axis_groups_parse(layout, axes, &along, error);
     }
     if (status != MUSTER_OK) {
         return status;
     }
     muster_layout *part = calloc(1, sizeof *part);
     if (part == NULL) {
-        family_free(&family);
+        axis_groups_free(&along);
         return error_no_memory(error);
     }
-    status = copy_axes(part, &family, error);
+    status = copy_axes(part, &along, error);
     if (status == MUSTER_OK && flatten) {
         status = merge_axes(part, name, error);
     }
     if (status == MUSTER_OK) {
-        status = copy_ranks(part, &family, cell, error);
+        status = copy_ranks(part, &along, cell, error);
     }
-    family_free(&family);
+    axis_groups_free(&along);
     return hand_over(status, part, result);
 }
 

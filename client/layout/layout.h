@@ -46,7 +46,7 @@ static inline uint32_t axis_index(const struct axis *axis, uint32_t cell)
 }
 
 /* The groups along some axes. */
-struct family {
+struct axis_groups {
     const muster_layout *layout;
     uint32_t axes;                /* One bit for each chosen axis. */
     struct ranks kept[MOST_AXES]; /* The chosen indices, ascending; empty for all of them. */
@@ -54,21 +54,21 @@ struct family {
 };
 
 /* NULL `axes` stands for all of them. On failure there is nothing to free. */
-muster_status family_parse(const muster_layout *layout, const char *axes, struct family *family,
-                           muster_error *error);
-void family_free(struct family *family);
-bool family_has_subset(const struct family *family);
+muster_status axis_groups_parse(const muster_layout *layout, const char *axes,
+                                struct axis_groups *along, muster_error *error);
+void axis_groups_free(struct axis_groups *along);
+bool axis_groups_has_subset(const struct axis_groups *along);
 
-uint32_t family_group_size(const struct family *family);
+uint32_t axis_groups_size(const struct axis_groups *along);
 /* These return the number of `cell`'s group, and its rank there or -1 if it is left out. */
-uint32_t family_group(const struct family *family, uint32_t cell);
-int32_t family_place(const struct family *family, uint32_t cell);
+uint32_t axis_groups_number(const struct axis_groups *along, uint32_t cell);
+int32_t axis_groups_rank(const struct axis_groups *along, uint32_t cell);
 /* The rank at a place in a group. */
-uint32_t family_member(const struct family *family, uint32_t group, uint32_t place);
+uint32_t axis_groups_member(const struct axis_groups *along, uint32_t group, uint32_t place);
 
 /* Such as "dp,pp{0,3}", and for the group in line with `cell`, "tp[3]". */
-struct phrase phrase_family(const struct family *family);
-struct phrase phrase_group(const struct family *family, uint32_t cell);
+struct phrase phrase_axes(const struct axis_groups *along);
+struct phrase phrase_group(const struct axis_groups *along, uint32_t cell);
 
 /* Reads the names and sizes of the axes. */
 bool shape_parse(const char *shape, muster_layout *layout, struct text *why);

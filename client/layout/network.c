@@ -77,16 +77,16 @@ muster_status muster_network_link(const muster_network *network, int rank, int p
 }
 
 /* In a tree, no two members are further apart than the first is from one of them. */
-static muster_status find_slowest(const muster_network *network, const struct family *family,
+static muster_status find_slowest(const muster_network *network, const struct axis_groups *along,
                                   muster_link *slowest, muster_error *error)
 {
-    uint32_t groups = family_group(family, family->layout->size - 1) + 1;
-    uint32_t places = family_group_size(family);
+    uint32_t groups = axis_groups_number(along, along->layout->size - 1) + 1;
+    uint32_t places = axis_groups_size(along);
     for (uint32_t i = 0; i < groups * places; i++) {
         muster_link link;
-        muster_status status =
-            muster_network_link(network, (int)family_member(family, i / places, 0),
-                                (int)family_member(family, i / places, i % places), &link, error);
+        muster_status status = muster_network_link(
+            network, (int)axis_groups_member(along, i / places, 0),
+            (int)axis_groups_member(along, i / places, i % places), &link, error);
         if (status != MUSTER_OK) {
             *slowest = link;
             return status;
@@ -102,15 +102,15 @@ static muster_status examine_axes(const muster_network *network, const muster_la
 {
     *slowest = (muster_link){0};
     muster_layout *line = NULL;
-    struct family family;
+    struct axis_groups along;
     muster_status status =
         layout != NULL ? MUSTER_OK : muster_layout_new("*", (int)network->size, NULL, &line, error);
     status =
-        status != MUSTER_OK ? status : family_parse(line ? line : layout, axes, &family, error);
+        status != MUSTER_OK ? status : axis_groups_parse(line ? line : layout, axes, &along, error);
     if (status == MUSTER_OK) {
-        *group_size = family_group_size(&family);
-        status = find_slowest(network, &family, slowest, error);
-        family_free(&family);
+        *group_size = axis_groups_size(&along);
+        status = find_slowest(network, &along, slowest, error);
+        axis_groups_free(&along);
     }
     muster_layout_free(line);
     return status;

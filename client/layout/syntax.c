@@ -243,23 +243,23 @@ static int take_axis_choice(const char **at, const muster_layout *layout, struct
     return axis;
 }
 
-static muster_status take_family(const char *at, struct family *family, struct text *why)
+static muster_status take_axes(const char *at, struct axis_groups *along, struct text *why)
 {
-    const muster_layout *layout = family->layout;
+    const muster_layout *layout = along->layout;
     do {
         int axis = take_axis_choice(&at, layout, why);
         if (axis < 0) {
             return MUSTER_INVALID;
         }
         assert(axis < MOST_AXES);
-        if (family->axes >> axis & 1) {
+        if (along->axes >> axis & 1) {
             text_fail(why, "axis %s is given twice", layout->axes[axis].name);
             return MUSTER_INVALID;
         }
-        family->reordered |= family->axes >> axis != 0;
-        family->axes |= 1U << axis;
+        along->reordered |= along->axes >> axis != 0;
+        along->axes |= 1U << axis;
         if (take_one_of(&at, "{")) {
-            muster_status status = take_subset(&at, &layout->axes[axis], &family->kept[axis], why);
+            muster_status status = take_subset(&at, &layout->axes[axis], &along->kept[axis], why);
             if (status != MUSTER_OK) {
                 return status;
             }
@@ -269,20 +269,20 @@ static muster_status take_family(const char *at, struct family *family, struct t
     return MUSTER_OK;
 }
 
-muster_status family_parse(const muster_layout *layout, const char *axes, struct family *family,
-                           muster_error *error)
+muster_status axis_groups_parse(const muster_layout *layout, const char *axes,
+                                struct axis_groups *along, muster_error *error)
 {
-    *family = (struct family){.layout = layout};
+    *along = (struct axis_groups){.layout = layout};
     if (axes == NULL) {
-        family->axes = (1U << layout->axis_count) - 1;
+        along->axes = (1U << layout->axis_count) - 1;
         return MUSTER_OK;
     }
     struct text why = {0};
-    muster_status status = take_family(axes, family, &why);
+    muster_status status = take_axes(axes, along, &why);
     if (status == MUSTER_OK) {
         return MUSTER_OK;
     }
-    family_free(family);
+    axis_groups_free(along);
     if (status == MUSTER_NO_MEMORY) {
         return error_no_memory(error);
     }
@@ -290,21 +290,21 @@ muster_status family_parse(const muster_layout *layout, const char *axes, struct
                      layout->shape.chars, why.chars);
 }
 
-struct phrase phrase_family(const struct family *family)
+struct phrase phrase_axes(const struct axis_groups *along)
 {
     struct text text = {0};
-    for (uint32_t i = 0; i < family->layout->axis_count; i++) {
-        if (family->axes >> i & 1) {
-            text_add(&text, "%s%s", text.length > 0 ? "," : "", family->layout->axes[i].name);
+    for (uint32_t i = 0; i < along->layout->axis_count; i++) {
+        if (along->axes >> i & 1) {
+            text_add(&text, "%s%s", text.length > 0 ? "," : "", along->layout->axes[i].name);
         }
-        if (family->kept[i].count > 0) {
-            text_add(&text, "{%s}", RANK_LIST(&family->kept[i]));
+        if (along->kept[i].count > 0) {
+            text_add(&text, "{%s}", RANK_LIST(&along->kept[i]));
         }
     }
     return phrase_of("%s", text.chars);
 }
 
-struct phrase phrase_group(const struct family *family, uint32_t cell)
+struct phrase phrase_group(const struct axis_groups *along, uint32_t cell)
 {
-    return phrase_of("%s[%u]", phrase_family(family).chars, family_group(family, cell));
+    return phrase_of("%s[%u]", phrase_axes(along).chars, axis_groups_number(along, cell));
 }

@@ -169,7 +169,7 @@ static muster_status explain(const struct link_call *call, muster_error *error)
                          "deadline: %s",
                          link->trouble.chars);
     }
-    const char *trouble = link_trouble(link);
+    const char *trouble = link_connect_error(link);
     struct phrase slow =
         phrase_of("%s is connected but does not answer", ADDRESS(dialer_address(&link->dialer)));
     trouble = trouble != NULL ? trouble : slow.chars;

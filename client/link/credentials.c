@@ -15,7 +15,7 @@
 struct credential_cache {
     char *token; /* NULL if there is none. */
     const char *token_file;
-    enum trust trust;
+    enum token_policy token_policy;
     struct tls_files files;
     SSL_CTX *tls;
     bool tls_is_current;
@@ -79,7 +79,7 @@ muster_status credentials_new(const struct credentials *credentials,
         credentials_free(made);
         return error_no_memory(error);
     }
-    made->trust = credentials->trust;
+    made->token_policy = credentials->token_policy;
     *cache = made;
     return MUSTER_OK;
 }
@@ -111,7 +111,7 @@ static bool may_show(const struct credential_cache *cache, const struct address 
     if (address->is_tls) {
         return true; /* The peer's certificate is checked first. */
     }
-    if (cache->trust != TRUST_STORE) {
+    if (cache->token_policy != TOKEN_MAY_SEND) {
         return false;
     }
     /* Only a job's token is surely a standing store's. Any other may be a private store's. */
@@ -154,7 +154,7 @@ bool credentials_prove(const struct credential_cache *cache, const struct challe
 
 bool credentials_withhold_token(const struct credential_cache *cache)
 {
-    return cache->token != NULL && cache->trust == TRUST_NONE;
+    return cache->token != NULL && cache->token_policy == TOKEN_WITHHOLD;
 }
 
 void credentials_mask(const struct credential_cache *cache, void *data, size_t size)

@@ -7,10 +7,10 @@
 #include "proto/token.h"
 
 /* What a link may do with its token, which depends on where its address came from. */
-enum trust {
-    TRUST_STORE,    /* The user gave the address as a store's. */
-    TRUST_ENDPOINT, /* The address is a launcher's endpoint, where anybody may be listening. */
-    TRUST_NONE,     /* The token is meant for another address. */
+enum token_policy {
+    TOKEN_MAY_SEND,   /* The user gave the address as a store's. */
+    TOKEN_PROVE_ONLY, /* The address is a launcher's endpoint, where anybody may be listening. */
+    TOKEN_WITHHOLD,   /* The token is meant for another address. */
 };
 
 /* Each string may be NULL. */
@@ -18,7 +18,7 @@ struct credentials {
     const char *token;
     const char *token_file; /* Counts only without a token. */
     struct tls_files tls;   /* For tls:// addresses. */
-    enum trust trust;
+    enum token_policy token_policy;
 };
 
 /* A link's own copy of its credentials, as they were last read. */

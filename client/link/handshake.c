@@ -18,7 +18,7 @@ enum {
 static uint32_t handshake_ms(const struct link *link)
 {
     uint32_t others = (uint32_t)link->dialer.address_count - 1;
-    uint32_t ms = others > 0 && link->impatient ? SHORT_HANDSHAKE_MS : HANDSHAKE_MS;
+    uint32_t ms = others > 0 && link->fail_fast ? SHORT_HANDSHAKE_MS : HANDSHAKE_MS;
     unsigned doublings = MIN(link->slow_handshakes, 3);
     uint32_t lease_ms = link->welcome.lease_ms;
     if (lease_ms == 0) {
@@ -137,7 +137,7 @@ void link_on_welcome(struct link *link, const Wire__Welcome *welcome)
 static bool may_be_queued(const struct link *link)
 {
     return stream_tls(link->stream) != NULL && stream_counts(link->stream).sent > 0 &&
-           link->dialer.address_count == 1 && !link->impatient && link->waited_ms < TLS_QUEUE_MS;
+           link->dialer.address_count == 1 && !link->fail_fast && link->waited_ms < TLS_QUEUE_MS;
 }
 
 void link_on_slow_handshake(struct link *link)

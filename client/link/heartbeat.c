@@ -56,7 +56,7 @@ void link_ping(struct link *link)
     }
 }
 
-void link_beat(struct link *link)
+void link_send_heartbeat(struct link *link)
 {
     if (link->state == LINK_READY) {
         link_ping(link);
@@ -74,7 +74,7 @@ void link_on_timer(evutil_socket_t fd, short what, void *argument)
     } else if (peer_is_silent(link)) {
         link_reset_connection(link, "stopped answering");
     } else {
-        link_beat(link);
+        link_send_heartbeat(link);
     }
 }
 

@@ -151,7 +151,7 @@ static struct phrase read_login_name(uid_t uid)
 }
 
 void identity_read(struct identity *identity, const struct environment *environment,
-                   struct demand demand)
+                   struct job_size size)
 {
     Wire__Identity *wire = &identity->wire;
     wire__identity__init(wire);
@@ -167,8 +167,8 @@ void identity_read(struct identity *identity, const struct environment *environm
     wire->scheduler_job = identity->scheduler_job.chars;
     wire->step = identity->step.chars;
     wire->requeues = environment->requeues;
-    wire->step_suffices = tasks >= demand.tasks || demand.tasks == 1;
+    wire->step_suffices = tasks >= size.tasks || size.tasks == 1;
     wire->job_suffices =
         wire->step_suffices || nodes == UINT32_MAX ||
-        (demand.nodes > 0 && (nodes == UNKNOWN ? !demand.pinned : nodes >= demand.nodes));
+        (size.nodes > 0 && (nodes == UNKNOWN ? !size.pinned : nodes >= size.nodes));
 }

@@ -11,7 +11,7 @@ struct identity {
 };
 
 /* How many tasks and nodes the whole job needs. */
-struct demand {
+struct job_size {
     uint32_t tasks; /* The number of launchers, or of workers if there are no launchers. */
     uint32_t nodes; /* 0 if the tasks may share them. */
     /*
@@ -22,7 +22,7 @@ struct demand {
 
 /* Fills in all but the program, its arguments and the origin of the job's name. */
 void identity_read(struct identity *identity, const struct environment *environment,
-                   struct demand demand);
+                   struct job_size size);
 
 /* Returns a number, never 0, that is the same for all processes in this network namespace. */
 uint64_t identity_machine(void);

@@ -105,7 +105,7 @@ void link_reconnect(struct link *link, const char *how)
  * Handles a standby, or a store that is busy. The address is right, so even a link that fails fast
  * tries again.
  */
-static void on_put_off(struct link *link, const Wire__Error *error)
+static void on_deferred(struct link *link, const Wire__Error *error)
 {
     bool was_ready = link->state == LINK_READY;
     if (error->standby != NULL && !was_ready) {
@@ -115,7 +115,7 @@ static void on_put_off(struct link *link, const Wire__Error *error)
         disconnect(link, true);
         dialer_deferred(&link->dialer, error->message);
     }
-    void (*tell)(void *) = was_ready ? link->handlers.disconnected : link->handlers.put_off;
+    void (*tell)(void *) = was_ready ? link->handlers.disconnected : link->handlers.deferred;
     if (tell != NULL) {
         tell(link->owner);
     }
@@ -199,7 +199,7 @@ static void on_reply(struct link *link, const Wire__Reply *reply)
         reply->id == 0 && reply->error != NULL && reply->error->code == WIRE__CODE__UNAVAILABLE;
     bool standing = !reply->flag && !link_is_via_gateway(link);
     if (turned_away && standing) {
-        on_put_off(link, reply->error);
+        on_deferred(link, reply->error);
     } else if (turned_away) {
         link_reconnect(link, PHRASE("turned the connection away (%s)", reply->error->message));
     } else if (reply->id == 0 && reply->error != NULL) {
@@ -324,9 +324,10 @@ static bool has_met_store(const struct link *link)
 static bool on_round_failed(void *owner)
 {
     struct link *link = owner;
-    if (link->impatient && !has_met_store(link)) {
+    if (link->fail_fast && !has_met_store(link)) {
         muster_error error;
-        error_set(&error, MUSTER_UNAVAILABLE, "%s; %s", link_trouble(link), link_remedy(link));
+        error_set(&error, MUSTER_UNAVAILABLE, "%s; %s", link_connect_error(link),
+                  link_remedy(link));
         link_break(link, &error);
     }
     return !link_is_broken(link);
@@ -363,7 +364,7 @@ muster_status link_new(struct event_base *base, const struct link_config *config
     made->owner = owner;
     made->job = memcpy(made + 1, wire_string(config->job), job_size);
     made->lease_ms = config->lease_ms;
-    made->impatient = config->impatient;
+    made->fail_fast = config->fail_fast;
     made->reader.max_size = INT32_MAX;
     random_fill(made->session, sizeof made->session);
     list_init(&made->calls);
@@ -415,7 +416,7 @@ void link_start_over(struct link *link)
     dialer_restart(&link->dialer);
 }
 
-const char *link_excuse(const struct link *link)
+const char *link_write_error(const struct link *link)
 {
     return link->store_cannot_write ? link->trouble.chars : NULL;
 }
@@ -501,7 +502,7 @@ static struct phrase describe_trouble(const struct link *link)
                      ADDRESS(dialer_address(dialer)));
 }
 
-const char *link_trouble(struct link *link)
+const char *link_connect_error(struct link *link)
 {
     if (link->state == LINK_READY) {
         return NULL;

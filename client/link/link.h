@@ -29,7 +29,7 @@ struct link_config {
      * Before the first welcome, the link breaks once every address has failed, instead of waiting
      * for a store to come up. It still waits if a standby or a busy store has answered.
      */
-    bool impatient;
+    bool fail_fast;
 };
 
 /* All are optional. Like replies, they run from the loop and may do anything but free the link. */
@@ -39,7 +39,7 @@ struct link_handlers {
     /* A welcomed connection was lost, and the link is about to make another. */
     void (*disconnected)(void *owner);
     /* A standing store answered the hello, but does not serve just now. The link tries again. */
-    void (*put_off)(void *owner);
+    void (*deferred)(void *owner);
     void (*noticed)(void *owner, const Wire__Notice *notice);
     /* An operator has held the job for this long, or with 0 released it. */
     void (*held)(void *owner, uint32_t ms);
@@ -49,7 +49,8 @@ struct link_handlers {
     void (*check_pushed)(void *owner, const Wire__Check *check);
     /* A heartbeat is about to leave; the owner may point it at progress to report. */
     void (*pinging)(void *owner, Wire__Ping *ping);
-    /* The store has answered a hello or a heartbeat; see link_renewed_ms() and link_excuse(). */
+    /* The store has answered a hello or a heartbeat; see link_renewed_ms() and link_write_error().
+     */
     void (*renewed)(void *owner);
     /* The session is over. Every call, pending or later, fails with this error. */
     void (*broken)(void *owner, const muster_error *error);
@@ -101,7 +102,7 @@ bool link_has_expired(const struct link *link);
 void link_start_over(struct link *link);
 
 /* Sends the next heartbeat now, if there is a store. */
-void link_beat(struct link *link);
+void link_send_heartbeat(struct link *link);
 
 /*
  * Returns when the last answered hello or ping left, by clock_now_ms(). The store's count of the
@@ -110,7 +111,7 @@ void link_beat(struct link *link);
 uint64_t link_renewed_ms(const struct link *link);
 
 /* Returns why the connected store cannot write and so leaves requests unanswered, or NULL. */
-const char *link_excuse(const struct link *link);
+const char *link_write_error(const struct link *link);
 
 /* Whether the last attempt to connect found that nothing listens at the store's address. */
 bool link_found_port_closed(const struct link *link);
@@ -121,7 +122,7 @@ const Wire__Welcome *link_welcome(const struct link *link);
 /* Returns the connection's TLS state, or NULL if there is no connection or it is not encrypted. */
 const struct tls *link_tls(const struct link *link);
 
-/* The two ends of the current connection. Only while link_trouble() is NULL. */
+/* The two ends of the current connection. Only while link_connect_error() is NULL. */
 struct endpoint link_local_endpoint(const struct link *link);
 struct endpoint link_peer_endpoint(const struct link *link);
 
@@ -141,7 +142,7 @@ const struct read_lease *link_read_lease(const struct link *link);
 const struct job_clock *link_clock(const struct link *link);
 
 /* Returns why the link is not connected, for people, or NULL while it is connected. */
-const char *link_trouble(struct link *link);
+const char *link_connect_error(struct link *link);
 
 /* Returns the bytes sent and received over all of the link's connections. */
 struct stream_counts link_counts(const struct link *link);

@@ -28,7 +28,7 @@ struct link {
     char *job;
     struct credential_cache *credentials;
     uint32_t lease_ms;
-    bool impatient;
+    bool fail_fast;
 
     uint8_t session[SESSION_ID_SIZE];
     Wire__Welcome welcome; /* Version 0 until there has been one. */
@@ -41,7 +41,7 @@ struct link {
 
     struct dialer dialer;
     struct stream *stream; /* NULL between attempts. */
-    struct phrase trouble; /* What link_trouble() last returned. */
+    struct phrase trouble; /* What link_connect_error() last returned. */
     /* The store said so in answer to a ping, and `trouble` has its reason. */
     bool store_cannot_write;
     struct frame_reader reader;
@@ -84,7 +84,7 @@ bool link_is_via_gateway(const struct link *link);
 /* Whether there is no store just now, but there are standbys. */
 bool link_met_standby(const struct link *link);
 
-/* What to do about link_trouble(). */
+/* What to do about link_connect_error(). */
 const char *link_remedy(const struct link *link);
 
 /* ---- handshake.c ---- */

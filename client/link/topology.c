@@ -93,7 +93,7 @@ static void read_source(const struct topology_source *source, struct topology *t
     if (!source->read(value, &labels, &why) ||
         (labels.length > LONGEST_NAME &&
          !text_fail(&why, "it is longer than %d bytes", LONGEST_NAME))) {
-        text_fail(&topology->complaint,
+        text_fail(&topology->warning,
                   "%s is %s, which is ignored: %s; correct it, or set MUSTER_TOPOLOGY",
                   source->variable, QUOTED(value), why.chars);
     } else if (labels.length > 0) {
@@ -111,7 +111,7 @@ static void check_given(struct topology *topology)
         has_gap = take_part(&rest, '/').length == 0;
     }
     if (has_gap) {
-        text_fail(&topology->complaint,
+        text_fail(&topology->warning,
                   "MUSTER_TOPOLOGY is %s, which has an empty label, so this node may not be ranked "
                   "beside its neighbours; write it like spine1/rack7",
                   QUOTED(topology->labels));

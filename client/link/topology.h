@@ -7,7 +7,7 @@ struct topology {
     char labels[LONGEST_NAME + 1]; /* The widest first, with slashes between. May be empty. */
     char source[32];               /* As in Join.topology_source. */
     bool is_given;                 /* The user gave the labels, so nothing is added to them. */
-    struct text complaint;         /* A warning about a malformed label, which stops no job. */
+    struct text warning;           /* A warning about a malformed label, which stops no job. */
 };
 
 /* Unless `labels` has MUSTER_TOPOLOGY already, asks Slurm and then Kubernetes. */

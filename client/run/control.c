@@ -134,7 +134,7 @@ static void pass_on(struct control_connection *connection, Wire__Request *reques
     if (job != NULL) {
         *job = wire_string(control->job);
     }
-    const char *trouble = link_trouble(control->link);
+    const char *trouble = link_connect_error(control->link);
     if (trouble != NULL) {
         report_no_store(connection, request->id, trouble);
         return;

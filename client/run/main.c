@@ -73,8 +73,8 @@ static bool fit_to_hardware(struct launch *launch, struct worker_count *count, s
 static void locate(struct options *options)
 {
     struct topology *topology = &options->environment.topology;
-    if (topology->complaint.length > 0) {
-        say("%s", topology->complaint.chars);
+    if (topology->warning.length > 0) {
+        say("%s", topology->warning.chars);
     }
     if (!topology->is_given && options->max_nodes > 1) {
         nvlink_find_domain(topology);

@@ -114,9 +114,9 @@ static void add_terms(const struct bootstrap_state *state, struct text *terms)
         return;
     }
     text_add(terms, "%s%s", bootstrap->is_mesh ? "; " : "", bootstrap->options.backend->name);
-    struct family family = {.layout = layout, .axes = bootstrap->wanted & (PLAN_WHOLE - 1)};
-    if (family.axes != (1U << layout->axis_count) - 1) {
-        text_add(terms, " on %s", family.axes != 0 ? phrase_family(&family).chars : "no axis");
+    struct axis_groups along = {.layout = layout, .axes = bootstrap->wanted & (PLAN_WHOLE - 1)};
+    if (along.axes != (1U << layout->axis_count) - 1) {
+        text_add(terms, " on %s", along.axes != 0 ? phrase_axes(&along).chars : "no axis");
     }
     text_add(terms, "%s", bootstrap->wanted & PLAN_WHOLE ? " and the whole" : "");
     if (layout->size > state->ids.ranks_per_id) {

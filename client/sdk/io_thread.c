@@ -148,7 +148,7 @@ static void on_unreachable_timer(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct io_thread *io = argument;
-    const char *warning = link_trouble(io->link);
+    const char *warning = link_connect_error(io->link);
     if (warning != NULL) {
         pthread_mutex_lock(&io->lock);
         free(io->warning);

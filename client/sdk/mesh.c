@@ -110,26 +110,26 @@ static muster_group *keep_group(muster_mesh *root, struct mesh_group *entry)
     return earlier;
 }
 
-static muster_status select_group(muster_mesh *mesh, const struct family *family,
+static muster_status select_group(muster_mesh *mesh, const struct axis_groups *along,
                                   muster_group **group, muster_error *error)
 {
-    bool is_one_axis = __builtin_popcount(family->axes) == 1 && !family_has_subset(family);
-    *group = is_one_axis ? mesh->along[__builtin_ctz(family->axes)] : NULL;
-    if (*group != NULL || family_place(family, mesh->cell) < 0) {
+    bool is_one_axis = __builtin_popcount(along->axes) == 1 && !axis_groups_has_subset(along);
+    *group = is_one_axis ? mesh->along[__builtin_ctz(along->axes)] : NULL;
+    if (*group != NULL || axis_groups_rank(along, mesh->cell) < 0) {
         return MUSTER_OK;
     }
     struct mesh_group *entry = calloc(1, sizeof *entry);
     if (entry == NULL) {
         return error_no_memory(error);
     }
-    uint32_t number = family_group(family, mesh->cell);
-    for (uint32_t place = 0, size = family_group_size(family); place < size; place++) {
-        ranks_add(&entry->ranks, family_member(family, number, place));
+    uint32_t number = axis_groups_number(along, mesh->cell);
+    for (uint32_t place = 0, size = axis_groups_size(along); place < size; place++) {
+        ranks_add(&entry->ranks, axis_groups_member(along, number, place));
     }
     /* A view's group is named by its first rank, since group numbers repeat between views. */
-    struct phrase name = mesh == mesh->root ? phrase_group(family, mesh->cell)
-                                            : phrase_of("%s[from %u]", phrase_family(family).chars,
-                                                        family_member(family, number, 0));
+    struct phrase name = mesh == mesh->root ? phrase_group(along, mesh->cell)
+                                            : phrase_of("%s[from %u]", phrase_axes(along).chars,
+                                                        axis_groups_member(along, number, 0));
     muster_status status = entry->ranks.incomplete ? error_no_memory(error)
                                                    : group_select(mesh->parent, &entry->ranks,
                                                                   name.chars, &entry->group, error);
@@ -155,11 +155,11 @@ muster_status muster_mesh_group(muster_mesh *mesh, const char *axes, muster_grou
     if (mesh == NULL) {
         return refuse_null(error);
     }
-    struct family family;
-    muster_status status = family_parse(mesh->layout, axes, &family, error);
+    struct axis_groups along;
+    muster_status status = axis_groups_parse(mesh->layout, axes, &along, error);
     if (status == MUSTER_OK) {
-        status = select_group(mesh, &family, group, error);
-        family_free(&family);
+        status = select_group(mesh, &along, group, error);
+        axis_groups_free(&along);
     }
     return status;
 }
@@ -217,16 +217,16 @@ static muster_status read_wanted(const muster_layout *layout, const muster_mesh_
     if (axes != NULL && span_trimmed(axes, strlen(axes)).length == 0) {
         return MUSTER_OK;
     }
-    struct family family;
-    muster_status status = family_parse(layout, axes, &family, error);
-    if (status == MUSTER_OK && axes != NULL && family_has_subset(&family)) {
+    struct axis_groups along;
+    muster_status status = axis_groups_parse(layout, axes, &along, error);
+    if (status == MUSTER_OK && axes != NULL && axis_groups_has_subset(&along)) {
         status = error_set(error, MUSTER_INVALID,
                            "comm_axes takes whole axes, not %s; open that group's communicator "
                            "with muster_comm_open()",
                            QUOTED(axes));
     }
-    *wanted |= family.axes;
-    family_free(&family);
+    *wanted |= along.axes;
+    axis_groups_free(&along);
     return status;
 }
 
@@ -237,13 +237,14 @@ static muster_status select_planned(muster_mesh *mesh, struct bootstrap *bootstr
     struct mesh_part parts[MOST_PARTS];
     muster_status status = MUSTER_OK;
     for (uint32_t i = 0; i < mesh->layout->axis_count && status == MUSTER_OK; i++) {
-        status = select_group(mesh, &(struct family){.layout = mesh->layout, .axes = 1U << i},
+        status = select_group(mesh, &(struct axis_groups){.layout = mesh->layout, .axes = 1U << i},
                               &mesh->along[i], error);
     }
     size_t count = mesh_plan(mesh->layout, bootstrap->wanted, mesh->cell, parts);
     for (size_t i = 0; i < count && status == MUSTER_OK; i++) {
-        status = select_group(mesh, &(struct family){.layout = mesh->layout, .axes = parts[i].axes},
-                              &bootstrap->groups[i], error);
+        status =
+            select_group(mesh, &(struct axis_groups){.layout = mesh->layout, .axes = parts[i].axes},
+                         &bootstrap->groups[i], error);
     }
     return status;
 }

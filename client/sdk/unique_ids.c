@@ -162,10 +162,10 @@ static void add_groups_of_maker(const struct unique_ids *ids, int rank, struct t
     struct mesh_part parts[MOST_PARTS];
     size_t count = cell < 0 ? 0 : mesh_plan(layout, bootstrap->wanted, (uint32_t)cell, parts);
     for (size_t i = 0; i < count; i++) {
-        struct family family = {.layout = layout, .axes = parts[i].axes};
+        struct axis_groups along = {.layout = layout, .axes = parts[i].axes};
         if (parts[i].size > 1 && makes_id(ids, &parts[i])) {
             text_add(groups, "%s%s", groups->length > 0 ? " and " : "",
-                     bootstrap->is_mesh ? phrase_group(&family, (uint32_t)cell).chars
+                     bootstrap->is_mesh ? phrase_group(&along, (uint32_t)cell).chars
                                         : QUOTED(bootstrap->parent->name));
         }
     }

@@ -134,7 +134,7 @@ static muster_status join(struct world *world, struct settings *settings,
     struct identity identity;
     identity_read(
         &identity, environment,
-        (struct demand){.tasks = (uint32_t)(placement->world_size / MAX(config->threads, 1))});
+        (struct job_size){.tasks = (uint32_t)(placement->world_size / MAX(config->threads, 1))});
     identity.wire.name_is_derived = !environment->job_is_given;
     identity.wire.restarted = restarts != NULL && strtol(restarts, NULL, 10) > 0;
 

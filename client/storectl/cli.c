@@ -80,7 +80,7 @@ static struct link_config store_config(const struct cli *cli, bool patient)
         .job = cli->job,
         .credentials = cli->environment.credentials,
         .lease_ms = cli->environment.lease_ms,
-        .impatient = !patient,
+        .fail_fast = !patient,
     };
 }
 
@@ -171,7 +171,7 @@ static enum exit_status choose_source(struct cli_call *call, const Wire__Request
             "names a store",
             QUOTED(job));
     }
-    struct link_config config = {.addr = launcher->addr.chars, .job = cli->job, .impatient = true};
+    struct link_config config = {.addr = launcher->addr.chars, .job = cli->job, .fail_fast = true};
     return matches == 1 ? open_link(cli, config) : report_ambiguous_job(found, job);
 }
 

@@ -92,7 +92,7 @@ static void query_sources(struct discovery *discovery, const struct link_config 
             .addr = source->addr.chars,
             .credentials = i == 0 ? store->credentials : (struct credentials){0},
             .lease_ms = store->lease_ms,
-            .impatient = true,
+            .fail_fast = true,
         };
         if (link_new(discovery->base, &config, NULL, NULL, &source->link, NULL) == MUSTER_OK &&
             link_send(source->link, REQUEST(STATUS, status, &query), on_status, source) != NULL) {

@@ -1,5 +1,5 @@
 # A runtime for Kubeflow Trainer 2, under which a PyTorch TrainJob runs on muster-run.
-# The job's image needs the muster-rendezvous wheel. See docs/deploying.md.
+# The job's image needs the muster-rendezvous wheel. See docs/clusters.md.
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: ClusterTrainingRuntime
 metadata:

@@ -51,8 +51,8 @@ struct batch {
 };
 
 /* Receives a long series of changes, a few at a time. `take` must empty the batch. */
-struct drain {
-    void (*take)(struct drain *drain, struct batch *changes);
+struct batch_sink {
+    void (*take)(struct batch_sink *sink, struct batch *changes);
 };
 
 void batch_add(struct batch *batch, struct change change);

@@ -24,10 +24,10 @@ struct observers {
 
 bool budget_init(struct budget *budget, struct core *core, const char *job)
 {
-    *budget = (struct budget){.core = core, .job = job, .memory = tally_new(core->memory)};
-    budget->key_memory = budget->memory != NULL ? tally_new(budget->memory) : NULL;
+    *budget = (struct budget){.core = core, .job = job, .memory = memory_counter_new(core->memory)};
+    budget->key_memory = budget->memory != NULL ? memory_counter_new(budget->memory) : NULL;
     if (budget->key_memory == NULL) {
-        tally_drop(budget->memory);
+        memory_counter_drop(budget->memory);
         budget->memory = NULL;
     }
     return budget->memory != NULL;
@@ -37,8 +37,8 @@ void budget_free(struct budget *budget)
 {
     assert(budget->keys == 0 && budget->stored_bytes == 0 && budget->sessions == 0 &&
            budget->connections == 0 && budget->groups == 0 && budget->waits == 0);
-    tally_drop(budget->key_memory);
-    tally_drop(budget->memory);
+    memory_counter_drop(budget->key_memory);
+    memory_counter_drop(budget->memory);
 }
 
 static struct observers *find_observers(const struct core *core, const char *job)
@@ -268,7 +268,7 @@ bool budget_check_newcomer(struct core *core, const char *name, const char *watc
                            struct text *why)
 {
     /* `unused` stands in for a budget that does not exist until the newcomer is admitted. */
-    struct tally nothing = {0};
+    struct memory_counter nothing = {0};
     struct budget unused = {.core = core, .job = name, .memory = &nothing, .key_memory = &nothing};
     const struct job *job = job_find(core, name);
     const struct budget *payer = job != NULL ? &job->budget : &unused;

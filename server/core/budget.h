@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "base/tally.h"
+#include "base/memory_counter.h"
 #include "base/text.h"
 
 struct core;
@@ -35,9 +35,9 @@ struct budget {
     struct core *core;
     const char *job; /* NULL for none. */
     bool of_observers;
-    struct tally *memory;
-    struct tally *key_memory;    /* The part of `memory` that keys and queues take. */
-    uint64_t keys, stored_bytes; /* A queue's item counts as a key with a value. */
+    struct memory_counter *memory;
+    struct memory_counter *key_memory; /* The part of `memory` that keys and queues take. */
+    uint64_t keys, stored_bytes;       /* A queue's item counts as a key with a value. */
     uint64_t sessions, connections, groups, waits;
 };
 

@@ -77,7 +77,7 @@ struct call *call_find(struct session *session, uint64_t id)
 
 void call_charge(struct call *call, size_t wait_bytes)
 {
-    struct tally *memory = call_session(call)->budget->memory;
+    struct memory_counter *memory = call_session(call)->budget->memory;
     charge_set(&call->charge, memory,
                sizeof *call + call->pick_count * sizeof *call->picks + wait_bytes + OVERHEAD_BYTES);
     outcome_charge(call->outcome, memory);

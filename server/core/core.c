@@ -25,7 +25,7 @@ const struct core_limits CORE_DEFAULT_LIMITS = {
 };
 
 enum {
-    CROWD_MS = 1500 /* Longer than a client pauses between two tries. */
+    BACKLOG_MS = 1500 /* Longer than a client pauses between two tries. */
 };
 
 uint64_t core_draw_id(struct core *core)
@@ -80,7 +80,7 @@ struct core *core_new(const struct core_config *config, uint64_t now_ms)
     outbox_init(&core->jobless);
     core->empty = outcome_of(&(Wire__Reply)WIRE__REPLY__INIT);
     core->no_memory = outcome_failure(WIRE__CODE__NO_MEMORY, NULL, "the store is out of memory");
-    core->memory = tally_new(NULL);
+    core->memory = memory_counter_new(NULL);
     if (core->empty == NULL || core->no_memory == NULL || core->memory == NULL ||
         !budget_init(&core->jobless_budget, core, NULL) ||
         !budget_init(&core->handshake_budget, core, NULL)) {
@@ -117,7 +117,7 @@ void core_free(struct core *core)
     table_clear(&core->observers_by_job);
     budget_free(&core->jobless_budget);
     budget_free(&core->handshake_budget);
-    tally_drop(core->memory);
+    memory_counter_drop(core->memory);
     batch_free(&core->writeback.removals);
     free(core);
 }
@@ -136,12 +136,12 @@ uint64_t core_next_deadline(const struct core *core)
     return core->timers.first != NULL ? core->timers.first->due_ms : UINT64_MAX;
 }
 
-void core_note_crowd(struct core *core)
+void core_note_backlog(struct core *core)
 {
-    core->crowded_until_ms = core->now_ms + CROWD_MS;
+    core->backlog_until_ms = core->now_ms + BACKLOG_MS;
 }
 
-void core_note_life(struct core *core, struct peer *peer)
+void core_note_activity(struct core *core, struct peer *peer)
 {
     if (peer->session != NULL) {
         peer->session->heard_ms = core->now_ms;
@@ -151,7 +151,7 @@ void core_note_life(struct core *core, struct peer *peer)
 void core_note_delay(struct core *core, struct peer *peer, bool delayed)
 {
     peer->delayed = delayed;
-    core_note_life(core, peer);
+    core_note_activity(core, peer);
 }
 
 uint64_t core_memory(const struct core *core)

@@ -11,7 +11,7 @@
 
 struct core;
 
-/* docs/limits.md explains each. */
+/* `musterd --help` describes each. */
 struct core_limits {
     uint64_t key_bytes, value_bytes, reply_bytes;
     uint64_t calls; /* The most requests that one session may leave waiting or unacknowledged. */
@@ -113,10 +113,10 @@ void core_admit(struct core *core, struct peer *peer, const char *job);
  * Tells the core that connections are waiting to be accepted. A disconnected session's client may
  * be among them, so such sessions briefly outlast their leases, by at most the handshake limit.
  */
-void core_note_crowd(struct core *core);
+void core_note_backlog(struct core *core);
 
 /* Renews the peer's lease because bytes have moved, although no whole request has arrived. */
-void core_note_life(struct core *core, struct peer *peer);
+void core_note_activity(struct core *core, struct peer *peer);
 
 /*
  * Tells the core whether the store is putting off reading from the peer. That time does not count

@@ -13,7 +13,7 @@ enum {
     MOST_IDLE_BYTES = 64 * 1024
 };
 
-void core_take_office(struct core *core, const struct core_config *config)
+void core_start_reporting(struct core *core, const struct core_config *config)
 {
     core->config.report = config->report;
     LIST_EACH (struct damaged_job, job, &core->damaged_jobs, in_core) {
@@ -98,10 +98,10 @@ bool core_snapshot(struct core *core, struct batch *records)
     return whole;
 }
 
-bool core_stream(struct core *core, struct drain *drain)
+bool core_stream(struct core *core, struct batch_sink *sink)
 {
     struct batch latest = {0};
-    save_all(core, &latest, drain);
+    save_all(core, &latest, sink);
     bool whole = !latest.incomplete;
     batch_free(&latest);
     return whole;

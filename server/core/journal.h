@@ -15,12 +15,12 @@ bool core_load(struct core *core, const struct batch *records, struct text *why)
 
 /*
  * Works like core_load(), but sets aside a job with a damaged record and loads the others. The core
- * reports nothing until core_take_office(), so any thread may call this.
+ * reports nothing until core_start_reporting(), so any thread may call this.
  */
 bool core_recover(struct core *core, const struct batch *records, struct text *why);
 
 /* Makes a recovered core report as `config` says, starting with the jobs that it has set aside. */
-void core_take_office(struct core *core, const struct core_config *config);
+void core_start_reporting(struct core *core, const struct core_config *config);
 
 /* The id is what Welcome.store carries. It can be set only before the first client connects. */
 uint64_t core_id(const struct core *core);
@@ -65,7 +65,7 @@ void core_freeze(struct core *core, const char *reason);
 bool core_snapshot(struct core *core, struct batch *records);
 
 /* Streams the records of a snapshot in no order, with never more than one in memory. */
-bool core_stream(struct core *core, struct drain *drain);
+bool core_stream(struct core *core, struct batch_sink *sink);
 
 /* Returns whether a snapshot could have a record under that key. */
 bool core_is_snapshot_key(struct slice key);

@@ -117,16 +117,16 @@ struct outcome *outcome_of_places(struct group_place *places, size_t count)
     return outcome_new((struct outcome){.places = places, .place_count = count});
 }
 
-void body_charge(struct blob *body, struct tally *memory)
+void body_charge(struct blob *body, struct memory_counter *memory)
 {
-    if (body != NULL && body->charge.tally == NULL) {
+    if (body != NULL && body->charge.counter == NULL) {
         charge_set(&body->charge, memory, sizeof *body + body->size + OVERHEAD_BYTES);
     }
 }
 
-void outcome_charge(struct outcome *outcome, struct tally *memory)
+void outcome_charge(struct outcome *outcome, struct memory_counter *memory)
 {
-    if (outcome != NULL && outcome->charge.tally == NULL) {
+    if (outcome != NULL && outcome->charge.counter == NULL) {
         charge_set(&outcome->charge, memory,
                    sizeof *outcome + outcome->place_count * sizeof *outcome->places +
                        (outcome->slots != NULL ? slots_memory(outcome->slots) : 0));

@@ -75,8 +75,8 @@ struct outcome *outcome_of_places(struct group_place *places, size_t count);
  * These charge `memory` for an outcome or a body, which may be NULL, unless it is already charged.
  * A body stays charged until the last connection has sent it.
  */
-void outcome_charge(struct outcome *outcome, struct tally *memory);
-void body_charge(struct blob *body, struct tally *memory);
+void outcome_charge(struct outcome *outcome, struct memory_counter *memory);
+void body_charge(struct blob *body, struct memory_counter *memory);
 
 /* These take and drop a reference. Both accept NULL. */
 struct outcome *outcome_share(struct outcome *outcome);

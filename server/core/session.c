@@ -149,7 +149,7 @@ static void on_lease(struct timer *timer)
     uint64_t ends_ms = core->now_ms - silent_ms + session->lease_ms;
     if (session->peer == NULL) {
         uint64_t latest_ms = ends_ms + core->config.limits.handshake_ms;
-        ends_ms = MAX(ends_ms, MIN(core->crowded_until_ms, latest_ms));
+        ends_ms = MAX(ends_ms, MIN(core->backlog_until_ms, latest_ms));
     }
     if (ends_ms <= core->now_ms && liveness_extends_lease(session)) {
         ends_ms = core->now_ms + session->lease_ms;

@@ -12,14 +12,14 @@ struct core {
     struct core_config config;
     uint64_t id; /* Welcome.store */
     uint64_t now_ms;
-    uint64_t crowded_until_ms;
+    uint64_t backlog_until_ms;
     uint64_t ids_drawn, events_noted;
     struct timers timers;
     struct record record;
     struct writeback writeback;
     struct text frozen_for;
 
-    struct tally *memory;
+    struct memory_counter *memory;
     uint64_t journal_bytes, journal_capacity; /* What all keys take there, and what fits or 0. */
     struct budget jobless_budget, handshake_budget;
     struct table observers_by_job;

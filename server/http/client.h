@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 #include "server/http/http.h"
-#include "server/net/guard.h"
+#include "server/net/auth.h"
 
 enum http_status {
     STATUS_OK = 200,

@@ -118,7 +118,7 @@ static struct bufferevent *new_stream(struct event_base *base, const struct http
     if (!listener->encrypts) {
         return bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
     }
-    SSL *tls = guard_http_session(listener->http->server->guard);
+    SSL *tls = auth_http_session(listener->http->server->auth);
     return tls == NULL ? NULL
                        : bufferevent_openssl_socket_new(base, -1, tls, BUFFEREVENT_SSL_ACCEPTING,
                                                         BEV_OPT_CLOSE_ON_FREE);
@@ -211,7 +211,7 @@ bool http_listen(struct http *http, int fd)
     *listener = (struct http_listener){.http = http,
                                        .evhttp = evhttp,
                                        .acceptor = acceptor,
-                                       .encrypts = guard_encrypts(http->server->guard, &endpoint),
+                                       .encrypts = auth_encrypts(http->server->auth, &endpoint),
                                        .is_loopback = endpoint_is_loopback(&endpoint)};
     list_append(&http->listeners, &listener->in_http);
     evconnlistener_set_error_cb(acceptor, on_accept_failed);

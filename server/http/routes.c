@@ -72,7 +72,7 @@ static bool accept_reply(struct http_client *client, const Wire__Reply *reply)
 static void withhold_stacks(const struct http_client *client, Wire__Request *request)
 {
     if (request->op_case == WIRE__REQUEST__OP_STATUS && !client->via_loopback &&
-        !guard_has_tokens(client->server->guard)) {
+        !auth_has_tokens(client->server->auth)) {
         request->status->stacks = false;
     }
 }
@@ -219,10 +219,10 @@ static bool names_this_machine(const char *host)
 /* Authenticates the client. If that fails, it responds with an error and returns false. */
 static bool admit(struct http_client *client)
 {
-    struct guard *guard = client->server->guard;
+    struct auth *auth = client->server->auth;
     const char *host = header_of(client, "Host");
     struct text why;
-    if (client->via_loopback && !guard_has_tokens(guard) && !names_this_machine(host)) {
+    if (client->via_loopback && !auth_has_tokens(auth) && !names_this_machine(host)) {
         http_respond_error(
             client, STATUS_WRONG_HOST,
             "a store without tokens is not served under the name %s; use localhost or "
@@ -230,12 +230,12 @@ static bool admit(struct http_client *client)
             QUOTED(host));
         return false;
     }
-    if (!guard_admit_user(guard, socket_of(client), true, &why)) {
+    if (!auth_admit_user(auth, socket_of(client), true, &why)) {
         http_respond_error(client, STATUS_FORBIDDEN, "%s", why.chars);
         return false;
     }
-    if (!guard_admit_http(guard, header_of(client, "Authorization"), client->tls, &client->grant,
-                          &why)) {
+    if (!auth_admit_http(auth, header_of(client, "Authorization"), client->tls, &client->grant,
+                         &why)) {
         http_add_header(client, "WWW-Authenticate", "Bearer realm=\"muster\"");
         http_respond_error(client, STATUS_UNAUTHORIZED, "%s", why.chars);
         return false;

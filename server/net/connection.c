@@ -182,7 +182,7 @@ void connection_accept(struct server *server, const struct protocol *protocol, i
         return;
     }
     connection->stream = stream_new(server->base, fd, &HANDLERS, connection);
-    struct tls *tls = encrypted ? tls_new(guard_tls(server->guard), NULL) : NULL;
+    struct tls *tls = encrypted ? tls_new(auth_tls(server->auth), NULL) : NULL;
     if (connection->stream == NULL || (encrypted && tls == NULL)) {
         tls_free(tls);
         stream_free(connection->stream);

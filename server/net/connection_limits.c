@@ -54,7 +54,7 @@ static void note_traffic(struct connection *connection)
     bool takes = now.delivered > usage->at_tick.delivered;
     usage->at_tick = now;
     if (sends || (takes && !stream_is_reading(connection->stream))) {
-        core_note_life(server->core, &connection->peer);
+        core_note_activity(server->core, &connection->peer);
     }
     bool slow = usage->unfinished_since_ms != 0 &&
                 server->now_ms - usage->unfinished_since_ms >= KEEPALIVE_FROM_MS;

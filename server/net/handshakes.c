@@ -37,7 +37,7 @@ static void on_turn(evutil_socket_t fd, short what, void *argument)
         return;
     }
     if (server->now_ms - next->opened_ms >= LONG_WAIT_MS) {
-        core_note_crowd(server->core);
+        core_note_backlog(server->core);
     }
     ask_for_turn(&server->handshakes);
 }

@@ -77,7 +77,7 @@ bool server_listen(struct server *server, int fd, const struct protocol *protoco
     *listener = (struct server_listener){.server = server,
                                          .protocol = protocol,
                                          .encrypted = protocol->carries_tokens &&
-                                                      guard_encrypts(server->guard, &local)};
+                                                      auth_encrypts(server->auth, &local)};
     list_append(&server->listeners, &listener->in_server);
     listener->acceptor = listener_new(server->base, fd, &HANDLERS, listener);
     return listener->acceptor != NULL;

@@ -54,12 +54,12 @@ static void on_revoked(void *connection)
  */
 static bool check_user(struct connection *connection)
 {
-    const struct guard *guard = connection->server->guard;
+    const struct auth *auth = connection->server->auth;
     int fd = stream_fd(connection->stream);
     struct text why;
     native_of(connection)->user_checked = true;
-    connection->peer.guest = guard_is_other_user(guard, fd);
-    if (!guard_admit_user(guard, fd, true, &why)) {
+    connection->peer.guest = auth_is_other_user(auth, fd);
+    if (!auth_admit_user(auth, fd, true, &why)) {
         connection_refuse(connection, WIRE__CODE__DENIED, why.chars);
         return false;
     }
@@ -99,13 +99,13 @@ static void receive_request(struct connection *connection, Wire__Request *reques
     struct authorization **authorization = &native->authorization;
     bool challenged = native->challenge.transport != NULL;
     if (request->op_case == WIRE__REQUEST__OP_HELLO && request->hello->wants_challenge &&
-        guard_has_tokens(server->guard) && *authorization == NULL && !challenged) {
+        auth_has_tokens(server->auth) && *authorization == NULL && !challenged) {
         send_challenge(connection, request->id);
         return;
     }
     struct text why;
-    Wire__Code code = guard_check(server->guard, request, challenged ? &native->challenge : NULL,
-                                  authorization, on_revoked, connection, &why);
+    Wire__Code code = auth_check(server->auth, request, challenged ? &native->challenge : NULL,
+                                 authorization, on_revoked, connection, &why);
     if (code == WIRE__CODE__OK && request->op_case == WIRE__REQUEST__OP_HELLO) {
         connection->peer.watched_job = authorization_watched_job(*authorization, request->hello);
     }

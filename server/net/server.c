@@ -54,7 +54,7 @@ void server_replace_core(struct server *server, struct core *core)
     }
     core_free(server->core);
     server->core = core;
-    core_take_office(core, &server->config);
+    core_start_reporting(core, &server->config);
     server->checked_ms = clock_now_ms();
 }
 
@@ -113,7 +113,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
 }
 
 struct server *server_new(struct event_base *base, const struct core_config *config,
-                          struct guard *guard)
+                          struct auth *auth)
 {
     struct server *server = malloc(sizeof *server);
     if (server == NULL) {
@@ -121,7 +121,7 @@ struct server *server_new(struct event_base *base, const struct core_config *con
     }
     *server = (struct server){.base = base,
                               .config = *config,
-                              .guard = guard,
+                              .auth = auth,
                               .handover = -1,
                               .now_ms = 1,
                               .checked_ms = clock_now_ms()};

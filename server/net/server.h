@@ -3,9 +3,9 @@
 
 #include <event2/event.h>
 
+#include "server/net/auth.h"
 #include "server/net/connection.h"
 #include "server/net/durability.h"
-#include "server/net/guard.h"
 #include "server/net/handshakes.h"
 
 struct server {
@@ -14,7 +14,7 @@ struct server {
     struct core_config config;
     struct durability durability;
     struct restore_loader *restore_loader; /* A backup that is being loaded, or NULL. */
-    struct guard *guard;
+    struct auth *auth;
     struct arena arena; /* For decoding one message. */
 
     struct scheduler scheduler;
@@ -33,9 +33,9 @@ struct server {
     uint64_t warned_of_exhaustion_ms;
 };
 
-/* Returns NULL without memory. `guard` must outlive the server. */
+/* Returns NULL without memory. `auth` must outlive the server. */
 struct server *server_new(struct event_base *base, const struct core_config *config,
-                          struct guard *guard);
+                          struct auth *auth);
 void server_free(struct server *server);
 
 /* Ends the loop as soon as no client is connected. */

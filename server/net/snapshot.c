@@ -30,7 +30,7 @@ struct piece_header {
 };
 
 struct snapshot_writer {
-    struct drain drain;
+    struct batch_sink sink;
     struct archive_writer archive;
     int fd;
     uint64_t offset;
@@ -98,9 +98,9 @@ static void send_piece(struct snapshot_writer *writer, bool last)
     unread->size = 0;
 }
 
-static void take_records(struct drain *drain, struct batch *records)
+static void take_records(struct batch_sink *sink, struct batch *records)
 {
-    struct snapshot_writer *writer = OWNER(drain, struct snapshot_writer, drain);
+    struct snapshot_writer *writer = OWNER(sink, struct snapshot_writer, sink);
     writer->largest_record = MAX(writer->largest_record, records->size);
     for (size_t done = 0; done < records->size;) {
         size_t size = MIN(records->size - done, PIECE_BYTES - writer->archive.unread.size);
@@ -134,12 +134,12 @@ static void close_all_but(int kept)
 _Noreturn static void run_child(struct server *server, int fd)
 {
     const struct core_limits *limits = &server->config.limits;
-    struct snapshot_writer writer = {.drain = {take_records},
+    struct snapshot_writer writer = {.sink = {take_records},
                                      .fd = STDIN_FILENO,
                                      .allowance = MAX(limits->memory_bytes / 10, LEAST_ALLOWANCE)};
     close_all_but(fd);
     archive_begin(&writer.archive);
-    if (!core_stream(server->core, &writer.drain)) {
+    if (!core_stream(server->core, &writer.sink)) {
         _exit(EXIT_FAILURE);
     }
     archive_end(&writer.archive);

@@ -62,7 +62,7 @@ static void on_opened(struct connection *connection)
         .send = on_send, .cancel = on_cancel, .greeted = on_greeted, .failed = on_failed};
     struct server *server = connection->server;
     struct text why;
-    if (!guard_admit_user(server->guard, stream_fd(connection->stream), false, &why)) {
+    if (!auth_admit_user(server->auth, stream_fd(connection->stream), false, &why)) {
         connection_refuse(connection, WIRE__CODE__DENIED, why.chars);
         return;
     }

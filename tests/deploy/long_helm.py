@@ -62,7 +62,7 @@ def run_store(kubelet, machine):
 
 
 def install_job(namespace, store, values):
-    """Follows docs/deploying.md. Returns the job's name."""
+    """Follows docs/clusters.md. Returns the job's name."""
     job = f"{namespace.name}.llama"
     token = store.exec("storectl", "token", "--token-file", "/etc/muster/token/token", job)
     source = f"--from-file=token={namespace.write(token)}"

@@ -3,7 +3,7 @@ muster_test(test_tcpstore_connection SOURCES test_tcpstore_connection.c LIBRARIE
 muster_test(test_layout SOURCES test_layout.c LIBRARIES muster_layout LABELS unit)
 muster_test(test_layout_vectors SOURCES test_layout_vectors.c LIBRARIES muster_layout LABELS unit)
 target_compile_definitions(test_layout_vectors PRIVATE VECTORS="${PROJECT_SOURCE_DIR}/tests/vectors")
-muster_test(test_survey SOURCES test_survey.c LIBRARIES muster_layout LABELS unit)
+muster_test(test_levels SOURCES test_levels.c LIBRARIES muster_layout LABELS unit)
 muster_test(test_socket_owner SOURCES test_socket_owner.c
   LIBRARIES muster_proto -Wl,--wrap=socket,--wrap=fopen LABELS unit)
 muster_test(test_base SOURCES test_base.c LIBRARIES muster_base LABELS unit)

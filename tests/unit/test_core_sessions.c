@@ -123,7 +123,7 @@ static void time_in_which_the_store_puts_a_member_off_is_not_its_silence(void **
 static void wait_in_a_crowd(struct rig *rig, uint32_t ms)
 {
     for (uint32_t waited_ms = 0; waited_ms < ms; waited_ms += 1000) {
-        core_note_crowd(rig->core);
+        core_note_backlog(rig->core);
         rig_wait(rig, 1000);
     }
 }

@@ -246,16 +246,16 @@ static void check_plan(const muster_layout *layout, unsigned *seed)
         struct mesh_part parts[MOST_PARTS];
         size_t count = mesh_plan(layout, wanted, cell, parts);
         for (size_t i = 0; i < count; i++) {
-            struct family family = {.layout = layout, .axes = parts[i].axes};
-            assert_int_equal(parts[i].rank, family_place(&family, cell));
-            assert_int_equal(parts[i].size, family_group_size(&family));
+            struct axis_groups along = {.layout = layout, .axes = parts[i].axes};
+            assert_int_equal(parts[i].rank, axis_groups_rank(&along, cell));
+            assert_int_equal(parts[i].size, axis_groups_size(&along));
 
             uint32_t own = parts[i].slot + parts[i].rank * parts[i].slot_stride;
             assert_false(taken[own]);
             taken[own] = true;
 
             struct mesh_part leaders[MOST_PARTS];
-            uint32_t leader = family_member(&family, family_group(&family, cell), 0);
+            uint32_t leader = axis_groups_member(&along, axis_groups_number(&along, cell), 0);
             mesh_plan(layout, wanted, (uint32_t)layout_cell(layout, (int)leader), leaders);
             assert_int_equal(leaders[i].rank, 0);
             assert_int_equal(leaders[i].slot, parts[i].slot);

@@ -139,7 +139,7 @@ static void on_end_reported(void *context, const Wire__Reply *reply)
 
 static void report_outage(struct agent *agent, enum store_state store)
 {
-    const char *trouble = link_trouble(agent->link);
+    const char *trouble = link_connect_error(agent->link);
     struct text reason = {0};
     text_add(&reason, "the job cannot go on, as its store has %s for %s: %s",
              trouble != NULL ? "been gone" : "taken no changes", DURATION(agent->fsm.outage_ms),
@@ -174,7 +174,7 @@ void agent_perform(struct agent *agent, enum action action, const struct fsm_inp
         join(agent);
         break;
     case ACTION_RELEASE:
-        link_beat(agent->link);
+        link_send_heartbeat(agent->link);
         break;
     case ACTION_RENEW_SESSION:
         say("the store gave this node up after its lease had run out; joining again");

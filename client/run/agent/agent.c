@@ -72,8 +72,8 @@ static enum store_state store_state_of(struct link *link)
     if (link_has_expired(link)) {
         return STORE_SESSION_EXPIRED;
     }
-    if (link_trouble(link) == NULL) {
-        return link_excuse(link) != NULL ? STORE_IS_FULL : STORE_SERVES;
+    if (link_connect_error(link) == NULL) {
+        return link_write_error(link) != NULL ? STORE_IS_FULL : STORE_SERVES;
     }
     if (link_welcome(link) == NULL) {
         return STORE_NOT_REACHED_YET;
@@ -161,7 +161,7 @@ static void on_standbys_changed(evutil_socket_t fd, short what, void *argument)
     (void)what;
     const struct agent *agent = argument;
     if (agent->link != NULL) {
-        link_beat(agent->link);
+        link_send_heartbeat(agent->link);
     }
 }
 

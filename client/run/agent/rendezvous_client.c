@@ -68,7 +68,7 @@ static void on_progress_due(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     (void)what;
     struct rendezvous_client *rendezvous = argument;
-    const char *trouble = link_trouble(rendezvous->link);
+    const char *trouble = link_connect_error(rendezvous->link);
     if (trouble != NULL && clock_now_ms() - rendezvous->since_ms >= QUIET_TROUBLE_MS) {
         say("waiting for the store: %s", trouble);
     } else if (trouble == NULL && rendezvous->query == NULL) {
@@ -189,7 +189,7 @@ static void on_store_reached(void *context, const Wire__Reply *reply)
 {
     struct rendezvous_client *rendezvous = context;
     rendezvous->join = NULL;
-    if (link_trouble(rendezvous->link) == NULL) {
+    if (link_connect_error(rendezvous->link) == NULL) {
         offer_and_join(rendezvous);
     } else {
         fail(rendezvous, reply->error->message);
@@ -205,7 +205,7 @@ void rendezvous_client_start(struct rendezvous_client *rendezvous,
     rendezvous->since_ms = clock_now_ms();
     rendezvous->pause_ms = MIN(FIRST_PAUSE_MS, timeout_ms / 2 + 1);
     schedule_progress(rendezvous);
-    if (link_trouble(rendezvous->link) == NULL) {
+    if (link_connect_error(rendezvous->link) == NULL) {
         offer_and_join(rendezvous);
         return;
     }
@@ -222,9 +222,9 @@ static void read_identity(struct identity *identity, const struct launch *launch
 {
     const struct options *options = launch->options;
     identity_read(identity, &options->environment,
-                  (struct demand){.tasks = options->max_nodes,
-                                  .nodes = options->per_task ? 0 : options->max_nodes,
-                                  .pinned = options->node_rank >= 0});
+                  (struct job_size){.tasks = options->max_nodes,
+                                    .nodes = options->per_task ? 0 : options->max_nodes,
+                                    .pinned = options->node_rank >= 0});
     identity->wire.program = wire_string(launch->command.program.chars);
     identity->wire.arguments = launch->command.arguments_hash;
     identity->wire.standalone = options->standalone;
@@ -244,7 +244,7 @@ void rendezvous_client_init(struct rendezvous_client *rendezvous, struct event_b
 void rendezvous_client_learn_run(struct rendezvous_client *rendezvous, uint64_t run)
 {
     if (rendezvous->join != NULL && rendezvous->params.run != run &&
-        link_trouble(rendezvous->link) == NULL) {
+        link_connect_error(rendezvous->link) == NULL) {
         rendezvous->params.run = run;
         if (!send_join(rendezvous)) {
             fail(rendezvous, "out of memory");

@@ -11,7 +11,7 @@ static struct sampler *sampler_of(const struct agent *agent)
 
 static struct phrase store_host(const struct agent *agent)
 {
-    if (link_trouble(agent->link) != NULL) {
+    if (link_connect_error(agent->link) != NULL) {
         return phrase_of("%s", "");
     }
     struct endpoint peer = link_peer_endpoint(agent->link);
@@ -198,8 +198,8 @@ static void on_check_pushed(void *owner, const Wire__Check *check)
 static void on_renewed(void *owner)
 {
     struct agent *agent = owner;
-    if (link_excuse(agent->link) != NULL) {
-        note_full_store(agent, link_excuse(agent->link));
+    if (link_write_error(agent->link) != NULL) {
+        note_full_store(agent, link_write_error(agent->link));
     }
     agent_schedule_step(agent);
 }

@@ -84,7 +84,7 @@ void hangs_note_wait(struct hangs *hangs, uint32_t local_rank, uint64_t waited_m
     }
     hangs->local_rank = local_rank;
     hangs->waited_ms = waited_ms;
-    if (job_clock_hold_ms(link_clock(hangs->link)) > 0 || link_trouble(hangs->link) != NULL) {
+    if (job_clock_hold_ms(link_clock(hangs->link)) > 0 || link_connect_error(hangs->link) != NULL) {
         hangs->held_until_ms = waited_ms;
     }
     if (hangs->call != NULL) {

@@ -4,8 +4,8 @@
 #include <assert.h>
 #include <dlfcn.h>
 
-#include "common/apart.h"
 #include "common/gpus.h"
+#include "common/subprocess.h"
 #include "run/output/say.h"
 
 enum {
@@ -69,11 +69,11 @@ static void ask_nvml(void *data)
 void nvlink_find_domain(struct topology *topology)
 {
     struct phrase domain = {0};
-    int status = run_apart(ask_nvml, &domain, sizeof domain, PATIENCE_S);
+    int status = run_in_child(ask_nvml, &domain, sizeof domain, PATIENCE_S);
     if (status > 0) {
         say("libnvidia-ml.so.1 %s, so ranks may not follow NVLink domains; see what nvidia-smi "
             "says, or set MUSTER_TOPOLOGY",
-            status == APART_HUNG ? "does not answer" : "crashed");
+            status == CHILD_HUNG ? "does not answer" : "crashed");
     } else if (domain.chars[0] != '\0') {
         topology_add_nvlink(topology, domain.chars);
     }

@@ -24,7 +24,7 @@ static void on_welcomed(void *result, const Wire__Welcome *welcome)
     conclude(result, welcome->is_private ? PRIVATE_STORE : STANDING_STORE);
 }
 
-static void on_put_off(void *result)
+static void on_deferred(void *result)
 {
     conclude(result, STANDING_STORE);
 }
@@ -44,13 +44,13 @@ enum listener_kind probe(const char *addr, const struct credentials *credentials
                          uint32_t timeout_ms, struct text *why)
 {
     static const struct link_handlers HANDLERS = {
-        .welcomed = on_welcomed, .put_off = on_put_off, .broken = on_broken};
+        .welcomed = on_welcomed, .deferred = on_deferred, .broken = on_broken};
     struct probe_result result = {.base = loop_new(), .kind = NOBODY, .why = why};
     text_fail(why, "out of memory or file descriptors");
     if (result.base == NULL) {
         return NOBODY;
     }
-    struct link_config config = {.addr = addr, .credentials = *credentials, .impatient = true};
+    struct link_config config = {.addr = addr, .credentials = *credentials, .fail_fast = true};
     muster_error error;
     struct timeval timeout = clock_timeval(timeout_ms);
     if (link_new(result.base, &config, &HANDLERS, &result, &result.link, &error) != MUSTER_OK) {
@@ -58,7 +58,7 @@ enum listener_kind probe(const char *addr, const struct credentials *credentials
         result.kind = NOT_A_STORE;
     } else if (event_base_loopexit(result.base, &timeout) == 0 &&
                event_base_dispatch(result.base) == 0 && !result.is_known) {
-        text_fail(why, "%s; check the address", link_trouble(result.link));
+        text_fail(why, "%s; check the address", link_connect_error(result.link));
     }
     link_free(result.link);
     event_base_free(result.base);

@@ -26,7 +26,7 @@ struct store {
     bool spells_loopback; /* The user gave a loopback address as the endpoint or the master. */
     int handover;         /* Brings PyTorch's connections from the private store, or is -1. */
     struct text addr;     /* The address for the link. It is complete after store_open(). */
-    struct credentials credentials; /* For the link, with the trust that `addr` has earned. */
+    struct credentials credentials; /* For the link, with the token policy for `addr`. */
     char job[LONGEST_NAME + 1]; /* Empty if nothing names the job: only a private store will do. */
     pid_t pid;                  /* The private store's process while it runs; else 0. */
 };

@@ -29,7 +29,7 @@ static void on_answered(void *context, const Wire__Reply *reply)
         }
         return;
     }
-    if (!reports->complained && link_trouble(reports->link) == NULL) {
+    if (!reports->complained && link_connect_error(reports->link) == NULL) {
         reports->complained = true;
         say("the store did not take the news of a worker's end (%s); trying again",
             reply->error->message);

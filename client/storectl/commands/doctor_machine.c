@@ -9,8 +9,8 @@
 
 #include "backends/engine.h"
 #include "base/parse.h"
-#include "common/apart.h"
 #include "common/gpus.h"
+#include "common/subprocess.h"
 #include "storectl/commands/doctor.h"
 
 enum {
@@ -107,7 +107,7 @@ static muster_status probe_backend(const struct backend *backend, struct phrase 
                                    muster_error *error)
 {
     struct backend_probe probe = {.backend = backend};
-    int status = run_apart(prepare, &probe, sizeof probe, PROBE_SECONDS);
+    int status = run_in_child(prepare, &probe, sizeof probe, PROBE_SECONDS);
     if (status < 0) {
         return error_set(error, MUSTER_NO_MEMORY, "cannot start a process to try it: %s",
                          strerror(errno));
@@ -115,7 +115,7 @@ static muster_status probe_backend(const struct backend *backend, struct phrase 
     if (status != 0) {
         return error_set(error, MUSTER_BACKEND_FAILED,
                          "it %s while starting; check the driver and the devices",
-                         status == APART_HUNG ? "hung" : "crashed");
+                         status == CHILD_HUNG ? "hung" : "crashed");
     }
     *file = probe.file;
     return error_copy(error, &probe.error);

@@ -21,14 +21,14 @@ struct mesh_view {
 };
 
 /* How many groups along the axis have members on more than one host. */
-static uint32_t count_crossing(const struct family *family, const uint32_t *hosts)
+static uint32_t count_crossing(const struct axis_groups *along, const uint32_t *hosts)
 {
-    uint32_t size = family_group_size(family);
+    uint32_t size = axis_groups_size(along);
     uint32_t crossing = 0;
-    for (uint32_t group = 0; group < family->layout->size / size; group++) {
-        uint32_t first = hosts[family_member(family, group, 0)];
+    for (uint32_t group = 0; group < along->layout->size / size; group++) {
+        uint32_t first = hosts[axis_groups_member(along, group, 0)];
         uint32_t place = 1;
-        while (place < size && hosts[family_member(family, group, place)] == first) {
+        while (place < size && hosts[axis_groups_member(along, group, place)] == first) {
             place++;
         }
         crossing += place < size;
@@ -69,8 +69,8 @@ static json_t *describe_axis(const struct mesh_view *view, const muster_layout *
 {
     const struct axis *axis = &layout->axes[index];
     uint32_t groups = layout->size / axis->size;
-    struct family family = {.layout = layout, .axes = 1U << index};
-    uint32_t crossing = hosts != NULL ? count_crossing(&family, hosts) : 0;
+    struct axis_groups along = {.layout = layout, .axes = 1U << index};
+    uint32_t crossing = hosts != NULL ? count_crossing(&along, hosts) : 0;
     if (!view->as_json) {
         printf("  %s: %u group%s of %u, stride %u", axis->name, groups, PLURAL(groups), axis->size,
                axis->stride);

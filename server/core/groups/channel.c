@@ -269,7 +269,7 @@ static void on_deadline(struct timer *timer)
 void instance_charge(struct instance *instance)
 {
     const struct channel *channel = instance->channel;
-    struct tally *memory = channel->generation->job->budget.memory;
+    struct memory_counter *memory = channel->generation->job->budget.memory;
     charge_set(&instance->charge, memory,
                sizeof *instance + OVERHEAD_BYTES + slots_memory(&instance->offered) +
                    (instance->terms != NULL ? strlen(instance->terms) : 0) +

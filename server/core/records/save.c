@@ -24,7 +24,7 @@ struct record_writer {
     struct batch *batch;
     struct arena arena; /* Reset after each record. */
     uint64_t snapshot;  /* The snapshot's number, or 0 for a commit. */
-    struct drain *drain;
+    struct batch_sink *sink;
 };
 
 /* An array that grows for the length of one record. Initialise it with `= {0}`. */
@@ -58,7 +58,7 @@ static void put(struct record_writer *writer, struct record *record,
     bool leaf = record->kind == STORED__KIND__KEY || record->kind == STORED__KIND__ITEM;
     struct record copy = *record;
     struct record_key key =
-        record_key_of(writer->writeback, writer->drain != NULL && leaf ? &copy : record);
+        record_key_of(writer->writeback, writer->sink != NULL && leaf ? &copy : record);
     uint8_t *room = batch_add_room(writer->batch, (struct slice){key.bytes, sizeof key.bytes},
                                    protobuf_c_message_get_packed_size(message));
     if (room != NULL) {
@@ -506,8 +506,8 @@ static void save(struct record_writer *writer, struct record *record)
     };
     SAVERS[record->kind](writer, record);
     arena_reset(&writer->arena);
-    if (writer->drain != NULL) {
-        writer->drain->take(writer->drain, writer->batch);
+    if (writer->sink != NULL) {
+        writer->sink->take(writer->sink, writer->batch);
     }
 }
 
@@ -561,11 +561,11 @@ static void save_whole_session(struct record_writer *writer, struct session *ses
     }
 }
 
-void save_all(struct core *core, struct batch *records, struct drain *drain)
+void save_all(struct core *core, struct batch *records, struct batch_sink *sink)
 {
     struct record_writer writer = {.writeback = &core->writeback,
                                    .batch = records,
-                                   .drain = drain,
+                                   .sink = sink,
                                    .snapshot = ++core->writeback.snapshots};
     LIST_EACH (struct job, job, &core->jobs, in_core) {
         save(&writer, &job->record);
@@ -583,8 +583,8 @@ void save_all(struct core *core, struct batch *records, struct drain *drain)
         struct change record;
         for (size_t offset = 0; batch_next(&job->records, &offset, &record);) {
             batch_add(records, record);
-            if (drain != NULL) {
-                drain->take(drain, records);
+            if (sink != NULL) {
+                sink->take(sink, records);
             }
         }
     }

@@ -9,5 +9,5 @@
 /* Fills an empty batch with what has been touched or dropped since the last time. */
 void save_changed(struct core *core, struct batch *changes);
 
-/* Adds every record but the store's own, in no order. `drain`, if any, gets each at once. */
-void save_all(struct core *core, struct batch *records, struct drain *drain);
+/* Adds every record but the store's own, in no order. `sink`, if any, gets each at once. */
+void save_all(struct core *core, struct batch *records, struct batch_sink *sink);

@@ -1,4 +1,4 @@
-"""Profiles over real backends. tests/unit/test_survey.c has the search for levels."""
+"""Profiles over real backends. tests/unit/test_levels.c has the search for levels."""
 
 import json
 import textwrap

@@ -278,10 +278,10 @@ void keeper_run_until(struct keeper *keeper, uint64_t until_ms)
 /* ---- The rest ---- */
 
 void identity_read(struct identity *identity, const struct environment *environment,
-                   struct demand demand)
+                   struct job_size size)
 {
     (void)environment;
-    (void)demand;
+    (void)size;
     wire__identity__init(&identity->wire);
     identity->wire.process = world.current->index;
 }

@@ -1,5 +1,5 @@
 /* Reloads the secrets and certificates, and authenticates native and HTTP clients. */
-#include "server/net/guard.h"
+#include "server/net/auth.h"
 
 #include <assert.h>
 #include <event2/event_struct.h>
@@ -24,8 +24,8 @@ struct file_version {
     uint64_t read, seen;
 };
 
-struct guard {
-    struct guard_config config;
+struct auth {
+    struct auth_config config;
     bool is_private;
     struct keyring *keyring; /* NULL without tokens. */
     SSL_CTX *tls;
@@ -36,7 +36,7 @@ struct guard {
 };
 
 struct authorization {
-    struct list in_guard;
+    struct list in_auth;
     struct verified_token verified;
     revocation_handler *revoked;
     void *owner;
@@ -84,11 +84,11 @@ static bool read_secrets(const char *path, struct token_lines *secrets, struct t
     return true;
 }
 
-static bool load_secrets(struct guard *guard, struct text *why)
+static bool load_secrets(struct auth *auth, struct text *why)
 {
-    const char *path = guard->config.token_file;
+    const char *path = auth->config.token_file;
     struct token_lines secrets = {.count = 1};
-    guard->secrets_version.read = version_of(path);
+    auth->secrets_version.read = version_of(path);
     bool loaded = path != NULL
                       ? read_secrets(path, &secrets, why)
                       : token_choose(parse_env("MUSTER_TOKEN"), parse_env("MUSTER_TOKEN_FILE"),
@@ -97,94 +97,94 @@ static bool load_secrets(struct guard *guard, struct text *why)
         struct keyring *keyring = keyring_new(&secrets);
         loaded = keyring != NULL || text_fail(why, "OpenSSL cannot set up HMAC-SHA256");
         if (loaded) {
-            keyring_free(guard->keyring);
-            guard->keyring = keyring;
+            keyring_free(auth->keyring);
+            auth->keyring = keyring;
         }
     }
     explicit_bzero(&secrets, sizeof secrets);
     return loaded;
 }
 
-static bool load_tls(struct guard *guard, struct text *why)
+static bool load_tls(struct auth *auth, struct text *why)
 {
-    guard->tls_version.read = version_of_tls(&guard->config.tls);
-    SSL_CTX *tls = tls_context_new(&guard->config.tls, true, why);
+    auth->tls_version.read = version_of_tls(&auth->config.tls);
+    SSL_CTX *tls = tls_context_new(&auth->config.tls, true, why);
     if (tls == NULL) {
         return false;
     }
     if (ASN1_TIME_cmp_time_t(X509_get0_notAfter(SSL_CTX_get0_certificate(tls)), time(NULL)) < 0) {
         log_line(LOG_WARNING, "the certificate %s has expired, so clients will refuse it; renew it",
-                 QUOTED(guard->config.tls.cert));
+                 QUOTED(auth->config.tls.cert));
     }
-    tls_context_free(guard->tls);
-    guard->tls = tls;
+    tls_context_free(auth->tls);
+    auth->tls = tls;
     return true;
 }
 
-static void note_expiry(struct guard *guard, const struct verified_token *verified)
+static void note_expiry(struct auth *auth, const struct verified_token *verified)
 {
     if (verified->expires != 0) {
-        guard->next_expiry = MIN(guard->next_expiry, verified->expires);
+        auth->next_expiry = MIN(auth->next_expiry, verified->expires);
     }
 }
 
-static size_t revoke_invalid(struct guard *guard)
+static size_t revoke_invalid(struct auth *auth)
 {
     int64_t now = time(NULL);
     size_t count = 0;
-    guard->next_expiry = INT64_MAX;
-    LIST_EACH (struct authorization, authorization, &guard->authorizations, in_guard) {
-        if (keyring_is_valid(guard->keyring, &authorization->verified, now)) {
-            note_expiry(guard, &authorization->verified);
+    auth->next_expiry = INT64_MAX;
+    LIST_EACH (struct authorization, authorization, &auth->authorizations, in_auth) {
+        if (keyring_is_valid(auth->keyring, &authorization->verified, now)) {
+            note_expiry(auth, &authorization->verified);
             continue;
         }
         count++;
-        list_remove(&authorization->in_guard);
+        list_remove(&authorization->in_auth);
         authorization->verified.grant.right = RIGHT_NONE;
         authorization->revoked(authorization->owner);
     }
     return count;
 }
 
-static void reload_secrets(struct guard *guard)
+static void reload_secrets(struct auth *auth)
 {
-    const char *path = guard->config.token_file;
+    const char *path = auth->config.token_file;
     struct text why;
     if (!file_is_regular(path)) {
-        guard->secrets_version.read = 0;
+        auth->secrets_version.read = 0;
         log_line(LOG_ERROR, "keeping the old secrets: %s is missing or no regular file",
                  QUOTED(path));
-    } else if (!load_secrets(guard, &why)) {
+    } else if (!load_secrets(auth, &why)) {
         log_line(LOG_ERROR, "keeping the old secrets: %s", why.chars);
     } else {
-        size_t count = revoke_invalid(guard);
+        size_t count = revoke_invalid(auth);
         log_line(LOG_INFO, "reloaded the secrets; %zu connection%s lost the right to stay", count,
                  PLURAL(count));
     }
 }
 
-static void reload_tls(struct guard *guard)
+static void reload_tls(struct auth *auth)
 {
     struct text why;
-    const char *irregular = tls_files_find_irregular(&guard->config.tls);
+    const char *irregular = tls_files_find_irregular(&auth->config.tls);
     if (irregular != NULL) {
-        guard->tls_version.read = version_of_tls(&guard->config.tls);
+        auth->tls_version.read = version_of_tls(&auth->config.tls);
         log_line(LOG_ERROR, "keeping the old certificate: %s is missing or no regular file",
                  QUOTED(irregular));
-    } else if (!load_tls(guard, &why)) {
+    } else if (!load_tls(auth, &why)) {
         log_line(LOG_ERROR, "keeping the old certificate: %s", why.chars);
     } else {
         log_line(LOG_INFO, "reloaded the certificate");
     }
 }
 
-void guard_reload(struct guard *guard)
+void auth_reload(struct auth *auth)
 {
-    if (guard->config.token_file != NULL) {
-        reload_secrets(guard);
+    if (auth->config.token_file != NULL) {
+        reload_secrets(auth);
     }
-    if (guard->tls != NULL) {
-        reload_tls(guard);
+    if (auth->tls != NULL) {
+        reload_tls(auth);
     }
 }
 
@@ -192,67 +192,67 @@ static void on_review(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
-    struct guard *guard = argument;
-    if (has_new_stable_version(&guard->secrets_version, version_of(guard->config.token_file))) {
-        reload_secrets(guard);
+    struct auth *auth = argument;
+    if (has_new_stable_version(&auth->secrets_version, version_of(auth->config.token_file))) {
+        reload_secrets(auth);
     }
-    if (has_new_stable_version(&guard->tls_version, version_of_tls(&guard->config.tls))) {
-        reload_tls(guard);
+    if (has_new_stable_version(&auth->tls_version, version_of_tls(&auth->config.tls))) {
+        reload_tls(auth);
     }
-    size_t count = time(NULL) >= guard->next_expiry ? revoke_invalid(guard) : 0;
+    size_t count = time(NULL) >= auth->next_expiry ? revoke_invalid(auth) : 0;
     if (count > 0) {
         log_line(LOG_INFO, "closed %zu connection%s whose token had expired", count, PLURAL(count));
     }
 }
 
-static bool start(struct guard *guard, struct text *why)
+static bool start(struct auth *auth, struct text *why)
 {
-    const struct guard_config *config = &guard->config;
+    const struct auth_config *config = &auth->config;
     if (config->tls.cert == NULL && (config->tls.key != NULL || config->tls.ca != NULL)) {
         return text_fail(why, "--tls-key and --tls-client-ca need --tls-cert");
     }
     bool has_files = config->token_file != NULL || config->tls.cert != NULL;
     struct timeval period = clock_timeval(REVIEW_MS);
-    return ((config->token_file == NULL && !guard->is_private) || load_secrets(guard, why)) &&
-           (config->tls.cert == NULL || load_tls(guard, why)) &&
-           (!has_files || event_add(&guard->review, &period) == 0 ||
+    return ((config->token_file == NULL && !auth->is_private) || load_secrets(auth, why)) &&
+           (config->tls.cert == NULL || load_tls(auth, why)) &&
+           (!has_files || event_add(&auth->review, &period) == 0 ||
             text_fail(why, "out of memory"));
 }
 
-struct guard *guard_new(struct event_base *base, const struct guard_config *config, bool is_private,
-                        struct text *why)
+struct auth *auth_new(struct event_base *base, const struct auth_config *config, bool is_private,
+                      struct text *why)
 {
-    struct guard *guard = malloc(sizeof *guard);
-    if (guard == NULL) {
+    struct auth *auth = malloc(sizeof *auth);
+    if (auth == NULL) {
         text_fail(why, "out of memory");
         return NULL;
     }
-    *guard = (struct guard){.config = *config, .is_private = is_private, .next_expiry = INT64_MAX};
-    list_init(&guard->authorizations);
+    *auth = (struct auth){.config = *config, .is_private = is_private, .next_expiry = INT64_MAX};
+    list_init(&auth->authorizations);
     socket_owner_prepare();
-    event_assign(&guard->review, base, -1, EV_PERSIST, on_review, guard);
-    if (!start(guard, why)) {
-        guard_free(guard);
+    event_assign(&auth->review, base, -1, EV_PERSIST, on_review, auth);
+    if (!start(auth, why)) {
+        auth_free(auth);
         return NULL;
     }
-    return guard;
+    return auth;
 }
 
-void guard_free(struct guard *guard)
+void auth_free(struct auth *auth)
 {
-    if (guard != NULL) {
-        assert(list_empty(&guard->authorizations));
-        event_del(&guard->review);
-        keyring_free(guard->keyring);
-        tls_context_free(guard->tls);
-        free(guard);
+    if (auth != NULL) {
+        assert(list_empty(&auth->authorizations));
+        event_del(&auth->review);
+        keyring_free(auth->keyring);
+        tls_context_free(auth->tls);
+        free(auth);
     }
 }
 
-bool guard_may_listen(const struct guard *guard, const struct endpoint *local, bool has_tokens,
-                      struct text *why)
+bool auth_may_listen(const struct auth *auth, const struct endpoint *local, bool has_tokens,
+                     struct text *why)
 {
-    if (endpoint_is_loopback(local) || guard->config.insecure) {
+    if (endpoint_is_loopback(local) || auth->config.insecure) {
         return true;
     }
     if (!has_tokens) {
@@ -260,14 +260,14 @@ bool guard_may_listen(const struct guard *guard, const struct endpoint *local, b
                               "plant data that workers unpickle; keep --torch-listen on loopback, "
                               "or add --insecure");
     }
-    return guard->keyring != NULL ||
+    return auth->keyring != NULL ||
            text_fail(why, "without tokens, whoever reaches it could read or disturb every job; add "
                           "--token-file FILE, or --insecure on a network that you trust");
 }
 
-bool guard_has_tokens(const struct guard *guard)
+bool auth_has_tokens(const struct auth *auth)
 {
-    return guard->keyring != NULL;
+    return auth->keyring != NULL;
 }
 
 static bool is_owner_or_root(uid_t user)
@@ -275,9 +275,9 @@ static bool is_owner_or_root(uid_t user)
     return user == geteuid() || user == 0;
 }
 
-bool guard_admit_user(const struct guard *guard, int fd, bool has_tokens, struct text *why)
+bool auth_admit_user(const struct auth *auth, int fd, bool has_tokens, struct text *why)
 {
-    if ((has_tokens && guard->keyring != NULL) || guard->config.insecure || guard->is_private) {
+    if ((has_tokens && auth->keyring != NULL) || auth->config.insecure || auth->is_private) {
         return true;
     }
     uid_t user = 0;
@@ -296,24 +296,24 @@ bool guard_admit_user(const struct guard *guard, int fd, bool has_tokens, struct
     return false;
 }
 
-bool guard_is_other_user(const struct guard *guard, int fd)
+bool auth_is_other_user(const struct auth *auth, int fd)
 {
     uid_t user = 0;
-    return guard->is_private && guard->keyring == NULL &&
+    return auth->is_private && auth->keyring == NULL &&
            !(socket_peer_owner(fd, &user, &(pid_t){0}) && is_owner_or_root(user));
 }
 
-bool guard_encrypts(const struct guard *guard, const struct endpoint *local)
+bool auth_encrypts(const struct auth *auth, const struct endpoint *local)
 {
-    return guard->tls != NULL && local->storage.ss_family != AF_UNIX;
+    return auth->tls != NULL && local->storage.ss_family != AF_UNIX;
 }
 
-SSL_CTX *guard_tls(const struct guard *guard)
+SSL_CTX *auth_tls(const struct auth *auth)
 {
-    return guard->tls;
+    return auth->tls;
 }
 
-static bool admit(struct guard *guard, Wire__Request *request, const struct challenge *challenge,
+static bool admit(struct auth *auth, Wire__Request *request, const struct challenge *challenge,
                   struct verified_token *verified, struct text *why)
 {
     if (request->op_case != WIRE__REQUEST__OP_HELLO) {
@@ -321,24 +321,24 @@ static bool admit(struct guard *guard, Wire__Request *request, const struct chal
     }
     const Wire__Hello *hello = request->hello;
     if (challenge != NULL
-            ? keyring_verify_proof(guard->keyring, hello, challenge, time(NULL), verified, why)
-            : keyring_verify(guard->keyring, hello->token, time(NULL), verified, why)) {
+            ? keyring_verify_proof(auth->keyring, hello, challenge, time(NULL), verified, why)
+            : keyring_verify(auth->keyring, hello->token, time(NULL), verified, why)) {
         return grant_allows(&verified->grant, request, why);
     }
-    return guard->is_private &&
+    return auth->is_private &&
            text_fail(why, "this is a launcher's private store, and its token is another; "
                           "set the same MUSTER_TOKEN on every node of the job, and give each "
                           "job an endpoint of its own");
 }
 
-Wire__Code guard_check(struct guard *guard, Wire__Request *request,
-                       const struct challenge *challenge, struct authorization **authorization,
-                       revocation_handler *revoked, void *owner, struct text *why)
+Wire__Code auth_check(struct auth *auth, Wire__Request *request, const struct challenge *challenge,
+                      struct authorization **authorization, revocation_handler *revoked,
+                      void *owner, struct text *why)
 {
-    if (request->op_case == WIRE__REQUEST__OP_HELLO && guard->keyring == NULL) {
+    if (request->op_case == WIRE__REQUEST__OP_HELLO && auth->keyring == NULL) {
         request->hello->token = wire_string(NULL); /* The core never sees a token. */
     }
-    if (guard->keyring == NULL) {
+    if (auth->keyring == NULL) {
         return WIRE__CODE__OK;
     }
     if (*authorization != NULL) {
@@ -346,11 +346,11 @@ Wire__Code guard_check(struct guard *guard, Wire__Request *request,
                                                                              : WIRE__CODE__DENIED;
     }
     struct verified_token verified = {0};
-    if (!admit(guard, request, challenge, &verified, why)) {
+    if (!admit(auth, request, challenge, &verified, why)) {
         return WIRE__CODE__DENIED;
     }
     request->hello->token = wire_string(NULL);
-    if (keyring_bind_session(guard->keyring, &verified.grant, request->hello)) {
+    if (keyring_bind_session(auth->keyring, &verified.grant, request->hello)) {
         *authorization = malloc(sizeof **authorization);
     }
     if (*authorization == NULL) {
@@ -359,8 +359,8 @@ Wire__Code guard_check(struct guard *guard, Wire__Request *request,
     }
     **authorization =
         (struct authorization){.verified = verified, .revoked = revoked, .owner = owner};
-    list_append(&guard->authorizations, &(*authorization)->in_guard);
-    note_expiry(guard, &verified);
+    list_append(&auth->authorizations, &(*authorization)->in_auth);
+    note_expiry(auth, &verified);
     return WIRE__CODE__OK;
 }
 
@@ -377,15 +377,15 @@ const char *authorization_watched_job(const struct authorization *authorization,
 void authorization_release(struct authorization *authorization)
 {
     if (authorization != NULL) {
-        list_remove(&authorization->in_guard);
+        list_remove(&authorization->in_auth);
         free(authorization);
     }
 }
 
-SSL *guard_http_session(const struct guard *guard)
+SSL *auth_http_session(const struct auth *auth)
 {
-    SSL *ssl = SSL_new(guard->tls);
-    if (ssl != NULL && guard->config.tls.ca != NULL) {
+    SSL *ssl = SSL_new(auth->tls);
+    if (ssl != NULL && auth->config.tls.ca != NULL) {
         SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
     }
     return ssl;
@@ -408,21 +408,21 @@ static void parse_authorization_header(const char *header, struct text *token)
     }
 }
 
-bool guard_admit_http(struct guard *guard, const char *header, const SSL *ssl, struct grant *grant,
-                      struct text *why)
+bool auth_admit_http(struct auth *auth, const char *header, const SSL *ssl, struct grant *grant,
+                     struct text *why)
 {
     *grant = (struct grant){.right = RIGHT_NONE};
-    if (ssl != NULL && guard->config.tls.ca != NULL && SSL_get0_peer_certificate(ssl) == NULL) {
+    if (ssl != NULL && auth->config.tls.ca != NULL && SSL_get0_peer_certificate(ssl) == NULL) {
         return text_fail(why, "this store needs a TLS client certificate");
     }
     struct verified_token verified = {.grant.right = RIGHT_ADMIN};
-    if (guard->keyring != NULL) {
+    if (auth->keyring != NULL) {
         struct text token = {0};
         parse_authorization_header(wire_string(header), &token);
         if (token.length == 0) {
             return text_fail(why, "this store needs a token; send \"Authorization: Bearer TOKEN\"");
         }
-        if (!keyring_verify(guard->keyring, token.chars, time(NULL), &verified, why)) {
+        if (!keyring_verify(auth->keyring, token.chars, time(NULL), &verified, why)) {
             return false;
         }
     }

@@ -7,26 +7,26 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct tally {
+struct memory_counter {
     size_t owners;
     uint64_t bytes;
-    struct tally *whole; /* The parent, which counts these bytes too. May be NULL. */
+    struct memory_counter *parent; /* The parent, which counts these bytes too. May be NULL. */
 };
 
 /* The bytes that one object is charged, and where. Start one with `= {0}`. */
 struct charge {
-    struct tally *tally;
+    struct memory_counter *counter;
     size_t bytes;
 };
 
 /* NULL without memory. */
-struct tally *tally_new(struct tally *whole);
+struct memory_counter *memory_counter_new(struct memory_counter *parent);
 
 /* Accepts NULL. */
-void tally_drop(struct tally *tally);
+void memory_counter_drop(struct memory_counter *counter);
 
 /* Replaces the object's earlier charge, whichever counter that was on. */
-void charge_set(struct charge *charge, struct tally *tally, size_t bytes);
+void charge_set(struct charge *charge, struct memory_counter *counter, size_t bytes);
 
 static inline void charge_clear(struct charge *charge)
 {
