@@ -324,7 +324,7 @@ need_slurm() {
 }
 
 need_sshd() {
-    need ssh:openssh-client tcsh:tcsh
+    need ssh:openssh-client tcsh:tcsh fish:fish
     once sshd/.ready sshd unpack sshd openssh-server libwrap0 || fail "could not unpack sshd"
 }
 

@@ -90,10 +90,11 @@ def _start_launcher(parameters: RendezvousParameters, agent_path: str) -> subpro
     # These differ by node, so they must not be arguments, which tell one job from another.
     env |= {
         "PYTHON_EXEC": sys.executable,
-        "PYTHONSAFEPATH": "1",
         "TORCHRUN_AGENT_SOCKET": agent_path,
     }
-    placeholder = "-m", "muster._placeholder", *_command_of_workers()
+    # With -m, a file in the user's folder could shadow a module that the placeholder imports.
+    script = os.path.join(os.path.dirname(__file__), "_placeholder.py")
+    placeholder = script, *_command_of_workers()
     prctl = ctypes.CDLL(None).prctl
     return subprocess.Popen(
         [_find_launcher(), *_launcher_flags(parameters), *placeholder],
