@@ -7,8 +7,8 @@ import pytest
 
 from support.paths import ROOT
 
-# Open MPI and libfabric cross the bridge. Debian's MPICH uses UCX, and over UCX's TCP it often hangs
-# in MPI_Finalize, under its own mpiexec too. So its data goes through the hosts' common /dev/shm.
+# Open MPI and libfabric cross the bridge. Debian's MPICH uses UCX, and over UCX's TCP it often
+# hangs in MPI_Finalize, under its own mpiexec too. So its data takes the hosts' common /dev/shm.
 TRANSPORTS = {"UCX_TLS": "posix,self", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "eth0"}
 
 

@@ -26,12 +26,12 @@ static void report(const struct mpi *mpi, struct mpi_failure failure)
 /* Finds a running worker in whose name to report a failure of the whole node. */
 static uint32_t first_running(const struct mpi *mpi)
 {
-    uint32_t local_rank = 0;
-    while (local_rank < mpi->gateway->config.processes &&
-           mpi->gateway->workers[local_rank].pid == 0) {
-        local_rank++;
+    for (uint32_t i = 0; i < mpi->gateway->config.processes; i++) {
+        if (mpi->gateway->workers[i].pid != 0) {
+            return i;
+        }
     }
-    return local_rank % mpi->gateway->config.processes;
+    return 0;
 }
 
 void mpi_fail(struct mpi *mpi, const char *reason)

@@ -225,8 +225,11 @@ static bool agrees_with_wait_list(struct job *job, const struct participant *par
 /* Returns whether the job's latest generation is the run that a newcomer would belong to. */
 static bool run_goes_on(const struct job *job, const struct participant *participant)
 {
+    if (job->generation == NULL) {
+        return false;
+    }
     /* A private store has only one run, even after its verdict. */
-    bool is_private = job->core->config.only_job != NULL && job->generation != NULL;
+    bool is_private = job->core->config.only_job != NULL;
     bool goes_on = job_running(job) != NULL
                        ? run_is_open(job)
                        : (run_is_open(job) || is_private) && job->generation->settings.launcher;

@@ -13,4 +13,5 @@ if world.rank == world.size - 1 and os.path.exists("crash"):
     os.kill(os.getpid(), signal.SIGKILL)
 comms = world, world.Split(world.rank % 2), world.Split_type(MPI.COMM_TYPE_SHARED)
 everyone, parity, node = (comm.allreduce(world.rank + 1) for comm in comms)
-sys.stdout.write(f"rank {world.rank} of {world.size}: world {everyone} parity {parity} node {node}\n")
+sums = f"world {everyone} parity {parity} node {node}"
+sys.stdout.write(f"rank {world.rank} of {world.size}: {sums}\n")

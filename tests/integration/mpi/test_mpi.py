@@ -76,7 +76,9 @@ def test_status_names_the_rank_that_has_not_called_mpi_init(launchers, store, pr
     assert lines(*(node.finish() for node in nodes)) == sums(2, 2)
 
 
-@pytest.mark.parametrize(("flags", "instead"), [((), "exit 0"), (("--hang-timeout=1",), "await go")])
+@pytest.mark.parametrize(
+    ("flags", "instead"), [((), "exit 0"), (("--hang-timeout=1",), "await go")]
+)
 def test_a_rank_that_never_calls_mpi_init_fails_the_job(launchers, program, flags, instead):
     script = f'[ "$RANK" != 0 ] || {instead}; exec {program}'
     job = launchers.run("--nproc-per-node=2", "--mpi", *flags, script=script, code=1)
