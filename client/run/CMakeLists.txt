@@ -7,20 +7,11 @@ set_source_files_properties(hook/hook.c PROPERTIES
 )
 
 add_executable(muster-run
-  command.c
-  control.c
-  flags.c
-  listeners.c
   main.c
   main_loop.c
-  master.c
-  options.c
-  path.c
-  process.c
-  reservation.c
-  template.c
   agent/actions.c
   agent/agent.c
+  agent/control.c
   agent/fsm.c
   agent/rendezvous_client.c
   agent/store_events.c
@@ -29,6 +20,10 @@ add_executable(muster-run
   check/over_tcp.c
   check/partner.c
   check/tester.c
+  config/command.c
+  config/flags.c
+  config/logs.c
+  config/options.c
   diagnosis/faulthandler.c
   diagnosis/hangs.c
   diagnosis/hooks.c
@@ -67,16 +62,25 @@ add_executable(muster-run
   mpi/pmi.c
   mpi/pmix_server.c
   mpi/variables.c
+  os/listeners.c
+  os/path.c
+  os/process.c
+  os/reservation.c
+  os/template.c
   output/error_file.c
   output/fetch.c
-  output/logs.c
   output/output.c
-  output/redirects.c
   output/say.c
   output/sink.c
   output/terminal.c
+  spawn/redirects.c
+  spawn/send_queue.c
+  spawn/timer_file.c
+  spawn/watchdog.c
+  spawn/worker.c
   store/choose.c
   store/host.c
+  store/master.c
   store/probe.c
   warm/standby_status.c
   warm/standbys.c
@@ -88,13 +92,9 @@ add_executable(muster-run
   workers/oom.c
   workers/pause.c
   workers/reports.c
-  workers/send_queue.c
   workers/shell.c
   workers/signal_targets.c
   workers/survivors.c
-  workers/timer_file.c
-  workers/watchdog.c
-  workers/worker.c
   workers/worker_group.c
 )
 target_link_libraries(muster-run PRIVATE muster_backends muster_link PkgConfig::jansson)

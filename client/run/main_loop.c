@@ -7,6 +7,7 @@
 #include "link/timer.h"
 #include "proto/stream.h"
 #include "run/agent/agent.h"
+#include "run/os/process.h"
 #include "run/output/say.h"
 #include "run/output/sink.h"
 
@@ -62,17 +63,6 @@ static void on_signal(evutil_socket_t fd, short what, void *argument)
     keeper_reap_orphans(loop->keeper, loop->store->pid);
 }
 
-int main_loop_open_signals(const struct options *options)
-{
-    sigset_t handled = options->terminating;
-    sigaddset(&handled, SIGUSR1);
-    sigaddset(&handled, SIGUSR2);
-    sigaddset(&handled, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &handled, NULL);
-    raise(SIGCHLD); /* The store may have ended already. */
-    return signalfd(-1, &handled, SFD_NONBLOCK | SFD_CLOEXEC);
-}
-
 static void on_left(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
@@ -124,7 +114,7 @@ static int run(struct main_loop *loop)
     if (loop->agent == NULL) {
         return exit_code;
     }
-    int signals = main_loop_open_signals(loop->launch->options);
+    int signals = process_open_signals(&loop->launch->options->terminating);
     event_assign(&loop->signals, loop->base, signals, EV_READ | EV_PERSIST, on_signal, loop);
     if (event_add(&loop->signals, NULL) != 0 || !sinks_start(loop->base, on_drained, loop)) {
         agent_give_up(loop->agent, "out of memory, threads or file descriptors");

@@ -9,6 +9,3 @@
 
 /* Returns the exit code, once the workers and the private store are gone. */
 int main_loop_run(const struct launch *launch, struct keeper *keeper, struct store *store);
-
-/* Blocks the signals that a launcher handles, SIGCHLD too, and returns a signalfd for them. */
-int main_loop_open_signals(const struct options *options);

@@ -36,7 +36,7 @@ target_sources(fuzz_tcpstore PRIVATE script_tcpstore.c)
 muster_fuzzer(gateway muster_fuzz_stage muster_link -Wl,--wrap=socket_connect)
 file(GLOB gateway CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/client/run/gateway/*.c)
 target_sources(fuzz_gateway PRIVATE
-  script_tcpstore.c ${gateway} ${PROJECT_SOURCE_DIR}/client/run/process.c
+  script_tcpstore.c ${gateway} ${PROJECT_SOURCE_DIR}/client/run/os/process.c
   ${PROJECT_SOURCE_DIR}/client/run/mpi/pmi.c)
 muster_fuzzer(pmi muster_link)
 target_sources(fuzz_pmi PRIVATE ${PROJECT_SOURCE_DIR}/client/run/mpi/pmi.c)

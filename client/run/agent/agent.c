@@ -5,7 +5,7 @@
 #include "run/agent/state.h"
 #include "run/output/error_file.h"
 #include "run/output/say.h"
-#include "run/process.h"
+#include "run/os/process.h"
 
 void agent_on_decided(struct agent *agent)
 {

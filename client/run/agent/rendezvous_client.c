@@ -6,7 +6,7 @@
 #include "base/parse.h"
 #include "link/timer.h"
 #include "run/output/say.h"
-#include "run/requests.h"
+#include "run/store/requests.h"
 
 enum {
     FIRST_PAUSE_MS = 1000,

@@ -6,7 +6,7 @@
 
 #include "run/agent/agent.h"
 #include "run/agent/rendezvous_client.h"
-#include "run/control.h"
+#include "run/agent/control.h"
 #include "run/workers/worker_group.h"
 
 struct agent {

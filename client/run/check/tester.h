@@ -1,7 +1,7 @@
 /* The child that runs one test with one partner. It is muster-run itself, under another name. */
 #pragma once
 
-#include "run/listeners.h"
+#include "run/os/listeners.h"
 
 #define TESTER_NAME "muster-check"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "link/link.h"
-#include "run/workers/worker.h"
+#include "run/spawn/worker.h"
 
 /* The owner fills in the fields up to `owner`, and forgets `call` when it is done. */
 struct hangs {

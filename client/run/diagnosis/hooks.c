@@ -16,7 +16,7 @@
 #include "base/random.h"
 #include "proto/listener.h"
 #include "proto/socket_owner.h"
-#include "run/process.h"
+#include "run/os/process.h"
 
 enum {
     LARGEST_PACKET = 128 * 1024,

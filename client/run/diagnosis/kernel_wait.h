@@ -3,7 +3,7 @@
 
 #include <event2/buffer.h>
 
-#include "run/process.h"
+#include "run/os/process.h"
 
 /* Adds a line with the kernel's state of a worker and of each descendant, innermost first. */
 void kernel_waits_add(pid_t worker, const struct processes *all, struct evbuffer *lines);

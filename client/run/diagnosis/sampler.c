@@ -7,7 +7,7 @@
 #include "run/diagnosis/hooks.h"
 #include "run/diagnosis/kernel_wait.h"
 #include "run/diagnosis/peer_errors.h"
-#include "run/requests.h"
+#include "run/store/requests.h"
 
 #define STATE(name) WIRE__WORKER_SAMPLE__STATE__##name
 

@@ -1,7 +1,7 @@
 /* Reads a gateway's connection for its codec, and forwards its requests to the store. */
 #include "run/gateway/client.h"
 
-#include "run/requests.h"
+#include "run/store/requests.h"
 
 #include <errno.h>
 #include <unistd.h>

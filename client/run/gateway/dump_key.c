@@ -1,7 +1,7 @@
 /* Watches PyTorch's "exception_dump" key at the store, and answers checks of it locally. */
 #include "run/gateway/dump_key.h"
 
-#include "run/requests.h"
+#include "run/store/requests.h"
 
 static const char KEY[] = "/exception_dump";
 

@@ -12,8 +12,8 @@
 #include "run/gateway/mpi.h"
 #include "run/gateway/native.h"
 #include "run/gateway/tcpstore_auth.h"
-#include "run/process.h"
-#include "run/requests.h"
+#include "run/os/process.h"
+#include "run/store/requests.h"
 
 /* ---- Workers ---- */
 

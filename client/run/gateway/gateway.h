@@ -7,10 +7,8 @@
 #include <sys/types.h>
 
 #include "link/link.h"
-#include "run/master.h"
+#include "run/store/master.h"
 #include "run/mpi/plan.h"
-
-#define GATEWAY_SOCKET_PREFIX "@muster-gateway-"
 
 struct gateway;
 

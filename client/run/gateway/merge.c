@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "link/arrival.h"
 #include "run/gateway/native.h"
-#include "run/requests.h"
+#include "run/store/requests.h"
 
 enum {
     MERGE_MS = 1

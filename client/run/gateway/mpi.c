@@ -9,7 +9,7 @@
 #include "proto/socket.h"
 #include "run/mpi/variables.h"
 #include "run/output/say.h"
-#include "run/requests.h"
+#include "run/store/requests.h"
 
 enum {
     /* After this, a node's ranks arrive without its late ones, so that status can name those. */

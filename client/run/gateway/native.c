@@ -4,7 +4,7 @@
 #include "base/array.h"
 #include "proto/socket_owner.h"
 #include "run/gateway/native.h"
-#include "run/requests.h"
+#include "run/store/requests.h"
 
 /* ---- Replies ---- */
 

@@ -3,7 +3,7 @@
  */
 #include "link/timer.h"
 #include "run/gateway/native.h"
-#include "run/requests.h"
+#include "run/store/requests.h"
 
 static void tell_owner(const struct gateway *gateway)
 {

@@ -3,7 +3,7 @@
 
 #include <sched.h>
 
-#include "run/options.h"
+#include "run/config/options.h"
 
 struct worker_count {
     uint32_t workers;

@@ -12,7 +12,7 @@
 
 #include "common/gpus.h"
 #include "run/output/say.h"
-#include "run/reservation.h"
+#include "run/os/reservation.h"
 
 /* A control group may give each task other devices, which all of them then count from 0. */
 static void add_device_files(struct text *name)

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "run/path.h"
+#include "run/os/path.h"
 
 /* Assembles the name and then the text of a file of this folder, each with a NUL. */
 #define EMBED(file) ".asciz \"" file "\"\n.incbin \"" HOOK_FOLDER "/" file "\"\n.byte 0\n"

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "run/command.h"
+#include "run/config/command.h"
 
 /*
  * Writes them into a new folder in `scratch`. Nothing depends on the hook, so `folder` is left

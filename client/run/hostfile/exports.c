@@ -8,7 +8,7 @@
 #include "run/hostfile/lines.h"
 #include "run/hostfile/remote.h"
 #include "run/output/say.h"
-#include "run/path.h"
+#include "run/os/path.h"
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"
 

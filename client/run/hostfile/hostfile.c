@@ -15,9 +15,8 @@
 #include "proto/socket.h"
 #include "proto/stream.h"
 #include "run/hostfile/ssh.h"
-#include "run/main_loop.h"
 #include "run/output/say.h"
-#include "run/process.h"
+#include "run/os/process.h"
 
 enum {
     MOST_LOGINS = 8, /* The most at once. A jump host's sshd drops logins beyond MaxStartups, 10. */
@@ -306,7 +305,7 @@ static void on_drained(void *owner)
 
 static void run(struct hostfile_job *job)
 {
-    int signals = main_loop_open_signals(job->plan.options);
+    int signals = process_open_signals(&job->plan.options->terminating);
     event_assign(&job->signals, job->base, signals, EV_READ | EV_PERSIST, on_signal, job);
     evtimer_assign(&job->timer, job->base, on_timer, job);
     if (event_add(&job->signals, NULL) != 0 || !sinks_start(job->base, on_drained, job)) {

@@ -1,7 +1,7 @@
 /* --hostfile: starts a launcher on every listed host, and stands in for them all. */
 #pragma once
 
-#include "run/options.h"
+#include "run/config/options.h"
 
 /* Runs the job, and returns its exit code. */
 int hostfile_run(const struct options *options);

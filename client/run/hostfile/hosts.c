@@ -7,7 +7,7 @@
 #include "base/array.h"
 #include "base/parse.h"
 #include "run/hostfile/lines.h"
-#include "run/options.h"
+#include "run/config/options.h"
 
 static const char BLANKS[] = " \t";
 

@@ -12,10 +12,10 @@
 #include <unistd.h>
 
 #include "base/array.h"
-#include "run/listeners.h"
+#include "run/os/listeners.h"
 #include "run/output/say.h"
-#include "run/process.h"
-#include "run/reservation.h"
+#include "run/os/process.h"
+#include "run/os/reservation.h"
 #include "run/store/store.h"
 
 #define GREETING "muster-run awaits its orders at "

@@ -9,7 +9,7 @@
 
 #include "base/parse.h"
 #include "base/random.h"
-#include "run/flags.h"
+#include "run/config/flags.h"
 #include "run/hostfile/exports.h"
 #include "run/hostfile/remote.h"
 

@@ -5,7 +5,7 @@
 #include <limits.h>
 
 #include "run/hostfile/hosts.h"
-#include "run/options.h"
+#include "run/config/options.h"
 
 struct remote_plan {
     const struct options *options;

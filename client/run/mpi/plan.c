@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "run/path.h"
-#include "run/process.h"
+#include "run/os/path.h"
+#include "run/os/process.h"
 
 enum {
     MOST_CANDIDATES = 4 /* The program, and the executables among its arguments. */

@@ -1,7 +1,7 @@
 /* Decides which of MPI's protocols a launcher serves, from --mpi and what the program links. */
 #pragma once
 
-#include "run/command.h"
+#include "run/config/command.h"
 
 struct mpi_plan {
     bool pmi;  /* PMI-1, for MPICH and Intel MPI. */

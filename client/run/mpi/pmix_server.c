@@ -12,7 +12,7 @@
 #include "base/ranks.h"
 #include "run/mpi/pmix_abi.h"
 #include "run/mpi/variables.h"
-#include "run/path.h"
+#include "run/os/path.h"
 
 enum {
     GATEWAY = STDIN_FILENO,

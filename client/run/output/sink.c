@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/list.h"
 #include "base/thread.h"
-#include "run/output/logs.h"
+#include "run/os/path.h"
 #include "run/output/say.h"
 #include "run/output/terminal.h"
 
@@ -82,7 +82,7 @@ static void report_error(struct sink *sink, int error)
 static bool open_file(struct sink *sink)
 {
     int flags = O_WRONLY | O_CREAT | O_CLOEXEC | (sink->kind == SINK_LOG ? O_APPEND : O_TRUNC);
-    if (sink->kind != SINK_LOG || logs_create_folder_of(sink->path)) {
+    if (sink->kind != SINK_LOG || path_create_folder_of(sink->path)) {
         sink->fd = open(sink->path, flags, 0666);
     }
     return sink->fd >= 0;

@@ -10,7 +10,7 @@
 #include "base/parse.h"
 #include "base/random.h"
 #include "run/output/say.h"
-#include "run/reservation.h"
+#include "run/os/reservation.h"
 #include "run/store/probe.h"
 
 static bool read_master_address(const struct options *options, struct address *address,

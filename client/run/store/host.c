@@ -10,10 +10,10 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "proto/marker.h"
-#include "run/listeners.h"
+#include "run/os/listeners.h"
 #include "run/output/say.h"
-#include "run/path.h"
-#include "run/process.h"
+#include "run/os/path.h"
+#include "run/os/process.h"
 #include "run/store/probe.h"
 #include "run/store/store.h"
 

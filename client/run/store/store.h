@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "run/options.h"
+#include "run/config/options.h"
 
 enum {
     STATIC_PORT = 29500, /* torchrun's defaults. */

@@ -11,10 +11,10 @@
 #include <sys/wait.h>
 
 #include "base/file.h"
-#include "run/path.h"
-#include "run/process.h"
+#include "run/os/path.h"
+#include "run/os/process.h"
 #include "run/warm/standby_status.h"
-#include "run/workers/send_queue.h"
+#include "run/spawn/send_queue.h"
 
 enum {
     HANDOVER_TIMEOUT_S = 5, /* A standby that was ready may since have been stopped. */

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "run/workers/worker.h"
+#include "run/spawn/worker.h"
 
 struct standbys;
 

@@ -9,7 +9,7 @@
 #include "link/timer.h"
 #include "proto/listener.h"
 #include "proto/stream.h"
-#include "run/listeners.h"
+#include "run/os/listeners.h"
 
 enum {
     LARGEST_FRAME = 256,

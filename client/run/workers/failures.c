@@ -4,8 +4,8 @@
 
 #include "base/clock.h"
 #include "run/diagnosis/peer_errors.h"
-#include "run/process.h"
-#include "run/requests.h"
+#include "run/os/process.h"
+#include "run/store/requests.h"
 #include "run/workers/worker_group_state.h"
 
 enum {

@@ -10,10 +10,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "run/process.h"
+#include "run/os/process.h"
 #include "run/warm/standby_status.h"
 #include "run/workers/keeper_process.h"
-#include "run/workers/send_queue.h"
+#include "run/spawn/send_queue.h"
 
 enum {
     EXIT_WAIT_MS = 1000 /* A killed process may be stuck in a driver for much longer. */

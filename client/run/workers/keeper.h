@@ -7,7 +7,7 @@
 
 #include <event2/event.h>
 
-#include "run/workers/worker.h"
+#include "run/spawn/worker.h"
 
 struct keeper;
 

@@ -14,10 +14,10 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "run/process.h"
+#include "run/os/process.h"
 #include "run/warm/standbys.h"
 #include "run/workers/pause.h"
-#include "run/workers/send_queue.h"
+#include "run/spawn/send_queue.h"
 #include "run/workers/signal_targets.h"
 
 enum {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "run/workers/worker.h"
+#include "run/spawn/worker.h"
 
 struct keeper_request {
     enum {

@@ -8,7 +8,7 @@
 
 #include "base/cgroup.h"
 #include "base/file.h"
-#include "run/process.h"
+#include "run/os/process.h"
 
 enum {
     LOOK_EVERY_MS = 1000

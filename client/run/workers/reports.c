@@ -3,7 +3,7 @@
 
 #include "link/timer.h"
 #include "run/output/say.h"
-#include "run/requests.h"
+#include "run/store/requests.h"
 
 enum {
     RETRY_MS = 250,

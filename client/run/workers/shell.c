@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "run/output/fetch.h"
-#include "run/process.h"
+#include "run/os/process.h"
 
 enum {
     BASH_SCRIPT_FD = 255,

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "run/process.h"
+#include "run/os/process.h"
 
 /* Start one with `= {0}`, and free its items. */
 struct pids {

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "link/timer.h"
 #include "run/output/say.h"
-#include "run/process.h"
+#include "run/os/process.h"
 #include "run/workers/worker_group_state.h"
 
 enum {

@@ -6,8 +6,8 @@
 #include "base/clock.h"
 #include "link/timer.h"
 #include "run/output/say.h"
-#include "run/process.h"
-#include "run/requests.h"
+#include "run/os/process.h"
+#include "run/store/requests.h"
 #include "run/workers/worker_group_state.h"
 
 enum {

@@ -6,7 +6,7 @@
 
 #include "run/diagnosis/hangs.h"
 #include "run/output/error_file.h"
-#include "run/output/redirects.h"
+#include "run/spawn/redirects.h"
 #include "run/workers/oom.h"
 #include "run/workers/reports.h"
 #include "run/workers/worker_group.h"

@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 
 #include "link/timer.h"
-#include "run/process.h"
+#include "run/os/process.h"
 #include "run/workers/keeper.h"
 #include "tests/support/harness.h"
 #include "tests/support/testing.h"

@@ -7,7 +7,7 @@
 #include "proto/listener.h"
 #include "proto/socket.h"
 #include "proto/stream.h"
-#include "run/listeners.h"
+#include "run/os/listeners.h"
 #include "tests/sim/launchers/world.h"
 
 enum {

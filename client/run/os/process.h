@@ -1,7 +1,9 @@
 /* Starts processes, and inspects them through /proc. */
 #pragma once
 
+#include <signal.h>
 #include <stdbool.h>
+#include <signal.h>
 #include <sys/types.h>
 
 #include "base/text.h"
@@ -61,3 +63,6 @@ struct phrase phrase_signal(int signal);
 
 /* Reads "SIGTERM" or "TERM". 0 if there is no such signal. */
 int signal_by_name(const char *name);
+
+/* Blocks these signals, SIGUSR1, SIGUSR2 and SIGCHLD, and returns a signalfd for them. */
+int process_open_signals(const sigset_t *terminating);

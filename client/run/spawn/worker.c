@@ -1,5 +1,5 @@
 /* Starts one worker, with the arguments and environment that torchrun would give it. */
-#include "run/workers/worker.h"
+#include "run/spawn/worker.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -9,8 +9,8 @@
 #include "base/parse.h"
 #include "run/hardware/hardware.h"
 #include "run/mpi/variables.h"
-#include "run/path.h"
-#include "run/template.h"
+#include "run/os/path.h"
+#include "run/os/template.h"
 
 static uint32_t number_in(const char *variable, uint32_t otherwise)
 {
@@ -244,7 +244,7 @@ bool worker_create_folder(const struct launch *launch, const struct assignment *
 {
     char folder[PATH_MAX];
     logs_path(&launch->logs, assignment->attempt, (int)assignment->local_rank, "", folder);
-    return logs_create_folder_of(folder);
+    return path_create_folder_of(folder);
 }
 
 struct start_error worker_exec(const struct launch *launch, const struct assignment *assignment,

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "link/link.h"
-#include "run/listeners.h"
+#include "run/os/listeners.h"
 #include "run/store/store.h"
 
 enum {

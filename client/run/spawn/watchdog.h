@@ -6,8 +6,8 @@
 
 #include <event2/event.h>
 
-#include "run/options.h"
-#include "run/workers/timer_file.h"
+#include "run/config/options.h"
+#include "run/spawn/timer_file.h"
 
 struct watchdog_config {
     int timer_file; /* The pipe's descriptor, or -1. The launcher removes it at the end. */

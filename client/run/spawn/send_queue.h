@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/list.h"
-#include "run/workers/streams.h"
+#include "run/spawn/streams.h"
 
 struct send_queue {
     int fd;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "run/output/output.h"
-#include "run/workers/worker.h"
+#include "run/spawn/worker.h"
 
 struct redirects;
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/flags.h"
-#include "run/options.h"
+#include "run/config/options.h"
 
 extern const struct flag FLAGS[];
 extern const size_t FLAG_COUNT;

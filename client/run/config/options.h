@@ -6,6 +6,9 @@
 #include "link/environment.h"
 #include "proto/ip.h"
 
+/* A MUSTER_ADDR with this name is the gateway of another launcher, and no store. */
+#define GATEWAY_SOCKET_PREFIX "@muster-gateway-"
+
 enum {
     MOST_PROCESSES = 1024,
     EXIT_USAGE = 2,

@@ -1,5 +1,5 @@
 /* Reserves names on this host by binding abstract sockets. */
-#include "run/reservation.h"
+#include "run/os/reservation.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,6 +1,7 @@
 /* Formats paths, finds files beside muster-run, and removes folders. */
-#include "run/path.h"
+#include "run/os/path.h"
 
+#include <errno.h>
 #include <errno.h>
 #include <ftw.h>
 #include <stdarg.h>
@@ -45,4 +46,24 @@ void path_remove_tree(const char *folder)
         OPEN_FOLDERS = 4
     };
     nftw(folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+bool path_create_folders(const char *path)
+{
+    char partial[PATH_MAX];
+    for (const char *end = path; *end != '\0';) {
+        end = strchrnul(end + 1, '/');
+        if (!path_format(partial, "%.*s", (int)(end - path), path) ||
+            (mkdir(partial, 0777) != 0 && errno != EEXIST)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool path_create_folder_of(const char *file)
+{
+    char path[PATH_MAX];
+    return path_format(path, "%.*s", (int)(strrchr(file, '/') - file), file) &&
+           (mkdir(path, 0777) == 0 || errno == EEXIST || path_create_folders(path));
 }

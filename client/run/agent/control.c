@@ -1,5 +1,5 @@
 /* Serves storectl on the launcher's control socket, and forwards its questions to the store. */
-#include "run/control.h"
+#include "run/agent/control.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 #include "proto/listener.h"
 #include "proto/socket.h"
 #include "proto/socket_owner.h"
-#include "run/requests.h"
+#include "run/store/requests.h"
 
 enum {
     LARGEST_REQUEST = 1024 * 1024,

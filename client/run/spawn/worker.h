@@ -3,11 +3,11 @@
 
 #include <sched.h>
 
-#include "run/command.h"
+#include "run/config/command.h"
 #include "run/mpi/plan.h"
-#include "run/output/logs.h"
-#include "run/workers/streams.h"
-#include "run/workers/watchdog.h"
+#include "run/config/logs.h"
+#include "run/spawn/streams.h"
+#include "run/spawn/watchdog.h"
 
 /*
  * The settings that hold for every worker that this launcher starts, like torchelastic's

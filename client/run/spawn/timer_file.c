@@ -1,5 +1,5 @@
 /* Creates the timers' named pipe, and parses the JSON requests in it. */
-#include "run/workers/timer_file.h"
+#include "run/spawn/timer_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +11,7 @@
 
 #include "base/parse.h"
 #include "run/output/say.h"
-#include "run/path.h"
+#include "run/os/path.h"
 
 #define VARIABLE "TORCHELASTIC_TIMER_FILE"
 

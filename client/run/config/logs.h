@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "run/options.h"
+#include "run/config/options.h"
 
 struct logs {
     char scratch[PATH_MAX]; /* Only the user can enter it, and it is removed at the end. */
@@ -16,9 +16,6 @@ struct logs {
 bool logs_create(struct logs *logs, const struct options *options, const char *run_id,
                  struct text *why);
 void logs_remove_scratch(const struct logs *logs);
-
-/* Creates the folder of a path from logs_path(). It may block, and sets errno if it fails. */
-bool logs_create_folder_of(const char *file);
 
 /* The path of a file of one worker, or with a negative `local_rank`, of the whole attempt. */
 void logs_path(const struct logs *logs, uint32_t attempt, int local_rank, const char *name,

@@ -1,5 +1,5 @@
 /* Fills in macros as Python's string.Template.safe_substitute() does, which torchrun uses. */
-#include "run/template.h"
+#include "run/os/template.h"
 
 #include <ctype.h>
 #include <stdbool.h>

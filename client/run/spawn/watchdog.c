@@ -1,5 +1,5 @@
 /* Polls the workers' timers and process states, and kills a worker that is stuck. */
-#include "run/workers/watchdog.h"
+#include "run/spawn/watchdog.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #include "base/parse.h"
 #include "link/timer.h"
 #include "run/output/say.h"
-#include "run/process.h"
+#include "run/os/process.h"
 
 enum {
     CHECK_EVERY_MS = 100 /* As torchrun does. */

@@ -1,5 +1,5 @@
 /* Forks children that die with their parent, reads /proc, and names signals. */
-#include "run/process.h"
+#include "run/os/process.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -9,6 +9,7 @@
 #include <strings.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "base/array.h"
@@ -210,4 +211,15 @@ int signal_by_name(const char *name)
         }
     }
     return 0;
+}
+
+int process_open_signals(const sigset_t *terminating)
+{
+    sigset_t handled = *terminating;
+    sigaddset(&handled, SIGUSR1);
+    sigaddset(&handled, SIGUSR2);
+    sigaddset(&handled, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &handled, NULL);
+    raise(SIGCHLD); /* The store may have ended already. */
+    return signalfd(-1, &handled, SFD_NONBLOCK | SFD_CLOEXEC);
 }

@@ -1,5 +1,5 @@
 /* Opens and closes the set of listening sockets for one port. */
-#include "run/listeners.h"
+#include "run/os/listeners.h"
 
 #include <errno.h>
 #include <netinet/in.h>

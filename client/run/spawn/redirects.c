@@ -1,5 +1,5 @@
 /* Opens the pipes, terminals and log files of each worker's two streams. */
-#include "run/output/redirects.h"
+#include "run/spawn/redirects.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Finds a usable place for the log and scratch folders, and names the files in them. */
-#include "run/output/logs.h"
+#include "run/config/logs.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -12,25 +12,12 @@
 #include "base/parse.h"
 #include "proto/socket.h"
 #include "run/output/say.h"
-#include "run/path.h"
+#include "run/os/path.h"
 
 enum {
     LONGEST_SOCKET_FOLDER = 96, /* A socket's whole path has 107 bytes. */
     ROOM_FOR_FILES = 64,
 };
-
-static bool create_folders(const char *path)
-{
-    char partial[PATH_MAX];
-    for (const char *end = path; *end != '\0';) {
-        end = strchrnul(end + 1, '/');
-        if (!path_format(partial, "%.*s", (int)(end - path), path) ||
-            (mkdir(partial, 0777) != 0 && errno != EEXIST)) {
-            return false;
-        }
-    }
-    return true;
-}
 
 static struct phrase as_file_name(const char *name)
 {
@@ -138,7 +125,7 @@ static bool create_temporary_run_folder(struct logs *logs, const char *run_id, s
 {
     const char *parents[] = {TEMPORARY_FOLDERS, "."};
     if (parents[0] != NULL && parents[0][0] != '~') {
-        create_folders(parents[0]);
+        path_create_folders(parents[0]);
     }
     for (size_t i = 0; i < LENGTH(parents); i++) {
         if (parents[i] == NULL || !create_run_folder(logs, parents[i], run_id)) {
@@ -171,7 +158,7 @@ bool logs_create(struct logs *logs, const struct options *options, const char *r
     if (logs->discarded || (given == NULL && !writes_logs(options))) {
         return create_scratch(logs, NULL, why) && path_format(logs->folder, "%s", logs->scratch);
     }
-    if (given != NULL && !(create_folders(given) && create_run_folder(logs, given, run_id))) {
+    if (given != NULL && !(path_create_folders(given) && create_run_folder(logs, given, run_id))) {
         return text_fail(why, "cannot create a log folder in %s (%s); give another --log-dir",
                          QUOTED(given), strerror(errno));
     }
@@ -191,11 +178,4 @@ void logs_path(const struct logs *logs, uint32_t attempt, int local_rank, const 
 {
     path_format(path, "%s/attempt_%u/%s%s", logs->folder, attempt,
                 local_rank >= 0 ? PHRASE("%d/", local_rank) : "", name);
-}
-
-bool logs_create_folder_of(const char *file)
-{
-    char path[PATH_MAX];
-    return path_format(path, "%.*s", (int)(strrchr(file, '/') - file), file) &&
-           (mkdir(path, 0777) == 0 || errno == EEXIST || create_folders(path));
 }

@@ -1,5 +1,5 @@
 /* The launcher's table of flags, the readers of their values, and its help. */
-#include "run/flags.h"
+#include "run/config/flags.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -7,7 +7,7 @@
 
 #include "base/parse.h"
 #include "run/output/say.h"
-#include "run/process.h"
+#include "run/os/process.h"
 
 enum {
     MOST_NODES = 1 << 24,

@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "run/options.h"
+#include "run/config/options.h"
 
 enum {
     EXIT_CANNOT_RUN = 126, /* As in a shell. */

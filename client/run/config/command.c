@@ -1,5 +1,5 @@
 /* Decides whether the program runs under Python, and finds the file to execute. */
-#include "run/command.h"
+#include "run/config/command.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -10,8 +10,8 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/parse.h"
-#include "run/path.h"
-#include "run/template.h"
+#include "run/os/path.h"
+#include "run/os/template.h"
 
 enum {
     MOST_PYTHON_WORDS = 5 /* Before the program: python -u -c RUN_PATH START_METHOD. */

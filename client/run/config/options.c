@@ -1,12 +1,11 @@
 /* Gathers the options from flags, variables and defaults, and checks them against each other. */
-#include "run/options.h"
+#include "run/config/options.h"
 
 #include <stdlib.h>
 #include <strings.h>
 
 #include "base/parse.h"
-#include "run/flags.h"
-#include "run/gateway/gateway.h"
+#include "run/config/flags.h"
 #include "run/output/say.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* Chooses the host and opens the port that this node offers as MASTER_ADDR and MASTER_PORT. */
-#include "run/master.h"
+#include "run/store/master.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -8,7 +8,7 @@
 #include "base/random.h"
 #include "proto/socket.h"
 #include "run/output/say.h"
-#include "run/reservation.h"
+#include "run/os/reservation.h"
 
 enum {
     /* The range lies below the kernel's ephemeral ports and torchrun's default ones. */

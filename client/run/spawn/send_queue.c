@@ -1,5 +1,5 @@
 /* Sends messages with descriptors over a Unix socket, and queues those that do not fit. */
-#include "run/workers/send_queue.h"
+#include "run/spawn/send_queue.h"
 
 #include <assert.h>
 #include <errno.h>
