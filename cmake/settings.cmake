@@ -23,5 +23,6 @@ add_compile_options(-UNDEBUG)
 
 if(MUSTER_SANITIZE)
   add_compile_options(-fsanitize=${MUSTER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  set(CMAKE_C_FLAGS_DEBUG -g1) # Reports need only line numbers, and the rest is slow to build.
   add_link_options(-fsanitize=${MUSTER_SANITIZE})
 endif()

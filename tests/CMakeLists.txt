@@ -1,5 +1,8 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
+# What the tests with the label "threads" need, which is all that ThreadSanitizer builds.
+add_custom_target(threads_tests)
+
 # muster_test(NAME SOURCES ... LIBRARIES ... [LABELS ...]) makes a cmocka program a ctest test.
 # One that exits with 77 counts as skipped.
 function(muster_test name)
@@ -9,6 +12,9 @@ function(muster_test name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES LABELS "${test_LABELS}" SKIP_RETURN_CODE 77 TIMEOUT 300)
+  if(threads IN_LIST test_LABELS)
+    add_dependencies(threads_tests ${name})
+  endif()
   if(CMAKE_CROSSCOMPILING_EMULATOR)
     set_tests_properties(${name} PROPERTIES TIMEOUT 900)
   endif()

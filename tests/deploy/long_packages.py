@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from support import ROOT
+from support import ROOT, program
 from support.roots import Root, follow_dockerfile
 from support.trainers import RIGHT
 
@@ -145,3 +145,27 @@ def test_the_dockerfile_s_steps_make_a_store_that_serves(processes, network, tra
     status = builder.shell("storectl status --json", via=at_node).out
     assert [job["name"] for job in json.loads(status)["jobs"]] == ["job"]
     assert (image.folder / "var/lib/muster/journal.db").exists()
+
+
+def test_a_parent_project_gets_the_library_and_nothing_else(trainers):
+    def cache():
+        text = (trainers.folder / "build/CMakeCache.txt").read_text()
+        return dict(re.findall(r"^([^#/_][^:\n]*):(?!INTERNAL)\w+=(.*)$", text, re.MULTILINE))
+
+    trainers.configure("-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", code=1)  # It finds no Muster.
+    before = cache()
+    trainers.configure("-DHOW=fetch", f"-DFETCHCONTENT_SOURCE_DIR_MUSTER={ROOT}")
+    changed = {name for name, _ in cache().items() - before.items()}
+    ours_or_shared = re.compile(r"(?i)muster|^HOW$|^FETCHCONTENT_|^PKG_CONFIG_|^GIT_")
+    assert [name for name in changed if not ours_or_shared.search(name)] == []
+
+    built = trainers.build()
+    assert len(built) == 4
+    for trainer in built:
+        trainers.run(program("muster-run"), trainer)
+    commands = trainers.call("ninja", "-C", "build", "-t", "commands").out
+    (own,) = re.findall(r"^.*c_muster.dir/demo.c.o -c .*$", commands, re.MULTILINE)
+    assert not re.search(r" -(W|D|f|std|O)", own)
+    assert "server/" not in commands
+    trainers.call("cmake", "--install", "build", "--prefix", "prefix")
+    assert not (trainers.folder / "prefix").exists()

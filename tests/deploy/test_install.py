@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import muster
-from support import BUILD, ROOT, program
+from support import BUILD, ROOT
 
 PROGRAMS = "musterd", "muster-run", "storectl"
 
@@ -53,30 +53,6 @@ def test_a_trainer_builds_with_pkg_config(trainers, prefix, static):
 def test_the_unit_starts_the_musterd_that_was_installed_with_it(prefix):
     unit = (prefix / "lib/systemd/system/musterd.service").read_text()
     assert f"\nExecStart={prefix.parent}/first/bin/musterd\n" in unit
-
-
-def test_a_parent_project_gets_the_library_and_nothing_else(trainers):
-    def cache():
-        text = (trainers.folder / "build/CMakeCache.txt").read_text()
-        return dict(re.findall(r"^([^#/_][^:\n]*):(?!INTERNAL)\w+=(.*)$", text, re.MULTILINE))
-
-    trainers.configure("-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", code=1)  # It finds no Muster.
-    before = cache()
-    trainers.configure("-DHOW=fetch", f"-DFETCHCONTENT_SOURCE_DIR_MUSTER={ROOT}")
-    changed = {name for name, _ in cache().items() - before.items()}
-    ours_or_shared = re.compile(r"(?i)muster|^HOW$|^FETCHCONTENT_|^PKG_CONFIG_|^GIT_")
-    assert [name for name in changed if not ours_or_shared.search(name)] == []
-
-    built = trainers.build()
-    assert len(built) == 4
-    for trainer in built:
-        trainers.run(program("muster-run"), trainer)
-    commands = trainers.call("ninja", "-C", "build", "-t", "commands").out
-    (own,) = re.findall(r"^.*c_muster.dir/demo.c.o -c .*$", commands, re.MULTILINE)
-    assert not re.search(r" -(W|D|f|std|O)", own)
-    assert "server/" not in commands
-    trainers.call("cmake", "--install", "build", "--prefix", "prefix")
-    assert not (trainers.folder / "prefix").exists()
 
 
 def test_the_debian_package_has_every_part_and_runs_a_job(trainers):

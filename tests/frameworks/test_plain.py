@@ -1,6 +1,7 @@
 """The jobs that need only PyTorch report on two nodes what they do under torchrun.
 
-Importing PyTorch takes most of the time, so they share one launch. The campaign runs each alone.
+Importing PyTorch takes most of the time, so they share one launch. The campaign runs each alone,
+on both lines, with the hook and without.
 """
 
 import importlib.util
@@ -8,14 +9,13 @@ import sys
 
 import pytest
 
-from frameworks.cluster import PLAIN_JOBS, PORT, TORCHRUN, either_line, from_ranks, hook_or_none
+from frameworks.cluster import MUSTER_RUN, NO_HOOK, PLAIN_JOBS, PORT, TORCHRUN, from_ranks
 
 if importlib.util.find_spec("torch") is None:
     pytest.skip("PyTorch is not installed", allow_module_level=True)
 
 
-@hook_or_none
-@either_line
+@pytest.mark.parametrize(("line", "launcher"), [("c10d", MUSTER_RUN), ("static", NO_HOOK)])
 def test_plain_pytorch(new_cluster, once, line, launcher):
     def run(launcher, line):
         cluster = new_cluster(sys.executable)

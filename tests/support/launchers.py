@@ -7,7 +7,7 @@ import textwrap
 import uuid
 from pathlib import Path
 
-from support.paths import ROOT, SANITIZED
+from support.paths import LAUNCHER, ROOT
 from support.waiting import wait_until
 
 # For workers' shell scripts: `await NAME` returns once the test has called release("NAME").
@@ -48,7 +48,7 @@ class Launchers:
 
     def start(self, *words, script=None, host=None, env=None, via=(), **options):
         """`script` is the workers' shell script, and `via` a command that runs the launcher."""
-        command = [*via, SANITIZED / "bin/muster-run", *words]
+        command = [*via, LAUNCHER, *words]
         if script is not None:
             command += ["sh", "-c", PRELUDE + script]
         env = {"LAUNCHERS_MARK": self._mark, "MUSTER_HOST": host, **SANITIZERS, **(env or {})}

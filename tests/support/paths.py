@@ -8,6 +8,10 @@ BUILD = Path(os.environ.get("MUSTER_TEST_BUILD", ROOT / "build"))
 # ./dev test points it at the AddressSanitizer build.
 SANITIZED = Path(os.environ.get("MUSTER_TEST_SANITIZED", BUILD))
 
+# A sanitized launcher takes five times as long to start, and the tests start thousands. So only
+# those of the gateway use it, except in ./dev campaign sanitizers.
+LAUNCHER = (SANITIZED if "MUSTER_TEST_ALL_SANITIZED" in os.environ else BUILD) / "bin/muster-run"
+
 
 def program(name):
     """The path of a program that the build made, such as "musterd"."""

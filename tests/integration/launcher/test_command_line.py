@@ -349,9 +349,7 @@ import os, socket, time
 assert os.environ["TORCHELASTIC_USE_AGENT_STORE"] == "False"
 master = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
 if os.environ["RANK"] == "0":
-    with socket.socket() as server:
-        server.bind(master)
-        server.listen()
+    with socket.create_server(master) as server:
         print(server.accept()[0].recv(9).decode())
 else:
     while (client := socket.socket()).connect_ex(master) != 0:

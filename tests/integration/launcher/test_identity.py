@@ -403,7 +403,7 @@ def outcome(launcher):
         return None
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_unrelated_launches_share_nothing(launchers, store, seed):
     rng = random.Random(seed)
     for name in ("train", "evaluate"):

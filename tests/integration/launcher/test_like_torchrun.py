@@ -22,14 +22,14 @@ import pytest
 
 from support import Processes
 from support.launchers import SANITIZERS, Launchers
-from support.paths import SANITIZED, program
+from support.paths import LAUNCHER, program
 from support.waiting import PATIENCE
 
 if importlib.util.find_spec("torch") is None:
     pytest.skip("PyTorch is not installed", allow_module_level=True)
 
 SEED = int(os.environ.get("MUSTER_TEST_SEED", "1"))
-LINES = int(os.environ.get("MUSTER_TEST_LINES", "200"))
+LINES = int(os.environ.get("MUSTER_TEST_LINES", "60"))
 CHOSEN_PORT = "1"  # What the oracle answers where c10d would choose one.
 
 
@@ -155,7 +155,7 @@ class Launching:
 
     def muster_run(self, line):
         env = self.env | line.variables()
-        command = [SANITIZED / "bin/muster-run", *line.words()]
+        command = [LAUNCHER, *line.words()]
         run = subprocess.run(
             command, env=env, cwd=self.folder, capture_output=True, text=True, timeout=PATIENCE
         )

@@ -5,6 +5,7 @@ The packages here are stand-ins, in a site-packages folder of the test's own.
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -596,18 +597,20 @@ def test_restart_after_restart_leaves_nothing_behind(job):
         wait_until(lambda: len(job.launchers.alive()) == 5, "a successor")
         job.wait_until_warm()
         pids = job.launcher.pid, job.launchers.pid_of("muster-keeper"), *sorted(helpers_of(job))
-        pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids[1:])
-        return sorted(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids), pages
+        # A child maps its parent's files only as it touches them, so those pages do not count.
+        statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids[1:])
+        memory = sum(map(int, re.findall(r"RssAnon:\s*(\d+)", statuses)))
+        return sorted(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids), memory
 
     job.install(first="")
     job.script("import first; result = 0")
     job.start()
     job.restart_until_warm("first")
-    descriptors, pages = holdings()
+    descriptors, memory = holdings()
     for _ in range(20):
         assert job.restart()["warm"] == ["first"]
     wait_until(lambda: holdings()[0] == descriptors, "as many descriptors as before")
-    assert holdings()[1] < 1.1 * pages
+    assert holdings()[1] < 1.1 * memory
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ endforeach()
 target_compile_definitions(standin_old_nccl PRIVATE STANDIN_OLD)
 
 # These run under every sanitizer. pytest has the rest.
+add_dependencies(threads_tests muster-run mesh_ranks standin_nccl)
 function(mesh_test name backend)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${name})
   add_test(NAME ${name} COMMAND sh -c [[rm -rf "$0" && mkdir "$0" && exec "$@"]] ${folder}
