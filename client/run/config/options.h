@@ -38,7 +38,7 @@ enum mpi_flag {
     MPI_FLAG_PMIX,
 };
 
-/* Strings are NULL, and signed numbers -1, where nothing was given. */
+/* Where nothing was given, a field is 0 or NULL unless options.c gives it a default. */
 struct options {
     struct environment environment;
     const char *const *flag_values; /* What the line or a variable gave each of FLAGS. */

@@ -4,8 +4,8 @@
 #include <sched.h>
 
 #include "run/config/command.h"
-#include "run/mpi/plan.h"
 #include "run/config/logs.h"
+#include "run/mpi/plan.h"
 #include "run/spawn/streams.h"
 #include "run/spawn/watchdog.h"
 
@@ -63,7 +63,13 @@ struct start_error {
 /* A spawned worker waits for this signal before it runs its program. */
 #define RELEASE_SIGNAL SIGRTMIN
 
-/* Gives this process the worker's streams, environment, CPUs and arguments. */
+/*
+ * Gives this process the worker's streams, environment, CPUs and arguments. Sets errno if it fails.
+ *
+ * It runs in a cold worker and in a standby, before the exec. At a warm start it runs again in a
+ * helper, which hands on only the streams and the environment. A warm worker inherits the rest from
+ * its standby, so the rest must not change between generations.
+ */
 bool worker_prepare(const struct launch *launch, const struct assignment *assignment,
                     struct streams streams);
 
