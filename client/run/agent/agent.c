@@ -3,9 +3,9 @@
 
 #include "link/timer.h"
 #include "run/agent/state.h"
+#include "run/os/process.h"
 #include "run/output/error_file.h"
 #include "run/output/say.h"
-#include "run/os/process.h"
 
 void agent_on_decided(struct agent *agent)
 {

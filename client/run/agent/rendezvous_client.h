@@ -6,9 +6,9 @@
 #include "link/identity.h"
 #include "link/link.h"
 #include "run/check/checker.h"
+#include "run/spawn/worker.h"
 #include "run/store/master.h"
 #include "run/witness/witness_rpc.h"
-#include "run/spawn/worker.h"
 
 struct rendezvous_params {
     /* The fields are read again whenever the join is resent. */

@@ -5,8 +5,8 @@
 #pragma once
 
 #include "run/agent/agent.h"
-#include "run/agent/rendezvous_client.h"
 #include "run/agent/control.h"
+#include "run/agent/rendezvous_client.h"
 #include "run/workers/worker_group.h"
 
 struct agent {

@@ -9,8 +9,8 @@
 
 #include "link/timer.h"
 #include "run/check/tester.h"
-#include "run/output/say.h"
 #include "run/os/process.h"
+#include "run/output/say.h"
 
 enum {
     LONGEST_TEST_MS = 120 * 1000 /* It is long because NCCL starts once for each GPU. */

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 
 #include "base/parse.h"
-#include "run/output/say.h"
 #include "run/os/process.h"
+#include "run/output/say.h"
 
 enum {
     MOST_NODES = 1 << 24,

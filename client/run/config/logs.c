@@ -11,8 +11,8 @@
 
 #include "base/parse.h"
 #include "proto/socket.h"
-#include "run/output/say.h"
 #include "run/os/path.h"
+#include "run/output/say.h"
 
 enum {
     LONGEST_SOCKET_FOLDER = 96, /* A socket's whole path has 107 bytes. */

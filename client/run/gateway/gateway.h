@@ -7,8 +7,8 @@
 #include <sys/types.h>
 
 #include "link/link.h"
-#include "run/store/master.h"
 #include "run/mpi/plan.h"
+#include "run/store/master.h"
 
 struct gateway;
 

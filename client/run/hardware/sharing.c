@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "common/gpus.h"
-#include "run/output/say.h"
 #include "run/os/reservation.h"
+#include "run/output/say.h"
 
 /* A control group may give each task other devices, which all of them then count from 0. */
 static void add_device_files(struct text *name)

@@ -7,8 +7,8 @@
 #include "base/parse.h"
 #include "run/hostfile/lines.h"
 #include "run/hostfile/remote.h"
-#include "run/output/say.h"
 #include "run/os/path.h"
+#include "run/output/say.h"
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"
 

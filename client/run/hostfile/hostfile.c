@@ -15,8 +15,8 @@
 #include "proto/socket.h"
 #include "proto/stream.h"
 #include "run/hostfile/ssh.h"
-#include "run/output/say.h"
 #include "run/os/process.h"
+#include "run/output/say.h"
 
 enum {
     MOST_LOGINS = 8, /* The most at once. A jump host's sshd drops logins beyond MaxStartups, 10. */

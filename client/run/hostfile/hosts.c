@@ -6,8 +6,8 @@
 
 #include "base/array.h"
 #include "base/parse.h"
-#include "run/hostfile/lines.h"
 #include "run/config/options.h"
+#include "run/hostfile/lines.h"
 
 static const char BLANKS[] = " \t";
 

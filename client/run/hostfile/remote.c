@@ -13,9 +13,9 @@
 
 #include "base/array.h"
 #include "run/os/listeners.h"
-#include "run/output/say.h"
 #include "run/os/process.h"
 #include "run/os/reservation.h"
+#include "run/output/say.h"
 #include "run/store/store.h"
 
 #define GREETING "muster-run awaits its orders at "

@@ -4,8 +4,8 @@
 #include <event2/buffer.h>
 #include <limits.h>
 
-#include "run/hostfile/hosts.h"
 #include "run/config/options.h"
+#include "run/hostfile/hosts.h"
 
 struct remote_plan {
     const struct options *options;

@@ -8,8 +8,8 @@
 
 #include "base/file.h"
 #include "link/timer.h"
-#include "run/output/say.h"
 #include "run/os/process.h"
+#include "run/output/say.h"
 
 /* The script is the same for every job. In single quotes it means the same to sh, csh and fish. */
 #define SCRIPT "IFS= read -r path && exec \"$path\" " REMOTE_FLAG

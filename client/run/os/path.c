@@ -2,7 +2,6 @@
 #include "run/os/path.h"
 
 #include <errno.h>
-#include <errno.h>
 #include <ftw.h>
 #include <stdarg.h>
 #include <stdio.h>

@@ -15,7 +15,8 @@ bool path_format(char path[PATH_MAX], const char *format, ...) PRINTF_LIKE(2, 3)
 /* Removes the folder with all that it can of its contents. Follows no link, and enters no mount. */
 void path_remove_tree(const char *folder);
 
-/* Creates the folder and those above it, like `mkdir -p`. It may block, and sets errno if it fails. */
+/* Creates the folder and those above it, like `mkdir -p`. It may block, and sets errno if it fails.
+ */
 bool path_create_folders(const char *folder);
 
 /* The same for the folder that holds `file`. */

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
 #include <sys/signalfd.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/array.h"

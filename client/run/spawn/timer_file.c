@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "base/parse.h"
-#include "run/output/say.h"
 #include "run/os/path.h"
+#include "run/output/say.h"
 
 #define VARIABLE "TORCHELASTIC_TIMER_FILE"
 

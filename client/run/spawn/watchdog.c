@@ -7,8 +7,8 @@
 #include "base/list.h"
 #include "base/parse.h"
 #include "link/timer.h"
-#include "run/output/say.h"
 #include "run/os/process.h"
+#include "run/output/say.h"
 
 enum {
     CHECK_EVERY_MS = 100 /* As torchrun does. */

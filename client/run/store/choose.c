@@ -9,8 +9,8 @@
 
 #include "base/parse.h"
 #include "base/random.h"
-#include "run/output/say.h"
 #include "run/os/reservation.h"
+#include "run/output/say.h"
 #include "run/store/probe.h"
 
 static bool read_master_address(const struct options *options, struct address *address,

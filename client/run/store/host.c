@@ -11,9 +11,9 @@
 #include "base/random.h"
 #include "proto/marker.h"
 #include "run/os/listeners.h"
-#include "run/output/say.h"
 #include "run/os/path.h"
 #include "run/os/process.h"
+#include "run/output/say.h"
 #include "run/store/probe.h"
 #include "run/store/store.h"
 

@@ -7,8 +7,8 @@
 
 #include "base/random.h"
 #include "proto/socket.h"
-#include "run/output/say.h"
 #include "run/os/reservation.h"
+#include "run/output/say.h"
 
 enum {
     /* The range lies below the kernel's ephemeral ports and torchrun's default ones. */

@@ -13,8 +13,8 @@
 #include "base/file.h"
 #include "run/os/path.h"
 #include "run/os/process.h"
-#include "run/warm/standby_status.h"
 #include "run/spawn/send_queue.h"
+#include "run/warm/standby_status.h"
 
 enum {
     HANDOVER_TIMEOUT_S = 5, /* A standby that was ready may since have been stopped. */

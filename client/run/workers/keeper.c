@@ -11,9 +11,9 @@
 #include <unistd.h>
 
 #include "run/os/process.h"
+#include "run/spawn/send_queue.h"
 #include "run/warm/standby_status.h"
 #include "run/workers/keeper_process.h"
-#include "run/spawn/send_queue.h"
 
 enum {
     EXIT_WAIT_MS = 1000 /* A killed process may be stuck in a driver for much longer. */

@@ -15,9 +15,9 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "run/os/process.h"
+#include "run/spawn/send_queue.h"
 #include "run/warm/standbys.h"
 #include "run/workers/pause.h"
-#include "run/spawn/send_queue.h"
 #include "run/workers/signal_targets.h"
 
 enum {

@@ -8,8 +8,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "run/output/fetch.h"
 #include "run/os/process.h"
+#include "run/output/fetch.h"
 
 enum {
     BASH_SCRIPT_FD = 255,

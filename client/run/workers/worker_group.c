@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 #include "link/timer.h"
-#include "run/output/say.h"
 #include "run/os/process.h"
+#include "run/output/say.h"
 #include "run/store/requests.h"
 #include "run/workers/worker_group_state.h"
 

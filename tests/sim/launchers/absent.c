@@ -1,9 +1,9 @@
 /* What the agent also calls, and the simulator has no use for. */
-#include "run/check/checker.h"
 #include "run/agent/control.h"
+#include "run/check/checker.h"
+#include "run/os/process.h"
 #include "run/output/error_file.h"
 #include "run/output/say.h"
-#include "run/os/process.h"
 #include "run/workers/worker_group.h"
 
 /* NOLINTBEGIN(misc-unused-parameters, readability-non-const-parameter) */
