@@ -55,6 +55,22 @@ static void report_error(const struct mpi_call *call, const Wire__Error *error)
     }
 }
 
+void mpi_on_notice(struct mpi *mpi, const Wire__Notice *notice)
+{
+    if (notice->verdict != WIRE__NOTICE__VERDICT__RUNNING || ranks_view(notice->lost).count == 0) {
+        return;
+    }
+    for (uint32_t i = 0; i < mpi->gateway->config.processes; i++) {
+        if (mpi->gateway->workers[i].pid != 0 && mpi->ranks[i].state == MPI_RANK_INITIALIZED) {
+            report(mpi, (struct mpi_failure){.local_rank = i,
+                                             .culprits = notice->lost,
+                                             .cause = "left the MPI job",
+                                             .detail = notice->cause});
+            return;
+        }
+    }
+}
+
 /* ---- Requests ---- */
 
 static struct mpi_call *call_new(struct mpi *mpi, const char *name, mpi_reply_handler *replied,

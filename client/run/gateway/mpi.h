@@ -96,6 +96,9 @@ void mpi_on_init(struct mpi *mpi, uint32_t local_rank);
 void mpi_on_abort(struct mpi *mpi, uint32_t local_rank, int code);
 void mpi_on_spawn(const struct mpi *mpi, uint32_t local_rank);
 
+/* Fails a job that keeps its survivors, if it has lost a rank while others are using MPI. */
+void mpi_on_notice(struct mpi *mpi, const Wire__Notice *notice);
+
 /* Fails the generation, because the launcher can no longer serve MPI. */
 void mpi_fail(struct mpi *mpi, const char *reason);
 

@@ -4,6 +4,7 @@
 #include "base/array.h"
 #include "proto/socket_owner.h"
 #include "run/gateway/native.h"
+#include "run/gateway/mpi.h"
 #include "run/store/requests.h"
 
 /* ---- Replies ---- */
@@ -425,6 +426,9 @@ void gateway_noticed(struct gateway *gateway, const Wire__Notice *notice)
         if (client->codec == &NATIVE_CODEC && client->rank != NOBODY) {
             send_reply(native_of(client), 0, body);
         }
+    }
+    if (gateway->mpi != NULL) {
+        mpi_on_notice(gateway->mpi, notice);
     }
 }
 

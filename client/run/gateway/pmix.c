@@ -1,16 +1,20 @@
 /* The codec for the process that runs libpmix. Its fences are the store's allgathers. */
 #include <errno.h>
+#include <inttypes.h>
 #include <sched.h>
 #include <unistd.h>
 
+#include "base/random.h"
 #include "proto/socket.h"
 #include "run/gateway/mpi.h"
 #include "run/mpi/pmix_server.h"
+#include "run/os/path.h"
 #include "run/output/say.h"
 
 struct pmix_client {
     struct client client;
     struct backlog input;
+    struct phrase shared_memory;
 };
 
 static struct pmix_client *pmix_of(struct client *client)
@@ -127,12 +131,22 @@ static void add_open_mpi_variables(struct mpi *mpi)
 static void note_start_failed(struct mpi *mpi, const char *reason)
 {
     mpi->server = NULL;
-    if (!mpi->gateway->config.mpi->pmix_is_optional) {
+    switch (mpi->gateway->config.mpi->pmix_need) {
+    case PMIX_REQUIRED:
         mpi_fail(mpi, reason);
         return;
+    case PMIX_UNLESS_MPICH:
+        text_add(&mpi->no_server, "%s", reason);
+        say("note: serving only MPICH and Intel MPI, as --mpi=pmi does: %s", reason);
+        break;
+    case PMIX_UNLESS_UNUSED:
+        say("note: MPI_Init will fail if the program calls it: %s", reason);
+        for (uint32_t i = 0; i < mpi->gateway->config.processes; i++) {
+            /* No component has this name. Each rank would otherwise form a world of one. */
+            mpi_add_variable(mpi, i, "OMPI_MCA_pml=libpmix-is-missing");
+        }
+        break;
     }
-    text_add(&mpi->no_server, "%s", reason);
-    say("note: serving only MPICH and Intel MPI, as --mpi=pmi does: %s", reason);
     mpi_become_ready(mpi);
 }
 
@@ -178,6 +192,10 @@ void pmix_start(struct mpi *mpi, const struct mpi_node *nodes)
                            .local_size = config->processes};
     snprintf(job.folder, sizeof job.folder, "%s/pmix-%u", config->scratch, config->joined->number);
     snprintf(job.nspace, sizeof job.nspace, "%.63s", mpi_job_name(mpi, "pmix").chars);
+    uint64_t random = 0;
+    random_fill(&random, sizeof random);
+    snprintf(job.shared_memory, sizeof job.shared_memory, "/dev/shm/" PMIX_SERVER_NAME "-%016" PRIx64, random);
+    pmix_of(mpi->server)->shared_memory = phrase_of("%s", job.shared_memory);
     memcpy(job.beside, config->mpi->beside, sizeof job.beside);
     stream_write(mpi->server->stream, &job, sizeof job);
     stream_write(mpi->server->stream, nodes, job.node_count * sizeof *nodes);
@@ -260,6 +278,8 @@ static void on_closed(struct client *client)
 {
     struct mpi *mpi = client->gateway->mpi;
     backlog_keep(&pmix_of(client)->input, 0);
+    /* The server may have been killed, or will be when the launcher's container ends. */
+    path_remove_tree(pmix_of(client)->shared_memory.chars);
     if (mpi->server != NULL && !mpi->is_closing) {
         mpi_fail(mpi, PMIX_SERVER_NAME ", the process that runs libpmix, has died");
     }

@@ -117,8 +117,12 @@ bool mpi_plan(struct mpi_plan *plan, const struct options *options, const struct
         return true;
     }
     struct linked linked = command->is_python ? (struct linked){0} : find_linked(command);
-    plan->pmix_is_optional = flag == MPI_FLAG_ON && !linked.mpi;
-    if (flag == MPI_FLAG_PMI || flag == MPI_FLAG_PMIX || plan->pmix_is_optional) {
+    if (flag == MPI_FLAG_ON && !linked.mpi) {
+        plan->pmix_need = PMIX_UNLESS_MPICH;
+    } else if (flag == MPI_FLAG_ABSENT && linked.open_mpi) {
+        plan->pmix_need = PMIX_UNLESS_UNUSED;
+    }
+    if (flag == MPI_FLAG_PMI || flag == MPI_FLAG_PMIX || plan->pmix_need == PMIX_UNLESS_MPICH) {
         plan->pmi = flag != MPI_FLAG_PMIX;
         plan->pmix = flag != MPI_FLAG_PMI;
     } else if (linked.mpi) {

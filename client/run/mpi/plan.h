@@ -6,8 +6,11 @@
 struct mpi_plan {
     bool pmi;  /* PMI-1, for MPICH and Intel MPI. */
     bool pmix; /* For Open MPI. */
-    /* Both are served because the program's library is unknown, so it may do without libpmix. */
-    bool pmix_is_optional;
+    enum {
+        PMIX_REQUIRED,
+        PMIX_UNLESS_MPICH,  /* The program's library is unknown, so both protocols are served. */
+        PMIX_UNLESS_UNUSED, /* It links Open MPI, perhaps only through a library like libtorch. */
+    } pmix_need;
     char beside[PATH_MAX]; /* libpmix is looked for first in this file's folder. */
 };
 

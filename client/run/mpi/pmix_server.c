@@ -331,12 +331,12 @@ static void register_rank(const struct pmix_abi *pmix, const struct pmix_job *jo
  * Open MPI names its shared memory by host and local rank, so two launchers on one machine would
  * map each other's. A folder for each keeps them apart.
  */
-static void set_shared_memory_folder(const struct pmix_job *job, const char *folder)
+static void set_shared_memory_folder(const struct pmix_job *job)
 {
     static const char *const COMPONENTS[] = {"btl_vader", "btl_sm", "osc_sm", "osc_rdma"};
     for (size_t i = 0; i < LENGTH(COMPONENTS); i++) {
         struct phrase name = phrase_of("OMPI_MCA_%s_backing_directory", COMPONENTS[i]);
-        struct phrase variable = phrase_of("%s=%s", name.chars, folder);
+        struct phrase variable = phrase_of("%s=%s", name.chars, job->shared_memory);
         for (uint32_t k = 0; k < job->local_size && getenv(name.chars) == NULL; k++) {
             send_about(PMIX_MESSAGE_VARIABLES, job->first_rank + k,
                        (struct span){variable.chars, strlen(variable.chars) + 1});
@@ -391,15 +391,14 @@ void pmix_server_main(void)
     for (uint32_t i = 0; i < job.local_size; i++) {
         register_rank(&pmix, &job, job.first_rank + i);
     }
-    char shared_memory[] = "/dev/shm/" PMIX_SERVER_NAME "-XXXXXX";
-    bool has_shared_memory = mkdtemp(shared_memory) != NULL;
+    bool has_shared_memory = mkdir(job.shared_memory, S_IRWXU) == 0;
     if (has_shared_memory) {
-        set_shared_memory_folder(&job, shared_memory);
+        set_shared_memory_folder(&job);
     }
     send_about(PMIX_MESSAGE_READY, 0, (struct span){0});
     hand_on_answers();
     if (has_shared_memory) {
-        path_remove_tree(shared_memory);
+        path_remove_tree(job.shared_memory);
     }
     alarm(FINALIZE_S);
     pmix.finalize();

@@ -14,6 +14,7 @@ struct pmix_job {
     uint32_t world_size, node_count, node_rank, first_rank, local_size;
     char folder[PATH_MAX]; /* For the library's files and MPI's. The server makes it. */
     char beside[PATH_MAX]; /* As in struct mpi_plan. */
+    char shared_memory[64]; /* A folder in /dev/shm. The server makes it, and both remove it. */
     char nspace[64];       /* A secret: whoever knows it can connect as a rank. */
 };
 

@@ -162,6 +162,8 @@ static void report_mpi_failure(struct worker_group *group, const struct mpi_fail
     struct worker *worker = &group->workers[failure->local_rank];
     struct ranks culprits = ranks_view(failure->culprits);
     worker->report.culprits = ranks_copy(&culprits);
+    /* MPI's world cannot shrink, so survivors would wait for ever. */
+    worker->report.leave.no_restart = group->config.launch->options->keep_survivors;
     fail(worker, failure->cause, failure->exit_code != 0 ? failure->exit_code : EXIT_FAILURE,
          failure->detail != NULL ? (struct span){failure->detail, strlen(failure->detail)} : tail);
 }

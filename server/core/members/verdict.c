@@ -243,6 +243,8 @@ void verdict_on_loss(struct generation *generation, const struct participant *pa
     }
     if (ends_with_a_loss(generation)) {
         decide_on_loss(generation);
+    } else if (leave->no_restart && leave->kind == WIRE__LEAVE__KIND__FAILED) {
+        decide(generation, FAILED);
     }
 }
 

@@ -46,6 +46,10 @@ int main(int argc, char **argv)
     int rank = 0;
     int size = 0;
     setvbuf(stdout, NULL, _IOLBF, BUFSIZ);
+    if (strcmp(fault, "no-init") == 0) {
+        puts("ran without MPI");
+        return EXIT_SUCCESS;
+    }
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);

@@ -95,6 +95,30 @@ def test_an_exit_without_mpi_finalize_does_not_leave_the_others_hanging(launcher
     assert "rank 2 (a) exited without calling MPI_Finalize" in job.err
 
 
+@pytest.mark.parametrize(
+    ("last", "code", "cause"),
+    [
+        ("exit 3", 3, "exited with code 3"),
+        ("exec {} abort", 7, "called MPI_Abort with code 7"),
+        ("{} return; exit 4", 4, "exited with code 4"),
+    ],
+    ids=["before MPI_Init", "abort", "after MPI_Init"],
+)
+def test_survivors_are_not_left_waiting_in_mpi(launchers, store, program, last, code, cause):
+    line = ("--nnodes=2", "--keep-survivors", f"--rdzv-endpoint={store.addr}", "--rdzv-id=job")
+    script = f'[ "$RANK" != 0 ] || exec {program}; {last.format(program)}'
+    for node in [launchers.start(*line, "--mpi", script=script, host=host) for host in "ab"]:
+        assert f"the job failed: rank 1 (b) {cause}" in node.finish(code).err
+
+
+def test_survivors_run_on_after_mpi_finalize(launchers, program):
+    script = f'{program} && touch finalized$RANK && [ "$RANK" = 0 ] && exec await go; await finalized0; exit 3'
+    job = launchers.start("--nproc-per-node=2", "--keep-survivors", "--mpi", script=script)
+    job.wait_for_error("the survivors run on")
+    launchers.release("go")
+    assert lines(job.finish()) == sums(2)
+
+
 def test_mpi_comm_spawn_is_refused_clearly(launchers, program):
     job = launchers.start("--nproc-per-node=2", program, "spawn").finish(code=None)
     assert "spawned" not in job.out
@@ -121,12 +145,21 @@ def test_open_mpi_without_libpmix_never_passes_as_worlds_of_one(launchers, open_
     assert "the job failed" in job.err
 
 
+def test_a_program_that_only_links_open_mpi_needs_no_libpmix(launchers, open_mpi_program):
+    absent = {"MUSTER_PMIX_LIBRARY": "/nowhere/libpmix.so.2"}
+    job = launchers.run("--nproc-per-node=2", open_mpi_program, "no-init", env=absent)
+    assert lines(job) == ["ran without MPI"] * 2
+
+
 def test_the_death_of_the_pmix_server_fails_the_job(launchers, open_mpi_program):
     launchers.release("stall")
     job = launchers.start(open_mpi_program, "stall-once")
-    job.wait_for_output("stalls")
+    worker = job.wait_for_output(r"stalls in process (\d+)")[1]
+    shared = re.search(r"/dev/shm/muster-pmix-\w+", Path(f"/proc/{worker}/environ").read_text())[0]
+    assert os.path.exists(shared)
     os.kill(launchers.pid_of("muster-pmix"), signal.SIGKILL)
     assert "the process that runs libpmix, has died" in job.finish(1).err
+    assert not os.path.exists(shared)
 
 
 @pytest.mark.parametrize("flags", [(), ("--mpi=no",)])
