@@ -112,9 +112,9 @@ def test_survivors_are_not_left_waiting_in_mpi(launchers, store, program, last, 
 
 
 def test_survivors_run_on_after_mpi_finalize(launchers, program):
-    script = f'{program} && touch finalized$RANK && [ "$RANK" = 0 ] && exec await go; await finalized0; exit 3'
+    script = f'{program}; if [ "$RANK" = 0 ]; then touch out; await go; else await out; exit 3; fi'
     job = launchers.start("--nproc-per-node=2", "--keep-survivors", "--mpi", script=script)
-    job.wait_for_error("the survivors run on")
+    job.wait_for_output("the survivors run on")
     launchers.release("go")
     assert lines(job.finish()) == sums(2)
 
