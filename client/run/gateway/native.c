@@ -3,8 +3,8 @@
 
 #include "base/array.h"
 #include "proto/socket_owner.h"
-#include "run/gateway/native.h"
 #include "run/gateway/mpi.h"
+#include "run/gateway/native.h"
 #include "run/store/requests.h"
 
 /* ---- Replies ---- */

@@ -194,7 +194,8 @@ void pmix_start(struct mpi *mpi, const struct mpi_node *nodes)
     snprintf(job.nspace, sizeof job.nspace, "%.63s", mpi_job_name(mpi, "pmix").chars);
     uint64_t random = 0;
     random_fill(&random, sizeof random);
-    snprintf(job.shared_memory, sizeof job.shared_memory, "/dev/shm/" PMIX_SERVER_NAME "-%016" PRIx64, random);
+    snprintf(job.shared_memory, sizeof job.shared_memory,
+             "/dev/shm/" PMIX_SERVER_NAME "-%016" PRIx64, random);
     pmix_of(mpi->server)->shared_memory = phrase_of("%s", job.shared_memory);
     memcpy(job.beside, config->mpi->beside, sizeof job.beside);
     stream_write(mpi->server->stream, &job, sizeof job);

@@ -12,10 +12,10 @@
 /* The first thing that the gateway sends. A `struct mpi_node` follows for each node. */
 struct pmix_job {
     uint32_t world_size, node_count, node_rank, first_rank, local_size;
-    char folder[PATH_MAX]; /* For the library's files and MPI's. The server makes it. */
-    char beside[PATH_MAX]; /* As in struct mpi_plan. */
+    char folder[PATH_MAX];  /* For the library's files and MPI's. The server makes it. */
+    char beside[PATH_MAX];  /* As in struct mpi_plan. */
     char shared_memory[64]; /* A folder in /dev/shm. The server makes it, and both remove it. */
-    char nspace[64];       /* A secret: whoever knows it can connect as a rank. */
+    char nspace[64];        /* A secret: whoever knows it can connect as a rank. */
 };
 
 enum pmix_message_kind {
