@@ -12,6 +12,7 @@ import pytest
 
 from support import program, wait_until
 from support.launchers import lines, raw_worker, said, wait_for_lines
+from support.mpi import TRANSPORTS, compile_program, sums
 from support.paths import SANITIZED
 from support.security import Secret
 from support.sshd import SshCluster
@@ -72,6 +73,13 @@ def test_ranks_follow_the_file_and_share_a_store(start):
 )
 def test_files_are_read_as_people_write_them(start, text):
     assert lines(start(text, script="echo $RANK").finish()) == ["gpu0: 0", "gpu0: 1", "gpu1: 2"]
+
+
+@pytest.mark.parametrize("library", ["mpich", "openmpi"])
+def test_an_mpi_program_is_one_world(start, tmp_path, library):
+    trainer = compile_program(f"mpicc.{library}", tmp_path)
+    front = start("gpu0 slots=2\ngpu1", trainer, env=TRANSPORTS).finish()
+    assert sorted(line.partition(": ")[2] for line in lines(front)) == sums(2, 1)
 
 
 def test_this_machine_may_come_first_under_a_name_that_nobody_knows(start, cluster):

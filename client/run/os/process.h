@@ -3,7 +3,6 @@
 
 #include <signal.h>
 #include <stdbool.h>
-#include <signal.h>
 #include <sys/types.h>
 
 #include "base/text.h"
