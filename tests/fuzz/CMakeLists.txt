@@ -37,7 +37,7 @@ muster_fuzzer(gateway muster_fuzz_stage muster_link -Wl,--wrap=socket_connect)
 file(GLOB gateway CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/client/run/gateway/*.c)
 target_sources(fuzz_gateway PRIVATE
   script_tcpstore.c ${gateway} ${PROJECT_SOURCE_DIR}/client/run/os/process.c
-  ${PROJECT_SOURCE_DIR}/client/run/mpi/pmi.c)
+  ${PROJECT_SOURCE_DIR}/client/run/os/path.c ${PROJECT_SOURCE_DIR}/client/run/mpi/pmi.c)
 muster_fuzzer(pmi muster_link)
 target_sources(fuzz_pmi PRIVATE ${PROJECT_SOURCE_DIR}/client/run/mpi/pmi.c)
 muster_fuzzer(journal muster_fuzz_stage)
