@@ -178,6 +178,25 @@ def launcher(tape):
     node.ask(events={})
 
 
+def gateway(tape):
+    """What a launcher sends on behalf of its workers, and what an operator then asks."""
+    node, operator = greet(tape, "node", "job"), greet(tape, "operator", "job")
+    terms = {"min_nodes": 1, "max_nodes": 1}
+    node.ask(timeout_ms=HOUR_MS, join={"host": "n0", "count": 2, "launcher": terms})
+    node.ask(set={"keys": [b"id"], "values": [b"once"]}, asker={"value": 1}, asker_is_process=True)
+    node.ask(get={"keys": [b"id"]}, wants_read_lease=True)
+
+    pair = {"b": 1, "latency_ns": 2000, "bytes_per_second": 10**9}
+    node.ask(report_links={"hosts": ["n0", "n0"], "pairs": [pair]})
+    operator.ask(links={"job": "job"})
+
+    started = operator.begin(inspect={"job": "job"})
+    workers = [{"pid": 100 + rank, "stack": f"train.py:{rank} in step"} for rank in range(2)]
+    node.ask(sample={"workers": workers, "answers": node.hear(0)["sample_request"]["id"]})
+    operator.hear(started)
+    operator.ask(Code.NOT_FOUND, salvage={"job": "unknown"})
+
+
 def operator(tape):
     first, _ = form_world(tape)
     first.ask(generation=0, set={"keys": [b"kept"], "values": [b"in the backup"]})
@@ -232,4 +251,4 @@ def tcpstore(tape):
         client.take(4)
 
 
-NATIVE = keys, collectives, sessions, launcher, operator
+NATIVE = keys, collectives, sessions, launcher, gateway, operator

@@ -22,6 +22,7 @@ VARYING = re.compile(
 # Values that must be there, but may differ: text for people, and the time that a hold has left.
 REWORDED = re.compile(
     r".*\.(message|cause|summary|advice|hold_ms)|Hold\.ms|Status\.version|Phase\.name"
+    r"|Notice\.recovery"
 )
 BACKUP_MARK = b"MUSTERBK"
 

@@ -7,7 +7,7 @@ import pytest
 
 from support import BUILD, ROOT, program
 
-BACKENDS = ["store", "ucc", "xccl", "standin"]
+BACKENDS = ["store", "ucc", pytest.param("xccl", marks=pytest.mark.oneccl), "standin"]
 
 
 def launch(processes, size, name, env, **options):
