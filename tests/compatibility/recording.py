@@ -16,7 +16,7 @@ from support.tcpstore import Op, RawClient
 DRAWN = re.compile(r"Welcome\.store|(Joined|Notice)\.generation")
 # Values that depend on the clock, on chance or on the machine, and may happen to be 0.
 VARYING = re.compile(
-    r".*\.(uptime|waited|silent|delay|start|took|age)_ms|History\.epoch|RankMap\.id"
+    r".*\.(uptime|waited|silent|delay|start|took|age|idle)_ms|History\.epoch|(RankMap|LinkMaps)\.id"
     r"|Status\.(max_connections|backlog)"
 )
 # Values that must be there, but may differ: text for people, and the time that a hold has left.
