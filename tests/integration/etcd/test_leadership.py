@@ -273,10 +273,13 @@ def test_a_leader_that_no_client_reaches_steps_down(etcd, start_store, host, pre
 def test_a_leader_stays_while_the_standby_s_clients_reach_it(etcd, start_stores, prefix):
     stores = start_stores(etcd, 2, lease=2)
     leader, (standby,) = stores.leader(), stores.standbys()
-    began = time.monotonic()
-    while time.monotonic() < began + 1:
+
+    def requester():
         standby.ctl("add", *JOB, "n")
-    assert etcd.dump(prefix)["meta/plea"].decode() == standby.addr
+        return etcd.dump(prefix).get("meta/plea")
+
+    assert wait_until(requester, "a request to step down").decode() == standby.addr
+    standby.ctl("add", *JOB, "n")  # The leader hears a client after that request.
     for _ in range(6):  # For more than a lease, only a probe comes.
         with socket.create_connection(("127.0.0.1", standby.port)) as probe:
             probe.sendall(b"GET / HTTP/1.0\r\n\r\n")
