@@ -9,20 +9,22 @@ import os
 import sys
 import time
 
+import _muster_gpus as gpus
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
     Entry = dict[str, Any]
 
-RECORDERS = "_dump_fr_trace", "_dump_nccl_trace", "_dump_xccl_trace"
+RECORDERS = GLOO, NCCL, XCCL = "_dump_fr_trace", "_dump_nccl_trace", "_dump_xccl_trace"
 BUFFER_SIZES = "TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"
 # Every member must pass these the same number of elements.
 SIZED = "all_reduce", "broadcast", "reduce", "_all_gather_base", "_reduce_scatter_base"
 MOST_GROUPS = 64
 MOST_RUNS = 1024
 SAMPLED_ARRIVALS = 32
-CAPTURE_MODE_RELAXED = 2
 
 
 def _runs(ranks: "list[int]") -> "list[int]":
@@ -37,8 +39,8 @@ def _runs(ranks: "list[int]") -> "list[int]":
     return [2 * n if n >= 0 else -2 * n - 1 for run in runs for n in run]
 
 
-def _group_id(entry: "Entry") -> str:
-    """A group's backends count apart."""
+def _group_key(entry: "Entry") -> str:
+    """Tells this rank's groups apart. A group's backends count apart."""
     return f"{entry['profiling_name'].partition(':')[0]}/{entry['process_group'][0]}"
 
 
@@ -68,16 +70,31 @@ def is_on_gpu(entry: "Entry") -> bool:
     return not entry["profiling_name"].startswith("gloo")
 
 
-def unfinished(entries: "list[Entry]") -> "list[Entry]":
-    """The parts of a batch on a GPU are never retired, but the entry that follows them is."""
-    passed: set[str] = set()
+def _mark_batched_transfers(entries: "list[Entry]") -> None:
+    """The entry that closes a batch of sends and receives passes for the collective before it."""
+    was_transfer: dict[str, bool] = {}
+    for entry in entries:
+        if operation_of(entry) == "coalesced":
+            entry["is_p2p"] = was_transfer.get(_group_key(entry), True)
+        was_transfer[_group_key(entry)] = bool(entry.get("is_p2p"))
+
+
+def unfinished(entries: "list[Entry]", is_in_a_call: bool) -> "list[Entry]":
+    """On a GPU, neither the parts of a batch nor an operation that failed to launch are retired.
+
+    A group's collectives and batches finish in order there, but single transfers do not. An entry
+    that has yet to be launched counts as completed, and holds up only the call that launches it.
+    """
+    passed: set[tuple[str, bool]] = set()  # Groups, and whether it concerns their transfers.
     found = []
     for entry in reversed(entries):
-        if entry["retired"] and operation_of(entry) == "coalesced":
-            passed.add(_group_id(entry))
-        elif not entry["retired"] and _group_id(entry) not in passed:
+        group, is_transfer = _group_key(entry), bool(entry.get("is_p2p"))
+        if entry["retired"]:
+            if is_on_gpu(entry) and (not is_transfer or operation_of(entry) == "coalesced"):
+                passed.update({(group, False), (group, is_transfer)})
+        elif (group, is_transfer) not in passed:
             found.append(entry)
-    return found[::-1]
+    return [entry for entry in found[::-1] if is_in_a_call or entry.get("state") != "completed"]
 
 
 class ProcessGroups:
@@ -88,46 +105,56 @@ class ProcessGroups:
         self._sampled: dict[str, int] = {}
         self._default_group: Any = None  # A weak reference.
         self._since_ns = self._seen_ns = 0  # Older entries are of an earlier default group.
-        self._is_fit_for_cuda = False
         module = sys.modules["torch._C._distributed_c10d"]
-        self._recorders = [getattr(module, name) for name in RECORDERS if hasattr(module, name)]
-        self._is_off = any(os.environ.get(name) == "0" for name in BUFFER_SIZES)
+        self._recorders = {name: vars(module)[name] for name in RECORDERS if name in vars(module)}
+        if getattr(sys.modules.get("torch.version"), "hip", None):  # Every dump calls into RCCL.
+            self._recorders.pop(NCCL, None)
+        self._in_use: list[str] = []  # The recorders that have heard of a group.
+        self._captures = gpus.CaptureWatch()
+        self._harmful_setting = ""
+        self._is_turned_off = any(os.environ.get(name) == "0" for name in BUFFER_SIZES)
+        self._has_missed_operations = False  # Older releases have it off unless told otherwise.
         self._lacks_recorder = False
         self._is_renumbered = False
 
     @property
     def is_recorded(self) -> bool:
-        return not (self._is_off or self._lacks_recorder)
+        return not (self._is_turned_off or self._lacks_recorder)
 
     @property
     def unavailable(self) -> str:
         """Says why collectives have no sequence numbers, or is empty if they have."""
+        if self._captures.has_begun:
+            return "the script captures GPU graphs, so its waits are not followed"
         if self._is_renumbered:
             why = "PyTorch's ranks are not the launcher's"
-        elif self._is_off:
-            why = "PyTorch's flight recorder is turned off"
         elif self._lacks_recorder:
-            why = "this PyTorch has no flight recorder for its backend"
+            why = "this PyTorch has no usable flight recorder for its backend"
+        elif self._is_turned_off or self._has_missed_operations:
+            why = "PyTorch's flight recorder is turned off"
         else:
-            return ""
-        return f"{why}, so waits are found from stacks alone"
+            why = self._harmful_setting
+        return why and f"{why}, so waits are found from stacks alone"
 
-    def _dump(self, with_entries: bool) -> "list[dict[str, Any]]":
+    def _dump(self, names: "Iterable[str]", with_entries: bool) -> "dict[str, dict[str, Any]]":
         import pickle
 
         try:
-            return [pickle.loads(dump(with_entries, False, False)) for dump in self._recorders]
+            return {
+                name: pickle.loads(self._recorders[name](with_entries, False, False))
+                for name in names
+            }
         except (TypeError, RuntimeError):
-            self._recorders = []
+            self._recorders = {}
             self._lacks_recorder = True
-            return []
+            return {}
 
     def _note_group(self, group: "Any", ranks: "dict[int, int]", world: "Any") -> None:
         self._members[group.group_name] = sorted(ranks)
         if group is world.default_pg:
             self._is_renumbered = (str(group.rank()), str(group.size())) != self._place
-            needed = RECORDERS[0] if group.name() == "gloo" else RECORDERS[1:]
-            self._lacks_recorder |= not any(dump.__name__ in needed for dump in self._recorders)
+            needed = (GLOO,) if group.name() == "gloo" else (NCCL, XCCL)
+            self._lacks_recorder |= not any(name in self._recorders for name in needed)
 
     def _follow_default_group(self, group: "Any") -> None:
         """After a second init_process_group(), names and numbers start over."""
@@ -144,53 +171,48 @@ class ProcessGroups:
         """Returns values that change whenever this rank enters or finishes an operation."""
         world = sys.modules["torch.distributed.distributed_c10d"]._world
         self._follow_default_group(world.default_pg)
-        counters: list[object] = [dump.get("pg_status") for dump in self._dump(False)]
+        numbers = []
         for group, ranks in list(world.pg_group_ranks.items()):
             try:
                 if group.group_name not in self._members:
                     self._note_group(group, ranks, world)
-                counters.append(group._get_sequence_number_for_group())  # With sends and receives.
+                numbers.append(group._get_sequence_number_for_group())  # gloo's counts transfers.
             except (AttributeError, RuntimeError):  # Not a group of ours, or not yet whole.
                 pass
-        return counters
+        dumps = self._dump(self._recorders, False)
+        self._in_use = [
+            name for name, dump in dumps.items() if dump.get("pg_status") or dump.get("pg_config")
+        ]
+        # NCCL counts a group's first collective long before it records that.
+        self._has_missed_operations = not self._in_use and max(numbers, default=0) > 1
+        if NCCL in self._in_use or XCCL in self._in_use:
+            self._harmful_setting = self._harmful_setting or gpus.harmful_setting()
+        return [*numbers, *(dump.get("pg_status") for dump in dumps.values())]
 
-    def are_destroyed(self) -> bool:
-        """True in a survivor, from the end of its world until the replaced ranks have started."""
+    def can_stall(self) -> bool:
+        """Still counters mean nothing between a survivor's worlds, or where graphs are replayed."""
         world = sys.modules["torch.distributed.distributed_c10d"]._world
-        return self._default_group is not None and world.default_pg is None
+        are_destroyed = self._default_group is not None and world.default_pg is None
+        return not (are_destroyed or self._captures.has_begun)
 
     def completed(self) -> "set[object]":
         """Returns a set that gains a member whenever a collective completes."""
         return {
             (recorder, group, number)
-            for recorder, dump in enumerate(self._dump(False))
+            for recorder, dump in self._dump(self._recorders, False).items()
             for group, status in dump.get("pg_status", {}).items()
             if (number := int(status.get("last_completed_collective", 0))) > 0
         }
 
-    def _prepare_for_cuda(self) -> None:
-        """Entries query CUDA events. That must open no other GPU, and break no graph's capture."""
-        torch = sys.modules["torch"]
-        if self._is_fit_for_cuda or not torch.cuda.is_initialized():
-            return
-        self._is_fit_for_cuda = True
-        in_use = [
-            i for i in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(i)
-        ]
-        if in_use:
-            torch.cuda.set_device(in_use[-1])
-        if torch.version.cuda:
-            import ctypes
-
-            mode = ctypes.c_int(CAPTURE_MODE_RELAXED)
-            ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
-
     def entries(self) -> "list[Entry]":
         """The recent operations of groups that are known, oldest first."""
-        if self.unavailable:
-            return []
-        self._prepare_for_cuda()
-        entries = (entry for dump in self._dump(True) for entry in dump.get("entries", ()))
+        with self._captures.lock:
+            if self.unavailable:
+                return []
+            names = [name for name in self._in_use if name != NCCL or gpus.prepare_for_cuda()]
+            dumps = self._dump(names, True)
+        entries = [entry for dump in dumps.values() for entry in dump.get("entries", ())]
+        _mark_batched_transfers(entries)
         known = (
             entry
             for entry in entries
@@ -199,15 +221,22 @@ class ProcessGroups:
         )
         return sorted(known, key=lambda entry: entry["time_created_ns"])
 
+    def _group_id(self, entry: "Entry") -> str:
+        """Groups that split alike give their parts the same names, so a member is added."""
+        return f"{_group_key(entry)}/{self._members[entry['process_group'][0]][0]}"
+
     def positions(
         self, entries: "list[Entry]", pending: "list[Entry]", blocking: "list[Entry]"
     ) -> "list[dict[int, Any]]":
         """As GroupPosition messages. The last two are some of `entries`."""
         positions: dict[str, dict[int, Any]] = {}
+        oldest: dict[str, Entry] = {}
         for entry in pending:
+            oldest.setdefault(self._group_id(entry), entry)
+        for name, entry in oldest.items():
             members = _runs(self._members[entry["process_group"][0]])
-            if _group_id(entry) not in positions and len(members) <= 3 * MOST_RUNS:
-                positions[_group_id(entry)] = {
+            if len(members) <= 3 * MOST_RUNS:
+                positions[name] = {
                     2: _group_name(entry),
                     3: {1: members},
                     5: entry["collective_seq_id"],
@@ -217,7 +246,8 @@ class ProcessGroups:
                 }
         for entry in reversed(entries):
             if not entry.get("is_p2p"):
-                positions.setdefault(_group_id(entry), {}).setdefault(4, entry["collective_seq_id"])
+                position = positions.setdefault(self._group_id(entry), {})
+                position.setdefault(4, entry["collective_seq_id"])
         return [{1: name, **position} for name, position in positions.items()][:MOST_GROUPS]
 
     def arrivals(self, before_ns: int) -> "list[dict[int, Any]]":
@@ -225,7 +255,7 @@ class ProcessGroups:
         groups: dict[str, dict[int, Entry]] = {}
         for entry in self.entries():
             if not entry.get("is_p2p") and entry["time_created_ns"] < before_ns:
-                groups.setdefault(_group_id(entry), {})[entry["collective_seq_id"]] = entry
+                groups.setdefault(self._group_id(entry), {})[entry["collective_seq_id"]] = entry
         messages = []
         for name, by_number in list(groups.items())[:MOST_GROUPS]:
             first = last = max(by_number)

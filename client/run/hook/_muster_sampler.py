@@ -54,7 +54,7 @@ class Sampler:
     # ---- Samples ----
 
     def _main_place(self) -> "Place | None":
-        places = stacks.places_from(sys._current_frames().get(self._main))
+        places = stacks.places_from(stacks.current_frames().get(self._main))
         return places[0] if places else None
 
     def _is_in_background(self, entry: "Entry") -> bool:
@@ -72,7 +72,7 @@ class Sampler:
         entries = self._entries
         explicit = stacks.explicit_wait(place) if place else ""
         waiting_in = explicit or (stacks.implicit_wait(place) if place else "")
-        pending = groups.unfinished(entries)
+        pending = groups.unfinished(entries, is_in_a_call=bool(waiting_in))
         if has_failed and waiting_in and not any(word in explicit for word in ("send", "recv")):
             pending = pending or entries[-1:]  # One that fails is retired like any other.
         # On a GPU it is the stream that waits, wherever Python has got to.
@@ -137,7 +137,7 @@ class Sampler:
     def _read_counters(self, seconds: float) -> None:
         assert self._groups is not None
         counters = self._groups.counters()
-        if counters != self._counters or self._groups.are_destroyed():
+        if counters != self._counters or not self._groups.can_stall():
             self._counters, self._still_seconds, self._entries = counters, 0, None
         else:
             self._still_seconds += seconds

@@ -1,10 +1,13 @@
 """Finds where the script is, whether it waits for other ranks there, and why it has failed."""
 
+import gc
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import FrameType
+    from typing import Any
 
     Place = tuple[str, int, str]  # A file, a line and a function.
 
@@ -16,6 +19,21 @@ WAIT_CALLS = ".wait(", "wait_tensor", ".monitored_barrier("
 # Code in these may wait for a collective from C++.
 WAITING_PACKAGES = "/torch/distributed/", "/torch/autograd/", "/torch/nn/parallel/", "/torch/_ops."
 OPERATION_NAMES = {"_wait_batch_p2p": "send or recv", "_engine_run_backward": "backward"}
+
+
+def _of_threads(read: "Callable[[], dict[int, Any]]") -> "dict[int, Any]":
+    """Before Python 3.12, a collection can start while `read` holds a lock, and deadlock on it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return read()
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def current_frames() -> "dict[int, FrameType]":
+    return _of_threads(sys._current_frames)
 
 
 def places_from(frame: "FrameType | None") -> "list[Place]":
@@ -33,7 +51,7 @@ def _lines(places: "list[Place]") -> "list[str]":
 
 def stack_text(main: int, hook: int) -> str:
     """As WorkerSample.stack. The arguments are threads."""
-    threads = {ident: places_from(frame) for ident, frame in sys._current_frames().items()}
+    threads = {ident: places_from(frame) for ident, frame in current_frames().items()}
     # The last sample is taken on the main thread, by the hook's own exit handler.
     lines = _lines([place for place in threads.pop(main, []) if "/_muster_" not in place[0]])
     threads.pop(hook, None)
@@ -70,7 +88,7 @@ def uncaught_exception() -> "BaseException | None":
 
 def handled_exception(main: int) -> "BaseException | None":
     """The one for which the main thread is in an `except` or a `finally`. From Python 3.10."""
-    found: object = sys._current_exceptions().get(main) if sys.version_info >= (3, 10) else None
+    found: object = _of_threads(getattr(sys, "_current_exceptions", dict)).get(main)
     found = found[1] if isinstance(found, tuple) else found
     return found if isinstance(found, Exception) else None
 

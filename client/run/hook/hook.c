@@ -17,6 +17,7 @@
 __asm__(".pushsection .rodata\n"
         "HOOK_SOURCES:\n"
         EMBED("_muster_groups.py")
+        EMBED("_muster_gpus.py")
         EMBED("_muster_handover.py")
         EMBED("_muster_hook.py")
         EMBED("_muster_imports.py")

@@ -17,7 +17,7 @@ rank = int(os.environ["RANK"])
 def _dump_fr_trace(with_entries, *_):
     entry = dict(process_group=("0", "default_pg"), profiling_name="gloo:all_reduce", retired=False,
                  collective_seq_id=1, input_sizes=[[3]], time_created_ns=time.time_ns())
-    return pickle.dumps({"entries": [entry] * (with_entries and rank == 0)})
+    return pickle.dumps({"pg_config": {"0": {}}, "entries": [entry] * (with_entries and rank == 0)})
 class ProcessGroup:
     group_name = "0"
     def _register_backend(self): pass
