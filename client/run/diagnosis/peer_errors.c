@@ -9,6 +9,7 @@ bool is_peer_error(struct span words)
         "op.preamble.length",
         "failed to pass monitoredBarrier",
         "collective operation timeout",
+        "UniqueId from [0]",
         "ncclRemoteError",
         "remote process exited",
         "NCCL communicator was aborted",

@@ -434,6 +434,18 @@ uint64_t sampler_ending_ms(struct sampler *sampler, uint32_t local_rank)
     return has_raised ? MIN(raised_ms, hook->ending_ms) : hook->ending_ms;
 }
 
+struct last_sample sampler_last_sample(struct sampler *sampler, uint32_t local_rank)
+{
+    hooks_catch_up(sampler->hooks, local_rank);
+    const struct hook_state *hook = hooks_of_worker(sampler->hooks, local_rank);
+    struct last_sample last = {.was_waiting = hook != NULL && is_waiting(&hook->sample)};
+    if (hook != NULL && hook->sample.state == STATE(FAILED)) {
+        last.traceback =
+            (struct span){(const char *)hook->sample.traceback.data, hook->sample.traceback.len};
+    }
+    return last;
+}
+
 void sampler_worker_started(struct sampler *sampler, uint32_t local_rank, pid_t pid)
 {
     struct sampled_worker *worker = &sampler->workers[local_rank];

@@ -33,6 +33,14 @@ void sampler_worker_started(struct sampler *sampler, uint32_t local_rank, pid_t 
 /* Returns when the script of a worker that has just exited ended, which can be seconds earlier. */
 uint64_t sampler_ending_ms(struct sampler *sampler, uint32_t local_rank);
 
+/* What the hook of a worker that has just exited last told. */
+struct last_sample {
+    struct span traceback; /* Of the exception that ended the script. Valid until the loop turns. */
+    bool was_waiting;      /* For other ranks, and for seconds. */
+};
+
+struct last_sample sampler_last_sample(struct sampler *sampler, uint32_t local_rank);
+
 enum worker_end {
     WORKER_NOT_ENDED,
     WORKER_FINISHED,

@@ -64,8 +64,10 @@ class Sampler:
             str(thread.ident) for thread in others if thread.ident != self._main
         }
 
-    def _describe_waits(self, place: "Place | None", has_failed: bool) -> "dict[int, Any]":
-        """`place` is where the main thread is, or where it has failed."""
+    def _describe_waits(
+        self, place: "Place | None", error: "str | None" = None
+    ) -> "dict[int, Any]":
+        """`place` is where the main thread is, or where it has failed with `error`."""
         assert self._groups is not None
         if self._entries is None:
             self._entries = self._groups.entries()
@@ -73,7 +75,10 @@ class Sampler:
         explicit = stacks.explicit_wait(place) if place else ""
         waiting_in = explicit or (stacks.implicit_wait(place) if place else "")
         pending = groups.unfinished(entries, is_in_a_call=bool(waiting_in))
-        if has_failed and waiting_in and not any(word in explicit for word in ("send", "recv")):
+        # NCCL records a group's first collective only once it has its id from another rank.
+        is_unrecorded = error is not None and "UniqueId from [0]" in error
+        is_transfer = any(word in explicit for word in ("send", "recv"))
+        if error is not None and waiting_in and not (is_transfer or is_unrecorded):
             pending = pending or entries[-1:]  # One that fails is retired like any other.
         # On a GPU it is the stream that waits, wherever Python has got to.
         blocking = [
@@ -87,7 +92,7 @@ class Sampler:
         if transfers:
             fields[9] = groups.operation_of(transfers[0])
         elif not blocking:
-            fields[9] = waiting_in if self._groups.unavailable else explicit
+            fields[9] = waiting_in if is_unrecorded or self._groups.unavailable else explicit
         if pending and self._still_seconds < STALL_SECONDS:
             fields[2] = (time.time_ns() - pending[0]["time_created_ns"]) // 1_000_000
         return fields
@@ -125,9 +130,9 @@ class Sampler:
             if place and (stacks.explicit_wait(place) or stacks.implicit_wait(place)):
                 self._has_failed_waiting = True
                 fields[2] = self._state_ms(state)
-                fields.update(self._describe_waits(place, has_failed=True))
+                fields.update(self._describe_waits(place, fields[6]))
         if 8 not in fields and (state == STALLED or with_positions):
-            fields.update(self._describe_waits(self._main_place(), has_failed=False))
+            fields.update(self._describe_waits(self._main_place()))
         if with_stack or state != RUNNING:
             fields[4] = stacks.stack_text(self._main, _thread.get_ident())
         return fields

@@ -118,6 +118,26 @@ static void on_error_file(void *context, char *json)
     worker_group_finish_if_empty(group);
 }
 
+/* Returns the signal that ended a worker, or that a wrapper script passes on as a code, or 0. */
+static int fatal_signal(int status)
+{
+    int signal = WIFSIGNALED(status) ? WTERMSIG(status) : MAX(WEXITSTATUS(status) - 128, 0);
+    return signal < NSIG ? signal : 0;
+}
+
+/*
+ * Returns whether a worker seems to have failed because of a peer. The error may be missing from
+ * `tail`, if it was redirected or much has followed it, so the hook's word counts too.
+ */
+static bool blames_peer(struct worker_group *group, uint32_t local_rank, int status,
+                        struct span tail)
+{
+    struct last_sample last = sampler_last_sample(group->sampler, local_rank);
+    /* NCCL's watchdog ends a wait by aborting, without an exception. */
+    return is_peer_error(tail) || is_peer_error(last.traceback) ||
+           (last.was_waiting && fatal_signal(status) == SIGABRT);
+}
+
 static void report_failed_exit(struct worker_group *group, uint32_t local_rank, int status,
                                struct span tail)
 {
@@ -127,7 +147,10 @@ static void report_failed_exit(struct worker_group *group, uint32_t local_rank, 
                               ? phrase_of("was killed by %s", SIGNAL_NAME(WTERMSIG(status)))
                               : phrase_of("exited with code %d", code);
     oom_explain(&group->oom, status, &cause);
-    file_failure(worker, cause.chars, (uint32_t)code, tail);
+    file_failure(worker, cause.chars, (uint32_t)code,
+                 tail.length > 0 ? tail
+                                 : sampler_last_sample(group->sampler, local_rank).traceback);
+    worker->report.leave.blames_peer = blames_peer(group, local_rank, status, tail);
     char path[PATH_MAX];
     logs_path(&group->config.launch->logs, worker->attempt, (int)local_rank, "error.json", path);
     worker->reader = error_file_read(group->config.base, path, on_error_file, worker);
@@ -231,9 +254,9 @@ static bool defers_report(struct worker_group *group, uint32_t local_rank, int s
                           struct span tail)
 {
     /* Libraries raise or abort when a peer fails. Any other signal is the worker's own failure. */
-    int signal = WIFSIGNALED(status) ? WTERMSIG(status) : MAX(WEXITSTATUS(status) - 128, 0);
+    int signal = fatal_signal(status);
     if (group->config.launch->options->keep_survivors || group->joined.world_size == 1 ||
-        (signal != 0 && signal != SIGABRT && signal < NSIG) || !is_peer_error(tail)) {
+        (signal != 0 && signal != SIGABRT) || !blames_peer(group, local_rank, status, tail)) {
         return false;
     }
     return query_root_cause(group, local_rank, status);

@@ -88,6 +88,24 @@ static ProtobufCBinaryData summary_and_stack(struct arena *arena, const Wire__Di
     return wire_bytes(arena_copy(arena, text.chars, text.length), text.length);
 }
 
+/*
+ * A wait with no known peer suspects all ranks that are in no collective. Returns those of them
+ * that wait for no key either, or else all.
+ */
+static Wire__Ranks *narrow_suspects(struct arena *arena, const struct rank_states *states,
+                                    const struct ranks *suspects)
+{
+    struct ranks busy = {0};
+    RANKS_EACH (each, suspects) {
+        if ((states->flags[each.rank] & RANK_WAITING) == 0) {
+            ranks_add(&busy, each.rank);
+        }
+    }
+    Wire__Ranks *narrowed = status_copy_ranks(arena, busy.count > 0 ? &busy : suspects);
+    ranks_free(&busy);
+    return narrowed;
+}
+
 void fault_describe(struct arena *arena, const struct rank_states *states,
                     Wire__Inspection *inspection)
 {
@@ -113,12 +131,18 @@ void fault_describe(struct arena *arena, const struct rank_states *states,
     }
     rank = culprits.count > 0 ? (int32_t)ranks_at(&culprits, 0) : -1;
     const struct stall *stall = stall_behind(&states->stalls, rank);
+    Wire__Ranks *blamed = diagnosis->ranks;
+    if (rank >= 0 && stall->position == NULL) {
+        blamed = narrow_suspects(arena, states, &culprits);
+        ranks_from_wire(blamed, generation->size, &culprits);
+        rank = culprits.count > 0 ? (int32_t)ranks_at(&culprits, 0) : -1;
+    }
     struct text cause = {0};
     if (rank < 0) {
         text_add(&cause, "waited %s in %s, for which no rank was late",
                  DURATION(generation->job->core->now_ms - stall->since_ms), STALL(stall));
     } else if (add_fault(generation, stall, (uint32_t)rank, diagnosis->kind, &cause)) {
-        inspection->culprits = diagnosis->ranks;
+        inspection->culprits = blamed;
     }
     inspection->cause = arena_string(arena, cause.chars);
     inspection->detail = summary_and_stack(arena, diagnosis);
