@@ -42,9 +42,16 @@ static const struct {
     [HEALTHY] = {"", "", PLAIN},
 };
 
+/* Survivors have gone on after the failure, or a new run is forming. */
+static bool cause_is_past(const Wire__JobStatus *job)
+{
+    return strcmp(job->state, "running") == 0 || strcmp(job->state, "paused") == 0 ||
+           strcmp(job->state, "forming") == 0 || strcmp(job->state, "succeeded") == 0;
+}
+
 static enum health health_of(const Wire__JobStatus *job)
 {
-    bool failed = job->cause[0] != '\0' && strcmp(job->state, "succeeded") != 0;
+    bool failed = job->cause[0] != '\0' && !cause_is_past(job);
     enum health health = failed ? FAILED : HEALTHY;
     for (enum health each = MISMATCHED; each < health && job->diagnosis != NULL; each++) {
         health = strcmp(job->diagnosis->kind, HEALTHS[each].kind) == 0 ? each : health;
@@ -144,7 +151,7 @@ static void print_headline(const Wire__JobStatus *job)
         print_culprits(job->diagnosis);
     }
     print_row("state", health != HEALTHY ? phrase_state(job).chars : "");
-    print_row("cause", health != FAILED ? job->cause : "");
+    print_row(cause_is_past(job) ? "earlier" : "cause", health != FAILED ? job->cause : "");
     print_traceback(job);
     print_row("note", job->unavailable);
     if (job->hold_ms > 0) {

@@ -90,8 +90,9 @@ export function diagnosisView(job) {
   const calm = tone === "good" && job.state === "running";
   const diagnosis = calm ? null : job.diagnosis;
   const culprits = diagnosis?.culprits.slice(0, MOST_CULPRITS) ?? [];
-  const cause = job.cause && `${job.state === "running" ? "Earlier: " : ""}${job.cause}`;
-  const headline = diagnosis?.summary || (!calm && job.cause) || CALM[job.state];
+  const past = ["running", "paused", "forming", "succeeded"].includes(job.state);
+  const cause = job.cause && `${past ? "Earlier: " : ""}${job.cause}`;
+  const headline = diagnosis?.summary || (!past && job.cause) || CALM[job.state];
   return el(
     `section.card.diagnosis.${tone}`,
     badge({ tone, word }),

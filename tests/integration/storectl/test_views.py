@@ -84,6 +84,27 @@ def test_several_jobs_make_a_table_with_the_worst_first(processes, store, worlds
     assert screen("members", env={"MUSTER_JOB": "fine"})[1:] == ["node 0 busy"]
 
 
+def test_a_new_run_is_not_headed_by_the_failure_of_the_last(processes, store, screen):
+    steps = [["pause"]] * 4
+    job = stuck.start_job(processes, store, "job", steps)
+    job.signal_rank(2, signal.SIGKILL)
+    store.wait_for_job("job", lambda job: job["state"] == "failed" and job["clients"] == 0)
+    assert screen("status")[0].startswith('job "job" (failed): rank 2')
+    stuck.start_node(processes, store, "job", steps, 0)
+    store.wait_for_job("job", lambda job: job["state"] == "forming")
+    headline, *rows = screen("status")
+    assert headline.startswith('job "job" is waiting: the join')
+    assert any(row.startswith("earlier rank 2") for row in rows)
+
+
+def test_survivors_are_not_headed_by_the_loss_that_they_survived(processes, store, screen):
+    job = stuck.start_job(processes, store, "job", [["pause"]] * 4, "--keep-survivors")
+    job.signal_rank(2, signal.SIGKILL)
+    store.wait_for_job("job", lambda job: job["cause"])
+    assert screen("status")[0].startswith('job "job": running')
+    assert "rank 2" not in screen("jobs")[1]
+
+
 def test_jobs_shows_what_an_old_job_holds(store, screen):
     with muster.connect(store.addr, "old") as keys:
         keys.set("key", "value")
