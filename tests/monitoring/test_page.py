@@ -12,6 +12,7 @@ import muster
 from support import BUILD, Processes, program, stuck, wait_until
 from support.browser import Browser, Page
 from support.crowd import Crowd
+from support.durable import DurableStore
 from support.links import report_checks, report_islands
 from support.samples import IN_LOADER, Launchers
 from support.security import Secret
@@ -96,6 +97,18 @@ def test_it_shows_a_job_that_forms_is_held_and_fails(processes, store, site, pag
     job.signal_rank(3, signal.SIGKILL)
     page.wait_for(".diagnosis", "FAILED", "rank 3", "node1", "SIGKILL")
     page.wait_for(".cell.lost", "3")
+
+
+def test_a_damaged_job_comes_first_with_its_remedy(processes, tmp_path, page):
+    with contextlib.closing(DurableStore(processes, tmp_path / "data", *HTTP)) as store:
+        for job in "fine", "hurt":
+            store.ctl("--job", job, "set", "key", f"{job} value")
+        store.stop()
+        journal = store.folder / "journal.db"
+        journal.write_bytes(journal.read_bytes().replace(b"hurt value", b"hurt VALUE"))
+        store.start()
+        page.visit(Site(store).url)
+        page.wait_for(".diagnosis.bad", "DAMAGED", "storectl salvage")
 
 
 def test_a_flood_of_events_is_summed_up_once(store, site, page):

@@ -74,9 +74,15 @@ async function refreshJob(id) {
     $("#find").value = "";
   }
   const status = await ask(`status?job=${id}&map=1&stacks=1&known_map=${open.map}`);
-  await refreshEvents();
-  await refreshLinks();
   const [job] = status.jobs;
+  // Of a damaged job, the store has only the status.
+  if (job.state === "damaged") {
+    Object.assign(open, { links: 0, epoch: 0, latest: 0, events: [] });
+    $("#links").replaceChildren();
+  } else {
+    await refreshEvents();
+    await refreshLinks();
+  }
   const states = job.map ? decodeStates(job) : new Uint8Array();
   jobs = jobs.map((listed) => (listed.id === id ? { ...job, id } : listed));
   show($("#blank"));

@@ -22,7 +22,7 @@ const PATIENCE_MS = 5000;
 
 // How a job is doing, as a tone (a class in style.css) and a word.
 export function verdict({ state, diagnosis, hold_ms }) {
-  if (state === "failed" || state === "aborted") return { tone: "bad", word: state };
+  if (["failed", "aborted", "damaged"].includes(state)) return { tone: "bad", word: state };
   if (hold_ms > 0) return { tone: "warn", word: "held" };
   if (["stuck", "deadlock", "mismatch"].includes(diagnosis?.kind)) {
     return { tone: "bad", word: diagnosis.kind };
