@@ -1,5 +1,5 @@
 # Add this file to rule_files. It expects each musterd to be a target of a scrape job whose name
-# holds "muster", and the replicas of one store to share that job.
+# holds "muster", and each store to have a scrape job of its own, which its replicas share.
 groups:
   - name: muster-jobs
     rules:
@@ -33,9 +33,10 @@ groups:
           summary: Ranks of job {{ $labels.muster_job }} disagree on a collective, on {{ $labels.host }} among others
           description: They entered different operations or sizes. `storectl status` shows both sides.
 
+      # Half of PyTorch's timeout for NCCL, so that the ranks are still there to look at.
       - alert: MusterJobWaiting
         expr: |
-          muster_job_wait_seconds > 600
+          muster_job_wait_seconds > 300
           unless on (job, instance, muster_job) muster_job_culprit{diagnosis=~"stuck|deadlock|mismatch"}
           unless on (job, instance, muster_job) muster_job_hold_seconds > 0
         labels: {severity: warning}
@@ -56,6 +57,13 @@ groups:
         annotations:
           summary: Job {{ $labels.muster_job }} has formed anew more than 3 times in 30 minutes
           description: Look in `storectl events` for a host that recurs, and evict it.
+
+      - alert: MusterJobDamaged
+        expr: muster_jobs{state="damaged"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: musterd at {{ $labels.instance }} has set aside jobs with damaged records
+          description: Find them with `storectl jobs`, and get back what is whole with `storectl salvage`.
 
   - name: muster-store
     rules:

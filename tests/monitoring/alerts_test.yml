@@ -15,7 +15,7 @@ tests:
       - {series: 'muster_job_hold_seconds{muster_job="a"}', values: 0x5}
       - {series: 'muster_job_hold_seconds{muster_job="held"}', values: 900x5}
       - {series: 'muster_job_wait_seconds{muster_job="a"}', values: 900x5}
-      - {series: 'muster_job_wait_seconds{muster_job="slow"}', values: 900x5}
+      - {series: 'muster_job_wait_seconds{muster_job="slow"}', values: 360x5}
       - {series: 'muster_job_wait_seconds{muster_job="well"}', values: 30x5}
     alert_rule_test:
       - eval_time: 3m
@@ -72,6 +72,9 @@ tests:
     input_series:
       - {series: 'muster_store_state{instance="ill", state="full"}', values: 1x15}
       - {series: 'muster_store_state{instance="well", state="full"}', values: 0x15}
+      - {series: 'muster_jobs{instance="ill", state="damaged"}', values: 1x15}
+      - {series: 'muster_jobs{instance="well", state="damaged"}', values: 0x15}
+      - {series: 'muster_jobs{instance="well", state="failed"}', values: 1x15}
       - {series: 'muster_journal_failures_total{instance="ill"}', values: 0+1x15}
       - {series: 'muster_journal_failures_total{instance="well"}', values: 0x7 1x8}
       - {series: 'muster_journal_commits_total{instance="ill"}', values: 0+60x15}
@@ -95,6 +98,7 @@ tests:
       - eval_time: 15m
         expr: *firing
         exp_samples:
+          - {labels: '{alertname="MusterJobDamaged", instance="ill"}', value: 1}
           - {labels: '{alertname="MusterJournalFull", instance="ill"}', value: 1}
           - {labels: '{alertname="MusterJournalFailing", instance="ill"}', value: 1}
           - {labels: '{alertname="MusterJournalSlow", instance="ill"}', value: 1}
