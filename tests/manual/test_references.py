@@ -16,7 +16,7 @@ OTHER_PROGRAMS_FLAGS = {
     "docker": "--env-file",
     "etcd": "--auto-compaction-retention",
     "helm": "--set-string",
-    "sbatch": "--gpus-per-node --signal",
+    "sbatch": "--gpus-per-node --no-kill --signal",
     "torchrun": "--event-log-handler --logs-specs --monitor-interval "
     "--print-completion --start-method",
 }
