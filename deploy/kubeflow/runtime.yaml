@@ -14,7 +14,8 @@ spec:
     torch: {}
   template:
     spec:
-      # The store is in the first pod, so the loss of a pod starts all of them anew.
+      # The store is in the first pod, so the loss of a pod starts all of them anew. So does any
+      # other failure: no exit code tells it from a dead machine, whose survivors exit with 1 too.
       failurePolicy:
         maxRestarts: 3
       replicatedJobs:

@@ -7,7 +7,6 @@ metadata:
     {{- toYaml . | nindent 4 }}
     {{- end }}
 spec:
-  jobLabel: app.kubernetes.io/name
   selector:
     matchLabels:
       {{- include "muster.selector" . | nindent 6 }}
@@ -16,6 +15,10 @@ spec:
     - port: metrics
       path: /metrics
       interval: {{ quote .Values.serviceMonitor.interval }}
+      # The alerts take the targets of one scrape job for the replicas of one store.
+      relabelings:
+        - targetLabel: job
+          replacement: {{ .Release.Namespace }}/{{ include "muster.name" . }}
       authorization:
         credentials:
           name: {{ .Values.serviceMonitor.tokenSecret | default (include "muster.tokenSecret" .) | quote }}
