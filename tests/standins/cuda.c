@@ -1,7 +1,9 @@
 /*
  * A stand-in for the CUDA runtime. Device memory is host memory.
  *
- *   STANDIN_GPUS  how many there are (64)
+ *   STANDIN_GPUS        how many there are (64)
+ *   STANDIN_BROKEN_GPU  one that cannot be selected
+ *   STANDIN_NO_COPIES   if set, copies fail
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -32,7 +34,8 @@ int cudaSetDevice(int chosen)
     int count = 0;
     cudaGetDeviceCount(&count);
     device = chosen;
-    return chosen >= count;
+    const char *broken = getenv("STANDIN_BROKEN_GPU");
+    return chosen >= count || (broken != NULL && chosen == strtol(broken, NULL, 10));
 }
 
 int onecclSetDevice(uint32_t chosen)
@@ -61,7 +64,7 @@ int cudaFree(void *memory)
 int cudaMemcpyAsync(void *to, const void *from, size_t size, int direction, void *stream)
 {
     memcpy(to, from, size);
-    return 0;
+    return getenv("STANDIN_NO_COPIES") != NULL;
 }
 
 const char *cudaGetErrorString(int result)

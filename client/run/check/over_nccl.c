@@ -1,27 +1,24 @@
 /* Times NCCL transfers between the GPUs of two nodes. */
 #include "run/check/over_nccl.h"
 
-#include <stdlib.h>
+#include <endian.h>
 
 #include "backends/engine.h"
 #include "backends/nccl_abi.h"
-#include "base/clock.h"
+#include "backends/timing.h"
 #include "common/gpus.h"
 
 enum {
     LONGEST_CALL_MS = 60 * 1000,
-    /* An operation copies its block to or from the host once, and sends it this often. */
-    REPEATS = 8,
-    SMALLEST_BLOCK = 256 * 1024,
-    LARGEST_BLOCK = 32 * 1024 * 1024,
-    LONG_ENOUGH_US = 20 * 1000,
+    SMALLEST_BLOCK = 2 * 1024 * 1024,
+    LARGEST_BLOCK = 256 * 1024 * 1024,
+    LONG_ENOUGH_NS = 20 * 1000 * 1000,
     TRIES = 3,
 };
 
 struct gpu_pair {
     const struct partner *partner;
     struct engine *engine;
-    uint8_t *block;
     struct text *why;
 };
 
@@ -53,49 +50,43 @@ static bool open_communicator(const struct gpu_pair *pair)
            call(pair, (struct engine_call){.init = &args});
 }
 
-/* Times a few transfers of `size` bytes, and lowers `least_us` to the best time. */
-static bool time_blocks(const struct gpu_pair *pair, bool sends, size_t size, uint64_t *least_us)
+/*
+ * Gives both the best time for a block of `size` bytes. That is the sender's, up to a receipt of
+ * one byte, so that no data that was waiting counts as fast.
+ */
+static bool time_block(const struct gpu_pair *pair, bool sends, size_t size, uint64_t *ns)
 {
-    struct transfer transfers[REPEATS];
-    for (size_t i = 0; i < REPEATS; i++) {
-        transfers[i] =
-            (struct transfer){.send = sends, .peer = pair->partner->leads ? 1 : 0, .size = size};
-    }
+    /* A call that is given up may go on using these. */
+    static struct transfer transfers[2];
+    static struct transfer_timing timing = {.count = TRIES};
+    int peer = pair->partner->leads ? 1 : 0;
+    transfers[0] = (struct transfer){.send = sends, .peer = peer, .size = size};
+    transfers[1] = (struct transfer){.send = !sends, .peer = peer, .size = 1};
     struct operation operation = {.kind = OPERATION_TRANSFERS,
                                   .transfers = transfers,
-                                  .transfer_count = REPEATS,
-                                  .data = pair->block,
-                                  .input_size = sends ? size : 0,
-                                  .output_size = sends ? 0 : size};
-    for (int try = 0; try < TRIES; try++) {
-        /* The clock starts before the sender may, as in the test over TCP. */
-        uint64_t since_us = clock_now_us();
-        if (!(sends ? partner_receive(pair->partner, &(char){0}, 1, pair->why)
-                    : partner_send(pair->partner, "", 1, pair->why)) ||
-            !call(pair, (struct engine_call){.operation = &operation})) {
-            return false;
-        }
-        uint64_t took_us = clock_now_us() - since_us + 1;
-        *least_us = MIN(*least_us, took_us);
+                                  .transfer_count = LENGTH(transfers),
+                                  .timing = &timing,
+                                  .input_size = size};
+    if (!call(pair, (struct engine_call){.operation = &operation})) {
+        return false;
     }
-    return true;
+    uint64_t told = htole64(timing.shortest_ns);
+    bool is_told = sends ? partner_send(pair->partner, &told, sizeof told, pair->why)
+                         : partner_receive(pair->partner, &told, sizeof told, pair->why);
+    *ns = MAX(le64toh(told), 1);
+    return is_told;
 }
 
 /* Sends ever larger blocks until one takes long enough. The receiver lowers `rate` to its rate. */
 static bool stream(const struct gpu_pair *pair, bool sends, uint64_t *rate)
 {
     for (size_t size = SMALLEST_BLOCK;; size *= 2) {
-        uint64_t us = UINT64_MAX;
-        if (!time_blocks(pair, sends, size, &us)) {
+        uint64_t ns = 0;
+        if (!time_block(pair, sends, size, &ns)) {
             return false;
         }
-        char is_enough = us >= LONG_ENOUGH_US ? 1 : 0;
-        if (!(sends ? partner_receive(pair->partner, &is_enough, 1, pair->why)
-                    : partner_send(pair->partner, &is_enough, 1, pair->why))) {
-            return false;
-        }
-        if (is_enough != 0 || size == LARGEST_BLOCK) {
-            *rate = sends ? *rate : MIN(*rate, (uint64_t)size * REPEATS * 1000000 / us);
+        if (ns >= LONG_ENOUGH_NS || size == LARGEST_BLOCK) {
+            *rate = sends ? *rate : MIN(*rate, (uint64_t)size * 1000000000 / ns);
             return true;
         }
     }
@@ -123,22 +114,33 @@ static bool agree(const struct gpu_pair *pair, bool *is_usable)
     return true;
 }
 
+/* Leaves `engine` NULL if there is no such GPU, or no NCCL for it. Fails if the GPU is broken. */
+static bool prepare(const struct gpus *gpus, int device, struct engine **engine, struct text *why)
+{
+    /* A node with AMD's GPUs may have a driver of NVIDIA's lying about. */
+    if (gpus->failure.chars[0] != '\0' && gpus_find_here(AMD).count == 0) {
+        return text_fail(why, "found that its GPU driver fails: %s", gpus->failure.chars);
+    }
+    struct comm_options options = {.backend = &BACKEND_NCCL, .device = device};
+    muster_error error;
+    return device >= gpus->count || engine_new(&options, engine, &error) != MUSTER_BACKEND_FAILED ||
+           text_fail(why, "failed on GPU %d: %s", device, error.message);
+}
+
 bool measure_over_nccl(struct partner *partner, bool gpus_are_free, struct test_result *result,
                        struct text *why)
 {
-    static uint8_t block[LARGEST_BLOCK];
-    int count = gpus_are_free ? gpus_find_here(NVIDIA).count : 0;
+    struct gpus gpus = gpus_are_free ? gpus_find_here(NVIDIA) : (struct gpus){0};
     partner->patience_ms = LONGEST_CALL_MS;
     for (int device = 0;; device++) {
-        struct gpu_pair pair = {.partner = partner, .block = block, .why = why};
-        struct comm_options options = {.backend = &BACKEND_NCCL, .device = device};
-        if (device >= count || engine_new(&options, &pair.engine, NULL) != MUSTER_OK) {
-            pair.engine = NULL;
-        }
+        struct gpu_pair pair = {.partner = partner, .why = why};
+        struct text fault;
+        bool is_sound = prepare(&gpus, device, &pair.engine, &fault);
+        /* A broken node answers too, or its partner might be first to report a failure. */
         bool is_usable = false;
         bool is_connected = agree(&pair, &is_usable);
         if (!is_usable) {
-            return is_connected;
+            return is_sound ? is_connected : text_fail(why, "%s", fault.chars);
         }
         if (!result->used_nccl) {
             result->used_nccl = true;

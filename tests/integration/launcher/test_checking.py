@@ -116,10 +116,27 @@ def test_a_spare_is_checked_as_it_steps_in(node, launchers, store):
     assert (len(reports(stays)), named(spare)) == (2, {})
 
 
-def test_gpus_are_tested_over_a_standin_for_nccl(node, gpus):
-    nodes = [node(f"n{i}", CHECK, "--nnodes=2", script=PLACE, env=gpus(i)) for i in (0, 1)]
+def test_gpus_are_tested_over_a_standin_for_nccl_without_host_copies(node, gpus):
+    envs = [gpus(i, STANDIN_NO_COPIES=1) for i in (0, 1)]
+    nodes = [node(f"n{i}", CHECK, "--nnodes=2", script=PLACE, env=envs[i]) for i in (0, 1)]
     finish(nodes)
     assert reports(nodes[0])[0].endswith("over NCCL")
+
+
+@pytest.mark.parametrize(
+    ("trouble", "code", "report"),
+    [
+        ({"STANDIN_CUDA_ERROR": 999}, 1, "n1, with n0, found that its GPU driver fails: cuInit()"),
+        ({"STANDIN_BROKEN_GPU": 0}, 1, "n1, with n0, failed on GPU 0: cudaSetDevice(0) failed"),
+        ({"MUSTER_NCCL_LIBRARY": "/nonexistent"}, 0, "over TCP"),
+        ({"STANDIN_GPUS": 0}, 0, "over TCP"),
+    ],
+)
+def test_a_broken_gpu_fails_but_a_missing_one_does_not(node, gpus, trouble, code, report):
+    envs = gpus(0), gpus(1, CUDA_VISIBLE_DEVICES=None, **trouble)
+    nodes = [node(f"n{i}", CHECK, "--nnodes=2", script=PLACE, env=envs[i]) for i in (0, 1)]
+    finish(nodes, code)
+    assert report in reports(nodes[0])[0]
 
 
 def test_two_nodes_that_fail_are_both_named(node, gpus):
