@@ -37,24 +37,53 @@ static void watch_from(struct dump_key *dump_key, uint64_t revision)
     dump_key->watch = link_send(dump_key->link, request, on_change, dump_key);
 }
 
-static bool is_named_by(const struct tcpstore_request *request)
+static bool is_among(const ProtobufCBinaryData *keys, size_t count)
 {
-    for (size_t i = 0; i < request->key_count; i++) {
-        if (wire_bytes_equal(request->keys[i], key_name())) {
+    for (size_t i = 0; i < count; i++) {
+        if (wire_bytes_equal(keys[i], key_name())) {
             return true;
         }
     }
     return false;
 }
 
-bool dump_key_intercept(struct dump_key *dump_key, const struct tcpstore_request *request,
-                        Wire__Reply *reply)
+static bool is_named_by(const Wire__Request *request)
 {
-    if (!is_named_by(request)) {
+    switch (request->op_case) {
+    case WIRE__REQUEST__OP_SET:
+        return is_among(request->set->keys, request->set->n_keys);
+    case WIRE__REQUEST__OP_GET:
+        return is_among(request->get->keys, request->get->n_keys);
+    case WIRE__REQUEST__OP_WAIT:
+        return is_among(request->wait->keys, request->wait->n_keys);
+    case WIRE__REQUEST__OP_CHECK:
+        return is_among(request->check->keys, request->check->n_keys);
+    case WIRE__REQUEST__OP_ADD:
+        return is_among(&request->add->key, 1);
+    case WIRE__REQUEST__OP_COMPARE_SET:
+        return is_among(&request->compare_set->key, 1);
+    case WIRE__REQUEST__OP_APPEND:
+        return is_among(&request->append->key, 1);
+    case WIRE__REQUEST__OP_REMOVE:
+        return is_among(&request->remove->key, 1);
+    case WIRE__REQUEST__OP_WATCH:
+        return is_among(&request->watch->key, 1);
+    case WIRE__REQUEST__OP_MEET:
+        return is_among(&request->meet->key, 1);
+    case WIRE__REQUEST__OP_PUSH:
+        return is_among(&request->push->key, 1);
+    default:
         return false;
     }
-    if (request->op != TCPSTORE_CHECK || request->key_count > 1) {
-        /* The request may be a write, which this node's next check must see at once. */
+}
+
+bool dump_key_intercept(struct dump_key *dump_key, const Wire__Request *request, Wire__Reply *reply)
+{
+    if (request->generation != dump_key->generation || !is_named_by(request)) {
+        return false;
+    }
+    if (request->op_case != WIRE__REQUEST__OP_CHECK || request->check->n_keys > 1) {
+        /* The request may make or see a change, which this node's next check must see at once. */
         dump_key_stop(dump_key);
         return false;
     }
@@ -62,6 +91,7 @@ bool dump_key_intercept(struct dump_key *dump_key, const struct tcpstore_request
         watch_from(dump_key, UNKNOWN_REVISION);
     }
     *reply = (Wire__Reply)WIRE__REPLY__INIT;
+    reply->id = request->id;
     reply->flag = dump_key->raised;
     return dump_key->known;
 }

@@ -6,9 +6,8 @@
 #pragma once
 
 #include "link/link.h"
-#include "proto/tcpstore.h"
 
-/* Start one with its link and generation. */
+/* Start one with its link and generation, which is 0 for the job's keys. */
 struct dump_key {
     struct link *link;
     uint64_t generation;
@@ -17,7 +16,7 @@ struct dump_key {
 };
 
 /* Call it for every request before sending that. Returns true if it has answered in `reply`. */
-bool dump_key_intercept(struct dump_key *dump_key, const struct tcpstore_request *request,
+bool dump_key_intercept(struct dump_key *dump_key, const Wire__Request *request,
                         Wire__Reply *reply);
 
 void dump_key_stop(struct dump_key *dump_key);

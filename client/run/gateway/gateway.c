@@ -155,6 +155,7 @@ struct gateway *gateway_new(const struct gateway_config *config, struct text *wh
     gateway->threads = 1;
     gateway->dump_key =
         (struct dump_key){.link = config->link, .generation = config->joined->generation};
+    gateway->job_dump_key = (struct dump_key){.link = config->link};
     gateway->timeouts = (struct timeouts){.link = config->link, .job = config->job};
     list_init(&gateway->clients);
     list_init(&gateway->batches);
@@ -202,6 +203,7 @@ void gateway_free(struct gateway *gateway)
     merge_free(gateway);
     shared_reads_free(gateway);
     dump_key_stop(&gateway->dump_key);
+    dump_key_stop(&gateway->job_dump_key);
     call_forget(&gateway->timeouts.query);
     arena_free(&gateway->arena);
     blob_drop(gateway->notice);

@@ -214,6 +214,13 @@ static void pass_on(struct native_client *native, const Wire__Request *request)
     if (request->op_case == WIRE__REQUEST__OP_JOIN && rejoin_holds(native, request)) {
         return;
     }
+    struct gateway *gateway = native->client.gateway;
+    Wire__Reply known;
+    if (dump_key_intercept(&gateway->dump_key, request, &known) ||
+        dump_key_intercept(&gateway->job_dump_key, request, &known)) {
+        native_send(native, &known);
+        return;
+    }
     struct forwarded_request *forwarded = forwarded_new(&native->client, request);
     if (forwarded == NULL) {
         send_no_memory(native, request->id);

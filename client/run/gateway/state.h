@@ -38,7 +38,7 @@ struct gateway {
     struct tcpstore_auth *auth;
     struct ident_requester *requester;
     struct ident_responder *responder;
-    struct dump_key dump_key;
+    struct dump_key dump_key, job_dump_key;
     struct shared_reads shared_reads;
     struct timeouts timeouts;
 

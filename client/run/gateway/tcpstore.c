@@ -36,12 +36,12 @@ static struct phrase phrase_client(const struct client *client)
 static bool on_send(void *owner, Wire__Request *request, const struct tcpstore_request *origin)
 {
     struct client *client = owner;
+    request->generation = client->gateway->config.joined->generation;
     Wire__Reply known;
-    if (dump_key_intercept(&client->gateway->dump_key, origin, &known)) {
+    if (dump_key_intercept(&client->gateway->dump_key, request, &known)) {
         tcpstore_connection_answer(tcpstore_of(client)->connection, request->id, &known);
         return true;
     }
-    request->generation = client->gateway->config.joined->generation;
     struct forwarded_request *forwarded = forwarded_new(client, request);
     if (forwarded != NULL && !shared_reads_send(forwarded, request, origin)) {
         forwarded_free(forwarded);

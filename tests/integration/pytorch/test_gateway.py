@@ -10,7 +10,7 @@ from datetime import timedelta
 
 import pytest
 
-from support import PATIENCE, wait_until
+from support import BUILD, PATIENCE, wait_until
 from support.launchers import raw_worker
 from support.tcpstore import CANCELLED, GREETING, RELEASED, Op, request
 
@@ -40,6 +40,24 @@ def test_the_exception_dump_poll_does_not_reach_the_store(store, gateway, connec
         assert client.ask(Op.CHECK, [ALARM]).take() == b"\1"
     store.process.send_signal(signal.SIGCONT)
     assert store.job("train")["waits"] == []
+
+
+@pytest.mark.parametrize("keys", ["world", "world.job_keys"])
+def test_nor_does_that_poll_through_the_sdk(store, launch, keys):
+    script = f"""
+        import muster, os, signal
+        world = muster.join()
+        keys, alarm = {keys}, {ALARM}
+        assert not keys.check([alarm])
+        os.kill({store.process.pid}, signal.SIGSTOP)
+        assert not any(keys.check([alarm]) for _ in range(100))
+        os.kill({store.process.pid}, signal.SIGCONT)
+        keys.set(alarm, "rank 0 timed out")
+        assert keys.check([alarm]) and keys.check([alarm])
+        assert not (world.job_keys if keys is world else world).check([alarm])
+    """
+    worker = sys.executable, "-c", textwrap.dedent(script)
+    launch("--no-python", *worker, env={"PYTHONPATH": BUILD / "python"}).finish()
 
 
 def test_status_names_ranks_that_never_connected_or_never_arrived(dist, store, launch, tmp_path):
