@@ -11,7 +11,7 @@ struct oob {
     muster_status (*broadcast)(const struct oob *oob, void *data, size_t size, int root,
                                struct watchdog *watchdog, muster_error *error);
     muster_status (*send)(const struct oob *oob, const void *data, size_t size, int peer,
-                          muster_error *error);
+                          struct watchdog *watchdog, muster_error *error);
     muster_status (*receive)(const struct oob *oob, void *data, size_t size, int peer,
                              struct watchdog *watchdog, muster_error *error);
     /* Waits until every member is closing the communicator. */

@@ -95,7 +95,7 @@ static muster_status move_all(const struct store_driver *store, const struct ope
              at += PIECE_SIZE) {
             uint8_t *data = operation->data + transfer->offset + at;
             size_t size = MIN(transfer->size - at, PIECE_SIZE);
-            status = sends ? oob->send(oob, data, size, transfer->peer, error)
+            status = sends ? oob->send(oob, data, size, transfer->peer, watchdog, error)
                            : oob->receive(oob, data, size, transfer->peer, watchdog, error);
         }
     }

@@ -181,8 +181,12 @@ static muster_status open_comms(struct bootstrap_state *state, muster_error *err
     while (status == MUSTER_OK && state->opened < bootstrap->comm_count) {
         status = open_next(state, watchdog, error);
     }
-    if (status != MUSTER_OK) {
-        group_watchdog_report(&watchdog, error);
+    if (status != MUSTER_OK && !group_watchdog_report(&watchdog, error)) {
+        /* Each communicator would wait for the store again, to tell its members. */
+        for (size_t i = 0; i < bootstrap->comm_count; i++) {
+            bootstrap->comms[i]->channel.group = NULL;
+        }
+        return status;
     }
     for (size_t i = state->opened;
          i < bootstrap->comm_count && bootstrap->options.backend->opens_out_of_band; i++) {

@@ -7,13 +7,6 @@
 #include "link/arrival.h"
 #include "sdk/bytes.h"
 
-/*
- * The store answers a failed arrival at once. This only bounds the wait for a store that is away.
- */
-enum {
-    FAILURE_TIMEOUT_MS = 5000
-};
-
 Wire__Arrive collective_start(Wire__Arrive__Kind kind, const char *name, const char *default_name)
 {
     Wire__Arrive arrive = WIRE__ARRIVE__INIT;

@@ -3,6 +3,11 @@
 
 #include "sdk/world.h"
 
+/* The store takes news of a failure at once. This only bounds the wait for a store that is away. */
+enum {
+    FAILURE_TIMEOUT_MS = 5000
+};
+
 /* The caller adds what its kind needs. A NULL name stands for `default_name`. */
 Wire__Arrive collective_start(Wire__Arrive__Kind kind, const char *name, const char *default_name);
 

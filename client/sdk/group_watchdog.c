@@ -1,10 +1,12 @@
 /* Decides when a wait inside a collective library must end, and shares failures through a key. */
 #include "sdk/group_watchdog.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "sdk/collective.h"
 
 enum {
     CHECK_EVERY_MS = 50,
@@ -17,21 +19,30 @@ static struct phrase report_key(const struct group_watchdog *watchdog)
     return phrase_of("muster/failed/%016" PRIx64, watchdog->nonce);
 }
 
-void group_watchdog_report(const struct group_watchdog *watchdog, const muster_error *cause)
+bool group_watchdog_report(const struct group_watchdog *watchdog, const muster_error *cause)
 {
     /* The others hear of these failures from the store, or cannot be told anyway. */
     bool is_news = cause->status != MUSTER_PEER_LOST && cause->status != MUSTER_PEER_FAILED &&
                    cause->status != MUSTER_STALE && cause->status != MUSTER_UNAVAILABLE &&
                    cause->status != MUSTER_OUTCOME_UNKNOWN;
-    if (is_news) {
-        struct text report = {0};
-        text_add(&report, "%d on %s failed: %s", muster_rank(muster_world(watchdog->group)),
-                 ESCAPED(muster_host(watchdog->group)), cause->message);
-        bool first = false;
-        muster_compare_set(muster_generation_keys(watchdog->group),
-                           muster_text(report_key(watchdog).chars), NULL, muster_text(report.chars),
-                           &first, NULL, NULL);
+    if (!is_news) {
+        return true;
     }
+    /* A report starts with the rank to blame. The first to time out may only have been waiting. */
+    muster_group *group = watchdog->group;
+    struct text report = {0};
+    if (cause->status == MUSTER_TIMEOUT) {
+        text_add(&report, "another member did: %s", cause->message);
+    } else {
+        text_add(&report, "%d on %s failed: %s", muster_rank(muster_world(group)),
+                 ESCAPED(muster_host(group)), cause->message);
+    }
+    muster_keys keys = group_keys_until(group, watchdog->base.deadline_ms);
+    keys.timeout_ms = MIN(keys.timeout_ms, FAILURE_TIMEOUT_MS);
+    bool first = false;
+    muster_status status = muster_compare_set(&keys, muster_text(report_key(watchdog).chars), NULL,
+                                              muster_text(report.chars), &first, NULL, NULL);
+    return status != MUSTER_UNAVAILABLE && status != MUSTER_OUTCOME_UNKNOWN;
 }
 
 /*
@@ -53,11 +64,16 @@ static muster_status ask_for_report(struct group_watchdog *watchdog, uint64_t no
                    0, &report, NULL) != MUSTER_OK) {
         return MUSTER_OK;
     }
-    error_set(error, MUSTER_PEER_FAILED, "gave up %s because rank %s", watchdog->base.task,
-              (char *)report.data);
-    error_blame(error, RANK_RANGE(strtol(report.data, NULL, 10), 1));
+    const char *text = report.data;
+    bool blames = isdigit((uint8_t)text[0]) != 0;
+    muster_status status =
+        error_set(error, blames ? MUSTER_PEER_FAILED : MUSTER_TIMEOUT, "gave up %s because %s%s",
+                  watchdog->base.task, blames ? "rank " : "", text);
+    if (blames) {
+        error_blame(error, RANK_RANGE(strtol(text, NULL, 10), 1));
+    }
     muster_bytes_free(&report);
-    return MUSTER_PEER_FAILED;
+    return status;
 }
 
 static muster_status check_group(struct watchdog *base, uint64_t now_ms, muster_error *error)

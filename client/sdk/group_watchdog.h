@@ -16,5 +16,8 @@ struct group_watchdog {
 struct group_watchdog group_watchdog_new(muster_group *group, const char *task,
                                          uint64_t deadline_ms, uint64_t nonce);
 
-/* Tells the members that may be waiting for the caller inside a library that it has failed. */
-void group_watchdog_report(const struct group_watchdog *watchdog, const muster_error *cause);
+/*
+ * Tells the members that may be waiting for the caller inside a library that it has failed. Returns
+ * false if it has waited for the store in vain.
+ */
+bool group_watchdog_report(const struct group_watchdog *watchdog, const muster_error *cause);

@@ -48,6 +48,13 @@ muster_keys *muster_generation_keys(const muster_group *group)
     return &group->world->generation_keys;
 }
 
+muster_keys group_keys_until(muster_group *group, uint64_t deadline_ms)
+{
+    muster_keys keys = group->world->generation_keys;
+    keys.timeout_ms = timeout_or(group_left_ms(group, deadline_ms), keys.timeout_ms);
+    return keys;
+}
+
 muster_keys *muster_job_keys(const muster_group *group)
 {
     return &group->world->job_keys;

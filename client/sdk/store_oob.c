@@ -1,6 +1,8 @@
 /* Carries a communicator's out-of-band messages over the store's collectives and queues. */
 #include "sdk/store_oob.h"
 
+#include "sdk/world.h"
+
 enum {
     POP_SLICE_MS = 200,
     EVERY_MEMBER = -1
@@ -74,12 +76,12 @@ static struct phrase queue_name(const struct store_oob *channel, int from, int t
 }
 
 static muster_status send_to(const struct oob *oob, const void *data, size_t size, int peer,
-                             muster_error *error)
+                             struct watchdog *watchdog, muster_error *error)
 {
     muster_group *group = channel_of(oob)->group;
     struct phrase queue = queue_name(channel_of(oob), muster_rank(group), peer);
-    return muster_queue_push(muster_generation_keys(group), muster_text(queue.chars),
-                             muster_data(data, size), error);
+    muster_keys keys = group_keys_until(group, watchdog->deadline_ms);
+    return muster_queue_push(&keys, muster_text(queue.chars), muster_data(data, size), error);
 }
 
 static muster_status receive_from(const struct oob *oob, void *data, size_t size, int peer,

@@ -52,6 +52,9 @@ struct world {
 Wire__Request world_request(const struct world *world, Wire__Request__OpCase op,
                             uint32_t timeout_ms);
 
+/* The generation's keys, on which calls that take no timeout end at `deadline_ms`. */
+muster_keys group_keys_until(muster_group *group, uint64_t deadline_ms);
+
 /* What group.c offers to the rest of the SDK proper. */
 
 void group_init(muster_group *group, struct world *world, enum group_origin origin, uint32_t rank,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, ROOT
+from support import BUILD, ROOT, wait_until
 
 CPU_BACKENDS = ["store", "ucc", pytest.param("xccl", marks=pytest.mark.oneccl)]
 CUDA = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
@@ -164,10 +164,26 @@ def test_the_rank_that_owes_an_id_is_named_with_its_group(start_ranks, backends)
     assert set(backends.calls("init")) == {"init rank 0 of 1"}  # Those end the unused ids.
 
 
-def test_a_blocking_init_that_hangs_ends_at_the_deadline(start_ranks, backends):
-    odd = {1: {"STANDIN_FAULT": "hang"}}
-    for output in outputs(start_ranks(2, "--wait=2000", "report", env=backends.standin(), odd=odd)):
+@pytest.fixture
+def hung_init(start_ranks, backends):
+    """Two ranks, of which the second hangs in NCCL's init, and the first has little patience."""
+    env = backends.standin()
+    return [
+        *start_ranks(2, "--wait=2000", "report", env=env, only=[0]),
+        *start_ranks(2, "report", env=env | {"STANDIN_FAULT": "hang"}, only=[1]),
+    ]
+
+
+def test_a_blocking_init_that_hangs_ends_at_the_first_deadline_and_blames_nobody(hung_init):
+    for output in outputs(hung_init):
+        assert output.startswith("MUSTER_TIMEOUT, blaming []")
         assert re.search(r'timed out .* opening nccl for group "[dt]p\[', output)
+
+
+def test_the_deadline_of_an_init_holds_without_the_store(hung_init, backends, store):
+    wait_until(lambda: len(backends.calls("init")) >= 2, "both to be in an init")
+    store.kill()
+    hung_init[0].wait_for_output("blaming", timeout=30)  # Less than the default timeout.
 
 
 @pytest.mark.parametrize("backend", ["nccl", "xccl"])
