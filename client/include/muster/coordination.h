@@ -39,21 +39,6 @@ MUSTER_API int muster_print_on_node_master(const muster_group *group, FILE *file
 #define MUSTER_NODE_MASTERS (-1)
 
 /**
- * A section that rank `first` runs before the others do, say to fill a cache:
- *
- *     if (muster_priority_begin(world, "data", 0, timeout, &error) == MUSTER_OK) {
- *         const char *failure = download() ? NULL : "the download failed";
- *         muster_priority_end(world, "data", 0, failure, timeout, &error);
- *     }
- *
- * It is one collective, which the others enter in `begin` and `first` enters in `end`. For nodes
- * that should not wait for each other, use the groups from muster_split_node().
- *
- * @param failure NULL, or why the section failed. From a rank that went first, it releases the
- *                others with MUSTER_PEER_FAILED and this text; `end` returns that status too.
- */
-
-/**
  * Begins a section that rank `first` runs before the others do, for example to fill a cache:
  *
  *     if (muster_priority_begin(world, "data", 0, timeout, &error) == MUSTER_OK) {
