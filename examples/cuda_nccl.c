@@ -29,19 +29,26 @@ static void on_alarm(void *mesh, const muster_error *alarm)
     muster_mesh_abort(mesh);
 }
 
-/* With NCCL 2.28.7 or newer, cudaStreamSynchronize() would do: the alarm stops the kernel. */
-static void synchronize(cudaStream_t stream, muster_comm *comm)
+/*
+ * The alarm cannot stop every kernel: not before NCCL 2.28.7, and not one that a CUDA graph starts
+ * afterwards. Freeing does, so this polls instead of calling cudaStreamSynchronize().
+ */
+static void synchronize(cudaStream_t stream, muster_group *world, muster_mesh *mesh)
 {
+    muster_error error;
     while (cudaStreamQuery(stream) == cudaErrorNotReady) {
-        if (muster_health(muster_comm_group(comm), NULL) != MUSTER_OK) {
-            muster_comm_abort(comm);
+        muster_status status = muster_health(world, &error);
+        if (status != MUSTER_OK) {
+            muster_on_alarm(world, NULL, NULL, NULL); /* The callback uses the mesh. */
+            muster_mesh_free(mesh);
         }
+        check(status, &error);
     }
 }
 
-static float sum_on_device(muster_comm *comm, float own)
+static float sum_on_device(muster_group *world, muster_mesh *mesh, float own)
 {
-    ncclComm_t nccl = muster_comm_nccl(comm);
+    ncclComm_t nccl = muster_comm_nccl(muster_mesh_comm(mesh, "dp"));
     float numbers[COUNT];
     for (int i = 0; i < COUNT; i++) {
         numbers[i] = own;
@@ -52,7 +59,7 @@ static float sum_on_device(muster_comm *comm, float own)
     MUST(cudaStreamCreate(&stream));
     MUST(cudaMemcpy(buffer, numbers, sizeof numbers, cudaMemcpyHostToDevice));
     MUST(ncclAllReduce(buffer, buffer, COUNT, ncclFloat, ncclSum, nccl, stream));
-    synchronize(stream, comm);
+    synchronize(stream, world, mesh);
     MUST(cudaMemcpy(numbers, buffer, sizeof numbers, cudaMemcpyDeviceToHost));
     MUST(cudaStreamDestroy(stream));
     MUST(cudaFree(buffer));
@@ -73,7 +80,7 @@ int main(void)
     check(muster_mesh_open(world, "dp=*", &config, &mesh, &error), &error); /* Selects the GPU. */
     check(muster_on_alarm(world, on_alarm, mesh, &error), &error);
 
-    float sum = sum_on_device(muster_mesh_comm(mesh, "dp"), (float)muster_rank(world) + 1);
+    float sum = sum_on_device(world, mesh, (float)muster_rank(world) + 1);
     check(muster_health(world, &error), &error); /* An aborted all-reduce ends with no result. */
 
     int size = muster_size(world);

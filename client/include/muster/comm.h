@@ -156,6 +156,8 @@ MUSTER_API muster_status muster_comm_shrink(muster_comm *parent, muster_group *s
  *
  * - NCCL 2.28.7 or newer revokes it: its kernels and calls end, and later calls fail. Its memory
  *   goes with muster_comm_free(), before which you must destroy the CUDA graphs that captured it.
+ *   Only that free stops a graph that is replayed after the revocation; a second abort does not. So
+ *   poll your stream and muster_health(), and free the communicator once that fails.
  * - An older NCCL can stop work only by freeing the handle. A blocking handle is freed only if the
  *   caller is the one thread that took it, and otherwise keeps running. So that thread must poll
  *   its stream and muster_health(), as examples/cuda_nccl.c does. A non-blocking handle is freed on
