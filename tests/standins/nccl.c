@@ -4,12 +4,14 @@
  *
  * It blocks where NCCL's source does: in init, split and shrink, in the first collective of each
  * kind, and in finalize and destroy. It refuses to revoke those two. It ends the process if a
- * handle is freed under another thread, or used afterwards.
+ * handle is freed under another thread, or used afterwards. Like NCCL, it keeps a thread that has
+ * the name of the one that first called init.
  *
  *   STANDIN_FOLDER  where messages go, and a `log` of calls
  *   STANDIN_FAULT   "fail" or "hang" in init, split and shrink; "miscount" in sums; "tainted" to
  *                   refuse a shrink; "graph" for a CUDA graph that lives until a file of that name
- *                   is in the folder; or "network" for an error from when one of that name is
+ *                   is in the folder; "network" for an error from when one of that name is; or
+ *                   "replay" to treat an operation on a revoked handle as a CUDA graph's replay
  *
  * With STANDIN_OLD defined it has only what NCCL 2.14 has.
  */
@@ -42,12 +44,12 @@ enum {
 };
 
 struct comm {
+    struct comm *parent; /* While it is being made. */
     char name[128];
     int rank, size;
     pid_t founder; /* The thread in which old NCCLs keep the state of an unfinished init. */
     bool blocking;
-    struct comm *parent; /* While it is being made. */
-    atomic_bool ready, stopped, finalizing, freed;
+    atomic_bool ready, stopped, revoked, finalizing, freed;
     atomic_int callers, kernels, error;
     atomic_uint connected; /* A bit for each kind of collective. */
     int sent[MOST_RANKS], received[MOST_RANKS], splits;
@@ -187,6 +189,19 @@ static int await_all(const struct comm *comm, const char *step)
 
 /* ---- Opening ---- */
 
+static void *idle(void *unused)
+{
+    pause();
+    return NULL;
+}
+
+static void start_service_thread(void)
+{
+    pthread_t thread;
+    assert(pthread_create(&thread, NULL, idle, NULL) == 0);
+    pthread_detach(thread);
+}
+
 static int finish_init(struct comm *comm)
 {
     int result = comm->blocking ? await_all(comm, "init") : NCCL_ABI_IN_PROGRESS;
@@ -204,6 +219,8 @@ static int start_init(struct comm **out, const struct comm *model, const char *n
     if (has_fault("fail")) {
         return SYSTEM_ERROR;
     }
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_service_thread);
     struct comm *comm = *out = &comms[comm_count++];
     *comm = *model;
     USING(comm);
@@ -295,6 +312,7 @@ static int release(struct comm *comm, const char *call)
 {
     assert(!comm->freed && comm->callers == 0);
     wind_down(comm);
+    await_kernels(comm); /* Freeing device memory waits for them. */
     comm->freed = true;
     note(comm, call);
     return 0;
@@ -391,7 +409,8 @@ static int launch(struct kernel kernel)
 {
     struct comm *comm = kernel.comm;
     USING(comm);
-    int result = comm->stopped ? INVALID_USAGE : connect_lazily(comm, kernel.kind);
+    bool refuses = comm->stopped || (comm->revoked && !has_fault("replay"));
+    int result = refuses ? INVALID_USAGE : connect_lazily(comm, kernel.kind);
     if (result != 0) {
         return result;
     }
@@ -521,8 +540,12 @@ int ncclCommRevoke(struct comm *comm, int flags)
         return INVALID_ARGUMENT;
     }
     note(comm, "revoke");
-    comm->stopped = true;
+    comm->revoked = comm->stopped = true;
+    while (comm->callers > 1) {
+        usleep(1000);
+    }
     await_kernels(comm);
+    comm->stopped = false; /* NCCL clears its abort flags, so nothing stops a later kernel. */
     return 0;
 }
 

@@ -35,6 +35,11 @@ mesh_test(mesh_on_nonblocking_standin_nccl nccl ${threads} --nonblocking --ranks
 foreach(scenario loss_in_init loss_in_connect loss_in_allreduce loss_in_shrink loss_in_free alarm)
   mesh_test(mesh_${scenario} nccl
     --nproc-per-node 4 --keep-survivors $<TARGET_FILE:mesh_ranks> ${scenario})
-  set_tests_properties(mesh_${scenario} PROPERTIES PASS_REGULAR_EXPRESSION "passed: ${scenario}"
+  set(survivors 3)
+  if(scenario STREQUAL loss_in_shrink)
+    set(survivors 2)
+  endif()
+  string(REPEAT "is done.*" ${survivors} all_done)
+  set_tests_properties(mesh_${scenario} PROPERTIES PASS_REGULAR_EXPRESSION "${all_done}"
     FAIL_REGULAR_EXPRESSION "Sanitizer|runtime error|Assertion|last error")
 endforeach()

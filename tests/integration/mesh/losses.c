@@ -10,6 +10,7 @@
 #include "backends/ccl.h"
 #include "backends/cuda.h"
 #include "backends/nccl_abi.h"
+#include "base/file.h"
 #include "scenario.h"
 
 enum {
@@ -32,10 +33,11 @@ static muster_group *survivors_of(struct rank *me)
 }
 
 /* Nothing that was given up may stand in the way of a new communicator. */
-static void carry_on(struct rank *me)
+static void carry_on(struct rank *me, int lost)
 {
     muster_comm *comm = NULL;
     OK(muster_comm_open(survivors_of(me), &me->comm, WAIT, &comm, WHY));
+    EXPECT(muster_size(muster_comm_group(comm)) == me->size - lost);
     expect_sum(me, comm);
 }
 
@@ -54,18 +56,32 @@ static void lose_rank_1(struct rank *me)
     }
 }
 
+/* NCCL's own threads last, and inherit the name of Muster's. So only a new one shows a call. */
+static glob_t old_threads;
+
+static void list_threads(glob_t *names)
+{
+    glob("/proc/self/task/*/comm", 0, NULL, names);
+}
+
+static bool is_old(const char *thread)
+{
+    for (size_t i = 0; i < old_threads.gl_pathc; i++) {
+        if (strcmp(old_threads.gl_pathv[i], thread) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool is_inside_library(void)
 {
     glob_t names = {0};
-    glob("/proc/self/task/*/comm", 0, NULL, &names);
+    list_threads(&names);
     bool found = false;
     for (size_t i = 0; i < names.gl_pathc; i++) {
-        char name[32] = "";
-        FILE *file = fopen(names.gl_pathv[i], "re");
-        if (file != NULL) {
-            found |= fgets(name, sizeof name, file) && strcmp(name, "muster-backend\n") == 0;
-            fclose(file);
-        }
+        const char *thread = names.gl_pathv[i];
+        found |= !is_old(thread) && strcmp(file_phrase(thread).chars, "muster-backend\n") == 0;
     }
     globfree(&names);
     return found;
@@ -82,9 +98,7 @@ static void *die_inside_library(void *unused)
 
 static void die_in_next_call(struct rank *me)
 {
-    while (is_inside_library()) {
-        poll(NULL, 0, 1);
-    }
+    list_threads(&old_threads);
     setenv("STANDIN_FAULT", "hang", true); /* The stand-in would be done before that. */
     pthread_t thread;
     EXPECT(pthread_create(&thread, NULL, die_inside_library, NULL) == 0);
@@ -99,7 +113,7 @@ void scenario_loss_in_init(struct rank *me)
     muster_status status = muster_comm_open(me->world, &me->comm, WAIT, &comm, WHY);
     EXPECT(status != MUSTER_OK && status != MUSTER_TIMEOUT);
     await_alarm(me);
-    carry_on(me);
+    carry_on(me, 1);
 }
 
 void scenario_loss_in_connect(struct rank *me)
@@ -112,7 +126,7 @@ void scenario_loss_in_connect(struct rank *me)
     EXPECT(status != MUSTER_OK && status != MUSTER_TIMEOUT);
     await_alarm(me);
     muster_comm_free(comm);
-    carry_on(me);
+    carry_on(me, 1);
 }
 
 void scenario_loss_in_free(struct rank *me)
@@ -122,7 +136,7 @@ void scenario_loss_in_free(struct rank *me)
     lose_rank_1(me);
     muster_comm_free(comm);
     FAILS(muster_health(me->world, WHY), MUSTER_PEER_LOST, "rank 1");
-    carry_on(me);
+    carry_on(me, 1);
 }
 
 void scenario_shrink(struct rank *me)
@@ -151,7 +165,7 @@ void scenario_loss_in_shrink(struct rank *me)
     muster_comm *rest = NULL;
     FAILS(muster_comm_shrink(comm, survivors, WAIT, &rest, WHY), MUSTER_PEER_LOST, "2");
     muster_comm_free(comm);
-    carry_on(me);
+    carry_on(me, 2);
 }
 
 /* ---- A trainer that calls NCCL itself ---- */
@@ -162,25 +176,40 @@ struct trainer {
     void *handle;
 };
 
-static void find(void *function, const char *variable, const char *file, const char *name)
+/* Looks in the copy that Muster has loaded, which is on no search path if pip installed it. */
+static void *find(const char *variable, const char *const *files, const char *name)
 {
-    file = getenv(variable) != NULL ? getenv(variable) : file;
-    void *address = dlsym(dlopen(file, RTLD_NOW), name);
-    memcpy(function, &address, sizeof address);
+    const char *chosen = getenv(variable);
+    void *library = NULL;
+    for (; *files != NULL && library == NULL; files++) {
+        library = dlopen(chosen != NULL ? chosen : *files, RTLD_NOW | RTLD_NOLOAD);
+    }
+    return library != NULL ? dlsym(library, name) : NULL;
 }
 
-#define FIND_CUDA(member, name)                                                                    \
-    find(&trainer.cuda.member, "MUSTER_CUDA_LIBRARY", "libcudart.so", name)
+static void *find_in_nccl(const char *name)
+{
+    return find("MUSTER_NCCL_LIBRARY", (const char *[]){"libnccl.so.2", NULL}, name);
+}
+
+static void *find_in_cuda(const char *name)
+{
+    const char *files[] = {"libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0",
+                           "libcudart.so", NULL};
+    return find("MUSTER_CUDA_LIBRARY", files, name);
+}
+
+#define BIND(member, address) EXPECT((*(void **)&trainer.member = (address)) != NULL)
 
 static struct trainer trainer_new(struct rank *me, muster_comm *comm)
 {
     struct trainer trainer = {.handle = muster_comm_nccl(comm)};
-    find(&trainer.ccl.allreduce, "MUSTER_NCCL_LIBRARY", "libnccl.so.2", "ncclAllReduce");
-    FIND_CUDA(allocate, "cudaMalloc");
-    FIND_CUDA(release, "cudaFree");
-    FIND_CUDA(stream_create, "cudaStreamCreateWithFlags");
-    FIND_CUDA(stream_query, "cudaStreamQuery");
-    FIND_CUDA(stream_destroy, "cudaStreamDestroy");
+    BIND(ccl.allreduce, find_in_nccl("ncclAllReduce"));
+    BIND(cuda.allocate, find_in_cuda("cudaMalloc"));
+    BIND(cuda.release, find_in_cuda("cudaFree"));
+    BIND(cuda.stream_create, find_in_cuda("cudaStreamCreateWithFlags"));
+    BIND(cuda.stream_query, find_in_cuda("cudaStreamQuery"));
+    BIND(cuda.stream_destroy, find_in_cuda("cudaStreamDestroy"));
     EXPECT(trainer.cuda.allocate(&trainer.cuda.buffer, sizeof(float)) == 0);
     EXPECT(trainer.cuda.stream_create(&trainer.cuda.stream, CUDA_STREAM_NON_BLOCKING) == 0);
     return trainer;
@@ -240,7 +269,7 @@ void scenario_alarm(struct rank *me)
                         WHY));
     OK(muster_on_alarm(me->world, abort_mesh, mesh, WHY));
     int32_t number = 1;
-    if (strcmp(muster_comm_backend(whole), "nccl") == 0) {
+    if (strcmp(muster_comm_backend(whole), "nccl") == 0 && find_in_nccl("ncclCommRevoke") != NULL) {
         train_until_revoked(me, whole);
     } else {
         lose_rank_1(me);
@@ -284,5 +313,21 @@ void scenario_loss_in_allreduce(struct rank *me)
     muster_comm_abort(comm);
     trainer_free(&trainer);
     muster_comm_free(comm);
-    carry_on(me);
+    carry_on(me, 1);
+}
+
+/* Only for the stand-in's fault "replay". A revocation does not stop what a graph starts later. */
+void scenario_replay(struct rank *me)
+{
+    muster_comm *comm = open_world(me);
+    expect_sum(me, comm);
+    struct trainer trainer = trainer_new(me, comm);
+    lose_rank_1(me);
+    await_alarm(me);
+    muster_comm_abort(comm);
+    EXPECT(start_allreduce(&trainer));
+    muster_comm_abort(comm);
+    EXPECT(is_busy(&trainer));
+    muster_comm_free(comm);
+    trainer_free(&trainer);
 }

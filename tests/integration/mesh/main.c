@@ -34,6 +34,7 @@ static const struct {
     {"loss_in_free", scenario_loss_in_free},
     {"shrink", scenario_shrink},
     {"alarm", scenario_alarm},
+    {"replay", scenario_replay},
 };
 
 struct thread {
@@ -67,6 +68,7 @@ static void *run_rank(void *argument)
         muster_print_on_master(me->world, stdout, "passed: %s\n", *name);
     }
     muster_leave(me->world);
+    printf("rank %d is done\n", me->rank);
     return NULL;
 }
 

@@ -56,3 +56,4 @@ void scenario_loss_in_shrink(struct rank *me);
 void scenario_loss_in_free(struct rank *me);
 void scenario_shrink(struct rank *me);
 void scenario_alarm(struct rank *me);
+void scenario_replay(struct rank *me);

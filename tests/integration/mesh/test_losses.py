@@ -22,7 +22,7 @@ def lose(processes, backends):
             env=env or backends.standin(),
         )
         launcher.finish(None)
-        assert f"passed: {words[-1]}" in launcher.out
+        assert launcher.out.count("is done") == (2 if "loss_in_shrink" in words else 3)
         assert "last error" not in launcher.err
         assert "Assertion" not in launcher.err
         return lambda call: [line for line in backends.calls(call) if line.endswith("of 4")]
@@ -70,6 +70,22 @@ def test_the_alarm_revokes_what_the_trainer_has_and_aborts_the_rest(lose, backen
     assert calls("revoke") == backends.calls("revoke") == of_four("revoke")
     assert len(backends.calls("abort")) == 3 * 4  # Two axes, the whole and a pair.
     assert not backends.calls("destroy")
+
+
+def test_a_free_ends_a_replay_that_follows_a_revocation(lose, backends):
+    calls = lose("replay", env=backends.standin() | {"STANDIN_FAULT": "replay"})
+    assert (calls("revoke"), calls("abort")) == (of_four("revoke"), of_four("abort"))
+
+
+def test_the_alarm_releases_a_mesh_on_an_nccl_that_cannot_revoke(lose, backends):
+    calls = lose("--nonblocking", "alarm", env=backends.standin("old_nccl"))
+    assert calls("abort") == of_four("abort")
+
+
+def test_the_trainer_finds_a_runtime_that_has_only_a_versioned_name(lose, backends, tmp_path):
+    env = backends.standin()
+    (tmp_path / "libcudart.so.13").symlink_to(env["MUSTER_CUDA_LIBRARY"])
+    lose("loss_in_allreduce", env=env | {"MUSTER_CUDA_LIBRARY": None, "LD_LIBRARY_PATH": tmp_path})
 
 
 @pytest.mark.parametrize("backend", ["store", "ucc"])
