@@ -23,6 +23,7 @@ static const struct gpu_driver {
     const char *libraries[6]; /* File names to try, ended by NULL. */
     const char *init, *count, *device, *bus_id;
     int also_no_device;
+    const char *from_pip; /* The variable in which the Python package names a wheel's copy. */
 } DRIVERS[] = {
     {NVIDIA,
      {"libcuda.so.1"},
@@ -30,7 +31,8 @@ static const struct gpu_driver {
      "cuDeviceGetCount",
      "cuDeviceGet",
      "cuDeviceGetPCIBusId",
-     CUDA_STUB_LIBRARY},
+     CUDA_STUB_LIBRARY,
+     NULL},
     /* Only ROCm's development package has the name without a version. */
     {AMD,
      {"libamdhip64.so", "libamdhip64.so.8", "libamdhip64.so.7", "libamdhip64.so.6",
@@ -39,7 +41,8 @@ static const struct gpu_driver {
      "hipGetDeviceCount",
      "hipDeviceGet",
      "hipDeviceGetPCIBusId",
-     HIP_INVALID_DEVICE},
+     HIP_INVALID_DEVICE,
+     "_MUSTER_HIP_LIBRARY"},
 };
 
 struct gpu_query {
@@ -54,8 +57,9 @@ static void *load(const char *name, struct gpu_query *query)
     query->library = phrase_of("%s", name);
     void *library = dlopen(name, RTLD_LAZY);
     const char *error = library == NULL ? dlerror() : NULL;
+    size_t length = strlen(name);
     /* The loader's message starts with the bare name only if it did not find the file. */
-    if (error != NULL && strstr(error, PHRASE("%s:", name)) != error) {
+    if (error != NULL && (strncmp(error, name, length) != 0 || error[length] != ':')) {
         query->gpus.failure = phrase_of("%s cannot be loaded (%s)", name, ESCAPED(error));
     }
     return library;
@@ -63,13 +67,15 @@ static void *load(const char *name, struct gpu_query *query)
 
 static void ask_driver(const struct gpu_driver *driver, struct gpu_query *query)
 {
-    void *library = NULL;
+    const char *from_pip = driver->from_pip != NULL ? parse_env(driver->from_pip) : NULL;
+    void *library = from_pip != NULL ? load(from_pip, query) : NULL;
     for (const char *const *name = driver->libraries; *name != NULL && library == NULL; name++) {
         library = load(*name, query);
     }
     if (library == NULL) {
         return;
     }
+    query->gpus.asked |= driver->vendor;
     int (*init)(unsigned flags) = NULL;
     int (*get_count)(int *count) = NULL;
     int (*get_device)(int *device, int index) = NULL;

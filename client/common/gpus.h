@@ -21,6 +21,7 @@ struct gpus {
     int count;
     bool integrated;                      /* The GPUs are only an Intel CPU's graphics. */
     char bus_ids[MOST_GPUS][BUS_ID_SIZE]; /* Such as "0000:3B:00.0"; empty where unknown. */
+    enum vendors asked;                   /* Of NVIDIA and AMD, those whose library was loaded. */
     struct phrase failure; /* How an installed driver failed, if that is why `count` is 0. */
 };
 

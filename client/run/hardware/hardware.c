@@ -6,6 +6,7 @@
 #include "base/cgroup.h"
 #include "base/parse.h"
 #include "common/gpus.h"
+#include "run/output/say.h"
 
 static int count_cpus(void)
 {
@@ -29,6 +30,13 @@ static bool count_gpus(int wanted, int *count, struct text *why)
                          "nvidia-smi, rocm-smi or xpu-smi says and repair the driver, or give "
                          "\"cpu\" or a number",
                          gpus.failure.chars);
+    }
+    /* This is no error, since the GPU may be only a CPU's graphics. */
+    if (gpus.count == 0 && !intel && (gpus.asked & AMD) == 0 &&
+        access("/dev/kfd", R_OK | W_OK) == 0) {
+        say("warning: --nproc-per-node cannot count this node's AMD GPUs, as it finds no "
+            "libamdhip64.so; add its folder, such as torch/lib, to LD_LIBRARY_PATH, or give "
+            "\"cpu\" or a number");
     }
     return gpus.count > 0 || any ||
            text_fail(why,

@@ -12,10 +12,10 @@
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"
 
-/* A wheel's muster-run sets _MUSTER_NVIDIA_PATH and PYTHON_EXEC, but only on this host. */
+/* A wheel's muster-run sets the last two and PYTHON_EXEC, but only on this host. */
 static const char USUAL[] = "PATH,LD_LIBRARY_PATH,VIRTUAL_ENV,CONDA_PREFIX,PYTHON*,NCCL_*,GLOO_*,"
                             "UCX_*,FI_*,TORCH_*,PYTORCH_*,JAX_*,XLA_*,OMP_*,OMPI_MCA_*,I_MPI_*,"
-                            "PET_*,MUSTER_*,_MUSTER_NVIDIA_PATH";
+                            "PET_*,MUSTER_*,_MUSTER_NVIDIA_PATH,_MUSTER_HIP_LIBRARY";
 static const char OF_THIS_HOST[] = "MUSTER_HOST,MUSTER_*TOPOLOGY";
 
 /* Takes the next pattern off a list with commas between them. */

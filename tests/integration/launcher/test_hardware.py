@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 
 import pytest
 
@@ -77,6 +78,36 @@ def test_rocm_is_found_by_any_name_even_beside_a_failing_cuda(launchers, version
     shutil.copy(DRIVERS / "libcuda.so.1", launchers.folder / f"libamdhip64.so{version}")
     env = {"LD_LIBRARY_PATH": f"{launchers.folder}:{DRIVERS}", "STANDIN_CUDA_ERROR": 803}
     assert workers(launchers, "gpu", env=env | {"STANDIN_GPUS": 3}) == 3
+
+
+@pytest.mark.parametrize(
+    "file", ["torch/lib/libamdhip64.so", "_rocm_sdk_core/lib/libamdhip64.so.7"]
+)
+def test_rocm_is_found_in_a_wheel(launchers, file):
+    site = launchers.folder
+    for name in (file, "torch/__init__.py"):
+        (site / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(DRIVERS / "libcuda.so.1", site / name)
+    # Pip's muster-run does what this import does.
+    via = [sys.executable, "-c", "import muster, os, sys; os.execv(sys.argv[1], sys.argv[1:])"]
+    env = {"PYTHONPATH": f"{site}:{BUILD / 'python'}", "STANDIN_CUDA_ERROR": 100, "STANDIN_GPUS": 3}
+    assert workers(launchers, "gpu", via=via, env=TWO_GPUS | env) == 3
+
+
+@pytest.mark.parametrize(
+    ("library", "gpus", "warns"),
+    [("libcuda.so.1", 0, True), ("libcuda.so.1", 1, False), ("libamdhip64.so", 0, False)],
+)
+def test_amd_gpus_that_cannot_be_counted_get_a_warning(launchers, library, gpus, warns):
+    shutil.copy(DRIVERS / "libcuda.so.1", launchers.folder / library)
+    mounts = (
+        "mkdir dev && touch dev/kfd dev/null && mount --bind /dev/null dev/null"
+        " && mount --rbind dev /dev"
+    )
+    via = ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{mounts} && exec "$@"', "sh"]
+    env = TWO_GPUS | {"LD_LIBRARY_PATH": launchers.folder, "STANDIN_GPUS": gpus}
+    run = launchers.run("--nproc-per-node=auto", "true", via=via, env=env)
+    assert ("finds no libamdhip64.so" in run.err) == warns
 
 
 def warnings_of_two(launchers, *flags, first, second):
