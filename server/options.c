@@ -308,6 +308,13 @@ static bool read_flags(char **argv, struct text *why)
            systemd_take_sockets(&options, why);
 }
 
+/* A private store knows its job's launchers by their joins, which other protocols lack. */
+static bool check_private(struct text *why)
+{
+    return options.core.only_job == NULL || options.http.count + options.torch_listen.count == 0 ||
+           text_fail(why, "--http and --torch-listen need a standing store; leave out --private");
+}
+
 static bool check_storage(struct text *why)
 {
     if (options.data_dir != NULL && options.etcd.urls.count > 0) {
@@ -340,7 +347,8 @@ const struct server_options *options_read(char **argv)
     options.core.limits.memory_bytes = capacity_memory() / 2;
     options.core.limits.connections = capacity_connections();
     struct text why;
-    if (!read_flags(argv, &why) || !check_storage(&why) || !fit_frame(&options.core.limits, &why)) {
+    if (!read_flags(argv, &why) || !check_private(&why) || !check_storage(&why) ||
+        !fit_frame(&options.core.limits, &why)) {
         fprintf(stderr, "musterd: %s\nSee `musterd --help`.\n", why.chars);
         exit(EXIT_USAGE);
     }

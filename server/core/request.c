@@ -123,11 +123,11 @@ static bool check_calls(struct session *session)
     return false;
 }
 
-static bool is_barred(const struct session *session, const Wire__Request *request)
+bool core_bars(const struct peer *peer, const Wire__Request *request)
 {
     bool joins = request->op_case == WIRE__REQUEST__OP_JOIN && request->join->launcher != NULL &&
                  request->join->identity != NULL && request->join->identity->uid != NULL;
-    return session->peer->guest && !session->admitted && !joins &&
+    return peer->guest && !peer->session->admitted && !joins &&
            request->op_case != WIRE__REQUEST__OP_PING;
 }
 
@@ -156,14 +156,14 @@ static void start_call(struct session *session, const Wire__Request *request)
         peer_dismiss(core, session->peer, NULL); /* The client reconnects and tries again. */
         return;
     }
-    if (handler.handle == NULL) {
-        CALL_FAIL(call, UNSUPPORTED,
-                  "this store (musterd %s) does not know the request; upgrade it", MUSTER_VERSION);
-    } else if (is_barred(session, request)) {
+    if (core_bars(session->peer, request)) {
         CALL_FAIL(call, DENIED,
                   "this is a launcher's private store, which serves only its job's launchers, and "
                   "its own user on its own host; run this there, or start the job with a "
                   "MUSTER_TOKEN and set the same here");
+    } else if (handler.handle == NULL) {
+        CALL_FAIL(call, UNSUPPORTED,
+                  "this store (musterd %s) does not know the request; upgrade it", MUSTER_VERSION);
     } else if (session->job == NULL && (handler.flags & JOBLESS) == 0) {
         CALL_FAIL(call, INVALID,
                   "no job was named, and this store holds many; set MUSTER_JOB, or pass --rdzv-id "

@@ -9,8 +9,10 @@
 
 static inline bool backup_handles(const struct connection *connection, const Wire__Request *request)
 {
-    return connection->peer.session != NULL && (request->op_case == WIRE__REQUEST__OP_BACKUP ||
-                                                request->op_case == WIRE__REQUEST__OP_RESTORE);
+    bool is_transfer = request->op_case == WIRE__REQUEST__OP_BACKUP ||
+                       request->op_case == WIRE__REQUEST__OP_RESTORE;
+    return is_transfer && connection->peer.session != NULL &&
+           !core_bars(&connection->peer, request);
 }
 
 void backup_transfer_receive(struct connection *connection, const Wire__Request *request);

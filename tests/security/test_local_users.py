@@ -1,5 +1,6 @@
 """Loopback is not trust: whom a store without tokens serves on its own machine."""
 
+import json
 import os
 import sys
 import uuid
@@ -8,18 +9,22 @@ import pytest
 
 from support import ROOT, program
 from support.web import Site
+from support.wire import Caller, request_types
 
 NOBODY = 65534
+DENIED, PROTOCOL = 11, 17
 
 # Whatever it needs is loaded first, since the other user may not be able to read it.
 VISIT = f"""
-import encodings.idna, os, sys, types
+import encodings.idna, json, os, sys, types
 sys.path.append({str(ROOT / "tests")!r})
 import muster
 from support.tcpstore import GREETING, Op, RawClient, request
 from support.web import Site
+from support.wire import Caller, request_types
 
 user, door, addr = sys.argv[1:]
+codes = dict.fromkeys(request_types() if door == "requests" else [])
 os.setuid(int(user))
 if door == "native":
     try:
@@ -27,6 +32,11 @@ if door == "native":
         print("served")
     except muster.Error as error:
         print(error.status, error)
+elif door == "requests":
+    for name in codes:
+        with Caller(addr, job="job") as caller:
+            codes[name] = caller.ask(**{{name: {{}}}}).get("error", {{}}).get("code", 0)
+    print(json.dumps(codes))
 elif door == "torch":
     client = RawClient(int(addr.rpartition(":")[2]), GREETING + request(Op.ADD, b"visits", 1))
     print("closed" if client.was_closed() else "served")
@@ -57,6 +67,22 @@ def test_the_native_port_refuses_another_user(start_store, visit, listen):
     assert store.status()["jobs"] == []
     assert visit(0, "native", store.addr) == "served"
     assert visit(NOBODY, "native", start_store("--insecure").addr) == "served"
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_every_request_of_another_user_is_refused(start_store, visit, private):
+    store = start_store(*(["--private=job", "--insecure"] if private else []))
+    harmless = {"hello": PROTOCOL, "ping": 0, "goodbye": 0} if private else {}
+    with Caller(store.addr, job="job") as owner:
+        assert "joined" in owner.ask(join={"count": 1, "world_size": 1}, timeout_ms=10_000)
+        codes = json.loads(visit(NOBODY, "requests", store.addr))
+    assert codes == dict.fromkeys(request_types(), DENIED) | harmless
+
+
+@pytest.mark.parametrize("flag", ["--http", "--torch-listen"])
+def test_a_private_store_opens_no_port_that_cannot_tell_who_calls(processes, flag):
+    flags = "--private=job", "--listen=127.0.0.1:0", flag, "127.0.0.1:0"
+    assert "standing store" in processes.run(program("musterd"), *flags, code=2).err
 
 
 def test_a_store_serves_its_own_user_and_root(start_store, visit):
