@@ -58,7 +58,7 @@ static struct job *job_new(struct core *core, const char *name)
     keyspace_init(&job->keys, job, &job->record);
     read_leases_init(&job->read_leases);
     rendezvous_init(&job->rendezvous);
-    liveness_init(&job->liveness);
+    liveness_init(&job->liveness, core->now_ms);
     history_init(&job->history);
     links_init(&job->links, &core->config.seed);
     table_add(&core->jobs_by_name, &job->by_name, job->name, length);

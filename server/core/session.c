@@ -244,8 +244,8 @@ void session_attach(struct session *session, struct peer *peer)
 
 void session_hear(struct session *session)
 {
-    session->heard_ms = session->core->now_ms;
     liveness_on_heard(session);
+    session->heard_ms = session->core->now_ms;
 }
 
 bool session_push(struct session *session, struct outcome *message)

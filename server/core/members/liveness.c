@@ -110,6 +110,12 @@ static bool has_short_lease(const struct node_counts *counts)
     return counts->longest->session->lease_ms < DEFAULT_LEASE_MS;
 }
 
+/* Returns whether the client has had a whole lease to come back since the latest outage. */
+static bool has_had_a_chance(const struct session *session)
+{
+    return session->core->now_ms >= session->job->liveness.resumed_ms + session->lease_ms;
+}
+
 static bool may_restart(const struct job *job)
 {
     const struct generation *generation = job->generation;
@@ -273,11 +279,12 @@ static void on_review(struct timer *timer)
         timer_set(&job->core->timers, timer, now_ms + REVIEW_MS);
     }
     if (counts.needed == 0) {
+        job->liveness.was_lenient = false;
         report(job, &counts);
         return;
     }
     uint32_t lease_ms = counts.longest->session->lease_ms;
-    bool had_a_chance = now_ms >= job->liveness.resumed_ms + lease_ms;
+    bool had_a_chance = has_had_a_chance(counts.longest->session);
     bool helps = giving_up_helps(job, &counts);
     if (!verdict_is_open(generation) ||
         (had_a_chance && helps && giving_up_is_safe(job, &counts))) {
@@ -289,7 +296,7 @@ static void on_review(struct timer *timer)
         rendezvous_review(job);
     } else if (now_ms + lease_ms >=
                    counts.longest->overdue_ms + generation->settings.join_timeout_ms &&
-               !(helps && only_spares_are_left(job, &counts))) {
+               !(helps && (!had_a_chance || only_spares_are_left(job, &counts)))) {
         time_out(job, &counts);
     } else {
         report(job, &counts);
@@ -298,9 +305,9 @@ static void on_review(struct timer *timer)
 
 /* ---- Events ---- */
 
-void liveness_init(struct liveness *liveness)
+void liveness_init(struct liveness *liveness, uint64_t now_ms)
 {
-    *liveness = (struct liveness){.review = {.fire = on_review}};
+    *liveness = (struct liveness){.resumed_ms = now_ms, .review = {.fire = on_review}};
 }
 
 void liveness_free(struct job *job)
@@ -330,6 +337,20 @@ bool liveness_extends_lease(struct session *session)
     return true;
 }
 
+/*
+ * The others may have shared this one's outage, even if some launcher was heard throughout, as a
+ * private store's own is. That excuses overdue nodes only once, or flapping ones would keep a dead
+ * one for ever.
+ */
+void liveness_on_return(struct session *session)
+{
+    struct liveness *liveness = &session->job->liveness;
+    if (!liveness->was_lenient && session->lease_ms >= DEFAULT_LEASE_MS) {
+        liveness->resumed_ms = session->core->now_ms;
+        liveness->was_lenient = liveness->awaited > 0;
+    }
+}
+
 void liveness_on_heard(struct session *session)
 {
     struct participant *participant = session->participant;
@@ -341,6 +362,8 @@ void liveness_on_heard(struct session *session)
     uint64_t now_ms = session->core->now_ms;
     if (now_ms - liveness->heard_ms > session->lease_ms / 2) {
         liveness->resumed_ms = now_ms;
+    } else if (session_is_silent(session)) {
+        liveness_on_return(session);
     }
     liveness->heard_ms = now_ms;
     participant->overdue_ms = 0;

@@ -523,6 +523,9 @@ static void introduce(struct job *job, struct participant *participant)
         last->given_up--;
         generation_touch_participant(last, former);
     }
+    if (participant->run != 0 && generation_is_running(last)) {
+        liveness_on_return(participant->session);
+    }
     if (witnesses_include_latest_spare(job)) {
         verdict_schedule_notice(last);
     } else if (former == NULL || former->given_up) {
