@@ -11,7 +11,7 @@ muster_test(test_proto SOURCES test_proto.c LIBRARIES muster_proto LABELS unit)
 
 add_library(muster_rig STATIC rig.c)
 target_link_libraries(muster_rig PUBLIC muster_core PkgConfig::cmocka)
-foreach(topic collectives diagnosis launchers parts read_leases recovery reload sessions stalls)
+foreach(topic collectives diagnosis launchers parts read_leases recovery reload sessions silence stalls)
   muster_test(test_core_${topic} SOURCES test_core_${topic}.c LIBRARIES muster_rig LABELS unit)
 endforeach()
 add_library(muster_standin_journal STATIC ../standins/journal.c)

@@ -459,7 +459,7 @@ static void lose(struct generation *generation, struct participant *participant,
     generation->job->history.ranks_lost += generation->lost - lost_before;
     history_note_ranks(generation->job, EVENT_LOST, participant, ranks,
                        cause.length > 0 ? cause.chars : "failed");
-    verdict_on_loss(generation, participant, ranks, leave);
+    verdict_on_loss(generation, ranks, leave);
 }
 
 static void depart(struct generation *generation, struct participant *participant,

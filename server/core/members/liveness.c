@@ -116,6 +116,13 @@ static bool has_had_a_chance(const struct session *session)
     return session->core->now_ms >= session->job->liveness.resumed_ms + session->lease_ms;
 }
 
+bool liveness_misses(const struct participant *participant, bool overdue)
+{
+    const struct session *session = participant->session;
+    return session != NULL && (overdue ? is_overdue(participant) : session_is_silent(session)) &&
+           (session->heard_ms > session->job->liveness.resumed_ms || has_had_a_chance(session));
+}
+
 static bool may_restart(const struct job *job)
 {
     const struct generation *generation = job->generation;

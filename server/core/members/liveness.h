@@ -9,6 +9,7 @@
 #include "server/core/timer.h"
 
 struct job;
+struct participant;
 struct session;
 
 /* Only `known_spares` is stored: after a restart of the store, leases and deadlines start over. */
@@ -30,6 +31,12 @@ void liveness_free(struct job *job);
 
 /* Returns whether the session stays, as overdue, although its lease has run out. */
 bool liveness_extends_lease(struct session *session);
+
+/*
+ * Returns whether the member is silent, and no outage of the store explains that. With `overdue`,
+ * its lease must have run out too.
+ */
+bool liveness_misses(const struct participant *participant, bool overdue);
 
 /* Call it before the session's `heard_ms` moves. */
 void liveness_on_heard(struct session *session);

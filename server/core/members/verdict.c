@@ -198,24 +198,65 @@ static void decide_on_loss(struct generation *generation)
     }
 }
 
-static void blame(struct generation *generation, const struct participant *participant,
-                  const struct ranks *ranks, const Wire__Leave *leave)
+static bool ends_with_a_loss(const struct generation *generation)
+{
+    return generation->settings.launcher && !generation->settings.keep_survivors;
+}
+
+/* Adds a phrase such as "ranks 2-5 (node1 and others) ". */
+static void add_holders(const struct generation *generation, const struct ranks *ranks,
+                        struct text *text)
+{
+    const struct participant *first = generation_participant(generation, ranks_at(ranks, 0));
+    bool one_host =
+        generation_participant(generation, ranks_at(ranks, ranks->count - 1))->node == first->node;
+    text_add(text, "%s (%s%s) ", RANKS(ranks), ESCAPED(first->host), one_host ? "" : " and others");
+}
+
+/*
+ * Lists the ranks of the silent nodes that a worker's failure probably follows from. Unless its
+ * error is about a peer, a short silence may be chance.
+ */
+static void list_silent_ranks(const struct generation *generation, const Wire__Leave *leave,
+                              struct ranks *ranks)
+{
+    bool of_worker = leave->kind == WIRE__LEAVE__KIND__FAILED && leave->exit_code != 0;
+    if (!of_worker || !ends_with_a_loss(generation)) {
+        return;
+    }
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        const struct participant *member = generation->participants[i];
+        if (!member->finished && liveness_misses(member, !leave->blames_peer)) {
+            ranks_add_range(ranks, member->first, member->count);
+        }
+    }
+}
+
+static void blame(struct generation *generation, const struct ranks *ranks,
+                  const Wire__Leave *leave)
 {
     struct ranks culprits = {0};
+    struct ranks silent = {0};
     if (ranks_read_subset(leave->culprits, generation->size, &culprits) && culprits.count > 0) {
         ranks = &culprits;
-        participant = generation_participant(generation, ranks_at(ranks, 0));
+    } else {
+        list_silent_ranks(generation, leave, &silent);
     }
-    bool one_host = generation_participant(generation, ranks_at(ranks, ranks->count - 1))->node ==
-                    participant->node;
     struct text text = {0};
-    text_add(&text, "%s (%s%s) ", RANKS(ranks), ESCAPED(participant->host),
-             one_host ? "" : " and others");
+    if (silent.count > 0) {
+        add_holders(generation, &silent, &text);
+        text_add(&text, "went silent, and then ");
+    }
+    add_holders(generation, ranks, &text);
     text_add_printable(&text, leave->cause[0] != '\0' ? leave->cause : "failed");
     core_report(generation->job->core, true, "job %s: %s", QUOTED(generation->job->name),
                 text.chars);
+    ranks = silent.count > 0 ? &silent : ranks;
+    const struct participant *culprit = generation_participant(generation, ranks_at(ranks, 0));
     set_cause(generation, text.chars, ranks);
-    recovery_on_cause(generation, participant, leave->age_ms);
+    recovery_on_cause(generation, culprit,
+                      silent.count > 0 ? session_silent_ms(culprit->session) : leave->age_ms);
+    ranks_free(&silent);
     struct root_cause *cause = &generation->cause;
     cause->exit_code = leave->exit_code;
     cause->preempted = leave->kind == WIRE__LEAVE__KIND__PREEMPTED;
@@ -226,20 +267,15 @@ static void blame(struct generation *generation, const struct participant *parti
         size > 0 ? blob_copy(leave->detail.data + leave->detail.len - size, size) : NULL;
 }
 
-static bool ends_with_a_loss(const struct generation *generation)
-{
-    return generation->settings.launcher && !generation->settings.keep_survivors;
-}
-
-void verdict_on_loss(struct generation *generation, const struct participant *participant,
-                     const struct ranks *ranks, const Wire__Leave *leave)
+void verdict_on_loss(struct generation *generation, const struct ranks *ranks,
+                     const Wire__Leave *leave)
 {
     if (!generation_is_running(generation)) {
         return;
     }
     verdict_schedule_notice(generation);
     if (generation->cause.text == NULL) {
-        blame(generation, participant, ranks, leave);
+        blame(generation, ranks, leave);
     }
     if (ends_with_a_loss(generation)) {
         decide_on_loss(generation);
@@ -253,7 +289,7 @@ void verdict_on_preemption(struct generation *generation, const struct participa
 {
     if (generation_is_running(generation) && ends_with_a_loss(generation) &&
         (generation->cause.text == NULL || leave->no_restart)) {
-        blame(generation, participant, PARTICIPANT_RANKS(participant), leave);
+        blame(generation, PARTICIPANT_RANKS(participant), leave);
     }
 }
 

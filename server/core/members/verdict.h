@@ -10,8 +10,8 @@
 bool verdict_is_open(const struct generation *generation);
 bool verdict_allows_growth(const struct generation *generation);
 
-void verdict_on_loss(struct generation *generation, const struct participant *participant,
-                     const struct ranks *ranks, const Wire__Leave *leave);
+void verdict_on_loss(struct generation *generation, const struct ranks *ranks,
+                     const Wire__Leave *leave);
 
 /*
  * Makes a coming preemption the root cause. The participant's workers are being stopped, so the
