@@ -312,6 +312,41 @@ static void without_a_ttl_the_keys_of_torch_listen_go_after_an_hour(void **state
     assert_removed_after(rig, HOUR_MS);
 }
 
+/* Forms a world of two workers under a derived name, and leaves it. Returns whether keys were kept.
+ */
+static bool finds_old_keys(struct rig *rig, uint64_t first_process, uint64_t second_process)
+{
+    uint64_t joins[2];
+    for (size_t i = 0; i < 2; i++) {
+        Wire__Identity identity = WIRE__IDENTITY__INIT;
+        identity.name_is_derived = true;
+        identity.process = i == 0 ? first_process : second_process;
+        Wire__Join join = WIRE__JOIN__INIT;
+        join.count = 1;
+        join.world_size = 2;
+        join.identity = &identity;
+        joins[i] = client_send(client_connect(rig, i, 0), REQUEST(JOIN, join, &join));
+    }
+    assert_succeeded(client_take(&rig->clients[0], joins[0]));
+    assert_succeeded(client_take(&rig->clients[1], joins[1]));
+    bool found = rig_status(rig)->job_keys > 0;
+    for (size_t i = 0; i < 2; i++) {
+        struct client *client = &rig->clients[i];
+        client->generation = 0;
+        assert_succeeded(client_ask(client, REQUEST(ADD, add, &(Wire__Add)WIRE__ADD__INIT)));
+        client_send(client, REQUEST(GOODBYE, goodbye, &(Wire__Empty)WIRE__EMPTY__INIT));
+    }
+    return found;
+}
+
+static void a_derived_name_keeps_its_keys_while_any_worker_runs_on(void **state)
+{
+    assert_false(finds_old_keys(*state, 9, 8));
+    assert_true(finds_old_keys(*state, 9, 7));
+    assert_true(finds_old_keys(*state, 6, 7));
+    assert_false(finds_old_keys(*state, 5, 4));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -335,6 +370,7 @@ int main(void)
         RIG_TEST(without_a_ttl_a_job_without_keys_goes_after_an_hour),
         RIG_TEST(a_long_ttl_keeps_no_job_without_keys),
         RIG_TEST(without_a_ttl_the_keys_of_torch_listen_go_after_an_hour),
+        RIG_TEST(a_derived_name_keeps_its_keys_while_any_worker_runs_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

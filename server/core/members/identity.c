@@ -229,21 +229,50 @@ bool identity_is_returning(const struct generation *generation,
            identity_same_process(generation->participants[participant->last_node], participant);
 }
 
+static int compare_processes(const void *left, const void *right)
+{
+    return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
+}
+
+/* Without memory it returns true, since erasing keys cannot be undone. */
+static bool share_a_process(const struct generation *last, const struct generation *next)
+{
+    size_t count = last->participant_count;
+    uint64_t *processes = calloc(count, sizeof *processes);
+    if (processes == NULL) {
+        return true;
+    }
+    for (size_t i = 0; i < count; i++) {
+        processes[i] = participant_process(last->participants[i]);
+    }
+    qsort(processes, count, sizeof *processes, compare_processes);
+    bool shared = false;
+    for (uint32_t i = 0; i < next->participant_count && !shared; i++) {
+        uint64_t process = participant_process(next->participants[i]);
+        shared = process != 0 &&
+                 bsearch(&process, processes, count, sizeof *processes, compare_processes) != NULL;
+    }
+    free(processes);
+    return shared;
+}
+
 /*
  * Returns whether these workers continue the last generation's run. Without a launcher, nothing
  * announces a restart.
  */
-static bool workers_run_on(const struct generation *last, const struct participant *participant)
+static bool workers_run_on(const struct generation *last, const struct generation *next)
 {
     const struct participant *former = last->participants[0];
-    bool same_run = participant->identity->restarted ||
-                    (participant->identity->step[0] != '\0' &&
-                     identity_same_scheduler_job(former, participant) &&
-                     same(former->identity->step, participant->identity->step));
-    for (uint32_t i = 0; i < last->participant_count && !same_run; i++) {
-        same_run = identity_same_process(last->participants[i], participant);
+    bool same_run = false;
+    for (uint32_t i = 0; i < next->participant_count && !same_run; i++) {
+        const Wire__Identity *identity = next->participants[i]->identity;
+        same_run =
+            identity != NULL &&
+            (identity->restarted || (identity->step[0] != '\0' &&
+                                     identity_same_scheduler_job(former, next->participants[i]) &&
+                                     same(former->identity->step, identity->step)));
     }
-    return same_run;
+    return same_run || share_a_process(last, next);
 }
 
 bool identity_keeps_keys(const struct generation *last, const struct generation *next)
@@ -257,5 +286,5 @@ bool identity_keeps_keys(const struct generation *last, const struct generation 
     bool requeued = identity_same_scheduler_job(former, participant) &&
                     participant->identity->requeues > former->identity->requeues;
     return requeued || participant->attempt > former->attempt ||
-           (!participant->settings.launcher && workers_run_on(last, participant));
+           (!participant->settings.launcher && workers_run_on(last, next));
 }
