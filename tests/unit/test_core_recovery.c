@@ -9,8 +9,9 @@ enum {
 /* Client `i` is node n<i>. */
 static struct node {
     uint64_t join;
-    int place, last_place, pin;
     const char *role;
+    int place, last_place, pin;
+    bool checks, lacks_identity;
 } nodes[MOST_CLIENTS];
 
 static void join(struct rig *rig, size_t index)
@@ -30,11 +31,12 @@ static void join(struct rig *rig, size_t index)
     launcher.max_restarts = 100;
     launcher.role = wire_string(node->role);
     launcher.last_node_rank = node->last_place >= 0 ? &last : NULL;
+    launcher.check = node->checks ? &(Wire__CheckPort)WIRE__CHECK_PORT__INIT : NULL;
     Wire__Join join = WIRE__JOIN__INIT;
     join.host = host.chars;
     join.count = 2;
     join.node_rank = node->pin >= 0 ? &pin : NULL;
-    join.identity = &identity;
+    join.identity = node->lacks_identity ? NULL : &identity;
     join.launcher = &launcher;
     node->join = client_send(client, REQUEST(JOIN, join, &join));
     node->place = WAITS;
@@ -186,6 +188,33 @@ static void suspicion_outlives_the_store(void **state)
     assert_contains(rig_status(rig)->waiting[0]->reason, "rank 2 (n1) crashed");
 }
 
+static void a_node_that_missed_a_restart_has_lost_its_place(void **state)
+{
+    struct rig *rig = *state;
+    start(rig, 3, false);
+    leave(rig, 0, exit_with(7));
+    join(rig, 1);
+    rig->clients[1].quiet = true;
+    rig_wait(rig, LEASE_MS - 1);
+    assert_restarts_on(rig, "n0 n2");
+    rig->clients[1].quiet = false;
+    client_ask(&rig->clients[1], REQUEST(PING, ping, &(Wire__Ping)WIRE__PING__INIT));
+    crash(rig, 2, 7, "n0 n2");
+}
+
+static void no_spare_stands_in_for_a_node_whose_program_is_unknown(void **state)
+{
+    struct rig *rig = *state;
+    for (size_t i = 0; i <= NODES; i++) {
+        nodes[i] = (struct node){
+            .last_place = -1, .pin = -1, .checks = i < NODES, .lacks_identity = i < NODES};
+        join(rig, i);
+    }
+    rig_wait(rig, LONG_MS / 2);
+    assert_failed(client_take(&rig->clients[0], nodes[0].join), WIRE__CODE__PEER_FAILED,
+                  "no spare can step in");
+}
+
 /* ---- The timeline ---- */
 
 static void mark(struct rig *rig, size_t index, Wire__Mark__Kind kind)
@@ -266,6 +295,8 @@ int main(void)
         RIG_TEST(a_node_that_is_set_aside_comes_after_spares_but_before_none),
         RIG_TEST(a_node_stays_until_a_spare_can_do_its_work),
         RIG_TEST(suspicion_outlives_the_store),
+        RIG_TEST(a_node_that_missed_a_restart_has_lost_its_place),
+        RIG_TEST(no_spare_stands_in_for_a_node_whose_program_is_unknown),
         RIG_TEST(the_phases_add_up_from_the_failure_to_the_first_collective),
         RIG_TEST(a_program_that_shows_nothing_gets_the_first_phases),
         RIG_TEST(workers_that_meet_elsewhere_have_two_phases_as_one),

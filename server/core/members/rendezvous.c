@@ -387,6 +387,9 @@ static void form(struct job *job)
     for (size_t i = 0; i < generation->participant_count; i++) {
         dequeue(job, generation->participants[i], PIN_FREE);
     }
+    LIST_EACH (struct participant, spare, &rendezvous->wait_list, in_wait_list) {
+        spare->last_node = UNPINNED; /* Any place that it had is now another's. */
+    }
     reset_last_call(job);
     forget_timeout(rendezvous);
     timer_cancel(&job->core->timers, &rendezvous->restart_deadline);

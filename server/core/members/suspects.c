@@ -130,7 +130,7 @@ static bool can_stand_in(const struct job *job, const struct participant *spare,
         check_result_of(spare) == CHECK_PASSED || check_result_of(spare) < check_result_of(suspect);
     return is_fitter && !suspects_excludes(job, spare) && !session_is_silent(spare->session) &&
            spare->count == suspect->count && strcmp(spare->role, suspect->role) == 0 &&
-           spare->identity != NULL &&
+           spare->identity != NULL && suspect->identity != NULL &&
            strcmp(spare->identity->program, suspect->identity->program) == 0 &&
            (suspect->node_pin == UNPINNED ||
             spare->identity->arguments == suspect->identity->arguments);
