@@ -150,9 +150,13 @@ void worker_group_finish_if_empty(struct worker_group *group)
 
 static void terminate(struct worker_group *group, int signal, pid_t sender)
 {
-    if (group->state != WORKER_GROUP_RUNNING) {
+    /* A repeated request to end would interrupt a handler that is saving. */
+    bool is_repeat =
+        group->stop_stage >= STOP_SIGNALLED && (signal == SIGTERM || signal == group->last_signal);
+    if (group->state != WORKER_GROUP_RUNNING || is_repeat) {
         return;
     }
+    group->last_signal = signal;
     keeper_terminate(group->config.keeper, signal, sender);
     survivors_dismiss(group);
     if (group->stop_stage < STOP_SIGNALLED) {

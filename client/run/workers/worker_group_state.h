@@ -50,7 +50,7 @@ struct worker_group {
 
     enum worker_group_state state;
     enum stop_stage stop_stage;
-    int preempted_by;
+    int preempted_by, last_signal;
     struct event stop_timer, orphan_timer;
     struct failure failure;
     struct worker *culprit; /* The worker whose failure that is. */

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import wait_until
-from support.launchers import said
+from support.launchers import raw_worker, said
 
 # It saves when the signal comes, and then waits for leave to end. Its loader has no handler.
 TRAINER = """
@@ -129,6 +129,31 @@ def test_waiting_for_a_signal_counts_as_handling_it(launchers):
     wait_until(lambda: ") S " in stat.read_text(), "the trainer to wait")
     run.send_signal(signal.SIGUSR1)
     assert run.finish().out.endswith("SIGUSR1\n")
+
+
+@pytest.mark.parametrize("first", [None, signal.SIGTERM, signal.SIGHUP])
+def test_a_trainer_that_saves_is_not_asked_again(launchers, first):
+    source = """
+        import signal as s
+        if rank == 1:
+            wait_for("fail")
+            sys.exit(3)
+        s.pthread_sigmask(s.SIG_BLOCK, [s.SIGTERM, s.SIGHUP, s.SIGUSR1])
+        say("ready")
+        s.sigwait([s.SIGTERM, s.SIGHUP])
+        say("saving")
+        s.sigwait([s.SIGUSR1])
+        say("interruptions:", len(s.sigpending()))
+    """
+    run = launchers.start("--nproc-per-node=2", *raw_worker(source))
+    run.wait_for_output("ready")
+    run.send_signal(first) if first else launchers.release("fail")
+    run.wait_for_output("saving")
+    run.send_signal(first or signal.SIGTERM)
+    status = Path(f"/proc/{run.pid}/status")
+    wait_until(lambda: "ShdPnd:\t" + "0" * 16 in status.read_text(), "the launcher to take it")
+    run.send_signal(signal.SIGUSR1)
+    assert run.finish(None).out.endswith("interruptions: 0\n")
 
 
 def test_a_worker_that_reads_from_its_child_is_no_pipeline_s_end(launchers):
