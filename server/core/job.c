@@ -88,6 +88,8 @@ void job_empty(struct job *job)
 {
     generation_free(job->generation);
     job->generation = NULL;
+    outcome_drop(job->brief_status);
+    job->brief_status = NULL;
     keyspace_clear(&job->keys);
     history_clear(&job->history);
     links_clear(&job->links);

@@ -45,6 +45,8 @@ struct job {
     struct hold hold;
     struct history history;
     struct links links;
+    struct outcome *brief_status; /* Answers StatusQuery.brief until `brief_until_ms`. */
+    uint64_t brief_until_ms;
 
     char name[];
 };

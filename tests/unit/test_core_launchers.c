@@ -185,6 +185,52 @@ static void the_first_worker_with_threads_widens_the_world(void **state)
     assert_ranks(rig->clients[1].notice->lost, "2-3");
 }
 
+/* Asks twice, `ms` apart, and returns whether both replies are one encoding. */
+static bool is_shared(struct rig *rig, Wire__Request *request, uint64_t ms)
+{
+    struct core_reply replies[2];
+    for (size_t i = 0; i < 2; i++) {
+        request->id = ++rig->clients[i].last_id;
+        core_receive(rig->core, &rig->clients[i].peer, request);
+        assert_true(core_next_reply(rig->core, &replies[i]));
+        rig_wait(rig, ms);
+    }
+    bool same = replies[0].body == replies[1].body;
+    blob_drop(replies[0].body);
+    blob_drop(replies[1].body);
+    return same;
+}
+
+static void a_large_jobs_launchers_share_a_recent_status(void **state)
+{
+    struct rig *rig = *state;
+    client_join(client_connect(rig, 0, 0), "n0", -1, 1024, 4096);
+    client_join(client_connect(rig, 1, 0), "n1", -1, 1024, 4096);
+    Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
+    query.job = wire_string("job");
+    query.brief = true;
+    Wire__Request *request = REQUEST(STATUS, status, &query);
+    const Wire__JobStatus *job = client_ask(&rig->clients[0], request)->status->jobs[0];
+    assert_contains(job->waits[0]->message, "2048 more ranks");
+    assert_int_equal(job->n_waiting, 0);
+    assert_true(is_shared(rig, request, 10));
+    assert_false(is_shared(rig, request, 500));
+}
+
+static void launchers_share_one_list_of_nodes(void **state)
+{
+    struct rig *rig = *state;
+    launch_all(rig, 0, 2, (struct range){.min = 2, .max = 2}, false);
+    Wire__NodeQuery query = WIRE__NODE_QUERY__INIT;
+    query.brief = true;
+    assert_true(is_shared(rig, REQUEST(NODES, nodes, &query), 1000));
+    assert_succeeded(attach(&rig->clients[1], 7, 2));
+    const Wire__Node *node = client_ask(&rig->clients[0], REQUEST(NODES, nodes, &query))->nodes[1];
+    assert_string_equal(node->host, "n1");
+    assert_ranks(node->ranks, "4-7");
+    assert_string_equal(node->state, "");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -195,6 +241,8 @@ int main(void)
         RIG_TEST(survivors_can_be_left_running),
         RIG_TEST(a_launcher_with_other_terms_cannot_disturb_a_running_job),
         RIG_TEST(the_first_worker_with_threads_widens_the_world),
+        RIG_TEST(a_large_jobs_launchers_share_a_recent_status),
+        RIG_TEST(launchers_share_one_list_of_nodes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -74,6 +74,7 @@ static void on_progress_due(evutil_socket_t fd, short what, void *argument)
     } else if (trouble == NULL && rendezvous->query == NULL) {
         Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
         query.job = wire_string(rendezvous->launch->job);
+        query.brief = true;
         rendezvous->query =
             link_send(rendezvous->link, REQUEST(STATUS, status, &query), on_status, rendezvous);
     }

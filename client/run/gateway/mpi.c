@@ -340,8 +340,9 @@ bool mpi_open(struct gateway *gateway)
     if (mpi->listener == NULL) {
         return false;
     }
-    Wire__Empty empty = WIRE__EMPTY__INIT;
-    mpi_send(mpi, REQUEST(NODES, nodes, &empty), "MPI_Init", on_nodes, NULL);
+    Wire__NodeQuery query = WIRE__NODE_QUERY__INIT;
+    query.brief = true;
+    mpi_send(mpi, REQUEST(NODES, nodes, &query), "MPI_Init", on_nodes, NULL);
     return true;
 }
 

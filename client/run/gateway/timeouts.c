@@ -28,6 +28,7 @@ void timeouts_explain(struct timeouts *timeouts, struct phrase worker)
     timeouts->worker = worker;
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
     query.job = wire_string(timeouts->job);
+    query.brief = true;
     Wire__Request *request = REQUEST(STATUS, status, &query);
     request->timeout_ms = QUIET_MS;
     timeouts->query = link_send(timeouts->link, request, on_status, timeouts);

@@ -10,7 +10,10 @@
 
 enum {
     MOST_GROUPS = 64,
-    MOST_KEYS = 10000
+    MOST_KEYS = 10000,
+    /* A brief status is reused for longer the more it costs, so a small job's is always fresh. */
+    RANKS_PER_REUSED_MS = 32,
+    LONGEST_REUSE_MS = 500
 };
 
 static void add_groups(struct arena *arena, const struct generation *generation, bool all,
@@ -189,6 +192,31 @@ static Wire__JobStatus *describe_damaged(struct arena *arena, struct damaged_job
     return arena_copy(arena, &status, sizeof status);
 }
 
+/* Returns the answer to StatusQuery.brief, which stays the job's. */
+static struct outcome *brief_status(struct job *job)
+{
+    if (job->brief_status != NULL && job->core->now_ms < job->brief_until_ms) {
+        return job->brief_status;
+    }
+    struct arena arena = {0};
+    Wire__JobStatus *row = describe_job(&arena, job, &(Wire__StatusQuery)WIRE__STATUS_QUERY__INIT);
+    outcome_drop(job->brief_status);
+    job->brief_status = NULL;
+    if (!arena.exhausted) {
+        row->n_nodes = row->n_waiting = row->n_groups = row->n_meshes = 0;
+        Wire__Status status = WIRE__STATUS__INIT;
+        status.n_jobs = 1;
+        status.jobs = &row;
+        job->brief_status = OUTCOME(.status = &status);
+        outcome_charge(job->brief_status, job->budget.memory);
+        uint64_t ranks = row->world_size + job->rendezvous.rank_count;
+        job->brief_until_ms =
+            job->core->now_ms + MIN(ranks / RANKS_PER_REUSED_MS, LONGEST_REUSE_MS);
+    }
+    arena_free(&arena);
+    return job->brief_status;
+}
+
 void status_query(struct call *call, const Wire__Request *request)
 {
     struct core *core = call_session(call)->core;
@@ -197,6 +225,10 @@ void status_query(struct call *call, const Wire__Request *request)
     struct damaged_job *damaged = damaged_job_find(core, name);
     if (name[0] != '\0' && only == NULL && damaged == NULL && !request->status->or_none) {
         call_settle(call, job_unknown(name));
+        return;
+    }
+    if (only != NULL && request->status->brief) {
+        call_answer(call, brief_status(only));
         return;
     }
     struct arena arena = {0};
@@ -225,6 +257,22 @@ void status_query(struct call *call, const Wire__Request *request)
     arena_free(&arena);
 }
 
+static struct outcome *list_nodes(const struct generation *generation, bool brief)
+{
+    struct arena arena = {0};
+    size_t count = generation->node_count;
+    Wire__Node **nodes = status_of_nodes(&arena, generation, count);
+    for (size_t i = 0; i < count && brief && !arena.exhausted; i++) {
+        Wire__Node node = WIRE__NODE__INIT;
+        node.host = nodes[i]->host;
+        node.ranks = nodes[i]->ranks;
+        *nodes[i] = node;
+    }
+    struct outcome *outcome = arena.exhausted ? NULL : OUTCOME(.n_nodes = count, .nodes = nodes);
+    arena_free(&arena);
+    return outcome;
+}
+
 void status_nodes(struct call *call, const Wire__Request *request)
 {
     const struct job *job = call_session(call)->job;
@@ -232,13 +280,17 @@ void status_nodes(struct call *call, const Wire__Request *request)
         CALL_FAIL(call, NOT_FOUND, "job %s has not formed a world yet", QUOTED(job->name));
         return;
     }
-    const struct generation *generation =
+    struct generation *generation =
         request->generation == 0 ? job->generation : generation_of(call, request);
-    if (generation != NULL) {
-        struct arena arena = {0};
-        size_t count = generation->node_count;
-        Wire__Node **nodes = status_of_nodes(&arena, generation, count);
-        call_settle(call, arena.exhausted ? NULL : OUTCOME(.n_nodes = count, .nodes = nodes));
-        arena_free(&arena);
+    if (generation == NULL) {
+        return;
     }
+    if (!request->nodes->brief) {
+        call_settle(call, list_nodes(generation, false));
+        return;
+    }
+    if (generation->brief_nodes == NULL) {
+        generation->brief_nodes = list_nodes(generation, true);
+    }
+    call_answer(call, generation->brief_nodes);
 }
