@@ -273,11 +273,16 @@ void mpi_become_ready(struct mpi *mpi)
 
 /* ---- Starting and ending ---- */
 
-/* The name is a hash, because MPI puts it into file names, and the generation's id is a secret. */
-struct phrase mpi_job_name(const struct mpi *mpi, const char *protocol)
+/* It is a hash, because MPI puts it into file names, and the generation's id is a secret. */
+uint64_t mpi_job_key(const struct mpi *mpi, const char *purpose)
 {
     struct hash_key key = {{mpi->gateway->config.joined->generation}};
-    return phrase_of("muster-%016" PRIx64, hash_bytes(&key, protocol, strlen(protocol)));
+    return hash_bytes(&key, purpose, strlen(purpose));
+}
+
+struct phrase mpi_job_name(const struct mpi *mpi, const char *protocol)
+{
+    return phrase_of("muster-%016" PRIx64, mpi_job_key(mpi, protocol));
 }
 
 static void start_protocols(struct mpi *mpi, const struct mpi_node *nodes)

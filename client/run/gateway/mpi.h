@@ -78,9 +78,10 @@ static inline uint32_t mpi_world_rank(const struct mpi *mpi, uint32_t local_rank
 }
 
 /*
- * Returns the generation's name in a protocol. All its launchers get the same, and nobody else can
- * guess it.
+ * These return a number for the generation, and its name in a protocol. All its launchers get the
+ * same, and nobody else can guess it.
  */
+uint64_t mpi_job_key(const struct mpi *mpi, const char *purpose);
 struct phrase mpi_job_name(const struct mpi *mpi, const char *protocol);
 
 /* Sends the request in this generation. `replied` may be NULL. */

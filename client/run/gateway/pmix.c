@@ -125,6 +125,10 @@ static void add_open_mpi_variables(struct mpi *mpi)
         mpi_add_variable(mpi, i, PHRASE("OMPI_MCA_mpi_oversubscribe=%d", oversubscribed));
         /* Without this, Open MPI 4 runs as a singleton under a launcher that it does not know. */
         mpi_add_variable(mpi, i, "OMPI_MCA_schizo=ompi");
+        /* Over PSM2, only ranks with the same key reach each other. */
+        mpi_add_variable(mpi, i,
+                         PHRASE("OMPI_MCA_orte_precondition_transports=%016" PRIx64 "-%016" PRIx64,
+                                mpi_job_key(mpi, "psm2 first"), mpi_job_key(mpi, "psm2 second")));
     }
 }
 

@@ -9,9 +9,12 @@
 static bool is_of_a_launcher(const char *variable)
 {
     static const char *const PREFIXES[] = {
-        "PMI_",         "PMIX_NAMESPACE=", "PMIX_RANK=",       "PMIX_ID=",
-        "PMIX_SERVER_", "PMIX_DSTORE_",    "OMPI_COMM_WORLD_", "OMPI_MCA_orte_",
-        "OMPI_MCA_ess", "OMPI_MCA_pmix=",  "MPI_LOCAL",        "I_MPI_PMI_LIBRARY="};
+        "PMI_", "PMIX_NAMESPACE=", "PMIX_RANK=", "PMIX_ID=", "PMIX_SERVER_", "PMIX_DSTORE_",
+        "OMPI_COMM_WORLD_", "OMPI_MCA_ess", "OMPI_MCA_pmix=", "MPI_LOCAL", "I_MPI_PMI_LIBRARY=",
+        /* The other orte_ variables are the user's settings. */
+        "OMPI_MCA_orte_app_num=", "OMPI_MCA_orte_bound_at_launch=", "OMPI_MCA_orte_ess_",
+        "OMPI_MCA_orte_hnp_uri=", "OMPI_MCA_orte_jobfam_session_dir=", "OMPI_MCA_orte_launch=",
+        "OMPI_MCA_orte_local_daemon_uri=", "OMPI_MCA_orte_num_", "OMPI_MCA_orte_top_session_dir="};
     for (size_t i = 0; i < LENGTH(PREFIXES); i++) {
         if (strncmp(variable, PREFIXES[i], strlen(PREFIXES[i])) == 0) {
             return true;

@@ -131,6 +131,21 @@ def test_the_variables_of_an_outer_launcher_do_not_mislead(launchers, program):
     assert lines(launchers.run("--nproc-per-node=2", program, env=outer)) == sums(2)
 
 
+def test_open_mpi_runs_under_an_outer_mpirun(launchers, open_mpi_program):
+    outer = "mpirun.openmpi", "--allow-run-as-root", "-n", "1"
+    assert lines(launchers.run("--nproc-per-node=2", open_mpi_program, via=outer)) == sums(2)
+
+
+def test_open_mpi_gets_one_transport_key_and_the_user_s_settings(launchers, store):
+    line = ("--nnodes=2", "--mpi=pmix", f"--rdzv-endpoint={store.addr}", "--rdzv-id=job")
+    script = "echo $OMPI_MCA_orte_precondition_transports $OMPI_MCA_orte_abort_timeout"
+    env = {"OMPI_MCA_orte_abort_timeout": 7}
+    nodes = [launchers.start(*line, script=script, host=host, env=env) for host in "ab"]
+    first, second = lines(*(node.finish() for node in nodes))
+    assert first == second
+    assert re.fullmatch("[0-9a-f]{16}-[0-9a-f]{16} 7", first)
+
+
 def test_open_mpi_can_fetch_each_rank_s_data_on_demand(launchers, network, open_mpi_program):
     lazy = {"OMPI_MCA_pmix_base_async_modex": 1, "OMPI_MCA_pmix_base_collect_data": 0}
     nodes = start_on_hosts(launchers, network, (2, 2), open_mpi_program, env=lazy)
