@@ -22,6 +22,8 @@ GREETING = (
     "MUSTER_HOOK",
     "PYTHONPATH",
 )
+STOP_SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT
+WARNING_SIGNALS = signal.SIGUSR1, signal.SIGUSR2
 
 
 def greeting() -> dict[str, str]:
@@ -32,15 +34,16 @@ def greeting() -> dict[str, str]:
 
 
 def pass_on_stop(agent: socket.socket) -> None:
-    signal.sigwait({signal.SIGTERM})
+    signal.sigwait(STOP_SIGNALS)
     with contextlib.suppress(OSError):
         agent.shutdown(socket.SHUT_WR)
 
 
 def main(agent_path: str) -> str | None:
     """Returns the failure to exit with."""
-    # Staying on after SIGTERM keeps the gateway up until torchrun has stopped its workers.
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    # A scheduler may signal every process. torchrun's workers would lose the gateway and be killed
+    # if we died of that, so we stay until it has stopped them.
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS + WARNING_SIGNALS)
     agent = socket.socket(socket.AF_UNIX)
     with contextlib.suppress(ConnectionError, FileNotFoundError):
         agent.connect(agent_path)

@@ -41,7 +41,9 @@ from muster._mirror import Mirror
 
 _PR_SET_PDEATHSIG = 1
 _NO_LIMIT = 2**31 - 1  # torchrun counts the restarts.
-_STOP_SECONDS = 120  # For torchrun to stop its workers, which it gives 30 s.
+_TORCHRUN_GRACE_SECONDS = 30  # Its --shutdown-timeout does not apply to restarts.
+_STOP_SECONDS = 90  # For torchrun to stop its workers, beyond their grace period.
+_LONGEST_SECONDS = 49 * 86400  # The most that muster-run takes.
 _POLL_SECONDS = 0.05
 _LONGEST_POLL_SECONDS = 0.5
 _LAUNCHER_SETTINGS = "PET_MASTER_ALLOW", "PET_NO_HOOK"  # Flags that torchrun does not have.
@@ -56,6 +58,20 @@ def _find_launcher() -> str:
     return path
 
 
+def _torchrun_variables() -> dict[str, Any]:
+    """Finds the variables of launch_agent() in the stack, since a backend is told little."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "launch_agent" and "entrypoint" in frame.f_locals:
+            return dict(frame.f_locals)
+    return {}
+
+
+def _grace_seconds() -> int:
+    """Outlasts torchrun's grace period, since its workers die with their placeholder."""
+    given = getattr(_torchrun_variables().get("config"), "shutdown_timeout", None) or 0
+    return min(max(given, _TORCHRUN_GRACE_SECONDS) + _STOP_SECONDS, _LONGEST_SECONDS)
+
+
 def _launcher_flags(parameters: RendezvousParameters) -> list[str]:
     # torchrun always adds "timeout", which only its static backend reads.
     settings = (f"{key}={value}" for key, value in parameters.config.items() if key != "timeout")
@@ -67,17 +83,15 @@ def _launcher_flags(parameters: RendezvousParameters) -> list[str]:
         f"--local-addr={parameters.local_addr or ''}",
         f"--nnodes={parameters.min_nodes}:{parameters.max_nodes}",
         f"--max-restarts={_NO_LIMIT}",
-        f"--shutdown-timeout={_STOP_SECONDS}",
+        f"--shutdown-timeout={_grace_seconds()}",
     ]
 
 
 def _command_of_workers() -> list[str]:
-    """Finds the workers' command in torchrun's stack, since a backend is not told it."""
-    for frame, _ in traceback.walk_stack(None):
-        entrypoint = frame.f_locals.get("entrypoint")
-        if frame.f_code.co_name == "launch_agent" and isinstance(entrypoint, str):
-            return [os.path.basename(entrypoint), *map(str, frame.f_locals.get("args", ()))]
-    return []
+    variables = _torchrun_variables()
+    if not isinstance(entrypoint := variables.get("entrypoint"), str):
+        return []
+    return [os.path.basename(entrypoint), *map(str, variables.get("args", ()))]
 
 
 def _start_launcher(parameters: RendezvousParameters, agent_path: str) -> subprocess.Popen[bytes]:

@@ -1,5 +1,6 @@
 """Stock torchrun with --rdzv-backend=muster."""
 
+import contextlib
 import os
 import re
 import signal
@@ -159,6 +160,30 @@ while True:
         os.kill(launcher, signal.SIGCONT)
     wait_until(lambda: not Path(f"/proc/{worker}").exists(), "the worker's end")
     assert "saving" not in node.out
+
+
+def test_workers_keep_their_grace_period_when_a_scheduler_signals_every_process(torchrun):
+    source = """
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+print("worker", os.getpid(), flush=True)
+signal.sigwait([signal.SIGTERM])
+print("saved", flush=True)
+"""
+
+    def children(pid):
+        return set(Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+
+    node = torchrun("a", source, TORCH_ELASTIC_SHUTDOWN_TIMEOUT=600)
+    worker = node.wait_for_output(r"worker (\d+)")[1]
+    (launcher,) = children(node.pid) - {worker}
+    assert "--shutdown-timeout=690" in Path(f"/proc/{launcher}/cmdline").read_text()
+    (keeper,) = children(launcher)
+    (placeholder,) = children(keeper)
+    for name in "USR1", "USR2", "HUP", "INT", "QUIT":
+        with contextlib.suppress(ProcessLookupError):  # It ends once the worker has.
+            os.kill(int(placeholder), signal.Signals[f"SIG{name}"])
+    node.wait_for_output("saved")
 
 
 def test_workers_do_not_inherit_the_token(torchrun):
