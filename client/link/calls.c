@@ -491,6 +491,15 @@ void calls_on_break(struct link *link)
     }
 }
 
+void calls_fail_now(struct link *link)
+{
+    assert(link_is_broken(link));
+    while (!list_empty(&link->calls)) {
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a call leaves the list when it is freed.
+        fail_locally(LIST_FRONT(&link->calls, struct link_call, in_link));
+    }
+}
+
 void calls_free(struct link *link)
 {
     LIST_EACH (struct link_call, call, &link->calls, in_link) {

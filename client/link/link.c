@@ -405,6 +405,7 @@ bool link_has_expired(const struct link *link)
 void link_start_over(struct link *link)
 {
     assert(link_has_expired(link));
+    calls_fail_now(link);
     link_set_state(link, LINK_DISCONNECTED);
     calls_free(link);
     free(link->failure);

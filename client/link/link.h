@@ -98,7 +98,10 @@ void link_forget(struct link_call *call);
 /* Whether the link broke because the store ended the session while it was disconnected. */
 bool link_has_expired(const struct link *link);
 
-/* Gives an expired link a new session with the same store. Pending calls are dropped unanswered. */
+/*
+ * Gives an expired link a new session with the same store. Pending calls fail first, so their
+ * handlers run before this returns.
+ */
 void link_start_over(struct link *link);
 
 /* Sends the next heartbeat now, if there is a store. */

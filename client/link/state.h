@@ -122,4 +122,6 @@ void calls_on_disconnect(struct link *link, bool reached);
 /* The hold has changed: every deadline starts over from its end. */
 void calls_on_hold(struct link *link);
 void calls_on_break(struct link *link);
+/* Fails the calls of a broken link at once, also those that their handlers make. */
+void calls_fail_now(struct link *link);
 void calls_free(struct link *link);

@@ -189,6 +189,31 @@ THREADS_TEST(a_member_cut_off_for_its_whole_lease_is_lost_and_told_so, 2)
     leave_through(&proxy, self);
 }
 
+static void note_code(void *code, const Wire__Reply *reply)
+{
+    *(Wire__Code *)code = reply->error->code;
+}
+
+THREADS_TEST(a_link_that_starts_over_fails_its_pending_calls, 1)
+{
+    struct probe member = {.base = loop_new()};
+    struct link_config config = {.addr = self->store->addr, .job = self->job, .lease_ms = 1000};
+    OK(link_new(member.base, &config, NULL, NULL, &member.link, ERROR));
+    probe_join(&member, 0, 1);
+    struct probe probe;
+    probe_open(&probe, self->store->addr, NULL);
+    probe_until(&probe, self->job, has_failed, NULL);
+    probe_close(&probe);
+    while (!link_has_expired(member.link)) {
+        event_base_loop(member.base, EVLOOP_ONCE);
+    }
+    Wire__Code code = WIRE__CODE__OK;
+    link_send(member.link, REQUEST(PING, ping, &(Wire__Ping)WIRE__PING__INIT), note_code, &code);
+    link_start_over(member.link);
+    EXPECT(code == WIRE__CODE__STALE);
+    probe_close(&member);
+}
+
 THREADS_TEST(a_store_that_restarted_is_never_taken_for_the_old_one, 1)
 {
     struct store successor;
@@ -280,6 +305,7 @@ int main(void)
         cmocka_unit_test(changes_whose_replies_are_lost_take_effect_once),
         cmocka_unit_test(a_call_that_expires_without_a_store_still_uses_up_its_instance),
         cmocka_unit_test(a_member_cut_off_for_its_whole_lease_is_lost_and_told_so),
+        cmocka_unit_test(a_link_that_starts_over_fails_its_pending_calls),
         cmocka_unit_test(a_store_that_restarted_is_never_taken_for_the_old_one),
         cmocka_unit_test(a_first_change_takes_effect_once_though_the_welcome_is_lost),
         cmocka_unit_test(time_in_which_the_store_is_stopped_costs_nobody_their_lease),
