@@ -1,6 +1,6 @@
 /*
- * Asks the kernel which user owns a socket on this host. For TCP it needs the kernel's tcp_diag.
- * Only one thread may use it.
+ * Asks the kernel which user owns a socket on this host. For TCP it uses tcp_diag, or else searches
+ * /proc/net. Only one thread may use it.
  */
 #pragma once
 
