@@ -15,7 +15,7 @@
 struct credential_cache {
     char *token; /* NULL if there is none. */
     const char *token_file;
-    enum token_policy token_policy;
+    bool withholds_token;
     struct tls_files files;
     SSL_CTX *tls;
     bool tls_is_current;
@@ -79,7 +79,7 @@ muster_status credentials_new(const struct credentials *credentials,
         credentials_free(made);
         return error_no_memory(error);
     }
-    made->token_policy = credentials->token_policy;
+    made->withholds_token = credentials->withholds_token;
     *cache = made;
     return MUSTER_OK;
 }
@@ -106,28 +106,14 @@ void credentials_reload_token(struct credential_cache *cache)
     }
 }
 
-static bool may_show(const struct credential_cache *cache, const struct address *address)
-{
-    if (address->is_tls) {
-        return true; /* The peer's certificate is checked first. */
-    }
-    if (cache->token_policy != TOKEN_MAY_SEND) {
-        return false;
-    }
-    /* Only a job's token is surely a standing store's. Any other may be a private store's. */
-    const struct tls_files *files = &cache->files;
-    bool wants_tls = files->ca != NULL || files->cert != NULL || files->key != NULL;
-    return address->is_unix ||
-           (!wants_tls && token_parse(cache->token, strlen(cache->token), &(struct token){0}));
-}
-
 void credentials_present(const struct credential_cache *cache, const struct address *address,
                          Wire__Hello *hello)
 {
     if (cache->token == NULL || credentials_withhold_token(cache)) {
         return;
     }
-    if (may_show(cache, address)) {
+    /* Without a certificate, anybody may be listening. */
+    if (address->is_tls) {
         hello->token = cache->token;
     } else {
         hello->wants_challenge = true;
@@ -154,7 +140,7 @@ bool credentials_prove(const struct credential_cache *cache, const struct challe
 
 bool credentials_withhold_token(const struct credential_cache *cache)
 {
-    return cache->token != NULL && cache->token_policy == TOKEN_WITHHOLD;
+    return cache->token != NULL && cache->withholds_token;
 }
 
 void credentials_mask(const struct credential_cache *cache, void *data, size_t size)

@@ -6,19 +6,12 @@
 #include "proto/tls.h"
 #include "proto/token.h"
 
-/* What a link may do with its token, which depends on where its address came from. */
-enum token_policy {
-    TOKEN_MAY_SEND,   /* The user gave the address as a store's. */
-    TOKEN_PROVE_ONLY, /* The address is a launcher's endpoint, where anybody may be listening. */
-    TOKEN_WITHHOLD,   /* The token is meant for another address. */
-};
-
 /* Each string may be NULL. */
 struct credentials {
     const char *token;
     const char *token_file; /* Counts only without a token. */
     struct tls_files tls;   /* For tls:// addresses. */
-    enum token_policy token_policy;
+    bool withholds_token; /* The token is meant for another address. */
 };
 
 /* A link's own copy of its credentials, as they were last read. */

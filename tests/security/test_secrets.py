@@ -99,18 +99,15 @@ def test_a_proof_is_worth_its_token_once_and_on_its_own_transport(store, secret)
         assert caller.reply_to(1)["error"]["code"] == 11
 
 
-@pytest.mark.parametrize("setting", ["MUSTER_TLS_CA", "MUSTER_TLS_CERT", "MUSTER_TLS_KEY"])
-def test_with_a_tls_setting_no_client_sends_its_token_in_clear(
-    processes, launchers, store, secret, certificate, tap, setting
-):
+def test_no_client_sends_its_token_in_clear(processes, launchers, store, secret, tap):
     wire, token = tap(store.port), secret.token("job")
     env = {"MUSTER_ADDR": wire.addr, "MUSTER_JOB": "job", "MUSTER_TOKEN": token}
-    careful = env | {setting: certificate.cert}
-    processes.run(program("storectl"), "set", "key", "value", env=careful)
-    processes.python("import muster; muster.connect().get('key')", env=careful).finish()
-    launchers.run("true", env=careful)
+    processes.run(program("storectl"), "set", "key", "value", env=env)
+    processes.python("import muster; muster.connect().get('key')", env=env).finish()
+    launchers.run("true", env=env)
     assert b"value" in wire.seen and not shows(token, wire.seen)
-    processes.run(program("storectl"), "get", "key", env=env)
+    with Caller(wire.addr, token=token) as careless:
+        careless.reply_to(1)
     assert shows(token, wire.seen)
 
 

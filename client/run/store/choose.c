@@ -128,8 +128,7 @@ static void choose_standing(struct store *store, const struct options *options, 
     store->kind = STORE_STANDING;
     if (addressed && options->endpoint != NULL) {
         struct text why;
-        bool same = are_listed(store->addr.chars, environment->addr);
-        store->credentials.token_policy = same ? TOKEN_MAY_SEND : TOKEN_WITHHOLD;
+        store->credentials.withholds_token = !are_listed(store->addr.chars, environment->addr);
         if (probe(store->addr.chars, &store->credentials, options->join_timeout_ms, &why) ==
             STANDING_STORE) {
             store->line.port = 0;
@@ -149,13 +148,12 @@ static void choose_standing(struct store *store, const struct options *options, 
     name_job(store, options, is_master ? &store->endpoint : NULL);
     store->addr = (struct text){0};
     text_add(&store->addr, "%s", environment->addr);
-    store->credentials.token_policy = TOKEN_MAY_SEND;
+    store->credentials.withholds_token = false;
 }
 
 bool store_choose(struct store *store, const struct options *options, struct text *why)
 {
     *store = (struct store){.handover = -1, .credentials = options->environment.credentials};
-    store->credentials.token_policy = TOKEN_PROVE_ONLY;
     bool by_endpoint = !options->standalone && options->endpoint != NULL;
     bool has_master = !by_endpoint && (options->master_addr != NULL || options->master_port >= 0);
     bool by_master = has_master && (options->max_nodes > 1 || options->is_host == 0);
