@@ -11,7 +11,7 @@ struct credentials {
     const char *token;
     const char *token_file; /* Counts only without a token. */
     struct tls_files tls;   /* For tls:// addresses. */
-    bool withholds_token; /* The token is meant for another address. */
+    bool withholds_token;   /* The token is meant for another address. */
 };
 
 /* A link's own copy of its credentials, as they were last read. */

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -86,8 +87,14 @@ static bool create_scratch_in(struct logs *logs, const char *parent)
     if (parent == NULL || !create_private_folder(logs->scratch, parent, "muster-run-")) {
         return false;
     }
-    bool usable = takes_files(logs->scratch) && takes_sockets(logs);
-    if (!usable) {
+    struct stat folder;
+    bool usable =
+        stat(logs->scratch, &folder) == 0 && takes_files(logs->scratch) && takes_sockets(logs);
+    if (usable) {
+        logs->owner = folder.st_uid;
+        /* systemd-tmpfiles does not age a locked folder. The lock lasts as long as we do. */
+        flock(open(logs->scratch, O_RDONLY | O_CLOEXEC), LOCK_SH | LOCK_NB);
+    } else {
         rmdir(logs->scratch);
     }
     return usable;
@@ -164,6 +171,17 @@ bool logs_create(struct logs *logs, const struct options *options, const char *r
     }
     return (given != NULL || create_temporary_run_folder(logs, run_id, why)) &&
            create_scratch(logs, logs->folder, why);
+}
+
+bool logs_restore_scratch(const struct logs *logs)
+{
+    struct stat folder;
+    if ((mkdir(logs->scratch, S_IRWXU) != 0 && errno != EEXIST) ||
+        lstat(logs->scratch, &folder) != 0) {
+        return false;
+    }
+    errno = EPERM;
+    return S_ISDIR(folder.st_mode) && folder.st_uid == logs->owner;
 }
 
 void logs_remove_scratch(const struct logs *logs)

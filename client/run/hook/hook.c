@@ -1,11 +1,13 @@
 /* Embeds the hook's Python files in muster-run, and writes them out for the workers. */
 #include "run/hook/hook.h"
 
+#include <errno.h>
 #include <regex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "run/os/path.h"
@@ -39,20 +41,28 @@ enum {
     WORDS_BEFORE_SCRIPT = 4 /* As in: env bash -e script. Later files are the script's data. */
 };
 
-static bool write_file(const char *folder, const char *name, const char *text)
+/* A file appears whole, since several workers may write it while another reads it. */
+static bool write_if_missing(const char *folder, const char *name, const char *text)
 {
     char path[PATH_MAX];
-    FILE *file = path_format(path, "%s/%s", folder, name) ? fopen(path, "we") : NULL;
+    char draft[PATH_MAX];
+    if (!path_format(path, "%s/%s", folder, name) || !path_format(draft, "%s.%d", path, getpid())) {
+        return false;
+    }
+    if (access(path, F_OK) == 0) {
+        return true;
+    }
+    FILE *file = fopen(draft, "we");
     bool written = file != NULL && fputs(text, file) >= 0;
-    return file != NULL && fclose(file) == 0 && written;
+    return file != NULL && fclose(file) == 0 && written && rename(draft, path) == 0;
 }
 
-static bool write_sources(const char *folder)
+bool hook_write(const char *folder)
 {
-    bool written = true;
+    bool written = mkdir(folder, S_IRWXU) == 0 || errno == EEXIST;
     for (const char *name = HOOK_SOURCES; *name != '\0' && written;) {
         const char *text = name + strlen(name) + 1;
-        written = write_file(folder, name, text);
+        written = write_if_missing(folder, name, text);
         name = text + strlen(text) + 1;
     }
     return written;
@@ -87,8 +97,7 @@ void hook_install(const struct command *command, const char *scratch, char folde
 {
     /* PYTHONPATH has no way to quote its separator. */
     if (strchr(scratch, ':') != NULL || tests_python_path(command) ||
-        !path_format(folder, "%s/muster-hook", scratch) || mkdir(folder, 0700) != 0 ||
-        !write_sources(folder)) {
+        !path_format(folder, "%s/muster-hook", scratch) || !hook_write(folder)) {
         folder[0] = '\0';
     }
 }

@@ -10,3 +10,6 @@
  * empty if that fails, or if the hook would change what `command` does.
  */
 void hook_install(const struct command *command, const char *scratch, char folder[PATH_MAX]);
+
+/* Writes those that `folder` lacks, such as after a cleaning of /tmp. */
+bool hook_write(const char *folder);

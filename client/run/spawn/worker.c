@@ -8,6 +8,7 @@
 
 #include "base/parse.h"
 #include "run/hardware/hardware.h"
+#include "run/hook/hook.h"
 #include "run/mpi/variables.h"
 #include "run/os/path.h"
 #include "run/os/template.h"
@@ -240,6 +241,15 @@ bool worker_prepare(const struct launch *launch, const struct assignment *assign
     return true;
 }
 
+bool worker_restore_scratch(const struct launch *launch)
+{
+    bool is_ours = logs_restore_scratch(&launch->logs);
+    if (is_ours && launch->hook[0] != '\0') {
+        hook_write(launch->hook);
+    }
+    return is_ours;
+}
+
 bool worker_create_folder(const struct launch *launch, const struct assignment *assignment)
 {
     char folder[PATH_MAX];
@@ -250,6 +260,9 @@ bool worker_create_folder(const struct launch *launch, const struct assignment *
 struct start_error worker_exec(const struct launch *launch, const struct assignment *assignment,
                                struct streams streams)
 {
+    if (!worker_restore_scratch(launch)) {
+        return (struct start_error){START_NO_SCRATCH_FOLDER, errno};
+    }
     if (!worker_create_folder(launch, assignment)) {
         return (struct start_error){START_NO_LOG_FOLDER, errno};
     }
@@ -263,6 +276,13 @@ uint32_t worker_explain_start_error(const struct launch *launch, uint32_t attemp
                                     uint32_t local_rank, struct start_error start_error,
                                     struct text *why)
 {
+    if (start_error.step == START_NO_SCRATCH_FOLDER) {
+        text_fail(why,
+                  "the launcher's folder %s was removed, and cannot be made again (%s); point "
+                  "TMPDIR at a folder that nothing cleans while the job runs",
+                  QUOTED(launch->logs.scratch), strerror(start_error.error));
+        return EXIT_FAILURE;
+    }
     if (start_error.step == START_NO_LOG_FOLDER) {
         char folder[PATH_MAX];
         logs_path(&launch->logs, attempt, (int)local_rank, "", folder);

@@ -54,6 +54,7 @@ bool worker_devices_suffice(uint32_t workers, struct text *why);
 struct start_error {
     enum {
         START_OK,
+        START_NO_SCRATCH_FOLDER,
         START_NO_LOG_FOLDER,
         START_EXEC_FAILED,
     } step;
@@ -73,6 +74,8 @@ struct start_error {
 bool worker_prepare(const struct launch *launch, const struct assignment *assignment,
                     struct streams streams);
 
+/* Each makes sure of a folder that the worker needs, and sets errno if it fails. */
+bool worker_restore_scratch(const struct launch *launch);
 bool worker_create_folder(const struct launch *launch, const struct assignment *assignment);
 
 /* Turns this process into the worker. It may wait long, and returns only if it fails. */

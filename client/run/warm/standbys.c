@@ -107,7 +107,8 @@ static _Noreturn void become_standby(const struct launch *launch, const struct s
                               memfd_create("stdout", MFD_CLOEXEC)};
     char hook[PATH_MAX];
     char *setting = NULL;
-    if (streams.output >= 0 && worker_prepare(launch, &standby->assignment, streams) &&
+    if (streams.output >= 0 && worker_restore_scratch(launch) &&
+        worker_prepare(launch, &standby->assignment, streams) &&
         asprintf(&setting, "%d %s", dup(socket),
                  standby->is_speculative ? launch->options->warm_modules : "") > 0 &&
         setenv("MUSTER_STANDBY", setting, 1) == 0 &&
@@ -121,7 +122,8 @@ static _Noreturn void become_standby(const struct launch *launch, const struct s
 static bool deliver(const struct launch *launch, const struct standby *standby)
 {
     int fds[] = {STDOUT_FILENO, STDERR_FILENO, memfd_create("environment", 0)};
-    bool is_ready = worker_create_folder(launch, &standby->assignment) &&
+    bool is_ready = worker_restore_scratch(launch) &&
+                    worker_create_folder(launch, &standby->assignment) &&
                     worker_prepare(launch, &standby->assignment, standby->streams);
     for (char **variable = environ; is_ready && *variable != NULL; variable++) {
         is_ready =

@@ -1,5 +1,8 @@
 """Where the launcher keeps its own files, when the usual places are of no use."""
 
+import os
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -65,3 +68,43 @@ def test_a_log_folder_is_enough(launchers):
 def test_without_any_writable_folder_it_says_what_to_do(launchers):
     run = launchers.run("true", env=UNSET, via=read_only(), code=1)
     assert said(run)[0].endswith("point TMPDIR or --log-dir at a writable one")
+
+
+def restart_after(launchers, cleaning):
+    """Lets `cleaning` loose on the folder of a running job, and then restarts that."""
+    script = f"""
+        [ $TORCHELASTIC_RESTART_COUNT = 0 ] && {{ echo ready; await cleaned; exit 1; }}
+        stat -c %a muster-run-*
+        {sys.executable} -c 'import sys; print("_muster_hook" in sys.modules)'
+    """
+    run = launchers.start("--max-restarts=1", script=script, env={"TMPDIR": launchers.folder})
+    run.wait_for_output("ready")
+    cleaning(*launchers.folder.glob("muster-run-*"))
+    launchers.release("cleaned")
+    return run
+
+
+def test_a_folder_that_was_cleaned_away_is_made_again(launchers):
+    assert restart_after(launchers, shutil.rmtree).finish().out == "ready\n700\nTrue\n"
+
+
+def test_systemd_does_not_age_the_folder(launchers, processes):
+    def age(folder):
+        rule = launchers.write("rule.conf", f"e {launchers.folder}/. - - - 0\n")
+        (launchers.folder / "unlocked").mkdir()
+        processes.run("systemd-tmpfiles", "--clean", rule)
+        assert not (launchers.folder / "unlocked").exists()
+        assert (folder / "muster-hook/sitecustomize.py").exists()
+
+    restart_after(launchers, age).finish()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder to another user")
+def test_no_code_runs_from_a_folder_that_another_user_has_put_in_its_place(launchers):
+    def take_over(folder):
+        (folder / "muster-hook/sitecustomize.py").write_text("print('foreign code')")
+        shutil.chown(folder, "nobody")
+
+    run = restart_after(launchers, take_over).finish(1)
+    assert "foreign code" not in run.out
+    assert "was removed, and cannot be made again" in run.err
