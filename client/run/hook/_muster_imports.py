@@ -134,6 +134,8 @@ class Journal:
             "patch": "sys.meta_path" if sys.meta_path != self._finders else self._patches.find(),
         }
         self._devices = count_open(*GPU_DEVICES)
+        packages = name, importer.f_globals.get("__name__", "")
+        self._is_torchs = any(f"{each}.".startswith("torch.") for each in packages)
         # Python drops a module's lock as its import ends. Wrapping the loader would add a frame.
         self._lock = _weakref.ref(_module_locks[name](), self._end)
 
@@ -147,6 +149,9 @@ class Journal:
             step["obstacle"] = "the script imports it only after it has opened a socket"
         elif count_open(*GPU_DEVICES) > self._devices:
             step["obstacle"] = "its import opens a GPU"
+        elif self._devices > 0 and not self._is_torchs:
+            # Its use of the GPU would not show. PyTorch's own imports are known to make none.
+            step["obstacle"] = "the script imports it only after it has opened a GPU"
         elif step["name"] not in sys.modules:
             step["obstacle"] = "its import fails"
         if not self._is_over:

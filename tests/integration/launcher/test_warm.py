@@ -432,6 +432,25 @@ def test_an_import_that_opens_a_gpu_never_runs_in_a_standby(job):
     assert list(map(int, (job.folder / "contexts").read_text().split())) == workers
 
 
+def test_no_standby_follows_an_import_that_could_use_an_open_gpu_unseen(job):
+    job.install(
+        first="""
+            import sys
+            def load():
+                sys.modules["_muster_imports"].GPU_DEVICES += ("/dev/zero",)  # A stand-in.
+                with open("/dev/zero"):
+                    import second
+                return second
+        """,
+        second="",
+    )
+    job.script("import first; result = first.load().PID == os.getpid()")
+    job.start()
+    job.hears("second and what follows it are imported cold, as the script imports it only after")
+    job.hears("it has opened a GPU")
+    assert job.restart_until_warm("first")["result"]
+
+
 @pytest.mark.parametrize(
     ("path", "text"),
     [
