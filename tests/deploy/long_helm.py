@@ -206,7 +206,7 @@ def test_a_pods_topology_labels_reach_the_store(namespace, kubelet):
 def test_a_job_outlives_its_store_s_pod_and_one_of_its_own(namespace, kubelet):
     namespace.helm("install", "muster", STORE, values=IMAGE)
     store = run_store(kubelet, "cpu-1")
-    job, (first, evicted) = run_job(kubelet, store, {"backoffLimit": 1})
+    job, (first, evicted) = run_job(kubelet, store, {})
     assert (ranks_of(first), ranks_of(evicted)) == ([0, 1], [2, 3])
     assert [node["host"] for node in status_of(store)["nodes"]] == ["gpu-z", "gpu-a"]
 
@@ -231,29 +231,6 @@ def test_a_job_outlives_its_store_s_pod_and_one_of_its_own(namespace, kubelet):
     status = status_of(store)
     assert [node["host"] for node in status["nodes"]] == ["gpu-z", "gpu-b"]
     assert (status["generation"], status["restarts"]) == (2, 0)
-    finish_job(namespace, store, job, [first, replacement])
-
-
-@pytest.mark.parametrize("limit", [1, 2])
-def test_an_aborted_job_does_not_start_again(namespace, kubelet, limit):
-    namespace.helm("install", "muster", STORE, values=IMAGE)
-    store = run_store(kubelet, "cpu-1")
-    job, pods = run_job(kubelet, store, {"backoffLimit": limit, "shutdownSeconds": 1})
-    store.exec("storectl", "abort", job)
-    for pod in pods:
-        pod.finish(1)
-    namespace.kubectl("wait", "--for=condition=Failed", "job/llama")
-
-
-def test_a_small_job_gets_a_new_pod_for_one_that_was_stopped(namespace, kubelet):
-    namespace.helm("install", "muster", STORE, values=IMAGE)
-    store = run_store(kubelet, "cpu-1")
-    job, (first, evicted) = run_job(kubelet, store, {})
-    store.exec("storectl", "set", "--job", job, "saved", "now")
-    evicted.delete()
-    evicted.finish(143)
-    replacement = kubelet.run("gpu-b", f"{INDEX}=1")
-    wait_for_lines(replacement.process, "trained", 2)
     finish_job(namespace, store, job, [first, replacement])
 
 

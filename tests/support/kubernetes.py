@@ -270,9 +270,7 @@ class Pod:
         """Waits for the container's end, and reports it."""
         self.process.finish(code)
         self._kubelet.publish(gone=self.address)
-        ended = {"name": self._container["name"], "state": {"terminated": {"exitCode": code}}}
-        phase = "Failed" if code else "Succeeded"
-        status = json.dumps({"status": {"phase": phase, "containerStatuses": [ended]}})
+        status = json.dumps({"status": {"phase": "Failed" if code else "Succeeded"}})
         patch = "patch", "pod", self.name, "--subresource=status", "--patch", status, "-o", "json"
         if "deletionTimestamp" in json.loads(self._namespace.kubectl(*patch).out)["metadata"]:
             self._namespace.kubectl("delete", "pod", self.name, "--force", "--wait=false")

@@ -26,8 +26,7 @@ name: ""
 # Failures of workers or machines that the job restarts from, in the same pods. An eviction spends
 # none, but with 0 the job would not wait for the pod's replacement.
 maxRestarts: 3
-# Pods that may fail or be evicted before Kubernetes gives the job up. Only with fewer than
-# `nodes` does it replace the pod of a dead machine by itself; see docs/clusters.md.
+# Pods that may fail or be evicted before Kubernetes gives the job up.
 backoffLimit: 6
 # The seconds that stopped workers have for saving a checkpoint.
 shutdownSeconds: 30

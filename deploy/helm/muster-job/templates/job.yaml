@@ -27,19 +27,9 @@ spec:
   completionMode: Indexed
   completions: {{ int .Values.nodes }}
   parallelism: {{ int .Values.nodes }}
+  # A podFailurePolicy would hold back a pod's replacement until that pod has ended, which on a dead
+  # machine it never does.
   backoffLimit: {{ int .Values.backoffLimit }}
-  {{- if le (int .Values.nodes) (int .Values.backoffLimit) }}
-  # A job that has failed for good fails every pod, and these are too few to exceed backoffLimit.
-  # Larger jobs do without a policy, since it holds back a pod's replacement until that pod has
-  # ended, which on a dead machine it does not.
-  podFailurePolicy:
-    rules:
-      - action: Count
-        onPodConditions: [{type: DisruptionTarget, status: "True"}]
-      # The launcher exits with the job's code, unless it gets SIGKILL or SIGTERM.
-      - action: FailJob
-        onExitCodes: {containerName: trainer, operator: NotIn, values: [137, 143]}
-  {{- end }}
   template:
     metadata:
       labels: {{ toJson .Values.podLabels }}
