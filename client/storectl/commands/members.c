@@ -58,17 +58,6 @@ static uint32_t pid_of(const Wire__JobStatus *job, uint32_t rank)
     return pid;
 }
 
-static bool is_warm(const Wire__JobStatus *job, uint32_t rank)
-{
-    for (size_t i = 0; i < job->n_nodes; i++) {
-        struct ranks ranks = view_ranks(job->nodes[i]->ranks);
-        if (ranks_index(&ranks, rank) >= 0) {
-            return job->nodes[i]->warm;
-        }
-    }
-    return false;
-}
-
 /* Returns false without memory. */
 static bool add_pids(const Wire__JobStatus *job, struct member_row *row)
 {
@@ -90,7 +79,7 @@ static bool read_host(const Wire__JobStatus *job, size_t host, uint32_t first, r
                       void *context)
 {
     const Wire__RankMap *map = job->map;
-    bool warm = is_warm(job, first);
+    struct ranks warm = view_ranks(map->warm);
     bool ok = true;
     for (size_t i = 0; i < 2 * LENGTH(STATES) && ok; i++) {
         const struct rank_state *state = &STATES[i / 2];
@@ -101,7 +90,7 @@ static bool read_host(const Wire__JobStatus *job, size_t host, uint32_t first, r
             .state = state->name,
             .colour = state->colour,
             .culprit = i % 2 == 0,
-            .warm = warm,
+            .warm = ranks_index(&warm, first) >= 0,
         };
         int letter = row.culprit ? toupper(state->letter) : state->letter;
         for (uint32_t rank = first; rank < first + map->sizes[host]; rank++) {

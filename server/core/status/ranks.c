@@ -2,6 +2,11 @@
 #include "server/core/status/parts.h"
 #include "server/core/status/samples.h"
 
+static bool is_warm(const struct participant *participant)
+{
+    return participant->session != NULL && participant->session->warm;
+}
+
 Wire__Node *status_of_participant(struct arena *arena, const struct participant *participant,
                                   const char *state)
 {
@@ -11,7 +16,7 @@ Wire__Node *status_of_participant(struct arena *arena, const struct participant 
     node.topology_source = wire_string(participant->topology_source);
     node.state = wire_string(state);
     node.silent_ms = participant->session != NULL ? session_silent_ms(participant->session) : 0;
-    node.warm = participant->session != NULL && participant->session->warm;
+    node.warm = is_warm(participant);
     return arena_copy(arena, &node, sizeof node);
 }
 
@@ -195,6 +200,18 @@ static void add_hosts(struct arena *arena, const struct generation *generation, 
     map->n_topologies = map->n_topology_sources = labelled ? map->n_hosts : 0;
 }
 
+static Wire__Ranks *find_warm_ranks(struct arena *arena, const struct generation *generation)
+{
+    struct ranks warm = {0};
+    for (uint32_t i = 0; i < generation->participant_count; i++) {
+        const struct participant *participant = generation->participants[i];
+        if (is_warm(participant)) {
+            ranks_add_range(&warm, participant->first, participant->count);
+        }
+    }
+    return status_take_ranks(arena, &warm, SIZE_MAX);
+}
+
 Wire__RankMap *status_map(struct arena *arena, const struct rank_states *states, uint32_t known_id)
 {
     static const char LETTERS[2][CONDITIONS + 1] = {"bwntsdlx", "BWNTSDLX"};
@@ -206,6 +223,7 @@ Wire__RankMap *status_map(struct arena *arena, const struct rank_states *states,
     if (map.id != known_id) {
         add_hosts(arena, generation, &map);
     }
+    map.warm = find_warm_ranks(arena, generation);
     map.states = arena_alloc(arena, (size_t)generation->size + 1);
     if (map.states == NULL) {
         return NULL;

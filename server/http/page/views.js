@@ -36,11 +36,10 @@ export function jobsView(jobs, openId) {
 
 export function titleView(job) {
   const { lowest, highest } = job.progress ?? {};
-  const warm = job.nodes.filter((node) => node.warm).map((node) => node.host);
   const facts = [
     ["Ranks", number(job.world_size)],
     ["Hosts", number(job.node_count)],
-    warm.length > 0 && ["Warm", warm.length === job.nodes.length ? "all" : warm.join(", ")],
+    job.map?.warm && ["Warm", ranks(job.map.warm)],
     ["Generation", job.generation],
     ["Restarts", job.restarts],
     ["Keys", number(job.job_keys + job.generation_keys)],

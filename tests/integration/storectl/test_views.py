@@ -1,5 +1,6 @@
 """The tables, events, watching, colour and JSON."""
 
+import contextlib
 import datetime
 import json
 import os
@@ -13,6 +14,7 @@ import pytest
 import muster
 from support import program, stuck, together, wait_until
 from support.durable import DurableStore
+from support.wire import Caller
 
 USAGE, ABSENT = 2, 3
 VIEWS = ["status", "jobs", "members", "groups", "keys", "stragglers", "bringup"]
@@ -207,3 +209,18 @@ def test_watching_redraws_a_terminal_and_ends_with_the_job(processes, store):
         wait_until(lambda: seen.extend(screen.read(4096)) or seen.count(b"\x1b[H\x1b[J") > 1)
         store.ctl("rm", "job")
         assert "no job named" in watcher.finish(ABSENT).err
+
+
+def test_members_marks_warm_nodes_beyond_those_that_status_lists(store):
+    with contextlib.ExitStack() as stack:
+        nodes = [stack.enter_context(Caller(store.addr, job="job")) for _ in range(70)]
+        for number, node in enumerate(nodes):
+            node.queue(
+                join={"count": 1, "world_size": len(nodes), "host": f"n{number}"}, timeout_ms=60_000
+            )
+            node.send()
+        for number in 3, 68:
+            assert "joined" in nodes[number].reply_to(2)
+            nodes[number].ask(ping={"warm": 1})
+        rows = store.ctl("members", "job").out.splitlines()
+    assert [row.split()[0] for row in rows if "warm" in row] == ["n3", "n68"]
