@@ -464,3 +464,23 @@ def check_pair(launchers, store, number, first, second, timing):
         finish(tags[0], ours)
     if found != {None}:
         finish(tags[1], theirs)
+
+
+def test_a_newer_attempt_takes_over_a_private_store(launchers):
+    flags = "--nnodes=2", f"--rdzv-endpoint=127.0.0.1:{launchers.reserve_port()}", "--rdzv-id=job"
+
+    def start_step(step):
+        env = slurm(launchers.slurm_job_id, step=step) | {"MUSTER_ATTEMPT": step}
+        return [launchers.start(*flags, script=HOLD, host=host, env=env) for host in "ab"]
+
+    old = start_step(0)
+    for launcher in old:
+        launcher.wait_for_output("^ready")
+    new = start_step(1)
+    for launcher in new:
+        launcher.wait_for_output("^ready")
+    launchers.release("go")
+    for launcher in new:
+        launcher.finish()
+    for launcher in old:
+        assert "attempt 1 of the job has taken over" in launcher.finish(1).err
