@@ -100,6 +100,9 @@ void core_end_turn(struct core *core);
 /* Returns when core_advance() or core_end_turn() next has work, or UINT64_MAX. It may be now. */
 uint64_t core_next_deadline(const struct core *core);
 
+/* Returns whether the peer, which has a session, is a guest that has not joined the job. */
+bool core_is_stranger(const struct peer *peer);
+
 /*
  * Returns whether the peer, which has a session, is a guest that may not send this request. The
  * caller must then leave it to core_receive(), which refuses it.

@@ -123,12 +123,16 @@ static bool check_calls(struct session *session)
     return false;
 }
 
+bool core_is_stranger(const struct peer *peer)
+{
+    return peer->guest && !peer->session->admitted;
+}
+
 bool core_bars(const struct peer *peer, const Wire__Request *request)
 {
     bool joins = request->op_case == WIRE__REQUEST__OP_JOIN && request->join->launcher != NULL &&
                  request->join->identity != NULL && request->join->identity->uid != NULL;
-    return peer->guest && !peer->session->admitted && !joins &&
-           request->op_case != WIRE__REQUEST__OP_PING;
+    return core_is_stranger(peer) && !joins && request->op_case != WIRE__REQUEST__OP_PING;
 }
 
 static bool makes_room(const Wire__Request *request)

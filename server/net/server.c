@@ -167,7 +167,9 @@ void server_drain(struct server *server)
 {
     server->draining = true;
     LIST_EACH (struct connection, connection, &server->connections, in_server) {
-        if (list_empty(&connection->in_awaiting_hello)) {
+        const struct peer *peer = &connection->peer;
+        if (list_empty(&connection->in_awaiting_hello) &&
+            (peer->session == NULL || !core_is_stranger(peer))) {
             return;
         }
     }

@@ -37,6 +37,10 @@ elif door == "requests":
         with Caller(addr, job="job") as caller:
             codes[name] = caller.ask(**{{name: {{}}}}).get("error", {{}}).get("code", 0)
     print(json.dumps(codes))
+elif door == "linger":
+    with Caller(addr, job="job") as caller:
+        print(caller.ask(ping={{}}).get("error", "pinged"), flush=True)
+        caller.reply_to(-1)
 elif door == "torch":
     client = RawClient(int(addr.rpartition(":")[2]), GREETING + request(Op.ADD, b"visits", 1))
     print("closed" if client.was_closed() else "served")
@@ -134,3 +138,14 @@ def test_a_private_store_knows_its_owner_by_any_address_of_its_host(launchers, n
     assert visit(0, "native", f"{address}:29400", elsewhere).startswith("DENIED")
     launchers.release("go")
     assert "warning" not in launcher.finish().err
+
+
+def test_a_stranger_does_not_keep_a_private_store_from_ending(launchers, processes, visit):
+    addr = f"127.0.0.1:{launchers.reserve_port()}"
+    flags = "--rdzv-backend=c10d", f"--rdzv-endpoint={addr}", "--rdzv-id=job"
+    launcher = launchers.start(*flags, script="echo up; await go")
+    launcher.wait_for_output("^up")
+    stranger = processes.start(sys.executable, "-c", VISIT, NOBODY, "linger", addr)
+    stranger.wait_for_output("^pinged")
+    launchers.release("go")
+    assert "staying until" not in launcher.finish().err
