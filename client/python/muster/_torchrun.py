@@ -75,7 +75,9 @@ def _grace_seconds() -> int:
 def _launcher_flags(parameters: RendezvousParameters) -> list[str]:
     # torchrun always adds "timeout", which only its static backend reads.
     settings = (f"{key}={value}" for key, value in parameters.config.items() if key != "timeout")
+    role = getattr(_torchrun_variables().get("config"), "role", None) or "default"
     return [
+        f"--role={role}",
         "--rdzv-backend=muster",
         f"--rdzv-endpoint={parameters.endpoint}",
         f"--rdzv-id={parameters.run_id}",

@@ -190,6 +190,8 @@ static char *const *find_wrapped(char *const *words)
 
 static void identify(struct command *command, char *const *words)
 {
+    /* torchrun's backend runs a placeholder, whose arguments are the real workers' command. */
+    words += words[1] != NULL && strcmp(base_name(words[0]).chars, "_placeholder.py") == 0 ? 1 : 0;
     words = is_wrapper(base_name(words[0]).chars) ? find_wrapped(words) : words;
     command->program = base_name(words[0]);
     struct hash_key chain = {{0}};

@@ -195,3 +195,11 @@ def test_workers_do_not_inherit_the_token(torchrun):
 def test_a_bad_setting_is_explained(torchrun):
     node = torchrun("a", COUNT, "--rdzv-conf=join_timeout=soon").finish(1)
     assert re.search(r"muster-run: .*join_timeout", node.err)
+
+
+def test_nodes_with_different_programs_are_one_job_only_under_different_roles(store, torchrun):
+    first, other = torchrun("a", COUNT, "--nnodes=2"), COUNT + "# Another program."
+    store.wait_for_job("train", lambda job: job["waiting"])
+    assert "their programs differ" in torchrun("b", other, "--nnodes=2").finish(1).err
+    assert counts(torchrun("b", other, "--nnodes=2", "--role=reader").finish()) == ["2 of 2"]
+    first.finish()
