@@ -101,17 +101,9 @@ static struct fsm_input read_input(const struct agent *agent)
 
 static void check_worker_group(struct agent *agent)
 {
-    enum worker_group_state state =
-        agent->worker_group != NULL ? worker_group_state(agent->worker_group) : WORKER_GROUP_EXITED;
-    const char *reason = NULL;
-    if (state == WORKER_GROUP_STUCK) {
-        reason = "a worker has outlived SIGKILL, so this node leaves the job; look for a hung "
-                 "driver or file system";
-    } else if (state == WORKER_GROUP_KEEPER_LOST) {
-        reason = "muster-keeper was killed, and the workers with it";
-    }
-    if (reason != NULL && agent->fsm.exit_code == UNDECIDED) {
-        agent_give_up(agent, reason);
+    if (agent->worker_group != NULL && agent->fsm.exit_code == UNDECIDED &&
+        worker_group_state(agent->worker_group) == WORKER_GROUP_KEEPER_LOST) {
+        agent_give_up(agent, "muster-keeper was killed, and the workers with it");
     }
 }
 

@@ -13,7 +13,7 @@
 enum {
     /* Orphans, such as a pipeline's end, often finish by themselves within this time. */
     ORPHAN_GRACE_MS = 200,
-    STUCK_AFTER_MS = 60 * 1000, /* A process with much memory takes a while to die. */
+    SHORTEST_DEATH_MS = 5000,
     LEAVE_TIMEOUT_MS = 2000,
 };
 
@@ -165,6 +165,12 @@ static void terminate(struct worker_group *group, int signal, pid_t sender)
     }
 }
 
+/* A process with much memory takes a while to die, and its successor needs that memory. */
+static uint32_t longest_death_ms(const struct worker_group *group)
+{
+    return MAX(2 * group->config.launch->options->grace_ms, SHORTEST_DEATH_MS);
+}
+
 void worker_group_kill(struct worker_group *group)
 {
     if (group->secondary.call != NULL) {
@@ -174,7 +180,7 @@ void worker_group_kill(struct worker_group *group)
     if (group->state == WORKER_GROUP_RUNNING && group->stop_stage < STOP_KILLED) {
         set_stop_stage(group, STOP_KILLED);
         keeper_kill(group->config.keeper);
-        timer_start(&group->stop_timer, STUCK_AFTER_MS);
+        timer_start(&group->stop_timer, longest_death_ms(group));
     }
 }
 
@@ -191,6 +197,10 @@ static void on_stop_timer(evutil_socket_t fd, short what, void *argument)
             DURATION(group->config.launch->options->grace_ms));
         worker_group_kill(group);
     } else {
+        /* It runs none of its own code again, so it cannot act under its rank. */
+        say("going on without a process that has outlived SIGKILL by %s; look for a hung driver or "
+            "file system",
+            DURATION(longest_death_ms(group)));
         finish(group, WORKER_GROUP_STUCK);
     }
 }

@@ -240,3 +240,32 @@ except muster.Error:
     for each in nodes:
         assert "rank 1 (b) aborted the job: loss is NaN" in each.finish(1).err
         assert each.out == "cleaned up\n"
+
+
+def test_a_process_that_outlives_sigkill_does_not_end_the_job(launchers, processes):
+    """A tracer that never reaps it stands in for a hung driver."""
+    launchers.write("worker.py", """if True:
+        import ctypes, os, signal, sys, time
+        if os.environ["TORCHELASTIC_RESTART_COUNT"] == "1":
+            sys.exit(print("restarted"))
+        if os.environ["RANK"] == "0":
+            ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1))  # PR_SET_PTRACER_ANY
+            print("pid", os.getpid())
+            signal.pause()
+        while not os.path.exists("traced"):
+            time.sleep(0.02)
+        sys.exit(1)
+    """)
+    flags = "--nproc-per-node=2", "--max-restarts=1", "--shutdown-timeout=1"
+    launcher = launchers.start(*flags, sys.executable, "-u", "worker.py")
+    pid = launcher.wait_for_output(r"pid (\d+)\n")[1]
+    tracer = processes.python(f"""
+        import ctypes, signal
+        print(ctypes.CDLL(None).ptrace(0x4206, {pid}, None, None), flush=True)  # PTRACE_SEIZE
+        signal.pause()
+    """)
+    tracer.wait_for_output("^0$")
+    launchers.release("traced")
+    launcher.wait_for_output("(?s)restarted.*restarted")
+    tracer.kill()
+    assert "going on without a process that has outlived SIGKILL" in launcher.finish().err
