@@ -46,10 +46,10 @@ static void synchronize(cudaStream_t stream, muster_group *world, muster_mesh *m
     }
 }
 
-static float sum_on_device(muster_group *world, muster_mesh *mesh, float own)
+static int sum_on_device(muster_group *world, muster_mesh *mesh, int own)
 {
     ncclComm_t nccl = muster_comm_nccl(muster_mesh_comm(mesh, "dp"));
-    float numbers[COUNT];
+    int numbers[COUNT];
     for (int i = 0; i < COUNT; i++) {
         numbers[i] = own;
     }
@@ -58,7 +58,7 @@ static float sum_on_device(muster_group *world, muster_mesh *mesh, float own)
     MUST(cudaMalloc(&buffer, sizeof numbers));
     MUST(cudaStreamCreate(&stream));
     MUST(cudaMemcpy(buffer, numbers, sizeof numbers, cudaMemcpyHostToDevice));
-    MUST(ncclAllReduce(buffer, buffer, COUNT, ncclFloat, ncclSum, nccl, stream));
+    MUST(ncclAllReduce(buffer, buffer, COUNT, ncclInt, ncclSum, nccl, stream));
     synchronize(stream, world, mesh);
     MUST(cudaMemcpy(numbers, buffer, sizeof numbers, cudaMemcpyDeviceToHost));
     MUST(cudaStreamDestroy(stream));
@@ -80,12 +80,12 @@ int main(void)
     check(muster_mesh_open(world, "dp=*", &config, &mesh, &error), &error); /* Selects the GPU. */
     check(muster_on_alarm(world, on_alarm, mesh, &error), &error);
 
-    float sum = sum_on_device(world, mesh, (float)muster_rank(world) + 1);
+    int sum = sum_on_device(world, mesh, muster_rank(world) + 1);
     check(muster_health(world, &error), &error); /* An aborted all-reduce ends with no result. */
 
     int size = muster_size(world);
-    muster_print_on_master(world, stdout, "1 to %d sum to %g\n", size, sum);
+    muster_print_on_master(world, stdout, "1 to %d sum to %d\n", size, sum);
     check(muster_on_alarm(world, NULL, NULL, &error), &error);
     muster_leave(world);
-    return (int)sum == size * (size + 1) / 2 ? EXIT_SUCCESS : EXIT_FAILURE;
+    return sum == (long)size * (size + 1) / 2 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -244,7 +244,9 @@ except muster.Error:
 
 def test_a_process_that_outlives_sigkill_does_not_end_the_job(launchers, processes):
     """A tracer that never reaps it stands in for a hung driver."""
-    launchers.write("worker.py", """if True:
+    launchers.write(
+        "worker.py",
+        """if True:
         import ctypes, os, signal, sys, time
         if os.environ["TORCHELASTIC_RESTART_COUNT"] == "1":
             sys.exit(print("restarted"))
@@ -255,7 +257,8 @@ def test_a_process_that_outlives_sigkill_does_not_end_the_job(launchers, process
         while not os.path.exists("traced"):
             time.sleep(0.02)
         sys.exit(1)
-    """)
+    """,
+    )
     flags = "--nproc-per-node=2", "--max-restarts=1", "--shutdown-timeout=1"
     launcher = launchers.start(*flags, sys.executable, "-u", "worker.py")
     pid = launcher.wait_for_output(r"pid (\d+)\n")[1]
