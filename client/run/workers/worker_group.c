@@ -13,7 +13,9 @@
 enum {
     /* Orphans, such as a pipeline's end, often finish by themselves within this time. */
     ORPHAN_GRACE_MS = 200,
-    SHORTEST_DEATH_MS = 5000,
+    /* A process with much memory takes a while to die, and its successor needs that memory. */
+    SHORTEST_KILL_WAIT_MS = 5 * 1000,
+    LONGEST_KILL_WAIT_MS = 60 * 1000,
     LEAVE_TIMEOUT_MS = 2000,
 };
 
@@ -165,10 +167,10 @@ static void terminate(struct worker_group *group, int signal, pid_t sender)
     }
 }
 
-/* A process with much memory takes a while to die, and its successor needs that memory. */
-static uint32_t longest_death_ms(const struct worker_group *group)
+static uint32_t kill_wait_ms(const struct worker_group *group)
 {
-    return MAX(2 * group->config.launch->options->grace_ms, SHORTEST_DEATH_MS);
+    uint32_t ms = 2 * MIN(group->config.launch->options->grace_ms, LONGEST_KILL_WAIT_MS / 2);
+    return MAX(ms, SHORTEST_KILL_WAIT_MS);
 }
 
 void worker_group_kill(struct worker_group *group)
@@ -180,7 +182,7 @@ void worker_group_kill(struct worker_group *group)
     if (group->state == WORKER_GROUP_RUNNING && group->stop_stage < STOP_KILLED) {
         set_stop_stage(group, STOP_KILLED);
         keeper_kill(group->config.keeper);
-        timer_start(&group->stop_timer, longest_death_ms(group));
+        timer_start(&group->stop_timer, kill_wait_ms(group));
     }
 }
 
@@ -200,7 +202,7 @@ static void on_stop_timer(evutil_socket_t fd, short what, void *argument)
         /* It runs none of its own code again, so it cannot act under its rank. */
         say("going on without a process that has outlived SIGKILL by %s; look for a hung driver or "
             "file system",
-            DURATION(longest_death_ms(group)));
+            DURATION(kill_wait_ms(group)));
         finish(group, WORKER_GROUP_STUCK);
     }
 }
