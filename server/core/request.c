@@ -43,6 +43,7 @@ static const struct handler HANDLERS[] = {
     OP(STATUS) = {status_query, JOBLESS | FETCHES},
     OP(EVENTS) = {history_query, JOBLESS | FETCHES},
     OP(NODES) = {status_nodes, FETCHES},
+    OP(NODE_RANKS) = {status_node_ranks, FETCHES},
     OP(LINKS) = {link_maps_query, JOBLESS | FETCHES},
     OP(INSPECT) = {inspection_handle, JOBLESS | FETCHES},
     OP(SAMPLE) = {membership_sample, 0},

@@ -114,6 +114,7 @@ def collectives(tape):
     first.ask(arrive={"group": pair, "name": "pair", "ranks": [0, 1]})
     first.ask(release={"id": group, "ranks": [0, 1, 2]})
     first.ask(nodes={})
+    first.ask(node_ranks={})
     first.ask(ping={"ranks": [0, 1, 2], "progress": [5, 5, 4]})
 
     started = first.begin(arrive={"name": "stuck", "ranks": [0, 1, 2]})

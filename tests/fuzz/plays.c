@@ -37,7 +37,8 @@ static void ask_status(struct script *script)
                 MESSAGE(StatusQuery, status_query, .job = "j", .map = true, .keys = true,
                         .stacks = true)));
     say(script, 3, REQUEST(EVENTS, events, MESSAGE(EventQuery, event_query, )));
-    say(script, 3, REQUEST(NODES, nodes, MESSAGE(NodeQuery, node_query, )));
+    say(script, 3, REQUEST(NODES, nodes, MESSAGE(Empty, empty, )));
+    say(script, 3, REQUEST(NODE_RANKS, node_ranks, MESSAGE(Empty, empty, )));
 }
 
 /* Actors 0 and 1 hold two ranks each. */

@@ -23,6 +23,7 @@ REQUESTS = {
     "status": ("read", {}),
     "events": ("read", {}),
     "nodes": ("read", {}),
+    "node_ranks": ("read", {}),
     "links": ("read", {}),
     "members": ("read", {"id": 1}),
     "get": ("read", KEYS),

@@ -221,11 +221,11 @@ static void launchers_share_one_list_of_nodes(void **state)
 {
     struct rig *rig = *state;
     launch_all(rig, 0, 2, (struct range){.min = 2, .max = 2}, false);
-    Wire__NodeQuery query = WIRE__NODE_QUERY__INIT;
-    query.brief = true;
-    assert_true(is_shared(rig, REQUEST(NODES, nodes, &query), 1000));
+    Wire__Request *request = REQUEST(NODE_RANKS, node_ranks, &(Wire__Empty)WIRE__EMPTY__INIT);
+    request->generation = rig->clients[0].generation;
+    assert_true(is_shared(rig, request, 1000));
     assert_succeeded(attach(&rig->clients[1], 7, 2));
-    const Wire__Node *node = client_ask(&rig->clients[0], REQUEST(NODES, nodes, &query))->nodes[1];
+    const Wire__Node *node = client_ask(&rig->clients[0], request)->nodes[1];
     assert_string_equal(node->host, "n1");
     assert_ranks(node->ranks, "4-7");
     assert_string_equal(node->state, "");

@@ -197,8 +197,7 @@ static void inspect(struct trial *trial, struct actor *actor)
     Wire__StatusQuery everything = WIRE__STATUS_QUERY__INIT;
     everything.job = wire_string("job");
     everything.map = everything.all_groups = everything.keys = everything.stacks = true;
-    Wire__NodeQuery nodes = WIRE__NODE_QUERY__INIT;
-    everything.brief = nodes.brief = CHANCE(30);
+    everything.brief = CHANCE(30);
     Wire__Ranks second = wire_ranks(RANK_RANGE(1, 1));
     Wire__Inspect inspection = WIRE__INSPECT__INIT;
     inspection.purpose = (Wire__Inspect__Purpose)PICK(4);
@@ -207,7 +206,8 @@ static void inspect(struct trial *trial, struct actor *actor)
         REQUEST(STATUS, status, &(Wire__StatusQuery)WIRE__STATUS_QUERY__INIT),
         REQUEST(STATUS, status, &everything),
         REQUEST(EVENTS, events, &(Wire__EventQuery)WIRE__EVENT_QUERY__INIT),
-        REQUEST(NODES, nodes, &nodes),
+        REQUEST(NODES, nodes, &(Wire__Empty)WIRE__EMPTY__INIT),
+        REQUEST(NODE_RANKS, node_ranks, &(Wire__Empty)WIRE__EMPTY__INIT),
         REQUEST(MEMBERS, members, &query),
         REQUEST(INSPECT, inspect, &inspection),
     };

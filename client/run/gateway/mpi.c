@@ -345,9 +345,8 @@ bool mpi_open(struct gateway *gateway)
     if (mpi->listener == NULL) {
         return false;
     }
-    Wire__NodeQuery query = WIRE__NODE_QUERY__INIT;
-    query.brief = true;
-    mpi_send(mpi, REQUEST(NODES, nodes, &query), "MPI_Init", on_nodes, NULL);
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    mpi_send(mpi, REQUEST(NODE_RANKS, node_ranks, &empty), "MPI_Init", on_nodes, NULL);
     return true;
 }
 

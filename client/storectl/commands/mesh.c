@@ -199,7 +199,7 @@ static enum exit_status read_job(struct cli *cli, const Wire__Reply *reply, void
 static enum exit_status show_job(struct cli *cli, struct mesh_view *view)
 {
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
-    Wire__NodeQuery nodes = WIRE__NODE_QUERY__INIT;
+    Wire__Empty empty = WIRE__EMPTY__INIT;
     query.job = wire_string(view->job);
     cli->job = ""; /* Connecting as the job would create it. */
     enum exit_status status = cli_request(cli, REQUEST(STATUS, status, &query), read_job, view);
@@ -208,7 +208,7 @@ static enum exit_status show_job(struct cli *cli, struct mesh_view *view)
     }
     cli_disconnect(cli);
     cli->job = view->job;
-    status = cli_request(cli, REQUEST(NODES, nodes, &nodes), read_hosts, view);
+    status = cli_request(cli, REQUEST(NODES, nodes, &empty), read_hosts, view);
     if (status != EXIT_OK) {
         return status;
     }

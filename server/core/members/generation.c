@@ -296,7 +296,7 @@ void generation_free(struct generation *generation)
     charge_clear(&generation->charge);
     root_cause_free(&generation->cause);
     outcome_drop(generation->aborted);
-    outcome_drop(generation->brief_nodes);
+    outcome_drop(generation->node_ranks);
     ranks_free(&generation->expired_ranks);
     ranks_free(&generation->idle);
     timings_free(&generation->timings);
@@ -363,8 +363,8 @@ bool generation_settle_threads(struct generation *generation, uint32_t threads)
         free(generation->progress);
         generation->members = members;
         generation->progress = NULL;
-        outcome_drop(generation->brief_nodes);
-        generation->brief_nodes = NULL;
+        outcome_drop(generation->node_ranks);
+        generation->node_ranks = NULL;
         generation->size *= threads;
         generation->gone *= threads;
         generation->lost *= threads;

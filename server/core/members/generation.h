@@ -74,7 +74,7 @@ struct generation {
     struct phrase swap_news; /* As in Notice.swap. */
     struct stragglers stragglers;
     struct inspection inspection;
-    struct outcome *brief_nodes; /* The answer to NodeQuery.brief, once it has been asked. */
+    struct outcome *node_ranks; /* The answer to Request.node_ranks, once it has been asked. */
 
     /*
      * The latest collective to time out. If two collectives block each other, this lets the second

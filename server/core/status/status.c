@@ -282,15 +282,19 @@ void status_nodes(struct call *call, const Wire__Request *request)
     }
     struct generation *generation =
         request->generation == 0 ? job->generation : generation_of(call, request);
+    if (generation != NULL) {
+        call_settle(call, list_nodes(generation, false));
+    }
+}
+
+void status_node_ranks(struct call *call, const Wire__Request *request)
+{
+    struct generation *generation = generation_of(call, request);
     if (generation == NULL) {
         return;
     }
-    if (!request->nodes->brief) {
-        call_settle(call, list_nodes(generation, false));
-        return;
+    if (generation->node_ranks == NULL) {
+        generation->node_ranks = list_nodes(generation, true);
     }
-    if (generation->brief_nodes == NULL) {
-        generation->brief_nodes = list_nodes(generation, true);
-    }
-    call_answer(call, generation->brief_nodes);
+    call_answer(call, generation->node_ranks);
 }
