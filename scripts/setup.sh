@@ -116,7 +116,7 @@ need_fuzzer() {
 }
 
 need_linters() {
-    need git:git shellcheck:shellcheck
+    need git:git jq:jq shellcheck:shellcheck
     local suffix=-$clang_version
     if ! have "clang-tidy$suffix" && ! apt-cache show "clang-tidy$suffix" &>/dev/null; then
         note "clang-tidy$suffix is not on offer; this system's own may report differently"
