@@ -212,6 +212,7 @@ class Standby:
         preload = self._preload
         preload.seeds.refresh()
         handover = Handover(preload.steps, self._start_cold)
+        sys.path_importer_cache.clear()  # In a fork that is slow, so it is done in advance.
         if not standby.recv(1) or os.getppid() != self._keeper:
             os._exit(0)
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(_signal.SIGKILL))
@@ -235,7 +236,6 @@ class Standby:
 
         os.chdir(self._folder)
         sys.path[:] = self._path
-        sys.path_importer_cache.clear()
         change_variables(difference(variables(), {**self._variables, **self._renewed}))
         replay(preload.startup_output)
         sys.modules["_muster_hook"].install(self._environment["MUSTER_HOOK"])
