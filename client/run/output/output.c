@@ -30,7 +30,7 @@ struct output {
     struct output_route route;
     struct event readable, hold_timer, resized;
     int fd;
-    bool ended;
+    bool ended, has_seen_watched;
     char *held;
     size_t held_length, held_capacity;
     size_t tail_length;
@@ -141,6 +141,8 @@ static void keep_tail(struct output *output, struct span bytes)
 static void pass_on(struct output *output, struct span bytes)
 {
     keep_tail(output, bytes);
+    output->has_seen_watched |=
+        output->route.watched != NULL && holds_any(bytes, output->route.watched);
     if (output->route.file != NULL) {
         sink_write(output->route.file, bytes);
     }
@@ -264,6 +266,11 @@ void output_insert(struct output *output, struct span bytes)
         catch_up(output);
         pass_on(output, bytes);
     }
+}
+
+bool output_has_seen_watched(const struct output *output)
+{
+    return output != NULL && output->has_seen_watched;
 }
 
 struct span output_tail(struct output *output)

@@ -11,6 +11,7 @@ struct output_route {
     struct sink *console;
     struct sink *filtered; /* Gets the prefixed lines that hold one of `filters`. */
     const char *filters;   /* Comma-separated; two commas stand for one in a filter. */
+    const char *watched;   /* The same, for output_has_seen_watched(). It may be NULL. */
     bool terminal; /* The console is standard error, a terminal, and the worker is to see one. */
     bool prefixed;
     struct phrase prefix;
@@ -31,6 +32,9 @@ void output_resume(struct output *output);
 
 /* Passes on `bytes` as if the worker had just written them. */
 void output_insert(struct output *output, struct span bytes);
+
+/* Returns whether the worker has ever written one of the route's `watched` words. */
+bool output_has_seen_watched(const struct output *output);
 
 /* Returns the last lines that the worker has written. They last until the loop runs again. */
 struct span output_tail(struct output *output);

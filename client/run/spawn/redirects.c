@@ -66,6 +66,7 @@ static bool choose_route(struct redirects *redirects, const struct assignment *a
     *route = (struct output_route){
         .console = shown ? sink_standard(fd) : NULL,
         .filters = fd == STDOUT_FILENO ? options->stdout_filters : options->stderr_filters,
+        .watched = "CUDA error,HIP error",
         .prefixed = teed,
     };
     if (teed) {
@@ -130,6 +131,11 @@ struct span redirects_catch_up(struct redirects *redirects, uint32_t local_rank)
 {
     output_tail(redirects->outputs[local_rank][0]);
     return output_tail(redirects->outputs[local_rank][1]);
+}
+
+bool redirects_saw_gpu_error(const struct redirects *redirects, uint32_t local_rank)
+{
+    return output_has_seen_watched(redirects->outputs[local_rank][1]);
 }
 
 void redirects_insert(struct redirects *redirects, uint32_t local_rank, struct span text)

@@ -19,6 +19,9 @@ bool redirects_open(struct redirects *redirects, const struct assignment *assign
 /* Passes on all that the worker has written. Returns the last lines of its standard error. */
 struct span redirects_catch_up(struct redirects *redirects, uint32_t local_rank);
 
+/* Returns whether its standard error has told of a GPU's error, however much has followed. */
+bool redirects_saw_gpu_error(const struct redirects *redirects, uint32_t local_rank);
+
 /* Adds text to a worker's standard error. */
 void redirects_insert(struct redirects *redirects, uint32_t local_rank, struct span text);
 

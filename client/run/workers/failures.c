@@ -133,9 +133,10 @@ static bool blames_peer(struct worker_group *group, uint32_t local_rank, int sta
                         struct span tail)
 {
     struct last_sample last = sampler_last_sample(group->sampler, local_rank);
-    /* NCCL's watchdog ends a wait by aborting, without an exception. */
-    return is_peer_error(tail) || is_peer_error(last.traceback) ||
-           (last.was_waiting && fatal_signal(status) == SIGABRT);
+    /* NCCL's watchdog ends a wait by aborting, without an exception. So does a GPU's fault. */
+    bool gave_up = last.was_waiting && fatal_signal(status) == SIGABRT &&
+                   !redirects_saw_gpu_error(group->redirects, local_rank);
+    return gave_up || is_peer_error(tail) || is_peer_error(last.traceback);
 }
 
 static void report_failed_exit(struct worker_group *group, uint32_t local_rank, int status,

@@ -77,6 +77,18 @@ def test_a_worker_that_aborts_outside_a_wait_is_the_culprit(run: Run) -> None:
     assert cause.startswith("rank 1 ") and "killed by SIGABRT" in cause
 
 
+def test_a_worker_whose_gpu_fails_while_it_waits_is_the_culprit(run: Run) -> None:
+    source = """
+if rank == 1: torch.group.all_reduce(is_done=False)
+def fail():
+    os.write(2, b"CUDA error: uncorrectable ECC error encountered\\n" + b"a frame\\n" * 1000)
+    os.abort()
+run(fail)
+"""
+    cause, _ = run(source, code=134)
+    assert cause.startswith("rank 1 ") and "killed by SIGABRT" in cause
+
+
 def test_the_hooks_traceback_stands_in_for_redirected_output(run: Run) -> None:
     cause, output = run("run(lambda: int('loss'))", *REDIRECTED)
     assert cause.startswith("rank 1 ") and "ValueError: invalid literal" in output
