@@ -46,6 +46,7 @@ struct keeper_process {
     bool releasing, terminating_orphans, killing;
     struct keeper_child workers[MOST_PROCESSES]; /* By local rank. */
     struct pids asked;                           /* The processes that have been asked to end. */
+    struct pids abandoned; /* Those of earlier groups that have outlived SIGKILL. */
     struct pause pause;
     struct standbys *standbys; /* NULL unless the launch is warm. */
     /* Requests wait here during a standby's handover, which they would otherwise spoil. */
@@ -183,16 +184,31 @@ static void note_change(struct keeper_process *keeper, uint32_t local_rank, int 
     }
 }
 
-/* Looks for any descendant but the standbys, which are children too but stay in our session. */
-static bool has_more_than_standbys(const struct keeper_process *keeper)
+/* Leaves out the abandoned, and the standbys, which are children too but stay in our session. */
+static bool has_workers_or_their_children(const struct keeper_process *keeper)
 {
     bool found = standbys_are_starting_workers(keeper->standbys);
     for (uint32_t i = 0; i < keeper->launch->processes; i++) {
         found |= keeper->workers[i].pid != 0;
     }
     struct processes descendants = found ? (struct processes){0} : process_descendants();
+    for (size_t i = 0; i < descendants.count; i++) {
+        found |= !pids_hold(&keeper->abandoned, descendants.items[i].pid);
+    }
     free(descendants.items);
-    return found || descendants.count > 0;
+    return found;
+}
+
+/* The launcher has gone on, so no later group is to wait for what is left of the killed one. */
+static void abandon_killed(struct keeper_process *keeper)
+{
+    struct processes descendants = process_descendants();
+    keeper->abandoned.count = 0;
+    for (size_t i = 0; i < descendants.count; i++) {
+        pids_add(&keeper->abandoned, descendants.items[i].pid);
+    }
+    free(descendants.items);
+    memset(keeper->workers, 0, sizeof keeper->workers);
 }
 
 /* Returns whether any process is left. */
@@ -215,7 +231,8 @@ static bool reap(struct keeper_process *keeper)
     } else if (pid == 0 && keeper->terminating_orphans) {
         terminate_orphans(keeper);
     }
-    return pid == 0 && (keeper->standbys == NULL || has_more_than_standbys(keeper));
+    bool every_child_counts = keeper->standbys == NULL && keeper->abandoned.count == 0;
+    return pid == 0 && (every_child_counts || has_workers_or_their_children(keeper));
 }
 
 /* ---- Spawning ---- */
@@ -282,6 +299,9 @@ static void adopt(void *owner, const struct assignment *assignment, pid_t pid)
 static void spawn(struct keeper_process *keeper, const struct assignment *assignment,
                   struct streams streams)
 {
+    if (keeper->killing) {
+        abandon_killed(keeper);
+    }
     if (keeper->standbys != NULL) {
         standbys_spawn(keeper->standbys, assignment, streams);
     } else {

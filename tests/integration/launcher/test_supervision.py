@@ -249,7 +249,8 @@ def test_a_process_that_outlives_sigkill_does_not_end_the_job(launchers, process
         """if True:
         import ctypes, os, signal, sys, time
         if os.environ["TORCHELASTIC_RESTART_COUNT"] == "1":
-            sys.exit(print("restarted"))
+            os.write(1, b"restarted\\n")
+            sys.exit()
         if os.environ["RANK"] == "0":
             ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1))  # PR_SET_PTRACER_ANY
             print("pid", os.getpid())
@@ -269,6 +270,5 @@ def test_a_process_that_outlives_sigkill_does_not_end_the_job(launchers, process
     """)
     tracer.wait_for_output("^0$")
     launchers.release("traced")
-    launcher.wait_for_output("(?s)restarted.*restarted")
-    tracer.kill()
-    assert "going on without a process that has outlived SIGKILL" in launcher.finish().err
+    assert lines(launcher.finish()).count("restarted") == 2
+    assert launcher.err.count("going on without a process that has outlived SIGKILL") == 1
