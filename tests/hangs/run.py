@@ -111,7 +111,7 @@ class Job:
             *(f"--rdzv-endpoint=node0:{PORT}", f"--rdzv-id={self._name}", SCRIPT, self._framework),
         )
         env = {
-            "PYTHON_EXEC": sys.executable,
+            "PYTHON_EXEC": self._site.python,
             "PYTHONPATH": None,  # The workers' environment has no Muster in it.
             "CUDA_VISIBLE_DEVICES": "",
             "RES_OPTIONS": "attempts:0",  # PyTorch looks up its sockets' names.
@@ -189,9 +189,9 @@ class Job:
 class Site(contextlib.ExitStack):
     """Two nodes, and a store on the first. A fault must be explained within `limit` seconds."""
 
-    def __init__(self, folder, limit):
+    def __init__(self, folder, limit, python=sys.executable):
         super().__init__()
-        self.folder, self.limit = folder, limit
+        self.folder, self.limit, self.python = folder, limit, python
         self._starting = threading.Lock()  # Starts take all the CPU there is, so they take turns.
         with contextlib.ExitStack() as stack:
             network = stack.enter_context(contextlib.closing(Network()))

@@ -1,6 +1,7 @@
 """A stand-in for as much of PyTorch on NCCL as the hook reads.
 
-Its flight recorder writes what ProcessGroupNCCL's does, and notes each query of CUDA's events.
+Its flight recorder writes what ProcessGroupNCCL's does, and notes each query of CUDA's events. With
+use_nccl2(), the entries are in that backend's own recorder, as from PyTorch 2.15.
 """
 
 import pickle
@@ -20,8 +21,13 @@ class ProcessGroup:
         self._status = {f"last_{each}_collective": -1 for each in ("enqueued", "completed")}
         torch.world.pg_group_ranks[self] = {rank: at for at, rank in enumerate(ranks)}
 
+    _device_types = ("cuda",)
+
     def _register_backend(self) -> None:
         pass
+
+    def _get_backend(self, device: str) -> SimpleNamespace:
+        return SimpleNamespace(name=lambda: self._torch.backend)
 
     def name(self) -> str:
         return "nccl"
@@ -43,7 +49,7 @@ class ProcessGroup:
             "thread_id": str(threading.get_ident()),
             "collective_seq_id": self.collectives,
             "p2p_seq_id": self._transfers,
-            "profiling_name": f"nccl:{title}",
+            "profiling_name": f"{self._torch.backend}:{title}",
             "time_created_ns": time.time_ns(),
             "input_sizes": sizes,
             "input_dtypes": ["Float"] * len(sizes),
@@ -93,6 +99,7 @@ class Torch:
 
     def __init__(self, rank: int, size: int) -> None:
         self.rank = rank
+        self.backend = "nccl"
         self.is_recording = True
         self.entries: list[Entry] = []
         self.status: dict[str, dict[str, int]] = {}
@@ -123,7 +130,18 @@ class Torch:
             ),
         }
 
+    def use_nccl2(self) -> None:
+        def dump(with_entries: bool, *others: bool, backend: str = "gloo") -> bytes:
+            """_dump_fr_trace(..., backend: str = 'gloo') -> bytes"""
+            own = {"pg_status": self.status, "entries": self.entries if with_entries else []}
+            return pickle.dumps(own if backend == "nccl2" else {})
+
+        self.backend = "nccl2"
+        self.modules["torch._C._distributed_c10d"]._dump_fr_trace = dump
+
     def _dump_nccl_trace(self, with_entries: bool, with_stacks: bool, only_active: bool) -> bytes:
+        if self.backend != "nccl":
+            return pickle.dumps({})
         dump: dict[str, Any] = {"version": "2.10", "pg_config": {}, "pg_status": self.status}
         if with_entries:
             dump["entries"] = self.entries

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     Entry = dict[str, Any]
 
 RECORDERS = GLOO, NCCL, XCCL = "_dump_fr_trace", "_dump_nccl_trace", "_dump_xccl_trace"
+SERVED_BY_RECORDERS = "gloo", "nccl", "xccl"  # Any other backend, such as nccl2, has one apart.
 BUFFER_SIZES = "TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"
 # Every member must pass these the same number of elements.
 SIZED = "all_reduce", "broadcast", "reduce", "_all_gather_base", "_reduce_scatter_base"
@@ -116,6 +117,13 @@ class ProcessGroups:
         self._has_missed_operations = False  # Older releases have it off unless told otherwise.
         self._lacks_recorder = False
         self._is_renumbered = False
+        self.reading_seconds = 0.0  # The CPU time that the latest entries() took.
+
+    @property
+    def _is_blinded_by_graphs(self) -> bool:
+        """A backend's own recorder leaves out what is captured, and has no events to query."""
+        kinds = {*self._in_use} - {GLOO}
+        return self._captures.has_begun and not (kinds and kinds.isdisjoint(RECORDERS))
 
     @property
     def is_recorded(self) -> bool:
@@ -124,7 +132,7 @@ class ProcessGroups:
     @property
     def unavailable(self) -> str:
         """Says why collectives have no sequence numbers, or is empty if they have."""
-        if self._captures.has_begun:
+        if self._is_blinded_by_graphs:
             return "the script captures GPU graphs, so its waits are not followed"
         if self._is_renumbered:
             why = "PyTorch's ranks are not the launcher's"
@@ -149,11 +157,24 @@ class ProcessGroups:
             self._lacks_recorder = True
             return {}
 
+    def _add_own_recorders(self, group: "Any") -> "list[str]":
+        """From PyTorch 2.15, a backend may have a recorder of its own, under its name."""
+        dump = self._recorders.get(GLOO)
+        if dump is None or "backend: str" not in (dump.__doc__ or ""):
+            return []
+        import functools
+
+        names = {group._get_backend(device).name() for device in group._device_types}
+        for name in (own := sorted(names.difference(SERVED_BY_RECORDERS))):
+            self._recorders[name] = functools.partial(dump, backend=name)
+        return own
+
     def _note_group(self, group: "Any", ranks: "dict[int, int]", world: "Any") -> None:
+        own = self._add_own_recorders(group)
         self._members[group.group_name] = sorted(ranks)
         if group is world.default_pg:
             self._is_renumbered = (str(group.rank()), str(group.size())) != self._place
-            needed = (GLOO,) if group.name() == "gloo" else (NCCL, XCCL)
+            needed = own or ((GLOO,) if group.name() == "gloo" else (NCCL, XCCL))
             self._lacks_recorder |= not any(name in self._recorders for name in needed)
 
     def _follow_default_group(self, group: "Any") -> None:
@@ -193,7 +214,7 @@ class ProcessGroups:
         """Still counters mean nothing between a survivor's worlds, or where graphs are replayed."""
         world = sys.modules["torch.distributed.distributed_c10d"]._world
         are_destroyed = self._default_group is not None and world.default_pg is None
-        return not (are_destroyed or self._captures.has_begun)
+        return not (are_destroyed or self._is_blinded_by_graphs)
 
     def completed(self) -> "set[object]":
         """Returns a set that gains a member whenever a collective completes."""
@@ -201,16 +222,18 @@ class ProcessGroups:
             (recorder, group, number)
             for recorder, dump in self._dump(self._recorders, False).items()
             for group, status in dump.get("pg_status", {}).items()
-            if (number := int(status.get("last_completed_collective", 0))) > 0
+            if (number := int(status.get("last_completed_collective", -1))) >= 0
         }
 
     def entries(self) -> "list[Entry]":
         """The recent operations of groups that are known, oldest first."""
+        began = time.thread_time()
         with self._captures.lock:
             if self.unavailable:
                 return []
             names = [name for name in self._in_use if name != NCCL or gpus.prepare_for_cuda()]
             dumps = self._dump(names, True)
+        self.reading_seconds = time.thread_time() - began
         entries = [entry for dump in dumps.values() for entry in dump.get("entries", ())]
         _mark_batched_transfers(entries)
         known = (

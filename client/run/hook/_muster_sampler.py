@@ -23,7 +23,12 @@ if TYPE_CHECKING:
 
 RUNNING, STALLED, EXITING, FAILED = 0, 1, 3, 4  # WorkerSample.State
 TICK_SECONDS = 0.5
-STALL_SECONDS = 4
+STALL_SECONDS, LONGEST_STALL_SECONDS = 4, 120
+# Reading the recorder's entries holds the GIL, and takes long if they list a tensor for each rank.
+# Stalls and arrivals then come further apart, so that each reading takes at most this share.
+STALL_SHARE, ARRIVALS_SHARE = 0.025, 0.01
+# The errors of a rank that has waited in vain for NCCL's id.
+AWAITS_ID = "UniqueId from [0]", "nccl_storekey_"
 ASK_POSITIONS, AWAIT_FIRST, AWAIT_NEXT = b"p", b"f", b"n"
 # Nothing records when a collective completes, so after a restart the thread looks for the first:
 # this often, and later after this share of the time so far.
@@ -76,7 +81,7 @@ class Sampler:
         waiting_in = explicit or (stacks.implicit_wait(place) if place else "")
         pending = groups.unfinished(entries, is_in_a_call=bool(waiting_in))
         # NCCL records a group's first collective only once it has its id from another rank.
-        is_unrecorded = error is not None and "UniqueId from [0]" in error
+        is_unrecorded = error is not None and any(sign in error for sign in AWAITS_ID)
         is_transfer = any(word in explicit for word in ("send", "recv"))
         if error is not None and waiting_in and not (is_transfer or is_unrecorded):
             pending = pending or entries[-1:]  # One that fails is retired like any other.
@@ -93,16 +98,21 @@ class Sampler:
             fields[9] = groups.operation_of(transfers[0])
         elif not blocking:
             fields[9] = waiting_in if is_unrecorded or self._groups.unavailable else explicit
-        if pending and self._still_seconds < STALL_SECONDS:
+        if pending and not self._is_stalled():
             fields[2] = (time.time_ns() - pending[0]["time_created_ns"]) // 1_000_000
         return fields
+
+    def _is_stalled(self) -> bool:
+        assert self._groups is not None
+        affordable = min(self._groups.reading_seconds / STALL_SHARE, LONGEST_STALL_SECONDS)
+        return self._still_seconds >= max(STALL_SECONDS, affordable)
 
     def _state(self) -> int:
         if stacks.uncaught_exception() is not None:
             return FAILED
         if self._probe.is_over or getattr(sys.modules.get("threading"), "_SHUTTING_DOWN", False):
             return EXITING
-        return STALLED if self._still_seconds >= STALL_SECONDS else RUNNING
+        return STALLED if self._is_stalled() else RUNNING
 
     def _state_ms(self, state: int) -> int:
         if state != FAILED or self._has_failed_waiting:
@@ -184,6 +194,8 @@ class Sampler:
     def _send_arrivals(self, before: float, now: float) -> None:
         assert self._groups is not None
         period = EARLY_PERIOD if self._arrival_rounds < EARLY_ROUNDS else PERIOD
+        while self._groups.reading_seconds > ARRIVALS_SHARE * period:
+            period *= 2  # The ranks that read seldom still do so together with the others.
         if now // period > before // period and self._still_seconds < period:
             self._arrival_rounds += 1
             for arrivals in self._groups.arrivals(int(now // period * period) * 1_000_000_000):

@@ -23,8 +23,11 @@ OPERATION_NAMES = {"_wait_batch_p2p": "send or recv", "_engine_run_backward": "b
 
 def _of_threads(read: "Callable[[], dict[int, Any]]") -> "dict[int, Any]":
     """Before Python 3.12, a collection can start while `read` holds a lock, and deadlock on it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        return {}  # Without the GIL, a frame can go away while it is being read.
+    was_enabled = sys.version_info < (3, 12) and gc.isenabled()
+    if was_enabled:
+        gc.disable()
     try:
         return read()
     finally:

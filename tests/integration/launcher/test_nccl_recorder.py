@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import itertools
 import sys
 import threading
 import time
@@ -109,6 +110,37 @@ def test_no_event_is_queried_and_no_wait_told_once_a_graph_is_captured(torch: To
     assert "captures GPU graphs" in sample[UNAVAILABLE]
 
 
+def test_nccl2_is_followed_whatever_its_settings_and_graphs(
+    torch: Torch, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    torch.use_nccl2()
+    torch.modules["torch.version"].hip = "7.0"
+    monkeypatch.setenv("TORCH_NCCL_BLOCKING_WAIT", "1")
+    hook = Hook()
+    torch.cuda.CUDAGraph().capture_begin()
+    torch.group.all_reduce()
+    assert hook.arrivals() and hook.groups.completed()
+    torch.group.all_reduce(is_done=False)
+    assert (hook.waits(), hook.groups.unavailable, torch.device) == ([2], "", 0)
+
+
+def test_entries_that_are_slow_to_read_are_read_seldom(
+    torch: Torch, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    clock = itertools.count()  # Each reading takes a second.
+    monkeypatch.setattr(time, "thread_time", lambda: next(clock))
+    hook = Hook()
+    torch.group.all_reduce(is_done=False)
+    hook.groups.counters()
+    for second in range(1, 1001):
+        hook._sampler._send_arrivals(second - 1, second)
+    assert 4 <= torch.queries <= 11
+    hook._sampler._tick(0)
+    hook._sampler._tick(30)
+    assert hook._sampler._state() == RUNNING
+    assert hook.waits() == [1]
+
+
 def test_a_capture_cannot_begin_while_entries_are_read(torch: Torch) -> None:
     hook = Hook()
     torch.group.all_reduce()
@@ -182,6 +214,7 @@ def test_threads_are_read_without_the_collector(
     torch: Torch, monkeypatch: pytest.MonkeyPatch, is_enabled: bool
 ) -> None:
     seen = set()
+    monkeypatch.setattr(sys, "version_info", (3, 11, 2))
     for name in "_current_frames", "_current_exceptions":
         monkeypatch.setattr(sys, name, lambda: seen.add(gc.isenabled()) or {})
     (gc.enable if is_enabled else gc.disable)()
