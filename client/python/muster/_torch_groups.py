@@ -101,7 +101,11 @@ def _start(group: Group | None, device_type: str, timeout: Seconds) -> None:
         )
         raise
     store = dist.PrefixStore(name, Store(world))
-    dist.init_process_group(backend, store=store, rank=world.rank, world_size=world.size)
+    # Unless told, NCCL's newer backend takes the GPU from LOCAL_RANK or the rank.
+    device = torch.device("cuda", torch.cuda.current_device()) if device_type == "cuda" else None
+    dist.init_process_group(
+        backend, store=store, rank=world.rank, world_size=world.size, device_id=device
+    )
 
 
 def _new_group(ranks: list[int], backend: str, name: str) -> dist.ProcessGroup:
