@@ -7,7 +7,8 @@
 #include "base/array.h"
 
 enum {
-    LENGTH_SIZE = sizeof(uint64_t)
+    LENGTH_SIZE = sizeof(uint64_t),
+    TLS_HANDSHAKE = 0x16,
 };
 
 enum keys {
@@ -85,6 +86,10 @@ static bool refuse_greeting(struct text *why)
 
 static bool check_opcode(const struct tcpstore_reader *reader, uint8_t opcode, struct text *why)
 {
+    if (!reader->validated && opcode == TLS_HANDSHAKE) {
+        return text_fail(why, "it speaks TLS; unset the TORCH_TCPSTORE_TLS_ variables, or give "
+                              "muster-run --master=rank0");
+    }
     if (!reader->validated) {
         return opcode == TCPSTORE_VALIDATE || refuse_greeting(why);
     }

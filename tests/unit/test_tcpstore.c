@@ -149,6 +149,7 @@ static void bad_input_is_refused_with_the_reason(void **state)
     (void)state;
     assert_refused(BYTES("G"), "greeting");
     assert_refused(BYTES("\x07"), "greeting");
+    assert_refused(BYTES("\x16\x03\x01"), "TORCH_TCPSTORE_TLS_");
     assert_refused(BYTES("\x00\x05\0\0\0"), "older than 2.3");
     assert_refused(BYTES(GREETING GREETING), "second time");
     assert_refused(BYTES(GREETING "\x13"), "unknown operation 19");

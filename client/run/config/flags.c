@@ -431,6 +431,7 @@ const struct flag FLAGS[] = {
      .help = "the same for filtered_stderr.log", .variable = VARIABLE_VERBATIM},
 
     {"monitor-interval", "", .read = check_interval},
+    {"exit-barrier-timeout", .value = ""},
     {"start-method", "", read_start_method, .field = &options.start_method},
     {"event-log-handler", .value = ""},
     {"logs-specs", "", check_logs_specs, .variable = VARIABLE_NONE},
@@ -477,6 +478,7 @@ bool run_flags_read(struct options *settings, struct text *why)
         return false;
     }
     note_if_given("monitor-interval", "muster-run learns of an exit as it happens");
+    note_if_given("exit-barrier-timeout", "muster-run stays until the job has ended");
     note_if_given("event-log-handler", "muster-run loads no Python plug-ins");
     options.flag_values = line.values;
     *settings = options;

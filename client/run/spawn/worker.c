@@ -170,27 +170,34 @@ static bool set_journal(const struct launch *launch, const struct assignment *as
                                 set("MUSTER_WARM", setting));
 }
 
+/* On ROCm, HIP's variable overrides CUDA's. */
+static const char *device_variable(void)
+{
+    return parse_env("HIP_VISIBLE_DEVICES") != NULL ? "HIP_VISIBLE_DEVICES"
+                                                    : "CUDA_VISIBLE_DEVICES";
+}
+
 bool worker_devices_suffice(uint32_t workers, struct text *why)
 {
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    const char *visible = getenv(device_variable());
     uint32_t count = 1;
     for (const char *at = visible; at != NULL && *at != '\0'; at++) {
         count += *at == ',' ? 1 : 0;
     }
     return visible == NULL || count >= workers ||
            text_fail(why,
-                     "--virtual-local-rank: CUDA_VISIBLE_DEVICES has %u device%s for %u workers; "
+                     "--virtual-local-rank: %s has %u device%s for %u workers; "
                      "list more, or start fewer",
-                     count, PLURAL(count), workers);
+                     device_variable(), count, PLURAL(count), workers);
 }
 
 /* Leaves the worker the one device that it would have chosen among those visible. */
 static bool narrow_devices(uint32_t local_rank)
 {
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-    return visible != NULL
-               ? set("CUDA_VISIBLE_DEVICES", hardware_device_at(visible, local_rank).chars)
-               : set_number("CUDA_VISIBLE_DEVICES", local_rank);
+    const char *visible = getenv(device_variable());
+    struct phrase device =
+        visible != NULL ? hardware_device_at(visible, local_rank) : phrase_of("%u", local_rank);
+    return set(device_variable(), device.chars) && set("CUDA_VISIBLE_DEVICES", device.chars);
 }
 
 static bool set_environment(const struct launch *launch, const struct assignment *assignment,

@@ -262,6 +262,13 @@ def test_virtual_local_rank_leaves_each_worker_one_device(launchers):
     assert "has 1 device for 2 workers" in run("5", code=2).err
 
 
+def test_virtual_local_rank_follows_the_variable_that_rocm_prefers(launchers):
+    script = "echo $HIP_VISIBLE_DEVICES $CUDA_VISIBLE_DEVICES"
+    env = {"HIP_VISIBLE_DEVICES": "4,6", "CUDA_VISIBLE_DEVICES": "0"}
+    run = launchers.run("--nproc-per-node=2", "--virtual-local-rank", script=script, env=env)
+    assert lines(run) == ["4 4", "6 6"]
+
+
 @pytest.mark.parametrize(
     ("mode", "layout", "apart"),
     [
