@@ -111,7 +111,9 @@ static int find_python(char path[PATH_MAX], struct text *why)
         }
         return code;
     }
-    if (find_executable("python3", path) == 0 || find_executable("python", path) == 0) {
+    /* Like torchrun, a muster-run in a virtual environment uses that environment's Python. */
+    if ((path_of_sibling("../pyvenv.cfg", path) && path_of_sibling("python3", path)) ||
+        find_executable("python3", path) == 0 || find_executable("python", path) == 0) {
         return 0;
     }
     text_fail(why, "there is no python3 or python in PATH; add one, or set PYTHON_EXEC");
