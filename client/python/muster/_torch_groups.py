@@ -45,7 +45,12 @@ def _backend(device_type: str) -> str:
 
 def _choose_device(world: World, device_type: str) -> None:
     devices = getattr(torch, device_type, None)
-    if devices and hasattr(devices, "is_initialized") and not devices.is_initialized():
+    if not devices or not hasattr(devices, "is_initialized"):
+        return
+    has_chosen = devices.is_initialized()
+    if has_chosen and device_type == "cuda":  # Asking for a GPU's properties initialises it too.
+        has_chosen = devices.current_device() != 0 or torch._C._cuda_hasPrimaryContext(0)
+    if not has_chosen:
         devices.set_device(0 if devices.device_count() == 1 else world.local_rank)
 
 
