@@ -40,9 +40,13 @@ def _runs(ranks: "list[int]") -> "list[int]":
     return [2 * n if n >= 0 else -2 * n - 1 for run in runs for n in run]
 
 
+def _backend(entry: "Entry") -> str:
+    return str(entry["profiling_name"]).partition(":")[0]
+
+
 def _group_key(entry: "Entry") -> str:
     """Tells this rank's groups apart. A group's backends count apart."""
-    return f"{entry['profiling_name'].partition(':')[0]}/{entry['process_group'][0]}"
+    return f"{_backend(entry)}/{entry['process_group'][0]}"
 
 
 def _group_name(entry: "Entry") -> str:
@@ -117,6 +121,7 @@ class ProcessGroups:
         self._has_missed_operations = False  # Older releases have it off unless told otherwise.
         self._lacks_recorder = False
         self._is_renumbered = False
+        self._is_idle = True  # Every operation that was recorded has completed.
         self.reading_seconds = 0.0  # The CPU time that the latest entries() took.
 
     @property
@@ -204,6 +209,11 @@ class ProcessGroups:
         self._in_use = [
             name for name, dump in dumps.items() if dump.get("pg_status") or dump.get("pg_config")
         ]
+        self._is_idle = all(
+            status.get("last_enqueued_collective") == status.get("last_completed_collective")
+            for dump in dumps.values()
+            for status in dump.get("pg_status", {}).values()
+        )
         # NCCL counts a group's first collective long before it records that.
         self._has_missed_operations = not self._in_use and max(numbers, default=0) > 1
         if NCCL in self._in_use or XCCL in self._in_use:
@@ -214,7 +224,8 @@ class ProcessGroups:
         """Still counters mean nothing between a survivor's worlds, or where graphs are replayed."""
         world = sys.modules["torch.distributed.distributed_c10d"]._world
         are_destroyed = self._default_group is not None and world.default_pg is None
-        return not (are_destroyed or self._is_blinded_by_graphs)
+        may_replay = self._is_blinded_by_graphs or (self._captures.has_begun and self._is_idle)
+        return not (are_destroyed or may_replay)
 
     def completed(self) -> "set[object]":
         """Returns a set that gains a member whenever a collective completes."""
@@ -276,7 +287,10 @@ class ProcessGroups:
     def arrivals(self, before_ns: int) -> "list[dict[int, Any]]":
         """As Arrivals messages: of the latest collectives that were entered before then."""
         groups: dict[str, dict[int, Entry]] = {}
-        for entry in self.entries():
+        entries = self.entries()
+        # The recorders that have overwritten nothing yet.
+        whole = {_backend(entry) for entry in entries if entry.get("record_id") == 0}
+        for entry in entries:
             if not entry.get("is_p2p") and entry["time_created_ns"] < before_ns:
                 groups.setdefault(self._group_id(entry), {})[entry["collective_seq_id"]] = entry
         messages = []
@@ -290,7 +304,9 @@ class ProcessGroups:
             self._sampled[name] = last
             if last > sampled and size > 1:
                 gaps = [b - a for a, b in zip(times, times[1:])]  # noqa: B905, RUF007
-                messages.append(
-                    {2: name, 3: size, 4: first, 5: times[0], 6: gaps, 7: last - sampled}
-                )
+                count = last - sampled
+                # A group's backends may share its numbers, so entries count if all are there.
+                if min(by_number) <= sampled or _backend(by_number[last]) in whole:
+                    count = sum(number > sampled for number in by_number)
+                messages.append({2: name, 3: size, 4: first, 5: times[0], 6: gaps, 7: count})
         return messages

@@ -49,6 +49,7 @@ class Sampler:
         self._counters: object = None
         self._still_seconds = 0.0
         self._entries: list[Entry] | None = None  # As of those counters.
+        self._was_asked = False  # Since those counters last moved.
         self._told: object = None
         self._failed_at = 0.0
         self._has_failed_waiting = False
@@ -105,7 +106,8 @@ class Sampler:
     def _is_stalled(self) -> bool:
         assert self._groups is not None
         affordable = min(self._groups.reading_seconds / STALL_SHARE, LONGEST_STALL_SECONDS)
-        return self._still_seconds >= max(STALL_SECONDS, affordable)
+        # A rank that kept quiet after another had told of a stall would pass for the culprit.
+        return self._still_seconds >= max(STALL_SECONDS, 0 if self._was_asked else affordable)
 
     def _state(self) -> int:
         if stacks.uncaught_exception() is not None:
@@ -154,6 +156,7 @@ class Sampler:
         counters = self._groups.counters()
         if counters != self._counters or not self._groups.can_stall():
             self._counters, self._still_seconds, self._entries = counters, 0, None
+            self._was_asked = False
         else:
             self._still_seconds += seconds
 
@@ -187,6 +190,9 @@ class Sampler:
             self._awaited_since = time.monotonic()
             return
         self._read_counters(0)
+        self._was_asked = True
+        if self._entries and not all(entry["retired"] for entry in self._entries):
+            self._entries = None  # One that finishes after a later one moves no counter.
         fields = self._sample(with_stack=True, with_positions=ASK_POSITIONS in question)
         self._connection.send(protocol.SAMPLE, fields)
         self._told = None if ASK_POSITIONS in question else self._told

@@ -138,7 +138,36 @@ def test_entries_that_are_slow_to_read_are_read_seldom(
     hook._sampler._tick(0)
     hook._sampler._tick(30)
     assert hook._sampler._state() == RUNNING
-    assert hook.waits() == [1]
+    hook._sampler._answer(b"s")
+    assert hook._sent[-1][STATE] == STALLED
+
+
+def test_a_job_that_only_replays_graphs_is_not_stalled(torch: Torch) -> None:
+    torch.use_nccl2()
+    hook = Hook()
+    torch.group.all_reduce()
+    assert hook.stand_still()[STATE] == STALLED
+    torch.cuda.CUDAGraph().capture_begin()
+    assert hook.stand_still()[STATE] == RUNNING
+
+
+def test_arrivals_stand_only_for_their_own_backend(torch: Torch) -> None:
+    hook = Hook()
+    torch.group.all_reduce()
+    assert [arrivals[7] for arrivals in hook.arrivals()] == [1]
+    torch.group.collectives += 1000  # On the group's other backend.
+    torch.group.all_reduce()
+    assert [arrivals[7] for arrivals in hook.arrivals()] == [1]
+
+
+def test_a_question_finds_what_has_finished_out_of_order(torch: Torch) -> None:
+    torch.group.send(is_done=False)
+    torch.group.send()
+    hook = Hook()
+    assert hook.waits() == ["send"]
+    torch.entries[0].update(state="completed", retired=True)
+    hook._sampler._answer(b"s")
+    assert not hook._sent[-1][BLOCKED_IN]
 
 
 def test_a_capture_cannot_begin_while_entries_are_read(torch: Torch) -> None:
