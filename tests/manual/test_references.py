@@ -17,7 +17,7 @@ OTHER_PROGRAMS_FLAGS = {
     "etcd": "--auto-compaction-retention",
     "helm": "--set-string",
     "sbatch": "--gpus-per-node --no-kill --signal",
-    "torchrun": "--event-log-handler --logs-specs --monitor-interval "
+    "torchrun": "--event-log-handler --exit-barrier-timeout --logs-specs --monitor-interval "
     "--print-completion --start-method",
 }
 

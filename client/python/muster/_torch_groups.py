@@ -49,7 +49,8 @@ def _choose_device(world: World, device_type: str) -> None:
         return
     has_chosen = devices.is_initialized()
     if has_chosen and device_type == "cuda":  # Asking for a GPU's properties initialises it too.
-        has_chosen = devices.current_device() != 0 or torch._C._cuda_hasPrimaryContext(0)
+        is_open = torch._C._cuda_hasPrimaryContext  # type: ignore[attr-defined,unused-ignore]
+        has_chosen = devices.current_device() != 0 or is_open(0)
     if not has_chosen:
         devices.set_device(0 if devices.device_count() == 1 else world.local_rank)
 

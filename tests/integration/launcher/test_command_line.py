@@ -234,6 +234,7 @@ def test_how_long_a_node_waits_to_join(launchers, flags, env, time):
     "flag",
     [
         "--monitor-interval=0.1",
+        "--exit_barrier_timeout=600",
         "--start-method=fork",
         "--event-log-handler=console",
         "--rdzv-conf=read_timeout=5",

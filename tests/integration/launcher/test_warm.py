@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from support import wait_until
-from support.launchers import lines, said
+from support.launchers import SANITIZERS, lines, said
 
 # A package that starts so can tell which process imported it.
 PID = "import os\nPID = os.getpid()\n"
@@ -623,6 +623,7 @@ def test_restart_after_restart_leaves_nothing_behind(job):
 
     job.install(first="")
     job.script("import first; result = 0")
+    job.env["ASAN_OPTIONS"] = SANITIZERS["ASAN_OPTIONS"] + ":quarantine_size_mb=0"
     job.start()
     job.restart_until_warm("first")
     descriptors, memory = holdings()
