@@ -104,11 +104,18 @@ void check_rejoin(const Wire__Survivors *last, const Wire__Joined *joined)
                          joined->world_size == last->world_size && joined->replaced != NULL);
 }
 
-/* A witness that is not yet up to date with the generation cannot speak for it. */
+/*
+ * A witness that is not yet up to date with the generation cannot speak for it. Nor can one that a
+ * returning store has just named, so the workers then pause for a round trip.
+ */
 void check_pause(const host *node)
 {
+    enum {
+        ROUND_TRIP_MS = 100
+    };
     const struct fencing *own = &node->fsm->fencing;
-    bool all_agree = own->over < own->number && world.now_ms > node->run_until_ms;
+    bool all_agree = own->over < own->number && world.now_ms > node->run_until_ms &&
+                     world.now_ms > node->cut_short_ms + ROUND_TRIP_MS;
     EACH_LAUNCHER(other)
     {
         all_agree = all_agree && other->agent != NULL &&

@@ -271,6 +271,9 @@ void keeper_run_until(struct keeper *keeper, uint64_t until_ms)
         tallies.pauses++;
         check_pause(node);
     }
+    if (until_ms <= world.now_ms && world.now_ms < node->run_until_ms) {
+        node->cut_short_ms = world.now_ms;
+    }
     node->run_until_ms = until_ms;
     check_holders();
 }

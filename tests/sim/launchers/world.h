@@ -56,8 +56,9 @@ struct event_base {
 
     struct worker_group *worker_group;
     uint64_t run_until_ms;
-    uint64_t run;    /* The first that it knew itself to be of. */
-    uint32_t number; /* Of the latest generation that it has heard of, and when. */
+    uint64_t cut_short_ms; /* When that was last moved into the past. */
+    uint64_t run;          /* The first that it knew itself to be of. */
+    uint32_t number;       /* Of the latest generation that it has heard of, and when. */
     uint64_t heard_of_generation_ms;
     bool has_worked, has_crashed;
     uint32_t bad_starts; /* So many more of its workers crash early. */
