@@ -66,7 +66,7 @@ static bool choose_route(struct redirects *redirects, const struct assignment *a
     *route = (struct output_route){
         .console = shown ? sink_standard(fd) : NULL,
         .filters = fd == STDOUT_FILENO ? options->stdout_filters : options->stderr_filters,
-        .watched = "CUDA error,HIP error",
+        .watched = fd == STDERR_FILENO ? "CUDA error,HIP error" : NULL,
         .prefixed = teed,
     };
     if (teed) {

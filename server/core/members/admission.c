@@ -228,8 +228,7 @@ static bool run_goes_on(const struct job *job, const struct participant *partici
     if (job->generation == NULL) {
         return false;
     }
-    /* A private store has only one run, even after its verdict, unless a newer attempt took over.
-     */
+    /* A private store has one run, even after its verdict, unless a newer attempt took over. */
     bool is_private = job->core->config.only_job != NULL &&
                       job->generation->verdict != WIRE__NOTICE__VERDICT__FENCED;
     bool goes_on = job_running(job) != NULL
