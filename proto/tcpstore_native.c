@@ -59,11 +59,13 @@ bool tcpstore_to_native(const struct tcpstore_request *request, struct tcpstore_
         *to = *REQUEST(REMOVE, remove, &native->key);
         break;
     case TCPSTORE_QUEUE_POP:
+        /* To block, the client sends a WAIT first. */
+        native->key = (Wire__Key){HEAD(key), .key = keys[0], .or_empty = true};
+        *to = *REQUEST(POP, pop, &native->key);
+        break;
     case TCPSTORE_QUEUE_LEN:
         native->key = (Wire__Key){HEAD(key), .key = keys[0]};
-        *to = request->op == TCPSTORE_QUEUE_POP
-                  ? *REQUEST(POP, pop, &native->key)
-                  : *REQUEST(QUEUE_LENGTH, queue_length, &native->key);
+        *to = *REQUEST(QUEUE_LENGTH, queue_length, &native->key);
         break;
     case TCPSTORE_BARRIER:
         native->meet =
@@ -73,8 +75,7 @@ bool tcpstore_to_native(const struct tcpstore_request *request, struct tcpstore_
     default:
         return false;
     }
-    /* The client times its own waits and cancels them. Its pop never waits. */
-    to->timeout_ms = request->op == TCPSTORE_QUEUE_POP ? 0 : WAIT_FOREVER;
+    to->timeout_ms = WAIT_FOREVER; /* The client times its own waits and cancels them. */
     return true;
 }
 
@@ -83,7 +84,7 @@ bool tcpstore_from_native(enum tcpstore_op op, const ProtobufCBinaryData *expect
 {
     *reply = (struct tcpstore_reply){0};
     if (native->error != NULL) {
-        return op == TCPSTORE_QUEUE_POP && native->error->code == WIRE__CODE__TIMEOUT;
+        return false;
     }
     reply->value_count = native->n_values;
     reply->values = native->values;

@@ -31,6 +31,8 @@ enum {
      * ever.
      */
     IN_STEP = 1 << 2,
+    /* The request is about keys or queues. */
+    ON_KEYS = 1 << 3,
 };
 
 struct handler {
@@ -61,20 +63,20 @@ static const struct handler HANDLERS[] = {
     OP(MEMBERS) = {group_members, FETCHES},
     OP(RELEASE) = {group_release, IN_STEP},
 
-    OP(SET) = {keys_set, 0},
-    OP(GET) = {keys_get, FETCHES},
-    OP(WAIT) = {keys_wait, FETCHES},
-    OP(CHECK) = {keys_check, FETCHES},
-    OP(ADD) = {keys_add, 0},
-    OP(COMPARE_SET) = {keys_compare_set, FETCHES},
-    OP(APPEND) = {keys_append, 0},
-    OP(REMOVE) = {keys_remove, 0},
-    OP(LIST) = {keys_list, FETCHES},
-    OP(WATCH) = {keys_watch, FETCHES},
-    OP(MEET) = {keys_meet, 0},
-    OP(PUSH) = {keys_push, 0},
-    OP(POP) = {keys_pop, 0},
-    OP(QUEUE_LENGTH) = {keys_queue_length, FETCHES},
+    OP(SET) = {keys_set, ON_KEYS},
+    OP(GET) = {keys_get, ON_KEYS | FETCHES},
+    OP(WAIT) = {keys_wait, ON_KEYS | FETCHES},
+    OP(CHECK) = {keys_check, ON_KEYS | FETCHES},
+    OP(ADD) = {keys_add, ON_KEYS},
+    OP(COMPARE_SET) = {keys_compare_set, ON_KEYS | FETCHES},
+    OP(APPEND) = {keys_append, ON_KEYS},
+    OP(REMOVE) = {keys_remove, ON_KEYS},
+    OP(LIST) = {keys_list, ON_KEYS | FETCHES},
+    OP(WATCH) = {keys_watch, ON_KEYS | FETCHES},
+    OP(MEET) = {keys_meet, ON_KEYS},
+    OP(PUSH) = {keys_push, ON_KEYS},
+    OP(POP) = {keys_pop, ON_KEYS},
+    OP(QUEUE_LENGTH) = {keys_queue_length, ON_KEYS | FETCHES},
 };
 
 static struct handler handler_of(const Wire__Request *request)
@@ -142,11 +144,27 @@ static bool makes_room(const Wire__Request *request)
            request->intervene->kind == WIRE__INTERVENE__KIND__REMOVE;
 }
 
+/*
+ * Returns whether a member's request must wait until the core can write again. Key changes wait if
+ * they have no deadline, as PyTorch's, whose protocol cannot refuse them. Later reads of that kind
+ * wait behind them.
+ */
+static bool is_postponed(const struct session *session, const Wire__Request *request)
+{
+    unsigned flags = handler_of(request).flags;
+    if (!session->core->writeback.frozen || session->participant == NULL) {
+        return false;
+    }
+    return (flags & IN_STEP) != 0 ||
+           ((flags & ON_KEYS) != 0 && request->timeout_ms == WAIT_FOREVER &&
+            (session->postponed || request_changes_state(request)));
+}
+
 static void start_call(struct session *session, const Wire__Request *request)
 {
     struct core *core = session->core;
     struct handler handler = handler_of(request);
-    if (core->writeback.frozen && (handler.flags & IN_STEP) != 0 && session->participant != NULL) {
+    if (is_postponed(session, request)) {
         session->postponed = true;
         return;
     }

@@ -219,7 +219,7 @@ static void use_keys(struct trial *trial, struct actor *actor)
     ProtobufCBinaryData keys[] = {wire_bytes(&"abc"[PICK(3)], 1), wire_bytes(&"abc"[PICK(3)], 1)};
     size_t count = 1 + PICK(2);
     ProtobufCBinaryData values[] = {wire_bytes("1234567890", PICK(11)), wire_bytes("x", 1)};
-    Wire__Key *key = MESSAGE(Key, key, keys[0]);
+    Wire__Key *key = MESSAGE(Key, key, keys[0], CHANCE(30));
     Wire__Pair *pair = MESSAGE(Pair, pair, keys[0], values[0]);
     Wire__Keys *several = MESSAGE(Keys, keys, count, keys, CHANCE(30));
     Wire__Request *requests[] = {

@@ -233,7 +233,7 @@ static void an_empty_queue_is_no_failure(void **state)
 {
     struct rig *rig = *state;
     ask(rig, TCPSTORE_QUEUE_POP);
-    refuse(rig, 0, WIRE__CODE__TIMEOUT);
+    answer(rig, 0, 0);
     ASSERT_RECEIVED(rig, "\0\0\0\0\0\0\0\0");
     assert_non_null(rig->connection);
 }

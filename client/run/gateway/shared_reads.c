@@ -28,6 +28,7 @@ struct shared_key {
 
     struct forwarded_request *leader; /* The read that is at the store. */
     struct list followers;
+    bool is_queue; /* The last leader was told of an item, which only one reader can have. */
     struct event follow_timer;
 
     uint8_t name[];
@@ -54,6 +55,9 @@ static void free_idle_keys(struct shared_reads *reads, size_t bytes_to_keep)
     LIST_EACH (struct shared_key, key, &reads->idle_keys, in_idle) {
         if (reads->bytes <= bytes_to_keep) {
             break;
+        }
+        if (!list_empty(&key->followers)) {
+            continue;
         }
         reads->bytes -= bytes_of(key);
         table_remove(&reads->by_key, &key->by_key);
@@ -188,6 +192,18 @@ static bool lead(struct shared_key *key, struct forwarded_request *read, Wire__R
     return forwarded_send(read, request);
 }
 
+/* The readers of a queue go to the store one by one, each behind the pop of the one before. */
+static void promote_follower(struct shared_key *key)
+{
+    if (key == NULL || key->leader != NULL || list_empty(&key->followers)) {
+        return;
+    }
+    key->leader = LIST_FRONT(&key->followers, struct forwarded_request, in_batch);
+    list_remove(&key->leader->in_batch);
+    list_remove(&key->in_idle);
+    send_alone(key, key->leader);
+}
+
 /*
  * Stops using the cached value, since the writer may tell other workers of its write before the
  * store has recalled that.
@@ -215,6 +231,11 @@ bool shared_reads_send(struct forwarded_request *forwarded, Wire__Request *reque
     keep_in_order(forwarded);
     if (!tcpstore_has_reply((uint8_t)origin->op)) {
         note_write(gateway, origin);
+    }
+    if (origin->op == TCPSTORE_QUEUE_POP) {
+        bool is_sent = forwarded_send(forwarded, request);
+        promote_follower(find_key(gateway, origin->keys[0]));
+        return is_sent;
     }
     bool may_fetch = origin->op == TCPSTORE_GET || origin->op == TCPSTORE_WAIT;
     if (!(may_fetch || origin->op == TCPSTORE_CHECK) || origin->key_count != 1 ||
@@ -244,7 +265,11 @@ bool shared_reads_send(struct forwarded_request *forwarded, Wire__Request *reque
 void shared_reads_note_reply(const struct forwarded_request *forwarded, const Wire__Reply *reply)
 {
     struct shared_key *key = forwarded->key;
-    if (key == NULL || reply->read_epoch == 0 || reply->n_values != 1) {
+    if (key == NULL) {
+        return;
+    }
+    key->is_queue = reply->flag && reply->n_values == 0;
+    if (reply->read_epoch == 0 || reply->n_values != 1) {
         return;
     }
     struct shared_reads *reads = &key->gateway->shared_reads;
@@ -261,7 +286,9 @@ void shared_reads_note_end(struct forwarded_request *forwarded)
     if (key != NULL && key->leader == forwarded) {
         struct shared_reads *reads = &key->gateway->shared_reads;
         key->leader = NULL;
-        dismiss_followers(key);
+        if (!key->is_queue) {
+            dismiss_followers(key);
+        }
         list_append(&reads->idle_keys, &key->in_idle);
         timer_start(&reads->clear, CLEAR_AFTER_MS);
     }

@@ -167,6 +167,15 @@ void key_answer_get(struct call *call, const struct keyspace *space,
     free(reply.values);
 }
 
+void key_answer_wait(struct call *call, const struct entry *only)
+{
+    if (only != NULL && !entry_exists(only) && only->item_count > 0) {
+        call_settle(call, OUTCOME(.flag = true));
+    } else {
+        call_succeed(call);
+    }
+}
+
 void key_answer_watch(struct call *call, const struct entry *entry)
 {
     ProtobufCBinaryData value = entry_value(entry);
@@ -202,6 +211,8 @@ static void wake(const struct waiter *waiter)
         key_answer_watch(waiter->call, waiter->links[0].entry);
     } else if (waiter->kind == KEY_POP) {
         call_settle(waiter->call, entry_pop(waiter->links[0].entry));
+    } else if (waiter->kind == KEY_WAIT_OR_QUEUE && waiter->link_count == 1) {
+        key_answer_wait(waiter->call, waiter->links[0].entry);
     } else {
         call_succeed(waiter->call);
     }

@@ -44,9 +44,10 @@ void key_wait_value_changed(struct entry *entry);
 void key_wait_item_pushed(struct entry *entry);
 void key_wait_end_meeting(struct entry *entry);
 
-/* These answer a get or a watch, whether it has waited or not. */
+/* These answer a get, a wait or a watch, whether it has waited or not. */
 void key_answer_get(struct call *call, const struct keyspace *space,
                     const ProtobufCBinaryData *keys, size_t count);
+void key_answer_wait(struct call *call, const struct entry *only); /* NULL for several keys. */
 void key_answer_watch(struct call *call, const struct entry *entry);
 
 /* Answers every waiter with `outcome`, or only the members' waiters. */

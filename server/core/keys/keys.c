@@ -238,7 +238,7 @@ void keys_wait(struct call *call, const Wire__Request *request)
         return;
     }
     if (all_exist(space, wait->keys, wait->n_keys, wait->or_queues)) {
-        call_succeed(call);
+        key_answer_wait(call, wait->n_keys == 1 ? keyspace_find(space, wait->keys[0]) : NULL);
     } else {
         wait_for(call, request, space, wait->or_queues ? KEY_WAIT_OR_QUEUE : KEY_WAIT, wait->keys,
                  wait->n_keys);
@@ -502,6 +502,8 @@ void keys_pop(struct call *call, const Wire__Request *request)
     }
     if (entry->item_count > 0) {
         call_settle(call, entry_pop(entry));
+    } else if (request->pop->or_empty) {
+        call_succeed(call);
     } else {
         wait_for(call, request, entry->space, KEY_POP, &request->pop->key, 1);
     }

@@ -13,6 +13,7 @@ import pytest
 import muster
 from support import PATIENCE, Store, Worlds, program, together, wait_until
 from support.durable import DurableStore
+from support.launchers import raw_worker
 from support.load import Load
 
 MEBIBYTE = 1 << 20
@@ -277,3 +278,24 @@ def test_running_jobs_wait_out_a_full_disk_and_stay_in_step(processes, launchers
         assert (caught.value.status, caught.value.ranks) == ("PEER_FAILED", [0])
         assert launcher.finish().out == "up\nup\n"
         worlds.leave()
+
+
+def test_pytorch_s_requests_wait_out_a_full_disk_in_their_order(processes, launchers, tmp_path):
+    worker = raw_worker("""
+        client = connect_as_hooked_worker()
+        client.ask(Op.QUEUE_PUSH, b"queue", b"item").ask(Op.SET, b"key", b"old").flush()
+        say("up")
+        wait_for("full")
+        client.ask(Op.SET, b"key", b"new")
+        say(client.ask(Op.GET, b"key").value().decode())
+        say(client.ask(Op.QUEUE_POP, b"queue").number(), client.value().decode())
+    """)
+    with limited_files(processes, tmp_path / "data") as (store, make_room):
+        launcher = launchers.start(f"--rdzv-endpoint={store.addr}", "--rdzv-id=job", *worker)
+        launcher.wait_for_output("up")
+        resource.prlimit(store.process.pid, resource.RLIMIT_FSIZE, (8192, resource.RLIM_INFINITY))
+        store.ctl("set", "--job=other", "k", "v", code=4)
+        launchers.release("full")
+        wait_until(lambda: "is full" in str(store.job("job")["diagnosis"]), "the job to wait")
+        make_room()
+        assert launcher.finish().out == "up\nnew\n1 item\n"

@@ -74,6 +74,30 @@ def test_a_worker_reads_a_change_that_its_writer_has_told_it_of(launchers, node,
     assert [line for line in lines(run.finish()) if "got" in line] == ["got new"] * 3
 
 
+def test_an_item_of_a_queue_releases_one_of_a_node_s_consumers(launchers, node, store):
+    """PyTorch's blocking pop is a wait and then a pop, which raises if the item has gone."""
+    worker = raw_worker(
+        PRELUDE
+        + """
+        import select
+        consumers = [connect_as_hooked_worker() for _ in range(3)]
+        for consumer in consumers:
+            consumer.ask(Op.WAIT, [b"queue"])
+        client.flush()
+        for item in b"1", b"2", b"3":
+            client.ask(Op.QUEUE_PUSH, b"queue", item)
+            (released,), _, _ = select.select(consumers, [], [])
+            consumers.remove(released)
+            assert released.take() == RELEASED
+            assert released.ask(Op.QUEUE_POP, b"queue").number() == 1
+            assert released.value() == item
+            assert released.ask(Op.QUEUE_LEN, b"queue").number() == 0
+            assert not select.select(consumers, [], [], 0)[0]
+    """
+    )
+    node("a", *worker).finish()
+
+
 def test_status_names_every_rank_of_a_long_wait(launchers, node, store):
     worker = raw_worker(
         PRELUDE
