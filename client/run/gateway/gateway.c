@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/random.h"
 #include "proto/socket.h"
 #include "run/gateway/ident_requester.h"
@@ -13,7 +14,12 @@
 #include "run/gateway/native.h"
 #include "run/gateway/tcpstore_auth.h"
 #include "run/os/process.h"
+#include "run/output/say.h"
 #include "run/store/requests.h"
+
+enum {
+    QUIET_MS = 60 * 1000
+};
 
 /* ---- Workers ---- */
 
@@ -105,9 +111,22 @@ static int listen_for_workers(struct gateway *gateway)
     return socket_listen_at(&name, SOMAXCONN);
 }
 
+void gateway_on_exhausted(void *owner, int error)
+{
+    (void)owner;
+    static uint64_t quiet_until_ms;
+    if (clock_now_ms() >= quiet_until_ms) {
+        quiet_until_ms = clock_now_ms() + QUIET_MS;
+        say("new connections of workers must wait (%s); each takes a descriptor, so raise "
+            "`ulimit -Hn` on this node",
+            strerror(error));
+    }
+}
+
 static bool serve_native(struct gateway *gateway)
 {
-    static const struct listener_handlers HANDLERS = {.accepted = on_unix_accepted};
+    static const struct listener_handlers HANDLERS = {.accepted = on_unix_accepted,
+                                                      .exhausted = gateway_on_exhausted};
     int fd = gateway->unix_fd = listen_for_workers(gateway);
     gateway->unix_listener =
         fd >= 0 ? listener_new(gateway->config.base, fd, &HANDLERS, gateway) : NULL;

@@ -326,7 +326,8 @@ static void on_accepted(void *gateway, int fd)
 
 bool mpi_open(struct gateway *gateway)
 {
-    static const struct listener_handlers HANDLERS = {.accepted = on_accepted};
+    static const struct listener_handlers HANDLERS = {.accepted = on_accepted,
+                                                      .exhausted = gateway_on_exhausted};
     struct mpi *mpi = gateway->mpi =
         calloc(1, sizeof *mpi + gateway->config.processes * sizeof *mpi->ranks);
     if (mpi == NULL) {

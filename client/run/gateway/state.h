@@ -50,6 +50,9 @@ struct gateway {
     } workers[];
 };
 
+/* Tells the user why new connections wait. All of the gateway's listeners have this handler. */
+void gateway_on_exhausted(void *owner, int error);
+
 /* Tells the store, once, that a worker has reached the gateway. */
 void gateway_note_connected(struct gateway *gateway, uint32_t local_rank);
 

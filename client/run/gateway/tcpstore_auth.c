@@ -225,7 +225,8 @@ void tcpstore_auth_free(struct tcpstore_auth *auth)
 
 bool tcpstore_auth_listen(struct tcpstore_auth *auth, int fd)
 {
-    static const struct listener_handlers HANDLERS = {.accepted = on_accepted};
+    static const struct listener_handlers HANDLERS = {.accepted = on_accepted,
+                                                      .exhausted = gateway_on_exhausted};
     assert(auth->listener_count < LENGTH(auth->listeners));
     struct listener *listener = listener_new(auth->gateway->config.base, fd, &HANDLERS, auth);
     auth->listeners[auth->listener_count++] = listener;

@@ -1,6 +1,7 @@
 """What the launcher's gateway adds to the protocol."""
 
 import os
+import resource
 import select
 import signal
 import socket
@@ -199,3 +200,11 @@ def test_a_wait_outlives_the_one_that_it_followed(gateway, connect):
     assert first.ask(Op.CANCEL_WAIT).take() == CANCELLED
     first.ask(Op.SET, b"key", b"value")
     assert second.take() == RELEASED
+
+
+def test_a_launcher_that_is_out_of_descriptors_says_so(launch):
+    launcher = launch("--no-python", *raw_worker("say(os.environ['MASTER_PORT']); wait_for('end')"))
+    port = int(launcher.wait_for_output(r"(\d+)\n")[1])
+    resource.prlimit(launcher.pid, resource.RLIMIT_NOFILE, (8, 8))
+    with socket.create_connection(("127.0.0.1", port)):
+        wait_until(lambda: "raise `ulimit -Hn` on this node" in launcher.err)
