@@ -137,6 +137,10 @@ _Noreturn static void run_child(struct server *server, int fd)
     struct snapshot_writer writer = {.sink = {take_records},
                                      .fd = STDIN_FILENO,
                                      .allowance = MAX(limits->memory_bytes / 10, LEAST_ALLOWANCE)};
+    if (server->config.durability == CORE_SHARED) {
+        /* The journal keeps a copy of the records, and replaces all of it at each fold. */
+        writer.allowance += core_memory(server->core);
+    }
     close_all_but(fd);
     archive_begin(&writer.archive);
     if (!core_stream(server->core, &writer.sink)) {

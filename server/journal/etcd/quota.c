@@ -20,9 +20,6 @@ uint64_t quota_capacity(struct quota *quota, struct etcd_client *client)
         }
         quota->due_ms = clock_now_ms() + INTERVAL_MS;
     }
-    /*
-     * Three fifths are left for the log and the next snapshot. A job that is alone thus gets a
-     * fifth.
-     */
-    return (quota->bytes != 0 ? quota->bytes : DEFAULT_QUOTA) * 2 / 5;
+    /* The log grows to 2.5 times the state before the next snapshot adds another copy. */
+    return (quota->bytes != 0 ? quota->bytes : DEFAULT_QUOTA) / 4;
 }

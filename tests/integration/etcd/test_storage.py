@@ -200,7 +200,7 @@ def hoard(stores, job, size=MIB // 4):
 
 
 def test_a_job_gets_half_of_what_the_others_leave_of_etcd(start_etcd, start_stores):
-    etcd = start_etcd(f"--quota-backend-bytes={40 * MIB}")
+    etcd = start_etcd(f"--quota-backend-bytes={64 * MIB}")
     stores = start_stores(etcd, 2)
     first, error = hoard(stores, "first")
     assert (first, error.status) == (8 * MIB - MIB // 4, "TOO_LARGE")
