@@ -103,9 +103,14 @@ static bool check_hello(struct core *core, struct peer *peer, const Wire__Hello 
                "endpoint of its own, or share a standing musterd",
                QUOTED(hello->job));
     } else if (hello->store != 0 && hello->store != core->id) {
-        REFUSE(core, peer, STATE_LOST,
-               "the store has restarted, and its keys and members were lost with its memory; "
-               "restart the job, and give the store --data-dir or --etcd to survive the next time");
+        REFUSE(
+            core, peer, STATE_LOST, "%s",
+            core->config.durability == CORE_VOLATILE
+                ? "the store has restarted, and its keys and members were lost with its memory; "
+                  "restart the job, and give the store --data-dir or --etcd to survive the next "
+                  "time"
+                : "the store holds another state than before: a backup was restored, or it has "
+                  "another --data-dir or --etcd-prefix; restart the job, or give it the old one");
     }
     return !peer->dismissed;
 }

@@ -61,6 +61,7 @@ def test_live_state_is_replaced_only_by_force_and_its_clients_are_told(store, wo
     with pytest.raises(muster.Error) as caught:
         world.barrier()
     assert caught.value.status == "STATE_LOST"
+    assert "a backup was restored" in str(caught.value)
     store.crash_and_restart()
     assert [job["name"] for job in store.status()["jobs"]] == ["job"]
 
