@@ -176,7 +176,8 @@ bool logs_create(struct logs *logs, const struct options *options, const char *r
 bool logs_restore_scratch(const struct logs *logs)
 {
     struct stat folder;
-    if ((mkdir(logs->scratch, S_IRWXU) != 0 && errno != EEXIST) ||
+    if (!path_create_folder_of(logs->scratch) ||
+        (mkdir(logs->scratch, S_IRWXU) != 0 && errno != EEXIST) ||
         lstat(logs->scratch, &folder) != 0) {
         return false;
     }

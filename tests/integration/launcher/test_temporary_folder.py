@@ -88,6 +88,13 @@ def test_a_folder_that_was_cleaned_away_is_made_again(launchers):
     assert restart_after(launchers, shutil.rmtree).finish().out == "ready\n700\nTrue\n"
 
 
+def test_so_is_the_folder_that_held_it(launchers):
+    (folder := launchers.folder / "tmp/user").mkdir(parents=True)
+    script = f"[ $TORCHELASTIC_RESTART_COUNT = 1 ] || {{ rm -r {folder.parent}; exit 1; }}"
+    launchers.run("--max-restarts=1", script=script, env={"TMPDIR": folder})
+    assert folder.is_dir()
+
+
 def test_systemd_does_not_age_the_folder(launchers, processes):
     def age(folder):
         rule = launchers.write("rule.conf", f"e {launchers.folder}/. - - - 0\n")
