@@ -29,40 +29,6 @@ static char RUN_PATH[] = "import os, sys\n"
                          "del sys.argv[:2]\n"
                          "runpy.run_path(sys.argv[0], run_name='__main__')";
 
-/* Returns 0 if the file can be executed, or else an errno value. */
-static int check_executable(const char *path)
-{
-    struct stat file;
-    if (stat(path, &file) != 0) {
-        return errno;
-    }
-    if (S_ISDIR(file.st_mode)) {
-        return EISDIR;
-    }
-    return access(path, X_OK) == 0 ? 0 : errno;
-}
-
-/* Searches PATH as a shell does. Returns 0 or an errno value. */
-static int find_executable(const char *name, char path[PATH_MAX])
-{
-    if (strchr(name, '/') != NULL) {
-        return path_format(path, "%s", name) ? check_executable(path) : errno;
-    }
-    const char *folders = getenv("PATH");
-    int best = ENOENT;
-    for (const char *at = folders != NULL ? folders : "/usr/bin:/bin";; at++) {
-        int length = (int)strcspn(at, ":");
-        int error = path_format(path, "%.*s%s%s", length, at, length > 0 ? "/" : "", name)
-                        ? check_executable(path)
-                        : errno;
-        best = error == 0 || error == EACCES ? error : best;
-        at += length;
-        if (best == 0 || *at == '\0') {
-            return best;
-        }
-    }
-}
-
 static int explain(const char *name, int error, struct text *why)
 {
     if (error == EACCES) {
@@ -104,7 +70,7 @@ static int find_python(char path[PATH_MAX], struct text *why)
 {
     const char *chosen = parse_env("PYTHON_EXEC");
     if (chosen != NULL) {
-        int error = find_executable(chosen, path);
+        int error = path_find_executable(chosen, path);
         int code = error != 0 ? explain(chosen, error, why) : 0;
         if (code != 0) {
             text_fail(why, "PYTHON_EXEC: %s", why->chars);
@@ -113,7 +79,7 @@ static int find_python(char path[PATH_MAX], struct text *why)
     }
     /* Like torchrun, a muster-run in a virtual environment uses that environment's Python. */
     if ((path_of_sibling("../pyvenv.cfg", path) && path_of_sibling("python3", path)) ||
-        find_executable("python3", path) == 0 || find_executable("python", path) == 0) {
+        path_find_executable("python3", path) == 0 || path_find_executable("python", path) == 0) {
         return 0;
     }
     text_fail(why, "there is no python3 or python in PATH; add one, or set PYTHON_EXEC");
@@ -128,7 +94,7 @@ static int find_program(const struct options *options, const char *script, bool 
     bool is_file = options->run_path || (!options->module && script[0] != '-');
     *python = options->run_path || (!options->no_python && (!is_file || looks_like_python(script)));
     if (!*python) {
-        int error = find_executable(options->words[0], path);
+        int error = path_find_executable(options->words[0], path);
         return error != 0 ? explain(options->words[0], error, why) : 0;
     }
     if (is_file && access(script, R_OK) != 0) {

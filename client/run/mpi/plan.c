@@ -18,6 +18,7 @@ enum {
 
 struct linked {
     bool mpi, open_mpi, pmix;
+    bool mpi_is_missing; /* Only a wrapper's environment has the library, so its kind is unknown. */
     char beside[PATH_MAX];
 };
 
@@ -29,6 +30,10 @@ struct listing {
 static char *const *prepare_listing(const void *context)
 {
     const struct listing *listing = context;
+    /* Unlike --list, this goes on after a library that is missing. */
+    if (setenv("LD_TRACE_LOADED_OBJECTS", "1", 1) != 0) {
+        return NULL;
+    }
     dup2(listing->output, STDOUT_FILENO);
     dup2(listing->output, STDERR_FILENO);
     return listing->arguments;
@@ -53,6 +58,7 @@ static void note_library(struct linked *linked, const char *line)
         path_format(linked->beside, "%.*s", (int)(end - path), path);
     }
     linked->mpi |= is_mpi;
+    linked->mpi_is_missing |= is_mpi && strstr(name, " => not found") != NULL;
     linked->pmix |= is_pmix;
     linked->open_mpi |= starts_with(name, "libopen-pal");
 }
@@ -71,7 +77,7 @@ static struct linked list_libraries(const char *program)
         pipe2(ends, O_CLOEXEC) != 0) {
         return linked;
     }
-    struct listing listing = {(char *const[]){"ld.so", "--list", path, NULL}, ends[1]};
+    struct listing listing = {(char *const[]){"ld.so", path, NULL}, ends[1]};
     pid_t pid = process_start(loader.dli_fname, prepare_listing, &listing);
     close(ends[1]);
     FILE *output = fdopen(ends[0], "r");
@@ -96,8 +102,10 @@ static struct linked find_linked(const struct command *command)
     int candidates = 1;
     for (char **word = command->words + 1;
          *word != NULL && !linked.mpi && candidates < MOST_CANDIDATES; word++) {
-        if (access(*word, X_OK) == 0 && file_is_regular(*word)) {
-            linked = list_libraries(*word);
+        char path[PATH_MAX];
+        bool is_here = access(*word, X_OK) == 0 && file_is_regular(*word);
+        if (is_here || (path_find_executable(*word, path) == 0 && file_is_regular(path))) {
+            linked = list_libraries(is_here ? *word : path);
             candidates++;
         }
     }
@@ -117,7 +125,7 @@ bool mpi_plan(struct mpi_plan *plan, const struct options *options, const struct
         return true;
     }
     struct linked linked = command->is_python ? (struct linked){0} : find_linked(command);
-    if (flag == MPI_FLAG_ON && !linked.mpi) {
+    if ((flag == MPI_FLAG_ON && !linked.mpi) || (flag <= MPI_FLAG_ON && linked.mpi_is_missing)) {
         plan->pmix_need = PMIX_UNLESS_MPICH;
     } else if (flag == MPI_FLAG_ABSENT && linked.open_mpi) {
         plan->pmix_need = PMIX_UNLESS_UNUSED;

@@ -21,3 +21,6 @@ bool path_create_folders(const char *folder);
 
 /* The same for the folder that holds `file`. */
 bool path_create_folder_of(const char *file);
+
+/* Searches PATH as a shell does. Returns 0 or an errno value. */
+int path_find_executable(const char *name, char path[PATH_MAX]);

@@ -37,6 +37,35 @@ def test_it_is_found_behind_a_wrapper_and_needs_the_flag_in_a_script(launchers, 
     assert lines(launchers.run("--nproc-per-node=2", "--mpi", script=f"cd /; {program}")) == sums(2)
 
 
+def test_it_is_found_on_the_path_behind_a_wrapper(launchers, program):
+    env = {"PATH": f"{program.parent}:{os.environ['PATH']}"}
+    assert lines(launchers.run("--nproc-per-node=2", "nice", program.name, env=env)) == sums(2)
+
+
+@pytest.mark.parametrize("library", ["libplain.so", "libmpi_hidden.so"])
+@pytest.mark.parametrize("compiler", ["mpicc.mpich", "mpicc.openmpi"])
+def test_it_is_found_if_only_its_wrapper_finds_a_library(launchers, tmp_path, compiler, library):
+    """The library stands between the program and MPI if it has MPI's name."""
+    (folder := tmp_path / "lib").mkdir()
+    source = ROOT / "tests/integration/mpi/program.c"
+    is_mpi = library.startswith("libmpi")
+    inside, outside = (source, os.devnull) if is_mpi else (os.devnull, source)
+    subprocess.run(
+        [compiler, "-shared", "-fPIC", "-xc", inside, "-o", folder / library], check=True
+    )
+    link = "-xc", outside, "-o", tmp_path / "train", "-Wl,--no-as-needed", f"-L{folder}"
+    subprocess.run(["cc" if is_mpi else compiler, *link, f"-l:{library}"], check=True)
+    words = "env", f"LD_LIBRARY_PATH={folder}", tmp_path / "train"
+    assert lines(launchers.run("--nproc-per-node=2", *words)) == sums(2)
+
+
+def test_looking_for_mpi_does_not_run_a_static_program(launchers, tmp_path):
+    source = '#include <stdio.h>\nint main(void) { return fputs("x", fopen("runs", "a")) < 0; }'
+    subprocess.run(["cc", "-static", "-xc", "-", "-o", tmp_path / "train"], input=source.encode())
+    launchers.run(tmp_path / "train")
+    assert (launchers.folder / "runs").read_text() == "x"
+
+
 def test_two_launchers_that_share_a_host_name_are_two_nodes(launchers, store, program):
     line = ("--nnodes=2", "--nproc-per-node=2", f"--rdzv-endpoint={store.addr}", "--rdzv-id=job")
     nodes = [launchers.start(*line, program) for _ in range(2)]
