@@ -64,7 +64,7 @@ static bool fit_to_hardware(struct launch *launch, struct worker_count *count, s
         return false;
     }
     if (options->binding != BIND_NOTHING) {
-        launch->cpus = hardware_bind(options->binding, on_host, why);
+        launch->cpus = hardware_bind(options, on_host, why);
     }
     return options->binding == BIND_NOTHING || launch->cpus != NULL;
 }

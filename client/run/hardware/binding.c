@@ -94,11 +94,15 @@ static bool choose_cpus(hwloc_topology_t topology, enum binding binding, hwloc_o
     return true;
 }
 
-static bool bind_all(hwloc_topology_t topology, enum binding binding, cpu_set_t *sets,
+static bool bind_all(hwloc_topology_t topology, const struct options *options, cpu_set_t *sets,
                      uint32_t count, hwloc_cpuset_t cpus, struct text *why)
 {
-    if (hwloc_topology_load(topology) != 0 ||
-        hwloc_get_cpubind(topology, cpus, HWLOC_CPUBIND_PROCESS) != 0 ||
+    bool is_read = hwloc_topology_load(topology) == 0 &&
+                   hwloc_get_cpubind(topology, cpus, HWLOC_CPUBIND_PROCESS) == 0;
+    /* A task that srun or mpirun has bound has its share of the node already. */
+    bool is_alone = is_read && options->per_task &&
+                    !hwloc_bitmap_isincluded(hwloc_topology_get_allowed_cpuset(topology), cpus);
+    if (!is_read ||
         hwloc_topology_restrict(topology, cpus, HWLOC_RESTRICT_FLAG_REMOVE_CPULESS) != 0) {
         return text_fail(why,
                          "--numa-binding: cannot read this machine's layout (%s); drop the flag",
@@ -107,7 +111,8 @@ static bool bind_all(hwloc_topology_t topology, enum binding binding, cpu_set_t 
     hwloc_obj_t homes[MOST_PROCESSES];
     find_homes(topology, homes, count, cpus);
     for (uint32_t i = 0; i < count; i++) {
-        if (!choose_cpus(topology, binding, homes[i], share_of(homes, count, i), cpus, why)) {
+        struct share share = is_alone ? (struct share){.count = 1} : share_of(homes, count, i);
+        if (!choose_cpus(topology, options->binding, homes[i], share, cpus, why)) {
             return false;
         }
         hwloc_cpuset_to_glibc_sched_affinity(topology, cpus, &sets[i], sizeof sets[i]);
@@ -115,7 +120,7 @@ static bool bind_all(hwloc_topology_t topology, enum binding binding, cpu_set_t 
     return true;
 }
 
-cpu_set_t *hardware_bind(enum binding binding, uint32_t count, struct text *why)
+cpu_set_t *hardware_bind(const struct options *options, uint32_t count, struct text *why)
 {
     if (count > MOST_PROCESSES) {
         text_fail(why, "--numa-binding serves at most %d workers on a node", MOST_PROCESSES);
@@ -126,7 +131,7 @@ cpu_set_t *hardware_bind(enum binding binding, uint32_t count, struct text *why)
     hwloc_cpuset_t cpus = hwloc_bitmap_alloc();
     bool bound = false;
     if (sets != NULL && cpus != NULL && hwloc_topology_init(&topology) == 0) {
-        bound = bind_all(topology, binding, sets, count, cpus, why);
+        bound = bind_all(topology, options, sets, count, cpus, why);
         hwloc_topology_destroy(topology);
     } else {
         text_fail(why, "out of memory");

@@ -15,7 +15,7 @@ bool hardware_count_workers(const struct options *options, struct worker_count *
                             struct text *why);
 
 /* The CPUs of each of `count` local ranks, in an array that the caller frees. */
-cpu_set_t *hardware_bind(enum binding binding, uint32_t count, struct text *why);
+cpu_set_t *hardware_bind(const struct options *options, uint32_t count, struct text *why);
 
 /* Returns one entry of a list such as CUDA_VISIBLE_DEVICES. It is empty past the list's end. */
 struct phrase hardware_device_at(const char *list, uint32_t index);

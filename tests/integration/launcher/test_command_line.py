@@ -292,6 +292,21 @@ def test_numa_binding_on_a_stand_in_machine(launchers, mode, layout, apart):
     assert lines(run) == [f"[default{rank}]:{[cpus[rank]] if apart else cpus}" for rank in range(2)]
 
 
+def test_a_task_that_is_bound_already_keeps_all_its_cores(launchers):
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    if len(cpus) < 2:
+        pytest.skip("needs two CPUs")
+    flags = "--per-task", "--numa-binding=exclusive", f"--master-port={launchers.reserve_port()}"
+    source = "import os; print(*os.sched_getaffinity(0))"
+    tasks = []
+    for rank, cpu in enumerate(cpus):
+        place = {"RANK": rank, "LOCAL_RANK": rank, "SIZE": 2, "LOCAL_SIZE": 2}
+        env = {f"OMPI_COMM_WORLD_{name}": value for name, value in place.items()}
+        words = *flags, "--master-addr=127.0.0.1", sys.executable, "-c", source
+        tasks.append(launchers.start(*words, env=env, via=("taskset", "-c", str(cpu))))
+    assert [task.finish().out for task in tasks] == [f"{cpu}\n" for cpu in cpus]
+
+
 def test_an_infini_run_line_forms_a_world_of_threads(launchers):
     line = f"--nnodes=2 --nproc_per_node=2 --rdzv_endpoint=127.0.0.1:{launchers.reserve_port()}"
     words = [*line.split(), "--rdzv_id", "llama"]
