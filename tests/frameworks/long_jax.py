@@ -60,6 +60,16 @@ def assert_one_world(reports, size, host):
     assert coordinator.rpartition(":")[0] == host
 
 
+def test_the_coordinator_is_rank_0_where_another_node_is_the_master(launchers, hosts, python):
+    where = "--nnodes=2", f"--rdzv-endpoint={hosts[1][0]}:29400", "--rdzv-id=j"
+    env = {"PYTHON_EXEC": python, "OPTIONS": json.dumps(NO_TIMEOUTS)}
+    started = [
+        launchers.start(*where, f"--node-rank={rank}", JOB, "none", via=via, env=env)
+        for rank, (_, via) in enumerate(hosts)
+    ]
+    assert_one_world(finish(started), 2, hosts[0][0])
+
+
 def gpus(count):
     """A stand-in for the driver. This JAX has no CUDA, so it only notes which GPUs it was given."""
     return {"LD_LIBRARY_PATH": BUILD / "tests/lib/gpu_driver", "STANDIN_GPUS": count}

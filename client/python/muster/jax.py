@@ -116,19 +116,23 @@ def _share_gpus(world: World, wants_share: bool, timeout: Seconds) -> list[int] 
 def _reachable_host(world: World) -> str:
     """How the other ranks reach this one, which is rank 0."""
     if _variable("TORCHELASTIC_RUN_ID") and _variable("MASTER_ADDR"):
-        return _variable("MASTER_ADDR").strip("[]")  # A launcher has chosen it.
+        master = _variable("MASTER_ADDR").strip("[]")  # Pinned ranks may put rank 0 elsewhere.
+        return _address_towards(master) or master
     if world.node_count == 1:
         return _LOOPBACK
-    return _address_towards_store() or socket.gethostname()
+    return _address_towards(_store_host()) or socket.gethostname()
 
 
-def _address_towards_store() -> str | None:
-    """This host's address on its route to the store, unless the store is on this host."""
+def _store_host() -> str | None:
     store = _variable("MUSTER_ADDR").partition(",")[0].strip().rpartition("://")[2]
-    if store.startswith("unix:"):
-        return None
+    with contextlib.suppress(ValueError):
+        return None if store.startswith("unix:") else urlsplit(f"//{store}").hostname
+    return None
+
+
+def _address_towards(host: str | None) -> str | None:
+    """This host's address on its route to `host`, unless that is a loopback address."""
     try:
-        host = urlsplit(f"//{store}").hostname
         family, kind, _, _, peer = socket.getaddrinfo(host, 1, type=socket.SOCK_DGRAM)[0]
         with socket.socket(family, kind) as probe:
             probe.connect(peer)  # This only picks the route. Nothing is sent.
