@@ -48,7 +48,8 @@ def _choose_device(world: World, device_type: str) -> None:
     if not devices or not hasattr(devices, "is_initialized"):
         return
     has_chosen = devices.is_initialized()
-    if has_chosen and device_type == "cuda":  # Asking for a GPU's properties initialises it too.
+    # Asking for a GPU's properties initialises CUDA too. From 2.8, choosing one opens its context.
+    if has_chosen and device_type == "cuda" and torch.__version__ >= "2.8":
         is_open = torch._C._cuda_hasPrimaryContext  # type: ignore[attr-defined,unused-ignore]
         has_chosen = devices.current_device() != 0 or is_open(0)
     if not has_chosen:
