@@ -84,7 +84,9 @@ class Handover:
             while wanted in self._hidden:
                 step = self._hidden[0]
                 mismatch = self._find_mismatch(step, wanted)
-                if mismatch and os.getpid() == self._owner:
+                # A hidden package's exit handler may import too, after the script has ended.
+                has_ended = getattr(sys.modules.get("threading"), "_SHUTTING_DOWN", False)
+                if mismatch and os.getpid() == self._owner and not has_ended:
                     self._start_cold(step.name, mismatch)
                 self._reveal(self._hidden.pop(0))
             sys.modules[name] = wanted.modules[name]
@@ -107,6 +109,9 @@ class Handover:
             return f"the script sets up logging before it imports {step.name}, which does so too"
         if now.get("patch"):
             return f"the script sets {now['patch']} before it imports {step.name}"
+        for assignment in step.assignments:
+            if assignment.conflicts():
+                return f"the script changes {assignment.target} before it imports {step.name}"
         if step.is_explicit and (sys.path != step.path or os.getcwd() != step.folder):
             return f"the script has another sys.path or working folder as it imports {step.name}"
         return ""

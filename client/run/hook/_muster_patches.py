@@ -27,6 +27,8 @@ def target_of(line: str) -> str:
 
 
 def assignments_in(path: str) -> "list[tuple[int, str]]":
+    if path.endswith(".so"):  # An extension that was built in place may have gigabytes.
+        return []
     try:
         with open(path, encoding="utf-8", errors="replace") as file:
             targets = list(enumerate(map(target_of, file), 1))

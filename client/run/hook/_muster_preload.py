@@ -36,6 +36,7 @@ STATELESS_FILES = "/dev/null", "/dev/urandom", "/dev/random"
 FORK_SAFE_THREADS = ("jemalloc_bg_thd",)
 REST_PER_CONTENDED_SECOND = 9
 IMPORT_SYSTEM = "path", "meta_path", "path_hooks", "path_importer_cache", "modules"  # In sys.
+CACHES = "torch.ops", "torch.classes"  # A second copy of an entry would not equal the first.
 CUDNN_FLAGS = "benchmark", "deterministic", "enabled"  # They only look like attributes.
 ABSENT = object()
 
@@ -54,6 +55,10 @@ def text_of(path: str) -> str:
             return file.read()
     except OSError:
         return ""
+
+
+def shared_memory() -> "set[str]":
+    return {line for line in text_of("/proc/self/maps").splitlines() if " rw-s " in line}
 
 
 def take_output() -> "list[bytes]":
@@ -143,9 +148,11 @@ class Reads:
 class Assignment:
     """What an import has done to an attribute of a module that was there before it."""
 
-    def __init__(self, scope: "dict[str, Any]", name: str, old: object) -> None:
+    def __init__(self, module: str, scope: "dict[str, Any]", name: str, old: object) -> None:
+        self.target = f"{module}.{name}"
         self._scope, self._name = scope, name
         self._old, self._new = old, scope.get(name, ABSENT)
+        self._old_members = old.copy() if type(old) is set and type(self._new) is set else None
 
     def _put(self, value: object) -> None:
         if value is ABSENT:
@@ -156,10 +163,24 @@ class Assignment:
     def undo(self) -> None:
         self._put(self._old)
 
+    def _is_made_on_first_use(self) -> bool:
+        return self._old is None or self._old is ABSENT
+
+    def conflicts(self) -> bool:
+        """Whether redo() would lose a value that the script has caused since undo()."""
+        now = self._scope.get(self._name, ABSENT)
+        can_merge = self._old_members is not None and type(now) is set
+        return not (
+            now is self._old or now is self._new or can_merge or self._is_made_on_first_use()
+        )
+
     def redo(self) -> None:
-        # What is made on first use stays, if the script has come to use it first.
-        was_empty = self._old is None or self._old is ABSENT
-        if not was_empty or self._scope.get(self._name, ABSENT) is self._old:
+        now = self._scope.get(self._name, ABSENT)
+        # Both may add to a set, as to PyTorch's safe globals.
+        if self._old_members is not None and type(now) is set:
+            self._new -= self._old_members - now
+            self._new |= now - self._old_members
+        if now is self._old or not self._is_made_on_first_use():
             self._put(self._new)
 
 
@@ -189,9 +210,9 @@ class Snapshot:
             for name in {*old, *scope}:
                 value, child = scope.get(name, ABSENT), f"{module}.{name}"
                 stays = value is sys.modules.get(child, self) and child not in hidden
-                stays |= module == "sys" and name in IMPORT_SYSTEM
+                stays |= module in CACHES or (module == "sys" and name in IMPORT_SYSTEM)
                 if value is not old.get(name, ABSENT) and not stays:
-                    yield Assignment(scope, name, old.get(name, ABSENT))
+                    yield Assignment(module, scope, name, old.get(name, ABSENT))
 
 
 class TemporaryFolders:
@@ -302,7 +323,7 @@ class Preload:
         self._name, self._began = step.name, time.time()
         self._watch_folders()
         files, modules, before, reads = open_files(), set(sys.modules), variables(), Reads()
-        handlers = list(root_handlers())
+        handlers, shared = list(root_handlers()), shared_memory()
         snapshot, folders = Snapshot(), TemporaryFolders(self._scratch)
         sys.meta_path.insert(0, self)
         try:
@@ -329,6 +350,8 @@ class Preload:
             self._give_up(step.name, "its import keeps a copy of os.environ")
         for hazard in self._hazards(step, record, files):
             self._give_up(step.name, hazard)
+        if shared_memory() - shared:
+            self._give_up(step.name, "its import leaves a lock or memory that forks would share")
         self.steps.append(step)
 
     def _adopt(self, step: Step, name: str) -> None:

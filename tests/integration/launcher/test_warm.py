@@ -283,6 +283,40 @@ def test_what_an_import_assigns_to_another_module_shows_only_then(job):
     assert (report["warm"], report["result"]) == (["first"], [before])
 
 
+@pytest.mark.parametrize("add", ["global SAFE; SAFE = SAFE | {name}", "SAFE.add(name)"])
+def test_the_script_and_an_import_both_add_to_a_set(job, add):
+    second = "import first; first.SAFE = first.SAFE | {'theirs'}"
+    job.install(first=f"SAFE = {{'base'}}\ndef add(name): {add}", second=second)
+    job.script("import first\nfirst.add('mine')\nimport second\nresult = sorted(first.SAFE)")
+    job.start()
+    assert job.restart_until_warm("first", "second")["result"] == ["base", "mine", "theirs"]
+
+
+def test_the_script_and_an_import_both_change_another_value(job):
+    first = "STEPS = 'a'\ndef add(step): global STEPS; STEPS += step"
+    job.install(first=first, second="import first; first.add('c')")
+    job.script("import first\nfirst.add('b')\nimport second\nresult = first.STEPS")
+    assert job.naive("first", "second")[0] == "acb"
+    job.start()
+    for _ in range(3):
+        job.wait_until_warm()
+        assert job.restart()["result"] == "abc"
+    job.hears("starting cold, as the script changes first.STEPS before it imports second")
+
+
+def test_an_exit_handler_s_import_does_not_run_the_script_again(job):
+    first = "import atexit, threading; atexit.register(lambda: __import__('second'))"
+    job.install(first=first, second="")
+    done = "if os.path.exists('done'): print('nothing to do'); sys.exit()"
+    job.script(f"{done}\nimport first, second\nresult = 0")
+    job.start()
+    job.restart_until_warm("first", "second")
+    job.wait_until_warm()
+    job.launchers.release("done")
+    job.launchers.release(f"fail{job.turn}")
+    assert job.launcher.finish().out.count("nothing to do") == 1
+
+
 def test_a_lazy_package_hands_out_nothing_of_a_hidden_module(job):
     job.install(
         first="""
@@ -396,8 +430,13 @@ def test_a_script_that_differs_in_every_generation_is_soon_left_alone(job):
             "second.thread.is_alive()",
             "starts a thread",
         ),
+        (
+            "import multiprocessing; lock = multiprocessing.get_context('fork').Lock()",
+            "second.lock.acquire(False)",
+            "leaves a lock",
+        ),
     ],
-    ids=["file", "socket", "thread"],
+    ids=["file", "socket", "thread", "lock"],
 )
 def test_an_import_leaves_what_forks_cannot_share(job, package, use, reason):
     job.install(first="", second=package)
