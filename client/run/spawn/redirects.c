@@ -83,20 +83,19 @@ static bool choose_route(struct redirects *redirects, const struct assignment *a
                                              (int)assignment->local_rank, name, &route->file, why);
 }
 
+/* `are_untouched` stays true while every stream opened goes only to the launcher's own. */
 static bool open_stream(struct redirects *redirects, const struct assignment *assignment, int fd,
-                        struct streams *streams, struct text *why)
+                        struct streams *streams, bool *are_untouched, struct text *why)
 {
     struct output_route route;
     if (!choose_route(redirects, assignment, fd, &route, why)) {
         return false;
     }
     bool untouched = route.console != NULL && route.file == NULL && !route.prefixed;
+    *are_untouched &= untouched;
     if (fd == STDOUT_FILENO && untouched) {
-        /*
-         * On one terminal both streams share a pipe, so that no line overtakes a progress bar's
-         * redrawing.
-         */
-        if (isatty(streams->errors) != 1 || !terminal_has_both_streams()) {
+        /* On one terminal or in one file, both streams share a pipe, and so keep their order. */
+        if (!*are_untouched || !terminal_has_both_streams()) {
             return true;
         }
         streams->output = fcntl(streams->errors, F_DUPFD_CLOEXEC, 0);
@@ -119,8 +118,9 @@ bool redirects_open(struct redirects *redirects, const struct assignment *assign
         redirects->outputs[assignment->local_rank][stream] = NULL;
     }
     *streams = NO_STREAMS;
-    bool opened = open_stream(redirects, assignment, STDERR_FILENO, streams, why) &&
-                  open_stream(redirects, assignment, STDOUT_FILENO, streams, why);
+    bool are_untouched = true;
+    bool opened = open_stream(redirects, assignment, STDERR_FILENO, streams, &are_untouched, why) &&
+                  open_stream(redirects, assignment, STDOUT_FILENO, streams, &are_untouched, why);
     if (!opened) {
         streams_close(*streams);
     }

@@ -77,6 +77,12 @@ def test_a_flood_loses_and_tears_no_line(launchers):
     assert {log.count(b"\n") for log in logs(launchers).values()} == {count}
 
 
+def test_both_streams_keep_their_order_in_one_file(launchers):
+    script = "for i in $(seq 100); do echo out $i; echo err $i >&2; done"
+    run = launchers.run(script=script, via=("sh", "-c", 'exec "$@" 2>&1', "sh"))
+    assert run.out == "".join(f"out {i}\nerr {i}\n" for i in range(1, 101))
+
+
 def test_binary_output_and_endless_lines_arrive_unchanged(launchers):
     data = bytes(range(256)) * 1000 + b"x" * 1_000_000
     (launchers.folder / "data").write_bytes(data)
