@@ -8,7 +8,8 @@ enum {
     WORLD = 4, /* Each on a node of its own. */
     MOST_GROUPS = 2,
     STALLED_MS = 20000,
-    ROUND_MS = 2000
+    ROUND_MS = 2000,
+    PAUSE_MS = 500
 };
 
 static const char IN_TORCH[] = "/v/site-packages/torch/c10d.py:9 in all_reduce\n"
@@ -289,6 +290,39 @@ static void the_rank_that_gloo_aborts_is_named_unless_another_differs(void **sta
     assert_diagnosis(rig, "mismatch", "2", "rank 2 (n2) entered all_reduce of 16 Float");
 }
 
+/* Rank 2's size has made gloo abort rank 1. Ranks 0 and 3 answer as `others`. */
+static void answer_after_a_wrong_size(struct rig *rig, struct worker others)
+{
+    struct worker workers[WORLD] = {
+        others, {.state = STATE(BYSTANDER)}, WAITS(IN("dp", 7, "all_reduce", "16 Float")), others};
+    for (uint32_t rank = 0; rank < WORLD; rank++) {
+        workers[rank].answers = take_request(rig, rank);
+        assert_int_not_equal(workers[rank].answers, 0);
+        report_after(rig, rank, 20, workers[rank]);
+    }
+}
+
+static void a_failure_is_explained_once_those_a_moment_behind_have_entered(void **state)
+{
+    struct rig *rig = launch(state);
+    uint64_t id = inspect(rig, PURPOSE(FAILURE));
+    answer_after_a_wrong_size(rig, IDLES(AFTER("dp", 6)));
+    assert_null(client_take(&rig->observer, id));
+    rig_wait(rig, PAUSE_MS);
+    answer_after_a_wrong_size(rig, WAITS(IN("dp", 7, "all_reduce", "8 Float")));
+    assert_ranks(client_take(&rig->observer, id)->inspection->culprits, "2");
+}
+
+static void those_behind_are_waited_for_only_once(void **state)
+{
+    struct rig *rig = launch(state);
+    uint64_t id = inspect(rig, PURPOSE(FAILURE));
+    answer_after_a_wrong_size(rig, IDLES(AFTER("dp", 6)));
+    rig_wait(rig, PAUSE_MS);
+    answer_after_a_wrong_size(rig, IDLES(AFTER("dp", 6)));
+    assert_null(client_take(&rig->observer, id)->inspection->culprits);
+}
+
 static void what_the_hook_cannot_tell_is_said(void **state)
 {
     struct rig *rig = launch(state);
@@ -413,6 +447,8 @@ int main(void)
         RIG_TEST(half_the_reports_name_no_bystander),
         RIG_TEST(a_rank_that_has_raised_is_named_without_those_that_are_late),
         RIG_TEST(the_rank_that_gloo_aborts_is_named_unless_another_differs),
+        RIG_TEST(a_failure_is_explained_once_those_a_moment_behind_have_entered),
+        RIG_TEST(those_behind_are_waited_for_only_once),
         RIG_TEST(what_the_hook_cannot_tell_is_said),
         RIG_TEST(an_inspection_ends_without_a_launcher_that_never_answers),
         RIG_TEST(polling_interrupts_only_culprits_and_those_seldom),

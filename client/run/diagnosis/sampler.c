@@ -280,6 +280,11 @@ static void answer_if_ready(struct sampler *sampler, bool polled)
     for (uint32_t i = 0; i < sampler->config.processes; i++) {
         struct sampled_worker *worker = &sampler->workers[i];
         struct hook_state *hook = hooks_of_worker(sampler->hooks, i);
+        /* A sample that crossed the request has no positions, and is no answer. */
+        if (sampler->request.positions && worker->stage == ASKED && has_thread(hook) &&
+            hook->sample.state == STATE(RUNNING)) {
+            worker->samples = hook->samples;
+        }
         advance(worker, hook, waited_ms, polled);
         ready &=
             worker->stage == ANSWERED && !(sampler->request.positions && is_ending(worker, hook));

@@ -5,11 +5,13 @@
 #include "server/core/status/parts.h"
 #include "server/core/status/samples.h"
 #include "server/core/status/stacks.h"
+#include "server/core/status/stalls.h"
 
 #define PURPOSE(name) WIRE__INSPECT__PURPOSE__##name
 
 enum {
     ROUND_MS = 2000,
+    PAUSE_MS = 500,
     SHARED_MS = 1000,
     MOST_SAMPLED_CULPRITS = 64
 };
@@ -56,6 +58,8 @@ static void finish_round(struct generation *generation)
     struct inspection *inspection = &generation->inspection;
     struct core *core = generation->job->core;
     timer_cancel(&core->timers, &inspection->deadline);
+    timer_cancel(&core->timers, &inspection->pause);
+    inspection->has_paused = false;
     for (Wire__Inspect__Purpose purpose = 0; (int)purpose < INSPECTION_PURPOSES; purpose++) {
         struct shared_answer *shared = &inspection->shared[purpose];
         if (shared->is_under_way) {
@@ -82,17 +86,6 @@ static void finish_round(struct generation *generation)
 static void on_deadline(struct timer *timer)
 {
     finish_round(OWNER(timer, struct generation, inspection.deadline));
-}
-
-void inspection_on_sample(struct generation *generation, struct participant *participant,
-                          uint64_t answers)
-{
-    if (participant->awaited_sample != 0 && answers >= participant->awaited_sample) {
-        participant->awaited_sample = 0;
-        if (--generation->inspection.awaited == 0) {
-            finish_round(generation);
-        }
-    }
 }
 
 void inspection_end(struct generation *generation)
@@ -167,6 +160,45 @@ static void ask(struct generation *generation, const struct inspect_query *query
                       query->purpose == PURPOSE(FAILURE));
     }
     shared->is_under_way |= query->ranks.count == 0;
+}
+
+static void advance_round(struct generation *generation);
+
+static void on_pause_over(struct timer *timer)
+{
+    struct generation *generation = OWNER(timer, struct generation, inspection.pause);
+    ask_launchers(generation, RANK_RANGE(0, generation->size), true);
+    advance_round(generation);
+}
+
+/*
+ * Finishes the round once every launcher has answered. A wrong size can fail a peer before the
+ * last ranks have entered the collective, so a round about a failure may first give them a moment.
+ */
+static void advance_round(struct generation *generation)
+{
+    struct inspection *inspection = &generation->inspection;
+    if (inspection->awaited > 0 || timer_is_set(&inspection->pause)) {
+        return;
+    }
+    if (inspection->shared[PURPOSE(FAILURE)].is_under_way && !inspection->has_paused &&
+        stalls_may_gain_members(generation)) {
+        inspection->has_paused = true;
+        inspection->pause = (struct timer){.fire = on_pause_over};
+        core_set_timer(generation->job->core, &inspection->pause, PAUSE_MS);
+    } else {
+        finish_round(generation);
+    }
+}
+
+void inspection_on_sample(struct generation *generation, struct participant *participant,
+                          uint64_t answers)
+{
+    if (participant->awaited_sample != 0 && answers >= participant->awaited_sample) {
+        participant->awaited_sample = 0;
+        generation->inspection.awaited--;
+        advance_round(generation);
+    }
 }
 
 static void query_free(void *wait)
@@ -257,7 +289,5 @@ void inspection_handle(struct call *call, const Wire__Request *request)
     call_park(call, &WAIT, query, WAIT_FOREVER);
     list_append(&inspection->calls, &call->in_line);
     ask(generation, query);
-    if (inspection->awaited == 0) {
-        finish_round(generation);
-    }
+    advance_round(generation);
 }

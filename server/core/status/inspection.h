@@ -14,6 +14,8 @@ enum {
 struct inspection {
     struct list calls;     /* The parked calls. The list is valid only while `deadline` is set. */
     struct timer deadline; /* Set while a round is under way. */
+    struct timer pause;    /* Set until the round asks again, which it does at most once. */
+    bool has_paused;
     uint64_t last_id;
     uint32_t awaited; /* How many launchers have yet to answer. */
 

@@ -325,6 +325,22 @@ struct stalls stalls_find(const struct generation *generation, struct arena *are
     return can_tell ? stalls : (struct stalls){0};
 }
 
+bool stalls_may_gain_members(const struct generation *generation)
+{
+    uint64_t now_ms = generation->job->core->now_ms;
+    bool is_any_busy = false;
+    for (uint32_t rank = 0; rank < generation->size; rank++) {
+        const Wire__WorkerSample *worker = sample_of(generation, rank);
+        bool is_waiting = may_wait(generation, rank) && is_blocked(worker);
+        if (worker->state == STATE(FAILED) ||
+            (is_waiting && now_ms >= sample_since_ms(generation, rank) + FAILURES_SETTLED_MS)) {
+            return false;
+        }
+        is_any_busy |= may_wait(generation, rank) && worker->state == STATE(STALLED) && !is_waiting;
+    }
+    return is_any_busy;
+}
+
 /* ---- In words ---- */
 
 struct phrase phrase_stall(const struct stall *stall)

@@ -37,6 +37,12 @@ struct stalls {
 /* Returns the generation's stalls, which live in `arena`. */
 struct stalls stalls_find(const struct generation *generation, struct arena *arena);
 
+/*
+ * Returns whether the waits are so young that the ranks which have yet to enter them may only be a
+ * moment behind. What those enter can show who differs.
+ */
+bool stalls_may_gain_members(const struct generation *generation);
+
 /* Returns whether a waiting rank can do nothing else meanwhile. */
 bool stall_blocks(const struct stall *stall, const struct generation *generation, uint32_t rank);
 
