@@ -6,20 +6,36 @@ The hook never imports PyTorch, and leaves alone whatever it does not recognise.
 3.8. At start-up it imports only modules that the script cannot have its own of.
 """
 
+import _imp
 import os
 import sys
-from _frozen_importlib_external import PathFinder
-
-from _muster_probe import Probe
+from _frozen_importlib_external import FileFinder, SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from _muster_probe import Probe
+
 FOLDER = os.path.dirname(__file__)
 LOOPBACK = "127.0.0.1"
 PARAMETERS = "host_name", "port", "world_size", "is_master"  # The first of TCPStore's.
+
+
+def hide_source(code: "Any") -> "Any":
+    """coverage.py would look for the hook's files after the launcher has removed them."""
+    _imp._fix_co_filename(code, f"<muster/{os.path.basename(code.co_filename)}>")  # type: ignore[attr-defined]
+    return code
+
+
+class Loader(SourceFileLoader):
+    def get_code(self, fullname: str) -> "Any":
+        return hide_source(super().get_code(fullname))
+
+
+hide_source(sys._getframe().f_code)
+sys.path_importer_cache[FOLDER] = FINDER = FileFinder(FOLDER, (Loader, [".py"]))
 
 
 class TorchWatch:
@@ -31,7 +47,7 @@ class TorchWatch:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "Any":
         if name.startswith("_muster_"):
-            return PathFinder.find_spec(name, [FOLDER])
+            return FINDER.find_spec(name)
         module = sys.modules.get("torch._C._distributed_c10d") if self._patches else None
         while hasattr(module, "TCPStore") and hasattr(module, "ProcessGroup") and self._patches:
             try:  # noqa: SIM105
@@ -91,7 +107,7 @@ class StoreRedirect:
         store_class.__init__ = init
 
 
-def start_with_first_group(probe: Probe, module: "Any") -> None:
+def start_with_first_group(probe: "Probe", module: "Any") -> None:
     original = vars(module.ProcessGroup)["_register_backend"]
 
     def register_backend(group: "Any", *args: "Any", **kwargs: "Any") -> "Any":
@@ -104,6 +120,8 @@ def start_with_first_group(probe: Probe, module: "Any") -> None:
 
 def install(route: str) -> None:
     """`route` has the launcher's socket, then StoreRedirect's arguments if there are any."""
+    from _muster_probe import Probe
+
     launcher, *gateway = route.split()
     patches: list[Callable[[Any], None]] = [StoreRedirect(*gateway).patch] if gateway else []
     try:

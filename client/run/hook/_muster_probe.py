@@ -28,9 +28,15 @@ class Probe:
         self.is_over = False
         self._sampler: Sampler | None = None
 
-        faulthandler.register(STACK_SIGNAL, self.connection.fileno())
+        self.answer_signal(from_any_thread=False)
         os.register_at_fork(after_in_child=self.disown)
         atexit.register(self._finish)  # The first to register is the last to run.
+
+    def answer_signal(self, *, from_any_thread: bool) -> None:
+        """Reading another thread's frames while it runs Python can crash the process. That is safe
+        only beside the sampler, since the signal then comes only while the GIL is stuck."""
+        if not self.is_over:
+            faulthandler.register(STACK_SIGNAL, self.connection.fileno(), from_any_thread)
 
     def disown(self) -> None:
         if not self.is_over:

@@ -30,11 +30,23 @@ STALL_SHARE, ARRIVALS_SHARE = 0.025, 0.01
 # The errors of a rank that has waited in vain for NCCL's id.
 AWAITS_ID = "UniqueId from [0]", "nccl_storekey_"
 ASK_POSITIONS, AWAIT_FIRST, AWAIT_NEXT = b"p", b"f", b"n"
+POSITIONS_SECONDS = 2  # The store may wait so long for other nodes before it compares positions.
 # Nothing records when a collective completes, so after a restart the thread looks for the first:
 # this often, and later after this share of the time so far.
 LOOK_SECONDS, LOOK_SHARE = 0.002, 0.005
 # All ranks sample their arrivals at the same multiples of these, often at first.
 EARLY_PERIOD, EARLY_ROUNDS, PERIOD = 10, 6, 30
+
+
+def hide_from_profilers() -> None:
+    """From Python 3.12, cProfile would mix this thread's calls into the script's."""
+    if sys.version_info >= (3, 12) and (ctypes := sys.modules.get("ctypes")):
+        try:
+            python = ctypes.PyDLL(None)
+            python.PyThreadState_Get.restype = ctypes.c_void_p
+            python.PyThreadState_EnterTracing(ctypes.c_void_p(python.PyThreadState_Get()))
+        except AttributeError:  # This interpreter does not export its functions.
+            pass
 
 
 class Sampler:
@@ -51,6 +63,7 @@ class Sampler:
         self._entries: list[Entry] | None = None  # As of those counters.
         self._was_asked = False  # Since those counters last moved.
         self._told: object = None
+        self._positions_until = 0.0
         self._failed_at = 0.0
         self._has_failed_waiting = False
         self._arrival_rounds = 0
@@ -164,6 +177,11 @@ class Sampler:
         assert self._groups is not None
         self._read_counters(seconds)
         state = self._state()
+        if state == RUNNING and time.monotonic() < self._positions_until:
+            self._connection.send(
+                protocol.SAMPLE, self._sample(with_stack=True, with_positions=True)
+            )
+            return
         place = self._main_place() if state == STALLED else None
         waits = place and (stacks.explicit_wait(place) or stacks.implicit_wait(place))
         summary = state, waits, self._groups.unavailable
@@ -195,7 +213,8 @@ class Sampler:
             self._entries = None  # One that finishes after a later one moves no counter.
         fields = self._sample(with_stack=True, with_positions=ASK_POSITIONS in question)
         self._connection.send(protocol.SAMPLE, fields)
-        self._told = None if ASK_POSITIONS in question else self._told
+        if ASK_POSITIONS in question:
+            self._told, self._positions_until = None, time.monotonic() + POSITIONS_SECONDS
 
     def _send_arrivals(self, before: float, now: float) -> None:
         assert self._groups is not None
@@ -235,6 +254,8 @@ class Sampler:
     def _run(self) -> None:
         self._thread_id = _thread.get_native_id()
         try:
+            hide_from_profilers()
+            self._probe.answer_signal(from_any_thread=True)
             self._serve()
         except ConnectionError:
             self._probe.disown()
@@ -242,6 +263,7 @@ class Sampler:
             self._give_up(error)
 
     def _give_up(self, error: Exception) -> None:
+        self._probe.answer_signal(from_any_thread=False)
         try:
             why = f"the hook cannot follow this PyTorch ({type(error).__name__})"
             self._connection.send(protocol.SAMPLE, {10: why})

@@ -100,6 +100,43 @@ hold()
     assert (launcher.finish().out, launcher.err) == ("ready\nread 1\n", "")
 
 
+def test_before_a_process_group_the_signal_reads_no_other_thread_s_frames(launchers):
+    """That would crash some releases of Python."""
+    source = """if True:
+        import _muster_probe, gc, os, signal, threading
+        (probe,) = (each for each in gc.get_objects() if type(each) is _muster_probe.Probe)
+        read, write = os.pipe()
+        os.dup2(write, probe.connection.fileno())
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        signal.raise_signal(signal.SIGURG)
+        print(os.read(read, 1 << 16).decode())
+    """
+    dump = launchers.run(sys.executable, "-c", source).out
+    assert "in <module>" in dump
+    assert "threading.py" not in dump
+
+
+def test_profilers_and_coverage_see_nothing_of_the_hook(launchers):
+    prologue = """if True:
+        import cProfile, ctypes, pstats, sys
+        traced = set()
+        def trace(frame, *_): traced.add(frame.f_code.co_filename)
+        sys.settrace(trace)
+        SPEED = 1
+    """
+    epilogue = """if True:
+        ticked = []
+        sampler.Sampler._tick = lambda *_: ticked.append(None)
+        with cProfile.Profile() as profile:
+            while not ticked: time.sleep(0.01)
+        print([key for key in pstats.Stats(profile).stats if key[2] == "<lambda>"])
+        print([name for name in traced if "muster-hook" in name])
+    """
+    launchers.release("end")
+    launchers.write("train.py", "\n".join((prologue, STALLED, epilogue)))
+    assert launchers.run("train.py", env=PYTHON).out == "ready\n[]\n[]\n"
+
+
 def test_other_programs_give_their_processes_states(node, launchers, processes, store):
     launcher = node("a", "--nproc-per-node=2", script="sh -c 'echo ready; exec sleep 600'; exit")
     wait_for_lines(launcher, "ready", 2)
