@@ -32,8 +32,13 @@ static inline char **request_subject(const Wire__Request *request)
     }
 }
 
-/* Whether the request is a query that a launcher forwards to its store. */
-static inline bool request_looks_at_job(const Wire__Request *request)
+/* Whether a launcher forwards the request to its store: a query, or an act on its running job. */
+static inline bool request_is_forwarded(const Wire__Request *request)
 {
+    if (request->op_case == WIRE__REQUEST__OP_INTERVENE) {
+        Wire__Intervene__Kind kind = request->intervene->kind;
+        return kind == WIRE__INTERVENE__KIND__HOLD || kind == WIRE__INTERVENE__KIND__RELEASE ||
+               kind == WIRE__INTERVENE__KIND__EVICT || kind == WIRE__INTERVENE__KIND__ABORT;
+    }
     return request_subject(request) != NULL || request->op_case == WIRE__REQUEST__OP_NODES;
 }

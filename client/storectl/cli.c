@@ -186,7 +186,7 @@ static enum exit_status connect_for(struct cli_call *call, const Wire__Request *
         return print_error(EXIT_FAILED, "cannot make an event loop");
     }
     struct link_config store = store_config(cli, request->timeout_ms > 0);
-    if (!cli->discovers || !request_looks_at_job(request)) {
+    if (!cli->discovers || !request_is_forwarded(request)) {
         return open_link(cli, store);
     }
     struct discovery found = {0};

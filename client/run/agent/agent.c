@@ -95,7 +95,7 @@ static struct fsm_input read_input(const struct agent *agent)
         .survivors_wait = workers_run && worker_group_survivors_wait(agent->worker_group),
         .gateway_is_needed =
             !workers_run && agent_gateway(agent) != NULL && gateway_is_needed(agent_gateway(agent)),
-        .is_reporting_end = agent->is_reporting_end,
+        .is_reporting_end = agent->is_reporting_end || control_is_acting(agent->control),
     };
 }
 
@@ -209,7 +209,15 @@ struct agent *agent_new(const struct agent_config *config, int *exit_code)
         agent_free(agent);
         return NULL;
     }
-    agent->control = control_new(config->base, agent->link, config->launch->run_id);
+    agent->control = control_new(&(struct control_config){
+        .base = config->base,
+        .link = agent->link,
+        .store = {.addr = config->store->addr.chars,
+                  .job = config->launch->job,
+                  .credentials = config->store->credentials},
+        .job = config->launch->run_id,
+        .acted = &agent->step,
+    });
     if (agent->control == NULL) {
         say("note: storectl will need an address on this node: cannot open a socket (%s)",
             strerror(errno));

@@ -1,4 +1,4 @@
-/* Serves storectl on the launcher's control socket, and forwards its questions to the store. */
+/* Serves storectl on the launcher's control socket, and forwards its requests to the store. */
 #include "run/agent/control.h"
 
 #include <inttypes.h>
@@ -19,9 +19,7 @@ enum {
 };
 
 struct control {
-    struct event_base *base;
-    struct link *link;
-    const char *job;
+    struct control_config config;
     struct listener *listener;
     struct list connections;
     struct arena arena; /* For decoding one request. */
@@ -34,11 +32,23 @@ struct control_connection {
     struct frame_reader reader;
     struct link_call *call; /* The one request that it may have at the store, or NULL. */
     uint64_t id;            /* The id that the client gave that request. */
+    bool is_acting;         /* That request is an intervention. */
+    struct link *own_link;  /* The session of its last eviction, or NULL. */
 };
+
+static void end_call(struct control_connection *connection)
+{
+    call_forget(&connection->call);
+    if (connection->is_acting) {
+        connection->is_acting = false;
+        event_active(connection->control->config.acted, EV_TIMEOUT, 0);
+    }
+}
 
 static void connection_free(struct control_connection *connection)
 {
-    call_forget(&connection->call);
+    end_call(connection);
+    link_free(connection->own_link);
     stream_free(connection->stream);
     frame_reader_reset(&connection->reader);
     list_remove(&connection->in_control);
@@ -66,12 +76,12 @@ static void send_error(struct control_connection *connection, uint64_t id, Wire_
 static struct phrase describe_other_job(const struct control *control, const char *job)
 {
     return phrase_of("this is the launcher of job %s, not of %s; give the store's own address",
-                     QUOTED(control->job), QUOTED(job));
+                     QUOTED(control->config.job), QUOTED(job));
 }
 
 static bool is_own_job(const struct control *control, const char *job)
 {
-    return job[0] == '\0' || strcmp(job, control->job) == 0;
+    return job[0] == '\0' || strcmp(job, control->config.job) == 0;
 }
 
 static bool welcome(struct control_connection *connection, const Wire__Request *request)
@@ -82,7 +92,7 @@ static bool welcome(struct control_connection *connection, const Wire__Request *
                    describe_other_job(control, request->hello->job).chars);
         return false;
     }
-    const Wire__Welcome *of_store = link_welcome(control->link);
+    const Wire__Welcome *of_store = link_welcome(control->config.link);
     Wire__Welcome welcome = WIRE__WELCOME__INIT;
     welcome.version = PROTOCOL_VERSION;
     welcome.store = of_store != NULL ? of_store->store : 0;
@@ -96,7 +106,7 @@ static bool welcome(struct control_connection *connection, const Wire__Request *
 /* The error comes with a status, so that storectl's list of this node's jobs includes this one. */
 static void report_no_store(struct control_connection *connection, uint64_t id, const char *trouble)
 {
-    const char *name = connection->control->job;
+    const char *name = connection->control->config.job;
     struct text message = {0};
     text_add(&message, "this node's launcher of job %s is waiting for its store: %s", QUOTED(name),
              trouble);
@@ -119,7 +129,30 @@ static void on_answer(void *context, const Wire__Reply *reply)
 {
     struct control_connection *connection = context;
     connection->call = NULL;
+    end_call(connection);
     send_reply(connection, connection->id, *reply);
+}
+
+/*
+ * The store never evicts the session that asks, so an eviction gets a session of its own. The rest
+ * use the launcher's, which is the only one that another node's private store may admit. Returns
+ * NULL after answering with an error.
+ */
+static struct link *link_for(struct control_connection *connection, const Wire__Request *request)
+{
+    const struct control_config *config = &connection->control->config;
+    if (request->op_case != WIRE__REQUEST__OP_INTERVENE ||
+        request->intervene->kind != WIRE__INTERVENE__KIND__EVICT) {
+        return config->link;
+    }
+    link_free(connection->own_link);
+    connection->own_link = NULL;
+    muster_error error;
+    if (link_new(config->base, &config->store, NULL, NULL, &connection->own_link, &error) !=
+        MUSTER_OK) {
+        send_error(connection, request->id, (Wire__Code)error.status, error.message);
+    }
+    return connection->own_link;
 }
 
 static void pass_on(struct control_connection *connection, Wire__Request *request)
@@ -132,15 +165,24 @@ static void pass_on(struct control_connection *connection, Wire__Request *reques
         return;
     }
     if (job != NULL) {
-        *job = wire_string(control->job);
+        *job = wire_string(control->config.job);
     }
-    const char *trouble = link_connect_error(control->link);
+    const char *trouble = link_connect_error(control->config.link);
     if (trouble != NULL) {
         report_no_store(connection, request->id, trouble);
         return;
     }
+    struct link *link = link_for(connection, request);
+    if (link == NULL) {
+        return;
+    }
+    bool acts = request->op_case == WIRE__REQUEST__OP_INTERVENE;
+    if (acts) {
+        request->timeout_ms = 0; /* The launcher's exit waits for it. */
+    }
     connection->id = request->id;
-    connection->call = link_send(control->link, request, on_answer, connection);
+    connection->call = link_send(link, request, on_answer, connection);
+    connection->is_acting = acts && connection->call != NULL;
     if (connection->call == NULL) {
         send_error(connection, request->id, WIRE__CODE__UNAVAILABLE,
                    "the launcher is out of memory");
@@ -161,12 +203,12 @@ static bool serve(struct control_connection *connection, Wire__Request *request)
     }
     if (request->op_case == WIRE__REQUEST__OP_PING) {
         send_reply(connection, request->id, (Wire__Reply)WIRE__REPLY__INIT);
-    } else if (!request_looks_at_job(request)) {
+    } else if (!request_is_forwarded(request)) {
         send_error(connection, request->id, WIRE__CODE__DENIED,
-                   "a launcher only shows its job; for this, give the store's own address");
+                   "a launcher does not pass this on; give the store's own address");
     } else if (connection->call != NULL) {
         send_error(connection, request->id, WIRE__CODE__INVALID,
-                   "a launcher takes one question at a time");
+                   "a launcher takes one request at a time");
     } else {
         pass_on(connection, request);
     }
@@ -208,10 +250,10 @@ static void on_accepted(void *owner, int fd)
         close(fd);
         return;
     }
-    *connection =
-        (struct control_connection){.control = control,
-                                    .stream = stream_new(control->base, fd, &HANDLERS, connection),
-                                    .reader.max_size = LARGEST_REQUEST};
+    *connection = (struct control_connection){
+        .control = control,
+        .stream = stream_new(control->config.base, fd, &HANDLERS, connection),
+        .reader.max_size = LARGEST_REQUEST};
     if (connection->stream == NULL) {
         free(connection);
         return;
@@ -227,14 +269,14 @@ static void on_accepted(void *owner, int fd)
     }
 }
 
-struct control *control_new(struct event_base *base, struct link *link, const char *job)
+struct control *control_new(const struct control_config *config)
 {
     static const struct listener_handlers HANDLERS = {.accepted = on_accepted};
     struct control *control = malloc(sizeof *control);
     if (control == NULL) {
         return NULL;
     }
-    *control = (struct control){.base = base, .link = link, .job = job};
+    *control = (struct control){.config = *config};
     list_init(&control->connections);
     uint64_t random = 0;
     random_fill(&random, sizeof random);
@@ -242,12 +284,25 @@ struct control *control_new(struct event_base *base, struct link *link, const ch
     snprintf(name.name, sizeof name.name, "%.40s%016" PRIx64, control_socket_prefix().chars,
              random);
     int fd = socket_listen_at(&name, SOMAXCONN);
-    control->listener = fd >= 0 ? listener_new(base, fd, &HANDLERS, control) : NULL;
+    control->listener = fd >= 0 ? listener_new(config->base, fd, &HANDLERS, control) : NULL;
     if (control->listener == NULL) {
         free(control);
         return NULL;
     }
     return control;
+}
+
+bool control_is_acting(const struct control *control)
+{
+    if (control == NULL) {
+        return false;
+    }
+    LIST_EACH (struct control_connection, connection, &control->connections, in_control) {
+        if (connection->is_acting) {
+            return true;
+        }
+    }
+    return false;
 }
 
 void control_hang_up(struct control *control)
@@ -257,7 +312,7 @@ void control_hang_up(struct control *control)
     }
     LIST_EACH (struct control_connection, connection, &control->connections, in_control) {
         send_error(connection, 0, WIRE__CODE__STALE,
-                   PHRASE("this node's launcher has left job %s", QUOTED(control->job)));
+                   PHRASE("this node's launcher has left job %s", QUOTED(control->config.job)));
         connection_free(connection);
     }
 }

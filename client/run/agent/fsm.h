@@ -38,7 +38,8 @@ struct fsm_input {
     uint32_t failure_code; /* The exit code of the first worker here that failed, or 0. */
     bool survivors_wait;   /* Every running worker has asked to rejoin. */
     bool gateway_is_needed;
-    bool is_reporting_end; /* ACTION_REPORT_PREEMPTED has not been answered yet. */
+    /* ACTION_REPORT_PREEMPTED has not been answered yet, or storectl, which may have ended us. */
+    bool is_reporting_end;
 };
 
 enum action {

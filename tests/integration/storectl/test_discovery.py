@@ -112,6 +112,73 @@ def test_a_job_without_a_name_is_found(ctl, launch):
     assert "0-1" in ctl("members").out
 
 
+@pytest.mark.parametrize("name", ["z", None])
+@pytest.mark.parametrize("end", [["abort"], ["evict", "--rank=1"]], ids=["abort", "evict"])
+def test_a_job_without_an_endpoint_is_held_and_ended(ctl, launch, name, end):
+    launcher = launch("--nproc-per-node=2", *([f"--rdzv-id={name}"] if name else []))
+    (job,) = names(ctl)
+    ctl("hold", "other", code=3)
+    ctl("hold", job)
+    launcher.wait_for_output("an operator holds the job")
+    ctl("release", job)
+    launcher.wait_for_output("no longer held")
+    assert ctl(*end, job, "--reason=enough").out.startswith(f"{end[0]}ed")
+    assert "by an operator (enough)" in launcher.finish(1).err
+
+
+def test_a_private_store_without_a_token_takes_evictions_only_from_its_node(
+    ctl, launch, network, processes
+):
+    first, spare = network.add_host("first")[1], network.add_host("spare")[1]
+    flags = "--nnodes=2", "--max-restarts=1", "--rdzv-endpoint=first:29400", "--rdzv-id=z"
+    members = [launch(*flags, via=first, until=None), launch(*flags)]
+    evicted = launch(*flags, via=spare, until="as a spare")
+    assert "run this there" in ctl("evict", "z", "spare", code=5).err
+    processes.run(*first, program("storectl"), "evict", "z", "spare")
+    assert "evicted by an operator" in evicted.finish(1).err
+    ctl("hold", "z")
+    members[0].wait_for_output("an operator holds the job")
+    ctl("abort", "z")
+    for member in members:
+        assert "stopped by an operator" in member.finish(1).err
+
+
+def test_a_launcher_with_a_token_tells_of_its_own_eviction(ctl, launch, launchers, network):
+    flags = "--nnodes=2", "--max-restarts=1", "--rdzv-endpoint=first:29400", "--rdzv-id=z"
+    env = {"MUSTER_TOKEN": "known0only0to0the0launchers"}
+    first, second = network.add_host("first")[1], network.add_host("second")[1]
+    members = [launch(*flags, via=first, env=env, until=None), launch(*flags, via=second, env=env)]
+    spare = launch(*flags, env=env, until="as a spare")  # With no workers, it exits at once.
+    assert ctl("evict", "z", "here").out == 'evicted here from job "z"\n'
+    assert "evicted by an operator" in spare.finish(1).err
+    launchers.release("go")
+    for member in members:
+        member.finish()
+
+
+def test_a_launcher_outlives_a_storectl_that_hangs_up(
+    ctl, launch, launchers, start_store, processes, here
+):
+    store = start_store(via=here)
+    launcher = launch("--rdzv-id=z", env={"MUSTER_ADDR": store.addr, "MUSTER_LEASE": "10m"})
+    (name,) = control_sockets(processes, here)
+
+    def connections():
+        table = processes.run(*here, "cat", "/proc/net/tcp").out
+        return len(re.findall(rf":{store.port:04X} 01 ", table))
+
+    with suspended([store.process.pid]):
+        evict = processes.start(
+            *here, program("storectl"), "evict", "z", "nobody", f"--addr=unix:{name}"
+        )
+        wait_until(lambda: connections() == 2 or evict.poll() is not None)
+        evict.kill()
+        wait_until(lambda: connections() == 1)
+    ctl("release", "z")
+    launchers.release("go")
+    launcher.finish()
+
+
 def test_a_standing_store_is_asked_as_well_and_an_address_wins(ctl, launch, start_store, here):
     start_store(listen=["127.0.0.1:29600"], via=here)
     for job in "idle", "private":
@@ -126,7 +193,7 @@ def test_a_standing_store_is_asked_as_well_and_an_address_wins(ctl, launch, star
     assert jobs(ctl, "private", env={"MUSTER_ADDR": "127.0.0.1"})[0]["state"] == "idle"
 
 
-def test_a_launcher_shows_only_its_job_and_only_to_its_user(
+def test_a_launcher_serves_only_its_job_and_only_to_its_user(
     ctl, launch, start_store, processes, here
 ):
     store = start_store(via=here)
@@ -136,7 +203,9 @@ def test_a_launcher_shows_only_its_job_and_only_to_its_user(
     addr = f"--addr=unix:{name}"
     assert names(ctl) == names(ctl, addr) == ["mine"]
     ctl("status", "other", addr, code=3)
-    assert "only shows its job" in ctl("rm", "mine", "--force", addr, code=5).err
+    assert "does not pass this on" in ctl("rm", "mine", "--force", addr, code=5).err
+    assert 'not of "other"' in ctl("abort", "other", addr, code=5).err
+    ctl("abort", "mine", addr, via=OTHER_USER, code=5)
     assert "mine" not in ctl("status", via=OTHER_USER, code=4).err
     assert "only the user who started it" in ctl("status", addr, via=OTHER_USER, code=5).err
 

@@ -44,9 +44,13 @@ void checker_on_request(struct checker *checker, const Wire__Check *check, const
 void checker_stop(struct checker *checker)
 {
 }
-struct control *control_new(struct event_base *base, struct link *link, const char *job)
+struct control *control_new(const struct control_config *config)
 {
-    return (struct control *)base;
+    return (struct control *)config->base;
+}
+bool control_is_acting(const struct control *control)
+{
+    return false;
 }
 void control_free(struct control *control)
 {
