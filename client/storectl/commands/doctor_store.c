@@ -41,7 +41,7 @@ static enum exit_status save_status(struct cli *cli, const Wire__Reply *reply, v
     return EXIT_OK;
 }
 
-static void probe_address(const struct doctor *doctor, const struct address *address,
+static void probe_address(const struct cli *cli, const struct address *address,
                           struct store_probe *probe)
 {
     struct text addr = {0};
@@ -50,7 +50,7 @@ static void probe_address(const struct doctor *doctor, const struct address *add
     } else {
         text_add(&addr, "%s", ADDRESS(address));
     }
-    struct cli single = *doctor->cli;
+    struct cli single = *cli;
     single.addr = addr.chars;
     single.job = "";
     single.failure = &probe->failure;
@@ -122,6 +122,17 @@ static void check_job_token(struct doctor *doctor, const struct token *token)
     }
 }
 
+/* A store without tokens welcomes any token, so only a request without one tells. */
+static bool serves_without_token(const struct doctor *doctor, const struct address *address)
+{
+    struct cli tokenless = *doctor->cli;
+    tokenless.environment.credentials.token = NULL;
+    tokenless.environment.credentials.token_file = NULL;
+    struct store_probe probe = {0};
+    probe_address(&tokenless, address, &probe);
+    return probe.status == EXIT_OK;
+}
+
 static void check_token(struct doctor *doctor, const struct address *address)
 {
     const struct credentials *credentials = &doctor->cli->environment.credentials;
@@ -129,16 +140,17 @@ static void check_token(struct doctor *doctor, const struct address *address)
     struct text why;
     struct token token;
     token_choose(credentials->token, credentials->token_file, chars, &why);
-    if (token_parse(chars, strlen(chars), &token)) {
-        check_job_token(doctor, &token);
-    } else if (chars[0] != '\0') {
-        doctor_report(doctor, "token", CHECK_OK, "", "the store accepts the token");
-    } else {
+    if (chars[0] == '\0' || serves_without_token(doctor, address)) {
         doctor_report(doctor, "token", address_is_loopback(address) ? CHECK_OK : CHECK_WARNING,
                       address_is_loopback(address)
                           ? ""
                           : "unless you trust the network, give it --token-file",
-                      "the store asks for none");
+                      "the store asks for none%s",
+                      chars[0] != '\0' ? ", and ignores the one that is set" : "");
+    } else if (token_parse(chars, strlen(chars), &token)) {
+        check_job_token(doctor, &token);
+    } else {
+        doctor_report(doctor, "token", CHECK_OK, "", "the store accepts the token");
     }
     explicit_bzero(chars, sizeof chars);
     struct stat file;
@@ -212,7 +224,7 @@ void doctor_check_store(struct doctor *doctor)
         doctor->status = print_error(EXIT_FAILED, "out of memory");
     } else {
         for (size_t i = 0; i < count; i++) {
-            probe_address(doctor, &addresses[i], &probes[i]);
+            probe_address(doctor->cli, &addresses[i], &probes[i]);
         }
         report_probes(doctor, addresses, probes, count);
     }

@@ -18,11 +18,11 @@ FAILED, ABSENT, NO_STORE, DENIED, STANDBY = 1, 3, 4, 5, 6
 def doctor(processes):
     """Gives "RESULT: MESSAGE; ADVICE" for the findings of each check, a line for each."""
 
-    def run(addr, *words, env=None, **options):
+    def run(addr, *words, env=None, via=(), **options):
         # Loading the real ones is most of a doctor's time.
         absent = {f"MUSTER_{name}_LIBRARY": "/nonexistent" for name in ("NCCL", "XCCL", "UCC")}
         options["env"] = absent | (env or {})
-        command = program("storectl"), "--addr", addr, "doctor", "--json", *words
+        command = *via, program("storectl"), "--addr", addr, "doctor", "--json", *words
         found = {}
         for row in json.loads(processes.run(*command, **options).out)["checks"]:
             line = f"{row['result']}: {row['message']}; {row['advice']}\n"
@@ -83,7 +83,17 @@ def test_tokens_and_certificates(start_store, doctor, tmp_path):
 
     secret.path.chmod(0o644)
     found = doctor(addr, 8, "--token-file", secret.path, env=env)
+    assert found["token"].startswith("ok: the store accepts the token")
     assert "warning: every user may read" in found["token"]
+
+
+def test_a_store_without_tokens_is_not_said_to_accept_one(start_store, doctor, network, tmp_path):
+    first, second = network.add_host("first")[1], network.add_host("second")[1]
+    start_store("--insecure", listen=["0.0.0.0:29600"], via=first)
+    secret = Secret(tmp_path / "secret")
+    for token in None, secret.text, secret.token("job"):
+        found = doctor("first", 8, env={"MUSTER_TOKEN": token}, via=second)
+        assert found["token"].startswith("warning: the store asks for none")
 
 
 def test_certificates_that_are_about_to_expire(start_store, doctor, tmp_path):
