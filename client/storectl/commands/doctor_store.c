@@ -16,6 +16,8 @@ enum {
 /* The result of asking one address for its status. */
 struct store_probe {
     enum exit_status status;
+    bool is_guest; /* A private store answered, but tells its status only to its own user and host.
+                    */
     struct text failure;
     struct phrase about;
     struct text cannot_write;
@@ -57,6 +59,13 @@ static void probe_address(const struct cli *cli, const struct address *address,
     Wire__StatusQuery query = WIRE__STATUS_QUERY__INIT;
     query.no_jobs = true;
     probe->status = cli_request(&single, REQUEST(STATUS, status, &query), save_status, probe);
+    const Wire__Welcome *welcome = single.link != NULL ? link_welcome(single.link) : NULL;
+    if (probe->status == EXIT_DENIED && welcome != NULL && welcome->is_private) {
+        probe->status = EXIT_OK;
+        probe->is_guest = true;
+        probe->about = phrase_of("a launcher's private store");
+        probe->lifetimes = (struct tls_lifetimes){INT64_MAX, INT64_MAX};
+    }
     cli_disconnect(&single);
 }
 
@@ -203,8 +212,15 @@ static void report_probes(struct doctor *doctor, const struct address *addresses
         /* A refusal or a standby says more than a silence does. */
         doctor->status = served < count ? doctor->status : MAX(doctor->status, probes[i].status);
     }
-    if (served < count) {
-        check_tls(doctor, &addresses[served], probes[served].lifetimes);
+    if (served == count) {
+        return;
+    }
+    check_tls(doctor, &addresses[served], probes[served].lifetimes);
+    if (probes[served].is_guest) {
+        doctor_report(doctor, "token", CHECK_NOTE, "to check its limits, run this there",
+                      "the store has none, so it serves only its job's launchers, and its own user "
+                      "on its own host");
+    } else {
         check_token(doctor, &addresses[served]);
         check_capacity(doctor, &probes[served]);
     }

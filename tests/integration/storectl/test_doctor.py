@@ -96,6 +96,19 @@ def test_a_store_without_tokens_is_not_said_to_accept_one(start_store, doctor, n
         assert found["token"].startswith("warning: the store asks for none")
 
 
+@pytest.mark.parametrize("token", [None, "known0only0to0the0launchers"])
+def test_a_private_store_is_checked_from_another_node(launchers, doctor, network, token):
+    first, second = network.add_host("first")[1], network.add_host("second")[1]
+    flags = "--rdzv-endpoint=first:29400", "--rdzv-id=job", "--no-python"
+    env = {"MUSTER_TOKEN": token}
+    launchers.start(*flags, script="echo up; await go", via=first, env=env).wait_for_output("^up")
+    found = doctor("first:29400", 8, via=second, env=env)
+    assert found["address"].startswith("ok: first:29400 leads to")
+    assert found["token"].startswith("ok" if token else "note")
+    if token:
+        assert doctor("first:29400", 8, via=second, code=DENIED)["token"].startswith("failure")
+
+
 def test_certificates_that_are_about_to_expire(start_store, doctor, tmp_path):
     own, stores = (Certificate(tmp_path / f"{n}", ("-days 30", f"-days {n}")) for n in (1, 2))
     store = start_store(*stores.flags, "--tls-client-ca", own.cert)
