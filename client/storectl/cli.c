@@ -108,12 +108,30 @@ static void warn_of_silent_launchers(const struct discovery *found)
     }
 }
 
+/* Whether the request may mean a job of the store. An idle one must not hide a running namesake. */
+static bool store_has_job(const struct discovery *found, const char *job)
+{
+    const Wire__JobStatus *stored = source_job(&found->sources[0], job);
+    return stored != NULL && (stored->clients > 0 || job[0] == '\0');
+}
+
+/* A launcher that has yet to reach its store may be on its way to a job that the store has. */
+static bool launcher_has_job(const struct discovery *found, const struct job_source *launcher,
+                             const char *job)
+{
+    const Wire__JobStatus *own = source_job(launcher, job);
+    return own != NULL && (launcher->store != 0 || !store_has_job(found, own->name));
+}
+
 static enum exit_status report_ambiguous_job(const struct discovery *found, const char *job)
 {
     struct text choices = {0};
+    if (store_has_job(found, job)) {
+        text_add(&choices, "\n  --addr %s  (the store there)", found->sources[0].addr.chars);
+    }
     for (const struct job_source *each = found->sources + 1; each < found->sources + found->count;
          each++) {
-        if (source_job(each, job) != NULL) {
+        if (launcher_has_job(found, each, job)) {
             text_add(&choices, "\n  --addr %s  (job %s, launcher's pid %d)", each->addr.chars,
                      QUOTED(each->status->jobs[0]->name), each->launcher);
         }
@@ -152,16 +170,16 @@ static enum exit_status choose_source(struct cli_call *call, const Wire__Request
     const struct job_source *launcher = NULL;
     size_t matches = 0;
     for (size_t i = 1; i < found->count; i++) {
-        if (source_job(&found->sources[i], job) != NULL) {
+        if (launcher_has_job(found, &found->sources[i], job)) {
             launcher = &found->sources[i];
             matches++;
         }
     }
     const struct job_source *store = &found->sources[0];
-    const Wire__JobStatus *stored = source_job(store, job);
-    /* The store comes first, but an idle job there must not hide a running one of that name. */
-    if ((stored != NULL && (stored->clients > 0 || job[0] == '\0')) ||
-        (matches == 0 && (store->status != NULL || job[0] == '\0' || request->timeout_ms > 0))) {
+    if (matches + (store_has_job(found, job) ? 1 : 0) > 1) {
+        return report_ambiguous_job(found, job);
+    }
+    if (matches == 0 && (store->status != NULL || job[0] == '\0' || request->timeout_ms > 0)) {
         return open_link(cli, store_config(cli, request->timeout_ms > 0));
     }
     if (matches == 0) {
@@ -172,7 +190,7 @@ static enum exit_status choose_source(struct cli_call *call, const Wire__Request
             QUOTED(job));
     }
     struct link_config config = {.addr = launcher->addr.chars, .job = cli->job, .fail_fast = true};
-    return matches == 1 ? open_link(cli, config) : report_ambiguous_job(found, job);
+    return open_link(cli, config);
 }
 
 /* ---- Sending requests ---- */

@@ -193,6 +193,20 @@ def test_a_standing_store_is_asked_as_well_and_an_address_wins(ctl, launch, star
     assert jobs(ctl, "private", env={"MUSTER_ADDR": "127.0.0.1"})[0]["state"] == "idle"
 
 
+def test_a_standing_store_hides_no_private_job(ctl, launch, start_store, here):
+    start_store(listen=["127.0.0.1:29600"], via=here)
+    launch("--rdzv-endpoint=here:29400", "--rdzv-id=a")
+    assert "formed" in ctl("events").out
+    launch("--rdzv-id=b", env={"MUSTER_ADDR": "127.0.0.1"})
+    choices = re.findall(r"--addr (\S+)", ctl("events", code=2).err)
+    firsts = [json.loads(ctl("events", "--json", "--addr", a).out)["events"][0] for a in choices]
+    assert [event["job"] for event in firsts] == ["b", "a"]
+    assert all("formed" in ctl("events", job).out for job in "ab")
+
+    launch("--rdzv-endpoint=here:29401", "--rdzv-id=b")
+    assert 'are called "b"' in ctl("abort", "b", code=2).err
+
+
 def test_a_launcher_serves_only_its_job_and_only_to_its_user(
     ctl, launch, start_store, processes, here
 ):
