@@ -28,19 +28,42 @@ static struct group_watchdog closing_watchdog(const muster_comm *comm, int64_t t
     return group_watchdog_new(comm->group, "closing", group_deadline(comm->group, timeout_ms), 0);
 }
 
+/* Work that is stopped ends with a wrong result and no error, so every rank's health must fail. */
+static void abort_job(muster_group *group)
+{
+    struct world *world = group->world;
+    muster_error cause;
+    error_set(&cause, MUSTER_ABORTED,
+              "work on the GPU was still pending %s after the communicator of group %s was freed, "
+              "with no member lost; check that all make the same calls, or raise the timeout",
+              DURATION(world->timeout_ms), QUOTED(group->name));
+    if (muster_abort(group, cause.message, NULL) != MUSTER_OK) {
+        health_on_broken(&world->health, &cause);
+    }
+}
+
+/* Pending work may wait for a member that is only late, so it gets as long as any other wait. */
+static muster_status drain(muster_comm *comm, muster_error *error)
+{
+    struct group_watchdog watchdog = closing_watchdog(comm, MUSTER_DEFAULT_TIMEOUT);
+    muster_status status = engine_drain(comm->engine, &watchdog.base, error);
+    if (status == MUSTER_TIMEOUT) {
+        abort_job(comm->group);
+    }
+    return status;
+}
+
 /* Returns whether the library's own close is safe to enter: no member that it needs is gone. */
 static bool drain_with_members(muster_comm *comm)
 {
-    struct group_watchdog watchdog = closing_watchdog(comm, CLOSE_TIMEOUT_MS);
     muster_error cause;
     if (engine_is_stopped(comm->engine)) {
         error_set(&cause, MUSTER_ABORTED, "it has aborted the communicator");
-    } else if (engine_drain(comm->engine, &watchdog.base, &cause) == MUSTER_OK) {
+    } else if (drain(comm, &cause) == MUSTER_OK) {
         const struct oob *oob = &comm->channel.oob;
         atomic_bool *skip_barrier = &comm->group->world->skip_closing_barrier;
-        if (*skip_barrier) {
-            watchdog = closing_watchdog(comm, 0);
-        }
+        struct group_watchdog watchdog =
+            closing_watchdog(comm, *skip_barrier ? 0 : CLOSE_TIMEOUT_MS);
         muster_status status = oob->closing_barrier(oob, &watchdog.base, NULL);
         if (status == MUSTER_TIMEOUT) {
             *skip_barrier = true;

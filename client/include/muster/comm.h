@@ -172,9 +172,12 @@ MUSTER_API void muster_comm_abort(muster_comm *comm);
  * NULL.
  *
  * Unless a member is lost or the communicator was aborted, it lets pending work finish. With NCCL
- * that is all work on the GPU. It may also wait for the other members to free theirs, so free
- * communicators in the same order everywhere. It blocks for 30 s at most. After members have failed
- * to come within 25 s, later NCCL frees in that world wait for nobody.
+ * that is all work on the GPU. If that outlasts the world's timeout, it aborts the job as
+ * muster_abort() does, since work that is stopped leaves wrong results.
+ *
+ * It may also wait for the other members to free theirs, so free communicators in the same order
+ * everywhere. That takes 30 s at most. After members have failed to come within 25 s, later NCCL
+ * frees in that world wait for nobody.
  *
  * A handle that a live CUDA graph has captured is released later, with the graph, unless it was
  * aborted.

@@ -12,6 +12,7 @@
 #include "backends/nccl_abi.h"
 #include "base/file.h"
 #include "scenario.h"
+#include "sdk/world.h"
 
 enum {
     DEATH = 3,
@@ -330,4 +331,22 @@ void scenario_replay(struct rank *me)
     EXPECT(is_busy(&trainer));
     muster_comm_free(comm);
     trainer_free(&trainer);
+}
+
+/* Only rank 0 starts an all-reduce, and it frees the communicator at once. */
+void scenario_unmatched(struct rank *me)
+{
+    muster_comm *comm = open_world(me);
+    expect_sum(me, comm);
+    OK(muster_barrier(me->world, NULL, WAIT, WHY));
+    if (me->rank == 0) {
+        struct trainer trainer = trainer_new(me, comm);
+        EXPECT(start_allreduce(&trainer));
+        me->world->world->timeout_ms = 1000; /* In the config, it would hurry the join too. */
+        muster_comm_free(comm);
+        trainer_free(&trainer);
+    } else {
+        await_alarm(me);
+    }
+    FAILS(muster_health(me->world, WHY), MUSTER_ABORTED, "work on the GPU was still pending");
 }

@@ -25,6 +25,7 @@ static const struct {
     {"idle", scenario_idle},
     {"retry", scenario_retry},
     {"free", scenario_free},
+    {"unmatched", scenario_unmatched},
     {"stray", scenario_stray},
     {"handles", scenario_handles},
     {"loss_in_init", scenario_loss_in_init},

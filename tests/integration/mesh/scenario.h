@@ -45,6 +45,7 @@ void scenario_report(struct rank *me);
 void scenario_idle(struct rank *me);
 void scenario_retry(struct rank *me);
 void scenario_free(struct rank *me);
+void scenario_unmatched(struct rank *me);
 void scenario_stray(struct rank *me);
 void scenario_handles(struct rank *me);
 

@@ -144,6 +144,11 @@ def test_a_free_that_aborts_does_not_revoke_as_nccl_would_then_ignore_graphs(sta
     assert not backends.calls("revoke")
 
 
+def test_a_free_that_must_stop_pending_work_fails_every_ranks_health(start_ranks, backends):
+    for rank in start_ranks(2, "unmatched", env=backends.standin()):
+        rank.finish()
+
+
 def test_a_handle_with_an_error_is_aborted_as_destroy_would_refuse(start_ranks, backends, tmp_path):
     fault = {"STANDIN_FAULT": "network", "THEN_TOUCH": tmp_path / "network"}
     free(start_ranks, backends.standin() | fault)
