@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "common/sized.h"
 #include "sdk/bootstrap.h"
+#include "sdk/world.h"
 
 enum {
     DEFAULT_RANKS_PER_ID = 128
@@ -80,8 +81,10 @@ muster_status comm_new(muster_group *group, const struct comm_options *options, 
                           .group = group,
                           .owner = group,
                           .peer = NO_PEER,
-                          .options = *options};
+                          .options = *options,
+                          .alarms_before = health_alarm_count(&group->world->health)};
     list_init(&made->resource.link);
+    list_init(&made->in_world);
     muster_status status = engine_new(options, &made->engine, error);
     if (status != MUSTER_OK) {
         free(made);
@@ -100,8 +103,12 @@ void comm_set_channel(muster_comm *comm, uint64_t nonce, uint32_t number)
 
 void comm_keep(muster_comm *comm)
 {
+    struct world *world = comm->group->world;
     comm->opened_ns = clock_now_ns();
     group_add_resource(comm->owner, &comm->resource);
+    pthread_mutex_lock(&world->comms_lock);
+    list_append(&world->comms, &comm->in_world);
+    pthread_mutex_unlock(&world->comms_lock);
 }
 
 muster_comm *comm_find(muster_group *owner, int peer, const struct backend *backend)

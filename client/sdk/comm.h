@@ -23,6 +23,8 @@ struct muster_comm {
     struct comm_options options; /* With the backend filled in, for those that inherit it. */
     struct store_oob channel;    /* Has no group until the members have agreed to open. */
     uint64_t opened_ns;
+    struct list in_world;
+    uint64_t alarms_before; /* How many alarms the world had had when it was made. */
 };
 
 /* Applies the environment and the defaults. */

@@ -42,12 +42,60 @@ static void abort_job(muster_group *group)
     }
 }
 
+/*
+ * Stops the work that waits for lost members, since a drain waits for the whole GPU. A library that
+ * cannot revoke would free the handle, which the program may use until it leaves.
+ */
+static void stop_broken_comms(struct world *world)
+{
+    pthread_mutex_lock(&world->comms_lock);
+    LIST_EACH (muster_comm, comm, &world->comms, in_world) {
+        if (muster_health(comm->group, NULL) != MUSTER_PEER_LOST) {
+            continue;
+        }
+        if (world->leaving) {
+            engine_close(comm->engine, false);
+        } else if (engine_driver(comm->engine)->can_revoke) {
+            engine_abort(comm->engine);
+        }
+    }
+    pthread_mutex_unlock(&world->comms_lock);
+}
+
+struct drain_watchdog {
+    struct watchdog base;
+    struct group_watchdog inner;
+    const muster_comm *comm;
+    uint64_t alarms; /* How many of the world's alarms it has acted on. */
+};
+
+static muster_status check_drain(struct watchdog *base, uint64_t now_ms, muster_error *error)
+{
+    (void)now_ms;
+    struct drain_watchdog *watchdog = OWNER(base, struct drain_watchdog, base);
+    muster_group *group = watchdog->comm->group;
+    struct watchdog *inner = &watchdog->inner.base;
+    uint64_t alarms = health_alarm_count(&group->world->health);
+    if (alarms > watchdog->alarms) {
+        watchdog->alarms = alarms;
+        stop_broken_comms(group->world);
+        /* A member that has heard of a new loss may never do its part. */
+        if (alarms > watchdog->comm->alarms_before) {
+            inner->deadline_ms = MIN(inner->deadline_ms, group_deadline(group, CLOSE_TIMEOUT_MS));
+        }
+    }
+    return watchdog_check(inner, error);
+}
+
 /* Pending work may wait for a member that is only late, so it gets as long as any other wait. */
 static muster_status drain(muster_comm *comm, muster_error *error)
 {
-    struct group_watchdog watchdog = closing_watchdog(comm, MUSTER_DEFAULT_TIMEOUT);
+    struct drain_watchdog watchdog = {.base.check = check_drain,
+                                      .inner = closing_watchdog(comm, MUSTER_DEFAULT_TIMEOUT),
+                                      .comm = comm};
     muster_status status = engine_drain(comm->engine, &watchdog.base, error);
-    if (status == MUSTER_TIMEOUT) {
+    /* A new loss has failed the world's health already, and the job may recover from it. */
+    if (status == MUSTER_TIMEOUT && watchdog.alarms <= comm->alarms_before) {
         abort_job(comm->group);
     }
     return status;
@@ -112,7 +160,11 @@ void muster_comm_free(muster_comm *comm)
     if (comm_usable(comm, NULL) != MUSTER_OK) {
         return;
     }
+    struct world *world = comm->group->world;
     group_remove_resource(comm->owner, &comm->resource);
+    pthread_mutex_lock(&world->comms_lock);
+    list_remove(&comm->in_world);
+    pthread_mutex_unlock(&world->comms_lock);
     close_engine(comm);
     engine_release(comm->engine);
     if (comm->peer != NO_PEER) {

@@ -74,6 +74,14 @@ void health_on_broken(struct health *health, const muster_error *error)
     pthread_mutex_unlock(&health->lock);
 }
 
+uint64_t health_alarm_count(struct health *health)
+{
+    pthread_mutex_lock(&health->lock);
+    uint64_t count = health->count;
+    pthread_mutex_unlock(&health->lock);
+    return count;
+}
+
 static muster_status report_losses(const struct health *health, const struct ranks *lost,
                                    muster_error *error)
 {

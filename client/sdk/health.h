@@ -32,6 +32,8 @@ void health_destroy(struct health *health);
 void health_on_notice(struct health *health, const Wire__Notice *notice);
 void health_on_broken(struct health *health, const muster_error *error);
 
+uint64_t health_alarm_count(struct health *health);
+
 muster_status health_set_callback(struct health *health, muster_alarm_callback *callback,
                                   void *context, muster_error *error);
 

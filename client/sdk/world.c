@@ -47,6 +47,7 @@ static void world_free(struct world *world)
 {
     io_thread_free(world->io);
     health_destroy(&world->health);
+    pthread_mutex_destroy(&world->comms_lock);
     pthread_mutex_destroy(&world->lock);
     ranks_free(&world->group.members);
     free(world->group.name);
@@ -71,6 +72,8 @@ static struct world *world_new(const struct settings *settings)
     world->timeout_ms = settings->timeout_ms;
     pthread_mutex_init(&world->lock, NULL);
     list_init(&world->groups);
+    pthread_mutex_init(&world->comms_lock, NULL);
+    list_init(&world->comms);
     if (!health_init(&world->health) || world->group.name == NULL || world->job == NULL ||
         world->host == NULL || world->addr == NULL) {
         world_free(world);

@@ -37,7 +37,9 @@ struct world {
     muster_keys generation_keys, job_keys;
 
     pthread_mutex_t lock;
-    struct list groups; /* The groups that the store holds, oldest first. */
+    struct list groups;         /* The groups that the store holds, oldest first. */
+    pthread_mutex_t comms_lock; /* Taken before `lock`, and may be held while the store is asked. */
+    struct list comms;          /* The open communicators of all groups. */
     bool leaving;
     atomic_bool
         /* A free has waited for its peers in vain, so later frees do not wait. */

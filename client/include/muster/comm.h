@@ -175,6 +175,10 @@ MUSTER_API void muster_comm_abort(muster_comm *comm);
  * that is all work on the GPU. If that outlasts the world's timeout, it aborts the job as
  * muster_abort() does, since work that is stopped leaves wrong results.
  *
+ * A loss in another group can hold that work up. It then aborts the communicators that have lost a
+ * member: on leaving, or with NCCL 2.28.7 or newer. If the loss came after `comm` was opened, it
+ * waits only 25 s more, and aborts `comm` but not the job. muster_health() of the world tells.
+ *
  * It may also wait for the other members to free theirs, so free communicators in the same order
  * everywhere. That takes 30 s at most. After members have failed to come within 25 s, later NCCL
  * frees in that world wait for nobody.

@@ -350,3 +350,49 @@ void scenario_unmatched(struct rank *me)
     }
     FAILS(muster_health(me->world, WHY), MUSTER_ABORTED, "work on the GPU was still pending");
 }
+
+static muster_comm *open_part(struct rank *me, int color)
+{
+    muster_group *part = NULL;
+    muster_comm *comm = NULL;
+    OK(muster_split(me->world, NULL, color, 0, WAIT, &part, WHY));
+    OK(muster_comm_open(part, &me->comm, WAIT, &comm, WHY));
+    expect_sum(me, comm);
+    return comm;
+}
+
+/* Rank 3 has work stuck on rank 1 when it frees what it shares with rank 2, or when it leaves. */
+void scenario_loss_elsewhere(struct rank *me)
+{
+    muster_comm *dp = open_part(me, me->rank % 2);
+    muster_comm *tp = open_part(me, me->rank / 2);
+    if (me->rank == 3) {
+        struct trainer trainer = trainer_new(me, dp);
+        EXPECT(start_allreduce(&trainer));
+    }
+    lose_rank_1(me);
+    if (getenv("FREE_FIRST") != NULL) {
+        muster_comm_free(tp);
+    }
+    await_alarm(me);
+}
+
+/* Rank 2 hears of the loss, and never joins rank 0's all-reduce. The job must be able to go on. */
+void scenario_given_up(struct rank *me)
+{
+    muster_comm *dp = open_part(me, me->rank % 2);
+    lose_rank_1(me);
+    await_alarm(me);
+    if (me->rank == 0) {
+        struct trainer trainer = trainer_new(me, dp);
+        EXPECT(start_allreduce(&trainer));
+        OK(muster_health(muster_comm_group(dp), WHY));
+        uint32_t *timeout_ms = &me->world->world->timeout_ms;
+        uint32_t usual_ms = *timeout_ms;
+        *timeout_ms = 1000;
+        muster_comm_free(dp);
+        *timeout_ms = usual_ms;
+        trainer_free(&trainer);
+    }
+    carry_on(me, 1);
+}

@@ -33,6 +33,8 @@ static const struct {
     {"loss_in_allreduce", scenario_loss_in_allreduce},
     {"loss_in_shrink", scenario_loss_in_shrink},
     {"loss_in_free", scenario_loss_in_free},
+    {"loss_elsewhere", scenario_loss_elsewhere},
+    {"given_up", scenario_given_up},
     {"shrink", scenario_shrink},
     {"alarm", scenario_alarm},
     {"replay", scenario_replay},

@@ -55,6 +55,8 @@ void scenario_loss_in_connect(struct rank *me);
 void scenario_loss_in_allreduce(struct rank *me);
 void scenario_loss_in_shrink(struct rank *me);
 void scenario_loss_in_free(struct rank *me);
+void scenario_loss_elsewhere(struct rank *me);
+void scenario_given_up(struct rank *me);
 void scenario_shrink(struct rank *me);
 void scenario_alarm(struct rank *me);
 void scenario_replay(struct rank *me);

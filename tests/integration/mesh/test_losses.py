@@ -72,6 +72,19 @@ def test_the_alarm_revokes_what_the_trainer_has_and_aborts_the_rest(lose, backen
     assert not backends.calls("destroy")
 
 
+@pytest.mark.parametrize(
+    ("library", "env"), [("nccl", {}), ("old_nccl", {}), ("nccl", {"FREE_FIRST": 1})]
+)
+def test_work_stuck_on_a_lost_rank_does_not_hold_up_a_healthy_group(lose, backends, library, env):
+    lose("loss_elsewhere", env=backends.standin(library) | env)
+    assert backends.calls("abort") == ["abort rank 0 of 2", "abort rank 1 of 2"]
+    assert len(backends.calls("destroy")) == 4
+
+
+def test_work_that_a_survivor_has_given_up_does_not_abort_the_job(lose):
+    lose("given_up")
+
+
 def test_a_free_ends_a_replay_that_follows_a_revocation(lose, backends):
     calls = lose("replay", env=backends.standin() | {"STANDIN_FAULT": "replay"})
     assert (calls("revoke"), calls("abort")) == (of_four("revoke"), of_four("abort"))
