@@ -34,8 +34,10 @@ bool cuda_has_enough(const struct comm_options *options, int count)
 static muster_status choose_device(const struct comm_options *options, int count, int *device,
                                    muster_error *error)
 {
+    /* If ranks turn out to have been handed the same GPUs, their claims conflict. */
+    bool wraps = count == 1 || cuda_has_enough(options, count);
     *device = options->device != MUSTER_UNSET ? options->device
-              : count == 1                    ? 0
+              : wraps                         ? options->local_rank % count
                                               : options->local_rank;
     if (options->device >= count) {
         return error_set(error, MUSTER_INVALID, "there is no GPU %d; this process sees %d", *device,

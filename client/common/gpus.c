@@ -286,8 +286,8 @@ struct gpus gpus_find_here(enum vendors vendors)
 
 bool gpus_suffice(enum vendors vendor, int count, int ranks)
 {
-    /* A lone GPU is the caller's own if someone chose it for this process. */
-    for (size_t i = 0; i < LENGTH(MASKS) && count == 1; i++) {
+    /* GPUs count as the caller's own if someone chose them for this process. */
+    for (size_t i = 0; i < LENGTH(MASKS) && count > 0; i++) {
         const char *mask = (MASKS[i].vendors & vendor) != 0 ? parse_env(MASKS[i].variable) : NULL;
         if (mask != NULL && strcmp(mask, "all") != 0 && strcmp(mask, "void") != 0) {
             return true;

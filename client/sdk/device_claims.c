@@ -53,8 +53,8 @@ muster_status device_claims_compare(const struct device_claims *claims,
         bool shared = sharers.count > 1;
         if (shared) {
             error_set(error, MUSTER_CONFLICT,
-                      "%s on %s use the same GPU, %s; let each see only its own, or set "
-                      "the config's device",
+                      "%s on %s use the same GPU, %s; let each see only its own, set the "
+                      "config's device, or choose the CPU with MUSTER_BACKEND",
                       RANKS(&sharers), ESCAPED(host), ESCAPED(one.name));
             error_blame(error, &sharers);
         }

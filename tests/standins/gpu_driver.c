@@ -1,7 +1,7 @@
 /*
  * A stand-in for NVIDIA's driver library and for AMD's, with as many GPUs as STANDIN_GPUS says.
  * STANDIN_CUDA_ERROR is what NVIDIA's answers when it starts; a negative one is a signal to die of.
- * CUDA_VISIBLE_DEVICES, if it is one number, says which GPU is the first. Only its UUID shows that.
+ * The first number in CUDA_VISIBLE_DEVICES says which GPU is the first. Only its UUID shows that.
  */
 #include <signal.h>
 #include <stdio.h>

@@ -54,8 +54,9 @@ typedef struct muster_comm_config {
     const char *backend;
     /**
      * The GPU, which becomes the calling thread's current one. The default is the only visible GPU,
-     * or else the one numbered like the local rank. For "auto", a lone GPU counts as the rank's own
-     * if CUDA_VISIBLE_DEVICES or NVIDIA_VISIBLE_DEVICES chose it.
+     * or else the one numbered like the local rank. GPUs that CUDA_VISIBLE_DEVICES or
+     * NVIDIA_VISIBLE_DEVICES chose count as the rank's own, however few they are. With NCCL it then
+     * takes its local rank modulo their number.
      */
     int device;
     /**

@@ -152,6 +152,23 @@ def test_gpus_are_told_apart_by_uuid(start_ranks, one_gpu_each, place, gpus):
             assert re.search("ranks 0-1 on .* same GPU, abababab-abab-abab-abab-ababababab01", said)
 
 
+@pytest.mark.parametrize(
+    ("step", "env", "result"),
+    [
+        (2, {}, "nccl on device"),
+        (2, {"MUSTER_NCCL_LIBRARY": "/nonexistent"}, "sees 2 NVIDIA GPUs, but cannot load NCCL"),
+        (0, {}, "use the same GPU"),
+    ],
+    ids=["their own", "no library", "the same"],
+)
+def test_auto_stays_on_the_gpus_of_ranks_that_see_two_each(
+    start_ranks, one_gpu_each, step, env, result
+):
+    odd = {n: {"CUDA_VISIBLE_DEVICES": f"{step * n},{step * n + 1}"} for n in range(4)}
+    env = one_gpu_each | {"STANDIN_GPUS": 2} | env
+    assert all(result in said for said in outputs(start_ranks(4, "report", env=env, odd=odd)))
+
+
 @pytest.mark.parametrize(("second", "result"), [(1, "xccl on device 0"), (0, "use the same GPU")])
 def test_so_are_intels(start_ranks, backends, second, result):
     env = backends.standin() | {"MUSTER_BACKEND": "xccl", "LD_LIBRARY_PATH": DRIVERS}
