@@ -271,6 +271,6 @@ muster_status agent_connect(struct agent *agent, muster_error *error)
     if (status != MUSTER_OK || !agent->config.launch->options->check_nodes) {
         return status;
     }
-    agent->checker = checker_new(agent->config.base, agent->link);
+    agent->checker = checker_new(agent->config.base, agent->link, agent->config.launch->processes);
     return agent->checker != NULL ? MUSTER_OK : error_no_memory(error);
 }

@@ -20,6 +20,7 @@ struct checker {
     struct event_base *base;
     struct link *link;
     struct listeners listeners;
+    uint32_t workers;
 
     /* The test that is running. */
     pid_t pid; /* 0 if there is none. */
@@ -122,7 +123,8 @@ void checker_on_request(struct checker *checker, const Wire__Check *check, const
     struct test_request request = {.secret = check->id,
                                    .listeners = checker->listeners,
                                    .dials = check->dial != NULL,
-                                   .gpus_are_free = gpus_are_free};
+                                   .gpus_are_free = gpus_are_free,
+                                   .workers = checker->workers};
     if (request.dials) {
         const char *host = check->dial->host[0] != '\0' ? check->dial->host : store_host;
         memcpy(request.partner.name, host, strnlen(host, sizeof request.partner.name - 1));
@@ -145,11 +147,11 @@ uint16_t checker_listen(struct checker *checker, bool loopback_only)
     return sockets->count > 0 ? listeners_port(sockets) : 0;
 }
 
-struct checker *checker_new(struct event_base *base, struct link *link)
+struct checker *checker_new(struct event_base *base, struct link *link, uint32_t workers)
 {
     struct checker *checker = malloc(sizeof *checker);
     if (checker != NULL) {
-        *checker = (struct checker){.base = base, .link = link};
+        *checker = (struct checker){.base = base, .link = link, .workers = workers};
         evtimer_assign(&checker->deadline, base, on_deadline, checker);
     }
     return checker;

@@ -9,7 +9,7 @@
 struct checker;
 
 /* NULL without memory. */
-struct checker *checker_new(struct event_base *base, struct link *link);
+struct checker *checker_new(struct event_base *base, struct link *link, uint32_t workers);
 void checker_free(struct checker *checker); /* Accepts NULL. */
 
 /* Opens the port that partners call, unless it is open. Returns it, or 0 with errno set. */

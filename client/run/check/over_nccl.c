@@ -127,10 +127,24 @@ static bool prepare(const struct gpus *gpus, int device, struct engine **engine,
            text_fail(why, "failed on GPU %d: %s", device, error.message);
 }
 
-bool measure_over_nccl(struct partner *partner, bool gpus_are_free, struct test_result *result,
-                       struct text *why)
+/* Fails if a GPU has gone missing. Workers that outnumber the GPUs on both nodes need none each. */
+static bool compare_counts(const struct partner *partner, uint8_t ours, uint32_t workers,
+                           struct text *why)
 {
-    struct gpus gpus = gpus_are_free ? gpus_find_here(NVIDIA) : (struct gpus){0};
+    uint8_t theirs = 0;
+    if (!partner_send(partner, &ours, sizeof ours, why) ||
+        !partner_receive(partner, &theirs, sizeof theirs, why)) {
+        return false;
+    }
+    return ours == 0 || ours >= MIN(theirs, workers) ||
+           text_fail(why, "sees %d GPU%s for %u workers, while its partner sees %d", ours,
+                     PLURAL(ours), workers, theirs);
+}
+
+bool measure_over_nccl(struct partner *partner, const struct test_request *request,
+                       struct test_result *result, struct text *why)
+{
+    struct gpus gpus = request->gpus_are_free ? gpus_find_here(NVIDIA) : (struct gpus){0};
     partner->patience_ms = LONGEST_CALL_MS;
     for (int device = 0;; device++) {
         struct gpu_pair pair = {.partner = partner, .why = why};
@@ -140,7 +154,9 @@ bool measure_over_nccl(struct partner *partner, bool gpus_are_free, struct test_
         bool is_usable = false;
         bool is_connected = agree(&pair, &is_usable);
         if (!is_usable) {
-            return is_sound ? is_connected : text_fail(why, "%s", fault.chars);
+            bool passes =
+                is_connected && compare_counts(partner, (uint8_t)gpus.count, request->workers, why);
+            return is_sound ? passes : text_fail(why, "%s", fault.chars);
         }
         if (!result->used_nccl) {
             result->used_nccl = true;

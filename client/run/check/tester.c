@@ -19,7 +19,7 @@ void tester_main(void)
     struct partner partner;
     struct text why;
     if (!partner_meet(&partner, &request, &why) || !measure_over_tcp(&partner, &result, &why) ||
-        !measure_over_nccl(&partner, request.gpus_are_free, &result, &why)) {
+        !measure_over_nccl(&partner, &request, &result, &why)) {
         result = (struct test_result){.failure = phrase_of("%s", why.chars)};
     }
     /* Skips the exit handlers, since a library's may hang. */

@@ -8,6 +8,7 @@
 struct test_request {
     uint64_t secret; /* Only the two partners have it. */
     bool dials, gpus_are_free;
+    uint32_t workers;           /* How many this node starts. */
     struct address partner;     /* The address to dial, if `dials` is set. */
     struct listeners listeners; /* The child inherits these sockets. */
 };

@@ -132,11 +132,29 @@ def test_gpus_are_tested_over_a_standin_for_nccl_without_host_copies(node, gpus)
         ({"STANDIN_GPUS": 0}, 0, "over TCP"),
     ],
 )
-def test_a_broken_gpu_fails_but_a_missing_one_does_not(node, gpus, trouble, code, report):
+def test_a_broken_gpu_fails_but_a_node_without_any_does_not(node, gpus, trouble, code, report):
     envs = gpus(0), gpus(1, CUDA_VISIBLE_DEVICES=None, **trouble)
     nodes = [node(f"n{i}", CHECK, "--nnodes=2", script=PLACE, env=envs[i]) for i in (0, 1)]
     finish(nodes, code)
     assert report in reports(nodes[0])[0]
+
+
+@pytest.mark.parametrize(
+    ("counts", "workers", "env", "code"),
+    [
+        ((3, 2), 3, {}, 1),
+        ((3, 2), 3, {"MUSTER_NCCL_LIBRARY": "/nonexistent"}, 1),
+        ((3, 2), 2, {}, 0),
+        ((2, 2), 3, {}, 0),
+    ],
+    ids=["needed", "without NCCL", "not needed", "none has it"],
+)
+def test_a_node_fails_if_it_lacks_a_gpu_that_it_needs(node, gpus, counts, workers, env, code):
+    flags = CHECK, "--nnodes=2", f"--nproc-per-node={workers}"
+    envs = [gpus(i, STANDIN_GPUS=count, **env) for i, count in enumerate(counts)]
+    nodes = [node(f"n{i}", *flags, script=PLACE, env=envs[i]) for i in (0, 1)]
+    finish(nodes, code)
+    assert ("n1, with n0, sees 2 GPUs for 3 workers" in reports(nodes[0])[0]) == (code == 1)
 
 
 def test_two_nodes_that_fail_are_both_named(node, gpus):

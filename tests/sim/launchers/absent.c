@@ -26,7 +26,7 @@ void sampler_on_request(struct sampler *sampler, const Wire__SampleRequest *requ
 void sampler_on_welcome(struct sampler *sampler)
 {
 }
-struct checker *checker_new(struct event_base *base, struct link *link)
+struct checker *checker_new(struct event_base *base, struct link *link, uint32_t workers)
 {
     return NULL;
 }
