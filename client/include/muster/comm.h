@@ -54,8 +54,9 @@ typedef struct muster_comm_config {
     const char *backend;
     /**
      * The GPU, which becomes the calling thread's current one. The default is the only visible GPU,
-     * or else the one numbered like the local rank. For "auto", a lone GPU counts as the rank's own
-     * if CUDA_VISIBLE_DEVICES or NVIDIA_VISIBLE_DEVICES chose it.
+     * or else the one numbered like the local rank. GPUs that CUDA_VISIBLE_DEVICES or
+     * NVIDIA_VISIBLE_DEVICES chose count as the rank's own, however few they are. With NCCL it then
+     * takes its local rank modulo their number.
      */
     int device;
     /**
@@ -172,9 +173,16 @@ MUSTER_API void muster_comm_abort(muster_comm *comm);
  * NULL.
  *
  * Unless a member is lost or the communicator was aborted, it lets pending work finish. With NCCL
- * that is all work on the GPU. It may also wait for the other members to free theirs, so free
- * communicators in the same order everywhere. It blocks for 30 s at most. After members have failed
- * to come within 25 s, later NCCL frees in that world wait for nobody.
+ * that is all work on the GPU. If that outlasts the world's timeout, it aborts the job as
+ * muster_abort() does, since work that is stopped leaves wrong results.
+ *
+ * A loss in another group can hold that work up. It then aborts the communicators that have lost a
+ * member: on leaving, or with NCCL 2.28.7 or newer. If the loss came after `comm` was opened, it
+ * waits only 25 s more, and aborts `comm` but not the job. muster_health() of the world tells.
+ *
+ * It may also wait for the other members to free theirs, so free communicators in the same order
+ * everywhere. That takes 30 s at most. After members have failed to come within 25 s, later NCCL
+ * frees in that world wait for nobody.
  *
  * A handle that a live CUDA graph has captured is released later, with the graph, unless it was
  * aborted.
