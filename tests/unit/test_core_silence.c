@@ -121,6 +121,24 @@ static void a_return_just_before_the_timeout_saves_the_job(void **state)
     assert_int_equal(rig->clients[0].notice->verdict, WIRE__NOTICE__VERDICT__RESTART);
 }
 
+static void a_newcomer_that_outruns_the_members_takes_nothing_over(void **state)
+{
+    struct rig *rig = *state;
+    start(rig, 1, 2);
+    cut_off(rig, 0, 1, 13000);
+    launch(rig, 2, 0);
+    rig_wait(rig, 4000);
+    client_connect(rig, 0, 0);
+    client_connect(rig, 1, 0);
+    rig_wait(rig, 2 * LEASE_MS);
+    assert_string_equal(cause(rig), "");
+
+    cut_off(rig, 0, 2, 13000);
+    uint64_t joins[] = {launch(rig, 3, 0), launch(rig, 4, 0)};
+    rig_wait(rig, LEASE_MS + 1000);
+    assert_succeeded(client_take(&rig->clients[3], joins[0]));
+}
+
 /* ---- Blame ---- */
 
 static void assert_crash_blames(struct rig *rig, bool blames_peer, const char *ranks)
@@ -191,6 +209,7 @@ int main(void)
         RIG_TEST(a_spare_that_returns_first_replaces_nobody),
         RIG_TEST(a_flapping_node_does_not_keep_a_dead_one),
         RIG_TEST(a_return_just_before_the_timeout_saves_the_job),
+        RIG_TEST(a_newcomer_that_outruns_the_members_takes_nothing_over),
         RIG_TEST(overdue_nodes_are_blamed_for_any_crash),
         RIG_TEST(a_node_that_just_went_is_blamed_for_a_lost_peer),
         RIG_TEST(a_node_that_just_went_is_blamed_for_no_other_crash),

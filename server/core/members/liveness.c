@@ -167,10 +167,15 @@ static bool giving_up_is_safe(const struct job *job, const struct node_counts *c
     return counts->has_witness || ends_job || was_stopping || spares_take_over;
 }
 
-static bool next_run_is_ready(const struct job *job)
+/*
+ * The next run waits a lease itself, since it may only have been the first to reach the store after
+ * an outage.
+ */
+static bool next_run_is_ready(const struct job *job, uint32_t lease_ms)
 {
     const struct participant *first = rendezvous_first(&job->rendezvous);
     return job->rendezvous.is_next_run &&
+           job->core->now_ms >= job->rendezvous.since_ms + lease_ms &&
            (first->settings.launcher ? job->rendezvous.wait_count >= first->settings.min_nodes
                                      : job->rendezvous.rank_count >= first->settings.world_size);
 }
@@ -297,7 +302,7 @@ static void on_review(struct timer *timer)
         (had_a_chance && helps && giving_up_is_safe(job, &counts))) {
         give_up_needed(generation, counts.needed);
         liveness_schedule_review(job);
-    } else if (counts.overdue == generation->present && next_run_is_ready(job)) {
+    } else if (counts.overdue == generation->present && next_run_is_ready(job, lease_ms)) {
         generation_fence(generation, "a new run of the job has taken over, as none of this one's "
                                      "launchers was heard");
         rendezvous_review(job);
