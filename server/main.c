@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/random.h"
+#include "proto/private_store.h"
 #include "proto/socket.h"
 #include "server/capacity.h"
 #include "server/default_folder.h"
@@ -64,7 +65,7 @@ static void on_signal(evutil_socket_t signal, short what, void *argument)
 {
     (void)what;
     struct server *server = argument;
-    if (signal == SIGUSR1) {
+    if (signal == SIGUSR1 || signal == PRIVATE_STORE_DRAIN) {
         server_drain(server);
     } else if (signal == SIGHUP) {
         auth_reload(server->auth);
@@ -75,18 +76,18 @@ static void on_signal(evutil_socket_t signal, short what, void *argument)
 
 static bool run(struct server *server, const struct server_options *options)
 {
-    static const int SIGNALS[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1};
+    const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1, PRIVATE_STORE_DRAIN};
     static struct sockets sockets;
-    struct event *signals[LENGTH(SIGNALS)] = {0};
+    struct event *signals[LENGTH(numbers)] = {0};
     sigset_t handled;
     sigemptyset(&handled);
     bool ready = true;
-    for (size_t i = 0; i < LENGTH(SIGNALS) && ready; i++) {
-        signals[i] = evsignal_new(server->base, SIGNALS[i], on_signal, server);
+    for (size_t i = 0; i < LENGTH(numbers) && ready; i++) {
+        signals[i] = evsignal_new(server->base, numbers[i], on_signal, server);
         ready = signals[i] != NULL && event_add(signals[i], NULL) == 0;
-        /* A scheduler's SIGTERM reaches every process, but a launcher needs its store longer. */
-        if (options->core.only_job == NULL || SIGNALS[i] == SIGUSR1) {
-            sigaddset(&handled, SIGNALS[i]);
+        /* A scheduler's signals reach every process, but a launcher needs its store longer. */
+        if (options->core.only_job == NULL || numbers[i] >= SIGRTMIN) {
+            sigaddset(&handled, numbers[i]);
         }
     }
     /* A parent may have blocked these across exec, so that an early one is not fatal. */
@@ -109,7 +110,7 @@ static bool run(struct server *server, const struct server_options *options)
         systemd_stop(systemd);
     }
     sockets_close(&sockets);
-    for (size_t i = 0; i < LENGTH(SIGNALS) && signals[i] != NULL; i++) {
+    for (size_t i = 0; i < LENGTH(numbers) && signals[i] != NULL; i++) {
         event_free(signals[i]);
     }
     return ready;

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "proto/marker.h"
+#include "proto/private_store.h"
 #include "run/os/listeners.h"
 #include "run/os/path.h"
 #include "run/os/process.h"
@@ -234,7 +235,7 @@ bool store_open(struct store *store, const struct options *options, const char *
 void store_stop_when_idle(const struct store *store)
 {
     if (store->pid != 0) {
-        kill(store->pid, SIGUSR1);
+        kill(store->pid, PRIVATE_STORE_DRAIN);
     }
 }
 

@@ -1,8 +1,10 @@
 """Standing and private stores, addresses and job names."""
 
 import os
+import re
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -189,6 +191,23 @@ def test_a_private_store_stays_until_the_last_node_has_left(launchers):
     assert other.finish().out == "ready\n5\n"
     host.finish()
     assert launchers.alive() == {}
+
+
+def test_a_private_store_ignores_the_signals_of_a_scheduler(launchers, processes):
+    endpoint = f"127.0.0.1:{launchers.reserve_port()}"
+    run = launchers.start(f"--rdzv-endpoint={endpoint}", script="echo ready; await go")
+    run.wait_for_output("ready")
+    store = launchers.pid_of("musterd")
+    names = "USR1", "USR2", "HUP", "INT", "QUIT", "TERM", "XCPU"
+    sent = {signal.Signals[f"SIG{name}"] for name in names}
+    for each in sent:
+        os.kill(store, each)
+    processes.run(program("storectl"), "status", f"--addr={endpoint}")
+    # A store that took one for its launcher's word would end as soon as it had no connection.
+    pending = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{store}/status").read_text())[1]
+    assert int(pending, 16) == sum(1 << (each - 1) for each in sent)
+    launchers.release("go")
+    run.finish()
 
 
 def test_a_worker_can_launch_a_job_of_its_own(launchers):
