@@ -9,6 +9,7 @@ enum {
 struct range {
     uint32_t min, max, restarts;
     bool keep_survivors;
+    const char *scheduler_job; /* NULL for joins without an identity. */
 };
 
 /* Client `index` is node n<index>, with two workers. */
@@ -26,7 +27,12 @@ static uint64_t launch(struct rig *rig, size_t index, struct range range, int la
     launcher.keep_survivors = range.keep_survivors;
     launcher.last_call_ms = LAST_CALL_MS;
     launcher.last_node_rank = last_node != NEW ? &last : NULL;
+    Wire__Identity identity = WIRE__IDENTITY__INIT;
+    identity.process = index + 1;
+    identity.scheduler_job = wire_string(range.scheduler_job);
+    identity.job_suffices = true;
     Wire__Join join = WIRE__JOIN__INIT;
+    join.identity = range.scheduler_job != NULL ? &identity : NULL;
     join.host = host.chars;
     join.count = 2;
     join.launcher = &launcher;
@@ -141,6 +147,70 @@ static void growth_and_preemption_spend_no_restart(void **state)
     assert_true(joined->world_size == 2 && joined->number == 3 && joined->restarts == 0);
 }
 
+static const struct range FIRST_JOB = {.min = 2, .max = 2, .restarts = 1, .scheduler_job = "1"};
+static const struct range NEXT_JOB = {.min = 2, .max = 2, .restarts = 1, .scheduler_job = "2"};
+
+/* Nodes n0 and n1 spend their restart, and then n0 gets a signal and lets its workers save. */
+static void begin_preemption(struct rig *rig)
+{
+    launch_all(rig, 0, 2, FIRST_JOB, false);
+    report(&rig->clients[0], WIRE__LEAVE__KIND__FAILED, 0);
+    launch_all(rig, 0, 2, FIRST_JOB, true);
+    assert_failed(client_take(&rig->clients[2], launch(rig, 2, NEXT_JOB, NEW)),
+                  WIRE__CODE__MISMATCH, "already running");
+    Wire__Leave leave = WIRE__LEAVE__INIT;
+    leave.kind = WIRE__LEAVE__KIND__PREEMPTED;
+    leave.impending = true;
+    assert_succeeded(client_ask(&rig->clients[0], REQUEST(LEAVE, leave, &leave)));
+}
+
+static void leave_preempted(struct rig *rig, size_t index)
+{
+    report(&rig->clients[index], WIRE__LEAVE__KIND__PREEMPTED, -1);
+    client_send(&rig->clients[index], REQUEST(GOODBYE, goodbye, &(Wire__Empty)WIRE__EMPTY__INIT));
+    rig_wait(rig, LEASE_MS);
+}
+
+/* Returns the restarts that two nodes find spent, who come while both old ones are still saving. */
+static uint32_t follow_preempted_nodes(struct rig *rig, struct range range)
+{
+    begin_preemption(rig);
+    uint64_t id = launch(rig, 2, range, NEW);
+    rig_wait(rig, LEASE_MS);
+    leave_preempted(rig, 0);
+    launch(rig, 3, range, NEW);
+    assert_null(client_take(&rig->clients[2], id));
+    leave_preempted(rig, 1);
+    const Wire__Reply *reply = client_take(&rig->clients[2], id);
+    assert_succeeded(reply);
+    return reply->joined->restarts;
+}
+
+static void another_job_waits_for_a_preempted_one_and_starts_afresh(void **state)
+{
+    assert_int_equal(follow_preempted_nodes(*state, NEXT_JOB), 0);
+}
+
+static void replacements_for_all_preempted_nodes_carry_the_run_on(void **state)
+{
+    assert_int_equal(follow_preempted_nodes(*state, FIRST_JOB), 1);
+}
+
+static void another_job_is_refused_once_a_preempted_one_goes_on(void **state)
+{
+    struct rig *rig = *state;
+    begin_preemption(rig);
+    uint64_t id = launch(rig, 2, NEXT_JOB, NEW);
+    leave_preempted(rig, 0);
+    assert_null(client_take(&rig->clients[2], id));
+    launch(rig, 1, FIRST_JOB, 1);
+    assert_failed(client_take(&rig->clients[2], id), WIRE__CODE__MISMATCH, "already running");
+    assert_failed(client_take(&rig->clients[2], launch(rig, 2, NEXT_JOB, NEW)),
+                  WIRE__CODE__MISMATCH, "already running");
+    assert_int_equal(
+        client_take(&rig->clients[3], launch(rig, 3, FIRST_JOB, NEW))->joined->restarts, 1);
+}
+
 static void survivors_can_be_left_running(void **state)
 {
     struct rig *rig = *state;
@@ -238,6 +308,9 @@ int main(void)
         RIG_TEST(the_first_failure_is_everyones_root_cause_and_the_store_counts_restarts),
         RIG_TEST(a_spare_takes_a_lost_nodes_place_and_the_others_keep_theirs),
         RIG_TEST(growth_and_preemption_spend_no_restart),
+        RIG_TEST(another_job_waits_for_a_preempted_one_and_starts_afresh),
+        RIG_TEST(replacements_for_all_preempted_nodes_carry_the_run_on),
+        RIG_TEST(another_job_is_refused_once_a_preempted_one_goes_on),
         RIG_TEST(survivors_can_be_left_running),
         RIG_TEST(a_launcher_with_other_terms_cannot_disturb_a_running_job),
         RIG_TEST(the_first_worker_with_threads_widens_the_world),

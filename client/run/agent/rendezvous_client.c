@@ -38,7 +38,8 @@ static void on_status(void *context, const Wire__Reply *reply)
     const struct options *options = rendezvous->launch->options;
     rendezvous->saw_it_running =
         rendezvous->saw_it_running || (running && any_is_connected(job->members));
-    bool spare = running && rendezvous->saw_it_running &&
+    /* The store tells a spare its run. One that waits for the next run has none. */
+    bool spare = running && rendezvous->saw_it_running && rendezvous->params.run != 0 &&
                  (job->node_count >= options->max_nodes || options->keep_survivors);
     if (spare && !rendezvous->standing_by) {
         say("standing by as a spare: generation %u is running on %u node%s", job->generation,

@@ -103,6 +103,18 @@ bool admission_settle_attempt(struct job *job, const struct participant *partici
 
 /* ---- The running job ---- */
 
+bool admission_awaits_end(const struct job *job, const struct participant *participant)
+{
+    const struct generation *last = job->generation;
+    if (!last->cause.preempted || !last->settings.launcher || last->settings.keep_survivors) {
+        return false;
+    }
+    struct outcome *refusal = NULL;
+    bool fits = admission_fits_run(job, participant, &refusal);
+    outcome_drop(refusal);
+    return !fits;
+}
+
 bool admission_finds_run(const struct job *job, const struct participant *participant)
 {
     const struct generation *last = job->generation;
@@ -114,12 +126,15 @@ bool admission_finds_run(const struct job *job, const struct participant *partic
         return false;
     }
     /* A private store has only one run, and a waiting spare shows that its run is alive. */
-    bool heard = job->core->config.only_job != NULL ||
-                 (job->rendezvous.wait_count > 0 && !job->rendezvous.is_next_run);
+    if (job->core->config.only_job != NULL ||
+        (job->rendezvous.wait_count > 0 && !job->rendezvous.is_next_run)) {
+        return true;
+    }
+    bool heard = false;
     for (uint32_t i = 0; i < last->participant_count && !heard; i++) {
         heard = participant_is_heard(last->participants[i]);
     }
-    return heard;
+    return heard && !admission_awaits_end(job, participant);
 }
 
 bool admission_fits_run(const struct job *job, const struct participant *participant,

@@ -15,8 +15,14 @@ bool admission_settle_attempt(struct job *job, const struct participant *partici
                               const uint64_t attempt[ATTEMPT_PARTS], struct outcome **refusal);
 
 /*
- * Returns false if the current run has ended or is not heard, so that the participant belongs to
- * the next run.
+ * Returns whether the participant does not fit the job's last generation, but that was preempted.
+ * Its run may be ending, so hearing its members proves nothing until one of them joins again.
+ */
+bool admission_awaits_end(const struct job *job, const struct participant *participant);
+
+/*
+ * Returns false if the participant belongs to the next run: the current one has ended or is not
+ * heard, or the participant awaits its end.
  */
 bool admission_finds_run(const struct job *job, const struct participant *participant);
 

@@ -497,7 +497,8 @@ static void recheck_next_run(struct job *job)
 
 void rendezvous_on_member_heard(struct job *job)
 {
-    if (job->rendezvous.is_next_run) {
+    if (job->rendezvous.is_next_run &&
+        !admission_awaits_end(job, rendezvous_first(&job->rendezvous))) {
         recheck_next_run(job);
         rendezvous_review(job);
     }

@@ -37,8 +37,8 @@ struct rendezvous {
     uint64_t rank_count;
     uint64_t since_ms;
     /*
-     * The participants came when the last run had ended or was not heard, so they are not its
-     * spares.
+     * The participants came when the last run had ended, was ending or was not heard, so they are
+     * not its spares.
      */
     bool is_next_run;
 
