@@ -8,3 +8,6 @@
 
 /* Stop once the last client has gone. */
 #define PRIVATE_STORE_DRAIN SIGRTMIN
+
+/* Drain, and take no new launcher: the store will end with its own after the grace period. */
+#define PRIVATE_STORE_CLOSE (SIGRTMIN + 1)

@@ -67,6 +67,9 @@ static void on_signal(evutil_socket_t signal, short what, void *argument)
     struct server *server = argument;
     if (signal == SIGUSR1 || signal == PRIVATE_STORE_DRAIN) {
         server_drain(server);
+    } else if (signal == PRIVATE_STORE_CLOSE) {
+        core_note_closing(server->core);
+        server_drain(server);
     } else if (signal == SIGHUP) {
         auth_reload(server->auth);
     } else {
@@ -76,7 +79,8 @@ static void on_signal(evutil_socket_t signal, short what, void *argument)
 
 static bool run(struct server *server, const struct server_options *options)
 {
-    const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1, PRIVATE_STORE_DRAIN};
+    const int numbers[] = {
+        SIGTERM, SIGINT, SIGHUP, SIGUSR1, PRIVATE_STORE_DRAIN, PRIVATE_STORE_CLOSE};
     static struct sockets sockets;
     struct event *signals[LENGTH(numbers)] = {0};
     sigset_t handled;

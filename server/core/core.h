@@ -85,6 +85,9 @@ struct core *core_new(const struct core_config *config, uint64_t now_ms);
 /* Sets `loopback_only`, which is known only once the sockets are open. */
 void core_note_loopback_only(struct core *core);
 
+/* Tells a private store that it is about to end, however its job stands. */
+void core_note_closing(struct core *core);
+
 /* Frees the core, which may be NULL. Every peer must have been disconnected. */
 void core_free(struct core *core);
 

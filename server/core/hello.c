@@ -65,6 +65,20 @@ static bool private_job_is_over(struct core *core)
             generation->verdict == WIRE__NOTICE__VERDICT__FAILED);
 }
 
+void core_note_closing(struct core *core)
+{
+    core->is_closing = core->config.only_job != NULL;
+}
+
+/*
+ * Returns whether the hello looks like that of `storectl status` on the store's host. A launcher
+ * there names no lease when it first asks who holds the port.
+ */
+static bool only_observes(const struct peer *peer, const Wire__Hello *hello)
+{
+    return !peer->guest && hello->job[0] == '\0' && hello->lease_ms != 0;
+}
+
 /*
  * Returns whether guests may come in yet. They are compared with the store's own launcher, so it
  * gets a head start. The head start is short, because that launcher is itself a guest under a
@@ -95,6 +109,8 @@ static bool check_hello(struct core *core, struct peer *peer, const Wire__Hello 
                QUOTED(hello->job), LONGEST_NAME);
     } else if (hello->store == 0 && private_job_is_over(core)) {
         REFUSE(core, peer, UNAVAILABLE, "it is the private store of a job that has ended");
+    } else if (hello->store == 0 && core->is_closing && !only_observes(peer, hello)) {
+        REFUSE(core, peer, UNAVAILABLE, "it is the private store of a job that is stopping");
     } else if (peer->guest && hello->store == 0 && !private_job_has_begun(core)) {
         REFUSE(core, peer, UNAVAILABLE, "it is a private store whose own launcher has yet to join");
     } else if (only_job != NULL && hello->job[0] != '\0' && strcmp(hello->job, only_job) != 0) {

@@ -13,6 +13,7 @@ struct core {
     uint64_t id; /* Welcome.store */
     uint64_t now_ms;
     uint64_t backlog_until_ms;
+    bool is_closing;
     uint64_t ids_drawn, events_noted;
     struct timers timers;
     struct record record;

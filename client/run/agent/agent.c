@@ -10,7 +10,8 @@
 void agent_on_decided(struct agent *agent)
 {
     rendezvous_client_stop(&agent->rendezvous);
-    store_stop_when_idle(agent->config.store);
+    /* Without a signal this launcher stays for its store, and the job may go on there. */
+    store_stop_when_idle(agent->config.store, agent->fsm.signalled);
     agent_schedule_step(agent);
 }
 

@@ -232,10 +232,10 @@ bool store_open(struct store *store, const struct options *options, const char *
     return true;
 }
 
-void store_stop_when_idle(const struct store *store)
+void store_stop_when_idle(const struct store *store, bool closes)
 {
     if (store->pid != 0) {
-        kill(store->pid, PRIVATE_STORE_DRAIN);
+        kill(store->pid, closes ? PRIVATE_STORE_CLOSE : PRIVATE_STORE_DRAIN);
     }
 }
 

@@ -50,8 +50,11 @@ const char *store_run_id(const struct store *store);
 bool store_open(struct store *store, const struct options *options, const char *scratch,
                 struct text *why);
 
-/* Tells the private store to exit after its last client has gone. */
-void store_stop_when_idle(const struct store *store);
+/*
+ * Tells the private store to exit after its last client has gone. If it `closes`, it takes no new
+ * launcher meanwhile.
+ */
+void store_stop_when_idle(const struct store *store, bool closes);
 
 /* Reaps the private store if it has exited. Returns true only the first time. */
 bool store_reap(struct store *store);

@@ -229,6 +229,29 @@ def test_lines_can_follow_each_other_at_one_endpoint(launchers):
     assert lines(*(node.finish() for node in nodes)) == sorted(["0/3", "1/3", "2/3"] * 3)
 
 
+@pytest.mark.parametrize("name", [[], ["--rdzv-id=j"]])
+def test_a_rerun_waits_for_a_store_of_its_own(launchers, network, processes, name):
+    (address, here), (_, there) = network.add_host(), network.add_host()
+    flags = ("--nnodes=2", "--max-restarts=3", f"--rdzv-endpoint={address}:7000", *name)
+    script = "trap 'echo saving; await saved; exit' TERM; echo ready; await never"
+    old = [launchers.start(*flags, script=script, via=via) for via in (here, there)]
+    for node in old:
+        node.wait_for_output("ready")
+    for node in old:
+        node.terminate()
+    for node in old:
+        node.wait_for_output("saving")
+    new = [launchers.start(*flags, script=RANKS, via=via) for via in (here, there)]
+    for node in new:
+        node.wait_for_output("waiting for the store.*a job that is stopping")
+    for where in ([], [f"--addr={address}:7000"]):
+        assert "generation 1" in processes.run(*here, program("storectl"), "status", *where).out
+    launchers.release("saved")
+    for node in old:
+        node.finish(143)
+    assert lines(*(node.finish() for node in new)) == ["0/2", "1/2"]
+
+
 @pytest.mark.parametrize("ending", ["SIGKILL", "SIGTERM", "store killed"])
 def test_the_end_of_a_private_store_s_host_ends_the_job(launchers, ending):
     options = {"script": "echo ready; await never", "env": {"MUSTER_LEASE": 1.5}}

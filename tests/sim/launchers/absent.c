@@ -98,7 +98,7 @@ bool master_accept_choice(struct master *master, const Wire__Joined *joined)
 void master_release(struct master *master)
 {
 }
-void store_stop_when_idle(const struct store *store)
+void store_stop_when_idle(const struct store *store, bool closes)
 {
 }
 void say_quoting(const void *lines, size_t size)
