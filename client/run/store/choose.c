@@ -22,6 +22,11 @@ static bool read_master_address(const struct options *options, struct address *a
            text_fail(why, "--master-addr: %s", why->chars);
 }
 
+static bool is_c10d(const struct options *options)
+{
+    return options->backend != NULL && strcasecmp(options->backend, "c10d") == 0;
+}
+
 static bool read_endpoint(struct store *store, const struct options *options, struct text *why)
 {
     const char *endpoint = options->endpoint;
@@ -32,9 +37,8 @@ static bool read_endpoint(struct store *store, const struct options *options, st
         free(list);
         text_add(&store->addr, "%s", endpoint);
     } else {
-        bool c10d = options->backend != NULL && strcasecmp(options->backend, "c10d") == 0;
-        parsed = address_parse(endpoint, strlen(endpoint), c10d ? C10D_PORT : DEFAULT_PORT,
-                               &store->endpoint, why);
+        parsed = address_parse(endpoint, strlen(endpoint),
+                               is_c10d(options) ? C10D_PORT : DEFAULT_PORT, &store->endpoint, why);
         if (store->endpoint.is_unix) {
             text_add(&store->addr, "%s", endpoint);
         }
@@ -194,8 +198,9 @@ bool store_choose(struct store *store, const struct options *options, struct tex
     } else {
         store->kind = STORE_ALONE;
     }
+    /* A line for c10d may give every node the same rank, since torchrun ignores it there. */
     store->is_master =
-        by_master && options->node_rank == 0 && options_are_static(options) && !options->per_task;
+        by_master && options->node_rank == 0 && !is_c10d(options) && !options->per_task;
     name_job(store, options, NULL);
     return true;
 }

@@ -67,9 +67,10 @@ def test_a_name_that_means_loopback_here_still_lets_others_in(launchers, network
     assert lines(host.finish(), other.finish()) == ["0/2", "1/2"]
 
 
-def test_node_rank_0_hosts_for_a_master_address_that_it_does_not_own(launchers, network):
+@pytest.mark.parametrize("backend", [None, "muster"])
+def test_node_rank_0_hosts_for_a_master_address_that_it_does_not_own(launchers, network, backend):
     (address, here), (public, there) = network.add_host(), network.add_host()
-    options = {"script": RANKS, "env": {"MUSTER_JOB": "j"}}
+    options = {"script": RANKS, "env": {"MUSTER_JOB": "j", "PET_RDZV_BACKEND": backend}}
     host = launchers.start(
         "--nnodes=2", "--node-rank=0", f"--master-addr={public}", via=here, **options
     )
