@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "proto/marker.h"
+#include "proto/private_store.h"
 #include "run/os/listeners.h"
 #include "run/os/path.h"
 #include "run/os/process.h"
@@ -231,10 +232,10 @@ bool store_open(struct store *store, const struct options *options, const char *
     return true;
 }
 
-void store_stop_when_idle(const struct store *store)
+void store_stop_when_idle(const struct store *store, bool closes)
 {
     if (store->pid != 0) {
-        kill(store->pid, SIGUSR1);
+        kill(store->pid, closes ? PRIVATE_STORE_CLOSE : PRIVATE_STORE_DRAIN);
     }
 }
 

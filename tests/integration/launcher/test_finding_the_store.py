@@ -1,8 +1,10 @@
 """Standing and private stores, addresses and job names."""
 
 import os
+import re
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -65,9 +67,10 @@ def test_a_name_that_means_loopback_here_still_lets_others_in(launchers, network
     assert lines(host.finish(), other.finish()) == ["0/2", "1/2"]
 
 
-def test_node_rank_0_hosts_for_a_master_address_that_it_does_not_own(launchers, network):
+@pytest.mark.parametrize("backend", [None, "muster"])
+def test_node_rank_0_hosts_for_a_master_address_that_it_does_not_own(launchers, network, backend):
     (address, here), (public, there) = network.add_host(), network.add_host()
-    options = {"script": RANKS, "env": {"MUSTER_JOB": "j"}}
+    options = {"script": RANKS, "env": {"MUSTER_JOB": "j", "PET_RDZV_BACKEND": backend}}
     host = launchers.start(
         "--nnodes=2", "--node-rank=0", f"--master-addr={public}", via=here, **options
     )
@@ -191,6 +194,23 @@ def test_a_private_store_stays_until_the_last_node_has_left(launchers):
     assert launchers.alive() == {}
 
 
+def test_a_private_store_ignores_the_signals_of_a_scheduler(launchers, processes):
+    endpoint = f"127.0.0.1:{launchers.reserve_port()}"
+    run = launchers.start(f"--rdzv-endpoint={endpoint}", script="echo ready; await go")
+    run.wait_for_output("ready")
+    store = launchers.pid_of("musterd")
+    names = "USR1", "USR2", "HUP", "INT", "QUIT", "TERM", "XCPU"
+    sent = {signal.Signals[f"SIG{name}"] for name in names}
+    for each in sent:
+        os.kill(store, each)
+    processes.run(program("storectl"), "status", f"--addr={endpoint}")
+    # A store that took one for its launcher's word would end as soon as it had no connection.
+    pending = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{store}/status").read_text())[1]
+    assert int(pending, 16) == sum(1 << (each - 1) for each in sent)
+    launchers.release("go")
+    run.finish()
+
+
 def test_a_worker_can_launch_a_job_of_its_own(launchers):
     inner = (program("muster-run"), "--nproc-per-node=2")
     assert lines(launchers.run("--rdzv-id=outer", *inner, script=RANKS)) == ["0/2", "1/2"]
@@ -208,6 +228,29 @@ def test_lines_can_follow_each_other_at_one_endpoint(launchers):
     thrice = ["sh", "-ec", 'for i in 1 2 3; do "$@"; done', "sh"]
     nodes = [launchers.start(*flags, script=RANKS, via=thrice) for _ in range(3)]
     assert lines(*(node.finish() for node in nodes)) == sorted(["0/3", "1/3", "2/3"] * 3)
+
+
+@pytest.mark.parametrize("name", [[], ["--rdzv-id=j"]])
+def test_a_rerun_waits_for_a_store_of_its_own(launchers, network, processes, name):
+    (address, here), (_, there) = network.add_host(), network.add_host()
+    flags = ("--nnodes=2", "--max-restarts=3", f"--rdzv-endpoint={address}:7000", *name)
+    script = "trap 'echo saving; await saved; exit' TERM; echo ready; await never"
+    old = [launchers.start(*flags, script=script, via=via) for via in (here, there)]
+    for node in old:
+        node.wait_for_output("ready")
+    for node in old:
+        node.terminate()
+    for node in old:
+        node.wait_for_output("saving")
+    new = [launchers.start(*flags, script=RANKS, via=via) for via in (here, there)]
+    for node in new:
+        node.wait_for_output("waiting for the store.*a job that is stopping")
+    for where in ([], [f"--addr={address}:7000"]):
+        assert "generation 1" in processes.run(*here, program("storectl"), "status", *where).out
+    launchers.release("saved")
+    for node in old:
+        node.finish(143)
+    assert lines(*(node.finish() for node in new)) == ["0/2", "1/2"]
 
 
 @pytest.mark.parametrize("ending", ["SIGKILL", "SIGTERM", "store killed"])
