@@ -9,6 +9,7 @@ enum {
      * A read that has followed another for this long goes to the store, which must know who waits.
      */
     FOLLOW_MS = 100,
+    POP_MS = 2000, /* How long the followers of a queue wait for its leader to take the item. */
     CLEAR_AFTER_MS = 10 * 1000,
     MOST_BYTES = 8 * 1024 * 1024,
 };
@@ -28,7 +29,7 @@ struct shared_key {
 
     struct forwarded_request *leader; /* The read that is at the store. */
     struct list followers;
-    bool is_queue; /* The last leader was told of an item, which only one reader can have. */
+    bool awaits_pop; /* The key is a queue with an item, which only one reader can have. */
     struct event follow_timer;
 
     uint8_t name[];
@@ -129,6 +130,7 @@ static void send_alone(struct shared_key *key, struct forwarded_request *read)
 static void dismiss_followers(struct shared_key *key)
 {
     event_del(&key->follow_timer);
+    key->awaits_pop = false;
     LIST_EACH (struct forwarded_request, read, &key->followers, in_batch) {
         list_remove(&read->in_batch);
         read->key = NULL;
@@ -175,7 +177,7 @@ static struct shared_key *add_key(struct gateway *gateway, ProtobufCBinaryData n
 
 static void follow(struct shared_key *key, struct forwarded_request *read)
 {
-    if (list_empty(&key->followers)) {
+    if (list_empty(&key->followers) && !key->awaits_pop) {
         timer_start(&key->follow_timer, FOLLOW_MS);
     }
     list_append(&key->followers, &read->in_batch);
@@ -192,10 +194,23 @@ static bool lead(struct shared_key *key, struct forwarded_request *read, Wire__R
     return forwarded_send(read, request);
 }
 
+/* Keeps the followers from the store, where they would all see the item. */
+static void await_pop(struct shared_key *key)
+{
+    if (!key->awaits_pop) {
+        key->awaits_pop = true;
+        timer_start(&key->follow_timer, POP_MS);
+    }
+}
+
 /* The readers of a queue go to the store one by one, each behind the pop of the one before. */
 static void promote_follower(struct shared_key *key)
 {
-    if (key == NULL || key->leader != NULL || list_empty(&key->followers)) {
+    if (key == NULL || key->leader != NULL) {
+        return;
+    }
+    key->awaits_pop = false;
+    if (list_empty(&key->followers)) {
         return;
     }
     key->leader = LIST_FRONT(&key->followers, struct forwarded_request, in_batch);
@@ -214,6 +229,9 @@ static void note_write(const struct gateway *gateway, const struct tcpstore_requ
         struct shared_key *key = find_key(gateway, write->keys[i]);
         if (key != NULL && key->value != NULL) {
             key->got_by = UINT64_MAX;
+        }
+        if (key != NULL && write->op == TCPSTORE_QUEUE_PUSH) {
+            await_pop(key);
         }
     }
 }
@@ -268,7 +286,9 @@ void shared_reads_note_reply(const struct forwarded_request *forwarded, const Wi
     if (key == NULL) {
         return;
     }
-    key->is_queue = reply->flag && reply->n_values == 0;
+    if (reply->flag && reply->n_values == 0) {
+        await_pop(key);
+    }
     if (reply->read_epoch == 0 || reply->n_values != 1) {
         return;
     }
@@ -286,7 +306,7 @@ void shared_reads_note_end(struct forwarded_request *forwarded)
     if (key != NULL && key->leader == forwarded) {
         struct shared_reads *reads = &key->gateway->shared_reads;
         key->leader = NULL;
-        if (!key->is_queue) {
+        if (!key->awaits_pop) {
             dismiss_followers(key);
         }
         list_append(&reads->idle_keys, &key->in_idle);

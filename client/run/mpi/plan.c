@@ -13,7 +13,7 @@
 #include "run/os/process.h"
 
 enum {
-    MOST_CANDIDATES = 4 /* The program, and the executables among its arguments. */
+    MOST_CANDIDATES = 32 /* The program, and arguments that name one, as even "true" does. */
 };
 
 struct linked {

@@ -94,8 +94,12 @@ static bool open_stream(struct redirects *redirects, const struct assignment *as
     bool untouched = route.console != NULL && route.file == NULL && !route.prefixed;
     *are_untouched &= untouched;
     if (fd == STDOUT_FILENO && untouched) {
-        /* On one terminal or in one file, both streams share a pipe, and so keep their order. */
-        if (!*are_untouched || !terminal_has_both_streams()) {
+        /*
+         * On one terminal or in one file, both streams share a pipe, and so keep their order. Not
+         * if the worker may buffer its output, which would bury its error when it exits.
+         */
+        bool is_prompt = isatty(streams->errors) == 1 || redirects->launch->command.is_python;
+        if (!*are_untouched || !is_prompt || !terminal_has_both_streams()) {
             return true;
         }
         streams->output = fcntl(streams->errors, F_DUPFD_CLOEXEC, 0);

@@ -77,10 +77,19 @@ def test_a_flood_loses_and_tears_no_line(launchers):
     assert {log.count(b"\n") for log in logs(launchers).values()} == {count}
 
 
+ONE_FILE = "sh", "-c", 'exec "$@" 2>&1', "sh"
+
+
 def test_both_streams_keep_their_order_in_one_file(launchers):
-    script = "for i in $(seq 100); do echo out $i; echo err $i >&2; done"
-    run = launchers.run(script=script, via=("sh", "-c", 'exec "$@" 2>&1', "sh"))
+    source = "import sys\nfor i in range(1, 101): print('out', i); print('err', i, file=sys.stderr)"
+    env = {"PYTHON_EXEC": sys.executable}
+    run = launchers.run(launchers.write("train.py", source), env=env, via=ONE_FILE)
     assert run.out == "".join(f"out {i}\nerr {i}\n" for i in range(1, 101))
+
+
+def test_buffered_output_does_not_bury_the_error_in_one_file(launchers):
+    run = launchers.run(script="echo the cause >&2; seq 5000; exit 1", via=ONE_FILE, code=1)
+    assert "| the cause" in run.out
 
 
 def test_binary_output_and_endless_lines_arrive_unchanged(launchers):

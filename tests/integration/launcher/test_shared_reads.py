@@ -89,6 +89,7 @@ def test_an_item_of_a_queue_releases_one_of_a_node_s_consumers(launchers, node, 
             (released,), _, _ = select.select(consumers, [], [])
             consumers.remove(released)
             assert released.take() == RELEASED
+            time.sleep(0.15)  # A slow consumer: longer than reads usually follow one another.
             assert released.ask(Op.QUEUE_POP, b"queue").number() == 1
             assert released.value() == item
             assert released.ask(Op.QUEUE_LEN, b"queue").number() == 0

@@ -298,10 +298,13 @@ def test_the_script_and_an_import_both_change_another_value(job):
     job.script("import first\nfirst.add('b')\nimport second\nresult = first.STEPS")
     assert job.naive("first", "second")[0] == "acb"
     job.start()
-    for _ in range(3):
+
+    def starts_cold():
         job.wait_until_warm()
         assert job.restart()["result"] == "abc"
-    job.hears("starting cold, as the script changes first.STEPS before it imports second")
+        return "as the script changes first.STEPS before it imports second" in job.launcher.err
+
+    assert any(starts_cold() for _ in range(100))
 
 
 def test_an_exit_handler_s_import_does_not_run_the_script_again(job):

@@ -367,7 +367,8 @@ void scenario_loss_elsewhere(struct rank *me)
     muster_comm *dp = open_part(me, me->rank % 2);
     muster_comm *tp = open_part(me, me->rank / 2);
     if (me->rank == 3) {
-        struct trainer trainer = trainer_new(me, dp);
+        static struct trainer trainer; /* Its work is pending until the process ends. */
+        trainer = trainer_new(me, dp);
         EXPECT(start_allreduce(&trainer));
     }
     lose_rank_1(me);

@@ -39,7 +39,9 @@ def test_it_is_found_behind_a_wrapper_and_needs_the_flag_in_a_script(launchers, 
 
 def test_it_is_found_on_the_path_behind_a_wrapper(launchers, program):
     env = {"PATH": f"{program.parent}:{os.environ['PATH']}"}
-    assert lines(launchers.run("--nproc-per-node=2", "nice", program.name, env=env)) == sums(2)
+    assert lines(launchers.run("--nproc-per-node=2", *["nice"] * 6, program.name, env=env)) == sums(
+        2
+    )
 
 
 @pytest.mark.parametrize("library", ["libplain.so", "libmpi_hidden.so"])
