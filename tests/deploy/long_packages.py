@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 import venv
 import zipfile
 
@@ -131,7 +132,7 @@ def test_the_dockerfile_s_steps_make_a_store_that_serves(processes, network, tra
     assert not (image.folder / "etc/muster").exists()
     assert "--insecure" in image.start(*image.entrypoint).finish(1).err
 
-    (image.folder / "tmp/token").write_text("a-secret-that-is-long-enough-for-a-store\n")
+    (image.folder / "tmp/token").write_text(secrets.token_hex(32))
     (address, at_store), (_, at_node) = network.add_host(), network.add_host()
     store = image.start(*image.entrypoint, "--token-file=/tmp/token", via=at_store)
     store.wait_for_output("listening on")
