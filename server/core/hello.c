@@ -97,6 +97,7 @@ static bool private_job_has_begun(struct core *core)
 static bool check_hello(struct core *core, struct peer *peer, const Wire__Hello *hello)
 {
     const char *only_job = core->config.only_job;
+    bool knew_another_state = hello->store != 0 && hello->store != core->id;
     if (hello->min_version > PROTOCOL_VERSION || hello->max_version < PROTOCOL_VERSION) {
         REFUSE(core, peer, PROTOCOL,
                "the client speaks protocol versions %u to %u but the store (musterd %s) speaks %d; "
@@ -118,15 +119,14 @@ static bool check_hello(struct core *core, struct peer *peer, const Wire__Hello 
                "this store is private to another job, so it cannot serve %s; give each job an "
                "endpoint of its own, or share a standing musterd",
                QUOTED(hello->job));
-    } else if (hello->store != 0 && hello->store != core->id) {
-        REFUSE(
-            core, peer, STATE_LOST, "%s",
-            core->config.durability == CORE_VOLATILE
-                ? "the store has restarted, and its keys and members were lost with its memory; "
-                  "restart the job, and give the store --data-dir or --etcd to survive the next "
-                  "time"
-                : "the store holds another state than before: a backup was restored, or it has "
-                  "another --data-dir or --etcd-prefix; restart the job, or give it the old one");
+    } else if (knew_another_state && core->config.durability == CORE_VOLATILE) {
+        REFUSE(core, peer, STATE_LOST,
+               "the store has restarted, and its keys and members were lost with its memory; "
+               "restart the job, and give the store --data-dir or --etcd to survive the next time");
+    } else if (knew_another_state) {
+        REFUSE(core, peer, STATE_LOST,
+               "the store holds another state than before: a backup was restored, or it has "
+               "another --data-dir or --etcd-prefix; restart the job, or give it the old one");
     }
     return !peer->dismissed;
 }

@@ -148,8 +148,8 @@ class Reads:
 class Assignment:
     """What an import has done to an attribute of a module that was there before it."""
 
-    def __init__(self, module: str, scope: "dict[str, Any]", name: str, old: object) -> None:
-        self.target = f"{module}.{name}"
+    def __init__(self, target: str, scope: "dict[str, Any]", name: str, old: object) -> None:
+        self.target = target
         self._scope, self._name = scope, name
         self._old, self._new = old, scope.get(name, ABSENT)
         self._old_members = old.copy() if type(old) is set and type(self._new) is set else None
@@ -212,7 +212,7 @@ class Snapshot:
                 stays = value is sys.modules.get(child, self) and child not in hidden
                 stays |= module in CACHES or (module == "sys" and name in IMPORT_SYSTEM)
                 if value is not old.get(name, ABSENT) and not stays:
-                    yield Assignment(module, scope, name, old.get(name, ABSENT))
+                    yield Assignment(child, scope, name, old.get(name, ABSENT))
 
 
 class TemporaryFolders:
@@ -348,10 +348,8 @@ class Preload:
             self._give_up(step.name, "its import leaves a temporary folder in a place of its own")
         if reads.has_scanned and self._keeps_environment(step):
             self._give_up(step.name, "its import keeps a copy of os.environ")
-        for hazard in self._hazards(step, record, files):
+        for hazard in self._hazards(step, record, files, shared):
             self._give_up(step.name, hazard)
-        if shared_memory() - shared:
-            self._give_up(step.name, "its import leaves a lock or memory that forks would share")
         self.steps.append(step)
 
     def _adopt(self, step: Step, name: str) -> None:
@@ -371,7 +369,7 @@ class Preload:
             step.modules[name] = sys.modules[name]
 
     def _hazards(
-        self, step: Step, record: "dict[str, Any]", files: "dict[int, str]"
+        self, step: Step, record: "dict[str, Any]", files: "dict[int, str]", shared: "set[str]"
     ) -> "Iterator[str]":
         opened = [name for _, name in open_files().items() - files.items()]
         if any(name.startswith(GPU_DEVICES) for name in opened):
@@ -387,6 +385,8 @@ class Preload:
                 yield f"its import comes late and reads {name}, which the script sets"
         if self._has_threads():
             yield "its import starts a thread, which a fork would lose"
+        if shared_memory() - shared:
+            yield "its import leaves a lock or memory that forks would share"
 
     @staticmethod
     def _keeps_environment(step: Step) -> bool:
